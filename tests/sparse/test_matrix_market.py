@@ -172,6 +172,7 @@ REFUSED = {  # content, line, cause
     "endless size": (CLEAN.replace("3 3 4", "3 3 " + "9" * 5000), 3, "limit of 10,000,000,000 entries"),
     "huge dense": (mtx("array real general", "1000000 1000000", "1"), 2, "limit"),
     "huge and empty": (CLEAN.replace("3 3 4", "20000000 20000000 4"), 3, "nearly all empty"),
+    "huge with no columns": (mtx("array real general", "20000000 0"), 2, "nearly all empty"),
     "too few entries": (CLEAN.replace("3 3 4", "3 3 5"), 3, "promises 5 entries.*after 4"),
     "too many entries": (CLEAN + "\n3 1 1\n", 9, "more entries than the 4"),
     "whole dense symmetric": (mtx("array real symmetric", "2 2", *"1221"), 6, "one triangle"),

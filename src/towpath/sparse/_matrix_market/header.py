@@ -144,6 +144,7 @@ def _whole_number(word: str) -> int | None:
 
 def _check_limits(header: Header) -> None:
     longest = max(header.rows, header.columns)
+    is_vector = 1 in (header.rows, header.columns)  # A sparse right-hand side may well be nearly all empty.
     expanded = header.entries * (1 if header.symmetry == "general" else 2)
     value_bytes = 16 if header.field == "complex" else 8
     # Assembly holds up to three copies of the entries, and a solver about eight vectors.
@@ -152,7 +153,7 @@ def _check_limits(header: Header) -> None:
         cause = f"is beyond the limit of {limits.MAX_ROWS:,} rows or columns"
     elif header.entries > limits.MAX_ENTRIES:
         cause = f"is beyond the limit of {limits.MAX_ENTRIES:,} entries"
-    elif min(header.rows, header.columns) > 1 and longest > max(
+    elif not is_vector and longest > max(
         limits.MAX_UNBACKED_ROWS, limits.MAX_ROWS_PER_ENTRY * header.entries
     ):
         cause = (
