@@ -1,0 +1,172 @@
+"""Builds typed expressions with NumPy 2's meaning. NumPy itself chooses the types that each works in."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from . import ir
+from .types import BOOL, C_NAMES, FLOAT, INT, UINT64, Scalar, convert
+from .values import Unsupported
+
+COMPARISONS = {"less", "less_equal", "greater", "greater_equal", "equal", "not_equal"}
+BITWISE = {"bitwise_and", "bitwise_or", "bitwise_xor"}
+
+# NumPy's name and the C library's, for the functions that the library has.
+_SAME_IN_C = (
+    "sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh floor ceil trunc rint "
+    "fabs fmod hypot copysign nextafter fmin fmax erf erfc lgamma"
+)
+LIBRARY_FUNCTIONS = {
+    **{name: name for name in _SAME_IN_C.split()},
+    **{f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")},
+    "absolute": "fabs",
+    "power": "pow",
+    "gamma": "tgamma",
+}
+_FOR_ALL = {"add", "subtract", "multiply", "negative", "absolute", "power", "equal", "not_equal", "sign"}
+_FOR_REALS = _FOR_ALL | COMPARISONS | {"floor_divide", "remainder", "fmod", "minimum", "maximum"}
+_FOR_INTEGERS = _FOR_REALS | BITWISE | {"invert", "left_shift", "right_shift", "gcd"}
+_CLASSIFIERS = {"isnan", "isinf", "isfinite"}
+_PRIMITIVES = {
+    "b": COMPARISONS | BITWISE,
+    "i": _FOR_INTEGERS,
+    "u": _FOR_INTEGERS,
+    "f": _FOR_REALS | _CLASSIFIERS | set(LIBRARY_FUNCTIONS) | {"divide", "signbit", "logaddexp"},
+    "c": _FOR_ALL | _CLASSIFIERS | set("divide conjugate sqrt exp log sin cos tan sinh cosh tanh".split()),
+}
+_ON_BOOLS = {
+    **dict.fromkeys(("add", "maximum", "fmax", "logical_or"), "bitwise_or"),
+    **dict.fromkeys(("multiply", "minimum", "fmin", "logical_and"), "bitwise_and"),
+    "logical_xor": "bitwise_xor",
+}
+_UNCHANGED = {"positive": "biufc", "conjugate": "biuf", "absolute": "bu"}
+_UNCHANGED |= dict.fromkeys(("floor", "ceil", "trunc"), "biu")
+_SCALINGS = {"deg2rad": math.pi / 180, "radians": math.pi / 180}
+_SCALINGS |= {"rad2deg": 180 / math.pi, "degrees": 180 / math.pi}
+_MULTIPLIED_POWERS = (2, 3, 4)
+
+
+def integer(value: int) -> ir.Const:
+    return ir.Const(value, INT)
+
+
+def cast(value: ir.Expr, to: Scalar) -> ir.Expr:
+    if value.type.kind == "c" and to.kind not in "bc":
+        raise Unsupported(f"a complex number cannot become {to}. Take its .real, or its abs().")
+    if isinstance(value, ir.Const):
+        if value.type == INT and not -(2**63) <= value.value < 2 ** (64 if to.is_integer else 1023):
+            raise Unsupported(f"{value.value:#x} does not fit in 64 bits. Write it as a float.")
+        return ir.Const(convert(value.value, to.dtype).item(), to)
+    return value if value.type == to else ir.Apply("cast", (value,), to)
+
+
+def truth(value: ir.Expr) -> ir.Expr:
+    return cast(value, BOOL)
+
+
+def negate(test: ir.Expr) -> ir.Expr:
+    """Python's `not`."""
+    test = truth(test)
+    return ir.Const(not test.value, BOOL) if isinstance(test, ir.Const) else ir.Apply("not", (test,), BOOL)
+
+
+def select(test: ir.Expr, if_true: ir.Expr, if_false: ir.Expr, result: Scalar) -> ir.Expr:
+    return ir.Apply("select", (truth(test), cast(if_true, result), cast(if_false, result)), result)
+
+
+def part(name: str, value: ir.Expr) -> ir.Expr:
+    """A number's "real" or "imag"."""
+    if value.type.kind == "c":
+        return ir.Apply(name, (value,), value.type.real)
+    return value if name == "real" else cast(integer(0), value.type)
+
+
+def operator(ufunc: np.ufunc, *args: ir.Expr) -> ir.Expr:
+    """A Python operator. On Python numbers alone it gives a Python number."""
+    if not all(arg.type.weak for arg in args):
+        return call(ufunc, *args)
+    if ufunc.__name__ not in BITWISE:
+        args = tuple(cast(arg, INT) if arg.type == BOOL else arg for arg in args)
+    if ufunc is np.power and args[0].type == INT == args[1].type and _looks_negative(args[1]):
+        args = (cast(args[0], FLOAT), args[1])
+    result = call(ufunc, *args)
+    return cast(result, Scalar(result.type.dtype, weak=True))
+
+
+def _looks_negative(exponent: ir.Expr) -> bool:
+    while isinstance(exponent, ir.Apply) and exponent.op == "cast":
+        exponent = exponent.args[0]
+    if isinstance(exponent, ir.Const):
+        return bool(exponent.value < 0)
+    return isinstance(exponent, ir.Apply) and exponent.op == "negative"
+
+
+def call(ufunc: np.ufunc, *args: ir.Expr) -> ir.Expr:
+    """A NumPy function."""
+    name = ufunc.__name__
+    if len(args) != ufunc.nin or ufunc.nout != 1 or getattr(np, name, None) is not ufunc:
+        raise Unsupported(f"{name} with {len(args)} arguments is not available in kernels.")
+    if name in COMPARISONS and all(arg.type.is_integer for arg in args):
+        return _compare_integers(name, *args)
+    if name.startswith("logical_"):
+        args = tuple(cast(arg, Scalar(BOOL.dtype)) for arg in args)
+    all_weak = all(arg.type.weak for arg in args)
+    operands: list[Any] = [
+        arg.type.python if arg.type.weak and arg.type != BOOL and not all_weak else arg.type.dtype for arg in args
+    ]
+    given = " and ".join(str(arg.type) for arg in args)
+    try:
+        *inner, result = ufunc.resolve_dtypes((*operands, None))
+    except TypeError:
+        raise Unsupported(f"NumPy has no {name} for {given}. Convert the number first.") from None
+    if any(dtype not in C_NAMES for dtype in (*inner, result)):
+        raise Unsupported(f"{name} of {given} is a {result}, which kernels lack. Apply np.float32 first.")
+    typed = tuple(cast(arg, Scalar(dtype)) for arg, dtype in zip(args, inner, strict=True))
+    found = _rewrite(name, typed, Scalar(result))
+    if found is None:
+        raise Unsupported(f"{name} of {given} is not available in kernels.")
+    return found
+
+
+def _rewrite(name: str, args: tuple[ir.Expr, ...], result: Scalar) -> ir.Expr | None:
+    """The function in terms of the operations that generated code has."""
+    first = args[0]
+    kind = first.type.kind
+    if kind in _UNCHANGED.get(name, ""):
+        return first
+    if kind == "b":
+        if name in ("invert", "logical_not"):
+            return cast(negate(first), result)
+        name = _ON_BOOLS.get(name, name)
+    if kind in "biu" and name in _CLASSIFIERS:
+        return ir.Const(name == "isfinite", result)
+    if kind in "iu":
+        name = {"fmin": "minimum", "fmax": "maximum"}.get(name, name)
+    if name in _SCALINGS:
+        return call(np.multiply, first, ir.Const(_SCALINGS[name], FLOAT))
+    if name == "square":
+        return ir.Apply("square", args, result)
+    if name == "reciprocal" and kind in "fc":
+        return call(np.divide, integer(1), first)
+    if name == "power" and kind == "f" and isinstance(args[1], ir.Const) and args[1].value in _MULTIPLIED_POWERS:
+        return ir.Apply("small_power", (first, integer(int(args[1].value))), result)
+    return ir.Apply(name, args, result) if name in _PRIMITIVES[kind] else None
+
+
+def _compare_integers(name: str, *args: ir.Expr) -> ir.Expr:
+    """Integers compare by value, whatever their widths and signs."""
+
+    def widened(arg: ir.Expr) -> ir.Expr:
+        large = isinstance(arg, ir.Const) and arg.value >= 2**63
+        return cast(arg, UINT64 if large or arg.type == UINT64 else INT)
+
+    left, right = args
+    if left.type != right.type or isinstance(left, ir.Const) or isinstance(right, ir.Const):
+        left, right = widened(left), widened(right)
+    if left.type != right.type:
+        order = ir.Apply("order", (left, right) if left.type == UINT64 else (right, left), INT)
+        left, right = (order, integer(0)) if left.type == UINT64 else (integer(0), order)
+    return ir.Apply(name, (left, right), Scalar(BOOL.dtype))

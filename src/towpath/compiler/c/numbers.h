@@ -1,0 +1,127 @@
+/* NumPy's arithmetic on real numbers, in the common ground of C and CUDA C. Nothing here can trap. */
+
+typedef unsigned char b8, u8;
+typedef signed char i8;
+typedef short i16;
+typedef unsigned short u16;
+typedef int i32;
+typedef unsigned u32;
+typedef long long i64;
+typedef unsigned long long u64;
+typedef float f32;
+typedef double f64;
+
+#ifdef __CUDACC__
+#define TP_FUNCTION static __device__ __forceinline__
+#define TP_INFINITY __longlong_as_double(0x7ff0000000000000ll)
+#define TP_NAN __longlong_as_double(0x7ff8000000000000ll)
+#else
+#define TP_FUNCTION static inline __attribute__((always_inline))
+#define TP_INFINITY __builtin_inf()
+#define TP_NAN __builtin_nan("")
+#endif
+
+typedef struct { i64 site, index, extent; } tp_fault;
+
+#define TP_WRAP(index, extent) if (index < 0) index += extent
+#define TP_CHECK(index, extent, site)                                                   \
+    if (__builtin_expect((u64)index >= (u64)extent, 0)) {                               \
+        if ((u64)index + (u64)extent >= (u64)extent || index >= 0) TP_FAIL(site, index, extent); \
+        index += extent;                                                                \
+    }
+
+/* Whether first, first + stride, ... (count of them) all lie in [0, extent). */
+TP_FUNCTION int tp_in_range_i64(i64 first, i64 stride, i64 count, i64 extent) {
+    u64 steps = (u64)count - 1;
+    int cannot_wrap = (u64)stride + 1 <= 2 ? count > 0 : ((u64)stride + 0x80000000ull) >> 32 == 0 && steps >> 31 == 0;
+    return cannot_wrap && (u64)first < (u64)extent && (u64)first + (u64)stride * steps < (u64)extent;
+}
+
+TP_FUNCTION i64 tp_range_length_i64(i64 start, i64 stop, i64 step) {
+    if (step > 0) return start < stop ? (i64)(((u64)stop - (u64)start - 1) / (u64)step + 1) : 0;
+    return step < 0 && start > stop ? (i64)(((u64)start - (u64)stop - 1) / (0 - (u64)step) + 1) : 0;
+}
+
+TP_FUNCTION i64 tp_order_u64(u64 a, i64 b) { return b < 0 || a > (u64)b ? 1 : a == (u64)b ? 0 : -1; }
+
+/* Python's min and max. */
+#define TP_ORDERED(T)                                                                   \
+    TP_FUNCTION T tp_first_unless_less_##T(T a, T b) { return b < a ? b : a; }          \
+    TP_FUNCTION T tp_first_unless_greater_##T(T a, T b) { return b > a ? b : a; }
+
+/* U is an unsigned type at least as wide as int, in which overflow is defined. */
+#define TP_INTEGER(T, U)                                                                \
+    TP_ORDERED(T)                                                                       \
+    TP_FUNCTION T tp_add_##T(T a, T b) { return (T)((U)a + (U)b); }                     \
+    TP_FUNCTION T tp_subtract_##T(T a, T b) { return (T)((U)a - (U)b); }                \
+    TP_FUNCTION T tp_multiply_##T(T a, T b) { return (T)((U)a * (U)b); }                \
+    TP_FUNCTION T tp_square_##T(T a) { return (T)((U)a * (U)a); }                       \
+    TP_FUNCTION T tp_negative_##T(T a) { return (T)(0 - (U)a); }                        \
+    TP_FUNCTION T tp_invert_##T(T a) { return (T)~a; }                                  \
+    TP_FUNCTION T tp_absolute_##T(T a) { return a < 0 ? tp_negative_##T(a) : a; }       \
+    TP_FUNCTION T tp_sign_##T(T a) { return (T)((a > 0) - (a < 0)); }                   \
+    TP_FUNCTION T tp_minimum_##T(T a, T b) { return a < b ? a : b; }                    \
+    TP_FUNCTION T tp_maximum_##T(T a, T b) { return a > b ? a : b; }                    \
+    TP_FUNCTION int tp_is_minus_one_##T(T a) { return a < 0 && a == (T)-1; }            \
+    TP_FUNCTION T tp_fmod_##T(T a, T b) { return b == 0 || tp_is_minus_one_##T(b) ? 0 : (T)(a % b); } \
+    TP_FUNCTION T tp_remainder_##T(T a, T b) {                                          \
+        T rest = tp_fmod_##T(a, b);                                                     \
+        return rest != 0 && (rest < 0) != (b < 0) ? (T)(rest + b) : rest;               \
+    }                                                                                   \
+    TP_FUNCTION T tp_floor_divide_##T(T a, T b) {                                       \
+        if (b == 0) return 0;                                                           \
+        if (tp_is_minus_one_##T(b)) return tp_negative_##T(a);                          \
+        return (T)(a / b - (a % b != 0 && (a < 0) != (b < 0)));                         \
+    }                                                                                   \
+    TP_FUNCTION T tp_left_shift_##T(T a, T b) { return (u64)b < 8 * sizeof(T) ? (T)((U)a << b) : 0; } \
+    TP_FUNCTION T tp_right_shift_##T(T a, T b) { return (u64)b < 8 * sizeof(T) ? (T)(a >> b) : (T)-(a < 0); } \
+    TP_FUNCTION T tp_power_##T(T a, T b) {                                              \
+        if (b < 0) return a == 1 || tp_is_minus_one_##T(a) ? (b & 1 ? a : 1) : 0;       \
+        U result = 1, factor = (U)a;                                                    \
+        for (; b; b >>= 1, factor *= factor) if (b & 1) result *= factor;               \
+        return (T)result;                                                               \
+    }                                                                                   \
+    TP_FUNCTION T tp_gcd_##T(T a, T b) {                                                \
+        U x = a < 0 ? 0 - (U)a : (U)a, y = b < 0 ? 0 - (U)b : (U)b;                     \
+        while (y) { U rest = x % y; x = y; y = rest; }                                  \
+        return (T)x;                                                                    \
+    }
+
+/* F is the suffix of the C library's functions for T. */
+#define TP_FLOAT(T, F)                                                                  \
+    TP_ORDERED(T)                                                                       \
+    TP_FUNCTION T tp_negative_##T(T a) { return -a; }                                   \
+    TP_FUNCTION T tp_square_##T(T a) { return a * a; }                                  \
+    TP_FUNCTION T tp_small_power_##T(T a, i64 n) { return n == 2 ? a * a : n == 3 ? a * a * a : (a * a) * (a * a); } \
+    TP_FUNCTION T tp_sign_##T(T a) { return a > 0 ? 1 : a < 0 ? -1 : a == 0 ? 0 : a; }  \
+    TP_FUNCTION T tp_minimum_##T(T a, T b) { return a < b || a != a ? a : b; }          \
+    TP_FUNCTION T tp_maximum_##T(T a, T b) { return a > b || a != a ? a : b; }          \
+    TP_FUNCTION b8 tp_isnan_##T(T a) { return a != a; }                                 \
+    TP_FUNCTION b8 tp_isinf_##T(T a) { return fabs##F(a) == (T)TP_INFINITY; }           \
+    TP_FUNCTION b8 tp_isfinite_##T(T a) { return fabs##F(a) < (T)TP_INFINITY; }         \
+    TP_FUNCTION b8 tp_signbit_##T(T a) { return copysign##F(1, a) < 0; }                \
+    TP_FUNCTION T tp_logaddexp_##T(T a, T b) {                                          \
+        if (a == b) return a + (T)0.6931471805599453;                                   \
+        return tp_maximum_##T(a, b) + log1p##F(exp##F(-fabs##F(a - b)));                \
+    }                                                                                   \
+    TP_FUNCTION T tp_remainder_##T(T a, T b) {                                          \
+        T rest = fmod##F(a, b);                                                         \
+        if (rest == 0) return copysign##F(0, b);                                        \
+        return (rest < 0) != (b < 0) ? rest + b : rest;                                 \
+    }                                                                                   \
+    TP_FUNCTION T tp_floor_divide_##T(T a, T b) {                                       \
+        if (b == 0) return a / b;                                                       \
+        T rest = fmod##F(a, b), whole = (a - rest) / b;                                 \
+        if (rest != 0 && (rest < 0) != (b < 0)) whole -= 1;                             \
+        if (whole == 0) return copysign##F(0, a / b);                                   \
+        T below = floor##F(whole);                                                      \
+        return whole - below > (T)0.5 ? below + 1 : below;                              \
+    }                                                                                   \
+    /* What does not fit becomes the lowest value, on every device as on x86-64. */     \
+    TP_FUNCTION i32 tp_##T##_to_i32(T a) { return fabs##F(a) < (T)2147483648.0 ? (i32)a : (i32)0x80000000u; } \
+    TP_FUNCTION i64 tp_##T##_to_i64(T a) {                                              \
+        return fabs##F(a) < (T)9223372036854775808.0 ? (i64)a : (i64)0x8000000000000000ull; \
+    }                                                                                   \
+    TP_FUNCTION u64 tp_##T##_to_u64(T a) {                                              \
+        return a >= 0 && a < (T)18446744073709551616.0 ? (u64)a : (u64)tp_##T##_to_i64(a); \
+    }

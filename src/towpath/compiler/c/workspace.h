@@ -1,0 +1,45 @@
+/* How a GPU kernel talks to its queue. backends/workspace.py is the host's side of these layouts. */
+
+#define TP_FAULT_SLOTS 32
+#define TP_RESULT_SLOTS 64
+
+/* In pinned host memory. */
+typedef struct {
+    volatile u64 faults_written, faults_read;
+    volatile struct { i64 number, site, index, extent; } faults[TP_FAULT_SLOTS];
+    struct { u64 words[8]; } results[TP_RESULT_SLOTS];  /* copies of sums, so that reading one needs no transfer */
+} tp_mailbox;
+
+/* In device memory. */
+typedef struct {
+    tp_mailbox *mailbox;
+    u64 last_fault;
+    u32 finished_blocks, padding[3];
+    u64 partial_sums[1];
+} tp_workspace;
+
+#ifdef __CUDACC__
+#define TP_EXCHANGE atomicExch
+#define TP_FENCE __threadfence_system
+#else
+#define TP_EXCHANGE(place, value) __atomic_exchange_n(place, value, __ATOMIC_SEQ_CST)
+#define TP_FENCE __sync_synchronize
+#endif
+
+/* `number` is the submission's, or 0 in a graph. Only a launch's first fault crosses to the host. */
+TP_FUNCTION void tp_report(tp_workspace *workspace, u64 number, tp_fault fault) {
+    if (*(volatile u64 *)&workspace->last_fault == number + 1) return;
+    if (TP_EXCHANGE(&workspace->last_fault, number + 1) == number + 1) return;
+    tp_mailbox *mailbox = workspace->mailbox;
+    u64 written = mailbox->faults_written;
+    if (written - mailbox->faults_read >= TP_FAULT_SLOTS) return;
+    mailbox->faults[written % TP_FAULT_SLOTS].number = (i64)number;
+    mailbox->faults[written % TP_FAULT_SLOTS].site = fault.site;
+    mailbox->faults[written % TP_FAULT_SLOTS].index = fault.index;
+    mailbox->faults[written % TP_FAULT_SLOTS].extent = fault.extent;
+    TP_FENCE();
+    mailbox->faults_written = written + 1;
+}
+
+#define TP_MIRROR(term, T, value) \
+    if (number) *(T *)&workspace->mailbox->results[number % TP_RESULT_SLOTS].words[2 * term] = value

@@ -1,0 +1,280 @@
+"""Lowers Python expressions to IR."""
+
+from __future__ import annotations
+
+import ast
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import FunctionType
+
+import numpy as np
+
+from towpath.errors import CompileError
+
+from . import arithmetic, functions, ir
+from .builder import Builder
+from .frame import Frame
+from .inputs import Inputs
+from .types import BOOL, INT, type_of
+from .values import NONE, Row, Static, Unsupported, Value, describe, kind_of
+
+UFUNCS: dict[type[ast.AST], np.ufunc] = {
+    ast.Add: np.add,
+    ast.Sub: np.subtract,
+    ast.Mult: np.multiply,
+    ast.Div: np.divide,
+    ast.FloorDiv: np.floor_divide,
+    ast.Mod: np.remainder,
+    ast.Pow: np.power,
+    ast.LShift: np.left_shift,
+    ast.RShift: np.right_shift,
+    ast.BitAnd: np.bitwise_and,
+    ast.BitOr: np.bitwise_or,
+    ast.BitXor: np.bitwise_xor,
+    ast.USub: np.negative,
+    ast.UAdd: np.positive,
+    ast.Invert: np.invert,
+    ast.Lt: np.less,
+    ast.LtE: np.less_equal,
+    ast.Gt: np.greater,
+    ast.GtE: np.greater_equal,
+    ast.Eq: np.equal,
+    ast.NotEq: np.not_equal,
+}
+_ADVICE: dict[type[ast.AST], str] = {
+    ast.List: "a list is not supported in kernels. Use a tuple or an array.",
+    ast.Slice: "a slice is not supported in kernels. Slice the array before passing it, or use a loop.",
+    ast.ListComp: "a comprehension is not supported in kernels. Use a for loop.",
+    ast.GeneratorExp: "a generator is not supported in kernels. Use a for loop.",
+    ast.Lambda: "a function cannot be defined inside a kernel. Define it outside.",
+    ast.FunctionDef: "a function cannot be defined inside a kernel. Define it outside.",
+    ast.Global: "a kernel cannot assign a global. Write results to an array.",
+    ast.MatMult: "@ is not supported in kernels. Use a for loop.",
+}
+
+Inline = Callable[[ast.Call, Static, list[Value], dict[str, Value]], Value]
+
+
+def unsupported(node: ast.AST) -> Unsupported:
+    default = f"this {type(node).__name__} construct is not supported in kernels. See docs/kernels.md."
+    return Unsupported(_ADVICE.get(type(node), default))
+
+
+class Expressions:
+    def __init__(self, frame: Frame, builder: Builder, inputs: Inputs, inline: Inline) -> None:
+        self._frame = frame
+        self._builder = builder
+        self._inputs = inputs
+        self._inline = inline
+
+    @contextmanager
+    def at(self, node: ast.AST) -> Iterator[None]:
+        """Gives the node's line to errors that have none yet."""
+        try:
+            yield
+        except Unsupported as problem:
+            source = self._frame.source
+            raise CompileError(f"{source.name}: {problem}\n{source.where(node)}") from None
+
+    def value(self, node: ast.expr) -> Value:
+        with self.at(node):
+            lower: Callable[[ast.expr], Value] | None = getattr(self, f"_{type(node).__name__}", None)
+            if lower is None:
+                raise unsupported(node)
+            return lower(node)
+
+    def number(self, node: ast.expr) -> ir.Expr:
+        with self.at(node):
+            return self._builder.number(self.value(node))
+
+    def test(self, node: ast.expr) -> ir.Expr:
+        return arithmetic.truth(self.number(node))
+
+    def operate(self, op: ast.AST, *args: ir.Expr) -> ir.Expr:
+        if type(op) not in UFUNCS:
+            raise unsupported(op)
+        return arithmetic.operator(UFUNCS[type(op)], *args)
+
+    def element(self, row: Row, node: ast.Subscript) -> Row:
+        """`row` with the node's indexes applied."""
+        index = self.value(node.slice)
+        indexes = index if isinstance(index, tuple) else (index,)
+        name = ast.unparse(node.value)
+        if len(indexes) > row.ndim:
+            raise Unsupported(f"'{name}' has {row.ndim} dimensions, but is given {len(indexes)} indexes.")
+        where = self._frame.source.where(node)
+        checked = (
+            self._builder.index(each, row.shape[axis], f"axis {axis} of '{name}'", where)
+            for axis, each in enumerate(indexes)
+        )
+        return Row(row.array, (*row.indexes, *checked))
+
+    def item(self, sequence: Row | tuple[Value, ...], position: ir.Expr, node: ast.AST) -> Value:
+        """The item at a position that is known to be in range."""
+        if isinstance(sequence, Row):
+            return self._builder.read_scalars(Row(sequence.array, (*sequence.indexes, position)))
+        for at, item in enumerate(sequence):
+            with self._builder.nested() as body:
+                self._frame.write(node, self._builder.read_scalars(item))
+            chosen = arithmetic.operator(np.equal, position, arithmetic.integer(at))
+            self._builder.emit(*([ir.If(chosen, tuple(body))] if at else body))
+        return self._frame.read(node)
+
+    def length(self, value: Value) -> ir.Expr:
+        if isinstance(value, tuple):
+            return arithmetic.integer(len(value))
+        if isinstance(value, Row) and value.ndim:
+            return value.shape[0]
+        raise Unsupported(f"an array or a tuple is needed here, but this is {describe(kind_of(value))}.")
+
+    def _Constant(self, node: ast.Constant) -> Value:
+        if scalar := type_of(node.value):
+            return ir.Const(node.value, scalar)
+        if node.value is None:
+            return NONE
+        raise Unsupported(f"{node.value!r} is not a number, and kernels work with numbers.")
+
+    def _Name(self, node: ast.Name) -> Value:
+        frame = self._frame
+        if node.id in (frame.bound or ()):
+            return frame.read(node.id)
+        if node.id in frame.reassigned:
+            raise Unsupported(
+                f"'{node.id}' may have no value yet. Give it one before the branch or loop that assigns it."
+            )
+        return frame.typing.outside.setdefault(node, self._inputs.outer_name(frame.function, node.id))
+
+    def _Tuple(self, node: ast.Tuple) -> Value:
+        return tuple(self._items(node.elts))
+
+    def _items(self, nodes: list[ast.expr]) -> list[Value]:
+        items: list[Value] = []
+        for node in nodes:
+            value = self.value(node.value if isinstance(node, ast.Starred) else node)
+            if not isinstance(node, ast.Starred):
+                items.append(value)
+            elif isinstance(value, tuple):
+                items += value
+            else:
+                raise Unsupported("only a tuple can be unpacked with *.")
+        return items
+
+    def _UnaryOp(self, node: ast.UnaryOp) -> Value:
+        operand = self.number(node.operand)
+        return arithmetic.negate(operand) if isinstance(node.op, ast.Not) else self.operate(node.op, operand)
+
+    def _BinOp(self, node: ast.BinOp) -> Value:
+        return self.operate(node.op, self.number(node.left), self.number(node.right))
+
+    def _branch(self, node: ast.expr, test: ir.Expr, *sides: Callable[[], Value]) -> Value:
+        """The first side if the test holds, else the second. The other is not evaluated."""
+        if isinstance(test, ir.Const):
+            return self._builder.read_scalars(sides[0 if test.value else 1]())
+        bodies = []
+        for side in sides:
+            with self._builder.nested() as body:
+                self._frame.write(node, self._builder.read_scalars(side()))
+            bodies.append(tuple(body))
+        self._builder.emit(ir.If(arithmetic.truth(test), *bodies))
+        return self._frame.read(node)
+
+    def _IfExp(self, node: ast.IfExp) -> Value:
+        sides = (functools.partial(self.value, each) for each in (node.body, node.orelse))
+        return self._branch(node, self.test(node.test), *sides)
+
+    def _BoolOp(self, node: ast.BoolOp, start: int = 0) -> Value:
+        first = self._builder.hold_number(self.number(node.values[start]))
+        if start == len(node.values) - 1:
+            return first
+        goes_on = arithmetic.truth(first) if isinstance(node.op, ast.And) else arithmetic.negate(first)
+        return self._branch(node, goes_on, lambda: self._BoolOp(node, start + 1), lambda: first)
+
+    def _Compare(self, node: ast.Compare) -> Value:
+        def chain(left: Value, at: int) -> Value:
+            right = self._builder.hold(self.value(node.comparators[at]))
+            holds = self._compare(node.ops[at], left, right)
+            if at == len(node.ops) - 1:
+                return holds
+            return self._branch(node, holds, lambda: chain(right, at + 1), lambda: holds)
+
+        return chain(self.value(node.left), 0)
+
+    def _compare(self, op: ast.cmpop, left: Value, right: Value) -> ir.Expr:
+        if isinstance(op, ast.Is | ast.IsNot):
+            missing = [isinstance(each, Static) and each.value is None for each in (left, right)]
+            if not any(missing):
+                raise Unsupported("'is' compares only with None in kernels. Use ==.")
+            return ir.Const(all(missing) == isinstance(op, ast.Is), BOOL)
+        if isinstance(op, ast.In | ast.NotIn):
+            if not isinstance(right, tuple):
+                raise Unsupported("'in' looks only in tuples in kernels.")
+            wanted = self._builder.hold_number(left)
+            found: ir.Expr = ir.Const(False, BOOL)
+            for each in right:
+                same = arithmetic.truth(self.operate(ast.Eq(), wanted, self._builder.number(each)))
+                found = self.operate(ast.BitOr(), found, same)
+            return found if isinstance(op, ast.In) else arithmetic.negate(found)
+        return self.operate(op, self._builder.number(left), self._builder.number(right))
+
+    def _Subscript(self, node: ast.Subscript) -> Value:
+        owner = self.value(node.value)
+        if isinstance(owner, Row):
+            return self._builder.read_scalars(self.element(owner, node))
+        length = self.length(owner)
+        assert isinstance(owner, tuple)
+        index = self._builder.whole_number(self.value(node.slice), "an index")
+        name = ast.unparse(node.value)
+        if isinstance(index, ir.Const) or not owner:
+            if not (isinstance(index, ir.Const) and -len(owner) <= index.value < len(owner)):
+                raise Unsupported(f"this index is out of range: '{name}' has {len(owner)} items.")
+            return owner[int(index.value)]
+        position = self._builder.index(index, length, f"'{name}'", self._frame.source.where(node))
+        return self.item(owner, position, node)
+
+    def _Attribute(self, node: ast.Attribute) -> Value:
+        owner = self.value(node.value)
+        if isinstance(owner, Static):
+            found = self._inputs.attribute(owner, node.attr, ast.unparse(node))
+            return self._frame.typing.outside.setdefault(node, found)
+        if isinstance(owner, Row):
+            size: ir.Expr = arithmetic.integer(1)
+            for extent in owner.shape:
+                size = self.operate(ast.Mult(), size, extent)
+            known: dict[str, Value] = {
+                "shape": owner.shape,
+                "ndim": arithmetic.integer(owner.ndim),
+                "size": size,
+                "dtype": Static(owner.array.type.dtype),
+            }
+            if node.attr in known:
+                return known[node.attr]
+        if node.attr in ("real", "imag"):
+            number = self._builder.number(owner)
+            return arithmetic.part(node.attr, arithmetic.cast(number, INT) if number.type == BOOL else number)
+        raise Unsupported(f"{describe(kind_of(owner))} has no attribute '{node.attr}' in kernels.")
+
+    def _Call(self, node: ast.Call) -> Value:
+        if isinstance(node.func, ast.Attribute) and node.func.attr == "conjugate" and not node.args:
+            return arithmetic.operator(np.conjugate, self.number(node.func.value))
+        callee = self.value(node.func)
+        if not isinstance(callee, Static):
+            raise Unsupported(f"{describe(kind_of(callee))} cannot be called.")
+        args = self._items(node.args)
+        if callee.input and hasattr(callee.value, "kernel_function"):
+            callee = self._inputs.attribute(callee, "kernel_function", ast.unparse(node.func))
+        if isinstance(callee, Static) and isinstance(callee.value, FunctionType) and callee.input:
+            if any(keyword.arg is None for keyword in node.keywords):
+                raise Unsupported("** is not supported in kernels. Name each argument.")
+            keywords = {str(keyword.arg): self.value(keyword.value) for keyword in node.keywords}
+            return self._inline(node, callee, args, keywords)
+        assert isinstance(callee, Static)
+        if node.keywords:
+            raise Unsupported(f"{ast.unparse(node.func)} takes no keyword arguments in kernels.")
+        if callee.value is len and len(args) == 1:
+            return self.length(args[0])
+        if (callee.value is min or callee.value is max) and len(args) == 1:
+            if not isinstance(args[0], tuple):
+                raise Unsupported("min and max take numbers or a tuple in kernels. Loop over an array.")
+            args = list(args[0])
+        return functions.apply(callee.value, [self._builder.number(each) for each in args])

@@ -1,0 +1,75 @@
+"""The variables of one inlined call."""
+
+from __future__ import annotations
+
+import ast
+
+from .builder import Builder
+from .inputs import identifier
+from .source import Source
+from .values import Kind, Static, Typing, Unsupported, Value, describe, join, kind_of, variable
+
+RESULT = "the result"
+
+
+class Frame:
+    """A variable's kind is known only once all its assignments have been seen.
+
+    So a kernel is lowered repeatedly, each time with the kinds that the last pass found, until they settle.
+    """
+
+    def __init__(self, function: Static, source: Source, typing: Typing, builder: Builder) -> None:
+        self.function = function
+        self.source = source
+        self.typing = typing
+        self.return_label = builder.label()
+        self.reassigned = {
+            node.id
+            for node in ast.walk(source.node)
+            if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load)
+        }
+        self.zero_d_parameters: set[str] = set()
+        # The names that certainly have a value here. None where control cannot arrive.
+        self.bound: frozenset[str] | None = frozenset()
+        self._builder = builder
+        self._found: dict[object, Kind] = {}
+        self._used: list[tuple[object, Kind]] = []
+
+    def read(self, key: object) -> Value:
+        kind = self.typing.kinds.get(key, self._found[key])
+        self._used.append((key, kind))
+        suffix = f"_{identifier(key)}" if isinstance(key, str) else ""
+        return variable(f"v{self.typing.number}_{list(self._found).index(key)}{suffix}", kind)
+
+    def write(self, key: object, value: Value) -> None:
+        kind = kind_of(value)
+        earlier = self._found.get(key, kind)
+        joined = join(earlier, kind)
+        if joined is None:
+            what = key if key is RESULT else f"'{key}'" if isinstance(key, str) else "this expression"
+            first, second = describe(earlier), describe(kind)
+            raise Unsupported(
+                f"{what} is {first} in one place and {'another' if first == second else second} in another.\n"
+                "Only its numbers can vary. Use a separate variable or branch for each."
+            )
+        self._found[key] = joined
+        self._builder.assign(self.read(key), value)
+        if isinstance(key, str) and self.bound is not None:
+            self.bound |= {key}
+
+    def has(self, key: object) -> bool:
+        return key in self._found
+
+    def settle(self, only_widen: bool) -> bool:
+        """Keeps the kinds for the next pass. True if this pass used them throughout."""
+        if only_widen:
+            for key, kind in self._found.items():
+                self._found[key] = join(kind, self.typing.kinds.get(key, kind)) or kind
+        self.typing.kinds = self._found
+        return all(self._found[key] == kind for key, kind in self._used)
+
+
+def meet(*paths: frozenset[str] | None) -> frozenset[str] | None:
+    """The names that have a value where these paths join."""
+    live = [each for each in paths if each is not None]
+    return frozenset.intersection(*live) if live else None

@@ -1,0 +1,145 @@
+"""Moves bounds checks out of loops.
+
+An index that is affine in a loop's counter is in range throughout if it is at both ends. So a loop comes
+in two versions: a bare one, for when one test shows that for all such indexes, and the careful original.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from . import ir
+from .arithmetic import integer
+from .types import BOOL, INT
+
+# Variables are replaced by their definitions, which must not grow without bound.
+_LARGEST_DEFINITION = 64
+
+Bounds = Mapping[ir.Var, tuple[ir.Expr, ir.Expr]]  # each counter's start and stop
+Definitions = dict[ir.Var, ir.Expr]
+
+
+class Versions(NamedTuple):
+    invariants: ir.Body  # runs once, before the test
+    in_range: ir.Expr
+    bare: ir.Body
+    careful: ir.Body
+
+
+def split(kernel: ir.Kernel, bounds: Bounds) -> Versions:
+    """The versions of a kernel's body, for iterations within `bounds`."""
+    invariants: list[ir.Statement] = []
+
+    def without_invariants(body: ir.Body) -> ir.Body:
+        kept = []
+        for statement in body:
+            if isinstance(statement, ir.Load) and not statement.indexes and statement.array not in kernel.writes:
+                invariants.append(statement)
+            else:
+                kept.append(ir.map_bodies(statement, without_invariants))
+        return tuple(kept)
+
+    careful = kernel.body if kernel.aliased else without_invariants(kernel.body)
+    in_range, bare = _Hoister(careful, bounds).run()
+    return Versions(tuple(invariants), in_range, _split_inner_loops(bare), careful)
+
+
+def _split_inner_loops(body: ir.Body) -> ir.Body:
+    # Careful versions are not split again, so the code grows by one copy for each level of nesting.
+    def split_loop(statement: ir.Statement) -> ir.Statement:
+        if isinstance(statement, ir.For):
+            in_range, bare = _Hoister(statement.body, {statement.counter: (statement.start, statement.stop)}).run()
+            if not isinstance(in_range, ir.Const):
+                return ir.If(in_range, (replace(statement, body=_split_inner_loops(bare)),), (statement,))
+        return ir.map_bodies(statement, _split_inner_loops)
+
+    return tuple(split_loop(each) for each in body)
+
+
+class _Hoister:
+    def __init__(self, body: ir.Body, bounds: Bounds) -> None:
+        self._body = body
+        self._bounds = bounds
+        self._varying = set(ir.assigned(body))
+        self._tests: dict[ir.Expr, None] = {}
+
+    def run(self) -> tuple[ir.Expr, ir.Body]:
+        bare = self._rewrite(self._body, {})
+        return (ir.Apply("all", tuple(self._tests), BOOL) if self._tests else ir.Const(True, BOOL)), bare
+
+    def _rewrite(self, body: ir.Body, known: Definitions) -> ir.Body:
+        """`known` gives variables in terms of the counters and of what the loop does not change."""
+        return tuple(self._rewrite_one(each, known) for each in body)
+
+    def _rewrite_one(self, statement: ir.Statement, known: Definitions) -> ir.Statement:
+        if isinstance(statement, ir.Index):
+            statement = self._without_check(statement, known)
+        if isinstance(statement, ir.Assign):
+            if definition := self._expand(statement.value, known):
+                known[statement.target] = definition
+                return statement
+        elif isinstance(statement, ir.Block) and _runs_to_its_end(statement):
+            return replace(statement, body=self._rewrite(statement.body, known))
+        on_entry = dict(known)
+        for changed in ir.assigned((statement,)):
+            known.pop(changed, None)
+        inside = known if isinstance(statement, ir.For | ir.Forever) else on_entry
+        return ir.map_bodies(statement, lambda body: self._rewrite(body, dict(inside)))
+
+    def _without_check(self, check: ir.Index, known: Definitions) -> ir.Statement:
+        value = check.value
+        if isinstance(value, ir.Const) and value.value < 0:
+            value = ir.Apply("add", (check.extent, value), INT)
+        index, extent = self._expand(value, known), self._expand(check.extent, known)
+        if index is None or extent is None or self._counters(extent):
+            return check
+        counters = self._counters(index)
+        if len(counters) > 1 or not self._is_affine(index):
+            return check
+        first: ir.Expr = index
+        stride: ir.Expr = integer(0)
+        count: ir.Expr = integer(1)
+        for counter in counters:
+            start, stop = self._bounds[counter]
+            first = _substitute(index, {counter: start})
+            at_one, at_zero = (_substitute(index, {counter: integer(at)}) for at in (1, 0))
+            stride = ir.Apply("subtract", (at_one, at_zero), INT)
+            count = ir.Apply("subtract", (stop, start), INT)
+        self._tests[ir.Apply("in_range", (first, stride, count, extent), BOOL)] = None
+        return ir.Assign(check.target, value)
+
+    def _expand(self, expr: ir.Expr, known: Definitions) -> ir.Expr | None:
+        if any(each in self._varying and each not in known for each in _variables(expr)):
+            return None
+        expanded = _substitute(expr, known)
+        return expanded if sum(1 for _ in ir.nodes(expanded)) <= _LARGEST_DEFINITION else None
+
+    def _counters(self, expr: ir.Expr) -> set[ir.Var]:
+        return {each for each in _variables(expr) if each in self._bounds}
+
+    def _is_affine(self, expr: ir.Expr) -> bool:
+        if not isinstance(expr, ir.Apply) or not self._counters(expr):
+            return True
+        if expr.type.dtype != INT.dtype or expr.op not in ("add", "subtract", "negative", "multiply", "cast"):
+            return False
+        if expr.op == "multiply" and all(self._counters(each) for each in expr.args):
+            return False
+        return all(self._is_affine(each) for each in expr.args)
+
+
+def _runs_to_its_end(block: ir.Block) -> bool:
+    return ir.Exit(block.label) not in ir.walk(block.body[:-1]) and not any(
+        isinstance(each, ir.If | ir.For | ir.Forever | ir.Block) for each in block.body[-1:]
+    )
+
+
+def _variables(expr: ir.Expr) -> list[ir.Var]:
+    return [each for each in ir.nodes(expr) if isinstance(each, ir.Var)]
+
+
+def _substitute(expr: ir.Expr, values: Mapping[ir.Var, ir.Expr]) -> ir.Expr:
+    if isinstance(expr, ir.Apply):
+        return replace(expr, args=tuple(_substitute(each, values) for each in expr.args))
+    return values.get(expr, expr) if isinstance(expr, ir.Var) else expr

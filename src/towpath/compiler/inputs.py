@@ -1,0 +1,116 @@
+"""Everything that a kernel takes from outside: arguments, globals, closures and their attributes.
+
+Each input is a Python expression that finds the value again at a later launch, starting from the names
+`function` and `args`, with the condition under which the compiled code still fits it.
+"""
+
+from __future__ import annotations
+
+import builtins
+import re
+from collections.abc import Callable
+from types import BuiltinFunctionType, FunctionType, ModuleType
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from . import ir
+from .types import SUPPORTED, ArrayType, type_of
+from .values import Row, Static, Unsupported, Value
+
+# Nobody rebinds these modules' attributes, so they are not looked up again at each launch.
+_FIXED_MODULES = {"math", "cmath", "numpy", "builtins", "towpath"}
+_COMPARED_BY_IDENTITY = (ModuleType, BuiltinFunctionType, np.ufunc, np.dtype, type, type(None), type(np.clip))
+
+
+class Input(NamedTuple):
+    name: str
+    expression: str
+    label: str  # as the user wrote it
+    # What must stay the same: the array type, the type, the length, the code object, or the object.
+    guard: Literal["array", "type", "length", "code", "identity"]
+    expected: Any
+    parameter: ir.Array | ir.Var | None
+
+
+class Inputs:
+    def __init__(
+        self, function: FunctionType, args: tuple[Any, ...], array_type: Callable[[Any], ArrayType | None]
+    ) -> None:
+        self.found: list[Input] = []
+        self.objects: dict[str, Any] = {"function": function, "args": args, "builtins": builtins}
+        self._array_type = array_type
+        self._values: dict[str, Value] = {}
+
+    def bind(self, expression: str, label: str) -> Value:
+        if expression not in self._values:
+            self._values[expression] = self._classify(expression, label, eval(expression, {}, self.objects))
+        return self._values[expression]
+
+    def outer_name(self, function: Static, name: str) -> Value:
+        """A name that a function reads and does not assign."""
+        free = function.value.__code__.co_freevars
+        if name in free:
+            expression = f"{function.input}.__closure__[{free.index(name)}].cell_contents"
+        elif name in function.value.__globals__ or not hasattr(builtins, name):
+            expression = f"{function.input}.__globals__[{name!r}]"
+        else:
+            expression = f"{function.input}.__globals__.get({name!r}, builtins.{name})"
+        try:
+            return self.bind(expression, name)
+        except (KeyError, ValueError):
+            raise Unsupported(f"the name '{name}' is not defined.") from None
+
+    def attribute(self, owner: Static, name: str, label: str) -> Value:
+        try:
+            fixed = isinstance(owner.value, ModuleType) and owner.value.__name__ in _FIXED_MODULES
+            if owner.input is not None and not fixed:
+                return self.bind(f"{owner.input}.{name}", label)
+            value = getattr(owner.value, name)
+        except AttributeError as error:
+            raise Unsupported(f"{error}.") from None
+        scalar = type_of(value)
+        return ir.Const(value, scalar) if scalar else Static(value)
+
+    def _classify(self, expression: str, label: str, value: Any) -> Value:
+        name = f"in{len(self.found)}"
+        self.objects[name] = value
+
+        def note(guard: Any, expected: Any, parameter: ir.Array | ir.Var | None = None) -> None:
+            self.found.append(Input(name, expression, label, guard, expected, parameter))
+
+        c_name = f"{name}_{identifier(label)}"
+        if array_type := self._array_type(value):
+            array = ir.Array(c_name, array_type)
+            note("array", array_type, array)
+            return Row(array)
+        if scalar := type_of(value):
+            number = ir.Var(c_name, scalar)
+            note("type", type(value), number)
+            return number
+        if isinstance(value, tuple) and not hasattr(value, "_fields"):
+            note("length", len(value))
+            return tuple(self.bind(f"{name}[{at}]", f"{label}[{at}]") for at in range(len(value)))
+        _refuse_other_data(label, value)
+        if isinstance(value, FunctionType):
+            note("code", value.__code__)
+        elif isinstance(value, _COMPARED_BY_IDENTITY):
+            note("identity", value)
+        else:
+            note("type", type(value))
+        return Static(value, name)
+
+
+def _refuse_other_data(label: str, value: object) -> None:
+    if isinstance(value, np.generic):
+        raise Unsupported(f"'{label}' is a {value.dtype}. Kernels work with {SUPPORTED}.")
+    if isinstance(value, list) or (hasattr(value, "__dlpack__") and not isinstance(value, type)):
+        kind = f"{type(value).__module__}.{type(value).__name__}".removeprefix("builtins.")
+        raise Unsupported(
+            f"'{label}' is a {kind}, and kernels work on Towpath arrays.\nConvert it with tp.asarray({label})."
+        )
+
+
+def identifier(text: str) -> str:
+    """What is safe of the user's name in generated code. A number in front of it keeps it unique."""
+    return re.sub(r"[^A-Za-z0-9]+", "_", text).strip("_")[:24] or "x"

@@ -1,0 +1,210 @@
+"""Runs a kernel as Python, on its own lines, for the debugger and as the compiler's oracle.
+
+The function is rewritten only where kernels differ from Python: each variable keeps its one type, and
+arithmetic goes through `interpreted_numbers`. Of the compiler's work, only its types and inputs are used.
+"""
+
+from __future__ import annotations
+
+import ast
+import copy
+import itertools
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from types import CellType, CodeType, FunctionType
+from typing import Any
+
+import numpy as np
+
+from . import interpreted_numbers as numbers
+from . import ir
+from .expressions import UFUNCS
+from .frame import RESULT
+from .frontend import Lowered
+from .source import source_of
+from .types import Scalar, convert
+from .values import Kind, Row, Static, TupleKind, Typing, Value
+
+_SUPPORT = "_towpath_"
+
+
+def interpret(lowered: Lowered, ranges: Sequence[range], values: Mapping[object, Any]) -> None:
+    """`values` gives a NumPy array for each of the kernel's arrays, and a number for each of its scalars."""
+
+    def resolve(value: Value) -> Any:
+        if isinstance(value, tuple):
+            return tuple(map(resolve, value))
+        if isinstance(value, Static | ir.Const):
+            return value.value
+        return values[value.array if isinstance(value, Row) else value]
+
+    run, args = _Rewriter(lowered.function, lowered.typing, resolve).function, resolve(lowered.arguments)
+    terms: dict[ir.Sum, list[Any]] = {each: [] for each in lowered.kernel.sums}
+    with np.errstate(all="ignore"):
+        try:
+            for indexes in itertools.product(*ranges):
+                result = run(*indexes, *args)
+                for each, term in zip(terms, result if lowered.returns_tuple else (result,), strict=False):
+                    terms[each].append(convert(term, each.term.type.dtype))
+        except IndexError as error:
+            raise IndexError(f"{error}\n{_last_user_line(error)}").with_traceback(error.__traceback__) from None
+        for (term, out), found in terms.items():
+            total = np.sum(np.array(found, term.type.dtype), dtype=term.type.dtype)
+            values[out][()] = convert(total, out.type.dtype)
+
+
+def _last_user_line(error: Exception) -> str:
+    frames = traceback.extract_tb(error.__traceback__)
+    frame = next(each for each in reversed(frames) if each.filename not in (__file__, numbers.__file__))
+    return f'  File "{frame.filename}", line {frame.lineno}, in {frame.name}\n    {frame.line}'
+
+
+def _as_kind(kind: Kind, value: Any) -> Any:
+    if isinstance(kind, TupleKind):
+        return tuple(_as_kind(*pair) for pair in zip(kind.items, value, strict=True))
+    return numbers.as_type(value, kind) if isinstance(kind, Scalar) else value
+
+
+class _Rewriter(ast.NodeTransformer):
+    def __init__(self, function: FunctionType, typing: Typing, resolve: Callable[[Value], Any]) -> None:
+        self._typing = typing
+        self._resolve = resolve
+        self._support: list[Callable[..., Any]] = []
+        source = source_of(function)
+        copies: dict[int, Any] = {}
+        node = copy.deepcopy(source.node, copies)
+        self._originals = {copies[id(each)]: each for each in ast.walk(source.node)}
+        self.generic_visit(node)
+        node.body[:0] = self._settle([each.arg for each in ast.walk(node.args) if isinstance(each, ast.arg)], node)
+        defaults = {name: resolve(value) for name, value in typing.outside.items() if isinstance(name, str)}
+        by_position = tuple(defaults.get(each.arg) for each in (*node.args.posonlyargs, *node.args.args))
+        code = _compile(node, source.file)
+        closure = tuple(CellType(self._support) for _ in code.co_freevars)
+        self.function = FunctionType(code, function.__globals__, None, by_position, closure)
+        self.function.__kwdefaults__ = defaults
+
+    def _through(self, helper: Callable[..., Any], place: ast.AST, *args: ast.expr) -> ast.Call:
+        self._support.append(helper)
+        found = ast.Subscript(ast.Name(_SUPPORT, ast.Load()), ast.Constant(len(self._support) - 1), ast.Load())
+        return ast.copy_location(ast.Call(found, list(args), []), place)
+
+    def _typed(self, key: object, node: ast.expr) -> ast.expr:
+        kind = self._typing.kinds.get(key)
+        return node if kind is None else self._through(lambda value: _as_kind(kind, value), node, node)
+
+    def _settle(self, names: Sequence[str], place: ast.AST) -> list[ast.stmt]:
+        """Statements that give these variables their types."""
+        values = (self._typed(name, ast.copy_location(ast.Name(name, ast.Load()), place)) for name in names)
+        return [
+            ast.copy_location(ast.Assign([ast.Name(name, ast.Store())], value), place)
+            for name, value in zip(names, values, strict=True)
+        ]
+
+    def _settle_targets(self, targets: Sequence[ast.expr], place: ast.AST) -> list[ast.stmt]:
+        nodes = [each for target in targets for each in ast.walk(target) if isinstance(each, ast.Name)]
+        return self._settle([each.id for each in nodes if isinstance(each.ctx, ast.Store)], place)
+
+    def _visit_input(self, node: ast.expr) -> ast.AST:
+        """Globals and closures have the values that they had at the launch, also in a replay."""
+        found = self._typing.outside.get(self._originals[node])
+        if found is None:
+            return self.generic_visit(node)
+        value = self._resolve(found)
+        return self._through(lambda: value, node)
+
+    visit_Name = visit_Attribute = _visit_input
+
+    def visit_Assign(self, node: ast.Assign) -> list[ast.stmt]:
+        self.generic_visit(node)
+        node.value = self._through(numbers.read_scalars, node.value, node.value)
+        return [node, *self._settle_targets(node.targets, node)]
+
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> list[ast.stmt]:
+        if node.value is None:
+            return [ast.copy_location(ast.Pass(), node)]
+        return self.visit_Assign(ast.copy_location(ast.Assign([node.target], node.value), node))
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> list[ast.stmt]:
+        target, operate = node.target, numbers.operator(UFUNCS.get(type(node.op)))
+        if isinstance(target, ast.Subscript):
+            element = self._through(numbers.Element, target, self.visit(target.value), self.visit(target.slice))
+            update = self._through(
+                lambda place, value: place.store(operate(place.old, value)),
+                node,
+                element,
+                self.visit(node.value),
+            )
+            return [ast.copy_location(ast.Expr(update), node)]
+        name = getattr(target, "id", "_")
+        value = self._through(operate, node, ast.Name(name, ast.Load()), self.visit(node.value))
+        return [ast.copy_location(ast.Assign([target], self._typed(name, value)), node)]
+
+    def visit_For(self, node: ast.For) -> ast.stmt:
+        self.generic_visit(node)
+        if kind := self._typing.kinds.get(self._originals[node]):
+            node.iter = self._through(lambda items: [_as_kind(kind, each) for each in items], node.iter, node.iter)
+        node.body[:0] = self._settle_targets([node.target], node.target)
+        return node
+
+    def visit_Return(self, node: ast.Return) -> ast.stmt:
+        self.generic_visit(node)
+        node.value = node.value and self._typed(RESULT, node.value)
+        return node
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
+        self.generic_visit(node)
+        if isinstance(node.ctx, ast.Store):
+            node.value = self._through(numbers.Converting, node.value, node.value)
+            return node
+        return self._typed(self._originals[node], node)
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
+        negative = isinstance(node.op, ast.Pow) and _is_negated(node.right)
+        operate = numbers.negative_power if negative else numbers.operator(UFUNCS.get(type(node.op)))
+        return self._through(operate, node, self.visit(node.left), self.visit(node.right))
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
+        self.generic_visit(node)
+        if isinstance(node.op, ast.Not):
+            return node
+        return self._through(numbers.operator(UFUNCS[type(node.op)]), node, node.operand)
+
+    def _visit_join(self, node: ast.expr) -> ast.expr:
+        self.generic_visit(node)
+        return self._typed(self._originals[node], node)
+
+    visit_IfExp = visit_BoolOp = visit_Compare = _visit_join
+
+    def visit_Call(self, node: ast.Call) -> ast.expr:
+        typing = self._typing.calls.get(self._originals[node])
+        negative = bool(node.args) and _is_negated(node.args[-1])
+        self.generic_visit(node)
+        rewriters: list[_Rewriter] = []
+
+        def stand_in(callee: Any) -> Any:
+            if typing is None:
+                return numbers.negative_power if callee is pow and negative else numbers.function(callee)
+            if not rewriters:
+                rewriters.append(_Rewriter(getattr(callee, "kernel_function", callee), typing, self._resolve))
+            return rewriters[0].function
+
+        node.func = self._through(stand_in, node.func, node.func)
+        return node
+
+
+def _is_negated(node: ast.expr) -> bool:
+    if isinstance(node, ast.Constant):
+        return isinstance(node.value, int) and node.value < 0
+    return isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub)
+
+
+def _compile(function: ast.FunctionDef, file: str) -> CodeType:
+    module = ast.parse(f"def enclosing({_SUPPORT}): pass")
+    enclosing = module.body[0]
+    assert isinstance(enclosing, ast.FunctionDef)
+    name, function.name = function.name, "_towpath_kernel"  # so that it shadows no global
+    enclosing.body = [function]
+    code = compile(ast.fix_missing_locations(module), file, "exec", dont_inherit=True)
+    for _ in range(2):
+        code = next(each for each in code.co_consts if isinstance(each, CodeType))
+    return code.replace(co_name=name, co_qualname=name)

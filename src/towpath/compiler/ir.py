@@ -1,0 +1,217 @@
+"""The typed IR that every kernel passes through.
+
+Expressions are pure and cannot fail. Memory accesses, checks and control flow are statements.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from .types import INT, ArrayType, Scalar
+
+
+@dataclass(frozen=True)
+class Const:
+    value: Any
+    type: Scalar
+
+
+@dataclass(frozen=True)
+class Var:
+    name: str
+    type: Scalar
+
+
+@dataclass(frozen=True)
+class Apply:
+    """An operation, named as NumPy names it, on operands that already have the types it works in."""
+
+    op: str
+    args: tuple[Expr, ...]
+    type: Scalar
+
+
+Expr = Const | Var | Apply
+
+
+@dataclass(frozen=True)
+class Array:
+    name: str
+    type: ArrayType
+
+    def extent(self, axis: int) -> Var:
+        return Var(f"{self.name}_n{axis}", INT)
+
+    def stride(self, axis: int) -> Var:
+        """In elements."""
+        return Var(f"{self.name}_s{axis}", INT)
+
+
+@dataclass(frozen=True)
+class Assign:
+    target: Var
+    value: Expr
+
+
+@dataclass(frozen=True)
+class Load:
+    target: Var
+    array: Array
+    indexes: tuple[Expr, ...]
+
+
+@dataclass(frozen=True)
+class Store:
+    array: Array
+    indexes: tuple[Expr, ...]
+    value: Expr
+
+
+@dataclass(frozen=True)
+class Index:
+    """Wraps a negative index, and faults at `site` if it is out of bounds. No site means no check."""
+
+    target: Var
+    value: Expr
+    extent: Expr
+    site: int | None
+
+
+@dataclass(frozen=True)
+class Fault:
+    site: int
+
+
+@dataclass(frozen=True)
+class If:
+    test: Expr
+    body: Body
+    orelse: Body = ()
+
+
+@dataclass(frozen=True)
+class For:
+    """Counts up in ones. The body assigns neither the counter nor anything that the bounds use."""
+
+    counter: Var
+    start: Expr
+    stop: Expr
+    body: Body
+
+
+@dataclass(frozen=True)
+class Forever:
+    body: Body
+
+
+@dataclass(frozen=True)
+class Block:
+    """Statements that `Exit` can leave: how break, continue and return are written."""
+
+    label: int
+    body: Body
+
+
+@dataclass(frozen=True)
+class Exit:
+    label: int
+
+
+Statement = Assign | Load | Store | Index | Fault | If | For | Forever | Block | Exit
+Body = tuple[Statement, ...]
+
+
+class Site(NamedTuple):
+    """A place in the user's code that can fault."""
+
+    error: type[Exception]
+    problem: str  # a format string, with the fields `index` and `extent`
+    where: str
+
+    def exception(self, index: int, extent: int) -> Exception:
+        return self.error(f"{self.problem.format(index=index, extent=extent)}\n{self.where}")
+
+
+class Dimension(NamedTuple):
+    """One range of a policy. The body sees `start + counter * step` for each counter below `count`."""
+
+    counter: Var
+    start: Var
+    length: Var
+    step: Var
+
+    @classmethod
+    def numbered(cls, axis: int) -> Dimension:
+        return cls(*(Var(f"{part}{axis}", INT) for part in ("counter", "start", "length", "step")))
+
+
+class Sum(NamedTuple):
+    """Adds up the value that `term` has at the end of each iteration, into the 0-d array `out`."""
+
+    term: Var
+    out: Array
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: str
+    dimensions: tuple[Dimension, ...]
+    arrays: tuple[Array, ...]  # those of the sums come last
+    scalars: tuple[Var, ...]
+    body: Body
+    sums: tuple[Sum, ...] = ()
+    sites: tuple[Site, ...] = ()
+    aliased: bool = False  # whether an array that is written may overlap another
+
+    @cached_property
+    def reads(self) -> frozenset[Array]:
+        return frozenset(each.array for each in walk(self.body) if isinstance(each, Load))
+
+    @cached_property
+    def writes(self) -> frozenset[Array]:
+        stored = (each.array for each in walk(self.body) if isinstance(each, Store))
+        return frozenset([*stored, *(each.out for each in self.sums)])
+
+    @cached_property
+    def has_loops(self) -> bool:
+        return any(isinstance(each, For | Forever) for each in walk(self.body))
+
+
+def walk(body: Body) -> Iterator[Statement]:
+    """Every statement, at any depth."""
+    for statement in body:
+        yield statement
+        if isinstance(statement, If | For | Forever | Block):
+            yield from walk(statement.body)
+        if isinstance(statement, If):
+            yield from walk(statement.orelse)
+
+
+def map_bodies(statement: Statement, change: Callable[[Body], Body]) -> Statement:
+    """The statement with `change` applied to each body that it holds."""
+    if isinstance(statement, If):
+        return If(statement.test, change(statement.body), change(statement.orelse))
+    if isinstance(statement, For | Forever | Block):
+        return replace(statement, body=change(statement.body))
+    return statement
+
+
+def assigned(body: Body) -> list[Var]:
+    """The variables that a body assigns, in order of appearance."""
+    found = (
+        each.counter if isinstance(each, For) else each.target
+        for each in walk(body)
+        if isinstance(each, Assign | Load | Index | For)
+    )
+    return list(dict.fromkeys(found))
+
+
+def nodes(expr: Expr) -> Iterator[Expr]:
+    """An expression and all its parts."""
+    yield expr
+    if isinstance(expr, Apply):
+        for arg in expr.args:
+            yield from nodes(arg)

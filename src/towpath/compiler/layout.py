@@ -1,0 +1,65 @@
+"""How a kernel's arguments are packed: eight-byte slots, the same for every target.
+
+First the number of the kernel's first fault site. Then each range's start, length and step; each array's
+address, shape and strides; each number, widened.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from . import ir
+from .types import C_NAMES, Scalar
+
+SLOT_BYTES = 8
+
+_SLOTS = {"b": ("i64", "q"), "i": ("i64", "q"), "u": ("u64", "Q"), "f": ("f64", "d"), "c": ("f64", "dd")}
+
+
+class Slot(NamedTuple):
+    c_type: str
+    name: str
+
+
+def array_slots(ndim: int) -> int:
+    return 1 + 2 * ndim
+
+
+def first_array_slot(kernel: ir.Kernel) -> int:
+    return 1 + 3 * len(kernel.dimensions)
+
+
+def struct_format(kernel: ir.Kernel) -> str:
+    """For `struct`. Each array is one bytes object, and a complex number is two floats."""
+    arrays = "".join(f"{SLOT_BYTES * array_slots(each.type.ndim)}s" for each in kernel.arrays)
+    scalars = "".join(_SLOTS[each.type.kind][1] for each in kernel.scalars)
+    return f"={first_array_slot(kernel)}q{arrays}{scalars}"
+
+
+def slots(kernel: ir.Kernel) -> list[Slot]:
+    found = [Slot("i64", "first_site")]
+    for dimension in kernel.dimensions:
+        found += [Slot("i64", each.name) for each in (dimension.start, dimension.length, dimension.step)]
+    for array in kernel.arrays:
+        constant = "" if array in kernel.writes else "const "
+        restrict = "" if kernel.aliased else "__restrict__"
+        found.append(Slot(f"{constant}{C_NAMES[array.type.dtype]} *{restrict}", array.name))
+        axes = range(array.type.ndim)
+        found += [Slot("i64", each(axis).name) for each in (array.extent, array.stride) for axis in axes]
+    for scalar in kernel.scalars:
+        found += [Slot(_SLOTS[scalar.type.kind][0], name) for name in _slot_names(scalar.name, scalar.type)]
+    return found
+
+
+def unpack_scalars(kernel: ir.Kernel) -> list[str]:
+    """C declarations that give each number its own type again."""
+    lines = []
+    for scalar in kernel.scalars:
+        c_type = C_NAMES[scalar.type.dtype]
+        narrow = f"tp_complex_{c_type}" if scalar.type.kind == "c" else f"({c_type})"
+        lines.append(f"const {c_type} {scalar.name} = {narrow}({', '.join(_slot_names(scalar.name, scalar.type))});")
+    return lines
+
+
+def _slot_names(name: str, scalar: Scalar) -> list[str]:
+    return [f"{name}_real", f"{name}_imag"] if scalar.kind == "c" else [f"{name}_wide"]

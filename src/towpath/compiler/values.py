@@ -1,0 +1,119 @@
+"""What a Python expression stands for while a kernel is being compiled."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+from . import ir
+from .types import INT, Scalar, promote
+
+
+class Unsupported(Exception):
+    """Code that cannot be compiled. It becomes a `CompileError` once its line is known."""
+
+
+@dataclass(frozen=True)
+class Row:
+    """An array with none or some of its leading indexes given."""
+
+    array: ir.Array
+    indexes: tuple[ir.Expr, ...] = ()
+
+    @property
+    def ndim(self) -> int:
+        return self.array.type.ndim - len(self.indexes)
+
+    @property
+    def shape(self) -> tuple[ir.Expr, ...]:
+        return tuple(self.array.extent(axis) for axis in range(len(self.indexes), self.array.type.ndim))
+
+
+@dataclass(frozen=True, eq=False)
+class Static:
+    """A Python object that exists only at compile time: a function, a module, a dtype, None."""
+
+    value: Any
+    input: str | None = None  # its name among the kernel's inputs, if it has to be found at each launch
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Static) and self.value is other.value and self.input == other.input
+
+
+Value: TypeAlias = "ir.Expr | Row | Static | tuple[Value, ...]"
+NONE = Static(None)
+
+
+@dataclass(frozen=True)
+class RowKind:
+    array: ir.Array
+    depth: int
+
+
+@dataclass(frozen=True)
+class TupleKind:
+    items: tuple[Kind, ...]
+
+
+Kind: TypeAlias = "Scalar | RowKind | Static | TupleKind"
+
+
+@dataclass
+class Typing:
+    """The one kind of each variable in one call of a function.
+
+    Variables are keyed by name, and the results of expressions that join several values by their node.
+    """
+
+    number: int
+    kinds: dict[object, Kind] = field(default_factory=dict)
+    calls: dict[object, Typing] = field(default_factory=dict)
+    outside: dict[object, Value] = field(default_factory=dict)  # the inputs that nodes and defaults stand for
+
+
+def kind_of(value: Value) -> Kind:
+    if isinstance(value, tuple):
+        return TupleKind(tuple(kind_of(each) for each in value))
+    if isinstance(value, Row):
+        return RowKind(value.array, len(value.indexes))
+    return value if isinstance(value, Static) else value.type
+
+
+def join(first: Kind, second: Kind) -> Kind | None:
+    """The kind of a variable that is given both, or None if there is none."""
+    if isinstance(first, Scalar) and isinstance(second, Scalar):
+        return promote(first, second)
+    if isinstance(first, TupleKind) and isinstance(second, TupleKind):
+        items = [join(a, b) for a, b in zip(first.items, second.items, strict=False)]
+        joined = tuple(each for each in items if each is not None)
+        return TupleKind(joined) if len(joined) == len(first.items) == len(second.items) else None
+    return first if first == second else None
+
+
+def variable(name: str, kind: Kind) -> Value:
+    """The IR variables that hold a value of this kind."""
+    if isinstance(kind, TupleKind):
+        return tuple(variable(f"{name}_{at}", each) for at, each in enumerate(kind.items))
+    if isinstance(kind, RowKind):
+        return Row(kind.array, tuple(ir.Var(f"{name}_{at}", INT) for at in range(kind.depth)))
+    return kind if isinstance(kind, Static) else ir.Var(name, kind)
+
+
+def scalars_in(value: Value) -> list[ir.Expr]:
+    """The numbers that make up a value, in order."""
+    if isinstance(value, tuple):
+        return [scalar for each in value for scalar in scalars_in(each)]
+    if isinstance(value, Row):
+        return list(value.indexes)
+    return [] if isinstance(value, Static) else [value]
+
+
+def describe(kind: Kind) -> str:
+    """A kind, for error messages."""
+    if isinstance(kind, TupleKind):
+        return f"a tuple of {len(kind.items)}"
+    if isinstance(kind, RowKind):
+        return f"a {kind.array.type.ndim - kind.depth}-d array"
+    if isinstance(kind, Static):
+        return "None" if kind.value is None else f"an object of type {type(kind.value).__name__}"
+    return f"a number ({kind})"
