@@ -1,0 +1,1 @@
+"""Allocate, copy, load, launch, record, wait. No ordering logic and no array operations."""

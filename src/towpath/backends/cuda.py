@@ -1,0 +1,166 @@
+"""The CUDA backend: one GPU's context, streams, kernels and graphs, on a real or a simulated driver."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import struct
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import TypeVar, TypeVarTuple
+
+from towpath.compiler import ir, layout, targets
+from towpath.errors import DeviceError
+
+from .driver import FORKED, Copy, Driver, Function, KernelNode
+from .workspace import LAST_FAULT_OFFSET, MAILBOX_BYTES, PARTIAL_SUM_BYTES, WORKSPACE_BYTES, Fault, Mailbox
+
+Args = TypeVarTuple("Args")
+Result = TypeVar("Result")
+
+_MOST_BLOCKS = 2**31 - 1
+
+
+class Gpu:
+    def __init__(self, driver: Driver, ordinal: int) -> None:
+        if driver.forked:
+            raise DeviceError(FORKED)
+        self.driver = driver
+        self.info = driver.devices()[ordinal]
+        self.context = driver.retain(ordinal)
+        # Undoes everything that was created here, last first.
+        self._cleanup = contextlib.ExitStack()
+        self._cleanup.callback(driver.release, ordinal)
+        self._graphs: set[int] = set()
+        self.retired_graphs: deque[int] = deque()  # finalisers put them here
+        try:
+            self._transfers = self.create(driver.create_stream, driver.destroy_stream)
+        except BaseException:
+            self._cleanup.close()
+            raise
+
+    def call(self, function: Callable[[*Args], Result], *args: *Args) -> Result:
+        """The gate. It binds the context for one driver call, and leaves the thread's own as it was."""
+        self.driver.push_context(self.context)
+        try:
+            return function(*args)
+        finally:
+            self.driver.pop_context()
+
+    def create(self, create: Callable[[*Args], Result], destroy: Callable[[Result], None], *args: *Args) -> Result:
+        """A driver object that lasts until `close`."""
+        created = self.call(create, *args)
+        self.at_close(destroy, created)
+        return created
+
+    def at_close(self, destroy: Callable[[Result], None], created: Result) -> None:
+        self._cleanup.callback(lambda: self.call(destroy, created))
+
+    def close(self) -> None:
+        """All work must have finished."""
+        for graph in self._graphs:
+            self.at_close(self.driver.destroy_graph, graph)
+        self._cleanup.close()
+
+    def allocate(self, size: int) -> int:
+        return self.call(self.driver.allocate, size)
+
+    def free(self, address: int) -> None:
+        self.call(self.driver.free, address)
+
+    def register(self, address: int, size: int) -> int:
+        return self.call(self.driver.register, address, size)
+
+    def unregister(self, address: int) -> None:
+        self.call(self.driver.unregister, address)
+
+    def copy_now(self, copy: Copy) -> None:
+        """Copies on a stream of its own, behind no queue's work, and returns when that is done."""
+        try:
+            self.call(self.driver.copy, copy, self._transfers)
+        finally:
+            self.call(self.driver.wait_for_stream, self._transfers)
+
+    def source(self, kernel: ir.Kernel) -> str:
+        return self.driver.source(kernel)
+
+    def load(self, kernel: ir.Kernel, source: str) -> GpuKernel:
+        return GpuKernel(self, kernel, self.create(self.driver.load, self.driver.unload, kernel, source, self.info))
+
+    def create_graph(self, nodes: Sequence[KernelNode | Copy]) -> int:
+        with contextlib.suppress(IndexError):
+            while True:
+                retired = self.retired_graphs.popleft()
+                self._graphs.discard(retired)
+                self.call(self.driver.destroy_graph, retired)
+        graph = self.call(self.driver.create_graph, nodes)
+        self._graphs.add(graph)
+        return graph
+
+
+class Stream:
+    def __init__(self, gpu: Gpu) -> None:
+        self.gpu = gpu
+        self._driver = driver = gpu.driver
+        self.handle = gpu.create(driver.create_stream, driver.destroy_stream)
+        self.workspace = gpu.create(driver.allocate, driver.free, WORKSPACE_BYTES)
+        self.mailbox = mailbox = Mailbox()
+        header = (ctypes.c_uint64 * 4)(gpu.register(mailbox.address, MAILBOX_BYTES))
+        gpu.at_close(lambda kept: driver.unregister(kept.address), mailbox)
+        gpu.copy_now(Copy("upload", self.workspace, ctypes.addressof(header), ctypes.sizeof(header)))
+
+    def wait(self, event: int | None = None) -> None:
+        """For the event, or for all the stream's work."""
+        if event is None:
+            self.gpu.call(self._driver.wait_for_stream, self.handle)
+        else:
+            self.gpu.call(self._driver.wait_for_event, event)
+
+    def done(self, event: int | None = None) -> bool:
+        if event is None:
+            return self.gpu.call(self._driver.stream_done, self.handle)
+        return self.gpu.call(self._driver.event_done, event)
+
+    def record(self, reused: int | None) -> int:
+        event = reused or self.gpu.create(self._driver.create_event, self._driver.destroy_event)
+        self.gpu.call(self._driver.record_event, event, self.handle)
+        return event
+
+    def order_after(self, event: int) -> None:
+        self.gpu.call(self._driver.order_after, self.handle, event)
+
+    def copy(self, copy: Copy) -> None:
+        self.gpu.call(self._driver.copy, copy, self.handle)
+
+    def copy_from_peer(self, copy: Copy, destination: Gpu, source: Gpu) -> None:
+        self.gpu.call(self._driver.copy_from_peer, copy, destination.context, source.context, self.handle)
+
+    def launch_graph(self, graph: int) -> None:
+        self.gpu.call(self._driver.launch_graph, graph, self.handle)
+
+    def take_faults(self) -> list[Fault]:
+        faults = self.mailbox.take_faults()
+        if any(fault.number == 0 for fault in faults):
+            # Graphs have no number to tell one launch from the next, so the next must be let through.
+            self.gpu.call(self._driver.zero, self.workspace + LAST_FAULT_OFFSET, 8, self.handle)
+        return faults
+
+
+class GpuKernel:
+    def __init__(self, gpu: Gpu, kernel: ir.Kernel, function: Function) -> None:
+        self.function = function
+        self.compiled = function.compiled
+        self.launch = gpu.driver.launcher(function, struct.calcsize(layout.struct_format(kernel)))
+        self._threads, self._unroll = targets.gpu_shape(kernel)
+        self._filling = self._most = function.resident_blocks * gpu.info.multiprocessors
+        if kernel.sums:
+            self._filling = self._most = min(self._most, PARTIAL_SUM_BYTES // targets.partial_sum_bytes(kernel))
+        else:
+            self._most = _MOST_BLOCKS
+
+    def blocks(self, iterations: int) -> int:
+        """One iteration a thread until the GPU is full. Beyond that, threads take several."""
+        blocks = -(-iterations // self._threads)
+        if blocks <= self._filling:
+            return blocks or 1
+        return min(max(self._filling, -(-blocks // self._unroll)), self._most)

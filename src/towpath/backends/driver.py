@@ -1,0 +1,182 @@
+"""The narrow interface to a CUDA driver, real or simulated. These docstrings are its specification.
+
+Handles and addresses are plain integers. Unless it says otherwise, a call needs the context of its
+objects to be current. Failures are `DeviceError`s, except that memory running out is a `MemoryError`.
+"""
+
+from __future__ import annotations
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, NamedTuple
+
+from towpath.compiler import ir
+from towpath.errors import DeviceError
+
+Direction = Literal["upload", "download", "device"]
+
+# Takes the number of blocks, the stream, the workspace, the submission's number and the packed arguments.
+Launcher = Callable[[int, int, int, int, bytes], None]
+
+
+class DeviceInfo(NamedTuple):
+    name: str
+    architecture: int  # 90 for sm_90
+    multiprocessors: int
+    memory: int
+
+
+class Function(NamedTuple):
+    """A loaded kernel."""
+
+    handle: Any
+    threads: int  # in a block
+    resident_blocks: int  # how many one multiprocessor runs at once
+    compiled: bool  # False if it came from the cache
+
+
+class KernelNode(NamedTuple):
+    function: Function
+    blocks: int
+    workspace: int
+    arguments: bytes
+
+
+class Copy(NamedTuple):
+    direction: Direction
+    destination: int
+    source: int
+    size: int
+
+
+def failure(call: str, reason: str, sticky: bool = False) -> DeviceError:
+    advice = "\nThis error is fatal: CUDA is unusable until the process restarts." if sticky else ""
+    return DeviceError(f"The CUDA driver failed in {call}: {reason}.{advice}")
+
+
+class Driver(ABC):
+    started_in: int | None = None  # the process that started it
+
+    @property
+    def forked(self) -> bool:
+        return self.started_in not in (None, os.getpid())
+
+    @abstractmethod
+    def devices(self) -> Sequence[DeviceInfo]:
+        """Creates no context, and needs none."""
+
+    @abstractmethod
+    def retain(self, ordinal: int) -> int:
+        """The device's primary context, which does not become current. Needs no context."""
+
+    @abstractmethod
+    def release(self, ordinal: int) -> None:
+        """The last release destroys the context. Needs no context."""
+
+    @abstractmethod
+    def push_context(self, context: int) -> None:
+        """Makes it current in this thread, on top of whatever was."""
+
+    @abstractmethod
+    def pop_context(self) -> None: ...
+
+    @abstractmethod
+    def current_context(self) -> int:
+        """0 if this thread has none."""
+
+    @abstractmethod
+    def allocate(self, size: int) -> int: ...
+
+    @abstractmethod
+    def free(self, address: int) -> None:
+        """No unfinished work may use the memory. May wait for the whole device."""
+
+    @abstractmethod
+    def register(self, address: int, size: int) -> int:
+        """Pins host memory for all devices, and returns its address as kernels see it."""
+
+    @abstractmethod
+    def unregister(self, address: int) -> None: ...
+
+    @abstractmethod
+    def claims_device_memory(self, address: int) -> bool:
+        """The driver's first answer about an address, which is sometimes wrong. Needs no context."""
+
+    @abstractmethod
+    def allocation_at(self, address: int) -> tuple[int, int] | None:
+        """The start and size of the device allocation that holds an address."""
+
+    @abstractmethod
+    def create_stream(self) -> int:
+        """It is not ordered against any other stream."""
+
+    @abstractmethod
+    def destroy_stream(self, stream: int) -> None: ...
+
+    @abstractmethod
+    def wait_for_stream(self, stream: int) -> None: ...
+
+    @abstractmethod
+    def stream_done(self, stream: int) -> bool: ...
+
+    @abstractmethod
+    def create_event(self) -> int: ...
+
+    @abstractmethod
+    def destroy_event(self, event: int) -> None: ...
+
+    @abstractmethod
+    def record_event(self, event: int, stream: int) -> None:
+        """Earlier waits for the event are not affected."""
+
+    @abstractmethod
+    def wait_for_event(self, event: int) -> None: ...
+
+    @abstractmethod
+    def event_done(self, event: int) -> bool: ...
+
+    @abstractmethod
+    def order_after(self, stream: int, event: int) -> None:
+        """Makes the stream's later work wait for the event, which may be another device's."""
+
+    @abstractmethod
+    def copy(self, copy: Copy, stream: int) -> None:
+        """Asynchronous, though it may wait if the host memory is not registered."""
+
+    @abstractmethod
+    def copy_from_peer(self, copy: Copy, destination_context: int, source_context: int, stream: int) -> None: ...
+
+    @abstractmethod
+    def zero(self, address: int, size: int, stream: int) -> None: ...
+
+    @abstractmethod
+    def source(self, kernel: ir.Kernel) -> str:
+        """The code that this driver's devices run for a kernel. Needs no context."""
+
+    @abstractmethod
+    def load(self, kernel: ir.Kernel, source: str, device: DeviceInfo) -> Function: ...
+
+    @abstractmethod
+    def unload(self, function: Function) -> None: ...
+
+    @abstractmethod
+    def launcher(self, function: Function, argument_bytes: int) -> Launcher:
+        """Its launches run in their stream's context, whichever is current. One thread at a time may call it."""
+
+    @abstractmethod
+    def create_graph(self, nodes: Sequence[KernelNode | Copy]) -> int:
+        """The nodes run one after another."""
+
+    @abstractmethod
+    def launch_graph(self, graph: int, stream: int) -> None: ...
+
+    @abstractmethod
+    def destroy_graph(self, graph: int) -> None:
+        """Launches under way are not affected."""
+
+
+FORKED = (
+    "CUDA cannot be used in a forked child of a process that had started it.\n"
+    'Start children with multiprocessing.get_context("spawn").'
+)

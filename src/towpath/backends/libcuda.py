@@ -1,0 +1,281 @@
+"""NVIDIA's driver. It is called through ctypes, which makes a launch cheaper than cuda-bindings does."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import struct
+from collections.abc import Sequence
+from ctypes import addressof, byref, c_int, c_uint64, c_void_p
+from typing import Any, NamedTuple
+
+from towpath.compiler import ir, targets
+from towpath.errors import DeviceError
+
+from . import nvrtc
+from .driver import Copy, DeviceInfo, Driver, Function, KernelNode, Launcher, failure
+
+_OUT_OF_MEMORY, _NO_DEVICE, _NOT_FOUND, _NOT_READY = 2, 100, 500, 600
+_STICKY = {700, 702, 710, *range(714, 720)}
+_MULTIPROCESSORS, _MAJOR, _MINOR = 16, 75, 76
+_NON_BLOCKING, _NO_TIMING, _PORTABLE_AND_MAPPED = 1, 2, 3
+_MEMORY_TYPE, _HOST, _DEVICE = 2, 1, 2
+_OLDEST_DRIVER = 13000
+_COPIES = {
+    "upload": "cuMemcpyHtoDAsync_v2",
+    "download": "cuMemcpyDtoHAsync_v2",
+    "device": "cuMemcpyDtoDAsync_v2",
+}
+
+_LAUNCH_CONFIG = "=7I4xQ16x"  # CUlaunchConfig: grid, block, shared bytes, stream, no attributes
+_KERNEL_NODE = struct.Struct("=Q7I4x4Q")  # CUDA_KERNEL_NODE_PARAMS_v2
+_COPY_NODE = struct.Struct("=" + "32xI4xQQ32x" * 2 + "3Q")  # CUDA_MEMCPY3D: source, destination, extent
+
+
+class NoGpu(DeviceError):
+    """The machine has no driver or no GPU, as opposed to one that does not work."""
+
+
+class _Handles(NamedTuple):
+    library: int
+    kernel: int  # runs in the context of whichever stream it is launched on
+    function: int  # the same, in the context that loaded it
+
+
+class Libcuda(Driver):
+    def __init__(self) -> None:
+        try:
+            self._library = ctypes.CDLL("libcuda.so.1")
+        except OSError:
+            raise NoGpu("no NVIDIA driver was found (libcuda.so.1). Install one, version 580 or later") from None
+        self._functions: dict[str, Any] = {}
+        self.started_in = os.getpid()
+        status = self._library.cuInit(0)
+        if status == _NO_DEVICE:
+            raise NoGpu("the NVIDIA driver sees no GPU. Check nvidia-smi and CUDA_VISIBLE_DEVICES")
+        if status:
+            raise DeviceError(f"the NVIDIA driver did not start ({self._name(status)}). Check nvidia-smi")
+        if (version := self._get("cuDriverGetVersion")) < _OLDEST_DRIVER:
+            raise DeviceError(f"the NVIDIA driver is for CUDA {version // 1000}. Install version 580 or later")
+
+    def _name(self, status: int) -> str:
+        name = ctypes.c_char_p()
+        self._library.cuGetErrorName(status, byref(name))
+        return name.value.decode() if name.value else f"error {status}"
+
+    def _fail(self, name: str, status: int) -> Exception:
+        if status == _OUT_OF_MEMORY:
+            return MemoryError(f"{name}: out of memory")
+        return failure(name, self._name(status), status in _STICKY)
+
+    def _call(self, name: str, *args: int, allowed: int = 0) -> int:
+        # Every argument that is used here travels as a 64-bit integer, on x86-64 and on Arm.
+        function = self._functions.get(name)
+        if function is None:
+            function = self._functions[name] = ctypes.CFUNCTYPE(c_int, *[c_void_p] * len(args))((name, self._library))
+        status: int = function(*args)
+        if status and status != allowed:
+            raise self._fail(name, status)
+        return status
+
+    def _get(self, name: str, *args: int) -> int:
+        """For calls that give their answer through their first argument."""
+        answer = c_uint64()
+        self._call(name, addressof(answer), *args)
+        return answer.value
+
+    def devices(self) -> Sequence[DeviceInfo]:
+        return self._devices
+
+    @functools.cached_property
+    def _devices(self) -> list[DeviceInfo]:
+        found = []
+        for ordinal in range(self._get("cuDeviceGetCount")):
+            device, name = self._get("cuDeviceGet", ordinal), ctypes.create_string_buffer(256)
+            self._call("cuDeviceGetName", addressof(name), len(name), device)
+            major, minor, units = (
+                self._get("cuDeviceGetAttribute", at, device) for at in (_MAJOR, _MINOR, _MULTIPROCESSORS)
+            )
+            found.append(
+                DeviceInfo(name.value.decode(), 10 * major + minor, units, self._get("cuDeviceTotalMem_v2", device))
+            )
+        return found
+
+    def retain(self, ordinal: int) -> int:
+        return self._get("cuDevicePrimaryCtxRetain", self._get("cuDeviceGet", ordinal))
+
+    def release(self, ordinal: int) -> None:
+        self._call("cuDevicePrimaryCtxRelease_v2", self._get("cuDeviceGet", ordinal))
+
+    def push_context(self, context: int) -> None:
+        self._call("cuCtxPushCurrent_v2", context)
+
+    def pop_context(self) -> None:
+        self._call("cuCtxPopCurrent_v2", 0)
+
+    def current_context(self) -> int:
+        return self._get("cuCtxGetCurrent")
+
+    def allocate(self, size: int) -> int:
+        return self._get("cuMemAlloc_v2", size)
+
+    def free(self, address: int) -> None:
+        self._call("cuMemFree_v2", address)
+
+    def register(self, address: int, size: int) -> int:
+        self._call("cuMemHostRegister_v2", address, size, _PORTABLE_AND_MAPPED)
+        return self._get("cuMemHostGetDevicePointer_v2", address, 0)
+
+    def unregister(self, address: int) -> None:
+        self._call("cuMemHostUnregister", address)
+
+    def claims_device_memory(self, address: int) -> bool:
+        attribute, answer = c_int(_MEMORY_TYPE), c_int()
+        answers = c_void_p(addressof(answer))
+        self._call("cuPointerGetAttributes", 1, addressof(attribute), addressof(answers), address)
+        return answer.value == _DEVICE
+
+    def allocation_at(self, address: int) -> tuple[int, int] | None:
+        start, size = c_uint64(), c_uint64()
+        missing = self._call("cuMemGetAddressRange_v2", addressof(start), addressof(size), address, allowed=_NOT_FOUND)
+        return None if missing else (start.value, size.value)
+
+    def create_stream(self) -> int:
+        return self._get("cuStreamCreate", _NON_BLOCKING)
+
+    def destroy_stream(self, stream: int) -> None:
+        self._call("cuStreamDestroy_v2", stream)
+
+    def wait_for_stream(self, stream: int) -> None:
+        self._call("cuStreamSynchronize", stream)
+
+    def stream_done(self, stream: int) -> bool:
+        return not self._call("cuStreamQuery", stream, allowed=_NOT_READY)
+
+    def create_event(self) -> int:
+        return self._get("cuEventCreate", _NO_TIMING)
+
+    def destroy_event(self, event: int) -> None:
+        self._call("cuEventDestroy_v2", event)
+
+    def record_event(self, event: int, stream: int) -> None:
+        self._call("cuEventRecord", event, stream)
+
+    def wait_for_event(self, event: int) -> None:
+        self._call("cuEventSynchronize", event)
+
+    def event_done(self, event: int) -> bool:
+        return not self._call("cuEventQuery", event, allowed=_NOT_READY)
+
+    def order_after(self, stream: int, event: int) -> None:
+        self._call("cuStreamWaitEvent", stream, event, 0)
+
+    def copy(self, copy: Copy, stream: int) -> None:
+        self._call(_COPIES[copy.direction], copy.destination, copy.source, copy.size, stream)
+
+    def copy_from_peer(self, copy: Copy, destination_context: int, source_context: int, stream: int) -> None:
+        self._call(
+            "cuMemcpyPeerAsync",
+            copy.destination,
+            destination_context,
+            copy.source,
+            source_context,
+            copy.size,
+            stream,
+        )
+
+    def zero(self, address: int, size: int, stream: int) -> None:
+        self._call("cuMemsetD8Async", address, 0, size, stream)
+
+    def source(self, kernel: ir.Kernel) -> str:
+        return targets.gpu_source(kernel)
+
+    def load(self, kernel: ir.Kernel, source: str, device: DeviceInfo) -> Function:
+        entry = nvrtc.cubin(source, device.architecture)
+        image, name = (
+            ctypes.create_string_buffer(each) for each in (entry.content, targets.gpu_entry(kernel).encode())
+        )
+        library = self._get("cuLibraryLoadData", addressof(image), 0, 0, 0, 0, 0, 0)
+        try:
+            handle = self._get("cuLibraryGetKernel", library, addressof(name))
+            # This loads the code now. Left to the first launch, it could wait under the submit lock.
+            function = self._get("cuKernelGetFunction", handle)
+            threads = targets.gpu_shape(kernel).threads
+            resident = self._get("cuOccupancyMaxActiveBlocksPerMultiprocessor", function, threads, 0)
+        except BaseException:
+            self._call("cuLibraryUnload", library)
+            raise
+        return Function(_Handles(library, handle, function), threads, resident, entry.built)
+
+    def unload(self, function: Function) -> None:
+        self._call("cuLibraryUnload", function.handle.library)
+
+    def launcher(self, function: Function, argument_bytes: int) -> Launcher:
+        # One buffer holds the configuration and the arguments, so that one pack and four ready objects do.
+        layout = struct.Struct(f"{_LAUNCH_CONFIG}QQ{argument_bytes}s")
+        arguments_at = struct.calcsize(_LAUNCH_CONFIG)
+        packed = (c_uint64 * (layout.size // 8))()
+        extra = _argument_buffer(addressof(packed) + arguments_at, layout.size - arguments_at)
+        config, kernel, options = byref(packed), c_void_p.from_param(function.handle.kernel), byref(extra)
+        launch, pack, threads, memory = (
+            self._library.cuLaunchKernelEx,
+            layout.pack_into,
+            function.threads,
+            memoryview(packed),
+        )
+
+        def start(blocks: int, stream: int, workspace: int, number: int, arguments: bytes) -> None:
+            pack(memory, 0, blocks, 1, 1, threads, 1, 1, 0, stream, workspace, number, arguments)
+            if status := launch(config, kernel, None, options):
+                raise self._fail("cuLaunchKernelEx", status)
+
+        return start
+
+    def create_graph(self, nodes: Sequence[KernelNode | Copy]) -> int:
+        # Node by node: a stream capture would be broken by another thread that waits for the device.
+        graph, last, context = self._get("cuGraphCreate", 0), c_uint64(), self.current_context()
+        try:
+            for at, node in enumerate(nodes):
+                after = (graph, addressof(last), 1) if at else (graph, 0, 0)
+                last.value = (
+                    self._add_copy(after, node, context) if isinstance(node, Copy) else self._add_kernel(after, node)
+                )
+            return self._get("cuGraphInstantiateWithFlags", graph, 0)
+        finally:
+            self._call("cuGraphDestroy", graph)
+
+    def _add_kernel(self, after: tuple[int, int, int], node: KernelNode) -> int:
+        arguments = _buffer(struct.pack("=QQ", node.workspace, 0) + node.arguments)
+        extra = _argument_buffer(addressof(arguments), len(arguments))
+        shape = (node.blocks, 1, 1, node.function.threads, 1, 1, 0)
+        parameters = _buffer(_KERNEL_NODE.pack(node.function.handle.function, *shape, 0, addressof(extra), 0, 0))
+        return self._get("cuGraphAddKernelNode_v2", *after, addressof(parameters))
+
+    def _add_copy(self, after: tuple[int, int, int], copy: Copy, context: int) -> int:
+        source = (_HOST, copy.source, 0) if copy.direction == "upload" else (_DEVICE, 0, copy.source)
+        destination = (_HOST, copy.destination, 0) if copy.direction == "download" else (_DEVICE, 0, copy.destination)
+        parameters = _buffer(_COPY_NODE.pack(*source, *destination, copy.size, 1, 1))
+        return self._get("cuGraphAddMemcpyNode", *after, addressof(parameters), context)
+
+    def launch_graph(self, graph: int, stream: int) -> None:
+        self._call("cuGraphLaunch", graph, stream)
+
+    def destroy_graph(self, graph: int) -> None:
+        self._call("cuGraphExecDestroy", graph)
+
+
+def _buffer(content: bytes) -> ctypes.Array[ctypes.c_char]:
+    return ctypes.create_string_buffer(content, len(content))
+
+
+def _argument_buffer(address: int, size: int) -> ctypes.Array[c_uint64]:
+    """A launch's `extra` list: the arguments' address, the address of their size, the end, then that size."""
+    extra = (c_uint64 * 6)(1, address, 2, 0, 0, size)
+    extra[3] = addressof(extra) + 5 * 8
+    return extra
+
+
+@functools.cache
+def driver() -> Libcuda:
+    return Libcuda()

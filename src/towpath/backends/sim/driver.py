@@ -1,0 +1,337 @@
+"""The simulated driver's calls, which reject whatever a real driver is allowed to."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import itertools
+import os
+import threading
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Concatenate, ParamSpec, TypeVar
+
+from towpath.compiler import ir, targets
+
+from .. import settings
+from ..driver import Copy, DeviceInfo, Driver, Function, KernelNode, Launcher, failure
+from .kernels import SimulatedKernel
+from .memory import DEVICE_TAG, Allocation, IllegalAddress, Memory, real_address
+from .schedule import Clock, Schedule, Work, merge
+
+Params = ParamSpec("Params")
+Result = TypeVar("Result")
+
+_DEVICES = 4
+
+
+class _Rejected(Exception):
+    pass
+
+
+def _call(
+    method: Callable[Concatenate[SimulatedDriver, Params], Result],
+) -> Callable[Concatenate[SimulatedDriver, Params], Result]:
+    """What every call shares: the lock, the count, planned failures, and reporting what went wrong."""
+    name = method.__name__
+
+    @functools.wraps(method)
+    def call(self: SimulatedDriver, /, *args: Params.args, **kwargs: Params.kwargs) -> Result:
+        with self._lock:
+            self.calls[name] += 1
+            try:
+                if self._failures.get(name) == self.calls[name]:
+                    raise _Rejected("a failure that the simulator was told to make")
+                if self._sticky and name not in ("retain", "release"):
+                    raise IllegalAddress(self._sticky)
+                result = method(self, *args, **kwargs)
+                if races := self._memory.races:
+                    self._memory.races = []
+                    raise _Rejected(f"a race: {races[0]}")
+            except IllegalAddress as error:
+                self._sticky = str(error)
+                raise failure(name, f"illegal address: {error}", sticky=True) from None
+            except _Rejected as error:
+                raise failure(name, str(error)) from None
+            return result
+
+    return call
+
+
+class _Contexts(threading.local):
+    def __init__(self) -> None:
+        self.stack: list[int] = []
+
+
+class SimulatedDriver(Driver):
+    def __init__(self) -> None:
+        self.retains: Counter[int] = Counter()  # by device
+        self.releases: Counter[int] = Counter()
+        self.calls: Counter[str] = Counter()
+        self.capacity = 16 << 30  # of each device. Lower it to run out of memory.
+        self.misreports = 0.0  # the chance that host memory is claimed to be a device's
+        self._failures: dict[str, int] = {}
+        self._lock = threading.RLock()
+        self._thread = _Contexts()
+        self._handles = itertools.count(0x1000, 16)
+        self._contexts: dict[int, int] = {}  # by device
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self._schedule = Schedule(settings.whole_number("TOWPATH_SIM_SEED", default=0))
+        self._memory = Memory(self._schedule)
+        self._sticky = ""
+        self._owners: dict[int, int] = {}  # the context of each stream, event and graph
+        self._events: dict[int, Clock] = {}
+        self._graphs: dict[int, list[KernelNode | Copy]] = {}
+
+    def fail(self, call: str, after: int = 0) -> None:
+        """Makes one call of that name fail, once `after` others have succeeded."""
+        self._failures[call] = self.calls[call] + after + 1
+
+    def devices_with_context(self) -> list[int]:
+        return sorted(self._contexts)
+
+    def live_objects(self) -> int:
+        """Allocations, registrations, streams, events and graphs that have not been given back."""
+        return len(self._owners) + len(self._memory.allocations)
+
+    def _context(self, *handles: int) -> int:
+        """The current context, which must be alive and own the handles."""
+        context = self.current_context()
+        if context not in self._contexts.values():
+            raise _Rejected("no live context is current in this thread")
+        if any(self._owner(handle) != context for handle in handles):
+            raise _Rejected("the current context is another device's")
+        return context
+
+    def _owner(self, handle: int) -> int:
+        if self._owners.get(handle) not in self._contexts.values():
+            raise _Rejected(f"{handle:#x} is no live handle")
+        return self._owners[handle]
+
+    def _create(self) -> int:
+        handle = next(self._handles)
+        self._owners[handle] = self._context()
+        return handle
+
+    def _destroy(self, handle: int) -> None:
+        self._context(handle)
+        del self._owners[handle]
+
+    def devices(self) -> Sequence[DeviceInfo]:
+        return [DeviceInfo("simulated GPU", 90, 4, self.capacity)] * _DEVICES
+
+    @_call
+    def retain(self, ordinal: int) -> int:
+        if not self._contexts:
+            self._start_afresh()
+        self.started_in = os.getpid()
+        self.retains[ordinal] += 1
+        return self._contexts.setdefault(ordinal, next(self._handles))
+
+    @_call
+    def release(self, ordinal: int) -> None:
+        if ordinal not in self._contexts:
+            raise _Rejected("the context is not retained")
+        self.releases[ordinal] += 1
+        if self.releases[ordinal] == self.retains[ordinal]:
+            del self._contexts[ordinal]
+
+    def push_context(self, context: int) -> None:
+        self._thread.stack.append(context)
+
+    def pop_context(self) -> None:
+        self._thread.stack.pop()
+
+    def current_context(self) -> int:
+        return self._thread.stack[-1] if self._thread.stack else 0
+
+    @_call
+    def allocate(self, size: int) -> int:
+        context = self._context()
+        if size > self.capacity - self._memory.used(context):
+            raise MemoryError("allocate: out of memory")
+        return self._memory.allocate(size, context)
+
+    @_call
+    def free(self, address: int) -> None:
+        allocation = self._memory.allocations.get(address)
+        if allocation is None or allocation.context != self._context() or address < DEVICE_TAG:
+            raise _Rejected(f"{address:#x} is not an allocation of the current context")
+        self._memory.remove(address)
+
+    @_call
+    def register(self, address: int, size: int) -> int:
+        if self._memory.find(address) or self._memory.find(address + size - 1):
+            raise _Rejected("the memory is already registered")
+        self._memory.add(Allocation(address, size, self._context(), None))
+        return address
+
+    @_call
+    def unregister(self, address: int) -> None:
+        self._context()
+        if address not in self._memory.allocations or address >= DEVICE_TAG:
+            raise _Rejected("the memory is not registered")
+        self._memory.remove(address)
+
+    @_call
+    def claims_device_memory(self, address: int) -> bool:
+        truly = address >= DEVICE_TAG and self._memory.find(address) is not None
+        return truly or self._schedule.random.random() < self.misreports
+
+    @_call
+    def allocation_at(self, address: int) -> tuple[int, int] | None:
+        self._context()
+        found = self._memory.find(address) if address >= DEVICE_TAG else None
+        return (found.start, found.size) if found else None
+
+    @_call
+    def create_stream(self) -> int:
+        stream = self._create()
+        self._schedule.clocks[stream] = {}
+        return stream
+
+    @_call
+    def destroy_stream(self, stream: int) -> None:
+        self._destroy(stream)
+
+    @_call
+    def wait_for_stream(self, stream: int) -> None:
+        self._context(stream)
+        self._schedule.wait(self._schedule.clocks[stream])
+
+    @_call
+    def stream_done(self, stream: int) -> bool:
+        self._context(stream)
+        return self._schedule.poll(self._schedule.clocks[stream])
+
+    @_call
+    def create_event(self) -> int:
+        return self._create()
+
+    @_call
+    def destroy_event(self, event: int) -> None:
+        self._destroy(event)
+
+    @_call
+    def record_event(self, event: int, stream: int) -> None:
+        self._context(event, stream)
+        self._events[event] = dict(self._schedule.clocks[stream])
+
+    @_call
+    def wait_for_event(self, event: int) -> None:
+        self._context(event)
+        self._schedule.wait(self._events.get(event, {}))
+
+    @_call
+    def event_done(self, event: int) -> bool:
+        self._context(event)
+        return self._schedule.poll(self._events.get(event, {}))
+
+    @_call
+    def order_after(self, stream: int, event: int) -> None:
+        self._context(stream)
+        self._owner(event)
+        merge(self._schedule.clocks[stream], self._events.get(event, {}))
+
+    @_call
+    def copy(self, copy: Copy, stream: int) -> None:
+        context = self._context(stream)
+        if (copy.destination < DEVICE_TAG, copy.source < DEVICE_TAG) != (
+            copy.direction == "download",
+            copy.direction == "upload",
+        ):
+            raise _Rejected(f"the addresses do not fit a copy of the kind '{copy.direction}'")
+        host = {"upload": copy.source, "download": copy.destination}.get(copy.direction)
+        if host is None or self._memory.find(host):
+            self._enqueue_copy(copy, context, context, stream)
+        else:
+            self._enqueue_copy(copy, context, context, stream, pageable=host)
+            self._schedule.wait(self._schedule.clocks[stream])
+
+    @_call
+    def copy_from_peer(self, copy: Copy, destination_context: int, source_context: int, stream: int) -> None:
+        self._context(stream)
+        self._enqueue_copy(copy, destination_context, source_context, stream)
+
+    def _enqueue_copy(self, copy: Copy, into: int, out_of: int, stream: int, pageable: int | None = None) -> None:
+        def run(work: Work) -> None:
+            for address, context, writes in ((copy.source, out_of, False), (copy.destination, into, True)):
+                if address != pageable:
+                    allocation = self._memory.resolve(address, address + copy.size, context)
+                    self._memory.access(work, allocation, address, address + copy.size, writes)
+            ctypes.memmove(real_address(copy.destination), real_address(copy.source), copy.size)
+
+        if abs(copy.destination - copy.source) < copy.size:
+            raise _Rejected("the source and the destination overlap")
+        self._schedule.enqueue(stream, "a copy", run)
+
+    @_call
+    def zero(self, address: int, size: int, stream: int) -> None:
+        context = self._context(stream)
+
+        def run(work: Work) -> None:
+            self._memory.access(
+                work, self._memory.resolve(address, address + size, context), address, address + size, True
+            )
+            ctypes.memset(real_address(address), 0, size)
+
+        self._schedule.enqueue(stream, "a fill", run)
+
+    def source(self, kernel: ir.Kernel) -> str:
+        return targets.cpu_source(kernel, simulated=True)
+
+    def load(self, kernel: ir.Kernel, source: str, device: DeviceInfo) -> Function:
+        loaded = SimulatedKernel(kernel, source)
+        self.load_module()
+        return Function(loaded, targets.gpu_shape(kernel).threads, 4, loaded.compiled)
+
+    @_call
+    def load_module(self) -> None:
+        """The part of `load` that comes after compiling."""
+        self._context()
+
+    @_call
+    def unload(self, function: Function) -> None:
+        self._context()
+        function.handle.loaded = False
+
+    def launcher(self, function: Function, argument_bytes: int) -> Launcher:
+        return functools.partial(self.launch, function)
+
+    @_call
+    def launch(
+        self, function: Function, blocks: int, stream: int, workspace: int, number: int, arguments: bytes
+    ) -> None:
+        self._enqueue_kernel(KernelNode(function, blocks, workspace, arguments), number, stream)
+
+    def _enqueue_kernel(self, node: KernelNode, number: int, stream: int) -> None:
+        kernel, context = node.function.handle, self._owner(stream)
+        if not kernel.loaded or not 0 < node.blocks < 2**31:
+            raise _Rejected("the kernel is not loaded, or its grid is impossible")
+        self._schedule.enqueue(
+            stream,
+            kernel.name,
+            lambda work: kernel.run(work, self._memory, context, node.workspace, number, node.arguments),
+        )
+
+    @_call
+    def create_graph(self, nodes: Sequence[KernelNode | Copy]) -> int:
+        graph = self._create()
+        self._graphs[graph] = list(nodes)
+        return graph
+
+    @_call
+    def launch_graph(self, graph: int, stream: int) -> None:
+        context = self._context(graph, stream)
+        for node in self._graphs[graph]:
+            if isinstance(node, Copy):
+                self._enqueue_copy(node, context, context, stream)
+            else:
+                self._enqueue_kernel(node, 0, stream)
+
+    @_call
+    def destroy_graph(self, graph: int) -> None:
+        self._destroy(graph)
+        del self._graphs[graph]

@@ -1,0 +1,89 @@
+"""Simulated streams. Work is held back until someone waits, then runs in a seeded legal order."""
+
+from __future__ import annotations
+
+import random
+from collections import deque
+from collections.abc import Callable
+from typing import NamedTuple
+
+Clock = dict[int, int]  # for each stream, how many of its operations come before
+
+_MOST_HELD_BACK = 1024  # operations on one stream
+_CHANCE_OF_UNREQUIRED_WORK = 0.25
+
+
+class Work(NamedTuple):
+    name: str
+    stream: int
+    position: int
+    after: Clock
+    run: Callable[[Work], None]
+
+
+def merge(into: Clock, other: Clock) -> None:
+    for stream, position in other.items():
+        if position > into.get(stream, 0):
+            into[stream] = position
+
+
+class Schedule:
+    def __init__(self, seed: int) -> None:
+        self.random = random.Random(seed)
+        self.clocks: dict[int, Clock] = {}  # what each stream's next operation comes after
+        self._host: Clock = {}  # what the host has seen finish
+        self._finished: Clock = {}
+        self._held: dict[int, deque[Work]] = {}
+
+    def enqueue(self, stream: int, name: str, run: Callable[[Work], None]) -> None:
+        clock = self.clocks[stream]
+        merge(clock, self._host)
+        position = clock.get(stream, 0) + 1
+        held = self._held.setdefault(stream, deque())
+        held.append(Work(name, stream, position, dict(clock), run))
+        clock[stream] = position
+        if len(held) > _MOST_HELD_BACK:
+            self._run_up_to({stream: position - _MOST_HELD_BACK // 2})
+
+    def wait(self, clock: Clock) -> None:
+        self._run_up_to(clock)
+        merge(self._host, clock)
+        while self._held and self.random.random() < _CHANCE_OF_UNREQUIRED_WORK:
+            self._run_one(self._ready())
+
+    def poll(self, clock: Clock) -> bool:
+        """A little work gets done, so that polling ends."""
+        for _ in range(self.random.randrange(3)):
+            if self._held:
+                self._run_one(self._ready())
+        if done := self._reached(clock):
+            merge(self._host, clock)
+        return done
+
+    def is_past(self, stream: int, position: int) -> bool:
+        """Whether everything that has yet to run is ordered after this operation."""
+        clocks = [self._host, *(held[0].after for held in self._held.values())]
+        return all(clock.get(stream, 0) >= position for clock in clocks)
+
+    def _reached(self, clock: Clock) -> bool:
+        return all(self._finished.get(stream, 0) >= position for stream, position in clock.items())
+
+    def _ready(self) -> list[Work]:
+        return [held[0] for held in self._held.values() if self._reached(held[0].after)]
+
+    def _run_up_to(self, clock: Clock) -> None:
+        while not self._reached(clock):
+            ready = self._ready()
+            required = [work for work in ready if work.position <= clock.get(work.stream, 0)]
+            unrequired_too = len(ready) > 1 and self.random.random() < _CHANCE_OF_UNREQUIRED_WORK
+            self._run_one(ready if unrequired_too or not required else required)
+
+    def _run_one(self, choices: list[Work]) -> None:
+        work = self.random.choice(choices)
+        try:
+            work.run(work)
+        finally:
+            self._finished[work.stream] = work.position
+            self._held[work.stream].popleft()
+            if not self._held[work.stream]:
+                del self._held[work.stream]

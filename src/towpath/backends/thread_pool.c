@@ -1,0 +1,120 @@
+/* Shares a kernel's chunks among threads. Not OpenMP, which hangs after fork and fights NumPy's BLAS threads. */
+
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <time.h>
+
+typedef long long i64;
+
+enum { MOST_THREADS = 256, SPIN_NANOSECONDS = 100000 };
+
+#define LOAD(place) __atomic_load_n(&(place), __ATOMIC_SEQ_CST)
+#define STORE(place, value) __atomic_store_n(&(place), value, __ATOMIC_SEQ_CST)
+#define ADD(place, value) __atomic_fetch_add(&(place), value, __ATOMIC_SEQ_CST)
+#define OWN_LINE __attribute__((aligned(64)))
+
+/* A thread starts on the same part of every range, which keeps its cache warm, and then helps the others. */
+static struct OWN_LINE { i64 next, end; } parts[MOST_THREADS];
+static struct OWN_LINE { void (*run)(void *, i64); void *shared; int threads; } job;
+static i64 generation OWN_LINE;  /* odd while a job may be joined */
+static int inside OWN_LINE, sleeping, busy;
+static int wanted = 1, started = 1;
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t wake = PTHREAD_COND_INITIALIZER;
+
+static void relax(unsigned spins) {
+#ifdef __x86_64__
+    __builtin_ia32_pause();
+#endif
+    if (spins % 256 == 255) sched_yield();  /* the thread that we wait for may need this core */
+}
+
+static i64 now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec * 1000000000ll + time.tv_nsec;
+}
+
+static void take_chunks(int self) {
+    for (int turn = 0; turn < job.threads; ++turn) {
+        int owner = (self + turn) % job.threads;
+        while (LOAD(parts[owner].next) < parts[owner].end) {
+            i64 chunk = ADD(parts[owner].next, 1);
+            if (chunk < parts[owner].end) job.run(job.shared, chunk);
+        }
+    }
+}
+
+static i64 next_generation(i64 seen) {
+    i64 deadline = now() + SPIN_NANOSECONDS;
+    for (unsigned spins = 0; LOAD(generation) == seen && (spins % 64 || now() < deadline); ++spins) relax(spins);
+    if (LOAD(generation) == seen) {
+        pthread_mutex_lock(&mutex);
+        ADD(sleeping, 1);
+        while (LOAD(generation) == seen) pthread_cond_wait(&wake, &mutex);
+        ADD(sleeping, -1);
+        pthread_mutex_unlock(&mutex);
+    }
+    return LOAD(generation);
+}
+
+static void *work(void *number) {
+    int self = (int)(long)number;
+    for (i64 seen = 0;;) {
+        seen = next_generation(seen);
+        if (seen % 2 == 0) continue;
+        ADD(inside, 1);
+        if (LOAD(generation) == seen) take_chunks(self);
+        ADD(inside, -1);
+    }
+    return 0;
+}
+
+static void start_threads(void) {
+    sigset_t all, before;  /* signals belong to Python's threads */
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    for (pthread_t thread; started < wanted && !pthread_create(&thread, 0, work, (void *)(long)started); ++started)
+        pthread_detach(thread);
+    pthread_sigmask(SIG_SETMASK, &before, 0);
+}
+
+void tp_share(void (*run)(void *, i64), void *shared, i64 chunks) {
+    /* While another thread has the pool, this one has a core of its own to use. */
+    if (wanted == 1 || __atomic_exchange_n(&busy, 1, __ATOMIC_SEQ_CST)) {
+        for (i64 chunk = 0; chunk < chunks; ++chunk) run(shared, chunk);
+        return;
+    }
+    if (started < wanted) start_threads();
+    job.run = run;
+    job.shared = shared;
+    job.threads = started;
+    for (int part = 0; part < started; ++part) {
+        parts[part].next = chunks * part / started;
+        parts[part].end = chunks * (part + 1) / started;
+    }
+    ADD(generation, 1);
+    if (LOAD(sleeping)) {
+        pthread_mutex_lock(&mutex);
+        pthread_cond_broadcast(&wake);
+        pthread_mutex_unlock(&mutex);
+    }
+    take_chunks(0);
+    /* Only those who joined are waited for. One that wakes late finds the job closed. */
+    ADD(generation, 1);
+    for (unsigned spins = 0; LOAD(inside); ++spins) relax(spins);
+    STORE(busy, 0);
+}
+
+static void forget_threads(void) {
+    generation = inside = sleeping = busy = 0;
+    started = 1;
+    pthread_mutex_init(&mutex, 0);
+    pthread_cond_init(&wake, 0);
+}
+
+__attribute__((constructor)) static void prepare_for_fork(void) { pthread_atfork(0, 0, forget_threads); }
+
+/* Threads that have started stay, so a later call can only add to them, or turn sharing off. */
+void tp_set_threads(int threads) { wanted = threads; }
