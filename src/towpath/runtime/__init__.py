@@ -1,0 +1,1 @@
+"""Devices, queues, memory and ordering. All device work passes through `submit`."""

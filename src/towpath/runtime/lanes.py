@@ -1,0 +1,116 @@
+"""A lane is the inside of a GPU queue: a stream whose submissions are numbered."""
+
+from __future__ import annotations
+
+import bisect
+from collections import deque
+from operator import itemgetter
+
+from towpath.backends.cuda import Stream
+from towpath.backends.workspace import Fault
+from towpath.errors import DeviceError
+
+from . import events, faults
+from .state import lock
+
+_MOST_MARKS = 256
+
+
+class Lane:
+    def __init__(self, stream: Stream, name: str) -> None:
+        self.stream = stream
+        self.name = name
+        self.number = 0  # of the latest submission
+        self.completed = 0  # known to have finished, with no fault left to raise
+        self.follows: dict[Lane, int] = {}  # how far this lane has waited for others
+        self.marks_to_make = 0  # how many more submissions get an event at once
+        self.closed = ""  # why it cannot be used
+        self._marks: deque[tuple[int, int]] = deque()  # a submission's number, and an event behind it
+        self._faults: list[Fault] = []
+
+    def mark(self) -> None:
+        """Records an event behind the latest submission. Under the lock."""
+        marks = self._marks
+        if not marks or marks[-1][0] < self.number:
+            # An event is only ever moved further down its own stream, which is safe for whoever waits for it.
+            reusable = marks and (len(marks) >= _MOST_MARKS or marks[0][0] <= self.completed)
+            marks.append((self.number, self.stream.record(marks.popleft()[1] if reusable else None)))
+
+    def _first_mark(self, number: int) -> tuple[int, int | None]:
+        """The earliest point that can be waited for, from this submission on. No event means the stream's end."""
+        marks = self._marks
+        if not marks or marks[-1][0] < number:
+            return self.number, None
+        return marks[bisect.bisect_left(marks, number, key=itemgetter(0))]
+
+    def follow(self, other: Lane, number: int, cause: object) -> None:
+        """Makes the device wait for another lane's submission. Under the lock."""
+        if number <= other.completed or number <= self.follows.get(other, 0):
+            return
+        if other._first_mark(number)[1] is None:
+            other.mark()
+        reached, event = other._first_mark(number)
+        assert event is not None
+        self.stream.order_after(event)
+        self.follows[other] = reached
+        events.totals.queue_waits += 1
+        if events.listeners:
+            events.emit(events.WAITS, "wait", f"{self.name} waits for {other.name} #{number}, because of {cause}")
+
+    def wait(self, number: int, cause: object, raising: bool = True) -> None:
+        """Makes the host wait for a submission, and raises the first fault that this covers."""
+        with lock:
+            if number <= self.completed:
+                return
+            if self.closed:
+                raise DeviceError(self.closed)
+            reached, event = self._first_mark(number)
+            events.totals.host_waits += 1
+        if events.listeners:
+            events.emit(events.WAITS, "wait", f"the host waits for {self.name} #{number}, because of {cause}")
+        self.stream.wait(event)
+        with lock:
+            self._finished(reached, raising)
+
+    def poll(self, number: int) -> bool:
+        """Whether a submission has finished."""
+        with lock:
+            if number <= self.completed or self.closed:
+                return number <= self.completed
+            reached, event = self._first_mark(number)
+            if done := self.stream.done(event):
+                self._finished(reached, raising=False)
+            return done
+
+    def _finished(self, number: int, raising: bool) -> None:
+        covered = (
+            self._covered_faults(number) if self.follows or self._faults or self.stream.mailbox.has_faults() else ()
+        )
+        if covered and not raising:
+            return  # The work stays unfinished in our books, so that the wait which needs it raises.
+        self.completed = max(self.completed, number)
+        if covered:
+            for lane, fault in covered:
+                lane._faults.remove(fault)
+            error = faults.exception(*covered[0][1][1:])
+            if len(covered) > 1:
+                error.add_note(f"At least {len(covered) - 1} more kernel launches failed too.")
+            raise error
+
+    def _covered_faults(self, number: int) -> list[tuple[Lane, Fault]]:
+        """Those of this lane so far, and of the work that it waited for, causes first."""
+        reach, unvisited = {self: number}, [self]
+        while unvisited:
+            for other, needed in unvisited.pop().follows.items():
+                if needed > max(reach.get(other, 0), other.completed):
+                    reach[other] = needed
+                    unvisited.append(other)
+        covered = []
+        for lane, limit in reversed(reach.items()):
+            if lane.stream.mailbox.has_faults():
+                # A graph's fault has no number. It lies somewhere past what is known to be sound.
+                lane._faults += [
+                    each._replace(number=each.number or lane.completed + 1) for each in lane.stream.take_faults()
+                ]
+            covered += [(lane, fault) for fault in lane._faults if fault.number <= limit]
+        return covered

@@ -1,0 +1,166 @@
+"""Which devices are open, from `init` to `finalize`, across `fork` and at exit."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import os
+import sys
+import threading
+import traceback
+from dataclasses import asdict, dataclass
+
+from towpath.backends.driver import FORKED
+from towpath.errors import DeviceError
+
+from . import claims, events, state
+from . import devices as naming
+from .devices import CPU, Device
+from .engines import Engine
+from .lanes import Lane
+
+_FINALIZED = "This array, queue or recording is from before tp.finalize(), which released it. Create it again."
+
+_engines: dict[Device, Engine] = {}
+_default: Device | None = None
+_opening = threading.RLock()
+
+
+@dataclass(frozen=True)
+class Counters:
+    """Totals since the program started, except `bytes_in_use`."""
+
+    launches: int  # kernels, those in replays included
+    compiles: int  # kernels that were not in the cache
+    queue_waits: int  # times that one queue was made to wait for another
+    host_waits: int  # times that the host waited for a queue
+    bytes_in_use: int  # by live arrays and recordings, on all devices
+
+
+def init(device: str | Device | None = None) -> None:
+    """Chooses and opens the default device. Optional: the first use does it otherwise."""
+    global _default
+    with _opening:
+        chosen = (_default or naming.choose_default()) if device is None else naming.parse(device)
+        if _default not in (None, chosen):
+            raise DeviceError(
+                f"init: the default device is already {_default}, and cannot change to {chosen} under running code.\n"
+                "Call tp.init before any other Towpath call, or tp.finalize() first."
+            )
+        engine_of(chosen)
+        _default = chosen
+
+
+def device(name: str | Device | None = None) -> Device:
+    """The device with this name, such as "cpu", "cuda:1" or "sim:2". With no name, the default device."""
+    global _default
+    if name is not None:
+        return naming.parse(name)
+    if _default is None:
+        with _opening:
+            _default = _default or naming.choose_default()
+    return _default
+
+
+def devices() -> list[Device]:
+    """The CPU and the GPUs. Simulated GPUs are listed when the default device is one."""
+    simulated = str(_default or os.environ.get("TOWPATH_DEVICE", "")).startswith("sim")
+    count = len(naming.driver_for("sim").devices()) if simulated else 0
+    return [CPU, *naming.gpus(), *(Device("sim", index) for index in range(count))]
+
+
+def engine_of(device: Device) -> Engine:
+    engine = _engines.get(device)
+    if engine is None:
+        with _opening:
+            if device not in _engines:
+                events.follow_environment()
+                _engines[device] = Engine(device)
+            engine = _engines[device]
+    return engine
+
+
+def open_default_engine() -> Engine | None:
+    """The default device's engine, if that takes no opening."""
+    return _engines.get(_default) if _default else None
+
+
+def counters() -> Counters:
+    """A snapshot of what the runtime has done."""
+    in_use = sum(pool.bytes_in_use() for engine in list(_engines.values()) for pool in engine.pools)
+    with state.lock:
+        return Counters(**asdict(events.totals), bytes_in_use=in_use)
+
+
+def wait_for_lane(engine: Engine, lane: Lane, cause: str) -> None:
+    claim = claims.Claim((), ())  # holds `finalize` off
+    try:
+        claim.acquire(engine)
+        lane.wait(lane.number, cause)
+    finally:
+        claim.release()
+
+
+def wait() -> None:
+    """Waits for all the work that has been submitted, on every queue."""
+    for engine in list(_engines.values()):
+        for lane in list(engine.lanes):
+            wait_for_lane(engine, lane, "tp.wait()")
+
+
+def finalize() -> None:
+    """Waits, frees and releases everything. Older arrays then raise `DeviceError`, and `init` may follow."""
+    global _default
+    with state.lock:
+        if claims.lending_here():
+            raise RuntimeError("finalize: an array is lent out. Call it after the host_view block.")
+        # Before taking the other lock, which the holder of a claim may be about to need.
+        while state.claims:
+            claims.wait_for_a_release()
+    with _opening, contextlib.ExitStack() as steps:
+        with state.lock:
+            engines = sorted(_engines.values(), key=lambda each: each.gpu is None)
+            for engine in engines:
+                engine.closed = _FINALIZED
+            _engines.clear()
+            _default = state.last_lane = None
+            while any(claim.lender is None for claim in state.claims):
+                claims.wait_for_a_release()
+        # Every step is taken whatever fails, last first: the waits, then pinned memory, then the contexts.
+        for engine in engines:
+            steps.callback(engine.close)
+        for lane in (lane for engine in engines for lane in engine.lanes):
+            steps.callback(_close_lane, lane)
+        for lane in (lane for engine in engines for lane in engine.lanes):
+            steps.callback(lane.wait, lane.number, "tp.finalize()")
+
+
+def _close_lane(lane: Lane) -> None:
+    with state.lock:
+        lane.closed = _FINALIZED
+
+
+@atexit.register
+def _report_faults_at_exit() -> None:
+    for lane in [lane for engine in list(_engines.values()) for lane in engine.lanes]:
+        try:
+            lane.wait(lane.number, "the end of the program")
+        except Exception as error:
+            text = "".join(traceback.format_exception_only(error))
+            print(f"towpath: work that nobody waited for failed:\n{text}", end="", file=sys.stderr)
+
+
+def _reset_after_fork() -> None:
+    global _opening
+    _opening = threading.RLock()
+    state.reset_after_fork()
+    for name, engine in list(_engines.items()):
+        if engine.gpu:
+            del _engines[name]
+            engine.closed = FORKED
+            for lane in engine.lanes:
+                lane.closed = FORKED
+        engine.reset_after_fork()
+
+
+os.register_at_fork(after_in_child=_reset_after_fork)

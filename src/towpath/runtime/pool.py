@@ -1,0 +1,137 @@
+"""Keeps freed blocks for reuse, since a driver is slow to allocate and waits when it frees."""
+
+from __future__ import annotations
+
+import gc
+import math
+import threading
+from collections import deque
+from collections.abc import Callable
+
+from towpath.errors import DeviceError
+
+from .lanes import Lane
+from .views import Block, Buffer, Returned
+
+_SMALLEST_BLOCK = 256
+_CACHE_ALWAYS_ALLOWED = 64 << 20
+# With this many of a size still in use by other lanes, the next one is waited for. That bounds the memory.
+_MOST_BUSY_BLOCKS = 16
+_MOST_BUSY_BYTES = 1 << 30
+
+
+class Pool:
+    def __init__(
+        self,
+        name: str,
+        obtain: Callable[[int], Block],
+        give_back: Callable[[Block], None],
+        largest_kept: float = math.inf,
+    ) -> None:
+        self.lock = threading.RLock()
+        self.closed = ""
+        self._name, self._obtain, self._give_back, self._largest_kept = name, obtain, give_back, largest_kept
+        self._returned: Returned = deque()
+        self._free: dict[int, deque[Block]] = {}  # by size, the latest last
+        self._blocks: set[Block] = set()  # all that may be kept, free or not
+        self._in_use = self._peak = self._cached = 0
+
+    def allocate(self, size: int, lane: Lane | None) -> Buffer:
+        """`lane` is where the memory will probably be used first."""
+        rounded = _SMALLEST_BLOCK if size <= _SMALLEST_BLOCK else _size_class(size)
+        with self.lock:
+            if self.closed:
+                raise DeviceError(self.closed)
+            self._collect()
+            block = self._reuse(rounded, lane) or self._grow(rounded, size)
+            self._in_use += size
+            return Buffer(block, size, self._returned, rounded <= self._largest_kept)
+
+    def bytes_in_use(self) -> int:
+        with self.lock:
+            self._collect()
+            return self._in_use
+
+    def close(self, reason: str) -> None:
+        """Gives everything back, even what old arrays still name. All work must have finished."""
+        with self.lock:
+            self.closed = reason
+            self._free.clear()
+            while self._blocks:
+                self._give_back(self._blocks.pop())
+
+    def _collect(self) -> None:
+        while self._returned:
+            block, size = self._returned.popleft()
+            self._peak = max(self._peak, self._in_use)
+            self._in_use -= size
+            if block is not None:
+                self._free.setdefault(block.size, deque()).append(block)
+                self._cached += block.size
+
+    def _reuse(self, size: int, lane: Lane | None) -> Block | None:
+        free = self._free.get(size)
+        if not free:
+            return None
+        # A block that another lane still uses would tie unrelated work together.
+        if _is_idle(free[-1], lane):
+            block = free.pop()
+        elif len(free) >= _MOST_BUSY_BLOCKS or len(free) * size > _MOST_BUSY_BYTES + size or _has_finished(free[0]):
+            block = free.popleft()
+        elif found := next((each for each in free if _is_idle(each, lane)), None):
+            free.remove(block := found)
+        else:
+            return None
+        self._cached -= size
+        return block
+
+    def _grow(self, rounded: int, size: int) -> Block:
+        if self._cached > max(self._peak, _CACHE_ALWAYS_ALLOWED):
+            self._release_free(wait=False)
+        try:
+            block = self._obtain(rounded)
+        except MemoryError:
+            gc.collect()
+            self._collect()
+            self._release_free(wait=True)
+            try:
+                # Rounding up must not be what makes it fail.
+                block = self._obtain(-(-size // _SMALLEST_BLOCK) * _SMALLEST_BLOCK or rounded)
+            except MemoryError:
+                raise MemoryError(
+                    f"{self._name} has no room for {size:,} bytes. Towpath's arrays there hold {self._in_use:,}.\n"
+                    "Drop arrays that you have finished with, or use smaller ones."
+                ) from None
+        if rounded <= self._largest_kept:
+            self._blocks.add(block)
+        return block
+
+    def _release_free(self, wait: bool) -> None:
+        for size, free in list(self._free.items()):
+            for block in list(free):
+                for stamp in block.stamps if wait else ():
+                    stamp.lane.wait(stamp.number, "a shortage of memory", raising=False)
+                if wait or _has_finished(block):
+                    free.remove(block)
+                    self._cached -= size
+                    self._give_back(block)
+                    self._blocks.remove(block)
+            if not free:
+                del self._free[size]
+
+
+def _size_class(size: int) -> int:
+    """Rounded up by at most an eighth, so that similar sizes share blocks."""
+    step = max(_SMALLEST_BLOCK, 1 << size.bit_length() - 4)
+    return -(-size // step) * step
+
+
+def _is_idle(block: Block, lane: Lane | None) -> bool:
+    for stamp in block.stamps:  # noqa: SIM110, as a generator would double the cost of an allocation
+        if stamp.lane is not lane and stamp.number > stamp.lane.completed:
+            return False
+    return True
+
+
+def _has_finished(block: Block) -> bool:
+    return all(stamp.lane.poll(stamp.number) for stamp in block.stamps)

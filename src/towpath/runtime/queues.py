@@ -1,0 +1,128 @@
+"""Queues, and what is current in a thread or task."""
+
+from __future__ import annotations
+
+import threading
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, NamedTuple, NoReturn
+
+from towpath.errors import DeviceError
+
+from . import lifecycle
+from .claims import Claim
+from .devices import Device
+from .engines import Engine
+from .lanes import Lane
+
+if TYPE_CHECKING:
+    from .recording import Recording
+
+
+class Scope(NamedTuple):
+    queue: Queue | None
+    recording: Recording | None
+    outer: Scope | None
+
+
+scope: ContextVar[Scope | None] = ContextVar("towpath_scope", default=None)
+
+
+def enter_scope(queue: Queue | None = None, recording: Recording | None = None) -> None:
+    outer = scope.get()
+    scope.set(Scope(queue or (outer and outer.queue), recording or (outer and outer.recording), outer))
+
+
+def leave_scope() -> None:
+    current = scope.get()
+    scope.set(current and current.outer)
+
+
+def current_recording() -> Recording | None:
+    current = scope.get()
+    recording = current and current.recording
+    # A context can be copied to another thread, or outlive the block.
+    return recording if recording and recording._thread == threading.get_ident() else None
+
+
+def refuse_in_recording(what: str) -> None:
+    if current_recording():
+        raise RuntimeError(
+            f"{what} is not possible inside tp.record(), where operations are recorded and not run.\n"
+            "Do it before or after the block."
+        )
+
+
+def current_engine(device: str | Device | None = None) -> Engine:
+    """Where a new array goes."""
+    current = scope.get()
+    if device is None and current and current.queue:
+        current.queue._engine.check_open()
+        return current.queue._engine
+    return lifecycle.engine_of(lifecycle.device(device))
+
+
+def current_lane(engine: Engine) -> Lane | None:
+    """Where work on this engine goes. The CPU has no lanes."""
+    current = scope.get()
+    return current.queue._lane if current and current.queue and current.queue._engine is engine else engine.default_lane
+
+
+class Queue:
+    """A sequence of operations on one device. `with queue:` makes it current in this thread or task.
+
+    Operations on different queues may overlap, and are ordered wherever they share data.
+    """
+
+    _lane: Lane | None = None
+
+    def __init__(self, device: str | Device | None = None) -> None:
+        self._engine = current_engine(device)
+        self._lane = self._engine.new_lane() if self._engine.gpu else None
+
+    def __del__(self) -> None:
+        if self._lane:
+            self._engine.spare_lanes.append(self._lane)
+
+    def __enter__(self) -> Queue:
+        self._engine.check_open()
+        enter_scope(queue=self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        leave_scope()
+
+    def __repr__(self) -> str:
+        return f"<towpath.Queue: {self._lane.name if self._lane else self.device}>"
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("A queue cannot be copied or pickled. Create another with tp.Queue().")
+
+    @property
+    def device(self) -> Device:
+        return self._engine.device
+
+    @property
+    def handle(self) -> int:
+        """The CUDA stream."""
+        self._engine.check_open()
+        if self._lane is None:
+            raise DeviceError("A CPU queue has no CUDA stream. It runs each operation before returning.")
+        return self._lane.stream.handle
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.handle
+
+    def wait(self) -> None:
+        """Waits for the operations that have been submitted to this queue."""
+        self._engine.check_open()
+        if self._lane:
+            lifecycle.wait_for_lane(self._engine, self._lane, "Queue.wait()")
+
+    def done(self) -> bool:
+        """Whether they have all finished. Never waits."""
+        claim = Claim((), ())  # holds `finalize` off
+        try:
+            claim.acquire(self._engine)
+            return self._lane is None or self._lane.poll(self._lane.number)
+        finally:
+            claim.release()

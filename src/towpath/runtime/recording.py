@@ -1,0 +1,176 @@
+"""Records operations once, and replays them as one."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+import threading
+import weakref
+from collections.abc import Sequence
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from towpath.backends.cuda import Stream
+
+from .queues import current_lane, current_recording, enter_scope, leave_scope, refuse_in_recording
+from .submit import Operation, submit
+from .views import Block, Buffer, View, buffer_numbers
+
+_BYTE = np.dtype(np.uint8)
+# Launching a graph costs as much as several of its kernels, so a short recording is repeated inside one.
+_NODES_PER_GRAPH = 128
+
+
+class _Step(NamedTuple):
+    operation: Operation
+    reads: Sequence[View]
+    writes: Sequence[View]
+    payload: Any
+
+
+class Recording:
+    """The operations of a `with tp.record()` block, with their numbers and globals frozen."""
+
+    def __init__(self) -> None:
+        self._thread: int | None = None  # the one that is recording
+        self._steps: list[_Step] = []
+        self._parts: list[_Part] | None = None
+        self._first_buffer = 0
+        self._older_reads: dict[int, tuple[weakref.ref[Buffer], str]] = {}
+
+    def __enter__(self) -> Recording:
+        refuse_in_recording("Starting another recording")
+        if self._first_buffer:
+            raise RuntimeError("A recording holds one block. Call tp.record() again for another.")
+        self._thread, self._first_buffer = threading.get_ident(), next(buffer_numbers)
+        enter_scope(recording=self)
+        return self
+
+    def __exit__(self, exception: object, *details: object) -> None:
+        leave_scope()
+        steps, self._steps, self._thread = self._steps, [], None
+        if exception is not None:
+            return
+        for buffer, description in self._older_reads.values():
+            if buffer() is None:
+                raise RuntimeError(
+                    f"The recorded block reads an older array ({description}) that has since been dropped.\n"
+                    "Every replay would read its same old values. Update arrays in place, not with x = f(x)."
+                )
+        self._parts = [_Part(list(group)) for _, group in itertools.groupby(steps, _part_key)]
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("A recording cannot be copied or pickled. Record the block again.")
+
+    def _add(self, operation: Operation, reads: Sequence[View], writes: Sequence[View], payload: Any) -> None:
+        operation.engine.check_open()
+        for view in reads:
+            if view.buffer.number < self._first_buffer:
+                self._older_reads[view.buffer.number] = (
+                    weakref.ref(view.buffer),
+                    f"{view.dtype}, shape {view.shape}",
+                )
+        self._steps.append(_Step(operation, [each.kept() for each in reads], [each.kept() for each in writes], payload))
+
+    def replay(self, times: int = 1) -> None:
+        """Submits the recorded operations `times` over, to the current queue."""
+        times = operator.index(times)
+        if times < 0:
+            raise ValueError(f"replay: times is {times}, but cannot be negative.")
+        if self._parts is None:
+            raise RuntimeError("replay: the recording's block has not finished, or ended in an error.")
+        if outer := current_recording():
+            outer._steps += [step for part in self._parts for step in part.steps] * times
+        elif len(self._parts) == 1 and times:
+            self._parts[0].replay(times)
+        else:
+            for _, part in itertools.product(range(times), self._parts):
+                part.replay(1)
+
+
+def record() -> Recording:
+    """`with tp.record() as steps:` records the block's operations without running them, for `steps.replay()`."""
+    return Recording()
+
+
+def _part_key(step: _Step) -> object:
+    operation = step.operation
+    return (operation.engine, operation.run is None) if operation.run or operation.node else object()
+
+
+def _union(views: Sequence[View]) -> list[View]:
+    by_block: dict[Block, list[View]] = {}
+    for view in sorted(views, key=lambda each: each.start):
+        joined = by_block.setdefault(view.block, [])
+        if not joined or joined[-1].stop < view.start:
+            joined.append(view)
+        elif joined[-1].stop < view.stop:
+            start = joined[-1].start
+            joined[-1] = View(view.engine, view.buffer, _BYTE, (view.stop - start,), (1,), start)
+    return [view for joined in by_block.values() for view in joined]
+
+
+class _Part:
+    """Consecutive steps that replay as one operation: a graph on a GPU, or a loop on the host."""
+
+    def __init__(self, steps: list[_Step]) -> None:
+        self.steps = steps
+        self._engine = steps[0].operation.engine
+        self._graphs: dict[tuple[Stream, int], int] = {}  # by how many repeats each holds
+        self._reads = _union([view for step in steps for view in step.reads])
+        self._writes = _union([view for step in steps for view in step.writes])
+        self._launches = sum(step.operation.launches for step in steps)
+
+    def __del__(self) -> None:
+        if self._engine.gpu:
+            self._engine.gpu.retired_graphs.extend(self._graphs.values())
+
+    def replay(self, times: int) -> None:
+        first, engine, launches = self.steps[0], self._engine, self._launches * times
+        engine.check_open()
+        if first.operation.run:
+            submit(
+                Operation("replay", engine, run=self._run, launches=launches),
+                self._reads,
+                self._writes,
+                times,
+            )
+        elif first.operation.node:
+            operation = Operation("replay", engine, start=_launch_graphs, launches=launches, marked=True)
+            submit(operation, self._reads, self._writes, self._plan(times))
+        else:
+            for _ in range(times):
+                submit(*first)
+
+    def _run(self, times: int) -> None:
+        for _ in range(times):
+            for operation, _, _, payload in self.steps:
+                assert operation.run is not None
+                operation.run(payload)
+
+    def _plan(self, times: int) -> list[tuple[int, int]]:
+        """Graphs, each with how often to launch it. They hold powers of two of repeats, so few are ever built."""
+        lane = current_lane(self._engine)
+        assert lane is not None
+        repeats = 1 << max(_NODES_PER_GRAPH // len(self.steps), 1).bit_length() - 1
+        plan = []
+        while times:
+            launches, times = divmod(times, repeats)
+            if launches:
+                plan.append((self._graph(lane.stream, repeats), launches))
+            repeats //= 2
+        return plan
+
+    def _graph(self, stream: Stream, repeats: int) -> int:
+        # A graph names its stream's workspace, so each stream has its own.
+        if (stream, repeats) not in self._graphs:
+            nodes = [step.operation.node(stream, step.payload) for step in self.steps if step.operation.node]
+            self._graphs[stream, repeats] = stream.gpu.create_graph(nodes * repeats)
+        return self._graphs[stream, repeats]
+
+
+def _launch_graphs(stream: Stream, number: int, plan: list[tuple[int, int]]) -> None:
+    for graph, launches in plan:
+        for _ in range(launches):
+            stream.launch_graph(graph)

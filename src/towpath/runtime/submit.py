@@ -1,0 +1,106 @@
+"""The one path by which every operation reaches a device."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from towpath.backends.cuda import Stream
+from towpath.backends.driver import Copy, KernelNode
+from towpath.errors import DeviceError
+
+from . import events, state
+from .claims import Claim, wait_for_claims
+from .engines import Engine
+from .events import listeners, totals
+from .lanes import Lane
+from .ordering import order_on_device
+from .queues import current_lane, current_recording, scope
+from .state import claims, lock
+from .views import View
+
+# An event recorded late lands behind unrelated work. So lanes that take turns record one at each
+# submission, until one of them has made this many in a row.
+_MARKS_AFTER_A_TURN = 256
+
+
+class Operation:
+    """A kind of work. What varies from one submission to the next is its payload."""
+
+    __slots__ = ("engine", "launches", "marked", "name", "node", "run", "start")
+
+    def __init__(
+        self,
+        name: str,
+        engine: Engine,
+        *,
+        run: Callable[[Any], Any] | None = None,
+        start: Callable[[Stream, int, Any], None] | None = None,
+        node: Callable[[Stream, Any], KernelNode | Copy] | None = None,
+        launches: int = 0,
+        marked: bool = False,
+    ) -> None:
+        self.name, self.engine, self.launches = name, engine, launches
+        self.run = run  # carries it out on the host; or else
+        self.start: Any = start  # hands it to a stream, as the submission with that number
+        self.node = node  # describes it for a graph, if it can be in one
+        self.marked = marked  # whether the host is likely to wait for it while later work is queued
+
+
+def submit(operation: Operation, reads: Sequence[View], writes: Sequence[View], payload: Any) -> Any:
+    """Orders an operation after those it conflicts with, and starts it. `writes` may be read too."""
+    if scope.get() is None:
+        lane = operation.engine.default_lane
+    elif recording := current_recording():
+        return recording._add(operation, reads, writes, payload)
+    else:
+        lane = current_lane(operation.engine)
+    if operation.run or lane is None:
+        return _run_on_host(operation, reads, writes, payload)
+    with lock:
+        if claims:
+            wait_for_claims(reads, writes)
+        if lane is not state.last_lane:
+            _take_turn(operation.engine, lane)
+        lane.number = number = lane.number + 1
+        for view in reads:
+            stamp = view.read_stamp
+            if stamp.clear_for is not lane:
+                stamp = view.read_stamp = order_on_device(lane, view, False)
+            stamp.number = number
+        for view in writes:
+            stamp = view.write_stamp
+            if stamp.clear_for is not lane:
+                stamp = view.write_stamp = order_on_device(lane, view, True)
+            stamp.number = number
+        operation.start(lane.stream, number, payload)
+        totals.launches += operation.launches
+        if lane.marks_to_make or operation.marked:
+            lane.marks_to_make = max(lane.marks_to_make - 1, 0)
+            lane.mark()
+    if listeners:
+        events.emit(events.OPERATIONS, "submit", f"{operation.name} on {lane.name} #{number}")
+    return None
+
+
+def _take_turn(engine: Engine, lane: Lane) -> None:
+    if engine.closed:  # Closing an engine forgets the last lane, so no submission gets past this.
+        raise DeviceError(engine.closed)
+    last = state.last_lane
+    if last is not None and last.completed < last.number:
+        last.mark()
+        last.marks_to_make = lane.marks_to_make = _MARKS_AFTER_A_TURN
+    state.last_lane = lane
+
+
+def _run_on_host(operation: Operation, reads: Sequence[View], writes: Sequence[View], payload: Any) -> Any:
+    assert operation.run is not None
+    claim = Claim(reads, writes)
+    try:
+        claim.acquire(operation.engine)
+        if listeners:
+            events.emit(events.OPERATIONS, "submit", f"{operation.name} on {operation.engine.device}")
+        totals.launches += operation.launches
+        return operation.run(payload)
+    finally:
+        claim.release()

@@ -1,0 +1,130 @@
+"""Moves the bytes of contiguous views between devices, and to and from NumPy."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from towpath.backends.cuda import Gpu, Stream
+from towpath.backends.driver import Copy, Direction
+from towpath.backends.workspace import RESULT_SLOTS
+
+from .devices import CPU
+from .engines import Engine
+from .lifecycle import engine_of
+from .queues import current_lane, refuse_in_recording
+from .submit import Operation, submit
+from .views import View
+
+Host = np.ndarray[Any, Any]
+
+# Up to this size, NumPy data passes through pinned memory, so that the host need not wait for the queue.
+_LARGEST_STAGED = 1 << 20
+
+
+def on_host(
+    name: str,
+    engine: Engine,
+    reads: Sequence[View],
+    writes: Sequence[View],
+    run: Callable[[], Any],
+    launches: int = 0,
+) -> None:
+    """Submits work that the host carries out. For a recording's sake, `run` must not hold the views."""
+    submit(Operation(name, engine, run=lambda _: run(), launches=launches), reads, writes, None)
+
+
+def pin(view: View, gpu: Gpu) -> bool:
+    """Whether this GPU can reach the view's host memory while the host goes on."""
+    block = view.block
+    if block.pinnable and block.pinned_for is None:
+        with view.engine.pools[True].lock:
+            if block.pinned_for is None:
+                view.engine.check_open()
+                block.mapped_address = gpu.register(block.address, block.size)
+                block.pinned_for = gpu
+    return block.pinned_for is not None and block.pinned_for.driver is gpu.driver
+
+
+def copy_bytes(destination: View, source: View) -> None:
+    """At least one of the two is on a GPU, and they do not overlap."""
+    into, out_of = destination.engine.gpu, source.engine.gpu
+    direction: Direction = "device" if into and out_of else "upload" if into else "download"
+    copy = Copy(direction, destination.address, source.address, source.stop - source.start)
+    engine, host = (destination.engine, source) if into else (source.engine, destination)
+    gpu = engine.gpu
+    assert gpu is not None
+    if into is out_of or (direction != "device" and pin(host, gpu)):
+        marked = direction == "download"
+        operation = Operation(f"copy ({direction})", engine, start=_start_copy, node=_copy_node, marked=marked)
+        submit(operation, (source,), (destination,), copy)
+    elif into is None or out_of is None:
+        on_host(f"copy ({direction})", engine, (source,), (destination,), lambda: gpu.copy_now(copy))
+    elif into.driver is out_of.driver:
+        if current_lane(source.engine) is not source.engine.default_lane:
+            engine = source.engine
+        operation = Operation(
+            "copy (peer)", engine, start=lambda stream, _, copy: stream.copy_from_peer(copy, into, out_of)
+        )
+        submit(operation, (source,), (destination,), copy)
+    else:
+        between = engine_of(CPU).new_view(source.shape, source.dtype, None)
+        copy_bytes(between, source)
+        copy_bytes(destination, between)
+
+
+def _start_copy(stream: Stream, number: int, copy: Copy) -> None:
+    stream.copy(copy)
+
+
+def _copy_node(stream: Stream, copy: Copy) -> Copy:
+    return copy
+
+
+def address_of(array: Host) -> int:
+    return int(array.__array_interface__["data"][0])
+
+
+def upload(destination: View, values: Host) -> None:
+    """Has finished with `values`, which has the view's dtype and size and is contiguous, on return."""
+    refuse_in_recording("Using NumPy data")
+    gpu = destination.engine.gpu
+    assert gpu is not None
+    if values.nbytes <= _LARGEST_STAGED:
+        staging = engine_of(CPU).new_view(values.shape, values.dtype, None, pinned=True)
+        on_host("staging", staging.engine, (), (staging,), lambda: np.copyto(staging.as_numpy(), values))
+        copy_bytes(destination, staging)
+    else:
+        copy = Copy("upload", destination.address, address_of(values), values.nbytes)
+        on_host("copy (upload)", destination.engine, (), (destination,), lambda: gpu.copy_now(copy))
+
+
+def download(source: View, into: Host) -> None:
+    """`into` has the view's dtype and size and is contiguous."""
+    gpu = source.engine.gpu
+    assert gpu is not None
+    copy = Copy("download", address_of(into), source.address, into.nbytes)
+    on_host("copy (download)", source.engine, (source,), (), lambda: gpu.copy_now(copy))
+
+
+def read_number(view: View) -> Any:
+    """The final value of a view of one element, as a NumPy scalar."""
+    refuse_in_recording("Reading a value")
+    return submit(Operation("read", view.engine, run=_read_number), (view,), (), view)
+
+
+def _read_number(view: View) -> Any:
+    gpu = view.engine.gpu
+    if gpu is None:
+        return view.as_numpy().flat[0]
+    if view.mirror:
+        stamp, number, term = view.mirror
+        value = stamp.lane.stream.mailbox.result(number, term, view.dtype)
+        # Checked after the read, since another thread's launch may be reusing the slot.
+        if stamp.clear_for and stamp.number == number and stamp.lane.number - number < RESULT_SLOTS:
+            return value
+    single = np.empty(1, view.dtype)
+    gpu.copy_now(Copy("download", address_of(single), view.address, single.nbytes))
+    return single[0]

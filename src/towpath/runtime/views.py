@@ -1,0 +1,178 @@
+"""Blocks of memory, the buffers that lease them, and views over those."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import struct
+from collections import deque
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from towpath.compiler.types import ArrayType, DType
+
+from .state import lock
+
+if TYPE_CHECKING:
+    from towpath.backends.cpu import Bytes
+    from towpath.backends.cuda import Gpu
+
+    from .engines import Engine
+    from .lanes import Lane
+
+buffer_numbers = itertools.count(1)
+
+
+class Stamp:
+    """The latest submission of one lane that read, or wrote, these bytes of a block."""
+
+    __slots__ = ("clear_for", "lane", "number", "start", "stop", "writes")
+
+    def __init__(self, lane: Lane, start: int, stop: int, writes: bool) -> None:
+        self.lane, self.start, self.stop, self.writes = lane, start, stop, writes
+        self.number = 0
+        # The lane, for as long as nobody else has made a conflicting use: it may then repeat its own unchecked.
+        self.clear_for: Lane | None = None
+
+
+class Block:
+    """Memory as the backend gave it. Its stamps outlive a buffer, which is how a free is ordered as a write."""
+
+    __slots__ = ("address", "mapped_address", "memory", "pinnable", "pinned_for", "size", "stamps")
+
+    def __init__(self, address: int, size: int, memory: Bytes | None = None, pinnable: bool = False) -> None:
+        self.address, self.size, self.memory, self.pinnable = address, size, memory, pinnable
+        self.stamps: list[Stamp] = []
+        self.pinned_for: Gpu | None = None
+        self.mapped_address = 0  # where kernels see it, once it is pinned
+
+
+Returned = deque[tuple["Block | None", int]]
+
+
+class Buffer:
+    """One allocation. Dropping it only puts its block on a list, which the pool collects later."""
+
+    __slots__ = ("__weakref__", "block", "heir", "number", "returned", "reusable", "size")
+
+    def __init__(self, block: Block, size: int, returned: Returned, reusable: bool) -> None:
+        self.block, self.size, self.returned, self.reusable = block, size, returned, reusable
+        self.number = next(buffer_numbers)
+        self.heir: Buffer | None = None
+
+    def keeper(self) -> Buffer:
+        """A buffer that keeps the memory from being reused, yet lets this one be seen to die."""
+        with lock:
+            if self.heir is None:
+                self.heir = Buffer(self.block, self.size, self.returned, self.reusable)
+                self.heir.number = self.number
+            return self.heir
+
+    def __del__(self) -> None:
+        if self.heir is None:
+            self.returned.append((self.block if self.reusable else None, self.size))
+
+
+class Signature(NamedTuple):
+    """What a launcher is specialised for. Engines intern these, so one identity test checks it all."""
+
+    engine: Engine
+    type: ArrayType
+
+
+_UNSTAMPED = Stamp(None, 0, 0, False)  # type: ignore[arg-type]
+
+
+class View:
+    """A shape and strides over a buffer. Strides count elements, and offsets bytes from the block's start."""
+
+    __slots__ = (
+        *("block", "buffer", "dtype", "engine", "mirror", "offset", "packed", "read_stamp"),
+        *("shape", "signature", "size", "start", "stop", "strides", "write_stamp"),
+    )
+
+    def __init__(
+        self,
+        engine: Engine,
+        buffer: Buffer,
+        dtype: DType,
+        shape: tuple[int, ...],
+        strides: tuple[int, ...],
+        offset: int = 0,
+        writable: bool = True,
+    ) -> None:
+        self.engine, self.buffer, self.dtype = engine, buffer, dtype
+        self.shape, self.strides, self.offset = shape, strides, offset
+        self.block = buffer.block
+        size, start, stop = 1, offset, offset + dtype.itemsize
+        for extent, stride in zip(shape, strides, strict=True):
+            size *= extent
+            if stride < 0:
+                start += (extent - 1) * stride * dtype.itemsize
+            else:
+                stop += (extent - 1) * stride * dtype.itemsize
+        self.size = size
+        self.start, self.stop = (start, stop) if size else (0, 0)
+        self.signature = engine.signatures[dtype, len(shape), not shape or strides[-1] == 1 or shape[-1] < 2, writable]
+        self.packed = self.pack(self.block.address)
+        self.read_stamp = self.write_stamp = _UNSTAMPED
+        # Set where a reduction also left this value in its lane's mailbox: the stamp, its number, the term.
+        self.mirror: tuple[Stamp, int, int] | None = None
+
+    def pack(self, base: int) -> bytes:
+        """The view as a kernel argument."""
+        return struct.pack(f"={1 + 2 * len(self.shape)}q", base + self.offset, *self.shape, *self.strides)
+
+    def __str__(self) -> str:
+        return f"buffer {self.buffer.number} on {self.engine.device}, bytes {self.start} to {self.stop}"
+
+    @property
+    def address(self) -> int:
+        return self.block.address + self.offset
+
+    @property
+    def writable(self) -> bool:
+        return self.signature.type.writable
+
+    @property
+    def contiguous(self) -> bool:
+        """In row-major order, with no gaps."""
+        expected = row_major(self.shape)
+        return not self.size or all(
+            n == 1 or a == b for n, a, b in zip(self.shape, self.strides, expected, strict=True)
+        )
+
+    def reshaped(self, shape: tuple[int, ...], strides: tuple[int, ...], skip: int = 0) -> View:
+        """Another view of the same buffer, starting `skip` elements further on."""
+        offset = self.offset + skip * self.dtype.itemsize if math.prod(shape) else 0
+        return View(self.engine, self.buffer, self.dtype, shape, strides, offset, self.writable)
+
+    def kept(self) -> View:
+        """The same view, of the buffer's keeper."""
+        return View(
+            self.engine,
+            self.buffer.keeper(),
+            self.dtype,
+            self.shape,
+            self.strides,
+            self.offset,
+            self.writable,
+        )
+
+    def overlaps(self, other: View) -> bool:
+        return self.block is other.block and self.start < other.stop and other.start < self.stop
+
+    def as_numpy(self, memory: Any = None) -> np.ndarray[Any, Any]:
+        """The view over its host memory, or over a copy of its block."""
+        if not self.size:
+            return np.empty(self.shape, self.dtype)
+        strides = tuple(stride * self.dtype.itemsize for stride in self.strides)
+        memory = self.block.memory if memory is None else memory
+        return np.ndarray(self.shape, self.dtype, memory, self.offset, strides)
+
+
+def row_major(shape: tuple[int, ...]) -> tuple[int, ...]:
+    if len(shape) < 2:
+        return (1,) * len(shape)
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
