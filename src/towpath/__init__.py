@@ -1,0 +1,87 @@
+"""Towpath: write a sequential program, run it asynchronously on CPUs and GPUs, get the sequential answer."""
+
+from numpy import (
+    bool,
+    complex64,
+    complex128,
+    float32,
+    float64,
+    int8,
+    int16,
+    int32,
+    int64,
+    uint8,
+    uint16,
+    uint32,
+    uint64,
+)
+
+from .arrays.array import Array
+from .arrays.creation import (
+    arange,
+    asarray,
+    empty,
+    empty_like,
+    full,
+    full_like,
+    ones,
+    ones_like,
+    pinned,
+    zeros,
+    zeros_like,
+)
+from .arrays.host import host_view, to_numpy
+from .errors import CompileError, DeviceError
+from .parallel.kernels import kernel
+from .parallel.patterns import parallel_for, parallel_reduce
+from .runtime.devices import Device
+from .runtime.lifecycle import counters, device, devices, finalize, init, wait
+from .runtime.queues import Queue
+from .runtime.recording import Recording, record
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Array",
+    "CompileError",
+    "Device",
+    "DeviceError",
+    "Queue",
+    "Recording",
+    "arange",
+    "asarray",
+    "bool",
+    "complex64",
+    "complex128",
+    "counters",
+    "device",
+    "devices",
+    "empty",
+    "empty_like",
+    "finalize",
+    "float32",
+    "float64",
+    "full",
+    "full_like",
+    "host_view",
+    "init",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "kernel",
+    "ones",
+    "ones_like",
+    "parallel_for",
+    "parallel_reduce",
+    "pinned",
+    "record",
+    "to_numpy",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
+    "wait",
+    "zeros",
+    "zeros_like",
+]

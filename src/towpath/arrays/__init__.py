@@ -1,0 +1,1 @@
+"""`Array`: creation, views, assignment and reading."""

@@ -1,0 +1,1 @@
+"""What kernel authors call: `kernel`, `parallel_for` and `parallel_reduce`."""

@@ -1,0 +1,121 @@
+"""Functions that create arrays. They go to `device`, else to the current queue's, else to the default one."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from towpath.compiler.types import DType
+from towpath.runtime import transfers
+from towpath.runtime.devices import CPU, Device
+from towpath.runtime.lifecycle import engine_of, open_default_engine
+from towpath.runtime.queues import current_engine, refuse_in_recording
+
+from . import assignment
+from .array import Array, as_shape, checked_dtype
+
+Shape = int | Sequence[int]
+Place = str | Device | None
+
+_MOST_DIMENSIONS = 64
+_MOST_BYTES = 1 << 56
+
+
+def _checked(shape: Shape, dtype: DTypeLike | None) -> tuple[tuple[int, ...], DType]:
+    extents, element = as_shape(shape), checked_dtype(np.float64 if dtype is None else dtype)
+    if min(extents, default=0) < 0 or len(extents) > _MOST_DIMENSIONS:
+        raise ValueError(f"{extents} is not a shape: it has at most {_MOST_DIMENSIONS} sizes, none negative.")
+    if math.prod(each or 1 for each in extents) * element.itemsize > _MOST_BYTES:
+        raise MemoryError(f"An array of shape {extents} is larger than any device's memory.")
+    return extents, element
+
+
+def empty(shape: Shape, dtype: DTypeLike | None = None, *, device: Place = None) -> Array:
+    """An array whose values are unspecified."""
+    layout = _checked(shape, dtype)
+    return Array(assignment.new_view(current_engine(device), *layout))
+
+
+def full(shape: Shape, fill_value: Any, dtype: DTypeLike | None = None, *, device: Place = None) -> Array:
+    if dtype is None:
+        dtype = fill_value.dtype if isinstance(fill_value, Array) else np.asarray(fill_value).dtype
+    array = empty(shape, dtype, device=device)
+    array[...] = fill_value
+    return array
+
+
+def zeros(shape: Shape, dtype: DTypeLike | None = None, *, device: Place = None) -> Array:
+    return full(shape, 0, np.float64 if dtype is None else dtype, device=device)
+
+
+def ones(shape: Shape, dtype: DTypeLike | None = None, *, device: Place = None) -> Array:
+    return full(shape, 1, np.float64 if dtype is None else dtype, device=device)
+
+
+def empty_like(x: Any, /, dtype: DTypeLike | None = None, *, device: Place = None) -> Array:
+    """On the device of `x`, unless `device` says otherwise."""
+    if isinstance(x, Array):
+        x._view.engine.check_open()
+        device = device or x.device
+    else:
+        x = np.asarray(x)
+    return empty(x.shape, x.dtype if dtype is None else dtype, device=device)
+
+
+def full_like(x: Any, /, fill_value: Any, dtype: DTypeLike | None = None, *, device: Place = None) -> Array:
+    array = empty_like(x, dtype, device=device)
+    array[...] = fill_value
+    return array
+
+
+def zeros_like(x: Any, /, dtype: DTypeLike | None = None, *, device: Place = None) -> Array:
+    return full_like(x, 0, dtype, device=device)
+
+
+def ones_like(x: Any, /, dtype: DTypeLike | None = None, *, device: Place = None) -> Array:
+    return full_like(x, 1, dtype, device=device)
+
+
+def arange(
+    start: float,
+    /,
+    stop: float | None = None,
+    step: float = 1,
+    dtype: DTypeLike | None = None,
+    *,
+    device: Place = None,
+) -> Array:
+    """NumPy's `arange`, worked out on the host."""
+    return asarray(np.arange(start, stop, step, dtype=dtype), device=device)
+
+
+def asarray(obj: Any, /, dtype: DTypeLike | None = None, *, device: Place = None, copy: bool | None = None) -> Array:
+    """A Towpath array is returned as it is where that will do. Anything else is copied."""
+    if isinstance(obj, Array):
+        obj._view.engine.check_open()
+        engine = obj._view.engine if device is None else current_engine(device)
+        element = obj.dtype if dtype is None else checked_dtype(dtype)
+        if not copy and engine is obj._view.engine and element == obj.dtype:
+            return obj
+        if copy is not False:
+            return Array(assignment.copy_of(obj._view, engine, element))
+    if copy is False:
+        raise ValueError("asarray: copy=False needs a Towpath array that already has this dtype and device.")
+    if isinstance(obj, int | float | complex | np.number | np.bool_):
+        return full((), obj, dtype, device=device)
+    refuse_in_recording("Using NumPy data")
+    values = np.asarray(obj, dtype)
+    return full(values.shape, values, device=device)
+
+
+def pinned(shape: Shape, dtype: DTypeLike | None = None) -> Array:
+    """A `cpu` array, with unspecified values, whose copies to and from a GPU are asynchronous."""
+    view = engine_of(CPU).new_view(*_checked(shape, dtype), None, pinned=True)
+    # Pinning needs a context, and must not create one. Without one it happens at the first copy.
+    if (engine := open_default_engine()) and engine.gpu:
+        transfers.pin(view, engine.gpu)
+    return Array(view)

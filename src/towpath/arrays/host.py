@@ -1,0 +1,68 @@
+"""Handing an array's values to NumPy."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from towpath.errors import DeviceError
+from towpath.runtime.claims import Claim
+from towpath.runtime.queues import refuse_in_recording
+from towpath.runtime.transfers import Host
+from towpath.runtime.views import View
+
+from . import assignment
+from .array import Array
+
+
+def _view_of(x: Array, caller: str) -> View:
+    if not isinstance(x, Array):
+        raise TypeError(f"{caller} takes a Towpath array, not a {type(x).__name__}. Create one with tp.asarray.")
+    return x._view
+
+
+def to_numpy(x: Array, out: Host | None = None) -> Host:
+    """Waits, and copies the array's values into a new NumPy array, or into `out`."""
+    view = _view_of(x, "to_numpy")
+    if out is None:
+        out = np.empty(view.shape, view.dtype)
+    elif not isinstance(out, np.ndarray) or not np.can_cast(view.dtype, out.dtype, "same_kind"):
+        raise TypeError(f"to_numpy: out must be a NumPy array that can hold {view.dtype}.")
+    elif out.shape != view.shape or not out.flags.writeable:
+        raise ValueError(f"to_numpy: out must be writable and have shape {view.shape}. Its shape is {out.shape}.")
+    assignment.read(view, out)
+    return out
+
+
+class _Loan:
+    """Keeps the buffer from being reused for as long as a NumPy array refers to it."""
+
+    def __init__(self, view: View) -> None:
+        self._view = view
+        self.__array_interface__ = {
+            "version": 3,
+            "shape": view.shape,
+            "typestr": view.dtype.str,
+            "data": (view.address, not view.writable),
+            "strides": tuple(stride * view.dtype.itemsize for stride in view.strides),
+        }
+
+
+@contextmanager
+def host_view(x: Array) -> Iterator[Host]:
+    """Waits, and lends a `cpu` array's own memory as a NumPy array until the block ends."""
+    view = _view_of(x, "host_view")
+    refuse_in_recording("host_view")
+    if view.engine.gpu:
+        raise DeviceError(f"host_view lends cpu arrays, and this is on {x.device}. Use tp.to_numpy(x) for a copy.")
+    claim = Claim((), (view,), lender=threading.get_ident())
+    lent = np.asarray(_Loan(view))
+    try:
+        claim.acquire(view.engine)
+        yield lent
+    finally:
+        lent.flags.writeable = False  # Later writes would be ordered with nothing.
+        claim.release()

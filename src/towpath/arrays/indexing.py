@@ -1,0 +1,101 @@
+"""NumPy's basic indexing, broadcasting and reshaping, as new views of the same buffer."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from towpath.runtime.views import View, row_major
+
+
+def select(view: View, key: Any) -> tuple[View, bool]:
+    """The view that `key` selects, and whether NumPy would give a scalar for it."""
+    keys = key if isinstance(key, tuple) else (key,)
+    ellipses = sum(each is Ellipsis for each in keys)
+    given = len(keys) - ellipses - sum(each is None for each in keys)
+    if ellipses > 1:
+        raise IndexError("an index can have only one ellipsis (...)")
+    if given > len(view.shape):
+        raise IndexError(f"too many indexes: the array has {len(view.shape)} dimensions, and {given} were given")
+    shape: list[int] = []
+    strides: list[int] = []
+    axis = skip = 0
+    for each in keys if ellipses else (*keys, Ellipsis):
+        if each is None:
+            shape.append(1)
+            strides.append(0)
+        elif each is Ellipsis:
+            end = axis + len(view.shape) - given
+            shape += view.shape[axis:end]
+            strides += view.strides[axis:end]
+            axis = end
+        else:
+            extent, stride = view.shape[axis], view.strides[axis]
+            if isinstance(each, slice):
+                chosen = range(extent)[each]
+                shape.append(len(chosen))
+                strides.append(stride * chosen.step if len(chosen) > 1 else stride)
+                skip += chosen.start * stride
+            else:
+                skip += _position(each, axis, extent) * stride
+            axis += 1
+    return view.reshaped(tuple(shape), tuple(strides), skip), not shape and not ellipses
+
+
+def _position(key: Any, axis: int, extent: int) -> int:
+    try:
+        if isinstance(key, bool | np.bool_):
+            raise TypeError
+        index = operator.index(key)
+    except TypeError:
+        raise IndexError(
+            f"a {type(key).__name__} cannot index a Towpath array. Use integers, slices, None and ..., or a kernel."
+        ) from None
+    if not -extent <= index < extent:
+        raise IndexError(f"index {index} is out of bounds for axis {axis} with size {extent}")
+    return index % extent
+
+
+def check_broadcast(source: tuple[int, ...], shape: tuple[int, ...]) -> None:
+    """Assignment's rule, which also lets the source have extra leading ones."""
+    padded = (1,) * (len(source) - len(shape)) + shape
+    if any(have not in (1, want) for have, want in zip(reversed(source), reversed(padded), strict=False)):
+        raise ValueError(f"values of shape {source} cannot be assigned to an array of shape {shape}")
+
+
+def broadcast(view: View, shape: tuple[int, ...]) -> View:
+    if view.shape == shape:
+        return view
+    strides = [0] * len(shape) + [
+        0 if extent == 1 else each for extent, each in zip(view.shape, view.strides, strict=True)
+    ]
+    return view.reshaped(shape, tuple(strides[len(strides) - len(shape) :]))
+
+
+def reshape(view: View, wanted: tuple[int, ...]) -> tuple[tuple[int, ...], View | None]:
+    """The shape with any -1 worked out, and the view, unless that takes a copy."""
+    known = math.prod(each for each in wanted if each != -1)
+    shape = tuple(view.size // known if each == -1 and known else each for each in wanted)
+    if wanted.count(-1) > 1 or min(shape, default=0) < 0 or math.prod(shape) != view.size:
+        raise ValueError(f"an array of size {view.size} cannot be reshaped to {wanted}")
+    if view.contiguous:
+        return shape, view.reshaped(shape, row_major(shape))
+    # Axes that follow on from each other in memory form a run, and each run can be split anew.
+    runs: list[tuple[int, int]] = []
+    for extent, stride in zip(reversed(view.shape), reversed(view.strides), strict=True):
+        if runs and stride == runs[-1][0] * runs[-1][1]:
+            runs[-1] = runs[-1][0] * extent, runs[-1][1]
+        elif extent > 1:
+            runs.append((extent, stride))
+    strides, left, stride = [], 1, 1
+    for extent in reversed(shape):
+        if left == 1 and runs:
+            left, stride = runs.pop(0)
+        if left % extent:
+            return shape, None
+        strides.append(stride)
+        left, stride = left // extent, stride * extent
+    return shape, view.reshaped(shape, tuple(reversed(strides)))

@@ -1,0 +1,63 @@
+"""Submits a kernel that `TOWPATH_INTERPRET` runs in Python, on the host."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from towpath.backends.cuda import Gpu
+from towpath.backends.driver import Copy
+from towpath.compiler.frontend import Lowered
+from towpath.compiler.interpreter import interpret
+from towpath.runtime.engines import Engine
+from towpath.runtime.transfers import Host, address_of, on_host
+from towpath.runtime.views import Block, View
+
+
+def submit_interpreted(
+    engine: Engine, lowered: Lowered, ranges: Sequence[range], views: Sequence[View], numbers: Sequence[Any]
+) -> None:
+    """`views` and `numbers` are the values of the kernel's arrays and scalars."""
+    kernel = lowered.kernel
+    reads, writes = (
+        [at for at, array in enumerate(kernel.arrays) if array in used] for used in (kernel.reads, kernel.writes)
+    )
+    kept = [view.kept() for view in views]
+
+    def run() -> None:
+        images = _HostImages(engine.gpu, kept)
+        values: dict[object, Any] = dict(zip(kernel.scalars, numbers, strict=True))
+        values |= dict(zip(kernel.arrays, map(images.as_numpy, kept), strict=True))
+        images.download([kept[at] for at in {*reads, *writes}])
+        try:
+            interpret(lowered, ranges, values)
+        finally:
+            images.upload([kept[at] for at in writes])
+
+    on_host(f"kernel {kernel.name}", engine, [views[at] for at in reads], [views[at] for at in writes], run, 1)
+
+
+class _HostImages:
+    """A host copy of each GPU block, so that arrays which overlap there overlap here."""
+
+    def __init__(self, gpu: Gpu | None, views: Sequence[View]) -> None:
+        self._gpu = gpu
+        self._images: dict[Block, Host] = {view.block: np.empty(view.block.size, np.uint8) for view in views if gpu}
+
+    def as_numpy(self, view: View) -> Host:
+        return view.as_numpy(self._images.get(view.block))
+
+    def download(self, views: Sequence[View]) -> None:
+        for view in views:
+            if self._gpu and view.size:
+                self._gpu.copy_now(Copy("download", *self._addresses(view), view.stop - view.start))
+
+    def upload(self, views: Sequence[View]) -> None:
+        for view in views:
+            if self._gpu and view.size:
+                self._gpu.copy_now(Copy("upload", *self._addresses(view)[::-1], view.stop - view.start))
+
+    def _addresses(self, view: View) -> tuple[int, int]:
+        return address_of(self._images[view.block]) + view.start, view.block.address + view.start

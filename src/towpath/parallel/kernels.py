@@ -1,0 +1,64 @@
+"""The `kernel` decorator."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+from collections.abc import Callable
+from types import CodeType, FunctionType
+from typing import Any, overload
+
+from towpath.compiler.source import source_of
+from towpath.errors import CompileError
+
+# Takes the function, the policy, the arguments and `out`. Returns None if it was built for other ones.
+Launcher = Callable[[FunctionType, Any, tuple[Any, ...], Any], Any]
+
+
+def interpreting() -> bool:
+    return os.environ.get("TOWPATH_INTERPRET", "").strip() not in ("", "0")
+
+
+@functools.lru_cache(maxsize=1024)
+def _launchers(code: CodeType, *settings: object) -> tuple[list[Launcher], dict[object, list[Launcher]]]:
+    """Closures of one function share their launchers, so making a kernel in a loop costs little."""
+    return [], {}
+
+
+class Kernel:
+    """A Python function that `parallel_for` and `parallel_reduce` can run. Calling it runs plain Python."""
+
+    def __init__(self, function: Callable[..., Any], check: bool = True) -> None:
+        function = getattr(function, "kernel_function", function)
+        if not isinstance(function, FunctionType):
+            raise TypeError(
+                f"A kernel is a plain Python function, not a {type(function).__name__}.\n"
+                "The call is parallel_for(policy, kernel, *args)."
+            )
+        functools.update_wrapper(self, function)
+        self.kernel_function = function
+        self._check = check
+        code = function.__code__
+        self._for, self._reduce = _launchers(code, code.co_filename, check, interpreting())
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.kernel_function(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"<towpath kernel {self.kernel_function.__qualname__}>"
+
+
+@overload
+def kernel(function: Callable[..., Any], /, *, check: bool = True) -> Kernel: ...
+@overload
+def kernel(*, check: bool = True) -> Callable[[Callable[..., Any]], Kernel]: ...
+def kernel(function: Callable[..., Any] | None = None, /, *, check: bool = True) -> Any:
+    """Marks a function as a kernel. It is compiled at its first launch. `check=False` drops bounds checks."""
+    if function is None:
+        return functools.partial(kernel, check=check)
+    marked = Kernel(function, check)
+    # The source is read now, before anyone edits the file. If there is none, the launch says so.
+    with contextlib.suppress(CompileError):
+        source_of(marked.kernel_function)
+    return marked

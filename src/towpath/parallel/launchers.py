@@ -1,0 +1,235 @@
+"""Writes a small Python function for each way that a kernel is called.
+
+A launcher checks that the call is like the one it was built for, packs the arguments and submits. Nothing
+is worked out again, which is what makes a launch cheap. Its text holds none of the user's but identifiers.
+"""
+
+from __future__ import annotations
+
+import builtins
+import dataclasses
+import functools
+import operator
+import struct
+from collections.abc import Sequence
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from towpath.arrays.array import Array
+from towpath.arrays.assignment import new_view
+from towpath.compiler import ir
+from towpath.compiler.frontend import Lowered, Reduction, lower
+from towpath.compiler.inputs import Input
+from towpath.compiler.printer import indented
+from towpath.compiler.targets import MIRRORED_SUMS
+from towpath.compiler.types import ArrayType
+from towpath.errors import DeviceError
+from towpath.runtime.engines import Engine
+from towpath.runtime.programs import Program
+from towpath.runtime.queues import current_engine
+from towpath.runtime.submit import submit
+
+from .interpreted import submit_interpreted
+from .kernels import Launcher, interpreting
+
+_MOST_DIMENSIONS = 6
+_MOST_ITERATIONS = 1 << 62
+
+_GUARDS = {
+    "array": "({name}_view := {name}._view).signature is not {expected}",
+    "type": "type({name}) is not {expected}",
+    "length": "type({name}) is not tuple or len({name}) != {expected}",
+    "code": "type({name}) is not FunctionType or {name}.__code__ is not {expected}",
+    "identity": "{name} is not {expected}",
+}
+
+
+def build_launcher(
+    function: FunctionType,
+    check: bool,
+    policy: Any,
+    args: tuple[Any, ...],
+    reduction: Reduction | None,
+    out: Any,
+) -> Launcher:
+    ranges = _checked_ranges(policy)
+    unit_steps = [not isinstance(each, range) or each.step == 1 for each in ranges]
+    lowered = lower(function, args, unit_steps, reduction, check, _array_type)
+    objects = lowered.inputs.objects
+    arrays = [(each.label, objects[each.name]) for each in lowered.inputs.found if each.guard == "array"]
+    outs = () if out is None else out if isinstance(out, tuple) else (out,)
+    arrays += [("out", each) for each in outs]
+    engine = _common_engine(function.__name__, arrays)
+
+    writer = _Writer(lowered, engine)
+    writer.guard(f"function.__code__ is not {writer.constant(function.__code__)} or len(args) != {len(args)}")
+    writer.match_policy(policy, ranges)
+    for each in lowered.inputs.found:
+        writer.match_input(each, objects[each.name])
+    if reduction:
+        writer.match_outs(out, outs)
+    if not arrays:
+        writer.guard("current_engine() is not engine")
+    objects.clear()  # The launcher outlives this call, and must not keep its arrays alive.
+    return writer.finish(allocates=out is None)
+
+
+def _array_type(value: Any) -> ArrayType | None:
+    return value._view.signature.type if isinstance(value, Array) else None
+
+
+def _checked_ranges(policy: Any) -> tuple[Any, ...]:
+    ranges = policy if isinstance(policy, tuple) else (policy,)
+    if not all(isinstance(each, range | int | np.integer) and not isinstance(each, bool) for each in ranges):
+        raise TypeError(
+            f"A policy is an int, a range or a tuple of those, not {type(policy).__name__} {policy!r:.80}.\n"
+            "The call is parallel_for(policy, kernel, *args)."
+        )
+    if not 1 <= len(ranges) <= _MOST_DIMENSIONS:
+        raise ValueError(f"A policy has 1 to {_MOST_DIMENSIONS} ranges, and this has {len(ranges)}.")
+    return ranges
+
+
+def _common_engine(kernel: str, arrays: Sequence[tuple[str, Array]]) -> Engine:
+    if not arrays:
+        return current_engine()
+    first_name, first = arrays[0]
+    for name, array in arrays:
+        array._view.engine.check_open()
+        if array.device != first.device:
+            raise DeviceError(
+                f"{kernel}: argument '{first_name}' is on {first.device} but '{name}' is on {array.device}.\n"
+                f'A kernel\'s arrays must share one device. Move one with {name}.to_device("{first.device}").'
+            )
+    return first._view.engine
+
+
+def _too_large(kernel: str) -> OverflowError:
+    return OverflowError(
+        f"{kernel}: an int among its arguments, globals or ranges does not fit in 64 bits.\n"
+        "Pass it as a float, or as an np.uint64."
+    )
+
+
+class _Writer:
+    def __init__(self, lowered: Lowered, engine: Engine) -> None:
+        self._lowered, self._kernel, self._engine = lowered, lowered.kernel, engine
+        self._matching: list[str] = []
+        self._ranges: list[tuple[str, str, str]] = []  # the start, length and step of each
+        self._names = {each.parameter: each.name for each in lowered.inputs.found if each.parameter}
+        self._names |= {each.out: each.out.name for each in self._kernel.sums}
+        self._scope: dict[str, Any] = {
+            **{each.__name__: each for each in (Array, builtins, current_engine, new_view, struct, submit)},
+            "FunctionType": FunctionType,
+            "engine": engine,
+            "index": operator.index,
+            "too_large": functools.partial(_too_large, self._kernel.name),
+        }
+
+    def constant(self, value: Any) -> str:
+        name = f"constant{len(self._scope)}"
+        self._scope[name] = value
+        return name
+
+    def guard(self, differs: str) -> None:
+        self._matching.append(f"if {differs}: return None")
+
+    def match_policy(self, policy: Any, ranges: Sequence[Any]) -> None:
+        names = ["policy"]
+        if isinstance(policy, tuple):
+            names = [f"range{axis}" for axis in range(len(ranges))]
+            self.guard(f"not isinstance(policy, tuple) or len(policy) != {len(ranges)}")
+            self._matching.append(f"{', '.join(names)}, = policy")
+        for axis, (name, each) in enumerate(zip(names, ranges, strict=True)):
+            self.guard(f"type({name}) is not {self.constant(type(each))}")
+            if isinstance(each, range):
+                self.guard(f"{name}.step {'!=' if each.step == 1 else '=='} 1")
+                start, length, step = f"{name}.start", f"len({name})", f"{name}.step"
+            else:
+                start, length, step = (
+                    "0",
+                    f"{name if type(each) is int else f'index({name})'} if {name} > 0 else 0",
+                    "1",
+                )
+            self._matching.append(f"length{axis} = {length}")
+            self._ranges.append((start, f"length{axis}", step))
+
+    def match_input(self, found: Input, value: Any) -> None:
+        expected = value._view.signature if found.guard == "array" else found.expected
+        self._matching.append(f"{found.name} = {found.expression}")
+        self.guard(_GUARDS[found.guard].format(name=found.name, expected=self.constant(expected)))
+
+    def match_outs(self, out: Any, outs: Sequence[Array]) -> None:
+        if out is None:
+            self.guard("out is not None")
+            return
+        names = [each.out.name for each in self._kernel.sums]
+        self.guard(f"type(out) is not {self.constant(type(out))}")
+        self._matching.append(f"{', '.join(names)}{',' * isinstance(out, tuple)} = out")
+        for name, each in zip(names, outs, strict=True):
+            self.guard(_GUARDS["array"].format(name=name, expected=self.constant(each._view.signature)))
+
+    def finish(self, allocates: bool) -> Launcher:
+        sums = [each.out for each in self._kernel.sums]
+        fresh = sums if allocates else []
+        lines = [
+            "try:",
+            *indented(self._matching),
+            "except (AttributeError, LookupError, TypeError, ValueError): return None",
+            "except OverflowError: raise too_large() from None",
+            f"iterations = {' * '.join(length for _, length, _ in self._ranges)}",
+            f"if iterations > {_MOST_ITERATIONS}: raise too_large()",
+            *([] if sums else ["if not iterations: return engine.check_open() or True"]),
+            *(f"{self._view(each)} = new_view(engine, (), {self.constant(each.type.dtype)})" for each in fresh),
+            *(self._interpreted() if interpreting() else self._compiled(fresh)),
+        ]
+        results = ", ".join(f"Array({self._view(each)})" for each in fresh) + "," * self._lowered.returns_tuple
+        lines.append(f"return {results if fresh else 'out' if sums else True}")
+        text = "\n".join(["def launch(function, policy, args, out):", *indented(lines)])
+        exec(compile(text, f"<launcher of {self._kernel.name}>", "exec"), self._scope)
+        launcher: Launcher = self._scope["launch"]
+        return launcher
+
+    def _view(self, array: ir.Array) -> str:
+        return f"{self._names[array]}_view"
+
+    def _views(self, arrays: Sequence[ir.Array]) -> str:
+        return f"({''.join(f'{self._view(each)}, ' for each in arrays)})"
+
+    def _compiled(self, fresh: Sequence[ir.Array]) -> list[str]:
+        kernel, engine = self._kernel, self._engine
+        writes = [each for each in kernel.arrays if each in kernel.writes]
+        reads = [each for each in kernel.arrays if each in kernel.reads and each not in writes]
+        older = [each for each in writes if each not in fresh]
+        pairs = [(self._view(a), self._view(b)) for at, a in enumerate(older) for b in [*older[:at], *reads]]
+        # Either version is compiled only when a launch needs it.
+        apart, aliased = (
+            self.constant(functools.cache(functools.partial(Program, engine, each)))
+            for each in (kernel, dataclasses.replace(kernel, aliased=True))
+        )
+        overlap = " or ".join(f"{a}.block is {b}.block and {a}.overlaps({b})" for a, b in pairs) or "False"
+        values = [part for each in self._ranges for part in each]
+        values += [f"{self._view(each)}.packed" for each in kernel.arrays]
+        for scalar in kernel.scalars:
+            name = self._names[scalar]
+            forms = {"c": f"{name}.real, {name}.imag", "b": f"1 if {name} else 0"}
+            values.append(forms.get(scalar.type.kind, name))
+        mirrored = [self._view(each) for each in fresh[:MIRRORED_SUMS]] if engine.gpu else []
+        return [
+            f"program = {aliased}() if {overlap} else {apart}()",
+            f"try: arguments = program.pack(program.first_site, {', '.join(values)})",
+            "except struct.error: raise too_large() from None",
+            f"submit(program.operation, {self._views(reads)}, {self._views(writes)}, (iterations, arguments))",
+            *(
+                f"{view}.mirror = {view}.write_stamp, {view}.write_stamp.number, {at}"
+                for at, view in enumerate(mirrored)
+            ),
+        ]
+
+    def _interpreted(self) -> list[str]:
+        run = self.constant(functools.partial(submit_interpreted, self._engine, self._lowered))
+        ranges = "".join(f"range({start}, {start} + {n} * {step}, {step}), " for start, n, step in self._ranges)
+        numbers = "".join(f"{self._names[each]}, " for each in self._kernel.scalars)
+        return [f"{run}(({ranges}), {self._views(self._kernel.arrays)}, ({numbers}))"]
