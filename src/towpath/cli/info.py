@@ -1,0 +1,76 @@
+"""`towpath info`: what this machine offers Towpath, and how to get the rest. It creates no context."""
+
+from __future__ import annotations
+
+import importlib.metadata
+import platform
+import shlex
+import warnings
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+import towpath
+from towpath.backends import c_compiler, cache, nvrtc, settings
+from towpath.errors import CompileError, DeviceError
+from towpath.runtime import devices
+
+
+def info() -> None:
+    """Show the devices, the compiler, the cache and the extras, and how to get what is missing."""
+    print(f"Towpath {towpath.__version__}, Python {platform.python_version()}, NumPy {np.__version__}")
+    sections: dict[str, dict[str, Callable[[], Iterator[str]]]] = {
+        "Devices": {"default": _default, "cpu": _cpu, "cuda": _gpus, "sim": _simulated},
+        "Kernels": {"C compiler": _compiler, "cache": _cache},
+        "Extras": {"cuda": _cuda_extra, "plot": _plot_extra},
+    }
+    for title, rows in sections.items():
+        print(f"\n{title}")
+        for label, describe in rows.items():
+            try:
+                lines = list(describe())
+            except (CompileError, DeviceError, OSError) as error:
+                lines = str(error).splitlines()
+            for at, line in enumerate(lines):
+                print(f"  {'' if at else label:<12}{line}")
+
+
+def _default() -> Iterator[str]:
+    with warnings.catch_warnings(action="ignore"):  # The other rows say what is wrong with the GPU.
+        yield str(devices.choose_default())
+
+
+def _cpu() -> Iterator[str]:
+    yield f"{platform.machine()}, {settings.cpu_threads()} threads (TOWPATH_THREADS)"
+
+
+def _gpus() -> Iterator[str]:
+    for index, gpu in enumerate(devices.driver_for("cuda").devices()):
+        yield f"cuda:{index}  {gpu.name}, {gpu.memory / 2**30:.0f} GiB, sm_{gpu.architecture}"
+
+
+def _simulated() -> Iterator[str]:
+    yield f"{len(devices.driver_for('sim').devices())} simulated GPUs, for testing (TOWPATH_DEVICE=sim)"
+
+
+def _compiler() -> Iterator[str]:
+    yield shlex.join(c_compiler.command())
+    yield f"exp, log and their kin are {'' if 'exp' in c_compiler.vector_functions() else 'not '}vectorised"
+
+
+def _cache() -> Iterator[str]:
+    folder = cache.folder()
+    sizes = [each.stat().st_size for pattern in ("*.so", "*.cubin") for each in folder.glob(pattern)]
+    yield f"{folder} (TOWPATH_CACHE)"
+    yield f"{len(sizes)} files, {sum(sizes) / 1e6:.1f} MB, safe to delete"
+
+
+def _cuda_extra() -> Iterator[str]:
+    yield "installed: NVRTC {}.{}".format(*nvrtc.version())
+
+
+def _plot_extra() -> Iterator[str]:
+    try:
+        yield f"installed: Matplotlib {importlib.metadata.version('matplotlib')}"
+    except importlib.metadata.PackageNotFoundError:
+        yield 'missing, and --plot needs it. Install it: pip install ".[plot]" in Towpath\'s source folder.'

@@ -1,0 +1,85 @@
+"""Finds, on the device, what makes a system unfit for conjugate gradients."""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+import numpy as np
+
+from towpath.arrays.array import Array
+from towpath.arrays.creation import empty
+from towpath.arrays.host import to_numpy
+from towpath.parallel.kernels import kernel
+from towpath.parallel.patterns import parallel_reduce
+
+from ._csr import CsrMatrix, entry
+
+# Assembly in floating point leaves a symmetric matrix slightly unsymmetric.
+_ASYMMETRY_IN_EPSILONS = {"float32": 64, "float64": 4096}
+
+_sound: weakref.WeakSet[CsrMatrix] = weakref.WeakSet()
+
+
+@kernel
+def _find_bad_entries(i: int, rows: Any, diagonal: Any, tolerance: float, first_bad: Any) -> Any:
+    start, column, value = rows
+    for k in range(start[i], start[i + 1]):
+        j = column[k]
+        scale = max(abs(value[k]), np.sqrt(abs(diagonal[i])) * np.sqrt(abs(diagonal[j])))
+        if not np.isfinite(value[k]) or abs(value[k] - entry(rows, j, i).conjugate()) > tolerance * scale:
+            first_bad[i] = k
+            return 1
+    first_bad[i] = -1
+    return 0
+
+
+@kernel
+def _invert_diagonal(i: int, diagonal: Any, inverse: Any) -> Any:
+    inverse[i] = 1 / diagonal[i].real
+    return not np.isfinite(inverse[i])
+
+
+def check_matrix(matrix: CsrMatrix) -> None:
+    rows, columns = matrix.shape
+    if rows != columns:
+        raise ValueError(
+            f"The matrix is {rows} × {columns}, which is not square. Conjugate gradients need a square one."
+        )
+    if matrix in _sound:
+        return
+    precision = np.finfo(matrix.dtype)
+    tolerance = _ASYMMETRY_IN_EPSILONS[precision.dtype.name] * float(precision.eps)
+    first_bad = empty(rows, np.int64, device=matrix.device)
+    if parallel_reduce(rows, _find_bad_entries, matrix._rows, matrix.diagonal(), tolerance, first_bad):
+        raise ValueError(_describe_bad_entry(matrix, to_numpy(first_bad)))
+    _sound.add(matrix)
+
+
+def _describe_bad_entry(matrix: CsrMatrix, first_bad: Any) -> str:
+    start, column, value = map(to_numpy, matrix._rows)
+    broken = np.flatnonzero(~np.isfinite(value))
+    k = broken[0] if broken.size else first_bad[first_bad >= 0][0]
+    i, j = int(np.searchsorted(start, k, side="right")) - 1, int(column[k])
+    found = f"row {i + 1}, column {j + 1} (counting from 1) is {value[k]}"
+    if broken.size:
+        return f"The matrix holds NaN or infinity: {found}. Every entry must be a finite number."
+    row = slice(start[j], start[j + 1])
+    twin = value[row][column[row] == i].sum()
+    needed = "Hermitian" if matrix.dtype.kind == "c" else "symmetric"
+    return (
+        f"The matrix is not {needed}: {found}, but row {j + 1}, column {i + 1} is {twin}.\n"
+        f"Conjugate gradients need a {needed} positive definite matrix. Others need a solver such as GMRES."
+    )
+
+
+def inverse_diagonal(matrix: CsrMatrix, dtype: np.dtype[Any]) -> Array:
+    diagonal = matrix.diagonal()
+    inverse = empty(diagonal.size, dtype, device=matrix.device)
+    if parallel_reduce(diagonal.size, _invert_diagonal, diagonal, inverse):
+        row = np.flatnonzero(~np.isfinite(to_numpy(inverse)))[0]
+        raise ValueError(
+            f"The matrix has a zero on its diagonal, in row {row + 1} (counting from 1), and Jacobi divides by it.\n"
+            "Such a matrix is not positive definite. You can still try it with no preconditioner."
+        )
+    return inverse

@@ -1,0 +1,135 @@
+"""Matrices in compressed sparse row form."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+import numpy as np
+
+import towpath.arrays.creation as creation
+from towpath.arrays.array import Array
+from towpath.errors import DeviceError
+from towpath.parallel.kernels import kernel
+from towpath.parallel.patterns import parallel_for
+from towpath.runtime.devices import Device
+
+# Where each row starts, and each entry's column and value. The columns of a row ascend.
+Rows = tuple[Array, Array, Array]
+
+
+def row_product(rows: Any, i: int, x: Any) -> Any:
+    start, column, value = rows
+    total = 0.0
+    for k in range(start[i], start[i + 1]):
+        total += value[k] * x[column[k]]
+    return total
+
+
+def entry(rows: Any, i: int, j: int) -> Any:
+    start, column, value = rows
+    low, high = int(start[i]), int(start[i + 1])
+    while low < high:
+        middle = (low + high) >> 1
+        if column[middle] == j:
+            return value[middle]
+        if column[middle] < j:
+            low = middle + 1
+        else:
+            high = middle
+    return 0.0
+
+
+@kernel
+def _multiply(i: int, rows: Any, x: Any, y: Any) -> None:
+    y[i] = row_product(rows, i, x)
+
+
+@kernel
+def _take_diagonal(i: int, rows: Any, diagonal: Any) -> None:
+    diagonal[i] = entry(rows, i, i)
+
+
+class CsrMatrix:
+    """A sparse matrix on one device, which never changes. Create one with `sparse.csr`."""
+
+    __array_ufunc__ = None
+
+    def __init__(self, shape: tuple[int, int], rows: Rows) -> None:
+        self._shape, self._rows = shape, rows
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self._shape
+
+    @property
+    def nnz(self) -> int:
+        """The number of stored entries."""
+        return self._rows[2].size
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._rows[2].dtype
+
+    @property
+    def device(self) -> Device:
+        return self._rows[2].device
+
+    def __repr__(self) -> str:
+        return f"<CsrMatrix {self.shape[0]} × {self.shape[1]}, {self.nnz} entries of {self.dtype}, on {self.device}>"
+
+    def diagonal(self) -> Array:
+        diagonal = creation.empty(min(self.shape), self.dtype, device=self.device)
+        parallel_for(diagonal.size, _take_diagonal, self._rows, diagonal)
+        return diagonal
+
+    def __matmul__(self, x: Any) -> Array:
+        x = self._vector(x, self.shape[1], "x")
+        y = creation.empty(self.shape[0], np.result_type(self.dtype, x.dtype), device=self.device)
+        parallel_for(y.size, _multiply, self._rows, x, y)
+        return y
+
+    def _vector(self, x: Any, size: int, name: str) -> Array:
+        """A Towpath array as it is, or anything else uploaded."""
+        if np.shape(x) != (size,):
+            raise ValueError(
+                f"{name} has shape {np.shape(x)}, but the matrix is {self.shape[0]} × {self.shape[1]}. "
+                f"Give a vector of {size} values."
+            )
+        if isinstance(x, Array) and x.device != self.device:
+            raise DeviceError(
+                f'The matrix is on {self.device} but {name} is on {x.device}. Move it with .to_device("{self.device}").'
+            )
+        return creation.asarray(x, device=self.device)
+
+
+def csr(matrix: Any, device: str | Device | None = None) -> CsrMatrix:
+    """Copies a SciPy sparse matrix, a 2-d NumPy array or a Matrix Market file to a device."""
+    import scipy.sparse
+
+    if isinstance(matrix, CsrMatrix):
+        start, column, value = (each.to_device(device or matrix.device) for each in matrix._rows)
+        return CsrMatrix(matrix.shape, (start, column, value))
+    if isinstance(matrix, str | os.PathLike):
+        from ._matrix_market import read_matrix
+
+        matrix = read_matrix(matrix)
+    if not scipy.sparse.issparse(matrix):
+        matrix = np.asarray(matrix)
+    if matrix.ndim != 2 or matrix.dtype.kind not in "biufc":
+        raise TypeError(f"csr takes a matrix of numbers or a path, and this is {matrix.ndim}-d, of {matrix.dtype}.")
+    dtype = matrix.dtype if matrix.dtype.char in "fdFD" else np.dtype(complex if matrix.dtype.kind == "c" else float)
+    host = scipy.sparse.csr_array(matrix.astype(dtype, copy=False))
+    if not host.has_canonical_format:
+        host = host.copy()  # The caller's matrix is left as it is.
+        host.sum_duplicates()
+    index = np.int32 if max(host.nnz, *host.shape) < 2**31 else np.int64
+    start, column, value = (
+        creation.asarray(part, kind, device=device)
+        for part, kind in (
+            (host.indptr, index),
+            (host.indices[: host.nnz], index),
+            (host.data[: host.nnz], dtype),
+        )
+    )
+    return CsrMatrix((int(host.shape[0]), int(host.shape[1])), (start, column, value))
