@@ -53,7 +53,7 @@ TP_FUNCTION c64 tp_c128_to_c64(c128 a) { c64 narrow = {(f32)a.real, (f32)a.imag}
                            : tp_complex_##T(small, copysign##F(large, a.imag));         \
     }                                                                                   \
     /* A zero factor stays zero, even beside an infinite one. */                        \
-    TP_FUNCTION R tp_scaled_##T(R size, R factor) { return factor == 0 ? factor * copysign##F(1, size) : size * factor; } \
+    TP_FUNCTION R tp_scaled_##T(R size, R factor) { return factor == 0 ? factor * copysign##F((R)1, size) : size * factor; } \
     TP_FUNCTION T tp_exp_##T(T a) {                                                     \
         R size = exp##F(a.real);                                                        \
         return tp_complex_##T(size * cos##F(a.imag), tp_scaled_##T(size, sin##F(a.imag))); \
@@ -67,7 +67,7 @@ TP_FUNCTION c64 tp_c128_to_c64(c128 a) { c64 narrow = {(f32)a.real, (f32)a.imag}
     }                                                                                   \
     TP_FUNCTION T tp_tanh_##T(T a) {                                                    \
         R s = sin##F(a.imag), c = cos##F(a.imag), h = sinh##F(a.real);                  \
-        if (fabs##F(a.real) > 22) return tp_complex_##T(copysign##F(1, a.real), 4 * s * c * exp##F(-2 * fabs##F(a.real))); \
+        if (fabs##F(a.real) > 22) return tp_complex_##T(copysign##F((R)1, a.real), 4 * s * c * exp##F(-2 * fabs##F(a.real))); \
         return tp_complex_##T(h * cosh##F(a.real) / (h * h + c * c), s * c / (h * h + c * c)); \
     }                                                                                   \
     TP_FUNCTION T tp_times_i_##T(T a) { return tp_complex_##T(-a.imag, a.real); }       \

@@ -99,21 +99,21 @@ TP_FUNCTION i64 tp_order_u64(u64 a, i64 b) { return b < 0 || a > (u64)b ? 1 : a 
     TP_FUNCTION b8 tp_isnan_##T(T a) { return a != a; }                                 \
     TP_FUNCTION b8 tp_isinf_##T(T a) { return fabs##F(a) == (T)TP_INFINITY; }           \
     TP_FUNCTION b8 tp_isfinite_##T(T a) { return fabs##F(a) < (T)TP_INFINITY; }         \
-    TP_FUNCTION b8 tp_signbit_##T(T a) { return copysign##F(1, a) < 0; }                \
+    TP_FUNCTION b8 tp_signbit_##T(T a) { return copysign##F((T)1, a) < 0; }                \
     TP_FUNCTION T tp_logaddexp_##T(T a, T b) {                                          \
         if (a == b) return a + (T)0.6931471805599453;                                   \
         return tp_maximum_##T(a, b) + log1p##F(exp##F(-fabs##F(a - b)));                \
     }                                                                                   \
     TP_FUNCTION T tp_remainder_##T(T a, T b) {                                          \
         T rest = fmod##F(a, b);                                                         \
-        if (rest == 0) return copysign##F(0, b);                                        \
+        if (rest == 0) return copysign##F((T)0, b);                                        \
         return (rest < 0) != (b < 0) ? rest + b : rest;                                 \
     }                                                                                   \
     TP_FUNCTION T tp_floor_divide_##T(T a, T b) {                                       \
         if (b == 0) return a / b;                                                       \
         T rest = fmod##F(a, b), whole = (a - rest) / b;                                 \
         if (rest != 0 && (rest < 0) != (b < 0)) whole -= 1;                             \
-        if (whole == 0) return copysign##F(0, a / b);                                   \
+        if (whole == 0) return copysign##F((T)0, a / b);                                   \
         T below = floor##F(whole);                                                      \
         return whole - below > (T)0.5 ? below + 1 : below;                              \
     }                                                                                   \
