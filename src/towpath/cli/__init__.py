@@ -1,0 +1,23 @@
+"""The `towpath` command."""
+
+import signal
+import sys
+
+INTERRUPTED = 128 + signal.SIGINT
+
+
+def main() -> None:
+    """Run the command line, and exit with its status."""
+    try:
+        # Imported here so that Ctrl-C during start-up is caught too.
+        from towpath.cli.app import app
+
+        app(prog_name="towpath")
+    except (KeyboardInterrupt, ImportError) as error:
+        # An extension module that is interrupted while it loads raises ImportError.
+        if isinstance(error, ImportError) and not isinstance(error.__cause__, KeyboardInterrupt):
+            raise
+        sys.exit(INTERRUPTED)
+    finally:
+        # Shutting down waits for the device. Another Ctrl-C then ends the process without a traceback.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)

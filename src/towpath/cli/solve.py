@@ -1,0 +1,177 @@
+"""`towpath solve`: conjugate gradients on a Matrix Market file or the Poisson matrix."""
+
+import json
+import math
+import os
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+import towpath as tp
+from towpath import sparse
+from towpath.cli import INTERRUPTED
+from towpath.cli.outputs import SOLUTION_SUFFIXES, check_output, write_solution
+from towpath.cli.plot import PLOT_SUFFIXES, require_matplotlib, write_plot
+from towpath.cli.progress import solve_progress
+
+NOT_CONVERGED = 1
+BAD_INPUT = 2
+
+
+class Preconditioner(StrEnum):
+    JACOBI = "jacobi"
+    NONE = "none"
+
+
+@dataclass(frozen=True)
+class Report:
+    """What a solve prints. The fields are the keys of `--json`."""
+
+    n: int
+    nnz: int
+    device: str
+    iterations: int
+    converged: bool
+    relative_residual: float
+    seconds: float
+
+
+def solve(
+    matrix: Annotated[
+        str,
+        typer.Argument(
+            metavar="FILE|poisson:N",
+            help="A Matrix Market file (plain, gzip or bzip2), or the 7-point Poisson matrix on N^3 points.",
+        ),
+    ],
+    rhs: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="The right-hand side b, as .mtx or .npy.", show_default="A times ones"),
+    ] = None,
+    rtol: Annotated[float, typer.Option(help="Stop when |b - Ax| <= rtol |b|.")] = 1e-8,
+    maxiter: Annotated[int | None, typer.Option(help="The most iterations.", show_default="10 n")] = None,
+    preconditioner: Annotated[
+        Preconditioner, typer.Option(case_sensitive=False, help="Jacobi divides by the diagonal.")
+    ] = Preconditioner.JACOBI,
+    device: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Such as cpu, cuda or cuda:1.", show_default="a GPU if there is one"),
+    ] = None,
+    output: Annotated[str | None, typer.Option(metavar="FILE", help="Write x, as .mtx or .npy.")] = None,
+    plot: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Draw the residual history, as .png, .svg or .pdf.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")] = False,
+) -> None:
+    """Solve Ax = b by conjugate gradients, for a symmetric or Hermitian positive definite A.
+
+    The exit status is 0 if it converged, 1 if it did not, and 2 for bad input.
+    """
+    with _one_message_on_failure(), solve_progress() as progress:
+        _check_options(matrix, rhs, rtol, maxiter, output, plot)
+        tp.init(device)
+
+        progress.stage("Loading")
+        from towpath.cli.inputs import (
+            load_matrix,
+            load_rhs,
+        )  # These import SciPy, which --help can do without.
+
+        A = sparse.csr(load_matrix(matrix))
+        n = A.shape[0]
+        b = A @ tp.ones(n, dtype=A.dtype) if rhs is None else tp.asarray(load_rhs(rhs, n))
+        tp.wait()
+
+        progress.stage("Solving")
+        maxiter = 10 * n if maxiter is None else maxiter
+        start = time.perf_counter()
+        x, info = sparse.cg(
+            A,
+            b,
+            rtol=rtol,
+            maxiter=maxiter,
+            preconditioner="jacobi" if preconditioner is Preconditioner.JACOBI else None,
+            callback=progress.iteration_callback(rtol, maxiter),
+        )
+        seconds = time.perf_counter() - start
+
+        progress.stage("Writing")
+        if output is not None:
+            write_solution(output, tp.to_numpy(x))
+        if plot is not None:
+            title = f"{_printable(os.path.basename(matrix), 'utf-8')}, preconditioner: {preconditioner}"
+            write_plot(plot, title, info.history, info.relative_residual, rtol)
+
+    report = Report(n, A.nnz, str(A.device), info.iterations, info.converged, info.relative_residual, seconds)
+    if as_json:
+        _print_json(report)
+    else:
+        _print_table(report, matrix, {"solution": output, "plot": plot})
+    if not report.converged:
+        print(f"towpath: {info.message}", file=sys.stderr)
+        raise typer.Exit(NOT_CONVERGED)
+
+
+def _check_options(
+    matrix: str, rhs: str | None, rtol: float, maxiter: int | None, output: str | None, plot: str | None
+) -> None:
+    """Refuse what can be refused before a large file is read."""
+    if not 0 <= rtol < math.inf:
+        raise ValueError(f"--rtol is {rtol:g}, but it must be finite and not negative. Try --rtol 1e-8.")
+    if maxiter is not None and maxiter < 0:
+        raise ValueError(f"--maxiter is {maxiter}, but it cannot be negative. Leave it out for 10 n.")
+    inputs = [matrix] if rhs is None else [matrix, rhs]
+    if output is not None:
+        check_output("--output", output, SOLUTION_SUFFIXES, inputs)
+    if plot is not None:
+        check_output("--plot", plot, PLOT_SUFFIXES, inputs)
+        require_matplotlib()
+
+
+@contextmanager
+def _one_message_on_failure() -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        message, status = "interrupted.", INTERRUPTED
+    except MemoryError as error:
+        message, status = f"out of memory. {str(error) or 'Use a smaller matrix.'}", BAD_INPUT
+    except (ValueError, OSError, tp.DeviceError, tp.CompileError) as error:
+        message, status = str(error), BAD_INPUT
+    else:
+        return
+    print(f"towpath: {message}", file=sys.stderr)
+    raise typer.Exit(status)
+
+
+def _print_json(report: Report) -> None:
+    fields = asdict(report)
+    if not math.isfinite(report.relative_residual):
+        fields["relative_residual"] = None  # JSON has no NaN.
+    print(json.dumps(fields))
+
+
+def _print_table(report: Report, matrix: str, files: dict[str, str | None]) -> None:
+    outcome = "converged" if report.converged else "did not converge"
+    rows = {
+        "matrix": f"{matrix} ({report.n:,} rows, {report.nnz:,} entries)",
+        "device": report.device,
+        "result": f"{outcome} in {report.iterations:,} iteration{'s' * (report.iterations != 1)}",
+        "relative residual": f"{report.relative_residual:.3e}",
+        "seconds": f"{report.seconds:.3f}",
+        **files,
+    }
+    for label, value in rows.items():
+        if value is not None:
+            print(f"{label:<19}{_printable(value, sys.stdout.encoding)}")
+
+
+def _printable(name: str, encoding: str) -> str:
+    """A file's name may hold bytes that are not text in any encoding."""
+    return name.encode(encoding, "backslashreplace").decode(encoding)
