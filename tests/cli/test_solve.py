@@ -105,6 +105,16 @@ def test_missing_file():
     assert_refused(solve("[/absent].mtx"), "[/absent].mtx: no such file")
 
 
+def test_closed_standard_output_is_not_taken_for_no_convergence():
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "wb") as pipe:
+        command = [*COMMAND, "solve", "poisson:2", "--device", "cpu"]
+        result = subprocess.run(command, stdout=pipe, stderr=subprocess.PIPE, text=True, check=False)
+    assert result.returncode == 2
+    assert result.stderr == "towpath: the result cannot be printed (Broken pipe). Send it somewhere else.\n"
+
+
 def test_unknown_device():
     assert_refused(solve("poisson:2", device="abacus"), "abacus")
 

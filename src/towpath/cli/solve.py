@@ -109,10 +109,8 @@ def solve(
             write_plot(plot, title, info.history, info.relative_residual, rtol)
 
     report = Report(n, A.nnz, str(A.device), info.iterations, info.converged, info.relative_residual, seconds)
-    if as_json:
-        _print_json(report)
-    else:
-        _print_table(report, matrix, {"solution": output, "plot": plot})
+    with _one_message_on_failure():
+        _print(_json(report) if as_json else _table(report, matrix, {"solution": output, "plot": plot}))
     if not report.converged:
         print(f"towpath: {info.message}", file=sys.stderr)
         raise typer.Exit(NOT_CONVERGED)
@@ -150,14 +148,24 @@ def _one_message_on_failure() -> Iterator[None]:
     raise typer.Exit(status)
 
 
-def _print_json(report: Report) -> None:
+def _print(text: str) -> None:
+    try:
+        print(_printable(text, sys.stdout.encoding), flush=True)
+    except OSError as error:
+        # Python would try the flush again at exit, and complain again.
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), sys.stdout.fileno())
+        raise OSError(f"the result cannot be printed ({error.strerror}). Send it somewhere else.") from None
+
+
+def _json(report: Report) -> str:
     fields = asdict(report)
     if not math.isfinite(report.relative_residual):
         fields["relative_residual"] = None  # JSON has no NaN.
-    print(json.dumps(fields))
+    return json.dumps(fields)
 
 
-def _print_table(report: Report, matrix: str, files: dict[str, str | None]) -> None:
+def _table(report: Report, matrix: str, files: dict[str, str | None]) -> str:
     outcome = "converged" if report.converged else "did not converge"
     rows = {
         "matrix": f"{matrix} ({report.n:,} rows, {report.nnz:,} entries)",
@@ -167,11 +175,9 @@ def _print_table(report: Report, matrix: str, files: dict[str, str | None]) -> N
         "seconds": f"{report.seconds:.3f}",
         **files,
     }
-    for label, value in rows.items():
-        if value is not None:
-            print(f"{label:<19}{_printable(value, sys.stdout.encoding)}")
+    return "\n".join(f"{label:<19}{value}" for label, value in rows.items() if value is not None)
 
 
-def _printable(name: str, encoding: str) -> str:
+def _printable(text: str, encoding: str) -> str:
     """A file's name may hold bytes that are not text in any encoding."""
-    return name.encode(encoding, "backslashreplace").decode(encoding)
+    return text.encode(encoding, "backslashreplace").decode(encoding)

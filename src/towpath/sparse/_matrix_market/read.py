@@ -45,7 +45,7 @@ def read_vector(path: str | os.PathLike[str]) -> NDArray[Any]:
 
 @contextmanager
 def _opened(path: str | os.PathLike[str]) -> Iterator[tuple[Header, Iterator[Block]]]:
-    name = os.fspath(path)
+    name = os.fspath(path) or "''"
     try:
         with closing(read_blocks(path)) as blocks:
             yield read_header(blocks)
