@@ -14,13 +14,14 @@ from towpath.errors import CompileError
 from . import arithmetic, ir
 from .builder import Builder
 from .inputs import Inputs, identifier
-from .source import source_of
+from .source import source_of, too_deep
 from .statements import Call, Pass
 from .types import ArrayType, DType, Scalar, sum_dtype
 from .values import Static, Typing, Unsupported, Value, describe, kind_of
 
 # Types that have not settled after this many passes are only widened, which must end.
 _FREE_PASSES = 8
+_MOST_FAILED_PASSES = 32
 
 
 class Reduction(NamedTuple):
@@ -60,14 +61,10 @@ def lower(
     except Unsupported as problem:
         raise TypeError(f"{source.name}: {problem}") from None
     try:
-        passes, settled = 0, False
-        while not settled:
-            passes += 1
-            state = Pass(Builder(check), inputs, typings)
-            result = Call(state, Static(function, "function"), typings[0]).lower(list(values), {})
-            unsettled = [frame for frame in state.frames if not frame.settle(passes > _FREE_PASSES)]
-            settled = not unsettled
-        sums = _sums(state.builder, result, reduction) if reduction else ()
+        builder, result = _lower_until_settled(function, values, inputs, typings, check)
+        sums = _sums(builder, result, reduction) if reduction else ()
+    except RecursionError:
+        raise too_deep(source.name) from None
     except Unsupported as problem:
         raise CompileError(f"{source.name}: {problem}\n{source.where(source.node)}") from None
     parameters = [each.parameter for each in inputs.found]
@@ -76,11 +73,32 @@ def lower(
         dimensions=dimensions,
         arrays=(*(each for each in parameters if isinstance(each, ir.Array)), *(each.out for each in sums)),
         scalars=tuple(each for each in parameters if isinstance(each, ir.Var)),
-        body=tuple(state.builder.statements),
+        body=tuple(builder.statements),
         sums=sums,
-        sites=tuple(state.builder.sites),
+        sites=tuple(builder.sites),
     )
     return Lowered(kernel, inputs, function, tuple(values[len(indexes) :]), typings[0], isinstance(result, tuple))
+
+
+def _lower_until_settled(
+    function: FunctionType, values: list[Value], inputs: Inputs, typings: list[Typing], check: bool
+) -> tuple[Builder, Value]:
+    def settle() -> bool:
+        unsettled = [frame for frame in state.frames if not frame.settle(passes > _FREE_PASSES)]
+        return not unsettled
+
+    passes = 0
+    while True:
+        passes += 1
+        state = Pass(Builder(check), inputs, typings)
+        try:
+            result = Call(state, Static(function, "function"), typings[0]).lower(list(values), {})
+        except CompileError:
+            if settle() or passes >= _MOST_FAILED_PASSES:
+                raise
+        else:
+            if settle():
+                return state.builder, result
 
 
 def _index(dimension: ir.Dimension, unit_step: bool) -> ir.Expr:

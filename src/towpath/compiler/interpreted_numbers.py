@@ -75,6 +75,13 @@ class Converting:
         self._array[index] = convert(read_scalars(value), self._array.dtype)
 
 
+class ByValue(tuple[Any, ...]):
+    """A tuple in which NaN is never found. Python finds it by identity, which numbers in kernels lack."""
+
+    def __contains__(self, wanted: object) -> bool:
+        return any(wanted == each for each in self)
+
+
 class Element:
     """The target of an augmented assignment, read before the right-hand side is evaluated."""
 

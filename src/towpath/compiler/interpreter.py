@@ -7,7 +7,6 @@ arithmetic goes through `interpreted_numbers`. Of the compiler's work, only its 
 from __future__ import annotations
 
 import ast
-import copy
 import itertools
 import traceback
 from collections.abc import Callable, Mapping, Sequence
@@ -21,7 +20,7 @@ from . import ir
 from .expressions import UFUNCS
 from .frame import RESULT
 from .frontend import Lowered
-from .source import source_of
+from .source import copied, source_of
 from .types import Scalar, convert
 from .values import Kind, Row, Static, TupleKind, Typing, Value
 
@@ -71,9 +70,8 @@ class _Rewriter(ast.NodeTransformer):
         self._resolve = resolve
         self._support: list[Callable[..., Any]] = []
         source = source_of(function)
-        copies: dict[int, Any] = {}
-        node = copy.deepcopy(source.node, copies)
-        self._originals = {copies[id(each)]: each for each in ast.walk(source.node)}
+        self._originals: dict[ast.AST, ast.AST] = {}
+        node = copied(source.node, self._originals)
         self.generic_visit(node)
         node.body[:0] = self._settle([each.arg for each in ast.walk(node.args) if isinstance(each, ast.arg)], node)
         defaults = {name: resolve(value) for name, value in typing.outside.items() if isinstance(name, str)}
@@ -173,7 +171,14 @@ class _Rewriter(ast.NodeTransformer):
         self.generic_visit(node)
         return self._typed(self._originals[node], node)
 
-    visit_IfExp = visit_BoolOp = visit_Compare = _visit_join
+    visit_IfExp = visit_BoolOp = _visit_join
+
+    def visit_Compare(self, node: ast.Compare) -> ast.expr:
+        joined = self._visit_join(node)
+        for at, (op, right) in enumerate(zip(node.ops, node.comparators, strict=True)):
+            if isinstance(op, ast.In | ast.NotIn):
+                node.comparators[at] = self._through(numbers.ByValue, right, right)
+        return joined
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
         typing = self._typing.calls.get(self._originals[node])

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import ast
-import copy
+import bisect
 import dis
 import functools
+import inspect
 import linecache
 import warnings
 from types import CodeType, FunctionType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from towpath.errors import CompileError
 
@@ -30,11 +31,41 @@ class Source(NamedTuple):
 
 def source_of(function: FunctionType) -> Source:
     code = function.__code__
+    linecache.lazycache(code.co_filename, function.__globals__)
+    try:
+        return _source_of(code, code.co_filename)
+    except RecursionError:
+        raise too_deep(code.co_name) from None
+
+
+def too_deep(name: str) -> CompileError:
+    return CompileError(f"{name}: an expression is too long or too deeply nested. Split it into several statements.")
+
+
+def copied(node: Any, copies: dict[ast.AST, ast.AST]) -> Any:
+    """A deep copy, in far fewer stack frames than `copy.deepcopy`. `copies` gets each new node's original."""
+    if isinstance(node, list):
+        return [copied(each, copies) for each in node]
+    if not isinstance(node, ast.AST):
+        return node
+    twin = type(node).__new__(type(node))
+    for name, value in vars(node).items():
+        setattr(twin, name, copied(value, copies))
+    copies[twin] = node
+    return twin
+
+
+@functools.lru_cache(maxsize=4096)
+def _source_of(code: CodeType, file: str) -> Source:
+    """Once found, it outlasts edits to the file."""
+    if code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
+        where = f'  File "{file}", line {code.co_firstlineno}, in {code.co_name}'
+        raise CompileError(f"{code.co_name}: an async function is not supported in kernels.\n{where}")
     for _ in range(2):
-        lines = tuple(linecache.getlines(code.co_filename, function.__globals__))
-        if found := _find(code, code.co_filename, lines):
+        lines = tuple(linecache.getlines(file))
+        if found := _find(code, file, lines):
             return found
-        linecache.checkcache(code.co_filename)
+        linecache.checkcache(file)
     if lines:
         raise CompileError(
             f"{code.co_name}: {code.co_filename} has changed since Python loaded it.\n"
@@ -46,14 +77,13 @@ def source_of(function: FunctionType) -> Source:
     )
 
 
-@functools.lru_cache(maxsize=1024)
 def _find(code: CodeType, file: str, lines: tuple[str, ...]) -> Source | None:
     for node in _functions_by_line(lines).get(code.co_firstlineno, []):
         if getattr(node, "name", "<lambda>") != code.co_name:
             continue
         function = _as_plain_function(node)
         # pytest rewrites a function that asserts, so its bytecode proves nothing.
-        if "@pytest_ar" in code.co_names or _fingerprint(_compile(function)) == _fingerprint(code):
+        if "@pytest_ar" in code.co_names or _fingerprint(_compile(function, code)) == _fingerprint(code):
             return Source(code.co_name, file, lines, _FoldConstants().visit(function))
     return None
 
@@ -75,7 +105,7 @@ def _functions_by_line(lines: tuple[str, ...]) -> dict[int, list[FunctionNode]]:
 
 def _as_plain_function(node: FunctionNode) -> ast.FunctionDef:
     """A copy without what Python evaluated at definition: decorators, annotations and defaults."""
-    node = copy.deepcopy(node)
+    node = copied(node, {})
     function = ast.parse("def kernel(): pass").body[0]
     assert isinstance(function, ast.FunctionDef)
     function.name = getattr(node, "name", "lambda_")
@@ -92,30 +122,55 @@ def _as_plain_function(node: FunctionNode) -> ast.FunctionDef:
     return ast.copy_location(function, node)
 
 
-def _compile(function: ast.FunctionDef) -> CodeType | None:
+def _compile(function: ast.FunctionDef, like: CodeType) -> CodeType | None:
+    """The function's code, with the form and the free variables of `like`."""
+    module = ast.parse(f"def enclosing({', '.join(like.co_freevars)}): pass")
+    enclosing, last = module.body[0], function.body[-1]
+    assert isinstance(enclosing, ast.FunctionDef)
+    if like.co_name == "<lambda>" and isinstance(last, ast.Return) and last.value:
+        expression = ast.copy_location(ast.Lambda(function.args, last.value), function)
+        enclosing.body = [ast.copy_location(ast.Expr(expression), function)]
+    else:
+        enclosing.body = [function]
     try:
         with warnings.catch_warnings(action="ignore"):
-            module = compile(ast.Module([function], []), "<kernel>", "exec", dont_inherit=True)
-    except SyntaxError:  # `nonlocal`, away from its enclosing function
-        raise CompileError(f"{function.name}: a kernel cannot use 'nonlocal'. Write results to an array.") from None
-    return next((each for each in module.co_consts if isinstance(each, CodeType)), None)
+            code = compile(module, "<kernel>", "exec", dont_inherit=True)
+    except SyntaxError:
+        return None
+    for _ in range(2):
+        code = next(each for each in code.co_consts if isinstance(each, CodeType))
+    return code
 
 
-_TELLING = ("LOAD_", "STORE_", "BINARY_", "UNARY_", "COMPARE_", "RETURN_")
+# How a name is found and called depends on what the rest of its module does with it.
+_INCIDENTAL = {"RESUME", "COPY_FREE_VARS", "PUSH_NULL", "NOP", "EXTENDED_ARG"}
+_ALIKE = {"LOAD_METHOD": "LOAD_ATTR", "LOAD_DEREF": "LOAD_GLOBAL"}
 
 
-def _fingerprint(code: CodeType | None) -> list[str] | None:
-    """The names, constants and operators in order. Whole bytecode varies with the enclosing scope."""
+def _fingerprint(code: CodeType | None) -> list[object] | None:
+    """The instructions, without what varies with the surroundings."""
     if code is None:
         return None
-    found = [
-        each.opname if each.arg is None else repr(each.argval)
-        for each in dis.get_instructions(code)
-        if each.opname.startswith(_TELLING) and not isinstance(each.argval, CodeType) and each.opname != "LOAD_CLOSURE"
-    ]
-    # A class body renames its private attributes, and nested scopes capture differently.
-    nested = any(isinstance(each, CodeType) for each in code.co_consts)
-    return [] if nested else [*code.co_varnames, *(text.rpartition("__")[2] for text in found)]
+    if any(isinstance(each, CodeType) for each in code.co_consts):
+        return []  # Nested scopes capture differently, and the compiler refuses them anyway.
+    instructions = [each for each in dis.get_instructions(code) if each.opname not in _INCIDENTAL]
+    offsets = [each.offset for each in instructions]
+
+    def operand(instruction: dis.Instruction) -> object:
+        if instruction.opcode in dis.hasjrel:
+            return bisect.bisect_left(offsets, instruction.argval)
+        if instruction.opcode in dis.hasconst:
+            constant = code.co_consts[instruction.arg or 0]
+            return constant if isinstance(constant, int | frozenset) and type(constant) is not bool else repr(constant)
+        return _unmangled(str(instruction.argval))
+
+    steps = [(_ALIKE.get(each.opname, each.opname), operand(each)) for each in instructions]
+    return [*map(_unmangled, code.co_varnames), *steps]
+
+
+def _unmangled(name: str) -> str:
+    """A class body renames its private names."""
+    return name.rpartition("__")[2] if name.startswith("_") else name
 
 
 class _FoldConstants(ast.NodeTransformer):

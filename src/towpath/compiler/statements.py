@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import ast
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -17,7 +18,7 @@ from .expressions import Expressions, unsupported
 from .frame import RESULT, Frame, meet
 from .inputs import Inputs
 from .source import source_of
-from .types import INT, Scalar
+from .types import BOOL, INT, Scalar
 from .values import NONE, Row, Static, Typing, Unsupported, Value, describe, kind_of
 
 
@@ -48,6 +49,7 @@ class Call:
         self._frame = Frame(function, source_of(function.value), typing, state.builder)
         self._expressions = Expressions(self._frame, state.builder, state.inputs, self._inline)
         self._loops: list[_Loop] = []
+        self._problem: CompileError | None = None
         state.frames.append(self._frame)
 
     def lower(self, args: list[Value], keywords: dict[str, Value]) -> Value:
@@ -56,19 +58,36 @@ class Call:
             raise Unsupported("recursion is not supported in kernels. Use a loop.")
         arguments = self._match(args, keywords)
         self._state.active.append(frame.function.value.__code__)
-        with self._expressions.at(node):
-            for name, value in arguments.items():
-                if isinstance(value, Row) and value.ndim == 0:
-                    frame.zero_d_parameters.add(name)
+        for name, value in arguments.items():
+            if isinstance(value, Row) and value.ndim == 0:
+                frame.zero_d_parameters.add(name)
+            with self._noting_problems(node):
                 frame.write(name, self._builder.read_scalars(value) if name in frame.reassigned else value)
-            body = self._body(node.body)
+        body = self._body(node.body)
+        with self._noting_problems(node):
             if frame.bound is not None:
                 if frame.has(RESULT) and frame.read(RESULT) != NONE:
                     raise Unsupported("some paths return a value and some do not. Return one on every path.")
                 frame.write(RESULT, NONE)
         self._builder.emit(ir.Block(frame.return_label, body))
         self._state.active.pop()
+        if self._problem:
+            raise self._problem
         return frame.read(RESULT) if frame.has(RESULT) else NONE
+
+    @contextmanager
+    def _noting_problems(self, node: ast.AST) -> Iterator[None]:
+        """Goes on after an error, as a later line may widen a variable to a type that cures it."""
+        try:
+            with self._expressions.at(node):
+                yield
+        except CompileError as problem:
+            self._problem = self._problem or problem
+
+    def _test(self, node: ast.expr) -> ir.Expr:
+        with self._noting_problems(node):
+            return self._expressions.test(node)
+        return self._builder.temporary(BOOL)
 
     def _match(self, args: list[Value], keywords: dict[str, Value]) -> dict[str, Value]:
         """The value of each parameter, defaults included."""
@@ -105,7 +124,7 @@ class Call:
             for node in nodes:
                 if self._frame.bound is None:
                     break
-                with self._expressions.at(node):
+                with self._noting_problems(node):
                     lower: Callable[[ast.stmt], None] | None = getattr(self, f"_{type(node).__name__}", None)
                     if lower is None:
                         raise unsupported(node)
@@ -189,7 +208,7 @@ class Call:
 
     def _If(self, node: ast.If) -> None:
         frame = self._frame
-        test = self._expressions.test(node.test)
+        test = self._test(node.test)
         if isinstance(test, ir.Const):
             self._builder.emit(*self._body(node.body if test.value else node.orelse))
             return
@@ -203,7 +222,7 @@ class Call:
     def _While(self, node: ast.While) -> None:
         finished = self._builder.label()
         with self._builder.nested() as head:
-            stops = arithmetic.negate(self._expressions.test(node.test))
+            stops = arithmetic.negate(self._test(node.test))
             self._builder.emit(ir.If(stops, (ir.Exit(finished),)))
         endless = isinstance(stops, ir.Const) and not stops.value
         after = None if endless else self._frame.bound

@@ -1,0 +1,330 @@
+"""Writes random kernels whose results are defined bit for bit, whatever the device.
+
+Floats are multiplied only where the product is exact, so fusing it with an addition changes nothing. What a
+library may round differently goes straight to the array `rough`, and feeds nothing else.
+"""
+
+import math
+import random
+from typing import Any, NamedTuple
+
+import numpy as np
+
+INTEGERS = ["int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"]
+DTYPES = ["bool", *INTEGERS, "float32", "float64", "complex64", "complex128"]
+LENGTH = 41
+ROUGH_FUNCTIONS = "exp expm1 log log1p sin cos tanh arctan cbrt".split()
+
+PRELUDE = '''import math
+
+import numpy as np
+
+
+def coarse(x):
+    """At most eight bits, so that products and sums are exact."""
+    return np.trunc(np.fmod(x, 256))
+'''
+
+
+class Term(NamedTuple):
+    text: str
+    sample: Any  # a number of its type
+    few_bits: bool = False
+
+    @property
+    def kind(self):
+        return np.asarray(self.sample).dtype.kind
+
+
+class Case(NamedTuple):
+    source: str  # of a module with the function `kernel`
+    policy: Any
+    buffers: dict  # NumPy arrays, by parameter
+    keys: dict  # the slices of them that the kernel is given
+    numbers: list  # the arguments after the arrays
+    reduces: bool
+
+
+def _promoted(*samples):
+    if any(isinstance(each, np.generic) for each in samples):
+        return np.result_type(*samples).type(1)
+    return np.result_type(*samples).type(1).item()
+
+
+def _apply(template, *terms):
+    """Plain Python gives the type. None where it refuses, or gives a float16."""
+    try:
+        with np.errstate(all="ignore"):
+            text = template.format(*"abc")
+            result = eval(text, {"np": np, "math": math}, dict(zip("abc", (t.sample for t in terms), strict=False)))
+    except TypeError:
+        return None
+    if isinstance(result, np.float16):
+        return None
+    return Term(template.format(*(each.text for each in terms)), type(result)(1))
+
+
+def _literal(value):
+    if isinstance(value, np.generic):
+        return f"np.{value.dtype}({_literal(value.item())})"
+    if isinstance(value, complex):
+        return f"complex({_literal(value.real)}, {_literal(value.imag)})"
+    return f"({value!r})".replace("inf", "math.inf").replace("nan", "math.nan")
+
+
+def _converted(term, sample):
+    """The term, converted unless a variable of the sample's type holds it."""
+    if type(_promoted(term.sample, sample)) is type(sample):
+        return term
+    return _cast(term, sample)
+
+
+def _cast(term, sample):
+    name = f"np.{sample.dtype}" if isinstance(sample, np.generic) else type(sample).__name__
+    real = ".real" if term.kind == "c" and "complex" not in name else ""
+    return Term(f"{name}({term.text}{real})", sample)
+
+
+class _Writer:
+    def __init__(self, seed):
+        self.random = random.Random(seed)
+        self.choice, self.randint = self.random.choice, self.random.randint
+        self.arrays = {}  # the dtype and shape of those that are read
+        self.variables, self.fixed, self.globals, self.counters, self.helpers = [], [], [], [], []
+        self.count = 0
+        self.may_fault = False
+        self.stores = None  # writes a store, where there may be one
+        self.result = None  # writes what a return returns
+
+    def chance(self, probability):
+        return self.random.random() < probability
+
+    def name(self, prefix):
+        self.count += 1
+        return f"{prefix}{self.count}"
+
+    def value(self, dtype):
+        kind = np.dtype(dtype).kind
+        if kind == "b":
+            return self.chance(0.5)
+        if kind == "c":
+            return complex(self.value("float32"), self.value("float32"))
+        if kind == "f":
+            special = self.choice([math.nan, math.inf, -math.inf, -0.0, 0.0, 1.0, -1.0])
+            return special if self.chance(0.25) else self.randint(-60, 60) / 4
+        low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+        special = self.choice([low, low + 1, high, high - 1, 0, 1, max(low, -1), self.randint(low, high)])
+        return special if self.chance(0.4) else self.randint(max(low, -9), 9)
+
+    def number(self):
+        if self.chance(0.5):
+            return self.value(self.choice(["bool", "int8", "int64", "float64", "float64", "complex128"]))
+        dtype = self.choice(DTYPES)
+        return np.dtype(dtype).type(self.value(dtype))
+
+    def given(self, text, value):
+        return Term(text, type(value)(1), isinstance(value, float | complex | np.inexact))
+
+    def index(self, extent):
+        counter = self.choice(self.counters)
+        if self.may_fault and self.chance(0.2):
+            self.may_fault = False
+            return self.choice(
+                [f"{counter} * {self.randint(-3, 3)} + {self.randint(-9, 9)}", f"{counter} + 1", "places[i] * 2"]
+            )
+        if self.chance(0.1):
+            return f"{self.integer(0).text} % {extent}"
+        options = [str(self.randint(-extent, extent - 1)), f"{counter} % {extent}"]
+        if extent >= LENGTH:
+            options += [counter, counter, f"{counter} - {self.randint(1, 9)}", f"-1 - {counter}", f"places[{counter}]"]
+            options += [f"{extent - 1} - {counter}", f"2 * {counter} - {LENGTH}"]
+        return self.choice(options)
+
+    def leaf(self):
+        if self.arrays and self.chance(0.5):
+            name, (dtype, shape) = self.choice(list(self.arrays.items()))
+            indexes = self.choice([", ", "]["]).join(self.index(each) for each in shape)
+            return self.given(f"{name}[{indexes}]" if shape else name, np.dtype(dtype).type(1))
+        if self.chance(0.2):
+            value = self.number()
+            return self.given(_literal(value), value)
+        counters = [Term(each, 1) for each in self.counters]
+        return self.choice([*self.variables, *self.variables, *self.fixed, *self.globals, *counters])
+
+    def real(self, depth):
+        term = self.expression(depth)
+        return _apply(self.choice(["{}.real", "{}.imag"]), term) if term.kind == "c" else term
+
+    def integer(self, depth):
+        term = self.real(depth)
+        return term if term.kind in "iu" else _cast(term, self.choice([1, np.dtype(self.choice(INTEGERS)).type(1)]))
+
+    def coarse(self, term):
+        if term.few_bits:
+            return term
+        term = _apply("{}.real", term) if term.kind == "c" else term
+        term = term if term.kind == "f" else _cast(term, np.float32(1))
+        return Term(f"coarse({term.text})", np.trunc(term.sample), True)
+
+    def test(self, depth):
+        if self.chance(0.2):
+            return self.expression(depth).text
+        return f"{self.real(depth).text} {self.choice(['<', '<=', '>', '>=', '==', '!='])} {self.real(depth).text}"
+
+    def expression(self, depth):
+        if depth <= 0 or self.chance(0.15):
+            return self.leaf()
+        forms = [self.arithmetic] * 4 + [self.bitwise, self.function, self.function, self.choosing, self.conversion]
+        while (term := self.choice(forms)(depth - 1)) is None:
+            pass
+        return term
+
+    def arithmetic(self, depth):
+        op = self.choice(["+", "+", "-", "*", "*", "/", "//", "%"])
+        operands = [self.expression(depth) if op in "+-*" else self.real(depth) for _ in range(2)]
+        if op == "*" and _apply("{} * {}", *operands).kind in "fc":
+            operands = map(self.coarse, operands)
+        return _apply(f"({{}} {op} {{}})", *operands)
+
+    def bitwise(self, depth):
+        forms = ["({} & {})", "({} | {})", "({} ^ {})", "({} << {})", "({} >> {})", "(~{})", "({} ** 3)"]
+        return _apply(self.choice([*forms, "np.gcd({}, {})"]), self.integer(depth), self.integer(depth))
+
+    def function(self, depth):
+        forms = "(-{}) abs({}) np.sign({}) np.floor({}) np.ceil({}) np.rint({}) np.isnan({}) math.isinf({})".split()
+        forms += ["np.sqrt({})", "np.fmod({}, {})", "divmod({}, {})[1]", "(not {})", "np.logical_xor({}, {})"]
+        # NumPy does not say which of two zeros is the smaller, and adding zero makes them alike.
+        forms += ["(np.minimum({}, {}) + 0)", "(np.maximum({}, {}) + 0)", "(np.fmax({}, {}) + 0)"]
+        return _apply(self.choice(forms), self.real(depth), self.real(depth))
+
+    def choosing(self, depth):
+        a, b = self.real(depth), self.real(depth)
+        if self.chance(0.25):
+            form = self.choice(["np.bool({} < {} <= {})", "np.bool({} in ({}, {}))"])
+            return _apply(form, a, b, self.real(0))
+        forms = ["({} and {})", "({} or {})", "min({}, {})", "max({}, {})"]
+        forms += [f"({{}} if {self.test(depth)} else {{}})", f"({{}}, {{}})[{self.choice(self.counters)} % 2]"]
+        # A test that is a constant would pick one side's type, so both sides are given the same.
+        sample = _promoted(a.sample, b.sample)
+        return Term(self.choice(forms).format(_cast(a, sample).text, _cast(b, sample).text), sample)
+
+    def conversion(self, depth):
+        if self.helpers and self.chance(0.6):
+            name, parameters, result = self.choice(self.helpers)
+            arguments = [_cast(self.expression(depth), each.sample).text for each in parameters]
+            arguments[-1] = self.choice(["", f"{parameters[-1].text}="]) + arguments[-1]
+            at = self.randint(0, len(result) - 1)
+            return Term(f"{name}({self.choice(self.counters)}, {', '.join(arguments)})[{at}]", result[at])
+        return _cast(self.expression(depth), type(self.number())(1))
+
+    def block(self, depth, in_loop):
+        lines = [line for _ in range(self.randint(1, 3)) for line in self.statement(depth, in_loop)]
+        return [f"    {line}" for line in lines]
+
+    def statement(self, depth, in_loop):
+        form = self.choice(["assign", "assign", "update", "pair", "store", "leave"] + ["if", "for", "while"] * depth)
+        target, other = self.random.sample(self.variables, 2)
+        if form == "if":
+            lines = [f"if {self.test(1)}:", *self.block(depth - 1, in_loop)]
+            for head in self.choice([[], ["else:"], [f"elif {self.test(1)}:", "else:"]]):
+                lines += [head, *self.block(depth - 1, in_loop)]
+            return lines
+        if form in ("for", "while"):
+            return self.loop(form, depth, in_loop)
+        if form == "leave":
+            way = self.choice(["break", "continue"]) if in_loop and self.chance(0.8) else f"return {self.result()}"
+            return [f"if {self.test(1)}:", f"    {way}"]
+        if form == "store" and self.stores:
+            return [self.stores()]
+        value = _converted(self.expression(2), target.sample)
+        if form == "pair":
+            return [f"{target.text}, {other.text} = {value.text}, {_converted(target, other.sample).text}"]
+        return [f"{target.text} {'+=' if form == 'update' and target.kind != 'b' else '='} {value.text}"]
+
+    def loop(self, form, depth, in_loop):
+        counter, limit = self.name("k"), f"int({self.integer(1).text} % 5)"
+        if form == "while":
+            lines = [f"{counter} = 0", f"while {counter} < {limit}:", f"    {counter} += 1"]
+        else:
+            bounds = self.choice([limit, f"1, {limit}", f"{limit}, -1, -1", f"0, 7, 1 + {limit}", "3", "8, 1, -3"])
+            lines = [f"for {counter} in range({bounds}):"]
+        self.counters.append(counter)
+        lines += self.block(depth - 1, True)
+        self.counters.pop()
+        return [*lines, "else:", *self.block(0, in_loop)] if self.chance(0.3) else lines
+
+    def body(self, statements, depth):
+        """Each variable starts in a type of its own, and may be widened by the last lines."""
+        lines, widening, self.variables = [], [], []
+        for _ in range(3):
+            name, start, later = self.name("v"), self.expression(1), self.number()
+            sample = _promoted(start.sample, later) if self.chance(0.4) else start.sample
+            lines.append(f"{name} = {start.text}")
+            widening.append(f"{name} = {_cast(Term(name, sample), sample).text}")
+            self.variables.append(Term(name, sample))
+        lines += [line for _ in range(statements) for line in self.statement(depth, False)]
+        return [f"    {line}" for line in [*lines, *widening]]
+
+    def helper(self):
+        name = self.name("helper")
+        self.counters, self.fixed = ["i"], [Term(self.name("p"), type(self.number())(1)) for _ in range(2)]
+        result = [type(self.number())(1) for _ in range(2)]
+        self.result = lambda: ", ".join(_cast(self.expression(1), each).text for each in result)
+        lines = [f"def {name}(i, {', '.join(each.text for each in self.fixed)}):", *self.body(1, 1)]
+        lines.append(f"    return {self.result()}")
+        self.helpers.append((name, self.fixed, result))
+        return lines
+
+    def buffer(self, dtype, shape):
+        """An array with a margin, and the slices that give a view of this shape."""
+        steps = [self.choice([1, 1, 1, 2, -1, -3]) for _ in shape]
+        whole = [abs(step) * extent + 4 for step, extent in zip(steps, shape, strict=True)]
+        key = tuple(slice(2, -2, step) if step > 0 else slice(-3, 1, step) for step in steps)
+        values = [self.value(dtype) for _ in range(math.prod(whole))]
+        return np.array(values, dtype).reshape(whole), (*key, ...)
+
+    def term(self, kind):
+        term = self.integer(1) if kind == "i" else self.coarse(self.real(1))
+        return _cast(term, np.int32(1) if kind == "i" else np.float64(1)).text
+
+    def case(self):
+        lines = [PRELUDE]
+        for _ in range(2):
+            name, value = self.name("G"), self.number()
+            lines.append(f"{name} = {_literal(value)}")
+            self.globals.append(self.given(name, value))
+        lines += self.helper()
+
+        shapes = [(LENGTH,), (LENGTH + 3,), (LENGTH,), self.choice([(LENGTH, 3), (2, LENGTH), (2, 3, 2)]), ()]
+        self.arrays = {self.name("a"): (self.choice(DTYPES), shape) for shape in shapes}
+        numbers = [self.number() for _ in range(2)]
+        self.fixed = [self.given(self.name("s"), each) for each in numbers]
+        rows = self.choice([LENGTH, LENGTH, range(2, LENGTH - 1), range(LENGTH - 1, -1, -1), range(1, LENGTH, 3)])
+        policy = self.choice([rows, rows, (rows, 2), (rows, range(1, -1, -1))])
+        self.counters = ["i", "j"] if isinstance(policy, tuple) else ["i"]
+        own = ", ".join(self.counters)
+        sums = self.choice(["", "", "i", "f", "if"])
+        self.result = lambda: ", ".join(map(self.term, sums))
+        stored = Term("", np.dtype(self.choice(DTYPES)).type(1))
+        self.stores = lambda: f"stored[{own}] = {(self.expression if stored.kind == 'c' else self.real)(2).text}"
+        self.may_fault = self.chance(0.4)
+        body = self.body(3, 2)
+
+        outputs = {"stored": stored.sample.dtype, "rough": "float64"}
+        for each in self.variables:
+            outputs[f"last_{each.text}"] = np.asarray(each.sample).dtype
+            body.append(f"    last_{each.text}[{own}] = {each.text}")
+        body.append(f"    rough[{own}] = np.{self.choice(ROUGH_FUNCTIONS)}(float({self.real(1).text}))")
+        body.append(f"    return {self.result()}")
+
+        made = {name: self.buffer(dtype, shape) for name, (dtype, shape) in self.arrays.items()}
+        made |= {name: self.buffer(dtype, (LENGTH, 2)[: len(self.counters)]) for name, dtype in outputs.items()}
+        places = [self.randint(-LENGTH, LENGTH - 1) for _ in range(LENGTH)]
+        made["places"] = np.array(places, self.choice(["int8", "int32", "int64"])), ...
+        lines += [f"def kernel({', '.join([own, *made, *(each.text for each in self.fixed)])}):", *body, ""]
+        buffers, keys = ({name: pair[at] for name, pair in made.items()} for at in range(2))
+        return Case("\n".join(lines), policy, buffers, keys, numbers, bool(sums))
+
+
+def random_case(seed):
+    return _Writer(seed).case()
