@@ -1,0 +1,95 @@
+"""Towpath beside SciPy and Numba."""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numba
+import numpy as np
+import scipy.sparse.linalg
+from measure import Row, medians, per_iteration, repeated
+from problems import poisson_system, towpath_solver, triad
+
+import towpath as tp
+
+
+@numba.njit(parallel=True)
+def numba_triad(a, b, c, scale):
+    for i in numba.prange(a.size):
+        a[i] = b[i] + scale * c[i]
+
+
+@numba.njit(parallel=True, fastmath={"reassoc", "contract"})
+def numba_cg(start, column, value, b, iterations):
+    """The same three fused loops as Towpath's solver."""
+    x, r, p, q = np.zeros_like(b), b.copy(), b.copy(), np.empty_like(b)
+    rr = (r * r).sum()
+    for _ in range(iterations):
+        pq = 0.0
+        for i in numba.prange(b.size):
+            total = 0.0
+            for k in range(start[i], start[i + 1]):
+                total += value[k] * p[column[k]]
+            q[i] = total
+            pq += p[i] * total
+        alpha, new_rr = rr / pq, 0.0
+        for i in numba.prange(b.size):
+            r[i] -= alpha * q[i]
+            new_rr += r[i] * r[i]
+        beta, rr = new_rr / rr, new_rr
+        for i in numba.prange(b.size):
+            x[i] += alpha * p[i]
+            p[i] = r[i] + beta * p[i]
+    return x
+
+
+def conjugate_gradients():
+    matrix, b = poisson_system(100)
+    solvers = {
+        "ours": towpath_solver(matrix, b),
+        "SciPy": lambda count: scipy.sparse.linalg.cg(matrix, b, rtol=0, maxiter=count)[0],
+        "parallel Numba": lambda count: numba_cg(matrix.indptr, matrix.indices, matrix.data, b, count),
+    }
+    for solve in solvers.values():
+        np.testing.assert_allclose(np.asarray(solve(16)), solvers["SciPy"](16), atol=1e-8)
+    seconds = per_iteration(solvers, 16, 96, rounds=7, pause=0.2)
+    for peer, target in (("SciPy", 1.5), ("parallel Numba", 1)):
+        yield Row("CG iteration, Poisson 100³", "ms", seconds["ours"] * 1e3, peer, seconds[peer] * 1e3, target)
+
+
+def launches():
+    n, count = 1024, 20000
+    ours, theirs = [tp.ones(n) for _ in range(3)], [np.ones(n) for _ in range(3)]
+    runs = {"ours": repeated(count, tp.parallel_for, n, triad, *ours, 0.4), "theirs": repeated(count, numba_triad, *theirs, 0.4)}
+    each = {name: seconds / count * 1e6 for name, seconds in medians(runs, pause=0.05).items()}
+    yield Row("Launch", "µs", each["ours"], f"parallel Numba ({numba.threading_layer()})", each["theirs"], 1)
+
+
+def first_call():
+    """In a new process with an empty cache, so the thread pool is compiled too."""
+    program = (
+        "import time, towpath as tp; from problems import triad; arrays = [tp.ones(1024) for _ in range(3)]\n"
+        "start = time.perf_counter(); tp.parallel_for(1024, triad, *arrays, 0.4); print(time.perf_counter() - start)"
+    )
+    seconds = []
+    for _ in range(5):
+        with tempfile.TemporaryDirectory() as cache:
+            seconds.append(_time_in_new_process(program, TOWPATH_CACHE=cache, TOWPATH_DEVICE="cpu"))
+    yield Row("First call of a new kernel", "s", statistics.median(seconds), target=0.3)
+
+
+def importing():
+    program = "import time, numpy; start = time.perf_counter(); import towpath; print(time.perf_counter() - start)"
+    yield Row("import towpath, after NumPy", "s", statistics.median(_time_in_new_process(program) for _ in range(9)), target=0.1)
+
+
+def _time_in_new_process(program, **variables):
+    path = os.pathsep.join([str(Path(tp.__file__).parents[1]), str(Path(__file__).parent)])
+    environment = {**os.environ, "PYTHONPATH": path, **variables}
+    return float(subprocess.check_output([sys.executable, "-c", program], env=environment))
+
+
+BENCHMARKS = [conjugate_gradients, launches, first_call, importing]

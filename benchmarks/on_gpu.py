@@ -1,0 +1,94 @@
+"""Towpath beside CuPy, PyTorch, CUDA C and cuBLAS."""
+
+from pathlib import Path
+
+import cupy
+import cupyx.scipy.sparse
+import cupyx.scipy.sparse.linalg
+import numpy as np
+import torch
+from measure import Row, medians, per_iteration, repeated
+from problems import dot, poisson_system, towpath_solver, triad
+
+import towpath as tp
+
+BY_HAND = cupy.RawModule(code=Path(__file__).with_name("triad.cu").read_text())
+wait_for_peers = cupy.cuda.runtime.deviceSynchronize
+
+
+def conjugate_gradients():
+    for side, few, many, target in ((200, 32, 160, 1.6), (20, 64, 320, 12)):
+        matrix, b = poisson_system(side)
+        solvers = {"ours": towpath_solver(matrix, b), "theirs": _cupy_solver(matrix, b)}
+        np.testing.assert_allclose(tp.to_numpy(solvers["ours"](few)), solvers["theirs"](few).get(), atol=1e-8)
+        seconds = per_iteration(solvers, few, many, rounds=7)
+        yield Row(f"CG iteration, Poisson {side}³", "µs", seconds["ours"] * 1e6, "cupyx.scipy", seconds["theirs"] * 1e6, target)
+        whole = medians({name: repeated(1, solve, many) for name, solve in solvers.items()}, rounds=5)
+        yield Row(f"The whole call, {many} iterations", "ms", whole["ours"] * 1e3, "cupyx.scipy", whole["theirs"] * 1e3)
+
+
+def _cupy_solver(matrix, b):
+    on_device, rhs = cupyx.scipy.sparse.csr_matrix(matrix), cupy.asarray(b)
+
+    def solve(iterations):
+        x, stopped_at = cupyx.scipy.sparse.linalg.cg(on_device, rhs, rtol=0, maxiter=iterations)
+        wait_for_peers()
+        assert stopped_at == iterations
+        return x
+
+    return solve
+
+
+def launches():
+    n, count = 1024, 5000
+    ours, theirs = [tp.ones(n) for _ in range(3)], [cupy.ones(n) for _ in range(3)]
+    with tp.record() as step:
+        tp.parallel_for(n, triad, *ours, 0.4)
+    by_hand = (BY_HAND.get_function("triad"), (n // 256,), (256,), (*theirs, np.float64(0.4), np.int64(n)))
+    seconds = medians(
+        {
+            "ours": repeated(count, tp.parallel_for, n, triad, *ours, 0.4, then=tp.wait),
+            "theirs": repeated(count, *by_hand, then=wait_for_peers),
+            "replayed": repeated(1, step.replay, count, then=tp.wait),
+        }
+    )
+    each = {name: total / count * 1e6 for name, total in seconds.items()}
+    yield Row("Tracked launch", "µs", each["ours"], "CuPy RawKernel", each["theirs"], 1)
+    yield Row("Replayed launch", "µs", each["replayed"], target=1.5)
+
+
+def small_reduction():
+    n, count = 1024, 2000
+    a, b = tp.ones(n), tp.ones(n)
+    x, y = (torch.ones(n, dtype=torch.float64, device="cuda") for _ in range(2))
+    reads = {"ours": lambda: float(tp.parallel_reduce(n, dot, a, b)), "theirs": lambda: torch.dot(x, y).item()}
+    assert reads["ours"]() == reads["theirs"]() == n
+    seconds = medians({name: repeated(count, read) for name, read in reads.items()})
+    yield Row("Small dot, read on the host", "µs", seconds["ours"] / count * 1e6, "PyTorch", seconds["theirs"] / count * 1e6, 1.4)
+
+
+def bandwidth():
+    n, count = 2**27, 20
+    values = np.random.default_rng(0).random(n)
+    ours, theirs = [tp.asarray(values) for _ in range(3)], [cupy.asarray(values) for _ in range(3)]
+    runs = {"ours": repeated(count, tp.parallel_for, n, triad, *ours, 0.4, then=tp.wait)}
+    for name, items in (("triad", n), ("triad_in_pairs", n // 2)):
+        for threads in (128, 256, 512, 1024):
+            call = (BY_HAND.get_function(name), (items // threads,), (threads,), (*theirs, np.float64(0.4), np.int64(items)))
+            runs[name, threads] = repeated(count, *call, then=wait_for_peers)
+    rates = {name: 24 * n * count / seconds / 1e9 for name, seconds in medians(runs, rounds=7).items()}
+    np.testing.assert_array_equal(tp.to_numpy(ours[0][::4097]), theirs[0][::4097].get())
+    yield Row("Triad, 2²⁷", "GB/s", rates.pop("ours"), "CUDA C", max(rates.values()), 0.97)
+
+    x, y = (torch.from_dlpack(each) for each in theirs[1:])
+    np.testing.assert_allclose(float(tp.parallel_reduce(n, dot, *ours[1:])), torch.dot(x, y).item(), rtol=1e-12)
+    seconds = medians(
+        {
+            "ours": repeated(count, tp.parallel_reduce, n, dot, *ours[1:], then=tp.wait),
+            "theirs": repeated(count, torch.dot, x, y, then=wait_for_peers),  # cublasDdot
+        }
+    )
+    yield Row("Dot, 2²⁷", "GB/s", 16 * n * count / seconds["ours"] / 1e9, "cuBLAS", 16 * n * count / seconds["theirs"] / 1e9, 0.97)
+
+
+BENCHMARKS = [conjugate_gradients, launches, small_reduction, bandwidth]

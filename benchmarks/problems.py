@@ -1,0 +1,36 @@
+"""The work that both sets of benchmarks give Towpath. Bounds checks are on throughout."""
+
+import numpy as np
+
+import towpath as tp
+from towpath import sparse
+from towpath.cli.poisson import poisson
+
+
+@tp.kernel
+def triad(i, a, b, c, scale):
+    a[i] = b[i] + scale * c[i]
+
+
+@tp.kernel
+def dot(i, a, b):
+    return a[i] * b[i]
+
+
+def poisson_system(side):
+    matrix = poisson(side)
+    assert matrix.indices.dtype == matrix.indptr.dtype == np.int32
+    return matrix, np.random.default_rng(0).standard_normal(side**3)
+
+
+def towpath_solver(matrix, b):
+    """A function that runs exactly that many iterations, and returns the solution."""
+    on_device, rhs = sparse.csr(matrix), tp.asarray(b)
+
+    def solve(iterations):
+        x, info = sparse.cg(on_device, rhs, rtol=0, maxiter=iterations, preconditioner=None)
+        tp.wait()
+        assert info.iterations == iterations
+        return x
+
+    return solve

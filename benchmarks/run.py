@@ -1,0 +1,33 @@
+"""Runs the benchmarks for one device, beside the peers, and prints a table."""
+
+import argparse
+import importlib
+
+from rich.console import Console
+from rich.table import Table
+
+import towpath as tp
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", help="cpu or cuda; the default device if not given")
+    parser.add_argument("names", nargs="*", help="only the benchmarks with these names")
+    options = parser.parse_args()
+    tp.init(options.device)
+    benchmarks = importlib.import_module("on_cpu" if tp.device().kind == "cpu" else "on_gpu").BENCHMARKS
+    by_name = {each.__name__: each for each in benchmarks}
+    if unknown := set(options.names) - set(by_name):
+        parser.error(f"{', '.join(unknown)}: choose from {', '.join(by_name)}")
+
+    table = Table("Work", "Towpath", "Peer", "Times as fast", "Target", title=f"Towpath on {tp.device()}")
+    for name in options.names or by_name:
+        for row in by_name[name]():
+            target = "" if row.target is None else f"{row.target:g} {'met' if row.met else 'MISSED'}"
+            peer, ratio = (f"{row.theirs:.4g} {row.peer}", f"{row.ratio:.2f}") if row.peer else ("", "")
+            table.add_row(row.work, f"{row.ours:.4g} {row.unit}", peer, ratio, target)
+    Console(width=120).print(table)
+
+
+if __name__ == "__main__":
+    main()

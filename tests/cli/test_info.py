@@ -1,0 +1,20 @@
+from support import run_script
+
+PROGRAM = """
+    import sys
+    from towpath.cli import main
+    sys.argv[1:] = ["info"]
+    main()
+"""
+
+
+def test_info_shows_devices_compiler_cache_and_extras(tmp_path):
+    result = run_script(tmp_path, PROGRAM, TOWPATH_CACHE=str(tmp_path / "[b]cache"), TOWPATH_DEVICE="sim:2")
+    assert result.returncode == 0
+    assert all(each in result.stdout for each in ("sim:2", "threads", "C compiler", "[b]cache", "NVRTC", "Matplotlib"))
+
+
+def test_info_says_how_to_get_what_is_missing(tmp_path):
+    result = run_script(tmp_path, PROGRAM, CC="no-such-cc", CUDA_VISIBLE_DEVICES="")
+    assert result.returncode == 0
+    assert "install gcc" in result.stdout and "CUDA is not available" in result.stdout

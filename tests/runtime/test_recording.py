@@ -1,0 +1,133 @@
+import gc
+
+import numpy as np
+import pytest
+
+import towpath as tp
+from support import counted, in_new_thread
+
+STEP = 1.0
+
+
+@tp.kernel
+def advance(i, out, x, scale):
+    out[i] = x[i] * scale + STEP
+
+
+@tp.kernel
+def term(i, x):
+    return x[i]
+
+
+@pytest.mark.parametrize("times", [0, 1, 3, 200])
+def test_a_replay_repeats_the_block(device, times):
+    a, b = tp.zeros(8), tp.zeros(8)
+    with counted() as count, tp.record() as two_steps:
+        tp.parallel_for(8, advance, b, a, 1.0)
+        tp.parallel_for(8, advance, a, b, 1.0)
+    assert count.launches == 0 and a.tolist() == [0] * 8
+    with counted() as count:
+        two_steps.replay(times)
+    assert (count.launches, count.host_waits) == (2 * times, 0)
+    assert a.tolist() == [2 * times] * 8
+
+
+def test_numbers_and_globals_are_frozen_but_0d_arrays_are_not(device, monkeypatch):
+    x, out, scale = tp.ones(4), tp.zeros(4), tp.asarray(2.0)
+    with tp.record() as step:
+        tp.parallel_for(4, advance, out, x, scale)
+    monkeypatch.setitem(globals(), "STEP", 100.0)
+    scale[...] = 5.0
+    step.replay()
+    assert out.tolist() == [6] * 4
+
+
+def test_copies_sums_and_temporaries_replay_on_any_queue(device):
+    x, staged, elsewhere = tp.ones(8), tp.pinned(8), tp.zeros(8, device="sim:2")
+    with tp.record() as step:
+        temporary = x.copy()
+        tp.parallel_for(8, advance, x, temporary, 2.0)
+        total = tp.parallel_reduce(8, term, x)
+        staged[...] = x
+        elsewhere[...] = x
+        del temporary
+    others = [tp.full(8, -1.0) for _ in range(4)]  # would take the temporary's memory if it were free
+    for expected, queue in zip([3, 7, 15], [tp.Queue() for _ in range(3)], strict=True):
+        with queue:
+            step.replay()
+        assert (float(total), float(staged[7]), float(elsewhere[7])) == (8 * expected, expected, expected)
+    assert all(each.tolist() == [-1] * 8 for each in others)
+
+
+def test_a_replay_can_be_recorded(device):
+    x = tp.zeros(4)
+    with tp.record() as inner:
+        tp.parallel_for(4, advance, x, x, 1.0)
+    with tp.record() as outer:
+        inner.replay(3)
+    outer.replay(2)
+    assert x.tolist() == [6] * 4
+
+
+def test_a_recording_keeps_its_buffers_until_it_is_dropped(device):
+    before = tp.counters().bytes_in_use
+    x = tp.zeros(1000)
+    with tp.record() as step:
+        tp.parallel_for(1000, advance, x, x, 1.0)
+    del x
+    step.replay()
+    assert tp.counters().bytes_in_use == before + 8000
+    del step
+    assert tp.counters().bytes_in_use == before
+
+
+def test_dropped_recordings_give_their_graphs_back(driver):
+    tp.init("sim")
+    x, live = tp.zeros(4), []
+    gc.disable()
+    try:
+        for _ in range(20):
+            with tp.record() as step:
+                x[...] = 1.0
+            step.replay()
+            tp.wait()
+            live.append(driver.live_objects())
+    finally:
+        gc.enable()
+    assert live[-1] == live[3]
+
+
+FORBIDDEN = {
+    "value": lambda x: float(x[0]),
+    "to_numpy": tp.to_numpy,
+    "NumPy operand": lambda x: x.__setitem__(..., np.ones(4)),
+    "asarray": lambda x: tp.asarray([1.0]),
+    "host_view": lambda x: tp.host_view(x).__enter__(),
+    "nesting": lambda x: tp.record().__enter__(),
+}
+
+
+@pytest.mark.parametrize("use", FORBIDDEN.values(), ids=FORBIDDEN)
+def test_what_cannot_be_replayed_raises(device, use):
+    x = tp.zeros(4)
+    with pytest.raises(RuntimeError, match=r"inside tp.record"), tp.record() as step:
+        x[...] = 1.0
+        use(x)
+    with pytest.raises(RuntimeError, match="ended in an error"):
+        step.replay()
+    assert x.tolist() == [0] * 4
+
+
+def test_rebinding_an_array_that_the_block_read_raises(device):
+    x = tp.zeros(4)
+    with pytest.raises(RuntimeError, match="in place"), tp.record():
+        x = x.copy()
+
+
+def test_other_threads_are_not_recorded(device):
+    x = tp.zeros(4)
+    with tp.record() as step:
+        assert in_new_thread(lambda: (x.__setitem__(..., 2.0), float(x[0]))) == (None, 2)
+    x[...] = 3.0
+    step.replay()
+    assert x.tolist() == [3] * 4
