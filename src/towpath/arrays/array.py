@@ -127,7 +127,7 @@ class Array:
         """Waits, and gives the only element as a Python number."""
         if self._view.size != 1:
             raise ValueError(f"Only an array of one element is a number, and this has shape {self.shape}.")
-        return read_number(self._view).item()
+        return read_number(self._view)
 
     def tolist(self) -> Any:
         return self.__array__().tolist()
@@ -135,7 +135,7 @@ class Array:
     def _scalar(self) -> Any:
         if self._view.shape:
             raise TypeError(f"Only a 0-d array converts to a number, and this has shape {self.shape}. Index it first.")
-        return read_number(self._view).item()
+        return read_number(self._view)
 
     def __bool__(self) -> bool:
         return bool(self.item())

@@ -14,6 +14,7 @@ from towpath.runtime import transfers
 from towpath.runtime.devices import CPU, Device
 from towpath.runtime.lifecycle import engine_of, open_default_engine
 from towpath.runtime.queues import current_engine, refuse_in_recording
+from towpath.runtime.views import MOST_DIMENSIONS
 
 from . import assignment
 from .array import Array, as_shape, checked_dtype
@@ -21,14 +22,13 @@ from .array import Array, as_shape, checked_dtype
 Shape = int | Sequence[int]
 Place = str | Device | None
 
-_MOST_DIMENSIONS = 64
 _MOST_BYTES = 1 << 56
 
 
 def _checked(shape: Shape, dtype: DTypeLike | None) -> tuple[tuple[int, ...], DType]:
     extents, element = as_shape(shape), checked_dtype(np.float64 if dtype is None else dtype)
-    if min(extents, default=0) < 0 or len(extents) > _MOST_DIMENSIONS:
-        raise ValueError(f"{extents} is not a shape: it has at most {_MOST_DIMENSIONS} sizes, none negative.")
+    if min(extents, default=0) < 0 or len(extents) > MOST_DIMENSIONS:
+        raise ValueError(f"{extents} is not a shape: it has at most {MOST_DIMENSIONS} sizes, none negative.")
     if math.prod(each or 1 for each in extents) * element.itemsize > _MOST_BYTES:
         raise MemoryError(f"An array of shape {extents} is larger than any device's memory.")
     return extents, element

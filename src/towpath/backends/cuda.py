@@ -12,7 +12,7 @@ from typing import TypeVar, TypeVarTuple
 from towpath.compiler import ir, layout, targets
 from towpath.errors import DeviceError
 
-from .driver import FORKED, Copy, Driver, Function, KernelNode
+from .driver import FORKED, Copy, Driver, Function, KernelNode, Payload
 from .workspace import LAST_FAULT_OFFSET, MAILBOX_BYTES, PARTIAL_SUM_BYTES, WORKSPACE_BYTES, Fault, Mailbox
 
 Args = TypeVarTuple("Args")
@@ -148,19 +148,22 @@ class Stream:
 
 class GpuKernel:
     def __init__(self, gpu: Gpu, kernel: ir.Kernel, function: Function) -> None:
-        self.function = function
         self.compiled = function.compiled
-        self.launch = gpu.driver.launcher(function, struct.calcsize(layout.struct_format(kernel)))
-        self._threads, self._unroll = targets.gpu_shape(kernel)
-        self._filling = self._most = function.resident_blocks * gpu.info.multiprocessors
+        self.start = gpu.driver.launcher(function, struct.calcsize(layout.struct_format(kernel)), self._blocks)
+        self._function = function
+        self._shape = targets.gpu_shape(kernel)
+        self._filling = function.resident_blocks * gpu.info.multiprocessors
+        self._most = _MOST_BLOCKS
         if kernel.sums:
-            self._filling = self._most = min(self._most, PARTIAL_SUM_BYTES // targets.partial_sum_bytes(kernel))
-        else:
-            self._most = _MOST_BLOCKS
+            self._filling = self._most = min(self._filling, PARTIAL_SUM_BYTES // targets.partial_sum_bytes(kernel))
 
-    def blocks(self, iterations: int) -> int:
+    def node(self, stream: Stream, payload: Payload) -> KernelNode:
+        iterations, arguments = payload
+        return KernelNode(self._function, self._blocks(iterations), stream.workspace, arguments)
+
+    def _blocks(self, iterations: int) -> int:
         """One iteration a thread until the GPU is full. Beyond that, threads take several."""
-        blocks = -(-iterations // self._threads)
-        if blocks <= self._filling:
-            return blocks or 1
-        return min(max(self._filling, -(-blocks // self._unroll)), self._most)
+        if iterations <= self._shape.one_block_up_to:
+            return 1
+        blocks = -(-iterations // self._shape.threads)
+        return min(blocks, max(self._filling, -(-blocks // self._shape.unroll)), self._most)

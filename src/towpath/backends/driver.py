@@ -9,15 +9,24 @@ from __future__ import annotations
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Protocol
 
 from towpath.compiler import ir
 from towpath.errors import DeviceError
 
 Direction = Literal["upload", "download", "device"]
 
-# Takes the number of blocks, the stream, the workspace, the submission's number and the packed arguments.
-Launcher = Callable[[int, int, int, int, bytes], None]
+Payload = tuple[int, bytes]  # a launch's number of iterations, and its packed arguments
+
+
+class Target(Protocol):
+    """A stream, with the address of the workspace that its kernels get."""
+
+    handle: int
+    workspace: int
+
+
+Launcher = Callable[[Target, int, Payload], None]  # the int is the submission's number
 
 
 class DeviceInfo(NamedTuple):
@@ -161,8 +170,11 @@ class Driver(ABC):
     def unload(self, function: Function) -> None: ...
 
     @abstractmethod
-    def launcher(self, function: Function, argument_bytes: int) -> Launcher:
-        """Its launches run in their stream's context, whichever is current. One thread at a time may call it."""
+    def launcher(self, function: Function, argument_bytes: int, blocks: Callable[[int], int]) -> Launcher:
+        """Its launches run in their stream's context, whichever is current. One thread at a time may call it.
+
+        `blocks` gives the size of the grid for a number of iterations.
+        """
 
     @abstractmethod
     def create_graph(self, nodes: Sequence[KernelNode | Copy]) -> int:

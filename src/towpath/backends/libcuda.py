@@ -6,7 +6,7 @@ import ctypes
 import functools
 import os
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from ctypes import addressof, byref, c_int, c_uint64, c_void_p
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from towpath.compiler import ir, targets
 from towpath.errors import DeviceError
 
 from . import nvrtc
-from .driver import Copy, DeviceInfo, Driver, Function, KernelNode, Launcher, failure
+from .driver import Copy, DeviceInfo, Driver, Function, KernelNode, Launcher, Payload, Target, failure
 
 _OUT_OF_MEMORY, _NO_DEVICE, _NOT_FOUND, _NOT_READY = 2, 100, 500, 600
 _STICKY = {700, 702, 710, *range(714, 720)}
@@ -28,7 +28,8 @@ _COPIES = {
     "device": "cuMemcpyDtoDAsync_v2",
 }
 
-_LAUNCH_CONFIG = "=7I4xQ16x"  # CUlaunchConfig: grid, block, shared bytes, stream, no attributes
+# CUlaunchConfig (grid, block, shared bytes, stream, no attributes), then the first argument: the workspace.
+_LAUNCH = struct.Struct("=7I4xQ16xQ")
 _KERNEL_NODE = struct.Struct("=Q7I4x4Q")  # CUDA_KERNEL_NODE_PARAMS_v2
 _COPY_NODE = struct.Struct("=" + "32xI4xQQ32x" * 2 + "3Q")  # CUDA_MEMCPY3D: source, destination, extent
 
@@ -211,22 +212,25 @@ class Libcuda(Driver):
     def unload(self, function: Function) -> None:
         self._call("cuLibraryUnload", function.handle.library)
 
-    def launcher(self, function: Function, argument_bytes: int) -> Launcher:
-        # One buffer holds the configuration and the arguments, so that one pack and four ready objects do.
-        layout = struct.Struct(f"{_LAUNCH_CONFIG}QQ{argument_bytes}s")
-        arguments_at = struct.calcsize(_LAUNCH_CONFIG)
-        packed = (c_uint64 * (layout.size // 8))()
-        extra = _argument_buffer(addressof(packed) + arguments_at, layout.size - arguments_at)
+    def launcher(self, function: Function, argument_bytes: int, blocks: Callable[[int], int]) -> Launcher:
+        # One buffer holds the configuration and the arguments, and a launch rewrites only what has changed.
+        packed = (c_uint64 * ((_LAUNCH.size + 8 + argument_bytes) // 8))()
+        memory = memoryview(packed).cast("B")
+        numbers, arguments = memory[_LAUNCH.size :].cast("Q"), memory[_LAUNCH.size + 8 :]
+        extra = _argument_buffer(addressof(packed) + _LAUNCH.size - 8, 16 + argument_bytes)
         config, kernel, options = byref(packed), c_void_p.from_param(function.handle.kernel), byref(extra)
-        launch, pack, threads, memory = (
-            self._library.cuLaunchKernelEx,
-            layout.pack_into,
-            function.threads,
-            memoryview(packed),
-        )
+        launch = self._library.cuLaunchKernelEx
+        last_target, last_iterations = None, 0
 
-        def start(blocks: int, stream: int, workspace: int, number: int, arguments: bytes) -> None:
-            pack(memory, 0, blocks, 1, 1, threads, 1, 1, 0, stream, workspace, number, arguments)
+        def start(target: Target, number: int, payload: Payload) -> None:
+            nonlocal last_target, last_iterations
+            iterations, arguments[:] = payload
+            if target is not last_target or iterations != last_iterations:
+                last_target = None
+                shape = (blocks(iterations), 1, 1, function.threads, 1, 1, 0)
+                _LAUNCH.pack_into(memory, 0, *shape, target.handle, target.workspace)
+                last_target, last_iterations = target, iterations
+            numbers[0] = number
             if status := launch(config, kernel, None, options):
                 raise self._fail("cuLaunchKernelEx", status)
 

@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
+import struct
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from towpath.compiler.types import DType
+from towpath.compiler.types import C_NAMES, DType
 
 from .cpu import PAGE_BYTES, host_memory
 
 WORKSPACE_BYTES = 1 << 18
 PARTIAL_SUM_BYTES = WORKSPACE_BYTES - 32
 LAST_FAULT_OFFSET = 8
-RESULT_SLOTS = 64
-MAILBOX_BYTES = 2 * PAGE_BYTES
+MAILBOX_BYTES = 3 * PAGE_BYTES
 
 _FAULT_SLOTS = 32
+_RESULT_SLOTS = 64
 _RESULTS_OFFSET = 16 + 32 * _FAULT_SLOTS
+_FORMATS = {dtype: struct.Struct({"F": "ff", "D": "dd"}.get(dtype.char, dtype.char)) for dtype in C_NAMES}
 
 
 class Fault(NamedTuple):
@@ -32,6 +32,7 @@ class Mailbox:
         self.address, self._memory = host_memory(MAILBOX_BYTES, PAGE_BYTES)
         self._memory[:] = 0
         self._words = self._memory.data.cast("q")
+        self._halves = self._memory[_RESULTS_OFFSET:].data.cast("I")
 
     def has_faults(self) -> bool:
         return self._words[0] != self._words[1]
@@ -43,6 +44,18 @@ class Mailbox:
         self._words[1] = written
         return faults
 
-    def result(self, number: int, term: int, dtype: DType) -> Any:
-        """A sum of that submission, until `RESULT_SLOTS` more have been made."""
-        return np.frombuffer(self._memory, dtype, 1, _RESULTS_OFFSET + 64 * (number % RESULT_SLOTS) + 16 * term)[0]
+    def result(self, number: int, term: int, dtype: DType, tries: int) -> Any:
+        """A sum of that submission as a Python number. None if it has not arrived, or has been overwritten."""
+        halves, layout, tag = self._halves, _FORMATS[dtype], number & 0xFFFFFFFF
+        start = 32 * (number % _RESULT_SLOTS) + 8 * term
+        stop = start + 2 * (layout.size // 4 or 1)
+        for _ in range(tries):
+            if halves[stop - 1] == tag:
+                break
+        # The tags are read on both sides of the value, which the GPU may be writing.
+        tags = halves[start + 1 : stop : 2]
+        before, value, after = tags.tolist(), halves[start:stop:2].tobytes(), tags.tolist()
+        if before != after or before.count(tag) != len(before):
+            return None
+        parts = layout.unpack_from(value)
+        return parts[0] if len(parts) == 1 else complex(*parts)

@@ -19,6 +19,7 @@ _BINARY_FUNCTIONS = {"fmod", "hypot", "copysign", "nextafter", "fmin", "fmax", "
 _WORK_PER_CHUNK = 1 << 16  # in statements: about what repays waking another thread
 _LOOP_WORK = 1 << 12  # a guess, as trip counts are not known
 _FUNCTION_WORK = 32
+_BYTES_IN_FLIGHT = 24  # for each GPU thread: what keeps memory busy. More only makes its streams wider apart.
 
 Fields = Mapping[str, str | int | Sequence[str]]
 
@@ -26,6 +27,7 @@ Fields = Mapping[str, str | int | Sequence[str]]
 class GpuShape(NamedTuple):
     threads: int  # in a block
     unroll: int  # iterations that a thread runs at once, where there are enough
+    one_block_up_to: int  # iterations
 
 
 def cpu_source(kernel: ir.Kernel, vector_functions: Collection[str] = (), simulated: bool = False) -> str:
@@ -65,8 +67,14 @@ def gpu_entry(kernel: ir.Kernel) -> str:
 
 
 def gpu_shape(kernel: ir.Kernel) -> GpuShape:
-    light = _work(kernel) <= 4 * _FUNCTION_WORK
-    return GpuShape(threads=256, unroll=4 if light else 1)
+    threads = 512 if kernel.sums else 256
+    if _work(kernel) > 4 * _FUNCTION_WORK:
+        return GpuShape(threads, unroll=1, one_block_up_to=threads)
+    accesses = (each for each in ir.walk(kernel.body) if isinstance(each, ir.Load | ir.Store) and each.indexes)
+    moved = sum(each.array.type.dtype.itemsize for each in accesses)
+    unroll = next((copies for copies in (1, 2, 4) if copies * moved >= _BYTES_IN_FLIGHT), 8)
+    # Adding up the sums of several blocks takes longer than a few more light iterations.
+    return GpuShape(threads, unroll, one_block_up_to=threads * (4 if kernel.sums else 1))
 
 
 def gpu_source(kernel: ir.Kernel) -> str:
@@ -77,6 +85,11 @@ def gpu_source(kernel: ir.Kernel) -> str:
     counters.append(f"const i64 {first.counter.name} = flat;")
     shape = gpu_shape(kernel)
     names = [each.name for each in parts.accumulators]
+
+    def iteration(body: ir.Body, name: str) -> list[str]:
+        label = f"after_{name}"
+        return ["#undef TP_SKIP", f"#define TP_SKIP {label}", *counters, *parts.iteration(body), f"{label}:;"]
+
     fields: Fields = {
         **parts.common(versions),
         **shape._asdict(),
@@ -84,9 +97,9 @@ def gpu_source(kernel: ir.Kernel) -> str:
         "reduces": int(bool(kernel.sums)),
         "iterations": " * ".join(each.length.name for each in kernel.dimensions),
         "prologue": layout.unpack_scalars(kernel),
-        "unrolled": [*counters, *parts.iteration(versions.bare)] if shape.unroll > 1 else "",
-        "bare": [*counters, *parts.iteration(versions.bare)],
-        "careful": [*counters, *parts.iteration(versions.careful)],
+        "unrolled": iteration(versions.bare, "unrolled") if shape.unroll > 1 else "",
+        "bare": iteration(versions.bare, "bare"),
+        "careful": iteration(versions.careful, "careful"),
         "shuffle_sums": [f"b.{name} = __shfl_down_sync(~0u, a.{name}, distance);" for name in names],
         "load_sums": [f"b.{name} = __ldcg(&partial[block].{name});" for name in names],
         "store_sums": parts.store_sums("", mirrored=True),

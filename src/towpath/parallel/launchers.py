@@ -18,7 +18,6 @@ from typing import Any
 import numpy as np
 
 from towpath.arrays.array import Array
-from towpath.arrays.assignment import new_view
 from towpath.compiler import ir
 from towpath.compiler.frontend import Lowered, Reduction, lower
 from towpath.compiler.inputs import Input
@@ -28,7 +27,7 @@ from towpath.compiler.types import ArrayType
 from towpath.errors import DeviceError
 from towpath.runtime.engines import Engine
 from towpath.runtime.programs import Program
-from towpath.runtime.queues import current_engine
+from towpath.runtime.queues import current_engine, current_lane
 from towpath.runtime.submit import submit
 
 from .interpreted import submit_interpreted
@@ -113,6 +112,16 @@ def _too_large(kernel: str) -> OverflowError:
     )
 
 
+class _Programs(dict[bool, Program]):
+    """A kernel's programs for arrays that do not overlap, and that do. Each is compiled when it is needed."""
+
+    def __init__(self, engine: Engine, kernel: ir.Kernel) -> None:
+        self._engine, self._kernel = engine, kernel
+
+    def __missing__(self, aliased: bool) -> Program:
+        return self.setdefault(aliased, Program(self._engine, dataclasses.replace(self._kernel, aliased=aliased)))
+
+
 class _Writer:
     def __init__(self, lowered: Lowered, engine: Engine) -> None:
         self._lowered, self._kernel, self._engine = lowered, lowered.kernel, engine
@@ -121,7 +130,7 @@ class _Writer:
         self._names = {each.parameter: each.name for each in lowered.inputs.found if each.parameter}
         self._names |= {each.out: each.out.name for each in self._kernel.sums}
         self._scope: dict[str, Any] = {
-            **{each.__name__: each for each in (Array, builtins, current_engine, new_view, struct, submit)},
+            **{each.__name__: each for each in (Array, builtins, current_engine, current_lane, struct, submit)},
             "FunctionType": FunctionType,
             "engine": engine,
             "index": operator.index,
@@ -180,9 +189,10 @@ class _Writer:
             "except (AttributeError, LookupError, TypeError, ValueError): return None",
             "except OverflowError: raise too_large() from None",
             f"iterations = {' * '.join(length for _, length, _ in self._ranges)}",
-            f"if iterations > {_MOST_ITERATIONS}: raise too_large()",
+            *([f"if iterations > {_MOST_ITERATIONS}: raise too_large()"] if len(self._ranges) > 1 else []),
             *([] if sums else ["if not iterations: return engine.check_open() or True"]),
-            *(f"{self._view(each)} = new_view(engine, (), {self.constant(each.type.dtype)})" for each in fresh),
+            *(["lane = current_lane(engine)"] if fresh else []),
+            *(f"{self._view(each)} = engine.new_view((), {self.constant(each.type.dtype)}, lane)" for each in fresh),
             *(self._interpreted() if interpreting() else self._compiled(fresh)),
         ]
         results = ", ".join(f"Array({self._view(each)})" for each in fresh) + "," * self._lowered.returns_tuple
@@ -204,11 +214,6 @@ class _Writer:
         reads = [each for each in kernel.arrays if each in kernel.reads and each not in writes]
         older = [each for each in writes if each not in fresh]
         pairs = [(self._view(a), self._view(b)) for at, a in enumerate(older) for b in [*older[:at], *reads]]
-        # Either version is compiled only when a launch needs it.
-        apart, aliased = (
-            self.constant(functools.cache(functools.partial(Program, engine, each)))
-            for each in (kernel, dataclasses.replace(kernel, aliased=True))
-        )
         overlap = " or ".join(f"{a}.block is {b}.block and {a}.overlaps({b})" for a, b in pairs) or "False"
         values = [part for each in self._ranges for part in each]
         values += [f"{self._view(each)}.packed" for each in kernel.arrays]
@@ -218,7 +223,7 @@ class _Writer:
             values.append(forms.get(scalar.type.kind, name))
         mirrored = [self._view(each) for each in fresh[:MIRRORED_SUMS]] if engine.gpu else []
         return [
-            f"program = {aliased}() if {overlap} else {apart}()",
+            f"program = {self.constant(_Programs(engine, kernel))}[{overlap}]",
             f"try: arguments = program.pack(program.first_site, {', '.join(values)})",
             "except struct.error: raise too_large() from None",
             f"submit(program.operation, {self._views(reads)}, {self._views(writes)}, (iterations, arguments))",

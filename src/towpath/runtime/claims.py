@@ -33,12 +33,9 @@ class Claim:
             if engine.closed:
                 raise DeviceError(engine.closed)
             claims[self] = None
-            for view in (*self.reads, *self.writes):
-                if view.block.stamps:
-                    needed = ordering.needed_by_host(self.reads, self.writes)
-                    break
-            else:
+            if not (engine.gpu or engine.has_pinned):  # Only a GPU's work leaves stamps.
                 return
+            needed = ordering.needed_by_host(self.reads, self.writes)
         for lane, (number, view) in needed.items():
             lane.wait(number, view)
 

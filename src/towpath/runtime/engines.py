@@ -43,6 +43,7 @@ class Engine:
         self.spare_lanes: deque[Lane] = deque()  # finalisers of queues put them here
         self.default_lane: Lane | None = None
         self.gpu: Gpu | None = None
+        self.has_pinned = False  # whether any of its host memory has been within a GPU's reach
         self._backend: Cpu | Gpu
         self._loaded: dict[str, CpuKernel | GpuKernel] = {}
         self._loading = threading.RLock()
@@ -92,7 +93,7 @@ class Engine:
 
     def new_view(self, shape: tuple[int, ...], dtype: DType, lane: Lane | None, pinned: bool = False) -> View:
         buffer = self.pools[pinned].allocate(math.prod(shape) * dtype.itemsize, lane)
-        return View(self, buffer, dtype, shape, row_major(shape))
+        return View(self, buffer, dtype, shape, shape and row_major(shape))
 
     def load(self, kernel: ir.Kernel) -> CpuKernel | GpuKernel:
         source = self._backend.source(kernel)

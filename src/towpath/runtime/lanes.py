@@ -5,15 +5,18 @@ from __future__ import annotations
 import bisect
 from collections import deque
 from operator import itemgetter
+from typing import Any
 
 from towpath.backends.cuda import Stream
 from towpath.backends.workspace import Fault
+from towpath.compiler.types import DType
 from towpath.errors import DeviceError
 
 from . import events, faults
 from .state import lock
 
 _MOST_MARKS = 256
+_LOOKS_FOR_A_SUM = 1000  # about 40 µs, with the GIL held
 
 
 class Lane:
@@ -65,12 +68,29 @@ class Lane:
             if self.closed:
                 raise DeviceError(self.closed)
             reached, event = self._first_mark(number)
-            events.totals.host_waits += 1
-        if events.listeners:
-            events.emit(events.WAITS, "wait", f"the host waits for {self.name} #{number}, because of {cause}")
+            self._count_host_wait(number, cause)
         self.stream.wait(event)
         with lock:
             self._finished(reached, raising)
+
+    def await_sum(self, number: int, term: int, dtype: DType, cause: object) -> Any:
+        """Watches the mailbox for a moment, which is quicker than asking the driver. None means `wait` instead."""
+        mailbox = self.stream.mailbox
+        value = mailbox.result(number, term, dtype, _LOOKS_FOR_A_SUM if number > self.completed else 0)
+        if value is None:
+            return None
+        with lock:
+            if self.closed or self._covered_faults(number):
+                return None
+            if number > self.completed:
+                self.completed = number - 1  # The kernel itself may still be writing its arrays.
+                self._count_host_wait(number, cause)
+        return value
+
+    def _count_host_wait(self, number: int, cause: object) -> None:
+        events.totals.host_waits += 1
+        if events.listeners:
+            events.emit(events.WAITS, "wait", f"the host waits for {self.name} #{number}, because of {cause}")
 
     def poll(self, number: int) -> bool:
         """Whether a submission has finished."""
@@ -83,9 +103,7 @@ class Lane:
             return done
 
     def _finished(self, number: int, raising: bool) -> None:
-        covered = (
-            self._covered_faults(number) if self.follows or self._faults or self.stream.mailbox.has_faults() else ()
-        )
+        covered = self._covered_faults(number)
         if covered and not raising:
             return  # The work stays unfinished in our books, so that the wait which needs it raises.
         self.completed = max(self.completed, number)
@@ -99,6 +117,8 @@ class Lane:
 
     def _covered_faults(self, number: int) -> list[tuple[Lane, Fault]]:
         """Those of this lane so far, and of the work that it waited for, causes first."""
+        if not (self.follows or self._faults or self.stream.mailbox.has_faults()):
+            return []
         reach, unvisited = {self: number}, [self]
         while unvisited:
             for other, needed in unvisited.pop().follows.items():

@@ -21,6 +21,9 @@ def conflicts(view: View, writes: bool) -> list[Stamp]:
 def order_on_device(lane: Lane, view: View, writes: bool) -> Stamp:
     """Makes the lane wait for what this use must follow, and returns the stamp that stands for it."""
     stamps = view.block.stamps
+    for each in stamps:
+        if each.clear_for is lane and each.writes is writes and each.start == view.start and each.stop == view.stop:
+            return each
     # The latest first, since waiting for that covers the same lane's others.
     for other in sorted(conflicts(view, writes), key=lambda each: -each.number):
         if other.lane is not lane:
@@ -56,7 +59,7 @@ def needed_by_host(reads: Sequence[View], writes: Sequence[View]) -> dict[Lane, 
     needed: dict[Lane, tuple[int, View]] = {}
     for views, writing in ((reads, False), (writes, True)):
         for view in views:
-            for stamp in conflicts(view, writing):
+            for stamp in conflicts(view, writing) if view.block.stamps else ():
                 if writing:
                     stamp.clear_for = None
                 if stamp.number > needed.get(stamp.lane, (stamp.lane.completed,))[0]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import math
 import threading
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable
 
 from towpath.errors import DeviceError
@@ -32,7 +32,7 @@ class Pool:
         self.closed = ""
         self._name, self._obtain, self._give_back, self._largest_kept = name, obtain, give_back, largest_kept
         self._returned: Returned = deque()
-        self._free: dict[int, deque[Block]] = {}  # by size, the latest last
+        self._free: defaultdict[int, deque[Block]] = defaultdict(deque)  # by size, the latest last
         self._blocks: set[Block] = set()  # all that may be kept, free or not
         self._in_use = self._peak = self._cached = 0
 
@@ -61,12 +61,13 @@ class Pool:
                 self._give_back(self._blocks.pop())
 
     def _collect(self) -> None:
+        if self._in_use > self._peak:
+            self._peak = self._in_use
         while self._returned:
             block, size = self._returned.popleft()
-            self._peak = max(self._peak, self._in_use)
             self._in_use -= size
             if block is not None:
-                self._free.setdefault(block.size, deque()).append(block)
+                self._free[block.size].append(block)
                 self._cached += block.size
 
     def _reuse(self, size: int, lane: Lane | None) -> Block | None:

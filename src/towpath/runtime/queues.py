@@ -24,21 +24,22 @@ class Scope(NamedTuple):
     outer: Scope | None
 
 
-scope: ContextVar[Scope | None] = ContextVar("towpath_scope", default=None)
+_scope: ContextVar[Scope | None] = ContextVar("towpath_scope", default=None)
+current_scope = _scope.get
 
 
 def enter_scope(queue: Queue | None = None, recording: Recording | None = None) -> None:
-    outer = scope.get()
-    scope.set(Scope(queue or (outer and outer.queue), recording or (outer and outer.recording), outer))
+    outer = current_scope()
+    _scope.set(Scope(queue or (outer and outer.queue), recording or (outer and outer.recording), outer))
 
 
 def leave_scope() -> None:
-    current = scope.get()
-    scope.set(current and current.outer)
+    current = current_scope()
+    _scope.set(current and current.outer)
 
 
 def current_recording() -> Recording | None:
-    current = scope.get()
+    current = current_scope()
     recording = current and current.recording
     # A context can be copied to another thread, or outlive the block.
     return recording if recording and recording._thread == threading.get_ident() else None
@@ -54,7 +55,7 @@ def refuse_in_recording(what: str) -> None:
 
 def current_engine(device: str | Device | None = None) -> Engine:
     """Where a new array goes."""
-    current = scope.get()
+    current = current_scope()
     if device is None and current and current.queue:
         current.queue._engine.check_open()
         return current.queue._engine
@@ -63,7 +64,7 @@ def current_engine(device: str | Device | None = None) -> Engine:
 
 def current_lane(engine: Engine) -> Lane | None:
     """Where work on this engine goes. The CPU has no lanes."""
-    current = scope.get()
+    current = current_scope()
     return current.queue._lane if current and current.queue and current.queue._engine is engine else engine.default_lane
 
 

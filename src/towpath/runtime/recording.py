@@ -13,19 +13,23 @@ import numpy as np
 
 from towpath.backends.cuda import Stream
 
+from .engines import Engine
 from .queues import current_lane, current_recording, enter_scope, leave_scope, refuse_in_recording
 from .submit import Operation, submit
-from .views import Block, Buffer, View, buffer_numbers
+from .views import Buffer, View, buffer_numbers
 
 _BYTE = np.dtype(np.uint8)
 # Launching a graph costs as much as several of its kernels, so a short recording is repeated inside one.
 _NODES_PER_GRAPH = 128
 
 
+_Bytes = tuple[Engine, Buffer, int, int]  # a buffer's keeper, with a start and a stop
+
+
 class _Step(NamedTuple):
     operation: Operation
-    reads: Sequence[View]
-    writes: Sequence[View]
+    reads: Sequence[_Bytes]
+    writes: Sequence[_Bytes]
     payload: Any
 
 
@@ -37,7 +41,7 @@ class Recording:
         self._steps: list[_Step] = []
         self._parts: list[_Part] | None = None
         self._first_buffer = 0
-        self._older_reads: dict[int, tuple[weakref.ref[Buffer], str]] = {}
+        self._older_reads: dict[int, tuple[weakref.ref[Buffer], tuple[int, ...]]] = {}
 
     def __enter__(self) -> Recording:
         refuse_in_recording("Starting another recording")
@@ -52,10 +56,10 @@ class Recording:
         steps, self._steps, self._thread = self._steps, [], None
         if exception is not None:
             return
-        for buffer, description in self._older_reads.values():
+        for buffer, shape in self._older_reads.values():
             if buffer() is None:
                 raise RuntimeError(
-                    f"The recorded block reads an older array ({description}) that has since been dropped.\n"
+                    f"The recorded block reads an older array (of shape {shape}) that has since been dropped.\n"
                     "Every replay would read its same old values. Update arrays in place, not with x = f(x)."
                 )
         self._parts = [_Part(list(group)) for _, group in itertools.groupby(steps, _part_key)]
@@ -67,11 +71,8 @@ class Recording:
         operation.engine.check_open()
         for view in reads:
             if view.buffer.number < self._first_buffer:
-                self._older_reads[view.buffer.number] = (
-                    weakref.ref(view.buffer),
-                    f"{view.dtype}, shape {view.shape}",
-                )
-        self._steps.append(_Step(operation, [each.kept() for each in reads], [each.kept() for each in writes], payload))
+                self._older_reads[view.buffer.number] = weakref.ref(view.buffer), view.shape
+        self._steps.append(_Step(operation, _kept(reads), _kept(writes), payload))
 
     def replay(self, times: int = 1) -> None:
         """Submits the recorded operations `times` over, to the current queue."""
@@ -99,16 +100,19 @@ def _part_key(step: _Step) -> object:
     return (operation.engine, operation.run is None) if operation.run or operation.node else object()
 
 
-def _union(views: Sequence[View]) -> list[View]:
-    by_block: dict[Block, list[View]] = {}
-    for view in sorted(views, key=lambda each: each.start):
-        joined = by_block.setdefault(view.block, [])
-        if not joined or joined[-1].stop < view.start:
-            joined.append(view)
-        elif joined[-1].stop < view.stop:
-            start = joined[-1].start
-            joined[-1] = View(view.engine, view.buffer, _BYTE, (view.stop - start,), (1,), start)
-    return [view for joined in by_block.values() for view in joined]
+def _kept(views: Sequence[View]) -> list[_Bytes]:
+    return [(view.engine, view.buffer.heir or view.buffer.keeper(), view.start, view.stop) for view in views]
+
+
+def _union(ranges: set[_Bytes]) -> list[View]:
+    """The fewest views that cover these bytes and no others."""
+    joined: list[_Bytes] = []
+    for engine, buffer, start, stop in sorted(ranges, key=lambda each: (each[1].number, each[2])):
+        if joined and joined[-1][1] is buffer and start <= joined[-1][3]:
+            _, _, start, reached = joined.pop()
+            stop = max(stop, reached)
+        joined.append((engine, buffer, start, stop))
+    return [View(engine, buffer, _BYTE, (stop - start,), (1,), start) for engine, buffer, start, stop in joined]
 
 
 class _Part:
@@ -118,8 +122,8 @@ class _Part:
         self.steps = steps
         self._engine = steps[0].operation.engine
         self._graphs: dict[tuple[Stream, int], int] = {}  # by how many repeats each holds
-        self._reads = _union([view for step in steps for view in step.reads])
-        self._writes = _union([view for step in steps for view in step.writes])
+        self._reads = _union({each for step in steps for each in step.reads})
+        self._writes = _union({each for step in steps for each in step.writes})
         self._launches = sum(step.operation.launches for step in steps)
 
     def __del__(self) -> None:
@@ -141,7 +145,7 @@ class _Part:
             submit(operation, self._reads, self._writes, self._plan(times))
         else:
             for _ in range(times):
-                submit(*first)
+                submit(first.operation, self._reads, self._writes, first.payload)
 
     def _run(self, times: int) -> None:
         for _ in range(times):

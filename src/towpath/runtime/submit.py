@@ -15,7 +15,7 @@ from .engines import Engine
 from .events import listeners, totals
 from .lanes import Lane
 from .ordering import order_on_device
-from .queues import current_lane, current_recording, scope
+from .queues import current_lane, current_recording, current_scope
 from .state import claims, lock
 from .views import View
 
@@ -49,7 +49,7 @@ class Operation:
 
 def submit(operation: Operation, reads: Sequence[View], writes: Sequence[View], payload: Any) -> Any:
     """Orders an operation after those it conflicts with, and starts it. `writes` may be read too."""
-    if scope.get() is None:
+    if current_scope() is None:
         lane = operation.engine.default_lane
     elif recording := current_recording():
         return recording._add(operation, reads, writes, payload)

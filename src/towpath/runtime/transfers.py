@@ -9,12 +9,11 @@ import numpy as np
 
 from towpath.backends.cuda import Gpu, Stream
 from towpath.backends.driver import Copy, Direction
-from towpath.backends.workspace import RESULT_SLOTS
 
 from .devices import CPU
 from .engines import Engine
 from .lifecycle import engine_of
-from .queues import current_lane, refuse_in_recording
+from .queues import current_lane, current_scope, refuse_in_recording
 from .submit import Operation, submit
 from .views import View
 
@@ -44,6 +43,7 @@ def pin(view: View, gpu: Gpu) -> bool:
             if block.pinned_for is None:
                 view.engine.check_open()
                 block.mapped_address = gpu.register(block.address, block.size)
+                view.engine.has_pinned = True
                 block.pinned_for = gpu
     return block.pinned_for is not None and block.pinned_for.driver is gpu.driver
 
@@ -110,21 +110,22 @@ def download(source: View, into: Host) -> None:
 
 
 def read_number(view: View) -> Any:
-    """The final value of a view of one element, as a NumPy scalar."""
-    refuse_in_recording("Reading a value")
+    """The final value of a view of one element, as a Python number."""
+    if current_scope():
+        refuse_in_recording("Reading a value")
+    if view.mirror:
+        stamp, number, term = view.mirror
+        # Any later write to the view moves its stamp on, or takes its clearance.
+        if (lane := stamp.clear_for) and stamp.number == number:
+            value = lane.await_sum(number, term, view.dtype, view)
+            if value is not None:
+                return value
     return submit(Operation("read", view.engine, run=_read_number), (view,), (), view)
 
 
 def _read_number(view: View) -> Any:
-    gpu = view.engine.gpu
-    if gpu is None:
-        return view.as_numpy().flat[0]
-    if view.mirror:
-        stamp, number, term = view.mirror
-        value = stamp.lane.stream.mailbox.result(number, term, view.dtype)
-        # Checked after the read, since another thread's launch may be reusing the slot.
-        if stamp.clear_for and stamp.number == number and stamp.lane.number - number < RESULT_SLOTS:
-            return value
+    if view.engine.gpu is None:
+        return view.as_numpy().item()
     single = np.empty(1, view.dtype)
-    gpu.copy_now(Copy("download", address_of(single), view.address, single.nbytes))
-    return single[0]
+    view.engine.gpu.copy_now(Copy("download", address_of(single), view.address, single.nbytes))
+    return single.item()

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from towpath.compiler.layout import array_slots
 from towpath.compiler.types import ArrayType, DType
 
 from .state import lock
@@ -81,6 +82,8 @@ class Signature(NamedTuple):
     type: ArrayType
 
 
+MOST_DIMENSIONS = 64
+_PACKERS = [struct.Struct(f"={array_slots(ndim)}q").pack for ndim in range(MOST_DIMENSIONS + 1)]
 _UNSTAMPED = Stamp(None, 0, 0, False)  # type: ignore[arg-type]
 
 
@@ -105,15 +108,12 @@ class View:
         self.engine, self.buffer, self.dtype = engine, buffer, dtype
         self.shape, self.strides, self.offset = shape, strides, offset
         self.block = buffer.block
-        size, start, stop = 1, offset, offset + dtype.itemsize
-        for extent, stride in zip(shape, strides, strict=True):
-            size *= extent
-            if stride < 0:
-                start += (extent - 1) * stride * dtype.itemsize
-            else:
-                stop += (extent - 1) * stride * dtype.itemsize
-        self.size = size
-        self.start, self.stop = (start, stop) if size else (0, 0)
+        self.size, self.start, self.stop = 1, offset, offset + dtype.itemsize
+        if shape:
+            self.size = math.prod(shape)
+            spans = [(extent - 1) * stride * dtype.itemsize for extent, stride in zip(shape, strides, strict=True)]
+            below = sum(span for span in spans if span < 0) if min(strides) < 0 else 0
+            self.start, self.stop = (offset + below, self.stop + sum(spans) - below) if self.size else (0, 0)
         self.signature = engine.signatures[dtype, len(shape), not shape or strides[-1] == 1 or shape[-1] < 2, writable]
         self.packed = self.pack(self.block.address)
         self.read_stamp = self.write_stamp = _UNSTAMPED
@@ -122,7 +122,7 @@ class View:
 
     def pack(self, base: int) -> bytes:
         """The view as a kernel argument."""
-        return struct.pack(f"={1 + 2 * len(self.shape)}q", base + self.offset, *self.shape, *self.strides)
+        return _PACKERS[len(self.shape)](base + self.offset, *self.shape, *self.strides)
 
     def __str__(self) -> str:
         return f"buffer {self.buffer.number} on {self.engine.device}, bytes {self.start} to {self.stop}"
@@ -145,6 +145,8 @@ class View:
 
     def reshaped(self, shape: tuple[int, ...], strides: tuple[int, ...], skip: int = 0) -> View:
         """Another view of the same buffer, starting `skip` elements further on."""
+        if len(shape) > MOST_DIMENSIONS:
+            raise ValueError(f"An array has at most {MOST_DIMENSIONS} dimensions, and this would have {len(shape)}.")
         offset = self.offset + skip * self.dtype.itemsize if math.prod(shape) else 0
         return View(self.engine, self.buffer, self.dtype, shape, strides, offset, self.writable)
 

@@ -14,7 +14,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 from towpath.compiler import ir, targets
 
 from .. import settings
-from ..driver import Copy, DeviceInfo, Driver, Function, KernelNode, Launcher, failure
+from ..driver import Copy, DeviceInfo, Driver, Function, KernelNode, Launcher, Payload, Target, failure
 from .kernels import SimulatedKernel
 from .memory import DEVICE_TAG, Allocation, IllegalAddress, Memory, real_address
 from .schedule import Clock, Schedule, Work, merge
@@ -297,14 +297,15 @@ class SimulatedDriver(Driver):
         self._context()
         function.handle.loaded = False
 
-    def launcher(self, function: Function, argument_bytes: int) -> Launcher:
-        return functools.partial(self.launch, function)
+    def launcher(self, function: Function, argument_bytes: int, blocks: Callable[[int], int]) -> Launcher:
+        return functools.partial(self.launch, function, blocks)
 
     @_call
     def launch(
-        self, function: Function, blocks: int, stream: int, workspace: int, number: int, arguments: bytes
+        self, function: Function, blocks: Callable[[int], int], target: Target, number: int, payload: Payload
     ) -> None:
-        self._enqueue_kernel(KernelNode(function, blocks, workspace, arguments), number, stream)
+        iterations, arguments = payload
+        self._enqueue_kernel(KernelNode(function, blocks(iterations), target.workspace, arguments), number, target.handle)
 
     def _enqueue_kernel(self, node: KernelNode, number: int, stream: int) -> None:
         kernel, context = node.function.handle, self._owner(stream)

@@ -4,7 +4,9 @@ $prelude
 #define THREADS $threads
 #define UNROLL $unroll
 #define REDUCES $reduces
-#define TP_FAIL(at, wrong, size) { fault.site = first_site + at; fault.index = wrong; fault.extent = size; goto finished; }
+/* A fault skips only the rest of its iteration. If it could leave the loop, threads that had taken different
+   paths would not come together again before the loop's end, which makes a sparse product three times slower. */
+#define TP_FAIL(at, wrong, size) { if (fault.site < 0) fault = {first_site + at, wrong, size}; goto TP_SKIP; }
 
 /* Takes the last coordinate off a flat position. Dividing in 32 bits is several times faster. */
 TP_FUNCTION i64 peel(i64 &rest, i64 length) {
@@ -96,7 +98,6 @@ $entry(tp_workspace *workspace, u64 number, $parameters) {
             $careful
         }
     }
-finished:
     if (fault.site >= 0) tp_report(workspace, number, fault);
 #if REDUCES
     sums total = {$sum_values};

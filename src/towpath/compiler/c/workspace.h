@@ -7,7 +7,7 @@
 typedef struct {
     volatile u64 faults_written, faults_read;
     volatile struct { i64 number, site, index, extent; } faults[TP_FAULT_SLOTS];
-    struct { u64 words[8]; } results[TP_RESULT_SLOTS];  /* copies of sums, so that reading one needs no transfer */
+    volatile u64 results[TP_RESULT_SLOTS][16];  /* copies of sums, so that reading one needs no transfer */
 } tp_mailbox;
 
 /* In device memory. */
@@ -39,7 +39,14 @@ TP_FUNCTION void tp_report(tp_workspace *workspace, u64 number, tp_fault fault) 
     mailbox->faults[written % TP_FAULT_SLOTS].extent = fault.extent;
     TP_FENCE();
     mailbox->faults_written = written + 1;
+    TP_FENCE();  /* The host must see the fault no later than the sum. */
 }
 
-#define TP_MIRROR(term, T, value) \
-    if (number) *(T *)&workspace->mailbox->results[number % TP_RESULT_SLOTS].words[2 * term] = value
+/* Each word holds four bytes of the sum and the submission's number, so the host can tell when all are there. */
+#define TP_MIRROR(term, T, sum)                                                         \
+    if (number) {                                                                       \
+        union { u32 parts[4]; T whole; } copy = {{0}};                                  \
+        copy.whole = sum;                                                               \
+        volatile u64 *words = workspace->mailbox->results[number % TP_RESULT_SLOTS] + 4 * term;    \
+        for (int at = 0; 4 * at < (int)sizeof(T); ++at) words[at] = number << 32 | copy.parts[at]; \
+    }
