@@ -6,6 +6,7 @@ library may round differently goes straight to the array `rough`, and feeds noth
 
 import math
 import random
+import re
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -61,6 +62,8 @@ def _apply(template, *terms):
         return None
     if isinstance(result, np.float16):
         return None
+    if type(result) is complex and any(isinstance(each.sample, np.generic) for each in terms):
+        result = np.complex128(result)  # Python's complex takes an np.float64 for a float
     return Term(template.format(*(each.text for each in terms)), type(result)(1))
 
 
@@ -72,10 +75,15 @@ def _literal(value):
     return f"({value!r})".replace("inf", "math.inf").replace("nan", "math.nan")
 
 
+def _variable(term):
+    """A constant int that does not fit its variable is refused, where any other wraps."""
+    return term._replace(text=f"({term.text} + 0 * i)") if type(term.sample) is int else term
+
+
 def _converted(term, sample):
     """The term, converted unless a variable of the sample's type holds it."""
     if type(_promoted(term.sample, sample)) is type(sample):
-        return term
+        return _variable(term)
     return _cast(term, sample)
 
 
@@ -167,9 +175,11 @@ class _Writer:
         return Term(f"coarse({term.text})", np.trunc(term.sample), True)
 
     def test(self, depth):
-        if self.chance(0.2):
-            return self.expression(depth).text
-        return f"{self.real(depth).text} {self.choice(['<', '<=', '>', '>=', '==', '!='])} {self.real(depth).text}"
+        """Never a constant, which would leave a branch and its types out of the kernel."""
+        left, right = (self.real(depth).text for _ in range(2))
+        op = self.choice(["<", "<=", ">", ">=", "==", "!=", "and", "or", "and not"])
+        varies = all(re.search(r"\b[aGkpsv]\d|\b[ij]\b", each) and "isnan" not in each for each in (left, right))
+        return f"{left} {op} {right}" if varies else self.test(depth)
 
     def expression(self, depth):
         if depth <= 0 or self.chance(0.15):
@@ -204,7 +214,7 @@ class _Writer:
             return _apply(form, a, b, self.real(0))
         forms = ["({} and {})", "({} or {})", "min({}, {})", "max({}, {})"]
         forms += [f"({{}} if {self.test(depth)} else {{}})", f"({{}}, {{}})[{self.choice(self.counters)} % 2]"]
-        # A test that is a constant would pick one side's type, so both sides are given the same.
+        # `and` and `or` of a constant would pick one side's type, so both sides are given the same.
         sample = _promoted(a.sample, b.sample)
         return Term(self.choice(forms).format(_cast(a, sample).text, _cast(b, sample).text), sample)
 
@@ -257,7 +267,7 @@ class _Writer:
         """Each variable starts in a type of its own, and may be widened by the last lines."""
         lines, widening, self.variables = [], [], []
         for _ in range(3):
-            name, start, later = self.name("v"), self.expression(1), self.number()
+            name, start, later = self.name("v"), _variable(self.expression(1)), self.number()
             sample = _promoted(start.sample, later) if self.chance(0.4) else start.sample
             lines.append(f"{name} = {start.text}")
             widening.append(f"{name} = {_cast(Term(name, sample), sample).text}")

@@ -35,3 +35,9 @@ def cpu():
 def interpreted(monkeypatch):
     """Plain functions, and kernels made from now on, run in Python."""
     monkeypatch.setenv("TOWPATH_INTERPRET", "1")
+
+
+@pytest.fixture(params=["compiled", "interpreted"])
+def either_way(request, cpu, monkeypatch):
+    """For what the front end decides, and the interpreter must follow."""
+    monkeypatch.setenv("TOWPATH_INTERPRET", "1" if request.param == "interpreted" else "0")

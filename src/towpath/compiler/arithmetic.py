@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from . import ir
-from .types import BOOL, C_NAMES, FLOAT, INT, UINT64, Scalar, convert
+from .types import BOOL, C_NAMES, FLOAT, INT, UINT64, DType, Scalar, convert, fits
 from .values import Unsupported
 
 COMPARISONS = {"less", "less_equal", "greater", "greater_equal", "equal", "not_equal"}
 BITWISE = {"bitwise_and", "bitwise_or", "bitwise_xor"}
+# Wrapping an operand of these first would change even a result that fits: `byte % 256`.
+NOT_MODULAR = set("floor_divide remainder fmod left_shift right_shift power gcd minimum maximum fmin fmax".split())
 
 # NumPy's name and the C library's, for the functions that the library has.
 _SAME_IN_C = (
@@ -63,6 +65,17 @@ def cast(value: ir.Expr, to: Scalar) -> ir.Expr:
     return value if value.type == to else ir.Apply("cast", (value,), to)
 
 
+def check_literal(value: ir.Expr, to: Scalar) -> None:
+    """Refuses a literal that Python would keep as it is, and that the one type `to` would change."""
+    if isinstance(value, ir.Const) and value.type == INT and to.is_integer and not to.weak:
+        lowest, highest = np.iinfo(to.dtype).min, np.iinfo(to.dtype).max
+        if not lowest <= value.value <= highest:
+            raise Unsupported(
+                f"{value.value} does not fit {to}, the one type that it shares with other values here.\n"
+                "Apply int() to those."
+            )
+
+
 def truth(value: ir.Expr) -> ir.Expr:
     return cast(value, BOOL)
 
@@ -81,6 +94,7 @@ def part(name: str, value: ir.Expr) -> ir.Expr:
     """A number's "real" or "imag"."""
     if value.type.kind == "c":
         return ir.Apply(name, (value,), value.type.real)
+    value = cast(value, INT) if value.type == BOOL else value
     return value if name == "real" else cast(integer(0), value.type)
 
 
@@ -111,6 +125,8 @@ def call(ufunc: np.ufunc, *args: ir.Expr) -> ir.Expr:
         raise Unsupported(f"{name} with {len(args)} arguments is not available in kernels.")
     if name in COMPARISONS and all(arg.type.is_integer for arg in args):
         return _compare_integers(name, *args)
+    if name in COMPARISONS and {arg.type for arg in args} == {INT, FLOAT} and not any(map(_is_small, args)):
+        return _compare_int_with_float(name, *args)
     if name.startswith("logical_"):
         args = tuple(cast(arg, Scalar(BOOL.dtype)) for arg in args)
     all_weak = all(arg.type.weak for arg in args)
@@ -123,12 +139,18 @@ def call(ufunc: np.ufunc, *args: ir.Expr) -> ir.Expr:
     except TypeError:
         raise Unsupported(f"NumPy has no {name} for {given}. Convert the number first.") from None
     if any(dtype not in C_NAMES for dtype in (*inner, result)):
-        raise Unsupported(f"{name} of {given} is a {result}, which kernels lack. Apply np.float32 first.")
+        raise Unsupported(f"{name} of {given} works in {inner[0]}, which kernels lack. Apply np.float32 first.")
+    if name in NOT_MODULAR and result.kind in "iu" and result.itemsize < 8 and _may_not_fit(args, result):
+        return cast(call(ufunc, *(cast(arg, Scalar(INT.dtype)) for arg in args)), Scalar(result))
     typed = tuple(cast(arg, Scalar(dtype)) for arg, dtype in zip(args, inner, strict=True))
     found = _rewrite(name, typed, Scalar(result))
     if found is None:
         raise Unsupported(f"{name} of {given} is not available in kernels.")
     return found
+
+
+def _may_not_fit(args: tuple[ir.Expr, ...], dtype: DType) -> bool:
+    return any(arg.type == INT and not (isinstance(arg, ir.Const) and fits(arg.value, dtype)) for arg in args)
 
 
 def _rewrite(name: str, args: tuple[ir.Expr, ...], result: Scalar) -> ir.Expr | None:
@@ -164,9 +186,28 @@ def _compare_integers(name: str, *args: ir.Expr) -> ir.Expr:
         return cast(arg, UINT64 if large or arg.type == UINT64 else INT)
 
     left, right = args
+    if isinstance(left, ir.Const) and isinstance(right, ir.Const):
+        # So that `if x.ndim == 1` compiles one side only.
+        return ir.Const(bool(getattr(np, name)(left.value, right.value, dtype=object)), Scalar(BOOL.dtype))
     if left.type != right.type or isinstance(left, ir.Const) or isinstance(right, ir.Const):
         left, right = widened(left), widened(right)
     if left.type != right.type:
         order = ir.Apply("order", (left, right) if left.type == UINT64 else (right, left), INT)
         left, right = (order, integer(0)) if left.type == UINT64 else (integer(0), order)
     return ir.Apply(name, (left, right), Scalar(BOOL.dtype))
+
+
+def _is_small(value: ir.Expr) -> bool:
+    return isinstance(value, ir.Const) and abs(value.value) < 2**53
+
+
+def _compare_int_with_float(name: str, left: ir.Expr, right: ir.Expr) -> ir.Expr:
+    """Python compares them by value, where NumPy would round the int first."""
+    whole, other = (left, right) if left.type == INT else (right, left)
+    zero = ir.Const(0.0, FLOAT)
+    if isinstance(whole, ir.Const) and not fits(whole.value, INT.dtype):
+        sides = cast(left, FLOAT), cast(right, FLOAT)
+    else:
+        order = ir.Apply("order", (whole, other), FLOAT)
+        sides = (order, zero) if whole is left else (zero, order)
+    return ir.Apply(name, sides, Scalar(BOOL.dtype))

@@ -11,6 +11,8 @@ from .arithmetic import cast
 from .types import INT, UINT64, Scalar
 from .values import Row, Unsupported, Value, describe, kind_of, scalars_in, variable
 
+_LARGEST_EXPRESSION = 64
+
 
 class Builder:
     def __init__(self, check: bool) -> None:
@@ -61,6 +63,13 @@ class Builder:
     def hold_number(self, value: Value) -> ir.Expr:
         return self.number(self.hold(self.number(value)))
 
+    def shortened(self, value: Value) -> Value:
+        """Holds large expressions, so that those built on them neither nest deeply nor repeat them."""
+        if isinstance(value, tuple):
+            return tuple(self.shortened(each) for each in value)
+        large = isinstance(value, ir.Apply) and sum(1 for _ in ir.nodes(value)) > _LARGEST_EXPRESSION
+        return self.hold(value) if large else value
+
     def read_scalars(self, value: Value) -> Value:
         """The value, with each 0-d array in it read as a number."""
         if isinstance(value, tuple):
@@ -90,6 +99,8 @@ class Builder:
     def index(self, value: Value, extent: ir.Expr, what: str, where: str) -> ir.Var:
         """An index from 0 to `extent`, wrapped and checked."""
         number = self.whole_number(value, "an index")
+        if isinstance(number, ir.Const) and number.value >= 2**63:
+            number = cast(number, UINT64)
         if number.type == UINT64:
             # Beyond 2⁶³ it would turn negative, and count from the end.
             number = ir.Apply("minimum", (number, ir.Const(2**63 - 1, UINT64)), UINT64)

@@ -16,7 +16,7 @@ from . import arithmetic, functions, ir
 from .builder import Builder
 from .frame import Frame
 from .inputs import Inputs
-from .types import BOOL, INT, type_of
+from .types import BOOL, type_of
 from .values import NONE, Row, Static, Unsupported, Value, describe, kind_of
 
 UFUNCS: dict[type[ast.AST], np.ufunc] = {
@@ -61,6 +61,10 @@ def unsupported(node: ast.AST) -> Unsupported:
     return Unsupported(_ADVICE.get(type(node), default))
 
 
+def _has_star(call: ast.Call) -> bool:
+    return any(isinstance(each, ast.Starred) for each in call.args)
+
+
 class Expressions:
     def __init__(self, frame: Frame, builder: Builder, inputs: Inputs, inline: Inline) -> None:
         self._frame = frame
@@ -89,6 +93,11 @@ class Expressions:
             return self._builder.number(self.value(node))
 
     def test(self, node: ast.expr) -> ir.Expr:
+        """Only the truth of each operand counts, so they need not share a type, which could change it."""
+        if isinstance(node, ast.BoolOp):
+            return self._builder.number(self._either(node, self.test))
+        if isinstance(node, ast.IfExp):
+            return self._builder.number(self._choice(node, self.test))
         return arithmetic.truth(self.number(node))
 
     def operate(self, op: ast.AST, *args: ir.Expr) -> ir.Expr:
@@ -161,11 +170,12 @@ class Expressions:
         return items
 
     def _UnaryOp(self, node: ast.UnaryOp) -> Value:
-        operand = self.number(node.operand)
-        return arithmetic.negate(operand) if isinstance(node.op, ast.Not) else self.operate(node.op, operand)
+        if isinstance(node.op, ast.Not):
+            return arithmetic.negate(self.test(node.operand))
+        return self.operate(node.op, self.number(node.operand))
 
     def _BinOp(self, node: ast.BinOp) -> Value:
-        return self.operate(node.op, self.number(node.left), self.number(node.right))
+        return self._builder.shortened(self.operate(node.op, self.number(node.left), self.number(node.right)))
 
     def _branch(self, node: ast.expr, test: ir.Expr, *sides: Callable[[], Value]) -> Value:
         """The first side if the test holds, else the second. The other is not evaluated."""
@@ -180,15 +190,21 @@ class Expressions:
         return self._frame.read(node)
 
     def _IfExp(self, node: ast.IfExp) -> Value:
-        sides = (functools.partial(self.value, each) for each in (node.body, node.orelse))
+        return self._choice(node, self.value)
+
+    def _choice(self, node: ast.IfExp, lower: Callable[[ast.expr], Value]) -> Value:
+        sides = (functools.partial(lower, each) for each in (node.body, node.orelse))
         return self._branch(node, self.test(node.test), *sides)
 
-    def _BoolOp(self, node: ast.BoolOp, start: int = 0) -> Value:
-        first = self._builder.hold_number(self.number(node.values[start]))
+    def _BoolOp(self, node: ast.BoolOp) -> Value:
+        return self._either(node, self.number)
+
+    def _either(self, node: ast.BoolOp, lower: Callable[[ast.expr], ir.Expr], start: int = 0) -> Value:
+        first = self._builder.hold_number(lower(node.values[start]))
         if start == len(node.values) - 1:
             return first
         goes_on = arithmetic.truth(first) if isinstance(node.op, ast.And) else arithmetic.negate(first)
-        return self._branch(node, goes_on, lambda: self._BoolOp(node, start + 1), lambda: first)
+        return self._branch(node, goes_on, lambda: self._either(node, lower, start + 1), lambda: first)
 
     def _Compare(self, node: ast.Compare) -> Value:
         def chain(left: Value, at: int) -> Value:
@@ -250,16 +266,17 @@ class Expressions:
             if node.attr in known:
                 return known[node.attr]
         if node.attr in ("real", "imag"):
-            number = self._builder.number(owner)
-            return arithmetic.part(node.attr, arithmetic.cast(number, INT) if number.type == BOOL else number)
+            return arithmetic.part(node.attr, self._builder.number(owner))
         raise Unsupported(f"{describe(kind_of(owner))} has no attribute '{node.attr}' in kernels.")
 
     def _Call(self, node: ast.Call) -> Value:
-        if isinstance(node.func, ast.Attribute) and node.func.attr == "conjugate" and not node.args:
+        if isinstance(node.func, ast.Attribute) and node.func.attr == "conjugate" and not (node.args or node.keywords):
             return arithmetic.operator(np.conjugate, self.number(node.func.value))
         callee = self.value(node.func)
         if not isinstance(callee, Static):
             raise Unsupported(f"{describe(kind_of(callee))} cannot be called.")
+        if callee.value is bool and len(node.args) == 1 and not (node.keywords or _has_star(node)):
+            return self.test(node.args[0])
         args = self._items(node.args)
         if callee.input and hasattr(callee.value, "kernel_function"):
             callee = self._inputs.attribute(callee, "kernel_function", ast.unparse(node.func))
@@ -277,4 +294,4 @@ class Expressions:
             if not isinstance(args[0], tuple):
                 raise Unsupported("min and max take numbers or a tuple in kernels. Loop over an array.")
             args = list(args[0])
-        return functions.apply(callee.value, [self._builder.number(each) for each in args])
+        return self._builder.shortened(functions.apply(callee.value, map(self._builder.number, args)))

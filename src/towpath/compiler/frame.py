@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import ast
 
+from .arithmetic import check_literal
 from .builder import Builder
 from .inputs import identifier
 from .source import Source
-from .values import Kind, Static, Typing, Unsupported, Value, describe, join, kind_of, variable
+from .values import Kind, Static, Typing, Unsupported, Value, describe, join, kind_of, scalars_in, variable
 
 RESULT = "the result"
 
@@ -37,6 +38,8 @@ class Frame:
 
     def read(self, key: object) -> Value:
         kind = self.typing.kinds.get(key, self._found[key])
+        if join(kind, self._found[key]) is None:
+            kind = self._found[key]  # The last pass failed before it saw what this really is.
         self._used.append((key, kind))
         suffix = f"_{identifier(key)}" if isinstance(key, str) else ""
         return variable(f"v{self.typing.number}_{list(self._found).index(key)}{suffix}", kind)
@@ -53,9 +56,12 @@ class Frame:
                 "Only its numbers can vary. Use a separate variable or branch for each."
             )
         self._found[key] = joined
-        self._builder.assign(self.read(key), value)
         if isinstance(key, str) and self.bound is not None:
             self.bound |= {key}
+        target = self.read(key)
+        self._builder.assign(target, value)
+        for place, scalar in zip(scalars_in(target), scalars_in(value), strict=True):
+            check_literal(scalar, place.type)
 
     def has(self, key: object) -> bool:
         return key in self._found

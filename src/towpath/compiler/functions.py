@@ -6,14 +6,14 @@ import cmath
 import functools
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
 from . import ir
-from .arithmetic import LIBRARY_FUNCTIONS, call, cast, operator, part, select
-from .types import BOOL, C_NAMES, COMPLEX, FLOAT, INT, Scalar, promote
+from .arithmetic import LIBRARY_FUNCTIONS, call, cast, check_literal, integer, operator, part, select
+from .types import BOOL, C_NAMES, COMPLEX, FLOAT, INT, UINT64, Scalar, promote
 from .values import Unsupported, Value
 
 Rule = Callable[..., Value]
@@ -31,16 +31,18 @@ COMPLEX_TWINS: dict[Any, np.ufunc] = {
 }
 
 
-def apply(function: Any, args: list[ir.Expr]) -> Value:
+def apply(function: Any, operands: Iterable[ir.Expr]) -> Value:
+    """An unknown function is reported before anything is asked of its operands."""
     name = getattr(function, "__name__", type(function).__name__)
     if isinstance(function, np.ufunc):
-        return call(function, *args)
+        return call(function, *operands)
     rule = _conversion(function) or next((rule for known, rule in _RULES.items() if known is function), None)
     if rule is None:
         raise Unsupported(
             f"'{name}' cannot be called in a kernel.\n"
             "Kernels call plain Python functions, and math and NumPy functions of numbers."
         )
+    args = list(operands)
     try:
         inspect.signature(rule).bind(*args)
     except TypeError:
@@ -72,12 +74,31 @@ def _extreme(replaces: np.ufunc) -> Rule:
     """Python's min and max keep the earlier value unless the later one beats it."""
 
     def choose(best: ir.Expr, value: ir.Expr) -> ir.Expr:
-        result = promote(best.type, value.type)
-        if result.kind == "c":
-            raise Unsupported("complex numbers have no order. Compare their abs() or .real.")
-        return ir.Apply(f"first_unless_{replaces.__name__}", (cast(best, result), cast(value, result)), result)
+        return ir.Apply(f"first_unless_{replaces.__name__}", (best, value), best.type)
 
-    return lambda first, *rest: functools.reduce(choose, rest, first)
+    def rule(first: ir.Expr, *rest: ir.Expr) -> ir.Expr:
+        result, ordered = _comparable(first, *rest)
+        for each in (first, *rest):
+            if isinstance(each, ir.Const) and each.type == INT and replaces(each.value, 0, dtype=object):
+                check_literal(each, result)
+        return cast(functools.reduce(choose, ordered), result)
+
+    return rule
+
+
+def _comparable(*values: ir.Expr) -> tuple[Scalar, list[ir.Expr]]:
+    """The values' common type, and the values in one type in which no Python int has wrapped."""
+    result = functools.reduce(promote, (each.type for each in values))
+    if result.kind == "c":
+        raise Unsupported("complex numbers have no order. Compare their abs() or .real.")
+    narrow = result.is_integer and result.dtype.itemsize < 8 and any(each.type == INT for each in values)
+
+    def comparable(value: ir.Expr) -> ir.Expr:
+        if result == UINT64 and value.type == INT:
+            value = integer(max(value.value, 0)) if isinstance(value, ir.Const) else call(np.maximum, value, integer(0))
+        return cast(value, INT if narrow else result)
+
+    return result, [comparable(each) for each in values]
 
 
 def _complex(real: ir.Expr, imag: ir.Expr | None = None) -> ir.Expr:
@@ -97,9 +118,14 @@ def _hypot(first: ir.Expr, *rest: ir.Expr) -> ir.Expr:
 
 
 def _gcd(first: ir.Expr, second: ir.Expr) -> ir.Expr:
-    if not (first.type.is_integer and second.type.is_integer):
+    if first.type.kind in "fc" or second.type.kind in "fc":
         raise Unsupported("gcd takes integers.")
-    return operator(np.gcd, cast(first, INT), cast(second, INT))
+    sizes = (each if each.type.kind == "u" else operator(np.absolute, cast(each, INT)) for each in (first, second))
+    return cast(call(np.gcd, *(cast(each, UINT64) for each in sizes)), INT)
+
+
+def _strong(value: ir.Expr) -> ir.Expr:
+    return cast(value, Scalar(value.type.dtype))
 
 
 def _where(test: ir.Expr, if_true: ir.Expr, if_false: ir.Expr) -> ir.Expr:
@@ -107,16 +133,12 @@ def _where(test: ir.Expr, if_true: ir.Expr, if_false: ir.Expr) -> ir.Expr:
 
 
 def _clip(value: ir.Expr, low: ir.Expr, high: ir.Expr) -> ir.Expr:
-    value = cast(value, Scalar(value.type.dtype))
-    result = promote(promote(value.type, low.type), high.type)
-    # A Python int beyond the type's range bounds nothing, so it must not wrap.
-    working = INT if result.is_integer and result.dtype.itemsize < 8 else result
-    value, low, high = (cast(each, working) for each in (value, low, high))
+    result, (value, low, high) = _comparable(_strong(value), low, high)
     return cast(call(np.minimum, call(np.maximum, value, low), high), result)
 
 
 def _angle(value: ir.Expr) -> ir.Expr:
-    return call(np.arctan2, part("imag", value), part("real", value))
+    return call(np.arctan2, part("imag", value) if value.type.kind == "c" else integer(0), _strong(part("real", value)))
 
 
 _RULES: dict[Any, Rule] = {
@@ -143,5 +165,5 @@ _RULES: dict[Any, Rule] = {
     np.angle: _angle,
     np.where: _where,
     np.clip: _clip,
-    np.round: lambda x: cast(x, Scalar(x.type.dtype)) if x.type.is_integer else call(np.rint, x),
+    np.round: lambda x: _strong(x) if x.type.is_integer else call(np.rint, x),
 }

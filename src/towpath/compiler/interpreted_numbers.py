@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from .arithmetic import BITWISE, COMPARISONS
+from .arithmetic import BITWISE, COMPARISONS, NOT_MODULAR
 from .functions import COMPLEX_TWINS, NUMPY_TWINS
-from .types import INT, Scalar, convert, promote, type_of
+from .types import INT, UINT64, Scalar, convert, promote, type_of
 
 
 def read_scalars(value: Any) -> Any:
@@ -34,6 +34,9 @@ def _type(value: Any) -> Scalar:
 def _numpy(ufunc: np.ufunc, *args: Any) -> Any:
     args = read_scalars(args)
     common = functools.reduce(promote, map(_type, args))
+    narrow = common.is_integer and common.dtype.itemsize < 8
+    if narrow and ufunc.__name__ in NOT_MODULAR and INT in map(_type, args):
+        return convert(_numpy(ufunc, *(convert(each, INT.dtype) for each in args)), common.dtype)
     if common.weak or (common.is_integer and ufunc is not np.divide and ufunc.__name__ not in COMPARISONS):
         # NumPy refuses a Python int that does not fit, where kernels wrap it.
         keeps_integers = common.weak or ufunc.resolve_dtypes((common.dtype,) * ufunc.nin + (None,))[0].kind != "f"
@@ -118,11 +121,13 @@ def _without_raising(callee: Any, *args: Any) -> Any:
 
 
 def _extreme(choose: Callable[..., Any]) -> Callable[..., Any]:
-    def pair(first: Any, second: Any) -> Any:
-        common = promote(_type(first), _type(second))
-        return choose(as_type(first, common), as_type(second, common))
+    def extreme(*args: Any) -> Any:
+        items = args[0] if len(args) == 1 else args
+        common = functools.reduce(promote, map(_type, items))
+        best = choose(int(each) if common.is_integer else as_type(each, common) for each in items)
+        return as_type(max(best, 0) if common == UINT64 else best, common)
 
-    return lambda *args: functools.reduce(pair, args[0] if len(args) == 1 else args)
+    return extreme
 
 
 def _to_int(rounding: np.ufunc) -> Callable[..., Any]:
@@ -139,7 +144,7 @@ _CHANGED: dict[Any, Callable[..., Any]] = {
     math.floor: _to_int(np.floor),
     math.ceil: _to_int(np.ceil),
     math.trunc: _to_int(np.trunc),
-    math.gcd: lambda a, b: operator(np.gcd)(as_type(a, INT), as_type(b, INT)),
+    math.gcd: lambda a, b: as_type(math.gcd(int(a), int(b)), INT),
     abs: operator(np.absolute),
     pow: operator(np.power),
     divmod: lambda a, b: (operator(np.floor_divide)(a, b), operator(np.remainder)(a, b)),

@@ -45,7 +45,7 @@ def interpret(lowered: Lowered, ranges: Sequence[range], values: Mapping[object,
                 result = run(*indexes, *args)
                 for each, term in zip(terms, result if lowered.returns_tuple else (result,), strict=False):
                     terms[each].append(convert(term, each.term.type.dtype))
-        except IndexError as error:
+        except (IndexError, OverflowError) as error:  # NumPy's complaint about an index beyond 2⁶³
             raise IndexError(f"{error}\n{_last_user_line(error)}").with_traceback(error.__traceback__) from None
         for (term, out), found in terms.items():
             total = np.sum(np.array(found, term.type.dtype), dtype=term.type.dtype)

@@ -39,7 +39,7 @@ def source_of(function: FunctionType) -> Source:
 
 
 def too_deep(name: str) -> CompileError:
-    return CompileError(f"{name}: an expression is too long or too deeply nested. Split it into several statements.")
+    return CompileError(f"{name}: an expression or a chain of branches is too long. Split it into shorter ones.")
 
 
 def copied(node: Any, copies: dict[ast.AST, ast.AST]) -> Any:

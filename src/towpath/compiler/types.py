@@ -91,6 +91,10 @@ def sum_dtype(term: Scalar) -> DType:
     return {"b": INT.dtype, "i": INT.dtype, "u": UINT64.dtype}.get(term.kind, term.dtype)
 
 
+def fits(value: int, dtype: DType) -> bool:
+    return wrap(value, dtype) == value
+
+
 def wrap(value: int, dtype: DType) -> int:
     """An integer reduced to the range of `dtype`, as two's complement does it."""
     lowest = int(np.iinfo(dtype).min)

@@ -11,6 +11,7 @@ from towpath.backends.cuda import Gpu
 from towpath.backends.driver import Copy
 from towpath.compiler.frontend import Lowered
 from towpath.compiler.interpreter import interpret
+from towpath.compiler.types import INT, fits
 from towpath.runtime.engines import Engine
 from towpath.runtime.transfers import Host, address_of, on_host
 from towpath.runtime.views import Block, View
@@ -21,6 +22,8 @@ def submit_interpreted(
 ) -> None:
     """`views` and `numbers` are the values of the kernel's arrays and scalars."""
     kernel = lowered.kernel
+    if not all(fits(each, INT.dtype) for each in numbers if isinstance(each, int)):
+        raise OverflowError(f"{kernel.name}: an int among its arguments or globals does not fit in 64 bits.")
     reads, writes = (
         [at for at, array in enumerate(kernel.arrays) if array in used] for used in (kernel.reads, kernel.writes)
     )

@@ -29,6 +29,9 @@ def _launchers(code: CodeType, *settings: object) -> tuple[list[Launcher], dict[
 class Kernel:
     """A Python function that `parallel_for` and `parallel_reduce` can run. Calling it runs plain Python."""
 
+    # Out of the dictionary, which functools.wraps would copy to a wrapper, making it pass for this kernel.
+    __slots__ = ("__dict__", "__weakref__", "_check", "_for", "_reduce", "kernel_function")
+
     def __init__(self, function: Callable[..., Any], check: bool = True) -> None:
         function = getattr(function, "kernel_function", function)
         if not isinstance(function, FunctionType):

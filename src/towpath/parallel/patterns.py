@@ -7,6 +7,7 @@ from typing import Any
 
 from towpath.arrays.array import Array, checked_dtype
 from towpath.compiler.frontend import Reduction
+from towpath.compiler.source import too_deep
 
 from .kernels import Kernel, Launcher
 from .launchers import build_launcher
@@ -64,7 +65,11 @@ def _launch_new(
     launch = build_launcher(kernel.kernel_function, kernel._check, policy, args, reduction, out)
     launchers.insert(0, launch)
     del launchers[_MOST_LAUNCHERS:]
-    result = launch(kernel.kernel_function, policy, args, out)
+    try:
+        result = launch(kernel.kernel_function, policy, args, out)
+    except RecursionError:
+        launchers.remove(launch)
+        raise too_deep(kernel.kernel_function.__name__) from None
     if result is None:
         raise RuntimeError(
             f"{kernel.kernel_function.__name__}: something that the kernel reads changed type during its launch."
@@ -84,7 +89,7 @@ def _reduction(op: Any, dtype: Any, out: Any) -> Reduction:
             )
         if each.ndim or not each._view.writable:
             raise ValueError(
-                f"parallel_reduce: out is {'not 0-d' if each.ndim else 'read-only'}, and must be a writable 0-d array.\n"
+                f"parallel_reduce: out is {'not 0-d' if each.ndim else 'read-only'}. It must be a writable 0-d array.\n"
                 "Use tp.empty(()), or x[i, ...] for one element of x."
             )
         counts.add(len(outs))

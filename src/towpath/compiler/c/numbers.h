@@ -44,6 +44,13 @@ TP_FUNCTION i64 tp_range_length_i64(i64 start, i64 stop, i64 step) {
 
 TP_FUNCTION i64 tp_order_u64(u64 a, i64 b) { return b < 0 || a > (u64)b ? 1 : a == (u64)b ? 0 : -1; }
 
+/* The sign of a - b, or NaN. */
+TP_FUNCTION f64 tp_order_i64(i64 a, f64 b) {
+    f64 rounded = (f64)a;
+    if (rounded != b) return rounded < b ? -1 : rounded > b ? 1 : b;
+    return b >= 9223372036854775808.0 || a < (i64)b ? -1 : a > (i64)b;
+}
+
 /* Python's min and max. */
 #define TP_ORDERED(T)                                                                   \
     TP_FUNCTION T tp_first_unless_less_##T(T a, T b) { return b < a ? b : a; }          \

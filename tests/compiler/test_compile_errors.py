@@ -1,0 +1,152 @@
+"""What kernels lack is refused with its file, line and source."""
+
+import pytest
+
+import towpath as tp
+
+PRELUDE = """import math, numpy as np
+TABLE, HOST, TEXT, COUNT = {0: 1}, np.ones(3), "text", 0
+def again(n): return again(n - 1)
+def named(**options): return 1
+def sometimes(n):
+    if n: return 1
+def kernel(i, x, grid, scalar):
+"""
+
+# The last line of each is the one at fault.
+REFUSED = {
+    "y = [1, 2]": "list",
+    "y = {1: 2}": "Dict",
+    "y = {1}": "Set",
+    "y = 'text'": "not a number",
+    "y = f'{i}'": "JoinedStr",
+    "y = x[1:]": "slice",
+    "y = x[...]": "not a number",
+    "y = x[None]": "None",
+    "y = [k for k in range(3)]": "comprehension",
+    "y = max(k for k in range(3))": "generator",
+    "y = lambda: 1": "inside a kernel",
+    "def inner(): pass": "inside a kernel",
+    "class Inner: pass": "ClassDef",
+    "import os": "Import",
+    "global COUNT": "global",
+    "del i": "Delete",
+    "assert i": "Assert",
+    "raise ValueError": "Raise",
+    "yield i": "Yield",
+    "with x: pass": "With",
+    "y = (z := 1)": "NamedExpr",
+    "y = i @ i": "@",
+    "print(i)": "'print' cannot be called",
+    "y = np.zeros(3)": "'zeros' cannot be called",
+    "y = np.isclose(1, 2)": "'isclose' cannot be called",
+    "y = np.modf(1.5)": "not available",
+    "y = np.heaviside(1.5, 1)": "not available",
+    "y = np.add(1, 2, out=x)": "keyword",
+    "y = math.sqrt()": "0 arguments",
+    "y = round(1.5, 1)": "2 arguments",
+    "y = bool(*(1, 2))": "2 arguments",
+    "y = min(x)": "Loop over an array",
+    "y = max(1j, i)": "no order",
+    "y = math.nothing": "no attribute",
+    "y = missing": "not defined",
+    "y = i(1)": "cannot be called",
+    "y = x.sum()": "no attribute 'sum'",
+    "y = x + 1": "Index it",
+    "y = TABLE[0]": "dict",
+    "y = HOST[0]": "tp.asarray",
+    "y = TEXT + 1": "str",
+    "y = i[0]": "an array or a tuple",
+    "y = len(scalar)": "0-d array",
+    "y = x[0.5]": "must be an integer",
+    "y = x[i > 0]": "must be an integer",
+    "y = x[0, 0]": "2 indexes",
+    "y = (1, 2)[2]": "out of range",
+    "y = (x, grid)[i]": "in another",
+    "y = i is i": "only with None",
+    "y = i in x": "only in tuples",
+    "y = 1.5 << i": "no left_shift",
+    "y = 1j < i": "not available",
+    "y = -(x[0] > 0)": "no negative",
+    "y = np.sqrt(np.int8(i))": "float16",
+    "y = i + 10**30": "64 bits",
+    "y = -1 if i else np.uint8(i)": "-1 does not fit uint8",
+    "y = max(np.int8(i), 200)": "200 does not fit int8",
+    "y = min(np.uint64(i), -1)": "-1 does not fit uint64",
+    "y = np.uint32(i)\ny = -1": "-1 does not fit uint32",
+    "x[0] = 1j": "complex",
+    "grid[0] = 1": "an index for each",
+    "x.shape = 1": "assign only",
+    "x.shape[0] = 1": "assign only",
+    "scalar += 1": r"scalar\[\(\)\]",
+    "a, b = 1, 2, 3": "unpacked",
+    "a, *b = 1, 2": "assign only",
+    "y = 1\ny = x": "in another",
+    "if i: y = 1\nx[0] = y": "no value yet",
+    "for k in range(i): pass\nx[0] = k": "no value yet",
+    "for k in range(0.5): pass": "must be an integer",
+    "for k in range(): pass": "one to three",
+    "for k in i: pass": "an array or a tuple",
+    "for k in enumerate(x): pass": "'enumerate' cannot be called",
+    "while x: pass": "Index it",
+    "y = again(i)": "recursion",
+    "y = again()": "missing",
+    "y = named(a=1)": r"\*\*options",
+    "y = sometimes(i)": "every path",
+}
+
+
+@pytest.mark.parametrize(("code", "message"), REFUSED.items())
+def test_unsupported_code_is_shown(cpu, load, code, message):
+    text = PRELUDE + "".join(f"    {line}\n" for line in code.splitlines())
+    module = load(text)
+    with pytest.raises(tp.CompileError, match=message) as caught:
+        tp.parallel_for(1, module.kernel, tp.empty(3), tp.empty((3, 3)), tp.empty(()))
+    lines = text.splitlines()
+    assert str(caught.value).endswith(f'File "{module.__file__}", line {len(lines)}, in kernel\n{lines[-1]}')
+
+
+def test_constructs_of_several_lines_and_scopes(cpu):
+    count = 0
+
+    def counting(i):
+        nonlocal count
+        count += 1
+
+    def trying(i):
+        try:
+            return 1
+        finally:
+            pass
+
+    def matching(i):
+        match i:
+            case 0:
+                pass
+
+    async def waiting(i):
+        pass
+
+    for kernel, shown in [(counting, "nonlocal count"), (trying, "try:"), (matching, "match i:"), (waiting, "async")]:
+        with pytest.raises(tp.CompileError, match=shown):
+            tp.parallel_for(1, tp.kernel(kernel))
+
+
+def test_a_read_only_array_cannot_be_written(cpu):
+    def clear(i, x):
+        x[()] = 0
+
+    with pytest.raises(tp.CompileError, match="'x' is read-only"):
+        tp.parallel_for(1, clear, tp.empty(3)[0])
+
+
+def test_an_error_in_a_helper_shows_its_callers_and_the_next_call_works(cpu):
+    def helper(x):
+        return x << 1
+
+    def kernel(i, x):
+        return helper(x)
+
+    with pytest.raises(tp.CompileError, match=r"(?s)return x << 1\nCalled from:.*return helper\(x\)"):
+        tp.parallel_reduce(2, kernel, 1.5)
+    assert tp.parallel_reduce(2, kernel, 3).item() == 12
