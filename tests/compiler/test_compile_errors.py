@@ -70,6 +70,8 @@ REFUSED = {
     "y = -(x[0] > 0)": "no negative",
     "y = np.sqrt(np.int8(i))": "float16",
     "y = i + 10**30": "64 bits",
+    "y = i % 2**63": "64 bits",
+    "y = max(i, 2**63)": "64 bits",
     "y = -1 if i else np.uint8(i)": "-1 does not fit uint8",
     "y = max(np.int8(i), 200)": "200 does not fit int8",
     "y = min(np.uint64(i), -1)": "-1 does not fit uint64",
@@ -124,11 +126,16 @@ def test_constructs_of_several_lines_and_scopes(cpu):
             case 0:
                 pass
 
+    def generating(i):
+        return
+        yield
+
     async def waiting(i):
         pass
 
-    for kernel, shown in [(counting, "nonlocal count"), (trying, "try:"), (matching, "match i:"), (waiting, "async")]:
-        with pytest.raises(tp.CompileError, match=shown):
+    shown = {counting: "nonlocal c", trying: "try:", matching: "match i:", generating: "generator", waiting: "async"}
+    for kernel, message in shown.items():
+        with pytest.raises(tp.CompileError, match=message):
             tp.parallel_for(1, tp.kernel(kernel))
 
 

@@ -152,10 +152,10 @@ def test_a_constant_test_compiles_one_side(either_way):
 
 def test_python_ints_have_64_bits(either_way):
     def wrapped(i, n):
-        return n * n * 2 + 5, n / 2**64, 2**-i, i ** (i - 3), np.uint64(n) * 0xFFFFFFFFFFFFFFFF
+        return n * n * 2 + 5, n / 2**64, 2**-i, i ** (i - 3), np.uint64(n) * (2**64 - 1), np.cbrt(2**63) > 0
 
     sums = tp.parallel_reduce(range(2, 3), wrapped, 2**32)
-    assert [each.item() for each in sums] == [5, 2.0**-32, 0.25, 0, 2**64 - 2**32]
+    assert [each.item() for each in sums] == [5, 2.0**-32, 0.25, 0, 2**64 - 2**32, 1]
     with pytest.raises(OverflowError, match="64 bits"):
         tp.parallel_reduce(1, wrapped, 2**63)
 

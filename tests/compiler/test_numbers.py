@@ -11,6 +11,8 @@ from random_kernels import DTYPES, INTEGERS
 import towpath as tp
 from towpath.compiler.frontend import Reduction, lower
 
+pytestmark = pytest.mark.filterwarnings("ignore:Bitwise inversion:DeprecationWarning")
+
 NAMES = {"np": np, "math": math, "cmath": cmath}
 WEAK = {"weak bool": "bool", "weak int": "int64", "weak float": "float64", "weak complex": "complex128"}
 
@@ -46,7 +48,7 @@ PYTHON_MATH = [
 ]
 COMPLEX_FUNCTIONS = "sqrt exp log sin cos tan sinh cosh tanh"
 COMPLEX_EXACT = ["a + b", "a - b", "a * b", "a == b", "a != b", "-a", "not a", "a.real", "a.imag", "a.conjugate()"]
-COMPLEX_EXACT += [*calls("np.", "isnan isinf isfinite square conj", "a"), "complex(a)", "np.complex64(a)"]
+COMPLEX_EXACT += [*calls("np.", "isnan isinf isfinite square conj", "a"), "complex(a)", "np.complex64(a)", "a.conj()"]
 COMPLEX_ROUNDED = ["a / b", "np.reciprocal(a + 5)", "a ** b", "a ** 3", "a ** -2", "abs(a)", "cmath.phase(a)"]
 COMPLEX_ROUNDED += calls("np.", f"{COMPLEX_FUNCTIONS} sign angle", "a")
 COMPLEX_ROUNDED += calls("cmath.", COMPLEX_FUNCTIONS, "a")
@@ -74,7 +76,7 @@ def in_python(code, a, b):
     huge = type(a) is type(b) is int and abs(b) > 64 and any(op in code.co_filename for op in ("**", "pow", "<<"))
     try:
         result = None if huge else eval(code, NAMES, {"a": a, "b": b})
-    except (ArithmeticError, TypeError, ValueError):
+    except (ArithmeticError, AttributeError, TypeError, ValueError):
         return None
     return None if type(result) is int and not -(2**63) <= result < 2**63 else result
 

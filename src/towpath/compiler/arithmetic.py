@@ -76,6 +76,13 @@ def check_literal(value: ir.Expr, to: Scalar) -> None:
             )
 
 
+def check_signed(*values: ir.Expr) -> None:
+    """Refuses a literal that would turn negative where its sign matters: `n % 2**63`."""
+    for each in values:
+        if isinstance(each, ir.Const) and each.type == INT and each.value >= 2**63:
+            raise Unsupported(f"{each.value:#x} does not fit in an int of 64 bits. Work in np.uint64, or use &.")
+
+
 def truth(value: ir.Expr) -> ir.Expr:
     return cast(value, BOOL)
 
@@ -140,8 +147,10 @@ def call(ufunc: np.ufunc, *args: ir.Expr) -> ir.Expr:
         raise Unsupported(f"NumPy has no {name} for {given}. Convert the number first.") from None
     if any(dtype not in C_NAMES for dtype in (*inner, result)):
         raise Unsupported(f"{name} of {given} works in {inner[0]}, which kernels lack. Apply np.float32 first.")
-    if name in NOT_MODULAR and result.kind in "iu" and result.itemsize < 8 and _may_not_fit(args, result):
-        return cast(call(ufunc, *(cast(arg, Scalar(INT.dtype)) for arg in args)), Scalar(result))
+    if name in NOT_MODULAR and result.kind in "iu" and result != UINT64.dtype:
+        check_signed(*args)
+        if result.itemsize < 8 and _may_not_fit(args, result):
+            return cast(call(ufunc, *(cast(arg, Scalar(INT.dtype)) for arg in args)), Scalar(result))
     typed = tuple(cast(arg, Scalar(dtype)) for arg, dtype in zip(args, inner, strict=True))
     found = _rewrite(name, typed, Scalar(result))
     if found is None:

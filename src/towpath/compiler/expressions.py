@@ -270,7 +270,8 @@ class Expressions:
         raise Unsupported(f"{describe(kind_of(owner))} has no attribute '{node.attr}' in kernels.")
 
     def _Call(self, node: ast.Call) -> Value:
-        if isinstance(node.func, ast.Attribute) and node.func.attr == "conjugate" and not (node.args or node.keywords):
+        bare = not (node.args or node.keywords)
+        if bare and isinstance(node.func, ast.Attribute) and node.func.attr in ("conj", "conjugate"):
             return arithmetic.operator(np.conjugate, self.number(node.func.value))
         callee = self.value(node.func)
         if not isinstance(callee, Static):

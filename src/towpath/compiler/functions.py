@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from . import ir
-from .arithmetic import LIBRARY_FUNCTIONS, call, cast, check_literal, integer, operator, part, select
+from .arithmetic import LIBRARY_FUNCTIONS, call, cast, check_literal, check_signed, integer, operator, part, select
 from .types import BOOL, C_NAMES, COMPLEX, FLOAT, INT, UINT64, Scalar, promote
 from .values import Unsupported, Value
 
@@ -91,6 +91,8 @@ def _comparable(*values: ir.Expr) -> tuple[Scalar, list[ir.Expr]]:
     result = functools.reduce(promote, (each.type for each in values))
     if result.kind == "c":
         raise Unsupported("complex numbers have no order. Compare their abs() or .real.")
+    if result.is_integer and result != UINT64:
+        check_signed(*values)
     narrow = result.is_integer and result.dtype.itemsize < 8 and any(each.type == INT for each in values)
 
     def comparable(value: ir.Expr) -> ir.Expr:
@@ -120,6 +122,7 @@ def _hypot(first: ir.Expr, *rest: ir.Expr) -> ir.Expr:
 def _gcd(first: ir.Expr, second: ir.Expr) -> ir.Expr:
     if first.type.kind in "fc" or second.type.kind in "fc":
         raise Unsupported("gcd takes integers.")
+    check_signed(first, second)
     sizes = (each if each.type.kind == "u" else operator(np.absolute, cast(each, INT)) for each in (first, second))
     return cast(call(np.gcd, *(cast(each, UINT64) for each in sizes)), INT)
 

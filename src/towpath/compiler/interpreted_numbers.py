@@ -37,13 +37,11 @@ def _numpy(ufunc: np.ufunc, *args: Any) -> Any:
     narrow = common.is_integer and common.dtype.itemsize < 8
     if narrow and ufunc.__name__ in NOT_MODULAR and INT in map(_type, args):
         return convert(_numpy(ufunc, *(convert(each, INT.dtype) for each in args)), common.dtype)
-    if common.weak or (common.is_integer and ufunc is not np.divide and ufunc.__name__ not in COMPARISONS):
+    name = ufunc.__name__
+    if (common.weak or common.is_integer) and name not in COMPARISONS and not name.startswith("logical"):
         # NumPy refuses a Python int that does not fit, where kernels wrap it.
-        keeps_integers = common.weak or ufunc.resolve_dtypes((common.dtype,) * ufunc.nin + (None,))[0].kind != "f"
-        if keeps_integers and not (ufunc is np.divide and common == INT) and not ufunc.__name__.startswith("logical"):
-            args = tuple(convert(each, common.dtype) for each in args)
-        elif ufunc is np.divide:
-            args = tuple(map(np.float64, args))
+        working = ufunc.resolve_dtypes((common.dtype,) * ufunc.nin + (None,))
+        args = tuple(map(convert, args, working))
     if ufunc is np.power and common.is_integer and args[1] < 0:
         base, odd = args[0], args[1] & 1
         return common.dtype.type((base if odd else 1) if base in (1, -1) else 0)

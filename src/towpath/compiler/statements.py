@@ -65,6 +65,8 @@ class Call:
                 frame.write(name, self._builder.read_scalars(value) if name in frame.reassigned else value)
         body = self._body(node.body)
         with self._noting_problems(node):
+            if inspect.isgeneratorfunction(frame.function.value):
+                raise Unsupported("a generator is not supported in kernels. Use a for loop.")
             if frame.bound is not None:
                 if frame.has(RESULT) and frame.read(RESULT) != NONE:
                     raise Unsupported("some paths return a value and some do not. Return one on every path.")
