@@ -63,7 +63,10 @@ def conjugate_gradients():
 def launches():
     n, count = 1024, 20000
     ours, theirs = [tp.ones(n) for _ in range(3)], [np.ones(n) for _ in range(3)]
-    runs = {"ours": repeated(count, tp.parallel_for, n, triad, *ours, 0.4), "theirs": repeated(count, numba_triad, *theirs, 0.4)}
+    runs = {
+        "ours": repeated(count, tp.parallel_for, n, triad, *ours, 0.4),
+        "theirs": repeated(count, numba_triad, *theirs, 0.4),
+    }
     each = {name: seconds / count * 1e6 for name, seconds in medians(runs, pause=0.05).items()}
     yield Row("Launch", "µs", each["ours"], f"parallel Numba ({numba.threading_layer()})", each["theirs"], 1)
 
@@ -83,12 +86,18 @@ def first_call():
 
 def importing():
     program = "import time, numpy; start = time.perf_counter(); import towpath; print(time.perf_counter() - start)"
-    yield Row("import towpath, after NumPy", "s", statistics.median(_time_in_new_process(program) for _ in range(9)), target=0.1)
+    yield Row(
+        "import towpath, after NumPy",
+        "s",
+        statistics.median(_time_in_new_process(program) for _ in range(9)),
+        target=0.1,
+    )
 
 
 def _time_in_new_process(program, **variables):
     path = os.pathsep.join([str(Path(tp.__file__).parents[1]), str(Path(__file__).parent)])
-    environment = {**os.environ, "PYTHONPATH": path, **variables}
+    # With cached bytecode, as an installed package has.
+    environment = {**os.environ, "PYTHONPATH": path, "PYTHONDONTWRITEBYTECODE": "", **variables}
     return float(subprocess.check_output([sys.executable, "-c", program], env=environment))
 
 

@@ -22,7 +22,14 @@ def conjugate_gradients():
         solvers = {"ours": towpath_solver(matrix, b), "theirs": _cupy_solver(matrix, b)}
         np.testing.assert_allclose(tp.to_numpy(solvers["ours"](few)), solvers["theirs"](few).get(), atol=1e-8)
         seconds = per_iteration(solvers, few, many, rounds=7)
-        yield Row(f"CG iteration, Poisson {side}³", "µs", seconds["ours"] * 1e6, "cupyx.scipy", seconds["theirs"] * 1e6, target)
+        yield Row(
+            f"CG iteration, Poisson {side}³",
+            "µs",
+            seconds["ours"] * 1e6,
+            "cupyx.scipy",
+            seconds["theirs"] * 1e6,
+            target,
+        )
         whole = medians({name: repeated(1, solve, many) for name, solve in solvers.items()}, rounds=5)
         yield Row(f"The whole call, {many} iterations", "ms", whole["ours"] * 1e3, "cupyx.scipy", whole["theirs"] * 1e3)
 
@@ -64,7 +71,14 @@ def small_reduction():
     reads = {"ours": lambda: float(tp.parallel_reduce(n, dot, a, b)), "theirs": lambda: torch.dot(x, y).item()}
     assert reads["ours"]() == reads["theirs"]() == n
     seconds = medians({name: repeated(count, read) for name, read in reads.items()})
-    yield Row("Small dot, read on the host", "µs", seconds["ours"] / count * 1e6, "PyTorch", seconds["theirs"] / count * 1e6, 1.4)
+    yield Row(
+        "Small dot, read on the host",
+        "µs",
+        seconds["ours"] / count * 1e6,
+        "PyTorch",
+        seconds["theirs"] / count * 1e6,
+        1.4,
+    )
 
 
 def bandwidth():
@@ -74,7 +88,12 @@ def bandwidth():
     runs = {"ours": repeated(count, tp.parallel_for, n, triad, *ours, 0.4, then=tp.wait)}
     for name, items in (("triad", n), ("triad_in_pairs", n // 2)):
         for threads in (128, 256, 512, 1024):
-            call = (BY_HAND.get_function(name), (items // threads,), (threads,), (*theirs, np.float64(0.4), np.int64(items)))
+            call = (
+                BY_HAND.get_function(name),
+                (items // threads,),
+                (threads,),
+                (*theirs, np.float64(0.4), np.int64(items)),
+            )
             runs[name, threads] = repeated(count, *call, then=wait_for_peers)
     rates = {name: 24 * n * count / seconds / 1e9 for name, seconds in medians(runs, rounds=7).items()}
     np.testing.assert_array_equal(tp.to_numpy(ours[0][::4097]), theirs[0][::4097].get())
@@ -88,7 +107,14 @@ def bandwidth():
             "theirs": repeated(count, torch.dot, x, y, then=wait_for_peers),  # cublasDdot
         }
     )
-    yield Row("Dot, 2²⁷", "GB/s", 16 * n * count / seconds["ours"] / 1e9, "cuBLAS", 16 * n * count / seconds["theirs"] / 1e9, 0.97)
+    yield Row(
+        "Dot, 2²⁷",
+        "GB/s",
+        16 * n * count / seconds["ours"] / 1e9,
+        "cuBLAS",
+        16 * n * count / seconds["theirs"] / 1e9,
+        0.97,
+    )
 
 
 BENCHMARKS = [conjugate_gradients, launches, small_reduction, bandwidth]

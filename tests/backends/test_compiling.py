@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
+from support import counted, run_script
 
 import towpath as tp
-from support import counted, run_script
 from towpath.backends import nvrtc
 
 
@@ -51,7 +51,9 @@ def test_a_cache_that_others_can_write_is_not_used(cache):
     assert not list(cache.iterdir())
 
 
-@pytest.mark.parametrize(("compiler", "message"), [("no-such-cc", "need a C compiler"), ("false", "failed: exit status 1")])
+@pytest.mark.parametrize(
+    ("compiler", "message"), [("no-such-cc", "need a C compiler"), ("false", "failed: exit status 1")]
+)
 @pytest.mark.parametrize("name", ["cpu", "sim"])
 def test_a_missing_or_failing_compiler_is_named_and_the_next_call_works(cache, monkeypatch, name, compiler, message):
     tp.init(name)

@@ -4,9 +4,9 @@ import ctypes
 
 import numpy as np
 import pytest
+from support import run_script
 
 import towpath as tp
-from support import run_script
 from towpath.backends.driver import Copy
 from towpath.backends.sim import SimulatedDriver
 

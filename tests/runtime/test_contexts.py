@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 import scipy.sparse
+from support import in_new_thread, needs_gpu, run_script
 
 import towpath as tp
-from support import in_new_thread, needs_gpu, run_script
 from towpath import sparse
 from towpath.backends.cuda import Gpu
 from towpath.runtime import devices, lifecycle

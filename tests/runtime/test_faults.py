@@ -1,9 +1,9 @@
 """A fault inside a kernel is raised once, at the first wait that covers it."""
 
 import pytest
+from support import slow_fill
 
 import towpath as tp
-from support import slow_fill
 
 
 @tp.kernel

@@ -1,9 +1,9 @@
 """Finalize, fork, exit, debugging output and devices that are missing."""
 
 import pytest
+from support import HAS_GPU, run_script
 
 import towpath as tp
-from support import HAS_GPU, run_script
 from towpath.backends import libcuda
 from towpath.errors import CompileError
 from towpath.runtime import devices

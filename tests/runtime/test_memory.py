@@ -4,9 +4,9 @@ import threading
 
 import numpy as np
 import pytest
+from support import counted, slow_fill
 
 import towpath as tp
-from support import counted, slow_fill
 
 
 def test_bytes_in_use_follows_live_arrays(device):

@@ -4,9 +4,9 @@ import threading
 
 import numpy as np
 import pytest
+from support import counted, slow_fill
 
 import towpath as tp
-from support import counted, slow_fill
 from towpath.runtime.lanes import Lane
 
 

@@ -2,9 +2,9 @@ import gc
 
 import numpy as np
 import pytest
+from support import counted, in_new_thread
 
 import towpath as tp
-from support import counted, in_new_thread
 
 STEP = 1.0
 

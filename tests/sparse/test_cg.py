@@ -5,9 +5,9 @@ import pytest
 import scipy.io
 import scipy.sparse
 import scipy.sparse.linalg
+from support import DATA, counted, needs_data
 
 import towpath as tp
-from support import DATA, counted, needs_data
 from towpath import sparse
 
 

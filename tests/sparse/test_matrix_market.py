@@ -188,9 +188,7 @@ REFUSED = {  # content, line, cause
     "negative index": (CLEAN.replace("2 1", "-2 1"), 5, "range 1 to 3"),
     "fractional index": (CLEAN.replace("2 1", "2 1.5"), 5, "not a whole number"),
     **{word: (CLEAN.replace("-0.25", word), 5, "NaN") for word in ("nan", "-NaN", "1.#QNAN")},
-    **{
-        word: (CLEAN.replace("-0.25", word), 5, "infinite") for word in ("inf", "-Infinity", "1e999", "1D999")
-    },
+    **{word: (CLEAN.replace("-0.25", word), 5, "infinite") for word in ("inf", "-Infinity", "1e999", "1D999")},
     **{
         word: (CLEAN.replace("-0.25", word), 5, "is not a number")
         for word in (
@@ -272,9 +270,7 @@ def test_plain_check_equals_its_grammar_on_every_short_line():
 
 
 @seeded
-@given(
-    st.lists(st.lists(st.sampled_from(["1", "23", "4.", "-5", "6e1"]), min_size=1, max_size=4), min_size=1)
-)
+@given(st.lists(st.lists(st.sampled_from(["1", "23", "4.", "-5", "6e1"]), min_size=1, max_size=4), min_size=1))
 def test_plain_check_counts_columns_line_by_line(lines):
     body = "".join(" ".join(words) + "\n" for words in lines).encode()
     expected = all(len(words) == 2 and words[0].isdigit() for words in lines)

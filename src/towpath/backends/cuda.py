@@ -152,7 +152,7 @@ class GpuKernel:
         self.start = gpu.driver.launcher(function, struct.calcsize(layout.struct_format(kernel)), self._blocks)
         self._function = function
         self._shape = targets.gpu_shape(kernel)
-        self._filling = function.resident_blocks * gpu.info.multiprocessors
+        self._filling = min(function.resident_blocks, self._shape.most_resident) * gpu.info.multiprocessors
         self._most = _MOST_BLOCKS
         if kernel.sums:
             self._filling = self._most = min(self._filling, PARTIAL_SUM_BYTES // targets.partial_sum_bytes(kernel))

@@ -32,7 +32,7 @@ class Mailbox:
         self.address, self._memory = host_memory(MAILBOX_BYTES, PAGE_BYTES)
         self._memory[:] = 0
         self._words = self._memory.data.cast("q")
-        self._halves = self._memory[_RESULTS_OFFSET:].data.cast("I")
+        self._results = self._memory[_RESULTS_OFFSET:].data.cast("Q")
 
     def has_faults(self) -> bool:
         return self._words[0] != self._words[1]
@@ -46,16 +46,14 @@ class Mailbox:
 
     def result(self, number: int, term: int, dtype: DType, tries: int) -> Any:
         """A sum of that submission as a Python number. None if it has not arrived, or has been overwritten."""
-        halves, layout, tag = self._halves, _FORMATS[dtype], number & 0xFFFFFFFF
-        start = 32 * (number % _RESULT_SLOTS) + 8 * term
-        stop = start + 2 * (layout.size // 4 or 1)
-        for _ in range(tries):
-            if halves[stop - 1] == tag:
-                break
-        # The tags are read on both sides of the value, which the GPU may be writing.
-        tags = halves[start + 1 : stop : 2]
-        before, value, after = tags.tolist(), halves[start:stop:2].tobytes(), tags.tolist()
-        if before != after or before.count(tag) != len(before):
-            return None
-        parts = layout.unpack_from(value)
+        words, layout, tag = self._results, _FORMATS[dtype], number & 0xFFFFFFFF
+        first = 16 * (number % _RESULT_SLOTS) + 4 * term
+        at, bits = first + (layout.size - 1) // 4, 0
+        while at >= first:
+            word = words[at]
+            if word >> 32 == tag:
+                at, bits = at - 1, bits << 32 | word & 0xFFFFFFFF
+            elif (tries := tries - 1) < 0:
+                return None
+        parts = layout.unpack(bits.to_bytes(layout.size, "little"))
         return parts[0] if len(parts) == 1 else complex(*parts)

@@ -25,9 +25,7 @@ def check_output(option: str, name: str, suffixes: tuple[str, ...], inputs: Iter
     with _explained(f"{option} {name}"):
         with suppress(FileNotFoundError):
             if not stat.S_ISREG(os.stat(name).st_mode):
-                raise ValueError(
-                    f"{option} {name}: this is a directory or a special file. Name a plain file."
-                )
+                raise ValueError(f"{option} {name}: this is a directory or a special file. Name a plain file.")
             if any(os.path.exists(source) and os.path.samefile(name, source) for source in inputs):
                 raise ValueError(f"{option} {name}: this would overwrite an input file. Use another name.")
             if not os.access(name, os.W_OK):

@@ -54,9 +54,7 @@ def _plane(side: int, *, below: bool, above: bool) -> tuple[NDArray[Any], NDArra
     points = np.arange(area, dtype=np.int32)
     j, i = np.divmod(points, side)
     offsets = np.array([-area, -side, -1, 0, 1, side, area], np.int32)
-    present = np.stack(
-        np.broadcast_arrays(below, j > 0, i > 0, True, i < side - 1, j < side - 1, above), axis=1
-    )
+    present = np.stack(np.broadcast_arrays(below, j > 0, i > 0, True, i < side - 1, j < side - 1, above), axis=1)
     values = np.broadcast_to(np.where(offsets == 0, 6.0, -1.0), present.shape)
     row_ends = np.cumsum(present.sum(axis=1), dtype=np.int32)
     return row_ends, (points[:, np.newaxis] + offsets)[present], values[present]

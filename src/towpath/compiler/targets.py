@@ -28,6 +28,7 @@ class GpuShape(NamedTuple):
     threads: int  # in a block
     unroll: int  # iterations that a thread runs at once, where there are enough
     one_block_up_to: int  # iterations
+    most_resident: int  # blocks of a reduction on each multiprocessor
 
 
 def cpu_source(kernel: ir.Kernel, vector_functions: Collection[str] = (), simulated: bool = False) -> str:
@@ -36,7 +37,7 @@ def cpu_source(kernel: ir.Kernel, vector_functions: Collection[str] = (), simula
     *outer, inner = kernel.dimensions
     versions = hoist.split(kernel, {inner.counter: (ir.Var("first", INT), ir.Var("last", INT))})
     straight = not any(isinstance(each, ir.Index | ir.Fault | ir.For | ir.Forever) for each in ir.walk(versions.bare))
-    reduction = "".join(f" reduction(+:{each.name})" for each in parts.accumulators)
+    sums = [(each.name, C_NAMES[each.type.dtype]) for each in parts.accumulators]
     names = [slot.name for slot in parts.slots]
     fields: Fields = {
         **parts.common(versions),
@@ -51,8 +52,10 @@ def cpu_source(kernel: ir.Kernel, vector_functions: Collection[str] = (), simula
             *(f"const i64 {each.counter.name} = at[{axis}];" for axis, each in enumerate(outer)),
         ],
         "counter": inner.counter.name,
-        "simd": f"#pragma omp simd{reduction}" if straight and not simulated and not kernel.aliased else "",
-        "bare": parts.iteration(versions.bare),
+        "simd": "#pragma omp simd" if straight and not simulated and not kernel.aliased else "",
+        "declare_terms": [f"{c_type} {name}_terms[PIECE];" for name, c_type in sums],
+        "summed_terms": " ".join(f"sum_{c_type}({name}_terms, last - first)," for name, c_type in sums),
+        "bare": parts.iteration(versions.bare, f"_terms[{inner.counter.name} - first] ="),
         "careful": parts.iteration(versions.careful),
         "store_sums": parts.store_sums("args->", mirrored=simulated),
     }
@@ -67,14 +70,16 @@ def gpu_entry(kernel: ir.Kernel) -> str:
 
 
 def gpu_shape(kernel: ir.Kernel) -> GpuShape:
-    threads = 512 if kernel.sums else 256
     if _work(kernel) > 4 * _FUNCTION_WORK:
-        return GpuShape(threads, unroll=1, one_block_up_to=threads)
+        # Threads that each walk their own stretch of memory share the L1 cache. With an SM full of them they
+        # evict each other's lines, and a sparse product takes three times as long.
+        return GpuShape(256, unroll=1, one_block_up_to=256, most_resident=4 if kernel.has_loops else 8)
+    threads = 512 if kernel.sums else 256
     accesses = (each for each in ir.walk(kernel.body) if isinstance(each, ir.Load | ir.Store) and each.indexes)
     moved = sum(each.array.type.dtype.itemsize for each in accesses)
     unroll = next((copies for copies in (1, 2, 4) if copies * moved >= _BYTES_IN_FLIGHT), 8)
     # Adding up the sums of several blocks takes longer than a few more light iterations.
-    return GpuShape(threads, unroll, one_block_up_to=threads * (4 if kernel.sums else 1))
+    return GpuShape(threads, unroll, one_block_up_to=threads * (4 if kernel.sums else 1), most_resident=8)
 
 
 def gpu_source(kernel: ir.Kernel) -> str:
@@ -141,9 +146,9 @@ class _Parts:
             "add_sums": [f"a.{each.name} += b.{each.name};" for each in self.accumulators],
         }
 
-    def iteration(self, body: ir.Body) -> list[str]:
+    def iteration(self, body: ir.Body, keep_term: str = " +=") -> list[str]:
         pairs = (pair for addends in self._addends for pair in addends.items())
-        additions = [f"{total.name} += {self._printer.expression(term)};" for total, term in pairs]
+        additions = [f"{total.name}{keep_term} {self._printer.expression(term)};" for total, term in pairs]
         return [*self._printer.scope(body), *additions]
 
     def store_sums(self, owner: str, mirrored: bool) -> list[str]:

@@ -25,12 +25,12 @@ from towpath.compiler.printer import indented
 from towpath.compiler.targets import MIRRORED_SUMS
 from towpath.compiler.types import ArrayType
 from towpath.errors import DeviceError
+from towpath.runtime import faults
 from towpath.runtime.engines import Engine
 from towpath.runtime.programs import Program
 from towpath.runtime.queues import current_engine, current_lane
 from towpath.runtime.submit import submit
 
-from .interpreted import submit_interpreted
 from .kernels import Launcher, interpreting
 
 _MOST_DIMENSIONS = 6
@@ -63,7 +63,8 @@ def build_launcher(
     engine = _common_engine(function.__name__, arrays)
 
     writer = _Writer(lowered, engine)
-    writer.guard(f"function.__code__ is not {writer.constant(function.__code__)} or len(args) != {len(args)}")
+    writer.guard(f"function.__code__ is not {writer.constant(function.__code__)}")
+    writer.match_arguments(len(args))
     writer.match_policy(policy, ranges)
     for each in lowered.inputs.found:
         writer.match_input(each, objects[each.name])
@@ -112,20 +113,11 @@ def _too_large(kernel: str) -> OverflowError:
     )
 
 
-class _Programs(dict[bool, Program]):
-    """A kernel's programs for arrays that do not overlap, and that do. Each is compiled when it is needed."""
-
-    def __init__(self, engine: Engine, kernel: ir.Kernel) -> None:
-        self._engine, self._kernel = engine, kernel
-
-    def __missing__(self, aliased: bool) -> Program:
-        return self.setdefault(aliased, Program(self._engine, dataclasses.replace(self._kernel, aliased=aliased)))
-
-
 class _Writer:
     def __init__(self, lowered: Lowered, engine: Engine) -> None:
         self._lowered, self._kernel, self._engine = lowered, lowered.kernel, engine
         self._matching: list[str] = []
+        self._unpacked: list[str] = []
         self._ranges: list[tuple[str, str, str]] = []  # the start, length and step of each
         self._names = {each.parameter: each.name for each in lowered.inputs.found if each.parameter}
         self._names |= {each.out: each.out.name for each in self._kernel.sums}
@@ -165,9 +157,16 @@ class _Writer:
             self._matching.append(f"length{axis} = {length}")
             self._ranges.append((start, f"length{axis}", step))
 
+    def match_arguments(self, count: int) -> None:
+        """Unpacking checks their number too."""
+        names = {each.expression: each.name for each in self._lowered.inputs.found}
+        self._unpacked = [names[f"args[{at}]"] for at in range(count)]
+        self._matching.append(f"[{', '.join(self._unpacked)}] = args")
+
     def match_input(self, found: Input, value: Any) -> None:
         expected = value._view.signature if found.guard == "array" else found.expected
-        self._matching.append(f"{found.name} = {found.expression}")
+        if found.name not in self._unpacked:
+            self._matching.append(f"{found.name} = {found.expression}")
         self.guard(_GUARDS[found.guard].format(name=found.name, expected=self.constant(expected)))
 
     def match_outs(self, out: Any, outs: Sequence[Array]) -> None:
@@ -214,6 +213,14 @@ class _Writer:
         reads = [each for each in kernel.arrays if each in kernel.reads and each not in writes]
         older = [each for each in writes if each not in fresh]
         pairs = [(self._view(a), self._view(b)) for at, a in enumerate(older) for b in [*older[:at], *reads]]
+        scope = self._scope
+
+        def load(aliased: bool) -> object:
+            program = Program(engine, dataclasses.replace(kernel, aliased=aliased))
+            loaded = scope["aliased" if aliased else "apart"] = program.pack, program.operation
+            return loaded
+
+        scope.update(load=load, aliased=None, apart=None)
         overlap = " or ".join(f"{a}.block is {b}.block and {a}.overlaps({b})" for a, b in pairs) or "False"
         values = [part for each in self._ranges for part in each]
         values += [f"{self._view(each)}.packed" for each in kernel.arrays]
@@ -223,10 +230,11 @@ class _Writer:
             values.append(forms.get(scalar.type.kind, name))
         mirrored = [self._view(each) for each in fresh[:MIRRORED_SUMS]] if engine.gpu else []
         return [
-            f"program = {self.constant(_Programs(engine, kernel))}[{overlap}]",
-            f"try: arguments = program.pack(program.first_site, {', '.join(values)})",
+            # Each version is compiled when a launch first needs it.
+            f"pack, operation = (aliased or load(True)) if {overlap} else (apart or load(False))",
+            f"try: arguments = pack({faults.register(kernel.sites)}, {', '.join(values)})",
             "except struct.error: raise too_large() from None",
-            f"submit(program.operation, {self._views(reads)}, {self._views(writes)}, (iterations, arguments))",
+            f"submit(operation, {self._views(reads)}, {self._views(writes)}, (iterations, arguments))",
             *(
                 f"{view}.mirror = {view}.write_stamp, {view}.write_stamp.number, {at}"
                 for at, view in enumerate(mirrored)
@@ -234,6 +242,8 @@ class _Writer:
         ]
 
     def _interpreted(self) -> list[str]:
+        from .interpreted import submit_interpreted  # only for debugging, so not loaded at import
+
         run = self.constant(functools.partial(submit_interpreted, self._engine, self._lowered))
         ranges = "".join(f"range({start}, {start} + {n} * {step}, {step}), " for start, n, step in self._ranges)
         numbers = "".join(f"{self._names[each]}, " for each in self._kernel.scalars)

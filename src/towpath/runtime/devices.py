@@ -7,7 +7,7 @@ import re
 import warnings
 from dataclasses import dataclass
 
-from towpath.backends import libcuda, nvrtc, settings, sim
+from towpath.backends import libcuda, nvrtc, settings
 from towpath.backends.driver import Driver
 from towpath.errors import CompileError, DeviceError
 
@@ -33,6 +33,8 @@ CPU = Device("cpu")
 
 def driver_for(kind: str) -> Driver:
     if kind == "sim":
+        from towpath.backends import sim  # Few programs need it, so importing Towpath does not load it.
+
         return sim.driver()
     try:
         driver = libcuda.driver()

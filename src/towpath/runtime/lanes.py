@@ -16,10 +16,12 @@ from . import events, faults
 from .state import lock
 
 _MOST_MARKS = 256
-_LOOKS_FOR_A_SUM = 1000  # about 40 µs, with the GIL held
+_LOOKS_FOR_A_SUM = 500  # about 40 µs, with the GIL held
 
 
 class Lane:
+    __slots__ = ("_faults", "_marks", "closed", "completed", "follows", "marks_to_make", "name", "number", "stream")
+
     def __init__(self, stream: Stream, name: str) -> None:
         self.stream = stream
         self.name = name

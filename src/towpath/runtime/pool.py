@@ -42,7 +42,8 @@ class Pool:
         with self.lock:
             if self.closed:
                 raise DeviceError(self.closed)
-            self._collect()
+            if self._returned:
+                self._collect()
             block = self._reuse(rounded, lane) or self._grow(rounded, size)
             self._in_use += size
             return Buffer(block, size, self._returned, rounded <= self._largest_kept)

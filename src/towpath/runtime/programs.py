@@ -16,7 +16,6 @@ from .engines import Engine
 from .submit import Operation
 
 
-
 class Program:
     """A kernel that is ready to be submitted to one engine."""
 

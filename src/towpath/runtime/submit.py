@@ -23,6 +23,8 @@ from .views import View
 # submission, until one of them has made this many in a row.
 _MARKS_AFTER_A_TURN = 256
 
+_acquire, _release = lock.acquire, lock.release
+
 
 class Operation:
     """A kind of work. What varies from one submission to the next is its payload."""
@@ -57,7 +59,8 @@ def submit(operation: Operation, reads: Sequence[View], writes: Sequence[View], 
         lane = current_lane(operation.engine)
     if operation.run or lane is None:
         return _run_on_host(operation, reads, writes, payload)
-    with lock:
+    try:
+        _acquire()  # `with lock` costs twice as much
         if claims:
             wait_for_claims(reads, writes)
         if lane is not state.last_lane:
@@ -78,6 +81,11 @@ def submit(operation: Operation, reads: Sequence[View], writes: Sequence[View], 
         if lane.marks_to_make or operation.marked:
             lane.marks_to_make = max(lane.marks_to_make - 1, 0)
             lane.mark()
+    finally:
+        try:  # noqa: SIM105
+            _release()
+        except RuntimeError:
+            pass  # Ctrl-C came before the lock did.
     if listeners:
         events.emit(events.OPERATIONS, "submit", f"{operation.name} on {lane.name} #{number}")
     return None

@@ -109,13 +109,16 @@ class View:
         self.shape, self.strides, self.offset = shape, strides, offset
         self.block = buffer.block
         self.size, self.start, self.stop = 1, offset, offset + dtype.itemsize
-        if shape:
+        if not shape:  # Each reduction makes one of these.
+            self.signature = engine.signatures[dtype, 0, True, writable]
+            self.packed = _PACKERS[0](self.block.address + offset)
+        else:
             self.size = math.prod(shape)
             spans = [(extent - 1) * stride * dtype.itemsize for extent, stride in zip(shape, strides, strict=True)]
             below = sum(span for span in spans if span < 0) if min(strides) < 0 else 0
             self.start, self.stop = (offset + below, self.stop + sum(spans) - below) if self.size else (0, 0)
-        self.signature = engine.signatures[dtype, len(shape), not shape or strides[-1] == 1 or shape[-1] < 2, writable]
-        self.packed = self.pack(self.block.address)
+            self.signature = engine.signatures[dtype, len(shape), strides[-1] == 1 or shape[-1] < 2, writable]
+            self.packed = self.pack(self.block.address)
         self.read_stamp = self.write_stamp = _UNSTAMPED
         # Set where a reduction also left this value in its lane's mailbox: the stamp, its number, the term.
         self.mirror: tuple[Stamp, int, int] | None = None

@@ -305,7 +305,9 @@ class SimulatedDriver(Driver):
         self, function: Function, blocks: Callable[[int], int], target: Target, number: int, payload: Payload
     ) -> None:
         iterations, arguments = payload
-        self._enqueue_kernel(KernelNode(function, blocks(iterations), target.workspace, arguments), number, target.handle)
+        self._enqueue_kernel(
+            KernelNode(function, blocks(iterations), target.workspace, arguments), number, target.handle
+        )
 
     def _enqueue_kernel(self, node: KernelNode, number: int, stream: int) -> None:
         kernel, context = node.function.handle, self._owner(stream)

@@ -7,7 +7,8 @@ $prelude
 enum {
     MOST_CHUNKS = 256,
     SMALLEST_CHUNK = $smallest_chunk,
-    PIECE = 2048,  /* iterations that share a bounds test and a running sum */
+    PIECE = 1024,  /* iterations that share a bounds test */
+    LANES = 16,
     EDGE = 8,      /* a stencil that leaves its array usually does so this close to the ends */
 };
 
@@ -18,6 +19,17 @@ TP_FUNCTION sums add(sums a, sums b) {
     $add_sums
     return a;
 }
+
+#define TP_SUM(T)                                                                       \
+    static __attribute__((noinline)) T sum_##T(const T *terms, i64 count) {             \
+        T running[LANES] = {0}, sum = 0;                                                \
+        for (; count >= LANES; count -= LANES, terms += LANES)                          \
+            _Pragma("omp simd") for (int lane = 0; lane < LANES; ++lane) running[lane] += terms[lane]; \
+        for (int lane = 0; lane < LANES; ++lane) sum += running[lane];                  \
+        while (count) sum += terms[--count];                                            \
+        return sum;                                                                     \
+    }
+TP_SUM(f32) TP_SUM(f64) TP_SUM(u64)
 
 static __attribute__((noinline, cold)) int
 run_carefully($parameters, const i64 *at, i64 from, i64 to, sums *total, tp_fault *fault) {
@@ -42,12 +54,13 @@ run_piece($parameters, const i64 *at, i64 from, i64 to, sums *total, tp_fault *f
         if (trimmed || first >= last) return run_carefully($names, at, from, to, total, fault);
     }
     if (from < first && run_carefully($names, at, from, first, total, fault)) return 1;
-    $declare_sums
+    /* The terms are set aside and added up afterwards, as a running sum would keep this loop from using SIMD. */
+    $declare_terms
     $simd
     for (i64 $counter = first; $counter < last; ++$counter) {
         $bare
     }
-    *total = add(*total, (sums){$sum_values 0});
+    *total = add(*total, (sums){$summed_terms 0});
     return last < to && run_carefully($names, at, last, to, total, fault);
 }
 

@@ -5,7 +5,7 @@ $prelude
 #define UNROLL $unroll
 #define REDUCES $reduces
 /* A fault skips only the rest of its iteration. If it could leave the loop, threads that had taken different
-   paths would not come together again before the loop's end, which makes a sparse product three times slower. */
+   paths would not have to come together again before the loop's end. */
 #define TP_FAIL(at, wrong, size) { if (fault.site < 0) fault = {first_site + at, wrong, size}; goto TP_SKIP; }
 
 /* Takes the last coordinate off a flat position. Dividing in 32 bits is several times faster. */

@@ -61,9 +61,7 @@ def _with_coordinates(header: Header, entries: Entries) -> Entries:
         columns, rows = np.indices((header.columns, header.rows), np.int32).reshape(2, -1)
     else:
         columns, rows = np.triu_indices(header.rows, 1 if header.symmetry == "skew-symmetric" else 0)
-    return replace(
-        entries, rows=rows.astype(np.int32, copy=False), columns=columns.astype(np.int32, copy=False)
-    )
+    return replace(entries, rows=rows.astype(np.int32, copy=False), columns=columns.astype(np.int32, copy=False))
 
 
 def _check_one_triangle(header: Header, entries: Entries) -> None:

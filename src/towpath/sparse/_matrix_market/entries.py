@@ -68,17 +68,13 @@ def _too_many(header: Header, line: int) -> BadFile:
     fix = "Remove the extra entries, or correct the size line."
     if header.symmetry != "general":
         fix += f" A {header.symmetry} file holds and counts one triangle only."
-    return BadFile(
-        f"there are more entries than the {header.entries} that the size line promises. {fix}", line
-    )
+    return BadFile(f"there are more entries than the {header.entries} that the size line promises. {fix}", line)
 
 
 def _check_indexes(parsed: Parsed, header: Header, block: Block) -> None:
     faults = [
         (entry, name, float(index[entry]), size)
-        for name, index, size in zip(
-            header.index_names, parsed.indexes, (header.rows, header.columns), strict=False
-        )
+        for name, index, size in zip(header.index_names, parsed.indexes, (header.rows, header.columns), strict=False)
         if (entry := first((index < 1) | (index > size) | _fractional(index))) is not None
     ]
     if not faults:

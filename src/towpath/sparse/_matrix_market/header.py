@@ -153,9 +153,7 @@ def _check_limits(header: Header) -> None:
         cause = f"is beyond the limit of {limits.MAX_ROWS:,} rows or columns"
     elif header.entries > limits.MAX_ENTRIES:
         cause = f"is beyond the limit of {limits.MAX_ENTRIES:,} entries"
-    elif not is_vector and longest > max(
-        limits.MAX_UNBACKED_ROWS, limits.MAX_ROWS_PER_ENTRY * header.entries
-    ):
+    elif not is_vector and longest > max(limits.MAX_UNBACKED_ROWS, limits.MAX_ROWS_PER_ENTRY * header.entries):
         cause = (
             f"is nearly all empty: beyond {limits.MAX_UNBACKED_ROWS:,} rows or columns, the limit is "
             f"{limits.MAX_ROWS_PER_ENTRY} of them for each entry"
