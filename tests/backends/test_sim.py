@@ -53,10 +53,10 @@ def test_work_is_held_back_and_runs_in_a_seeded_order(monkeypatch):
         monkeypatch.setenv("TOWPATH_SIM_SEED", str(seed))
         driver = SimulatedDriver()
         driver.push_context(driver.retain(0))
-        flags, streams = np.ones(8, np.uint8), [driver.create_stream() for _ in range(8)]
-        mapped = driver.register(flags.ctypes.data, 8)
+        flags, streams = np.ones(8, np.uint64), [driver.create_stream() for _ in range(8)]
+        mapped = driver.register(flags.ctypes.data, 64)
         for at, stream in enumerate(streams):
-            driver.zero(mapped + at, 1, stream)
+            driver.write_word(mapped + 8 * at, 0, stream)
         assert flags.all()
         driver.wait_for_stream(streams[0])
         return tuple(np.flatnonzero(flags == 0))
@@ -69,7 +69,7 @@ def test_work_is_held_back_and_runs_in_a_seeded_order(monkeypatch):
 @pytest.mark.parametrize("ordered", [True, False])
 def test_races_are_found_from_events_alone(bare, ordered):
     address, writer, reader, event = bare.allocate(8), bare.create_stream(), bare.create_stream(), bare.create_event()
-    bare.zero(address, 8, writer)
+    bare.write_word(address, 0, writer)
     if ordered:
         bare.record_event(event, writer)
         bare.order_after(reader, event)
@@ -82,7 +82,7 @@ def test_races_are_found_from_events_alone(bare, ordered):
 
 def test_using_freed_memory_is_a_sticky_error_that_says_so(bare):
     address, stream = bare.allocate(8), bare.create_stream()
-    bare.zero(address, 8, stream)
+    bare.write_word(address, 0, stream)
     bare.free(address)
     for call in (lambda: bare.wait_for_stream(stream), bare.create_stream):
         with pytest.raises(tp.DeviceError, match=r"(?s)illegal address.*fatal"):

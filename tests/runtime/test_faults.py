@@ -75,3 +75,20 @@ def test_finalize_raises_the_fault_and_still_finalizes(gpu):
     with pytest.raises(IndexError):
         tp.finalize()
     tp.init("cpu")
+
+
+def test_faults_of_replays_are_told_apart(gpu):
+    x, outs, recordings = tp.ones(4), [tp.zeros(4) for _ in range(3)], []
+    for out, shift in zip(outs, (0, 5, 9), strict=True):
+        with tp.record() as recording:
+            tp.parallel_for(1, shifted, out, x, shift)
+        recordings.append(recording)
+    with tp.Queue() as queue:
+        for recording in recordings:
+            recording.replay()
+    while not queue.done():
+        pass
+    assert float(outs[0][:1].item()) == 1
+    for out, shift in zip(outs[1:], (5, 9), strict=True):
+        with pytest.raises(IndexError, match=f"index {shift} "):
+            tp.to_numpy(out)

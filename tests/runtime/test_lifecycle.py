@@ -1,5 +1,7 @@
 """Finalize, fork, exit, debugging output and devices that are missing."""
 
+import weakref
+
 import pytest
 from support import HAS_GPU, run_script
 
@@ -42,7 +44,10 @@ def test_older_objects_raise_after_finalize(device):
     assert fresh.tolist() == [1] * 4 and "shape=(4,)" in repr(x)
 
 
-@pytest.mark.parametrize(("name", "message"), [("gpu", "not a device"), ("sim:4", "sim:3"), (3, "not a device")])
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [("gpu", "not a device"), ("sim:4", "sim:3"), (3, "not a device"), (tp.Device("sim", 9), "no sim:9")],
+)
 def test_an_unknown_device_is_named(name, message):
     with pytest.raises(tp.DeviceError, match=message):
         tp.init(name)
@@ -118,3 +123,40 @@ def test_a_bad_setting_is_named(variable, monkeypatch):
     monkeypatch.setenv(variable, "many")
     with pytest.raises(tp.DeviceError, match=f"{variable} is 'many'"):
         tp.init("cpu")
+
+
+def test_finalize_frees_host_memory_that_launchers_and_old_arrays_can_reach():
+    tp.init("cpu")
+    kept, dropped = tp.zeros(1000), tp.zeros(1000)
+    tp.parallel_for(4, bump, dropped)
+    memories = [weakref.ref(each._view.block.memory) for each in (kept, dropped)]
+    del dropped
+    tp.finalize()
+    assert [each() for each in memories] == [None, None]
+
+
+def test_interrupts_and_handlers_never_leave_an_array_stuck(tmp_path):
+    program = """
+        import signal, towpath as tp
+        def bump(i, x):
+            x[i] += 1
+        def handle(*_):
+            try:
+                tp.to_numpy(x)
+            except RuntimeError as error:
+                assert "signal handler" in str(error)
+            raise KeyboardInterrupt
+        x, kernel = tp.zeros(100), tp.kernel(bump)
+        tp.parallel_for(100, kernel, x)
+        signal.signal(signal.SIGALRM, handle)
+        for turn in range(500):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 1e-4 + turn * 1e-7)
+                while True:
+                    tp.parallel_for(100, kernel, x)
+            except KeyboardInterrupt:
+                assert len(set(x.tolist())) == 1
+        tp.finalize()
+    """
+    result = run_script(tmp_path, program, TOWPATH_DEVICE="cpu")
+    assert result.returncode == 0, result.stderr

@@ -94,7 +94,9 @@ def test_dropped_recordings_give_their_graphs_back(driver):
             live.append(driver.live_objects())
     finally:
         gc.enable()
-    assert live[-1] == live[3]
+    del step
+    tp.wait()
+    assert live[-1] == live[3] == driver.live_objects() + 1
 
 
 FORBIDDEN = {
@@ -131,3 +133,12 @@ def test_other_threads_are_not_recorded(device):
     x[...] = 3.0
     step.replay()
     assert x.tolist() == [3] * 4
+
+
+def test_a_long_replay_is_submitted_in_parts(gpu):
+    x = tp.zeros(1)
+    with tp.record() as step:
+        tp.parallel_for(1, advance, x, x, 1.0)
+    with counted() as count:
+        step.replay(17_000)
+    assert (count.launches, count.host_waits, x.item()) == (17_000, 1, 17_000)

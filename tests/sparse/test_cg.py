@@ -90,6 +90,13 @@ def test_a_tolerance_beyond_the_precision_is_not_reported_as_met(device):
     assert 1e-12 < info.relative_residual < 1e-6
 
 
+def test_a_singular_matrix_is_named_as_the_likely_cause():
+    matrix = scipy.sparse.diags([-1.0, 2.0, -1.0], [-1, 0, 1], shape=(50, 50)).toarray().astype(">f8")
+    matrix[0, 0] = matrix[-1, -1] = 1
+    _, info = sparse.cg(sparse.csr(matrix, "cpu"), np.random.default_rng(0).random(50), maxiter=60)
+    assert not info.converged and "singular" in info.message
+
+
 UNFIT = {
     "not square": (np.ones((2, 3)), [1, 1], {}, "2 × 3, which is not square"),
     "unsymmetric": ([[2, 1], [0, 2]], [1, 1], {}, "not symmetric: row 1, column 2 .* is 1.0, but .* is 0.0"),
@@ -99,6 +106,9 @@ UNFIT = {
     "NaN in b": (np.eye(2), [1, np.nan], {}, "right-hand side holds NaN or infinity, in row 2"),
     "size of b": (np.eye(2), [1, 1, 1], {}, r"shape \(3,\).*2 values"),
     "breakdown": ([[1, 0], [0, -1]], [1, 1], {"preconditioner": None}, "breakdown in iteration 1"),
+    "overflow": (np.eye(2) * 1e-200, [1e200, 1e200], {}, "too large or too small for float64"),
+    "underflow": (np.eye(2) * 1e200, [1e-200, 1e-200], {}, "too large or too small for float64"),
+    "SciPy's habit": (np.eye(2, dtype=">f8"), [1, 1], {"preconditioner": np.eye(2)}, "no preconditioner array"),
     "rtol": (np.eye(2), [1, 1], {"rtol": -1}, "rtol"),
     "maxiter": (np.eye(2), [1, 1], {"maxiter": 1.5}, "maxiter"),
     "preconditioner": (np.eye(2), [1, 1], {"preconditioner": "ilu"}, "'ilu'"),

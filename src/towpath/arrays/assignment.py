@@ -38,8 +38,11 @@ def assign(destination: View, source: View) -> None:
     source.engine.check_open()
     if source.dtype.kind == "c" and destination.dtype.kind not in "bc":
         warnings.warn("Casting complex values to real discards the imaginary part", np.exceptions.ComplexWarning, 3)
-    if not destination.size:
-        return
+    if destination.size:
+        _assign(destination, source)
+
+
+def _assign(destination: View, source: View) -> None:
     into, out_of = destination.engine.gpu, source.engine.gpu
     if not (into or out_of):
         target, values = destination.as_numpy(), source.as_numpy()
@@ -64,15 +67,14 @@ def _assign_on_gpu(destination: View, source: View) -> None:
     same_bytes = destination.dtype == source.dtype and destination.size == source.size
     if same_bytes and destination.contiguous and source.contiguous:
         transfers.copy_bytes(destination, source)
-    elif into and (into is out_of or transfers.pin(source, into)):
+    elif into and (into is out_of or transfers.pin(source, destination.engine)):
         _copy_by_kernel(destination.engine, destination, source)
-    elif out_of and transfers.pin(destination, out_of):
+    elif out_of and transfers.pin(destination, source.engine):
         _copy_by_kernel(source.engine, destination, source)
     else:
         arrived = new_view(destination.engine, source.shape, source.dtype)
         transfers.copy_bytes(arrived, source if source.contiguous else copy_of(source))
-        with warnings.catch_warnings(action="ignore", category=np.exceptions.ComplexWarning):
-            assign(destination, arrived)
+        _assign(destination, arrived)
 
 
 def _copy_by_kernel(engine: Engine, destination: View, source: View) -> None:

@@ -60,7 +60,7 @@ def empty_like(x: Any, /, dtype: DTypeLike | None = None, *, device: Place = Non
     """On the device of `x`, unless `device` says otherwise."""
     if isinstance(x, Array):
         x._view.engine.check_open()
-        device = device or x.device
+        device = x.device if device is None else device
     else:
         x = np.asarray(x)
     return empty(x.shape, x.dtype if dtype is None else dtype, device=device)
@@ -117,5 +117,5 @@ def pinned(shape: Shape, dtype: DTypeLike | None = None) -> Array:
     view = engine_of(CPU).new_view(*_checked(shape, dtype), None, pinned=True)
     # Pinning needs a context, and must not create one. Without one it happens at the first copy.
     if (engine := open_default_engine()) and engine.gpu:
-        transfers.pin(view, engine.gpu)
+        transfers.pin(view, engine)
     return Array(view)

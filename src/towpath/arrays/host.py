@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -41,7 +40,7 @@ class _Loan:
     """Keeps the buffer from being reused for as long as a NumPy array refers to it."""
 
     def __init__(self, view: View) -> None:
-        self._view = view
+        self._kept = view, view.block.memory  # `finalize` takes the memory from its block
         self.__array_interface__ = {
             "version": 3,
             "shape": view.shape,
@@ -58,7 +57,7 @@ def host_view(x: Array) -> Iterator[Host]:
     refuse_in_recording("host_view")
     if view.engine.gpu:
         raise DeviceError(f"host_view lends cpu arrays, and this is on {x.device}. Use tp.to_numpy(x) for a copy.")
-    claim = Claim((), (view,), lender=threading.get_ident())
+    claim = Claim((), (view,), lent=True)
     lent = np.asarray(_Loan(view))
     try:
         claim.acquire(view.engine)

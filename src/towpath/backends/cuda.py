@@ -13,7 +13,7 @@ from towpath.compiler import ir, layout, targets
 from towpath.errors import DeviceError
 
 from .driver import FORKED, Copy, Driver, Function, KernelNode, Payload
-from .workspace import LAST_FAULT_OFFSET, MAILBOX_BYTES, PARTIAL_SUM_BYTES, WORKSPACE_BYTES, Fault, Mailbox
+from .workspace import MAILBOX_BYTES, PARTIAL_SUM_BYTES, REPLAY_NUMBER_OFFSET, WORKSPACE_BYTES, Mailbox
 
 Args = TypeVarTuple("Args")
 Result = TypeVar("Result")
@@ -88,14 +88,17 @@ class Gpu:
         return GpuKernel(self, kernel, self.create(self.driver.load, self.driver.unload, kernel, source, self.info))
 
     def create_graph(self, nodes: Sequence[KernelNode | Copy]) -> int:
-        with contextlib.suppress(IndexError):
-            while True:
-                retired = self.retired_graphs.popleft()
-                self._graphs.discard(retired)
-                self.call(self.driver.destroy_graph, retired)
+        self.destroy_retired_graphs()
         graph = self.call(self.driver.create_graph, nodes)
         self._graphs.add(graph)
         return graph
+
+    def destroy_retired_graphs(self) -> None:
+        with contextlib.suppress(IndexError):  # Another thread took the last.
+            while self.retired_graphs:
+                retired = self.retired_graphs.popleft()
+                self._graphs.discard(retired)
+                self.call(self.driver.destroy_graph, retired)
 
 
 class Stream:
@@ -135,15 +138,11 @@ class Stream:
     def copy_from_peer(self, copy: Copy, destination: Gpu, source: Gpu) -> None:
         self.gpu.call(self._driver.copy_from_peer, copy, destination.context, source.context, self.handle)
 
-    def launch_graph(self, graph: int) -> None:
-        self.gpu.call(self._driver.launch_graph, graph, self.handle)
-
-    def take_faults(self) -> list[Fault]:
-        faults = self.mailbox.take_faults()
-        if any(fault.number == 0 for fault in faults):
-            # Graphs have no number to tell one launch from the next, so the next must be let through.
-            self.gpu.call(self._driver.zero, self.workspace + LAST_FAULT_OFFSET, 8, self.handle)
-        return faults
+    def launch_graphs(self, number: int, graphs: Sequence[int]) -> None:
+        # A graph's arguments are frozen, so its kernels find the submission's number in the workspace.
+        self.gpu.call(self._driver.write_word, self.workspace + REPLAY_NUMBER_OFFSET, number, self.handle)
+        for graph in graphs:
+            self.gpu.call(self._driver.launch_graph, graph, self.handle)
 
 
 class GpuKernel:

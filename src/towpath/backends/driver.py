@@ -157,7 +157,8 @@ class Driver(ABC):
     def copy_from_peer(self, copy: Copy, destination_context: int, source_context: int, stream: int) -> None: ...
 
     @abstractmethod
-    def zero(self, address: int, size: int, stream: int) -> None: ...
+    def write_word(self, address: int, value: int, stream: int) -> None:
+        """Eight bytes, in the stream's order."""
 
     @abstractmethod
     def source(self, kernel: ir.Kernel) -> str:

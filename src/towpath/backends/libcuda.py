@@ -186,8 +186,8 @@ class Libcuda(Driver):
             stream,
         )
 
-    def zero(self, address: int, size: int, stream: int) -> None:
-        self._call("cuMemsetD8Async", address, 0, size, stream)
+    def write_word(self, address: int, value: int, stream: int) -> None:
+        self._call("cuStreamWriteValue64_v2", stream, address, value, 0)
 
     def source(self, kernel: ir.Kernel) -> str:
         return targets.gpu_source(kernel)

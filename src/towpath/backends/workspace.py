@@ -11,7 +11,7 @@ from .cpu import PAGE_BYTES, host_memory
 
 WORKSPACE_BYTES = 1 << 18
 PARTIAL_SUM_BYTES = WORKSPACE_BYTES - 32
-LAST_FAULT_OFFSET = 8
+REPLAY_NUMBER_OFFSET = 8
 MAILBOX_BYTES = 3 * PAGE_BYTES
 
 _FAULT_SLOTS = 32
@@ -21,7 +21,7 @@ _FORMATS = {dtype: struct.Struct({"F": "ff", "D": "dd"}.get(dtype.char, dtype.ch
 
 
 class Fault(NamedTuple):
-    number: int  # of the submission, or 0 in a graph
+    number: int  # of the submission
     site: int
     index: int  # type: ignore[assignment]
     extent: int

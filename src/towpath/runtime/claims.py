@@ -2,31 +2,43 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
+from threading import get_ident
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from towpath.errors import DeviceError
 
 from . import ordering, state
-from .state import claims, lock
+from .state import claims, held_here, lock
 from .views import View
 
 if TYPE_CHECKING:
     from .engines import Engine
 
+Result = TypeVar("Result")
+
+
+_RECHECK_SECONDS = 0.1  # Ctrl-C can come between the end of a claim and its announcement.
+_REENTERED = (
+    "Towpath was called in the middle of one of its own operations, from a signal handler, a finaliser or a "
+    "debugger.\nSet a flag there, and use the arrays from the main program."
+)
+
 
 class Claim:
     """Call `release` whether or not `acquire` succeeded."""
 
-    __slots__ = ("lender", "reads", "writes")
+    __slots__ = ("lent", "reads", "thread", "writes")
 
-    def __init__(self, reads: Sequence[View], writes: Sequence[View], lender: int | None = None) -> None:
+    def __init__(self, reads: Sequence[View], writes: Sequence[View], lent: bool = False) -> None:
         self.reads, self.writes = reads, writes
-        self.lender = lender  # the thread, if user code runs while the claim is held
+        self.lent = lent  # whether user code runs while the claim is held
+        self.thread = get_ident()
 
     def acquire(self, engine: Engine) -> None:
         """Returns when everything that must come first has finished."""
+        if held_here():
+            raise RuntimeError(_REENTERED)
         with lock:
             if claims:
                 wait_for_claims(self.reads, self.writes)
@@ -40,9 +52,9 @@ class Claim:
             lane.wait(number, view)
 
     def release(self) -> None:
-        with lock:
-            claims.pop(self, None)
-            if state.waiting_for_release:
+        claims.pop(self, None)
+        if state.waiting_for_release:
+            with lock:
                 state.released.notify_all()
 
     def conflicts(self, reads: Sequence[View], writes: Sequence[View]) -> bool:
@@ -51,30 +63,55 @@ class Claim:
         )
 
 
-def lending_here() -> bool:
-    thread = threading.get_ident()
-    return any(claim.lender == thread for claim in claims)
+def claimed_call(claim: Claim, engine: Engine, function: Callable[[Any], Result], argument: Any) -> Result:
+    try:
+        claim.acquire(engine)
+        return function(argument)
+    finally:
+        # Python looks for Ctrl-C on entering a function, so the claim must be gone before one is called.
+        claims.pop(claim, None)
+        if state.waiting_for_release:
+            claim.release()
+
+
+def while_open(engine: Engine, function: Callable[[], Result]) -> Result:
+    """Calls the driver outside the lock, with `finalize` held off."""
+    return claimed_call(Claim((), ()), engine, lambda _: function(), None)
+
+
+def held_by_this_thread() -> list[Claim]:
+    return [claim for claim in list(claims) if claim.thread == get_ident()]
 
 
 def wait_for_claims(reads: Sequence[View], writes: Sequence[View]) -> None:
     """Under the lock, which is let go while waiting."""
-    while True:
-        if lending_here():
-            # Two threads that each lend something and wait for the other's would never finish.
-            lent = {view.block for claim in claims if claim.lender for view in claim.writes}
-            if view := next((each for each in (*reads, *writes) if each.block in lent), None):
-                raise RuntimeError(
-                    f"An operation inside a host_view block uses memory that is lent out ({view}).\n"
-                    "Work on the NumPy array that the block gave you, or move the operation after the block."
-                )
-        if not any(claim.conflicts(reads, writes) for claim in claims):
-            return
-        wait_for_a_release()
+    own = held_by_this_thread()
+
+    def is_free() -> bool:
+        if any(claim.lent for claim in own):
+            _refuse_lent_memory((*reads, *writes))
+        if any(claim.conflicts(reads, writes) for claim in own):
+            raise RuntimeError(_REENTERED)
+        return not any(claim.conflicts(reads, writes) for claim in list(claims))
+
+    wait_until(is_free)
 
 
-def wait_for_a_release() -> None:
+def _refuse_lent_memory(views: Sequence[View]) -> None:
+    """Two threads that each lend something and wait for the other's would never finish."""
+    lent = {view.block for claim in list(claims) if claim.lent for view in claim.writes}
+    if view := next((each for each in views if each.block in lent), None):
+        raise RuntimeError(
+            f"An operation inside a host_view block uses memory that is lent out ({view}).\n"
+            "Work on the NumPy array that the block gave you, or move the operation after the block."
+        )
+
+
+def wait_until(condition: Callable[[], bool]) -> None:
+    """Under the lock. The condition is tested again whenever a claim ends."""
     state.waiting_for_release += 1
     try:
-        state.released.wait()
+        while not condition():
+            state.released.wait(_RECHECK_SECONDS)
     finally:
         state.waiting_for_release -= 1

@@ -45,7 +45,7 @@ def driver_for(kind: str) -> Driver:
 
 def parse(name: str | Device) -> Device:
     if isinstance(name, Device):
-        return name
+        name = "cpu" if name == CPU else f"{name.kind}:{name.index}"
     match = re.fullmatch(r"cpu|(cuda|sim)(?::([0-9]{1,6}))?", name.strip()) if isinstance(name, str) else None
     if match is None:
         raise DeviceError(f'{name!r} is not a device. Use "cpu", "cuda", "cuda:N", "sim" or "sim:N".')

@@ -130,9 +130,6 @@ class Lane:
         covered = []
         for lane, limit in reversed(reach.items()):
             if lane.stream.mailbox.has_faults():
-                # A graph's fault has no number. It lies somewhere past what is known to be sound.
-                lane._faults += [
-                    each._replace(number=each.number or lane.completed + 1) for each in lane.stream.take_faults()
-                ]
+                lane._faults += lane.stream.mailbox.take_faults()
             covered += [(lane, fault) for fault in lane._faults if fault.number <= limit]
         return covered

@@ -93,12 +93,11 @@ def counters() -> Counters:
 
 
 def wait_for_lane(engine: Engine, lane: Lane, cause: str) -> None:
-    claim = claims.Claim((), ())  # holds `finalize` off
-    try:
-        claim.acquire(engine)
+    def wait_and_tidy() -> None:
         lane.wait(lane.number, cause)
-    finally:
-        claim.release()
+        lane.stream.gpu.destroy_retired_graphs()
+
+    claims.while_open(engine, wait_and_tidy)
 
 
 def wait() -> None:
@@ -111,12 +110,11 @@ def wait() -> None:
 def finalize() -> None:
     """Waits, frees and releases everything. Older arrays then raise `DeviceError`, and `init` may follow."""
     global _default
+    if claims.held_by_this_thread() or state.held_here():
+        raise RuntimeError("finalize: an array is in use. Call it after the host_view block, and not from a handler.")
     with state.lock:
-        if claims.lending_here():
-            raise RuntimeError("finalize: an array is lent out. Call it after the host_view block.")
         # Before taking the other lock, which the holder of a claim may be about to need.
-        while state.claims:
-            claims.wait_for_a_release()
+        claims.wait_until(lambda: not state.claims)
     with _opening, contextlib.ExitStack() as steps:
         with state.lock:
             engines = sorted(_engines.values(), key=lambda each: each.gpu is None)
@@ -124,8 +122,7 @@ def finalize() -> None:
                 engine.closed = _FINALIZED
             _engines.clear()
             _default = state.last_lane = None
-            while any(claim.lender is None for claim in state.claims):
-                claims.wait_for_a_release()
+            claims.wait_until(lambda: all(claim.lent for claim in list(state.claims)))
         # Every step is taken whatever fails, last first: the waits, then pinned memory, then the contexts.
         for engine in engines:
             steps.callback(engine.close)

@@ -58,8 +58,11 @@ class Pool:
         with self.lock:
             self.closed = reason
             self._free.clear()
+            self._returned = deque()
             while self._blocks:
-                self._give_back(self._blocks.pop())
+                block = self._blocks.pop()
+                self._give_back(block)
+                block.memory = None
 
     def _collect(self) -> None:
         if self._in_use > self._peak:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple, NoReturn
 from towpath.errors import DeviceError
 
 from . import lifecycle
-from .claims import Claim
+from .claims import while_open
 from .devices import Device
 from .engines import Engine
 from .lanes import Lane
@@ -121,9 +121,5 @@ class Queue:
 
     def done(self) -> bool:
         """Whether they have all finished. Never waits."""
-        claim = Claim((), ())  # holds `finalize` off
-        try:
-            claim.acquire(self._engine)
-            return self._lane is None or self._lane.poll(self._lane.number)
-        finally:
-            claim.release()
+        lane = self._lane
+        return while_open(self._engine, lambda: lane is None or lane.poll(lane.number))

@@ -13,6 +13,7 @@ import numpy as np
 
 from towpath.backends.cuda import Stream
 
+from .claims import while_open
 from .engines import Engine
 from .queues import current_lane, current_recording, enter_scope, leave_scope, refuse_in_recording
 from .submit import Operation, submit
@@ -21,6 +22,7 @@ from .views import Buffer, View, buffer_numbers
 _BYTE = np.dtype(np.uint8)
 # Launching a graph costs as much as several of its kernels, so a short recording is repeated inside one.
 _NODES_PER_GRAPH = 128
+_GRAPHS_PER_SUBMISSION = 64
 
 
 _Bytes = tuple[Engine, Buffer, int, int]  # a buffer's keeper, with a start and a stop
@@ -141,8 +143,7 @@ class _Part:
                 times,
             )
         elif first.operation.node:
-            operation = Operation("replay", engine, start=_launch_graphs, launches=launches, marked=True)
-            submit(operation, self._reads, self._writes, self._plan(times))
+            self._replay_graphs(times)
         else:
             for _ in range(times):
                 submit(first.operation, self._reads, self._writes, first.payload)
@@ -150,31 +151,33 @@ class _Part:
     def _run(self, times: int) -> None:
         for _ in range(times):
             for operation, _, _, payload in self.steps:
-                assert operation.run is not None
                 operation.run(payload)
 
-    def _plan(self, times: int) -> list[tuple[int, int]]:
-        """Graphs, each with how often to launch it. They hold powers of two of repeats, so few are ever built."""
-        lane = current_lane(self._engine)
+    def _replay_graphs(self, times: int) -> None:
+        engine, lane = self._engine, current_lane(self._engine)
         assert lane is not None
-        repeats = 1 << max(_NODES_PER_GRAPH // len(self.steps), 1).bit_length() - 1
-        plan = []
+        most_repeats = 1 << max(_NODES_PER_GRAPH // len(self.steps), 1).bit_length() - 1
+        submitted: list[int] = []
         while times:
-            launches, times = divmod(times, repeats)
-            if launches:
-                plan.append((self._graph(lane.stream, repeats), launches))
-            repeats //= 2
-        return plan
+            if len(submitted) == 2:
+                # A driver whose queue is full blocks, and it must not do so under the lock.
+                while_open(engine, lambda: lane.wait(submitted.pop(0), "a long replay"))
+            count = min(times, most_repeats * _GRAPHS_PER_SUBMISSION)
+            whole, rest = divmod(count, most_repeats)
+            # Graphs hold powers of two of repeats, so few are ever built.
+            sizes = [most_repeats] * whole + [1 << bit for bit in range(rest.bit_length()) if rest >> bit & 1]
+            graphs = [self._graphs.get((lane.stream, each)) or self._build(lane.stream, each) for each in sizes]
+            operation = Operation(
+                "replay", engine, start=Stream.launch_graphs, launches=self._launches * count, marked=True
+            )
+            submit(operation, self._reads, self._writes, graphs)
+            submitted.append(lane.number)
+            times -= count
 
-    def _graph(self, stream: Stream, repeats: int) -> int:
+    def _build(self, stream: Stream, repeats: int) -> int:
         # A graph names its stream's workspace, so each stream has its own.
-        if (stream, repeats) not in self._graphs:
-            nodes = [step.operation.node(stream, step.payload) for step in self.steps if step.operation.node]
-            self._graphs[stream, repeats] = stream.gpu.create_graph(nodes * repeats)
-        return self._graphs[stream, repeats]
-
-
-def _launch_graphs(stream: Stream, number: int, plan: list[tuple[int, int]]) -> None:
-    for graph, launches in plan:
-        for _ in range(launches):
-            stream.launch_graph(graph)
+        nodes = [step.operation.node(stream, step.payload) for step in self.steps if step.operation.node]
+        graph = self._graphs[stream, repeats] = while_open(
+            self._engine, lambda: stream.gpu.create_graph(nodes * repeats)
+        )
+        return graph

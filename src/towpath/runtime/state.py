@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -12,9 +13,10 @@ if TYPE_CHECKING:
 # Held while an operation is stamped and handed to its GPU. Never held while compiling, waiting or running
 # user code. It is reentrant because a finaliser or a signal handler can run anywhere.
 lock = threading.RLock()
+held_here: Callable[[], bool] = lock._is_owned  # type: ignore[attr-defined]
 released = threading.Condition(lock)  # notified when a claim ends
 waiting_for_release = 0
-claims: dict[Claim, None] = {}
+claims: dict[Claim, None] = {}  # added to under the lock, but removed from without it
 last_lane: Lane | None = None
 
 
@@ -23,5 +25,5 @@ def reset_after_fork() -> None:
     global released, waiting_for_release, last_lane
     lock._at_fork_reinit()  # type: ignore[attr-defined]
     released, waiting_for_release, last_lane = threading.Condition(lock), 0, None
-    for claim in [each for each in claims if each.lender != threading.get_ident()]:
+    for claim in [each for each in claims if each.thread != threading.get_ident()]:
         del claims[claim]

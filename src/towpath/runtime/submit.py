@@ -10,7 +10,7 @@ from towpath.backends.driver import Copy, KernelNode
 from towpath.errors import DeviceError
 
 from . import events, state
-from .claims import Claim, wait_for_claims
+from .claims import Claim, claimed_call, wait_for_claims
 from .engines import Engine
 from .events import listeners, totals
 from .lanes import Lane
@@ -43,7 +43,7 @@ class Operation:
         marked: bool = False,
     ) -> None:
         self.name, self.engine, self.launches = name, engine, launches
-        self.run = run  # carries it out on the host; or else
+        self.run: Any = run  # carries it out on the host; or else
         self.start: Any = start  # hands it to a stream, as the submission with that number
         self.node = node  # describes it for a graph, if it can be in one
         self.marked = marked  # whether the host is likely to wait for it while later work is queued
@@ -58,7 +58,10 @@ def submit(operation: Operation, reads: Sequence[View], writes: Sequence[View], 
     else:
         lane = current_lane(operation.engine)
     if operation.run or lane is None:
-        return _run_on_host(operation, reads, writes, payload)
+        if listeners:
+            events.emit(events.OPERATIONS, "submit", f"{operation.name} on {operation.engine.device}")
+        totals.launches += operation.launches
+        return claimed_call(Claim(reads, writes), operation.engine, operation.run, payload)
     try:
         _acquire()  # `with lock` costs twice as much
         if claims:
@@ -99,16 +102,3 @@ def _take_turn(engine: Engine, lane: Lane) -> None:
         last.mark()
         last.marks_to_make = lane.marks_to_make = _MARKS_AFTER_A_TURN
     state.last_lane = lane
-
-
-def _run_on_host(operation: Operation, reads: Sequence[View], writes: Sequence[View], payload: Any) -> Any:
-    assert operation.run is not None
-    claim = Claim(reads, writes)
-    try:
-        claim.acquire(operation.engine)
-        if listeners:
-            events.emit(events.OPERATIONS, "submit", f"{operation.name} on {operation.engine.device}")
-        totals.launches += operation.launches
-        return operation.run(payload)
-    finally:
-        claim.release()

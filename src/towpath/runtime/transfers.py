@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from towpath.backends.cuda import Gpu, Stream
+from towpath.backends.cuda import Stream
 from towpath.backends.driver import Copy, Direction
 
+from .claims import while_open
 from .devices import CPU
 from .engines import Engine
 from .lifecycle import engine_of
@@ -35,16 +36,21 @@ def on_host(
     submit(Operation(name, engine, run=lambda _: run(), launches=launches), reads, writes, None)
 
 
-def pin(view: View, gpu: Gpu) -> bool:
-    """Whether this GPU can reach the view's host memory while the host goes on."""
-    block = view.block
-    if block.pinnable and block.pinned_for is None:
+def pin(view: View, engine: Engine) -> bool:
+    """Whether this engine's GPU can reach the view's host memory while the host goes on."""
+    block, gpu = view.block, engine.gpu
+    assert gpu is not None
+
+    def register() -> None:
         with view.engine.pools[True].lock:
             if block.pinned_for is None:
                 view.engine.check_open()
                 block.mapped_address = gpu.register(block.address, block.size)
                 view.engine.has_pinned = True
                 block.pinned_for = gpu
+
+    if block.pinnable and block.pinned_for is None:
+        while_open(engine, register)
     return block.pinned_for is not None and block.pinned_for.driver is gpu.driver
 
 
@@ -56,7 +62,7 @@ def copy_bytes(destination: View, source: View) -> None:
     engine, host = (destination.engine, source) if into else (source.engine, destination)
     gpu = engine.gpu
     assert gpu is not None
-    if into is out_of or (direction != "device" and pin(host, gpu)):
+    if into is out_of or (direction != "device" and pin(host, engine)):
         marked = direction == "download"
         operation = Operation(f"copy ({direction})", engine, start=_start_copy, node=_copy_node, marked=marked)
         submit(operation, (source,), (destination,), copy)

@@ -71,7 +71,7 @@ class Buffer:
             return self.heir
 
     def __del__(self) -> None:
-        if self.heir is None:
+        if getattr(self, "heir", self) is None:  # Ctrl-C can leave a buffer half made.
             self.returned.append((self.block if self.reusable else None, self.size))
 
 

@@ -14,7 +14,7 @@ from towpath.arrays.array import Array
 from towpath.arrays.creation import empty
 from towpath.arrays.host import to_numpy
 from towpath.parallel.kernels import kernel
-from towpath.parallel.patterns import parallel_for, parallel_reduce
+from towpath.parallel.patterns import parallel_reduce
 
 from ._checks import check_matrix, inverse_diagonal
 from ._csr import CsrMatrix, csr
@@ -22,6 +22,7 @@ from ._recurrence import CURVATURE, RESIDUAL, Recurrence
 
 Callback = Callable[[int, float], object]
 
+_DIVERGED = 1e8  # A sound solve's relative residual stays below the square root of the condition number.
 _INDEFINITE = "the matrix is not positive definite"
 
 
@@ -46,6 +47,12 @@ def _scale(i: int, source: Any, factor: Any, destination: Any) -> Any:
     return abs(destination[i]) ** 2
 
 
+@kernel
+def _scale_back(i: int, scaled: Any, factor: Any, x: Any) -> Any:
+    x[i] = scaled[i] / factor
+    return abs(x[i] * factor - scaled[i]), abs(scaled[i] * np.float64(1))
+
+
 def cg(
     A: Any,
     b: Any,
@@ -65,8 +72,8 @@ def cg(
         raise ValueError(f"rtol is {rtol!r}, but must be a finite number from 0 up, such as 1e-8.")
     if not (maxiter is None or (isinstance(maxiter, numbers.Integral) and int(maxiter) >= 0)):
         raise ValueError(f"maxiter is {maxiter!r}, but must be a whole number from 0 up.")
-    if preconditioner not in ("jacobi", "none", None):
-        raise ValueError(f'There is no preconditioner {preconditioner!r}. Use "jacobi" or None.')
+    if not (preconditioner is None or (isinstance(preconditioner, str) and preconditioner in ("jacobi", "none"))):
+        raise ValueError(f'There is no preconditioner {preconditioner!r:.60}. Use "jacobi" or None.')
     matrix = A if isinstance(A, CsrMatrix) else csr(A, b.device if isinstance(b, Array) else None)
     check_matrix(matrix)
     n = matrix.shape[0]
@@ -84,7 +91,11 @@ def cg(
     solve = _Solve(Recurrence(matrix, scaled, inverse, goal), norm or 1.0, goal, callback)
     info = solve.run(float(rtol), 10 * n if maxiter is None else int(maxiter))
     x = empty(n, dtype, device=matrix.device)
-    parallel_for(n, _scale, solve.recurrence.x, 1 / factor, x)
+    lost, size = parallel_reduce(n, _scale_back, solve.recurrence.x, factor, x)
+    if info.converged and not float(lost) <= max(float(rtol), float(precision.eps)) * float(size):
+        raise ValueError(
+            f"The solution is too large or too small for {dtype}. Rescale the matrix or the right-hand side."
+        )
     return x, info
 
 
@@ -118,6 +129,8 @@ class _Solve:
         converged = residual <= rtol
         if converged:
             message = f"Converged in {self._iterations} iterations."
+        elif not residual < _DIVERGED:
+            message = "The residual grew: the matrix is probably singular or indefinite. Use a solver such as MINRES."
         elif self._iterations == maxiter:
             hint = f"It may never converge: {_INDEFINITE}" if self._indefinite else "Raise maxiter, or loosen rtol"
             message = f"Stopped at the limit of {maxiter} iterations. {hint}."

@@ -108,7 +108,7 @@ def csr(matrix: Any, device: str | Device | None = None) -> CsrMatrix:
     import scipy.sparse
 
     if isinstance(matrix, CsrMatrix):
-        start, column, value = (each.to_device(device or matrix.device) for each in matrix._rows)
+        start, column, value = (each.to_device(matrix.device if device is None else device) for each in matrix._rows)
         return CsrMatrix(matrix.shape, (start, column, value))
     if isinstance(matrix, str | os.PathLike):
         from ._matrix_market import read_matrix
@@ -118,7 +118,8 @@ def csr(matrix: Any, device: str | Device | None = None) -> CsrMatrix:
         matrix = np.asarray(matrix)
     if matrix.ndim != 2 or matrix.dtype.kind not in "biufc":
         raise TypeError(f"csr takes a matrix of numbers or a path, and this is {matrix.ndim}-d, of {matrix.dtype}.")
-    dtype = matrix.dtype if matrix.dtype.char in "fdFD" else np.dtype(complex if matrix.dtype.kind == "c" else float)
+    widest = complex if matrix.dtype.kind == "c" else float
+    dtype = np.dtype(matrix.dtype.char if matrix.dtype.char in "fdFD" else widest)
     host = scipy.sparse.csr_array(matrix.astype(dtype, copy=False))
     if not host.has_canonical_format:
         host = host.copy()  # The caller's matrix is left as it is.

@@ -268,16 +268,14 @@ class SimulatedDriver(Driver):
         self._schedule.enqueue(stream, "a copy", run)
 
     @_call
-    def zero(self, address: int, size: int, stream: int) -> None:
+    def write_word(self, address: int, value: int, stream: int) -> None:
         context = self._context(stream)
 
         def run(work: Work) -> None:
-            self._memory.access(
-                work, self._memory.resolve(address, address + size, context), address, address + size, True
-            )
-            ctypes.memset(real_address(address), 0, size)
+            self._memory.access(work, self._memory.resolve(address, address + 8, context), address, address + 8, True)
+            ctypes.c_uint64.from_address(real_address(address)).value = value
 
-        self._schedule.enqueue(stream, "a fill", run)
+        self._schedule.enqueue(stream, "a write", run)
 
     def source(self, kernel: ir.Kernel) -> str:
         return targets.cpu_source(kernel, simulated=True)

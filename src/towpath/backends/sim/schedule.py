@@ -48,28 +48,28 @@ class Schedule:
     def wait(self, clock: Clock) -> None:
         self._run_up_to(clock)
         merge(self._host, clock)
-        while self._held and self.random.random() < _CHANCE_OF_UNREQUIRED_WORK:
-            self._run_one(self._ready())
+        while self._held and self.random.random() < _CHANCE_OF_UNREQUIRED_WORK and (ready := self._ready()):
+            self._run_one(ready)
 
     def poll(self, clock: Clock) -> bool:
         """A little work gets done, so that polling ends."""
         for _ in range(self.random.randrange(3)):
-            if self._held:
-                self._run_one(self._ready())
+            if ready := self._ready():
+                self._run_one(ready)
         if done := self._reached(clock):
             merge(self._host, clock)
         return done
 
     def is_past(self, stream: int, position: int) -> bool:
         """Whether everything that has yet to run is ordered after this operation."""
-        clocks = [self._host, *(held[0].after for held in self._held.values())]
+        clocks = [self._host, *(held[0].after for held in self._held.values() if held)]
         return all(clock.get(stream, 0) >= position for clock in clocks)
 
     def _reached(self, clock: Clock) -> bool:
         return all(self._finished.get(stream, 0) >= position for stream, position in clock.items())
 
     def _ready(self) -> list[Work]:
-        return [held[0] for held in self._held.values() if self._reached(held[0].after)]
+        return [held[0] for held in self._held.values() if held and self._reached(held[0].after)]
 
     def _run_up_to(self, clock: Clock) -> None:
         while not self._reached(clock):

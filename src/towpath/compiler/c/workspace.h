@@ -13,8 +13,8 @@ typedef struct {
 /* In device memory. */
 typedef struct {
     tp_mailbox *mailbox;
-    u64 last_fault;
-    u32 finished_blocks, padding[3];
+    u64 replay_number, last_fault;
+    u32 finished_blocks, padding;
     u64 partial_sums[1];
 } tp_workspace;
 
@@ -26,10 +26,11 @@ typedef struct {
 #define TP_FENCE __sync_synchronize
 #endif
 
-/* `number` is the submission's, or 0 in a graph. Only a launch's first fault crosses to the host. */
+/* `number` is the submission's, or 0 in a graph. Only a submission's first fault crosses to the host. */
 TP_FUNCTION void tp_report(tp_workspace *workspace, u64 number, tp_fault fault) {
-    if (*(volatile u64 *)&workspace->last_fault == number + 1) return;
-    if (TP_EXCHANGE(&workspace->last_fault, number + 1) == number + 1) return;
+    if (!number) number = workspace->replay_number;
+    if (*(volatile u64 *)&workspace->last_fault == number) return;
+    if (TP_EXCHANGE(&workspace->last_fault, number) == number) return;
     tp_mailbox *mailbox = workspace->mailbox;
     u64 written = mailbox->faults_written;
     if (written - mailbox->faults_read >= TP_FAULT_SLOTS) return;
