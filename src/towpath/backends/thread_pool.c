@@ -1,5 +1,6 @@
 /* Shares a kernel's chunks among threads. Not OpenMP, which hangs after fork and fights NumPy's BLAS threads. */
 
+#define _GNU_SOURCE
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -16,7 +17,7 @@ enum { MOST_THREADS = 256, SPIN_NANOSECONDS = 100000 };
 
 /* A thread starts on the same part of every range, which keeps its cache warm, and then helps the others. */
 static struct OWN_LINE { i64 next, end; } parts[MOST_THREADS];
-static struct OWN_LINE { void (*run)(void *, i64); void *shared; int threads; } job;
+static struct OWN_LINE { void (*run)(void *, i64); void *shared; int threads, core; } job;
 static i64 generation OWN_LINE;  /* odd while a job may be joined */
 static int inside OWN_LINE, sleeping, busy;
 static int wanted = 1, started = 1;
@@ -59,10 +60,20 @@ static i64 next_generation(i64 seen) {
     return LOAD(generation);
 }
 
+/* Linux often wakes a thread on its waker's core, and can take half a second to part the two. */
+static void leave_core(int core) {
+    cpu_set_t allowed, others;
+    if (core < 0 || sched_getcpu() != core || sched_getaffinity(0, sizeof allowed, &allowed)) return;
+    others = allowed;
+    CPU_CLR(core, &others);
+    if (CPU_COUNT(&others) && !sched_setaffinity(0, sizeof others, &others)) sched_setaffinity(0, sizeof allowed, &allowed);
+}
+
 static void *work(void *number) {
     int self = (int)(long)number;
     for (i64 seen = 0;;) {
         seen = next_generation(seen);
+        leave_core(LOAD(job.core));
         if (seen % 2 == 0) continue;
         ADD(inside, 1);
         if (LOAD(generation) == seen) take_chunks(self);
@@ -90,6 +101,7 @@ void tp_share(void (*run)(void *, i64), void *shared, i64 chunks) {
     job.run = run;
     job.shared = shared;
     job.threads = started;
+    STORE(job.core, sched_getcpu());
     for (int part = 0; part < started; ++part) {
         parts[part].next = chunks * part / started;
         parts[part].end = chunks * (part + 1) / started;
