@@ -22,6 +22,7 @@ from .arrays.creation import (
     asarray,
     empty,
     empty_like,
+    from_dlpack,
     full,
     full_like,
     ones,
@@ -31,11 +32,13 @@ from .arrays.creation import (
     zeros_like,
 )
 from .arrays.host import host_view, to_numpy
+from .arrays.interop import foreign, locate
 from .errors import CompileError, DeviceError
 from .parallel.kernels import kernel
 from .parallel.patterns import parallel_for, parallel_reduce
 from .runtime.devices import Device
 from .runtime.lifecycle import counters, device, devices, finalize, init, wait
+from .runtime.memory import memory_usage, set_memory_limit, trim
 from .runtime.queues import Queue
 from .runtime.recording import Recording, record
 
@@ -61,6 +64,8 @@ __all__ = [
     "finalize",
     "float32",
     "float64",
+    "foreign",
+    "from_dlpack",
     "full",
     "full_like",
     "host_view",
@@ -70,13 +75,17 @@ __all__ = [
     "int32",
     "int64",
     "kernel",
+    "locate",
+    "memory_usage",
     "ones",
     "ones_like",
     "parallel_for",
     "parallel_reduce",
     "pinned",
     "record",
+    "set_memory_limit",
     "to_numpy",
+    "trim",
     "uint8",
     "uint16",
     "uint32",

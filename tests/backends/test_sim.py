@@ -91,9 +91,9 @@ def test_using_freed_memory_is_a_sticky_error_that_says_so(bare):
 
 def test_a_misreported_pointer_has_no_allocation(bare):
     host, address = ctypes.addressof(ctypes.c_double()), bare.allocate(64)
-    assert (bare.claims_device_memory(host), bare.claims_device_memory(address + 8)) == (False, True)
+    assert (bare.describe_pointer(host).kind, bare.describe_pointer(address + 8).kind) == ("host", "device")
     bare.misreports = 1.0
-    assert bare.claims_device_memory(host)
+    assert bare.describe_pointer(host).kind == "device"
     assert (bare.allocation_at(host), bare.allocation_at(address + 8)) == (None, (address, 64))
 
 

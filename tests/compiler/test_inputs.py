@@ -175,7 +175,12 @@ def test_missing_source(cpu):
 
 @pytest.mark.parametrize(
     ("argument", "message"),
-    [(np.ones(3), "tp.asarray"), ([1.0], "tp.asarray"), (np.float16(1), "float16"), (np.longdouble(1), "work with")],
+    [
+        (np.ones(3, np.float16), "holds float16"),
+        ([1.0], "tp.asarray"),
+        (np.float16(1), "float16"),
+        (np.longdouble(1), "work with"),
+    ],
 )
 def test_arguments_that_kernels_cannot_take(cpu, argument, message):
     with pytest.raises(TypeError, match=message):

@@ -41,7 +41,7 @@ def test_memory_is_reclaimed_before_it_runs_out(driver):
     kept = tp.full(4, 7.0)
     for kilobytes in (2000, 2500, 3000):
         tp.zeros(kilobytes << 10, np.uint8)
-    with pytest.raises(MemoryError, match="sim:0 has no room for 8,000,000 bytes"):
+    with pytest.raises(MemoryError, match="no room for 8,000,000 bytes on sim:0"):
         tp.empty(10**6)
     assert kept.tolist() == [7] * 4
 
@@ -111,3 +111,46 @@ def test_a_loan_that_outlives_its_block_keeps_its_memory_and_is_read_only():
     tp.full(4, 2.0)
     tp.finalize()
     assert lent.tolist() == [1] * 4 and not lent.flags.writeable
+
+
+def test_a_limit_is_kept_by_reclaiming_and_its_error_gives_the_state(gpu):
+    tp.set_memory_limit(4 << 20)
+    kept = tp.full(1 << 17, 7.0)
+    for kilobytes in (2000, 2500, 3072):
+        cycle = [tp.zeros(kilobytes << 10, np.uint8)]
+        cycle.append(cycle)
+        usage = tp.memory_usage()
+        assert usage.in_use + usage.cached <= usage.limit == 4 << 20
+        del cycle
+    message = rf"4,000,000 bytes on {gpu} \(.* bytes free\).*\n.*use 1,048,576 bytes.*limit of 4,194,304.*\n.*raise the"
+    with pytest.raises(MemoryError, match=message):
+        tp.empty(500_000)
+    tp.set_memory_limit(None)
+    assert (tp.empty(500_000).size, float(kept[-1])) == (500_000, 7)
+
+
+def test_trim_gives_back_what_is_cached(device):
+    kept = tp.ones(1 << 17)
+    for size in (1 << 17, 1 << 18):
+        tp.zeros(size)
+    assert tp.memory_usage().cached == tp.trim(device) == 3 << 20
+    assert (tp.memory_usage().cached, tp.trim(), float(kept[-1])) == (0, 0, 1)
+
+
+@pytest.mark.parametrize(
+    ("text", "limit"), [("1000", 1000), ("2 GiB", 2 << 30), ("1.5mb", 1_500_000), ("25%", 4 << 30)]
+)
+def test_the_limit_can_come_from_the_environment(monkeypatch, text, limit):
+    monkeypatch.setenv("TOWPATH_MEMORY_LIMIT", text)
+    assert (tp.memory_usage("sim:1").limit, tp.memory_usage("cpu").limit) == (limit, None)
+
+
+def test_a_bad_limit_is_named(monkeypatch, driver):
+    with pytest.raises(ValueError, match="whole number of bytes"):
+        tp.set_memory_limit(0.5, "sim")
+    with pytest.raises(tp.DeviceError, match="the CPU"):
+        tp.set_memory_limit(1, "cpu")
+    monkeypatch.setenv("TOWPATH_MEMORY_LIMIT", "lots")
+    with pytest.raises(tp.DeviceError, match="TOWPATH_MEMORY_LIMIT is 'lots'"):
+        tp.init("sim")
+    assert driver.devices_with_context() == []

@@ -9,13 +9,14 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import DTypeLike
 
-from towpath.compiler.types import C_NAMES, SUPPORTED, DType
+from towpath.compiler.types import C_NAMES, READ_ONLY, SUPPORTED, DType
 from towpath.runtime.devices import Device
 from towpath.runtime.queues import current_engine, current_recording
 from towpath.runtime.transfers import Host, read_number
 from towpath.runtime.views import View
 
 from . import assignment, indexing
+from .protocols import adoption, cuda_interface, dlpack
 
 _LONGEST_PRINTED = 1 << 20  # elements
 
@@ -68,6 +69,11 @@ class Array:
         return self._view.size * self._view.dtype.itemsize
 
     @property
+    def strides(self) -> tuple[int, ...]:
+        """In bytes, as in NumPy."""
+        return tuple(stride * self._view.dtype.itemsize for stride in self._view.strides)
+
+    @property
     def device(self) -> Device:
         return self._view.engine.device
 
@@ -95,12 +101,14 @@ class Array:
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if not self._view.writable:
-            raise ValueError("This array is read-only. For a view of one element, use x[i, ...], not x[i].")
+            raise ValueError(f"This array is read-only.\n{READ_ONLY}")
         view, _ = indexing.select(self._view, key)
         if isinstance(value, Array):
             assignment.assign(view, value._view)
         elif isinstance(value, int | float | complex | np.number | np.bool_):
             assignment.fill(view, value)
+        elif source := adoption.source_view(value):
+            assignment.assign(view, source)
         else:
             assignment.assign_from_host(view, value)
 
@@ -160,6 +168,23 @@ class Array:
         out = np.empty(self.shape, self.dtype)
         assignment.read(self._view, out)
         return out if dtype is None else out.astype(dtype, copy=False)
+
+    def data_ptr(self) -> int:
+        """The address of the first element. Nothing is ordered by this, so use it inside `tp.foreign`."""
+        self._view.engine.check_open()
+        return self._view.address
+
+    def __dlpack__(
+        self, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
+    ) -> Any:
+        return dlpack.export(self._view, stream, max_version, dl_device, copy)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return dlpack.device_of(self._view)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        return cuda_interface.export(self._view)
 
     def __repr__(self) -> str:
         unreadable = self._view.engine.closed or current_recording() or self.size > _LONGEST_PRINTED

@@ -11,13 +11,14 @@ from numpy.typing import DTypeLike
 
 from towpath.compiler.types import DType
 from towpath.runtime import transfers
-from towpath.runtime.devices import CPU, Device
+from towpath.runtime.devices import CPU, Device, parse
 from towpath.runtime.lifecycle import engine_of, open_default_engine
 from towpath.runtime.queues import current_engine, refuse_in_recording
 from towpath.runtime.views import MOST_DIMENSIONS
 
 from . import assignment
 from .array import Array, as_shape, checked_dtype
+from .protocols import adoption
 
 Shape = int | Sequence[int]
 Place = str | Device | None
@@ -61,6 +62,8 @@ def empty_like(x: Any, /, dtype: DTypeLike | None = None, *, device: Place = Non
     if isinstance(x, Array):
         x._view.engine.check_open()
         device = x.device if device is None else device
+    elif source := adoption.source_view(x):
+        x = source
     else:
         x = np.asarray(x)
     return empty(x.shape, x.dtype if dtype is None else dtype, device=device)
@@ -94,22 +97,55 @@ def arange(
 
 
 def asarray(obj: Any, /, dtype: DTypeLike | None = None, *, device: Place = None, copy: bool | None = None) -> Array:
-    """A Towpath array is returned as it is where that will do. Anything else is copied."""
+    """A Towpath array is returned as it is where that will do. Anything else is copied, unless `copy=False`."""
+    if copy is False:
+        shared = share(obj)
+        if not isinstance(shared, Array):
+            raise ValueError(f"asarray: a {type(obj).__name__} has no memory to share. Leave copy=False out.")
+        _refuse_copy("asarray", shared, dtype, device)
+        return shared
     if isinstance(obj, Array):
         obj._view.engine.check_open()
         engine = obj._view.engine if device is None else current_engine(device)
         element = obj.dtype if dtype is None else checked_dtype(dtype)
         if not copy and engine is obj._view.engine and element == obj.dtype:
             return obj
-        if copy is not False:
-            return Array(assignment.copy_of(obj._view, engine, element))
-    if copy is False:
-        raise ValueError("asarray: copy=False needs a Towpath array that already has this dtype and device.")
+        return Array(assignment.copy_of(obj._view, engine, element))
+    if source := adoption.source_view(obj):
+        return Array(
+            assignment.copy_of(source, current_engine(device), None if dtype is None else checked_dtype(dtype))
+        )
     if isinstance(obj, int | float | complex | np.number | np.bool_):
         return full((), obj, dtype, device=device)
     refuse_in_recording("Using NumPy data")
     values = np.asarray(obj, dtype)
     return full(values.shape, values, device=device)
+
+
+def share(obj: Any) -> Any:
+    """Another library's array as a Towpath array on the same memory. Anything else is returned as it is."""
+    view = None if isinstance(obj, Array) else adoption.view_of(obj)
+    return obj if view is None else Array(view)
+
+
+def _refuse_copy(caller: str, array: Array, dtype: DTypeLike | None, device: Place) -> None:
+    array._view.engine.check_open()
+    wanted = array.dtype if dtype is None else checked_dtype(dtype), array.device if device is None else parse(device)
+    if wanted != (array.dtype, array.device):
+        raise ValueError(
+            f"{caller}: the array is {array.dtype} on {array.device}, so {wanted[0]} on {wanted[1]} takes a copy. "
+            "Leave copy=False out."
+        )
+
+
+def from_dlpack(x: Any, /, *, device: Place = None, copy: bool | None = None) -> Array:
+    """An array on the memory of `x`, unless `copy=True` or another `device` asks for a copy."""
+    if not hasattr(x, "__dlpack__"):
+        raise TypeError(f"from_dlpack takes an array that has __dlpack__, not a {type(x).__name__}. Try tp.asarray.")
+    shared: Array = share(x)
+    if copy is False:
+        _refuse_copy("from_dlpack", shared, None, device)
+    return asarray(shared, device=device, copy=copy)
 
 
 def pinned(shape: Shape, dtype: DTypeLike | None = None) -> Array:

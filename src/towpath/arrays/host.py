@@ -15,6 +15,7 @@ from towpath.runtime.views import View
 
 from . import assignment
 from .array import Array
+from .protocols.holder import Holder
 
 
 def _view_of(x: Array, caller: str) -> View:
@@ -36,20 +37,6 @@ def to_numpy(x: Array, out: Host | None = None) -> Host:
     return out
 
 
-class _Loan:
-    """Keeps the buffer from being reused for as long as a NumPy array refers to it."""
-
-    def __init__(self, view: View) -> None:
-        self._kept = view, view.block.memory  # `finalize` takes the memory from its block
-        self.__array_interface__ = {
-            "version": 3,
-            "shape": view.shape,
-            "typestr": view.dtype.str,
-            "data": (view.address, not view.writable),
-            "strides": tuple(stride * view.dtype.itemsize for stride in view.strides),
-        }
-
-
 @contextmanager
 def host_view(x: Array) -> Iterator[Host]:
     """Waits, and lends a `cpu` array's own memory as a NumPy array until the block ends."""
@@ -58,7 +45,7 @@ def host_view(x: Array) -> Iterator[Host]:
     if view.engine.gpu:
         raise DeviceError(f"host_view lends cpu arrays, and this is on {x.device}. Use tp.to_numpy(x) for a copy.")
     claim = Claim((), (view,), lent=True)
-    lent = np.asarray(_Loan(view))
+    lent = np.asarray(Holder(view))
     try:
         claim.acquire(view.engine)
         yield lent

@@ -7,16 +7,12 @@ import ctypes
 import struct
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import TypeVar, TypeVarTuple
 
 from towpath.compiler import ir, layout, targets
 from towpath.errors import DeviceError
 
-from .driver import FORKED, Copy, Driver, Function, KernelNode, Payload
+from .driver import FORKED, Args, Copy, Driver, Function, KernelNode, Payload, Result
 from .workspace import MAILBOX_BYTES, PARTIAL_SUM_BYTES, REPLAY_NUMBER_OFFSET, WORKSPACE_BYTES, Mailbox
-
-Args = TypeVarTuple("Args")
-Result = TypeVar("Result")
 
 _MOST_BLOCKS = 2**31 - 1
 
@@ -25,7 +21,7 @@ class Gpu:
     def __init__(self, driver: Driver, ordinal: int) -> None:
         if driver.forked:
             raise DeviceError(FORKED)
-        self.driver = driver
+        self.driver, self.ordinal = driver, ordinal
         self.info = driver.devices()[ordinal]
         self.context = driver.retain(ordinal)
         # Undoes everything that was created here, last first.
@@ -40,12 +36,7 @@ class Gpu:
             raise
 
     def call(self, function: Callable[[*Args], Result], *args: *Args) -> Result:
-        """The gate. It binds the context for one driver call, and leaves the thread's own as it was."""
-        self.driver.push_context(self.context)
-        try:
-            return function(*args)
-        finally:
-            self.driver.pop_context()
+        return self.driver.call_in(self.context, function, *args)
 
     def create(self, create: Callable[[*Args], Result], destroy: Callable[[Result], None], *args: *Args) -> Result:
         """A driver object that lasts until `close`."""
@@ -61,6 +52,12 @@ class Gpu:
         for graph in self._graphs:
             self.at_close(self.driver.destroy_graph, graph)
         self._cleanup.close()
+
+    def wait(self) -> None:
+        self.call(self.driver.wait_for_device)
+
+    def free_memory(self) -> int:
+        return self.call(self.driver.free_memory)
 
     def allocate(self, size: int) -> int:
         return self.call(self.driver.allocate, size)
@@ -102,15 +99,24 @@ class Gpu:
 
 
 class Stream:
-    def __init__(self, gpu: Gpu) -> None:
-        self.gpu = gpu
-        self._driver = driver = gpu.driver
-        self.handle = gpu.create(driver.create_stream, driver.destroy_stream)
-        self.workspace = gpu.create(driver.allocate, driver.free, WORKSPACE_BYTES)
-        self.mailbox = mailbox = Mailbox()
-        header = (ctypes.c_uint64 * 4)(gpu.register(mailbox.address, MAILBOX_BYTES))
-        gpu.at_close(lambda kept: driver.unregister(kept.address), mailbox)
-        gpu.copy_now(Copy("upload", self.workspace, ctypes.addressof(header), ctypes.sizeof(header)))
+    def __init__(self, gpu: Gpu, handle: int = 0) -> None:
+        """With a handle, it stands for a stream that is not ours to destroy."""
+        self.gpu, self.context = gpu, gpu.context
+        self._driver = gpu.driver
+        self.handle = handle or gpu.create(gpu.driver.create_stream, gpu.driver.destroy_stream)
+        self.workspace = 0
+        self.mailbox = Mailbox()
+        if not handle:
+            self.prepare_for_kernels()
+
+    def prepare_for_kernels(self) -> None:
+        gpu, driver = self.gpu, self._driver
+        if not self.workspace:
+            workspace, mailbox = gpu.create(driver.allocate, driver.free, WORKSPACE_BYTES), Mailbox()
+            header = (ctypes.c_uint64 * 4)(gpu.register(mailbox.address, MAILBOX_BYTES))
+            gpu.at_close(lambda kept: driver.unregister(kept.address), mailbox)
+            gpu.copy_now(Copy("upload", workspace, ctypes.addressof(header), ctypes.sizeof(header)))
+            self.workspace, self.mailbox = workspace, mailbox
 
     def wait(self, event: int | None = None) -> None:
         """For the event, or for all the stream's work."""
@@ -129,8 +135,9 @@ class Stream:
         self.gpu.call(self._driver.record_event, event, self.handle)
         return event
 
-    def order_after(self, event: int) -> None:
-        self.gpu.call(self._driver.order_after, self.handle, event)
+    def make_wait(self, stream: int, event: int) -> None:
+        """`stream` is this one, or another of the same device."""
+        self.gpu.call(self._driver.order_after, stream, event)
 
     def copy(self, copy: Copy) -> None:
         self.gpu.call(self._driver.copy, copy, self.handle)

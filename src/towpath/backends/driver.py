@@ -9,14 +9,20 @@ from __future__ import annotations
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar, TypeVarTuple
 
 from towpath.compiler import ir
 from towpath.errors import DeviceError
 
+Args = TypeVarTuple("Args")
+Result = TypeVar("Result")
+
+MemoryKind = Literal["host", "pinned", "device", "managed"]
 Direction = Literal["upload", "download", "device"]
 
 Payload = tuple[int, bytes]  # a launch's number of iterations, and its packed arguments
+
+LEGACY_STREAM, PER_THREAD_STREAM = 1, 2  # the default streams of the current context
 
 
 class Target(Protocol):
@@ -24,6 +30,7 @@ class Target(Protocol):
 
     handle: int
     workspace: int
+    context: int  # bound for a launch on the default stream, whose handle names none
 
 
 Launcher = Callable[[Target, int, Payload], None]  # the int is the submission's number
@@ -34,6 +41,12 @@ class DeviceInfo(NamedTuple):
     architecture: int  # 90 for sm_90
     multiprocessors: int
     memory: int
+
+
+class Pointer(NamedTuple):
+    kind: MemoryKind
+    ordinal: int = 0
+    context: int = 0  # 0 for memory that belongs to none, such as a pool's
 
 
 class Function(NamedTuple):
@@ -71,6 +84,14 @@ class Driver(ABC):
     def forked(self) -> bool:
         return self.started_in not in (None, os.getpid())
 
+    def call_in(self, context: int, function: Callable[[*Args], Result], *args: *Args) -> Result:
+        """The gate. It binds a context for one call, and leaves the thread's own as it was."""
+        self.push_context(context)
+        try:
+            return function(*args)
+        finally:
+            self.pop_context()
+
     @abstractmethod
     def devices(self) -> Sequence[DeviceInfo]:
         """Creates no context, and needs none."""
@@ -84,6 +105,10 @@ class Driver(ABC):
         """The last release destroys the context. Needs no context."""
 
     @abstractmethod
+    def has_context(self, ordinal: int) -> bool:
+        """Whether anyone in this process has retained the device's primary context. Needs no context."""
+
+    @abstractmethod
     def push_context(self, context: int) -> None:
         """Makes it current in this thread, on top of whatever was."""
 
@@ -93,6 +118,13 @@ class Driver(ABC):
     @abstractmethod
     def current_context(self) -> int:
         """0 if this thread has none."""
+
+    @abstractmethod
+    def wait_for_device(self) -> None:
+        """For all the context's streams, other libraries' too."""
+
+    @abstractmethod
+    def free_memory(self) -> int: ...
 
     @abstractmethod
     def allocate(self, size: int) -> int: ...
@@ -109,7 +141,7 @@ class Driver(ABC):
     def unregister(self, address: int) -> None: ...
 
     @abstractmethod
-    def claims_device_memory(self, address: int) -> bool:
+    def describe_pointer(self, address: int) -> Pointer:
         """The driver's first answer about an address, which is sometimes wrong. Needs no context."""
 
     @abstractmethod
@@ -122,6 +154,10 @@ class Driver(ABC):
 
     @abstractmethod
     def destroy_stream(self, stream: int) -> None: ...
+
+    @abstractmethod
+    def owner_of_stream(self, stream: int) -> tuple[int, int]:
+        """The device and the context of any library's stream, but not of a default one. Needs no context."""
 
     @abstractmethod
     def wait_for_stream(self, stream: int) -> None: ...

@@ -14,13 +14,26 @@ from towpath.compiler import ir, targets
 from towpath.errors import DeviceError
 
 from . import nvrtc
-from .driver import Copy, DeviceInfo, Driver, Function, KernelNode, Launcher, Payload, Target, failure
+from .driver import (
+    LEGACY_STREAM,
+    Copy,
+    DeviceInfo,
+    Driver,
+    Function,
+    KernelNode,
+    Launcher,
+    Payload,
+    Pointer,
+    Target,
+    failure,
+)
 
 _OUT_OF_MEMORY, _NO_DEVICE, _NOT_FOUND, _NOT_READY = 2, 100, 500, 600
 _STICKY = {700, 702, 710, *range(714, 720)}
 _MULTIPROCESSORS, _MAJOR, _MINOR = 16, 75, 76
 _NON_BLOCKING, _NO_TIMING, _PORTABLE_AND_MAPPED = 1, 2, 3
 _MEMORY_TYPE, _HOST, _DEVICE = 2, 1, 2
+_CONTEXT, _IS_MANAGED, _ORDINAL = 1, 8, 9
 _OLDEST_DRIVER = 13000
 _COPIES = {
     "upload": "cuMemcpyHtoDAsync_v2",
@@ -109,6 +122,11 @@ class Libcuda(Driver):
     def release(self, ordinal: int) -> None:
         self._call("cuDevicePrimaryCtxRelease_v2", self._get("cuDeviceGet", ordinal))
 
+    def has_context(self, ordinal: int) -> bool:
+        flags, active = c_int(), c_int()
+        self._call("cuDevicePrimaryCtxGetState", self._get("cuDeviceGet", ordinal), addressof(flags), addressof(active))
+        return bool(active.value)
+
     def push_context(self, context: int) -> None:
         self._call("cuCtxPushCurrent_v2", context)
 
@@ -117,6 +135,13 @@ class Libcuda(Driver):
 
     def current_context(self) -> int:
         return self._get("cuCtxGetCurrent")
+
+    def wait_for_device(self) -> None:
+        self._call("cuCtxSynchronize")
+
+    def free_memory(self) -> int:
+        total = c_uint64()
+        return self._get("cuMemGetInfo_v2", addressof(total))
 
     def allocate(self, size: int) -> int:
         return self._get("cuMemAlloc_v2", size)
@@ -131,11 +156,15 @@ class Libcuda(Driver):
     def unregister(self, address: int) -> None:
         self._call("cuMemHostUnregister", address)
 
-    def claims_device_memory(self, address: int) -> bool:
-        attribute, answer = c_int(_MEMORY_TYPE), c_int()
-        answers = c_void_p(addressof(answer))
-        self._call("cuPointerGetAttributes", 1, addressof(attribute), addressof(answers), address)
-        return answer.value == _DEVICE
+    def describe_pointer(self, address: int) -> Pointer:
+        # This form of the query answers with zeros, not an error, for memory that the driver does not know.
+        asked, answers = (c_int * 4)(_MEMORY_TYPE, _IS_MANAGED, _ORDINAL, _CONTEXT), (c_uint64 * 4)()
+        places = (c_uint64 * 4)(*range(addressof(answers), addressof(answers) + 32, 8))
+        self._call("cuPointerGetAttributes", 4, addressof(asked), addressof(places), address)
+        memory_type, managed, ordinal, context = answers
+        if not managed and memory_type != _DEVICE:
+            return Pointer("pinned" if memory_type == _HOST else "host")
+        return Pointer("managed" if managed else "device", ordinal, context)
 
     def allocation_at(self, address: int) -> tuple[int, int] | None:
         start, size = c_uint64(), c_uint64()
@@ -147,6 +176,11 @@ class Libcuda(Driver):
 
     def destroy_stream(self, stream: int) -> None:
         self._call("cuStreamDestroy_v2", stream)
+
+    def owner_of_stream(self, stream: int) -> tuple[int, int]:
+        context = c_uint64()
+        self._call("cuStreamGetCtx", stream, addressof(context))
+        return self.call_in(context.value, self._get, "cuCtxGetDevice"), context.value
 
     def wait_for_stream(self, stream: int) -> None:
         self._call("cuStreamSynchronize", stream)
@@ -225,12 +259,16 @@ class Libcuda(Driver):
         def start(target: Target, number: int, payload: Payload) -> None:
             nonlocal last_target, last_iterations
             iterations, arguments[:] = payload
+            numbers[0] = number
             if target is not last_target or iterations != last_iterations:
                 last_target = None
                 shape = (blocks(iterations), 1, 1, function.threads, 1, 1, 0)
                 _LAUNCH.pack_into(memory, 0, *shape, target.handle, target.workspace)
+                if target.handle == LEGACY_STREAM:
+                    if status := self.call_in(target.context, launch, config, kernel, None, options):
+                        raise self._fail("cuLaunchKernelEx", status)
+                    return
                 last_target, last_iterations = target, iterations
-            numbers[0] = number
             if status := launch(config, kernel, None, options):
                 raise self._fail("cuLaunchKernelEx", status)
 
@@ -283,3 +321,14 @@ def _argument_buffer(address: int, size: int) -> ctypes.Array[c_uint64]:
 @functools.cache
 def driver() -> Libcuda:
     return Libcuda()
+
+
+def started() -> Libcuda | None:
+    """The driver, if Towpath or another library has started it. Asking neither loads nor starts it."""
+    if not driver.cache_info().currsize:
+        try:
+            if ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD).cuDeviceGetCount(byref(c_int())):
+                return None
+        except OSError:
+            return None
+    return driver()

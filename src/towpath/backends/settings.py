@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 
 from towpath.errors import DeviceError
 
@@ -30,6 +31,22 @@ def whole_number(*names: str, default: int, lowest: int = 0) -> int:
                 raise DeviceError(f"{name} is {text!r}. Set it to a whole number from {lowest} up, or unset it.")
             return int(text)
     return default
+
+
+def memory_limit(total: int) -> int | None:
+    """TOWPATH_MEMORY_LIMIT in bytes, for a device with this much memory."""
+    text = os.environ.get("TOWPATH_MEMORY_LIMIT", "").strip()
+    if not text:
+        return None
+    units = {"": 1, "B": 1, "%": total / 100}
+    for power, prefix in enumerate("KMGT", 1):
+        units |= {f"{prefix}B": 1000**power, f"{prefix}IB": 1024**power, prefix: 1024**power}
+    match = re.fullmatch(r"([0-9]{1,20}(?:\.[0-9]*)?) *(\S*)", text.upper())
+    if match is None or match[2] not in units:
+        raise DeviceError(
+            f"TOWPATH_MEMORY_LIMIT is {text!r}. Set it to a size such as 8GiB, 500MB or 50%, or unset it."
+        )
+    return int(float(match[1]) * units[match[2]])
 
 
 def local_rank() -> int:

@@ -107,7 +107,7 @@ def _refuse_other_data(label: str, value: object) -> None:
     if isinstance(value, list) or (hasattr(value, "__dlpack__") and not isinstance(value, type)):
         kind = f"{type(value).__module__}.{type(value).__name__}".removeprefix("builtins.")
         raise Unsupported(
-            f"'{label}' is a {kind}, and kernels work on Towpath arrays.\nConvert it with tp.asarray({label})."
+            f"'{label}' is a {kind}, which a kernel cannot read here.\nConvert it with tp.asarray({label})."
         )
 
 

@@ -6,6 +6,7 @@ address, shape and strides; each number, widened.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from . import ir
@@ -63,3 +64,14 @@ def unpack_scalars(kernel: ir.Kernel) -> list[str]:
 
 def _slot_names(name: str, scalar: Scalar) -> list[str]:
     return [f"{name}_real", f"{name}_imag"] if scalar.kind == "c" else [f"{name}_wide"]
+
+
+def byte_range(address: int, itemsize: int, shape: Sequence[int], strides: Sequence[int]) -> tuple[int, int]:
+    """The start and stop of the bytes that an array with at least one element spans."""
+    start, stop = address, address + itemsize
+    for extent, stride in zip(shape, strides, strict=True):
+        if stride < 0:
+            start += (extent - 1) * stride * itemsize
+        else:
+            stop += (extent - 1) * stride * itemsize
+    return start, stop

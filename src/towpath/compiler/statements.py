@@ -18,7 +18,7 @@ from .expressions import Expressions, unsupported
 from .frame import RESULT, Frame, meet
 from .inputs import Inputs
 from .source import source_of
-from .types import BOOL, INT, Scalar
+from .types import BOOL, INT, READ_ONLY, Scalar
 from .values import NONE, Row, Static, Typing, Unsupported, Value, describe, kind_of
 
 
@@ -182,7 +182,7 @@ class Call:
             raise Unsupported("a kernel can assign only to its variables and to array elements.")
         name = ast.unparse(target.value)
         if not owner.array.type.writable:
-            raise Unsupported(f"'{name}' is read-only. For a view of one element, use x[i, ...], not x[i].")
+            raise Unsupported(f"'{name}' is read-only.\n{READ_ONLY}")
         place = self._expressions.element(owner, target)
         if place.ndim:
             raise Unsupported(f"'{name}' has {owner.ndim} dimensions. Give an index for each.")

@@ -26,6 +26,7 @@ C_NAMES: dict[DType, str] = {
         "complex128": "c128",
     }.items()
 }
+READ_ONLY = "Write to a copy. x[i] is read-only, where x[i, ...] is a view, and so is what another library marks so."
 SUPPORTED = "bool, the integers, float32, float64, complex64 and complex128"
 
 

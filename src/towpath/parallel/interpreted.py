@@ -14,7 +14,7 @@ from towpath.compiler.interpreter import interpret
 from towpath.compiler.types import INT, fits
 from towpath.runtime.engines import Engine
 from towpath.runtime.transfers import Host, address_of, on_host
-from towpath.runtime.views import Block, View
+from towpath.runtime.views import View
 
 
 def submit_interpreted(
@@ -43,14 +43,24 @@ def submit_interpreted(
 
 
 class _HostImages:
-    """A host copy of each GPU block, so that arrays which overlap there overlap here."""
+    """A host copy of each stretch of GPU memory, so that arrays which overlap there overlap here."""
 
     def __init__(self, gpu: Gpu | None, views: Sequence[View]) -> None:
         self._gpu = gpu
-        self._images: dict[Block, Host] = {view.block: np.empty(view.block.size, np.uint8) for view in views if gpu}
+        self._images: dict[View, tuple[Host, int]] = {}
+        stretches: list[list[View]] = []
+        for view in sorted(views if gpu else (), key=lambda each: (each.block.address, each.start)):
+            if stretches and any(view.overlaps(each) for each in stretches[-1]):
+                stretches[-1].append(view)
+            else:
+                stretches.append([view])
+        for stretch in stretches:
+            start = stretch[0].start
+            image = np.empty(max(each.stop for each in stretch) - start, np.uint8)
+            self._images |= dict.fromkeys(stretch, (image, start))
 
     def as_numpy(self, view: View) -> Host:
-        return view.as_numpy(self._images.get(view.block))
+        return view.as_numpy(*self._images.get(view, ()))
 
     def download(self, views: Sequence[View]) -> None:
         for view in views:
@@ -63,4 +73,5 @@ class _HostImages:
                 self._gpu.copy_now(Copy("upload", *self._addresses(view)[::-1], view.stop - view.start))
 
     def _addresses(self, view: View) -> tuple[int, int]:
-        return address_of(self._images[view.block]) + view.start, view.block.address + view.start
+        image, start = self._images[view]
+        return address_of(image) + view.start - start, view.block.address + view.start

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from towpath.arrays.array import Array, checked_dtype
+from towpath.arrays.creation import share
 from towpath.compiler.frontend import Reduction
 from towpath.compiler.source import too_deep
 
@@ -62,6 +63,11 @@ def _launch_new(
     reduction: Reduction | None,
     out: Any,
 ) -> Any:
+    # Other libraries' arrays fit no launcher, so a launch without them pays nothing for this.
+    args = tuple(map(_with_towpath_arrays, args))
+    for launch in launchers:
+        if (result := launch(kernel.kernel_function, policy, args, out)) is not None:
+            return result
     launch = build_launcher(kernel.kernel_function, kernel._check, policy, args, reduction, out)
     launchers.insert(0, launch)
     del launchers[_MOST_LAUNCHERS:]
@@ -75,6 +81,10 @@ def _launch_new(
             f"{kernel.kernel_function.__name__}: something that the kernel reads changed type during its launch."
         )
     return result
+
+
+def _with_towpath_arrays(argument: Any) -> Any:
+    return tuple(map(_with_towpath_arrays, argument)) if type(argument) is tuple else share(argument)
 
 
 def _reduction(op: Any, dtype: Any, out: Any) -> Reduction:

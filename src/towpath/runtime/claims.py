@@ -14,6 +14,7 @@ from .views import View
 
 if TYPE_CHECKING:
     from .engines import Engine
+    from .lanes import Lane
 
 Result = TypeVar("Result")
 
@@ -99,12 +100,13 @@ def wait_for_claims(reads: Sequence[View], writes: Sequence[View]) -> None:
 
 def _refuse_lent_memory(views: Sequence[View]) -> None:
     """Two threads that each lend something and wait for the other's would never finish."""
-    lent = {view.block for claim in list(claims) if claim.lent for view in claim.writes}
-    if view := next((each for each in views if each.block in lent), None):
-        raise RuntimeError(
-            f"An operation inside a host_view block uses memory that is lent out ({view}).\n"
-            "Work on the NumPy array that the block gave you, or move the operation after the block."
-        )
+    lent = [view for claim in list(claims) if claim.lent for view in (*claim.reads, *claim.writes)]
+    for view in views:
+        if any(view.buffer.number == other.buffer.number or view.overlaps(other) for other in lent):
+            raise RuntimeError(
+                f"An operation inside a foreign or host_view block uses memory that is lent out ({view}).\n"
+                "Leave that memory to the other library there, or move the operation after the block."
+            )
 
 
 def wait_until(condition: Callable[[], bool]) -> None:
@@ -115,3 +117,14 @@ def wait_until(condition: Callable[[], bool]) -> None:
             state.released.wait(_RECHECK_SECONDS)
     finally:
         state.waiting_for_release -= 1
+
+
+def wait_for_lane(engine: Engine, lane: Lane, number: int, cause: object) -> None:
+    """Also lets go of what was kept only for the work that has now finished."""
+
+    def wait_and_tidy() -> None:
+        lane.wait(number, cause)
+        lane.stream.gpu.destroy_retired_graphs()
+
+    while_open(engine, wait_and_tidy)
+    engine.imports.release_finished()

@@ -8,18 +8,22 @@ import threading
 import time
 from collections import deque
 
-from towpath.backends.cpu import PAGE_BYTES, Cpu, CpuKernel, host_memory
+from towpath.backends import settings
+from towpath.backends.cpu import Cpu, CpuKernel
 from towpath.backends.cuda import Gpu, GpuKernel, Stream
+from towpath.backends.driver import LEGACY_STREAM
 from towpath.compiler import ir
 from towpath.compiler.types import ArrayType, DType
 from towpath.errors import DeviceError
 
 from . import devices, events
 from .devices import Device
+from .imports import Imports
 from .lanes import Lane
 from .pool import Pool
+from .sources import GpuMemory, HostMemory
 from .state import lock
-from .views import Block, Signature, View, row_major
+from .views import Signature, View, row_major
 
 # Larger blocks of ordinary host memory go straight back to the system, where NumPy can use them.
 _LARGEST_KEPT_ON_HOST = 256 << 20
@@ -47,28 +51,25 @@ class Engine:
         self._backend: Cpu | Gpu
         self._loaded: dict[str, CpuKernel | GpuKernel] = {}
         self._loading = threading.RLock()
+        self.legacy_lane: Lane | None = None  # once anything has been shared
+        self._foreign_lanes: dict[int, Lane] = {}
+        self._adopted_streams: dict[int, object] = {}  # kept alive, as stamps name them
         if device.kind == "cpu":
             self._backend = Cpu()
-            self.pools = [
-                Pool("The host", _host_block, _unpin, _LARGEST_KEPT_ON_HOST),
-                Pool("The host", _pinnable_block, _unpin),
-            ]
+            self.imports = Imports(None)
+            self.pools = [Pool(HostMemory(self, False), _LARGEST_KEPT_ON_HOST), Pool(HostMemory(self, True))]
             description = f"{self._backend.threads} threads"
         else:
             devices.check_usable(device)
             self._backend = self.gpu = gpu = Gpu(devices.driver_for(device.kind), device.index)
-            self.pools = [
-                Pool(
-                    str(device),
-                    lambda size: Block(gpu.allocate(size), size),
-                    lambda block: gpu.free(block.address),
-                )
-            ]
-            description = gpu.info.name
             with contextlib.ExitStack() as on_failure:
                 on_failure.callback(gpu.close)
+                self.imports = Imports(gpu.info.memory)
+                self.pools = [Pool(GpuMemory(self, gpu))]
+                self.pools[0].limit = settings.memory_limit(gpu.info.memory)
                 self.default_lane = self.new_lane()
                 on_failure.pop_all()
+            description = gpu.info.name
         events.emit(events.DEVICES, "device", f"opened {device} ({description})")
 
     def check_open(self) -> None:
@@ -90,6 +91,34 @@ class Engine:
             self.check_open()
             self.lanes.append(lane := Lane(Stream(self.gpu), f"{self.device} queue {len(self.lanes)}"))
             return lane
+
+    def foreign_lane(self, handle: int) -> Lane:
+        """The lane that stands for another library's stream, or for the default one."""
+        assert self.gpu is not None
+        with lock:
+            self.check_open()
+            if handle not in self._foreign_lanes:
+                name = "default stream" if handle == LEGACY_STREAM else f"stream {handle:#x}"
+                lane = self._foreign_lanes[handle] = Lane(
+                    Stream(self.gpu, handle), f"{self.device} {name}", foreign=True
+                )
+                self.lanes.append(lane)
+                self.legacy_lane = self._foreign_lanes.get(LEGACY_STREAM)
+            return self._foreign_lanes[handle]
+
+    def adopt(self, handle: int, stream: object) -> Lane:
+        """Makes a foreign stream's lane fit to be a queue's."""
+        lane = self.foreign_lane(handle)
+        with self._loading:
+            self.check_open()
+            lane.stream.prepare_for_kernels()
+            if not isinstance(stream, int) or handle not in self._adopted_streams:
+                self._adopted_streams[handle] = stream
+            lane.adopted = lane.handed_out = True
+        return lane
+
+    def adopted_lane(self, handle: int) -> Lane | None:
+        return self._foreign_lanes[handle] if handle in self._adopted_streams else None
 
     def new_view(self, shape: tuple[int, ...], dtype: DType, lane: Lane | None, pinned: bool = False) -> View:
         buffer = self.pools[pinned].allocate(math.prod(shape) * dtype.itemsize, lane)
@@ -120,6 +149,8 @@ class Engine:
                 steps.callback(self.gpu.close)
             for pool in self.pools:
                 steps.callback(pool.close, self.closed)
+            steps.callback(self._adopted_streams.clear)
+            steps.callback(self.imports.close)
         events.emit(events.DEVICES, "device", f"closed {self.device}")
 
     def reset_after_fork(self) -> None:
@@ -127,20 +158,3 @@ class Engine:
         for pool in self.pools:
             pool.lock = threading.RLock()
             pool.closed = self.closed
-
-
-def _host_block(size: int) -> Block:
-    address, memory = host_memory(size)
-    return Block(address, size, memory)
-
-
-def _pinnable_block(size: int) -> Block:
-    # A driver pins whole pages, and each only once.
-    address, memory = host_memory(-(-size // PAGE_BYTES) * PAGE_BYTES, PAGE_BYTES)
-    return Block(address, size, memory, pinnable=True)
-
-
-def _unpin(block: Block) -> None:
-    gpu, block.pinned_for = block.pinned_for, None
-    if gpu and not gpu.driver.forked:
-        gpu.unregister(block.address)

@@ -20,11 +20,19 @@ _LOOKS_FOR_A_SUM = 500  # about 40 µs, with the GIL held
 
 
 class Lane:
-    __slots__ = ("_faults", "_marks", "closed", "completed", "follows", "marks_to_make", "name", "number", "stream")
+    __slots__ = (
+        *("_caught_up_for", "_faults", "_marks", "adopted", "closed", "completed", "foreign", "follows", "handed_out"),
+        *("marks_to_make", "name", "number", "sharers", "stream"),
+    )
 
-    def __init__(self, stream: Stream, name: str) -> None:
+    def __init__(self, stream: Stream, name: str, foreign: bool = False) -> None:
         self.stream = stream
         self.name = name
+        self.foreign = foreign  # another library's stream, or the default one
+        self.adopted = False  # a foreign stream that is also a queue
+        self.handed_out = False  # whether others know its handle, and so may have added work
+        # Who shares the operands of the submission in hand, and must follow it. None is the host.
+        self.sharers: dict[Lane | None, object] = {}
         self.number = 0  # of the latest submission
         self.completed = 0  # known to have finished, with no fault left to raise
         self.follows: dict[Lane, int] = {}  # how far this lane has waited for others
@@ -32,6 +40,7 @@ class Lane:
         self.closed = ""  # why it cannot be used
         self._marks: deque[tuple[int, int]] = deque()  # a submission's number, and an event behind it
         self._faults: list[Fault] = []
+        self._caught_up_for: tuple[Lane, int] | None = None
 
     def mark(self) -> None:
         """Records an event behind the latest submission. Under the lock."""
@@ -40,6 +49,24 @@ class Lane:
             # An event is only ever moved further down its own stream, which is safe for whoever waits for it.
             reusable = marks and (len(marks) >= _MOST_MARKS or marks[0][0] <= self.completed)
             marks.append((self.number, self.stream.record(marks.popleft()[1] if reusable else None)))
+
+    def catch_up(self, follower: Lane | None = None) -> int:
+        """Gives a number to whatever others have put on the stream so far. Under the lock.
+
+        Once is enough for all the operands of the submission that `follower` is making.
+        """
+        submission = (follower, follower.number) if follower else None
+        if submission is None or submission != self._caught_up_for:
+            self.number += 1
+            self.mark()
+            self._caught_up_for = submission
+        return self.number
+
+    def end(self) -> int:
+        """The number to wait for, to have waited for everything on the stream."""
+        with lock:
+            self.number += self.handed_out and not self.closed
+            return self.number
 
     def _first_mark(self, number: int) -> tuple[int, int | None]:
         """The earliest point that can be waited for, from this submission on. No event means the stream's end."""
@@ -56,11 +83,18 @@ class Lane:
             other.mark()
         reached, event = other._first_mark(number)
         assert event is not None
-        self.stream.order_after(event)
+        self.stream.make_wait(self.stream.handle, event)
         self.follows[other] = reached
         events.totals.queue_waits += 1
         if events.listeners:
             events.emit(events.WAITS, "wait", f"{self.name} waits for {other.name} #{number}, because of {cause}")
+
+    def hand_to(self, stream: int) -> None:
+        """Makes a stream that has no lane wait for all that is on this one. Under the lock."""
+        self.catch_up()
+        self.stream.make_wait(stream, self._marks[-1][1])
+        events.totals.queue_waits += 1
+        events.emit(events.WAITS, "wait", f"stream {stream:#x} waits for {self.name}, because of an export")
 
     def wait(self, number: int, cause: object, raising: bool = True) -> None:
         """Makes the host wait for a submission, and raises the first fault that this covers."""

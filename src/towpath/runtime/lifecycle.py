@@ -13,7 +13,7 @@ from dataclasses import asdict, dataclass
 from towpath.backends.driver import FORKED
 from towpath.errors import DeviceError
 
-from . import claims, events, state
+from . import claims, events, orphans, state
 from . import devices as naming
 from .devices import CPU, Device
 from .engines import Engine
@@ -75,9 +75,14 @@ def engine_of(device: Device) -> Engine:
         with _opening:
             if device not in _engines:
                 events.follow_environment()
+                orphans.release_dropped()
                 _engines[device] = Engine(device)
             engine = _engines[device]
     return engine
+
+
+def open_engines() -> list[Engine]:
+    return list(_engines.values())
 
 
 def open_default_engine() -> Engine | None:
@@ -87,31 +92,23 @@ def open_default_engine() -> Engine | None:
 
 def counters() -> Counters:
     """A snapshot of what the runtime has done."""
-    in_use = sum(pool.bytes_in_use() for engine in list(_engines.values()) for pool in engine.pools)
+    in_use = sum(pool.usage()[0] for engine in list(_engines.values()) for pool in engine.pools)
     with state.lock:
         return Counters(**asdict(events.totals), bytes_in_use=in_use)
-
-
-def wait_for_lane(engine: Engine, lane: Lane, cause: str) -> None:
-    def wait_and_tidy() -> None:
-        lane.wait(lane.number, cause)
-        lane.stream.gpu.destroy_retired_graphs()
-
-    claims.while_open(engine, wait_and_tidy)
 
 
 def wait() -> None:
     """Waits for all the work that has been submitted, on every queue."""
     for engine in list(_engines.values()):
         for lane in list(engine.lanes):
-            wait_for_lane(engine, lane, "tp.wait()")
+            claims.wait_for_lane(engine, lane, lane.end(), "tp.wait()")
 
 
 def finalize() -> None:
     """Waits, frees and releases everything. Older arrays then raise `DeviceError`, and `init` may follow."""
     global _default
     if claims.held_by_this_thread() or state.held_here():
-        raise RuntimeError("finalize: an array is in use. Call it after the host_view block, and not from a handler.")
+        raise RuntimeError("finalize: an array is in use. Call it outside foreign and host_view blocks and handlers.")
     with state.lock:
         # Before taking the other lock, which the holder of a claim may be about to need.
         claims.wait_until(lambda: not state.claims)
@@ -123,13 +120,14 @@ def finalize() -> None:
             _engines.clear()
             _default = state.last_lane = None
             claims.wait_until(lambda: all(claim.lent for claim in list(state.claims)))
+        steps.callback(orphans.release_dropped)
         # Every step is taken whatever fails, last first: the waits, then pinned memory, then the contexts.
         for engine in engines:
             steps.callback(engine.close)
         for lane in (lane for engine in engines for lane in engine.lanes):
             steps.callback(_close_lane, lane)
         for lane in (lane for engine in engines for lane in engine.lanes):
-            steps.callback(lane.wait, lane.number, "tp.finalize()")
+            steps.callback(lane.wait, lane.end(), "tp.finalize()")
 
 
 def _close_lane(lane: Lane) -> None:
@@ -151,6 +149,7 @@ def _reset_after_fork() -> None:
     global _opening
     _opening = threading.RLock()
     state.reset_after_fork()
+    orphans.forget()
     for name, engine in list(_engines.items()):
         if engine.gpu:
             del _engines[name]

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from .lanes import Lane
-from .views import Stamp, View
+from .views import Block, Stamp, View
 
 _MOST_STAMPS = 8  # on one block, of one lane's reads or of its writes
 
@@ -20,26 +20,78 @@ def conflicts(view: View, writes: bool) -> list[Stamp]:
 
 def order_on_device(lane: Lane, view: View, writes: bool) -> Stamp:
     """Makes the lane wait for what this use must follow, and returns the stamp that stands for it."""
-    stamps = view.block.stamps
-    for each in stamps:
+    block = view.block
+    # On an adopted stream, the library's own work may follow ours and write what we only read.
+    writes = writes or lane.adopted
+    repeatable = not ((block.shared or view.buffer.origin) and _note_sharers(lane, view))
+    for each in block.stamps if repeatable else ():
         if each.clear_for is lane and each.writes is writes and each.start == view.start and each.stop == view.stop:
             return each
     # The latest first, since waiting for that covers the same lane's others.
     for other in sorted(conflicts(view, writes), key=lambda each: -each.number):
         if other.lane is not lane:
-            lane.follow(other.lane, other.number, view)
+            lane.follow(other.lane, _latest(other), view)
             other.clear_for = None
             if writes and view.start <= other.start and other.stop <= view.stop:
-                stamps.remove(other)  # Whoever follows this write follows that too.
-    own = [each for each in stamps if each.lane is lane and each.writes == writes]
-    stamp = next((each for each in own if each.start == view.start and each.stop == view.stop), None)
+                block.stamps.remove(other)  # Whoever follows this write follows that too.
+            elif other.lane.adopted:
+                repeatable = False
+    stamp = _stamp(block, lane, view.start, view.stop, writes)
+    if repeatable:
+        stamp.clear_for = lane
+        return stamp
+    stamp.number = lane.number
+    return Stamp(lane, 0, 0, writes)  # Never clear, so that the view's next use comes here again.
+
+
+def _latest(stamp: Stamp) -> int:
+    return stamp.lane.catch_up() if stamp.lane.adopted and not stamp.lane.closed else stamp.number
+
+
+def _stamp(block: Block, lane: Lane, start: int, stop: int, writes: bool) -> Stamp:
+    own = [each for each in block.stamps if each.lane is lane and each.writes == writes]
+    stamp = next((each for each in own if each.start == start and each.stop == stop), None)
     if stamp is None:
         if len(own) >= _MOST_STAMPS:
-            _make_room(stamps, own)
-        stamp = Stamp(lane, view.start, view.stop, writes)
-        stamps.append(stamp)
-    stamp.clear_for = lane
+            _make_room(block.stamps, own)
+        block.stamps.append(stamp := Stamp(lane, start, stop, writes))
     return stamp
+
+
+def _note_sharers(lane: Lane, view: View) -> bool:
+    sharers = [each for each in _stamp_foreign_use(view, lane) if each is not lane]
+    if sharers:
+        lane.sharers.update(dict.fromkeys(sharers, view))
+        lane.marks_to_make = lane.marks_to_make or 1  # which is what makes `submit` look at them
+    return bool(sharers)
+
+
+def _stamp_foreign_use(view: View, user: Lane | None) -> set[Lane | None]:
+    """Takes it that whoever shares the view has just written it, and returns who that is. None is the host."""
+    block, default = view.block, view.engine.legacy_lane
+    sharers = set(view.buffer.origin.sharers if view.buffer.origin else ())
+    if block.shared:
+        block.shared = block.is_exported(loans_too=False)
+        if block.shared:
+            sharers.add(default)
+        elif default:  # The last holder is gone, but its work may not be.
+            _stamp(block, default, 0, block.size, True).number = default.catch_up()
+    for lane in sharers:
+        if lane and lane is not user:
+            _stamp(block, lane, view.start, view.stop, True).number = lane.catch_up(user)
+    return sharers
+
+
+def revoke_clearances(block: Block) -> None:
+    """Sends every view of the block through `order_on_device` again. Views keep old stamps, so those go."""
+    for at, old in enumerate(block.stamps):
+        old.clear_for = None
+        new = block.stamps[at] = Stamp(old.lane, old.start, old.stop, old.writes)
+        new.number = old.number
+
+
+def last_uses(block: Block, start: int, stop: int) -> list[tuple[Lane, int]]:
+    return [(each.lane, _latest(each)) for each in block.stamps if each.start < stop and start < each.stop]
 
 
 def _make_room(stamps: list[Stamp], own: list[Stamp]) -> None:
@@ -59,9 +111,12 @@ def needed_by_host(reads: Sequence[View], writes: Sequence[View]) -> dict[Lane, 
     needed: dict[Lane, tuple[int, View]] = {}
     for views, writing in ((reads, False), (writes, True)):
         for view in views:
+            if view.block.shared or view.buffer.origin:
+                _stamp_foreign_use(view, None)
             for stamp in conflicts(view, writing) if view.block.stamps else ():
                 if writing:
                     stamp.clear_for = None
-                if stamp.number > needed.get(stamp.lane, (stamp.lane.completed,))[0]:
-                    needed[stamp.lane] = stamp.number, view
+                number = _latest(stamp)
+                if number > needed.get(stamp.lane, (stamp.lane.completed,))[0]:
+                    needed[stamp.lane] = number, view
     return needed

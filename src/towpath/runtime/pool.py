@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import gc
 import math
 import threading
 from collections import defaultdict, deque
-from collections.abc import Callable
+from typing import Protocol
 
 from towpath.errors import DeviceError
 
@@ -20,21 +19,31 @@ _MOST_BUSY_BLOCKS = 16
 _MOST_BUSY_BYTES = 1 << 30
 
 
+class Source(Protocol):
+    def obtain(self, size: int) -> Block: ...
+
+    def give_back(self, block: Block) -> None: ...
+
+    def reclaim(self, from_others: bool) -> None:
+        """Lets go of whatever is held without need, by this program or, if asked, by other libraries."""
+
+    def describe(self) -> str: ...
+
+
+class _OverLimit(MemoryError):
+    pass
+
+
 class Pool:
-    def __init__(
-        self,
-        name: str,
-        obtain: Callable[[int], Block],
-        give_back: Callable[[Block], None],
-        largest_kept: float = math.inf,
-    ) -> None:
+    def __init__(self, source: Source, largest_kept: float = math.inf) -> None:
         self.lock = threading.RLock()
         self.closed = ""
-        self._name, self._obtain, self._give_back, self._largest_kept = name, obtain, give_back, largest_kept
+        self.limit: int | None = None  # on the blocks that it holds, free or not
+        self._source, self._largest_kept = source, largest_kept
         self._returned: Returned = deque()
         self._free: defaultdict[int, deque[Block]] = defaultdict(deque)  # by size, the latest last
         self._blocks: set[Block] = set()  # all that may be kept, free or not
-        self._in_use = self._peak = self._cached = 0
+        self._in_use = self._peak = self._cached = self._held = 0
 
     def allocate(self, size: int, lane: Lane | None) -> Buffer:
         """`lane` is where the memory will probably be used first."""
@@ -43,15 +52,27 @@ class Pool:
             if self.closed:
                 raise DeviceError(self.closed)
             if self._returned:
+                block, old_size = self._returned[0]
+                if block and block.size == rounded and old_size == size and _is_idle(block, lane):
+                    self._returned.popleft()  # A loop's temporary takes the place of the last one.
+                    return Buffer(block, size, self._returned, True)
                 self._collect()
             block = self._reuse(rounded, lane) or self._grow(rounded, size)
             self._in_use += size
-            return Buffer(block, size, self._returned, rounded <= self._largest_kept)
+            return Buffer(block, size, self._returned, block.size <= self._largest_kept)
 
-    def bytes_in_use(self) -> int:
+    def usage(self) -> tuple[int, int]:
+        """The bytes that live arrays asked for, and those of the free blocks."""
         with self.lock:
             self._collect()
-            return self._in_use
+            return self._in_use, self._cached
+
+    def trim(self) -> int:
+        """Gives back every free block, once its last use has finished. Returns their size."""
+        with self.lock:
+            _, cached = self.usage()
+            self._release_free(wait=True)
+            return cached
 
     def close(self, reason: str) -> None:
         """Gives everything back, even what old arrays still name. All work must have finished."""
@@ -61,7 +82,7 @@ class Pool:
             self._returned = deque()
             while self._blocks:
                 block = self._blocks.pop()
-                self._give_back(block)
+                self._source.give_back(block)
                 block.memory = None
 
     def _collect(self) -> None:
@@ -94,21 +115,34 @@ class Pool:
         if self._cached > max(self._peak, _CACHE_ALWAYS_ALLOWED):
             self._release_free(wait=False)
         try:
-            block = self._obtain(rounded)
-        except MemoryError:
-            gc.collect()
-            self._collect()
-            self._release_free(wait=True)
+            return self._obtain(rounded)
+        except MemoryError as error:
+            over_limit = isinstance(error, _OverLimit)
+        # Rounding up must not be what makes it fail.
+        needed = -(-size // _SMALLEST_BLOCK) * _SMALLEST_BLOCK or rounded
+        # Each remedy costs more than the last.
+        for from_others in (None, False, True):
+            if from_others is not None:
+                self._source.reclaim(from_others and not over_limit)
+            self.trim()
             try:
-                # Rounding up must not be what makes it fail.
-                block = self._obtain(-(-size // _SMALLEST_BLOCK) * _SMALLEST_BLOCK or rounded)
-            except MemoryError:
-                raise MemoryError(
-                    f"{self._name} has no room for {size:,} bytes. Towpath's arrays there hold {self._in_use:,}.\n"
-                    "Drop arrays that you have finished with, or use smaller ones."
-                ) from None
-        if rounded <= self._largest_kept:
+                return self._obtain(needed)
+            except MemoryError as error:
+                over_limit = isinstance(error, _OverLimit)
+        limit = "no limit" if self.limit is None else f"a limit of {self.limit:,}"
+        raise MemoryError(
+            f"There is no room for {size:,} bytes on {self._source.describe()}.\n"
+            f"Towpath's arrays there use {self._in_use:,} bytes. Its pool holds {self._held:,}, with {limit}.\n"
+            f"Drop arrays that you have finished with, or {'raise the limit' if over_limit else 'use smaller ones'}."
+        )
+
+    def _obtain(self, size: int) -> Block:
+        if self.limit is not None and self._held + size > self.limit:
+            raise _OverLimit
+        block = self._source.obtain(size)
+        if size <= self._largest_kept:
             self._blocks.add(block)
+            self._held += size
         return block
 
     def _release_free(self, wait: bool) -> None:
@@ -119,8 +153,9 @@ class Pool:
                 if wait or _has_finished(block):
                     free.remove(block)
                     self._cached -= size
-                    self._give_back(block)
+                    self._source.give_back(block)
                     self._blocks.remove(block)
+                    self._held -= size
             if not free:
                 del self._free[size]
 

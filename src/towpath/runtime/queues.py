@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import threading
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from towpath.errors import DeviceError
 
-from . import lifecycle
-from .claims import while_open
+from . import lifecycle, streams
+from .claims import wait_for_lane, while_open
 from .devices import Device
 from .engines import Engine
 from .lanes import Lane
@@ -62,6 +62,19 @@ def current_engine(device: str | Device | None = None) -> Engine:
     return lifecycle.engine_of(lifecycle.device(device))
 
 
+def current_device() -> Device:
+    current = current_scope()
+    return current.queue.device if current and current.queue else lifecycle.device()
+
+
+def current_queue(engine: Engine) -> Queue:
+    """Where work on this engine goes."""
+    current = current_scope()
+    if current and current.queue and current.queue._engine is engine:
+        return current.queue
+    return Queue._on(engine, engine.default_lane)
+
+
 def current_lane(engine: Engine) -> Lane | None:
     """Where work on this engine goes. The CPU has no lanes."""
     current = current_scope()
@@ -75,13 +88,34 @@ class Queue:
     """
 
     _lane: Lane | None = None
+    _owns_lane = False
 
     def __init__(self, device: str | Device | None = None) -> None:
         self._engine = current_engine(device)
         self._lane = self._engine.new_lane() if self._engine.gpu else None
+        self._owns_lane = True
+
+    @classmethod
+    def _on(cls, engine: Engine, lane: Lane | None) -> Queue:
+        """A queue for a lane that exists already."""
+        queue = cls.__new__(cls)
+        queue._engine, queue._lane = engine, lane
+        return queue
+
+    @classmethod
+    def from_external(cls, stream: Any, device: str | Device | None = None) -> Queue:
+        """A queue on another library's stream: an object with `__cuda_stream__`, or a handle.
+
+        Whatever an operation on it reads or writes, the library's own work on that stream may write too.
+        `device` is needed only for a default stream that is not the current device's.
+        """
+        handle = streams.handle_of(stream)
+        place = streams.device_of(handle, None if device is None else lifecycle.device(device), current_device)
+        engine = lifecycle.engine_of(place)
+        return cls._on(engine, engine.adopt(handle, stream))
 
     def __del__(self) -> None:
-        if self._lane:
+        if self._lane and self._owns_lane:
             self._engine.spare_lanes.append(self._lane)
 
     def __enter__(self) -> Queue:
@@ -108,6 +142,7 @@ class Queue:
         self._engine.check_open()
         if self._lane is None:
             raise DeviceError("A CPU queue has no CUDA stream. It runs each operation before returning.")
+        self._lane.handed_out = True
         return self._lane.stream.handle
 
     def __cuda_stream__(self) -> tuple[int, int]:
@@ -117,9 +152,9 @@ class Queue:
         """Waits for the operations that have been submitted to this queue."""
         self._engine.check_open()
         if self._lane:
-            lifecycle.wait_for_lane(self._engine, self._lane, "Queue.wait()")
+            wait_for_lane(self._engine, self._lane, self._lane.end(), "Queue.wait()")
 
     def done(self) -> bool:
         """Whether they have all finished. Never waits."""
         lane = self._lane
-        return while_open(self._engine, lambda: lane is None or lane.poll(lane.number))
+        return while_open(self._engine, lambda: lane is None or lane.poll(lane.end()))

@@ -10,7 +10,7 @@ from towpath.backends.driver import Copy, KernelNode
 from towpath.errors import DeviceError
 
 from . import events, state
-from .claims import Claim, claimed_call, wait_for_claims
+from .claims import Claim, claimed_call, wait_for_claims, wait_for_lane
 from .engines import Engine
 from .events import listeners, totals
 from .lanes import Lane
@@ -29,7 +29,7 @@ _acquire, _release = lock.acquire, lock.release
 class Operation:
     """A kind of work. What varies from one submission to the next is its payload."""
 
-    __slots__ = ("engine", "launches", "marked", "name", "node", "run", "start")
+    __slots__ = ("claimed", "engine", "launches", "marked", "name", "node", "run", "start")
 
     def __init__(
         self,
@@ -41,12 +41,14 @@ class Operation:
         node: Callable[[Stream, Any], KernelNode | Copy] | None = None,
         launches: int = 0,
         marked: bool = False,
+        claimed: bool = False,
     ) -> None:
         self.name, self.engine, self.launches = name, engine, launches
         self.run: Any = run  # carries it out on the host; or else
         self.start: Any = start  # hands it to a stream, as the submission with that number
         self.node = node  # describes it for a graph, if it can be in one
         self.marked = marked  # whether the host is likely to wait for it while later work is queued
+        self.claimed = claimed  # whether the submitter already holds a claim on the operands
 
 
 def submit(operation: Operation, reads: Sequence[View], writes: Sequence[View], payload: Any) -> Any:
@@ -62,9 +64,10 @@ def submit(operation: Operation, reads: Sequence[View], writes: Sequence[View], 
             events.emit(events.OPERATIONS, "submit", f"{operation.name} on {operation.engine.device}")
         totals.launches += operation.launches
         return claimed_call(Claim(reads, writes), operation.engine, operation.run, payload)
+    shared_with_host = None
     try:
         _acquire()  # `with lock` costs twice as much
-        if claims:
+        if claims and not operation.claimed:
             wait_for_claims(reads, writes)
         if lane is not state.last_lane:
             _take_turn(operation.engine, lane)
@@ -82,8 +85,7 @@ def submit(operation: Operation, reads: Sequence[View], writes: Sequence[View], 
         operation.start(lane.stream, number, payload)
         totals.launches += operation.launches
         if lane.marks_to_make or operation.marked:
-            lane.marks_to_make = max(lane.marks_to_make - 1, 0)
-            lane.mark()
+            shared_with_host = _pass_on(lane)
     finally:
         try:  # noqa: SIM105
             _release()
@@ -91,14 +93,28 @@ def submit(operation: Operation, reads: Sequence[View], writes: Sequence[View], 
             pass  # Ctrl-C came before the lock did.
     if listeners:
         events.emit(events.OPERATIONS, "submit", f"{operation.name} on {lane.name} #{number}")
+    if shared_with_host:
+        wait_for_lane(operation.engine, lane, number, shared_with_host)
     return None
+
+
+def _pass_on(lane: Lane) -> object:
+    """Marks the latest submission, for those who follow it. Returns a view that the host must wait for, if any."""
+    lane.marks_to_make = max(lane.marks_to_make - 1, 0)
+    if not lane.foreign:
+        lane.mark()
+    sharers, lane.sharers = lane.sharers, {}
+    for sharer, view in sharers.items():
+        if sharer:
+            sharer.follow(lane, lane.number, view)
+    return sharers.get(None)
 
 
 def _take_turn(engine: Engine, lane: Lane) -> None:
     if engine.closed:  # Closing an engine forgets the last lane, so no submission gets past this.
         raise DeviceError(engine.closed)
     last = state.last_lane
-    if last is not None and last.completed < last.number:
+    if last is not None and last.completed < last.number and not (last.foreign or lane.foreign):
         last.mark()
         last.marks_to_make = lane.marks_to_make = _MARKS_AFTER_A_TURN
     state.last_lane = lane

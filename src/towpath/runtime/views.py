@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import ctypes
 import itertools
 import math
 import struct
+import weakref
 from collections import deque
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from towpath.compiler.layout import array_slots
+from towpath.compiler.layout import array_slots, byte_range
 from towpath.compiler.types import ArrayType, DType
 
 from .state import lock
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
     from towpath.backends.cuda import Gpu
 
     from .engines import Engine
+    from .imports import Origin
     from .lanes import Lane
 
 buffer_numbers = itertools.count(1)
@@ -40,13 +43,24 @@ class Stamp:
 class Block:
     """Memory as the backend gave it. Its stamps outlive a buffer, which is how a free is ordered as a write."""
 
-    __slots__ = ("address", "mapped_address", "memory", "pinnable", "pinned_for", "size", "stamps")
+    __slots__ = (
+        *("__weakref__", "address", "exports", "mapped_address", "memory", "pinnable", "pinned_for"),
+        *("shared", "size", "stamps"),
+    )
 
     def __init__(self, address: int, size: int, memory: Bytes | None = None, pinnable: bool = False) -> None:
         self.address, self.size, self.memory, self.pinnable = address, size, memory, pinnable
         self.stamps: list[Stamp] = []
         self.pinned_for: Gpu | None = None
         self.mapped_address = 0  # where kernels see it, once it is pinned
+        # What other libraries hold of it. The value is False for a loan, which needs no ordering.
+        self.exports: dict[weakref.ref[Any], bool] = {}
+        self.shared = False  # stays set until a use finds the exports gone, and has ordered itself after them
+
+    def is_exported(self, loans_too: bool) -> bool:
+        """Under the lock."""
+        self.exports = {holder: shares for holder, shares in self.exports.items() if holder() is not None}
+        return any(shares or loans_too for shares in self.exports.values())
 
 
 Returned = deque[tuple["Block | None", int]]
@@ -56,6 +70,7 @@ class Buffer:
     """One allocation. Dropping it only puts its block on a list, which the pool collects later."""
 
     __slots__ = ("__weakref__", "block", "heir", "number", "returned", "reusable", "size")
+    origin: Origin | None = None
 
     def __init__(self, block: Block, size: int, returned: Returned, reusable: bool) -> None:
         self.block, self.size, self.returned, self.reusable = block, size, returned, reusable
@@ -66,9 +81,12 @@ class Buffer:
         """A buffer that keeps the memory from being reused, yet lets this one be seen to die."""
         with lock:
             if self.heir is None:
-                self.heir = Buffer(self.block, self.size, self.returned, self.reusable)
+                self.heir = self._twin()
                 self.heir.number = self.number
             return self.heir
+
+    def _twin(self) -> Buffer:
+        return Buffer(self.block, self.size, self.returned, self.reusable)
 
     def __del__(self) -> None:
         if getattr(self, "heir", self) is None:  # Ctrl-C can leave a buffer half made.
@@ -114,9 +132,7 @@ class View:
             self.packed = _PACKERS[0](self.block.address + offset)
         else:
             self.size = math.prod(shape)
-            spans = [(extent - 1) * stride * dtype.itemsize for extent, stride in zip(shape, strides, strict=True)]
-            below = sum(span for span in spans if span < 0) if min(strides) < 0 else 0
-            self.start, self.stop = (offset + below, self.stop + sum(spans) - below) if self.size else (0, 0)
+            self.start, self.stop = byte_range(offset, dtype.itemsize, shape, strides) if self.size else (0, 0)
             self.signature = engine.signatures[dtype, len(shape), strides[-1] == 1 or shape[-1] < 2, writable]
             self.packed = self.pack(self.block.address)
         self.read_stamp = self.write_stamp = _UNSTAMPED
@@ -168,13 +184,15 @@ class View:
     def overlaps(self, other: View) -> bool:
         return self.block is other.block and self.start < other.stop and other.start < self.stop
 
-    def as_numpy(self, memory: Any = None) -> np.ndarray[Any, Any]:
-        """The view over its host memory, or over a copy of its block."""
+    def as_numpy(self, memory: Any = None, start: int = 0) -> np.ndarray[Any, Any]:
+        """The view over its host memory, or over a copy of its block from `start` on."""
         if not self.size:
             return np.empty(self.shape, self.dtype)
         strides = tuple(stride * self.dtype.itemsize for stride in self.strides)
         memory = self.block.memory if memory is None else memory
-        return np.ndarray(self.shape, self.dtype, memory, self.offset, strides)
+        if memory is None:  # another library's
+            memory, start = (ctypes.c_char * (self.stop - self.start)).from_address(self.start), self.start
+        return np.ndarray(self.shape, self.dtype, memory, self.offset - start, strides)
 
 
 def row_major(shape: tuple[int, ...]) -> tuple[int, ...]:

@@ -14,7 +14,20 @@ from typing import Concatenate, ParamSpec, TypeVar
 from towpath.compiler import ir, targets
 
 from .. import settings
-from ..driver import Copy, DeviceInfo, Driver, Function, KernelNode, Launcher, Payload, Target, failure
+from ..driver import (
+    LEGACY_STREAM,
+    PER_THREAD_STREAM,
+    Copy,
+    DeviceInfo,
+    Driver,
+    Function,
+    KernelNode,
+    Launcher,
+    Payload,
+    Pointer,
+    Target,
+    failure,
+)
 from .kernels import SimulatedKernel
 from .memory import DEVICE_TAG, Allocation, IllegalAddress, Memory, real_address
 from .schedule import Clock, Schedule, Work, merge
@@ -94,7 +107,9 @@ class SimulatedDriver(Driver):
 
     def live_objects(self) -> int:
         """Allocations, registrations, streams, events and graphs that have not been given back."""
-        return len(self._owners) + len(self._memory.allocations)
+        return sum(handle != context + LEGACY_STREAM for handle, context in self._owners.items()) + len(
+            self._memory.allocations
+        )
 
     def _context(self, *handles: int) -> int:
         """The current context, which must be alive and own the handles."""
@@ -109,6 +124,18 @@ class SimulatedDriver(Driver):
         if self._owners.get(handle) not in self._contexts.values():
             raise _Rejected(f"{handle:#x} is no live handle")
         return self._owners[handle]
+
+    def _ordinal(self, context: int) -> int:
+        return next((ordinal for ordinal, each in self._contexts.items() if each == context), _DEVICES)
+
+    def _stream(self, stream: int) -> int:
+        """The stream of the current context that a handle means. Its default streams are one here."""
+        if stream in (LEGACY_STREAM, PER_THREAD_STREAM):
+            stream = self._context() + LEGACY_STREAM
+            self._owners[stream] = self._context()
+            self._schedule.clocks.setdefault(stream, {})
+        self._context(stream)
+        return stream
 
     def _create(self) -> int:
         handle = next(self._handles)
@@ -136,7 +163,10 @@ class SimulatedDriver(Driver):
             raise _Rejected("the context is not retained")
         self.releases[ordinal] += 1
         if self.releases[ordinal] == self.retains[ordinal]:
-            del self._contexts[ordinal]
+            self._owners.pop(self._contexts.pop(ordinal) + LEGACY_STREAM, None)
+
+    def has_context(self, ordinal: int) -> bool:
+        return ordinal in self._contexts
 
     def push_context(self, context: int) -> None:
         self._thread.stack.append(context)
@@ -146,6 +176,17 @@ class SimulatedDriver(Driver):
 
     def current_context(self) -> int:
         return self._thread.stack[-1] if self._thread.stack else 0
+
+    @_call
+    def wait_for_device(self) -> None:
+        context = self._context()
+        for stream, clock in self._schedule.clocks.items():
+            if self._owners.get(stream, context) == context:
+                self._schedule.wait(clock)
+
+    @_call
+    def free_memory(self) -> int:
+        return self.capacity - self._memory.used(self._context())
 
     @_call
     def allocate(self, size: int) -> int:
@@ -176,9 +217,13 @@ class SimulatedDriver(Driver):
         self._memory.remove(address)
 
     @_call
-    def claims_device_memory(self, address: int) -> bool:
-        truly = address >= DEVICE_TAG and self._memory.find(address) is not None
-        return truly or self._schedule.random.random() < self.misreports
+    def describe_pointer(self, address: int) -> Pointer:
+        found = self._memory.find(address)
+        if found and address >= DEVICE_TAG:
+            return Pointer("device", self._ordinal(found.context), found.context)
+        if self._schedule.random.random() < self.misreports:
+            return Pointer("device", self._schedule.random.randrange(_DEVICES))
+        return Pointer("pinned" if found else "host")
 
     @_call
     def allocation_at(self, address: int) -> tuple[int, int] | None:
@@ -197,13 +242,17 @@ class SimulatedDriver(Driver):
         self._destroy(stream)
 
     @_call
+    def owner_of_stream(self, stream: int) -> tuple[int, int]:
+        return self._ordinal(self._owner(stream)), self._owner(stream)
+
+    @_call
     def wait_for_stream(self, stream: int) -> None:
-        self._context(stream)
+        stream = self._stream(stream)
         self._schedule.wait(self._schedule.clocks[stream])
 
     @_call
     def stream_done(self, stream: int) -> bool:
-        self._context(stream)
+        stream = self._stream(stream)
         return self._schedule.poll(self._schedule.clocks[stream])
 
     @_call
@@ -216,7 +265,8 @@ class SimulatedDriver(Driver):
 
     @_call
     def record_event(self, event: int, stream: int) -> None:
-        self._context(event, stream)
+        self._context(event)
+        stream = self._stream(stream)
         self._events[event] = dict(self._schedule.clocks[stream])
 
     @_call
@@ -231,13 +281,13 @@ class SimulatedDriver(Driver):
 
     @_call
     def order_after(self, stream: int, event: int) -> None:
-        self._context(stream)
+        stream = self._stream(stream)
         self._owner(event)
         merge(self._schedule.clocks[stream], self._events.get(event, {}))
 
     @_call
     def copy(self, copy: Copy, stream: int) -> None:
-        context = self._context(stream)
+        context, stream = self._context(), self._stream(stream)
         if (copy.destination < DEVICE_TAG, copy.source < DEVICE_TAG) != (
             copy.direction == "download",
             copy.direction == "upload",
@@ -252,8 +302,7 @@ class SimulatedDriver(Driver):
 
     @_call
     def copy_from_peer(self, copy: Copy, destination_context: int, source_context: int, stream: int) -> None:
-        self._context(stream)
-        self._enqueue_copy(copy, destination_context, source_context, stream)
+        self._enqueue_copy(copy, destination_context, source_context, self._stream(stream))
 
     def _enqueue_copy(self, copy: Copy, into: int, out_of: int, stream: int, pageable: int | None = None) -> None:
         def run(work: Work) -> None:
@@ -269,7 +318,7 @@ class SimulatedDriver(Driver):
 
     @_call
     def write_word(self, address: int, value: int, stream: int) -> None:
-        context = self._context(stream)
+        context, stream = self._context(), self._stream(stream)
 
         def run(work: Work) -> None:
             self._memory.access(work, self._memory.resolve(address, address + 8, context), address, address + 8, True)
@@ -303,9 +352,8 @@ class SimulatedDriver(Driver):
         self, function: Function, blocks: Callable[[int], int], target: Target, number: int, payload: Payload
     ) -> None:
         iterations, arguments = payload
-        self._enqueue_kernel(
-            KernelNode(function, blocks(iterations), target.workspace, arguments), number, target.handle
-        )
+        stream = self.call_in(target.context, self._stream, target.handle)
+        self._enqueue_kernel(KernelNode(function, blocks(iterations), target.workspace, arguments), number, stream)
 
     def _enqueue_kernel(self, node: KernelNode, number: int, stream: int) -> None:
         kernel, context = node.function.handle, self._owner(stream)
@@ -325,7 +373,7 @@ class SimulatedDriver(Driver):
 
     @_call
     def launch_graph(self, graph: int, stream: int) -> None:
-        context = self._context(graph, stream)
+        context, stream = self._context(graph), self._stream(stream)
         for node in self._graphs[graph]:
             if isinstance(node, Copy):
                 self._enqueue_copy(node, context, context, stream)

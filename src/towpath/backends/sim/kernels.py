@@ -35,9 +35,7 @@ class SimulatedKernel:
                 slots[at],
                 *(slots[at + 1 + half * each.ndim :][: each.ndim] for half in (0, 1)),
             )
-            spans = [(extent - 1) * stride * each.dtype.itemsize for extent, stride in zip(shape, strides, strict=True)]
-            start = address + sum(span for span in spans if span < 0)
-            stop = address + sum(span for span in spans if span > 0) + each.dtype.itemsize
+            start, stop = layout.byte_range(address, each.dtype.itemsize, shape, strides)
             reached.append((address, memory.resolve(start, stop, context) if all(shape) else None))
             slots[at] = real_address(address)
             at += layout.array_slots(each.ndim)

@@ -126,6 +126,7 @@ void tp_main(tp_workspace *workspace, u64 number, const arguments *args) {
     sums total = {0};
     tp_fault fault = run(args, &total);
     if (fault.site >= 0) tp_report(workspace, number, fault);
+    tp_mailbox *mailbox = workspace->mailbox;
     $store_sums
 }
 #else

@@ -71,6 +71,10 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 $entry(tp_workspace *workspace, u64 number, $parameters) {
     $prologue
     $invariants
+#if REDUCES
+    tp_mailbox *mailbox;  /* fetched now, so that it has arrived when the sums are ready */
+    asm volatile("ld.global.u64 %0, [%1];" : "=l"(mailbox) : "l"(&workspace->mailbox));
+#endif
     $declare_sums
     tp_fault fault = {-1, 0, 0};
     const i64 iterations = $iterations, stride = (i64)gridDim.x * THREADS;

@@ -48,6 +48,6 @@ TP_FUNCTION void tp_report(tp_workspace *workspace, u64 number, tp_fault fault) 
     if (number) {                                                                       \
         union { u32 parts[4]; T whole; } copy = {{0}};                                  \
         copy.whole = sum;                                                               \
-        volatile u64 *words = workspace->mailbox->results[number % TP_RESULT_SLOTS] + 4 * term;    \
+        volatile u64 *words = mailbox->results[number % TP_RESULT_SLOTS] + 4 * term;    \
         for (int at = 0; 4 * at < (int)sizeof(T); ++at) words[at] = number << 32 | copy.parts[at]; \
     }

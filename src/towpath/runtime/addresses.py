@@ -1,0 +1,71 @@
+"""Where an address is. Towpath's own memory is known, and never guessed at."""
+
+from __future__ import annotations
+
+import bisect
+import sys
+import weakref
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from towpath.backends import libcuda
+from towpath.backends.driver import MemoryKind
+from towpath.backends.pointers import confirmed_pointer
+
+from .devices import CPU, Device, driver_for
+from .state import lock
+from .views import Block
+
+if TYPE_CHECKING:
+    from .engines import Engine
+
+
+@dataclass(frozen=True)
+class Location:
+    kind: MemoryKind  # "host", "pinned", "device" or "managed"
+    device: Device
+
+
+_starts: list[int] = []
+_blocks: dict[int, tuple[weakref.ref[Block], Engine]] = {}
+
+
+def add(block: Block, engine: Engine) -> Block:
+    with lock:
+        if block.address not in _blocks:
+            bisect.insort(_starts, block.address)
+        _blocks[block.address] = weakref.ref(block), engine
+    return block
+
+
+def remove(address: int) -> None:
+    with lock:
+        if _blocks.pop(address, None):
+            del _starts[bisect.bisect_left(_starts, address)]
+
+
+def own_block(address: int) -> tuple[Block, Engine] | None:
+    with lock:
+        while at := bisect.bisect_right(_starts, address):
+            reference, engine = _blocks[_starts[at - 1]]
+            if (block := reference()) and not engine.closed:
+                return (block, engine) if address < block.address + block.size else None
+            remove(_starts[at - 1])  # Large host blocks go back to the system unannounced.
+    return None
+
+
+def locate_block(block: Block, engine: Engine) -> Location:
+    return Location("device" if engine.gpu else "pinned" if block.pinnable else "host", engine.device)
+
+
+def locate_address(address: int) -> Location:
+    """Asks only drivers that are running already. Nothing is remembered, as addresses are freed and reused."""
+    if own := own_block(address):
+        return locate_block(*own)
+    simulated = driver_for("sim") if "towpath.backends.sim" in sys.modules else None
+    for kind, driver in (("sim", simulated), ("cuda", libcuda.started())):
+        if driver and driver.started_in and not driver.forked:
+            found = confirmed_pointer(driver, address)
+            if found.kind != "host":
+                return Location(found.kind, CPU if found.kind == "pinned" else Device(kind, found.ordinal))
+    return Location("host", CPU)

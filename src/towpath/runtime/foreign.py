@@ -1,0 +1,118 @@
+"""The waits around a call to another library: exactly those that its contract needs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+
+from towpath.backends.driver import LEGACY_STREAM
+from towpath.errors import DeviceError
+
+from . import events, neighbours
+from .claims import Claim, held_by_this_thread, wait_for_claims
+from .engines import Engine
+from .queues import Queue, current_engine, current_queue, refuse_in_recording
+from .state import claims, lock
+from .submit import Operation, submit
+from .transfers import pin
+from .views import View
+
+CONTRACTS = ("stream", "blocking", "unknown")
+
+
+def stand_in(queue: Queue, name: str, reads: Sequence[View], writes: Sequence[View], claimed: bool = False) -> None:
+    """Submits nothing, in place of another library's work on the queue's stream, so that it is ordered like ours."""
+    with queue:
+        submit(Operation(name, queue._engine, start=lambda *_: None, claimed=claimed), reads, writes, None)
+
+
+class ForeignBlock(Claim):
+    __slots__ = ("imported", "on_stream", "queue", "used_default_stream")
+
+    def __init__(self, reads: Sequence[View], writes: Sequence[View], queue: Queue, on_stream: bool) -> None:
+        super().__init__(reads, writes, lent=True)
+        self.queue = queue
+        self.on_stream = on_stream  # whether the library's work is still to run when the block ends
+        self.imported: list[View] = []
+        self.used_default_stream = False
+
+    def lends(self, view: View) -> bool:
+        return any(
+            view.block is each.block and each.start <= view.start and view.stop <= each.stop
+            for each in (*self.reads, *self.writes)
+        )
+
+
+def open_blocks() -> list[ForeignBlock]:
+    """This thread's, innermost first."""
+    return [each for each in reversed(held_by_this_thread()) if isinstance(each, ForeignBlock)]
+
+
+@contextmanager
+def foreign_block(reads: Sequence[View], writes: Sequence[View], contract: str) -> Iterator[Queue]:
+    refuse_in_recording("tp.foreign")
+    if contract not in CONTRACTS:
+        raise ValueError(f'foreign: there is no contract {contract!r}. Use "stream", "blocking" or "unknown".')
+    engine = _engine_for([*reads, *writes], contract)
+    gpu, queue = engine.gpu, current_queue(engine)
+    block = ForeignBlock(reads, writes, queue, on_stream=contract == "stream" and gpu is not None)
+    with ExitStack() as stack:
+        stack.callback(block.release)
+        if block.on_stream:
+            _begin_on_stream(block)
+            stack.callback(_end_on_stream, block)
+        else:
+            block.acquire(engine)
+        if gpu:
+            if contract == "unknown":
+                stack.callback(_wait_for_device, engine)
+            # A library that finds no context current would create one on GPU 0.
+            gpu.driver.push_context(gpu.context)
+            stack.callback(gpu.driver.pop_context)
+        stack.enter_context(queue)
+        if block.on_stream:
+            neighbours.make_current(queue, stack)
+        yield queue
+
+
+def _engine_for(views: Sequence[View], contract: str) -> Engine:
+    for view in views:
+        view.engine.check_open()
+    gpus = list(dict.fromkeys(view.engine for view in views if view.engine.gpu))
+    if len(gpus) > 1:
+        raise DeviceError(f"foreign: operands are on {gpus[0].device} and on {gpus[1].device}. Move them to one GPU.")
+    on_host = [view for view in views if not view.engine.gpu]
+    if not gpus and not all(view.block.pinnable for view in on_host):
+        return on_host[0].engine
+    engine = gpus[0] if gpus else current_engine()
+    if contract == "stream" and engine.gpu and not all(pin(view, engine) for view in on_host):
+        raise DeviceError(
+            f'foreign: operands are on {engine.device} and on cpu, and contract="stream" cannot track ordinary host '
+            'memory.\nUse tp.pinned, or contract="blocking".'
+        )
+    return engine
+
+
+def _begin_on_stream(block: ForeignBlock) -> None:
+    with lock:
+        wait_for_claims(block.reads, block.writes)
+        claims[block] = None
+    stand_in(block.queue, "start of a foreign block", block.reads, block.writes, claimed=True)
+
+
+def _end_on_stream(block: ForeignBlock) -> None:
+    engine, lane = block.queue._engine, block.queue._lane
+    assert lane is not None
+    if block.used_default_stream:
+        default = engine.foreign_lane(LEGACY_STREAM)
+        with lock:
+            lane.follow(default, default.catch_up(), "a loan to the default stream")
+    stand_in(block.queue, "end of a foreign block", block.reads, [*block.writes, *block.imported], claimed=True)
+
+
+def _wait_for_device(engine: Engine) -> None:
+    assert engine.gpu is not None
+    with lock:
+        events.totals.host_waits += 1
+    events.emit(events.WAITS, "wait", f"the host waits for {engine.device}, because of a foreign block")
+    engine.gpu.wait()

@@ -1,0 +1,94 @@
+"""Other libraries' memory, held until Towpath's last use of it has finished."""
+
+from __future__ import annotations
+
+import functools
+from collections import deque
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from . import ordering
+from .lanes import Lane
+from .state import lock
+from .views import Block, Buffer
+
+# A host that runs far ahead would hold every temporary that it passed in. Past these, it waits for the oldest.
+_MOST_HELD = 1024
+_SHARE_OF_MEMORY_HELD = 8
+
+
+@dataclass
+class _Retired:
+    owner: object
+    start: int
+    stop: int
+    last_uses: list[tuple[Lane, int]] | None = None
+
+
+class Imports:
+    """An engine's imported memory. It is all one block from address 0, so that overlap is judged by address."""
+
+    def __init__(self, device_memory: int | None) -> None:
+        self.block = Block(0, 1 << 63)
+        self._most_bytes = (device_memory or 0) // _SHARE_OF_MEMORY_HELD
+        self._asynchronous = device_memory is not None
+        self._dropped: deque[_Retired] = deque()  # finalisers put them here
+        self._held: deque[_Retired] = deque()
+        self._held_bytes = 0
+
+    def retire(self, owner: object, start: int, stop: int) -> None:
+        if self._asynchronous:
+            self._dropped.append(_Retired(owner, start, stop))
+
+    def release_finished(self, everything: bool = False, bounded: bool = False) -> None:
+        """Lets go of the oldest that are no longer in use, or waits for `everything`, or keeps them `bounded`."""
+        while self._dropped or self._held:
+            with lock:
+                while self._dropped:
+                    self._held.append(retired := self._dropped.popleft())
+                    retired.last_uses = ordering.last_uses(self.block, retired.start, retired.stop)
+                    self._held_bytes += retired.stop - retired.start
+                if not self._held:
+                    return
+                retired = self._held[0]
+                unfinished = [(lane, number) for lane, number in retired.last_uses or () if not lane.poll(number)]
+                too_many = len(self._held) > _MOST_HELD or (len(self._held) > 2 and self._held_bytes > self._most_bytes)
+                if not unfinished:
+                    self._held_bytes -= retired.stop - retired.start
+                    self._held.popleft()
+                elif not (everything or (bounded and too_many)):
+                    return
+            for lane, number in unfinished:
+                lane.wait(number, "another library's memory that it holds", raising=False)
+            del retired  # outside the lock, as this may run the library's code
+
+    def close(self) -> None:
+        """All work must have finished."""
+        self._asynchronous = False
+        self._dropped.clear()
+        self._held.clear()
+
+
+class Origin:
+    """What an imported buffer came from."""
+
+    def __init__(
+        self, imports: Imports, owner: object, start: int, stop: int, sharers: Collection[Lane | None]
+    ) -> None:
+        self.sharers = set(sharers)  # the streams on which the other library may use it. None is the host.
+        self._retire = functools.partial(imports.retire, owner, start, stop)
+
+    def __del__(self) -> None:
+        self._retire()
+
+
+class ImportedBuffer(Buffer):
+    __slots__ = ("origin",)
+    origin: Origin
+
+    def __init__(self, block: Block, origin: Origin) -> None:
+        super().__init__(block, 0, deque(), reusable=False)
+        self.origin = origin
+
+    def _twin(self) -> Buffer:
+        return ImportedBuffer(self.block, self.origin)

@@ -1,0 +1,40 @@
+"""CuPy and PyTorch, where the program has imported them. Towpath never imports them itself."""
+
+from __future__ import annotations
+
+import sys
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any
+
+from .devices import Device
+
+if TYPE_CHECKING:
+    from .queues import Queue
+
+
+def _libraries(device: Device) -> tuple[Any, Any]:
+    cupy, torch = (sys.modules.get(name) if device.kind == "cuda" else None for name in ("cupy", "torch"))
+    return cupy, torch if torch and torch.cuda.is_available() else None
+
+
+def make_current(queue: Queue, stack: ExitStack) -> None:
+    """Makes the queue their current stream, until the stack is closed."""
+    cupy, torch = _libraries(queue.device)
+    if cupy:
+        stack.enter_context(cupy.cuda.Device(queue.device.index))
+        adopt = getattr(cupy.cuda.Stream, "from_external", None)  # since CuPy 14
+        stack.enter_context(adopt(queue) if adopt else cupy.cuda.ExternalStream(queue.handle, queue.device.index))
+    if torch:
+        stack.enter_context(torch.cuda.device(queue.device.index))
+        stack.enter_context(torch.cuda.stream(torch.cuda.ExternalStream(queue.handle, queue.device.index)))
+
+
+def empty_caches(device: Device) -> None:
+    """Has them give their idle memory back to the driver."""
+    cupy, torch = _libraries(device)
+    if cupy:
+        with cupy.cuda.Device(device.index):
+            cupy.get_default_memory_pool().free_all_blocks()
+    if torch and torch.cuda.is_initialized():
+        with torch.cuda.device(device.index):
+            torch.cuda.empty_cache()

@@ -1,0 +1,126 @@
+"""Handing memory to other libraries, and taking theirs."""
+
+from __future__ import annotations
+
+import weakref
+from typing import NamedTuple
+
+from towpath.backends.driver import LEGACY_STREAM
+from towpath.compiler.layout import byte_range
+from towpath.compiler.types import DType
+
+from . import addresses, ordering
+from .devices import CPU, Device
+from .foreign import ForeignBlock, open_blocks, stand_in
+from .imports import ImportedBuffer, Origin
+from .lanes import Lane
+from .lifecycle import engine_of
+from .queues import Queue, refuse_in_recording
+from .state import lock
+from .transfers import on_host
+from .views import View
+
+
+class ForeignMemory(NamedTuple):
+    owner: object  # keeps it alive
+    address: int
+    dtype: DType
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # in elements
+    writable: bool
+    device: Device
+
+
+def export(view: View, holder: object, stream: int | None, consumer_waits: bool = False) -> int | None:
+    """Lets another library use the view for as long as `holder` lives.
+
+    `stream` is made to wait for the work so far. None asks for no ordering. Returns a stream on which
+    the data is ready, or None if it is ready now. If the `consumer_waits` for that, any stream will do.
+    """
+    refuse_in_recording("Exporting an array")
+    engine = view.engine
+    engine.check_open()
+    lender = next((block for block in open_blocks() if block.lends(view)), None)
+    if lender:
+        ready_on = _lend(lender, None if consumer_waits else stream)
+        _hold(view, holder, shares=False)
+        return ready_on
+    if engine.gpu is None:
+        on_host("export", engine, (), (view,), lambda: _hold(view, holder, shares=True))
+        return None
+    default = engine.foreign_lane(LEGACY_STREAM)
+    with lock:
+        if stream is not None:
+            # Everything that is shared passes through the default stream, so waiting for that is enough.
+            adopted = engine.adopted_lane(stream)
+            stand_in(Queue._on(engine, default), "export", (), (view,))
+            _order_stream_after(stream, default)
+            if adopted:
+                stand_in(Queue._on(engine, adopted), "export", (), (view,))
+        _hold(view, holder, shares=True)
+    return LEGACY_STREAM
+
+
+def _lend(block: ForeignBlock, stream: int | None) -> int | None:
+    lane = block.queue._lane
+    if lane is None or not block.on_stream:
+        return None
+    if stream is not None:
+        with lock:
+            _order_stream_after(stream, lane)
+        block.used_default_stream |= stream == LEGACY_STREAM
+    return lane.stream.handle
+
+
+def _order_stream_after(stream: int, lane: Lane) -> None:
+    if stream != lane.stream.handle:
+        lane.hand_to(stream)
+
+
+def _hold(view: View, holder: object, shares: bool) -> None:
+    block, origin = view.block, view.buffer.origin
+    with lock:
+        if origin and shares:
+            origin.sharers.add(view.engine.legacy_lane)
+        if block is not view.engine.imports.block:
+            block.is_exported(loans_too=True)  # forgets the dead
+            key = weakref.ref(holder)
+            block.exports[key] = shares or block.exports.get(key, False)
+            block.shared |= shares
+        if shares:
+            ordering.revoke_clearances(block)
+
+
+def receiving_stream(ordinal: int) -> int:
+    """The stream before which another library should order its work, when it hands over memory on that GPU."""
+    for block in open_blocks():
+        if block.queue.device.kind != "cpu" and block.queue.device.index == ordinal:
+            return block.queue.handle
+    return LEGACY_STREAM
+
+
+def adopt(memory: ForeignMemory, producer_stream: int | None = None) -> View:
+    """A view of another library's memory. Its work so far is before `receiving_stream`, or on `producer_stream`."""
+    if memory.device == CPU:
+        refuse_in_recording("Using NumPy data")
+    engine = engine_of(memory.device)
+    engine.imports.release_finished(bounded=True)
+    own = addresses.own_block(memory.address)
+    block = own[0] if own and own[1] is engine else engine.imports.block
+    receiver = next((each for each in open_blocks() if each.queue._engine is engine), None) if engine.gpu else None
+    sharers: set[Lane | None] = {None}
+    if engine.gpu:
+        sharers = {engine.foreign_lane(each) for each in (producer_stream, LEGACY_STREAM) if each}
+    start, stop = byte_range(memory.address, memory.dtype.itemsize, memory.shape, memory.strides)
+    origin = Origin(engine.imports, memory.owner, start, stop, () if receiver else sharers)
+    layout = memory.dtype, memory.shape, memory.strides
+    view = View(engine, ImportedBuffer(block, origin), *layout, memory.address - block.address, memory.writable)
+    if receiver:
+        lane = receiver.queue._lane
+        if lane and producer_stream not in (None, lane.stream.handle):
+            producer = engine.foreign_lane(producer_stream or LEGACY_STREAM)
+            with lock:
+                lane.follow(producer, producer.catch_up(), view)
+        stand_in(receiver.queue, "import", (), (view,), claimed=True)
+        receiver.imported.append(view)
+    return view

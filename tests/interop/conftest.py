@@ -1,0 +1,37 @@
+import contextlib
+import os
+
+import libraries
+import pytest
+from support import needs_gpu, slow_fill
+
+import towpath as tp
+
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # JAX would take most of the GPU
+
+
+def _opened(name):
+    tp.init("sim:0" if name == "Mock" else "cuda:0")
+    library = getattr(libraries, name)()
+    # Compiling would give slow work the time to finish.
+    x = libraries.zeros()
+    slow_fill(x, 0)
+    for out in (x, libraries.zeros()):
+        tp.parallel_for(libraries.SIZE, libraries.add, out, x, 0)
+    tp.wait()
+    yield library
+    with contextlib.suppress(tp.DeviceError):  # the races that a twin left behind
+        library.close()
+
+
+@pytest.fixture(
+    params=["Mock", *(pytest.param(name, marks=needs_gpu, id=f"{name}-cuda") for name in ("CuPy", "PyTorch"))]
+)
+def library(request):
+    """Each other GPU library in turn, with its device as the default."""
+    yield from _opened(request.param)
+
+
+@pytest.fixture
+def mock():
+    yield from _opened("Mock")
