@@ -1,5 +1,7 @@
 """Towpath beside CuPy, PyTorch, CUDA C and cuBLAS."""
 
+import runpy
+import tempfile
 from pathlib import Path
 
 import cupy
@@ -49,6 +51,7 @@ def _cupy_solver(matrix, b):
 def launches():
     n, count = 1024, 5000
     ours, theirs = [tp.ones(n) for _ in range(3)], [cupy.ones(n) for _ in range(3)]
+    shared = [tp.from_dlpack(each) for each in theirs]
     with tp.record() as step:
         tp.parallel_for(n, triad, *ours, 0.4)
     by_hand = (BY_HAND.get_function("triad"), (n // 256,), (256,), (*theirs, np.float64(0.4), np.int64(n)))
@@ -56,11 +59,13 @@ def launches():
         {
             "ours": repeated(count, tp.parallel_for, n, triad, *ours, 0.4, then=tp.wait),
             "theirs": repeated(count, *by_hand, then=wait_for_peers),
+            "shared": repeated(count, tp.parallel_for, n, triad, *shared, 0.4, then=tp.wait),
             "replayed": repeated(1, step.replay, count, then=tp.wait),
         }
     )
     each = {name: total / count * 1e6 for name, total in seconds.items()}
     yield Row("Tracked launch", "µs", each["ours"], "CuPy RawKernel", each["theirs"], 1)
+    yield Row("Launch on arrays shared with CuPy", "µs", each["shared"])
     yield Row("Replayed launch", "µs", each["replayed"], target=1.5)
 
 
@@ -117,4 +122,21 @@ def bandwidth():
     )
 
 
-BENCHMARKS = [conjugate_gradients, launches, small_reduction, bandwidth]
+def streaming():
+    """The example, with as many layers as make computing take about as long as copying."""
+    example = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "stream_file.py"))
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "signals.npy")
+        np.save(path, np.tile(np.random.default_rng(0).standard_normal((4, 2048, 4096)), (8, 1, 1)))  # 2 GiB
+        pipeline = example["Pipeline"](np.load(path, mmap_mode="r"), layers=4)
+        stages = {name: repeated(1, pipeline.run, [name], then=tp.wait) for name in ("copy", "compute")}
+        for _ in range(2):
+            seconds = medians(stages, rounds=2)
+            pipeline.layers = max(1, round(pipeline.layers * seconds["copy"] / seconds["compute"]))
+        seconds = medians({**stages, "both": repeated(1, pipeline.run, then=tp.wait)}, rounds=5)
+    for name in (*stages, "both"):
+        yield Row(f"Streaming 2 GiB: {name}", "ms", seconds[name] * 1e3)
+    yield Row("Both, over the slower stage", "", seconds["both"] / max(seconds[name] for name in stages), target=1.2)
+
+
+BENCHMARKS = [conjugate_gradients, launches, small_reduction, bandwidth, streaming]
