@@ -1,6 +1,8 @@
 """G3: a foreign call gets exactly the waits that its contract needs."""
 
+import asyncio
 import threading
+import weakref
 from contextlib import nullcontext
 
 import numpy as np
@@ -159,3 +161,74 @@ def test_mistakes_are_named_and_claim_nothing():
     with counted() as count:
         x[...] = 1
     assert (last(x), count.queue_waits) == (1, 0)
+
+
+@pytest.mark.parametrize("contract", ["stream", "blocking"])
+def test_a_kernel_argument_inside_a_block_is_still_ordered_against_the_default_stream(library, contract):
+    theirs, earlier = library.full(0), library.full(0)
+    library.delay()
+    library.fill(theirs, 7)
+    library.fill(earlier, 1)
+    with tp.Queue(), tp.foreign(contract=contract) as queue, library.following(queue):
+        imported = tp.from_dlpack(earlier).copy()
+        slow_fill(zeros(), 0)
+        tp.parallel_for(SIZE, add, theirs, theirs, 1)
+    assert (library.get(theirs), last(imported)) == (8, 1)
+
+
+def test_a_block_on_the_default_stream(library):
+    x = zeros()
+    slow_fill(x, 1)
+    with tp.Queue.from_external(0), tp.foreign(writes=[x], contract="stream"):
+        seen = library.copy(theirs := library.take(x))
+        library.delay()
+        library.fill(theirs, 2)
+    assert (last(x), library.get(seen)) == (2, 1)
+
+
+def test_a_block_does_not_hoard_its_imports(mock):
+    y, alive = zeros(), weakref.WeakSet()
+    with tp.foreign(contract="stream") as queue, mock.following(queue):
+        for _ in range(20):
+            alive.add(theirs := mock.full(1))
+            tp.parallel_for(SIZE, add, y, tp.from_dlpack(theirs), 0)
+        del theirs
+        assert last(y) == 1 and not alive
+
+
+def test_a_block_belongs_to_its_task(mock):
+    a, theirs = zeros(), mock.full(0)
+
+    async def lend():
+        with tp.Queue(), tp.foreign([a], contract="stream"):
+            await asyncio.sleep(0)
+
+    async def meanwhile():
+        tp.from_dlpack(theirs)[...] = 3
+        with pytest.raises(RuntimeError, match="lent out"):
+            mock.take(a)
+        return mock.get(theirs)
+
+    async def both():
+        return await asyncio.gather(lend(), meanwhile())
+
+    assert asyncio.run(both()) == [None, 3]
+
+
+def test_the_host_waits_to_borrow_pinned_memory_from_a_stream(gpu):
+    x, staged = zeros(), tp.pinned(SIZE, np.int64)
+    slow_fill(x, 6)
+    staged[...] = x
+    with tp.foreign([staged], contract="stream"):
+        assert np.from_dlpack(staged)[-1] == 6
+
+
+def test_unrelated_imports_do_not_wait_for_each_other(mock):
+    with tp.foreign(contract="stream"):
+        arrays = sorted((tp.from_dlpack(mock.full(0)) for _ in range(21)), key=tp.Array.data_ptr)
+    tp.wait()
+    for each in arrays[::2]:
+        each[...] = 1
+    with counted() as count, tp.foreign(arrays[1::2], contract="blocking"):
+        pass
+    assert count.host_waits == 0

@@ -1,6 +1,7 @@
 """The details of DLPack, the array interfaces and the buffer protocol, with real NumPy."""
 
 import array
+import ctypes
 import weakref
 from types import SimpleNamespace
 
@@ -151,6 +152,14 @@ def test_mistakes_are_named_and_share_nothing():
         (lambda: tp.pinned(1).__dlpack__(stream=1), ValueError, "None for an array on the CPU"),
         (lambda: x.__dlpack__(dl_device=(1, 0), copy=False), BufferError, "without a copy"),
         (lambda: x.__dlpack__(dl_device=(2, 1)), BufferError, "to_device"),
+        (lambda: x.__dlpack__(max_version=1), TypeError, "two integers"),
+        (lambda: x.__dlpack__(dl_device="cpu"), TypeError, "two integers"),
+        (lambda: tp.asarray(np.ma.zeros(2), copy=False), TypeError, "mask"),
+        (lambda: tp.locate(ctypes.c_uint64(x.data_ptr())), TypeError, "Python int"),
+        (lambda: tp.asarray(with_interface(x.data_ptr(), shape=(1 << 40,))), tp.DeviceError, "smaller than it says"),
+        (lambda: tp.asarray(with_interface(x.data_ptr(), shape=(8.5,))), BufferError, "malformed"),
+        (lambda: tp.asarray(with_interface(x.data_ptr(), strides=(8, 8))), BufferError, "malformed"),
+        (lambda: tp.asarray(with_interface(x.data_ptr(), stream=123456)), tp.DeviceError, "no live handle"),
         (lambda: tp.from_dlpack([1]), TypeError, "__dlpack__"),
         (lambda: tp.from_dlpack(elsewhere), tp.DeviceError, "device type 10"),
         (lambda: tp.from_dlpack(only_dlpack(np.zeros(1, np.float16))), TypeError, "holds float16"),

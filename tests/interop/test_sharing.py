@@ -293,3 +293,36 @@ def test_asarray_and_assignment_copy(library):
     library.fill(theirs, 2)
     assert (last(copied), last(assigned), last(converted), converted.dtype) == (1, 1, 1, np.float32)
     assert tp.zeros_like(theirs).shape == (SIZE,)
+
+
+def test_an_external_queue_remembers_sums_and_many_slices(library):
+    rows = tp.zeros((12, SIZE), np.int64)
+    with library.other_stream() as stream:
+        with tp.Queue.from_external(stream) as queue:
+            total = tp.parallel_reduce(SIZE, lambda i: 1)
+            for row in rows:
+                row[...] = 1
+                queue.wait()
+        library.delay()
+        library.fill(library.take_address(rows.data_ptr()), 5)
+        library.fill(library.take_address(total.data_ptr()), 9)  # within its block of 256 bytes
+    assert (int(total), last(rows[0])) == (9, 5)
+
+
+def test_memory_that_went_to_another_stream_is_not_reused_under_it(library):
+    with library.other_stream():
+        theirs = library.take(zeros())
+        library.delay()
+        library.fill(theirs, 9)
+    del theirs
+    fresh = [tp.full(SIZE, 2) for _ in range(6)]
+    assert tp.trim() > 0 and [last(each) for each in fresh] == [2] * 6
+
+
+def test_a_round_trip_that_is_dropped_ends_the_sharing(library):
+    x = zeros()
+    tp.from_dlpack(library.take(x))[...] = 1
+    x[...] = 2
+    with counted() as count:
+        x[...] = 3
+    assert (count.queue_waits, last(x)) == (0, 3)

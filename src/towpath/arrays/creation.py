@@ -99,7 +99,7 @@ def arange(
 def asarray(obj: Any, /, dtype: DTypeLike | None = None, *, device: Place = None, copy: bool | None = None) -> Array:
     """A Towpath array is returned as it is where that will do. Anything else is copied, unless `copy=False`."""
     if copy is False:
-        shared = share(obj)
+        shared = share(obj, lasting=True)
         if not isinstance(shared, Array):
             raise ValueError(f"asarray: a {type(obj).__name__} has no memory to share. Leave copy=False out.")
         _refuse_copy("asarray", shared, dtype, device)
@@ -122,9 +122,9 @@ def asarray(obj: Any, /, dtype: DTypeLike | None = None, *, device: Place = None
     return full(values.shape, values, device=device)
 
 
-def share(obj: Any) -> Any:
+def share(obj: Any, lasting: bool = False) -> Any:
     """Another library's array as a Towpath array on the same memory. Anything else is returned as it is."""
-    view = None if isinstance(obj, Array) else adoption.view_of(obj)
+    view = None if isinstance(obj, Array) else adoption.view_of(obj, lasting)
     return obj if view is None else Array(view)
 
 
@@ -142,7 +142,7 @@ def from_dlpack(x: Any, /, *, device: Place = None, copy: bool | None = None) ->
     """An array on the memory of `x`, unless `copy=True` or another `device` asks for a copy."""
     if not hasattr(x, "__dlpack__"):
         raise TypeError(f"from_dlpack takes an array that has __dlpack__, not a {type(x).__name__}. Try tp.asarray.")
-    shared: Array = share(x)
+    shared: Array = share(x, lasting=True)
     if copy is False:
         _refuse_copy("from_dlpack", shared, None, device)
     return asarray(shared, device=device, copy=copy)

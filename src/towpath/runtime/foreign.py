@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import threading
+import weakref
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 
 from towpath.backends.driver import LEGACY_STREAM
 from towpath.errors import DeviceError
 
 from . import events, neighbours
-from .claims import Claim, held_by_this_thread, wait_for_claims
+from .claims import Claim, wait_for_claims
 from .engines import Engine
+from .lanes import Lane
 from .queues import Queue, current_engine, current_queue, refuse_in_recording
 from .state import claims, lock
 from .submit import Operation, submit
 from .transfers import pin
-from .views import View
+from .views import Buffer, View, bytes_view
 
 CONTRACTS = ("stream", "blocking", "unknown")
 
@@ -33,8 +37,20 @@ class ForeignBlock(Claim):
         super().__init__(reads, writes, lent=True)
         self.queue = queue
         self.on_stream = on_stream  # whether the library's work is still to run when the block ends
-        self.imported: list[View] = []
+        self.imported: weakref.WeakKeyDictionary[Buffer, tuple[int, int]] = weakref.WeakKeyDictionary()
         self.used_default_stream = False
+
+    def receive(self, view: View, producers: Iterable[Lane]) -> None:
+        """Orders an import on the block's queue, as of now and as of the block's end."""
+        lane = self.queue._lane
+        assert lane is not None
+        with lock:
+            # The queue is the library's current stream now, but the array may be from before the block.
+            for producer in producers:
+                if producer.stream.handle != lane.stream.handle and not producer.stream.done():
+                    lane.follow(producer, producer.catch_up(), view)
+        stand_in(self.queue, "import", (), (bytes_view(view.engine, view.buffer, view.start, view.stop),), claimed=True)
+        self.imported[view.buffer] = view.start, view.stop
 
     def lends(self, view: View) -> bool:
         return any(
@@ -43,9 +59,12 @@ class ForeignBlock(Claim):
         )
 
 
+_blocks: ContextVar[tuple[ForeignBlock, ...]] = ContextVar("towpath_foreign_blocks", default=())
+
+
 def open_blocks() -> list[ForeignBlock]:
-    """This thread's, innermost first."""
-    return [each for each in reversed(held_by_this_thread()) if isinstance(each, ForeignBlock)]
+    """This thread's or task's, innermost first. A context can be copied elsewhere, or outlive its block."""
+    return [each for each in _blocks.get() if each in claims and each.thread == threading.get_ident()]
 
 
 @contextmanager
@@ -70,6 +89,8 @@ def foreign_block(reads: Sequence[View], writes: Sequence[View], contract: str) 
             gpu.driver.push_context(gpu.context)
             stack.callback(gpu.driver.pop_context)
         stack.enter_context(queue)
+        stack.callback(_blocks.set, _blocks.get())
+        _blocks.set((block, *_blocks.get()))
         if block.on_stream:
             neighbours.make_current(queue, stack)
         yield queue
@@ -107,7 +128,8 @@ def _end_on_stream(block: ForeignBlock) -> None:
         default = engine.foreign_lane(LEGACY_STREAM)
         with lock:
             lane.follow(default, default.catch_up(), "a loan to the default stream")
-    stand_in(block.queue, "end of a foreign block", block.reads, [*block.writes, *block.imported], claimed=True)
+    imported = [bytes_view(engine, buffer, *span) for buffer, span in block.imported.items()]
+    stand_in(block.queue, "end of a foreign block", block.reads, [*block.writes, *imported], claimed=True)
 
 
 def _wait_for_device(engine: Engine) -> None:

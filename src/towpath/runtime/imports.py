@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 from collections import deque
-from collections.abc import Collection
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from . import ordering
@@ -30,6 +29,7 @@ class Imports:
 
     def __init__(self, device_memory: int | None) -> None:
         self.block = Block(0, 1 << 63)
+        self.block.most_stamps = _MOST_HELD  # Merging would join unrelated arrays.
         self._most_bytes = (device_memory or 0) // _SHARE_OF_MEMORY_HELD
         self._asynchronous = device_memory is not None
         self._dropped: deque[_Retired] = deque()  # finalisers put them here
@@ -72,14 +72,13 @@ class Imports:
 class Origin:
     """What an imported buffer came from."""
 
-    def __init__(
-        self, imports: Imports, owner: object, start: int, stop: int, sharers: Collection[Lane | None]
-    ) -> None:
-        self.sharers = set(sharers)  # the streams on which the other library may use it. None is the host.
-        self._retire = functools.partial(imports.retire, owner, start, stop)
+    def __init__(self, owner: object, retire: Callable[[], None] | None) -> None:
+        self._owner, self._retire = owner, retire
+        self.sharers: set[Lane | None] = set()  # the streams on which the other library may use it. None is the host.
 
     def __del__(self) -> None:
-        self._retire()
+        if self._retire:
+            self._retire()
 
 
 class ImportedBuffer(Buffer):

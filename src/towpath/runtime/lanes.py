@@ -58,7 +58,11 @@ class Lane:
         submission = (follower, follower.number) if follower else None
         if submission is None or submission != self._caught_up_for:
             self.number += 1
-            self.mark()
+            try:
+                self.mark()
+            except DeviceError:
+                self.number -= 1  # The stream may be gone, and later waits must not go looking for it.
+                raise
             self._caught_up_for = submission
         return self.number
 

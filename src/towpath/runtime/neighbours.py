@@ -6,6 +6,8 @@ import sys
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
+from towpath.backends.driver import LEGACY_STREAM
+
 from .devices import Device
 
 if TYPE_CHECKING:
@@ -19,14 +21,16 @@ def _libraries(device: Device) -> tuple[Any, Any]:
 
 def make_current(queue: Queue, stack: ExitStack) -> None:
     """Makes the queue their current stream, until the stack is closed."""
-    cupy, torch = _libraries(queue.device)
+    (cupy, torch), index = _libraries(queue.device), queue.device.index
+    default = queue.handle == LEGACY_STREAM  # which they know by another handle
     if cupy:
-        stack.enter_context(cupy.cuda.Device(queue.device.index))
-        adopt = getattr(cupy.cuda.Stream, "from_external", None)  # since CuPy 14
-        stack.enter_context(adopt(queue) if adopt else cupy.cuda.ExternalStream(queue.handle, queue.device.index))
+        stack.enter_context(cupy.cuda.Device(index))
+        adopt = getattr(cupy.cuda.Stream, "from_external", lambda _: cupy.cuda.ExternalStream(queue.handle, index))
+        stack.enter_context(cupy.cuda.Stream.null if default else adopt(queue))
     if torch:
-        stack.enter_context(torch.cuda.device(queue.device.index))
-        stack.enter_context(torch.cuda.stream(torch.cuda.ExternalStream(queue.handle, queue.device.index)))
+        stack.enter_context(torch.cuda.device(index))
+        stream = torch.cuda.default_stream(index) if default else torch.cuda.ExternalStream(queue.handle, index)
+        stack.enter_context(torch.cuda.stream(stream))
 
 
 def empty_caches(device: Device) -> None:

@@ -5,12 +5,11 @@ Everything here runs under the lock.
 
 from __future__ import annotations
 
+import heapq
 from collections.abc import Sequence
 
 from .lanes import Lane
-from .views import Block, Stamp, View
-
-_MOST_STAMPS = 8  # on one block, of one lane's reads or of its writes
+from .views import FEW_STAMPS, Block, Stamp, View
 
 
 def conflicts(view: View, writes: bool) -> list[Stamp]:
@@ -52,8 +51,8 @@ def _stamp(block: Block, lane: Lane, start: int, stop: int, writes: bool) -> Sta
     own = [each for each in block.stamps if each.lane is lane and each.writes == writes]
     stamp = next((each for each in own if each.start == start and each.stop == stop), None)
     if stamp is None:
-        if len(own) >= _MOST_STAMPS:
-            _make_room(block.stamps, own)
+        if len(own) >= FEW_STAMPS:
+            _make_room(block, own)
         block.stamps.append(stamp := Stamp(lane, start, stop, writes))
     return stamp
 
@@ -94,16 +93,16 @@ def last_uses(block: Block, start: int, stop: int) -> list[tuple[Lane, int]]:
     return [(each.lane, _latest(each)) for each in block.stamps if each.start < stop and start < each.stop]
 
 
-def _make_room(stamps: list[Stamp], own: list[Stamp]) -> None:
-    oldest, next_oldest = sorted(own, key=lambda each: each.number)[:2]
-    if oldest.number > oldest.lane.completed:
+def _make_room(block: Block, own: list[Stamp]) -> None:
+    oldest, next_oldest = heapq.nsmallest(2, own, key=lambda each: each.number)
+    # On an adopted stream, a stamp also stands for the library's work to come.
+    if oldest.number > oldest.lane.completed or oldest.lane.adopted:
+        if len(own) < block.most_stamps:
+            return
         next_oldest.clear_for = None
-        next_oldest.start, next_oldest.stop = (
-            min(oldest.start, next_oldest.start),
-            max(oldest.stop, next_oldest.stop),
-        )
+        next_oldest.start, next_oldest.stop = min(oldest.start, next_oldest.start), max(oldest.stop, next_oldest.stop)
     oldest.clear_for = None
-    stamps.remove(oldest)
+    block.stamps.remove(oldest)
 
 
 def needed_by_host(reads: Sequence[View], writes: Sequence[View]) -> dict[Lane, tuple[int, View]]:

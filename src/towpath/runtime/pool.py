@@ -53,7 +53,7 @@ class Pool:
                 raise DeviceError(self.closed)
             if self._returned:
                 block, old_size = self._returned[0]
-                if block and block.size == rounded and old_size == size and _is_idle(block, lane):
+                if block and block.size == rounded and old_size == size and not block.strayed and _is_idle(block, lane):
                     self._returned.popleft()  # A loop's temporary takes the place of the last one.
                     return Buffer(block, size, self._returned, True)
                 self._collect()
@@ -92,7 +92,8 @@ class Pool:
             block, size = self._returned.popleft()
             self._in_use -= size
             if block is not None:
-                self._free[block.size].append(block)
+                # One that a stream unknown to us may still be using is never reused, only given back.
+                self._free[0 if block.strayed else block.size].append(block)
                 self._cached += block.size
 
     def _reuse(self, size: int, lane: Lane | None) -> Block | None:
@@ -152,10 +153,10 @@ class Pool:
                     stamp.lane.wait(stamp.number, "a shortage of memory", raising=False)
                 if wait or _has_finished(block):
                     free.remove(block)
-                    self._cached -= size
+                    self._cached -= block.size
                     self._source.give_back(block)
                     self._blocks.remove(block)
-                    self._held -= size
+                    self._held -= block.size
             if not free:
                 del self._free[size]
 

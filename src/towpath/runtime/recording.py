@@ -9,17 +9,14 @@ import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn
 
-import numpy as np
-
 from towpath.backends.cuda import Stream
 
 from .claims import while_open
 from .engines import Engine
 from .queues import current_lane, current_recording, enter_scope, leave_scope, refuse_in_recording
 from .submit import Operation, submit
-from .views import Buffer, View, buffer_numbers
+from .views import Buffer, View, buffer_numbers, bytes_view
 
-_BYTE = np.dtype(np.uint8)
 # Launching a graph costs as much as several of its kernels, so a short recording is repeated inside one.
 _NODES_PER_GRAPH = 128
 _GRAPHS_PER_SUBMISSION = 64
@@ -114,7 +111,7 @@ def _union(ranges: set[_Bytes]) -> list[View]:
             _, _, start, reached = joined.pop()
             stop = max(stop, reached)
         joined.append((engine, buffer, start, stop))
-    return [View(engine, buffer, _BYTE, (stop - start,), (1,), start) for engine, buffer, start, stop in joined]
+    return [bytes_view(*each) for each in joined]
 
 
 class _Part:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
 from typing import NamedTuple
 
@@ -9,13 +10,14 @@ from towpath.backends.driver import LEGACY_STREAM
 from towpath.compiler.layout import byte_range
 from towpath.compiler.types import DType
 
-from . import addresses, ordering
+from . import addresses, ordering, streams
+from .claims import wait_for_lane
 from .devices import CPU, Device
 from .foreign import ForeignBlock, open_blocks, stand_in
 from .imports import ImportedBuffer, Origin
 from .lanes import Lane
 from .lifecycle import engine_of
-from .queues import Queue, refuse_in_recording
+from .queues import Queue, current_device, refuse_in_recording
 from .state import lock
 from .transfers import on_host
 from .views import View
@@ -42,7 +44,7 @@ def export(view: View, holder: object, stream: int | None, consumer_waits: bool 
     engine.check_open()
     lender = next((block for block in open_blocks() if block.lends(view)), None)
     if lender:
-        ready_on = _lend(lender, None if consumer_waits else stream)
+        ready_on = _lend(lender, view, None if consumer_waits else stream)
         _hold(view, holder, shares=False)
         return ready_on
     if engine.gpu is None:
@@ -57,13 +59,18 @@ def export(view: View, holder: object, stream: int | None, consumer_waits: bool 
             _order_stream_after(stream, default)
             if adopted:
                 stand_in(Queue._on(engine, adopted), "export", (), (view,))
+            elif stream != LEGACY_STREAM:
+                view.block.strayed = True
         _hold(view, holder, shares=True)
     return LEGACY_STREAM
 
 
-def _lend(block: ForeignBlock, stream: int | None) -> int | None:
+def _lend(block: ForeignBlock, view: View, stream: int | None) -> int | None:
     lane = block.queue._lane
     if lane is None or not block.on_stream:
+        return None
+    if view.engine.gpu is None:  # pinned memory, for a consumer on the host
+        wait_for_lane(block.queue._engine, lane, lane.end(), view)
         return None
     if stream is not None:
         with lock:
@@ -93,34 +100,32 @@ def _hold(view: View, holder: object, shares: bool) -> None:
 
 def receiving_stream(ordinal: int) -> int:
     """The stream before which another library should order its work, when it hands over memory on that GPU."""
-    for block in open_blocks():
-        if block.queue.device.kind != "cpu" and block.queue.device.index == ordinal:
-            return block.queue.handle
-    return LEGACY_STREAM
+    receivers = (each for each in open_blocks() if each.on_stream and each.queue.device.index == ordinal)
+    return next((each.queue.handle for each in receivers), LEGACY_STREAM)
 
 
-def adopt(memory: ForeignMemory, producer_stream: int | None = None) -> View:
-    """A view of another library's memory. Its work so far is before `receiving_stream`, or on `producer_stream`."""
+def adopt(memory: ForeignMemory, producer_stream: int | None, lasting: bool) -> View:
+    """A view of another library's memory. Its work so far is before `receiving_stream`, or on `producer_stream`.
+
+    A `lasting` view goes to the user. Any other serves one operation.
+    """
     if memory.device == CPU:
         refuse_in_recording("Using NumPy data")
+    if producer_stream not in (None, LEGACY_STREAM):
+        streams.device_of(producer_stream or 0, memory.device, current_device)
     engine = engine_of(memory.device)
     engine.imports.release_finished(bounded=True)
+    receiver = next((each for each in open_blocks() if each.on_stream and each.queue._engine is engine), None)
+    lanes = {engine.foreign_lane(each) for each in (producer_stream, LEGACY_STREAM) if each and engine.gpu}
+    span = byte_range(memory.address, memory.dtype.itemsize, memory.shape, memory.strides)
     own = addresses.own_block(memory.address)
     block = own[0] if own and own[1] is engine else engine.imports.block
-    receiver = next((each for each in open_blocks() if each.queue._engine is engine), None) if engine.gpu else None
-    sharers: set[Lane | None] = {None}
-    if engine.gpu:
-        sharers = {engine.foreign_lane(each) for each in (producer_stream, LEGACY_STREAM) if each}
-    start, stop = byte_range(memory.address, memory.dtype.itemsize, memory.shape, memory.strides)
-    origin = Origin(engine.imports, memory.owner, start, stop, () if receiver else sharers)
+    # Our own block is not reused before its last use, so its importer need not be held for that.
+    origin = Origin(memory.owner, None if own else functools.partial(engine.imports.retire, memory.owner, *span))
     layout = memory.dtype, memory.shape, memory.strides
     view = View(engine, ImportedBuffer(block, origin), *layout, memory.address - block.address, memory.writable)
     if receiver:
-        lane = receiver.queue._lane
-        if lane and producer_stream not in (None, lane.stream.handle):
-            producer = engine.foreign_lane(producer_stream or LEGACY_STREAM)
-            with lock:
-                lane.follow(producer, producer.catch_up(), view)
-        stand_in(receiver.queue, "import", (), (view,), claimed=True)
-        receiver.imported.append(view)
+        receiver.receive(view, lanes)
+    if not (receiver and lasting):
+        origin.sharers.update(lanes or [None])
     return view

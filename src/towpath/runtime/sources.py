@@ -54,7 +54,7 @@ class GpuMemory:
         if exported:
             orphans.keep(block, self._gpu)
             return
-        if block.shared or any(stamp.lane.adopted for stamp in block.stamps):
+        if block.shared or block.strayed or any(stamp.lane.adopted for stamp in block.stamps):
             self._gpu.wait()  # for other libraries' work, of which there is no record
         self._gpu.free(block.address)
 

@@ -47,10 +47,10 @@ def device_of(handle: int, wanted: Device | None, current: Callable[[], Device])
     ordinal, context = driver.owner_of_stream(handle)
     found = Device(kind, ordinal)
     if wanted not in (None, found):
-        raise DeviceError(f"from_external: the stream is on {found}, not on {wanted}. Leave device= out.")
+        raise DeviceError(f"The stream is on {found}, not on {wanted}. Give one of that device.")
     primary = driver.has_context(ordinal) and driver.retain(ordinal)
     if primary:
         driver.release(ordinal)
     if primary != context:
-        raise DeviceError(f"from_external: the stream is not in the primary context of {found}, which Towpath uses.")
+        raise DeviceError(f"The stream is not in the primary context of {found}, which Towpath uses.")
     return found

@@ -63,7 +63,10 @@ def submit(operation: Operation, reads: Sequence[View], writes: Sequence[View], 
         if listeners:
             events.emit(events.OPERATIONS, "submit", f"{operation.name} on {operation.engine.device}")
         totals.launches += operation.launches
-        return claimed_call(Claim(reads, writes), operation.engine, operation.run, payload)
+        result = claimed_call(Claim(reads, writes), operation.engine, operation.run, payload)
+        if lane:
+            operation.engine.imports.release_finished()
+        return result
     shared_with_host = None
     try:
         _acquire()  # `with lock` costs twice as much

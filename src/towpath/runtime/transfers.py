@@ -122,7 +122,7 @@ def read_number(view: View) -> Any:
     if view.mirror:
         stamp, number, term = view.mirror
         # Any later write to the view moves its stamp on, or takes its clearance.
-        if (lane := stamp.clear_for) and stamp.number == number:
+        if (lane := stamp.clear_for) and stamp.number == number and not lane.adopted:
             value = lane.await_sum(number, term, view.dtype, view)
             if value is not None:
                 return value

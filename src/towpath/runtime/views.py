@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from .imports import Origin
     from .lanes import Lane
 
+FEW_STAMPS = 8
+
 buffer_numbers = itertools.count(1)
 
 
@@ -45,7 +47,7 @@ class Block:
 
     __slots__ = (
         *("__weakref__", "address", "exports", "mapped_address", "memory", "pinnable", "pinned_for"),
-        *("shared", "size", "stamps"),
+        *("most_stamps", "shared", "size", "stamps", "strayed"),
     )
 
     def __init__(self, address: int, size: int, memory: Bytes | None = None, pinnable: bool = False) -> None:
@@ -56,6 +58,8 @@ class Block:
         # What other libraries hold of it. The value is False for a loan, which needs no ordering.
         self.exports: dict[weakref.ref[Any], bool] = {}
         self.shared = False  # stays set until a use finds the exports gone, and has ordered itself after them
+        self.strayed = False  # whether it was exported to a stream that we cannot follow
+        self.most_stamps = FEW_STAMPS  # of one lane's unfinished reads, or writes
 
     def is_exported(self, loans_too: bool) -> bool:
         """Under the lock."""
@@ -193,6 +197,10 @@ class View:
         if memory is None:  # another library's
             memory, start = (ctypes.c_char * (self.stop - self.start)).from_address(self.start), self.start
         return np.ndarray(self.shape, self.dtype, memory, self.offset - start, strides)
+
+
+def bytes_view(engine: Engine, buffer: Buffer, start: int, stop: int) -> View:
+    return View(engine, buffer, np.dtype(np.uint8), (stop - start,), (1,), start)
 
 
 def row_major(shape: tuple[int, ...]) -> tuple[int, ...]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ctypes
+import sys
 from typing import Any
 
 import numpy as np
@@ -22,6 +24,10 @@ def _is_plain(value: object) -> bool:
 
 def _as_numpy(array: Any) -> np.ndarray[Any, Any] | None:
     """Without a copy, by NumPy's array interface or the buffer protocol."""
+    if isinstance(array, ctypes._SimpleCData | ctypes._Pointer):
+        raise TypeError(f"A {type(array).__name__} is no array. Give an address as a Python int, such as its .value.")
+    if "numpy.ma" in sys.modules and isinstance(array, np.ma.MaskedArray):
+        raise TypeError("This NumPy array has a mask, which Towpath arrays lack. Use its .filled() or its .data.")
     try:
         exposed = array if hasattr(array, "__array_interface__") else memoryview(array)
     except TypeError:
@@ -29,7 +35,7 @@ def _as_numpy(array: Any) -> np.ndarray[Any, Any] | None:
     return np.asarray(exposed)
 
 
-def view_of(array: Any) -> View | None:
+def view_of(array: Any, lasting: bool = False) -> View | None:
     """A view that shares the array's memory, or None if it is no array."""
     stream = None
     if _is_plain(array):
@@ -44,7 +50,7 @@ def view_of(array: Any) -> View | None:
     else:
         return None
     if all(memory.shape):
-        return sharing.adopt(memory, stream)
+        return sharing.adopt(memory, stream, lasting)
     return new_view(engine_of(memory.device), memory.shape, memory.dtype)
 
 

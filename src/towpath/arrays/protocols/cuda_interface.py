@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -28,14 +29,22 @@ def export(view: View) -> dict[str, Any]:
     return {**interface, "stream": sharing.export(view, view.buffer, LEGACY_STREAM, consumer_waits=True)}
 
 
+def _integers(values: Any) -> tuple[int, ...]:
+    return tuple(map(operator.index, values))
+
+
 def describe(array: Any, interface: dict[str, Any]) -> tuple[ForeignMemory, int | None]:
     """The memory, and the stream that its producer is using."""
     try:
-        (address, read_only), shape, dtype = interface["data"], interface["shape"], np.dtype(interface["typestr"])
+        address, read_only = interface["data"]
+        shape, dtype, strides = _integers(interface["shape"]), np.dtype(interface["typestr"]), interface.get("strides")
+        address, strides = operator.index(address), None if strides is None else _integers(strides)
+        if interface.get("version") not in range(4) or len(shape if strides is None else strides) != len(shape):
+            raise ValueError("its version is not 0 to 3, or its strides do not match its shape")
     except (KeyError, TypeError, ValueError) as error:
         raise BufferError(f"The __cuda_array_interface__ of this {name_of(array)} is malformed: {error!r}.") from None
     if interface.get("mask") is not None:
         raise BufferError(f"This {name_of(array)} has a mask, which Towpath arrays lack. Fill it in first.")
     stream = None if interface.get("stream") is None else checked_handle(interface["stream"])
     device = confirm_on_gpu(array, address) if all(shape) else place_of_empty(None)
-    return checked_memory(array, array, address, dtype, shape, interface.get("strides"), not read_only, device), stream
+    return checked_memory(array, array, address, dtype, shape, strides, not read_only, device), stream

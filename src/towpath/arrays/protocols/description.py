@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from towpath.compiler.layout import byte_range
 from towpath.compiler.types import C_NAMES, SUPPORTED, DType
 from towpath.errors import DeviceError
 from towpath.runtime.addresses import locate_address
@@ -30,7 +31,7 @@ def confirm_on_gpu(array: object, address: int) -> Device:
     if device == CPU:
         raise DeviceError(
             f"This {name_of(array)} says that it is on a GPU, but the driver finds no GPU memory at {address:#x}.\n"
-            "If it is host memory, pass it as a NumPy array. Otherwise it may have been freed."
+            "If it is host memory, pass it as a NumPy array. Otherwise it has been freed, or is smaller than it says."
         )
     return device
 
@@ -68,6 +69,10 @@ def checked_memory(
         misplaced = misplaced or any(each % dtype.itemsize for each in used)
     if misplaced and all(shape):
         raise BufferError(f"The elements of this {name_of(array)} are not aligned in memory. Pass a copy of it.")
+    if device != CPU and all(shape):
+        start, stop = byte_range(address, dtype.itemsize, shape, strides)
+        for end in {start, stop - 1} - {address}:
+            confirm_on_gpu(array, end)
     # Writing a broadcast array would make independent iterations collide.
     writable = writable and (0 not in strides or not all(shape))
     return ForeignMemory(owner, address, np.dtype(dtype.name), shape, strides, writable, device)

@@ -81,6 +81,9 @@ def device_of(view: View) -> tuple[int, int]:
 
 def export(view: View, stream: Any, max_version: Any, dl_device: Any, copy: bool | None) -> Any:
     refuse_in_recording("Exporting an array")
+    for name, pair in (("max_version", max_version), ("dl_device", dl_device)):
+        if pair is not None and not (isinstance(pair, tuple) and len(pair) == 2):
+            raise TypeError(f"{name} is {pair!r}, but must be None or a tuple of two integers.")
     here = device_of(view)
     wanted = here if dl_device is None else tuple(map(int, dl_device))
     if wanted != here and (wanted != (ON_CPU, 0) or copy is False):
@@ -90,7 +93,7 @@ def export(view: View, stream: Any, max_version: Any, dl_device: Any, copy: bool
         )
     if wanted[0] == ON_CPU and stream is not None:
         raise ValueError(f"stream is {stream!r}, but must be None for an array on the CPU.")
-    unordered = wanted[0] == ON_CPU or (isinstance(stream, int) and stream == NO_ORDERING)
+    unordered = wanted[0] == ON_CPU or (isinstance(stream, int | np.integer) and stream == NO_ORDERING)
     handle = None if unordered else LEGACY_STREAM if stream is None else checked_handle(stream)
     versioned = max_version is not None and max_version[0] >= 1
     copied = bool(copy) or wanted != here
