@@ -11,7 +11,7 @@ import numba
 import numpy as np
 import scipy.sparse.linalg
 from measure import Row, medians, per_iteration, repeated
-from problems import poisson_system, towpath_solver, triad
+from problems import poisson_system, stencil, towpath_solver, triad
 
 import towpath as tp
 
@@ -60,6 +60,28 @@ def conjugate_gradients():
         yield Row("CG iteration, Poisson 100³", "ms", seconds["ours"] * 1e3, peer, seconds[peer] * 1e3, target)
 
 
+@numba.njit(parallel=True)
+def numba_stencil(new, u):
+    for i in numba.prange(1, u.shape[0] - 1):
+        for j in range(1, u.shape[1] - 1):
+            for k in range(1, u.shape[2] - 1):
+                along_i, along_j = u[i - 1, j, k] + u[i + 1, j, k], u[i, j - 1, k] + u[i, j + 1, k]
+                new[i, j, k] = along_i + along_j + u[i, j, k - 1] + u[i, j, k + 1] - 6 * u[i, j, k]
+
+
+def seven_point_stencil():
+    side, count = 256, 5
+    theirs = np.zeros((side,) * 3), np.random.default_rng(0).random((side,) * 3)
+    ours = [tp.asarray(each) for each in theirs]
+    runs = {
+        "ours": repeated(count, tp.parallel_for, (range(1, side - 1),) * 3, stencil, *ours),
+        "theirs": repeated(count, numba_stencil, *theirs),
+    }
+    rates = [16 * (side - 2) ** 3 * count / each / 1e9 for each in medians(runs, pause=0.05).values()]
+    np.testing.assert_allclose(ours[0], theirs[0], atol=1e-13)
+    yield Row("7-point stencil, 256³", "GB/s", rates[0], "parallel Numba", rates[1], 1)
+
+
 def launches():
     n, count = 1024, 20000
     ours, theirs = [tp.ones(n) for _ in range(3)], [np.ones(n) for _ in range(3)]
@@ -101,4 +123,4 @@ def _time_in_new_process(program, **variables):
     return float(subprocess.check_output([sys.executable, "-c", program], env=environment))
 
 
-BENCHMARKS = [conjugate_gradients, launches, first_call, importing]
+BENCHMARKS = [conjugate_gradients, seven_point_stencil, launches, first_call, importing]

@@ -10,7 +10,7 @@ import cupyx.scipy.sparse.linalg
 import numpy as np
 import torch
 from measure import Row, medians, per_iteration, repeated
-from problems import dot, poisson_system, towpath_solver, triad
+from problems import dot, element, poisson_system, stencil, towpath_solver, triad
 
 import towpath as tp
 
@@ -122,6 +122,40 @@ def bandwidth():
     )
 
 
+def stencil_and_scan():
+    side, n, count = 512, 2**27, 10
+    torch.manual_seed(0)
+    old = torch.rand((side,) * 3, dtype=torch.float64, device="cuda")
+    new, inner = torch.zeros_like(old), (range(1, side - 1),) * 3
+    ours = [tp.asarray(each) for each in (new, old)]
+    compiled = torch.compile(_sliced_stencil)
+    seconds = medians(
+        {
+            "ours": repeated(count, tp.parallel_for, inner, stencil, *ours, then=tp.wait),
+            "theirs": repeated(count, compiled, old, then=wait_for_peers),
+        }
+    )
+    np.testing.assert_allclose(tp.to_numpy(ours[0][77, 1:-1, 1:-1]), compiled(old)[76].cpu(), atol=1e-13)
+    rates = [16 * (side - 2) ** 3 * count / seconds[name] / 1e9 for name in ("ours", "theirs")]
+    yield Row("7-point stencil, 512³", "GB/s", rates[0], "torch.compile", rates[1], 0.9)
+
+    (our_totals, our_terms), totals, terms = (each.reshape(n) for each in ours), new.view(n), old.view(n)
+    scans = {
+        "ours": repeated(count, lambda: tp.parallel_scan(n, element, our_terms, out=our_totals), then=tp.wait),
+        "theirs": repeated(count, lambda: torch.cumsum(terms, 0, out=totals), then=wait_for_peers),
+    }
+    rates = [16 * n * count / each / 1e9 for each in medians(scans).values()]
+    np.testing.assert_allclose(tp.to_numpy(our_totals[::4097]), totals[::4097].cpu(), rtol=1e-11)
+    yield Row("Scan, 2²⁷", "GB/s", rates[0], "torch.cumsum", rates[1], 0.85)
+
+
+def _sliced_stencil(u):
+    inner, before, after = slice(1, -1), slice(None, -2), slice(2, None)
+    along_i = u[before, inner, inner] + u[after, inner, inner]
+    along_j = u[inner, before, inner] + u[inner, after, inner]
+    return along_i + along_j + u[inner, inner, before] + u[inner, inner, after] - 6 * u[inner, inner, inner]
+
+
 def streaming():
     """The example, with as many layers as make computing take about as long as copying."""
     example = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "stream_file.py"))
@@ -139,4 +173,4 @@ def streaming():
     yield Row("Both, over the slower stage", "", seconds["both"] / max(seconds[name] for name in stages), target=1.2)
 
 
-BENCHMARKS = [conjugate_gradients, launches, small_reduction, bandwidth, streaming]
+BENCHMARKS = [conjugate_gradients, launches, small_reduction, bandwidth, stencil_and_scan, streaming]

@@ -17,6 +17,17 @@ def dot(i, a, b):
     return a[i] * b[i]
 
 
+@tp.kernel
+def element(i, a):
+    return a[i]
+
+
+@tp.kernel
+def stencil(i, j, k, new, u):
+    along_i, along_j = u[i - 1, j, k] + u[i + 1, j, k], u[i, j - 1, k] + u[i, j + 1, k]
+    new[i, j, k] = along_i + along_j + u[i, j, k - 1] + u[i, j, k + 1] - 6 * u[i, j, k]
+
+
 def poisson_system(side):
     matrix = poisson(side)
     assert matrix.indices.dtype == matrix.indptr.dtype == np.int32

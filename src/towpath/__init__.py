@@ -33,9 +33,21 @@ from .arrays.creation import (
 )
 from .arrays.host import host_view, to_numpy
 from .arrays.interop import foreign, locate
+from .compiler.atomics import (
+    atomic_add,
+    atomic_and,
+    atomic_cas,
+    atomic_exchange,
+    atomic_max,
+    atomic_min,
+    atomic_or,
+    atomic_xor,
+)
 from .errors import CompileError, DeviceError
 from .parallel.kernels import kernel
-from .parallel.patterns import parallel_for, parallel_reduce
+from .parallel.patterns import parallel_for, parallel_reduce, parallel_scan
+from .parallel.philox import random_normal, random_uniform
+from .parallel.reducers import Reducer
 from .runtime.devices import Device
 from .runtime.lifecycle import counters, device, devices, finalize, init, wait
 from .runtime.memory import memory_usage, set_memory_limit, trim
@@ -51,8 +63,17 @@ __all__ = [
     "DeviceError",
     "Queue",
     "Recording",
+    "Reducer",
     "arange",
     "asarray",
+    "atomic_add",
+    "atomic_and",
+    "atomic_cas",
+    "atomic_exchange",
+    "atomic_max",
+    "atomic_min",
+    "atomic_or",
+    "atomic_xor",
     "bool",
     "complex64",
     "complex128",
@@ -81,7 +102,10 @@ __all__ = [
     "ones_like",
     "parallel_for",
     "parallel_reduce",
+    "parallel_scan",
     "pinned",
+    "random_normal",
+    "random_uniform",
     "record",
     "set_memory_limit",
     "to_numpy",

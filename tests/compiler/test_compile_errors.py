@@ -31,7 +31,7 @@ REFUSED = {
     "import os": "Import",
     "global COUNT": "global",
     "del i": "Delete",
-    "assert i": "Assert",
+    "assert i, i": "plain string",
     "raise ValueError": "Raise",
     "yield i": "Yield",
     "with x: pass": "With",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from importlib import resources
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -50,7 +50,7 @@ class Cpu:
 
     def load(self, kernel: ir.Kernel, source: str) -> CpuKernel:
         if self._pool is None:
-            pool_source = (resources.files(__package__) / "thread_pool.c").read_text(encoding="utf-8")
+            pool_source = Path(__file__).with_name("thread_pool.c").read_text(encoding="utf-8")
             library, _ = c_compiler.load(pool_source, c_compiler.PLAIN)
             library.tp_set_threads(self.threads)
             self._pool = ctypes.cast(library.tp_share, ctypes.c_void_p).value

@@ -8,11 +8,11 @@ import struct
 from collections import deque
 from collections.abc import Callable, Sequence
 
-from towpath.compiler import ir, layout, targets
+from towpath.compiler import ir, layout, tuning
 from towpath.errors import DeviceError
 
-from .driver import FORKED, Args, Copy, Driver, Function, KernelNode, Payload, Result
-from .workspace import MAILBOX_BYTES, PARTIAL_SUM_BYTES, REPLAY_NUMBER_OFFSET, WORKSPACE_BYTES, Mailbox
+from .driver import FORKED, Args, Copy, Driver, Function, KernelNode, Payload, Result, Target
+from .workspace import MAILBOX_BYTES, PARTIAL_TOTAL_BYTES, REPLAY_NUMBER_OFFSET, WORKSPACE_BYTES, Mailbox
 
 _MOST_BLOCKS = 2**31 - 1
 
@@ -155,21 +155,36 @@ class Stream:
 class GpuKernel:
     def __init__(self, gpu: Gpu, kernel: ir.Kernel, function: Function) -> None:
         self.compiled = function.compiled
-        self.start = gpu.driver.launcher(function, struct.calcsize(layout.struct_format(kernel)), self._blocks)
+        self._scans = kernel.scan is not None
+        self._launch = gpu.driver.launcher(function, struct.calcsize(layout.struct_format(kernel)), self._blocks)
+        self.start = self._start_passes if self._scans else self._launch
         self._function = function
-        self._shape = targets.gpu_shape(kernel)
+        self._shape = tuning.gpu_shape(kernel)
         self._filling = min(function.resident_blocks, self._shape.most_resident) * gpu.info.multiprocessors
         self._most = _MOST_BLOCKS
-        if kernel.sums:
-            self._filling = self._most = min(self._filling, PARTIAL_SUM_BYTES // targets.partial_sum_bytes(kernel))
+        if kernel.folds:
+            self._filling = self._most = min(self._filling, PARTIAL_TOTAL_BYTES // tuning.partial_bytes(kernel))
 
-    def node(self, stream: Stream, payload: Payload) -> KernelNode:
+    def _passes(self, payload: Payload) -> list[Payload]:
+        """A scan is launched twice, the first time for its totals only."""
         iterations, arguments = payload
-        return KernelNode(self._function, self._blocks(iterations), stream.workspace, arguments)
+        return [(iterations, arguments[:-8] + struct.pack("=q", 1)), payload] if self._scans else [payload]
+
+    def _start_passes(self, stream: Target, number: int, payload: Payload) -> None:
+        for each in self._passes(payload):
+            self._launch(stream, number, each)
+
+    def nodes(self, stream: Stream, payload: Payload) -> list[KernelNode]:
+        passes = self._passes(payload)
+        return [
+            KernelNode(self._function, self._blocks(count), stream.workspace, arguments) for count, arguments in passes
+        ]
 
     def _blocks(self, iterations: int) -> int:
         """One iteration a thread until the GPU is full. Beyond that, threads take several."""
         if iterations <= self._shape.one_block_up_to:
             return 1
         blocks = -(-iterations // self._shape.threads)
-        return min(blocks, max(self._filling, -(-blocks // self._shape.unroll)), self._most)
+        if self._scans:
+            return min(-(-blocks // self._shape.unroll), self._most)
+        return min(blocks, max(self._filling, -(-blocks // max(self._shape.unroll, self._shape.walk))), self._most)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from ctypes import addressof, byref, c_int, c_uint64, c_void_p
 from typing import Any, NamedTuple
 
-from towpath.compiler import ir, targets
+from towpath.compiler import ir, targets, tuning
 from towpath.errors import DeviceError
 
 from . import nvrtc
@@ -236,7 +236,7 @@ class Libcuda(Driver):
             handle = self._get("cuLibraryGetKernel", library, addressof(name))
             # This loads the code now. Left to the first launch, it could wait under the submit lock.
             function = self._get("cuKernelGetFunction", handle)
-            threads = targets.gpu_shape(kernel).threads
+            threads = tuning.gpu_shape(kernel).threads
             resident = self._get("cuOccupancyMaxActiveBlocksPerMultiprocessor", function, threads, 0)
         except BaseException:
             self._call("cuLibraryUnload", library)

@@ -18,7 +18,7 @@ class Builder:
     def __init__(self, check: bool) -> None:
         self.statements: list[ir.Statement] = []
         self.sites: list[ir.Site] = []
-        self._check = check
+        self.check = check
         self._numbers = itertools.count()
 
     def emit(self, *statements: ir.Statement) -> None:
@@ -106,7 +106,7 @@ class Builder:
             number = ir.Apply("minimum", (number, ir.Const(2**63 - 1, UINT64)), UINT64)
         what = what.replace("{", "{{").replace("}", "}}")
         problem = f"index {{index}} is out of bounds for {what} with size {{extent}}"
-        site = self.site(ir.Site(IndexError, problem, where)) if self._check else None
+        site = self.site(ir.Site(IndexError, problem, where)) if self.check else None
         target = self.temporary(INT)
         self.emit(ir.Index(target, cast(number, INT), extent, site))
         return target

@@ -12,11 +12,11 @@ import numpy as np
 
 from towpath.errors import CompileError
 
-from . import arithmetic, functions, ir
+from . import arithmetic, atomics, functions, ir
 from .builder import Builder
 from .frame import Frame
 from .inputs import Inputs
-from .types import BOOL, type_of
+from .types import BOOL, READ_ONLY, Scalar, type_of
 from .values import NONE, Row, Static, Unsupported, Value, describe, kind_of
 
 UFUNCS: dict[type[ast.AST], np.ufunc] = {
@@ -107,9 +107,19 @@ class Expressions:
 
     def element(self, row: Row, node: ast.Subscript) -> Row:
         """`row` with the node's indexes applied."""
-        index = self.value(node.slice)
+        return self._indexed(row, self.value(node.slice), ast.unparse(node.value), node)
+
+    def place(self, row: Row, index: Value, name: str, node: ast.AST) -> Row:
+        """One element of `row`, to be written."""
+        if not row.array.type.writable:
+            raise Unsupported(f"'{name}' is read-only.\n{READ_ONLY}")
+        place = self._indexed(row, index, name, node)
+        if place.ndim:
+            raise Unsupported(f"'{name}' has {row.ndim} dimensions. Give an index for each.")
+        return place
+
+    def _indexed(self, row: Row, index: Value, name: str, node: ast.AST) -> Row:
         indexes = index if isinstance(index, tuple) else (index,)
-        name = ast.unparse(node.value)
         if len(indexes) > row.ndim:
             raise Unsupported(f"'{name}' has {row.ndim} dimensions, but is given {len(indexes)} indexes.")
         where = self._frame.source.where(node)
@@ -269,6 +279,20 @@ class Expressions:
             return arithmetic.part(node.attr, self._builder.number(owner))
         raise Unsupported(f"{describe(kind_of(owner))} has no attribute '{node.attr}' in kernels.")
 
+    def _atomic(self, function: FunctionType, args: list[Value], node: ast.Call) -> Value:
+        name, kinds = function.__name__, atomics.KINDS[function]
+        if node.keywords or len(args) != function.__code__.co_argcount or not isinstance(args[0], Row):
+            raise Unsupported(f"the call is {name}({', '.join(function.__code__.co_varnames)}).")
+        element = Scalar(args[0].array.type.dtype)
+        if element.kind not in kinds or element.dtype.itemsize < 4:
+            numbers = "integers and floats" if "f" in kinds else "integers"
+            raise Unsupported(f"{name} works on arrays of 32-bit and 64-bit {numbers}, and this holds {element}.")
+        place = self.place(args[0], args[1], ast.unparse(node.args[0]), node)
+        operands = tuple(arithmetic.cast(self._builder.number(each), element) for each in args[2:])
+        old = self._builder.temporary(element)
+        self._builder.emit(ir.Atomic(old, name.removeprefix("atomic_"), place.array, place.indexes, operands))
+        return old
+
     def _Call(self, node: ast.Call) -> Value:
         bare = not (node.args or node.keywords)
         if bare and isinstance(node.func, ast.Attribute) and node.func.attr in ("conj", "conjugate"):
@@ -279,6 +303,8 @@ class Expressions:
         if callee.value is bool and len(node.args) == 1 and not (node.keywords or _has_star(node)):
             return self.test(node.args[0])
         args = self._items(node.args)
+        if any(callee.value is each for each in atomics.KINDS):
+            return self._atomic(callee.value, args, node)
         if callee.input and hasattr(callee.value, "kernel_function"):
             callee = self._inputs.attribute(callee, "kernel_function", ast.unparse(node.func))
         if isinstance(callee, Static) and isinstance(callee.value, FunctionType) and callee.input:

@@ -14,22 +14,15 @@ from towpath.errors import CompileError
 from . import arithmetic, ir
 from .builder import Builder
 from .inputs import Inputs, identifier
+from .reducers import Folds, Reduction
 from .source import source_of, too_deep
 from .statements import Call, Pass
-from .types import ArrayType, DType, Scalar, sum_dtype
-from .values import Static, Typing, Unsupported, Value, describe, kind_of
+from .types import ArrayType
+from .values import Static, Typing, Unsupported, Value, scalars_in
 
 # Types that have not settled after this many passes are only widened, which must end.
 _FREE_PASSES = 8
 _MOST_FAILED_PASSES = 32
-
-
-class Reduction(NamedTuple):
-    """What the caller asked of each term. One entry without a count applies to all the terms."""
-
-    terms: int | None = None
-    dtypes: tuple[DType | None, ...] = (None,)
-    outs: tuple[DType | None, ...] = (None,)
 
 
 class Lowered(NamedTuple):
@@ -39,6 +32,7 @@ class Lowered(NamedTuple):
     arguments: tuple[Value, ...]
     typing: Typing
     returns_tuple: bool
+    combiners: dict[str, tuple[Any, Typing]]  # the function of each custom fold, by its first variable
 
 
 def lower(
@@ -54,15 +48,31 @@ def lower(
     dimensions = tuple(ir.Dimension.numbered(axis) for axis in range(len(unit_steps)))
     indexes = [_index(each, unit) for each, unit in zip(dimensions, unit_steps, strict=True)]
     inputs = Inputs(function, args, array_type)
+    inputs.objects["ops"] = reduction.ops if reduction else ()
     typings = [Typing(0)]
     try:
         names = _argument_names(function, len(indexes), len(args))
         values = [*indexes, *(inputs.bind(f"args[{at}]", name) for at, name in enumerate(names))]
     except Unsupported as problem:
         raise TypeError(f"{source.name}: {problem}") from None
+    combiners: dict[str, tuple[Any, Typing]] = {}
+
+    def combine(at: int, left: Value, right: Value) -> tuple[Builder, Value]:
+        combiner = inputs.bind(f"ops[{at}].combine", "the Reducer's function")
+        assert isinstance(combiner, Static)
+        typings.append(typing := Typing(len(typings)))
+        first = scalars_in(left)[0]
+        assert isinstance(first, ir.Var)
+        combiners[first.name] = combiner.value, typing
+        return _lower_until_settled(combiner, typing, [left, right], Pass(Builder(True), inputs, typings))
+
     try:
-        builder, result = _lower_until_settled(function, values, inputs, typings, check)
-        sums = _sums(builder, result, reduction) if reduction else ()
+        state = Pass(Builder(check), inputs, typings)
+        builder, result = _lower_until_settled(Static(function, "function"), typings[0], values, state)
+        folds = Folds(builder, reduction, _position(dimensions), combine).of(result) if reduction else ()
+        scan = reduction.scan if reduction else None
+        if scan and any(isinstance(each, ir.Store | ir.Atomic) for each in ir.walk(tuple(builder.statements))):
+            raise Unsupported("a scan's kernel may run twice, so it cannot write arrays. Write them in a parallel_for.")
     except RecursionError:
         raise too_deep(source.name) from None
     except Unsupported as problem:
@@ -71,18 +81,22 @@ def lower(
     kernel = ir.Kernel(
         name=identifier(source.name),
         dimensions=dimensions,
-        arrays=(*(each for each in parameters if isinstance(each, ir.Array)), *(each.out for each in sums)),
+        arrays=(
+            *(each for each in parameters if isinstance(each, ir.Array)),
+            *(out for each in folds for out in each.outs),
+        ),
         scalars=tuple(each for each in parameters if isinstance(each, ir.Var)),
         body=tuple(builder.statements),
-        sums=sums,
+        folds=folds,
+        scan=scan,
         sites=tuple(builder.sites),
     )
-    return Lowered(kernel, inputs, function, tuple(values[len(indexes) :]), typings[0], isinstance(result, tuple))
+    return Lowered(
+        kernel, inputs, function, tuple(values[len(indexes) :]), typings[0], isinstance(result, tuple), combiners
+    )
 
 
-def _lower_until_settled(
-    function: FunctionType, values: list[Value], inputs: Inputs, typings: list[Typing], check: bool
-) -> tuple[Builder, Value]:
+def _lower_until_settled(function: Static, typing: Typing, values: list[Value], first: Pass) -> tuple[Builder, Value]:
     def settle() -> bool:
         unsettled = [frame for frame in state.frames if not frame.settle(passes > _FREE_PASSES)]
         return not unsettled
@@ -90,9 +104,9 @@ def _lower_until_settled(
     passes = 0
     while True:
         passes += 1
-        state = Pass(Builder(check), inputs, typings)
+        state = Pass(Builder(first.builder.check), first.inputs, first.typings)
         try:
-            result = Call(state, Static(function, "function"), typings[0]).lower(list(values), {})
+            result = Call(state, function, typing).lower(list(values), {})
         except CompileError:
             if settle() or passes >= _MOST_FAILED_PASSES:
                 raise
@@ -120,25 +134,9 @@ def _argument_names(function: FunctionType, indexes: int, count: int) -> list[st
     return [named[at] if at < len(named) else f"argument {at + 1}" for at in range(count)]
 
 
-def _sums(builder: Builder, result: Value, reduction: Reduction) -> tuple[ir.Sum, ...]:
-    terms = result if isinstance(result, tuple) else (result,)
-    if not terms or not all(isinstance(each, ir.Expr) for each in terms):
-        raise Unsupported(
-            "a reduction's kernel returns its term, a number or a tuple of numbers, "
-            f"but this returns {describe(kind_of(result))}."
-        )
-    if reduction.terms not in (None, len(terms)):
-        raise Unsupported(f"it returns {len(terms)} terms, but op, dtype or out is for {reduction.terms}.")
-    sums = []
-    for at, value in enumerate(terms):
-        term = builder.number(value)
-        dtype, out = (each[at % len(each)] for each in (reduction.dtypes, reduction.outs))
-        if dtype is None:
-            dtype = sum_dtype(term.type)
-            dtype = dtype if out is None or out.kind != dtype.kind else np.promote_types(dtype, out)
-        if out is not None and not np.can_cast(dtype, out, "same_kind"):
-            raise Unsupported(f"a sum of {dtype} does not fit an out of {out}. Pass dtype= to convert the terms.")
-        held = builder.temporary(Scalar(dtype))
-        builder.emit(ir.Assign(held, arithmetic.cast(term, held.type)))
-        sums.append(ir.Sum(held, ir.Array(f"out{at}", ArrayType(dtype if out is None else out, 0, True))))
-    return tuple(sums)
+def _position(dimensions: Sequence[ir.Dimension]) -> ir.Expr:
+    """How many iterations come before this one."""
+    position: ir.Expr = dimensions[0].counter
+    for each in dimensions[1:]:
+        position = arithmetic.operator(np.add, arithmetic.operator(np.multiply, position, each.length), each.counter)
+    return position

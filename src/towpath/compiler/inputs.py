@@ -64,7 +64,9 @@ class Inputs:
     def attribute(self, owner: Static, name: str, label: str) -> Value:
         try:
             fixed = isinstance(owner.value, ModuleType) and owner.value.__name__ in _FIXED_MODULES
-            if owner.input is not None and not fixed:
+            # A function of ours that is written in the kernel language is inlined, so it must be an input.
+            inlined = isinstance(getattr(owner.value, name, None) if fixed else None, FunctionType)
+            if owner.input is not None and (not fixed or (inlined and owner.value.__name__ == "towpath")):
                 return self.bind(f"{owner.input}.{name}", label)
             value = getattr(owner.value, name)
         except AttributeError as error:

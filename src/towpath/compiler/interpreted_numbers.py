@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from . import atomics
 from .arithmetic import BITWISE, COMPARISONS, NOT_MODULAR
 from .functions import COMPLEX_TWINS, NUMPY_TWINS
 from .types import INT, UINT64, Scalar, convert, promote, type_of
@@ -93,6 +94,8 @@ class Element:
 
 def function(callee: Any) -> Callable[..., Any]:
     """What a kernel gets when it calls a built-in, `math` or NumPy function."""
+    if callee in atomics.KINDS:
+        return lambda array, *args: callee(array, *read_scalars(args))
     if isinstance(callee, np.ufunc):
         return functools.partial(_numpy, callee)
     if isinstance(callee, type) and issubclass(callee, np.generic):

@@ -20,6 +20,7 @@ from . import ir
 from .expressions import UFUNCS
 from .frame import RESULT
 from .frontend import Lowered
+from .interpreted_folds import running_totals
 from .source import copied, source_of
 from .types import Scalar, convert
 from .values import Kind, Row, Static, TupleKind, Typing, Value
@@ -38,18 +39,24 @@ def interpret(lowered: Lowered, ranges: Sequence[range], values: Mapping[object,
         return values[value.array if isinstance(value, Row) else value]
 
     run, args = _Rewriter(lowered.function, lowered.typing, resolve).function, resolve(lowered.arguments)
-    terms: dict[ir.Sum, list[Any]] = {each: [] for each in lowered.kernel.sums}
+    kernel = lowered.kernel
+    results: list[Any] = []
     with np.errstate(all="ignore"):
         try:
             for indexes in itertools.product(*ranges):
                 result = run(*indexes, *args)
-                for each, term in zip(terms, result if lowered.returns_tuple else (result,), strict=False):
-                    terms[each].append(convert(term, each.term.type.dtype))
+                if kernel.folds:
+                    results.append(result if lowered.returns_tuple else (result,))
         except (IndexError, OverflowError) as error:  # NumPy's complaint about an index beyond 2⁶³
             raise IndexError(f"{error}\n{_last_user_line(error)}").with_traceback(error.__traceback__) from None
-        for (term, out), found in terms.items():
-            total = np.sum(np.array(found, term.type.dtype), dtype=term.type.dtype)
-            values[out][()] = convert(total, out.type.dtype)
+        for fold in kernel.folds:
+            first, combiner = kernel.outs.index(fold.outs[0]), lowered.combiners.get(fold.left[0].name)
+            terms = [each[first : first + len(fold.outs)] for each in results]
+            totals = running_totals(fold, terms, combiner and _Rewriter(*combiner, resolve).function)
+            wanted = totals[-1:] if not kernel.scan else totals[1:] if kernel.scan == "inclusive" else totals[:-1]
+            for position, total in enumerate(wanted):
+                for out, value in zip(fold.outs, total, strict=True):
+                    values[out][position if kernel.scan else ()] = convert(value, out.type.dtype)
 
 
 def _last_user_line(error: Exception) -> str:

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from .types import INT, ArrayType, Scalar
 
@@ -71,6 +71,17 @@ class Store:
 
 
 @dataclass(frozen=True)
+class Atomic:
+    """Changes an element indivisibly, and gives `target` its old value."""
+
+    target: Var
+    op: str
+    array: Array
+    indexes: tuple[Expr, ...]
+    operands: tuple[Expr, ...]
+
+
+@dataclass(frozen=True)
 class Index:
     """Wraps a negative index, and faults at `site` if it is out of bounds. No site means no check."""
 
@@ -120,8 +131,9 @@ class Exit:
     label: int
 
 
-Statement = Assign | Load | Store | Index | Fault | If | For | Forever | Block | Exit
+Statement = Assign | Load | Store | Atomic | Index | Fault | If | For | Forever | Block | Exit
 Body = tuple[Statement, ...]
+Scan = Literal["inclusive", "exclusive"]
 
 
 class Site(NamedTuple):
@@ -148,32 +160,48 @@ class Dimension(NamedTuple):
         return cls(*(Var(f"{part}{axis}", INT) for part in ("counter", "start", "length", "step")))
 
 
-class Sum(NamedTuple):
-    """Adds up the value that `term` has at the end of each iteration, into the 0-d array `out`."""
+class Fold(NamedTuple):
+    """Combines the values that `terms` have at the end of each iteration."""
 
-    term: Var
-    out: Array
+    op: str  # or "custom"
+    terms: tuple[Var, ...]
+    identity: tuple[Expr, ...]
+    left: tuple[Var, ...]
+    right: tuple[Var, ...]
+    combine: Body  # leaves in `left` the combination of `left` and, after it, `right`
+    results: tuple[Expr, ...]  # in terms of `left`
+    outs: tuple[Array, ...]  # 0-d for a reduction, 1-d for a scan
+    takes_tuples: bool = False  # whether the user's function does
 
 
 @dataclass(frozen=True)
 class Kernel:
     name: str
     dimensions: tuple[Dimension, ...]
-    arrays: tuple[Array, ...]  # those of the sums come last
+    arrays: tuple[Array, ...]  # those of the folds come last
     scalars: tuple[Var, ...]
     body: Body
-    sums: tuple[Sum, ...] = ()
+    folds: tuple[Fold, ...] = ()
+    scan: Scan | None = None
     sites: tuple[Site, ...] = ()
     aliased: bool = False  # whether an array that is written may overlap another
 
     @cached_property
+    def outs(self) -> tuple[Array, ...]:
+        return tuple(out for each in self.folds for out in each.outs)
+
+    @cached_property
+    def ordered(self) -> bool:
+        """Whether terms must be combined in the order of their iterations."""
+        return self.scan is not None or any(each.op == "custom" for each in self.folds)
+
+    @cached_property
     def reads(self) -> frozenset[Array]:
-        return frozenset(each.array for each in walk(self.body) if isinstance(each, Load))
+        return frozenset(each.array for each in walk(self.body) if isinstance(each, Load | Atomic))
 
     @cached_property
     def writes(self) -> frozenset[Array]:
-        stored = (each.array for each in walk(self.body) if isinstance(each, Store))
-        return frozenset([*stored, *(each.out for each in self.sums)])
+        return frozenset([*(each.array for each in walk(self.body) if isinstance(each, Store | Atomic)), *self.outs])
 
     @cached_property
     def has_loops(self) -> bool:
@@ -204,7 +232,7 @@ def assigned(body: Body) -> list[Var]:
     found = (
         each.counter if isinstance(each, For) else each.target
         for each in walk(body)
-        if isinstance(each, Assign | Load | Index | For)
+        if isinstance(each, Assign | Load | Atomic | Index | For)
     )
     return list(dict.fromkeys(found))
 

@@ -1,7 +1,7 @@
 """How a kernel's arguments are packed: eight-byte slots, the same for every target.
 
 First the number of the kernel's first fault site. Then each range's start, length and step; each array's
-address, shape and strides; each number, widened.
+address, shape and strides; each number, widened. A scan has one more, which is 1 in the first of a GPU's two launches.
 """
 
 from __future__ import annotations
@@ -34,7 +34,7 @@ def struct_format(kernel: ir.Kernel) -> str:
     """For `struct`. Each array is one bytes object, and a complex number is two floats."""
     arrays = "".join(f"{SLOT_BYTES * array_slots(each.type.ndim)}s" for each in kernel.arrays)
     scalars = "".join(_SLOTS[each.type.kind][1] for each in kernel.scalars)
-    return f"={first_array_slot(kernel)}q{arrays}{scalars}"
+    return f"={first_array_slot(kernel)}q{arrays}{scalars}{'8x' if kernel.scan else ''}"
 
 
 def slots(kernel: ir.Kernel) -> list[Slot]:
@@ -49,16 +49,17 @@ def slots(kernel: ir.Kernel) -> list[Slot]:
         found += [Slot("i64", each(axis).name) for each in (array.extent, array.stride) for axis in axes]
     for scalar in kernel.scalars:
         found += [Slot(_SLOTS[scalar.type.kind][0], name) for name in _slot_names(scalar.name, scalar.type)]
-    return found
+    return [*found, Slot("i64", "totals_only")] if kernel.scan else found
 
 
-def unpack_scalars(kernel: ir.Kernel) -> list[str]:
-    """C declarations that give each number its own type again."""
+def unpack_scalars(scalars: Sequence[ir.Var], owner: str = "") -> list[str]:
+    """C declarations that give each number its own type again. `owner` leads to the slots."""
     lines = []
-    for scalar in kernel.scalars:
+    for scalar in scalars:
         c_type = C_NAMES[scalar.type.dtype]
         narrow = f"tp_complex_{c_type}" if scalar.type.kind == "c" else f"({c_type})"
-        lines.append(f"const {c_type} {scalar.name} = {narrow}({', '.join(_slot_names(scalar.name, scalar.type))});")
+        parts = ", ".join(owner + each for each in _slot_names(scalar.name, scalar.type))
+        lines.append(f"const {c_type} {scalar.name} = {narrow}({parts});")
     return lines
 
 

@@ -31,6 +31,7 @@ class Printer:
 
     def __init__(self, traced: Sequence[ir.Array] = ()) -> None:
         self.types: set[Scalar] = set()  # those whose helper functions are needed
+        self.atomic_types: set[Scalar] = set()
         self._traced = list(traced)
         self._labels: dict[int, str] = {}
         self._label_numbers = itertools.count()
@@ -39,9 +40,10 @@ class Printer:
         self.types |= {Scalar(scalar.dtype), Scalar(scalar.real.dtype)}
         return C_NAMES[scalar.dtype]
 
-    def scope(self, body: ir.Body) -> list[str]:
+    def scope(self, body: ir.Body, declared: Sequence[ir.Var] = ()) -> list[str]:
         """A body with its variables. They are all declared first, as C++ cannot jump past a definition."""
-        return [*(f"{self.type(each.type)} {each.name};" for each in ir.assigned(body)), *self._body(body)]
+        variables = [each for each in ir.assigned(body) if each not in declared]
+        return [*(f"{self.type(each.type)} {each.name};" for each in variables), *self._body(body)]
 
     def _body(self, body: ir.Body) -> list[str]:
         return [line for statement in body for line in self._statement(statement)]
@@ -54,6 +56,11 @@ class Printer:
                 yield f"{target.name} = {self.element(array, indexes, writing=False)};"
             case ir.Store(array, indexes, value):
                 yield f"{self.element(array, indexes, writing=True)} = {self.expression(value)};"
+            case ir.Atomic(target, op, array, indexes, operands):
+                self.atomic_types.add(Scalar(array.type.dtype))
+                name = f"bitwise_{op}" if op in ("and", "or", "xor") else op  # which are keywords in C++
+                args = [f"&{self.element(array, indexes, writing=True)}", *map(self.expression, operands)]
+                yield f"{target.name} = tp_atomic_{name}_{self.type(target.type)}({', '.join(args)});"
             case ir.Index(target, value, extent, site):
                 yield f"{target.name} = {self.expression(value)};"
                 arguments = f"{target.name}, {self.expression(extent)}"

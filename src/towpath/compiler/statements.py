@@ -18,7 +18,7 @@ from .expressions import Expressions, unsupported
 from .frame import RESULT, Frame, meet
 from .inputs import Inputs
 from .source import source_of
-from .types import BOOL, INT, READ_ONLY, Scalar
+from .types import BOOL, INT, Scalar
 from .values import NONE, Row, Static, Typing, Unsupported, Value, describe, kind_of
 
 
@@ -180,17 +180,19 @@ class Call:
         owner = self._expressions.value(target.value) if isinstance(target, ast.Subscript) else None
         if not (isinstance(target, ast.Subscript) and isinstance(owner, Row)):
             raise Unsupported("a kernel can assign only to its variables and to array elements.")
-        name = ast.unparse(target.value)
-        if not owner.array.type.writable:
-            raise Unsupported(f"'{name}' is read-only.\n{READ_ONLY}")
-        place = self._expressions.element(owner, target)
-        if place.ndim:
-            raise Unsupported(f"'{name}' has {owner.ndim} dimensions. Give an index for each.")
-        return place
+        return self._expressions.place(owner, self._expressions.value(target.slice), ast.unparse(target.value), target)
 
     def _store(self, place: Row, value: ir.Expr) -> None:
         element = arithmetic.cast(value, Scalar(place.array.type.dtype))
         self._builder.emit(ir.Store(place.array, place.indexes, element))
+
+    def _Assert(self, node: ast.Assert) -> None:
+        message = node.msg.value if isinstance(node.msg, ast.Constant) else None
+        if node.msg is not None and not isinstance(message, str):
+            raise Unsupported("the message of an assert in a kernel must be a plain string.")
+        problem = str(message or "an assertion failed in a kernel").replace("{", "{{").replace("}", "}}")
+        site = self._builder.site(ir.Site(AssertionError, problem, self._frame.source.where(node)))
+        self._builder.emit(ir.If(arithmetic.negate(self._expressions.test(node.test)), (ir.Fault(site),)))
 
     def _Return(self, node: ast.Return) -> None:
         value = NONE if node.value is None else self._expressions.value(node.value)

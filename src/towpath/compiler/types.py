@@ -65,6 +65,7 @@ class ArrayType(NamedTuple):
     ndim: int
     unit_stride: bool  # along the last axis
     writable: bool = True
+    fast_axis: int = -1  # the one along which elements are closest
 
 
 BOOL = Scalar(np.dtype(bool), weak=True)

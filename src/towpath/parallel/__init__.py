@@ -1,1 +1,1 @@
-"""What kernel authors call: `kernel`, `parallel_for` and `parallel_reduce`."""
+"""What kernel authors call: `kernel`, the patterns, reducers and random numbers."""

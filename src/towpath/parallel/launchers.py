@@ -18,11 +18,13 @@ from typing import Any
 import numpy as np
 
 from towpath.arrays.array import Array
+from towpath.arrays.assignment import assign
 from towpath.compiler import ir
-from towpath.compiler.frontend import Lowered, Reduction, lower
+from towpath.compiler.frontend import Lowered, lower
 from towpath.compiler.inputs import Input
 from towpath.compiler.printer import indented
-from towpath.compiler.targets import MIRRORED_SUMS
+from towpath.compiler.reducers import Reduction
+from towpath.compiler.targets import MIRRORED_RESULTS
 from towpath.compiler.types import ArrayType
 from towpath.errors import DeviceError
 from towpath.runtime import faults
@@ -113,6 +115,12 @@ def _too_large(kernel: str) -> OverflowError:
     )
 
 
+def _wrong_length(kernel: str, out: Array, iterations: int) -> ValueError:
+    return ValueError(
+        f"{kernel}: out has {out.size} elements, but the scan has {iterations} terms. Give it one for each."
+    )
+
+
 class _Writer:
     def __init__(self, lowered: Lowered, engine: Engine) -> None:
         self._lowered, self._kernel, self._engine = lowered, lowered.kernel, engine
@@ -120,11 +128,13 @@ class _Writer:
         self._unpacked: list[str] = []
         self._ranges: list[tuple[str, str, str]] = []  # the start, length and step of each
         self._names = {each.parameter: each.name for each in lowered.inputs.found if each.parameter}
-        self._names |= {each.out: each.out.name for each in self._kernel.sums}
+        self._names |= {each: each.name for each in self._kernel.outs}
         self._scope: dict[str, Any] = {
-            **{each.__name__: each for each in (Array, builtins, current_engine, current_lane, struct, submit)},
+            **{each.__name__: each for each in (Array, assign, builtins, current_engine, current_lane, struct, submit)},
             "FunctionType": FunctionType,
             "engine": engine,
+            "ops": lowered.inputs.objects["ops"],
+            "wrong_length": functools.partial(_wrong_length, self._kernel.name),
             "index": operator.index,
             "too_large": functools.partial(_too_large, self._kernel.name),
         }
@@ -173,15 +183,15 @@ class _Writer:
         if out is None:
             self.guard("out is not None")
             return
-        names = [each.out.name for each in self._kernel.sums]
+        names = [each.name for each in self._kernel.outs]
         self.guard(f"type(out) is not {self.constant(type(out))}")
         self._matching.append(f"{', '.join(names)}{',' * isinstance(out, tuple)} = out")
         for name, each in zip(names, outs, strict=True):
             self.guard(_GUARDS["array"].format(name=name, expected=self.constant(each._view.signature)))
 
     def finish(self, allocates: bool) -> Launcher:
-        sums = [each.out for each in self._kernel.sums]
-        fresh = sums if allocates else []
+        outs, scan = self._kernel.outs, self._kernel.scan
+        fresh, given = (outs, ()) if allocates else ((), outs)
         lines = [
             "try:",
             *indented(self._matching),
@@ -189,17 +199,28 @@ class _Writer:
             "except OverflowError: raise too_large() from None",
             f"iterations = {' * '.join(length for _, length, _ in self._ranges)}",
             *([f"if iterations > {_MOST_ITERATIONS}: raise too_large()"] if len(self._ranges) > 1 else []),
-            *([] if sums else ["if not iterations: return engine.check_open() or True"]),
-            *(["lane = current_lane(engine)"] if fresh else []),
-            *(f"{self._view(each)} = engine.new_view((), {self.constant(each.type.dtype)}, lane)" for each in fresh),
+            *([] if outs else ["if not iterations: return engine.check_open() or True"]),
+            *(
+                f"if {each.name}.size != iterations: raise wrong_length({each.name}, iterations)"
+                for each in given
+                if scan
+            ),
+            *self._allocate(fresh),
             *(self._interpreted() if interpreting() else self._compiled(fresh)),
         ]
         results = ", ".join(f"Array({self._view(each)})" for each in fresh) + "," * self._lowered.returns_tuple
-        lines.append(f"return {results if fresh else 'out' if sums else True}")
+        lines.append(f"return {results if fresh else 'out' if outs else True}")
         text = "\n".join(["def launch(function, policy, args, out):", *indented(lines)])
         exec(compile(text, f"<launcher of {self._kernel.name}>", "exec"), self._scope)
         launcher: Launcher = self._scope["launch"]
         return launcher
+
+    def _allocate(self, outs: Sequence[ir.Array]) -> list[str]:
+        shape = "(iterations,)" if self._kernel.scan else "()"
+        lines = [
+            f"{self._view(each)} = engine.new_view({shape}, {self.constant(each.type.dtype)}, lane)" for each in outs
+        ]
+        return ["lane = current_lane(engine)", *lines] if outs else []
 
     def _view(self, array: ir.Array) -> str:
         return f"{self._names[array]}_view"
@@ -228,17 +249,26 @@ class _Writer:
             name = self._names[scalar]
             forms = {"c": f"{name}.real, {name}.imag", "b": f"1 if {name} else 0"}
             values.append(forms.get(scalar.type.kind, name))
-        mirrored = [self._view(each) for each in fresh[:MIRRORED_SUMS]] if engine.gpu else []
+        mirrored = [self._view(each) for each in fresh[:MIRRORED_RESULTS]] if engine.gpu and not kernel.scan else []
+        # Each version is compiled when a launch first needs it.
+        before = [f"pack, operation = (aliased or load(True)) if {overlap} else (apart or load(False))"]
+        after = [
+            f"{view}.mirror = {view}.write_stamp, {view}.write_stamp.number, {at}" for at, view in enumerate(mirrored)
+        ]
+        if kernel.scan and pairs:
+            # A scan reads its terms twice, so it must not write over them in between.
+            before = [
+                f"if detour := {overlap}:",
+                *indented(self._allocate(older)),
+                "pack, operation = apart or load(False)",
+            ]
+            after = ["if detour:", *indented([f"assign({each.name}._view, {self._view(each)})" for each in older])]
         return [
-            # Each version is compiled when a launch first needs it.
-            f"pack, operation = (aliased or load(True)) if {overlap} else (apart or load(False))",
+            *before,
             f"try: arguments = pack({faults.register(kernel.sites)}, {', '.join(values)})",
             "except struct.error: raise too_large() from None",
             f"submit(operation, {self._views(reads)}, {self._views(writes)}, (iterations, arguments))",
-            *(
-                f"{view}.mirror = {view}.write_stamp, {view}.write_stamp.number, {at}"
-                for at, view in enumerate(mirrored)
-            ),
+            *after,
         ]
 
     def _interpreted(self) -> list[str]:

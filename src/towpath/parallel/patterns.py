@@ -1,17 +1,17 @@
-"""`parallel_for` and `parallel_reduce`."""
+"""`parallel_for`, `parallel_reduce` and `parallel_scan`."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from typing import Any
 
-from towpath.arrays.array import Array, checked_dtype
 from towpath.arrays.creation import share
-from towpath.compiler.frontend import Reduction
+from towpath.compiler.ir import Scan
+from towpath.compiler.reducers import Reduction
 from towpath.compiler.source import too_deep
 
 from .kernels import Kernel, Launcher
-from .launchers import build_launcher
+from .reducers import checked_reduction
 
 Policy = int | range | tuple[int | range, ...]
 
@@ -37,22 +37,49 @@ def parallel_reduce(
     dtype: Any = None,
     out: Any = None,
 ) -> Any:
-    """Submits the sum of what the kernel returns, and gives it as a 0-d array, without waiting.
+    """Submits the combination by `op` of what the kernel returns, and gives it as a 0-d array, without waiting.
 
-    Where the kernel returns a tuple, so does this; `op` and `dtype` may then be tuples, and `out` must be.
+    `op` is "sum", "prod", "min", "max", "any", "all", "argmin", "argmax" or a `Reducer`. Where the kernel returns
+    a tuple, so does this; `op` and `dtype` may then be tuples, and `out` must be.
     """
     if type(kernel) is not Kernel:
         kernel = Kernel(kernel)
     function = kernel.kernel_function
     try:
-        launchers = kernel._reduce[op, dtype]
+        launchers = kernel._reduce[op, dtype, None]
     except (KeyError, TypeError):
-        _reduction(op, dtype, out)
-        launchers = kernel._reduce.setdefault((op, dtype), [])
+        checked_reduction(op, dtype, out, None)
+        launchers = _launchers_of(kernel, op, dtype, None)
     for launch in launchers:
         if (result := launch(function, policy, args, out)) is not None:
             return result
-    return _launch_new(launchers, kernel, policy, args, _reduction(op, dtype, out), out)
+    return _launch_new(launchers, kernel, policy, args, checked_reduction(op, dtype, out, None), out)
+
+
+def parallel_scan(
+    policy: Policy,
+    kernel: Callable[..., Any],
+    *args: Any,
+    op: Any = "sum",
+    dtype: Any = None,
+    out: Any = None,
+    exclusive: bool = False,
+) -> Any:
+    """As `parallel_reduce`, but gives a 1-d array of the result after each term or, if `exclusive`, before it.
+
+    The kernel may run more than once for each index, so it cannot write arrays.
+    """
+    if type(kernel) is not Kernel:
+        kernel = Kernel(kernel)
+    scan: Scan = "exclusive" if exclusive else "inclusive"
+    reduction = checked_reduction(op, dtype, out, scan)
+    return _launch_new(_launchers_of(kernel, op, dtype, scan), kernel, policy, args, reduction, out)
+
+
+def _launchers_of(kernel: Kernel, op: Any, dtype: Any, scan: Scan | None) -> list[Launcher]:
+    if len(kernel._reduce) > _MOST_LAUNCHERS:  # as when a loop makes a new Reducer each time
+        kernel._reduce.clear()
+    return kernel._reduce.setdefault((op, dtype, scan), [])
 
 
 def _launch_new(
@@ -68,6 +95,8 @@ def _launch_new(
     for launch in launchers:
         if (result := launch(kernel.kernel_function, policy, args, out)) is not None:
             return result
+    from .launchers import build_launcher  # with the compiler's front end, which importing Towpath can do without
+
     launch = build_launcher(kernel.kernel_function, kernel._check, policy, args, reduction, out)
     launchers.insert(0, launch)
     del launchers[_MOST_LAUNCHERS:]
@@ -85,28 +114,3 @@ def _launch_new(
 
 def _with_towpath_arrays(argument: Any) -> Any:
     return tuple(map(_with_towpath_arrays, argument)) if type(argument) is tuple else share(argument)
-
-
-def _reduction(op: Any, dtype: Any, out: Any) -> Reduction:
-    ops, dtypes, outs = (each if isinstance(each, tuple) else (each,) for each in (op, dtype, out))
-    if not all(isinstance(each, str) and each == "sum" for each in ops):
-        raise ValueError(f'parallel_reduce: op={op!r} is not available. Use "sum", or a tuple of them.')
-    counts = {len(each) for each in (op, dtype, out) if isinstance(each, tuple)}
-    for each in outs if out is not None else ():
-        if not isinstance(each, Array):
-            raise TypeError(
-                f"parallel_reduce: out must be a 0-d Towpath array or a tuple of them, not {type(each).__name__}."
-            )
-        if each.ndim or not each._view.writable:
-            raise ValueError(
-                f"parallel_reduce: out is {'not 0-d' if each.ndim else 'read-only'}. It must be a writable 0-d array.\n"
-                "Use tp.empty(()), or x[i, ...] for one element of x."
-            )
-        counts.add(len(outs))
-    if len(counts) > 1:
-        raise ValueError("parallel_reduce: op, dtype and out are for different numbers of terms.")
-    return Reduction(
-        counts.pop() if counts else None,
-        tuple(None if each is None else checked_dtype(each) for each in dtypes),
-        tuple(None if each is None else each.dtype for each in outs),
-    )

@@ -30,11 +30,11 @@ _LARGEST_KEPT_ON_HOST = 256 << 20
 _MOST_SPARE_LANES = 32
 
 
-class _Signatures(dict[tuple[DType, int, bool, bool], Signature]):
+class _Signatures(dict[tuple[DType, int, bool, bool, int], Signature]):
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
 
-    def __missing__(self, key: tuple[DType, int, bool, bool]) -> Signature:
+    def __missing__(self, key: tuple[DType, int, bool, bool, int]) -> Signature:
         return self.setdefault(key, Signature(self._engine, ArrayType(*key)))
 
 

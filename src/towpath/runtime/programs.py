@@ -26,7 +26,7 @@ class Program:
         if isinstance(loaded, CpuKernel):
             self.operation = Operation(name, engine, run=_raising_faults(loaded), launches=1)
         else:
-            self.operation = Operation(name, engine, start=loaded.start, node=loaded.node, launches=1)
+            self.operation = Operation(name, engine, start=loaded.start, nodes=loaded.nodes, launches=1)
 
     def payload(self, lengths: Sequence[int], *arguments: Any) -> Payload:
         """For ranges from 0 in steps of 1. Launchers of user kernels write this out for themselves."""

@@ -96,7 +96,7 @@ def record() -> Recording:
 
 def _part_key(step: _Step) -> object:
     operation = step.operation
-    return (operation.engine, operation.run is None) if operation.run or operation.node else object()
+    return (operation.engine, operation.run is None) if operation.run or operation.nodes else object()
 
 
 def _kept(views: Sequence[View]) -> list[_Bytes]:
@@ -139,7 +139,7 @@ class _Part:
                 self._writes,
                 times,
             )
-        elif first.operation.node:
+        elif first.operation.nodes:
             self._replay_graphs(times)
         else:
             for _ in range(times):
@@ -173,7 +173,9 @@ class _Part:
 
     def _build(self, stream: Stream, repeats: int) -> int:
         # A graph names its stream's workspace, so each stream has its own.
-        nodes = [step.operation.node(stream, step.payload) for step in self.steps if step.operation.node]
+        nodes = [
+            node for step in self.steps if step.operation.nodes for node in step.operation.nodes(stream, step.payload)
+        ]
         graph = self._graphs[stream, repeats] = while_open(
             self._engine, lambda: stream.gpu.create_graph(nodes * repeats)
         )

@@ -29,7 +29,7 @@ _acquire, _release = lock.acquire, lock.release
 class Operation:
     """A kind of work. What varies from one submission to the next is its payload."""
 
-    __slots__ = ("claimed", "engine", "launches", "marked", "name", "node", "run", "start")
+    __slots__ = ("claimed", "engine", "launches", "marked", "name", "nodes", "run", "start")
 
     def __init__(
         self,
@@ -38,7 +38,7 @@ class Operation:
         *,
         run: Callable[[Any], Any] | None = None,
         start: Callable[[Stream, int, Any], None] | None = None,
-        node: Callable[[Stream, Any], KernelNode | Copy] | None = None,
+        nodes: Callable[[Stream, Any], Sequence[KernelNode | Copy]] | None = None,
         launches: int = 0,
         marked: bool = False,
         claimed: bool = False,
@@ -46,7 +46,7 @@ class Operation:
         self.name, self.engine, self.launches = name, engine, launches
         self.run: Any = run  # carries it out on the host; or else
         self.start: Any = start  # hands it to a stream, as the submission with that number
-        self.node = node  # describes it for a graph, if it can be in one
+        self.nodes = nodes  # describes it for a graph, if it can be in one
         self.marked = marked  # whether the host is likely to wait for it while later work is queued
         self.claimed = claimed  # whether the submitter already holds a claim on the operands
 

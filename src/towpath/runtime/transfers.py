@@ -64,7 +64,7 @@ def copy_bytes(destination: View, source: View) -> None:
     assert gpu is not None
     if into is out_of or (direction != "device" and pin(host, engine)):
         marked = direction == "download"
-        operation = Operation(f"copy ({direction})", engine, start=_start_copy, node=_copy_node, marked=marked)
+        operation = Operation(f"copy ({direction})", engine, start=_start_copy, nodes=_copy_nodes, marked=marked)
         submit(operation, (source,), (destination,), copy)
     elif into is None or out_of is None:
         on_host(f"copy ({direction})", engine, (source,), (destination,), lambda: gpu.copy_now(copy))
@@ -85,8 +85,8 @@ def _start_copy(stream: Stream, number: int, copy: Copy) -> None:
     stream.copy(copy)
 
 
-def _copy_node(stream: Stream, copy: Copy) -> Copy:
-    return copy
+def _copy_nodes(stream: Stream, copy: Copy) -> list[Copy]:
+    return [copy]
 
 
 def address_of(array: Host) -> int:

@@ -132,12 +132,15 @@ class View:
         self.block = buffer.block
         self.size, self.start, self.stop = 1, offset, offset + dtype.itemsize
         if not shape:  # Each reduction makes one of these.
-            self.signature = engine.signatures[dtype, 0, True, writable]
+            self.signature = engine.signatures[dtype, 0, True, writable, -1]
             self.packed = _PACKERS[0](self.block.address + offset)
         else:
             self.size = math.prod(shape)
             self.start, self.stop = byte_range(offset, dtype.itemsize, shape, strides) if self.size else (0, 0)
-            self.signature = engine.signatures[dtype, len(shape), strides[-1] == 1 or shape[-1] < 2, writable]
+            fast_axis = -1 if len(shape) == 1 or strides[-1] == 1 else _fast_axis(shape, strides)
+            self.signature = engine.signatures[
+                dtype, len(shape), strides[-1] == 1 or shape[-1] < 2, writable, fast_axis
+            ]
             self.packed = self.pack(self.block.address)
         self.read_stamp = self.write_stamp = _UNSTAMPED
         # Set where a reduction also left this value in its lane's mailbox: the stamp, its number, the term.
@@ -201,6 +204,12 @@ class View:
 
 def bytes_view(engine: Engine, buffer: Buffer, start: int, stop: int) -> View:
     return View(engine, buffer, np.dtype(np.uint8), (stop - start,), (1,), start)
+
+
+def _fast_axis(shape: tuple[int, ...], strides: tuple[int, ...]) -> int:
+    """Counted from the end."""
+    moving = [axis for axis in range(-1, -len(shape) - 1, -1) if shape[axis] > 1 and strides[axis]]
+    return min(moving, key=lambda axis: abs(strides[axis]), default=-1)
 
 
 def row_major(shape: tuple[int, ...]) -> tuple[int, ...]:

@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Concatenate, ParamSpec, TypeVar
 
-from towpath.compiler import ir, targets
+from towpath.compiler import ir, targets, tuning
 
 from .. import settings
 from ..driver import (
@@ -332,7 +332,7 @@ class SimulatedDriver(Driver):
     def load(self, kernel: ir.Kernel, source: str, device: DeviceInfo) -> Function:
         loaded = SimulatedKernel(kernel, source)
         self.load_module()
-        return Function(loaded, targets.gpu_shape(kernel).threads, 4, loaded.compiled)
+        return Function(loaded, tuning.gpu_shape(kernel).threads, 4, loaded.compiled)
 
     @_call
     def load_module(self) -> None:

@@ -1,12 +1,7 @@
 /* NumPy's arithmetic on complex numbers. */
 
-#ifdef __CUDACC__
-#define TP_PAIR(bytes) __align__(bytes)  /* lets the GPU move both parts in one access */
-#else
-#define TP_PAIR(bytes)
-#endif
-typedef struct TP_PAIR(8) { f32 real, imag; } c64;
-typedef struct TP_PAIR(16) { f64 real, imag; } c128;
+typedef struct TP_ALIGNED(8) { f32 real, imag; } c64;
+typedef struct TP_ALIGNED(16) { f64 real, imag; } c128;
 
 TP_FUNCTION c128 tp_c64_to_c128(c64 a) { c128 wide = {a.real, a.imag}; return wide; }
 TP_FUNCTION c64 tp_c128_to_c64(c128 a) { c64 narrow = {(f32)a.real, (f32)a.imag}; return narrow; }

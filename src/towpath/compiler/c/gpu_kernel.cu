@@ -1,68 +1,22 @@
-/* A kernel for the GPU. Each dollar name is filled in by compiler/targets.py. */
+/* A GPU kernel whose iterations may come in any order. Each dollar name is filled in by compiler/targets.py. */
 $prelude
 
-#define THREADS $threads
-#define UNROLL $unroll
-#define REDUCES $reduces
-/* A fault skips only the rest of its iteration. If it could leave the loop, threads that had taken different
-   paths would not have to come together again before the loop's end. */
-#define TP_FAIL(at, wrong, size) { if (fault.site < 0) fault = {first_site + at, wrong, size}; goto TP_SKIP; }
+#define ROW_BITS 7  /* a tile is 128 wide, if the other ranges can fill it */
+#define TP_TERM(...) total = combine(given, total, folded{__VA_ARGS__})
 
-/* Takes the last coordinate off a flat position. Dividing in 32 bits is several times faster. */
-TP_FUNCTION i64 peel(i64 &rest, i64 length) {
-    i64 whole = (rest | length) >> 32 ? rest / length : (i64)((u32)rest / (u32)length);
-    i64 coordinate = rest - whole * length;
-    rest = whole;
-    return coordinate;
-}
+TP_FUNCTION int bits_for(i64 length, int most) { return min(64 - __clzll(length - 1), most); }
 
-#if REDUCES
-struct sums { $sum_fields };
-
-TP_FUNCTION sums add(sums a, sums b) {
-    $add_sums
-    return a;
-}
-
-TP_FUNCTION sums sum_over_warp(sums a) {
-    for (int distance = 16; distance; distance >>= 1) {
-        sums b;
-        $shuffle_sums
-        a = add(a, b);
-    }
-    return a;
-}
-
-/* Thread 0 gets the result. */
-TP_FUNCTION sums sum_over_block(sums a) {
-    __shared__ sums of_warps[THREADS / 32];
-    a = sum_over_warp(a);
-    if (threadIdx.x % 32 == 0) of_warps[threadIdx.x / 32] = a;
-    __syncthreads();
-    return threadIdx.x < 32 ? sum_over_warp(threadIdx.x < THREADS / 32 ? of_warps[threadIdx.x] : sums{}) : a;
-}
-
-/* The last block to finish adds up all the blocks' sums, in a fixed order. True in the thread that has it. */
-TP_FUNCTION bool sum_over_grid(sums &total, tp_workspace *workspace) {
-    __shared__ bool is_last;
-    total = sum_over_block(total);
+#if FOLDS
+/* The last block to finish combines all the blocks' totals, in a fixed order. True in the thread that has the result. */
+TP_FUNCTION bool fold_grid(constants given, folded &total, tp_workspace *workspace) {
+    total = fold_block(given, total);
     if (gridDim.x == 1) return threadIdx.x == 0;
-    sums *partial = (sums *)workspace->partial_sums;
-    if (threadIdx.x == 0) {
-        partial[blockIdx.x] = total;
-        __threadfence();
-        is_last = atomicInc(&workspace->finished_blocks, gridDim.x - 1) == gridDim.x - 1;
-        if (is_last) __threadfence();
-    }
-    __syncthreads();
-    if (!is_last) return false;
-    total = sums{};
-    for (u32 block = threadIdx.x; block < gridDim.x; block += THREADS) {
-        sums b;
-        $load_sums
-        total = add(total, b);
-    }
-    total = sum_over_block(total);
+    words *partial = (words *)workspace->partial_totals;
+    if (threadIdx.x == 0) partial[blockIdx.x].whole = total;
+    if (!is_last_block(workspace)) return false;
+    total = identity();
+    for (u32 block = threadIdx.x; block < gridDim.x; block += THREADS) total = combine(given, total, from_memory(partial + block));
+    total = fold_block(given, total);
     return threadIdx.x == 0;
 }
 #endif
@@ -71,42 +25,79 @@ extern "C" __global__ void __launch_bounds__(THREADS)
 $entry(tp_workspace *workspace, u64 number, $parameters) {
     $prologue
     $invariants
-#if REDUCES
-    tp_mailbox *mailbox;  /* fetched now, so that it has arrived when the sums are ready */
-    asm volatile("ld.global.u64 %0, [%1];" : "=l"(mailbox) : "l"(&workspace->mailbox));
+#if FOLDS
+    tp_mailbox *const mailbox = mailbox_of(workspace);
+    const constants given = {CONSTANTS(TP_NAME)};
+    folded total = identity();
 #endif
-    $declare_sums
     tp_fault fault = {-1, 0, 0};
-    const i64 iterations = $iterations, stride = (i64)gridDim.x * THREADS;
-    i64 next = (i64)blockIdx.x * THREADS + threadIdx.x;
-    if ($in_range) {
-#if UNROLL > 1
-        /* Several iterations at once keep more loads in flight. */
-        for (; next + (UNROLL - 1) * stride < iterations; next += UNROLL * stride) {
+    const i64 lengths[] = {$lengths};
+    const bool in_range = $in_range;
+    i64 at[DIMENSIONS];
+#if DIMENSIONS == 1
+    {
+        const i64 stride = (i64)gridDim.x * THREADS, end = lengths[0];
+        i64 next = (i64)blockIdx.x * THREADS + threadIdx.x;
+#else
+    /* A block takes a tile. Its sides are powers of two, shaped to the ranges, and widest along the last.
+       Each thread walks along the first range, as far as the size of the grid leaves for it. */
+    int bits[DIMENSIONS], spare = 31 - __clz(THREADS);
+    float share = 1.4f / THREADS / gridDim.x;
 #pragma unroll
-            for (int copy = 0; copy < UNROLL; ++copy) {
-                i64 flat = next + copy * stride;
-                $unrolled
-            }
+    for (int axis = 0; axis < DIMENSIONS; ++axis) share *= lengths[axis];
+    const int walk_bits = bits_for(lengths[0], 31 - __clz((int)fminf(fmaxf(share, 1), WALK)));
+    /* Tiles start at round indexes, not at the range's start, so that their rows are aligned in memory. */
+    const int lead = lengths[DIMENSIONS - 1] < 64 ? 0 : $last_start & 15;
+    i64 spans[DIMENSIONS], tiles_along[DIMENSIONS], tiles = 1;
+#pragma unroll
+    for (int axis = DIMENSIONS - 1; axis >= 0; --axis) {
+        spans[axis] = axis == DIMENSIONS - 1 ? lengths[axis] + lead : axis ? lengths[axis] : ((lengths[0] - 1) >> walk_bits) + 1;
+        spare -= bits[axis] = bits_for(spans[axis], axis == DIMENSIONS - 1 ? ROW_BITS : spare);
+    }
+    bits[DIMENSIONS - 1] += spare;
+#pragma unroll
+    for (int axis = 0; axis < DIMENSIONS; ++axis) tiles *= tiles_along[axis] = ((spans[axis] - 1) >> bits[axis]) + 1;
+    for (i64 tile = blockIdx.x; tile < tiles; tile += gridDim.x) {
+        locate(at, tile, tiles_along);
+        bool inside = true;
+#pragma unroll
+        for (int axis = DIMENSIONS - 1, rest = threadIdx.x; axis >= 0; rest >>= bits[axis--]) {
+            at[axis] = (at[axis] << bits[axis] | (rest & ((1 << bits[axis]) - 1))) - (axis == DIMENSIONS - 1 ? lead : 0);
+            inside &= axis == 0 || (u64)at[axis] < (u64)lengths[axis];
         }
+        if (!inside) continue;
+        i64 next = at[0] << walk_bits;
+        const i64 stride = 1, end = min(next + (1 << walk_bits), lengths[0]);
+#endif
+        if (in_range) {
+#if UNROLL > 1
+            /* Several iterations at once keep more loads in flight. */
+#pragma unroll 1
+            for (; next + (UNROLL - 1) * stride < end; next += UNROLL * stride) {
+#pragma unroll
+                for (int copy = 0; copy < UNROLL; ++copy) {
+                    at[0] = next + copy * stride;
+                    $unrolled
+                }
+            }
 #endif
 #pragma unroll 1
-        for (; next < iterations; next += stride) {
-            i64 flat = next;
-            $bare
-        }
-    } else {
+            for (; next < end; next += stride) {
+                at[0] = next;
+                $bare
+            }
+        } else {
 #pragma unroll 1
-        for (; next < iterations; next += stride) {
-            i64 flat = next;
-            $careful
+            for (; next < end; next += stride) {
+                at[0] = next;
+                $careful
+            }
         }
     }
     if (fault.site >= 0) tp_report(workspace, number, fault);
-#if REDUCES
-    sums total = {$sum_values};
-    if (sum_over_grid(total, workspace)) {
-        $store_sums
+#if FOLDS
+    if (fold_grid(given, total, workspace)) {
+        $store
     }
 #endif
 }

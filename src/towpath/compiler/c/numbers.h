@@ -13,10 +13,12 @@ typedef double f64;
 
 #ifdef __CUDACC__
 #define TP_FUNCTION static __device__ __forceinline__
+#define TP_ALIGNED(bytes) __align__(bytes)  /* lets the GPU move a structure in whole words */
 #define TP_INFINITY __longlong_as_double(0x7ff0000000000000ll)
 #define TP_NAN __longlong_as_double(0x7ff8000000000000ll)
 #else
 #define TP_FUNCTION static inline __attribute__((always_inline))
+#define TP_ALIGNED(bytes)
 #define TP_INFINITY __builtin_inf()
 #define TP_NAN __builtin_nan("")
 #endif

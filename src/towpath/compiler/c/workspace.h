@@ -15,7 +15,7 @@ typedef struct {
     tp_mailbox *mailbox;
     u64 replay_number, last_fault;
     u32 finished_blocks, padding;
-    u64 partial_sums[1];
+    u64 partial_totals[1];
 } tp_workspace;
 
 #ifdef __CUDACC__

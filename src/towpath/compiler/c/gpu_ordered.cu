@@ -1,0 +1,112 @@
+/* A GPU scan, or a reduction whose terms must stay in order. Each dollar name is filled in by compiler/targets.py.
+
+   Each warp has one stretch of the range, and takes it a row of 32 at a time. A first launch finds the stretches'
+   totals. A scan's second launch goes over them again, from the total of those before. Nothing depends on timing,
+   so the results repeat bit for bit, which a single pass that looks back at its neighbours does not give. */
+$prelude
+
+#define TP_TERM(...) term = folded{__VA_ARGS__}
+
+/* Each lane gets the combination of the lanes up to itself. */
+TP_FUNCTION folded scan_warp(constants given, folded own) {
+#pragma unroll
+    for (int distance = 1; distance < 32; distance *= 2) {
+        folded earlier = from_below(own, distance);
+        if (LANE >= distance) own = combine(given, earlier, own);
+    }
+    return own;
+}
+
+/* Replaces each stretch's total with that of all before it. The last thread gets the total of all. */
+TP_FUNCTION folded scan_totals(constants given, words *totals, int count) {
+    __shared__ folded of_warps[WARPS];
+    const int each = (count + THREADS - 1) / THREADS, from = threadIdx.x * each, to = min(from + each, count);
+    folded own = identity(), before = identity();
+    for (int at = from; at < to; ++at) own = combine(given, own, from_memory(totals + at));
+    own = scan_warp(given, own);
+    if (LANE == 31) of_warps[threadIdx.x / 32] = own;
+    own = from_below(own, 1);
+    __syncthreads();
+    for (int warp = 0; warp < threadIdx.x / 32; ++warp) before = combine(given, before, of_warps[warp]);
+    if (LANE) before = combine(given, before, own);
+    for (int at = from; at < to; ++at) {
+        own = from_memory(totals + at);
+        totals[at].whole = before;
+        before = combine(given, before, own);
+    }
+    return before;
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS)
+$entry(tp_workspace *workspace, u64 number, $parameters) {
+    $prologue
+    $invariants
+    const constants given = {CONSTANTS(TP_NAME)};
+    const i64 lengths[] = {$lengths}, warps = (i64)gridDim.x * WARPS, warp = (i64)blockIdx.x * WARPS + threadIdx.x / 32;
+    i64 at[DIMENSIONS], iterations = 1;
+#pragma unroll
+    for (int axis = 0; axis < DIMENSIONS; ++axis) iterations *= lengths[axis];
+    const i64 stretch = (iterations / warps / (32 * UNROLL) + 1) * (32 * UNROLL), end = min((warp + 1) * stretch, iterations);
+    words *totals = (words *)workspace->partial_totals;
+    tp_fault fault = {-1, 0, 0};
+#if !SCAN
+    const bool totals_only = true;
+#endif
+    folded running = totals_only ? identity() : from_memory(totals + warp);
+
+    auto absorb = [&](folded term, i64 position) {
+        if (totals_only) {
+            running = combine(given, running, COMMUTES ? term : fold_warp(given, term));
+            return;
+        }
+#if SCAN
+        const folded so_far = scan_warp(given, term), earlier = SCAN == 2 ? from_below(so_far, 1) : so_far;
+        const folded total = SCAN == 2 && LANE == 0 ? running : combine(given, running, earlier);
+        if (position < end) {
+            $store
+        }
+        running = combine(given, running, from_lane(so_far, 31));
+#endif
+    };
+
+    i64 row = warp * stretch;
+    const bool in_range = $in_range;
+#if UNROLL > 1
+    for (; in_range && row + 32 * UNROLL <= end; row += 32 * UNROLL) {
+        folded terms[UNROLL];
+#pragma unroll
+        for (int copy = 0; copy < UNROLL; ++copy) {
+            folded &term = terms[copy] = identity();
+            locate(at, row + 32 * copy + LANE, lengths);
+            $unrolled
+        }
+#pragma unroll
+        for (int copy = 0; copy < UNROLL; ++copy) absorb(terms[copy], row + 32 * copy + LANE);
+    }
+#endif
+#pragma unroll 1
+    for (; row < end; row += 32) {
+        folded term = identity();
+        if (row + LANE < end) {
+            locate(at, row + LANE, lengths);
+            if (in_range) {
+                $bare
+            } else {
+                $careful
+            }
+        }
+        absorb(term, row + LANE);
+    }
+    if (fault.site >= 0) tp_report(workspace, number, fault);
+    if (!totals_only) return;
+    if (COMMUTES) running = fold_warp(given, running);
+    if (LANE == 0) totals[warp].whole = running;
+    if (!is_last_block(workspace)) return;
+    const folded total = scan_totals(given, totals, (int)warps);
+#if !SCAN
+    if (threadIdx.x == THREADS - 1) {
+        tp_mailbox *const mailbox = mailbox_of(workspace);
+        $store
+    }
+#endif
+}

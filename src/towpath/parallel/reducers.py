@@ -1,0 +1,69 @@
+"""`Reducer`, and the checks on what a reduction or scan is asked for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import FunctionType
+from typing import Any
+
+from towpath.arrays.array import Array, checked_dtype
+from towpath.compiler import ir
+from towpath.compiler.reducers import NAMES, Reduction
+from towpath.compiler.types import type_of
+
+
+@dataclass(frozen=True, eq=False)
+class Reducer:
+    """An `op` of your own. `combine(a, b)` must be associative, and `a` always comes before `b`.
+
+    `identity` changes nothing that it is combined with. If it is a tuple, so are the terms and the results.
+    """
+
+    combine: Callable[[Any, Any], Any]
+    identity: Any
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "combine", getattr(self.combine, "kernel_function", self.combine))
+        if not isinstance(self.combine, FunctionType):
+            raise TypeError(
+                f"Reducer takes a plain Python function, not {self.combine!r:.60}. Wrap it: lambda a, b: f(a, b)."
+            )
+        parts = self.identity if isinstance(self.identity, tuple) else (self.identity,)
+        if not parts or not all(map(type_of, parts)):
+            raise TypeError(f"A Reducer's identity is a number or a tuple of numbers, not {self.identity!r:.60}.")
+
+
+def checked_reduction(op: Any, dtype: Any, out: Any, scan: ir.Scan | None) -> Reduction:
+    caller, ndim = ("parallel_scan", 1) if scan else ("parallel_reduce", 0)
+    ops, dtypes, outs = (each if isinstance(each, tuple) else (each,) for each in (op, dtype, out))
+    if not all(isinstance(each, Reducer) or (isinstance(each, str) and each in NAMES) for each in ops):
+        raise ValueError(
+            f"{caller}: op={op!r} is not available.\n"
+            f"Use {', '.join(map(repr, NAMES))}, a tp.Reducer, or a tuple of them."
+        )
+    counts = {len(each) for each in (op, dtype, out) if isinstance(each, tuple)}
+    for each in ops:
+        if isinstance(each, Reducer) and isinstance(each.identity, tuple):
+            if each is not op:
+                raise ValueError(f"{caller}: a Reducer of tuples takes all the terms, so it must be the only op.")
+            counts.add(len(each.identity))
+    for each in outs if out is not None else ():
+        if not isinstance(each, Array):
+            raise TypeError(
+                f"{caller}: out must be a {ndim}-d Towpath array or a tuple of them, not {type(each).__name__}."
+            )
+        if each.ndim != ndim or not each._view.writable:
+            advice = "" if scan else "\nUse tp.empty(()), or x[i, ...] for one element of x."
+            problem = "read-only" if each.ndim == ndim else f"not {ndim}-d"
+            raise ValueError(f"{caller}: out is {problem}. It must be a writable {ndim}-d array.{advice}")
+        counts.add(len(outs))
+    if len(counts) > 1:
+        raise ValueError(f"{caller}: op, dtype and out are for different numbers of terms.")
+    return Reduction(
+        counts.pop() if counts else None,
+        ops,
+        tuple(None if each is None else checked_dtype(each) for each in dtypes),
+        tuple(None if each is None else each._view.signature.type for each in outs),
+        scan,
+    )
