@@ -10,7 +10,6 @@ from random_kernels import DTYPES, INTEGERS
 
 import towpath as tp
 from towpath.compiler.frontend import lower
-from towpath.parallel.reducers import checked_reduction
 
 pytestmark = pytest.mark.filterwarnings("ignore:Bitwise inversion:DeprecationWarning")
 
@@ -199,9 +198,7 @@ def test_results_have_the_types_that_numpy_gives(load):
         source = f"import cmath, math, numpy as np\ndef terms(i, a, b): return {', '.join(samples)},"
         module = modules[source] = modules.get(source) or load(source)
         args = number(left, 1), number(right, 1)
-        typing = lower(
-            module.terms, args, [True], checked_reduction("sum", None, None, None), True, lambda value: None
-        ).typing
+        typing = lower(module.terms, args, [True], None, True, lambda value: None).typing
         for (text, sample), found in zip(samples.items(), typing.kinds["the result"].items, strict=True):
             if (found.dtype, found.weak) != (np.asarray(sample).dtype, type(sample) in (bool, int, float, complex)):
                 wrong.append(f"{text} of {left}, {right}: {found}, not {type(sample).__name__}")

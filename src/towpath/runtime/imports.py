@@ -41,7 +41,7 @@ class Imports:
             self._dropped.append(_Retired(owner, start, stop))
 
     def release_finished(self, everything: bool = False, bounded: bool = False) -> None:
-        """Lets go of the oldest that are no longer in use, or waits for `everything`, or keeps them `bounded`."""
+        """Lets go of the oldest whose uses have finished, or waits for `everything`, or keeps them `bounded`."""
         while self._dropped or self._held:
             with lock:
                 while self._dropped:
