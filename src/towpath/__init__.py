@@ -48,6 +48,7 @@ from .parallel.kernels import kernel
 from .parallel.patterns import parallel_for, parallel_reduce, parallel_scan
 from .parallel.philox import random_normal, random_uniform
 from .parallel.reducers import Reducer
+from .parallel.teams import Teams
 from .runtime.devices import Device
 from .runtime.lifecycle import counters, device, devices, finalize, init, wait
 from .runtime.memory import memory_usage, set_memory_limit, trim
@@ -64,6 +65,7 @@ __all__ = [
     "Queue",
     "Recording",
     "Reducer",
+    "Teams",
     "arange",
     "asarray",
     "atomic_add",

@@ -9,12 +9,13 @@ from collections import deque
 from collections.abc import Callable, Sequence
 
 from towpath.compiler import ir, layout, tuning
-from towpath.errors import DeviceError
+from towpath.errors import CompileError, DeviceError
 
 from .driver import FORKED, Args, Copy, Driver, Function, KernelNode, Payload, Result, Target
 from .workspace import MAILBOX_BYTES, PARTIAL_TOTAL_BYTES, REPLAY_NUMBER_OFFSET, WORKSPACE_BYTES, Mailbox
 
 _MOST_BLOCKS = 2**31 - 1
+_SHARED_MEMORY_RESERVED = 3 << 10  # for combining the threads' values
 
 
 class Gpu:
@@ -82,6 +83,11 @@ class Gpu:
         return self.driver.source(kernel)
 
     def load(self, kernel: ir.Kernel, source: str) -> GpuKernel:
+        if kernel.scratch_bytes > (limit := self.info.shared_memory - _SHARED_MEMORY_RESERVED):
+            raise CompileError(
+                f"{kernel.name}: a team's scratch is {kernel.scratch_bytes:,} bytes, and the limit on this GPU "
+                f"({self.info.name}) is {limit:,}.\nUse smaller tiles."
+            )
         return GpuKernel(self, kernel, self.create(self.driver.load, self.driver.unload, kernel, source, self.info))
 
     def create_graph(self, nodes: Sequence[KernelNode | Copy]) -> int:
@@ -160,6 +166,7 @@ class GpuKernel:
         self.start = self._start_passes if self._scans else self._launch
         self._function = function
         self._shape = tuning.gpu_shape(kernel)
+        self._iterations_a_block = 1 if kernel.team_size else self._shape.threads
         self._filling = min(function.resident_blocks, self._shape.most_resident) * gpu.info.multiprocessors
         self._most = _MOST_BLOCKS
         if kernel.folds:
@@ -184,7 +191,7 @@ class GpuKernel:
         """One iteration a thread until the GPU is full. Beyond that, threads take several."""
         if iterations <= self._shape.one_block_up_to:
             return 1
-        blocks = -(-iterations // self._shape.threads)
+        blocks = -(-iterations // self._iterations_a_block)
         if self._scans:
             return min(-(-blocks // self._shape.unroll), self._most)
         return min(blocks, max(self._filling, -(-blocks // max(self._shape.unroll, self._shape.walk))), self._most)

@@ -41,6 +41,7 @@ class DeviceInfo(NamedTuple):
     architecture: int  # 90 for sm_90
     multiprocessors: int
     memory: int
+    shared_memory: int  # the most that one block can have
 
 
 class Pointer(NamedTuple):
@@ -56,6 +57,7 @@ class Function(NamedTuple):
     threads: int  # in a block
     resident_blocks: int  # how many one multiprocessor runs at once
     compiled: bool  # False if it came from the cache
+    scratch_bytes: int = 0
 
 
 class KernelNode(NamedTuple):

@@ -30,7 +30,8 @@ from .driver import (
 
 _OUT_OF_MEMORY, _NO_DEVICE, _NOT_FOUND, _NOT_READY = 2, 100, 500, 600
 _STICKY = {700, 702, 710, *range(714, 720)}
-_MULTIPROCESSORS, _MAJOR, _MINOR = 16, 75, 76
+_MULTIPROCESSORS, _MAJOR, _MINOR, _SHARED_MEMORY = 16, 75, 76, 97
+_MOST_DYNAMIC_SHARED_MEMORY = 8
 _NON_BLOCKING, _NO_TIMING, _PORTABLE_AND_MAPPED = 1, 2, 3
 _MEMORY_TYPE, _HOST, _DEVICE = 2, 1, 2
 _CONTEXT, _IS_MANAGED, _ORDINAL = 1, 8, 9
@@ -108,11 +109,14 @@ class Libcuda(Driver):
         for ordinal in range(self._get("cuDeviceGetCount")):
             device, name = self._get("cuDeviceGet", ordinal), ctypes.create_string_buffer(256)
             self._call("cuDeviceGetName", addressof(name), len(name), device)
-            major, minor, units = (
-                self._get("cuDeviceGetAttribute", at, device) for at in (_MAJOR, _MINOR, _MULTIPROCESSORS)
+            major, minor, units, shared = (
+                self._get("cuDeviceGetAttribute", at, device)
+                for at in (_MAJOR, _MINOR, _MULTIPROCESSORS, _SHARED_MEMORY)
             )
             found.append(
-                DeviceInfo(name.value.decode(), 10 * major + minor, units, self._get("cuDeviceTotalMem_v2", device))
+                DeviceInfo(
+                    name.value.decode(), 10 * major + minor, units, self._get("cuDeviceTotalMem_v2", device), shared
+                )
             )
         return found
 
@@ -237,11 +241,13 @@ class Libcuda(Driver):
             # This loads the code now. Left to the first launch, it could wait under the submit lock.
             function = self._get("cuKernelGetFunction", handle)
             threads = tuning.gpu_shape(kernel).threads
-            resident = self._get("cuOccupancyMaxActiveBlocksPerMultiprocessor", function, threads, 0)
+            if kernel.scratch:
+                self._call("cuFuncSetAttribute", function, _MOST_DYNAMIC_SHARED_MEMORY, kernel.scratch_bytes)
+            resident = self._get("cuOccupancyMaxActiveBlocksPerMultiprocessor", function, threads, kernel.scratch_bytes)
         except BaseException:
             self._call("cuLibraryUnload", library)
             raise
-        return Function(_Handles(library, handle, function), threads, resident, entry.built)
+        return Function(_Handles(library, handle, function), threads, resident, entry.built, kernel.scratch_bytes)
 
     def unload(self, function: Function) -> None:
         self._call("cuLibraryUnload", function.handle.library)
@@ -262,7 +268,7 @@ class Libcuda(Driver):
             numbers[0] = number
             if target is not last_target or iterations != last_iterations:
                 last_target = None
-                shape = (blocks(iterations), 1, 1, function.threads, 1, 1, 0)
+                shape = (blocks(iterations), 1, 1, function.threads, 1, 1, function.scratch_bytes)
                 _LAUNCH.pack_into(memory, 0, *shape, target.handle, target.workspace)
                 if target.handle == LEGACY_STREAM:
                     if status := self.call_in(target.context, launch, config, kernel, None, options):
@@ -290,7 +296,7 @@ class Libcuda(Driver):
     def _add_kernel(self, after: tuple[int, int, int], node: KernelNode) -> int:
         arguments = _buffer(struct.pack("=QQ", node.workspace, 0) + node.arguments)
         extra = _argument_buffer(addressof(arguments), len(arguments))
-        shape = (node.blocks, 1, 1, node.function.threads, 1, 1, 0)
+        shape = (node.blocks, 1, 1, node.function.threads, 1, 1, node.function.scratch_bytes)
         parameters = _buffer(_KERNEL_NODE.pack(node.function.handle.function, *shape, 0, addressof(extra), 0, 0))
         return self._get("cuGraphAddKernelNode_v2", *after, addressof(parameters))
 

@@ -18,11 +18,18 @@ class Builder:
     def __init__(self, check: bool) -> None:
         self.statements: list[ir.Statement] = []
         self.sites: list[ir.Site] = []
+        self.scratch: list[ir.Scratch] = []
+        self.definitions: dict[ir.Var, ir.Assign | None] = {}  # None for a variable with several
+        self.taken_as_constant: set[ir.Var] = set()
+        self.in_team_loop = False
         self.check = check
         self._numbers = itertools.count()
 
     def emit(self, *statements: ir.Statement) -> None:
         self.statements += statements
+        for each in statements:
+            if isinstance(each, ir.Assign) and self.definitions.setdefault(each.target, each) is not each:
+                self.definitions[each.target] = None
 
     @contextmanager
     def nested(self) -> Iterator[list[ir.Statement]]:

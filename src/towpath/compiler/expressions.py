@@ -16,6 +16,7 @@ from . import arithmetic, atomics, functions, ir
 from .builder import Builder
 from .frame import Frame
 from .inputs import Inputs
+from .teams import Method, Team, TeamCalls
 from .types import BOOL, READ_ONLY, Scalar, type_of
 from .values import NONE, Row, Static, Unsupported, Value, describe, kind_of
 
@@ -71,6 +72,7 @@ class Expressions:
         self._builder = builder
         self._inputs = inputs
         self._inline = inline
+        self.team_calls: TeamCalls  # given afterwards, as each needs the other
 
     @contextmanager
     def at(self, node: ast.AST) -> Iterator[None]:
@@ -260,6 +262,8 @@ class Expressions:
 
     def _Attribute(self, node: ast.Attribute) -> Value:
         owner = self.value(node.value)
+        if isinstance(owner, Static) and isinstance(owner.value, Team):
+            return owner.value.attribute(node.attr)
         if isinstance(owner, Static):
             found = self._inputs.attribute(owner, node.attr, ast.unparse(node))
             return self._frame.typing.outside.setdefault(node, found)
@@ -300,6 +304,8 @@ class Expressions:
         callee = self.value(node.func)
         if not isinstance(callee, Static):
             raise Unsupported(f"{describe(kind_of(callee))} cannot be called.")
+        if isinstance(callee.value, Method):
+            return self.team_calls.call(callee.value, node)
         if callee.value is bool and len(node.args) == 1 and not (node.keywords or _has_star(node)):
             return self.test(node.args[0])
         args = self._items(node.args)

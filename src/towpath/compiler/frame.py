@@ -32,6 +32,7 @@ class Frame:
         self.zero_d_parameters: set[str] = set()
         # The names that certainly have a value here. None where control cannot arrive.
         self.bound: frozenset[str] | None = frozenset()
+        self.held_by_team: frozenset[str] = frozenset()  # inside a team's loop, the names from outside it
         self._builder = builder
         self._found: dict[object, Kind] = {}
         self._used: list[tuple[object, Kind]] = []
@@ -45,6 +46,11 @@ class Frame:
         return variable(f"v{self.typing.number}_{list(self._found).index(key)}{suffix}", kind)
 
     def write(self, key: object, value: Value) -> None:
+        if key in self.held_by_team:
+            raise Unsupported(
+                f"'{key}' belongs to the whole team, so its threads cannot assign it in a loop over team.range.\n"
+                "Use team.sum, team.min or team.max, an array, or a new name."
+            )
         kind = kind_of(value)
         earlier = self._found.get(key, kind)
         joined = join(earlier, kind)

@@ -17,12 +17,18 @@ from .inputs import Inputs, identifier
 from .reducers import Folds, Reduction
 from .source import source_of, too_deep
 from .statements import Call, Pass
+from .teams import VARYING_SCRATCH, Team
 from .types import ArrayType
 from .values import Static, Typing, Unsupported, Value, scalars_in
 
 # Types that have not settled after this many passes are only widened, which must end.
 _FREE_PASSES = 8
 _MOST_FAILED_PASSES = 32
+
+
+class Teams(NamedTuple):
+    size: int
+    in_a_grid: bool  # whether a team's index is a tuple
 
 
 class Lowered(NamedTuple):
@@ -33,6 +39,7 @@ class Lowered(NamedTuple):
     typing: Typing
     returns_tuple: bool
     combiners: dict[str, tuple[Any, Typing]]  # the function of each custom fold, by its first variable
+    teams: Teams | None
 
 
 def lower(
@@ -42,11 +49,14 @@ def lower(
     reduction: Reduction | None,
     check: bool,
     array_type: Callable[[Any], ArrayType | None],
+    teams: Teams | None = None,
 ) -> Lowered:
     """`unit_steps` has an entry for each range of the policy. `array_type` recognises arrays."""
     source = source_of(function)
     dimensions = tuple(ir.Dimension.numbered(axis) for axis in range(len(unit_steps)))
-    indexes = [_index(each, unit) for each, unit in zip(dimensions, unit_steps, strict=True)]
+    indexes: list[Value] = [_index(each, unit) for each, unit in zip(dimensions, unit_steps, strict=True)]
+    if teams:
+        indexes = [Static(Team(tuple(indexes) if teams.in_a_grid else indexes[0], teams.size))]
     inputs = Inputs(function, args, array_type)
     inputs.objects["ops"] = reduction.ops if reduction else ()
     typings = [Typing(0)]
@@ -73,6 +83,10 @@ def lower(
         scan = reduction.scan if reduction else None
         if scan and any(isinstance(each, ir.Store | ir.Atomic) for each in ir.walk(tuple(builder.statements))):
             raise Unsupported("a scan's kernel may run twice, so it cannot write arrays. Write them in a parallel_for.")
+        if teams and (scan or any(each.op == "custom" for each in folds)):
+            raise Unsupported("scans and Reducers run over ranges. Have the teams write their terms to an array first.")
+        if not all(builder.definitions[each] for each in builder.taken_as_constant):
+            raise Unsupported(VARYING_SCRATCH)
     except RecursionError:
         raise too_deep(source.name) from None
     except Unsupported as problem:
@@ -89,10 +103,12 @@ def lower(
         body=tuple(builder.statements),
         folds=folds,
         scan=scan,
+        team_size=teams.size if teams else 0,
+        scratch=tuple(builder.scratch),
         sites=tuple(builder.sites),
     )
     return Lowered(
-        kernel, inputs, function, tuple(values[len(indexes) :]), typings[0], isinstance(result, tuple), combiners
+        kernel, inputs, function, tuple(values[len(indexes) :]), typings[0], isinstance(result, tuple), combiners, teams
     )
 
 

@@ -27,8 +27,8 @@ class Input(NamedTuple):
     name: str
     expression: str
     label: str  # as the user wrote it
-    # What must stay the same: the array type, the type, the length, the code object, or the object.
-    guard: Literal["array", "type", "length", "code", "identity"]
+    # What must stay the same: the array type, the type, the value, the length, the code object, or the object.
+    guard: Literal["array", "type", "value", "length", "code", "identity"]
     expected: Any
     parameter: ir.Array | ir.Var | None
 
@@ -46,6 +46,14 @@ class Inputs:
         if expression not in self._values:
             self._values[expression] = self._classify(expression, label, eval(expression, {}, self.objects))
         return self._values[expression]
+
+    def freeze(self, parameter: ir.Var) -> int | None:
+        """The value of an integer input, which the code then fits only. None if the variable is no input."""
+        for at, each in enumerate(self.found):
+            if each.parameter == parameter:
+                self.found[at] = each._replace(guard="value", expected=self.objects[each.name])
+                return int(self.objects[each.name])
+        return None
 
     def outer_name(self, function: Static, name: str) -> Value:
         """A name that a function reads and does not assign."""

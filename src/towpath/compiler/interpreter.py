@@ -21,6 +21,7 @@ from .expressions import UFUNCS
 from .frame import RESULT
 from .frontend import Lowered
 from .interpreted_folds import running_totals
+from .interpreted_teams import InterpretedTeam
 from .source import copied, source_of
 from .types import Scalar, convert
 from .values import Kind, Row, Static, TupleKind, Typing, Value
@@ -39,12 +40,12 @@ def interpret(lowered: Lowered, ranges: Sequence[range], values: Mapping[object,
         return values[value.array if isinstance(value, Row) else value]
 
     run, args = _Rewriter(lowered.function, lowered.typing, resolve).function, resolve(lowered.arguments)
-    kernel = lowered.kernel
+    kernel, teams = lowered.kernel, lowered.teams
     results: list[Any] = []
     with np.errstate(all="ignore"):
         try:
             for indexes in itertools.product(*ranges):
-                result = run(*indexes, *args)
+                result = run(InterpretedTeam(indexes, teams), *args) if teams else run(*indexes, *args)
                 if kernel.folds:
                     results.append(result if lowered.returns_tuple else (result,))
         except (IndexError, OverflowError) as error:  # NumPy's complaint about an index beyond 2⁶³
@@ -192,8 +193,11 @@ class _Rewriter(ast.NodeTransformer):
         negative = bool(node.args) and _is_negated(node.args[-1])
         self.generic_visit(node)
         rewriters: list[_Rewriter] = []
+        kind = self._typing.kinds.get(self._originals[node])
 
         def stand_in(callee: Any) -> Any:
+            if isinstance(getattr(callee, "__self__", None), InterpretedTeam):
+                return callee if kind is None else lambda terms: _as_kind(kind, callee(terms, kind))
             if typing is None:
                 return numbers.negative_power if callee is pow and negative else numbers.function(callee)
             if not rewriters:

@@ -5,6 +5,7 @@ Expressions are pure and cannot fail. Memory accesses, checks and control flow a
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -111,6 +112,8 @@ class For:
     start: Expr
     stop: Expr
     body: Body
+    shared: bool = False  # among the threads of a team, which all wait at its end
+    gathers: Apply | None = None  # then combines the threads' copies of its first operand, as it does its two
 
 
 @dataclass(frozen=True)
@@ -174,6 +177,18 @@ class Fold(NamedTuple):
     takes_tuples: bool = False  # whether the user's function does
 
 
+class Scratch(NamedTuple):
+    """A row-major array that the threads of one team share."""
+
+    array: Array
+    shape: tuple[int, ...]
+    offset: int  # in bytes, after the kernel's others
+
+    @property
+    def end(self) -> int:
+        return self.offset + -(-math.prod(self.shape) * self.array.type.dtype.itemsize // 16) * 16
+
+
 @dataclass(frozen=True)
 class Kernel:
     name: str
@@ -184,7 +199,13 @@ class Kernel:
     folds: tuple[Fold, ...] = ()
     scan: Scan | None = None
     sites: tuple[Site, ...] = ()
+    team_size: int = 0  # if each iteration is a team's
+    scratch: tuple[Scratch, ...] = ()
     aliased: bool = False  # whether an array that is written may overlap another
+
+    @property
+    def scratch_bytes(self) -> int:
+        return self.scratch[-1].end if self.scratch else 0
 
     @cached_property
     def outs(self) -> tuple[Array, ...]:

@@ -43,7 +43,8 @@ def slots(kernel: ir.Kernel) -> list[Slot]:
         found += [Slot("i64", each.name) for each in (dimension.start, dimension.length, dimension.step)]
     for array in kernel.arrays:
         constant = "" if array in kernel.writes else "const "
-        restrict = "" if kernel.aliased else "__restrict__"
+        # With restrict, a GPU thread keeps a value across a barrier at which another thread has changed it.
+        restrict = "" if kernel.aliased or (kernel.team_size and array in kernel.writes) else "__restrict__"
         found.append(Slot(f"{constant}{C_NAMES[array.type.dtype]} *{restrict}", array.name))
         axes = range(array.type.ndim)
         found += [Slot("i64", each(axis).name) for each in (array.extent, array.stride) for axis in axes]

@@ -86,11 +86,11 @@ class Folds:
         if op in UFUNCS:
             (left,), (right,) = sides = _sides(at, [held])
             combine = ir.Assign(left, call(UFUNCS[op], left, right))
-            return self._fold(at, op, [term], [_identity(op, held)], sides, (combine,), [left])
+            return self._fold(at, op, [term], [identity_of(op, held)], sides, (combine,), [left])
         sides = _sides(at, [held, Scalar(INT.dtype)])
         position = sides[0][1]
         found = select(call(np.equal, position, integer(_NO_POSITION)), integer(-1), position, position.type)
-        identity = [_identity(op[3:], held), integer(_NO_POSITION)]
+        identity = [identity_of(op[3:], held), integer(_NO_POSITION)]
         return self._fold(at, op, [term, self._position], identity, sides, _keep_extreme(op, *sides), [found])
 
     def _custom(self, at: int, terms: Sequence[ir.Expr]) -> ir.Fold:
@@ -163,7 +163,7 @@ def _sides(at: int, types: Sequence[Scalar]) -> tuple[tuple[ir.Var, ...], tuple[
     return left, right
 
 
-def _identity(op: str, scalar: Scalar) -> ir.Const:
+def identity_of(op: str, scalar: Scalar) -> ir.Const:
     if op not in ("min", "max"):
         return integer(int(op in ("prod", "all")))
     if scalar.is_integer:

@@ -18,6 +18,7 @@ from .expressions import Expressions, unsupported
 from .frame import RESULT, Frame, meet
 from .inputs import Inputs
 from .source import source_of
+from .teams import Iteration, TeamCalls
 from .types import BOOL, INT, Scalar
 from .values import NONE, Row, Static, Typing, Unsupported, Value, describe, kind_of
 
@@ -48,6 +49,8 @@ class Call:
         self._builder = state.builder
         self._frame = Frame(function, source_of(function.value), typing, state.builder)
         self._expressions = Expressions(self._frame, state.builder, state.inputs, self._inline)
+        self._team = TeamCalls(self._frame, state.builder, state.inputs, self._expressions, self._assign, self._range)
+        self._expressions.team_calls = self._team
         self._loops: list[_Loop] = []
         self._problem: CompileError | None = None
         state.frames.append(self._frame)
@@ -233,12 +236,30 @@ class Call:
         self._loop(node, after, lambda body: ir.Block(finished, (ir.Forever((*head, *body)),)))
 
     def _For(self, node: ast.For) -> None:
+        if self._team.is_range(node.iter):
+            self._shared_loop(node)
+            return
         counter = self._builder.temporary(INT)
         before = self._frame.bound
         start, stop, item = self._iteration(node, counter)
         with self._builder.nested() as head:
             self._assign(node.target, item())
         self._loop(node, before, lambda body: ir.For(counter, start, stop, (*head, *body)))
+
+    def _shared_loop(self, node: ast.For) -> None:
+        loop = _Loop(self._builder.label(), self._builder.label())
+        with self._team.loop(node.target, node.iter) as made:
+            self._loops.append(loop)
+            body = self._body(node.body)
+            self._loops.pop()
+            self._builder.emit(ir.Block(loop.continue_label, body))
+        if node.orelse or any(
+            each in (ir.Exit(loop.break_label), ir.Exit(self._frame.return_label)) for each in ir.walk(body)
+        ):
+            raise Unsupported(
+                "the threads share a loop over team.range, so it can have no break, return or else. Use continue."
+            )
+        self._builder.emit(*made)
 
     def _loop(
         self,
@@ -254,9 +275,7 @@ class Call:
         self._builder.emit(ir.Block(loop.break_label, (build((body,)), *self._body(node.orelse))))
         self._frame.bound = meet(self._frame.bound, *loop.bound_at_breaks)
 
-    def _iteration(self, node: ast.For, counter: ir.Var) -> tuple[ir.Expr, ir.Expr, Callable[[], Value]]:
-        """The counter's bounds, and the item that it stands for."""
-        zero, one = arithmetic.integer(0), arithmetic.integer(1)
+    def _iteration(self, node: ast.For, counter: ir.Var) -> Iteration:
         source = node.iter
         callee = self._expressions.value(source.func) if isinstance(source, ast.Call) else None
         if not (isinstance(source, ast.Call) and isinstance(callee, Static) and callee.value is range):
@@ -265,7 +284,11 @@ class Call:
             assert isinstance(sequence, Row | tuple)
             if sequence == ():
                 raise Unsupported("this tuple is empty, so its items have no type.")
-            return zero, length, lambda: self._expressions.item(sequence, counter, node)
+            return arithmetic.integer(0), length, lambda: self._expressions.item(sequence, counter, node)
+        return self._range(source, counter)
+
+    def _range(self, source: ast.Call, counter: ir.Var) -> Iteration:
+        zero, one = arithmetic.integer(0), arithmetic.integer(1)
         if source.keywords or not 1 <= len(source.args) <= 3:
             raise Unsupported("range takes one to three integers.")
         bounds = [self._bound(each) for each in source.args]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
@@ -11,6 +12,7 @@ from . import hoist, ir, layout, tuning
 from .arithmetic import LIBRARY_FUNCTIONS, cast, integer
 from .loop_order import nesting
 from .printer import Printer, indented
+from .team_printer import TeamPrinter, skipping_to
 from .types import C_NAMES, INT, Scalar
 
 MIRRORED_RESULTS = 4  # how many of a reduction's results fit a slot of the mailbox
@@ -37,11 +39,13 @@ def cpu_source(kernel: ir.Kernel, vector_functions: Collection[str] = (), simula
         "lengths": ", ".join(f"args->{each.length.name}" for each in dimensions),
         "prologue": [
             *layout.unpack_scalars(kernel.scalars),
+            *([f"char scratch[{kernel.scratch_bytes}] __attribute__((aligned(64)));"] if kernel.scratch else []),
+            *parts.scratch(),
             *(f"const i64 {each.counter.name} = at[{axis}];" for axis, each in enumerate(outer)),
         ],
         "unpack_constants": layout.unpack_scalars(parts.constants, "args->"),
         "counter": inner.counter.name,
-        "simd": "#pragma omp simd" if straight and not simulated and not kernel.aliased else "",
+        "simd": "#pragma omp simd" if straight and not (simulated or kernel.aliased or kernel.scratch) else "",
         "bare": parts.iteration(versions.bare),
         "careful": parts.iteration(versions.careful),
         "store_scan": parts.store("") if kernel.scan else "",
@@ -59,21 +63,22 @@ def gpu_entry(kernel: ir.Kernel) -> str:
 
 
 def gpu_source(kernel: ir.Kernel) -> str:
-    parts = _Parts(kernel, Printer())
+    parts = _Parts(kernel, TeamPrinter(kernel) if kernel.team_size else Printer())
     dimensions, shape = nesting(kernel), tuning.gpu_shape(kernel)
     versions = hoist.split(kernel, {each.counter: (integer(0), each.length) for each in dimensions})
     counters = [f"const i64 {each.counter.name} = at[{axis}];" for axis, each in enumerate(dimensions)]
 
     def iteration(body: ir.Body, name: str) -> list[str]:
         label = f"after_{name}"
-        return ["#undef TP_SKIP", f"#define TP_SKIP {label}", *counters, *parts.iteration(body), f"{label}:;"]
+        ending = ["#undef TP_END_OF_TEAM", f"#define TP_END_OF_TEAM {label}"] if kernel.team_size else []
+        return [*ending, *skipping_to(label), *counters, *parts.iteration(body), f"{label}:;"]
 
     fields: Fields = {
         **parts.common(versions),
         "entry": gpu_entry(kernel),
         "last_start": dimensions[-1].start.name,
         "lengths": ", ".join(each.length.name for each in dimensions),
-        "prologue": layout.unpack_scalars(kernel.scalars),
+        "prologue": [*layout.unpack_scalars(kernel.scalars), *parts.scratch()],
         "unrolled": iteration(versions.bare, "unrolled") if shape.unroll > 1 else "",
         "bare": iteration(versions.bare, "bare"),
         "careful": iteration(versions.careful, "careful"),
@@ -81,7 +86,7 @@ def gpu_source(kernel: ir.Kernel) -> str:
     }
     folds = parts.folds()
     headers = [parts.numbers(), folds, _read("workspace.h"), _fill("gpu_common.cu", shape._asdict())]
-    template = "gpu_ordered.cu" if kernel.ordered else "gpu_kernel.cu"
+    template = "gpu_teams.cu" if kernel.team_size else "gpu_ordered.cu" if kernel.ordered else "gpu_kernel.cu"
     return _fill(template, {**fields, "prelude": "\n".join(headers)})
 
 
@@ -102,6 +107,17 @@ class _Parts:
             "invariants": self._printer.scope(versions.invariants),
             "in_range": self._printer.expression(versions.in_range),
         }
+
+    def scratch(self) -> list[str]:
+        """Declares the scratch arrays, within the bytes named `scratch`."""
+        lines = []
+        for array, shape, offset in self._kernel.scratch:
+            c_type = self._printer.type(Scalar(array.type.dtype))
+            lines.append(f"{c_type} *const {array.name} = ({c_type} *)(scratch + {offset});")
+            for axis, extent in enumerate(shape):
+                stride = math.prod(shape[axis + 1 :])
+                lines.append(f"const i64 {array.extent(axis).name} = {extent}, {array.stride(axis).name} = {stride};")
+        return lines
 
     def folds(self) -> str:
         kernel, printer = self._kernel, self._printer

@@ -26,6 +26,8 @@ def smallest_cpu_chunk(kernel: ir.Kernel) -> int:
 
 
 def gpu_shape(kernel: ir.Kernel) -> GpuShape:
+    if kernel.team_size:
+        return GpuShape(-(-kernel.team_size // 32) * 32, unroll=1, one_block_up_to=1, most_resident=32)
     if _work(kernel) > 4 * _FUNCTION_WORK:
         # Threads that each walk their own stretch of memory share the L1 cache. With an SM full of them they
         # evict each other's lines, and a sparse product takes three times as long.

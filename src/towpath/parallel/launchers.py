@@ -19,7 +19,7 @@ import numpy as np
 
 from towpath.arrays.array import Array
 from towpath.arrays.assignment import assign
-from towpath.compiler import ir
+from towpath.compiler import frontend, ir
 from towpath.compiler.frontend import Lowered, lower
 from towpath.compiler.inputs import Input
 from towpath.compiler.printer import indented
@@ -34,6 +34,7 @@ from towpath.runtime.queues import current_engine, current_lane
 from towpath.runtime.submit import submit
 
 from .kernels import Launcher, interpreting
+from .teams import Teams
 
 _MOST_DIMENSIONS = 6
 _MOST_ITERATIONS = 1 << 62
@@ -41,6 +42,7 @@ _MOST_ITERATIONS = 1 << 62
 _GUARDS = {
     "array": "({name}_view := {name}._view).signature is not {expected}",
     "type": "type({name}) is not {expected}",
+    "value": "type({name}) is not type({expected}) or {name} != {expected}",
     "length": "type({name}) is not tuple or len({name}) != {expected}",
     "code": "type({name}) is not FunctionType or {name}.__code__ is not {expected}",
     "identity": "{name} is not {expected}",
@@ -55,9 +57,11 @@ def build_launcher(
     reduction: Reduction | None,
     out: Any,
 ) -> Launcher:
+    teams = frontend.Teams(policy.size, isinstance(policy.count_or_shape, tuple)) if isinstance(policy, Teams) else None
+    policy = policy.count_or_shape if teams else policy
     ranges = _checked_ranges(policy)
     unit_steps = [not isinstance(each, range) or each.step == 1 for each in ranges]
-    lowered = lower(function, args, unit_steps, reduction, check, _array_type)
+    lowered = lower(function, args, unit_steps, reduction, check, _array_type, teams)
     objects = lowered.inputs.objects
     arrays = [(each.label, objects[each.name]) for each in lowered.inputs.found if each.guard == "array"]
     outs = () if out is None else out if isinstance(out, tuple) else (out,)
@@ -67,6 +71,8 @@ def build_launcher(
     writer = _Writer(lowered, engine)
     writer.guard(f"function.__code__ is not {writer.constant(function.__code__)}")
     writer.match_arguments(len(args))
+    if teams:
+        writer.match_teams(teams.size)
     writer.match_policy(policy, ranges)
     for each in lowered.inputs.found:
         writer.match_input(each, objects[each.name])
@@ -86,7 +92,7 @@ def _checked_ranges(policy: Any) -> tuple[Any, ...]:
     ranges = policy if isinstance(policy, tuple) else (policy,)
     if not all(isinstance(each, range | int | np.integer) and not isinstance(each, bool) for each in ranges):
         raise TypeError(
-            f"A policy is an int, a range or a tuple of those, not {type(policy).__name__} {policy!r:.80}.\n"
+            f"A policy is an int, a range, a tuple of those or tp.Teams, not {type(policy).__name__} {policy!r:.80}.\n"
             "The call is parallel_for(policy, kernel, *args)."
         )
     if not 1 <= len(ranges) <= _MOST_DIMENSIONS:
@@ -146,6 +152,10 @@ class _Writer:
 
     def guard(self, differs: str) -> None:
         self._matching.append(f"if {differs}: return None")
+
+    def match_teams(self, size: int) -> None:
+        self.guard(f"type(policy) is not {self.constant(Teams)} or policy.size != {size}")
+        self._matching.append("policy = policy.count_or_shape")
 
     def match_policy(self, policy: Any, ranges: Sequence[Any]) -> None:
         names = ["policy"]

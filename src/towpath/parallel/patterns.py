@@ -12,8 +12,9 @@ from towpath.compiler.source import too_deep
 
 from .kernels import Kernel, Launcher
 from .reducers import checked_reduction
+from .teams import Teams
 
-Policy = int | range | tuple[int | range, ...]
+Policy = int | range | tuple[int | range, ...] | Teams
 
 _MOST_LAUNCHERS = 64  # for one kernel; an older one is rebuilt from the cache when it is needed again
 

@@ -147,7 +147,7 @@ class SimulatedDriver(Driver):
         del self._owners[handle]
 
     def devices(self) -> Sequence[DeviceInfo]:
-        return [DeviceInfo("simulated GPU", 90, 4, self.capacity)] * _DEVICES
+        return [DeviceInfo("simulated GPU", 90, 4, self.capacity, 227 << 10)] * _DEVICES
 
     @_call
     def retain(self, ordinal: int) -> int:

@@ -1,4 +1,4 @@
-/* What both kinds of GPU kernel use. */
+/* What all GPU kernels use. */
 
 #define THREADS $threads
 #define UNROLL $unroll
@@ -69,6 +69,19 @@ TP_FUNCTION bool is_last_block(tp_workspace *workspace) {
     }
     __syncthreads();
     return is_last;
+}
+
+/* The last block to finish combines all the blocks' totals, in a fixed order. True in the thread that has the result. */
+TP_FUNCTION bool fold_grid(constants given, folded &total, tp_workspace *workspace) {
+    total = fold_block(given, total);
+    if (gridDim.x == 1) return threadIdx.x == 0;
+    words *partial = (words *)workspace->partial_totals;
+    if (threadIdx.x == 0) partial[blockIdx.x].whole = total;
+    if (!is_last_block(workspace)) return false;
+    total = identity();
+    for (u32 block = threadIdx.x; block < gridDim.x; block += THREADS) total = combine(given, total, from_memory(partial + block));
+    total = fold_block(given, total);
+    return threadIdx.x == 0;
 }
 
 /* Fetched at the start of a kernel, so that it has arrived when the results are ready. */

@@ -6,21 +6,6 @@ $prelude
 
 TP_FUNCTION int bits_for(i64 length, int most) { return min(64 - __clzll(length - 1), most); }
 
-#if FOLDS
-/* The last block to finish combines all the blocks' totals, in a fixed order. True in the thread that has the result. */
-TP_FUNCTION bool fold_grid(constants given, folded &total, tp_workspace *workspace) {
-    total = fold_block(given, total);
-    if (gridDim.x == 1) return threadIdx.x == 0;
-    words *partial = (words *)workspace->partial_totals;
-    if (threadIdx.x == 0) partial[blockIdx.x].whole = total;
-    if (!is_last_block(workspace)) return false;
-    total = identity();
-    for (u32 block = threadIdx.x; block < gridDim.x; block += THREADS) total = combine(given, total, from_memory(partial + block));
-    total = fold_block(given, total);
-    return threadIdx.x == 0;
-}
-#endif
-
 extern "C" __global__ void __launch_bounds__(THREADS)
 $entry(tp_workspace *workspace, u64 number, $parameters) {
     $prologue

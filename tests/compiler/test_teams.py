@@ -1,0 +1,160 @@
+import numpy as np
+import pytest
+import scipy.sparse
+from support import counted, slow_fill
+
+import towpath as tp
+
+TILE = 16
+
+
+@pytest.fixture(params=["compiled", "interpreted"])
+def kernel(request, monkeypatch):
+    monkeypatch.setenv("TOWPATH_INTERPRET", "1" if request.param == "interpreted" else "")
+    return tp.kernel
+
+
+def row_product(team, start, column, value, x, y):
+    i = team.index
+    y[i] = team.sum(value[k] * x[column[k]] for k in team.range(start[i], start[i + 1]))
+
+
+@pytest.mark.parametrize("size", [None, 1, 70, 1024])
+def test_a_row_product_with_long_and_empty_rows(device, kernel, size):
+    dense = np.random.default_rng(0).integers(-3, 4, (5, 2500)) * np.array([[1], [0], [1], [1j], [1]])
+    matrix, x, y = scipy.sparse.csr_array(dense), np.arange(2500.0), tp.empty(5, complex)
+    parts = map(tp.asarray, (matrix.indptr, matrix.indices, matrix.data, x))
+    tp.parallel_for(tp.Teams(5, size), kernel(row_product), *parts, y)
+    np.testing.assert_array_equal(y, dense @ x)
+
+
+def extremes(team, x):
+    row = x[team.index]
+    low = team.min(row[k] for k in team.range(len(row)))
+    high = team.max(row[k] for k in team.range(len(row) - 1, -1, -2) if row[k] != 7)
+    return low, high, team.sum(1 for _ in team.range((team.index, 3))) + team.size
+
+
+def test_min_max_and_reductions_over_teams(device, kernel):
+    values = np.random.default_rng(0).integers(-9, 8, (300, 41)).astype(np.int8)
+    found = tp.parallel_reduce(tp.Teams(300, 64), kernel(extremes), tp.asarray(values), op=("sum", "argmin", "sum"))
+    highs = np.where(values == 7, -128, values)[:, ::2].max(axis=1)
+    assert [int(each) for each in found] == [values.min(axis=1).sum(), highs.argmin(), 3 * sum(range(300)) + 64 * 300]
+    assert int(tp.parallel_reduce(tp.Teams(0), kernel(extremes), tp.asarray(values))[2]) == 0
+
+
+def transpose(team, out, x):
+    row, column = team.index
+    tile = team.scratch((TILE, TILE + 1), x.dtype)
+    for i, j in team.range((TILE, TILE)):
+        if row * TILE + i >= x.shape[0]:
+            continue
+        tile[i, j] = x[row * TILE + i, column * TILE + j]
+    for j, i in team.range((TILE, TILE)):
+        if row * TILE + i < x.shape[0]:
+            out[column * TILE + j, row * TILE + i] = tile[i, j]
+
+
+@pytest.mark.parametrize(("tile", "interpret"), [(2, "1"), (16, ""), (120, "")])  # the last needs more than 48 KiB
+def test_scratch_is_shared_across_a_barrier_and_follows_a_global(device, tile, interpret, monkeypatch):
+    monkeypatch.setenv("TOWPATH_INTERPRET", interpret)
+    monkeypatch.setitem(globals(), "TILE", tile)
+    values = np.arange(130.0 * 2 * tile).reshape(130, -1)
+    x, out = tp.asarray(values), tp.zeros(values.shape[::-1])
+    with tp.record() as step:
+        tp.parallel_for(tp.Teams((-(-130 // tile), 2)), transpose, out, x)
+    step.replay()
+    np.testing.assert_array_equal(out, values.T)
+    tp.parallel_for(tp.Teams((-(-130 // tile), 2)), transpose, out, tp.asarray(-values))
+    np.testing.assert_array_equal(out, -values.T)
+
+
+def once(team, counts, tickets, rows):
+    for _ in range(3):
+        counts[team.index] += 1
+    ticket = tp.atomic_add(tickets, (), 1)
+    for k in team.range(rows.shape[1]):
+        rows[ticket, k] = counts[team.index] + k
+    counts[team.index] = rows[ticket, -1]
+
+
+def test_all_else_happens_once_a_team_in_order_on_the_queue(device, kernel):
+    counts, tickets, rows = tp.zeros(50, np.int64), tp.zeros((), np.int64), tp.zeros((50, 300), np.int64)
+    with tp.Queue():
+        slow_fill(counts, 10)
+    tp.parallel_for(tp.Teams(50, 256), kernel(once), counts, tickets, rows)
+    assert (counts.tolist(), int(tickets)) == ([13 + 299] * 50, 50)
+    np.testing.assert_array_equal(rows, np.tile(13 + np.arange(300), (50, 1)))
+
+
+def beyond(team, x):
+    for k in team.range(100):
+        x[k] = 1
+    x[0] = team.sum(x[k] for k in team.range(3))
+
+
+def test_a_fault_in_a_shared_loop_reaches_the_barrier(device):
+    with pytest.raises(IndexError, match="index 99 "):
+        tp.parallel_for(tp.Teams(1), beyond, tp.zeros(99))
+        tp.wait()
+    with counted() as count:
+        tp.parallel_for(tp.Teams(1), beyond, x := tp.zeros(100))
+    assert (count.host_waits, float(x[0])) == (0, 3)
+
+
+def test_too_much_scratch_names_the_devices_limit(gpu):
+    with pytest.raises(tp.CompileError, match=r"800,000 bytes, and the limit on this GPU"):
+        tp.parallel_for(tp.Teams(1), lambda team, n: team.scratch(n), 100_000)
+
+
+def assigns_outer(team):
+    total = 0
+    for k in team.range(4):
+        total += k
+
+
+def breaks(team):
+    for _ in team.range(4):
+        break
+
+
+def nests(team):
+    for _ in team.range(4):
+        team.sum(k for k in team.range(4))
+
+
+def grows(team):
+    n = 1
+    while n < 9:
+        team.scratch(n)
+        n += 1
+
+
+MISTAKES = {
+    "'total' belongs to the whole team": assigns_outer,
+    "no break": breaks,
+    "cannot be nested": nests,
+    "known at the launch": grows,
+    "shape of scratch": lambda team: team.scratch(team.index),
+    "the limit is 1,048,576": lambda team: team.scratch((1000, 1000)),
+    "needs a dtype": lambda team: team.scratch(4, 4),
+    r"team.sum\(term for": lambda team: team.sum(k for k in range(4)),
+    "has no 'rank'": lambda team: team.rank,
+}
+
+
+@pytest.mark.parametrize("message", MISTAKES)
+def test_mistakes_are_named(message):
+    tp.init("cpu")
+    with pytest.raises(tp.CompileError, match=message):
+        tp.parallel_for(tp.Teams(1), MISTAKES[message])
+
+
+def test_bad_policies_are_named():
+    tp.init("cpu")
+    with pytest.raises(ValueError, match="1 to 1024"):
+        tp.Teams(1, 2000)
+    with pytest.raises(TypeError, match="count"):
+        tp.Teams(range(3))
+    with pytest.raises(tp.CompileError, match="run over ranges"):
+        tp.parallel_scan(tp.Teams(2), lambda team: team.index)
