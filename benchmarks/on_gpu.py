@@ -161,15 +161,15 @@ def streaming():
     example = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "stream_file.py"))
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "signals.npy")
-        np.save(path, np.tile(np.random.default_rng(0).standard_normal((4, 2048, 4096)), (8, 1, 1)))  # 2 GiB
+        np.save(path, np.tile(np.random.default_rng(0).standard_normal((4, 4096, 4096)), (8, 1, 1)))  # 4 GiB
         pipeline = example["Pipeline"](np.load(path, mmap_mode="r"), layers=4)
         stages = {name: repeated(1, pipeline.run, [name], then=tp.wait) for name in ("copy", "compute")}
         for _ in range(2):
-            seconds = medians(stages, rounds=2)
+            seconds = medians(stages, rounds=1)
             pipeline.layers = max(1, round(pipeline.layers * seconds["copy"] / seconds["compute"]))
         seconds = medians({**stages, "both": repeated(1, pipeline.run, then=tp.wait)}, rounds=5)
     for name in (*stages, "both"):
-        yield Row(f"Streaming 2 GiB: {name}", "ms", seconds[name] * 1e3)
+        yield Row(f"Streaming 4 GiB: {name}", "ms", seconds[name] * 1e3)
     yield Row("Both, over the slower stage", "", seconds["both"] / max(seconds[name] for name in stages), target=1.2)
 
 

@@ -180,10 +180,16 @@ def test_mistakes_are_named():
         (lambda: tp.parallel_reduce(3, pair, x, op=(COMPOSE, "sum")), ValueError, "only op"),
         (lambda: tp.parallel_reduce(3, element, x, op=tp.Reducer(lambda a, b: x[0], 0)), tp.CompileError, "an array"),
         (lambda: tp.parallel_reduce(3, element, x, op=tp.Reducer(lambda a, b: (a, b), 0)), tp.CompileError, "a number"),
+        (lambda: tp.parallel_reduce(3, element, x, op=tp.Reducer(lambda a, b: len(x), 0)), tp.CompileError, "an array"),
+        (
+            lambda: tp.parallel_reduce(3, element, x, op=tp.Reducer(lambda a, b: b, 300), dtype="i1"),
+            tp.CompileError,
+            "300, does",
+        ),
         (lambda: tp.Reducer(max, 0), TypeError, "lambda a, b"),
         (lambda: tp.Reducer(then, None), TypeError, "identity"),
     ]
     for mistake, error, message in mistakes:
         with pytest.raises(error, match=message):
             mistake()
-    assert x.tolist() == [1, 1, 1]
+    assert x.tolist() == [1, 1, 1] and not tp.parallel_reduce(3, lambda i, x: x[i] / 2, x, op="any", dtype=int)

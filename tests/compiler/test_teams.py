@@ -102,6 +102,25 @@ def test_a_fault_in_a_shared_loop_reaches_the_barrier(device):
     assert (count.host_waits, float(x[0])) == (0, 3)
 
 
+def drain(team, x, step):
+    while team.sum(x[k] for k in team.range(4)) > 0:
+        for k in team.range(4):
+            x[k] = max(x[k] - step[k], 0)
+
+
+def test_a_fault_ends_a_loop_that_waits_for_the_skipped_work(device):
+    with pytest.raises(IndexError, match="'step'"):
+        tp.parallel_for(tp.Teams(1), drain, tp.full(4, 5), tp.ones(3, np.int64))
+        tp.wait()
+
+
+def test_lambdas_on_one_line_are_told_apart_and_long_sums_are_accurate(device):
+    both = (lambda t, x: t.sum(x[k] for k in t.range(len(x)))), (lambda t, x: t.sum(-x[k] for k in t.range(len(x))))
+    x = tp.full(4_000_000, np.float32(0.1))
+    totals = [tp.parallel_reduce(tp.Teams(1), each, x) for each in both]
+    assert [float(each) for each in totals] == [400_000, -400_000] and totals[0].dtype == np.float32
+
+
 def test_too_much_scratch_names_the_devices_limit(gpu):
     with pytest.raises(tp.CompileError, match=r"800,000 bytes, and the limit on this GPU"):
         tp.parallel_for(tp.Teams(1), lambda team, n: team.scratch(n), 100_000)

@@ -22,6 +22,7 @@ class Builder:
         self.definitions: dict[ir.Var, ir.Assign | None] = {}  # None for a variable with several
         self.taken_as_constant: set[ir.Var] = set()
         self.in_team_loop = False
+        self.saw_arrays = False
         self.check = check
         self._numbers = itertools.count()
 

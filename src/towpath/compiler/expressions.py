@@ -88,7 +88,9 @@ class Expressions:
             lower: Callable[[ast.expr], Value] | None = getattr(self, f"_{type(node).__name__}", None)
             if lower is None:
                 raise unsupported(node)
-            return lower(node)
+            value = lower(node)
+            self._builder.saw_arrays |= isinstance(value, Row)
+            return value
 
     def number(self, node: ast.expr) -> ir.Expr:
         with self.at(node):

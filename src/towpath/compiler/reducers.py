@@ -11,7 +11,7 @@ import numpy as np
 from . import ir
 from .arithmetic import call, cast, integer, select
 from .builder import Builder
-from .types import BOOL, INT, ArrayType, DType, Scalar, promote, sum_dtype, type_of
+from .types import BOOL, INT, ArrayType, DType, Scalar, convert, promote, sum_dtype, type_of
 from .values import Unsupported, Value, describe, kind_of
 
 UFUNCS: dict[str, np.ufunc] = {
@@ -75,7 +75,7 @@ class Folds:
     def _built_in(self, at: int, term: ir.Expr) -> ir.Fold:
         op, dtype, out = self._asked(at)
         if op in ("any", "all"):
-            dtype = BOOL.dtype
+            term, dtype = term if dtype is None else cast(term, Scalar(dtype)), BOOL.dtype
         elif dtype is None:
             dtype = sum_dtype(term.type) if op in ("sum", "prod") else term.type.dtype
             if out and out.dtype.kind == dtype.kind and op in UFUNCS:
@@ -121,9 +121,11 @@ class Folds:
                 break
             types = wider
         builder.assign(left, tuple(cast(each, old.type) for each, old in zip(results, left, strict=True)))
-        if builder.sites or any(
-            isinstance(each, ir.Load | ir.Store | ir.Atomic) for each in ir.walk(tuple(builder.statements))
-        ):
+        uses_memory = any(isinstance(each, ir.Load) for each in ir.walk(tuple(builder.statements)))
+        for start, held in zip(identity, types, strict=True):
+            if held.is_integer and convert(start.value.real, held.dtype).item() != start.value:
+                raise Unsupported(f"its Reducer's identity, {start.value}, does not fit {held}. Pass a wider dtype=.")
+        if builder.sites or builder.saw_arrays or uses_memory:
             raise Unsupported(
                 "its Reducer's function uses an array, a varying index or assert. It may only do arithmetic."
             )

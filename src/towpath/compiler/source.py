@@ -151,8 +151,6 @@ def _fingerprint(code: CodeType | None) -> list[object] | None:
     """The instructions, without what varies with the surroundings."""
     if code is None:
         return None
-    if any(isinstance(each, CodeType) for each in code.co_consts):
-        return []  # Nested scopes capture differently, and the compiler refuses them anyway.
     instructions = [each for each in dis.get_instructions(code) if each.opname not in _INCIDENTAL]
     offsets = [each.offset for each in instructions]
 
@@ -161,6 +159,9 @@ def _fingerprint(code: CodeType | None) -> list[object] | None:
             return bisect.bisect_left(offsets, instruction.argval)
         if instruction.opcode in dis.hasconst:
             constant = code.co_consts[instruction.arg or 0]
+            if isinstance(constant, CodeType):
+                # The compiler refuses every other nested scope.
+                return _fingerprint(constant) if constant.co_name == "<genexpr>" else None
             return constant if isinstance(constant, int | frozenset) and type(constant) is not bool else repr(constant)
         return _unmangled(str(instruction.argval))
 

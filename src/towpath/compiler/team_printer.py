@@ -47,9 +47,12 @@ class TeamPrinter(Printer):
         # A thread that faults must still come to the barrier.
         yield from indented([*skipping_to(label), *body, f"{label}:;", *skipping_to("TP_END_OF_TEAM")])
         yield "}"
+        if any(isinstance(each, ir.Index | ir.Fault) for each in ir.walk(loop.body)):
+            # The whole team stops after a fault, or a loop that waits for the skipped work would never end.
+            yield "if (__syncthreads_or(fault.site >= 0)) goto TP_END_OF_TEAM;"
+        elif not loop.gathers:
+            yield _BARRIER
         if loop.gathers:
             own, other = (self.expression(each) for each in loop.gathers.args)
             c_type, combined = self.type(loop.gathers.type), self.expression(loop.gathers)
             yield f"fold_team({own}, []({c_type} {own}, {c_type} {other}) {{ return {combined}; }});"
-        else:
-            yield _BARRIER

@@ -138,7 +138,10 @@ class TeamCalls:
                 term = self._expressions.number(terms.elt)
                 if term.type.kind == "c" and op != "sum":
                     raise Unsupported("complex numbers have no order. Use their abs() or .real.")
-                held = Scalar(sum_dtype(term.type) if op == "sum" else term.type.dtype)
+                result = Scalar(sum_dtype(term.type) if op == "sum" else term.type.dtype, term.type.weak)
+                # One thread may add all the terms in turn, which single precision cannot bear.
+                widened = op == "sum" and result.kind in "fc"
+                held = Scalar(np.promote_types(result.dtype, np.float64) if widened else result.dtype)
                 total, other = builder.temporary(held), builder.temporary(held)
                 combined = arithmetic.call(UFUNCS[op], total, other)
                 assert isinstance(combined, ir.Apply)
@@ -146,7 +149,7 @@ class TeamCalls:
             builder.emit(ir.Block(skip, tuple(body)))
         (loop,) = made
         builder.emit(ir.Assign(total, arithmetic.cast(identity_of(op, held), held)), replace(loop, gathers=combined))
-        self._frame.write(node, arithmetic.cast(total, Scalar(held.dtype, term.type.weak)))
+        self._frame.write(node, arithmetic.cast(total, result))
         return self._frame.read(node)
 
     def _scratch(self, node: ast.Call) -> Value:
