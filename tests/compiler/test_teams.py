@@ -80,7 +80,8 @@ def once(team, counts, tickets, rows):
 
 def test_all_else_happens_once_a_team_in_order_on_the_queue(device, kernel):
     counts, tickets, rows = tp.zeros(50, np.int64), tp.zeros((), np.int64), tp.zeros((50, 300), np.int64)
-    with tp.Queue():
+    with tp.Queue(), pytest.MonkeyPatch.context() as patch:
+        patch.delenv("TOWPATH_INTERPRET")  # In Python the slow kernel would take hours.
         slow_fill(counts, 10)
     tp.parallel_for(tp.Teams(50, 256), kernel(once), counts, tickets, rows)
     assert (counts.tolist(), int(tickets)) == ([13 + 299] * 50, 50)

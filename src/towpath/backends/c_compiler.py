@@ -8,8 +8,6 @@ import os
 import platform
 import shlex
 import shutil
-import subprocess
-import tempfile
 from pathlib import Path
 
 from towpath.compiler.arithmetic import LIBRARY_FUNCTIONS
@@ -21,6 +19,7 @@ from . import cache
 _FLAGS = (
     *("-std=gnu11", "-shared", "-fPIC", "-pipe", "-w", "-pthread", "-fopenmp-simd", "-fno-strict-aliasing"),
     *("-fno-math-errno", "-fno-trapping-math"),
+    "-fwrapv",  # Indexes wrap anyway. Without this, gcc gathers the likes of x[k - 1] an element at a time.
     # Otherwise sin and cos of one angle merge into a call that has no SIMD version.
     *(f"-fno-builtin-{name}" for name in ("sin", "cos", "sinf", "cosf")),
 )
@@ -59,6 +58,10 @@ def load(source: str, optimisation: tuple[str, ...]) -> tuple[ctypes.CDLL, bool]
 
 
 def _compile(call: list[str], source: str) -> bytes:
+    # Slow to import, and a run whose kernels are cached never needs them.
+    import subprocess
+    import tempfile
+
     with tempfile.TemporaryDirectory(prefix="towpath-") as scratch:
         library = Path(scratch, "kernel.so")
         try:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
-import hashlib
 import os
-import tempfile
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    import tempfile  # Slow to import, and a run whose kernels are cached never needs it.
 
 _DIGEST_BYTES = 32
 
@@ -27,7 +28,7 @@ def folder() -> Path:
 
 
 def fetch(key: Sequence[str], suffix: str, build: Callable[[], bytes]) -> Entry:
-    name = hashlib.sha256(repr(tuple(key)).encode()).hexdigest()[:40] + suffix
+    name = _digest(repr(tuple(key)).encode()).hex()[:40] + suffix
     try:
         path = _private(folder()) / name
     except OSError as error:
@@ -41,6 +42,12 @@ def fetch(key: Sequence[str], suffix: str, build: Callable[[], bytes]) -> Entry:
         path = _stand_in(folder(), error.strerror or str(error)) / name
         _write(path, content)
     return Entry(path, content, built=True)
+
+
+def _digest(content: bytes) -> bytes:
+    import hashlib  # slow to import, as it loads OpenSSL
+
+    return hashlib.sha256(content).digest()
 
 
 def _private(path: Path) -> Path:
@@ -64,6 +71,8 @@ def _stand_in(wanted: Path, reason: str) -> Path:
 
 @functools.cache
 def _temporary_folder() -> tempfile.TemporaryDirectory[str]:
+    import tempfile
+
     return tempfile.TemporaryDirectory(prefix="towpath-")
 
 
@@ -73,14 +82,16 @@ def _read(path: Path) -> bytes | None:
     except OSError:
         return None
     content, digest = stored[:-_DIGEST_BYTES], stored[-_DIGEST_BYTES:]
-    return content if hashlib.sha256(content).digest() == digest else None
+    return content if _digest(content) == digest else None
 
 
 def _write(path: Path, content: bytes) -> None:
+    import tempfile
+
     descriptor, partial = tempfile.mkstemp(dir=path.parent, suffix=".partial")
     try:
         with open(descriptor, "wb") as file:
-            file.write(content + hashlib.sha256(content).digest())
+            file.write(content + _digest(content))
         os.replace(partial, path)
     finally:
         Path(partial).unlink(missing_ok=True)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
+import threading
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from towpath.compiler import ir, targets
+from towpath.compiler import ir
 
 from . import c_compiler, settings
 
@@ -27,12 +29,15 @@ def host_memory(size: int, alignment: int = _LINE_BYTES) -> tuple[int, Bytes]:
 
 
 class CpuKernel:
-    def __init__(self, source: str, pool: int) -> None:
+    def __init__(self, source: str) -> None:
         library, self.compiled = c_compiler.load(source, c_compiler.FAST)
-        ctypes.c_void_p.in_dll(library, "tp_share").value = pool
+        self._share = ctypes.c_void_p.in_dll(library, "tp_share")
         # Takes the packed arguments, releases the GIL, and returns the address of a fault or None.
         self.run = library.tp_main
         self.run.restype = ctypes.c_void_p
+
+    def share_among(self, pool: int) -> None:
+        self._share.value = pool
 
     @staticmethod
     def fault_at(address: int) -> tuple[int, int, int]:
@@ -46,13 +51,29 @@ class Cpu:
         self._pool: int | None = None
 
     def source(self, kernel: ir.Kernel) -> str:
+        from towpath.compiler import targets  # Importing Towpath does not need the code generator.
+
         return targets.cpu_source(kernel, c_compiler.vector_functions())
 
     def load(self, kernel: ir.Kernel, source: str) -> CpuKernel:
-        if self._pool is None:
-            pool_source = Path(__file__).with_name("thread_pool.c").read_text(encoding="utf-8")
-            library, _ = c_compiler.load(pool_source, c_compiler.PLAIN)
-            library.tp_set_threads(self.threads)
-            self._pool = ctypes.cast(library.tp_share, ctypes.c_void_p).value
-        assert self._pool is not None
-        return CpuKernel(source, self._pool)
+        with contextlib.ExitStack() as stack:
+            if self._pool is None:
+                # With an empty cache the pool must be compiled too, which can go on beside the kernel.
+                beside = threading.Thread(target=self._try_to_load_pool)
+                with contextlib.suppress(RuntimeError):  # No thread can start while Python exits.
+                    beside.start()
+                    stack.callback(beside.join)
+            loaded = CpuKernel(source)
+        loaded.share_among(self._pool or self._load_pool())
+        return loaded
+
+    def _try_to_load_pool(self) -> None:
+        with contextlib.suppress(Exception):  # `load` tries again, where the error reaches the caller.
+            self._load_pool()
+
+    def _load_pool(self) -> int:
+        source = Path(__file__).with_name("thread_pool.c").read_text(encoding="utf-8")
+        library, _ = c_compiler.load(source, c_compiler.PLAIN)
+        library.tp_set_threads(self.threads)
+        self._pool = ctypes.cast(library.tp_share, ctypes.c_void_p).value or 0
+        return self._pool

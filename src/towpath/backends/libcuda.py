@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from ctypes import addressof, byref, c_int, c_uint64, c_void_p
 from typing import Any, NamedTuple
 
-from towpath.compiler import ir, targets, tuning
+from towpath.compiler import ir, layout, tuning
 from towpath.errors import DeviceError
 
 from . import nvrtc
@@ -228,13 +228,13 @@ class Libcuda(Driver):
         self._call("cuStreamWriteValue64_v2", stream, address, value, 0)
 
     def source(self, kernel: ir.Kernel) -> str:
+        from towpath.compiler import targets  # Importing Towpath does not need the code generator.
+
         return targets.gpu_source(kernel)
 
     def load(self, kernel: ir.Kernel, source: str, device: DeviceInfo) -> Function:
         entry = nvrtc.cubin(source, device.architecture)
-        image, name = (
-            ctypes.create_string_buffer(each) for each in (entry.content, targets.gpu_entry(kernel).encode())
-        )
+        image, name = (ctypes.create_string_buffer(each) for each in (entry.content, layout.gpu_entry(kernel).encode()))
         library = self._get("cuLibraryLoadData", addressof(image), 0, 0, 0, 0, 0, 0)
         try:
             handle = self._get("cuLibraryGetKernel", library, addressof(name))

@@ -9,24 +9,32 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar, dataclass_transform
 
 from .types import INT, ArrayType, Scalar
 
+_Node = TypeVar("_Node")
 
-@dataclass(frozen=True)
+
+@dataclass_transform(frozen_default=True)
+def _node(cls: type[_Node]) -> type[_Node]:
+    """Nodes never change, which mypy checks. Checking it at run time too would double this module's import time."""
+    return dataclass(unsafe_hash=True)(cls)
+
+
+@_node
 class Const:
     value: Any
     type: Scalar
 
 
-@dataclass(frozen=True)
+@_node
 class Var:
     name: str
     type: Scalar
 
 
-@dataclass(frozen=True)
+@_node
 class Apply:
     """An operation, named as NumPy names it, on operands that already have the types it works in."""
 
@@ -38,7 +46,7 @@ class Apply:
 Expr = Const | Var | Apply
 
 
-@dataclass(frozen=True)
+@_node
 class Array:
     name: str
     type: ArrayType
@@ -51,27 +59,27 @@ class Array:
         return Var(f"{self.name}_s{axis}", INT)
 
 
-@dataclass(frozen=True)
+@_node
 class Assign:
     target: Var
     value: Expr
 
 
-@dataclass(frozen=True)
+@_node
 class Load:
     target: Var
     array: Array
     indexes: tuple[Expr, ...]
 
 
-@dataclass(frozen=True)
+@_node
 class Store:
     array: Array
     indexes: tuple[Expr, ...]
     value: Expr
 
 
-@dataclass(frozen=True)
+@_node
 class Atomic:
     """Changes an element indivisibly, and gives `target` its old value."""
 
@@ -82,7 +90,7 @@ class Atomic:
     operands: tuple[Expr, ...]
 
 
-@dataclass(frozen=True)
+@_node
 class Index:
     """Wraps a negative index, and faults at `site` if it is out of bounds. No site means no check."""
 
@@ -92,19 +100,19 @@ class Index:
     site: int | None
 
 
-@dataclass(frozen=True)
+@_node
 class Fault:
     site: int
 
 
-@dataclass(frozen=True)
+@_node
 class If:
     test: Expr
     body: Body
     orelse: Body = ()
 
 
-@dataclass(frozen=True)
+@_node
 class For:
     """Counts up in ones. The body assigns neither the counter nor anything that the bounds use."""
 
@@ -116,12 +124,12 @@ class For:
     gathers: Apply | None = None  # then combines the threads' copies of its first operand, as it does its two
 
 
-@dataclass(frozen=True)
+@_node
 class Forever:
     body: Body
 
 
-@dataclass(frozen=True)
+@_node
 class Block:
     """Statements that `Exit` can leave: how break, continue and return are written."""
 
@@ -129,7 +137,7 @@ class Block:
     body: Body
 
 
-@dataclass(frozen=True)
+@_node
 class Exit:
     label: int
 
@@ -189,7 +197,7 @@ class Scratch(NamedTuple):
         return self.offset + -(-math.prod(self.shape) * self.array.type.dtype.itemsize // 16) * 16
 
 
-@dataclass(frozen=True)
+@_node
 class Kernel:
     name: str
     dimensions: tuple[Dimension, ...]

@@ -22,6 +22,10 @@ class Slot(NamedTuple):
     name: str
 
 
+def gpu_entry(kernel: ir.Kernel) -> str:
+    return f"towpath_{kernel.name}"
+
+
 def array_slots(ndim: int) -> int:
     return 1 + 2 * ndim
 

@@ -58,10 +58,6 @@ def cpu_source(kernel: ir.Kernel, vector_functions: Collection[str] = (), simula
     return _fill("cpu_kernel.c", {**fields, "prelude": "\n".join(headers)})
 
 
-def gpu_entry(kernel: ir.Kernel) -> str:
-    return f"towpath_{kernel.name}"
-
-
 def gpu_source(kernel: ir.Kernel) -> str:
     parts = _Parts(kernel, TeamPrinter(kernel) if kernel.team_size else Printer())
     dimensions, shape = nesting(kernel), tuning.gpu_shape(kernel)
@@ -75,7 +71,7 @@ def gpu_source(kernel: ir.Kernel) -> str:
 
     fields: Fields = {
         **parts.common(versions),
-        "entry": gpu_entry(kernel),
+        "entry": layout.gpu_entry(kernel),
         "last_start": dimensions[-1].start.name,
         "lengths": ", ".join(each.length.name for each in dimensions),
         "prologue": [*layout.unpack_scalars(kernel.scalars), *parts.scratch()],

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from towpath.errors import DeviceError
 
 from . import ordering, state
-from .state import claims, held_here, lock
+from .state import acquire_lock, claims, held_here, lock, release_lock
 from .views import View
 
 if TYPE_CHECKING:
@@ -40,7 +40,8 @@ class Claim:
         """Returns when everything that must come first has finished."""
         if held_here():
             raise RuntimeError(_REENTERED)
-        with lock:
+        try:
+            acquire_lock()
             if claims:
                 wait_for_claims(self.reads, self.writes)
             if engine.closed:
@@ -49,6 +50,11 @@ class Claim:
             if not (engine.gpu or engine.has_pinned):  # Only a GPU's work leaves stamps.
                 return
             needed = ordering.needed_by_host(self.reads, self.writes)
+        finally:
+            try:  # noqa: SIM105
+                release_lock()
+            except RuntimeError:
+                pass  # Ctrl-C came before the lock did.
         for lane, (number, view) in needed.items():
             lane.wait(number, view)
 

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 # Held while an operation is stamped and handed to its GPU. Never held while compiling, waiting or running
 # user code. It is reentrant because a finaliser or a signal handler can run anywhere.
 lock = threading.RLock()
+acquire_lock, release_lock = lock.acquire, lock.release  # for launches, as `with lock` costs twice as much
 held_here: Callable[[], bool] = lock._is_owned  # type: ignore[attr-defined]
 released = threading.Condition(lock)  # notified when a claim ends
 waiting_for_release = 0

@@ -16,14 +16,12 @@ from .events import listeners, totals
 from .lanes import Lane
 from .ordering import order_on_device
 from .queues import current_lane, current_recording, current_scope
-from .state import claims, lock
+from .state import acquire_lock, claims, release_lock
 from .views import View
 
 # An event recorded late lands behind unrelated work. So lanes that take turns record one at each
 # submission, until one of them has made this many in a row.
 _MARKS_AFTER_A_TURN = 256
-
-_acquire, _release = lock.acquire, lock.release
 
 
 class Operation:
@@ -69,7 +67,7 @@ def submit(operation: Operation, reads: Sequence[View], writes: Sequence[View], 
         return result
     shared_with_host = None
     try:
-        _acquire()  # `with lock` costs twice as much
+        acquire_lock()
         if claims and not operation.claimed:
             wait_for_claims(reads, writes)
         if lane is not state.last_lane:
@@ -91,7 +89,7 @@ def submit(operation: Operation, reads: Sequence[View], writes: Sequence[View], 
             shared_with_host = _pass_on(lane)
     finally:
         try:  # noqa: SIM105
-            _release()
+            release_lock()
         except RuntimeError:
             pass  # Ctrl-C came before the lock did.
     if listeners:
