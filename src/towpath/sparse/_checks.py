@@ -21,17 +21,30 @@ _ASYMMETRY_IN_EPSILONS = {"float32": 64, "float64": 4096}
 _sound: weakref.WeakSet[CsrMatrix] = weakref.WeakSet()
 
 
+def is_bad(rows: Any, i: int, k: int, diagonal: Any, tolerance: float) -> Any:
+    _, column, value = rows
+    j = column[k]
+    scale = max(abs(value[k]), np.sqrt(abs(diagonal[i])) * np.sqrt(abs(diagonal[j])))
+    return not np.isfinite(value[k]) or abs(value[k] - entry(rows, j, i).conjugate()) > tolerance * scale
+
+
 @kernel
-def _find_bad_entries(i: int, rows: Any, diagonal: Any, tolerance: float, first_bad: Any) -> Any:
-    start, column, value = rows
-    for k in range(start[i], start[i + 1]):
-        j = column[k]
-        scale = max(abs(value[k]), np.sqrt(abs(diagonal[i])) * np.sqrt(abs(diagonal[j])))
-        if not np.isfinite(value[k]) or abs(value[k] - entry(rows, j, i).conjugate()) > tolerance * scale:
-            first_bad[i] = k
-            return 1
+def _find_bad_entries(i: int, rows: Any, limit: Any, diagonal: Any, tolerance: float, first_bad: Any) -> Any:
+    start = rows[0]
+    if limit is None or start[i + 1] - start[i] <= limit:
+        for k in range(start[i], start[i + 1]):
+            if is_bad(rows, i, k, diagonal, tolerance):
+                first_bad[i] = k
+                return 1
     first_bad[i] = -1
     return 0
+
+
+@kernel
+def _first_bad_in_segment(team: Any, segments: Any, rows: Any, diagonal: Any, tolerance: float) -> Any:
+    segment = segments[team.index]
+    row, first, stop = segment[0], segment[1], segment[2]
+    return team.min(k for k in team.range(first, stop) if is_bad(rows, row, k, diagonal, tolerance))
 
 
 @kernel
@@ -50,16 +63,29 @@ def check_matrix(matrix: CsrMatrix) -> None:
         return
     precision = np.finfo(matrix.dtype)
     tolerance = _ASYMMETRY_IN_EPSILONS[precision.dtype.name] * float(precision.eps)
-    first_bad = empty(rows, np.int64, device=matrix.device)
-    if parallel_reduce(rows, _find_bad_entries, matrix._rows, matrix.diagonal(), tolerance, first_bad):
-        raise ValueError(_describe_bad_entry(matrix, to_numpy(first_bad)))
+    first_bad = _first_bad_entry(matrix, tolerance)
+    if first_bad < matrix.nnz:
+        raise ValueError(_describe_bad_entry(matrix, first_bad))
     _sound.add(matrix)
 
 
-def _describe_bad_entry(matrix: CsrMatrix, first_bad: Any) -> str:
+def _first_bad_entry(matrix: CsrMatrix, tolerance: float) -> int:
+    """Its position among the entries, or a position beyond them if all are sound."""
+    rows, diagonal, first = matrix._rows, matrix.diagonal(), matrix.nnz
+    in_each_row = empty(diagonal.size, np.int64, device=matrix.device)
+    if parallel_reduce(diagonal.size, _find_bad_entries, rows, matrix._row_limit, diagonal, tolerance, in_each_row):
+        found = to_numpy(in_each_row)
+        first = int(found[found >= 0][0])
+    if long := matrix._long_rows:
+        arguments = (long.segments, rows, diagonal, tolerance)
+        first = min(first, int(parallel_reduce(long.segment_teams, _first_bad_in_segment, *arguments, op="min")))
+    return first
+
+
+def _describe_bad_entry(matrix: CsrMatrix, first_bad: int) -> str:
     start, column, value = map(to_numpy, matrix._rows)
     broken = np.flatnonzero(~np.isfinite(value))
-    k = broken[0] if broken.size else first_bad[first_bad >= 0][0]
+    k = broken[0] if broken.size else first_bad
     i, j = int(np.searchsorted(start, k, side="right")) - 1, int(column[k])
     found = f"row {i + 1}, column {j + 1} (counting from 1) is {value[k]}"
     if broken.size:

@@ -14,12 +14,17 @@ from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_for
 from towpath.runtime.devices import Device
 
+from ._long_rows import ROW_LIMIT, LongRows, find_long_rows
+
 # Where each row starts, and each entry's column and value. The columns of a row ascend.
 Rows = tuple[Array, Array, Array]
 
 
-def row_product(rows: Any, i: int, x: Any) -> Any:
+def row_product(rows: Any, limit: Any, i: int, x: Any, y: Any) -> Any:
+    """Row i of A x. If the row has more entries than the limit, teams have left it in y."""
     start, column, value = rows
+    if limit is not None and start[i + 1] - start[i] > limit:
+        return y[i]
     total = 0.0
     for k in range(start[i], start[i + 1]):
         total += value[k] * x[column[k]]
@@ -41,8 +46,8 @@ def entry(rows: Any, i: int, j: int) -> Any:
 
 
 @kernel
-def _multiply(i: int, rows: Any, x: Any, y: Any) -> None:
-    y[i] = row_product(rows, i, x)
+def _multiply(i: int, rows: Any, limit: Any, x: Any, y: Any) -> None:
+    y[i] = row_product(rows, limit, i, x, y)
 
 
 @kernel
@@ -55,8 +60,10 @@ class CsrMatrix:
 
     __array_ufunc__ = None
 
-    def __init__(self, shape: tuple[int, int], rows: Rows) -> None:
-        self._shape, self._rows = shape, rows
+    def __init__(self, shape: tuple[int, int], rows: Rows, long_rows: LongRows | None = None) -> None:
+        self._shape, self._rows, self._long_rows = shape, rows, long_rows
+        # None takes the test for a long row out of the compiled kernels.
+        self._row_limit = ROW_LIMIT if long_rows else None
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -86,7 +93,9 @@ class CsrMatrix:
     def __matmul__(self, x: Any) -> Array:
         x = self._vector(x, self.shape[1], "x")
         y = creation.empty(self.shape[0], np.result_type(self.dtype, x.dtype), device=self.device)
-        parallel_for(y.size, _multiply, self._rows, x, y)
+        if self._long_rows:
+            self._long_rows.multiply(self._rows, x, y)
+        parallel_for(y.size, _multiply, self._rows, self._row_limit, x, y)
         return y
 
     def _vector(self, x: Any, size: int, name: str) -> Array:
@@ -109,7 +118,8 @@ def csr(matrix: Any, device: str | Device | None = None) -> CsrMatrix:
 
     if isinstance(matrix, CsrMatrix):
         start, column, value = (each.to_device(matrix.device if device is None else device) for each in matrix._rows)
-        return CsrMatrix(matrix.shape, (start, column, value))
+        long_rows = matrix._long_rows.to_device(value.device) if matrix._long_rows else None
+        return CsrMatrix(matrix.shape, (start, column, value), long_rows)
     if isinstance(matrix, str | os.PathLike):
         from ._matrix_market import read_matrix
 
@@ -133,4 +143,5 @@ def csr(matrix: Any, device: str | Device | None = None) -> CsrMatrix:
             (host.data[: host.nnz], dtype),
         )
     )
-    return CsrMatrix((int(host.shape[0]), int(host.shape[1])), (start, column, value))
+    long_rows = find_long_rows(host.indptr, host.indices, like=start)
+    return CsrMatrix((int(host.shape[0]), int(host.shape[1])), (start, column, value), long_rows)

@@ -34,18 +34,18 @@ def preconditioned(inverse: Any, i: int, residual: Any) -> Any:
 
 
 @kernel
-def _restart(i: int, rows: Any, b: Any, x: Any, inverse: Any, r: Any, p: Any) -> Any:
-    residual = b[i] - row_product(rows, i, x)
+def _restart(i: int, rows: Any, limit: Any, b: Any, x: Any, inverse: Any, r: Any, p: Any) -> Any:
+    residual = b[i] - row_product(rows, limit, i, x, r)
     z = preconditioned(inverse, i, residual)
     r[i], p[i] = residual, z
     return dot(residual, residual), dot(residual, z)
 
 
 @kernel
-def _product(i: int, rows: Any, p: Any, q: Any, rr: Any, goal: float) -> Any:
+def _product(i: int, rows: Any, limit: Any, p: Any, q: Any, rr: Any, goal: float) -> Any:
     if not rr > goal:
         return 0.0
-    product = row_product(rows, i, p)
+    product = row_product(rows, limit, i, p, q)
     q[i] = product
     return dot(p[i], product)
 
@@ -71,6 +71,7 @@ class Recurrence:
     def __init__(self, matrix: CsrMatrix, b: Array, inverse: Array | None, goal: float) -> None:
         """It stops once r·r is at most `goal`."""
         self._rows, self._b, self._inverse, self._goal = matrix._rows, b, inverse, goal
+        self._long_rows, self._row_limit = matrix._long_rows, matrix._row_limit
         self.x = zeros(b.size, b.dtype, device=b.device)
         self._r, self._p, self._q = (empty_like(b) for _ in range(3))
         # A batch starts from the last row, which the batch before it wrote.
@@ -82,7 +83,9 @@ class Recurrence:
         """Starts afresh from `x`, and returns its true r·r."""
         _, rr, rz = self._scalars[-1]
         vectors = (self._b, self.x, self._inverse, self._r, self._p)
-        parallel_reduce(self.x.size, _restart, self._rows, *vectors, out=(rr, rz))
+        if self._long_rows:
+            self._long_rows.multiply(self._rows, self.x, self._r)
+        parallel_reduce(self.x.size, _restart, self._rows, self._row_limit, *vectors, out=(rr, rz))
         return float(rr)
 
     def run(self, iterations: int) -> Iterator[Any]:
@@ -116,6 +119,8 @@ class Recurrence:
         n, r, p, q, inverse = self.x.size, self._r, self._p, self._q, self._inverse
         for row in range(count):
             (_, rr, rz), (pq, new_rr, new_rz) = self._scalars[row - 1], self._scalars[row]
-            parallel_reduce(n, _product, self._rows, p, q, rr, self._goal, out=pq)
+            if self._long_rows:
+                self._long_rows.multiply(self._rows, p, q, gate=(rr, self._goal))
+            parallel_reduce(n, _product, self._rows, self._row_limit, p, q, rr, self._goal, out=pq)
             parallel_reduce(n, _update_residual, q, r, inverse, pq, rz, out=(new_rr, new_rz))
             parallel_for(n, _update_direction, r, inverse, self.x, p, pq, rz, new_rz)

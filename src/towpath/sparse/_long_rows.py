@@ -1,0 +1,93 @@
+"""Rows that are too long for one thread. They are cut into segments, and a team takes each segment."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from towpath.arrays.array import Array
+from towpath.arrays.creation import asarray, empty
+from towpath.parallel.kernels import kernel
+from towpath.parallel.patterns import parallel_for
+from towpath.parallel.teams import Teams
+from towpath.runtime.devices import Device
+
+ROW_LIMIT = 128  # the most entries that one thread takes
+SEGMENT_LIMIT = 2048
+# The smallest team that can fill a multiprocessor, so that a row just over the limit leaves few threads idle.
+_SEGMENT_TEAM_SIZE = 64
+_WHOLE_ROW = -1
+
+
+def is_idle(gate: Any) -> Any:
+    return gate is not None and not gate[0] > gate[1]
+
+
+@kernel
+def _sum_segments(team: Any, segments: Any, rows: Any, x: Any, partial_sums: Any, y: Any, gate: Any) -> None:
+    if is_idle(gate):
+        return
+    _, column, value = rows
+    segment = segments[team.index]
+    row, first, stop, slot = segment[0], segment[1], segment[2], segment[3]
+    total = team.sum(value[k] * x[column[k]] for k in team.range(first, stop))
+    if slot == _WHOLE_ROW:
+        y[row] = total
+    else:
+        partial_sums[slot] = total
+
+
+@kernel
+def _join_segments(team: Any, cut_rows: Any, partial_sums: Any, y: Any, gate: Any) -> None:
+    if is_idle(gate):
+        return
+    cut = cut_rows[team.index]
+    y[cut[0]] = team.sum(partial_sums[slot] for slot in team.range(cut[1], cut[2]))
+
+
+class LongRows(NamedTuple):
+    segments: Array  # each one's row, its range of entries, and the slot for its sum
+    cut_rows: Array  # each row that has several segments, and its range of slots
+    slots: int
+
+    @property
+    def segment_teams(self) -> Teams:
+        return Teams(len(self.segments), _SEGMENT_TEAM_SIZE)
+
+    def to_device(self, device: Device) -> LongRows:
+        return LongRows(self.segments.to_device(device), self.cut_rows.to_device(device), self.slots)
+
+    def multiply(self, rows: Any, x: Array, y: Array, gate: tuple[Array, float] | None = None) -> None:
+        """Sets the long rows of y = A x. With a gate, it does so only if the gate's first number exceeds its second."""
+        # Each product has its own, so that products on different queues need not take turns.
+        partial_sums = empty(self.slots, y.dtype, device=y.device)
+        parallel_for(self.segment_teams, _sum_segments, self.segments, rows, x, partial_sums, y, gate)
+        if self.slots:
+            parallel_for(Teams(len(self.cut_rows)), _join_segments, self.cut_rows, partial_sums, y, gate)
+
+
+def find_long_rows(start: Any, column: Any, like: Array) -> LongRows | None:
+    """From a matrix's indexes on the host. The tables get the dtype and the device of `like`."""
+    rows = np.flatnonzero(np.diff(start) > ROW_LIMIT)
+    if not rows.size:
+        return None
+    counts = (start[rows + 1] - start[rows] - 1) // SEGMENT_LIMIT + 1
+    row = np.repeat(rows, counts)
+    place_in_row = np.arange(row.size) - np.repeat(np.cumsum(counts) - counts, counts)
+    first = start[row] + place_in_row * SEGMENT_LIMIT
+    stop = np.minimum(first + SEGMENT_LIMIT, start[row + 1])
+
+    is_cut = counts > 1
+    has_slot = np.repeat(is_cut, counts)
+    slot = np.where(has_slot, np.cumsum(has_slot) - 1, _WHOLE_ROW)
+    slot_stops = np.cumsum(counts[is_cut])
+    cut_rows = np.column_stack([rows[is_cut], slot_stops - counts[is_cut], slot_stops])
+
+    # Teams that run together then read the same part of x, which stays in the cache.
+    segments = np.column_stack([row, first, stop, slot])[np.argsort(column[first], kind="stable")]
+    return LongRows(
+        asarray(segments, like.dtype, device=like.device),
+        asarray(cut_rows, like.dtype, device=like.device),
+        int(has_slot.sum()),
+    )
