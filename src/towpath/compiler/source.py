@@ -8,13 +8,19 @@ import dis
 import functools
 import inspect
 import linecache
+import re
+import sys
 import warnings
+from collections.abc import Iterator
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 from towpath.errors import CompileError
 
 FunctionNode = ast.FunctionDef | ast.Lambda
+
+_STRING = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
+_MAGIC_CALL = re.compile(rf"get_ipython\(\)\.run_(?:cell|line)_magic(\({_STRING}(?:, {_STRING})+\))$")
 
 
 class Source(NamedTuple):
@@ -49,8 +55,10 @@ def copied(node: Any, copies: dict[ast.AST, ast.AST]) -> Any:
     if not isinstance(node, ast.AST):
         return node
     twin = type(node).__new__(type(node))
+    # To show a traceback, IPython gives nodes a `parent`, even those such as `Load` that all trees share.
     for name, value in vars(node).items():
-        setattr(twin, name, copied(value, copies))
+        if name in node._fields or name in node._attributes:
+            setattr(twin, name, copied(value, copies))
     copies[twin] = node
     return twin
 
@@ -71,10 +79,25 @@ def _source_of(code: CodeType, file: str) -> Source:
             f"{code.co_name}: {code.co_filename} has changed since Python loaded it.\n"
             "Kernels are compiled from their source. Reload the module, or run the program again."
         )
+    for lines in _run_by_magics():
+        if found := _find(code, file, lines):
+            return found
     raise CompileError(
         f"{code.co_name}: Python kept no source for this function ({code.co_filename}).\n"
         "Kernels are compiled from their source. Define it in a file or a notebook cell."
     )
+
+
+def _run_by_magics() -> Iterator[tuple[str, ...]]:
+    """The code given to IPython's magics, latest first. `%%time` and its kin compile it, and keep no source."""
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    if shell is None:
+        return
+    # IPython keeps each cell, with a magic rewritten as a call whose last argument is that code.
+    for entry in reversed(list(linecache.cache.values())):
+        for line in entry[2] if len(entry) == 4 else ():
+            if call := _MAGIC_CALL.search(line):
+                yield tuple(shell.transform_cell(ast.literal_eval(call[1])[-1]).splitlines(keepends=True))
 
 
 def _find(code: CodeType, file: str, lines: tuple[str, ...]) -> Source | None:
