@@ -38,7 +38,7 @@ def arrow(n=2 * SEGMENT_LIMIT + 9):
 
 
 @pytest.mark.parametrize(("dtype", "x_dtype"), [(float, float), (np.float32, np.float32), (np.complex64, float)])
-def test_rows_of_every_length(device, dtype, x_dtype):
+def test_rows_of_every_length(gpu, dtype, x_dtype):
     host, x = with_row_lengths(UNEVEN, dtype), random_values(COLUMNS, x_dtype)
     y = sparse.csr(host) @ x
     assert y.dtype == np.result_type(dtype, x_dtype)
@@ -94,7 +94,7 @@ def test_long_rows_move_with_the_matrix(gpu, lengths, launches):
     np.testing.assert_allclose(y, host @ x, atol=1e-11)
 
 
-def test_an_arrow_matrix_is_solved_as_in_scipy(device):
+def test_an_arrow_matrix_is_solved_as_in_scipy(gpu):
     host = arrow().tocsr()
     matrix, b, steps = sparse.csr(host), random_values(host.shape[0]), []
     expected, _ = scipy.sparse.linalg.cg(host, b, rtol=1e-11, callback=steps.append)
@@ -120,7 +120,7 @@ def test_an_arrow_matrix_is_solved_as_in_scipy(device):
         ({(9, 9): np.nan}, "NaN or infinity: row 10, column 10 "),
     ],
 )
-def test_the_first_bad_entry_is_named(device, changes, message):
+def test_the_first_bad_entry_is_named(gpu, changes, message):
     host = arrow()
     for place, value in changes.items():
         host[place] = value
