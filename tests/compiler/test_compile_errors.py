@@ -5,7 +5,7 @@ import pytest
 import towpath as tp
 
 PRELUDE = """import math, numpy as np
-TABLE, HOST, TEXT, COUNT = {0: 1}, np.ones(3), "text", 0
+TABLE, HOST, TEXT, COUNT = {0: 1}, np.ones(5000), "text", 0
 def again(n): return again(n - 1)
 def named(**options): return 1
 def sometimes(n):
@@ -19,7 +19,7 @@ REFUSED = {
     "y = {1: 2}": "Dict",
     "y = {1}": "Set",
     "y = 'text'": "not a number",
-    "y = f'{i}'": "JoinedStr",
+    "y = f'{i}'": "only for print",
     "y = x[1:]": "slice",
     "y = x[...]": "not a number",
     "y = x[None]": "None",
@@ -36,9 +36,8 @@ REFUSED = {
     "yield i": "Yield",
     "with x: pass": "With",
     "y = (z := 1)": "NamedExpr",
-    "y = i @ i": "@",
-    "print(i)": "'print' cannot be called",
-    "y = np.zeros(3)": "'zeros' cannot be called",
+    "y = i @ i": "an array is needed",
+    "y = np.eye(3)": "'eye' cannot be called",
     "y = np.isclose(1, 2)": "'isclose' cannot be called",
     "y = np.modf(1.5)": "not available",
     "y = np.heaviside(1.5, 1)": "not available",
@@ -46,13 +45,13 @@ REFUSED = {
     "y = math.sqrt()": "0 arguments",
     "y = round(1.5, 1)": "2 arguments",
     "y = bool(*(1, 2))": "2 arguments",
-    "y = min(x)": "Loop over an array",
+    "y = min(i)": "a tuple or a small array",
     "y = max(1j, i)": "no order",
     "y = math.nothing": "no attribute",
     "y = missing": "not defined",
     "y = i(1)": "cannot be called",
-    "y = x.sum()": "no attribute 'sum'",
-    "y = x + 1": "Index it",
+    "y = x.std()": "no attribute 'std'",
+    "y = math.sqrt(x)": "Index it",
     "y = TABLE[0]": "dict",
     "y = HOST[0]": "tp.asarray",
     "y = TEXT + 1": "str",
@@ -77,7 +76,7 @@ REFUSED = {
     "y = min(np.uint64(i), -1)": "-1 does not fit uint64",
     "y = np.uint32(i)\ny = -1": "-1 does not fit uint32",
     "x[0] = 1j": "complex",
-    "grid[0] = 1": "an index for each",
+    "grid[0, 0] = x": "Index it",
     "x.shape = 1": "assign only",
     "x.shape[0] = 1": "assign only",
     "scalar += 1": r"scalar\[\(\)\]",

@@ -122,6 +122,66 @@ def test_lambdas_on_one_line_are_told_apart_and_long_sums_are_accurate(device):
     assert [float(each) for each in totals] == [400_000, -400_000] and totals[0].dtype == np.float32
 
 
+def compact(team, x, kept, highest):
+    row = team.index
+    for k, place in team.scan((1 for k in team.range(x.shape[1]) if x[row, k] > 0), exclusive=True):
+        kept[row, place] = x[row, k]
+    for (i, j), high in team.scan((x[row, 3 * i + j] for i, j in team.range((100, 3))), op="max"):
+        highest[row, i, j] = high
+
+
+@pytest.mark.parametrize("size", [1, 70, 256])
+def test_team_scans(device, kernel, size):
+    values = np.random.default_rng(0).integers(-99, 99, (3, 300)) + np.arange(300) // 9
+    kept, highest = tp.zeros((3, 300), np.int64), tp.zeros((3, 100, 3), np.int64)
+    tp.parallel_for(tp.Teams(3, size), kernel(compact), tp.asarray(values), kept, highest)
+    for row, found in zip(values, tp.to_numpy(kept), strict=True):
+        np.testing.assert_array_equal(np.trim_zeros(found), row[row > 0])
+    np.testing.assert_array_equal(highest.reshape(3, 300), np.maximum.accumulate(values, axis=1))
+
+
+def test_a_fault_in_a_team_scan_is_raised(device):
+    with pytest.raises(IndexError, match="'x'"):
+        tp.parallel_for(tp.Teams(1), compact, tp.ones((1, 200)), tp.zeros((1, 300)), tp.zeros((1, 100, 3)))
+        tp.wait()
+
+
+def by_thread(team, x, out):
+    k = 2  # A generator's variable is its own.
+    sums = team.private(2, x.dtype)
+    for _ in range(k):
+        for at in team.range(5, len(x)):
+            sums += x[at]
+    for thread in team.range(team.size):
+        out[team.index, thread] = sums
+    out[team.index, -1] = team.sum(sums * k for k in team.range(team.size)) + k
+
+
+@pytest.mark.parametrize("size", [5, 64])
+def test_private_arrays_last_across_barriers(device, kernel, size):
+    values, out = np.arange(2.0 * (5 + 3 * size)).reshape(-1, 2), tp.zeros((2, size + 1, 2))
+    tp.parallel_for(tp.Teams(2, size), kernel(by_thread), tp.asarray(values), out)
+    sums = 2 * values[5:].reshape(3, size, 2).sum(axis=0)
+    np.testing.assert_array_equal(out, [[*sums, np.arange(size) @ sums + 2]] * 2)
+
+
+def row_total(team, x):
+    return team.sum(x[team.index[0], team.index[1], k] for k in team.range(x.shape[2]))
+
+
+def test_scans_and_reducers_over_teams_keep_their_order(device, kernel):
+    values = np.random.default_rng(0).integers(0, 3, (90, 61, 2))
+    teams, x, terms = tp.Teams(values.shape[:2], 32), tp.asarray(values), values.sum(axis=2).ravel()
+    np.testing.assert_array_equal(tp.parallel_scan(teams, kernel(row_total), x), terms.cumsum())
+    latest = tp.Reducer(lambda earlier, later: later or earlier, 0)
+    expected = terms[np.maximum.accumulate(np.where(terms, np.arange(terms.size), 0))]
+    np.testing.assert_array_equal(
+        tp.parallel_scan(teams, kernel(row_total), x, op=latest, exclusive=True)[1:], expected[:-1]
+    )
+    assert int(tp.parallel_reduce(teams, kernel(row_total), x, op=latest)) == expected[-1]
+    assert tp.parallel_scan(tp.Teams((0, 3), 32), kernel(row_total), x).shape == (0,)
+
+
 def test_too_much_scratch_names_the_devices_limit(gpu):
     with pytest.raises(tp.CompileError, match=r"800,000 bytes, and the limit on this GPU"):
         tp.parallel_for(tp.Teams(1), lambda team, n: team.scratch(n), 100_000)
@@ -150,7 +210,16 @@ def grows(team):
         n += 1
 
 
+def changes_the_teams_array(team):
+    totals = np.zeros(3)
+    for k in team.range(3):
+        totals[k] = 1
+
+
 MISTAKES = {
+    "local array belongs to the whole team": changes_the_teams_array,
+    "inside a loop over team.range": lambda team: team.private(3)[0],
+    "team.scan is for a for loop": lambda team: team.scan(k for k in team.range(3)),
     "'total' belongs to the whole team": assigns_outer,
     "no break": breaks,
     "cannot be nested": nests,
@@ -176,5 +245,3 @@ def test_bad_policies_are_named():
         tp.Teams(1, 2000)
     with pytest.raises(TypeError, match="count"):
         tp.Teams(range(3))
-    with pytest.raises(tp.CompileError, match="run over ranges"):
-        tp.parallel_scan(tp.Teams(2), lambda team: team.index)

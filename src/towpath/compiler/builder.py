@@ -3,27 +3,43 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from . import ir
-from .arithmetic import cast
+from .aliases import Aliases
+from .arithmetic import cast, integer
 from .types import INT, UINT64, Scalar
-from .values import Row, Unsupported, Value, describe, kind_of, scalars_in, variable
+from .values import Local, Row, Unsupported, Value, describe, kind_of, parts, scalars_in, variable
+
+if TYPE_CHECKING:
+    from .messages import Message
 
 _LARGEST_EXPRESSION = 64
 
 
+def positions(shape: tuple[int, ...]) -> list[tuple[ir.Expr, ...]]:
+    """The indexes of each element, in row-major order."""
+    return [tuple(map(integer, each)) for each in itertools.product(*map(range, shape))]
+
+
 class Builder:
-    def __init__(self, check: bool) -> None:
+    def __init__(self, check: bool, team_size: int = 0) -> None:
         self.statements: list[ir.Statement] = []
-        self.sites: list[ir.Site] = []
+        self.sites: list[ir.Site | ir.Use] = []
+        self.messages: list[Message] = []
+        self.aliases = Aliases()
+        self.where: Callable[[], str] = str  # describes the line that is being lowered
         self.scratch: list[ir.Scratch] = []
         self.definitions: dict[ir.Var, ir.Assign | None] = {}  # None for a variable with several
         self.taken_as_constant: set[ir.Var] = set()
+        self.private_bytes = 0
         self.in_team_loop = False
+        self.made_in_team_loop: set[ir.Array] = set()
         self.saw_arrays = False
-        self.check = check
+        self.check, self.team_size = check, team_size
         self._numbers = itertools.count()
 
     def emit(self, *statements: ir.Statement) -> None:
@@ -51,12 +67,59 @@ class Builder:
         self.sites.append(site)
         return len(self.sites) - 1
 
+    def use(self, array: ir.Array, verb: str) -> int | None:
+        """Checks that the array may be used here. Gives the use a site, if it can race."""
+        if array.space == "private" and not self.in_team_loop:
+            raise Unsupported("each thread has its own team.private array. Use it inside a loop over team.range.")
+        if array.space not in ("argument", "scratch"):
+            return None
+        self.sites.append(ir.Use(verb, array.label, self.where()))
+        return len(self.sites) - 1
+
+    def load(self, array: ir.Array, indexes: Sequence[ir.Expr]) -> ir.Var:
+        target = self.temporary(Scalar(array.type.dtype))
+        self.emit(ir.Load(target, array, tuple(indexes), self.use(array, "reads")))
+        return target
+
+    def store(self, array: ir.Array, indexes: Sequence[ir.Expr], value: ir.Expr) -> None:
+        """Changes an element in place."""
+        if array.space == "local":
+            if self.in_team_loop and array not in self.made_in_team_loop:
+                raise Unsupported(
+                    "this local array belongs to the whole team, so its threads cannot change it in a loop over "
+                    "team.range.\nUse team.sum, team.scratch or team.private."
+                )
+            self.aliases.changed.setdefault(array, self.where())
+        self.emit(ir.Store(array, tuple(indexes), cast(value, Scalar(array.type.dtype)), self.use(array, "writes")))
+
+    def load_all(self, row: Row, shape: tuple[int, ...]) -> Local:
+        return Local(shape, tuple(self.load(row.array, (*row.indexes, *each)) for each in positions(shape)), row.array)
+
+    def detached(self, value: Value) -> Value:
+        """The value, with each variable's local array in it read out, as the variable may be given another."""
+        if isinstance(value, tuple):
+            return tuple(self.detached(each) for each in value)
+        if isinstance(value, Row) and value.array.space == "local":
+            return self.load_all(value, value.array.shape[len(value.indexes) :])
+        return value
+
     def assign(self, target: Value, value: Value) -> None:
         for place, scalar in zip(scalars_in(target), scalars_in(value), strict=True):
             assert isinstance(place, ir.Var)
             if scalar.type.kind == "c" and place.type.kind != "c":
                 continue  # The variable is about to be widened, and the function lowered again.
             self.emit(ir.Assign(place, cast(scalar, place.type)))
+        for row, local in zip(parts(target), parts(value), strict=True):
+            if isinstance(row, Row) and isinstance(local, Local):
+                self._keep(row.array, local)
+
+    def _keep(self, array: ir.Array, local: Local) -> None:
+        element = Scalar(array.type.dtype)
+        self.aliases.join(array, local.identity)
+        self.made_in_team_loop.add(array)
+        if local.type.kind != "c" or element.kind == "c":
+            pairs = zip(positions(local.shape), local.items, strict=True)
+            self.emit(*(ir.Store(array, indexes, cast(item, element)) for indexes, item in pairs))
 
     def hold(self, value: Value) -> Value:
         """The value as it is now, safe from later assignments and worked out once."""
@@ -64,6 +127,8 @@ class Builder:
             return tuple(self.hold(each) for each in value)
         if isinstance(value, ir.Const):
             return value
+        if isinstance(value, Local):
+            return replace(value, items=tuple(map(self.hold_number, value.items)))
         held = variable(f"t{next(self._numbers)}", kind_of(value))
         self.assign(held, value)
         return held
@@ -83,15 +148,13 @@ class Builder:
         if isinstance(value, tuple):
             return tuple(self.read_scalars(each) for each in value)
         if isinstance(value, Row) and value.ndim == 0:
-            target = self.temporary(Scalar(value.array.type.dtype))
-            self.emit(ir.Load(target, value.array, value.indexes))
-            return target
+            return self.load(value.array, value.indexes)
         return value
 
     def number(self, value: Value) -> ir.Expr:
         value = self.read_scalars(value)
         if not isinstance(value, ir.Expr):
-            hint = " Index it to get one element." if isinstance(value, Row) else ""
+            hint = " Index it to get one element." if isinstance(value, Row | Local) else ""
             raise Unsupported(f"a number is needed here, but this is {describe(kind_of(value))}.{hint}")
         return value
 

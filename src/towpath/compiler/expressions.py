@@ -6,19 +6,19 @@ import ast
 import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from types import FunctionType
 
 import numpy as np
 
 from towpath.errors import CompileError
 
-from . import arithmetic, atomics, functions, ir
+from . import arithmetic, ir, local_functions
 from .builder import Builder
 from .frame import Frame
 from .inputs import Inputs
-from .teams import Method, Team, TeamCalls
-from .types import BOOL, READ_ONLY, Scalar, type_of
-from .values import NONE, Row, Static, Unsupported, Value, describe, kind_of
+from .local_arrays import LocalArrays
+from .teams import Team
+from .types import BOOL, READ_ONLY, type_of
+from .values import NONE, Local, Row, Static, Unsupported, Value, describe, kind_of
 
 UFUNCS: dict[type[ast.AST], np.ufunc] = {
     ast.Add: np.add,
@@ -44,17 +44,16 @@ UFUNCS: dict[type[ast.AST], np.ufunc] = {
     ast.NotEq: np.not_equal,
 }
 _ADVICE: dict[type[ast.AST], str] = {
-    ast.List: "a list is not supported in kernels. Use a tuple or an array.",
-    ast.Slice: "a slice is not supported in kernels. Slice the array before passing it, or use a loop.",
+    ast.List: "a list is not supported in kernels. Use a tuple, or np.array([...]).",
+    ast.Slice: "a slice other than x[i, :] is not supported in kernels. Slice the array before passing it, or loop.",
     ast.ListComp: "a comprehension is not supported in kernels. Use a for loop.",
     ast.GeneratorExp: "a generator is not supported in kernels. Use a for loop.",
     ast.Lambda: "a function cannot be defined inside a kernel. Define it outside.",
     ast.FunctionDef: "a function cannot be defined inside a kernel. Define it outside.",
     ast.Global: "a kernel cannot assign a global. Write results to an array.",
-    ast.MatMult: "@ is not supported in kernels. Use a for loop.",
+    ast.MatMult: "@= is not supported in kernels. Write a = a @ b.",
+    ast.JoinedStr: "an f-string is only for print in kernels.",
 }
-
-Inline = Callable[[ast.Call, Static, list[Value], dict[str, Value]], Value]
 
 
 def unsupported(node: ast.AST) -> Unsupported:
@@ -62,26 +61,29 @@ def unsupported(node: ast.AST) -> Unsupported:
     return Unsupported(_ADVICE.get(type(node), default))
 
 
-def _has_star(call: ast.Call) -> bool:
-    return any(isinstance(each, ast.Starred) for each in call.args)
+def _is_whole(node: ast.expr) -> bool:
+    return isinstance(node, ast.Slice) and not (node.lower or node.upper or node.step)
 
 
 class Expressions:
-    def __init__(self, frame: Frame, builder: Builder, inputs: Inputs, inline: Inline) -> None:
+    def __init__(self, frame: Frame, builder: Builder, inputs: Inputs) -> None:
         self._frame = frame
         self._builder = builder
         self._inputs = inputs
-        self._inline = inline
-        self.team_calls: TeamCalls  # given afterwards, as each needs the other
+        self.locals = LocalArrays(builder, inputs)
+        self.call: Callable[[ast.Call], Value]  # given afterwards, as each needs the other
 
     @contextmanager
     def at(self, node: ast.AST) -> Iterator[None]:
         """Gives the node's line to errors that have none yet."""
+        source, outer = self._frame.source, self._builder.where
+        self._builder.where = functools.partial(source.where, node)
         try:
             yield
         except Unsupported as problem:
-            source = self._frame.source
             raise CompileError(f"{source.name}: {problem}\n{source.where(node)}") from None
+        finally:
+            self._builder.where = outer
 
     def value(self, node: ast.expr) -> Value:
         with self.at(node):
@@ -111,18 +113,31 @@ class Expressions:
 
     def element(self, row: Row, node: ast.Subscript) -> Row:
         """`row` with the node's indexes applied."""
-        return self._indexed(row, self.value(node.slice), ast.unparse(node.value), node)
+        keys = list(node.slice.elts) if isinstance(node.slice, ast.Tuple) else [node.slice]
+        if not (keys and _is_whole(keys[-1])):
+            return self.indexed(row, self.value(node.slice), ast.unparse(node.value), node)
+        if len(keys) > row.ndim:
+            raise Unsupported(
+                f"'{ast.unparse(node.value)}' has {row.ndim} dimensions, but is given {len(keys)} indexes."
+            )
+        while keys and _is_whole(keys[-1]):
+            keys.pop()
+        return self.indexed(row, tuple(self.items(keys)), ast.unparse(node.value), node)
 
-    def place(self, row: Row, index: Value, name: str, node: ast.AST) -> Row:
-        """One element of `row`, to be written."""
+    def writable(self, row: Row, name: str) -> Row:
         if not row.array.type.writable:
-            raise Unsupported(f"'{name}' is read-only.\n{READ_ONLY}")
-        place = self._indexed(row, index, name, node)
-        if place.ndim:
-            raise Unsupported(f"'{name}' has {row.ndim} dimensions. Give an index for each.")
-        return place
+            advice = "A NumPy global is a constant table. Pass a Towpath array to write to."
+            raise Unsupported(f"'{name}' is read-only.\n{advice if row.array.space == 'table' else READ_ONLY}")
+        return row
 
-    def _indexed(self, row: Row, index: Value, name: str, node: ast.AST) -> Row:
+    def stored(self, value: Value, node: ast.AST) -> Value:
+        """The value, with a small array put where it can be indexed."""
+        if not isinstance(value, Local):
+            return value
+        self._frame.write((node, "stored"), value)
+        return self._frame.read((node, "stored"))
+
+    def indexed(self, row: Row, index: Value, name: str, node: ast.AST) -> Row:
         indexes = index if isinstance(index, tuple) else (index,)
         if len(indexes) > row.ndim:
             raise Unsupported(f"'{name}' has {row.ndim} dimensions, but is given {len(indexes)} indexes.")
@@ -132,6 +147,10 @@ class Expressions:
             for axis, each in enumerate(indexes)
         )
         return Row(row.array, (*row.indexes, *checked))
+
+    def operate_on_any(self, op: ast.AST, *args: Value) -> Value:
+        """On numbers or small arrays."""
+        return self.locals.map(functools.partial(self.operate, op), args)
 
     def item(self, sequence: Row | tuple[Value, ...], position: ir.Expr, node: ast.AST) -> Value:
         """The item at a position that is known to be in range."""
@@ -147,6 +166,8 @@ class Expressions:
     def length(self, value: Value) -> ir.Expr:
         if isinstance(value, tuple):
             return arithmetic.integer(len(value))
+        if isinstance(value, Local):
+            return arithmetic.integer(value.shape[0])
         if isinstance(value, Row) and value.ndim:
             return value.shape[0]
         raise Unsupported(f"an array or a tuple is needed here, but this is {describe(kind_of(value))}.")
@@ -160,6 +181,8 @@ class Expressions:
 
     def _Name(self, node: ast.Name) -> Value:
         frame = self._frame
+        if node.id in frame.of_generator:
+            return frame.of_generator[node.id]
         if node.id in (frame.bound or ()):
             return frame.read(node.id)
         if node.id in frame.reassigned:
@@ -169,27 +192,33 @@ class Expressions:
         return frame.typing.outside.setdefault(node, self._inputs.outer_name(frame.function, node.id))
 
     def _Tuple(self, node: ast.Tuple) -> Value:
-        return tuple(self._items(node.elts))
+        return tuple(self.items(node.elts))
 
-    def _items(self, nodes: list[ast.expr]) -> list[Value]:
+    def items(self, nodes: list[ast.expr]) -> list[Value]:
         items: list[Value] = []
         for node in nodes:
             value = self.value(node.value if isinstance(node, ast.Starred) else node)
             if not isinstance(node, ast.Starred):
                 items.append(value)
-            elif isinstance(value, tuple):
+            elif isinstance(value := self.locals.unpacked(value), tuple):
                 items += value
             else:
-                raise Unsupported("only a tuple can be unpacked with *.")
+                raise Unsupported("only a tuple or a small array can be unpacked with *.")
         return items
 
     def _UnaryOp(self, node: ast.UnaryOp) -> Value:
         if isinstance(node.op, ast.Not):
             return arithmetic.negate(self.test(node.operand))
-        return self.operate(node.op, self.number(node.operand))
+        return self.operate_on_any(node.op, self._operand(node.operand))
+
+    def _operand(self, node: ast.expr) -> Value:
+        return self._builder.read_scalars(self.value(node))
 
     def _BinOp(self, node: ast.BinOp) -> Value:
-        return self._builder.shortened(self.operate(node.op, self.number(node.left), self.number(node.right)))
+        left, right = self._operand(node.left), self._operand(node.right)
+        if isinstance(node.op, ast.MatMult):
+            return local_functions.matmul(self.locals, left, right)
+        return self._builder.shortened(self.operate_on_any(node.op, left, right))
 
     def _branch(self, node: ast.expr, test: ir.Expr, *sides: Callable[[], Value]) -> Value:
         """The first side if the test holds, else the second. The other is not evaluated."""
@@ -226,11 +255,11 @@ class Expressions:
             holds = self._compare(node.ops[at], left, right)
             if at == len(node.ops) - 1:
                 return holds
-            return self._branch(node, holds, lambda: chain(right, at + 1), lambda: holds)
+            return self._branch(node, self._builder.number(holds), lambda: chain(right, at + 1), lambda: holds)
 
         return chain(self.value(node.left), 0)
 
-    def _compare(self, op: ast.cmpop, left: Value, right: Value) -> ir.Expr:
+    def _compare(self, op: ast.cmpop, left: Value, right: Value) -> Value:
         if isinstance(op, ast.Is | ast.IsNot):
             missing = [isinstance(each, Static) and each.value is None for each in (left, right)]
             if not any(missing):
@@ -245,10 +274,10 @@ class Expressions:
                 same = arithmetic.truth(self.operate(ast.Eq(), wanted, self._builder.number(each)))
                 found = self.operate(ast.BitOr(), found, same)
             return found if isinstance(op, ast.In) else arithmetic.negate(found)
-        return self.operate(op, self._builder.number(left), self._builder.number(right))
+        return self.operate_on_any(op, left, right)
 
     def _Subscript(self, node: ast.Subscript) -> Value:
-        owner = self.value(node.value)
+        owner = self.stored(self.value(node.value), node)
         if isinstance(owner, Row):
             return self._builder.read_scalars(self.element(owner, node))
         length = self.length(owner)
@@ -263,7 +292,10 @@ class Expressions:
         return self.item(owner, position, node)
 
     def _Attribute(self, node: ast.Attribute) -> Value:
-        owner = self.value(node.value)
+        return self.attribute(self.value(node.value), node)
+
+    def attribute(self, owner: Value, node: ast.Attribute) -> Value:
+        owner = self.stored(owner, node)
         if isinstance(owner, Static) and isinstance(owner.value, Team):
             return owner.value.attribute(node.attr)
         if isinstance(owner, Static):
@@ -281,52 +313,11 @@ class Expressions:
             }
             if node.attr in known:
                 return known[node.attr]
+            if owner.array.space in ("local", "table") and owner.ndim and node.attr in ("T", "real", "imag"):
+                return self.locals.view(owner, node.attr)
         if node.attr in ("real", "imag"):
             return arithmetic.part(node.attr, self._builder.number(owner))
         raise Unsupported(f"{describe(kind_of(owner))} has no attribute '{node.attr}' in kernels.")
 
-    def _atomic(self, function: FunctionType, args: list[Value], node: ast.Call) -> Value:
-        name, kinds = function.__name__, atomics.KINDS[function]
-        if node.keywords or len(args) != function.__code__.co_argcount or not isinstance(args[0], Row):
-            raise Unsupported(f"the call is {name}({', '.join(function.__code__.co_varnames)}).")
-        element = Scalar(args[0].array.type.dtype)
-        if element.kind not in kinds or element.dtype.itemsize < 4:
-            numbers = "integers and floats" if "f" in kinds else "integers"
-            raise Unsupported(f"{name} works on arrays of 32-bit and 64-bit {numbers}, and this holds {element}.")
-        place = self.place(args[0], args[1], ast.unparse(node.args[0]), node)
-        operands = tuple(arithmetic.cast(self._builder.number(each), element) for each in args[2:])
-        old = self._builder.temporary(element)
-        self._builder.emit(ir.Atomic(old, name.removeprefix("atomic_"), place.array, place.indexes, operands))
-        return old
-
     def _Call(self, node: ast.Call) -> Value:
-        bare = not (node.args or node.keywords)
-        if bare and isinstance(node.func, ast.Attribute) and node.func.attr in ("conj", "conjugate"):
-            return arithmetic.operator(np.conjugate, self.number(node.func.value))
-        callee = self.value(node.func)
-        if not isinstance(callee, Static):
-            raise Unsupported(f"{describe(kind_of(callee))} cannot be called.")
-        if isinstance(callee.value, Method):
-            return self.team_calls.call(callee.value, node)
-        if callee.value is bool and len(node.args) == 1 and not (node.keywords or _has_star(node)):
-            return self.test(node.args[0])
-        args = self._items(node.args)
-        if any(callee.value is each for each in atomics.KINDS):
-            return self._atomic(callee.value, args, node)
-        if callee.input and hasattr(callee.value, "kernel_function"):
-            callee = self._inputs.attribute(callee, "kernel_function", ast.unparse(node.func))
-        if isinstance(callee, Static) and isinstance(callee.value, FunctionType) and callee.input:
-            if any(keyword.arg is None for keyword in node.keywords):
-                raise Unsupported("** is not supported in kernels. Name each argument.")
-            keywords = {str(keyword.arg): self.value(keyword.value) for keyword in node.keywords}
-            return self._inline(node, callee, args, keywords)
-        assert isinstance(callee, Static)
-        if node.keywords:
-            raise Unsupported(f"{ast.unparse(node.func)} takes no keyword arguments in kernels.")
-        if callee.value is len and len(args) == 1:
-            return self.length(args[0])
-        if (callee.value is min or callee.value is max) and len(args) == 1:
-            if not isinstance(args[0], tuple):
-                raise Unsupported("min and max take numbers or a tuple in kernels. Loop over an array.")
-            args = list(args[0])
-        return self._builder.shortened(functions.apply(callee.value, map(self._builder.number, args)))
+        return self.call(node)

@@ -11,13 +11,15 @@ import numpy as np
 
 from towpath.errors import CompileError
 
-from . import arithmetic, ir
+from . import arithmetic, intervals, ir
 from .builder import Builder
 from .inputs import Inputs, identifier
+from .local_arrays import VARYING_SHAPE
+from .messages import LOG, POSITION, Message
 from .reducers import Folds, Reduction
 from .source import source_of, too_deep
 from .statements import Call, Pass
-from .teams import VARYING_SCRATCH, Team
+from .teams import Team
 from .types import ArrayType
 from .values import Static, Typing, Unsupported, Value, scalars_in
 
@@ -40,6 +42,7 @@ class Lowered(NamedTuple):
     returns_tuple: bool
     combiners: dict[str, tuple[Any, Typing]]  # the function of each custom fold, by its first variable
     teams: Teams | None
+    messages: tuple[Message, ...]  # what it can print
 
 
 def lower(
@@ -77,16 +80,22 @@ def lower(
         return _lower_until_settled(combiner, typing, [left, right], Pass(Builder(True), inputs, typings))
 
     try:
-        state = Pass(Builder(check), inputs, typings)
+        state = Pass(Builder(check, teams.size if teams else 0), inputs, typings)
         builder, result = _lower_until_settled(Static(function, "function"), typings[0], values, state)
         folds = Folds(builder, reduction, _position(dimensions), combine).of(result) if reduction else ()
         scan = reduction.scan if reduction else None
-        if scan and any(isinstance(each, ir.Store | ir.Atomic) for each in ir.walk(tuple(builder.statements))):
-            raise Unsupported("a scan's kernel may run twice, so it cannot write arrays. Write them in a parallel_for.")
-        if teams and (scan or any(each.op == "custom" for each in folds)):
-            raise Unsupported("scans and Reducers run over ranges. Have the teams write their terms to an array first.")
+        body = tuple(builder.statements)
+        if scan and any(
+            isinstance(each, ir.Store | ir.Atomic) and each.array.space == "argument" for each in ir.walk(body)
+        ):
+            raise Unsupported(
+                "a scan's kernel may run twice, so it cannot write arrays or print. Do that in a parallel_for."
+            )
         if not all(builder.definitions[each] for each in builder.taken_as_constant):
-            raise Unsupported(VARYING_SCRATCH)
+            raise Unsupported(VARYING_SHAPE)
+        if builder.messages:
+            body = (ir.Assign(POSITION, _position(dimensions)), *body)
+        body = intervals.simplified(body, inputs.frozen)
     except RecursionError:
         raise too_deep(source.name) from None
     except Unsupported as problem:
@@ -97,19 +106,19 @@ def lower(
         dimensions=dimensions,
         arrays=(
             *(each for each in parameters if isinstance(each, ir.Array)),
+            *([LOG] if builder.messages else []),
             *(out for each in folds for out in each.outs),
         ),
         scalars=tuple(each for each in parameters if isinstance(each, ir.Var)),
-        body=tuple(builder.statements),
+        body=body,
         folds=folds,
         scan=scan,
         team_size=teams.size if teams else 0,
         scratch=tuple(builder.scratch),
         sites=tuple(builder.sites),
     )
-    return Lowered(
-        kernel, inputs, function, tuple(values[len(indexes) :]), typings[0], isinstance(result, tuple), combiners, teams
-    )
+    given, messages = tuple(values[len(indexes) :]), tuple(builder.messages)
+    return Lowered(kernel, inputs, function, given, typings[0], isinstance(result, tuple), combiners, teams, messages)
 
 
 def _lower_until_settled(function: Static, typing: Typing, values: list[Value], first: Pass) -> tuple[Builder, Value]:
@@ -120,7 +129,7 @@ def _lower_until_settled(function: Static, typing: Typing, values: list[Value], 
     passes = 0
     while True:
         passes += 1
-        state = Pass(Builder(first.builder.check), first.inputs, first.typings)
+        state = Pass(Builder(first.builder.check, first.builder.team_size), first.inputs, first.typings)
         try:
             result = Call(state, function, typing).lower(list(values), {})
         except CompileError:
@@ -128,6 +137,8 @@ def _lower_until_settled(function: Static, typing: Typing, values: list[Value], 
                 raise
         else:
             if settle():
+                for frame in state.frames:
+                    state.builder.aliases.check(frame.source.name, frame.local_arrays)
                 return state.builder, result
 
 

@@ -50,7 +50,11 @@ def _split_inner_loops(body: ir.Body) -> ir.Body:
     # Careful versions are not split again, so the code grows by one copy for each level of nesting.
     def split_loop(statement: ir.Statement) -> ir.Statement:
         if isinstance(statement, ir.For):
-            in_range, bare = _Hoister(statement.body, {statement.counter: (statement.start, statement.stop)}).run()
+            bounds: Bounds = {
+                statement.counter: (statement.start, statement.stop),
+                **{coordinate: (integer(0), size) for coordinate, size in statement.coordinates},
+            }
+            in_range, bare = _Hoister(statement.body, bounds).run()
             if not isinstance(in_range, ir.Const):
                 return ir.If(in_range, (replace(statement, body=_split_inner_loops(bare)),), (statement,))
         return ir.map_bodies(statement, _split_inner_loops)
@@ -62,7 +66,7 @@ class _Hoister:
     def __init__(self, body: ir.Body, bounds: Bounds) -> None:
         self._body = body
         self._bounds = bounds
-        self._varying = set(ir.assigned(body))
+        self._varying = set(ir.assigned(body)) - set(bounds)
         self._tests: dict[ir.Expr, None] = {}
 
     def run(self) -> tuple[ir.Expr, ir.Body]:
@@ -77,10 +81,10 @@ class _Hoister:
         if isinstance(statement, ir.Index):
             statement = self._without_check(statement, known)
         if isinstance(statement, ir.Assign):
-            if definition := self._expand(statement.value, known):
+            if statement.target not in self._bounds and (definition := self._expand(statement.value, known)):
                 known[statement.target] = definition
                 return statement
-        elif isinstance(statement, ir.Block) and _runs_to_its_end(statement):
+        elif isinstance(statement, ir.Block) and ir.runs_to_its_end(statement):
             return replace(statement, body=self._rewrite(statement.body, known))
         on_entry = dict(known)
         for changed in ir.assigned((statement,)):
@@ -103,8 +107,8 @@ class _Hoister:
         count: ir.Expr = integer(1)
         for counter in counters:
             start, stop = self._bounds[counter]
-            first = _substitute(index, {counter: start})
-            at_one, at_zero = (_substitute(index, {counter: integer(at)}) for at in (1, 0))
+            first = ir.substitute(index, {counter: start})
+            at_one, at_zero = (ir.substitute(index, {counter: integer(at)}) for at in (1, 0))
             stride = ir.Apply("subtract", (at_one, at_zero), INT)
             count = ir.Apply("subtract", (stop, start), INT)
         self._tests[ir.Apply("in_range", (first, stride, count, extent), BOOL)] = None
@@ -113,7 +117,7 @@ class _Hoister:
     def _expand(self, expr: ir.Expr, known: Definitions) -> ir.Expr | None:
         if any(each in self._varying and each not in known for each in _variables(expr)):
             return None
-        expanded = _substitute(expr, known)
+        expanded = ir.substitute(expr, known)
         return expanded if sum(1 for _ in ir.nodes(expanded)) <= _LARGEST_DEFINITION else None
 
     def _counters(self, expr: ir.Expr) -> set[ir.Var]:
@@ -129,17 +133,5 @@ class _Hoister:
         return all(self._is_affine(each) for each in expr.args)
 
 
-def _runs_to_its_end(block: ir.Block) -> bool:
-    return ir.Exit(block.label) not in ir.walk(block.body[:-1]) and not any(
-        isinstance(each, ir.If | ir.For | ir.Forever | ir.Block) for each in block.body[-1:]
-    )
-
-
 def _variables(expr: ir.Expr) -> list[ir.Var]:
     return [each for each in ir.nodes(expr) if isinstance(each, ir.Var)]
-
-
-def _substitute(expr: ir.Expr, values: Mapping[ir.Var, ir.Expr]) -> ir.Expr:
-    if isinstance(expr, ir.Apply):
-        return replace(expr, args=tuple(_substitute(each, values) for each in expr.args))
-    return values.get(expr, expr) if isinstance(expr, ir.Var) else expr

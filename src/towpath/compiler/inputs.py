@@ -15,9 +15,11 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from . import ir
-from .types import SUPPORTED, ArrayType, type_of
+from .types import C_NAMES, SUPPORTED, ArrayType, type_of
 from .values import Row, Static, Unsupported, Value
 
+LARGEST_TABLE = 4096  # elements, which each launch compares
+_LONGEST_LIST = 128  # Each item is an argument of the launch.
 # Nobody rebinds these modules' attributes, so they are not looked up again at each launch.
 _FIXED_MODULES = {"math", "cmath", "numpy", "builtins", "towpath"}
 _COMPARED_BY_IDENTITY = (ModuleType, BuiltinFunctionType, np.ufunc, np.dtype, type, type(None), type(np.clip))
@@ -27,8 +29,9 @@ class Input(NamedTuple):
     name: str
     expression: str
     label: str  # as the user wrote it
-    # What must stay the same: the array type, the type, the value, the length, the code object, or the object.
-    guard: Literal["array", "type", "value", "length", "code", "identity"]
+    # What must stay the same: the array type, the type, the value, the length, the code object, the object,
+    # or a NumPy array's contents.
+    guard: Literal["array", "type", "value", "length", "code", "identity", "table"]
     expected: Any
     parameter: ir.Array | ir.Var | None
 
@@ -39,6 +42,8 @@ class Inputs:
     ) -> None:
         self.found: list[Input] = []
         self.objects: dict[str, Any] = {"function": function, "args": args, "builtins": builtins}
+        self.frozen: dict[ir.Var, int] = {}  # the integers that the code is compiled for
+        self.frozen_extents: list[tuple[Input, int, int]] = []  # an array, an axis and its size
         self._array_type = array_type
         self._values: dict[str, Value] = {}
 
@@ -48,12 +53,17 @@ class Inputs:
         return self._values[expression]
 
     def freeze(self, parameter: ir.Var) -> int | None:
-        """The value of an integer input, which the code then fits only. None if the variable is no input."""
-        for at, each in enumerate(self.found):
+        """The value of an integer input or an array's size, which the code then fits only. None for any other."""
+        for at, each in enumerate(self.found if parameter not in self.frozen else ()):
+            value = self.objects[each.name]
             if each.parameter == parameter:
-                self.found[at] = each._replace(guard="value", expected=self.objects[each.name])
-                return int(self.objects[each.name])
-        return None
+                self.found[at] = each._replace(guard="value", expected=value)
+                self.frozen[parameter] = int(value)
+            for axis in range(value.ndim if isinstance(each.parameter, ir.Array) else 0):
+                if isinstance(each.parameter, ir.Array) and each.parameter.extent(axis) == parameter:
+                    self.frozen_extents.append((each, axis, value.shape[axis]))
+                    self.frozen[parameter] = value.shape[axis]
+        return self.frozen.get(parameter)
 
     def outer_name(self, function: Static, name: str) -> Value:
         """A name that a function reads and does not assign."""
@@ -91,15 +101,20 @@ class Inputs:
 
         c_name = f"{name}_{identifier(label)}"
         if array_type := self._array_type(value):
-            array = ir.Array(c_name, array_type)
+            array = ir.Array(c_name, array_type, label=label)
             note("array", array_type, array)
             return Row(array)
         if scalar := type_of(value):
             number = ir.Var(c_name, scalar)
             note("type", type(value), number)
             return number
-        if isinstance(value, tuple) and not hasattr(value, "_fields"):
-            note("length", len(value))
+        if type(value) is np.ndarray and value.dtype in C_NAMES and 0 < value.size <= LARGEST_TABLE and value.ndim:
+            note("table", table_contents(value))
+            table = ArrayType(value.dtype, value.ndim, True, writable=False)
+            return Row(ir.Array(c_name, table, "table", value.shape, value.tobytes(), label))
+        is_table = type(value) is list and len(value) <= _LONGEST_LIST and not expression.startswith("args[")
+        if is_table or (isinstance(value, tuple) and not hasattr(value, "_fields")):
+            note("length", (list if is_table else tuple, len(value)))
             return tuple(self.bind(f"{name}[{at}]", f"{label}[{at}]") for at in range(len(value)))
         _refuse_other_data(label, value)
         if isinstance(value, FunctionType):
@@ -111,13 +126,18 @@ class Inputs:
         return Static(value, name)
 
 
+def table_contents(array: Any) -> object:
+    return type(array) is np.ndarray and array.size <= LARGEST_TABLE and (array.dtype, array.shape, array.tobytes())
+
+
 def _refuse_other_data(label: str, value: object) -> None:
     if isinstance(value, np.generic):
         raise Unsupported(f"'{label}' is a {value.dtype}. Kernels work with {SUPPORTED}.")
     if isinstance(value, list) or (hasattr(value, "__dlpack__") and not isinstance(value, type)):
         kind = f"{type(value).__module__}.{type(value).__name__}".removeprefix("builtins.")
         raise Unsupported(
-            f"'{label}' is a {kind}, which a kernel cannot read here.\nConvert it with tp.asarray({label})."
+            f"'{label}' is a {kind}, which a kernel cannot read here.\nConvert it with tp.asarray({label}). "
+            f"A global can also be a NumPy table of 1 to {LARGEST_TABLE:,} numbers, or a list of up to {_LONGEST_LIST}."
         )
 
 

@@ -32,6 +32,32 @@ def _type(value: Any) -> Scalar:
     return found
 
 
+def _is_array(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.ndim > 0
+
+
+def element_wise(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A function of numbers that also takes arrays, beside which Python's numbers stay weak."""
+
+    def apply(*args: Any) -> Any:
+        if not any(map(_is_array, args)):
+            return function(*args)
+        shape = np.broadcast_shapes(*(each.shape for each in args if _is_array(each)))
+        args = tuple(np.broadcast_to(each, shape) if _is_array(each) else each for each in args)
+        items = [function(*(each[at] if _is_array(each) else each for each in args)) for at in np.ndindex(shape)]
+        return np.array(items).reshape(shape)
+
+    return apply
+
+
+def converted(values: Any, dtype: Any = None) -> Any:
+    """`np.array`, or a number as it would be stored."""
+    values = read_scalars(values)
+    if not (_is_array(values) or isinstance(values, tuple | list)):
+        return convert(values, np.dtype(_type(values).dtype if dtype is None else dtype))
+    return np.array([converted(each, dtype) for each in values])
+
+
 def _numpy(ufunc: np.ufunc, *args: Any) -> Any:
     args = read_scalars(args)
     common = functools.reduce(promote, map(_type, args))
@@ -58,7 +84,20 @@ def operator(ufunc: np.ufunc | None) -> Callable[..., Any]:
             args = tuple(int(each) if isinstance(each, bool) else each for each in args)
         return _numpy(ufunc, *args).item()
 
-    return operate
+    return element_wise(operate)
+
+
+def in_place(ufunc: np.ufunc | None) -> Callable[[Any, Any], Any]:
+    """`+=` and its kin."""
+
+    def update(old: Any, other: Any) -> Any:
+        new = operator(ufunc)(old, other)
+        if not _is_array(old):
+            return new
+        Converting(old)[...] = new
+        return old
+
+    return update
 
 
 def negative_power(base: Any, exponent: Any) -> Any:
@@ -74,7 +113,7 @@ class Converting:
         self._array = array
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        self._array[index] = convert(read_scalars(value), self._array.dtype)
+        self._array[index] = converted(value, self._array.dtype)
 
 
 class ByValue(tuple[Any, ...]):
@@ -96,14 +135,16 @@ def function(callee: Any) -> Callable[..., Any]:
     """What a kernel gets when it calls a built-in, `math` or NumPy function."""
     if callee in atomics.KINDS:
         return lambda array, *args: callee(array, *read_scalars(args))
-    if isinstance(callee, np.ufunc):
-        return functools.partial(_numpy, callee)
+    if getattr(callee, "__name__", None) == "astype":
+        return functools.partial(converted, callee.__self__)
+    if isinstance(callee, np.ufunc) and callee is not np.matmul:
+        return element_wise(functools.partial(_numpy, callee))
     if isinstance(callee, type) and issubclass(callee, np.generic):
-        return lambda value: as_type(value, Scalar(np.dtype(callee)))
+        return lambda value: converted(value, callee)
     if callee in NUMPY_TWINS or callee in COMPLEX_TWINS or callee in (math.gamma, math.lgamma):
         return functools.partial(_without_raising, callee)
     changed = _CHANGED.get(callee, callee)
-    return lambda *args: read_scalars(changed(*read_scalars(args)))
+    return lambda *args, **keywords: read_scalars(changed(*read_scalars(args), **keywords))
 
 
 def _without_raising(callee: Any, *args: Any) -> Any:
@@ -123,7 +164,7 @@ def _without_raising(callee: Any, *args: Any) -> Any:
 
 def _extreme(choose: Callable[..., Any]) -> Callable[..., Any]:
     def extreme(*args: Any) -> Any:
-        items = args[0] if len(args) == 1 else args
+        items = tuple(args[0]) if len(args) == 1 else args
         common = functools.reduce(promote, map(_type, items))
         best = choose(int(each) if common.is_integer else as_type(each, common) for each in items)
         return as_type(max(best, 0) if common == UINT64 else best, common)
@@ -151,5 +192,10 @@ _CHANGED: dict[Any, Callable[..., Any]] = {
     divmod: lambda a, b: (operator(np.floor_divide)(a, b), operator(np.remainder)(a, b)),
     min: _extreme(min),
     max: _extreme(max),
-    np.where: _where,
+    np.where: element_wise(_where),
+    np.array: converted,
+    np.empty: np.zeros,
+    np.empty_like: np.zeros_like,
+    np.full: lambda shape, fill_value, dtype=None: np.full(shape, converted(fill_value, dtype)),
+    sum: lambda items, start=0: functools.reduce(operator(np.add), items, start),
 }

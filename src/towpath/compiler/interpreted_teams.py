@@ -2,38 +2,66 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 from .frontend import Teams
+from .interpreted_numbers import as_type, converted
 from .reducers import UFUNCS, identity_of
 from .types import Scalar, convert
+from .values import LocalKind
 
 
 class InterpretedTeam:
     def __init__(self, indexes: tuple[int, ...], teams: Teams) -> None:
         self.index = indexes if teams.in_a_grid else indexes[0]
         self.size = teams.size
+        self._item: Any = None
+        self._private: list[tuple[Any, Any]] = []  # what the kernel sees, and every thread's copy
 
-    def range(self, *bounds: Any) -> Iterable[Any]:
-        return itertools.product(*map(range, bounds[0])) if isinstance(bounds[0], tuple) else range(*bounds)
+    def range(self, *bounds: Any) -> Iterator[Any]:
+        items = itertools.product(*map(range, bounds[0])) if isinstance(bounds[0], tuple) else range(*bounds)
+        for position, self._item in enumerate(items):
+            for seen, copies in self._private:
+                seen[...] = copies[position % self.size]
+            yield self._item
+            for seen, copies in self._private:
+                copies[position % self.size] = seen
 
     def scratch(self, shape: Any, dtype: Any = float) -> Any:
         return np.empty(shape, dtype)
 
-    def sum(self, terms: Iterable[Any], result: Scalar) -> Any:
+    def private(self, shape: Any, dtype: Any = float) -> Any:
+        seen = np.zeros(shape, dtype)
+        self._private.append((seen, np.zeros((self.size, *seen.shape), dtype)))
+        return seen
+
+    def scan(self, terms: Iterable[Any], result: Scalar, op: str = "sum", exclusive: bool = False) -> Iterator[Any]:
+        total = _start(op, result)
+        for term in terms:
+            earlier, total = total, UFUNCS[op](total, convert(term, total.dtype))
+            yield self._item, as_type(earlier if exclusive else total, result)
+
+    def sum(self, terms: Iterable[Any], result: Scalar | LocalKind) -> Any:
         return _fold("sum", terms, result)
 
-    def min(self, terms: Iterable[Any], result: Scalar) -> Any:
+    def min(self, terms: Iterable[Any], result: Scalar | LocalKind) -> Any:
         return _fold("min", terms, result)
 
-    def max(self, terms: Iterable[Any], result: Scalar) -> Any:
+    def max(self, terms: Iterable[Any], result: Scalar | LocalKind) -> Any:
         return _fold("max", terms, result)
 
 
-def _fold(op: str, terms: Iterable[Any], result: Scalar) -> Any:
-    values = [convert(each, result.dtype) for each in (identity_of(op, result).value, *terms)]
-    return UFUNCS[op].reduce(np.array(values))
+def _start(op: str, result: Scalar) -> Any:
+    held = np.promote_types(result.dtype, np.float64) if result.kind in "fc" else result.dtype
+    return convert(identity_of(op, result).value, held)
+
+
+def _fold(op: str, terms: Iterable[Any], result: Scalar | LocalKind) -> Any:
+    start = _start(op, result) if isinstance(result, Scalar) else np.full(result.shape, _start(op, result.type))
+    total = functools.reduce(UFUNCS[op], (converted(each, start.dtype) for each in terms), start)
+    return as_type(total, result) if isinstance(result, Scalar) else converted(total, result.type.dtype)

@@ -7,6 +7,7 @@ arithmetic goes through `interpreted_numbers`. Of the compiler's work, only its 
 from __future__ import annotations
 
 import ast
+import functools
 import itertools
 import traceback
 from collections.abc import Callable, Mapping, Sequence
@@ -24,7 +25,7 @@ from .interpreted_folds import running_totals
 from .interpreted_teams import InterpretedTeam
 from .source import copied, source_of
 from .types import Scalar, convert
-from .values import Kind, Row, Static, TupleKind, Typing, Value
+from .values import Kind, LocalKind, Row, Static, TupleKind, Typing, Value
 
 _SUPPORT = "_towpath_"
 
@@ -37,6 +38,8 @@ def interpret(lowered: Lowered, ranges: Sequence[range], values: Mapping[object,
             return tuple(map(resolve, value))
         if isinstance(value, Static | ir.Const):
             return value.value
+        if isinstance(value, Row) and value.array.space == "table":
+            return np.frombuffer(value.array.values, value.array.type.dtype).reshape(value.array.shape)
         return values[value.array if isinstance(value, Row) else value]
 
     run, args = _Rewriter(lowered.function, lowered.typing, resolve).function, resolve(lowered.arguments)
@@ -69,6 +72,8 @@ def _last_user_line(error: Exception) -> str:
 def _as_kind(kind: Kind, value: Any) -> Any:
     if isinstance(kind, TupleKind):
         return tuple(_as_kind(*pair) for pair in zip(kind.items, value, strict=True))
+    if isinstance(kind, LocalKind):
+        return value.astype(kind.type.dtype, copy=False)
     return numbers.as_type(value, kind) if isinstance(kind, Scalar) else value
 
 
@@ -131,7 +136,7 @@ class _Rewriter(ast.NodeTransformer):
         return self.visit_Assign(ast.copy_location(ast.Assign([node.target], node.value), node))
 
     def visit_AugAssign(self, node: ast.AugAssign) -> list[ast.stmt]:
-        target, operate = node.target, numbers.operator(UFUNCS.get(type(node.op)))
+        target, operate = node.target, numbers.in_place(UFUNCS.get(type(node.op)))
         if isinstance(target, ast.Subscript):
             element = self._through(numbers.Element, target, self.visit(target.value), self.visit(target.slice))
             update = self._through(
@@ -165,6 +170,8 @@ class _Rewriter(ast.NodeTransformer):
         return self._typed(self._originals[node], node)
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
+        if isinstance(node.op, ast.MatMult):
+            return self._through(np.matmul, node, self.visit(node.left), self.visit(node.right))
         negative = isinstance(node.op, ast.Pow) and _is_negated(node.right)
         operate = numbers.negative_power if negative else numbers.operator(UFUNCS.get(type(node.op)))
         return self._through(operate, node, self.visit(node.left), self.visit(node.right))
@@ -197,7 +204,7 @@ class _Rewriter(ast.NodeTransformer):
 
         def stand_in(callee: Any) -> Any:
             if isinstance(getattr(callee, "__self__", None), InterpretedTeam):
-                return callee if kind is None else lambda terms: _as_kind(kind, callee(terms, kind))
+                return callee if kind is None else functools.partial(callee, result=kind)
             if typing is None:
                 return numbers.negative_power if callee is pow and negative else numbers.function(callee)
             if not rewriters:

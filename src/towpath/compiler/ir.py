@@ -6,7 +6,7 @@ Expressions are pure and cannot fail. Memory accesses, checks and control flow a
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypeVar, dataclass_transform
@@ -46,17 +46,31 @@ class Apply:
 Expr = Const | Var | Apply
 
 
+# Whose an array is: the caller's; a team's; each of a team's threads'; one iteration's; the code's own.
+Space = Literal["argument", "scratch", "private", "local", "table"]
+
+
 @_node
 class Array:
     name: str
     type: ArrayType
+    space: Space = "argument"
+    shape: tuple[int, ...] = ()  # but for an argument's, which comes with each launch
+    values: bytes = b""  # a table's
+    label: str = ""  # as the user wrote it
 
-    def extent(self, axis: int) -> Var:
-        return Var(f"{self.name}_n{axis}", INT)
+    def extent(self, axis: int) -> Var | Const:
+        return Var(f"{self.name}_n{axis}", INT) if self.space == "argument" else Const(self.shape[axis], INT)
 
-    def stride(self, axis: int) -> Var:
+    def stride(self, axis: int) -> Var | Const:
         """In elements."""
-        return Var(f"{self.name}_s{axis}", INT)
+        if self.space == "argument":
+            return Var(f"{self.name}_s{axis}", INT)
+        return Const(math.prod(self.shape[axis + 1 :]), INT)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.type.dtype.itemsize
 
 
 @_node
@@ -70,6 +84,7 @@ class Load:
     target: Var
     array: Array
     indexes: tuple[Expr, ...]
+    site: int | None = None  # where iterations may race, for the simulator
 
 
 @_node
@@ -77,6 +92,7 @@ class Store:
     array: Array
     indexes: tuple[Expr, ...]
     value: Expr
+    site: int | None = None
 
 
 @_node
@@ -88,6 +104,19 @@ class Atomic:
     array: Array
     indexes: tuple[Expr, ...]
     operands: tuple[Expr, ...]
+    site: int | None = None
+
+
+@_node
+class Prefix:
+    """Gives `target` the running total of a shared loop's terms.
+
+    It stands directly in the loop's body, whose first two statements say what an iteration with no term does.
+    """
+
+    target: Var
+    combined: Apply  # of the total so far, which this updates, and the term
+    exclusive: bool
 
 
 @_node
@@ -121,7 +150,8 @@ class For:
     stop: Expr
     body: Body
     shared: bool = False  # among the threads of a team, which all wait at its end
-    gathers: Apply | None = None  # then combines the threads' copies of its first operand, as it does its two
+    gathers: tuple[Apply, ...] = ()  # each then combines the threads' copies of its first operand, as it does its two
+    coordinates: tuple[tuple[Var, Expr], ...] = ()  # what the body splits the counter into, each below its size
 
 
 @_node
@@ -142,7 +172,7 @@ class Exit:
     label: int
 
 
-Statement = Assign | Load | Store | Atomic | Index | Fault | If | For | Forever | Block | Exit
+Statement = Assign | Load | Store | Atomic | Prefix | Index | Fault | If | For | Forever | Block | Exit
 Body = tuple[Statement, ...]
 Scan = Literal["inclusive", "exclusive"]
 
@@ -156,6 +186,14 @@ class Site(NamedTuple):
 
     def exception(self, index: int, extent: int) -> Exception:
         return self.error(f"{self.problem.format(index=index, extent=extent)}\n{self.where}")
+
+
+class Use(NamedTuple):
+    """A place in the user's code that reads or writes an element, and so can race."""
+
+    verb: str
+    array: str
+    where: str
 
 
 class Dimension(NamedTuple):
@@ -189,12 +227,11 @@ class Scratch(NamedTuple):
     """A row-major array that the threads of one team share."""
 
     array: Array
-    shape: tuple[int, ...]
     offset: int  # in bytes, after the kernel's others
 
     @property
     def end(self) -> int:
-        return self.offset + -(-math.prod(self.shape) * self.array.type.dtype.itemsize // 16) * 16
+        return self.offset + -(-self.array.nbytes // 16) * 16
 
 
 @_node
@@ -206,7 +243,7 @@ class Kernel:
     body: Body
     folds: tuple[Fold, ...] = ()
     scan: Scan | None = None
-    sites: tuple[Site, ...] = ()
+    sites: tuple[Site | Use, ...] = ()
     team_size: int = 0  # if each iteration is a team's
     scratch: tuple[Scratch, ...] = ()
     aliased: bool = False  # whether an array that is written may overlap another
@@ -247,6 +284,12 @@ def walk(body: Body) -> Iterator[Statement]:
             yield from walk(statement.orelse)
 
 
+def arrays_in(body: Body, *spaces: Space) -> list[Array]:
+    """The arrays of these spaces that a body uses, in order of appearance."""
+    used = (each.array for each in walk(body) if isinstance(each, Load | Store | Atomic))
+    return list(dict.fromkeys(each for each in used if each.space in spaces))
+
+
 def map_bodies(statement: Statement, change: Callable[[Body], Body]) -> Statement:
     """The statement with `change` applied to each body that it holds."""
     if isinstance(statement, If):
@@ -256,14 +299,26 @@ def map_bodies(statement: Statement, change: Callable[[Body], Body]) -> Statemen
     return statement
 
 
+def runs_to_its_end(block: Block) -> bool:
+    return Exit(block.label) not in walk(block.body[:-1]) and not any(
+        isinstance(each, If | For | Forever | Block) for each in block.body[-1:]
+    )
+
+
 def assigned(body: Body) -> list[Var]:
     """The variables that a body assigns, in order of appearance."""
     found = (
         each.counter if isinstance(each, For) else each.target
         for each in walk(body)
-        if isinstance(each, Assign | Load | Atomic | Index | For)
+        if isinstance(each, Assign | Load | Atomic | Prefix | Index | For)
     )
     return list(dict.fromkeys(found))
+
+
+def substitute(expr: Expr, values: Mapping[Var, Expr]) -> Expr:
+    if isinstance(expr, Apply):
+        return replace(expr, args=tuple(substitute(each, values) for each in expr.args))
+    return values.get(expr, expr) if isinstance(expr, Var) else expr
 
 
 def nodes(expr: Expr) -> Iterator[Expr]:

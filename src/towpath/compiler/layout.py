@@ -50,8 +50,8 @@ def slots(kernel: ir.Kernel) -> list[Slot]:
         # With restrict, a GPU thread keeps a value across a barrier at which another thread has changed it.
         restrict = "" if kernel.aliased or (kernel.team_size and array in kernel.writes) else "__restrict__"
         found.append(Slot(f"{constant}{C_NAMES[array.type.dtype]} *{restrict}", array.name))
-        axes = range(array.type.ndim)
-        found += [Slot("i64", each(axis).name) for each in (array.extent, array.stride) for axis in axes]
+        sizes = (each(axis) for each in (array.extent, array.stride) for axis in range(array.type.ndim))
+        found += [Slot("i64", each.name) for each in sizes if isinstance(each, ir.Var)]
     for scalar in kernel.scalars:
         found += [Slot(_SLOTS[scalar.type.kind][0], name) for name in _slot_names(scalar.name, scalar.type)]
     return [*found, Slot("i64", "totals_only")] if kernel.scan else found

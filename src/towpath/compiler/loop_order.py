@@ -22,6 +22,8 @@ def nesting(kernel: ir.Kernel) -> tuple[ir.Dimension, ...]:
         if isinstance(statement, ir.Assign | ir.Index):
             depends[statement.target] = sources(statement.value)
         elif isinstance(statement, ir.Load | ir.Store | ir.Atomic) and statement.indexes:
+            if statement.array.space != "argument":
+                continue
             for dimension in sources(statement.indexes[statement.array.type.fast_axis]):
                 votes[dimension] += 1 if isinstance(statement, ir.Load) else 2  # scattered writes cost more
     fastest = max(reversed(dimensions), key=lambda each: votes[each])

@@ -6,9 +6,13 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from . import ir
 from .arithmetic import LIBRARY_FUNCTIONS
 from .types import C_NAMES, Scalar, wrap
+
+MOST_UNROLLED = 1 << 14  # statements
 
 _COMPARISONS = {
     "less": "<",
@@ -26,13 +30,36 @@ def indented(lines: Sequence[str], levels: int = 1) -> list[str]:
     return ["    " * levels + line for line in lines]
 
 
-class Printer:
-    """`traced` lists the arrays whose accesses are reported to `TP_TOUCH`, for the simulator."""
+def trips(loop: ir.For) -> int | None:
+    if isinstance(loop.start, ir.Const) and isinstance(loop.stop, ir.Const):
+        return max(0, int(loop.stop.value - loop.start.value))
+    return None
 
-    def __init__(self, traced: Sequence[ir.Array] = ()) -> None:
+
+def unrolled_size(body: ir.Body) -> int:
+    """How many statements the body has once its short loops are written out."""
+    size = 0
+    for each in body:
+        inner = unrolled_size((*getattr(each, "body", ()), *getattr(each, "orelse", ())))
+        count = (trips(each) or 1) if isinstance(each, ir.For) and not each.shared else 1
+        size += 1 + inner * (count if inner * count <= MOST_UNROLLED else 1)
+    return size
+
+
+def _keeps_registers(loop: ir.For) -> bool:
+    """Whether to unroll a loop, as a GPU keeps an array in registers only if all its indexes are constants."""
+    if loop.shared or not (count := trips(loop)) or not ir.arrays_in(loop.body, "local", "private", "table"):
+        return False
+    return count * unrolled_size(loop.body) <= MOST_UNROLLED
+
+
+class Printer:
+    """Writes code for one thread. Where that stands for a team, it holds a private array for each of its threads."""
+
+    def __init__(self, team_size: int = 0) -> None:
         self.types: set[Scalar] = set()  # those whose helper functions are needed
         self.atomic_types: set[Scalar] = set()
-        self._traced = list(traced)
+        self._private_copies = team_size
         self._labels: dict[int, str] = {}
         self._label_numbers = itertools.count()
 
@@ -43,7 +70,21 @@ class Printer:
     def scope(self, body: ir.Body, declared: Sequence[ir.Var] = ()) -> list[str]:
         """A body with its variables. They are all declared first, as C++ cannot jump past a definition."""
         variables = [each for each in ir.assigned(body) if each not in declared]
-        return [*(f"{self.type(each.type)} {each.name};" for each in variables), *self._body(body)]
+        lines = [f"{self.type(each.type)} {each.name};" for each in variables]
+        for array in ir.arrays_in(body, "local", "private"):
+            size = math.prod(array.shape) * ((array.space == "private" and self._private_copies) or 1)
+            lines.append(f"{self.type(Scalar(array.type.dtype))} {array.name}[{size}];")
+        return [*lines, *self._body(body)]
+
+    def table(self, array: ir.Array) -> str:
+        """As bits, since CUDA C has no constant expression for NaN."""
+        element = Scalar(array.type.dtype)
+        word = Scalar(np.dtype(f"u{element.real.dtype.itemsize}"))
+        words = ", ".join(map(hex, np.frombuffer(array.values, word.dtype).tolist()))
+        return (
+            f"TP_TABLE {self.type(word)} {array.name}_bits[] = {{{words}}};\n"
+            f"#define {array.name} ((const {self.type(element)} *){array.name}_bits)"
+        )
 
     def _body(self, body: ir.Body) -> list[str]:
         return [line for statement in body for line in self._statement(statement)]
@@ -74,9 +115,17 @@ class Printer:
                     yield "} else {"
                     yield from indented(self._body(orelse))
                 yield "}"
+            case ir.Prefix(target, combined, exclusive):
+                total = self.expression(combined.args[0])
+                steps = [f"{total} = {self.expression(combined)};", f"{target.name} = {total};"]
+                yield from reversed(steps) if exclusive else steps
             case ir.For(counter, start, stop, body):
                 name = counter.name
+                if _keeps_registers(statement):
+                    yield "TP_UNROLL"
                 yield f"for ({name} = {self.expression(start)}; {name} < {self.expression(stop)}; ++{name}) {{"
+                if statement.shared and self._private_copies and ir.arrays_in(body, "private"):
+                    yield f"    const i64 thread = (u64)({name} - {self.expression(start)}) % {self._private_copies};"
                 yield from indented(self._body(body))
                 yield "}"
             case ir.Forever(body):
@@ -94,14 +143,18 @@ class Printer:
                 yield f"goto {self._labels[label]};"
 
     def element(self, array: ir.Array, indexes: Sequence[ir.Expr], writing: bool) -> str:
-        terms = [f"{self.expression(each)} * {array.stride(axis).name}" for axis, each in enumerate(indexes)]
+        return f"{array.name}[{self._offset(array, indexes)}]"
+
+    def _offset(self, array: ir.Array, indexes: Sequence[ir.Expr]) -> str:
+        self.type(Scalar(array.type.dtype))
+        terms = [
+            f"{self.expression(each)} * {self.expression(array.stride(axis))}" for axis, each in enumerate(indexes)
+        ]
         if indexes and array.type.unit_stride:
             terms[-1] = self.expression(indexes[-1])
-        offset = " + ".join(terms) or "0"
-        if array in self._traced:
-            offset = f"TP_TOUCH({2 * self._traced.index(array) + writing}, {offset})"
-        self.type(Scalar(array.type.dtype))
-        return f"{array.name}[{offset}]"
+        if array.space == "private" and self._private_copies:
+            terms.append(f"thread * {math.prod(array.shape)}")
+        return " + ".join(terms) or "0"
 
     def expression(self, expr: ir.Expr) -> str:
         if isinstance(expr, ir.Var):

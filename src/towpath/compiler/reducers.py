@@ -121,13 +121,13 @@ class Folds:
                 break
             types = wider
         builder.assign(left, tuple(cast(each, old.type) for each, old in zip(results, left, strict=True)))
-        uses_memory = any(isinstance(each, ir.Load) for each in ir.walk(tuple(builder.statements)))
+        uses_memory = any(isinstance(each, ir.Load | ir.Store) for each in ir.walk(tuple(builder.statements)))
         for start, held in zip(identity, types, strict=True):
             if held.is_integer and convert(start.value.real, held.dtype).item() != start.value:
                 raise Unsupported(f"its Reducer's identity, {start.value}, does not fit {held}. Pass a wider dtype=.")
         if builder.sites or builder.saw_arrays or uses_memory:
             raise Unsupported(
-                "its Reducer's function uses an array, a varying index or assert. It may only do arithmetic."
+                "its Reducer's function uses an array, a varying index, assert or print. It may only do arithmetic."
             )
         return self._fold(at, "custom", terms, identity, (left, right), tuple(builder.statements), left)._replace(
             takes_tuples=together

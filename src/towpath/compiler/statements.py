@@ -14,13 +14,14 @@ from towpath.errors import CompileError
 
 from . import arithmetic, ir
 from .builder import Builder
+from .calls import Calls
 from .expressions import Expressions, unsupported
-from .frame import RESULT, Frame, meet
+from .frame import RESULT, Frame, assigned_names, meet
 from .inputs import Inputs
 from .source import source_of
 from .teams import Iteration, TeamCalls
-from .types import BOOL, INT, Scalar
-from .values import NONE, Row, Static, Typing, Unsupported, Value, describe, kind_of
+from .types import BOOL, INT
+from .values import NONE, Local, Row, Static, Typing, Unsupported, Value, describe, kind_of
 
 
 @dataclass
@@ -48,9 +49,11 @@ class Call:
         self._state = state
         self._builder = state.builder
         self._frame = Frame(function, source_of(function.value), typing, state.builder)
-        self._expressions = Expressions(self._frame, state.builder, state.inputs, self._inline)
-        self._team = TeamCalls(self._frame, state.builder, state.inputs, self._expressions, self._assign, self._range)
-        self._expressions.team_calls = self._team
+        self._expressions = Expressions(self._frame, state.builder, state.inputs)
+        self._locals = self._expressions.locals
+        self._team = TeamCalls(self._frame, state.builder, self._expressions, self._range)
+        calls = Calls(state.builder, state.inputs, self._expressions, self._team, self._inline)
+        self._expressions.call = calls.lower
         self._loops: list[_Loop] = []
         self._problem: CompileError | None = None
         state.frames.append(self._frame)
@@ -65,7 +68,9 @@ class Call:
             if isinstance(value, Row) and value.ndim == 0:
                 frame.zero_d_parameters.add(name)
             with self._noting_problems(node):
-                frame.write(name, self._builder.read_scalars(value) if name in frame.reassigned else value)
+                frame.note_local_arrays(value, name)
+                value = self._builder.read_scalars(value) if name in frame.reassigned else value
+                frame.write(name, value, by_reference=name not in frame.rebound)
         body = self._body(node.body)
         with self._noting_problems(node):
             if inspect.isgeneratorfunction(frame.function.value):
@@ -144,8 +149,8 @@ class Call:
             self._expressions.value(node.value)
 
     def _Assign(self, node: ast.Assign) -> None:
-        value = self._builder.read_scalars(self._expressions.value(node.value))
-        if isinstance(value, tuple) or len(node.targets) > 1:
+        value = self._builder.detached(self._builder.read_scalars(self._expressions.value(node.value)))
+        if isinstance(value, tuple | Local) or len(node.targets) > 1:
             value = self._builder.hold(value)
         for target in node.targets:
             self._assign(target, value)
@@ -155,39 +160,41 @@ class Call:
             self._Assign(ast.Assign([node.target], node.value))
 
     def _AugAssign(self, node: ast.AugAssign) -> None:
-        target = node.target
-        if isinstance(target, ast.Name):
-            if target.id in self._frame.zero_d_parameters:
-                raise Unsupported(f"'{target.id}' is a 0-d array. To change it, assign to {target.id}[()].")
-            old = self._expressions.number(target)
-            self._assign(target, self._expressions.operate(node.op, old, self._expressions.number(node.value)))
-        else:
-            place = self._place(target)
-            old = self._builder.number(place)
-            self._store(place, self._expressions.operate(node.op, old, self._expressions.number(node.value)))
+        target, expressions = node.target, self._expressions
+        if isinstance(target, ast.Name) and target.id in self._frame.zero_d_parameters:
+            raise Unsupported(f"'{target.id}' is a 0-d array. To change it, assign to {target.id}[()].")
+        place = expressions.value(target) if isinstance(target, ast.Name) else self._place(target)
+        old = self._builder.read_scalars(place)
+        new = expressions.operate_on_any(node.op, old, expressions.value(node.value))
+        if isinstance(old, Row):
+            self._locals.update(expressions.writable(old, ast.unparse(target)), new)
+        elif isinstance(target, ast.Name):
+            self._assign(target, new)
+        elif isinstance(place, Row):
+            self._locals.store(place, new)
 
     def _assign(self, target: ast.expr, value: Value) -> None:
         if isinstance(target, ast.Name):
             self._frame.write(target.id, value)
         elif isinstance(target, ast.Tuple | ast.List):
-            if not isinstance(value, tuple) or len(value) != len(target.elts):
-                raise Unsupported(f"{describe(kind_of(value))} cannot be unpacked into {len(target.elts)} names.")
-            for each, item in zip(target.elts, value, strict=True):
+            items = self._locals.unpacked(value)
+            if not isinstance(items, tuple) or len(items) != len(target.elts):
+                found = f"an array of {len(items)}" if items is not value and isinstance(items, tuple) else None
+                raise Unsupported(
+                    f"{found or describe(kind_of(value))} cannot be unpacked into {len(target.elts)} names."
+                )
+            for each, item in zip(target.elts, items, strict=True):
                 self._assign(each, item)
         else:
-            number = self._builder.number(value)
-            self._store(self._place(target), number)
+            value = self._builder.read_scalars(value)
+            self._locals.store(self._place(target), value)
 
     def _place(self, target: ast.expr) -> Row:
-        """The array element that a target names."""
+        """The array element, or the row, that a target names."""
         owner = self._expressions.value(target.value) if isinstance(target, ast.Subscript) else None
         if not (isinstance(target, ast.Subscript) and isinstance(owner, Row)):
             raise Unsupported("a kernel can assign only to its variables and to array elements.")
-        return self._expressions.place(owner, self._expressions.value(target.slice), ast.unparse(target.value), target)
-
-    def _store(self, place: Row, value: ir.Expr) -> None:
-        element = arithmetic.cast(value, Scalar(place.array.type.dtype))
-        self._builder.emit(ir.Store(place.array, place.indexes, element))
+        return self._expressions.element(self._expressions.writable(owner, ast.unparse(target.value)), target)
 
     def _Assert(self, node: ast.Assert) -> None:
         message = node.msg.value if isinstance(node.msg, ast.Constant) else None
@@ -236,7 +243,7 @@ class Call:
         self._loop(node, after, lambda body: ir.Block(finished, (ir.Forever((*head, *body)),)))
 
     def _For(self, node: ast.For) -> None:
-        if self._team.is_range(node.iter):
+        if self._team.is_loop(node.iter):
             self._shared_loop(node)
             return
         counter = self._builder.temporary(INT)
@@ -248,7 +255,8 @@ class Call:
 
     def _shared_loop(self, node: ast.For) -> None:
         loop = _Loop(self._builder.label(), self._builder.label())
-        with self._team.loop(node.target, node.iter) as made:
+        with self._team.loop(node.iter) as (item, made):
+            self._assign(node.target, item)
             self._loops.append(loop)
             body = self._body(node.body)
             self._loops.pop()
@@ -279,7 +287,10 @@ class Call:
         source = node.iter
         callee = self._expressions.value(source.func) if isinstance(source, ast.Call) else None
         if not (isinstance(source, ast.Call) and isinstance(callee, Static) and callee.value is range):
-            sequence = self._builder.hold(self._expressions.value(source))
+            sequence = self._expressions.value(source)
+            if any(isinstance(each, ast.Name) and each.id in assigned_names(node)[1] for each in ast.walk(source)):
+                sequence = self._builder.detached(sequence)  # The loop keeps the array that it began with.
+            sequence = self._builder.hold(self._expressions.stored(sequence, node))
             length = self._expressions.length(sequence)
             assert isinstance(sequence, Row | tuple)
             if sequence == ():

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
@@ -12,6 +11,7 @@ from . import hoist, ir, layout, tuning
 from .arithmetic import LIBRARY_FUNCTIONS, cast, integer
 from .loop_order import nesting
 from .printer import Printer, indented
+from .simulated_printer import SimulatedPrinter, scratch_elements
 from .team_printer import TeamPrinter, skipping_to
 from .types import C_NAMES, INT, Scalar
 
@@ -22,40 +22,40 @@ _BINARY_FUNCTIONS = {"fmod", "hypot", "copysign", "nextafter", "fmin", "fmax", "
 Fields = Mapping[str, str | int | Sequence[str]]
 
 
-def cpu_source(kernel: ir.Kernel, vector_functions: Collection[str] = (), simulated: bool = False) -> str:
+def cpu_source(kernel: ir.Kernel, vector_functions: Collection[str] = ()) -> str:
     """`vector_functions` are the C library's functions that have SIMD versions."""
-    parts = _Parts(kernel, Printer(kernel.arrays if simulated else ()))
+    parts = _Parts(kernel, Printer(kernel.team_size))
     *outer, inner = dimensions = nesting(kernel)
     versions = hoist.split(kernel, {inner.counter: (ir.Var("first", INT), ir.Var("last", INT))})
     obstacle = ir.Index | ir.Fault | ir.For | ir.Forever | ir.Atomic
     straight = not any(isinstance(each, obstacle) for each in ir.walk(versions.bare))
-    names = [slot.name for slot in parts.slots]
     fields: Fields = {
         **parts.common(versions),
         "smallest_chunk": tuning.smallest_cpu_chunk(kernel),
-        "slots": " ".join(f"{slot.c_type} {slot.name};" for slot in parts.slots),
-        "names": ", ".join(names),
-        "fields": ", ".join(f"args->{name}" for name in names),
-        "lengths": ", ".join(f"args->{each.length.name}" for each in dimensions),
-        "prologue": [
-            *layout.unpack_scalars(kernel.scalars),
-            *([f"char scratch[{kernel.scratch_bytes}] __attribute__((aligned(64)));"] if kernel.scratch else []),
-            *parts.scratch(),
-            *(f"const i64 {each.counter.name} = at[{axis}];" for axis, each in enumerate(outer)),
-        ],
-        "unpack_constants": layout.unpack_scalars(parts.constants, "args->"),
+        **parts.for_host(dimensions, outer),
         "counter": inner.counter.name,
-        "simd": "#pragma omp simd" if straight and not (simulated or kernel.aliased or kernel.scratch) else "",
+        "simd": "#pragma omp simd" if straight and not (kernel.aliased or kernel.scratch) else "",
         "bare": parts.iteration(versions.bare),
         "careful": parts.iteration(versions.careful),
         "store_scan": parts.store("") if kernel.scan else "",
-        "store_totals": "" if kernel.scan else parts.store("args->", mirrored=simulated),
+        "store_totals": "" if kernel.scan else parts.store("args->"),
     }
     folds = parts.folds()
     headers = [_library_declarations(vector_functions), parts.numbers(), folds]
-    if simulated:
-        headers += [_read("workspace.h"), f"#define TP_ARRAYS {len(kernel.arrays)}", _read("tracing.h")]
     return _fill("cpu_kernel.c", {**fields, "prelude": "\n".join(headers)})
+
+
+def simulated_source(kernel: ir.Kernel) -> str:
+    parts = _Parts(kernel, SimulatedPrinter(kernel))
+    fields: Fields = {
+        **parts.for_host(kernel.dimensions, kernel.dimensions),
+        "iteration": parts.iteration(kernel.body),
+        "store": parts.store("args->", mirrored=not kernel.scan),
+    }
+    folds = parts.folds()
+    tracing = _fill("tracing.h", {"arrays": len(kernel.arrays), "scratch_elements": scratch_elements(kernel)})
+    headers = [_library_declarations(()), parts.numbers(), folds, _read("workspace.h"), tracing]
+    return _fill("simulated_kernel.c", {**fields, "prelude": "\n".join(headers)})
 
 
 def gpu_source(kernel: ir.Kernel) -> str:
@@ -104,15 +104,30 @@ class _Parts:
             "in_range": self._printer.expression(versions.in_range),
         }
 
+    def for_host(self, dimensions: Sequence[ir.Dimension], given: Sequence[ir.Dimension]) -> Fields:
+        """The counters of the `given` dimensions come from the array `at`."""
+        kernel, names = self._kernel, [slot.name for slot in self.slots]
+        return {
+            "parameters": ", ".join(f"{slot.c_type} {slot.name}" for slot in self.slots),
+            "slots": " ".join(f"{slot.c_type} {slot.name};" for slot in self.slots),
+            "names": ", ".join(names),
+            "fields": ", ".join(f"args->{name}" for name in names),
+            "lengths": ", ".join(f"args->{each.length.name}" for each in dimensions),
+            "prologue": [
+                *layout.unpack_scalars(kernel.scalars),
+                *([f"char scratch[{kernel.scratch_bytes}] __attribute__((aligned(64)));"] if kernel.scratch else []),
+                *self.scratch(),
+                *(f"const i64 {each.counter.name} = at[{axis}];" for axis, each in enumerate(given)),
+            ],
+            "unpack_constants": layout.unpack_scalars(self.constants, "args->"),
+        }
+
     def scratch(self) -> list[str]:
         """Declares the scratch arrays, within the bytes named `scratch`."""
         lines = []
-        for array, shape, offset in self._kernel.scratch:
+        for array, offset in self._kernel.scratch:
             c_type = self._printer.type(Scalar(array.type.dtype))
             lines.append(f"{c_type} *const {array.name} = ({c_type} *)(scratch + {offset});")
-            for axis, extent in enumerate(shape):
-                stride = math.prod(shape[axis + 1 :])
-                lines.append(f"const i64 {array.extent(axis).name} = {extent}, {array.stride(axis).name} = {stride};")
         return lines
 
     def folds(self) -> str:
@@ -155,7 +170,8 @@ class _Parts:
         return lines
 
     def numbers(self) -> str:
-        """The helper functions for the types that have been printed, so this comes last."""
+        """The tables, and the helper functions for the types that have been printed, so this comes last."""
+        tables = [self._printer.table(each) for each in ir.arrays_in(self._kernel.body, "table")]
         for each in (
             *(each.type for each in self._kernel.scalars),
             *(Scalar(a.type.dtype) for a in self._kernel.arrays),
@@ -163,7 +179,7 @@ class _Parts:
             self._printer.type(each)
         used = [Scalar(dtype) for dtype in C_NAMES if Scalar(dtype) in self._printer.types]
         headers = ["numbers.h", *(["complex.h"] if any(each.kind == "c" for each in used) else [])]
-        lines = [*map(_read, headers), *map(_instantiation, used)]
+        lines = [*map(_read, headers), *map(_instantiation, used), *tables]
         if atomic := [each for each in used if each in self._printer.atomic_types]:
             lines += [_read("atomics.h"), *map(_atomic_instantiation, atomic)]
         return "\n".join(lines)

@@ -3,43 +3,34 @@
 from __future__ import annotations
 
 import ast
-import operator
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from . import arithmetic, ir
-from .builder import Builder
+from .builder import Builder, positions
 from .frame import Frame
-from .inputs import Inputs
+from .local_arrays import check_size, is_array, known_dtype
 from .reducers import UFUNCS, identity_of
-from .types import C_NAMES, INT, SUPPORTED, ArrayType, Scalar, sum_dtype
-from .values import Row, Static, Unsupported, Value
+from .types import BOOL, INT, ArrayType, Scalar, sum_dtype
+from .values import Local, Row, Static, Unsupported, Value, describe, kind_of
 
 if TYPE_CHECKING:
     from .expressions import Expressions
 
 FOLDS = ("sum", "min", "max")
-_MOST_SCRATCH_BYTES = 1 << 20  # A CPU thread keeps it on its stack. A GPU has less, and says so itself.
-_ON_CONSTANTS: dict[str, Callable[..., int]] = {
-    "add": operator.add,
-    "subtract": operator.sub,
-    "multiply": operator.mul,
-    "floor_divide": lambda a, b: a // b if b else 0,
-    "left_shift": lambda a, b: a << b if 0 <= b < 64 else 0,
-    "cast": int,
-}
+_MOST_BYTES = 1 << 20  # A CPU thread keeps a team's arrays on its stack. A GPU has less, and says so itself.
+_SCAN_FORM = "for k, total in team.scan(term for k in team.range(...))"
 
 
 class Method(NamedTuple):
     name: str
 
 
-_METHODS = {name: Static(Method(name)) for name in ("range", "scratch", *FOLDS)}
-RANGE = _METHODS["range"]
+_METHODS = {name: Static(Method(name)) for name in ("range", "scan", "scratch", "private", *FOLDS)}
 
 
 class Team(NamedTuple):
@@ -58,49 +49,65 @@ class Team(NamedTuple):
 Iteration = tuple[ir.Expr, ir.Expr, Callable[[], Value]]  # a counter's bounds, and the item that it stands for
 
 
+class _Total(NamedTuple):
+    """A running total of the threads' terms."""
+
+    result: Scalar
+    total: ir.Var
+    term: ir.Var
+    combined: ir.Apply
+    identity: ir.Expr
+
+
 class TeamCalls:
     def __init__(
         self,
         frame: Frame,
         builder: Builder,
-        inputs: Inputs,
         expressions: Expressions,
-        assign: Callable[[ast.expr, Value], None],
         range_of: Callable[[ast.Call, ir.Var], Iteration],
     ) -> None:
-        self._frame, self._builder, self._inputs, self._expressions = frame, builder, inputs, expressions
-        self._assign, self._range_of = assign, range_of
+        self._frame, self._builder, self._expressions, self._range_of = frame, builder, expressions, range_of
+        self._locals = expressions.locals
 
-    def is_range(self, node: ast.expr) -> bool:
-        is_method = isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) and node.func.attr == "range"
-        return is_method and isinstance(node, ast.Call) and self._expressions.value(node.func) == RANGE
+    def is_loop(self, node: ast.expr) -> bool:
+        return self._calls(node, "range") or self._calls(node, "scan")
+
+    def _calls(self, node: ast.expr, method: str) -> bool:
+        function = node.func if isinstance(node, ast.Call) else None
+        named = isinstance(function, ast.Attribute) and function.attr == method
+        return named and function is not None and self._expressions.value(function) == _METHODS[method]
+
+    def loop(self, call: ast.expr) -> AbstractContextManager[tuple[Value, list[ir.Statement]]]:
+        """Makes what the block emits the body of a shared loop. Gives its item, and a list that holds it afterwards."""
+        assert isinstance(call, ast.Call)
+        return self._scan(call) if self._calls(call, "scan") else self._shared(call)
 
     @contextmanager
-    def loop(self, target: ast.expr, call: ast.expr) -> Iterator[list[ir.For]]:
-        """Makes what the block emits the body of a shared loop, which the list holds afterwards."""
+    def _shared(self, call: ast.Call) -> Iterator[tuple[Value, list[ir.Statement]]]:
         builder, frame = self._builder, self._frame
-        assert isinstance(call, ast.Call)
         if builder.in_team_loop:
             raise Unsupported("a team's loops cannot be nested. Use range for the inner one, or team.range((m, n)).")
         counter, before = builder.temporary(INT), frame.bound
-        start, stop, item = self._iteration(call, counter)
-        made: list[ir.For] = []
+        coordinates: list[tuple[ir.Var, ir.Expr]] = []
+        start, stop, item = self._iteration(call, counter, coordinates)
+        made: list[ir.Statement] = []
         builder.in_team_loop, frame.held_by_team = True, before or frozenset()
+        builder.made_in_team_loop.clear()
         try:
             with builder.nested() as body:
-                self._assign(target, item())
-                yield made
+                yield item(), made
         finally:
             builder.in_team_loop, frame.held_by_team, frame.bound = False, frozenset(), before
-        made.append(ir.For(counter, start, stop, tuple(body), shared=True))
+        made.append(ir.For(counter, start, stop, tuple(body), shared=True, coordinates=tuple(coordinates)))
 
-    def _iteration(self, call: ast.Call, counter: ir.Var) -> Iteration:
-        zero = arithmetic.integer(0)
+    def _iteration(self, call: ast.Call, counter: ir.Var, coordinates: list[tuple[ir.Var, ir.Expr]]) -> Iteration:
+        builder, zero = self._builder, arithmetic.integer(0)
         if len(call.args) != 1 or call.keywords:
             return self._range_of(call, counter)
         given = self._expressions.value(call.args[0])
         sizes = [
-            self._builder.hold_number(arithmetic.cast(self._builder.whole_number(each, "a size of team.range"), INT))
+            builder.hold_number(arithmetic.cast(builder.whole_number(each, "a size of team.range"), INT))
             for each in (given if isinstance(given, tuple) else (given,))
         ]
         count: ir.Expr = arithmetic.integer(1)
@@ -108,51 +115,106 @@ class TeamCalls:
             count = ir.Apply("multiply", (count, ir.Apply("maximum", (size, zero), INT)), INT)
 
         def item() -> Value:
+            if not isinstance(given, tuple):
+                return counter
             rest: ir.Expr = counter
-            coordinates: list[ir.Expr] = []
-            for size in reversed(sizes[1:]):
-                coordinates.insert(0, self._builder.hold_number(ir.Apply("fmod", (rest, size), INT)))
-                rest = self._builder.hold_number(arithmetic.operator(np.floor_divide, rest, size))
-            return (rest, *coordinates) if isinstance(given, tuple) else rest
+            for axis, size in reversed(list(enumerate(sizes))):
+                coordinates.insert(0, (coordinate := builder.temporary(INT), size))
+                builder.assign(coordinate, ir.Apply("fmod", (rest, size), INT) if axis else rest)
+                rest = builder.hold_number(arithmetic.operator(np.floor_divide, rest, size)) if axis else rest
+            return tuple(each for each, _ in coordinates)
 
-        return zero, self._builder.hold_number(count), item
+        return zero, builder.hold_number(count), item
 
     def call(self, method: Method, node: ast.Call) -> Value:
         if method.name == "range":
-            raise Unsupported("team.range is for a for loop, or for team.sum, team.min or team.max.")
-        return self._scratch(node) if method.name == "scratch" else self._fold(method.name, node)
+            raise Unsupported("team.range is for a for loop, or for team.sum, team.min, team.max or team.scan.")
+        if method.name == "scan":
+            raise Unsupported(f"team.scan is for a for loop: {_SCAN_FORM}")
+        return self._fold(method.name, node) if method.name in FOLDS else self._storage(method.name, node)
 
-    def _fold(self, op: str, node: ast.Call) -> Value:
-        terms = node.args[0] if len(node.args) == 1 and not node.keywords else None
+    def _generator(self, node: ast.Call, form: str, keywords: Collection[str] = ()) -> ast.GeneratorExp:
+        terms = node.args[0] if len(node.args) == 1 and all(each.arg in keywords for each in node.keywords) else None
         if not (
             isinstance(terms, ast.GeneratorExp)
             and len(terms.generators) == 1
-            and self.is_range(terms.generators[0].iter)
+            and self._calls(terms.generators[0].iter, "range")
         ):
-            raise Unsupported(f"the call is team.{op}(term for k in team.range(...)), with an optional if.")
-        builder, (source,), skip = self._builder, terms.generators, self._builder.label()
-        with self.loop(source.target, source.iter) as made:
+            raise Unsupported(f"the call is {form}, with an optional if.")
+        return terms
+
+    def _term(self, terms: ast.GeneratorExp, item: Value, skip: int) -> Value:
+        """Leaves the block `skip` unless the generator's conditions hold."""
+        (source,), frame = terms.generators, self._frame
+        names = source.target.elts if isinstance(source.target, ast.Tuple) else [source.target]
+        values = item if isinstance(source.target, ast.Tuple) else (item,)
+        named = [each.id for each in names if isinstance(each, ast.Name)]
+        if not (isinstance(values, tuple) and len(values) == len(named) == len(names)):
+            raise Unsupported(f"{describe(kind_of(item))} cannot be assigned to '{ast.unparse(source.target)}'.")
+        frame.of_generator = dict(zip(named, values, strict=True))
+        try:
+            for test in source.ifs:
+                self._builder.emit(ir.If(arithmetic.negate(self._expressions.test(test)), (ir.Exit(skip),)))
+            return self._expressions.value(terms.elt)
+        finally:
+            frame.of_generator = {}
+
+    def _total(self, op: str, term: ir.Expr) -> _Total:
+        if term.type.kind == "c" and op in ("min", "max"):
+            raise Unsupported("complex numbers have no order. Use their abs() or .real.")
+        grows = op in ("sum", "prod")
+        result = Scalar(sum_dtype(term.type) if grows else term.type.dtype, term.type.weak)
+        # One thread may add all the terms in turn, which single precision cannot bear.
+        held = Scalar(np.promote_types(result.dtype, np.float64) if grows and result.kind in "fc" else result.dtype)
+        total, other = self._builder.temporary(held), self._builder.temporary(held)
+        combined = arithmetic.call(UFUNCS[op], total, other)
+        assert isinstance(combined, ir.Apply)
+        self._builder.emit(ir.Assign(other, arithmetic.cast(term, held)))
+        return _Total(result, total, other, combined, arithmetic.cast(identity_of(op, held), held))
+
+    def _fold(self, op: str, node: ast.Call) -> Value:
+        terms = self._generator(node, f"team.{op}(term for k in team.range(...))")
+        builder, skip = self._builder, self._builder.label()
+        with self.loop(terms.generators[0].iter) as (item, made):
             with builder.nested() as body:
-                for test in source.ifs:
-                    builder.emit(ir.If(arithmetic.negate(self._expressions.test(test)), (ir.Exit(skip),)))
-                term = self._expressions.number(terms.elt)
-                if term.type.kind == "c" and op != "sum":
-                    raise Unsupported("complex numbers have no order. Use their abs() or .real.")
-                result = Scalar(sum_dtype(term.type) if op == "sum" else term.type.dtype, term.type.weak)
-                # One thread may add all the terms in turn, which single precision cannot bear.
-                widened = op == "sum" and result.kind in "fc"
-                held = Scalar(np.promote_types(result.dtype, np.float64) if widened else result.dtype)
-                total, other = builder.temporary(held), builder.temporary(held)
-                combined = arithmetic.call(UFUNCS[op], total, other)
-                assert isinstance(combined, ir.Apply)
-                builder.emit(ir.Assign(other, arithmetic.cast(term, held)), ir.Assign(total, combined))
+                term = self._term(terms, item, skip)
+                vector = self._locals.read(term) if is_array(term) else None
+                totals = [self._total(op, each) for each in (vector.items if vector else [builder.number(term)])]
+                builder.emit(*(ir.Assign(each.total, each.combined) for each in totals))
             builder.emit(ir.Block(skip, tuple(body)))
         (loop,) = made
-        builder.emit(ir.Assign(total, arithmetic.cast(identity_of(op, held), held)), replace(loop, gathers=combined))
-        self._frame.write(node, arithmetic.cast(total, result))
+        assert isinstance(loop, ir.For)
+        builder.emit(*(ir.Assign(each.total, each.identity) for each in totals))
+        builder.emit(replace(loop, gathers=tuple(each.combined for each in totals)))
+        results = tuple(arithmetic.cast(each.total, each.result) for each in totals)
+        self._frame.write(node, Local(vector.shape, results) if vector else results[0])
         return self._frame.read(node)
 
-    def _scratch(self, node: ast.Call) -> Value:
+    @contextmanager
+    def _scan(self, node: ast.Call) -> Iterator[tuple[Value, list[ir.Statement]]]:
+        terms = self._generator(node, _SCAN_FORM, ("op", "exclusive"))
+        options = {each.arg: getattr(each.value, "value", None) for each in node.keywords}
+        op, exclusive = options.get("op", "sum"), options.get("exclusive", False)
+        if op not in ("prod", *FOLDS) or not isinstance(exclusive, bool):
+            raise Unsupported(
+                'team.scan takes op="sum", "prod", "min" or "max" and exclusive=True or False, as literals.'
+            )
+        builder, skip = self._builder, self._builder.label()
+        with self.loop(terms.generators[0].iter) as (item, made):
+            item, counts = builder.hold(item), builder.temporary(BOOL)
+            with builder.nested() as head:
+                total = self._total(op, builder.number(self._term(terms, item, skip)))
+                builder.emit(ir.Assign(counts, ir.Const(True, BOOL)))
+            so_far = builder.temporary(total.total.type)
+            with builder.nested() as tail:
+                self._frame.write(node, arithmetic.cast(so_far, total.result))
+                yield (item, self._frame.read(node)), made
+            builder.statements[:0] = [ir.Assign(counts, ir.Const(False, BOOL)), ir.Assign(total.term, total.identity)]
+            builder.emit(ir.Block(skip, tuple(head)), ir.Prefix(so_far, total.combined, exclusive))
+            builder.emit(ir.If(counts, tuple(tail)))
+        made.insert(0, ir.Assign(total.total, total.identity))
+
+    def _storage(self, method: str, node: ast.Call) -> Value:
         given = dict(zip(("shape", "dtype"), node.args, strict=False)) | {
             each.arg: each.value for each in node.keywords
         }
@@ -161,48 +223,29 @@ class TeamCalls:
             or not set(given) <= {"shape", "dtype"}
             or len(given) != len(node.args) + len(node.keywords)
         ):
-            raise Unsupported("the call is team.scratch(shape, dtype).")
-        if self._builder.in_team_loop:
-            raise Unsupported("scratch belongs to the whole team. Ask for it outside the loop over team.range.")
-        sizes = self._expressions.value(given["shape"])
-        shape = tuple(
-            self._constant(self._builder.whole_number(each, "a size of scratch"))
-            for each in (sizes if isinstance(sizes, tuple) else (sizes,))
-        )
-        kind = self._expressions.value(given["dtype"]) if "dtype" in given else Static(float)
-        if not (
-            isinstance(kind, Static) and isinstance(kind.value, type | np.dtype) and np.dtype(kind.value) in C_NAMES
-        ):
-            raise Unsupported(f"scratch needs a dtype such as np.float32 or x.dtype. It holds {SUPPORTED}.")
-        if min(shape, default=0) < 0:
-            raise Unsupported(f"{shape} is not a shape.")
-        known: Sequence[ir.Scratch] = self._builder.scratch
-        array = ir.Array(
-            f"scratch{self._frame.typing.number}_{node.lineno}_{node.col_offset}",
-            ArrayType(np.dtype(kind.value), len(shape), True),
-        )
-        self._builder.scratch.append(scratch := ir.Scratch(array, shape, known[-1].end if known else 0))
-        if scratch.end > _MOST_SCRATCH_BYTES:
+            raise Unsupported(f"the call is team.{method}(shape, dtype).")
+        builder = self._builder
+        if builder.in_team_loop:
+            raise Unsupported(f"the whole team asks for team.{method}. Do so outside the loop over team.range.")
+        shape = self._locals.known_shape(self._expressions.value(given["shape"]))
+        dtype = known_dtype(self._expressions.value(given["dtype"]) if "dtype" in given else Static(float))
+        name = f"{method}{self._frame.typing.number}_{node.lineno}_{node.col_offset}"
+        array = ir.Array(name, ArrayType(dtype, len(shape), True), "scratch", shape, label=f"team.{method}")
+        if method == "scratch":
+            builder.scratch.append(ir.Scratch(array, builder.scratch[-1].end if builder.scratch else 0))
+        else:
+            array = self._private(replace(array, space="private", shape=check_size(shape)))
+        if (size := builder.private_bytes + (builder.scratch[-1].end if builder.scratch else 0)) > _MOST_BYTES:
             raise Unsupported(
-                f"a team's scratch would be {scratch.end:,} bytes, and the limit is {_MOST_SCRATCH_BYTES:,}."
+                f"a team's scratch and private arrays would be {size:,} bytes, and the limit is {_MOST_BYTES:,}."
             )
         return Row(array)
 
-    def _constant(self, expr: ir.Expr) -> int:
-        if isinstance(expr, ir.Const):
-            return int(expr.value)
-        if isinstance(expr, ir.Apply) and expr.op in _ON_CONSTANTS and all(each.type.is_integer for each in expr.args):
-            return _ON_CONSTANTS[expr.op](*map(self._constant, expr.args))
-        if isinstance(expr, ir.Var):
-            if definition := self._builder.definitions.get(expr):
-                self._builder.taken_as_constant.add(expr)
-                return self._constant(definition.value)
-            if (value := self._inputs.freeze(expr)) is not None:
-                return value
-        raise Unsupported(VARYING_SCRATCH)
-
-
-VARYING_SCRATCH = (
-    "the shape of scratch must be known at the launch.\n"
-    "Work it out from literals, integer arguments, globals and team.size, and assign its variables once."
-)
+    def _private(self, array: ir.Array) -> ir.Array:
+        builder = self._builder
+        zero = arithmetic.cast(arithmetic.integer(0), Scalar(array.type.dtype))
+        clearing = tuple(ir.Store(array, each, zero) for each in positions(array.shape))
+        threads = arithmetic.integer(builder.team_size)
+        builder.emit(ir.For(builder.temporary(INT), arithmetic.integer(0), threads, clearing, shared=True))
+        builder.private_bytes += array.nbytes * builder.team_size
+        return array

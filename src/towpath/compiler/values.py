@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from . import ir
-from .types import INT, Scalar, promote
+from .types import INT, ArrayType, Scalar, promote
 
 
 class Unsupported(Exception):
@@ -29,6 +29,19 @@ class Row:
         return tuple(self.array.extent(axis) for axis in range(len(self.indexes), self.array.type.ndim))
 
 
+@dataclass(frozen=True)
+class Local:
+    """The elements of a small array, in row-major order. A variable that is given one keeps them in its own array."""
+
+    shape: tuple[int, ...]
+    items: tuple[ir.Expr, ...]
+    identity: object = field(default_factory=object)  # equal where Python would have one array, or views of one
+
+    @property
+    def type(self) -> Scalar:
+        return self.items[0].type
+
+
 @dataclass(frozen=True, eq=False)
 class Static:
     """A Python object that exists only at compile time: a function, a module, a dtype, None."""
@@ -40,7 +53,7 @@ class Static:
         return isinstance(other, Static) and self.value is other.value and self.input == other.input
 
 
-Value: TypeAlias = "ir.Expr | Row | Static | tuple[Value, ...]"
+Value: TypeAlias = "ir.Expr | Row | Local | Static | tuple[Value, ...]"
 NONE = Static(None)
 
 
@@ -51,11 +64,17 @@ class RowKind:
 
 
 @dataclass(frozen=True)
+class LocalKind:
+    type: Scalar
+    shape: tuple[int, ...]
+
+
+@dataclass(frozen=True)
 class TupleKind:
     items: tuple[Kind, ...]
 
 
-Kind: TypeAlias = "Scalar | RowKind | Static | TupleKind"
+Kind: TypeAlias = "Scalar | RowKind | LocalKind | Static | TupleKind"
 
 
 @dataclass
@@ -76,6 +95,8 @@ def kind_of(value: Value) -> Kind:
         return TupleKind(tuple(kind_of(each) for each in value))
     if isinstance(value, Row):
         return RowKind(value.array, len(value.indexes))
+    if isinstance(value, Local):
+        return LocalKind(value.type, value.shape)
     return value if isinstance(value, Static) else value.type
 
 
@@ -83,6 +104,8 @@ def join(first: Kind, second: Kind) -> Kind | None:
     """The kind of a variable that is given both, or None if there is none."""
     if isinstance(first, Scalar) and isinstance(second, Scalar):
         return promote(first, second)
+    if isinstance(first, LocalKind) and isinstance(second, LocalKind) and first.shape == second.shape:
+        return LocalKind(promote(first.type, second.type), first.shape)
     if isinstance(first, TupleKind) and isinstance(second, TupleKind):
         items = [join(a, b) for a, b in zip(first.items, second.items, strict=False)]
         joined = tuple(each for each in items if each is not None)
@@ -96,6 +119,8 @@ def variable(name: str, kind: Kind) -> Value:
         return tuple(variable(f"{name}_{at}", each) for at, each in enumerate(kind.items))
     if isinstance(kind, RowKind):
         return Row(kind.array, tuple(ir.Var(f"{name}_{at}", INT) for at in range(kind.depth)))
+    if isinstance(kind, LocalKind):
+        return Row(ir.Array(name, ArrayType(kind.type.dtype, len(kind.shape), True), "local", kind.shape))
     return kind if isinstance(kind, Static) else ir.Var(name, kind)
 
 
@@ -105,7 +130,12 @@ def scalars_in(value: Value) -> list[ir.Expr]:
         return [scalar for each in value for scalar in scalars_in(each)]
     if isinstance(value, Row):
         return list(value.indexes)
-    return [] if isinstance(value, Static) else [value]
+    return [] if isinstance(value, Static | Local) else [value]
+
+
+def parts(value: Value) -> list[ir.Expr | Row | Local | Static]:
+    """What a value holds, with its tuples taken apart."""
+    return [part for each in value for part in parts(each)] if isinstance(value, tuple) else [value]
 
 
 def describe(kind: Kind) -> str:
@@ -114,6 +144,8 @@ def describe(kind: Kind) -> str:
         return f"a tuple of {len(kind.items)}"
     if isinstance(kind, RowKind):
         return f"a {kind.array.type.ndim - kind.depth}-d array"
+    if isinstance(kind, LocalKind):
+        return f"a local array of shape {kind.shape}"
     if isinstance(kind, Static):
         return "None" if kind.value is None else f"an object of type {type(kind.value).__name__}"
     return f"a number ({kind})"

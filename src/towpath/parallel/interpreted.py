@@ -11,6 +11,7 @@ from towpath.backends.cuda import Gpu
 from towpath.backends.driver import Copy
 from towpath.compiler.frontend import Lowered
 from towpath.compiler.interpreter import interpret
+from towpath.compiler.messages import LOG
 from towpath.compiler.types import INT, fits
 from towpath.runtime.engines import Engine
 from towpath.runtime.transfers import Host, address_of, on_host
@@ -24,15 +25,14 @@ def submit_interpreted(
     kernel = lowered.kernel
     if not all(fits(each, INT.dtype) for each in numbers if isinstance(each, int)):
         raise OverflowError(f"{kernel.name}: an int among its arguments or globals does not fit in 64 bits.")
-    reads, writes = (
-        [at for at, array in enumerate(kernel.arrays) if array in used] for used in (kernel.reads, kernel.writes)
-    )
+    arrays = [each for each in kernel.arrays if each != LOG]  # Python prints for itself.
+    reads, writes = ([at for at, each in enumerate(arrays) if each in used] for used in (kernel.reads, kernel.writes))
     kept = [view.kept() for view in views]
 
     def run() -> None:
         images = _HostImages(engine.gpu, kept)
         values: dict[object, Any] = dict(zip(kernel.scalars, numbers, strict=True))
-        values |= dict(zip(kernel.arrays, map(images.as_numpy, kept), strict=True))
+        values |= dict(zip(arrays, map(images.as_numpy, kept), strict=True))
         images.download([kept[at] for at in {*reads, *writes}])
         try:
             interpret(lowered, ranges, values)

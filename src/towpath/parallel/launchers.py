@@ -21,7 +21,8 @@ from towpath.arrays.array import Array
 from towpath.arrays.assignment import assign
 from towpath.compiler import frontend, ir
 from towpath.compiler.frontend import Lowered, lower
-from towpath.compiler.inputs import Input
+from towpath.compiler.inputs import Input, table_contents
+from towpath.compiler.messages import LOG
 from towpath.compiler.printer import indented
 from towpath.compiler.reducers import Reduction
 from towpath.compiler.targets import MIRRORED_RESULTS
@@ -34,6 +35,7 @@ from towpath.runtime.queues import current_engine, current_lane
 from towpath.runtime.submit import submit
 
 from .kernels import Launcher, interpreting
+from .printing import Log
 from .teams import Teams
 
 _MOST_DIMENSIONS = 6
@@ -43,7 +45,8 @@ _GUARDS = {
     "array": "({name}_view := {name}._view).signature is not {expected}",
     "type": "type({name}) is not {expected}",
     "value": "type({name}) is not type({expected}) or {name} != {expected}",
-    "length": "type({name}) is not tuple or len({name}) != {expected}",
+    "length": "(type({name}), len({name})) != {expected}",
+    "table": "table_contents({name}) != {expected}",
     "code": "type({name}) is not FunctionType or {name}.__code__ is not {expected}",
     "identity": "{name} is not {expected}",
 }
@@ -76,6 +79,8 @@ def build_launcher(
     writer.match_policy(policy, ranges)
     for each in lowered.inputs.found:
         writer.match_input(each, objects[each.name])
+    for each, axis, size in lowered.inputs.frozen_extents:
+        writer.guard(f"{each.name}_view.shape[{axis}] != {size}")
     if reduction:
         writer.match_outs(out, outs)
     if not arrays:
@@ -134,10 +139,11 @@ class _Writer:
         self._unpacked: list[str] = []
         self._ranges: list[tuple[str, str, str]] = []  # the start, length and step of each
         self._names = {each.parameter: each.name for each in lowered.inputs.found if each.parameter}
-        self._names |= {each: each.name for each in self._kernel.outs}
+        self._names |= {each: each.name for each in (*self._kernel.outs, LOG)}
         self._scope: dict[str, Any] = {
             **{each.__name__: each for each in (Array, assign, builtins, current_engine, current_lane, struct, submit)},
             "FunctionType": FunctionType,
+            "table_contents": table_contents,
             "engine": engine,
             "ops": lowered.inputs.objects["ops"],
             "wrong_length": functools.partial(_wrong_length, self._kernel.name),
@@ -242,7 +248,7 @@ class _Writer:
         kernel, engine = self._kernel, self._engine
         writes = [each for each in kernel.arrays if each in kernel.writes]
         reads = [each for each in kernel.arrays if each in kernel.reads and each not in writes]
-        older = [each for each in writes if each not in fresh]
+        older = [each for each in writes if each not in (*fresh, LOG)]
         pairs = [(self._view(a), self._view(b)) for at, a in enumerate(older) for b in [*older[:at], *reads]]
         scope = self._scope
 
@@ -273,11 +279,15 @@ class _Writer:
                 "pack, operation = apart or load(False)",
             ]
             after = ["if detour:", *indented([f"assign({each.name}._view, {self._view(each)})" for each in older])]
+        submission = f"submit(operation, {self._views(reads)}, {self._views(writes)}, (iterations, arguments))"
+        if messages := self._lowered.messages:
+            before.append(f"{self._view(LOG)} = (log := {self.constant(Log)}(engine, {self.constant(messages)})).view")
+            submission = f"with log: {submission}"
         return [
             *before,
             f"try: arguments = pack({faults.register(kernel.sites)}, {', '.join(values)})",
             "except struct.error: raise too_large() from None",
-            f"submit(operation, {self._views(reads)}, {self._views(writes)}, (iterations, arguments))",
+            submission,
             *after,
         ]
 
@@ -287,4 +297,5 @@ class _Writer:
         run = self.constant(functools.partial(submit_interpreted, self._engine, self._lowered))
         ranges = "".join(f"range({start}, {start} + {n} * {step}, {step}), " for start, n, step in self._ranges)
         numbers = "".join(f"{self._names[each]}, " for each in self._kernel.scalars)
-        return [f"{run}(({ranges}), {self._views(self._kernel.arrays)}, ({numbers}))"]
+        arrays = [each for each in self._kernel.arrays if each != LOG]
+        return [f"{run}(({ranges}), {self._views(arrays)}, ({numbers}))"]

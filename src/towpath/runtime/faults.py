@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from towpath.compiler import ir
+from towpath.errors import DeviceError
 
 from .state import lock
 
-_sites: list[ir.Site] = []
-_first_of: dict[tuple[ir.Site, ...], int] = {}
+_sites: list[ir.Site | ir.Use] = []
+_first_of: dict[tuple[ir.Site | ir.Use, ...], int] = {}
 
 
-def register(sites: tuple[ir.Site, ...]) -> int:
+def register(sites: tuple[ir.Site | ir.Use, ...]) -> int:
     """The number of the first of these sites. The others follow it."""
     with lock:
         if sites not in _first_of:
@@ -20,4 +21,14 @@ def register(sites: tuple[ir.Site, ...]) -> int:
 
 
 def exception(site: int, index: int, extent: int) -> Exception:
-    return _sites[site].exception(index, extent)
+    """A race, which only the simulator finds, has the other use's site in place of an extent."""
+    found = _sites[site]
+    if isinstance(found, ir.Site):
+        return found.exception(index, extent)
+    other = _sites[extent]
+    assert isinstance(other, ir.Use)
+    return DeviceError(
+        f"A race: one iteration {found.verb} element {index} (in row-major order) of '{found.array}'\n{found.where}\n"
+        f"and another {other.verb} it{f' as part of {other.array!r}' * (other.array != found.array)}\n{other.where}\n"
+        "Iterations run in any order. Write to another array, use atomics throughout, or split the loop in two."
+    )

@@ -91,7 +91,8 @@ class SimulatedDriver(Driver):
         self._start_afresh()
 
     def _start_afresh(self) -> None:
-        self._schedule = Schedule(settings.whole_number("TOWPATH_SIM_SEED", default=0))
+        self._seed = settings.whole_number("TOWPATH_SIM_SEED", default=0)
+        self._schedule = Schedule(self._seed)
         self._memory = Memory(self._schedule)
         self._sticky = ""
         self._owners: dict[int, int] = {}  # the context of each stream, event and graph
@@ -327,10 +328,10 @@ class SimulatedDriver(Driver):
         self._schedule.enqueue(stream, "a write", run)
 
     def source(self, kernel: ir.Kernel) -> str:
-        return targets.cpu_source(kernel, simulated=True)
+        return targets.simulated_source(kernel)
 
     def load(self, kernel: ir.Kernel, source: str, device: DeviceInfo) -> Function:
-        loaded = SimulatedKernel(kernel, source)
+        loaded = SimulatedKernel(kernel, source, self._seed)
         self.load_module()
         return Function(loaded, tuning.gpu_shape(kernel).threads, 4, loaded.compiled)
 

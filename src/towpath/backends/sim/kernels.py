@@ -4,24 +4,32 @@ from __future__ import annotations
 
 import array
 import ctypes
+from typing import Any
+
+import numpy as np
 
 from towpath.compiler import ir, layout
+from towpath.compiler.simulated_printer import watched_arrays
 
 from .. import c_compiler
 from .memory import Allocation, Memory, real_address
 from .schedule import Work
 
+_RECORD_BYTES = 24  # what compiler/c/tracing.h keeps for each element
 _UNTOUCHED = (2**63 - 1, -(2**63))
 
 
 class SimulatedKernel:
-    def __init__(self, kernel: ir.Kernel, source: str) -> None:
+    def __init__(self, kernel: ir.Kernel, source: str, seed: int) -> None:
         self.name = f"kernel {kernel.name}"
         self.loaded = True
         self._arrays = [each.type for each in kernel.arrays]
         self._first_slot = layout.first_array_slot(kernel)
         library, self.compiled = c_compiler.load(source, c_compiler.PLAIN)
         self._main = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)(("tp_main", library))
+        ctypes.c_uint64.in_dll(library, "tp_seed").value = seed % 2**64
+        self._records = (ctypes.c_uint64 * (len(self._arrays) + 1)).in_dll(library, "tp_records")
+        self._watched = [kernel.arrays.index(each) for each in watched_arrays(kernel) if each in kernel.arrays]
         self._untouched = memoryview(array.array("q", _UNTOUCHED * 2 * len(self._arrays)))
         touched = (ctypes.c_int64 * (4 * len(self._arrays) + 2)).in_dll(library, "tp_touched")
         self._touched = memoryview(touched).cast("B").cast("q")[:-2]
@@ -29,6 +37,7 @@ class SimulatedKernel:
     def run(self, work: Work, memory: Memory, context: int, workspace: int, number: int, arguments: bytes) -> None:
         slots = array.array("q", arguments)
         reached: list[tuple[int, Allocation | None]] = []
+        spans: list[tuple[int, int, int]] = []
         at = self._first_slot
         for each in self._arrays:
             address, shape, strides = (
@@ -37,11 +46,14 @@ class SimulatedKernel:
             )
             start, stop = layout.byte_range(address, each.dtype.itemsize, shape, strides)
             reached.append((address, memory.resolve(start, stop, context) if all(shape) else None))
+            spans.append((start, stop, address) if all(shape) else (0, 0, 0))
             slots[at] = real_address(address)
             at += layout.array_slots(each.ndim)
         memory.access(work, memory.resolve(workspace, workspace + 1, context), workspace, workspace + 1, True)
         self._touched[:] = self._untouched
+        records = self._make_records(spans)
         self._main(real_address(workspace), number, slots.buffer_info()[0])
+        del records
         # What the kernel really touched is checked, not what the compiler said that it would.
         touched = self._touched.tolist()
         for entry in range(2 * len(reached)):
@@ -52,3 +64,21 @@ class SimulatedKernel:
                 if allocation is None or start < allocation.start or stop > allocation.start + allocation.size:
                     allocation = memory.resolve(start, stop, context)
                 memory.access(work, allocation, start, stop, writes=bool(entry % 2))
+
+    def _make_records(self, spans: list[tuple[int, int, int]]) -> list[Any]:
+        """Gives each element of the watched arrays a record of its uses. Arrays that overlap share theirs."""
+        groups: list[tuple[int, int, int, list[int]]] = []
+        for size, (start, stop, _), at in sorted(
+            (self._arrays[at].dtype.itemsize, spans[at], at) for at in self._watched
+        ):
+            if groups and groups[-1][0] == size and start < groups[-1][2]:
+                _, start, reached, members = groups.pop()
+                groups.append((size, start, max(stop, reached), [*members, at]))
+            else:
+                groups.append((size, start, stop, [at]))
+        kept = []
+        for size, start, stop, members in groups:
+            kept.append(records := np.zeros(((stop - start) // size + 1) * _RECORD_BYTES, np.uint8))
+            for at in members:
+                self._records[at] = records.ctypes.data + (spans[at][2] - start) // size * _RECORD_BYTES
+        return kept

@@ -172,18 +172,6 @@ static tp_fault run(const arguments *args, folded *total) {
     return run_chunks(&work, chunks, total);
 }
 
-#ifdef TP_SIMULATED
-void tp_main(tp_workspace *workspace, u64 number, const arguments *args) {
-#if SCAN
-    if (args->totals_only) return;  /* The second launch does it all. */
-#endif
-    folded total;
-    tp_fault fault = run(args, &total);
-    if (fault.site >= 0) tp_report(workspace, number, fault);
-    tp_mailbox *mailbox = workspace->mailbox;
-    $store_totals
-}
-#else
 const tp_fault *tp_main(const arguments *args) {
     static __thread tp_fault kept;
     folded total;
@@ -192,4 +180,3 @@ const tp_fault *tp_main(const arguments *args) {
     $store_totals
     return 0;
 }
-#endif

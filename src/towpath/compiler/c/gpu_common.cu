@@ -84,6 +84,36 @@ TP_FUNCTION bool fold_grid(constants given, folded &total, tp_workspace *workspa
     return threadIdx.x == 0;
 }
 
+/* Each lane gets the combination of the lanes up to itself. */
+TP_FUNCTION folded scan_warp(constants given, folded own) {
+#pragma unroll
+    for (int distance = 1; distance < 32; distance *= 2) {
+        folded earlier = from_below(own, distance);
+        if (LANE >= distance) own = combine(given, earlier, own);
+    }
+    return own;
+}
+
+/* Replaces each stretch's total with that of all before it. The last thread gets the total of all. */
+TP_FUNCTION folded scan_totals(constants given, words *totals, int count) {
+    __shared__ folded of_warps[WARPS];
+    const int each = (count + THREADS - 1) / THREADS, from = threadIdx.x * each, to = min(from + each, count);
+    folded own = identity(), before = identity();
+    for (int at = from; at < to; ++at) own = combine(given, own, from_memory(totals + at));
+    own = scan_warp(given, own);
+    if (LANE == 31) of_warps[threadIdx.x / 32] = own;
+    own = from_below(own, 1);
+    __syncthreads();
+    for (int warp = 0; warp < threadIdx.x / 32; ++warp) before = combine(given, before, of_warps[warp]);
+    if (LANE) before = combine(given, before, own);
+    for (int at = from; at < to; ++at) {
+        own = from_memory(totals + at);
+        totals[at].whole = before;
+        before = combine(given, before, own);
+    }
+    return before;
+}
+
 /* Fetched at the start of a kernel, so that it has arrived when the results are ready. */
 TP_FUNCTION tp_mailbox *mailbox_of(tp_workspace *workspace) {
     tp_mailbox *mailbox;

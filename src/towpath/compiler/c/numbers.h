@@ -14,11 +14,15 @@ typedef double f64;
 #ifdef __CUDACC__
 #define TP_FUNCTION static __device__ __forceinline__
 #define TP_ALIGNED(bytes) __align__(bytes)  /* lets the GPU move a structure in whole words */
+#define TP_TABLE static __device__ __align__(16) const
+#define TP_UNROLL _Pragma("unroll")
 #define TP_INFINITY __longlong_as_double(0x7ff0000000000000ll)
 #define TP_NAN __longlong_as_double(0x7ff8000000000000ll)
 #else
 #define TP_FUNCTION static inline __attribute__((always_inline))
 #define TP_ALIGNED(bytes)
+#define TP_TABLE static const
+#define TP_UNROLL
 #define TP_INFINITY __builtin_inf()
 #define TP_NAN __builtin_nan("")
 #endif
@@ -51,6 +55,11 @@ TP_FUNCTION f64 tp_order_i64(i64 a, f64 b) {
     f64 rounded = (f64)a;
     if (rounded != b) return rounded < b ? -1 : rounded > b ? 1 : b;
     return b >= 9223372036854775808.0 || a < (i64)b ? -1 : a > (i64)b;
+}
+
+TP_FUNCTION i64 tp_as_word_f64(f64 a) {
+    union { f64 number; i64 bits; } both = {a};
+    return both.bits;
 }
 
 /* Python's min and max. */

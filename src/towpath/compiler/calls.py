@@ -1,0 +1,108 @@
+"""Decides what a call in a kernel is, and hands it to the part that lowers those."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import inspect
+from collections.abc import Callable
+from types import FunctionType
+
+import numpy as np
+
+from . import arithmetic, atomics, functions, ir, local_functions, messages
+from .builder import Builder
+from .expressions import Expressions
+from .inputs import Inputs
+from .local_arrays import is_array
+from .teams import Method, TeamCalls
+from .types import Scalar
+from .values import NONE, Row, Static, Unsupported, Value, describe, kind_of
+
+Inline = Callable[[ast.Call, Static, list[Value], dict[str, Value]], Value]
+
+
+class Calls:
+    def __init__(
+        self, builder: Builder, inputs: Inputs, expressions: Expressions, team: TeamCalls, inline: Inline
+    ) -> None:
+        self._builder, self._inputs, self._expressions = builder, inputs, expressions
+        self._team, self._inline, self._locals = team, inline, expressions.locals
+
+    def lower(self, node: ast.Call) -> Value:
+        if not isinstance(node.func, ast.Attribute):
+            return self._call(self._expressions.value(node.func), node)
+        owner, name = self._expressions.value(node.func.value), node.func.attr
+        if name in ("conj", "conjugate") and not (node.args or node.keywords):
+            return self._locals.map(functools.partial(arithmetic.operator, np.conjugate), [owner])
+        if is_array(owner) and name in local_functions.METHODS:
+            return self._by_rule(local_functions.METHODS[name], [owner, *self._expressions.items(node.args)], node)
+        return self._call(self._expressions.attribute(owner, node.func), node)
+
+    def _call(self, callee: Value, node: ast.Call) -> Value:
+        if not isinstance(callee, Static):
+            raise Unsupported(f"{describe(kind_of(callee))} cannot be called.")
+        function, expressions = callee.value, self._expressions
+        if isinstance(function, Method):
+            return self._team.call(function, node)
+        if function is print:
+            messages.lower_print(node, expressions.value, self._locals)
+            return NONE
+        if function is bool and len(node.args) == 1 and not (node.keywords or isinstance(node.args[0], ast.Starred)):
+            return expressions.test(node.args[0])
+        args = expressions.items([_lists_as_tuples(each) for each in node.args] if function is np.array else node.args)
+        if rule := local_functions.rule_for(function):
+            return self._by_rule(rule, args, node)
+        if any(function is each for each in atomics.KINDS):
+            return self._atomic(function, args, node)
+        if callee.input and hasattr(function, "kernel_function"):
+            callee = self._inputs.attribute(callee, "kernel_function", ast.unparse(node.func))
+        if isinstance(callee, Static) and isinstance(callee.value, FunctionType) and callee.input:
+            return self._inline(node, callee, args, self._keywords(node))
+        if node.keywords:
+            raise Unsupported(f"{ast.unparse(node.func)} takes no keyword arguments in kernels.")
+        if function is len and len(args) == 1:
+            return expressions.length(args[0])
+        if (function is min or function is max) and len(args) == 1:
+            args = list(local_functions.items_of(self._locals, args[0]))
+        if local_functions.works_on_arrays(function):
+            return self._builder.shortened(self._locals.map(lambda *each: functions.apply(function, each), args))
+        return self._builder.shortened(functions.apply(function, map(self._builder.number, args)))
+
+    def _keywords(self, node: ast.Call) -> dict[str, Value]:
+        if any(keyword.arg is None for keyword in node.keywords):
+            raise Unsupported("** is not supported in kernels. Name each argument.")
+        return {str(keyword.arg): self._expressions.value(keyword.value) for keyword in node.keywords}
+
+    def _by_rule(self, rule: local_functions.Rule, args: list[Value], node: ast.Call) -> Value:
+        keywords = self._keywords(node)
+        try:
+            inspect.signature(rule).bind(self._locals, *args, **keywords)
+        except TypeError as error:
+            raise Unsupported(f"{ast.unparse(node.func)} cannot be called like this in kernels: {error}.") from None
+        return rule(self._locals, *args, **keywords)
+
+    def _atomic(self, function: FunctionType, args: list[Value], node: ast.Call) -> Value:
+        name, kinds = function.__name__, atomics.KINDS[function]
+        if node.keywords or len(args) != function.__code__.co_argcount or not isinstance(args[0], Row):
+            raise Unsupported(f"the call is {name}({', '.join(function.__code__.co_varnames)}).")
+        array, label = args[0].array, ast.unparse(node.args[0])
+        element = Scalar(array.type.dtype)
+        if element.kind not in kinds or element.dtype.itemsize < 4:
+            numbers = "integers and floats" if "f" in kinds else "integers"
+            raise Unsupported(f"{name} works on arrays of 32-bit and 64-bit {numbers}, and this holds {element}.")
+        if array.space in ("local", "private"):
+            raise Unsupported(f"'{label}' belongs to one thread, so it needs no atomics. Assign to it.")
+        place = self._expressions.indexed(self._expressions.writable(args[0], label), args[1], label, node)
+        if place.ndim:
+            raise Unsupported(f"'{label}' has {args[0].ndim} dimensions. Give an index for each.")
+        operands = tuple(arithmetic.cast(self._builder.number(each), element) for each in args[2:])
+        old, site = self._builder.temporary(element), self._builder.use(array, "atomically changes")
+        self._builder.emit(ir.Atomic(old, name.removeprefix("atomic_"), array, place.indexes, operands, site))
+        return old
+
+
+def _lists_as_tuples(node: ast.expr) -> ast.expr:
+    if isinstance(node, ast.List | ast.Tuple):
+        return ast.copy_location(ast.Tuple([_lists_as_tuples(each) for each in node.elts], ast.Load()), node)
+    return node

@@ -1,0 +1,179 @@
+"""Arithmetic on small arrays, written out element by element. Their shapes are known when the kernel is compiled."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from . import arithmetic, ir
+from .builder import Builder, positions
+from .inputs import Inputs
+from .types import C_NAMES, SUPPORTED, DType, Scalar
+from .values import Local, Row, Static, Unsupported, Value, describe, kind_of
+
+LARGEST = 1024  # elements
+LARGEST_ROW = 64  # of an argument, each of whose sizes is compiled anew
+VARYING_SHAPE = (
+    "the shape of scratch, and of a private or local array, must be known at the launch.\n"
+    "Work it out from literals, integer arguments, globals, shapes and team.size, and assign its variables once."
+)
+_ON_CONSTANTS: dict[str, Callable[..., int]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "floor_divide": lambda a, b: a // b if b else 0,
+    "left_shift": lambda a, b: a << b if 0 <= b < 64 else 0,
+    "cast": int,
+}
+
+Grid = np.ndarray[Any, Any]  # of expressions, so that NumPy broadcasts and transposes them
+
+
+def is_array(value: Value) -> bool:
+    return isinstance(value, Local) or (isinstance(value, Row) and value.ndim > 0)
+
+
+def grid_of(local: Local) -> Grid:
+    return np.fromiter(local.items, object).reshape(local.shape)
+
+
+def known_dtype(value: Value) -> DType:
+    named = value.value if isinstance(value, Static) else None
+    if not (isinstance(named, type | np.dtype) and np.dtype(named) in C_NAMES):
+        raise Unsupported(f"this needs a dtype such as np.float32 or x.dtype. Kernels work with {SUPPORTED}.")
+    return np.dtype(named)
+
+
+def check_size(shape: tuple[int, ...]) -> tuple[int, ...]:
+    if not (shape and min(shape) > 0 and math.prod(shape) <= LARGEST):
+        raise Unsupported(
+            f"a local array has at least one axis and 1 to {LARGEST:,} elements, and this has shape {shape}.\n"
+            "Pass a larger one as an argument, or use team.scratch."
+        )
+    return shape
+
+
+class LocalArrays:
+    def __init__(self, builder: Builder, inputs: Inputs) -> None:
+        self.builder, self._inputs = builder, inputs
+
+    def known_shape(self, value: Value) -> tuple[int, ...]:
+        sizes = value if isinstance(value, tuple) else (value,)
+        shape = tuple(self._known(self.builder.whole_number(each, "a size")) for each in sizes)
+        if min(shape, default=0) < 0:
+            raise Unsupported(f"{shape} is not a shape.")
+        return shape
+
+    def _known(self, expr: ir.Expr) -> int:
+        if isinstance(expr, ir.Const):
+            return int(expr.value)
+        if isinstance(expr, ir.Apply) and expr.op in _ON_CONSTANTS and all(each.type.is_integer for each in expr.args):
+            return _ON_CONSTANTS[expr.op](*map(self._known, expr.args))
+        if isinstance(expr, ir.Var):
+            if definition := self.builder.definitions.get(expr):
+                self.builder.taken_as_constant.add(expr)
+                return self._known(definition.value)
+            if (value := self._inputs.freeze(expr)) is not None:
+                return value
+        raise Unsupported(VARYING_SHAPE)
+
+    def _shape_of(self, row: Row) -> tuple[int, ...]:
+        shape, most = self.known_shape(row.shape), LARGEST_ROW if row.array.space == "argument" else LARGEST
+        if not 0 < math.prod(shape) <= most:
+            raise Unsupported(
+                f"this uses a whole array of shape {shape} from '{row.array.label}', and the limit is 1 to {most} "
+                "elements.\nIndex it to get one element, or loop over it."
+            )
+        return shape
+
+    def read(self, value: Value) -> Local:
+        if isinstance(value, Row) and value.ndim:
+            return self.builder.load_all(value, self._shape_of(value))
+        if not isinstance(value, Local):
+            raise Unsupported(f"an array is needed here, but this is {describe(kind_of(value))}.")
+        return value
+
+    def made_of(self, shape: tuple[int, ...], items: Sequence[ir.Expr]) -> Local:
+        strong = (arithmetic.cast(each, Scalar(each.type.dtype)) for each in items)
+        return Local(check_size(shape), tuple(map(self.builder.hold_number, strong)))
+
+    def converted(self, value: Value, dtype: DType | None = None) -> Local:
+        """What `np.array` makes of an array, or of nested tuples."""
+        shape, items = self._flattened(value)
+        if items and dtype is None:
+            dtype = np.result_type(*{each.type.dtype for each in items})
+        return self.made_of(shape, [arithmetic.cast(each, Scalar(np.dtype(dtype))) for each in items])
+
+    def _flattened(self, value: Value) -> tuple[tuple[int, ...], list[ir.Expr]]:
+        if is_array(value):
+            local = self.read(value)
+            return local.shape, list(local.items)
+        if not isinstance(value, tuple):
+            return (), [self.builder.number(value)]
+        rows = [self._flattened(each) for each in value]
+        if len(shapes := {shape for shape, _ in rows}) > 1:
+            raise Unsupported("the rows of an array must have one length, and these differ.")
+        return (len(rows), *next(iter(shapes), ())), [each for _, items in rows for each in items]
+
+    def map(self, function: Callable[..., Value], args: Sequence[Value]) -> Value:
+        """A function of numbers, applied as a ufunc is."""
+        if not any(map(is_array, args)):
+            return function(*map(self.builder.number, args))
+        operands = [
+            self.read(each) if is_array(each) else Local((), (self.builder.hold_number(each),)) for each in args
+        ]
+        try:
+            grids = np.broadcast_arrays(*map(grid_of, operands))
+        except ValueError:
+            shapes = " and ".join(str(each.shape) for each in operands)
+            raise Unsupported(f"arrays of shapes {shapes} cannot be broadcast together.") from None
+        shape, columns = check_size(grids[0].shape), zip(*(each.flat for each in grids), strict=True)
+        return self.made_of(shape, [self.builder.number(function(*each)) for each in columns])
+
+    def view(self, row: Row, name: str) -> Local:
+        """`.T`, `.real` or `.imag`."""
+        local = self.read(row)
+        if name == "T":
+            return replace(local, shape=local.shape[::-1], items=tuple(grid_of(local).T.flat))
+        return replace(local, items=tuple(arithmetic.part(name, each) for each in local.items))
+
+    def unpacked(self, value: Value) -> Value:
+        """An array as the tuple of its rows. Anything else as it is."""
+        if isinstance(value, Row) and value.ndim:
+            rows = (Row(value.array, (*value.indexes, *at)) for at in positions(self._shape_of(value)[:1]))
+            return self.builder.read_scalars(tuple(rows))
+        if not isinstance(value, Local):
+            return value
+        if len(value.shape) == 1:
+            return value.items
+        return tuple(replace(value, shape=value.shape[1:], items=tuple(each.flat)) for each in grid_of(value))
+
+    def store(self, place: Row, value: Value) -> None:
+        if not place.ndim:
+            self.builder.store(place.array, place.indexes, self.builder.number(value))
+            return
+        shape = self._shape_of(place)
+        if is_array(value) or isinstance(value, tuple):
+            given = self.converted(value, place.array.type.dtype)
+        else:
+            given = Local((), (self.builder.hold_number(value),))
+        try:
+            items = np.broadcast_to(grid_of(given), shape).flat
+        except ValueError:
+            raise Unsupported(
+                f"values of shape {given.shape} cannot be assigned to an array of shape {shape}."
+            ) from None
+        for indexes, item in zip(positions(shape), items, strict=True):
+            self.builder.store(place.array, (*place.indexes, *indexes), item)
+
+    def update(self, place: Row, value: Value) -> None:
+        """The store of `+=` and its kin."""
+        result, dtype = self.read(value).type.dtype, place.array.type.dtype
+        if not np.can_cast(result, dtype, "same_kind"):
+            raise Unsupported(f"an array of {dtype} cannot be updated in place with {result}. Give it that dtype.")
+        self.store(place, value)
