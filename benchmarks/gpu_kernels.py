@@ -1,0 +1,78 @@
+"""The examples' kernels beside the same algorithms in tuned CUDA C."""
+
+import itertools
+import runpy
+from pathlib import Path
+
+import cupy
+import numpy as np
+import torch
+from measure import Row, medians, repeated
+
+import towpath as tp
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+PEER = "the same algorithm in tuned CUDA C"
+FORCE_FORMS = list(itertools.product((1, 3), (1, 2, 4)))  # how far the loops over cells and pairs are unrolled
+# The side of a square of threads, the rows and columns of each thread, and blocks on a multiprocessor
+PRODUCT_FORMS = [(16, 8, 8, 1), (16, 8, 4, 1), (16, 8, 4, 2), (16, 4, 8, 2), (16, 4, 4, 2), (16, 4, 4, 3), (8, 8, 8, 4)]
+
+wait_for_peers = cupy.cuda.runtime.deviceSynchronize
+
+
+def forces():
+    example, count = runpy.run_path(str(EXAMPLES / "lennard_jones.py")), 10
+    liquid = example["Liquid"](*example["lattice"](100))
+    for _ in range(500):  # melts the lattice
+        liquid.step(0.004)
+    x, starts = (cupy.asarray(tp.to_numpy(each)) for each in (liquid.x, liquid.starts))
+    force, expected = cupy.empty_like(x), tp.to_numpy(liquid.force)
+    arguments = (force, x, starts, np.float64(liquid.box), np.int32(liquid.cells), np.int32(liquid.n))
+
+    runs = {"ours": repeated(count, liquid.find_forces, then=tp.wait)}
+    kernels = _by_hand("forces.cu", "forces", FORCE_FORMS)
+    for (form, kernel), threads in itertools.product(kernels.items(), (64, 128, 256, 512)):
+        call = (kernel, (-(-liquid.n // threads),), (threads,), arguments)
+        np.testing.assert_allclose(_result(force, *call), expected, rtol=0, atol=1e-9)
+        runs[form, threads] = repeated(count, *call, then=wait_for_peers)
+    each = {name: seconds / count * 1e3 for name, seconds in medians(runs, rounds=7).items()}
+    yield Row("Lennard-Jones forces, 10⁶ particles", "ms", each.pop("ours"), PEER, min(each.values()), 0.9)
+
+
+def tiled_product():
+    multiply, n, count = runpy.run_path(str(EXAMPLES / "tiled_product.py"))["multiply"], 4096, 3
+    factors = np.random.default_rng(0).random((2, n, n))
+    ours = [tp.empty((n, n)), *map(tp.asarray, factors)]
+    theirs = [cupy.empty((n, n)), *map(cupy.asarray, factors)]
+    a, b = (torch.from_dlpack(each) for each in theirs[1:])
+    expected = (a @ b).cpu().numpy()
+
+    runs = {
+        "ours": repeated(count, multiply, *ours, then=tp.wait),
+        "cuBLAS": repeated(count, torch.mm, a, b, then=wait_for_peers),
+    }
+    for form, kernel in _by_hand("tiled_product.cu", "product", PRODUCT_FORMS).items():
+        side, rows, columns, _ = form
+        call = (kernel, (n // (side * columns), n // (side * rows)), (side**2,), (*theirs, *[np.int32(n)] * 3))
+        np.testing.assert_allclose(_result(theirs[0], *call), expected, rtol=1e-12)
+        runs[form] = repeated(count, *call, then=wait_for_peers)
+    rates = {name: 2 * n**3 * count / seconds / 1e12 for name, seconds in medians(runs, rounds=7).items()}
+    np.testing.assert_allclose(tp.to_numpy(ours[0]), expected, rtol=1e-12)
+    our_rate, library_rate = rates.pop("ours"), rates.pop("cuBLAS")
+    yield Row("Tiled matrix product, 4,096²", "TFLOP/s", our_rate, PEER, max(rates.values()), 0.9)
+    yield Row("The same", "TFLOP/s", our_rate, "cuBLAS", library_rate)
+
+
+def _by_hand(file, template, forms):
+    """A kernel for each tuple of template arguments."""
+    names = {form: f"{template}<{', '.join(map(str, form))}>" for form in forms}
+    source = Path(__file__).with_name(file).read_text()
+    module = cupy.RawModule(code=source, options=("--std=c++17",), name_expressions=list(names.values()))
+    return {form: module.get_function(name) for form, name in names.items()}
+
+
+def _result(out, kernel, *launch):
+    """What the kernel writes to `out`, with nothing left over from the one before."""
+    out.fill(np.nan)
+    kernel(*launch)
+    return out.get()
