@@ -1,4 +1,4 @@
-"""A matrix product in tiles: a team keeps slabs of both factors in scratch, and each thread keeps its sums in registers.
+"""A tiled matrix product: a team keeps slabs of both factors in scratch, and each thread its sums in registers.
 
 python examples/tiled_product.py [N]
 """
