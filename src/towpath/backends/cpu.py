@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import itertools
 import threading
 from pathlib import Path
 from typing import Any
@@ -16,13 +17,17 @@ from . import c_compiler, settings
 
 PAGE_BYTES = 4096
 _LINE_BYTES = 64
+_HUGE_PAGES_FROM = 4 << 20  # as NumPy asks for them
+_staggers = itertools.cycle([turn * (9 * PAGE_BYTES + 17 * _LINE_BYTES) for turn in range(8)])
 
 Bytes = np.ndarray[Any, np.dtype[np.uint8]]
 
 
 def host_memory(size: int, alignment: int = _LINE_BYTES) -> tuple[int, Bytes]:
     """An address, and the array that owns the memory there."""
-    padded = np.empty(size + alignment, np.uint8)
+    # Large arrays of one size would otherwise lie in step on their huge pages, and compete for the same cache sets.
+    stagger = next(_staggers) if size >= _HUGE_PAGES_FROM else 0
+    padded = np.empty(stagger + size + alignment, np.uint8)[stagger:]
     address = padded.__array_interface__["data"][0]
     skip = -address % alignment
     return address + skip, padded[skip : skip + size]

@@ -27,12 +27,16 @@ def cpu_source(kernel: ir.Kernel, vector_functions: Collection[str] = ()) -> str
     parts = _Parts(kernel, Printer(kernel.team_size))
     *outer, inner = dimensions = nesting(kernel)
     versions = hoist.split(kernel, {inner.counter: (ir.Var("first", INT), ir.Var("last", INT))})
+    whole = hoist.split(kernel, {each.counter: (integer(0), each.length) for each in dimensions}) if outer else None
+    all_in_range = whole.in_range if whole and whole.bare == versions.bare else integer(0)
     obstacle = ir.Index | ir.Fault | ir.For | ir.Forever | ir.Atomic
     straight = not any(isinstance(each, obstacle) for each in ir.walk(versions.bare))
     fields: Fields = {
         **parts.common(versions),
         "smallest_chunk": tuning.smallest_cpu_chunk(kernel),
         **parts.for_host(dimensions, outer),
+        "all_in_range": Printer().expression(all_in_range),
+        "unpack_scalars": layout.unpack_scalars(kernel.scalars),
         "counter": inner.counter.name,
         "simd": "#pragma omp simd" if straight and not (kernel.aliased or kernel.scratch) else "",
         "bare": parts.iteration(versions.bare),

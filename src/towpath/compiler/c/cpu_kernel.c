@@ -14,7 +14,7 @@ enum {
 typedef struct { $slots } arguments;
 
 /* A piece's terms are set aside and combined afterwards, as a running total would keep its loop from using SIMD. */
-#define TP_COLUMN(T, name) T name[PIECE];
+#define TP_COLUMN(T, name) T name[PIECE + 64 / sizeof(T)];  /* staggered, or all would share a set of the cache */
 #define TP_LANES(T, name) T name##_lanes[LANES];
 #define TP_KEEP(T, name) terms->name[$counter - from] = term.name;
 #define TP_TERM(...) { folded term = {__VA_ARGS__}; FIELDS(TP_KEEP) }
@@ -30,13 +30,21 @@ run_carefully($parameters, const i64 *at, i64 from, i64 first, i64 last, columns
     return 0;
 }
 
+/* Whether one test does for every piece. Short rows would otherwise spend as long on tests as on work. */
+TP_FUNCTION int all_in_range($parameters) {
+    $unpack_scalars
+    $invariants
+    return $all_in_range;
+}
+
 /* Runs part of the last range, at the point `at` of the others. */
 TP_FUNCTION int
-run_piece($parameters, const i64 *at, i64 from, i64 to, columns *__restrict__ terms, tp_fault *fault) {
+run_piece($parameters, int tested, const i64 *at, i64 from, i64 to, columns *__restrict__ terms, tp_fault *fault) {
     $prologue
     $invariants
     i64 first = from, last = to;
-    for (int trimmed = 0; !$in_range; trimmed = 1) {
+    /* Unless told, gcc takes so many conditions for unlikely, and gives the bare loop no registers. */
+    for (int trimmed = 0; __builtin_expect(!tested && !$in_range, 0); trimmed = 1) {
         first += EDGE, last -= EDGE;
         if (trimmed || first >= last) return run_carefully($names, at, from, from, to, terms, fault);
     }
@@ -93,14 +101,14 @@ scan_piece($parameters, constants given, folded before, const columns *terms, i6
 typedef struct {
     const arguments *args;
     constants given;
-    int writes_scan;
+    int tested, writes_scan;
     i64 lengths[DIMENSIONS], iterations, chunk_size;
     struct { folded total; tp_fault fault; } results[MOST_CHUNKS];
 } job;
 
 static void run_chunk(void *shared, i64 chunk) {
     job *work = shared;
-    const arguments *args = work->args;
+    const arguments copy = *work->args, *args = &copy;  /* which no store can change, so rows need not reload it */
     i64 position = chunk * work->chunk_size, end = position + work->chunk_size, rest = position, at[DIMENSIONS];
     if (end > work->iterations) end = work->iterations;
     for (int axis = DIMENSIONS - 1; axis > 0; --axis) {
@@ -115,7 +123,7 @@ static void run_chunk(void *shared, i64 chunk) {
         i64 from = at[DIMENSIONS - 1], count = work->lengths[DIMENSIONS - 1] - from;
         if (count > end - position) count = end - position;
         if (count > PIECE) count = PIECE;
-        if (run_piece($fields, at, from, from + count, &terms, &fault)) break;
+        if (run_piece($fields, DIMENSIONS > 1 && work->tested, at, from, from + count, &terms, &fault)) break;
 #if SCAN
         if (work->writes_scan) total = combine(work->given, total, scan_piece($fields, work->given, total, &terms, count, position));
         else
@@ -158,6 +166,7 @@ static tp_fault run(const arguments *args, folded *total) {
     $unpack_constants
     work.given = (constants){CONSTANTS(TP_NAME)};
     work.args = args;
+    work.tested = all_in_range($fields);
     work.iterations = 1;
     for (int axis = 0; axis < DIMENSIONS; ++axis) work.iterations *= work.lengths[axis] = lengths[axis];
     work.chunk_size = work.iterations / MOST_CHUNKS + 1;
