@@ -1,5 +1,6 @@
 """Towpath beside SciPy and Numba."""
 
+import math
 import os
 import statistics
 import subprocess
@@ -14,6 +15,10 @@ from measure import Row, medians, per_iteration, repeated
 from problems import poisson_system, stencil, towpath_solver, triad
 
 import towpath as tp
+
+sys.path.append(str(Path(__file__).parents[1] / "examples"))
+import nas_ep
+import nas_random
 
 
 @numba.njit(parallel=True)
@@ -82,6 +87,69 @@ def seven_point_stencil():
     yield Row("7-point stencil, 256³", "GB/s", rates[0], "parallel Numba", rates[1], 1)
 
 
+numba_jump, numba_draw = numba.njit(nas_random.jump), numba.njit(nas_random.draw)
+
+
+@numba.njit(parallel=True, fastmath={"contract"})
+def numba_ep(batches):
+    """The usual form, which draws in turn and skips rejected pairs. A row of bins is faster here than a tuple."""
+    sum_x, sum_y, counts = 0.0, 0.0, np.zeros((batches, 10), np.int32)
+    for batch in numba.prange(batches):
+        state = numba_jump(nas_ep.SEED, 2 * nas_ep.BATCH * np.int64(batch))
+        for _ in range(nas_ep.BATCH):
+            state, first = numba_draw(state)
+            state, second = numba_draw(state)
+            p, q = 2 * first - 1, 2 * second - 1
+            t = p * p + q * q
+            if t <= 1:
+                factor = math.sqrt(-2 * math.log(t) / t)
+                x, y = p * factor, q * factor
+                sum_x += x
+                sum_y += y
+                counts[batch, int(max(abs(x), abs(y)))] += 1
+    return sum_x, sum_y, counts
+
+
+numba_deviate = numba.njit(nas_ep.deviate)
+
+
+@numba.njit(parallel=True, fastmath={"reassoc", "contract"})
+def numba_tabulated_ep(batches):
+    """The example's algorithm."""
+    powers = np.array([numba_jump(nas_random.MULTIPLIER, 2 * i) for i in range(nas_ep.BATCH)])
+    sum_x, sum_y, counts = 0.0, 0.0, np.zeros((batches, 10), np.int32)
+    for batch in numba.prange(batches):
+        start = numba_jump(nas_ep.SEED, 2 * nas_ep.BATCH * np.int64(batch))
+        for power in powers:
+            first = (start * power) & nas_random.MASK
+            p, q = numba_deviate(first), numba_deviate((first * nas_random.MULTIPLIER) & nas_random.MASK)
+            t = p * p + q * q
+            factor = math.sqrt(-2 * math.log(min(t, 1.0)) / t)
+            x, y = p * factor, q * factor
+            sum_x += x
+            sum_y += y
+            counts[batch, int(max(abs(x), abs(y)))] += t <= 1
+    return sum_x, sum_y, counts
+
+
+def embarrassingly_parallel():
+    log_pairs, expected_sums, accepted = nas_ep.CLASSES["S"]
+    batches = 2**log_pairs // nas_ep.BATCH
+    peers = {
+        "parallel Numba": lambda: numba_tabulated_ep(batches),
+        "parallel Numba, drawing in turn": lambda: numba_ep(batches),
+    }
+    sums, counts = nas_ep.tally(batches)
+    assert sum(counts) == accepted
+    for peer in peers.values():
+        *their_sums, their_counts = peer()
+        np.testing.assert_allclose([sums, their_sums], [expected_sums] * 2, rtol=1e-8)
+        np.testing.assert_array_equal(counts, their_counts.sum(axis=0))
+    seconds = medians({"ours": lambda: nas_ep.tally(batches), **peers}, rounds=7, pause=0.05)
+    for peer in peers:
+        yield Row("NAS EP, class S", "ms", seconds["ours"] * 1e3, peer, seconds[peer] * 1e3, 1)
+
+
 def launches():
     n, count = 1024, 20000
     ours, theirs = [tp.ones(n) for _ in range(3)], [np.ones(n) for _ in range(3)]
@@ -123,4 +191,4 @@ def _time_in_new_process(program, **variables):
     return float(subprocess.check_output([sys.executable, "-c", program], env=environment))
 
 
-BENCHMARKS = [conjugate_gradients, seven_point_stencil, launches, first_call, importing]
+BENCHMARKS = [conjugate_gradients, seven_point_stencil, embarrassingly_parallel, launches, first_call, importing]

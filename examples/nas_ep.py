@@ -6,17 +6,19 @@ The problem and the verification values are NASA's, from the NAS Parallel Benchm
 """
 
 import argparse
+import itertools
 import math
 import sys
 import time
 from typing import NamedTuple
 
-from nas_random import draw, jump
+import numpy as np
+from nas_random import MASK, MULTIPLIER, jump
 
 import towpath as tp
 
 SEED = 271828183
-BATCH = 256  # pairs for each iteration: enough to pay for its jump, and few enough to fill a GPU
+BATCH = 4096  # pairs. A pair's state is its batch's first state times a power of the multiplier: both are tabulated
 
 # log2 of the number of pairs, the sums of X and of Y, and how many pairs are accepted
 CLASSES = {
@@ -35,51 +37,46 @@ class Result(NamedTuple):
     seconds: float
 
 
-def tally(counts, k):
-    """Adds one to bin k. A tuple stays in registers, where a shared array would need contended atomics."""
-    return (
-        counts[0] + (k == 0),
-        counts[1] + (k == 1),
-        counts[2] + (k == 2),
-        counts[3] + (k == 3),
-        counts[4] + (k == 4),
-        counts[5] + (k == 5),
-        counts[6] + (k == 6),
-        counts[7] + (k == 7),
-        counts[8] + (k == 8),
-        counts[9] + (k == 9),
-    )
+@tp.kernel
+def tabulate(i, table, seed, stride):
+    table[i] = jump(seed, stride * i)
+
+
+def deviate(state):
+    """In (-1, 1). Converted in two halves, as AVX2 has no SIMD conversion of 64-bit integers."""
+    return np.int32(state >> 23) * 2.0**-22 + np.int32(state & (2**23 - 1)) * 2.0**-45 - 1
 
 
 @tp.kernel
-def gaussian_pairs(batch):
-    state = jump(SEED, 2 * BATCH * batch)
-    sum_x, sum_y, counts = 0.0, 0.0, (0, 0, 0, 0, 0, 0, 0, 0, 0, 0)
-    for _ in range(BATCH):
-        state, first = draw(state)
-        state, second = draw(state)
-        p, q = 2 * first - 1, 2 * second - 1
-        t = p * p + q * q
-        if t <= 1:
-            factor = math.sqrt(-2 * math.log(t) / t)
-            x, y = p * factor, q * factor
-            sum_x += x
-            sum_y += y
-            counts = tally(counts, int(max(abs(x), abs(y))))
-    return sum_x, sum_y, *counts
+def gaussian_pair(batch, i, starts, powers):
+    """X, Y, and whether the pair is accepted and reaches each bin. Having no loop or branch, it runs in SIMD."""
+    first = (starts[batch] * powers[i]) & MASK
+    p, q = deviate(first), deviate((first * MULTIPLIER) & MASK)
+    t = p * p + q * q
+    factor = math.sqrt(-2 * math.log(min(t, 1.0)) / t)  # zero for a pair that is rejected
+    x, y = p * factor, q * factor
+    m = max(abs(x), abs(y))
+    return x, y, t <= 1, m >= 1, m >= 2, m >= 3, m >= 4, m >= 5, m >= 6, m >= 7, m >= 8, m >= 9
+
+
+def tally(batches):
+    """The sums of X and of Y, and the count in each bin."""
+    starts, powers = tp.empty(batches, tp.int64), tp.empty(BATCH, tp.int64)
+    tp.parallel_for(batches, tabulate, starts, SEED, 2 * BATCH)
+    tp.parallel_for(BATCH, tabulate, powers, MULTIPLIER, 2)
+    totals = tp.parallel_reduce((batches, BATCH), gaussian_pair, starts, powers)
+    at_least = [int(each) for each in totals[2:]]
+    return [float(each) for each in totals[:2]], [a - b for a, b in itertools.pairwise([*at_least, 0])]
 
 
 def run(size_class):
     log_pairs, expected_sums, accepted = CLASSES[size_class]
-    tp.parallel_reduce(1, gaussian_pairs)  # compiles before the clock starts
-    tp.wait()
+    tally(2)  # compiles before the clock starts
 
     start = time.perf_counter()
-    totals = tp.parallel_reduce(2**log_pairs // BATCH, gaussian_pairs)
-    tp.wait()
+    sums, counts = tally(2**log_pairs // BATCH)
     seconds = time.perf_counter() - start
 
-    sums, counts = [float(each) for each in totals[:2]], [int(each) for each in totals[2:]]
     close = all(math.isclose(a, b, rel_tol=1e-8) for a, b in zip(sums, expected_sums, strict=True))
     return Result(sums, counts, close and sum(counts) == accepted, seconds)
 
