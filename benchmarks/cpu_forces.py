@@ -34,10 +34,11 @@ def numba_forces(force, x, starts, box, cells):
             a, image_x = _wrap(near_a, own_x, box, cells)
             for near_b in range(home_b - 1, home_b + 2):
                 b, image_y = _wrap(near_b, own_y, box, cells)
-                for near_c in range(home_c - 1, home_c + 2):
-                    c, image_z = _wrap(near_c, own_z, box, cells)
-                    cell = (a * cells + b) * cells + c
-                    for j in range(np.uint64(starts[cell]), np.uint64(starts[cell + 1])):
+                row = (a * cells + b) * cells
+                for lap in range(-1 if home_c == 0 else 0, 2 if home_c == cells - 1 else 1):
+                    c, image_z = home_c - lap * cells, own_z - lap * box
+                    first, stop = starts[row + max(c - 1, 0)], starts[row + min(c + 2, cells)]
+                    for j in range(np.uint64(first), np.uint64(stop)):
                         dx, dy, dz = image_x - x[j, 0], image_y - x[j, 1], image_z - x[j, 2]
                         squared = dx * dx + dy * dy + dz * dz
                         if squared < CUTOFF**2 and j != np.uint64(i):

@@ -7,9 +7,8 @@ static __device__ __forceinline__ int wrap(int cell, int cells, double box, doub
     return cell < 0 ? cell + cells : cell < cells ? cell : cell - cells;
 }
 
-/* The loops over cells and over pairs are unrolled so many times. Launch bounds would only make the compiler
-   save registers by working out the image again for each pair. */
-template <int CELLS, int PAIRS> __global__ void
+/* Fewer registers let more threads run at once, so it is tried with several limits. */
+template <int UNROLL, int REGISTERS> __global__ void __maxnreg__(REGISTERS)
 forces(double3 *__restrict__ force, const double3 *__restrict__ x, const int *__restrict__ starts, double box,
        int cells, int n) {
     const int i = blockIdx.x * blockDim.x + threadIdx.x;
@@ -25,12 +24,13 @@ forces(double3 *__restrict__ force, const double3 *__restrict__ x, const int *__
 #pragma unroll 1
         for (int near_b = home_b - 1; near_b <= home_b + 1; ++near_b) {
             const int b = wrap(near_b, cells, box, own.y, image.y);
-#pragma unroll CELLS
-            for (int along = -1; along <= 1; ++along) {
-                const int cell = (a * cells + b) * cells + wrap(home_c + along, cells, box, own.z, image.z);
-                const int stop = starts[cell + 1];
-#pragma unroll PAIRS
-                for (int j = starts[cell]; j < stop; ++j) {
+            const int row = (a * cells + b) * cells;
+#pragma unroll 1
+            for (int lap = -(home_c == 0); lap <= (home_c == cells - 1); ++lap) {
+                const int c = home_c - lap * cells, stop = starts[row + min(c + 2, cells)];
+                image.z = own.z - lap * box;
+#pragma unroll UNROLL
+                for (int j = starts[row + max(c - 1, 0)]; j < stop; ++j) {
                     const double3 other = x[j];
                     const double dx = image.x - other.x, dy = image.y - other.y, dz = image.z - other.z;
                     const double squared = dx * dx + dy * dy + dz * dz;

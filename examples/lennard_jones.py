@@ -58,10 +58,11 @@ def interactions(i, x, starts, box, cells):
         a, offset_a = wrap(near_a, box, cells)
         for near_b in range(home[1] - 1, home[1] + 2):
             b, offset_b = wrap(near_b, box, cells)
-            for near_c in range(home[2] - 1, home[2] + 2):
-                c, offset_c = wrap(near_c, box, cells)
-                cell, image = (a * cells + b) * cells + c, x[i] - np.array((offset_a, offset_b, offset_c))
-                for j in range(starts[cell], starts[cell + 1]):
+            row = (a * cells + b) * cells
+            # Cells along the last axis are one run of particles, unless a face of the box cuts it.
+            for lap in range(-1 if home[2] == 0 else 0, 2 if home[2] == cells - 1 else 1):
+                c, image = home[2] - lap * cells, x[i] - np.array((offset_a, offset_b, lap * box))
+                for j in range(starts[row + max(c - 1, 0)], starts[row + min(c + 2, cells)]):
                     d = image - x[j]
                     squared = d @ d
                     if squared < CUTOFF**2 and j != i:

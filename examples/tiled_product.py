@@ -24,15 +24,25 @@ class Tile(NamedTuple):
 TILE = Tile(16, 8, 8)
 
 
-def padded(matrix, i, j):
-    return matrix[i, j] if i < matrix.shape[0] and j < matrix.shape[1] else 0.0
+def fetch(matrix, i, j, count, down, across):
+    """Evenly spaced elements from [i, j] on, with zeros for those beyond the matrix."""
+    values = np.zeros(count, matrix.dtype)
+    if i + (count - 1) * down < matrix.shape[0] and j + (count - 1) * across < matrix.shape[1]:
+        for n in range(count):  # Nearly all come this way, and are spared a test for each element.
+            values[n] = matrix[i + n * down, j + n * across]
+    else:
+        for n in range(count):
+            if i + n * down < matrix.shape[0] and j + n * across < matrix.shape[1]:
+                values[n] = matrix[i + n * down, j + n * across]
+    return values
 
 
 @tp.kernel
 def multiply_tile(team, out, a, b, side, rows, columns):
     top, left = team.index[0] * side * rows, team.index[1] * side * columns
-    a_slab = team.scratch((rows, side, side + 1), a.dtype)  # one wider, so that a column spans the memory banks
-    b_slab = team.scratch((columns, side, side), b.dtype)
+    # The padding spreads neighbouring threads over the banks of a GPU's shared memory, and keeps pairs aligned.
+    a_slab = team.scratch((side, side + 1, rows + 2), a.dtype)
+    b_slab = team.scratch((side, side, columns + 2), b.dtype)
     next_a, next_b = team.private(rows, a.dtype), team.private(columns, b.dtype)
     sums = team.private((rows, columns), out.dtype)
 
@@ -40,18 +50,17 @@ def multiply_tile(team, out, a, b, side, rows, columns):
     for start in range(0, a.shape[1] + side, side):
         for i, j in team.range((side, side)):
             for m in range(rows):
-                a_slab[m, i, j] = next_a[m]
+                a_slab[i, j, m] = next_a[m]
             for n in range(columns):
-                b_slab[n, i, j] = next_b[n]
+                b_slab[i, j, n] = next_b[n]
         for i, j in team.range((side, side)):
-            for m in range(rows):
-                next_a[m] = padded(a, top + m * side + i, start + j)
-            for n in range(columns):
-                next_b[n] = padded(b, start + i, left + n * side + j)
+            of_a = fetch(a, top + i, start + j, rows, side, 0)
+            of_b = fetch(b, start + i, left + j, columns, 0, side)
+            next_a[:], next_b[:] = of_a, of_b  # only now, or a GPU waits for the first before asking for the second
             for k in range(side):
                 for m in range(rows):
                     for n in range(columns):
-                        sums[m, n] += a_slab[m, i, k] * b_slab[n, k, j]
+                        sums[m, n] += a_slab[i, k, m] * b_slab[k, j, n]
 
     for i, j in team.range((side, side)):
         for m in range(rows):

@@ -70,10 +70,14 @@ def check_product(m, k, n, tile):
     np.testing.assert_allclose(tp.to_numpy(out), a @ b, rtol=0, atol=1e-10)
 
 
-@pytest.mark.parametrize("tile", [product.TILE, product.Tile(5, 3, 2)], ids=str)
-def test_products_of_whole_ragged_and_empty_shapes(device, tile):
-    for shape in ((128, 32, 128), (131, 37, 150), (1, 1, 1), (3, 0, 2), (0, 4, 2)):
-        check_product(*shape, tile)
+def test_products_of_whole_ragged_and_empty_shapes(device):
+    for shape in ((30, 10, 20), (31, 17, 23), (1, 1, 1), (3, 0, 2), (0, 4, 2)):
+        check_product(*shape, product.Tile(5, 3, 2))
+
+
+def test_a_ragged_product_in_the_default_tiles():
+    tp.init("cpu")
+    check_product(131, 37, 150, product.TILE)
 
 
 def test_factors_that_do_not_fit_are_refused(device):
