@@ -32,6 +32,8 @@ def residual(matrix, x, b):
 @needs_data
 @pytest.mark.parametrize("reference", references())
 def test_public_matrices_converge_as_in_scipy(device, reference):
+    if device.kind == "sim" and int(reference["cg_iterations"]) > 5000:
+        pytest.skip("too long for the simulator")
     path = DATA / "matrices" / f"{reference['name']}.mtx.gz"
     matrix, host = sparse.csr(path), scipy.sparse.csr_array(scipy.io.mmread(path))
     b = host @ np.ones(host.shape[0])

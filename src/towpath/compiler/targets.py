@@ -54,7 +54,7 @@ def simulated_source(kernel: ir.Kernel) -> str:
     fields: Fields = {
         **parts.for_host(kernel.dimensions, kernel.dimensions),
         "iteration": parts.iteration(kernel.body),
-        "store": parts.store("args->", mirrored=not kernel.scan),
+        "store": parts.store("", mirrored=not kernel.scan),
     }
     folds = parts.folds()
     tracing = _fill("tracing.h", {"arrays": len(kernel.arrays), "scratch_elements": scratch_elements(kernel)})

@@ -43,18 +43,7 @@ def parallel_reduce(
     `op` is "sum", "prod", "min", "max", "any", "all", "argmin", "argmax" or a `Reducer`. Where the kernel returns
     a tuple, so does this; `op` and `dtype` may then be tuples, and `out` must be.
     """
-    if type(kernel) is not Kernel:
-        kernel = Kernel(kernel)
-    function = kernel.kernel_function
-    try:
-        launchers = kernel._reduce[op, dtype, None]
-    except (KeyError, TypeError):
-        checked_reduction(op, dtype, out, None)
-        launchers = _launchers_of(kernel, op, dtype, None)
-    for launch in launchers:
-        if (result := launch(function, policy, args, out)) is not None:
-            return result
-    return _launch_new(launchers, kernel, policy, args, checked_reduction(op, dtype, out, None), out)
+    return _fold(policy, kernel, args, op, dtype, out, None)
 
 
 def parallel_scan(
@@ -70,17 +59,24 @@ def parallel_scan(
 
     The kernel may run more than once for each index, so it cannot write arrays.
     """
+    return _fold(policy, kernel, args, op, dtype, out, "exclusive" if exclusive else "inclusive")
+
+
+def _fold(policy: Any, kernel: Any, args: tuple[Any, ...], op: Any, dtype: Any, out: Any, scan: Scan | None) -> Any:
     if type(kernel) is not Kernel:
         kernel = Kernel(kernel)
-    scan: Scan = "exclusive" if exclusive else "inclusive"
-    reduction = checked_reduction(op, dtype, out, scan)
-    return _launch_new(_launchers_of(kernel, op, dtype, scan), kernel, policy, args, reduction, out)
-
-
-def _launchers_of(kernel: Kernel, op: Any, dtype: Any, scan: Scan | None) -> list[Launcher]:
-    if len(kernel._reduce) > _MOST_LAUNCHERS:  # as when a loop makes a new Reducer each time
-        kernel._reduce.clear()
-    return kernel._reduce.setdefault((op, dtype, scan), [])
+    function = kernel.kernel_function
+    try:
+        launchers = kernel._reduce[op, dtype, scan]
+    except (KeyError, TypeError):
+        checked_reduction(op, dtype, out, scan)
+        if len(kernel._reduce) > _MOST_LAUNCHERS:  # as when a loop makes a new Reducer each time
+            kernel._reduce.clear()
+        launchers = kernel._reduce.setdefault((op, dtype, scan), [])
+    for launch in launchers:
+        if (result := launch(function, policy, args, out)) is not None:
+            return result
+    return _launch_new(launchers, kernel, policy, args, checked_reduction(op, dtype, out, scan), out)
 
 
 def _launch_new(

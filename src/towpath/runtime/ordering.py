@@ -13,8 +13,11 @@ from .views import FEW_STAMPS, Block, Stamp, View
 
 
 def conflicts(view: View, writes: bool) -> list[Stamp]:
-    start, stop = view.start, view.stop
-    return [each for each in view.block.stamps if (writes or each.writes) and each.start < stop and start < each.stop]
+    return _overlapping(view.block, view.start, view.stop, writes)
+
+
+def _overlapping(block: Block, start: int, stop: int, reads_too: bool) -> list[Stamp]:
+    return [each for each in block.stamps if (reads_too or each.writes) and each.start < stop and start < each.stop]
 
 
 def order_on_device(lane: Lane, view: View, writes: bool) -> Stamp:
@@ -90,7 +93,7 @@ def revoke_clearances(block: Block) -> None:
 
 
 def last_uses(block: Block, start: int, stop: int) -> list[tuple[Lane, int]]:
-    return [(each.lane, _latest(each)) for each in block.stamps if each.start < stop and start < each.stop]
+    return [(each.lane, _latest(each)) for each in _overlapping(block, start, stop, True)]
 
 
 def _make_room(block: Block, own: list[Stamp]) -> None:

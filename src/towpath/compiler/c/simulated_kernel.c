@@ -9,16 +9,22 @@ enum { WINDOW = 4096, RUN = 64 };  /* Iterations are shuffled within a window, a
 
 typedef struct { $slots } arguments;
 
-static void run_iteration($parameters, const i64 *at, folded *term, tp_fault *fault) {
+TP_FUNCTION void run_iteration($parameters, const i64 *at, folded *term, tp_fault *fault) {
     $prologue
     $iteration
 }
+
+#if FOLDS
+static void store($parameters, folded total, i64 position, tp_mailbox *mailbox, u64 number) {
+    $store
+}
+#endif
 
 /* Of several faults, it gives the one that comes first in the range, whatever the seed. */
 static tp_fault run_window(const arguments *args, const i64 *lengths, i64 first, int count, folded *terms) {
     static int order[WINDOW];
     for (int next = 0; next < count; ++next) {
-        const int other = tp_random() % (next + 1);
+        const int other = tp_random() * (next + 1) >> 31;
         order[next] = order[other];
         order[other] = next;
     }
@@ -63,17 +69,14 @@ void tp_main(tp_workspace *workspace, u64 number, const arguments *args) {
                 of_run = combine(given, of_run, terms[next]);
 #if SCAN
                 const folded total = combine(given, whole, combine(given, of_window, SCAN == 2 ? earlier : of_run));
-                const i64 position = first + next;
-                $store
+                store($fields, total, first + next, 0, 0);
 #endif
             }
             of_window = combine(given, of_window, of_run);
         }
         whole = combine(given, whole, of_window);
     }
-#if !SCAN
-    const folded total = whole;
-    tp_mailbox *mailbox = workspace->mailbox;
-    $store
+#if FOLDS && !SCAN
+    store($fields, whole, 0, workspace->mailbox, number);
 #endif
 }

@@ -19,7 +19,8 @@ static tp_record tp_scratch_records[$scratch_elements + 1];
 static u64 tp_now, tp_iteration_start, tp_loop_start;
 
 /* The site of a use that races with this one, or -1. Each team has its own scratch, though the records are the same. */
-static i64 tp_use(tp_record *record, int way, int is_scratch, u64 site) {
+TP_FUNCTION i64 tp_use(tp_record *record, int way, int is_scratch, u64 site) {
+#pragma GCC unroll 3
     for (int other = 0; other < 3; ++other) {
         const u64 earlier = record->uses[other], time = earlier >> SITE_BITS;
         const int unordered = time < tp_iteration_start ? time && !is_scratch : tp_loop_start <= time && time < tp_now;
@@ -37,7 +38,8 @@ static i64 tp_use(tp_record *record, int way, int is_scratch, u64 site) {
 u64 tp_seed;
 static u64 tp_state;
 
-static i64 tp_random(void) {
+/* Of 31 bits. */
+TP_FUNCTION i64 tp_random(void) {
     tp_state = tp_state * 6364136223846793005ull + 1442695040888963407ull;
     return tp_state >> 33;
 }
