@@ -61,3 +61,6 @@ def forces():
     each = {name: seconds * 1e3 for name, seconds in medians(runs, pause=0.05).items()}
     np.testing.assert_allclose(tp.to_numpy(liquid.force), force, rtol=0, atol=1e-9)
     yield Row("Lennard-Jones forces, 32³ particles", "ms", each["ours"], "parallel Numba", each["theirs"], 1)
+
+
+BENCHMARKS = [forces]

@@ -76,3 +76,6 @@ def _result(out, kernel, *launch):
     out.fill(np.nan)
     kernel(*launch)
     return out.get()
+
+
+BENCHMARKS = [forces, tiled_product]

@@ -60,3 +60,6 @@ def _product_seconds(host):
         "theirs": repeated(PRODUCTS, lambda: theirs @ their_x, then=cupy.cuda.runtime.deviceSynchronize),
     }
     return {name: seconds / PRODUCTS for name, seconds in medians(runs, rounds=7).items()}
+
+
+BENCHMARKS = [long_rows]

@@ -8,6 +8,9 @@ from rich.table import Table
 
 import towpath as tp
 
+ON_CPU = ["on_cpu", "cpu_forces"]
+ON_GPU = ["on_gpu", "gpu_kernels", "gpu_sparse"]
+
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
@@ -15,8 +18,8 @@ def main():
     parser.add_argument("names", nargs="*", help="only the benchmarks with these names")
     options = parser.parse_args()
     tp.init(options.device)
-    benchmarks = importlib.import_module("on_cpu" if tp.device().kind == "cpu" else "on_gpu").BENCHMARKS
-    by_name = {each.__name__: each for each in benchmarks}
+    modules = map(importlib.import_module, ON_CPU if tp.device().kind == "cpu" else ON_GPU)
+    by_name = {each.__name__: each for module in modules for each in module.BENCHMARKS}
     if unknown := set(options.names) - set(by_name):
         parser.error(f"{', '.join(unknown)}: choose from {', '.join(by_name)}")
 
