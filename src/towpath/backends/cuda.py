@@ -12,7 +12,7 @@ from towpath.compiler import ir, layout, tuning
 from towpath.errors import CompileError, DeviceError
 
 from .driver import FORKED, Args, Copy, Driver, Function, KernelNode, Payload, Result, Target
-from .workspace import MAILBOX_BYTES, PARTIAL_TOTAL_BYTES, REPLAY_NUMBER_OFFSET, WORKSPACE_BYTES, Mailbox
+from .workspace import HEADER_BYTES, MAILBOX_BYTES, PARTIAL_TOTAL_BYTES, REPLAY_NUMBER_OFFSET, WORKSPACE_BYTES, Mailbox
 
 _MOST_BLOCKS = 2**31 - 1
 _SHARED_MEMORY_RESERVED = 3 << 10  # for combining the threads' values
@@ -119,7 +119,7 @@ class Stream:
         gpu, driver = self.gpu, self._driver
         if not self.workspace:
             workspace, mailbox = gpu.create(driver.allocate, driver.free, WORKSPACE_BYTES), Mailbox()
-            header = (ctypes.c_uint64 * 4)(gpu.register(mailbox.address, MAILBOX_BYTES))
+            header = (ctypes.c_uint64 * (HEADER_BYTES // 8))(gpu.register(mailbox.address, MAILBOX_BYTES))
             gpu.at_close(lambda kept: driver.unregister(kept.address), mailbox)
             gpu.copy_now(Copy("upload", workspace, ctypes.addressof(header), ctypes.sizeof(header)))
             self.workspace, self.mailbox = workspace, mailbox
@@ -162,8 +162,9 @@ class GpuKernel:
     def __init__(self, gpu: Gpu, kernel: ir.Kernel, function: Function) -> None:
         self.compiled = function.compiled
         self._scans = kernel.scan is not None
+        self._two_passes = self._scans and bool(kernel.team_size)
         self._launch = gpu.driver.launcher(function, struct.calcsize(layout.struct_format(kernel)), self._blocks)
-        self.start = self._start_passes if self._scans else self._launch
+        self.start = self._start_passes if self._two_passes else self._launch
         self._function = function
         self._shape = tuning.gpu_shape(kernel)
         self._iterations_a_block = 1 if kernel.team_size else self._shape.threads
@@ -173,9 +174,9 @@ class GpuKernel:
             self._filling = self._most = min(self._filling, PARTIAL_TOTAL_BYTES // tuning.partial_bytes(kernel))
 
     def _passes(self, payload: Payload) -> list[Payload]:
-        """A scan is launched twice, the first time for its totals only."""
+        """A scan over teams is launched twice, the first time for its totals only."""
         iterations, arguments = payload
-        return [(iterations, arguments[:-8] + struct.pack("=q", 1)), payload] if self._scans else [payload]
+        return [(iterations, arguments[:-8] + struct.pack("=q", 1)), payload] if self._two_passes else [payload]
 
     def _start_passes(self, stream: Target, number: int, payload: Payload) -> None:
         for each in self._passes(payload):

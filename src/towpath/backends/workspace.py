@@ -10,7 +10,8 @@ from towpath.compiler.types import C_NAMES, DType
 from .cpu import PAGE_BYTES, host_memory
 
 WORKSPACE_BYTES = 1 << 18
-PARTIAL_TOTAL_BYTES = WORKSPACE_BYTES - 32
+HEADER_BYTES = 128 + (1 << 16)  # with the ring of a scan. It starts as zeros, but for the mailbox's address.
+PARTIAL_TOTAL_BYTES = WORKSPACE_BYTES - HEADER_BYTES
 REPLAY_NUMBER_OFFSET = 8
 MAILBOX_BYTES = 3 * PAGE_BYTES
 

@@ -1,7 +1,8 @@
 """How a kernel's arguments are packed: eight-byte slots, the same for every target.
 
 First the number of the kernel's first fault site. Then each range's start, length and step; each array's
-address, shape and strides; each number, widened. A scan has one more, which is 1 in the first of a GPU's two launches.
+address, shape and strides; each number, widened. A scan has one more, which is 1 in the first of a GPU's two launches
+over teams.
 """
 
 from __future__ import annotations

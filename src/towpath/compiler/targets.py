@@ -86,8 +86,8 @@ def gpu_source(kernel: ir.Kernel) -> str:
     }
     folds = parts.folds()
     headers = [parts.numbers(), folds, _read("workspace.h"), _fill("gpu_common.cu", shape._asdict())]
-    template = "gpu_teams.cu" if kernel.team_size else "gpu_ordered.cu" if kernel.ordered else "gpu_kernel.cu"
-    return _fill(template, {**fields, "prelude": "\n".join(headers)})
+    template = "gpu_scan.cu" if kernel.scan else "gpu_ordered.cu" if kernel.ordered else "gpu_kernel.cu"
+    return _fill("gpu_teams.cu" if kernel.team_size else template, {**fields, "prelude": "\n".join(headers)})
 
 
 class _Parts:

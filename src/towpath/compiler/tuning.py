@@ -11,6 +11,7 @@ _WORK_PER_CHUNK = 1 << 16  # in statements: about what repays waking another thr
 _LOOP_WORK = 1 << 12  # a guess, as trip counts are not known
 _FUNCTION_WORK = 32
 _BYTES_IN_FLIGHT = 24  # for each GPU thread: what keeps memory busy. More only makes its streams wider apart.
+_SCANNED_BYTES = 128  # for each GPU thread: half of its registers
 
 
 class GpuShape(NamedTuple):
@@ -32,6 +33,10 @@ def gpu_shape(kernel: ir.Kernel) -> GpuShape:
         # Threads that each walk their own stretch of memory share the L1 cache. With an SM full of them they
         # evict each other's lines, and a sparse product takes three times as long.
         return GpuShape(256, unroll=1, one_block_up_to=256, most_resident=4 if kernel.has_loops else 8)
+    if kernel.scan:
+        # Terms wait in registers until the earlier tiles' totals arrive.
+        unroll = next((rows for rows in (32, 16, 8, 4) if rows * _total_bytes(kernel) <= _SCANNED_BYTES), 2)
+        return GpuShape(512 if unroll >= 8 else 256, unroll, one_block_up_to=256, most_resident=8)
     if kernel.ordered:
         # Terms wait in registers for their turn, so only small ones can be many.
         threads, unroll = (1024, 16) if _total_bytes(kernel) <= 8 else (256, 4)

@@ -1,8 +1,7 @@
-/* A GPU scan, or a reduction whose terms must stay in order. Each dollar name is filled in by compiler/targets.py.
+/* A GPU reduction whose terms must stay in order. Each dollar name is filled in by compiler/targets.py.
 
-   Each warp has one stretch of the range, and takes it a row of 32 at a time. A first launch finds the stretches'
-   totals. A scan's second launch goes over them again, from the total of those before. Nothing depends on timing,
-   so the results repeat bit for bit, which a single pass that looks back at its neighbours does not give. */
+   Each warp has one stretch of the range, and takes it a row of 32 at a time. The last block to finish combines
+   the stretches' totals. */
 $prelude
 
 #define TP_TERM(...) term = folded{__VA_ARGS__}
@@ -19,25 +18,8 @@ $entry(tp_workspace *workspace, u64 number, $parameters) {
     const i64 stretch = (iterations / warps / (32 * UNROLL) + 1) * (32 * UNROLL), end = min((warp + 1) * stretch, iterations);
     words *totals = (words *)workspace->partial_totals;
     tp_fault fault = {-1, 0, 0};
-#if !SCAN
-    const bool totals_only = true;
-#endif
-    folded running = totals_only ? identity() : from_memory(totals + warp);
-
-    auto absorb = [&](folded term, i64 position) {
-        if (totals_only) {
-            running = combine(given, running, COMMUTES ? term : fold_warp(given, term));
-            return;
-        }
-#if SCAN
-        const folded so_far = scan_warp(given, term), earlier = SCAN == 2 ? from_below(so_far, 1) : so_far;
-        const folded total = SCAN == 2 && LANE == 0 ? running : combine(given, running, earlier);
-        if (position < end) {
-            $store
-        }
-        running = combine(given, running, from_lane(so_far, 31));
-#endif
-    };
+    folded running = identity();
+    auto absorb = [&](folded term) { running = combine(given, running, fold_warp(given, term)); };
 
     i64 row = warp * stretch;
     const bool in_range = $in_range;
@@ -51,7 +33,7 @@ $entry(tp_workspace *workspace, u64 number, $parameters) {
             $unrolled
         }
 #pragma unroll
-        for (int copy = 0; copy < UNROLL; ++copy) absorb(terms[copy], row + 32 * copy + LANE);
+        for (int copy = 0; copy < UNROLL; ++copy) absorb(terms[copy]);
     }
 #endif
 #pragma unroll 1
@@ -65,18 +47,14 @@ $entry(tp_workspace *workspace, u64 number, $parameters) {
                 $careful
             }
         }
-        absorb(term, row + LANE);
+        absorb(term);
     }
     if (fault.site >= 0) tp_report(workspace, number, fault);
-    if (!totals_only) return;
-    if (COMMUTES) running = fold_warp(given, running);
     if (LANE == 0) totals[warp].whole = running;
     if (!is_last_block(workspace)) return;
     const folded total = scan_totals(given, totals, (int)warps);
-#if !SCAN
     if (threadIdx.x == THREADS - 1) {
         tp_mailbox *const mailbox = mailbox_of(workspace);
         $store
     }
-#endif
 }

@@ -2,6 +2,8 @@
 
 #define TP_FAULT_SLOTS 32
 #define TP_RESULT_SLOTS 64
+#define TP_WINDOWS 8
+#define TP_WINDOW_WORDS 1024
 
 /* In pinned host memory. */
 typedef struct {
@@ -15,6 +17,7 @@ typedef struct {
     tp_mailbox *mailbox;
     u64 replay_number, last_fault;
     u32 finished_blocks, padding;
+    u64 tickets, readings[TP_WINDOWS], spare[3], windows[TP_WINDOWS][TP_WINDOW_WORDS];  /* gpu_scan.cu's. Zero between launches. */
     u64 partial_totals[1];
 } tp_workspace;
 
