@@ -80,6 +80,12 @@ def test_a_row_keeps_its_precision_and_its_length_may_change(either_way):
         assert (float(total), total.dtype) == (2 * length, np.float32)
 
 
+def test_rows_may_have_gaps_between_them(device):
+    kernel, x = tp.kernel(lambda i, x: x[i].sum()), tp.arange(12.0)
+    rows = (x.reshape(4, 3), x.reshape(2, 6)[:, :3], x.reshape(4, 3)[::-2])
+    assert [float(tp.parallel_reduce(2, kernel, each)) for each in rows] == [15, 24, 42]
+
+
 def test_a_table_is_read_at_each_launch(either_way, monkeypatch):
     monkeypatch.setitem(globals(), "WEIGHTS", np.arange(3.0))
     kernel = tp.kernel(lambda i: WEIGHTS[i])

@@ -169,7 +169,7 @@ class GpuKernel:
         self._shape = tuning.gpu_shape(kernel)
         self._iterations_a_block = 1 if kernel.team_size else self._shape.threads
         self._filling = min(function.resident_blocks, self._shape.most_resident) * gpu.info.multiprocessors
-        self._most = _MOST_BLOCKS
+        self._most = self._filling if self._shape.always_limited else _MOST_BLOCKS
         if kernel.folds:
             self._filling = self._most = min(self._filling, PARTIAL_TOTAL_BYTES // tuning.partial_bytes(kernel))
 

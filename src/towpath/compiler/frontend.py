@@ -95,6 +95,11 @@ def lower(
             raise Unsupported(VARYING_SHAPE)
         if builder.messages:
             body = (ir.Assign(POSITION, _position(dimensions)), *body)
+        for each, size in inputs.packed_rows():
+            assert isinstance(each.parameter, ir.Array)
+            stride = each.parameter.stride(each.parameter.type.ndim - 2)
+            assert isinstance(stride, ir.Var)
+            body = (ir.Assign(stride, arithmetic.integer(size)), *body)  # which hides the argument
         body = intervals.simplified(body, inputs.frozen)
     except RecursionError:
         raise too_deep(source.name) from None

@@ -65,6 +65,15 @@ class Inputs:
                     self.frozen[parameter] = value.shape[axis]
         return self.frozen.get(parameter)
 
+    def packed_rows(self) -> list[tuple[Input, int]]:
+        """The arrays whose rows have a frozen length and no gaps between them, with that length."""
+        found = ((each, self.objects[each.name], axis, size) for each, axis, size in self.frozen_extents)
+        return [
+            (each, size)
+            for each, array, axis, size in found
+            if 0 < axis == array.ndim - 1 and array.strides[-2] == size * array.dtype.itemsize
+        ]
+
     def outer_name(self, function: Static, name: str) -> Value:
         """A name that a function reads and does not assign."""
         free = function.value.__code__.co_freevars

@@ -11,6 +11,8 @@ _WORK_PER_CHUNK = 1 << 16  # in statements: about what repays waking another thr
 _LOOP_WORK = 1 << 12  # a guess, as trip counts are not known
 _FUNCTION_WORK = 32
 _BYTES_IN_FLIGHT = 24  # for each GPU thread: what keeps memory busy. More only makes its streams wider apart.
+_LEAN_OPERATIONS, _LEAN_NUMBERS = 48, 16  # what 48 registers can serve
+_INSTRUCTIONS = ("sqrt", "fabs", "absolute", "floor", "ceil", "rint", "trunc")
 _SCANNED_BYTES = 128  # for each GPU thread: half of its registers
 
 
@@ -20,6 +22,8 @@ class GpuShape(NamedTuple):
     one_block_up_to: int  # iterations
     most_resident: int  # blocks of a reduction on each multiprocessor
     walk: int = 1  # neighbouring iterations that a thread takes, along the first of several ranges
+    least_resident: int = 0  # blocks that must fit a multiprocessor, which limits each thread's registers
+    always_limited: bool = False  # whether `most_resident` also holds for a kernel that is no reduction
 
 
 def smallest_cpu_chunk(kernel: ir.Kernel) -> int:
@@ -29,9 +33,17 @@ def smallest_cpu_chunk(kernel: ir.Kernel) -> int:
 def gpu_shape(kernel: ir.Kernel) -> GpuShape:
     if kernel.team_size:
         return GpuShape(-(-kernel.team_size // 32) * 32, unroll=1, one_block_up_to=1, most_resident=32)
+    loops = [each for each in ir.walk(kernel.body) if isinstance(each, ir.For | ir.Forever)]
+    innermost = [
+        loop for loop in loops if not any(isinstance(each, ir.For | ir.Forever) for each in ir.walk(loop.body))
+    ]
+    if loops and not kernel.folds:
+        if len(innermost) == len(loops) and any(map(_streams, loops)):
+            return GpuShape(256, unroll=1, one_block_up_to=256, most_resident=3, always_limited=True)
+        if len(innermost) < len(loops) and all(_is_lean(each, kernel) for each in innermost):
+            # The outer loops' variables can wait in memory, and leave their registers to more threads.
+            return GpuShape(128, unroll=1, one_block_up_to=128, most_resident=16, least_resident=10)
     if _work(kernel) > 4 * _FUNCTION_WORK:
-        # Threads that each walk their own stretch of memory share the L1 cache. With an SM full of them they
-        # evict each other's lines, and a sparse product takes three times as long.
         return GpuShape(256, unroll=1, one_block_up_to=256, most_resident=4 if kernel.has_loops else 8)
     if kernel.scan:
         # Terms wait in registers until the earlier tiles' totals arrive.
@@ -50,6 +62,31 @@ def gpu_shape(kernel: ir.Kernel) -> GpuShape:
     unroll = next((copies for copies in (1, 2, 4) if copies * moved >= _BYTES_IN_FLIGHT), 8)
     # Combining the totals of several blocks takes longer than a few more light iterations.
     return GpuShape(threads, unroll, one_block_up_to=threads * (4 if kernel.folds else 1), most_resident=8)
+
+
+def _operations(body: ir.Body) -> list[ir.Apply]:
+    values = (each.value for each in ir.walk(body) if isinstance(each, ir.Assign | ir.Store))
+    return [node for each in values for node in ir.nodes(each) if isinstance(node, ir.Apply) and node.op != "cast"]
+
+
+def _streams(loop: ir.For | ir.Forever) -> bool:
+    """Whether a loop does little but read memory.
+
+    Threads that each walk their own stretch of it share the L1 cache. With an SM full of them they evict each
+    other's lines, and a sparse product takes three times as long.
+    """
+    loads = sum(isinstance(each, ir.Load) and each.array.space == "argument" for each in ir.walk(loop.body))
+    return isinstance(loop, ir.For) and 0 < len(_operations(loop.body)) <= loads
+
+
+def _is_lean(loop: ir.For | ir.Forever, kernel: ir.Kernel) -> bool:
+    """Whether a loop needs few registers."""
+    operations = _operations(loop.body)
+    given = {each for operation in operations for each in operation.args if isinstance(each, ir.Var)}
+    given -= {*ir.assigned(loop.body), *kernel.scalars}
+    held = len(given) + sum(each.nbytes // 8 for each in ir.arrays_in(loop.body, "local"))
+    simple = not any(each.op in LIBRARY_FUNCTIONS and each.op not in _INSTRUCTIONS for each in operations)
+    return simple and len(operations) <= _LEAN_OPERATIONS and held <= _LEAN_NUMBERS
 
 
 def partial_bytes(kernel: ir.Kernel) -> int:

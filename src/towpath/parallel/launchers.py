@@ -81,6 +81,8 @@ def build_launcher(
         writer.match_input(each, objects[each.name])
     for each, axis, size in lowered.inputs.frozen_extents:
         writer.guard(f"{each.name}_view.shape[{axis}] != {size}")
+    for each, size in lowered.inputs.packed_rows():
+        writer.guard(f"{each.name}_view.strides[-2] != {size}")
     if reduction:
         writer.match_outs(out, outs)
     if not arrays:
@@ -272,7 +274,7 @@ class _Writer:
             f"{view}.mirror = {view}.write_stamp, {view}.write_stamp.number, {at}" for at, view in enumerate(mirrored)
         ]
         if kernel.scan and pairs:
-            # A scan reads its terms twice, so it must not write over them in between.
+            # One part of a scan must not write over the terms that another has yet to read.
             before = [
                 f"if detour := {overlap}:",
                 *indented(self._allocate(older)),

@@ -8,7 +8,14 @@
 
 /* A fault skips only the rest of its iteration. If it could leave the loop, threads that had taken different
    paths would not have to come together again before the loop's end. */
+#if $least_resident
+#define TP_LAUNCH_BOUNDS __launch_bounds__(THREADS, $least_resident)
+/* Reporting at once takes more code, but no registers. */
+#define TP_FAIL(at, wrong, size) { tp_report(workspace, number, {first_site + at, wrong, size}); goto TP_SKIP; }
+#else
+#define TP_LAUNCH_BOUNDS __launch_bounds__(THREADS)
 #define TP_FAIL(at, wrong, size) { if (fault.site < 0) fault = {first_site + at, wrong, size}; goto TP_SKIP; }
+#endif
 
 /* Takes the last coordinate off a flat position. Dividing in 32 bits is several times faster. */
 TP_FUNCTION i64 peel(i64 &rest, i64 length) {

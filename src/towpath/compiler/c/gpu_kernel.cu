@@ -6,7 +6,7 @@ $prelude
 
 TP_FUNCTION int bits_for(i64 length, int most) { return min(64 - __clzll(length - 1), most); }
 
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void TP_LAUNCH_BOUNDS
 $entry(tp_workspace *workspace, u64 number, $parameters) {
     $prologue
     $invariants

@@ -11,7 +11,9 @@ typedef struct { $slots } arguments;
 
 TP_FUNCTION void run_iteration($parameters, const i64 *at, folded *term, tp_fault *fault) {
     $prologue
-    $iteration
+    {
+        $iteration
+    }
 }
 
 #if FOLDS
