@@ -1,5 +1,8 @@
 """Towpath: write a sequential program, run it asynchronously on CPUs and GPUs, get the sequential answer."""
 
+import importlib as _importlib
+import typing as _typing
+
 from numpy import (
     bool,
     complex64,
@@ -57,7 +60,7 @@ from .runtime.recording import Recording, record
 
 __version__ = "0.1.0"
 
-__all__ = [
+_CORE = [
     "Array",
     "CompileError",
     "Device",
@@ -120,3 +123,29 @@ __all__ = [
     "zeros",
     "zeros_like",
 ]
+_SUBMODULES = ["fft", "linalg", "random"]
+
+if _typing.TYPE_CHECKING:
+    from .arrays.namespace import *  # noqa: F403
+
+
+def _load_namespace() -> None:
+    """Most array functions load at the first use of one, which keeps `import towpath` quick."""
+    namespace = _importlib.import_module(".arrays.namespace", __name__)
+    modules = [each for each in vars(namespace).values() if isinstance(each, type(namespace))]
+    found = {name: getattr(module, name) for module in modules for name in getattr(module, "__all__", ())}
+    globals().update(found, __all__=sorted({*_CORE, *_SUBMODULES, *found}))
+
+
+def __getattr__(name: str) -> _typing.Any:
+    if name in _SUBMODULES:
+        return _importlib.import_module(f".{name}", __name__)
+    if "__all__" not in globals() and (not name.startswith("_") or name == "__all__" or name.startswith("__array")):
+        _load_namespace()
+    if name not in globals():
+        raise AttributeError(f"module 'towpath' has no attribute {name!r}")
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*__getattr__("__all__"), "__version__"})

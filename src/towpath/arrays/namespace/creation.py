@@ -1,0 +1,3 @@
+"""More ways to create arrays."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""The element-wise functions."""
+
+__all__: list[str] = []

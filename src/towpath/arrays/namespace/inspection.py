@@ -1,0 +1,3 @@
+"""What the namespace says about itself."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Functions that rearrange arrays."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Matrix and tensor products."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Reductions and cumulative operations."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Functions that pick elements."""
+
+__all__: list[str] = []
