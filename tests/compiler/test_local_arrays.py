@@ -58,8 +58,30 @@ def tables(i, x, out):
         out[i, 2, 0] += step * WEIGHTS[0, -2] + WEIGHTS.shape[1]
 
 
+def views(i, x, out):
+    square = np.eye(3) * x[i].mean() + np.outer(x[i], x[0])
+    kick(square.T[0], x[i, ::-1])
+    square[1:, 2] -= square[:2, 0]
+    last = out[i, 1:][-1]
+    out[i, 0] = square[:, i % 3] + x.T[:, i] + np.trace(square)
+    out[i, 1:3, ::2] = square[1:, :2].T
+    last[1:] = x[i, : min(x.shape[1], 2)]
+    out[i, :, 1] += last[1:][1]
+
+
+def second_names(i, x, out):
+    total, many = x[i].copy(), np.full((10, 10), i)
+    for k in range(3):
+        total += k
+        signed = total if i % 2 else -total
+        out[i, k] = signed
+    total = kick(total, x[0])
+    many[i % 10, 3] = -1
+    out[i, 3] = total + many[4, 3]
+
+
 @pytest.mark.parametrize("interpret", ["", "1"])
-@pytest.mark.parametrize("function", [vectors, matrices, tables])
+@pytest.mark.parametrize("function", [vectors, matrices, tables, views, second_names])
 def test_a_kernel_equals_plain_numpy(device, function, interpret, monkeypatch):
     monkeypatch.setenv("TOWPATH_INTERPRET", interpret)
     values, expected, out = (
@@ -107,17 +129,43 @@ def two_names(i, x):
     a = np.zeros(3)
     b = a
     b[0] = 1
+    x[i] = a
 
 
 def two_names_through_a_helper(i, x):
     a = np.zeros(3)
     b = kick(a, a)
-    b[0] = a[0]
+    b[0] = 1
+    x[i] = a
+
+
+def changed_in_the_next_round(i, x):
+    new, old = np.zeros(3), np.zeros(3)
+    for _ in range(2):
+        new += 1
+        x[i] = new - old
+        old = new
+
+
+def changed_through_a_choice(i, x):
+    left, right = np.zeros(3), np.zeros(3)
+    kick(left if i else right, x[i])
+    x[i] = right
+
+
+def swapped_views(i, x):
+    a = np.eye(3)
+    a[0], a[1] = a[1], a[0]
+
+
+def changes_part_of_a_table(i, x):
+    kick(PHASES.real, x[i])
 
 
 def two_targets(i, x):
     a = b = np.zeros(3)
-    a += b
+    a += 1
+    x[i] = b
 
 
 def view_and_copy(i, x):
@@ -135,9 +183,15 @@ def writes_a_table(i, x):
 
 
 MISTAKES = {
-    "'b' and 'a' has two names": two_names,
-    "'a' and 'b' has two names": two_names_through_a_helper,
-    "is changed in place": two_targets,
+    "'a' is read after it is changed here": two_names,
+    r"(?s)under another name.*b\[0\] = 1": two_names_through_a_helper,
+    "'b' is read after": two_targets,
+    "'old' is read after": changed_in_the_next_round,
+    "'right' is read after": changed_through_a_choice,
+    "a local array is read after": swapped_views,
+    "changes a constant table": changes_part_of_a_table,
+    "slice is empty": lambda i, x: x[i, 3:],
+    "Write it as loops": lambda i, x: np.ones((32, 32)) @ np.ones((32, 32)),
     r"Apply .copy\(\) to the view": view_and_copy,
     "int64 cannot be updated in place with float64": narrowing,
     "constant table": writes_a_table,

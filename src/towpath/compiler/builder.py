@@ -9,7 +9,6 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from . import ir
-from .aliases import Aliases
 from .arithmetic import cast, integer
 from .types import INT, UINT64, Scalar
 from .values import Local, Row, Unsupported, Value, describe, kind_of, parts, scalars_in, variable
@@ -18,6 +17,7 @@ if TYPE_CHECKING:
     from .messages import Message
 
 _LARGEST_EXPRESSION = 64
+_LONGEST_FILL = 64  # More equal elements than this are stored by a loop, which compiles sooner.
 
 
 def positions(shape: tuple[int, ...]) -> list[tuple[ir.Expr, ...]]:
@@ -30,7 +30,7 @@ class Builder:
         self.statements: list[ir.Statement] = []
         self.sites: list[ir.Site | ir.Use] = []
         self.messages: list[Message] = []
-        self.aliases = Aliases()
+        self.array_names: dict[object, str] = {}  # the variable that each local array belongs to
         self.where: Callable[[], str] = str  # describes the line that is being lowered
         self.scratch: list[ir.Scratch] = []
         self.definitions: dict[ir.Var, ir.Assign | None] = {}  # None for a variable with several
@@ -89,18 +89,32 @@ class Builder:
                     "this local array belongs to the whole team, so its threads cannot change it in a loop over "
                     "team.range.\nUse team.sum, team.scratch or team.private."
                 )
-            self.aliases.changed.setdefault(array, self.where())
+            self.emit(ir.Note("changed", array, where=self.where()))
         self.emit(ir.Store(array, tuple(indexes), cast(value, Scalar(array.type.dtype)), self.use(array, "writes")))
 
     def load_all(self, row: Row, shape: tuple[int, ...]) -> Local:
-        return Local(shape, tuple(self.load(row.array, (*row.indexes, *each)) for each in positions(shape)), row.array)
+        return Local(shape, tuple(self.load(row.array, row.at(*each).indexes) for each in positions(shape)))
+
+    def sharing(self, value: Value, source: object = None) -> Value:
+        """The value, with its small arrays marked as ones that Python has in `source` too, or will have twice."""
+        if isinstance(value, tuple):
+            return tuple(self.sharing(each, source) for each in value)
+        if isinstance(value, Local) and value.identity is None:
+            value = replace(value, identity=object())
+            self.emit(ir.Note("copied", value.identity, source))
+        return value
+
+    def note_read(self, local: Local) -> None:
+        if local.identity is not None:
+            self.emit(ir.Note("read", local.identity))
 
     def detached(self, value: Value) -> Value:
         """The value, with each variable's local array in it read out, as the variable may be given another."""
         if isinstance(value, tuple):
             return tuple(self.detached(each) for each in value)
         if isinstance(value, Row) and value.array.space == "local":
-            return self.load_all(value, value.array.shape[len(value.indexes) :])
+            shape = tuple(each.value for each in value.shape if isinstance(each, ir.Const))
+            return self.sharing(self.load_all(value, shape), value.array)
         return value
 
     def assign(self, target: Value, value: Value) -> None:
@@ -115,9 +129,17 @@ class Builder:
 
     def _keep(self, array: ir.Array, local: Local) -> None:
         element = Scalar(array.type.dtype)
-        self.aliases.join(array, local.identity)
+        self.emit(ir.Note("copied", array, local.identity))
         self.made_in_team_loop.add(array)
-        if local.type.kind != "c" or element.kind == "c":
+        if local.type.kind == "c" and element.kind != "c":
+            return  # As for a number, it is about to be widened.
+        if len(local.items) > _LONGEST_FILL and all(each is local.items[0] for each in local.items):
+            counters = tuple(self.temporary(INT) for _ in local.shape)
+            fill: ir.Statement = ir.Store(array, counters, cast(local.items[0], element))
+            for counter, size in reversed(list(zip(counters, local.shape, strict=True))):
+                fill = ir.For(counter, integer(0), integer(size), (fill,))
+            self.emit(fill)
+        else:
             pairs = zip(positions(local.shape), local.items, strict=True)
             self.emit(*(ir.Store(array, indexes, cast(item, element)) for indexes, item in pairs))
 

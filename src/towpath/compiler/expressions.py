@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import ast
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 
@@ -45,7 +46,7 @@ UFUNCS: dict[type[ast.AST], np.ufunc] = {
 }
 _ADVICE: dict[type[ast.AST], str] = {
     ast.List: "a list is not supported in kernels. Use a tuple, or np.array([...]).",
-    ast.Slice: "a slice other than x[i, :] is not supported in kernels. Slice the array before passing it, or loop.",
+    ast.Slice: "a slice of a tuple is not supported in kernels. Write out its items.",
     ast.ListComp: "a comprehension is not supported in kernels. Use a for loop.",
     ast.GeneratorExp: "a generator is not supported in kernels. Use a for loop.",
     ast.Lambda: "a function cannot be defined inside a kernel. Define it outside.",
@@ -59,10 +60,6 @@ _ADVICE: dict[type[ast.AST], str] = {
 def unsupported(node: ast.AST) -> Unsupported:
     default = f"this {type(node).__name__} construct is not supported in kernels. See docs/kernels.md."
     return Unsupported(_ADVICE.get(type(node), default))
-
-
-def _is_whole(node: ast.expr) -> bool:
-    return isinstance(node, ast.Slice) and not (node.lower or node.upper or node.step)
 
 
 class Expressions:
@@ -114,15 +111,13 @@ class Expressions:
     def element(self, row: Row, node: ast.Subscript) -> Row:
         """`row` with the node's indexes applied."""
         keys = list(node.slice.elts) if isinstance(node.slice, ast.Tuple) else [node.slice]
-        if not (keys and _is_whole(keys[-1])):
-            return self.indexed(row, self.value(node.slice), ast.unparse(node.value), node)
-        if len(keys) > row.ndim:
-            raise Unsupported(
-                f"'{ast.unparse(node.value)}' has {row.ndim} dimensions, but is given {len(keys)} indexes."
-            )
-        while keys and _is_whole(keys[-1]):
-            keys.pop()
-        return self.indexed(row, tuple(self.items(keys)), ast.unparse(node.value), node)
+        name = ast.unparse(node.value)
+        if not any(isinstance(each, ast.Slice) for each in keys):
+            return self.indexed(row, self.value(node.slice), name, node)
+        given: list[ast.Slice | Value] = []
+        for each in keys:
+            given += [each] if isinstance(each, ast.Slice) else self.items([each])
+        return self._indexed(row, given, name, node)
 
     def writable(self, row: Row, name: str) -> Row:
         if not row.array.type.writable:
@@ -138,15 +133,20 @@ class Expressions:
         return self._frame.read((node, "stored"))
 
     def indexed(self, row: Row, index: Value, name: str, node: ast.AST) -> Row:
-        indexes = index if isinstance(index, tuple) else (index,)
-        if len(indexes) > row.ndim:
-            raise Unsupported(f"'{name}' has {row.ndim} dimensions, but is given {len(indexes)} indexes.")
-        where = self._frame.source.where(node)
-        checked = (
-            self._builder.index(each, row.shape[axis], f"axis {axis} of '{name}'", where)
-            for axis, each in enumerate(indexes)
-        )
-        return Row(row.array, (*row.indexes, *checked))
+        return self._indexed(row, index if isinstance(index, tuple) else (index,), name, node)
+
+    def _indexed(self, row: Row, keys: Sequence[ast.Slice | Value], name: str, node: ast.AST) -> Row:
+        if len(keys) > row.ndim:
+            raise Unsupported(f"'{name}' has {row.ndim} dimensions, but is given {len(keys)} indexes.")
+        where, kept = self._frame.source.where(node), 0
+        for axis, key in enumerate(keys):
+            if isinstance(key, ast.Slice):
+                bounds = [self.value(each) if each else NONE for each in (key.lower, key.upper, key.step)]
+                row = row if bounds == [NONE] * 3 else self.locals.sliced(row, kept, bounds)
+                kept += 1
+            else:
+                row = row.at(self._builder.index(key, row.shape[kept], f"axis {axis} of '{name}'", where), axis=kept)
+        return row
 
     def operate_on_any(self, op: ast.AST, *args: Value) -> Value:
         """On numbers or small arrays."""
@@ -155,7 +155,7 @@ class Expressions:
     def item(self, sequence: Row | tuple[Value, ...], position: ir.Expr, node: ast.AST) -> Value:
         """The item at a position that is known to be in range."""
         if isinstance(sequence, Row):
-            return self._builder.read_scalars(Row(sequence.array, (*sequence.indexes, position)))
+            return self._builder.read_scalars(sequence.at(position))
         for at, item in enumerate(sequence):
             with self._builder.nested() as body:
                 self._frame.write(node, self._builder.read_scalars(item))
@@ -310,11 +310,12 @@ class Expressions:
                 "ndim": arithmetic.integer(owner.ndim),
                 "size": size,
                 "dtype": Static(owner.array.type.dtype),
+                "T": replace(owner, axes=owner.axes[::-1]),
             }
             if node.attr in known:
                 return known[node.attr]
-            if owner.array.space in ("local", "table") and owner.ndim and node.attr in ("T", "real", "imag"):
-                return self.locals.view(owner, node.attr)
+            if owner.array.space in ("local", "table") and owner.ndim and node.attr in ("real", "imag"):
+                return self.locals.part(owner, node.attr)
         if node.attr in ("real", "imag"):
             return arithmetic.part(node.attr, self._builder.number(owner))
         raise Unsupported(f"{describe(kind_of(owner))} has no attribute '{node.attr}' in kernels.")

@@ -41,7 +41,6 @@ class Frame:
         self.return_label = builder.label()
         self.reassigned, self.rebound = assigned_names(source.node)
         self.of_generator: dict[str, Value] = {}  # the variables of the generator being lowered, which hide others
-        self.local_arrays: dict[object, str] = {}  # the variables that stand for each
         self.zero_d_parameters: set[str] = set()
         # The names that certainly have a value here. None where control cannot arrive.
         self.bound: frozenset[str] | None = frozenset()
@@ -84,13 +83,9 @@ class Frame:
         self._builder.assign(target, value)
         for place, scalar in zip(scalars_in(target), scalars_in(value), strict=True):
             check_literal(scalar, place.type)
-        if isinstance(key, str) and key is not RESULT:
-            self.note_local_arrays(target, key)
-
-    def note_local_arrays(self, value: Value, name: str) -> None:
-        for each in parts(value):
-            if isinstance(each, Row) and each.array.space == "local":
-                self.local_arrays.setdefault(each.array, name)
+        for each in parts(target):
+            if isinstance(each, Row) and isinstance(key, str) and key is not RESULT:
+                self._builder.array_names.setdefault(each.array, key)
 
     def has(self, key: object) -> bool:
         return key in self._found

@@ -11,7 +11,7 @@ import numpy as np
 
 from towpath.errors import CompileError
 
-from . import arithmetic, intervals, ir
+from . import aliases, arithmetic, intervals, ir
 from .builder import Builder
 from .inputs import Inputs, identifier
 from .local_arrays import VARYING_SHAPE
@@ -142,9 +142,9 @@ def _lower_until_settled(function: Static, typing: Typing, values: list[Value], 
                 raise
         else:
             if settle():
-                for frame in state.frames:
-                    state.builder.aliases.check(frame.source.name, frame.local_arrays)
-                return state.builder, result
+                builder, name = state.builder, state.frames[0].source.name
+                builder.statements = list(aliases.checked(tuple(builder.statements), name, builder.array_names))
+                return builder, result
 
 
 def _index(dimension: ir.Dimension, unit_step: bool) -> ir.Expr:

@@ -112,7 +112,7 @@ class Inputs:
         if array_type := self._array_type(value):
             array = ir.Array(c_name, array_type, label=label)
             note("array", array_type, array)
-            return Row(array)
+            return Row.whole(array)
         if scalar := type_of(value):
             number = ir.Var(c_name, scalar)
             note("type", type(value), number)
@@ -120,7 +120,7 @@ class Inputs:
         if type(value) is np.ndarray and value.dtype in C_NAMES and 0 < value.size <= LARGEST_TABLE and value.ndim:
             note("table", table_contents(value))
             table = ArrayType(value.dtype, value.ndim, True, writable=False)
-            return Row(ir.Array(c_name, table, "table", value.shape, value.tobytes(), label))
+            return Row.whole(ir.Array(c_name, table, "table", value.shape, value.tobytes(), label))
         is_table = type(value) is list and len(value) <= _LONGEST_LIST and not expression.startswith("args[")
         if is_table or (isinstance(value, tuple) and not hasattr(value, "_fields")):
             note("length", (list if is_table else tuple, len(value)))

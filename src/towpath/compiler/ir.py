@@ -172,7 +172,17 @@ class Exit:
     label: int
 
 
-Statement = Assign | Load | Store | Atomic | Prefix | Index | Fault | If | For | Forever | Block | Exit
+@_node
+class Note:
+    """What happens to one copy of a local array. `aliases` checks these and takes them out."""
+
+    event: Literal["copied", "changed", "read"]
+    copy: object
+    source: object = None  # what it was copied from, if Python would have one array for both
+    where: str = ""
+
+
+Statement = Assign | Load | Store | Atomic | Prefix | Index | Fault | If | For | Forever | Block | Exit | Note
 Body = tuple[Statement, ...]
 Scan = Literal["inclusive", "exclusive"]
 

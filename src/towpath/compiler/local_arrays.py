@@ -13,13 +13,13 @@ import numpy as np
 from . import arithmetic, ir
 from .builder import Builder, positions
 from .inputs import Inputs
-from .types import C_NAMES, SUPPORTED, DType, Scalar
-from .values import Local, Row, Static, Unsupported, Value, describe, kind_of
+from .types import C_NAMES, SUPPORTED, DType, Scalar, wrap
+from .values import NONE, Axis, Local, Row, Static, Unsupported, Value, describe, kind_of
 
 LARGEST = 1024  # elements
 LARGEST_ROW = 64  # of an argument, each of whose sizes is compiled anew
 VARYING_SHAPE = (
-    "the shape of scratch, and of a private or local array, must be known at the launch.\n"
+    "the shape of scratch or of a private or local array, and the bounds of a slice, must be known at the launch.\n"
     "Work it out from literals, integer arguments, globals, shapes and team.size, and assign its variables once."
 )
 _ON_CONSTANTS: dict[str, Callable[..., int]] = {
@@ -28,6 +28,12 @@ _ON_CONSTANTS: dict[str, Callable[..., int]] = {
     "multiply": operator.mul,
     "floor_divide": lambda a, b: a // b if b else 0,
     "left_shift": lambda a, b: a << b if 0 <= b < 64 else 0,
+    "right_shift": lambda a, b: a >> b if b >= 0 else -(a < 0),
+    "remainder": lambda a, b: a % b if b else 0,
+    "power": lambda a, b: pow(a, b, 2**64) if b >= 0 else a**-b if abs(a) == 1 else 0,
+    "negative": operator.neg,
+    "first_unless_less": min,
+    "first_unless_greater": max,
     "cast": int,
 }
 
@@ -73,7 +79,7 @@ class LocalArrays:
         if isinstance(expr, ir.Const):
             return int(expr.value)
         if isinstance(expr, ir.Apply) and expr.op in _ON_CONSTANTS and all(each.type.is_integer for each in expr.args):
-            return _ON_CONSTANTS[expr.op](*map(self._known, expr.args))
+            return wrap(_ON_CONSTANTS[expr.op](*map(self._known, expr.args)), expr.type.dtype)
         if isinstance(expr, ir.Var):
             if definition := self.builder.definitions.get(expr):
                 self.builder.taken_as_constant.add(expr)
@@ -96,6 +102,7 @@ class LocalArrays:
             return self.builder.load_all(value, self._shape_of(value))
         if not isinstance(value, Local):
             raise Unsupported(f"an array is needed here, but this is {describe(kind_of(value))}.")
+        self.builder.note_read(value)
         return value
 
     def made_of(self, shape: tuple[int, ...], items: Sequence[ir.Expr]) -> Local:
@@ -135,20 +142,28 @@ class LocalArrays:
         shape, columns = check_size(grids[0].shape), zip(*(each.flat for each in grids), strict=True)
         return self.made_of(shape, [self.builder.number(function(*each)) for each in columns])
 
-    def view(self, row: Row, name: str) -> Local:
-        """`.T`, `.real` or `.imag`."""
+    def part(self, row: Row, name: str) -> Value:
+        """`.real` or `.imag`, which NumPy gives as a view."""
         local = self.read(row)
-        if name == "T":
-            return replace(local, shape=local.shape[::-1], items=tuple(grid_of(local).T.flat))
-        return replace(local, items=tuple(arithmetic.part(name, each) for each in local.items))
+        items = tuple(arithmetic.part(name, each) for each in local.items)
+        return self.builder.sharing(Local(local.shape, items), row.array)
+
+    def sliced(self, row: Row, axis: int, bounds: Sequence[Value]) -> Row:
+        """`bounds` are the start, stop and step."""
+        known = (None if each == NONE else self._known(self.builder.whole_number(each, "a bound")) for each in bounds)
+        cut, (number, span) = slice(*known), row.axes[axis]
+        if cut.step == 0 or not (span := (span or range(self._known(row.shape[axis])))[cut]):
+            raise Unsupported("this slice is empty or has a step of zero. In kernels it needs at least one element.")
+        return replace(row, axes=(*row.axes[:axis], Axis(number, span), *row.axes[axis + 1 :]))
 
     def unpacked(self, value: Value) -> Value:
         """An array as the tuple of its rows. Anything else as it is."""
         if isinstance(value, Row) and value.ndim:
-            rows = (Row(value.array, (*value.indexes, *at)) for at in positions(self._shape_of(value)[:1]))
+            rows = (value.at(*at) for at in positions(self._shape_of(value)[:1]))
             return self.builder.read_scalars(tuple(rows))
         if not isinstance(value, Local):
             return value
+        self.builder.note_read(value)
         if len(value.shape) == 1:
             return value.items
         return tuple(replace(value, shape=value.shape[1:], items=tuple(each.flat)) for each in grid_of(value))
@@ -169,7 +184,7 @@ class LocalArrays:
                 f"values of shape {given.shape} cannot be assigned to an array of shape {shape}."
             ) from None
         for indexes, item in zip(positions(shape), items, strict=True):
-            self.builder.store(place.array, (*place.indexes, *indexes), item)
+            self.builder.store(place.array, place.at(*indexes).indexes, item)
 
     def update(self, place: Row, value: Value) -> None:
         """The store of `+=` and its kin."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,8 @@ from .types import BOOL, FLOAT, INT, DType, Scalar, sum_dtype
 from .values import NONE, Local, Unsupported, Value
 
 Rule = Callable[..., Value]  # takes the `LocalArrays`, and then what the function takes
+
+_MOST_PRODUCTS = 4096  # Each is written out, and these already take seconds to compile.
 
 
 def _dtype(given: Value) -> DType | None:
@@ -84,7 +86,8 @@ def matmul(arrays: LocalArrays, a: Value, b: Value) -> Value:
         raise Unsupported(f"arrays of shapes {left.shape} and {right.shape} have no product in kernels.")
     shape = left.shape[:-1] + right.shape[1:]
     rows, columns = left.reshape(-1, len(right)), right.reshape(len(right), -1).T
-    check_size((len(rows), len(columns)))
+    if (count := rows.size * len(columns)) > _MOST_PRODUCTS:
+        raise Unsupported(f"this product has {count:,} terms, and the limit is {_MOST_PRODUCTS:,}. Write it as loops.")
     items = [_sum_of_products(arrays, row, column) for row in rows for column in columns]
     return arrays.made_of(shape, items) if shape else items[0]
 
@@ -107,11 +110,34 @@ def _cross(arrays: LocalArrays, a: Value, b: Value) -> Local:
     return arrays.made_of((3,), [call(np.subtract, product(i, j), product(j, i)) for i, j in ((1, 2), (2, 0), (0, 1))])
 
 
+def _inexact(local: Local) -> Sequence[ir.Expr]:
+    return local.items if local.type.kind in "fc" else [cast(each, Scalar(FLOAT.dtype)) for each in local.items]
+
+
 def _norm(arrays: LocalArrays, x: Value) -> ir.Expr:
     local = arrays.read(x)
-    items = local.items if local.type.kind in "fc" else [cast(each, Scalar(FLOAT.dtype)) for each in local.items]
+    items = _inexact(local)
     reals = [part(name, each) for name in ("real", "imag")[: 1 + (local.type.kind == "c")] for each in items]
     return call(np.sqrt, _sum_of_products(arrays, reals, reals))
+
+
+def _mean(arrays: LocalArrays, a: Value) -> ir.Expr:
+    local = arrays.read(a)
+    total = _chain(arrays, np.add, _inexact(local))
+    return call(np.divide, total, integer(len(local.items)))
+
+
+def _eye(arrays: LocalArrays, n: Value, *, dtype: Value = NONE) -> Local:
+    size, _ = check_size(arrays.known_shape((n, n)))
+    rows = tuple(tuple(ir.Const(float(row == column), FLOAT) for column in range(size)) for row in range(size))
+    return arrays.converted(rows, _dtype(dtype))
+
+
+def _trace(arrays: LocalArrays, a: Value) -> Value:
+    grid = grid_of(arrays.read(a))
+    if grid.ndim != 2:
+        raise Unsupported(f"trace takes a matrix in kernels, and this has shape {grid.shape}.")
+    return _REDUCTIONS["sum"](arrays, Local((min(grid.shape),), tuple(grid.diagonal())))
 
 
 def items_of(arrays: LocalArrays, sequence: Value) -> tuple[Value, ...]:
@@ -132,6 +158,8 @@ _REDUCTIONS = {
     **{op: _reduction(op) for op in UFUNCS},
     "argmin": _position_of(np.less),
     "argmax": _position_of(np.greater),
+    "mean": _mean,
+    "trace": _trace,
 }
 METHODS: dict[str, Rule] = {
     **_REDUCTIONS,
@@ -149,6 +177,7 @@ _FUNCTIONS: dict[Any, Rule] = {
     np.ones: _filled(1.0),
     np.ones_like: _filled_like(1.0),
     np.full: _full,
+    np.eye: _eye,
     np.array: _array,
     np.copy: METHODS["copy"],
     np.outer: _outer,

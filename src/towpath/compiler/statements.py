@@ -21,7 +21,7 @@ from .inputs import Inputs
 from .source import source_of
 from .teams import Iteration, TeamCalls
 from .types import BOOL, INT
-from .values import NONE, Local, Row, Static, Typing, Unsupported, Value, describe, kind_of
+from .values import NONE, Row, Static, Typing, Unsupported, Value, describe, kind_of
 
 
 @dataclass
@@ -68,7 +68,6 @@ class Call:
             if isinstance(value, Row) and value.ndim == 0:
                 frame.zero_d_parameters.add(name)
             with self._noting_problems(node):
-                frame.note_local_arrays(value, name)
                 value = self._builder.read_scalars(value) if name in frame.reassigned else value
                 frame.write(name, value, by_reference=name not in frame.rebound)
         body = self._body(node.body)
@@ -150,7 +149,9 @@ class Call:
 
     def _Assign(self, node: ast.Assign) -> None:
         value = self._builder.detached(self._builder.read_scalars(self._expressions.value(node.value)))
-        if isinstance(value, tuple | Local) or len(node.targets) > 1:
+        if len(node.targets) > 1:
+            value = self._builder.sharing(self._builder.hold(value))
+        elif isinstance(value, tuple):
             value = self._builder.hold(value)
         for target in node.targets:
             self._assign(target, value)

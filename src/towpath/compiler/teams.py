@@ -239,7 +239,7 @@ class TeamCalls:
             raise Unsupported(
                 f"a team's scratch and private arrays would be {size:,} bytes, and the limit is {_MOST_BYTES:,}."
             )
-        return Row(array)
+        return Row.whole(array)
 
     def _private(self, array: ir.Array) -> ir.Array:
         builder = self._builder

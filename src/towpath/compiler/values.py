@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from . import ir
 from .types import INT, ArrayType, Scalar, promote
@@ -13,20 +13,43 @@ class Unsupported(Exception):
     """Code that cannot be compiled. It becomes a `CompileError` once its line is known."""
 
 
+class Axis(NamedTuple):
+    number: int  # in the whole array
+    span: range | None = None  # if it is sliced
+
+
 @dataclass(frozen=True)
 class Row:
-    """An array with none or some of its leading indexes given."""
+    """A view of an array: the axes that remain, and the index along each of the others, in the array's order."""
 
     array: ir.Array
-    indexes: tuple[ir.Expr, ...] = ()
+    axes: tuple[Axis, ...]
+    indexes: tuple[ir.Expr, ...]
+
+    @classmethod
+    def whole(cls, array: ir.Array) -> Row:
+        return cls(array, tuple(map(Axis, range(array.type.ndim))), ())
 
     @property
     def ndim(self) -> int:
-        return self.array.type.ndim - len(self.indexes)
+        return len(self.axes)
 
     @property
-    def shape(self) -> tuple[ir.Expr, ...]:
-        return tuple(self.array.extent(axis) for axis in range(len(self.indexes), self.array.type.ndim))
+    def shape(self) -> tuple[ir.Const | ir.Var, ...]:
+        return tuple(
+            self.array.extent(number) if span is None else ir.Const(len(span), INT) for number, span in self.axes
+        )
+
+    def at(self, *positions: ir.Expr, axis: int = 0) -> Row:
+        """With positions, which are in range, along the axes from `axis` on."""
+        axes, indexes = list(self.axes), list(self.indexes)
+        for position in positions:
+            number, span = axes.pop(axis)
+            if span is not None:
+                offset = ir.Apply("multiply", (position, ir.Const(span.step, INT)), INT)
+                position = ir.Apply("add", (ir.Const(span.start, INT), offset), INT)
+            indexes.insert(number - sum(each.number < number for each in axes), position)
+        return Row(self.array, tuple(axes), tuple(indexes))
 
 
 @dataclass(frozen=True)
@@ -35,7 +58,7 @@ class Local:
 
     shape: tuple[int, ...]
     items: tuple[ir.Expr, ...]
-    identity: object = field(default_factory=object)  # equal where Python would have one array, or views of one
+    identity: object = None  # names this copy to `aliases`, if Python may have the same array elsewhere
 
     @property
     def type(self) -> Scalar:
@@ -60,7 +83,7 @@ NONE = Static(None)
 @dataclass(frozen=True)
 class RowKind:
     array: ir.Array
-    depth: int
+    axes: tuple[Axis, ...]
 
 
 @dataclass(frozen=True)
@@ -94,7 +117,7 @@ def kind_of(value: Value) -> Kind:
     if isinstance(value, tuple):
         return TupleKind(tuple(kind_of(each) for each in value))
     if isinstance(value, Row):
-        return RowKind(value.array, len(value.indexes))
+        return RowKind(value.array, value.axes)
     if isinstance(value, Local):
         return LocalKind(value.type, value.shape)
     return value if isinstance(value, Static) else value.type
@@ -118,9 +141,10 @@ def variable(name: str, kind: Kind) -> Value:
     if isinstance(kind, TupleKind):
         return tuple(variable(f"{name}_{at}", each) for at, each in enumerate(kind.items))
     if isinstance(kind, RowKind):
-        return Row(kind.array, tuple(ir.Var(f"{name}_{at}", INT) for at in range(kind.depth)))
+        given = range(kind.array.type.ndim - len(kind.axes))
+        return Row(kind.array, kind.axes, tuple(ir.Var(f"{name}_{at}", INT) for at in given))
     if isinstance(kind, LocalKind):
-        return Row(ir.Array(name, ArrayType(kind.type.dtype, len(kind.shape), True), "local", kind.shape))
+        return Row.whole(ir.Array(name, ArrayType(kind.type.dtype, len(kind.shape), True), "local", kind.shape))
     return kind if isinstance(kind, Static) else ir.Var(name, kind)
 
 
@@ -143,7 +167,7 @@ def describe(kind: Kind) -> str:
     if isinstance(kind, TupleKind):
         return f"a tuple of {len(kind.items)}"
     if isinstance(kind, RowKind):
-        return f"a {kind.array.type.ndim - kind.depth}-d array"
+        return f"a {len(kind.axes)}-d array"
     if isinstance(kind, LocalKind):
         return f"a local array of shape {kind.shape}"
     if isinstance(kind, Static):
