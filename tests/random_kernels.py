@@ -20,6 +20,10 @@ PRELUDE = '''import math
 
 import numpy as np
 
+import towpath as tp
+
+OPTIONS = {}
+
 
 def coarse(x):
     """At most eight bits, so that products and sums are exact."""
@@ -43,7 +47,7 @@ class Case(NamedTuple):
     buffers: dict  # NumPy arrays, by parameter
     keys: dict  # the slices of them that the kernel is given
     numbers: list  # the arguments after the arrays
-    reduces: bool
+    pattern: str  # the function of Towpath that runs it, with the module's OPTIONS
 
 
 def _promoted(*samples):
@@ -52,7 +56,7 @@ def _promoted(*samples):
     return np.result_type(*samples).type(1).item()
 
 
-def _apply(template, *terms):
+def applied(template, *terms):
     """Plain Python gives the type. None where it refuses, or gives a float16."""
     try:
         with np.errstate(all="ignore"):
@@ -67,11 +71,11 @@ def _apply(template, *terms):
     return Term(template.format(*(each.text for each in terms)), type(result)(1))
 
 
-def _literal(value):
+def literal(value):
     if isinstance(value, np.generic):
-        return f"np.{value.dtype}({_literal(value.item())})"
+        return f"np.{value.dtype}({literal(value.item())})"
     if isinstance(value, complex):
-        return f"complex({_literal(value.real)}, {_literal(value.imag)})"
+        return f"complex({literal(value.real)}, {literal(value.imag)})"
     return f"({value!r})".replace("inf", "math.inf").replace("nan", "math.nan")
 
 
@@ -84,16 +88,16 @@ def _converted(term, sample):
     """The term, converted unless a variable of the sample's type holds it."""
     if type(_promoted(term.sample, sample)) is type(sample):
         return _variable(term)
-    return _cast(term, sample)
+    return cast(term, sample)
 
 
-def _cast(term, sample):
+def cast(term, sample):
     name = f"np.{sample.dtype}" if isinstance(sample, np.generic) else type(sample).__name__
     real = ".real" if term.kind == "c" and "complex" not in name else ""
     return Term(f"{name}({term.text}{real})", sample)
 
 
-class _Writer:
+class Writer:
     def __init__(self, seed):
         self.random = random.Random(seed)
         self.choice, self.randint = self.random.choice, self.random.randint
@@ -155,23 +159,23 @@ class _Writer:
             return self.given(f"{name}[{indexes}]" if shape else name, np.dtype(dtype).type(1))
         if self.chance(0.2):
             value = self.number()
-            return self.given(_literal(value), value)
+            return self.given(literal(value), value)
         counters = [Term(each, 1) for each in self.counters]
         return self.choice([*self.variables, *self.variables, *self.fixed, *self.globals, *counters])
 
     def real(self, depth):
         term = self.expression(depth)
-        return _apply(self.choice(["{}.real", "{}.imag"]), term) if term.kind == "c" else term
+        return applied(self.choice(["{}.real", "{}.imag"]), term) if term.kind == "c" else term
 
     def integer(self, depth):
         term = self.real(depth)
-        return term if term.kind in "iu" else _cast(term, self.choice([1, np.dtype(self.choice(INTEGERS)).type(1)]))
+        return term if term.kind in "iu" else cast(term, self.choice([1, np.dtype(self.choice(INTEGERS)).type(1)]))
 
     def coarse(self, term):
         if term.few_bits:
             return term
-        term = _apply("{}.real", term) if term.kind == "c" else term
-        term = term if term.kind == "f" else _cast(term, np.float32(1))
+        term = applied("{}.real", term) if term.kind == "c" else term
+        term = term if term.kind == "f" else cast(term, np.float32(1))
         return Term(f"coarse({term.text})", np.trunc(term.sample), True)
 
     def test(self, depth):
@@ -192,40 +196,40 @@ class _Writer:
     def arithmetic(self, depth):
         op = self.choice(["+", "+", "-", "*", "*", "/", "//", "%"])
         operands = [self.expression(depth) if op in "+-*" else self.real(depth) for _ in range(2)]
-        if op == "*" and _apply("{} * {}", *operands).kind in "fc":
+        if op == "*" and applied("{} * {}", *operands).kind in "fc":
             operands = map(self.coarse, operands)
-        return _apply(f"({{}} {op} {{}})", *operands)
+        return applied(f"({{}} {op} {{}})", *operands)
 
     def bitwise(self, depth):
         forms = ["({} & {})", "({} | {})", "({} ^ {})", "({} << {})", "({} >> {})", "(~{})", "({} ** 3)"]
-        return _apply(self.choice([*forms, "np.gcd({}, {})"]), self.integer(depth), self.integer(depth))
+        return applied(self.choice([*forms, "np.gcd({}, {})"]), self.integer(depth), self.integer(depth))
 
     def function(self, depth):
         forms = "(-{}) abs({}) np.sign({}) np.floor({}) np.ceil({}) np.rint({}) np.isnan({}) math.isinf({})".split()
         forms += ["np.sqrt({})", "np.fmod({}, {})", "divmod({}, {})[1]", "(not {})", "np.logical_xor({}, {})"]
         # NumPy does not say which of two zeros is the smaller, and adding zero makes them alike.
         forms += ["(np.minimum({}, {}) + 0)", "(np.maximum({}, {}) + 0)", "(np.fmax({}, {}) + 0)"]
-        return _apply(self.choice(forms), self.real(depth), self.real(depth))
+        return applied(self.choice(forms), self.real(depth), self.real(depth))
 
     def choosing(self, depth):
         a, b = self.real(depth), self.real(depth)
         if self.chance(0.25):
             form = self.choice(["np.bool({} < {} <= {})", "np.bool({} in ({}, {}))"])
-            return _apply(form, a, b, self.real(0))
+            return applied(form, a, b, self.real(0))
         forms = ["({} and {})", "({} or {})", "min({}, {})", "max({}, {})"]
         forms += [f"({{}} if {self.test(depth)} else {{}})", f"({{}}, {{}})[{self.choice(self.counters)} % 2]"]
         # `and` and `or` of a constant would pick one side's type, so both sides are given the same.
         sample = _promoted(a.sample, b.sample)
-        return Term(self.choice(forms).format(_cast(a, sample).text, _cast(b, sample).text), sample)
+        return Term(self.choice(forms).format(cast(a, sample).text, cast(b, sample).text), sample)
 
     def conversion(self, depth):
         if self.helpers and self.chance(0.6):
             name, parameters, result = self.choice(self.helpers)
-            arguments = [_cast(self.expression(depth), each.sample).text for each in parameters]
+            arguments = [cast(self.expression(depth), each.sample).text for each in parameters]
             arguments[-1] = self.choice(["", f"{parameters[-1].text}="]) + arguments[-1]
             at = self.randint(0, len(result) - 1)
             return Term(f"{name}({self.choice(self.counters)}, {', '.join(arguments)})[{at}]", result[at])
-        return _cast(self.expression(depth), type(self.number())(1))
+        return cast(self.expression(depth), type(self.number())(1))
 
     def block(self, depth, in_loop):
         lines = [line for _ in range(self.randint(1, 3)) for line in self.statement(depth, in_loop)]
@@ -242,7 +246,7 @@ class _Writer:
         if form in ("for", "while"):
             return self.loop(form, depth, in_loop)
         if form == "leave":
-            way = self.choice(["break", "continue"]) if in_loop and self.chance(0.8) else f"return {self.result()}"
+            way = self.choice(["break", "continue"]) if in_loop and self.chance(0.8) else self.way_out()
             return [f"if {self.test(1)}:", f"    {way}"]
         if form == "store" and self.stores:
             return [self.stores()]
@@ -250,6 +254,9 @@ class _Writer:
         if form == "pair":
             return [f"{target.text}, {other.text} = {value.text}, {_converted(target, other.sample).text}"]
         return [f"{target.text} {'+=' if form == 'update' and target.kind != 'b' else '='} {value.text}"]
+
+    def way_out(self):
+        return f"return {self.result()}"
 
     def loop(self, form, depth, in_loop):
         counter, limit = self.name("k"), f"int({self.integer(1).text} % 5)"
@@ -270,7 +277,7 @@ class _Writer:
             name, start, later = self.name("v"), _variable(self.expression(1)), self.number()
             sample = _promoted(start.sample, later) if self.chance(0.4) else start.sample
             lines.append(f"{name} = {start.text}")
-            widening.append(f"{name} = {_cast(Term(name, sample), sample).text}")
+            widening.append(f"{name} = {cast(Term(name, sample), sample).text}")
             self.variables.append(Term(name, sample))
         lines += [line for _ in range(statements) for line in self.statement(depth, False)]
         return [f"    {line}" for line in [*lines, *widening]]
@@ -279,7 +286,7 @@ class _Writer:
         name = self.name("helper")
         self.counters, self.fixed = ["i"], [Term(self.name("p"), type(self.number())(1)) for _ in range(2)]
         result = [type(self.number())(1) for _ in range(2)]
-        self.result = lambda: ", ".join(_cast(self.expression(1), each).text for each in result)
+        self.result = lambda: ", ".join(cast(self.expression(1), each).text for each in result)
         lines = [f"def {name}(i, {', '.join(each.text for each in self.fixed)}):", *self.body(1, 1)]
         lines.append(f"    return {self.result()}")
         self.helpers.append((name, self.fixed, result))
@@ -295,13 +302,13 @@ class _Writer:
 
     def term(self, kind):
         term = self.integer(1) if kind == "i" else self.coarse(self.real(1))
-        return _cast(term, np.int32(1) if kind == "i" else np.float64(1)).text
+        return cast(term, np.int32(1) if kind == "i" else np.float64(1)).text
 
     def case(self):
         lines = [PRELUDE]
         for _ in range(2):
             name, value = self.name("G"), self.number()
-            lines.append(f"{name} = {_literal(value)}")
+            lines.append(f"{name} = {literal(value)}")
             self.globals.append(self.given(name, value))
         lines += self.helper()
 
@@ -333,8 +340,4 @@ class _Writer:
         made["places"] = np.array(places, self.choice(["int8", "int32", "int64"])), ...
         lines += [f"def kernel({', '.join([own, *made, *(each.text for each in self.fixed)])}):", *body, ""]
         buffers, keys = ({name: pair[at] for name, pair in made.items()} for at in range(2))
-        return Case("\n".join(lines), policy, buffers, keys, numbers, bool(sums))
-
-
-def random_case(seed):
-    return _Writer(seed).case()
+        return Case("\n".join(lines), policy, buffers, keys, numbers, "parallel_reduce" if sums else "parallel_for")

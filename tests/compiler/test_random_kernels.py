@@ -1,28 +1,33 @@
-"""Seeded random kernels equal their interpreted run. TOWPATH_TEST_SEEDS=500 tries more of them."""
+"""Seeded random kernels equal their interpreted run. TOWPATH_TEST_SEEDS=500 tries more of each kind."""
 
 import os
 import re
 
 import numpy as np
 import pytest
-from random_kernels import random_case
+from random_array_kernels import ArrayWriter
+from random_kernels import Writer
+from random_team_kernels import TeamWriter
 
 import towpath as tp
 
-SEEDS = range(int(os.environ.get("TOWPATH_TEST_SEEDS", "10")))
+DEFAULT_SEEDS = {Writer: 10, ArrayWriter: 3, TeamWriter: 3}
+CASES = [
+    pytest.param(writer, seed, id=f"{writer.__name__}-{seed}")
+    for writer, count in DEFAULT_SEEDS.items()
+    for seed in range(int(os.environ.get("TOWPATH_TEST_SEEDS", count)))
+]
 
 
-def run(case, function):
+def run(case, module):
     """Every buffer afterwards, and the sums or the line of the IndexError."""
     buffers = {name: tp.asarray(each, copy=True) for name, each in case.buffers.items()}
     args = [*(each[case.keys[name]] for name, each in buffers.items()), *case.numbers]
     sums, line = [], None
     try:
-        if case.reduces:
-            result = tp.parallel_reduce(case.policy, tp.kernel(function), *args)
+        result = getattr(tp, case.pattern)(case.policy, tp.kernel(module.kernel), *args, **module.OPTIONS)
+        if result is not None:
             sums = [tp.to_numpy(each) for each in (result if isinstance(result, tuple) else [result])]
-        else:
-            tp.parallel_for(case.policy, tp.kernel(function), *args)
         tp.wait()
     except IndexError as error:
         line = re.search(r"line (\d+)", str(error))[1]
@@ -37,14 +42,14 @@ def assert_same_bits(found, expected, name):
         np.testing.assert_array_equal(np.signbit(part(found)[zeros]), np.signbit(part(expected)[zeros]), name)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_a_random_kernel_equals_its_interpreted_run(device, seed, load, monkeypatch):
-    case = random_case(seed)
+@pytest.mark.parametrize(("writer", "seed"), CASES)
+def test_a_random_kernel_equals_its_interpreted_run(device, writer, seed, load, monkeypatch):
+    case = writer(seed).case()
     print(case.source)
-    function = load(case.source).kernel
-    found, sums, line = run(case, function)
+    module = load(case.source)
+    found, sums, line = run(case, module)
     monkeypatch.setenv("TOWPATH_INTERPRET", "1")
-    expected, expected_sums, expected_line = run(case, function)
+    expected, expected_sums, expected_line = run(case, module)
 
     assert line == expected_line
     for name, key in case.keys.items():
