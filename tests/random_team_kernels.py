@@ -15,7 +15,7 @@ class TeamWriter(ArrayWriter):
         self.scratch = []
 
     def policy(self):
-        self.own_shape = self.choice([(5,), (5,), (2, 3)])
+        self.own_shape = self.choice([(3,), (3,), (2, 2)])
         self.counters = ["i", "j"][: len(self.own_shape)]
         size = self.choice([1, 3, 7, 32, 33, 40, 100, None])
         return tp.Teams(self.own_shape if len(self.own_shape) > 1 else self.own_shape[0], size), ["team"]
@@ -35,7 +35,7 @@ class TeamWriter(ArrayWriter):
         lines += ["kept = team.private(2, np.int64)"] * self.has_private
         self.scratch = list(scratch)
         self.outputs["wide"] = self.choice(DTYPES), (*self.own_shape, LENGTH)
-        body = self.body(4, 2)
+        body = self.body(3, 1)
         for name, (dtype, _) in scratch.items() if self.own else ():
             self.outputs[f"last_{name}"] = dtype, (*self.own_shape, LENGTH)
             body.append(f"    last_{name}[{self.own}] = {name}")

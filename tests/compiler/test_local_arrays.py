@@ -5,10 +5,14 @@ import pytest
 from support import counted
 
 import towpath as tp
+from towpath.compiler import frontend
+from towpath.compiler.printer import Printer
+from towpath.compiler.types import ArrayType
 
 WEIGHTS = np.array([[1.0, -2.0, np.inf], [0.5, np.nan, 3.0]])
 PHASES = np.array([1j, -1, 2 - 1j], np.complex64)
 STEPS = [3, -1, 4]
+NESTED = [[0] * 70] * 70
 
 
 def kick(velocity, force):
@@ -125,6 +129,23 @@ def test_indexes_of_local_arrays_and_tables_are_checked(device):
             complex(tp.parallel_reduce(4, kernel))
 
 
+def long_loops(i, x):
+    sums = np.zeros(16)
+    for a in range(30):
+        for b in range(30):
+            sums[(a + b) % 16] += np.sin(x[int(x[b]) + a])
+    return sums[i]
+
+
+def test_long_loops_are_not_written_out_for_a_gpu():
+    """NVRTC would take minutes."""
+    array = ArrayType(np.dtype(float), 1, True)
+    kernel = frontend.lower(
+        long_loops, (array,), [True], None, True, lambda each: each if each is array else None
+    ).kernel
+    assert "TP_UNROLL" not in Printer().scope(kernel.body)
+
+
 def two_names(i, x):
     a = np.zeros(3)
     b = a
@@ -190,6 +211,7 @@ MISTAKES = {
     "'right' is read after": changed_through_a_choice,
     "a local array is read after": swapped_views,
     "changes a constant table": changes_part_of_a_table,
+    "384 items in all": lambda i, x: NESTED[0][0],
     "slice is empty": lambda i, x: x[i, 3:],
     "Write it as loops": lambda i, x: np.ones((32, 32)) @ np.ones((32, 32)),
     r"Apply .copy\(\) to the view": view_and_copy,

@@ -19,7 +19,7 @@ from .types import C_NAMES, SUPPORTED, ArrayType, type_of
 from .values import Row, Static, Unsupported, Value
 
 LARGEST_TABLE = 4096  # elements, which each launch compares
-_LONGEST_LIST = 128  # Each item is an argument of the launch.
+_MOST_LISTED = 384  # items of all the lists. Each is an argument of the launch, and a GPU may take only 4 KiB.
 # Nobody rebinds these modules' attributes, so they are not looked up again at each launch.
 _FIXED_MODULES = {"math", "cmath", "numpy", "builtins", "towpath"}
 _COMPARED_BY_IDENTITY = (ModuleType, BuiltinFunctionType, np.ufunc, np.dtype, type, type(None), type(np.clip))
@@ -45,6 +45,7 @@ class Inputs:
         self.frozen: dict[ir.Var, int] = {}  # the integers that the code is compiled for
         self.frozen_extents: list[tuple[Input, int, int]] = []  # an array, an axis and its size
         self._array_type = array_type
+        self._room_for_lists = _MOST_LISTED
         self._values: dict[str, Value] = {}
 
     def bind(self, expression: str, label: str) -> Value:
@@ -121,7 +122,8 @@ class Inputs:
             note("table", table_contents(value))
             table = ArrayType(value.dtype, value.ndim, True, writable=False)
             return Row.whole(ir.Array(c_name, table, "table", value.shape, value.tobytes(), label))
-        is_table = type(value) is list and len(value) <= _LONGEST_LIST and not expression.startswith("args[")
+        is_table = type(value) is list and len(value) <= self._room_for_lists and not expression.startswith("args[")
+        self._room_for_lists -= len(value) if is_table else 0
         if is_table or (isinstance(value, tuple) and not hasattr(value, "_fields")):
             note("length", (list if is_table else tuple, len(value)))
             return tuple(self.bind(f"{name}[{at}]", f"{label}[{at}]") for at in range(len(value)))
@@ -146,7 +148,8 @@ def _refuse_other_data(label: str, value: object) -> None:
         kind = f"{type(value).__module__}.{type(value).__name__}".removeprefix("builtins.")
         raise Unsupported(
             f"'{label}' is a {kind}, which a kernel cannot read here.\nConvert it with tp.asarray({label}). "
-            f"A global can also be a NumPy table of 1 to {LARGEST_TABLE:,} numbers, or a list of up to {_LONGEST_LIST}."
+            f"A global can also be a NumPy table of 1 to {LARGEST_TABLE:,} numbers, "
+            f"and a kernel's lists can have {_MOST_LISTED} items in all."
         )
 
 

@@ -13,6 +13,14 @@ from .arithmetic import LIBRARY_FUNCTIONS
 from .types import C_NAMES, Scalar, wrap
 
 MOST_UNROLLED = 1 << 14  # statements
+_MOST_UNROLLED_TRIPS = 64  # A longer array would not fit in registers anyway.
+# NVRTC takes minutes over a thousand branches or long functions, so each counts as this many statements.
+_BRANCH_SIZE, _LONG_FUNCTION_SIZE = 32, 256
+_SHORT_FUNCTIONS = "absolute fabs floor ceil trunc rint copysign fmin fmax".split()
+_SIZES = {
+    **{name: _LONG_FUNCTION_SIZE for name in (*LIBRARY_FUNCTIONS, "logaddexp") if name not in _SHORT_FUNCTIONS},
+    **dict.fromkeys(("divide", "sqrt", "floor_divide", "remainder", "fmod"), _BRANCH_SIZE),
+}
 
 _COMPARISONS = {
     "less": "<",
@@ -42,15 +50,22 @@ def unrolled_size(body: ir.Body) -> int:
     for each in body:
         inner = unrolled_size((*getattr(each, "body", ()), *getattr(each, "orelse", ())))
         count = (trips(each) or 1) if isinstance(each, ir.For) and not each.shared else 1
-        size += 1 + inner * (count if inner * count <= MOST_UNROLLED else 1)
+        size += _own_size(each) + inner * (count if inner * count <= MOST_UNROLLED else 1)
     return size
+
+
+def _own_size(statement: ir.Statement) -> int:
+    value = statement.test if isinstance(statement, ir.If) else getattr(statement, "value", None)
+    operations = (each for each in (ir.nodes(value) if value else ()) if isinstance(each, ir.Apply))
+    size = sum(_SIZES.get(each.op, 0) for each in operations if each.type.kind in "fc")
+    return size + (_BRANCH_SIZE if isinstance(statement, ir.If | ir.Index) else 1)
 
 
 def _keeps_registers(loop: ir.For) -> bool:
     """Whether to unroll a loop, as a GPU keeps an array in registers only if all its indexes are constants."""
     if loop.shared or not (count := trips(loop)) or not ir.arrays_in(loop.body, "local", "private", "table"):
         return False
-    return count * unrolled_size(loop.body) <= MOST_UNROLLED
+    return count <= _MOST_UNROLLED_TRIPS and count * unrolled_size(loop.body) <= MOST_UNROLLED
 
 
 class Printer:
