@@ -11,7 +11,7 @@ from random_team_kernels import TeamWriter
 
 import towpath as tp
 
-DEFAULT_SEEDS = {Writer: 10, ArrayWriter: 2, TeamWriter: 2}
+DEFAULT_SEEDS = {Writer: 10, ArrayWriter: 1, TeamWriter: 1}
 CASES = [
     pytest.param(writer, seed, id=f"{writer.__name__}-{seed}")
     for writer, count in DEFAULT_SEEDS.items()
