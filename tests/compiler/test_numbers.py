@@ -26,7 +26,8 @@ OPERATORS += ["-a", "+a", "~a", "not a", "abs(a)", "a.real", "a.imag", "a ** 2",
 EXACT = [
     *OPERATORS,
     *calls("np.", "sign floor ceil trunc rint round fabs square conjugate real imag logical_not", "a"),
-    *calls("np.", "isnan isinf isfinite signbit", "a"),
+    *calls("np.", "isnan isinf isfinite signbit spacing bitwise_count reciprocal", "a"),
+    *calls("np.", "heaviside lcm", "a, b"),
     *calls("np.", "minimum maximum fmin fmax fmod gcd copysign nextafter logical_and logical_or logical_xor", "a, b"),
     *calls("", "int float complex round", "a"),
     *calls("math.", "trunc fabs isnan isinf isfinite", "a"),
@@ -38,7 +39,7 @@ EXACT = [
 SHARED = "sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh degrees radians"
 ROUNDED = [
     *calls("np.", f"{SHARED} arcsin arccos arctan arcsinh arccosh arctanh deg2rad rad2deg angle", "a"),
-    *calls("np.", "arctan2 hypot logaddexp", "a, b"),
+    *calls("np.", "arctan2 hypot logaddexp logaddexp2", "a, b"),
     *["a ** b", "pow(a, b)", "a ** 3", "a ** 4", "a ** -1.5", "np.reciprocal(a * 1.0)"],
 ]
 PYTHON_MATH = [
@@ -51,7 +52,7 @@ COMPLEX_EXACT = ["a + b", "a - b", "a * b", "a == b", "a != b", "-a", "not a", "
 COMPLEX_EXACT += [*calls("np.", "isnan isinf isfinite square conj", "a"), "complex(a)", "np.complex64(a)", "a.conj()"]
 COMPLEX_ROUNDED = ["a / b", "np.reciprocal(a + 5)", "a ** b", "a ** 3", "a ** -2", "abs(a)", "cmath.phase(a)"]
 COMPLEX_ROUNDED += calls("np.", f"{COMPLEX_FUNCTIONS} sign angle", "a")
-COMPLEX_ROUNDED += calls("cmath.", COMPLEX_FUNCTIONS, "a")
+COMPLEX_ROUNDED += calls("cmath.", f"{COMPLEX_FUNCTIONS} log10 asin acos atan asinh acosh atanh", "a")
 
 
 def special_values(dtype):
@@ -84,7 +85,7 @@ def in_python(code, a, b):
 def available(texts, left, right):
     """The expressions that plain Python has for these types, with a sample result of each."""
     samples = {text: in_python(compile(text, text, "eval"), number(left, 1), number(right, 1)) for text in texts}
-    if "complex" in left + right:  # NumPy orders complex numbers, and kernels do not
+    if "complex" in left + right:  # Python does not order complex numbers
         samples = {text: each for text, each in samples.items() if "<" not in text and ">" not in text}
     if left in ("bool", "weak bool", "int8", "uint8"):
         samples.pop("np.signbit(a)", None)  # by way of float16

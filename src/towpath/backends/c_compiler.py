@@ -20,8 +20,6 @@ _FLAGS = (
     *("-std=gnu11", "-shared", "-fPIC", "-pipe", "-w", "-pthread", "-fopenmp-simd", "-fno-strict-aliasing"),
     *("-fno-math-errno", "-fno-trapping-math"),
     "-fwrapv",  # Indexes wrap anyway. Without this, gcc gathers the likes of x[k - 1] an element at a time.
-    # Otherwise sin and cos of one angle merge into a call that has no SIMD version.
-    *(f"-fno-builtin-{name}" for name in ("sin", "cos", "sinf", "cosf")),
 )
 FAST = ("-O3", "-march=native" if platform.machine() in ("x86_64", "AMD64") else "-mcpu=native")
 PLAIN = ("-O1",)

@@ -14,12 +14,12 @@ from .values import Unsupported
 COMPARISONS = {"less", "less_equal", "greater", "greater_equal", "equal", "not_equal"}
 BITWISE = {"bitwise_and", "bitwise_or", "bitwise_xor"}
 # Wrapping an operand of these first would change even a result that fits: `byte % 256`.
-NOT_MODULAR = set("floor_divide remainder fmod left_shift right_shift power gcd minimum maximum fmin fmax".split())
+NOT_MODULAR = set("floor_divide remainder fmod left_shift right_shift power gcd lcm minimum maximum fmin fmax".split())
 
 # NumPy's name and the C library's, for the functions that the library has.
 _SAME_IN_C = (
     "sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh floor ceil trunc rint "
-    "fabs fmod hypot copysign nextafter fmin fmax erf erfc lgamma"
+    "fabs fmod hypot copysign nextafter erf erfc lgamma"
 )
 LIBRARY_FUNCTIONS = {
     **{name: name for name in _SAME_IN_C.split()},
@@ -28,16 +28,21 @@ LIBRARY_FUNCTIONS = {
     "power": "pow",
     "gamma": "tgamma",
 }
-_FOR_ALL = {"add", "subtract", "multiply", "negative", "absolute", "power", "equal", "not_equal", "sign"}
-_FOR_REALS = _FOR_ALL | COMPARISONS | {"floor_divide", "remainder", "fmod", "minimum", "maximum"}
-_FOR_INTEGERS = _FOR_REALS | BITWISE | {"invert", "left_shift", "right_shift", "gcd"}
+_FOR_ALL = COMPARISONS | {"add", "subtract", "multiply", "negative", "absolute", "power", "sign", "minimum", "maximum"}
+_FOR_REALS = _FOR_ALL | {"floor_divide", "remainder", "fmod"}
+_FOR_INTEGERS = _FOR_REALS | BITWISE | {"invert", "left_shift", "right_shift", "gcd", "lcm", "bitwise_count"}
 _CLASSIFIERS = {"isnan", "isinf", "isfinite"}
+_FOR_INEXACT = _CLASSIFIERS | set(
+    "divide fmin fmax rint sqrt exp exp2 expm1 log log2 log10 log1p "
+    "sin cos tan sinh cosh tanh arcsin arccos arctan arcsinh arccosh arctanh".split()
+)
+_FOR_FLOATS = {*LIBRARY_FUNCTIONS, "signbit", "logaddexp", "logaddexp2", "heaviside", "ldexp", "spacing"}
 _PRIMITIVES = {
     "b": COMPARISONS | BITWISE,
     "i": _FOR_INTEGERS,
     "u": _FOR_INTEGERS,
-    "f": _FOR_REALS | _CLASSIFIERS | set(LIBRARY_FUNCTIONS) | {"divide", "signbit", "logaddexp"},
-    "c": _FOR_ALL | _CLASSIFIERS | set("divide conjugate sqrt exp log sin cos tan sinh cosh tanh".split()),
+    "f": _FOR_REALS | _FOR_INEXACT | _FOR_FLOATS,
+    "c": _FOR_ALL | _FOR_INEXACT | {"conjugate", "reciprocal"},
 }
 _ON_BOOLS = {
     **dict.fromkeys(("add", "maximum", "fmax", "logical_or"), "bitwise_or"),
@@ -109,6 +114,8 @@ def operator(ufunc: np.ufunc, *args: ir.Expr) -> ir.Expr:
     """A Python operator. On Python numbers alone it gives a Python number."""
     if not all(arg.type.weak for arg in args):
         return call(ufunc, *args)
+    if ufunc.__name__ in COMPARISONS - {"equal", "not_equal"} and any(arg.type.kind == "c" for arg in args):
+        raise Unsupported("Python's complex numbers have no order. Compare their abs() or .real.")
     if ufunc.__name__ not in BITWISE:
         args = tuple(cast(arg, INT) if arg.type == BOOL else arg for arg in args)
     if ufunc is np.power and args[0].type == INT == args[1].type and _looks_negative(args[1]):
@@ -180,8 +187,12 @@ def _rewrite(name: str, args: tuple[ir.Expr, ...], result: Scalar) -> ir.Expr | 
         return call(np.multiply, first, ir.Const(_SCALINGS[name], FLOAT))
     if name == "square":
         return ir.Apply("square", args, result)
-    if name == "reciprocal" and kind in "fc":
-        return call(np.divide, integer(1), first)
+    if name == "reciprocal" and kind == "u":
+        return cast(call(np.equal, first, integer(1)), result)
+    if name == "reciprocal" and kind != "c":
+        return cast(call(np.divide, ir.Const(1.0, FLOAT), first), result)
+    if name == "float_power":
+        name = "power"
     if name == "power" and kind == "f" and isinstance(args[1], ir.Const) and args[1].value in _MULTIPLIED_POWERS:
         return ir.Apply("small_power", (first, integer(int(args[1].value))), result)
     return ir.Apply(name, args, result) if name in _PRIMITIVES[kind] else None

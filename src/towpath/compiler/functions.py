@@ -22,13 +22,14 @@ Rule = Callable[..., Value]
 NUMPY_TWINS: dict[Any, np.ufunc] = {
     getattr(math, c_name): getattr(np, name)
     for name, c_name in LIBRARY_FUNCTIONS.items()
-    if hasattr(np, name) and hasattr(math, c_name) and name not in ("floor", "ceil", "trunc", "fmin", "fmax")
+    if hasattr(np, name) and hasattr(math, c_name) and name not in ("floor", "ceil", "trunc")
 }
 NUMPY_TWINS |= {getattr(math, name): getattr(np, name) for name in ("isnan", "isinf", "isfinite", "degrees", "radians")}
 COMPLEX_TWINS: dict[Any, np.ufunc] = {
-    getattr(cmath, name): getattr(np, name)
-    for name in ["sqrt", "exp", "log", "sin", "cos", "tan", "sinh", "cosh", "tanh", "isnan", "isinf", "isfinite"]
+    getattr(cmath, name.replace("arc", "a")): getattr(np, name)
+    for name in "sqrt exp log log10 sin cos tan sinh cosh tanh arcsin arccos arctan arcsinh arccosh arctanh".split()
 }
+COMPLEX_TWINS |= {getattr(cmath, name): getattr(np, name) for name in ("isnan", "isinf", "isfinite")}
 
 
 def apply(function: Any, operands: Iterable[ir.Expr]) -> Value:

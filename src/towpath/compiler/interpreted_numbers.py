@@ -67,11 +67,14 @@ def _numpy(ufunc: np.ufunc, *args: Any) -> Any:
     name = ufunc.__name__
     if (common.weak or common.is_integer) and name not in COMPARISONS and not name.startswith("logical"):
         # NumPy refuses a Python int that does not fit, where kernels wrap it.
-        working = ufunc.resolve_dtypes((common.dtype,) * ufunc.nin + (None,))
+        dtypes = [_type(each).dtype if ufunc is np.ldexp else common.dtype for each in args]
+        working = ufunc.resolve_dtypes((*dtypes, None))
         args = tuple(map(convert, args, working))
     if ufunc is np.power and common.is_integer and args[1] < 0:
         base, odd = args[0], args[1] & 1
         return common.dtype.type((base if odd else 1) if base in (1, -1) else 0)
+    if ufunc is np.reciprocal and common.is_integer and args[0] == 0:
+        return convert(math.inf if common.kind == "i" else 0, common.dtype)
     return ufunc(*args)
 
 

@@ -74,6 +74,7 @@ class Printer:
     def __init__(self, team_size: int = 0) -> None:
         self.types: set[Scalar] = set()  # those whose helper functions are needed
         self.atomic_types: set[Scalar] = set()
+        self.calls: set[tuple[str, Scalar]] = set()  # of helper functions
         self._private_copies = team_size
         self._labels: dict[int, str] = {}
         self._label_numbers = itertools.count()
@@ -196,6 +197,7 @@ class Printer:
             return f"({args[0]} {_FLOAT_OPERATORS[op]} {args[1]})"
         if operand.kind == "f" and op in LIBRARY_FUNCTIONS:
             return f"{LIBRARY_FUNCTIONS[op]}{'f' if operand.dtype.itemsize == 4 else ''}({', '.join(args)})"
+        self.calls.add((op, Scalar(operand.dtype)))
         return f"tp_{op}_{self.type(expr.type if op == 'complex' else operand)}({', '.join(args)})"
 
     def _cast(self, text: str, old: Scalar, new: Scalar) -> str:
@@ -207,7 +209,11 @@ class Printer:
         if new.kind == "b":
             return f"({text} != 0)"
         if new.kind == "c":
-            return f"tp_complex_{name}(({self.type(new.real)}){text}, 0)"
+            return f"tp_complex_{name}({self._cast(text, old, new.real)}, 0)"
+        if new.kind == "f" and old.kind == "b":
+            return f"({text} ? ({name})1 : ({name})0)"  # which gcc can do with SIMD, unlike a conversion
+        if new.kind == "f" and old.is_integer and old.dtype.itemsize == 8:
+            return f"tp_{C_NAMES[old.dtype]}_to_{name}({text})"
         if old.kind == "f" and new.is_integer:
             register = {"u64": "u64", "i64": "i64", "u32": "i64"}.get(name, "i32")
             return f"(({name})tp_{self.type(old)}_to_{register}({text}))"

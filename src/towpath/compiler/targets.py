@@ -17,7 +17,7 @@ from .types import C_NAMES, INT, Scalar
 
 MIRRORED_RESULTS = 4  # how many of a reduction's results fit a slot of the mailbox
 
-_BINARY_FUNCTIONS = {"fmod", "hypot", "copysign", "nextafter", "fmin", "fmax", "atan2", "pow"}
+_BINARY_FUNCTIONS = {"fmod", "hypot", "copysign", "nextafter", "atan2", "pow"}
 
 Fields = Mapping[str, str | int | Sequence[str]]
 
@@ -184,19 +184,28 @@ class _Parts:
         used = [Scalar(dtype) for dtype in C_NAMES if Scalar(dtype) in self._printer.types]
         headers = ["numbers.h", *(["complex.h"] if any(each.kind == "c" for each in used) else [])]
         lines = [*map(_read, headers), *map(_instantiation, used), *tables]
+        for header, kinds in (("rare_functions.h", "iuf"), ("complex_functions.h", "c")):
+            callers = {scalar for op, scalar in self._printer.calls if op in _defined_in(header)}
+            if wanted := [each for each in used if each in callers and each.kind in kinds]:
+                lines += [_read(header), *(_instantiation(each, "_FUNCTIONS") for each in wanted)]
         if atomic := [each for each in used if each in self._printer.atomic_types]:
             lines += [_read("atomics.h"), *map(_atomic_instantiation, atomic)]
         return "\n".join(lines)
 
 
-def _instantiation(scalar: Scalar) -> str:
+@functools.cache
+def _defined_in(header: str) -> set[str]:
+    return set(re.findall(r"FUNCTION \w+ tp_(\w+)_##T\(", _read(header)))
+
+
+def _instantiation(scalar: Scalar, family: str = "") -> str:
     name = C_NAMES[scalar.dtype]
     suffix = "f" if scalar.real.dtype.itemsize == 4 else ""
     if scalar.kind == "c":
-        return f"TP_COMPLEX({name}, {C_NAMES[scalar.real.dtype]}, {suffix})"
+        return f"TP_COMPLEX{family}({name}, {C_NAMES[scalar.real.dtype]}, {suffix})"
     if scalar.kind == "f":
-        return f"TP_FLOAT({name}, {suffix})"
-    return f"TP_INTEGER({name}, {'u64' if scalar.dtype.itemsize == 8 else 'u32'})"
+        return f"TP_FLOAT{family}({name}, {suffix})"
+    return f"TP_INTEGER{family}({name}, {'u64' if scalar.dtype.itemsize == 8 else 'u32'})"
 
 
 def _atomic_instantiation(scalar: Scalar) -> str:
@@ -212,6 +221,8 @@ def _library_declarations(vector_functions: Collection[str]) -> str:
         for c_type, suffix in (("double", ""), ("float", "f")):
             operands = ", ".join([c_type] * (2 if name in _BINARY_FUNCTIONS else 1))
             lines.append(f"{c_type} {name}{suffix}({operands}) __attribute__(({simd}const, nothrow));")
+    # Otherwise sin and cos of one angle merge into a call that has no SIMD version.
+    lines += [f"#define {name}(angle) {name}(0.0f - (angle))" for name in ("cos", "cosf")]
     return "\n".join(lines)
 
 

@@ -26,6 +26,7 @@ typedef double f64;
 #define TP_INFINITY __builtin_inf()
 #define TP_NAN __builtin_nan("")
 #endif
+#define TP_LOG_2 0.6931471805599453
 
 typedef struct { i64 site, index, extent; } tp_fault;
 
@@ -61,6 +62,26 @@ TP_FUNCTION i64 tp_as_word_f64(f64 a) {
     union { f64 number; i64 bits; } both = {a};
     return both.bits;
 }
+
+#if defined(__AVX2__) && !defined(__AVX512DQ__)
+/* AVX2 cannot convert 64-bit integers, and one such conversion would keep a whole loop from using SIMD.
+   Each half is made the low bits of a float instead. Only the last sum rounds, so the result is the same. */
+TP_FUNCTION f64 tp_from_halves(u64 a, f64 offset) {
+    union { u64 bits; f64 number; } high = {a >> 32 | 0x4530000000000000}, low = {(a & 0xffffffff) | 0x4330000000000000};
+    return (high.number - (0x1p84 + 0x1p52 + offset)) + low.number;
+}
+/* Gathers the bits that a double would drop into one that it keeps, so that a float is rounded only once. */
+TP_FUNCTION u64 tp_sticky(u64 a, u64 size) { return size >> 53 ? (a | ((a & 0x7ff) + 0x7ff)) & ~0x7ffull : a; }
+TP_FUNCTION f64 tp_u64_to_f64(u64 a) { return tp_from_halves(a, 0); }
+TP_FUNCTION f64 tp_i64_to_f64(i64 a) { return tp_from_halves(a ^ 1ull << 63, 0x1p63); }
+TP_FUNCTION f32 tp_u64_to_f32(u64 a) { return tp_u64_to_f64(tp_sticky(a, a)); }
+TP_FUNCTION f32 tp_i64_to_f32(i64 a) { return tp_i64_to_f64(tp_sticky(a, a < 0 ? ~a : a)); }
+#else
+#define tp_u64_to_f64 (f64)
+#define tp_i64_to_f64 (f64)
+#define tp_u64_to_f32 (f32)
+#define tp_i64_to_f32 (f32)
+#endif
 
 /* Python's min and max. */
 #define TP_ORDERED(T)                                                                   \
@@ -98,11 +119,6 @@ TP_FUNCTION i64 tp_as_word_f64(f64 a) {
         U result = 1, factor = (U)a;                                                    \
         for (; b; b >>= 1, factor *= factor) if (b & 1) result *= factor;               \
         return (T)result;                                                               \
-    }                                                                                   \
-    TP_FUNCTION T tp_gcd_##T(T a, T b) {                                                \
-        U x = a < 0 ? 0 - (U)a : (U)a, y = b < 0 ? 0 - (U)b : (U)b;                     \
-        while (y) { U rest = x % y; x = y; y = rest; }                                  \
-        return (T)x;                                                                    \
     }
 
 /* F is the suffix of the C library's functions for T. */
@@ -112,26 +128,25 @@ TP_FUNCTION i64 tp_as_word_f64(f64 a) {
     TP_FUNCTION T tp_square_##T(T a) { return a * a; }                                  \
     TP_FUNCTION T tp_small_power_##T(T a, i64 n) { return n == 2 ? a * a : n == 3 ? a * a * a : (a * a) * (a * a); } \
     TP_FUNCTION T tp_sign_##T(T a) { return a > 0 ? 1 : a < 0 ? -1 : a == 0 ? 0 : a; }  \
-    TP_FUNCTION T tp_minimum_##T(T a, T b) { return a < b || a != a ? a : b; }          \
-    TP_FUNCTION T tp_maximum_##T(T a, T b) { return a > b || a != a ? a : b; }          \
+    /* In two steps, as gcc gives up SIMD for a chain of them otherwise. */             \
+    TP_FUNCTION T tp_minimum_##T(T a, T b) { T least = a < b ? a : b; return a != a ? a : least; } \
+    TP_FUNCTION T tp_maximum_##T(T a, T b) { T most = a > b ? a : b; return a != a ? a : most; } \
+    TP_FUNCTION T tp_fmin_##T(T a, T b) { T least = a < b ? a : b; return b != b ? a : least; } \
+    TP_FUNCTION T tp_fmax_##T(T a, T b) { T most = a > b ? a : b; return b != b ? a : most; } \
     TP_FUNCTION b8 tp_isnan_##T(T a) { return a != a; }                                 \
     TP_FUNCTION b8 tp_isinf_##T(T a) { return fabs##F(a) == (T)TP_INFINITY; }           \
     TP_FUNCTION b8 tp_isfinite_##T(T a) { return fabs##F(a) < (T)TP_INFINITY; }         \
-    TP_FUNCTION b8 tp_signbit_##T(T a) { return copysign##F((T)1, a) < 0; }                \
-    TP_FUNCTION T tp_logaddexp_##T(T a, T b) {                                          \
-        if (a == b) return a + (T)0.6931471805599453;                                   \
-        return tp_maximum_##T(a, b) + log1p##F(exp##F(-fabs##F(a - b)));                \
-    }                                                                                   \
+    TP_FUNCTION b8 tp_signbit_##T(T a) { return copysign##F((T)1, a) < 0; }             \
     TP_FUNCTION T tp_remainder_##T(T a, T b) {                                          \
         T rest = fmod##F(a, b);                                                         \
-        if (rest == 0) return copysign##F((T)0, b);                                        \
+        if (rest == 0) return copysign##F((T)0, b);                                     \
         return (rest < 0) != (b < 0) ? rest + b : rest;                                 \
     }                                                                                   \
     TP_FUNCTION T tp_floor_divide_##T(T a, T b) {                                       \
         if (b == 0) return a / b;                                                       \
         T rest = fmod##F(a, b), whole = (a - rest) / b;                                 \
         if (rest != 0 && (rest < 0) != (b < 0)) whole -= 1;                             \
-        if (whole == 0) return copysign##F((T)0, a / b);                                   \
+        if (whole == 0) return copysign##F((T)0, a / b);                                \
         T below = floor##F(whole);                                                      \
         return whole - below > (T)0.5 ? below + 1 : below;                              \
     }                                                                                   \

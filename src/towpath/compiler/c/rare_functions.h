@@ -1,0 +1,35 @@
+/* NumPy's less common functions of real numbers. Only a kernel that calls one of them includes this file. */
+
+#ifdef __CUDACC__
+#define TP_COUNT_BITS __popcll
+#else
+#define TP_COUNT_BITS __builtin_popcountll
+double ldexp(double, int);
+float ldexpf(float, int);
+#endif
+
+#define TP_INTEGER_FUNCTIONS(T, U)                                                      \
+    TP_FUNCTION U tp_magnitude_##T(T a) { return a < 0 ? 0 - (U)a : (U)a; }             \
+    TP_FUNCTION u8 tp_bitwise_count_##T(T a) { return (u8)TP_COUNT_BITS(tp_magnitude_##T(a)); } \
+    TP_FUNCTION U tp_common_divisor_##T(T a, T b) {                                     \
+        U x = tp_magnitude_##T(a), y = tp_magnitude_##T(b);                             \
+        while (y) { U rest = x % y; x = y; y = rest; }                                  \
+        return x;                                                                       \
+    }                                                                                   \
+    TP_FUNCTION T tp_gcd_##T(T a, T b) { return (T)tp_common_divisor_##T(a, b); }       \
+    TP_FUNCTION T tp_lcm_##T(T a, T b) {                                                \
+        return a == 0 ? 0 : (T)(tp_magnitude_##T(a) / tp_common_divisor_##T(a, b) * tp_magnitude_##T(b)); \
+    }
+
+#define TP_FLOAT_FUNCTIONS(T, F)                                                        \
+    TP_FUNCTION T tp_heaviside_##T(T a, T at_zero) { return a == 0 ? at_zero : a < 0 ? 0 : a > 0 ? 1 : a; } \
+    TP_FUNCTION T tp_spacing_##T(T a) { return nextafter##F(a, a < 0 ? -(T)TP_INFINITY : (T)TP_INFINITY) - a; } \
+    TP_FUNCTION T tp_ldexp_##T(T a, i64 n) { return ldexp##F(a, n < -9999 ? -9999 : n > 9999 ? 9999 : (int)n); } \
+    TP_FUNCTION T tp_logaddexp_##T(T a, T b) {                                          \
+        T rest = log1p##F(exp##F(-fabs##F(a - b)));                                     \
+        return tp_maximum_##T(a, b) + (a == b ? (T)TP_LOG_2 : rest);                    \
+    }                                                                                   \
+    TP_FUNCTION T tp_logaddexp2_##T(T a, T b) {                                         \
+        T rest = log1p##F(exp2##F(-fabs##F(a - b))) * (T)(1 / TP_LOG_2);                \
+        return tp_maximum_##T(a, b) + (a == b ? 1 : rest);                              \
+    }
