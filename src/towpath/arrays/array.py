@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn
 
@@ -10,12 +11,17 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from towpath.compiler.types import C_NAMES, READ_ONLY, SUPPORTED, DType
+from towpath.runtime.deferred import submit_readers
 from towpath.runtime.devices import Device
+from towpath.runtime.engines import Engine
 from towpath.runtime.queues import current_engine, current_recording
 from towpath.runtime.transfers import Host, read_number
 from towpath.runtime.views import View
 
-from . import assignment, indexing
+from . import assignment, elementwise, indexing
+from .fusion.graph import Node, node_of
+from .methods import Methods
+from .operators import Operators
 from .protocols import adoption, cuda_interface, dlpack
 
 _LONGEST_PRINTED = 1 << 20  # elements
@@ -38,35 +44,68 @@ def as_shape(shape: int | Sequence[int]) -> tuple[int, ...]:
             raise TypeError(f"A shape is an integer or a tuple of integers, not {shape!r}.") from None
 
 
-class Array:
+def _assign_other(view: View, value: Any) -> None:
+    if isinstance(value, int | float | complex | np.number | np.bool_):
+        assignment.fill(view, value)
+    elif source := adoption.source_view(value):
+        assignment.assign(view, source)
+    else:
+        assignment.assign_from_host(view, value)
+
+
+class Array(Operators, Methods):
     """An n-dimensional array on one device. Create one with `tp.asarray`, `tp.zeros` and their kin."""
 
-    __slots__ = ("__weakref__", "_view")
-    # NumPy would otherwise bring the data to the host, unasked, to compute with it.
-    __array_ufunc__ = None
+    __slots__ = ("__weakref__", "_base", "_is_read_only", "_is_scalar", "_node", "_view")
+
+    _view: View  # unset while the array's work is pending, so that asking for it submits that work
+    _is_scalar: bool  # where NumPy would give a scalar, which `+=` replaces. Unset means False
+    _is_read_only: bool  # for a pending array. Likewise
 
     def __init__(self, view: View) -> None:
         self._view = view
+        self._node: Node | None = None
+        self._base: Array | None = None  # for a view, the array that was given the memory
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "_view" and self._node is not None:
+            Node.submit_all((self._node,))
+            assert self._node.view is not None
+            self._view = self._node.view
+            return self._view
+        if name in ("_is_scalar", "_is_read_only"):
+            return False
+        raise AttributeError(f"'Array' object has no attribute {name!r}")
+
+    def _viewing(self, view: View) -> Array:
+        """An array for another view of this one's buffer."""
+        array = Array(view)
+        array._base = self if self._base is None else self._base
+        return array
+
+    @property
+    def _engine(self) -> Engine:
+        return (self._node or self._view).engine
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self._view.shape
+        return (self._node or self._view).shape
 
     @property
     def ndim(self) -> int:
-        return len(self._view.shape)
+        return len((self._node or self._view).shape)
 
     @property
     def size(self) -> int:
-        return self._view.size
+        return (self._node or self._view).size
 
     @property
     def dtype(self) -> DType:
-        return self._view.dtype
+        return (self._node or self._view).dtype
 
     @property
     def nbytes(self) -> int:
-        return self._view.size * self._view.dtype.itemsize
+        return self.size * self.dtype.itemsize
 
     @property
     def strides(self) -> tuple[int, ...]:
@@ -75,12 +114,45 @@ class Array:
 
     @property
     def device(self) -> Device:
-        return self._view.engine.device
+        return self._engine.device
 
     @property
     def T(self) -> Array:
         """A view with the axes reversed."""
-        return Array(self._view.reshaped(self._view.shape[::-1], self._view.strides[::-1]))
+        return self._viewing(self._view.reshaped(self._view.shape[::-1], self._view.strides[::-1]))
+
+    @property
+    def mT(self) -> Array:
+        """A view with the last two axes swapped."""
+        if self.ndim < 2:
+            raise ValueError(f"A matrix transpose takes at least two dimensions, and this has shape {self.shape}.")
+        shape, strides = ((*each[:-2], each[-1], each[-2]) for each in (self._view.shape, self._view.strides))
+        return self._viewing(self._view.reshaped(shape, strides))
+
+    @property
+    def real(self) -> Array:
+        return self._viewing(indexing.part(self._view, 0)) if self.dtype.kind == "c" else self
+
+    @real.setter
+    def real(self, value: Any) -> None:
+        self.real[...] = value
+
+    @property
+    def imag(self) -> Array:
+        if self.dtype.kind == "c":
+            return self._viewing(indexing.part(self._view, 1))
+        return elementwise.where(self, self.dtype.type(0), self.dtype.type(0))
+
+    @imag.setter
+    def imag(self, value: Any) -> None:
+        if self.dtype.kind != "c":
+            raise TypeError(f"An array of {self.dtype} has no imaginary part to set.")
+        self.imag[...] = value
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
+        if api_version not in (None, "2021.12", "2022.12", "2023.12", "2024.12", "2025.12"):
+            raise ValueError(f"Towpath follows the Array API standard up to 2025.12, not {api_version!r}.")
+        return sys.modules["towpath"]
 
     def __len__(self) -> int:
         if not self.shape:
@@ -90,60 +162,88 @@ class Array:
     def __iter__(self) -> Iterator[Array]:
         return (self[at] for at in range(len(self)))
 
-    def __getitem__(self, key: Any) -> Array:
-        """A view, as in NumPy. Where NumPy gives a scalar, this gives a read-only 0-d copy."""
-        self._view.engine.check_open()
-        view, is_scalar = indexing.select(self._view, key)
-        if is_scalar:
-            copy = assignment.copy_of(view)
-            view = View(copy.engine, copy.buffer, copy.dtype, (), (), writable=False)
-        return Array(view)
+    def __getitem__(self, key: Any, /) -> Array:
+        """As in NumPy. Where that gives a scalar, this gives a read-only 0-d copy."""
+        keys, view = key if isinstance(key, tuple) else (key,), self._view
+        view.engine.check_open()
+        if any(map(indexing.is_advanced, keys)):
+            from .selecting import gather
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+            return gather(self, keys)
+        selected = self._viewing(indexing.select(view, keys))
+        if selected._view.shape or any(each is Ellipsis for each in keys):
+            return selected
+        scalar = elementwise.conversion(selected, view.dtype)
+        scalar._is_read_only = True
+        return elementwise.deferred(scalar)
+
+    def __setitem__(self, key: Any, value: Any, /) -> None:
         if not self._view.writable:
             raise ValueError(f"This array is read-only.\n{READ_ONLY}")
-        view, _ = indexing.select(self._view, key)
-        if isinstance(value, Array):
-            assignment.assign(view, value._view)
-        elif isinstance(value, int | float | complex | np.number | np.bool_):
-            assignment.fill(view, value)
-        elif source := adoption.source_view(value):
-            assignment.assign(view, source)
+        keys = key if isinstance(key, tuple) else (key,)
+        if any(map(indexing.is_advanced, keys)):
+            from .selecting import scatter
+
+            scatter(self, keys, value)
         else:
-            assignment.assign_from_host(view, value)
+            self._assign(indexing.select(self._view, keys), value)
+
+    @staticmethod
+    def _assign(view: View, value: Any) -> None:
+        if not isinstance(value, Array):
+            _assign_other(view, value)
+        elif value._node is None or value._node.view is not None or value._engine is not view.engine:
+            assignment.assign(view, value._view)
+        else:
+            from .fusion.storing import store
+
+            indexing.check_broadcast(value.shape, view.shape)
+            store(view, node_of(value if value.dtype == view.dtype else elementwise.conversion(value, view.dtype)))
 
     def copy(self) -> Array:
+        if self._node is not None and self._node.view is None:
+            return elementwise.cast(self, self.dtype)
         return Array(assignment.copy_of(self._view))
 
     def astype(self, dtype: DTypeLike, *, copy: bool = True) -> Array:
         dtype = checked_dtype(dtype)
-        return self if dtype == self.dtype and not copy else Array(assignment.copy_of(self._view, dtype=dtype))
+        return elementwise.cast(self, dtype) if dtype != self.dtype else self.copy() if copy else self
 
     def reshape(self, *shape: Any) -> Array:
         """A view where the layout allows one, else a copy."""
         self._view.engine.check_open()
         final, view = indexing.reshape(self._view, as_shape(shape[0] if len(shape) == 1 else shape))
-        return self.copy().reshape(final) if view is None else Array(view)
+        return self.copy().reshape(final) if view is None else self._viewing(view)
 
     def to_device(self, device: str | Device, /) -> Array:
         """A copy on that device, or the array itself if it is already there."""
-        self._view.engine.check_open()
+        self._engine.check_open()
         engine = current_engine(device)
-        return self if engine is self._view.engine else Array(assignment.copy_of(self._view, engine))
+        return self if engine is self._engine else Array(assignment.copy_of(self._view, engine))
 
     def item(self) -> Any:
         """Waits, and gives the only element as a Python number."""
-        if self._view.size != 1:
+        if self.size != 1:
             raise ValueError(f"Only an array of one element is a number, and this has shape {self.shape}.")
+        return self._number()
+
+    def _number(self) -> Any:
+        node = self._node
+        if node is not None and self._is_read_only and (args := node.args):
+            value = read_number(args[0].view)  # `x[i]` need not be copied in order to be read.
+            if node.view is None:
+                return value
         return read_number(self._view)
 
     def tolist(self) -> Any:
         return self.__array__().tolist()
 
     def _scalar(self) -> Any:
-        if self._view.shape:
+        if self._node is None and not self._view.shape:
+            return read_number(self._view)
+        if self.shape:
             raise TypeError(f"Only a 0-d array converts to a number, and this has shape {self.shape}. Index it first.")
-        return read_number(self._view)
+        return self._number()
 
     def __bool__(self) -> bool:
         return bool(self.item())
@@ -172,6 +272,7 @@ class Array:
     def data_ptr(self) -> int:
         """The address of the first element. Nothing is ordered by this, so use it inside `tp.foreign`."""
         self._view.engine.check_open()
+        submit_readers((self._view,))
         return self._view.address
 
     def __dlpack__(
@@ -187,7 +288,7 @@ class Array:
         return cuda_interface.export(self._view)
 
     def __repr__(self) -> str:
-        unreadable = self._view.engine.closed or current_recording() or self.size > _LONGEST_PRINTED
+        unreadable = self._engine.closed or current_recording() or self.size > _LONGEST_PRINTED
         values = (
             f"shape={self.shape}" if unreadable else np.array2string(self.__array__(), separator=", ", prefix="Array(")
         )
@@ -198,12 +299,6 @@ class Array:
 
     def __format__(self, specification: str) -> str:
         return format(self.__array__(), specification)
-
-    def __eq__(self, other: object) -> NoReturn:
-        # Python's own answer, by identity, would be silently wrong.
-        raise TypeError("Towpath arrays have no comparison operators. Use a kernel, or compare tp.to_numpy(x).")
-
-    __hash__ = None  # type: ignore[assignment]
 
     def __copy__(self) -> Array:
         return self.copy()

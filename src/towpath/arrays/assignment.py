@@ -38,7 +38,12 @@ def assign(destination: View, source: View) -> None:
     source.engine.check_open()
     if source.dtype.kind == "c" and destination.dtype.kind not in "bc":
         warnings.warn("Casting complex values to real discards the imaginary part", np.exceptions.ComplexWarning, 3)
-    if destination.size:
+    is_itself = (destination.engine, destination.packed, destination.dtype) == (
+        source.engine,
+        source.packed,
+        source.dtype,
+    )
+    if destination.size and not is_itself:  # as it is at the end of `x[1:] += y`
         _assign(destination, source)
 
 

@@ -10,16 +10,32 @@ import numpy as np
 
 from towpath.runtime.views import View, row_major
 
+Ints = tuple[int, ...]
 
-def select(view: View, key: Any) -> tuple[View, bool]:
-    """The view that `key` selects, and whether NumPy would give a scalar for it."""
-    keys = key if isinstance(key, tuple) else (key,)
+_BASIC = (int, slice, type(None), type(Ellipsis))
+
+
+def is_advanced(key: Any) -> bool:
+    """Whether one index is a mask or an array. A 0-d array of integers counts as its value."""
+    if type(key) in _BASIC:
+        return False
+    is_integer = getattr(key, "ndim", 0) == 0 and getattr(getattr(key, "dtype", None), "kind", "") in ("i", "u")
+    return not is_integer and (isinstance(key, bool | np.bool_ | list | tuple | range) or hasattr(key, "__dlpack__"))
+
+
+def select(view: View, keys: tuple[Any, ...]) -> View:
+    (shape, strides), skip = layout_of(view.shape, view.strides, keys)
+    return view.reshaped(shape, strides, skip)
+
+
+def layout_of(extents: Ints, steps: Ints, keys: tuple[Any, ...]) -> tuple[tuple[Ints, Ints], int]:
+    """The shape and strides that basic indexes select, and how many elements further on they start."""
     ellipses = sum(each is Ellipsis for each in keys)
     given = len(keys) - ellipses - sum(each is None for each in keys)
     if ellipses > 1:
         raise IndexError("an index can have only one ellipsis (...)")
-    if given > len(view.shape):
-        raise IndexError(f"too many indexes: the array has {len(view.shape)} dimensions, and {given} were given")
+    if given > len(extents):
+        raise IndexError(f"too many indexes: the array has {len(extents)} dimensions, and {given} were given")
     shape: list[int] = []
     strides: list[int] = []
     axis = skip = 0
@@ -28,12 +44,12 @@ def select(view: View, key: Any) -> tuple[View, bool]:
             shape.append(1)
             strides.append(0)
         elif each is Ellipsis:
-            end = axis + len(view.shape) - given
-            shape += view.shape[axis:end]
-            strides += view.strides[axis:end]
+            end = axis + len(extents) - given
+            shape += extents[axis:end]
+            strides += steps[axis:end]
             axis = end
         else:
-            extent, stride = view.shape[axis], view.strides[axis]
+            extent, stride = extents[axis], steps[axis]
             if isinstance(each, slice):
                 chosen = range(extent)[each]
                 shape.append(len(chosen))
@@ -42,17 +58,15 @@ def select(view: View, key: Any) -> tuple[View, bool]:
             else:
                 skip += _position(each, axis, extent) * stride
             axis += 1
-    return view.reshaped(tuple(shape), tuple(strides), skip), not shape and not ellipses
+    return (tuple(shape), tuple(strides)), skip
 
 
 def _position(key: Any, axis: int, extent: int) -> int:
     try:
-        if isinstance(key, bool | np.bool_):
-            raise TypeError
         index = operator.index(key)
     except TypeError:
         raise IndexError(
-            f"a {type(key).__name__} cannot index a Towpath array. Use integers, slices, None and ..., or a kernel."
+            f"a {type(key).__name__} cannot index an array. Use integers, slices, None, ..., or arrays of indexes."
         ) from None
     if not -extent <= index < extent:
         raise IndexError(f"index {index} is out of bounds for axis {axis} with size {extent}")
@@ -99,3 +113,10 @@ def reshape(view: View, wanted: tuple[int, ...]) -> tuple[tuple[int, ...], View 
         strides.append(stride)
         left, stride = left // extent, stride * extent
     return shape, view.reshaped(shape, tuple(reversed(strides)))
+
+
+def part(view: View, which: int) -> View:
+    """The real parts of complex numbers, or with 1 their imaginary parts."""
+    dtype, strides = np.finfo(view.dtype).dtype, tuple(2 * each for each in view.strides)
+    offset = view.offset + which * dtype.itemsize if view.size else 0
+    return View(view.engine, view.buffer, dtype, view.shape, strides, offset, view.writable)

@@ -233,7 +233,7 @@ class Libcuda(Driver):
         return targets.gpu_source(kernel)
 
     def load(self, kernel: ir.Kernel, source: str, device: DeviceInfo) -> Function:
-        entry = nvrtc.cubin(source, device.architecture)
+        entry = nvrtc.cubin(source, device.architecture, kernel.fused)
         image, name = (ctypes.create_string_buffer(each) for each in (entry.content, layout.gpu_entry(kernel).encode()))
         library = self._get("cuLibraryLoadData", addressof(image), 0, 0, 0, 0, 0, 0)
         try:

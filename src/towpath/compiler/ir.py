@@ -257,6 +257,8 @@ class Kernel:
     team_size: int = 0  # if each iteration is a team's
     scratch: tuple[Scratch, ...] = ()
     aliased: bool = False  # whether an array that is written may overlap another
+    # For an array expression: its loops are already in the best order, and it rounds each product as NumPy does.
+    fused: bool = False
 
     @property
     def scratch_bytes(self) -> int:

@@ -10,7 +10,7 @@ from . import ir
 def nesting(kernel: ir.Kernel) -> tuple[ir.Dimension, ...]:
     """The kernel's dimensions, with the one to vary fastest last."""
     dimensions = kernel.dimensions
-    if kernel.ordered or len(dimensions) == 1:
+    if kernel.ordered or kernel.fused or len(dimensions) == 1:
         return dimensions
     depends: dict[ir.Expr, set[ir.Dimension]] = {each.counter: {each} for each in dimensions}
 

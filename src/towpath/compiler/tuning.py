@@ -27,12 +27,14 @@ class GpuShape(NamedTuple):
 
 
 def smallest_cpu_chunk(kernel: ir.Kernel) -> int:
-    return max(1, _WORK_PER_CHUNK // _work(kernel))
+    return 1 if kernel.fused and kernel.has_loops else max(1, _WORK_PER_CHUNK // _work(kernel))
 
 
 def gpu_shape(kernel: ir.Kernel) -> GpuShape:
     if kernel.team_size:
         return GpuShape(-(-kernel.team_size // 32) * 32, unroll=1, one_block_up_to=1, most_resident=32)
+    if kernel.fused and kernel.has_loops:
+        return GpuShape(256, unroll=1, one_block_up_to=256, most_resident=8)
     loops = [each for each in ir.walk(kernel.body) if isinstance(each, ir.For | ir.Forever)]
     innermost = [
         loop for loop in loops if not any(isinstance(each, ir.For | ir.Forever) for each in ir.walk(loop.body))

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from towpath.errors import DeviceError
 
 from . import ordering, state
+from .deferred import pending, submit_readers
 from .state import acquire_lock, claims, held_here, lock, release_lock
 from .views import View
 
@@ -42,8 +43,8 @@ class Claim:
             raise RuntimeError(_REENTERED)
         try:
             acquire_lock()
-            if claims:
-                wait_for_claims(self.reads, self.writes)
+            if claims or pending:
+                make_way(self.reads, self.writes, self.lent)
             if engine.closed:
                 raise DeviceError(engine.closed)
             claims[self] = None
@@ -90,7 +91,19 @@ def held_by_this_thread() -> list[Claim]:
     return [claim for claim in list(claims) if claim.thread == get_ident()]
 
 
-def wait_for_claims(reads: Sequence[View], writes: Sequence[View]) -> None:
+def make_way(reads: Sequence[View], writes: Sequence[View], lent: bool = False) -> None:
+    """Returns once no claim conflicts, and no deferred work has yet to read what is written or lent.
+
+    Under the lock, which is let go meanwhile.
+    """
+    while True:
+        if claims:
+            _wait_for_claims(reads, writes)
+        if not (pending and submit_readers((*reads, *writes) if lent else writes, whole_blocks=lent)):
+            return
+
+
+def _wait_for_claims(reads: Sequence[View], writes: Sequence[View]) -> None:
     """Under the lock, which is let go while waiting."""
     own = held_by_this_thread()
 

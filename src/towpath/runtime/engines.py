@@ -48,6 +48,8 @@ class Engine:
         self.default_lane: Lane | None = None
         self.gpu: Gpu | None = None
         self.has_pinned = False  # whether any of its host memory has been within a GPU's reach
+        self.has_adopted = False  # whether another library's stream is one of its queues
+        self.small = 0  # up to this many elements, NumPy works out an expression
         self._backend: Cpu | Gpu
         self._loaded: dict[str, CpuKernel | GpuKernel] = {}
         self._loading = threading.RLock()
@@ -56,6 +58,7 @@ class Engine:
         self._adopted_streams: dict[int, object] = {}  # kept alive, as stamps name them
         if device.kind == "cpu":
             self._backend = Cpu()
+            self.small = settings.whole_number("TOWPATH_SMALL", default=1 << 16)
             self.imports = Imports(None)
             self.pools = [Pool(HostMemory(self, False), _LARGEST_KEPT_ON_HOST), Pool(HostMemory(self, True))]
             description = f"{self._backend.threads} threads"
@@ -114,7 +117,7 @@ class Engine:
             lane.stream.prepare_for_kernels()
             if not isinstance(stream, int) or handle not in self._adopted_streams:
                 self._adopted_streams[handle] = stream
-            lane.adopted = lane.handed_out = True
+            lane.adopted = lane.handed_out = self.has_adopted = True
         return lane
 
     def adopted_lane(self, handle: int) -> Lane | None:

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import linecache
+import os
+import sys
+
 from towpath.compiler import ir
 from towpath.errors import DeviceError
 
 from .state import lock
 
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _sites: list[ir.Site | ir.Use] = []
 _first_of: dict[tuple[ir.Site | ir.Use, ...], int] = {}
 
@@ -18,6 +23,15 @@ def register(sites: tuple[ir.Site | ir.Use, ...]) -> int:
             _first_of[sites] = len(_sites)
             _sites.extend(sites)
         return _first_of[sites]
+
+
+def caller() -> str:
+    """The line of the user's program that is running, laid out as in a traceback."""
+    frame = sys._getframe()
+    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame = frame.f_back
+    file, line = frame.f_code.co_filename, frame.f_lineno
+    return f'  File "{file}", line {line}, in {frame.f_code.co_name}\n    {linecache.getline(file, line).strip()}'
 
 
 def exception(site: int, index: int, extent: int) -> Exception:

@@ -12,7 +12,7 @@ from towpath.backends.driver import LEGACY_STREAM
 from towpath.errors import DeviceError
 
 from . import events, neighbours
-from .claims import Claim, wait_for_claims
+from .claims import Claim, make_way
 from .engines import Engine
 from .lanes import Lane
 from .queues import Queue, current_engine, current_queue, refuse_in_recording
@@ -116,7 +116,7 @@ def _engine_for(views: Sequence[View], contract: str) -> Engine:
 
 def _begin_on_stream(block: ForeignBlock) -> None:
     with lock:
-        wait_for_claims(block.reads, block.writes)
+        make_way(block.reads, block.writes, lent=True)
         claims[block] = None
     stand_in(block.queue, "start of a foreign block", block.reads, block.writes, claimed=True)
 

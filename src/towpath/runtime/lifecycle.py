@@ -13,7 +13,7 @@ from dataclasses import asdict, dataclass
 from towpath.backends.driver import FORKED
 from towpath.errors import DeviceError
 
-from . import claims, events, orphans, state
+from . import claims, deferred, events, orphans, state
 from . import devices as naming
 from .devices import CPU, Device
 from .engines import Engine
@@ -98,7 +98,8 @@ def counters() -> Counters:
 
 
 def wait() -> None:
-    """Waits for all the work that has been submitted, on every queue."""
+    """Waits for all the work on every queue, pending expressions included."""
+    deferred.submit_pending()
     for engine in list(_engines.values()):
         for lane in list(engine.lanes):
             claims.wait_for_lane(engine, lane, lane.end(), "tp.wait()")
@@ -118,6 +119,7 @@ def finalize() -> None:
             for engine in engines:
                 engine.closed = _FINALIZED
             _engines.clear()
+            deferred.pending.clear()
             _default = state.last_lane = None
             claims.wait_until(lambda: all(claim.lent for claim in list(state.claims)))
         steps.callback(orphans.release_dropped)
@@ -150,6 +152,7 @@ def _reset_after_fork() -> None:
     _opening = threading.RLock()
     state.reset_after_fork()
     orphans.forget()
+    deferred.pending.difference_update([each for each in deferred.pending if each.engine.gpu])
     for name, engine in list(_engines.items()):
         if engine.gpu:
             del _engines[name]

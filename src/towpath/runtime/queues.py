@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
@@ -10,6 +11,7 @@ from towpath.errors import DeviceError
 
 from . import lifecycle, streams
 from .claims import wait_for_lane, while_open
+from .deferred import Deferred, submit_pending
 from .devices import Device
 from .engines import Engine
 from .lanes import Lane
@@ -36,6 +38,14 @@ def enter_scope(queue: Queue | None = None, recording: Recording | None = None) 
 def leave_scope() -> None:
     current = current_scope()
     _scope.set(current and current.outer)
+
+
+def within(scope: Scope | None, function: Callable[..., None], *args: Any) -> None:
+    token = _scope.set(scope)
+    try:
+        function(*args)
+    finally:
+        _scope.reset(token)
 
 
 def current_recording() -> Recording | None:
@@ -149,12 +159,19 @@ class Queue:
         return 0, self.handle
 
     def wait(self) -> None:
-        """Waits for the operations that have been submitted to this queue."""
+        """Waits for the operations of this queue, pending expressions included."""
         self._engine.check_open()
+        submit_pending(self._is_to_run)
         if self._lane:
             wait_for_lane(self._engine, self._lane, self._lane.end(), "Queue.wait()")
 
     def done(self) -> bool:
         """Whether they have all finished. Never waits."""
         lane = self._lane
+        submit_pending(self._is_to_run)
         return while_open(self._engine, lambda: lane is None or lane.poll(lane.end()))
+
+    def _is_to_run(self, work: Deferred) -> bool:
+        queue = work.scope and work.scope.queue
+        lane = queue._lane if queue and queue._engine is work.engine else work.engine.default_lane
+        return work.engine is self._engine and lane is self._lane and work.is_unrecorded()

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, NoReturn
 from towpath.backends.cuda import Stream
 
 from .claims import while_open
+from .deferred import Deferred, submit_pending, submit_readers
 from .engines import Engine
 from .queues import current_lane, current_recording, enter_scope, leave_scope, refuse_in_recording
 from .submit import Operation, submit
@@ -46,13 +47,17 @@ class Recording:
         refuse_in_recording("Starting another recording")
         if self._first_buffer:
             raise RuntimeError("A recording holds one block. Call tp.record() again for another.")
+        submit_pending()
         self._thread, self._first_buffer = threading.get_ident(), next(buffer_numbers)
         enter_scope(recording=self)
         return self
 
     def __exit__(self, exception: object, *details: object) -> None:
-        leave_scope()
-        steps, self._steps, self._thread = self._steps, [], None
+        try:
+            submit_pending(self._is_of_block if exception is None else lambda _: False)
+        finally:
+            leave_scope()
+            steps, self._steps, self._thread = self._steps, [], None
         if exception is not None:
             return
         for buffer, shape in self._older_reads.values():
@@ -63,11 +68,15 @@ class Recording:
                 )
         self._parts = [_Part(list(group)) for _, group in itertools.groupby(steps, _part_key)]
 
+    def _is_of_block(self, work: Deferred) -> bool:
+        return work.scope is not None and work.scope.recording is self
+
     def __reduce__(self) -> NoReturn:
         raise TypeError("A recording cannot be copied or pickled. Record the block again.")
 
     def _add(self, operation: Operation, reads: Sequence[View], writes: Sequence[View], payload: Any) -> None:
         operation.engine.check_open()
+        submit_readers(writes)
         for view in reads:
             if view.buffer.number < self._first_buffer:
                 self._older_reads[view.buffer.number] = weakref.ref(view.buffer), view.shape
@@ -81,6 +90,7 @@ class Recording:
         if self._parts is None:
             raise RuntimeError("replay: the recording's block has not finished, or ended in an error.")
         if outer := current_recording():
+            submit_pending(outer._is_of_block)
             outer._steps += [step for part in self._parts for step in part.steps] * times
         elif len(self._parts) == 1 and times:
             self._parts[0].replay(times)

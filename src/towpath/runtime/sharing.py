@@ -12,6 +12,7 @@ from towpath.compiler.types import DType
 
 from . import addresses, ordering, streams
 from .claims import wait_for_lane
+from .deferred import submit_readers
 from .devices import CPU, Device
 from .foreign import ForeignBlock, open_blocks, stand_in
 from .imports import ImportedBuffer, Origin
@@ -47,6 +48,14 @@ def export(view: View, holder: object, stream: int | None, consumer_waits: bool 
         ready_on = _lend(lender, view, None if consumer_waits else stream)
         _hold(view, holder, shares=False)
         return ready_on
+    submit_readers((view,), whole_blocks=True)
+    ready_on = _share(view, holder, stream)
+    submit_readers((view,), whole_blocks=True)  # what another thread wrote before it could see the export
+    return ready_on
+
+
+def _share(view: View, holder: object, stream: int | None) -> int | None:
+    engine = view.engine
     if engine.gpu is None:
         on_host("export", engine, (), (view,), lambda: _hold(view, holder, shares=True))
         return None
@@ -118,8 +127,8 @@ def adopt(memory: ForeignMemory, producer_stream: int | None, lasting: bool) -> 
     receiver = next((each for each in open_blocks() if each.on_stream and each.queue._engine is engine), None)
     lanes = {engine.foreign_lane(each) for each in (producer_stream, LEGACY_STREAM) if each and engine.gpu}
     span = byte_range(memory.address, memory.dtype.itemsize, memory.shape, memory.strides)
-    own = addresses.own_block(memory.address)
-    block = own[0] if own and own[1] is engine else engine.imports.block
+    own, owner = addresses.own_block(memory.address) or (None, None)
+    block = own if own and owner is engine else engine.imports.block
     # Our own block is not reused before its last use, so its importer need not be held for that.
     origin = Origin(memory.owner, None if own else functools.partial(engine.imports.retire, memory.owner, *span))
     layout = memory.dtype, memory.shape, memory.strides

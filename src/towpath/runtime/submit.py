@@ -10,7 +10,8 @@ from towpath.backends.driver import Copy, KernelNode
 from towpath.errors import DeviceError
 
 from . import events, state
-from .claims import Claim, claimed_call, wait_for_claims, wait_for_lane
+from .claims import Claim, claimed_call, make_way, wait_for_lane
+from .deferred import pending
 from .engines import Engine
 from .events import listeners, totals
 from .lanes import Lane
@@ -68,8 +69,9 @@ def submit(operation: Operation, reads: Sequence[View], writes: Sequence[View], 
     shared_with_host = None
     try:
         acquire_lock()
-        if claims and not operation.claimed:
-            wait_for_claims(reads, writes)
+        if (claims or pending) and not operation.claimed:
+            # On an adopted stream, the library's own work may follow ours and write what we only read.
+            make_way(reads, (*reads, *writes) if lane.adopted and pending else writes)
         if lane is not state.last_lane:
             _take_turn(operation.engine, lane)
         lane.number = number = lane.number + 1

@@ -46,7 +46,7 @@ class Block:
     """Memory as the backend gave it. Its stamps outlive a buffer, which is how a free is ordered as a write."""
 
     __slots__ = (
-        *("__weakref__", "address", "exports", "mapped_address", "memory", "pinnable", "pinned_for"),
+        *("__weakref__", "address", "exports", "has_readers", "mapped_address", "memory", "pinnable", "pinned_for"),
         *("most_stamps", "shared", "size", "stamps", "strayed"),
     )
 
@@ -58,6 +58,7 @@ class Block:
         # What other libraries hold of it. The value is False for a loan, which needs no ordering.
         self.exports: dict[weakref.ref[Any], bool] = {}
         self.shared = False  # stays set until a use finds the exports gone, and has ordered itself after them
+        self.has_readers = False  # whether deferred work may have yet to read it
         self.strayed = False  # whether it was exported to a stream that we cannot follow
         self.most_stamps = FEW_STAMPS  # of one lane's unfinished reads, or writes
 

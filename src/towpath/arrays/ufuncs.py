@@ -1,0 +1,87 @@
+"""A ufunc's whole call, with NumPy's options, whether it comes through `towpath` or through NumPy."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from . import elementwise
+from .array import Array, checked_dtype
+
+_REDUCTIONS = {"add": "sum", "multiply": "prod", "minimum": "min", "maximum": "max"}
+_REDUCTIONS |= {"logical_or": "any", "logical_and": "all"}
+_ACCUMULATIONS = {"add": "cumsum", "multiply": "cumprod"}
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, int | float | complex | np.generic)
+
+
+def call(
+    ufunc: np.ufunc,
+    operands: Sequence[Any],
+    out: Any = None,
+    *,
+    where: Any = True,
+    dtype: Any = None,
+    casting: Any = "same_kind",
+) -> Any:
+    if out is None and all(map(is_number, operands)):
+        return ufunc(*operands, dtype=dtype)  # No array is involved, so no device is.
+    if out is None and dtype is None and where is True:
+        return elementwise.apply(ufunc, *operands)
+    out = out[0] if isinstance(out, tuple) and len(out) == 1 else out
+    if isinstance(out, Array):
+        out._view  # noqa: B018, as it may be an operand too
+        if not any(isinstance(each, Array) for each in operands):
+            operands = (elementwise.as_arrays(operands[0], out)[0], *operands[1:])
+    result = elementwise.build(ufunc, operands, None if dtype is None else checked_dtype(dtype))
+    if out is None:
+        return elementwise.deferred(result)
+    if where is not True and np.can_cast(result.dtype, out.dtype, casting):
+        result = elementwise.choice(where, elementwise.conversion(result, out.dtype), out)
+    return elementwise.into(out, result, casting)
+
+
+def real_function(name: str, x: Any) -> Any:
+    """One of the C library's that NumPy lacks."""
+    (x,) = elementwise.as_arrays(x)
+    if x.dtype.kind == "c":
+        raise TypeError(f"{name} is available only for real numbers.")
+    dtype = x.dtype if x.dtype.kind == "f" else np.dtype(float)
+    return elementwise.deferred(elementwise.special(name, (dtype,), dtype, x))
+
+
+_SCIPY: dict[str, Callable[[Any], Any]] = {
+    "erf": lambda x: real_function("erf", x),
+    "erfc": lambda x: real_function("erfc", x),
+    "gamma": lambda x: real_function("gamma", x),
+    "gammaln": lambda x: real_function("lgamma", x),
+    "ndtr": lambda x: 0.5 * real_function("erfc", x * -math.sqrt(0.5)),
+    "expit": lambda x: 1 / (1 + elementwise.apply(np.exp, -1.0 * x)),
+}
+
+
+def dispatch(ufunc: np.ufunc, method: str, operands: Sequence[Any], options: dict[str, Any]) -> Any:
+    """`__array_ufunc__`."""
+    name, namespace = ufunc.__name__, sys.modules["towpath"]
+    if "out" in options and len(options["out"]) == 1:
+        options["out"] = options["out"][0]
+    if method == "__call__":
+        if ufunc.signature:
+            return getattr(namespace, name)(*operands, **options)
+        if ufunc is np.divmod and not options:
+            return call(np.floor_divide, operands), call(np.remainder, operands)
+        if getattr(np, name, None) is not ufunc and name in _SCIPY and set(options) <= {"out"}:
+            return elementwise.into(options.get("out"), _SCIPY[name](*operands))
+        return call(ufunc, operands, **options)
+    if method == "outer":
+        first, second = elementwise.as_arrays(*operands)
+        return call(ufunc, (first.reshape(first.shape + (1,) * second.ndim), second), **options)
+    if ours := {"reduce": _REDUCTIONS, "accumulate": _ACCUMULATIONS}.get(method, {}).get(name):
+        return getattr(namespace, ours)(*operands, **{"axis": 0, **options})
+    raise TypeError(f"{name}.{method} is not available for Towpath arrays. Write a kernel, or use tp.to_numpy(x).")

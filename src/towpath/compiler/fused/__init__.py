@@ -1,0 +1,1 @@
+"""Turns a fused array expression into a kernel."""

@@ -1,0 +1,164 @@
+"""The loops of a reduction or scan along some axes. `recipe.Along` describes their forms."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from .. import ir
+from ..arithmetic import call, cast, integer, operator
+from ..builder import Builder
+from ..reducers import UFUNCS, identity_of
+from ..types import BOOL, INT, ArrayType, Scalar
+from .element import Element
+from .recipe import Along, Loops
+
+_add, _subtract, _times = (functools.partial(operator, each) for each in (np.add, np.subtract, np.multiply))
+_ZERO, _ONE = integer(0), integer(1)
+
+
+def _count(start: ir.Expr, stop: ir.Expr, step: ir.Expr) -> ir.Expr:
+    return ir.Apply("range_length", (start, stop, step), INT)
+
+
+class AlongLoops:
+    """The kernel's ranges are the segments of the terms, then the kept loops. Each segment has its own totals."""
+
+    def __init__(self, along: Along, loops: Loops, builder: Builder, element: Element) -> None:
+        self._along, self._builder, self._element, self._out = along, builder, element, len(loops.accesses) - 1
+        self._segment, *self._kept = (ir.Dimension.numbered(axis) for axis in range(1 + loops.kept))
+        self._reduced = [ir.Var(f"reduced{axis}", INT) for axis in range(loops.reduced)]
+        self._columns = ir.Var("columns", INT)
+        self.lengths = [*self._reduced, self._columns]
+        self.totals = [] if along.scans else [ir.Array("totals", ArrayType(along.dtype, 1 + loops.kept, False))]
+        # One thread may add many terms in turn, which single precision cannot bear.
+        widened = along.op == "sum" and along.dtype.kind in "fc"
+        self._held = Scalar(np.promote_types(along.dtype, np.float64) if widened else along.dtype)
+        self._identity = cast(identity_of(along.op, self._held), self._held)
+        self._width = integer(along.width)
+
+    def lower(self) -> tuple[ir.Dimension, ...]:
+        along, kept = self._along, [each.counter for each in self._kept]
+        total = self._builder.temporary(self._held)
+        self._builder.assign(total, self._identity)
+        if along.form == "team":
+            (self._team_scan if along.scans else self._team)(kept, total)
+        else:
+            {"serial": self._serial, "lanes": self._lanes, "columns": self._in_columns}[along.form](kept, total)
+        return self._segment, *self._kept
+
+    def _serial(self, kept: Sequence[ir.Expr], total: ir.Var) -> None:
+        self._nest(lambda reduced: self._absorb([*kept, *reduced], total))
+        self._finish(kept, total)
+
+    def _team(self, kept: Sequence[ir.Expr], total: ir.Var) -> None:
+        def share(thread: ir.Var) -> None:
+            self._nest(lambda reduced: self._absorb([*kept, *reduced], total), thread, self._width)
+
+        combined = self._combined(total, self._builder.temporary(self._held))
+        self._builder.emit(replace(self._loop(self._width, share), shared=True, gathers=(combined,)))
+        self._finish(kept, total)
+
+    def _team_scan(self, kept: Sequence[ir.Expr], total: ir.Var) -> None:
+        builder = self._builder
+        counts, term, so_far = builder.temporary(BOOL), builder.temporary(self._held), builder.temporary(self._held)
+
+        def share(position: ir.Var) -> None:
+            builder.emit(ir.Assign(counts, ir.Const(False, BOOL)), ir.Assign(term, self._identity))
+            builder.assign((term, counts), (self._term([*kept, position]), ir.Const(True, BOOL)))
+            builder.emit(ir.Prefix(so_far, self._combined(total, term), exclusive=False))
+            with builder.nested() as store:
+                self._element.store(self._out, [*kept, position], so_far)
+            builder.emit(ir.If(counts, tuple(store)))
+
+        builder.emit(replace(self._loop(self._reduced[0], share), shared=True))
+
+    def _lanes(self, kept: Sequence[ir.Expr], total: ir.Var) -> None:
+        totals = self._several(self._width)
+
+        def block(reduced: Sequence[ir.Expr]) -> None:
+            *outer, first = reduced
+            count = call(np.minimum, self._width, _subtract(self._reduced[-1], first))
+            self._each(totals, count, lambda lane, own: self._absorb([*kept, *outer, _add(first, lane)], own))
+
+        self._nest(block, _ZERO, self._width)
+        self._each(totals, self._width, lambda _, own: self._builder.assign(total, self._combined(total, own)))
+        self._finish(kept, total)
+
+    def _in_columns(self, kept: Sequence[ir.Expr], total: ir.Var) -> None:
+        *outer, tile = kept
+        first = self._builder.hold_number(_times(tile, self._width))
+        count = self._builder.hold_number(call(np.minimum, self._width, _subtract(self._columns, first)))
+        totals = self._several(count)
+
+        def row(reduced: Sequence[ir.Expr]) -> None:
+            self._each(totals, count, lambda lane, own: self._absorb([*outer, _add(first, lane), *reduced], own))
+
+        self._nest(row)
+        self._each(totals, count, lambda lane, own: self._finish([*outer, _add(first, lane)], own))
+
+    def _several(self, count: ir.Expr) -> ir.Array:
+        totals = ir.Array("running", ArrayType(self._held.dtype, 1, True), "local", (self._along.width,))
+        self._builder.emit(
+            self._loop(count, lambda lane: self._builder.emit(ir.Store(totals, (lane,), self._identity)))
+        )
+        return totals
+
+    def _each(self, totals: ir.Array, count: ir.Expr, change: Callable[[ir.Var, ir.Var], None]) -> None:
+        def body(lane: ir.Var) -> None:
+            change(lane, own := self._builder.load(totals, (lane,)))
+            self._builder.emit(ir.Store(totals, (lane,), own))
+
+        self._builder.emit(self._loop(count, body))
+
+    def _loop(self, count: ir.Expr, body: Callable[[ir.Var], None]) -> ir.For:
+        counter, stop = self._builder.temporary(INT), self._builder.hold_number(cast(count, INT))
+        with self._builder.nested() as statements:
+            body(counter)
+        return ir.For(counter, _ZERO, stop, tuple(statements))
+
+    def _nest(self, body: Callable[[Sequence[ir.Expr]], None], first: ir.Expr = _ZERO, step: ir.Expr = _ONE) -> None:
+        """Runs through this segment's terms. The last reduced loop starts at `first`, and moves by `step`."""
+        hold = self._builder.hold_number
+        ranges = [(_ZERO, each, _ONE) for each in self._reduced[:-1]]
+        spans: list[tuple[ir.Expr, ir.Expr, ir.Expr]] = [*ranges, (first, self._reduced[-1], step)]
+        spans[self._along.split] = self._of_segment(*spans[self._along.split])
+        moves = [(hold(start), hold(_count(start, stop, step)), hold(step)) for start, stop, step in spans]
+
+        def inside(given: Sequence[ir.Expr]) -> None:
+            if len(given) == len(moves):
+                return body(given)
+            start, count, step = moves[len(given)]
+            return self._builder.emit(
+                self._loop(count, lambda at: inside([*given, hold(_add(start, _times(at, step)))]))
+            )
+
+        inside([])
+
+    def _of_segment(self, start: ir.Expr, stop: ir.Expr, step: ir.Expr) -> tuple[ir.Expr, ir.Expr, ir.Expr]:
+        segment, segments = self._segment.counter, self._segment.length
+        if self._along.interleaved:
+            return _add(start, _times(segment, step)), stop, _times(segments, step)
+        stretch = self._builder.hold_number(_times(_count(start, stop, _times(segments, step)), step))
+        start = self._builder.hold_number(_add(start, _times(segment, stretch)))
+        return start, cast(call(np.minimum, stop, _add(start, stretch)), INT), step
+
+    def _term(self, counters: Sequence[ir.Expr]) -> ir.Expr:
+        return cast(cast(self._element.lower(counters)[self._along.slot], Scalar(self._along.dtype)), self._held)
+
+    def _combined(self, total: ir.Expr, term: ir.Expr) -> ir.Apply:
+        combined = call(UFUNCS[self._along.op], total, term)
+        assert isinstance(combined, ir.Apply)
+        return combined
+
+    def _absorb(self, counters: Sequence[ir.Expr], total: ir.Var) -> None:
+        self._builder.assign(total, self._combined(total, self._term(counters)))
+        if self._along.scans:
+            self._element.store(self._out, counters, total)
+
+    def _finish(self, kept: Sequence[ir.Expr], total: ir.Expr) -> None:
+        for array in self.totals:
+            self._builder.emit(ir.Store(array, (self._segment.counter, *kept), cast(total, Scalar(self._along.dtype))))

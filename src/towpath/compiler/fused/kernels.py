@@ -1,0 +1,69 @@
+"""Puts loops around a fused expression, and whatever consumes it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from .. import ir
+from ..arithmetic import cast, operator, truth
+from ..builder import Builder
+from ..reducers import Folds, Reduction
+from ..types import Scalar
+from .along import AlongLoops
+from .element import Element
+from .recipe import Along, Recipe, Scatter, Whole
+
+
+def fused_kernel(recipe: Recipe) -> ir.Kernel:
+    builder, sink, loops = Builder(check=False), recipe.sink, recipe.loops
+    element = Element(recipe, builder)
+    element.share_strides()
+    folds: tuple[ir.Fold, ...] = ()
+    along = AlongLoops(sink, loops, builder, element) if isinstance(sink, Along) else None
+    if along:
+        dimensions = along.lower()
+    else:
+        dimensions = tuple(ir.Dimension.numbered(axis) for axis in range(loops.kept + loops.reduced))
+        values = element.lower([each.counter for each in dimensions])
+        if isinstance(sink, Whole):
+            folds = _folds(sink, values[sink.slot], dimensions, builder)
+        elif isinstance(sink, Scatter):
+            _scatter(sink, values, element, builder)
+    return ir.Kernel(
+        name="fused" if sink is None else f"fused_{getattr(sink, 'op', 'scatter')}",
+        dimensions=dimensions,
+        arrays=(
+            *element.arrays.values(),
+            *element.flat_arrays,
+            *(along.totals if along else (out for each in folds for out in each.outs)),
+        ),
+        scalars=(*element.ramp_strides, *element.numbers, *(along.lengths if along else ())),
+        body=tuple(builder.statements),
+        folds=folds,
+        scan="inclusive" if isinstance(sink, Whole) and sink.scans else None,
+        team_size=sink.width if isinstance(sink, Along) and sink.form == "team" else 0,
+        fused=True,
+    )
+
+
+def _folds(sink: Whole, term: ir.Expr, dimensions: Sequence[ir.Dimension], builder: Builder) -> tuple[ir.Fold, ...]:
+    def further(position: ir.Expr, dimension: ir.Dimension) -> ir.Expr:
+        return operator(np.add, operator(np.multiply, position, dimension.length), dimension.counter)
+
+    position: ir.Expr = dimensions[0].counter
+    asked = Reduction(
+        1, (sink.op,), (None if "arg" in sink.op else sink.dtype,), (None,), "inclusive" if sink.scans else None
+    )
+    return Folds(builder, asked, functools.reduce(further, dimensions[1:], position), None).of(term)  # type: ignore[arg-type]
+
+
+def _scatter(sink: Scatter, values: Sequence[ir.Expr], element: Element, builder: Builder) -> None:
+    array, indexes = element.flat_place(sink.dtype, values[sink.offset])
+    value = cast(values[sink.value], Scalar(sink.dtype))
+    write: ir.Statement = ir.Store(array, indexes, value)
+    if sink.atomic:
+        write = ir.Atomic(builder.temporary(value.type), sink.atomic, array, indexes, (value,))
+    builder.emit(write if sink.condition is None else ir.If(truth(values[sink.condition]), (write,)))

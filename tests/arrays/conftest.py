@@ -1,0 +1,14 @@
+import pytest
+from support import needs_gpu
+
+import towpath as tp
+
+
+@pytest.fixture(params=["cpu", "cpu, compiled", "sim:0", pytest.param("cuda:0", marks=needs_gpu)])
+def every_way(request, monkeypatch):
+    """Each device in turn, and the CPU again without its shortcut through NumPy."""
+    name, _, compiled = request.param.partition(",")
+    if compiled:
+        monkeypatch.setenv("TOWPATH_SMALL", "0")
+    tp.init(name)
+    return tp.device()

@@ -1,0 +1,137 @@
+"""Array operations equal NumPy's, in each form of kernel."""
+
+import numpy as np
+import pytest
+
+import towpath as tp
+
+RANDOM = np.random.default_rng(0)
+CUBE = RANDOM.integers(-9, 10, (6, 5, 40)).astype(np.int32)
+
+
+def same(found, expected):
+    np.testing.assert_array_equal(tp.to_numpy(found), expected, strict=True)
+
+
+EXPRESSIONS = {
+    "broadcast": lambda xp, x: (x[:, :1] * 0.5 - x[0, :, ::-1].T.T) / (x[1, 2, 3] + 20),
+    "weak scalars": lambda xp, x: 2 ** x.astype(xp.float32) * 0 + x.astype(xp.int8) // 3 + (x > 2**40),
+    "choices": lambda xp, x: xp.where(x % 2, xp.clip(x, -3, 4), -x) ** 2 + xp.round(x / 7, 1),
+    "complex": lambda xp, x: (x * 1j + 2).imag - xp.conj(x + 0j).real,
+    "no fused multiply-add": lambda xp, x: (x / 7) * (x / 3) - (x / 7) * (x / 3 + 0),
+}
+
+
+@pytest.mark.parametrize("name", EXPRESSIONS)
+def test_expressions(every_way, name):
+    same(EXPRESSIONS[name](tp, tp.asarray(CUBE)), EXPRESSIONS[name](np, CUBE))
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis"),
+    [
+        *(((6, 5, 200), axis) for axis in (None, 0, 2, (0, 2), (0, 1))),
+        ((3, 70_001), 1),
+        ((70_001, 3), 0),
+        ((70_001, 3), 1),
+        ((40, 1500), 0),
+        ((1, 5), 0),
+        ((0, 5), 0),
+    ],
+)
+def test_sums_over_any_axes(every_way, shape, axis):
+    values = RANDOM.integers(-9, 10, shape).astype(np.int8)
+    same(tp.sum(tp.asarray(values) * 3, axis), np.sum(values * 3, axis))
+
+
+def test_the_other_reductions(every_way):
+    values = CUBE.astype(np.float32)
+    values[2, 3, 7] = values[2, 3, 30] = np.nan
+    x = tp.asarray(values)
+    same(x.T.argmax(), values.T.argmax())
+    same(x.argmin(axis=2), values.argmin(axis=2))
+    same(tp.all(x, axis=0, keepdims=True), np.all(values, axis=0, keepdims=True))
+    np.testing.assert_allclose(tp.to_numpy(x.std(1, ddof=1)), values.std(1, ddof=1), rtol=1e-6, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((7, 300), None), ((7, 300), 1), ((300, 7), 0), ((3, 5000), 0), ((5, 1), 1)]
+)
+def test_cumulative_sums(every_way, shape, axis):
+    values = RANDOM.integers(-9, 10, shape).astype(np.int8)
+    same(tp.cumsum(tp.asarray(values) + 1, axis), np.cumsum(values + 1, axis))
+
+
+ROWS, COLUMNS = np.array([[5], [0], [-1]]), np.array([3, 3, -5, 1])
+KEYS = [
+    lambda a: a(ROWS),
+    lambda a: (a(ROWS), a(COLUMNS)),
+    lambda a: (slice(None, None, -2), a(COLUMNS), None, slice(3, 9)),
+    lambda a: (2, slice(1, 3), a(COLUMNS)),
+    lambda a: (..., [1, 2, 1]),
+    lambda a: a(CUBE > 3),
+    lambda a: (a(CUBE[:, :, 0] > 3), 4),
+    lambda a: (slice(None), a(np.zeros(5, bool))),
+    lambda a: (True, 1),
+]
+
+
+@pytest.mark.parametrize("key", KEYS)
+def test_indexing_with_arrays_and_masks(every_way, key):
+    expected, x = CUBE.copy(), tp.asarray(CUBE)
+    same(x[key(tp.asarray)], picked := expected[key(np.asarray)])
+    x[key(tp.asarray)] = expected[key(np.asarray)] = np.arange(picked.size).reshape(picked.shape)  # The last one wins.
+    same(x, expected)
+
+
+def test_a_mask_is_given_a_number_with_no_wait(gpu):
+    x = tp.asarray(CUBE)
+    before = tp.counters()
+    x[x < 0] = 0
+    assert tp.counters().host_waits == before.host_waits
+    same(x, np.maximum(CUBE, 0))
+
+
+def test_a_bad_entry_in_an_index_array_raises_at_the_next_wait(every_way):
+    x, indexes = tp.zeros(4), tp.asarray([0, 4])
+    for use in (lambda: x[indexes], lambda: x.__setitem__(indexes, 1.0)):
+        with pytest.raises(IndexError, match=r"index 4 is out of bounds for axis 0 with size 4\n.*test_operations"):
+            use()
+            tp.wait()
+    with pytest.raises(ValueError, match="negative integer powers"):
+        indexes**-indexes
+        tp.wait()
+
+
+MISTAKES = [
+    (lambda x: x + tp.ones(4), ValueError, "broadcast"),
+    (lambda x: x & x, TypeError, "bitwise_and"),
+    (lambda x: x.astype(tp.uint8) + 300, OverflowError, "300 out of bounds for uint8"),
+    (lambda x: x.astype(int).__iadd__(x), TypeError, "cannot be cast"),
+    (lambda x: x[0].__iadd__(x), ValueError, "shape"),
+    (lambda x: x.sum(axis=2), IndexError, "axis 2"),
+    (lambda x: x[:0].max(), ValueError, "no elements"),
+    (lambda x: x[[0, 2]], IndexError, "index 2 is out of bounds"),
+    (lambda x: x[x], IndexError, "integer or boolean"),
+    (lambda x: x[tp.ones(3, bool)], IndexError, "mask of shape"),
+    (lambda x: x[[0, 1], [0, 1, 2]], IndexError, "broadcast"),
+    (lambda x: x + "1", TypeError, "unsupported operand"),
+    (lambda x: x + tp.ones(3, device="cpu"), tp.DeviceError, "to_device"),
+]
+
+
+@pytest.mark.parametrize(("mistake", "error", "message"), MISTAKES)
+def test_a_mistake_raises_on_its_line(mistake, error, message):
+    tp.init("sim")
+    with pytest.raises(error, match=message):
+        mistake(tp.ones((2, 3)))
+
+
+def test_numpy_operands_and_ufuncs(every_way):
+    x, other = tp.asarray(CUBE), CUBE.copy()
+    total = other + x
+    other += 1  # NumPy memory has been read by now.
+    same(total, 2 * CUBE)
+    assert np.multiply(x, 2, out=x, where=x > 0) is x
+    same(np.add.reduce(x), np.where(CUBE > 0, 2 * CUBE, CUBE).sum(axis=0))
+    assert tp.sqrt(4.0) == 2 and isinstance(tp.sqrt(4.0), np.float64)
