@@ -21,7 +21,6 @@ from numpy import (
 
 from .arrays.array import Array
 from .arrays.creation import (
-    arange,
     asarray,
     empty,
     empty_like,
@@ -69,7 +68,6 @@ _CORE = [
     "Recording",
     "Reducer",
     "Teams",
-    "arange",
     "asarray",
     "atomic_add",
     "atomic_and",

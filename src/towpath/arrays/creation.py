@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -26,7 +27,7 @@ Place = str | Device | None
 _MOST_BYTES = 1 << 56
 
 
-def _checked(shape: Shape, dtype: DTypeLike | None) -> tuple[tuple[int, ...], DType]:
+def checked_layout(shape: Shape, dtype: DTypeLike | None) -> tuple[tuple[int, ...], DType]:
     extents, element = as_shape(shape), checked_dtype(np.float64 if dtype is None else dtype)
     if min(extents, default=0) < 0 or len(extents) > MOST_DIMENSIONS:
         raise ValueError(f"{extents} is not a shape: it has at most {MOST_DIMENSIONS} sizes, none negative.")
@@ -35,65 +36,93 @@ def _checked(shape: Shape, dtype: DTypeLike | None) -> tuple[tuple[int, ...], DT
     return extents, element
 
 
-def empty(shape: Shape, dtype: DTypeLike | None = None, *, device: Place = None) -> Array:
+def empty(shape: Shape, dtype: DTypeLike | None = None, order: str = "C", *, device: Place = None) -> Array:
     """An array whose values are unspecified."""
-    layout = _checked(shape, dtype)
-    return Array(assignment.new_view(current_engine(device), *layout))
+    extents, element = checked_layout(shape, dtype)
+    if order == "F":
+        return empty(extents[::-1], element, device=device).T
+    if order != "C":
+        raise ValueError(f"order is {order!r}, but must be 'C' or 'F'.")
+    return Array(assignment.new_view(current_engine(device), extents, element))
 
 
-def full(shape: Shape, fill_value: Any, dtype: DTypeLike | None = None, *, device: Place = None) -> Array:
+def full(
+    shape: Shape, fill_value: Any, dtype: DTypeLike | None = None, order: str = "C", *, device: Place = None
+) -> Array:
+    if holds_arrays(fill_value):
+        fill_value = asarray(fill_value, dtype)
     if dtype is None:
         dtype = fill_value.dtype if isinstance(fill_value, Array) else np.asarray(fill_value).dtype
-    array = empty(shape, dtype, device=device)
+    array = empty(shape, dtype, order, device=device)
     array[...] = fill_value
     return array
 
 
-def zeros(shape: Shape, dtype: DTypeLike | None = None, *, device: Place = None) -> Array:
-    return full(shape, 0, np.float64 if dtype is None else dtype, device=device)
+def zeros(shape: Shape, dtype: DTypeLike | None = None, order: str = "C", *, device: Place = None) -> Array:
+    return full(shape, 0, np.float64 if dtype is None else dtype, order, device=device)
 
 
-def ones(shape: Shape, dtype: DTypeLike | None = None, *, device: Place = None) -> Array:
-    return full(shape, 1, np.float64 if dtype is None else dtype, device=device)
+def ones(shape: Shape, dtype: DTypeLike | None = None, order: str = "C", *, device: Place = None) -> Array:
+    return full(shape, 1, np.float64 if dtype is None else dtype, order, device=device)
 
 
-def empty_like(x: Any, /, dtype: DTypeLike | None = None, *, device: Place = None) -> Array:
+def empty_like(x: Any, /, dtype: DTypeLike | None = None, *, shape: Shape | None = None, device: Place = None) -> Array:
     """On the device of `x`, unless `device` says otherwise."""
+    x = asarray(x) if holds_arrays(x) else x
     if isinstance(x, Array):
-        x._view.engine.check_open()
+        x._engine.check_open()
         device = x.device if device is None else device
     elif source := adoption.source_view(x):
         x = source
     else:
         x = np.asarray(x)
-    return empty(x.shape, x.dtype if dtype is None else dtype, device=device)
+    return empty(x.shape if shape is None else shape, x.dtype if dtype is None else dtype, device=device)
 
 
-def full_like(x: Any, /, fill_value: Any, dtype: DTypeLike | None = None, *, device: Place = None) -> Array:
-    array = empty_like(x, dtype, device=device)
+def full_like(
+    x: Any, /, fill_value: Any, dtype: DTypeLike | None = None, *, shape: Shape | None = None, device: Place = None
+) -> Array:
+    array = empty_like(x, dtype, shape=shape, device=device)
     array[...] = fill_value
     return array
 
 
-def zeros_like(x: Any, /, dtype: DTypeLike | None = None, *, device: Place = None) -> Array:
-    return full_like(x, 0, dtype, device=device)
+def zeros_like(x: Any, /, dtype: DTypeLike | None = None, *, shape: Shape | None = None, device: Place = None) -> Array:
+    return full_like(x, 0, dtype, shape=shape, device=device)
 
 
-def ones_like(x: Any, /, dtype: DTypeLike | None = None, *, device: Place = None) -> Array:
-    return full_like(x, 1, dtype, device=device)
+def ones_like(x: Any, /, dtype: DTypeLike | None = None, *, shape: Shape | None = None, device: Place = None) -> Array:
+    return full_like(x, 1, dtype, shape=shape, device=device)
 
 
-def arange(
-    start: float,
-    /,
-    stop: float | None = None,
-    step: float = 1,
-    dtype: DTypeLike | None = None,
-    *,
-    device: Place = None,
-) -> Array:
-    """NumPy's `arange`, worked out on the host."""
-    return asarray(np.arange(start, stop, step, dtype=dtype), device=device)
+def holds_arrays(obj: Any) -> bool:
+    """Whether it is a list or tuple with a Towpath array somewhere in it, which NumPy would bring to the host."""
+    return isinstance(obj, list | tuple) and _first_array(obj) is not None
+
+
+def _first_array(items: Sequence[Any]) -> Array | None:
+    # Level by level, so that a long list of numbers takes no Python loop.
+    for _ in range(MOST_DIMENSIONS):
+        kinds = set(map(type, items))
+        if any(issubclass(kind, Array) for kind in kinds):
+            return next(each for each in items if isinstance(each, Array))
+        if not any(issubclass(kind, list | tuple) for kind in kinds):
+            return None
+        rows = {id(each): each for each in items if isinstance(each, list | tuple)}
+        items = list(itertools.chain.from_iterable(rows.values()))
+    return None
+
+
+def _assembled(items: Sequence[Any], dtype: DTypeLike | None, device: Place) -> Array:
+    parts = [each if isinstance(each, Array) else asarray(each, dtype, device=device) for each in items]
+    shapes = {each.shape for each in parts}
+    if len(shapes) > 1:
+        raise ValueError(f"asarray: the items of a sequence must have one shape, and these have {sorted(shapes)}.")
+    element = np.result_type(*{each.dtype for each in parts}) if dtype is None else dtype
+    array = empty((len(parts), *shapes.pop()), element, device=device)
+    for at, each in enumerate(parts):
+        array[at, ...] = each
+    return array
 
 
 def asarray(obj: Any, /, dtype: DTypeLike | None = None, *, device: Place = None, copy: bool | None = None) -> Array:
@@ -117,6 +146,8 @@ def asarray(obj: Any, /, dtype: DTypeLike | None = None, *, device: Place = None
         )
     if isinstance(obj, int | float | complex | np.number | np.bool_):
         return full((), obj, dtype, device=device)
+    if isinstance(obj, list | tuple) and (first := _first_array(obj)) is not None:
+        return _assembled(obj, dtype, first.device if device is None else device)
     refuse_in_recording("Using NumPy data")
     values = np.asarray(obj, dtype)
     return full(values.shape, values, device=device)
@@ -150,7 +181,7 @@ def from_dlpack(x: Any, /, *, device: Place = None, copy: bool | None = None) ->
 
 def pinned(shape: Shape, dtype: DTypeLike | None = None) -> Array:
     """A `cpu` array, with unspecified values, whose copies to and from a GPU are asynchronous."""
-    view = engine_of(CPU).new_view(*_checked(shape, dtype), None, pinned=True)
+    view = engine_of(CPU).new_view(*checked_layout(shape, dtype), None, pinned=True)
     # Pinning needs a context, and must not create one. Without one it happens at the first copy.
     if (engine := open_default_engine()) and engine.gpu:
         transfers.pin(view, engine)

@@ -1,0 +1,160 @@
+"""Evenly spaced numbers. They are worked out on the device, and rounded as NumPy rounds them."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from towpath.compiler.types import DType
+from towpath.runtime.queues import current_engine
+
+from ..array import Array
+from ..creation import Place, asarray, checked_layout, empty
+from ..elementwise import apply, as_arrays, cast, ramp, where
+from .manipulation import moveaxis
+
+__all__ = ["arange", "linspace", "logspace"]
+
+
+def _rounded_product(counts: Array, step: Any) -> Array:
+    """For counts that are not negative. A compiler cannot fuse this product with a sum, which would round once less."""
+    product = counts * step
+    if product.dtype.kind == "c":
+        return Array(product._view)
+    return apply(np.copysign, product, step)
+
+
+def _length(start: Any, stop: Any, step: Any) -> int:
+    if step == 0:
+        raise ZeroDivisionError("arange: the step is zero.")
+    steps = (stop - start) / step
+    if not np.isfinite(steps) or max(steps.real, steps.imag) >= 2**63:
+        raise ValueError(f"arange: the steps of {step} from {start} to {stop} cannot be counted.")
+    if steps == 0 and stop != start:  # The quotient underflowed.
+        return int(math.copysign(1, steps.real) > 0)
+    return max(0, math.ceil(min(steps.real, steps.imag) if np.iscomplexobj(steps) else steps))
+
+
+def arange(
+    start: Any = None,
+    stop: Any = None,
+    step: Any = 1,
+    dtype: DTypeLike | None = None,
+    *,
+    device: Place = None,
+) -> Array:
+    """From `start` up to `stop`, or from 0 up to the only bound given."""
+    if start is None and stop is None:
+        raise TypeError("arange needs a number to stop at.")
+    given = (0, start, step) if stop is None else (0 if start is None else start, stop, step)
+    start, stop, step = (np.asarray(each)[()] if isinstance(each, Array) else each for each in given)
+    step = 1 if step is None else step
+    if any(np.ndim(each) or np.asarray(each).dtype.kind in "SU" for each in (start, stop, step)):
+        raise TypeError(f"arange takes numbers, not {given!r}.")
+    if dtype is None:
+        dtype = np.result_type(np.int64, *map(np.asarray, (start, stop, step)))
+    shape, element = checked_layout(_length(start, stop, step), dtype)
+    # As in NumPy, the first two values are converted, and their difference gives the rest.
+    head = np.empty(min(shape[0], 2), element)
+    for at in range(len(head)):
+        head[at] = start + step if at else start
+    if element.kind == "b" and shape[0] > 2:
+        raise TypeError("arange gives at most two values of dtype bool.")
+    if shape[0] <= 2:
+        result, unreached = empty(shape, element, device=device), np.ones(len(head), bool)
+    else:
+        result, unreached = _progression(head, shape, device)
+    for at in np.flatnonzero(unreached):
+        result[at] = head[at]
+    return result
+
+
+def _progression(head: Any, shape: tuple[int, ...], device: Place) -> tuple[Array, Any]:
+    """Goes on from two values. Also says which of those two its formula misses, by a rounding or a zero's sign."""
+    counts = cast(ramp(shape, (1,), current_engine(device)), head.dtype)
+    with np.errstate(all="ignore"):
+        step = head[1] - head[0]
+        reached = np.arange(2, dtype=head.dtype) * step + head[0]
+    unreached = [ours.tobytes() != theirs.tobytes() for ours, theirs in zip(reached, head, strict=True)]
+    return (counts * step if head.dtype.kind in "iu" else _rounded_product(counts, step)) + head[0], unreached
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float | complex | np.number | np.bool_)
+
+
+def _ends(start: Any, stop: Any, device: Place) -> tuple[Any, Any, DType]:
+    """In the dtype that the work is done in. Numbers stay on the host, unless the other end is an array."""
+    if _is_number(start) and _is_number(stop):
+        working = np.result_type(start, stop, 1.0)
+        return working.type(start), working.type(stop), working
+    arrays = as_arrays(start, stop) if device is None else [asarray(each, device=device) for each in (start, stop)]
+    kinds = [each if _is_number(each) else array.dtype for each, array in zip((start, stop), arrays, strict=True)]
+    working = np.result_type(*kinds, 1.0)
+    return asarray(arrays[0], working), asarray(arrays[1], working), working
+
+
+def linspace(
+    start: Any,
+    stop: Any,
+    num: int = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    dtype: DTypeLike | None = None,
+    axis: int = 0,
+    *,
+    device: Place = None,
+) -> Any:
+    """`num` values from `start` to `stop`, which may be arrays. With `retstep`, the step as well."""
+    if operator.index(num) < 0:
+        raise ValueError(f"linspace: num is {num}, and cannot be negative.")
+    values, step = _spaced(*_ends(start, stop, device), operator.index(num), endpoint, device)
+    if dtype is not None:
+        values = asarray(apply(np.floor, values) if np.dtype(dtype).kind in "iu" else values, dtype)
+    values = values if axis == 0 else moveaxis(values, 0, axis)
+    return (values, step) if retstep else values
+
+
+def _spaced(start: Any, stop: Any, working: DType, num: int, endpoint: bool, device: Place) -> tuple[Array, Any]:
+    gaps = num - 1 if endpoint else num
+    with np.errstate(all="ignore"):
+        span = stop - start
+        step = span / gaps if gaps > 0 else math.nan
+    shape, _ = checked_layout((num,) + (1,) * span.ndim, working)
+    engine = span._engine if isinstance(span, Array) else current_engine(device)
+
+    def positions() -> Array:
+        return ramp(shape, (1,) + (0,) * span.ndim, engine)
+
+    def by_steps() -> Array:
+        return _rounded_product(cast(positions(), working), step)
+
+    def by_fractions() -> Array:  # for a step that underflows
+        return _rounded_product(cast(positions(), working) / max(gaps, 1), span)
+
+    if isinstance(step, Array):
+        offsets = where((step == 0).any(), by_fractions(), by_steps())
+    else:
+        offsets = by_steps() if gaps > 0 and step != 0 else by_fractions()
+    return where(positions() == gaps, stop, offsets + start) if endpoint and num > 1 else offsets + start, step
+
+
+def logspace(
+    start: Any,
+    stop: Any,
+    num: int = 50,
+    endpoint: bool = True,
+    base: Any = 10.0,
+    dtype: DTypeLike | None = None,
+    axis: int = 0,
+    *,
+    device: Place = None,
+) -> Array:
+    """`base` to the power of each value of `linspace`."""
+    if not _is_number(base) and len(np.shape(base)):
+        raise NotImplementedError("logspace takes one base. For several, write base ** tp.linspace(...).")
+    return asarray(apply(np.power, base, linspace(start, stop, num, endpoint, axis=axis, device=device)), dtype)
