@@ -179,5 +179,9 @@ def test_the_namespace_describes_itself(device):
     assert tp.empty(1).__array_namespace__(api_version=tp.__array_api_version__) is tp
     assert info.default_device() == device and device in info.devices()
     assert info.default_dtypes()["real floating"] == tp.empty(1).dtype
-    assert len(info.dtypes()) == 13 and set(info.dtypes(kind=("bool", "real floating"))) == {"bool", "float32", "float64"}
+    assert len(info.dtypes()) == 13 and set(info.dtypes(kind=("bool", "real floating"))) == {
+        "bool",
+        "float32",
+        "float64",
+    }
     assert tp.empty((1,) * info.capabilities()["max dimensions"]).size == 1

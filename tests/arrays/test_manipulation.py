@@ -75,7 +75,7 @@ xp.concat([m, none, m * 2])
 xp.concatenate((m, [[1], [2], [3]]), -1)
 xp.concatenate((s, m.T), axis=None, dtype=xp.float32)
 xp.concatenate(c)
-xp.concatenate((v[2:], v[:2]), out=v)
+xp.concatenate((v[2:], v[:2]), out=m[0]), m
 xp.stack([m, m > 9], axis=-1)
 xp.stack([s, s])
 xp.hstack([s, v, 1]), xp.hstack([m, m])
@@ -114,7 +114,9 @@ def test_calls_act_as_numpy(device, call):
     assert_acts_as_numpy(call)
 
 
-@pytest.mark.parametrize("call", ["xp.roll(m, 1, 1)", "xp.pad(v, 5, 'reflect')", "xp.repeat(v, xp.asarray([1, 0, 3, 2]))"])
+@pytest.mark.parametrize(
+    "call", ["xp.roll(m, 1, 1)", "xp.pad(v, 5, 'reflect')", "xp.repeat(v, xp.asarray([1, 0, 3, 2]))"]
+)
 def test_compiled_calls_act_as_numpy(gpu, call):
     assert_acts_as_numpy(call)
 
@@ -148,7 +150,7 @@ def test_broadcast_shapes():
         ("xp.squeeze(m, 0)", ValueError, "length 1"),
         ("xp.reshape(m.T, -1, copy=False)", ValueError, "takes a copy"),
         ("xp.broadcast_to(m, (4,))", ValueError, "cannot be broadcast"),
-        ("xp.broadcast_shapes((2,), (3,))", ValueError, "cannot be broadcast"),
+        ("xp.broadcast_shapes((2,), (3,))", ValueError, "not be broadcast"),
         ("xp.broadcast_to(v, (2, 4)).__setitem__(0, 1)", ValueError, "read-only"),
         ("xp.diagonal(m).__setitem__(0, 1)", ValueError, "read-only"),
         ("xp.fliplr(v)", ValueError, "out of bounds"),

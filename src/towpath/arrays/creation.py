@@ -134,11 +134,11 @@ def asarray(obj: Any, /, dtype: DTypeLike | None = None, *, device: Place = None
         _refuse_copy("asarray", shared, dtype, device)
         return shared
     if isinstance(obj, Array):
-        obj._view.engine.check_open()
-        engine = obj._view.engine if device is None else current_engine(device)
+        obj._engine.check_open()
+        engine = obj._engine if device is None else current_engine(device)
         element = obj.dtype if dtype is None else checked_dtype(dtype)
-        if not copy and engine is obj._view.engine and element == obj.dtype:
-            return obj
+        if engine is obj._engine:
+            return obj.astype(element, copy=bool(copy))
         return Array(assignment.copy_of(obj._view, engine, element))
     if source := adoption.source_view(obj):
         return Array(
@@ -160,7 +160,7 @@ def share(obj: Any, lasting: bool = False) -> Any:
 
 
 def _refuse_copy(caller: str, array: Array, dtype: DTypeLike | None, device: Place) -> None:
-    array._view.engine.check_open()
+    array._engine.check_open()
     wanted = array.dtype if dtype is None else checked_dtype(dtype), array.device if device is None else parse(device)
     if wanted != (array.dtype, array.device):
         raise ValueError(

@@ -6,21 +6,6 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
-from numpy import (
-    bool_,
-    complexfloating,
-    dtype,
-    floating,
-    generic,
-    inexact,
-    integer,
-    intp,
-    isdtype,
-    issubdtype,
-    number,
-    signedinteger,
-    unsignedinteger,
-)
 from numpy.typing import DTypeLike
 
 from towpath.compiler.types import DType
@@ -32,6 +17,10 @@ __all__ = [
     *("astype", "bool_", "can_cast", "complexfloating", "dtype", "finfo", "floating", "generic", "iinfo", "inexact"),
     *("integer", "intp", "isdtype", "issubdtype", "number", "result_type", "signedinteger", "unsignedinteger"),
 ]
+
+bool_, intp, dtype, isdtype, issubdtype = np.bool_, np.intp, np.dtype, np.isdtype, np.issubdtype
+generic, number, inexact, floating, complexfloating = np.generic, np.number, np.inexact, np.floating, np.complexfloating
+integer, signedinteger, unsignedinteger = np.integer, np.signedinteger, np.unsignedinteger
 
 
 @dataclass(frozen=True)
@@ -78,7 +67,7 @@ def finfo(type: Any, /) -> FloatLimits:
     """The limits of a floating-point dtype, or of an array's."""
     limits = np.finfo(_for_numpy(type))
     values: list[Any] = [getattr(limits, field.name) for field in fields(FloatLimits)]
-    return FloatLimits(*[each.item() if isinstance(each, np.generic) else each for each in values])  # type: ignore[arg-type]
+    return FloatLimits(*[each.item() if isinstance(each, np.generic) else each for each in values])
 
 
 def iinfo(type: Any, /) -> np.iinfo[Any]:

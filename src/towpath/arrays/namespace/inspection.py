@@ -23,7 +23,12 @@ __array_api_version__ = "2025.12"
 
 ndarray = Array
 
-_DEFAULT_DTYPES = {"real floating": "float64", "complex floating": "complex128", "integral": "int64", "indexing": "int64"}
+_DEFAULT_DTYPES = {
+    "real floating": "float64",
+    "complex floating": "complex128",
+    "integral": "int64",
+    "indexing": "int64",
+}
 
 
 class NamespaceInfo:

@@ -64,7 +64,7 @@ def concat(
     for each in parts:
         joined[along(joined, axis, slice(start, start + each.shape[axis]))] = each
         start += each.shape[axis]
-    return into(out, joined)
+    return into(out, joined)  # type: ignore[no-any-return]
 
 
 concatenate = concat
@@ -90,7 +90,7 @@ def stack(
     joined = empty(shape, _joined_dtype(parts, out, dtype, casting), device=first.device)
     for at, each in enumerate(parts):
         joined[along(joined, axis, at)] = each
-    return into(out, joined)
+    return into(out, joined)  # type: ignore[no-any-return]
 
 
 def _are_alike(parts: Sequence[Array], ndim: int) -> bool:

@@ -12,7 +12,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from towpath.runtime.views import View
 
-from .. import indexing
+from .. import elementwise, indexing
 from ..array import Array, as_shape
 from ..creation import Shape, asarray, checked_layout
 from ..elementwise import as_arrays
@@ -36,8 +36,8 @@ def _with_axes(x: Array, axes: Sequence[int]) -> Array:
     return x._viewing(view.reshaped(tuple(view.shape[at] for at in axes), tuple(view.strides[at] for at in axes)))
 
 
-def _read_only(view: View) -> View:
-    return View(view.engine, view.buffer, view.dtype, view.shape, view.strides, view.offset, writable=False)
+def _read_only(x: Array, view: View) -> Array:
+    return x._viewing(View(view.engine, view.buffer, view.dtype, view.shape, view.strides, view.offset, writable=False))
 
 
 def permute_dims(x: Any, /, axes: Sequence[int] | None = None) -> Array:
@@ -69,10 +69,10 @@ def moveaxis(x: Any, /, source: Axes, destination: Axes) -> Array:
 
 
 def expand_dims(x: Any, /, axis: Axes = 0) -> Array:
-    x = asarray(x)
-    ndim = x.ndim + len(as_shape(axis))
+    array = asarray(x)
+    ndim = array.ndim + len(as_shape(axis))
     added = normalize_axis_tuple(axis, ndim)
-    return x[(*(None if at in added else slice(None) for at in range(ndim)), ...)]
+    return array[(*(None if at in added else slice(None) for at in range(ndim)), ...)]
 
 
 def squeeze(x: Any, /, axis: Axes | None = None) -> Array:
@@ -118,12 +118,15 @@ def memory_order(x: Array, order: str | None) -> list[int]:
 
 def reshape(x: Any, /, shape: Shape, order: str | None = "C", *, copy: bool | None = None) -> Array:
     """A view where the layout allows one, else a copy."""
-    x = asarray(x)
+    return _reshaped(asarray(x), as_shape(shape), order, copy)
+
+
+def _reshaped(x: Array, shape: tuple[int, ...], order: str | None, copy: bool | None) -> Array:
     if order == "K":
         raise ValueError("reshape: order is 'K', but must be 'C', 'F' or 'A'.")
     if order == "F" or memory_order(x, order) != list(range(x.ndim)):
-        return reshape(x.T, as_shape(shape)[::-1], copy=copy).T
-    final, view = indexing.reshape(x._view, as_shape(shape))
+        return _reshaped(x.T, shape[::-1], "C", copy).T
+    final, view = indexing.reshape(x._view, shape)
     if view is None and copy is False:
         raise ValueError(f"reshape: with strides {x.strides}, the shape {final} takes a copy. Leave copy=False out.")
     return x.copy().reshape(final) if view is None or copy else x._viewing(view)
@@ -138,19 +141,20 @@ def ravel(a: Any, order: str | None = "C") -> Array:
 
 def broadcast_shapes(*shapes: Shape) -> tuple[int, ...]:
     given = [as_shape(each) for each in shapes]
-    extents = [set(each) - {1} for each in itertools.zip_longest(*(each[::-1] for each in given), fillvalue=1)]
-    if any(len(each) > 1 or min(each, default=0) < 0 for each in extents):
-        raise ValueError(f"The shapes {', '.join(map(str, given))} cannot be broadcast together.")
-    return tuple(max(each, default=1) for each in reversed(extents))
+    if any(extent < 0 for each in given for extent in each):
+        raise ValueError(f"broadcast_shapes: the shapes {given} cannot have negative sizes.")
+    return elementwise.broadcast_shapes(*given)
 
 
 def broadcast_to(x: Any, /, shape: Shape) -> Array:
     """A read-only view, since its elements share memory."""
     x = asarray(x)
     shape, _ = checked_layout(shape, np.bool_)
-    if x.ndim > len(shape) or any(have not in (1, want) for have, want in zip(x.shape[::-1], shape[::-1], strict=False)):
+    if x.ndim > len(shape) or any(
+        have not in (1, want) for have, want in zip(x.shape[::-1], shape[::-1], strict=False)
+    ):
         raise ValueError(f"An array of shape {x.shape} cannot be broadcast to {shape}.")
-    return x._viewing(_read_only(indexing.broadcast(x._view, shape)))
+    return _read_only(x, indexing.broadcast(x._view, shape))
 
 
 def broadcast_arrays(*arrays: Any) -> tuple[Array, ...]:
@@ -167,13 +171,13 @@ def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
         raise ValueError(f"diagonal takes an array of at least 2 dimensions, and this has shape {a.shape}.")
     view = moveaxis(a, (axis1, axis2), (-2, -1))[..., max(-offset, 0) :, max(offset, 0) :]._view
     shape, strides = (*view.shape[:-2], min(view.shape[-2:])), (*view.strides[:-2], sum(view.strides[-2:]))
-    return a._viewing(_read_only(view.reshaped(shape, strides)))
+    return _read_only(a, view.reshaped(shape, strides))
 
 
 def flip(x: Any, /, axis: Axes | None = None) -> Array:
-    x = asarray(x)
-    flipped = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim)
-    return x[(*(slice(None, None, -1 if at in flipped else 1) for at in range(x.ndim)), ...)]
+    array = asarray(x)
+    flipped = range(array.ndim) if axis is None else normalize_axis_tuple(axis, array.ndim)
+    return array[(*(slice(None, None, -1 if at in flipped else 1) for at in range(array.ndim)), ...)]
 
 
 def flipud(m: Any) -> Array:

@@ -15,6 +15,8 @@ from towpath.runtime.queues import current_engine
 from ..array import Array
 from ..creation import Place, asarray, checked_layout, empty
 from ..elementwise import apply, as_arrays, cast, ramp, where
+from ..ufuncs import is_number
+from .elementwise import evaluate
 from .manipulation import moveaxis
 
 __all__ = ["arange", "linspace", "logspace"]
@@ -22,10 +24,11 @@ __all__ = ["arange", "linspace", "logspace"]
 
 def _rounded_product(counts: Array, step: Any) -> Array:
     """For counts that are not negative. A compiler cannot fuse this product with a sum, which would round once less."""
-    product = counts * step
-    if product.dtype.kind == "c":
-        return Array(product._view)
-    return apply(np.copysign, product, step)
+    product = apply(np.multiply, counts, step)
+    if product.dtype.kind != "c":
+        return apply(np.copysign, product, step)
+    evaluate(product)
+    return product
 
 
 def _length(start: Any, stop: Any, step: Any) -> int:
@@ -68,7 +71,7 @@ def arange(
         result, unreached = empty(shape, element, device=device), np.ones(len(head), bool)
     else:
         result, unreached = _progression(head, shape, device)
-    for at in np.flatnonzero(unreached):
+    for at in np.flatnonzero(unreached).tolist():
         result[at] = head[at]
     return result
 
@@ -83,17 +86,13 @@ def _progression(head: Any, shape: tuple[int, ...], device: Place) -> tuple[Arra
     return (counts * step if head.dtype.kind in "iu" else _rounded_product(counts, step)) + head[0], unreached
 
 
-def _is_number(value: Any) -> bool:
-    return isinstance(value, int | float | complex | np.number | np.bool_)
-
-
 def _ends(start: Any, stop: Any, device: Place) -> tuple[Any, Any, DType]:
     """In the dtype that the work is done in. Numbers stay on the host, unless the other end is an array."""
-    if _is_number(start) and _is_number(stop):
+    if is_number(start) and is_number(stop):
         working = np.result_type(start, stop, 1.0)
         return working.type(start), working.type(stop), working
     arrays = as_arrays(start, stop) if device is None else [asarray(each, device=device) for each in (start, stop)]
-    kinds = [each if _is_number(each) else array.dtype for each, array in zip((start, stop), arrays, strict=True)]
+    kinds = [each if is_number(each) else array.dtype for each, array in zip((start, stop), arrays, strict=True)]
     working = np.result_type(*kinds, 1.0)
     return asarray(arrays[0], working), asarray(arrays[1], working), working
 
@@ -155,6 +154,6 @@ def logspace(
     device: Place = None,
 ) -> Array:
     """`base` to the power of each value of `linspace`."""
-    if not _is_number(base) and len(np.shape(base)):
+    if not is_number(base) and len(np.shape(base)):
         raise NotImplementedError("logspace takes one base. For several, write base ** tp.linspace(...).")
     return asarray(apply(np.power, base, linspace(start, stop, num, endpoint, axis=axis, device=device)), dtype)

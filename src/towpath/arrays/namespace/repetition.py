@@ -11,12 +11,11 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from ..array import Array, as_shape
-from ..creation import Shape, asarray, checked_layout, empty, empty_like
+from ..creation import Shape, asarray, checked_layout, empty, empty_like, zeros
 from ..elementwise import apply, as_arrays, ramp
 from .manipulation import Axes, along, reshape
 from .reductions import cumulative_sum
-from .selection import take
-from .sorting import searchsorted
+from .selection import nonzero, take
 
 __all__ = ["pad", "repeat", "roll", "tile"]
 
@@ -84,8 +83,15 @@ def repeat(x: Any, /, repeats: Any, axis: int | None = None) -> Array:
         axes = [(each, each) for each in x.shape]
         axes.insert(axis + 1, (int(total), 1))
         return _spread(x, (*before, extent * int(total), *after), axes)
-    positions = ramp(checked_layout(int(total), np.int64)[0], (1,), x._engine)
-    return take(x, searchsorted(cumulative_sum(asarray(counts, device=x.device)), positions, side="right"), axis=axis)
+    return take(x, _repeated_positions(asarray(counts, device=x.device), int(total)), axis=axis)  # type: ignore[no-any-return]
+
+
+def _repeated_positions(counts: Array, total: int) -> Array:
+    """Marks where each run starts. The marks up to a place then say which run it is in."""
+    (kept,) = nonzero(counts)
+    starts = zeros(total, np.int64, device=counts.device)
+    starts[(cumulative_sum(counts) - counts)[kept]] = 1
+    return kept[cumulative_sum(starts) - 1]
 
 
 def _folded(at: Array, period: int, mirror: int) -> Array:
