@@ -1,8 +1,15 @@
 """Timing that treats Towpath and its peers alike."""
 
+import os
 import statistics
+import subprocess
+import sys
+import tempfile
 import time
+from pathlib import Path
 from typing import NamedTuple
+
+import towpath as tp
 
 
 class Row(NamedTuple):
@@ -57,3 +64,14 @@ def per_iteration(solvers, few, many, **options):
     runs = {(name, count): (lambda s=solve, c=count: s(c)) for name, solve in solvers.items() for count in (few, many)}
     seconds = medians(runs, **options)
     return {name: (seconds[name, many] - seconds[name, few]) / (many - few) for name in solvers}
+
+
+def seconds_in_new_process(program, rounds, **variables):
+    """The median of what the program prints. Each run has an empty kernel cache, and cached bytecode."""
+    path = os.pathsep.join([str(Path(tp.__file__).parents[1]), str(Path(__file__).parent)])
+    seconds = []
+    for _ in range(rounds):
+        with tempfile.TemporaryDirectory() as cache:
+            environment = {**os.environ, "PYTHONPATH": path, "PYTHONDONTWRITEBYTECODE": "", "TOWPATH_CACHE": cache}
+            seconds.append(float(subprocess.check_output([sys.executable, "-c", program], env=environment | variables)))
+    return statistics.median(seconds)

@@ -1,17 +1,13 @@
 """Towpath beside SciPy and Numba."""
 
 import math
-import os
-import statistics
-import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 import numba
 import numpy as np
 import scipy.sparse.linalg
-from measure import Row, medians, per_iteration, repeated
+from measure import Row, medians, per_iteration, repeated, seconds_in_new_process
 from problems import poisson_system, stencil, towpath_solver, triad
 
 import towpath as tp
@@ -167,28 +163,12 @@ def first_call():
         "import time, towpath as tp; from problems import triad; arrays = [tp.ones(1024) for _ in range(3)]\n"
         "start = time.perf_counter(); tp.parallel_for(1024, triad, *arrays, 0.4); print(time.perf_counter() - start)"
     )
-    seconds = []
-    for _ in range(5):
-        with tempfile.TemporaryDirectory() as cache:
-            seconds.append(_time_in_new_process(program, TOWPATH_CACHE=cache, TOWPATH_DEVICE="cpu"))
-    yield Row("First call of a new kernel", "s", statistics.median(seconds), target=0.3)
+    yield Row("First call of a new kernel", "s", seconds_in_new_process(program, 5, TOWPATH_DEVICE="cpu"), target=0.3)
 
 
 def importing():
     program = "import time, numpy; start = time.perf_counter(); import towpath; print(time.perf_counter() - start)"
-    yield Row(
-        "import towpath, after NumPy",
-        "s",
-        statistics.median(_time_in_new_process(program) for _ in range(9)),
-        target=0.1,
-    )
-
-
-def _time_in_new_process(program, **variables):
-    path = os.pathsep.join([str(Path(tp.__file__).parents[1]), str(Path(__file__).parent)])
-    # With cached bytecode, as an installed package has.
-    environment = {**os.environ, "PYTHONPATH": path, "PYTHONDONTWRITEBYTECODE": "", **variables}
-    return float(subprocess.check_output([sys.executable, "-c", program], env=environment))
+    yield Row("import towpath, after NumPy", "s", seconds_in_new_process(program, 9), target=0.1)
 
 
 BENCHMARKS = [conjugate_gradients, seven_point_stencil, embarrassingly_parallel, launches, first_call, importing]

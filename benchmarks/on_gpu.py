@@ -10,6 +10,7 @@ import cupyx.scipy.sparse.linalg
 import numpy as np
 import torch
 from measure import Row, medians, per_iteration, repeated
+from numpy_style import laplacian
 from problems import dot, element, poisson_system, stencil, towpath_solver, triad
 
 import towpath as tp
@@ -128,7 +129,7 @@ def stencil_and_scan():
     old = torch.rand((side,) * 3, dtype=torch.float64, device="cuda")
     new, inner = torch.zeros_like(old), (range(1, side - 1),) * 3
     ours = [tp.asarray(each) for each in (new, old)]
-    compiled = torch.compile(_sliced_stencil)
+    compiled = torch.compile(laplacian)
     seconds = medians(
         {
             "ours": repeated(count, tp.parallel_for, inner, stencil, *ours, then=tp.wait),
@@ -147,13 +148,6 @@ def stencil_and_scan():
     rates = [16 * n * count / each / 1e9 for each in medians(scans).values()]
     np.testing.assert_allclose(tp.to_numpy(our_totals[::4097]), totals[::4097].cpu(), rtol=1e-11)
     yield Row("Scan, 2²⁷", "GB/s", rates[0], "torch.cumsum", rates[1], 0.85)
-
-
-def _sliced_stencil(u):
-    inner, before, after = slice(1, -1), slice(None, -2), slice(2, None)
-    along_i = u[before, inner, inner] + u[after, inner, inner]
-    along_j = u[inner, before, inner] + u[inner, after, inner]
-    return along_i + along_j + u[inner, inner, before] + u[inner, inner, after] - 6 * u[inner, inner, inner]
 
 
 def streaming():

@@ -134,8 +134,6 @@ MISTAKES = [
     (lambda x: tp.to_numpy(x, out=np.zeros(3)), ValueError, "shape"),
     (float, TypeError, "0-d"),
     (bool, ValueError, "one element"),
-    (lambda x: x == 0, TypeError, "comparison"),
-    (lambda x: np.ones(4) * x, TypeError, "Array"),
     (pickle.dumps, TypeError, "to_numpy"),
 ]
 

@@ -43,6 +43,8 @@ class Calls:
         if not isinstance(callee, Static):
             raise Unsupported(f"{describe(kind_of(callee))} cannot be called.")
         function, expressions = callee.value, self._expressions
+        if isinstance(function, FunctionType) and hasattr(function, "numpy_function"):
+            return self._call(Static(function.numpy_function), node)
         if isinstance(function, Method):
             return self._team.call(function, node)
         if function is print:

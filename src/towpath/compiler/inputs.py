@@ -22,7 +22,16 @@ LARGEST_TABLE = 4096  # elements, which each launch compares
 _MOST_LISTED = 384  # items of all the lists. Each is an argument of the launch, and a GPU may take only 4 KiB.
 # Nobody rebinds these modules' attributes, so they are not looked up again at each launch.
 _FIXED_MODULES = {"math", "cmath", "numpy", "builtins", "towpath"}
-_COMPARED_BY_IDENTITY = (ModuleType, BuiltinFunctionType, np.ufunc, np.dtype, type, type(None), type(np.clip))
+_COMPARED_BY_IDENTITY = (
+    ModuleType,
+    FunctionType,
+    BuiltinFunctionType,
+    np.ufunc,
+    np.dtype,
+    type,
+    type(None),
+    type(np.clip),
+)
 
 
 class Input(NamedTuple):
@@ -128,7 +137,7 @@ class Inputs:
             note("length", (list if is_table else tuple, len(value)))
             return tuple(self.bind(f"{name}[{at}]", f"{label}[{at}]") for at in range(len(value)))
         _refuse_other_data(label, value)
-        if isinstance(value, FunctionType):
+        if isinstance(value, FunctionType) and not hasattr(value, "numpy_function"):
             note("code", value.__code__)
         elif isinstance(value, _COMPARED_BY_IDENTITY):
             note("identity", value)

@@ -136,6 +136,7 @@ class Element:
 
 def function(callee: Any) -> Callable[..., Any]:
     """What a kernel gets when it calls a built-in, `math` or NumPy function."""
+    callee = getattr(callee, "numpy_function", callee)
     if callee in atomics.KINDS:
         return lambda array, *args: callee(array, *read_scalars(args))
     if getattr(callee, "__name__", None) == "astype":

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -121,3 +122,12 @@ def round(x: Any, /, decimals: int = 0, out: Any = None) -> Any:
 
 
 around = round
+for _ours, _theirs in (
+    (clip, np.clip),
+    (round, np.round),
+    (real, np.real),
+    (imag, np.imag),
+    (erf, math.erf),
+    (erfc, math.erfc),
+):
+    vars(_ours)["numpy_function"] = _theirs

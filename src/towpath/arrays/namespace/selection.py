@@ -23,6 +23,9 @@ def where(condition: Any, x1: Any = None, x2: Any = None, /) -> Any:
     return elementwise.where(condition, x1, x2)
 
 
+vars(where)["numpy_function"] = np.where  # which is what a kernel calls
+
+
 def nonzero(x: Any, /) -> tuple[Array, ...]:
     """The host waits, as the result's shape depends on the values."""
     return selecting.nonzero(elementwise.as_arrays(x)[0])

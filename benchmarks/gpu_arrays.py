@@ -1,0 +1,89 @@
+"""Fused array expressions beside torch.compile, PyTorch and CuPy."""
+
+import functools
+
+import cupy
+import cupyx.scipy.special
+import numpy as np
+import torch
+from measure import Row, medians, repeated, seconds_in_new_process
+from numpy_style import black_scholes, laplacian, options, priced_by_towpath, softmax, stencil_step
+
+import towpath as tp
+
+wait_for_peers = cupy.cuda.runtime.deviceSynchronize
+
+
+def _milliseconds(count, ours, **peers):
+    runs = {name: repeated(count, each, then=wait_for_peers) for name, each in peers.items()}
+    seconds = medians({"ours": repeated(count, ours, then=tp.wait), **runs}, rounds=7)
+    return {name: each / count * 1e3 for name, each in seconds.items()}
+
+
+def _random(*shape):
+    """The same values in a Towpath array and in a CuPy one."""
+    theirs = cupy.random.default_rng(0).random(shape)
+    return tp.asarray(theirs), theirs
+
+
+def fused_black_scholes():
+    in_cupy = [cupy.tile(cupy.asarray(each), 2**7) for each in options(2**20)]
+    ours, in_torch = [tp.asarray(each) for each in in_cupy], [torch.from_dlpack(each) for each in in_cupy]
+    compiled = torch.compile(lambda *given: black_scholes(torch, torch.erf, *given))
+    for found, expected in zip(priced_by_towpath(*ours), compiled(*in_torch), strict=True):
+        np.testing.assert_allclose(tp.to_numpy(found[::4097]), expected[::4097].cpu(), atol=1e-12)
+    each = _milliseconds(
+        5,
+        lambda: priced_by_towpath(*ours),
+        torch=lambda: compiled(*in_torch),
+        cupy=lambda: black_scholes(cupy, cupyx.scipy.special.erf, *in_cupy),
+    )
+    yield Row("Black-Scholes, 2²⁷", "ms", each["ours"], "torch.compile", each["torch"], 0.95)
+    yield Row("The same", "ms", each["ours"], "CuPy", each["cupy"])
+    program = (
+        "import time, towpath as tp, numpy_style as style; given = [tp.ones(2**27) for _ in range(3)]; tp.wait()\n"
+        "start = time.perf_counter(); style.priced_by_towpath(*given); tp.wait(); print(time.perf_counter() - start)"
+    )
+    cupy.get_default_memory_pool().free_all_blocks()
+    yield Row("Its first call", "s", seconds_in_new_process(program, 3), target=0.4)
+
+
+def fused_stencil():
+    u, in_cupy = _random(512, 512, 512)
+    new, their_new, in_torch = tp.zeros_like(u), cupy.zeros_like(in_cupy), torch.from_dlpack(in_cupy)
+    compiled = torch.compile(laplacian)
+    each = _milliseconds(
+        10,
+        lambda: stencil_step(new, u),
+        torch=lambda: compiled(in_torch),
+        cupy=lambda: stencil_step(their_new, in_cupy),
+    )
+    np.testing.assert_array_equal(tp.to_numpy(new[77]), their_new[77].get())
+    yield Row("Slice stencil, 512³", "ms", each["ours"], "torch.compile", each["torch"], 0.85)
+    yield Row("The same", "ms", each["ours"], "CuPy", each["cupy"])
+
+
+def small_expression():
+    b, c = tp.ones(1024), tp.ones(1024)
+    x, y = (torch.ones(1024, dtype=torch.float64, device="cuda") for _ in range(2))
+    each = _milliseconds(5000, lambda: tp.evaluate(b + 0.4 * c), torch=lambda: x + 0.4 * y)
+    yield Row("b + 0.4 * c, 1,024 elements", "µs", each["ours"] * 1e3, "PyTorch", each["torch"] * 1e3, 1)
+
+
+def sums_along_axes():
+    for shape in ((8192, 16384), (2**22, 32), (512, 512, 512)):
+        ours, theirs = _random(*shape)
+        for axis in range(len(shape)):
+            np.testing.assert_allclose(tp.to_numpy(ours.sum(axis)), theirs.sum(axis).get(), rtol=1e-11)
+            each = _milliseconds(5, functools.partial(ours.sum, axis), cupy=functools.partial(theirs.sum, axis))
+            yield Row(f"Sum of {' × '.join(map(str, shape))}, axis {axis}", "ms", each["ours"], "CuPy", each["cupy"], 1)
+
+
+def fused_softmax():
+    ours, theirs = _random(8192, 16384)
+    np.testing.assert_allclose(tp.to_numpy(softmax(tp, ours)[77]), softmax(cupy, theirs)[77].get(), rtol=1e-12)
+    each = _milliseconds(5, lambda: tp.evaluate(softmax(tp, ours)), cupy=lambda: softmax(cupy, theirs))
+    yield Row("Softmax of 8192 × 16384", "ms", each["ours"], "CuPy", each["cupy"], 1.5)
+
+
+BENCHMARKS = [fused_black_scholes, fused_stencil, small_expression, sums_along_axes, fused_softmax]
