@@ -1,8 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
-# The demo installs the cuda extra only where there is an NVIDIA driver.
-DEMO_EXTRAS := $(shell $(PYTHON) -c 'import ctypes; ctypes.CDLL("libcuda.so.1"); print("[cuda]")' 2>/dev/null)
+HAS_DRIVER := $(shell $(PYTHON) -c 'import ctypes; ctypes.CDLL("libcuda.so.1"); print("yes")' 2>/dev/null)
+DEMO_EXTRAS := $(if $(HAS_DRIVER),[nvrtc])
+# Without an NVIDIA driver, the tests still compile for a GPU, but have no use for CuPy.
+TEST_EXTRAS := [$(if $(HAS_DRIVER),cuda,nvrtc),plot]
 
 .PHONY: demo test lint bench
 
@@ -28,5 +30,5 @@ bench: .venv/installed-dev
 	touch $@
 
 .venv/installed-dev: .venv/installed requirements-dev.txt
-	$(INSTALL) --editable '.[cuda,plot]' --requirement requirements-dev.txt
+	$(INSTALL) --editable '.$(TEST_EXTRAS)' --requirement requirements-dev.txt
 	touch $@

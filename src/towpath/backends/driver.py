@@ -74,6 +74,14 @@ class Copy(NamedTuple):
     size: int
 
 
+class Span(NamedTuple):
+    """Device memory, from one address up to another."""
+
+    start: int
+    stop: int
+    writes: bool
+
+
 def failure(call: str, reason: str, sticky: bool = False) -> DeviceError:
     advice = "\nThis error is fatal: CUDA is unusable until the process restarts." if sticky else ""
     return DeviceError(f"The CUDA driver failed in {call}: {reason}.{advice}")

@@ -67,6 +67,12 @@ def _cache() -> Iterator[str]:
 
 def _cuda_extra() -> Iterator[str]:
     yield "installed: NVRTC {}.{}".format(*nvrtc.version())
+    # CuPy's distributions are named after their CUDA, and importing it is slow.
+    if names := importlib.metadata.packages_distributions().get("cupy"):
+        yield f"installed: CuPy {importlib.metadata.version(names[0])}"
+    else:
+        yield "missing: CuPy, which matrix products, sorting, linalg and fft need on a GPU."
+        yield nvrtc.HOW_TO_INSTALL
 
 
 def _plot_extra() -> Iterator[str]:

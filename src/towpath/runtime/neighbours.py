@@ -1,4 +1,4 @@
-"""CuPy and PyTorch, where the program has imported them. Towpath never imports them itself."""
+"""CuPy and PyTorch, where they have been imported. Nothing here imports them."""
 
 from __future__ import annotations
 

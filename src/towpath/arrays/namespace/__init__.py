@@ -1,6 +1,7 @@
 """The array functions that `towpath` exports. They are imported at the first use of one."""
 
 from .constants import *  # noqa: F403
+from .contraction import *  # noqa: F403
 from .creation import *  # noqa: F403
 from .differences import *  # noqa: F403
 from .dtypes import *  # noqa: F403
@@ -14,4 +15,5 @@ from .ranges import *  # noqa: F403
 from .reductions import *  # noqa: F403
 from .repetition import *  # noqa: F403
 from .selection import *  # noqa: F403
+from .sets import *  # noqa: F403
 from .sorting import *  # noqa: F403

@@ -14,6 +14,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 from towpath.compiler import ir, targets, tuning
 
 from .. import settings
+from ..cpu import Bytes
 from ..driver import (
     LEGACY_STREAM,
     PER_THREAD_STREAM,
@@ -25,6 +26,7 @@ from ..driver import (
     Launcher,
     Payload,
     Pointer,
+    Span,
     Target,
     failure,
 )
@@ -326,6 +328,23 @@ class SimulatedDriver(Driver):
             ctypes.c_uint64.from_address(real_address(address)).value = value
 
         self._schedule.enqueue(stream, "a write", run)
+
+    @_call
+    def call_library(self, name: str, spans: Sequence[Span], call: Callable[[list[Bytes]], None], stream: int) -> None:
+        """Stands for a GPU library's kernels. In the stream's order, `call` gets each span's bytes."""
+        context, stream = self._context(), self._stream(stream)
+
+        def run(work: Work) -> None:
+            reached = []
+            for start, stop, writes in spans:
+                allocation = self._memory.resolve(start, stop, context)
+                if allocation.storage is None:
+                    raise IllegalAddress(f"{start:#x} is not device memory")
+                self._memory.access(work, allocation, start, stop, writes)
+                reached.append(allocation.storage[start - allocation.start : stop - allocation.start])
+            call(reached)
+
+        self._schedule.enqueue(stream, name, run)
 
     def source(self, kernel: ir.Kernel) -> str:
         return targets.simulated_source(kernel)

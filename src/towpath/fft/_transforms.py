@@ -1,0 +1,182 @@
+"""The transforms. Each is cropping or padding, then a library's transforms over a few axes at a time."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from towpath.arrays.array import Array
+from towpath.arrays.creation import zeros
+from towpath.arrays.delegation import check_out, complex_dtype, converted, delegate, inexact, real_dtype
+from towpath.arrays.elementwise import as_arrays, into
+from towpath.arrays.namespace.manipulation import moveaxis
+from towpath.arrays.namespace.products import conjugated
+from towpath.runtime.libraries import Routine
+
+from ._libraries import MOST_AXES, Transform
+
+Sizes = Sequence[int] | None
+Norm = str | None
+Step = dict[int, int]  # the axes that are transformed together, and their lengths
+
+_OPPOSITE = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
+
+
+def _checked_norm(norm: Norm) -> str:
+    if norm is not None and norm not in _OPPOSITE:
+        raise ValueError(f'norm is "backward", "ortho" or "forward", not {norm!r}.')
+    return norm or "backward"
+
+
+def _lengths(a: Array, sizes: Sequence[int | None] | None, axes: Sizes, to_real: bool) -> list[tuple[int, int]]:
+    """Each axis, with the length of the signal along it."""
+    if axes is None:
+        axes = range(a.ndim) if sizes is None else range(-len(sizes), 0)
+    axes = normalize_axis_tuple(axes, a.ndim, allow_duplicate=True)
+    given: list[int | None] = [None] * len(axes) if sizes is None else list(sizes)
+    if len(given) != len(axes):
+        raise ValueError(f"s has {len(given)} lengths, and there are {len(axes)} axes. Give one for each.")
+    if to_real and axes and given[-1] is None:
+        given[-1] = _checked_length(2 * (a.shape[axes[-1]] - 1))
+    return [
+        (axis, _checked_length(a.shape[axis] if size is None or size == -1 else size))
+        for axis, size in zip(axes, given, strict=True)
+    ]
+
+
+def _checked_length(length: int) -> int:
+    if operator.index(length) < 1:
+        raise ValueError(f"A transform needs at least one point, and this would have {length}.")
+    return int(length)
+
+
+def _steps(lengths: Sequence[tuple[int, int]]) -> list[Step]:
+    """From the last axis to the first."""
+    steps: list[Step] = []
+    for axis, length in reversed(lengths):
+        if not steps or axis in steps[-1] or len(steps[-1]) == MOST_AXES:
+            steps.append({})
+        steps[-1] = {axis: length} | steps[-1]
+    return steps
+
+
+def _resized(a: Array, last: tuple[int, ...]) -> Array:
+    shape = a.shape[: -len(last)] + last
+    if shape == a.shape:
+        return a
+    common = tuple(slice(min(pair)) for pair in zip(shape, a.shape, strict=True))
+    if all(map(operator.le, shape, a.shape)):
+        return a[common]
+    padded = zeros(shape, a.dtype, device=a.device)
+    padded[common] = a[common]
+    return padded
+
+
+def _run(name: str, a: Array, step: Step, inverse: bool, norm: str, real: bool) -> Array:
+    axes, last = tuple(step), tuple(range(-len(step), 0))
+    signal = tuple(step.values())
+    spectrum = (*signal[:-1], signal[-1] // 2 + 1) if real else signal
+    source, result = (spectrum, signal) if inverse else (signal, spectrum)
+    dtype = real_dtype(a.dtype) if real and inverse else complex_dtype(a.dtype)
+    if inverse or not real:
+        a = converted(a, complex_dtype(a.dtype))
+    a = _resized(moveaxis(a, axes, last), source)
+    routine = Routine(name, Transform(signal, inverse, norm).run)
+    (done,) = delegate(routine, [a], (a.shape[: -len(step)] + result, dtype))
+    return moveaxis(done, last, axes)
+
+
+def _transform(name: str, x: Any, sizes: Sequence[int | None] | None, axes: Sizes, norm: Norm, out: Any) -> Any:
+    """`name` is that of the public function, whose first letters say which transform it is."""
+    inverse, real, norm = name.startswith("i"), "r" in name, _checked_norm(norm)
+    (a,) = inexact(*as_arrays(x))
+    if real and not inverse and a.dtype.kind == "c":
+        raise TypeError(f"{name} transforms real numbers, not {a.dtype}. Use {name[1:]}, or give x.real.")
+    lengths = _lengths(a, sizes, axes, to_real=real and inverse)
+    if real and not lengths:
+        raise IndexError(f"{name} needs at least one axis.")
+    if real and inverse:
+        steps, real_step = [*_steps(lengths[-2::-1]), dict(lengths[-1:])], -1
+    else:
+        steps, real_step = _steps(lengths), 0
+    for step in steps:
+        a = _run(name, a, step, inverse, norm, real and step is steps[real_step])
+    check_out(name, out, (a.shape, a.dtype))
+    return into(out, a)
+
+
+def _one(n: int | None) -> list[int | None]:
+    return [None if n is None else _checked_length(n)]
+
+
+def fft(x: Any, /, n: int | None = None, axis: int = -1, norm: Norm = "backward", out: Array | None = None) -> Array:
+    """The transform, along one axis."""
+    return _transform("fft", x, _one(n), (axis,), norm, out)
+
+
+def fft2(
+    x: Any, /, s: Sizes = None, axes: Sizes = (-2, -1), norm: Norm = "backward", out: Array | None = None
+) -> Array:
+    return _transform("fft2", x, s, axes, norm, out)
+
+
+def fftn(x: Any, /, s: Sizes = None, axes: Sizes = None, norm: Norm = "backward", out: Array | None = None) -> Array:
+    return _transform("fftn", x, s, axes, norm, out)
+
+
+def ifft(x: Any, /, n: int | None = None, axis: int = -1, norm: Norm = "backward", out: Array | None = None) -> Array:
+    """The inverse transform, along one axis."""
+    return _transform("ifft", x, _one(n), (axis,), norm, out)
+
+
+def ifft2(
+    x: Any, /, s: Sizes = None, axes: Sizes = (-2, -1), norm: Norm = "backward", out: Array | None = None
+) -> Array:
+    return _transform("ifft2", x, s, axes, norm, out)
+
+
+def ifftn(x: Any, /, s: Sizes = None, axes: Sizes = None, norm: Norm = "backward", out: Array | None = None) -> Array:
+    return _transform("ifftn", x, s, axes, norm, out)
+
+
+def rfft(x: Any, /, n: int | None = None, axis: int = -1, norm: Norm = "backward", out: Array | None = None) -> Array:
+    """The non-negative frequencies of a real signal, along one axis."""
+    return _transform("rfft", x, _one(n), (axis,), norm, out)
+
+
+def rfft2(
+    x: Any, /, s: Sizes = None, axes: Sizes = (-2, -1), norm: Norm = "backward", out: Array | None = None
+) -> Array:
+    return _transform("rfft2", x, s, axes, norm, out)
+
+
+def rfftn(x: Any, /, s: Sizes = None, axes: Sizes = None, norm: Norm = "backward", out: Array | None = None) -> Array:
+    return _transform("rfftn", x, s, axes, norm, out)
+
+
+def irfft(x: Any, /, n: int | None = None, axis: int = -1, norm: Norm = "backward", out: Array | None = None) -> Array:
+    """The real signal that has these non-negative frequencies, along one axis."""
+    return _transform("irfft", x, _one(n), (axis,), norm, out)
+
+
+def irfft2(
+    x: Any, /, s: Sizes = None, axes: Sizes = (-2, -1), norm: Norm = "backward", out: Array | None = None
+) -> Array:
+    return _transform("irfft2", x, s, axes, norm, out)
+
+
+def irfftn(x: Any, /, s: Sizes = None, axes: Sizes = None, norm: Norm = "backward", out: Array | None = None) -> Array:
+    return _transform("irfftn", x, s, axes, norm, out)
+
+
+def hfft(x: Any, /, n: int | None = None, axis: int = -1, norm: Norm = "backward", out: Array | None = None) -> Array:
+    """The real spectrum of a Hermitian signal, from the first half of that."""
+    return irfft(conjugated(*as_arrays(x)), n, axis, _OPPOSITE[_checked_norm(norm)], out)
+
+
+def ihfft(x: Any, /, n: int | None = None, axis: int = -1, norm: Norm = "backward", out: Array | None = None) -> Any:
+    """Undoes `hfft`."""
+    return into(out, conjugated(rfft(x, n, axis, _OPPOSITE[_checked_norm(norm)])))

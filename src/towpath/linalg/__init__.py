@@ -1,0 +1,42 @@
+"""Linear algebra: the Array API's `linalg`, with NumPy's `norm`, `lstsq` and `cond`. Matrices may be stacked."""
+
+from numpy.linalg import LinAlgError
+
+from towpath.arrays.namespace.products import matmul, matrix_transpose, tensordot, vecdot
+
+from ._factors import cholesky, det, eig, eigh, eigvals, eigvalsh, qr, slogdet, svd, svdvals
+from ._norms import cond, matrix_norm, matrix_rank, norm, vector_norm
+from ._products import cross, diagonal, matrix_power, outer, trace
+from ._solvers import inv, lstsq, pinv, solve
+
+__all__ = [
+    "LinAlgError",
+    "cholesky",
+    "cond",
+    "cross",
+    "det",
+    "diagonal",
+    "eig",
+    "eigh",
+    "eigvals",
+    "eigvalsh",
+    "inv",
+    "lstsq",
+    "matmul",
+    "matrix_norm",
+    "matrix_power",
+    "matrix_rank",
+    "matrix_transpose",
+    "norm",
+    "outer",
+    "pinv",
+    "qr",
+    "slogdet",
+    "solve",
+    "svd",
+    "svdvals",
+    "tensordot",
+    "trace",
+    "vecdot",
+    "vector_norm",
+]

@@ -1,0 +1,83 @@
+"""Linear systems, inverses and least squares."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.linalg import LinAlgError
+
+from towpath.arrays.array import Array
+from towpath.arrays.creation import empty
+from towpath.arrays.delegation import converted, delegate, inexact
+from towpath.arrays.elementwise import apply, as_arrays, where
+from towpath.arrays.namespace import reductions
+from towpath.arrays.namespace.manipulation import broadcast_to
+from towpath.arrays.namespace.products import conjugated, matmul
+from towpath.runtime.libraries import Routine
+
+from ._checks import check_matrices, matrices
+from ._factors import svd
+
+_SOLVE = Routine("solve", lambda library, a, b, _: library.linalg.solve(a, b), "Singular matrix")
+_INVERT = Routine("inv", lambda library, a, _: library.linalg.inv(a), "Singular matrix")
+
+
+def solve(x1: Any, x2: Any, /) -> Array:
+    """The `x` for which `x1 @ x == x2`. `x2` is one vector, or else matrices."""
+    a, b = inexact(*as_arrays(x1, x2))
+    check_matrices("solve", a, square=True)
+    columns = b[:, None] if b.ndim == 1 else b
+    if not b.ndim or columns.shape[-2] != a.shape[-1]:
+        raise ValueError(f"solve: a right-hand side of shape {b.shape} does not fit matrices of shape {a.shape}.")
+    batch = np.broadcast_shapes(a.shape[:-2], columns.shape[:-2])
+    a, columns = broadcast_to(a, batch + a.shape[-2:]), broadcast_to(columns, batch + columns.shape[-2:])
+    (solution,) = delegate(_SOLVE, [a, columns], (columns.shape, a.dtype))
+    return solution[..., 0] if b.ndim == 1 else solution
+
+
+def inv(x: Any, /) -> Array:
+    a = matrices("inv", x, square=True)
+    return delegate(_INVERT, [a], (a.shape, a.dtype))[0]
+
+
+def significant(singular_values: Array, rtol: Any) -> Any:
+    """Which are above that share of the largest. `rtol` is a number, or one for each matrix."""
+    if not isinstance(rtol, int | float):
+        rtol = as_arrays(singular_values, rtol)[1][..., None]
+    return singular_values > rtol * singular_values[..., :1]
+
+
+def default_rtol(a: Array) -> float:
+    return max(a.shape[-2:]) * float(np.finfo(a.dtype).eps)
+
+
+def pinv(x: Any, /, rcond: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Array:
+    """The pseudo-inverse. `rcond` is another name for `rtol`, and `hermitian` a hint that is not used."""
+    if rcond is not None and rtol is not None:
+        raise ValueError("pinv: rcond and rtol mean the same. Give only one.")
+    a = matrices("pinv", x)
+    u, s, vh = svd(a, full_matrices=False)
+    kept = significant(s, next(each for each in (rcond, rtol, default_rtol(a)) if each is not None))
+    return matmul(conjugated(vh.mT) * where(kept, 1 / s, 0)[..., None, :], conjugated(u).mT)
+
+
+def lstsq(a: Any, b: Any, rcond: float | None = None) -> tuple[Array, Array, Array, Array]:
+    """The least-squares solution, the sums of its squared residuals, and the rank and singular values of `a`."""
+    matrix, given = inexact(*as_arrays(a, b))
+    if matrix.ndim != 2 or given.ndim not in (1, 2) or len(given) != len(matrix):
+        raise LinAlgError(
+            f"lstsq takes a matrix, and a vector or matrix with as many rows, not {matrix.shape} and {given.shape}."
+        )
+    if rcond is not None and not 0 <= rcond < 1:
+        rcond = float(np.finfo(matrix.dtype).eps)  # as in LAPACK
+    columns = given[:, None] if given.ndim == 1 else given
+    u, s, vh = svd(matrix, full_matrices=False)
+    kept = significant(s, default_rtol(matrix) if rcond is None else rcond)
+    solution = matmul(conjugated(vh).mT, where(kept, 1 / s, 0)[:, None] * matmul(conjugated(u).mT, columns))
+    rank = converted(reductions.count_nonzero(kept), np.dtype(np.int32))
+    if matrix.shape[0] > matrix.shape[1] and int(rank) == matrix.shape[1]:
+        residuals = reductions.sum(apply(np.absolute, columns - matmul(matrix, solution)) ** 2, axis=0)
+    else:
+        residuals = empty(0, s.dtype, device=s.device)
+    return solution[:, 0] if given.ndim == 1 else solution, residuals, rank, s
