@@ -1,5 +1,7 @@
 """Creating arrays, and questions about dtypes and the namespace."""
 
+import enum
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -111,6 +113,7 @@ def test_nested_arrays_stay_on_their_device():
     x = tp.asarray([1.0, 2.0], device="sim:1")
     with counted() as grown:
         nested = tp.asarray([[x, x], (x, x)])
+        nested[0] = [x, x]
         assert tp.shape([[x, x]]) == (1, 2, 2)
     assert (grown.host_waits, nested.device, nested.tolist()) == (0, x.device, [[[1, 2]] * 2] * 2)
     assert str(tp.asarray([x], device="cpu").device) == "cpu"
@@ -123,6 +126,31 @@ def test_copies_are_made_when_asked(device):
     x[...] = np.zeros((2, 3))
     assert all(np.asarray(each).all() for each in copies)
     assert str(tp.astype(x, x.dtype, copy=False, device="sim:1").device) == "sim:1"
+
+
+@pytest.mark.parametrize("as_stream", [lambda queue: queue, lambda queue: queue.handle])
+def test_to_device_copies_on_the_stream_given(gpu, as_stream):
+    staged, queue = tp.pinned(3), tp.Queue()
+    staged[...] = [1, 2, 3]
+    x = staged.to_device(gpu, stream=as_stream(queue))
+    assert {stamp.lane.stream.handle for stamp in x._view.block.stamps} == {queue.handle}
+    assert x.to_device("cpu", stream=as_stream(queue)).tolist() == [1, 2, 3]
+    with pytest.raises(tp.DeviceError, match="queue is on cpu"):
+        staged.to_device(gpu, stream=tp.Queue("cpu"))
+
+
+def test_dlpack_devices_may_be_plain_enums(gpu):
+    on_host = enum.Enum("DeviceType", {"CPU": 1}).CPU, 0
+
+    class Producer:
+        def __dlpack__(self, **options):
+            return tp.asarray([1, 2]).__dlpack__(**options, dl_device=on_host)
+
+        def __dlpack_device__(self):
+            return on_host
+
+    imported = tp.from_dlpack(Producer())
+    assert (str(imported.device), imported.tolist()) == ("cpu", [1, 2])
 
 
 def test_orders():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 import sys
 from collections.abc import Iterator, Sequence
@@ -11,12 +12,13 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from towpath.compiler.types import C_NAMES, READ_ONLY, SUPPORTED, DType
+from towpath.errors import DeviceError
 from towpath.runtime.deferred import submit_readers
 from towpath.runtime.devices import Device
 from towpath.runtime.engines import Engine
-from towpath.runtime.queues import current_engine, current_recording
+from towpath.runtime.queues import Queue, current_engine, current_recording
 from towpath.runtime.transfers import Host, read_number
-from towpath.runtime.views import View
+from towpath.runtime.views import MOST_DIMENSIONS, View
 
 from . import assignment, elementwise, indexing
 from .fusion.graph import Node, node_of
@@ -44,11 +46,38 @@ def as_shape(shape: int | Sequence[int]) -> tuple[int, ...]:
             raise TypeError(f"A shape is an integer or a tuple of integers, not {shape!r}.") from None
 
 
+def first_array(items: Sequence[Any]) -> Array | None:
+    """The first Towpath array in nested lists and tuples."""
+    # Level by level, so that a long list of numbers takes no Python loop.
+    for _ in range(MOST_DIMENSIONS):
+        kinds = set(map(type, items))
+        if any(issubclass(kind, Array) for kind in kinds):
+            return next(each for each in items if isinstance(each, Array))
+        if not any(issubclass(kind, list | tuple) for kind in kinds):
+            return None
+        rows = {id(each): each for each in items if isinstance(each, list | tuple)}
+        items = list(itertools.chain.from_iterable(rows.values()))
+    return None
+
+
+def _queue_for_copy(stream: Any, engine: Engine) -> Queue:
+    queue = stream if isinstance(stream, Queue) else Queue.from_external(stream, engine.device)
+    if queue.device != engine.device:
+        raise DeviceError(
+            f"to_device: the queue is on {queue.device}. Give one on {engine.device}, which does the copy."
+        )
+    return queue
+
+
 def _assign_other(view: View, value: Any) -> None:
     if isinstance(value, int | float | complex | np.number | np.bool_):
         assignment.fill(view, value)
     elif source := adoption.source_view(value):
         assignment.assign(view, source)
+    elif isinstance(value, list | tuple) and first_array(value) is not None:
+        from .creation import asarray
+
+        assignment.assign(view, asarray(value, view.dtype)._view)
     else:
         assignment.assign_from_host(view, value)
 
@@ -215,10 +244,13 @@ class Array(Operators, Methods):
         final, view = indexing.reshape(self._view, as_shape(shape[0] if len(shape) == 1 else shape))
         return self.copy().reshape(final) if view is None else self._viewing(view)
 
-    def to_device(self, device: str | Device, /) -> Array:
-        """A copy on that device, or the array itself if it is already there."""
+    def to_device(self, device: str | Device, /, *, stream: Any = None) -> Array:
+        """A copy on that device, or the array itself if it is already there. `stream` is a queue or a CUDA stream."""
         self._engine.check_open()
         engine = current_engine(device)
+        if stream is not None:
+            with _queue_for_copy(stream, engine if engine.gpu else self._engine):
+                return self.to_device(device)
         return self if engine is self._engine else Array(assignment.copy_of(self._view, engine))
 
     def item(self) -> Any:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -18,7 +17,7 @@ from towpath.runtime.queues import current_engine, refuse_in_recording
 from towpath.runtime.views import MOST_DIMENSIONS
 
 from . import assignment
-from .array import Array, as_shape, checked_dtype
+from .array import Array, as_shape, checked_dtype, first_array
 from .protocols import adoption
 
 Shape = int | Sequence[int]
@@ -97,20 +96,7 @@ def ones_like(x: Any, /, dtype: DTypeLike | None = None, *, shape: Shape | None 
 
 def holds_arrays(obj: Any) -> bool:
     """Whether it is a list or tuple with a Towpath array somewhere in it, which NumPy would bring to the host."""
-    return isinstance(obj, list | tuple) and _first_array(obj) is not None
-
-
-def _first_array(items: Sequence[Any]) -> Array | None:
-    # Level by level, so that a long list of numbers takes no Python loop.
-    for _ in range(MOST_DIMENSIONS):
-        kinds = set(map(type, items))
-        if any(issubclass(kind, Array) for kind in kinds):
-            return next(each for each in items if isinstance(each, Array))
-        if not any(issubclass(kind, list | tuple) for kind in kinds):
-            return None
-        rows = {id(each): each for each in items if isinstance(each, list | tuple)}
-        items = list(itertools.chain.from_iterable(rows.values()))
-    return None
+    return isinstance(obj, list | tuple) and first_array(obj) is not None
 
 
 def _assembled(items: Sequence[Any], dtype: DTypeLike | None, device: Place) -> Array:
@@ -146,7 +132,7 @@ def asarray(obj: Any, /, dtype: DTypeLike | None = None, *, device: Place = None
         )
     if isinstance(obj, int | float | complex | np.number | np.bool_):
         return full((), obj, dtype, device=device)
-    if isinstance(obj, list | tuple) and (first := _first_array(obj)) is not None:
+    if isinstance(obj, list | tuple) and (first := first_array(obj)) is not None:
         return _assembled(obj, dtype, first.device if device is None else device)
     refuse_in_recording("Using NumPy data")
     values = np.asarray(obj, dtype)

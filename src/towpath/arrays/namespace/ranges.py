@@ -16,19 +16,9 @@ from ..array import Array
 from ..creation import Place, asarray, checked_layout, empty
 from ..elementwise import apply, as_arrays, cast, ramp, where
 from ..ufuncs import is_number
-from .elementwise import evaluate
 from .manipulation import moveaxis
 
 __all__ = ["arange", "linspace", "logspace"]
-
-
-def _rounded_product(counts: Array, step: Any) -> Array:
-    """For counts that are not negative. A compiler cannot fuse this product with a sum, which would round once less."""
-    product = apply(np.multiply, counts, step)
-    if product.dtype.kind != "c":
-        return apply(np.copysign, product, step)
-    evaluate(product)
-    return product
 
 
 def _length(start: Any, stop: Any, step: Any) -> int:
@@ -83,7 +73,7 @@ def _progression(head: Any, shape: tuple[int, ...], device: Place) -> tuple[Arra
         step = head[1] - head[0]
         reached = np.arange(2, dtype=head.dtype) * step + head[0]
     unreached = [ours.tobytes() != theirs.tobytes() for ours, theirs in zip(reached, head, strict=True)]
-    return (counts * step if head.dtype.kind in "iu" else _rounded_product(counts, step)) + head[0], unreached
+    return counts * step + head[0], unreached
 
 
 def _ends(start: Any, stop: Any, device: Place) -> tuple[Any, Any, DType]:
@@ -125,21 +115,14 @@ def _spaced(start: Any, stop: Any, working: DType, num: int, endpoint: bool, dev
         step = span / gaps if gaps > 0 else math.nan
     shape, _ = checked_layout((num,) + (1,) * span.ndim, working)
     engine = span._engine if isinstance(span, Array) else current_engine(device)
-
-    def positions() -> Array:
-        return ramp(shape, (1,) + (0,) * span.ndim, engine)
-
-    def by_steps() -> Array:
-        return _rounded_product(cast(positions(), working), step)
-
-    def by_fractions() -> Array:  # for a step that underflows
-        return _rounded_product(cast(positions(), working) / max(gaps, 1), span)
-
+    positions = ramp(shape, (1,) + (0,) * span.ndim, engine)
+    counts = cast(positions, working)
+    # Where the step underflows, NumPy takes fractions of the span.
     if isinstance(step, Array):
-        offsets = where((step == 0).any(), by_fractions(), by_steps())
+        values = where((step == 0).any(), counts / gaps * span, counts * step) + start
     else:
-        offsets = by_steps() if gaps > 0 and step != 0 else by_fractions()
-    return where(positions() == gaps, stop, offsets + start) if endpoint and num > 1 else offsets + start, step
+        values = (counts * step if gaps > 0 and step != 0 else counts / max(gaps, 1) * span) + start
+    return where(positions == gaps, stop, values) if endpoint and num > 1 else values, step
 
 
 def logspace(

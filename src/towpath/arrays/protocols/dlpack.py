@@ -79,13 +79,18 @@ def device_of(view: View) -> tuple[int, int]:
     return (ON_CUDA, view.engine.device.index) if view.engine.gpu else (ON_CPU, 0)
 
 
+def _device_named(pair: Any) -> tuple[int, int]:
+    """The standard lets the type be any enum, not only one that is an int."""
+    return int(getattr(pair[0], "value", pair[0])), int(pair[1])
+
+
 def export(view: View, stream: Any, max_version: Any, dl_device: Any, copy: bool | None) -> Any:
     refuse_in_recording("Exporting an array")
     for name, pair in (("max_version", max_version), ("dl_device", dl_device)):
         if pair is not None and not (isinstance(pair, tuple) and len(pair) == 2):
             raise TypeError(f"{name} is {pair!r}, but must be None or a tuple of two integers.")
     here = device_of(view)
-    wanted = here if dl_device is None else tuple(map(int, dl_device))
+    wanted = here if dl_device is None else _device_named(dl_device)
     if wanted != here and (wanted != (ON_CPU, 0) or copy is False):
         raise BufferError(
             f"This array is on {view.engine.device}, DLPack device {here}, and cannot be exported to {wanted}"
@@ -114,7 +119,7 @@ def export(view: View, stream: Any, max_version: Any, dl_device: Any, copy: bool
 
 
 def is_on_gpu(array: Any) -> bool:
-    return array.__dlpack_device__()[0] in (ON_CUDA, MANAGED)
+    return _device_named(array.__dlpack_device__())[0] in (ON_CUDA, MANAGED)
 
 
 def _request(array: Any, stream: int) -> object:
@@ -132,7 +137,7 @@ def address_of(array: Any) -> int:
 
 
 def describe(array: Any) -> ForeignMemory:
-    device_type, ordinal = map(int, array.__dlpack_device__())
+    device_type, ordinal = _device_named(array.__dlpack_device__())
     if device_type not in (ON_CPU, ON_CUDA, PINNED, MANAGED):
         raise DeviceError(
             f"This {name_of(array)} is on DLPack device type {device_type}. Move it to the CPU or to CUDA."
