@@ -89,7 +89,7 @@ def _run(name: str, a: Array, step: Step, inverse: bool, norm: str, real: bool) 
     return moveaxis(done, last, axes)
 
 
-def _transform(name: str, x: Any, sizes: Sequence[int | None] | None, axes: Sizes, norm: Norm, out: Any) -> Any:
+def _transform(name: str, x: Any, sizes: Sequence[int | None] | None, axes: Sizes, norm: Norm, out: Any) -> Array:
     """`name` is that of the public function, whose first letters say which transform it is."""
     inverse, real, norm = name.startswith("i"), "r" in name, _checked_norm(norm)
     (a,) = inexact(*as_arrays(x))
@@ -105,7 +105,8 @@ def _transform(name: str, x: Any, sizes: Sequence[int | None] | None, axes: Size
     for step in steps:
         a = _run(name, a, step, inverse, norm, real and step is steps[real_step])
     check_out(name, out, (a.shape, a.dtype))
-    return into(out, a)
+    result: Array = into(out, a)
+    return result
 
 
 def _one(n: int | None) -> list[int | None]:

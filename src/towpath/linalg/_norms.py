@@ -49,12 +49,12 @@ def _squared(a: Array) -> Any:
     return a.real * a.real + a.imag * a.imag if a.dtype.kind == "c" else a * a
 
 
-def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Order = "fro") -> Array:
+def matrix_norm(x: Any, /, *, keepdims: bool = False, ord: Order = "fro") -> Any:
     """The norm of each matrix."""
     return norm(x, ord, (-2, -1), keepdims)
 
 
-def _matrix_norm(a: Array, ord: Order) -> Array:
+def _matrix_norm(a: Array, ord: Order) -> Any:
     if ord == "nuc":
         return vector_norm(svdvals(a), axis=-1, ord=1)
     if isinstance(ord, str) or ord is None or abs(ord) not in (1, 2, math.inf):
@@ -63,7 +63,7 @@ def _matrix_norm(a: Array, ord: Order) -> Array:
     return vector_norm(magnitudes, axis=-1, ord=math.copysign(math.inf, ord))
 
 
-def norm(x: Any, ord: Order = None, axis: Axes = None, keepdims: bool = False) -> Array:
+def norm(x: Any, ord: Order = None, axis: Axes = None, keepdims: bool = False) -> Any:
     """NumPy's `norm`: a vector's over one axis, a matrix's over two."""
     (a,) = as_arrays(x)
     axes = tuple(range(a.ndim)) if axis is None else normalize_axis_tuple(axis, a.ndim)

@@ -26,12 +26,12 @@ def diagonal(x: Any, /, *, offset: int = 0) -> Array:
     return manipulation.diagonal(x, offset, -2, -1)
 
 
-def trace(x: Any, /, *, offset: int = 0, dtype: DTypeLike | None = None) -> Array:
+def trace(x: Any, /, *, offset: int = 0, dtype: DTypeLike | None = None) -> Any:
     """The sum of each matrix's diagonal."""
     return products.trace(x, offset, -2, -1, dtype)
 
 
-def outer(x1: Any, x2: Any, /) -> Array:
+def outer(x1: Any, x2: Any, /) -> Any:
     a, b = as_arrays(x1, x2)
     if (a.ndim, b.ndim) != (1, 1):
         raise ValueError(f"linalg.outer takes two vectors, not shapes {a.shape} and {b.shape}. tp.outer flattens.")

@@ -52,7 +52,7 @@ def default_rtol(a: Array) -> float:
     return max(a.shape[-2:]) * float(np.finfo(a.dtype).eps)
 
 
-def pinv(x: Any, /, rcond: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Array:
+def pinv(x: Any, /, rcond: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Any:
     """The pseudo-inverse. `rcond` is another name for `rtol`, and `hermitian` a hint that is not used."""
     if rcond is not None and rtol is not None:
         raise ValueError("pinv: rcond and rtol mean the same. Give only one.")

@@ -80,7 +80,7 @@ def matrix_transpose(x: Any, /) -> Array:
     return array.mT
 
 
-def tensordot(x1: Any, x2: Any, /, axes: int | Sequence[Any] = 2) -> Array:
+def tensordot(x1: Any, x2: Any, /, axes: int | Sequence[Any] = 2) -> Any:
     """Sums products over the last `axes` axes of `x1` and the first of `x2`, or over two lists of axes."""
     a, b = as_arrays(x1, x2)
     if isinstance(axes, int | np.integer):
@@ -129,7 +129,7 @@ def dot(a: Any, b: Any, out: Array | None = None) -> Any:
     return matmul(x, y, out)
 
 
-def vdot(a: Any, b: Any, /) -> Array:
+def vdot(a: Any, b: Any, /) -> Any:
     """Sums `conj(a) * b` over the flattened arrays."""
     x, y = as_arrays(a, b)
     if x.size != y.size:
@@ -137,7 +137,7 @@ def vdot(a: Any, b: Any, /) -> Array:
     return summed(conjugated(x) * (y if y.shape == x.shape else y.reshape(x.shape)), tuple(range(x.ndim)))
 
 
-def inner(a: Any, b: Any, /) -> Array:
+def inner(a: Any, b: Any, /) -> Any:
     """Sums products over the last axis of each."""
     x, y = as_arrays(a, b)
     return _contract("inner", x, (x.ndim - 1,), y, (y.ndim - 1,)) if x.ndim and y.ndim else x * y
