@@ -231,3 +231,18 @@ def test_threads_see_each_expression_as_of_when_it_was_written(device):
 
 def test_towpaths_functions_work_in_kernels(device):
     assert float(tp.parallel_reduce(3, lambda i: tp.where(i, tp.sqrt(4.0 * i * i), 0.0))) == 6
+
+
+def test_an_expression_that_comes_back_is_checked_each_time(every_way):
+    """After a few rounds it is launched without planning, and each variation must be told from it."""
+
+    def rounds(xp):
+        a, b, wide, results = xp.asarray([1.0, 2, 3, 4]), xp.asarray([5.0, 6, 7, 8]), xp.asarray([1.0, 3] * 4), []
+        for at, (x, y, out) in enumerate([(a, a, b)] * 6 + [(a, b, a), (wide[::2], a, b), (a, a, a), (b, b, b[::-1])]):
+            product = x * (at + 0.5)
+            results += [(y - x * (at + 0.5)).tolist(), (y - product).tolist(), product.tolist()]
+            out[...] = y - x * 0.5
+            results.append(out.tolist())
+        return results
+
+    assert rounds(tp) == rounds(np)

@@ -8,10 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from towpath.compiler.fused.recipe import Step
+
 from . import elementwise
+from .fusion.graph import attach, defer, node_of
 
 Operator = Callable[[Any, Any], Any]
 
+_blank: Callable[[type], Any] = object.__new__
 _OPERANDS = (int, float, complex, np.generic, np.ndarray, list, tuple, range)
 
 
@@ -21,19 +25,38 @@ def _takes(other: Any) -> bool:
     return is_array and getattr(other, "__array_ufunc__", True) is not None and not isinstance(other, str | bytes)
 
 
-def _forward(ufunc: np.ufunc) -> Operator:
+def _binary(ufunc: np.ufunc, reflected: bool = False) -> Operator:
+    """A float, or an array of the same shape, skips the general path once that has seen the dtypes."""
+    steps: dict[object, Step] = {}
+
     def operator(self: Any, other: Any) -> Any:
-        if type(other) is type(self) or type(other) is float or _takes(other):
-            return elementwise.apply(ufunc, self, other)
-        return NotImplemented
+        own: Any = self._node or node_of(self)
+        key: object = None
+        operand: Any = other
+        if type(other) is float:
+            key = own.dtype
+        elif type(other) is type(self):
+            operand = other._node or node_of(other)
+            if operand.shape == own.shape and operand.engine is own.engine:
+                key = own.dtype, operand.dtype
+        elif not _takes(other):
+            return NotImplemented
+        if (step := steps.get(key)) and own.shape:
+            array = _blank(type(self))
+            attach(array, step, (operand, own) if reflected else (own, operand), own.shape, own.size, own.engine, None)
+            defer(array._node)
+            return array
+        array = elementwise.build(ufunc, (other, self) if reflected else (self, other))
+        if key is not None and ufunc is not np.power:
+            step = node_of(array).step
+            if type(other) is not float or step.inputs[0].kind == "f":
+                steps[key] = step
+        return elementwise.deferred(array)
 
     return operator
 
 
 def _all_three(ufunc: np.ufunc) -> tuple[Operator, Operator, Operator]:
-    def reflected(self: Any, other: Any) -> Any:
-        return elementwise.apply(ufunc, other, self) if type(other) is float or _takes(other) else NotImplemented
-
     def in_place(self: Any, other: Any) -> Any:
         if not _takes(other):
             return NotImplemented
@@ -42,7 +65,7 @@ def _all_three(ufunc: np.ufunc) -> tuple[Operator, Operator, Operator]:
         self._view  # noqa: B018, as what is updated in place must have its memory first
         return elementwise.into(self, elementwise.build(ufunc, (self, other)))
 
-    return _forward(ufunc), reflected, in_place
+    return _binary(ufunc), _binary(ufunc, reflected=True), in_place
 
 
 def _unary(ufunc: np.ufunc) -> Callable[[Any], Any]:
@@ -55,7 +78,7 @@ def _equality(ufunc: np.ufunc) -> Operator:
             return elementwise.where(self, ufunc is np.not_equal, ufunc is np.not_equal)
         return compare(self, other)
 
-    compare = _forward(ufunc)
+    compare = _binary(ufunc)
     return operator
 
 
@@ -74,7 +97,7 @@ class Operators:
     __xor__, __rxor__, __ixor__ = _all_three(np.bitwise_xor)
     __lshift__, __rlshift__, __ilshift__ = _all_three(np.left_shift)
     __rshift__, __rrshift__, __irshift__ = _all_three(np.right_shift)
-    __lt__, __le__, __gt__, __ge__ = map(_forward, (np.less, np.less_equal, np.greater, np.greater_equal))
+    __lt__, __le__, __gt__, __ge__ = map(_binary, (np.less, np.less_equal, np.greater, np.greater_equal))
     __eq__: Operator = _equality(np.equal)
     __ne__: Operator = _equality(np.not_equal)
     __neg__, __pos__, __abs__, __invert__ = map(_unary, (np.negative, np.positive, np.absolute, np.invert))

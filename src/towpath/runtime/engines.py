@@ -23,11 +23,12 @@ from .lanes import Lane
 from .pool import Pool
 from .sources import GpuMemory, HostMemory
 from .state import lock
-from .views import Signature, View, row_major
+from .views import Layout, Signature, View, row_major
 
 # Larger blocks of ordinary host memory go straight back to the system, where NumPy can use them.
 _LARGEST_KEPT_ON_HOST = 256 << 20
 _MOST_SPARE_LANES = 32
+_MOST_LAYOUTS = 1024
 
 
 class _Signatures(dict[tuple[DType, int, bool, bool, int], Signature]):
@@ -50,6 +51,7 @@ class Engine:
         self.has_pinned = False  # whether any of its host memory has been within a GPU's reach
         self.has_adopted = False  # whether another library's stream is one of its queues
         self.small = 0  # up to this many elements, NumPy works out an expression
+        self._layouts: dict[tuple[tuple[int, ...], DType], Layout] = {}
         self._backend: Cpu | Gpu
         self._loaded: dict[str, CpuKernel | GpuKernel] = {}
         self._loading = threading.RLock()
@@ -124,8 +126,15 @@ class Engine:
         return self._foreign_lanes[handle] if handle in self._adopted_streams else None
 
     def new_view(self, shape: tuple[int, ...], dtype: DType, lane: Lane | None, pinned: bool = False) -> View:
+        layout = self._layouts.get((shape, dtype))
+        if layout is not None:
+            return View.laid_out(layout, self.pools[pinned].allocate(layout[0], lane))
         buffer = self.pools[pinned].allocate(math.prod(shape) * dtype.itemsize, lane)
-        return View(self, buffer, dtype, shape, shape and row_major(shape))
+        view = View(self, buffer, dtype, shape, row_major(shape))
+        if len(self._layouts) > _MOST_LAYOUTS:
+            self._layouts.clear()
+        self._layouts[shape, dtype] = view.layout()
+        return view
 
     def load(self, kernel: ir.Kernel) -> CpuKernel | GpuKernel:
         source = self._backend.source(kernel)

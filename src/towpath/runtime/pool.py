@@ -47,18 +47,20 @@ class Pool:
 
     def allocate(self, size: int, lane: Lane | None) -> Buffer:
         """`lane` is where the memory will probably be used first."""
-        rounded = _SMALLEST_BLOCK if size <= _SMALLEST_BLOCK else _size_class(size)
         with self.lock:
             if self.closed:
                 raise DeviceError(self.closed)
             if self._returned:
                 block, old_size = self._returned[0]
-                if block and block.size == rounded and old_size == size and not block.strayed and _is_idle(block, lane):
+                if block and old_size == size and not block.strayed and _is_idle(block, lane):
                     self._returned.popleft()  # A loop's temporary takes the place of the last one.
+                    block.has_readers = False
                     return Buffer(block, size, self._returned, True)
                 self._collect()
+            rounded = _SMALLEST_BLOCK if size <= _SMALLEST_BLOCK else _size_class(size)
             block = self._reuse(rounded, lane) or self._grow(rounded, size)
             self._in_use += size
+            block.has_readers = False
             return Buffer(block, size, self._returned, block.size <= self._largest_kept)
 
     def usage(self) -> tuple[int, int]:

@@ -69,7 +69,7 @@ def submit(operation: Operation, reads: Sequence[View], writes: Sequence[View], 
     shared_with_host = None
     try:
         acquire_lock()
-        if (claims or pending) and not operation.claimed:
+        if (claims or (pending and _may_be_read(writes, lane))) and not operation.claimed:
             # On an adopted stream, the library's own work may follow ours and write what we only read.
             make_way(reads, (*reads, *writes) if lane.adopted and pending else writes)
         if lane is not state.last_lane:
@@ -99,6 +99,13 @@ def submit(operation: Operation, reads: Sequence[View], writes: Sequence[View], 
     if shared_with_host:
         wait_for_lane(operation.engine, lane, number, shared_with_host)
     return None
+
+
+def _may_be_read(writes: Sequence[View], lane: Lane) -> bool:
+    for view in writes:
+        if view.block.has_readers:
+            return True
+    return lane.adopted
 
 
 def _pass_on(lane: Lane) -> object:

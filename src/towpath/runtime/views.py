@@ -107,6 +107,8 @@ class Signature(NamedTuple):
 
 MOST_DIMENSIONS = 64
 _PACKERS = [struct.Struct(f"={array_slots(ndim)}q").pack for ndim in range(MOST_DIMENSIONS + 1)]
+_pack_address, _blank = _PACKERS[0], object.__new__
+Layout = tuple[int, "Engine", DType, tuple[int, ...], tuple[int, ...], int, Signature, bytes]
 _UNSTAMPED = Stamp(None, 0, 0, False)  # type: ignore[arg-type]
 
 
@@ -131,21 +133,29 @@ class View:
         self.engine, self.buffer, self.dtype = engine, buffer, dtype
         self.shape, self.strides, self.offset = shape, strides, offset
         self.block = buffer.block
-        self.size, self.start, self.stop = 1, offset, offset + dtype.itemsize
-        if not shape:  # Each reduction makes one of these.
-            self.signature = engine.signatures[dtype, 0, True, writable, -1]
-            self.packed = _PACKERS[0](self.block.address + offset)
-        else:
-            self.size = math.prod(shape)
-            self.start, self.stop = byte_range(offset, dtype.itemsize, shape, strides) if self.size else (0, 0)
-            fast_axis = -1 if len(shape) == 1 or strides[-1] == 1 else _fast_axis(shape, strides)
-            self.signature = engine.signatures[
-                dtype, len(shape), strides[-1] == 1 or shape[-1] < 2, writable, fast_axis
-            ]
-            self.packed = self.pack(self.block.address)
+        self.size = math.prod(shape)
+        self.start, self.stop = byte_range(offset, dtype.itemsize, shape, strides) if self.size else (0, 0)
+        unit_stride = not shape or strides[-1] == 1
+        fast_axis = -1 if unit_stride or len(shape) == 1 else _fast_axis(shape, strides)
+        self.signature = engine.signatures[dtype, len(shape), unit_stride or shape[-1] < 2, writable, fast_axis]
+        self.packed = self.pack(self.block.address)
         self.read_stamp = self.write_stamp = _UNSTAMPED
         # Set where a reduction also left this value in its lane's mailbox: the stamp, its number, the term.
         self.mirror: tuple[Stamp, int, int] | None = None
+
+    def layout(self) -> Layout:
+        """Of a view of a whole buffer. `laid_out` copies it, which is much quicker than working it out."""
+        return self.stop, self.engine, self.dtype, self.shape, self.strides, self.size, self.signature, self.packed[8:]
+
+    @staticmethod
+    def laid_out(layout: Layout, buffer: Buffer) -> View:
+        view = _blank(View)
+        view.stop, view.engine, view.dtype, view.shape, view.strides, view.size, view.signature, sizes = layout
+        view.block = block = buffer.block
+        view.buffer, view.packed, view.mirror = buffer, _pack_address(block.address) + sizes, None
+        view.start = view.offset = 0
+        view.read_stamp = view.write_stamp = _UNSTAMPED
+        return view
 
     def pack(self, base: int) -> bytes:
         """The view as a kernel argument."""

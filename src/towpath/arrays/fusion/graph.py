@@ -12,7 +12,7 @@ from towpath.compiler.types import DType
 from towpath.runtime.deferred import Deferred, pending, submit_pending
 from towpath.runtime.engines import Engine
 from towpath.runtime.queues import current_lane, current_scope
-from towpath.runtime.state import claims
+from towpath.runtime.state import claims, lock
 from towpath.runtime.views import View
 
 if TYPE_CHECKING:
@@ -126,6 +126,19 @@ def attach(
             depth = each.depth if each.depth > depth else depth
             steps, leaves, costly = steps + each.steps, leaves + each.leaves, costly or each.costly
     node.depth, node.steps, node.leaves, node.costly = depth + 1, steps, leaves, costly
+
+
+def publish(node: Node, view: View) -> None:
+    """Gives a node the memory that a kernel has been submitted to write."""
+    array = node()
+    if not view.shape and array is not None and array._is_read_only:
+        view = View(view.engine, view.buffer, view.dtype, (), (), writable=False)
+    with lock:
+        if node.view is None:  # Otherwise another thread was quicker.
+            if array is not None:
+                array._view = view
+            node.become(view)
+        pending.discard(node)
 
 
 def defer(node: Node) -> None:

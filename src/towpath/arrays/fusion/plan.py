@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import struct
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,13 +15,12 @@ from towpath.runtime.deferred import pending
 from towpath.runtime.engines import Engine
 from towpath.runtime.programs import Program
 from towpath.runtime.queues import Scope, current_lane, current_recording, current_scope, within
-from towpath.runtime.state import acquire_lock, release_lock
 from towpath.runtime.submit import Operation, submit
 from towpath.runtime.views import View
 
-from . import small
+from . import launchers, small
 from .arrangement import Arrangement, arrange
-from .graph import MOST_OPERANDS, MOST_STEPS, Node
+from .graph import MOST_OPERANDS, MOST_STEPS, Node, publish
 
 _MOST_RESULTS = 16
 _LARGE = 1 << 16  # elements: where another launch costs less than repeating a costly step
@@ -145,12 +145,24 @@ class Plan:
             self.shape, tuple([(each.shape, each.strides) for each in self.operands]), reduced, ordered, leader
         )
 
-    def run(self) -> None:
+    def run(self, root: Node) -> None:
         """With nothing to do but its stores."""
-        if self.size <= self.engine.small:
+        if self.is_small:
             self.run_in_numpy(None)
-        else:
-            self.launch(self.arrangement(), None)
+            return
+        arranged = self.arrangement()
+        if len(self.stores) == 1:
+            program = _program(self.engine, tuple(self.code), tuple(self.stores), arranged.loops, None)
+            launchers.consider(self, root, *program, arranged)
+        self.launch(arranged, None)
+
+    def ranges(self, lengths: Sequence[int]) -> list[int]:
+        ranges = [each for length in lengths for each in (0, length, 1)]
+        if len(lengths) > 1 and self.stores:
+            # The code ignores the start. A GPU aligns its tiles by it, here with what they write.
+            written = self.operands[self.stores[-1][1]]
+            ranges[-3] = written.address // written.dtype.itemsize % 16
+        return ranges
 
     def run_in_numpy(self, finish: Callable[[list[Any]], None] | None) -> None:
         """`finish` gets the value of each slot."""
@@ -167,15 +179,8 @@ class Plan:
     ) -> None:
         """The sink may have `lengths` for the kernel's ranges, and further arguments."""
         program, guarded = _program(self.engine, tuple(self.code), tuple(self.stores), arranged.loops, sink)
-        arguments: list[Any] = [faults.register(tuple(self.sites)) if self.sites else 0]
-        iterations = 1
-        for length in lengths or arranged.lengths:
-            arguments += 0, length, 1
-            iterations *= length
-        if len(arguments) > 4 and self.stores and not lengths:
-            # The code ignores the start. A GPU aligns its tiles by it, here with what they write.
-            written = self.operands[self.stores[-1][1]]
-            arguments[-3] = written.address // written.dtype.itemsize % 16
+        lengths = lengths or arranged.lengths
+        arguments: list[Any] = [faults.register(tuple(self.sites)) if self.sites else 0, *self.ranges(lengths)]
         strides: list[int] = []
         for at, operand in enumerate(self.operands):
             if type(operand) is View:
@@ -190,7 +195,7 @@ class Plan:
                 arguments += number.real, number.imag
             else:
                 arguments.append(number)
-        self._submit(program.operation, guarded, (iterations, program.pack(*arguments, *integers)))
+        self._submit(program.operation, guarded, (math.prod(lengths), program.pack(*arguments, *integers)))
 
     def _submit(self, operation: Operation, guarded: Operation, payload: Any) -> None:
         if self.scope and current_recording():
@@ -200,26 +205,11 @@ class Plan:
         for node in self.nodes:
             node.computed = True
         for node, view in self.results:
-            _publish(node, view)
+            publish(node, view)
 
 
 def is_same(first: View, second: View) -> bool:
     return first.packed == second.packed and first.dtype == second.dtype
-
-
-def _publish(node: Node, view: View) -> None:
-    array = node()
-    if array is not None and not view.shape and array._is_read_only:
-        view = View(view.engine, view.buffer, view.dtype, (), (), writable=False)
-    acquire_lock()
-    try:
-        if node.view is None:  # Otherwise another thread was quicker.
-            if array is not None:
-                array._view = view
-            node.become(view)
-        pending.discard(node)
-    finally:
-        release_lock()
 
 
 def _guarded(operation: Operation) -> Operation:
@@ -256,9 +246,23 @@ def _numpy_operations(engine: Engine) -> tuple[Operation, Operation]:
     return operation, _guarded(operation)
 
 
+def repeat(node: Node, destination: View | None) -> bool:
+    """Whether a launcher from an earlier plan has submitted the node."""
+    if node.view is None and node.scope is (scope := current_scope()) and not (scope and scope.recording):
+        try:
+            for launch in launchers.by_step[node.step]:
+                if launch(node, destination):
+                    return True
+        except Stale:
+            pass
+    return False
+
+
 def evaluate(nodes: Sequence[Node]) -> None:
     """Gives each node its memory. Those of one shape that were written on one queue share a kernel."""
     for at, node in enumerate(nodes):
+        if len(nodes) == 1 and repeat(node, None):
+            return
         scope = node.scope
         while node.view is None:
             try:
@@ -274,7 +278,7 @@ def _evaluate_with_others(first: Node, others: Sequence[Node]) -> None:
     engine = first.engine
     if engine.closed or not first.size:
         engine.check_open()
-        _publish(first, engine.new_view(first.shape, first.dtype, None))
+        publish(first, engine.new_view(first.shape, first.dtype, None))
         return
     plan = Plan(engine, first.shape, first.size)
     plan.add(first)
@@ -285,7 +289,7 @@ def _evaluate_with_others(first: Node, others: Sequence[Node]) -> None:
     results = plan.held[-_MOST_RESULTS:]
     plan.keep(results if first in results else [*results, first])
     if first.view is None:
-        plan.run()
+        plan.run(first)
 
 
 def _is_alike(first: Scope | None, second: Scope | None) -> bool:

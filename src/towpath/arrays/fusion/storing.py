@@ -13,7 +13,7 @@ from towpath.runtime.views import View
 
 from .. import assignment
 from .graph import Node
-from .plan import Plan, Stale, evaluate, is_same
+from .plan import Plan, Stale, evaluate, is_same, repeat
 
 _ATOMICS: dict[str, np.ufunc] = {"add": np.add, "min": np.minimum, "max": np.maximum}
 
@@ -26,6 +26,8 @@ def store(destination: View, value: Node) -> None:
             submit_readers((destination,))
             if value.view is not None:
                 return assignment.assign(destination, value.view)
+            if repeat(value, destination):
+                return None
             plan = Plan(destination.engine, destination.shape, destination.size)
             slot = plan.add(value)
             if any(each.overlaps(destination) and not is_same(each, destination) for each in plan.reads):
@@ -33,7 +35,7 @@ def store(destination: View, value: Node) -> None:
             elif value.view is None:
                 plan.keep_what_is_revisited()
                 plan.store(slot, destination)
-                return plan.run()
+                return plan.run(value)
     return None
 
 

@@ -13,7 +13,7 @@ from towpath.runtime.deferred import pending
 
 from .. import elementwise, ufuncs
 from ..array import Array
-from ..fusion.graph import Node
+from ..fusion import plan
 
 _UFUNCS = """
     abs absolute acos acosh add arccos arccosh arcsin arcsinh arctan arctan2 arctanh asin asinh atan atan2 atanh
@@ -55,13 +55,13 @@ __all__.extend(_UFUNCS)
 
 def evaluate(*arrays: Array) -> None:
     """Submits the work that these arrays are waiting for, in as few kernels as it can, without waiting for it."""
-    nodes = []
+    nodes: list[Any] = []
     for each in arrays:
         if not isinstance(each, Array):
             raise TypeError(f"evaluate takes Towpath arrays, not a {type(each).__name__}. Unpack a list with *.")
         if each._node in pending:
             nodes.append(each._node)
-    Node.submit_all(nodes)
+    plan.evaluate(nodes)
 
 
 def real(x: Any, /) -> Any:
