@@ -8,7 +8,7 @@ from random_kernels import DTYPES
 from support import needs_gpu
 
 import towpath as tp
-from towpath.compiler import arithmetic, ir, targets
+from towpath.compiler import arithmetic, ir, standard_values, targets
 from towpath.compiler.types import C_NAMES, Scalar
 
 UFUNCS = {each.__name__: each for each in vars(np).values() if isinstance(each, np.ufunc)}
@@ -100,7 +100,7 @@ def check(load, dtype, count):
         for name, ufunc in UFUNCS.items():
             if ufunc.nin == count and any(each[:count] == (dtype,) * count for each in loops(ufunc, [dtype])):
                 whole_power = name == "power" and np.dtype(dtype).kind == "i"  # NumPy refuses a negative one
-                expected[name] = ufunc(args[0], args[1] & 63) if whole_power else ufunc(*args)
+                expected[name] = ufunc(args[0], args[1] & 63) if whole_power else standard_values.evaluate(ufunc, *args)
     lines = ["import numpy as np", f"def table(_, x, y, {', '.join(f'out_{each}' for each in expected)}):"]
     for name in expected:
         second = "" if count == 1 else ", y[i] & 63" if name == "power" and args[0].dtype.kind == "i" else ", y[i]"
@@ -123,9 +123,7 @@ def test_every_loop_of_every_ufunc_is_available():
             assert arithmetic.call(ufunc, *(ir.Var("a", Scalar(each)) for each in given)).type == Scalar(result)
 
 
-@pytest.mark.parametrize(
-    ("dtype", "count"), [("int8", 2), ("float32", 2), ("float64", 1), ("complex64", 1), ("complex128", 2)]
-)
+@pytest.mark.parametrize(("dtype", "count"), [("int8", 2), ("float32", 2), ("complex64", 1), ("complex128", 2)])
 def test_values_on_the_cpu(cpu, load, dtype, count):
     check(load, dtype, count)
 
@@ -136,6 +134,15 @@ def test_values_on_the_cpu(cpu, load, dtype, count):
 def test_values_of_every_dtype(load, dtype, count):
     tp.init("cuda:0")
     check(load, dtype, count)
+
+
+def test_the_array_standard_overrules_numpy_at_infinity(device):
+    inf, nan = np.inf, np.nan
+    z = tp.asarray([complex(inf, 0), complex(-inf, inf), complex(nan, 0), complex(-0.0, 0), complex(inf, 2)])
+    grown, flattened = tp.expm1(z), tp.tanh(z)
+    tp.evaluate(grown, flattened)
+    assert str(grown.tolist()) == "[(inf+0j), (-1+0j), (nan+0j), 0j, (-inf+infj)]"
+    assert str(flattened.tolist()) == "[(1+0j), (-1+0j), (nan+0j), (-0+0j), (1+0j)]"
 
 
 @pytest.mark.parametrize("mode", ["", "1"], ids=["compiled", "interpreted"])

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from . import atomics
+from . import atomics, standard_values
 from .arithmetic import BITWISE, COMPARISONS, NOT_MODULAR
 from .functions import COMPLEX_TWINS, NUMPY_TWINS
 from .types import INT, UINT64, Scalar, convert, promote, type_of
@@ -75,7 +75,7 @@ def _numpy(ufunc: np.ufunc, *args: Any) -> Any:
         return common.dtype.type((base if odd else 1) if base in (1, -1) else 0)
     if ufunc is np.reciprocal and common.is_integer and args[0] == 0:
         return convert(math.inf if common.kind == "i" else 0, common.dtype)
-    return ufunc(*args)
+    return standard_values.evaluate(ufunc, *args)
 
 
 def operator(ufunc: np.ufunc | None) -> Callable[..., Any]:

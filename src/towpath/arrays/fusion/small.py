@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from towpath.compiler import ir
+from towpath.compiler import ir, standard_values
 from towpath.compiler.fused.recipe import NUMBER, Instruction, Step
 from towpath.runtime.views import View
 
@@ -72,7 +72,7 @@ def _as(value: Any, dtype: np.dtype[Any]) -> Any:
 def _apply(step: Step, args: list[Any]) -> Any:
     function = step.function
     if type(function) is not str:
-        return function(*args)
+        return standard_values.evaluate(function, *args)
     if function == "cast":
         return args[0]
     if function == "where":

@@ -1,5 +1,5 @@
-/* NumPy's functions of complex numbers. Zeros, infinities, NaN and branch cuts follow Annex G of the C standard.
-   Only a kernel that calls one of them includes this file. */
+/* NumPy's functions of complex numbers. Zeros, infinities, NaN and branch cuts follow Annex G of the C standard,
+   but for those in standard_values.py. Only a kernel that calls one of them includes this file. */
 
 #ifdef __CUDACC__
 #define TP_LONG_FUNCTION static __device__ __noinline__
@@ -99,8 +99,10 @@ float fmaf(float, float, float);
     }                                                                                   \
     TP_FUNCTION T tp_exp2_##T(T a) { return tp_exp_##T(tp_scaled_##T(a, (R)TP_LOG_2)); } \
     TP_FUNCTION T tp_expm1_##T(T a) {                                                   \
-        R half = sin##F(a.imag / 2);                                                    \
-        return tp_complex_##T(expm1##F(a.real) * cos##F(a.imag) - 2 * half * half, exp##F(a.real) * sin##F(a.imag)); \
+        R x = a.real, y = a.imag, half = sin##F(y / 2);                                 \
+        R real = expm1##F(x) * cos##F(y) - 2 * half * half, imag = exp##F(x) * sin##F(y); \
+        if (x == -(R)TP_INFINITY) return tp_complex_##T(-1, tp_isfinite_##R(y) ? imag : copysign##F((R)0, y)); \
+        return tp_complex_##T(x == (R)TP_INFINITY && !tp_isfinite_##R(y) ? x : real == 0 ? 0 : real, y == 0 ? y : imag); \
     }                                                                                   \
     /* sinh(a) if odd, or else cosh(a). */                                              \
     TP_FUNCTION T tp_hyperbolic_##T(T a, int odd) {                                     \
@@ -120,7 +122,7 @@ float fmaf(float, float, float);
     TP_FUNCTION T tp_cosh_##T(T a) { return tp_hyperbolic_##T(a, 0); }                  \
     TP_FUNCTION T tp_tanh_##T(T a) {                                                    \
         R x = a.real, y = a.imag, s = sin##F(y), c = cos##F(y);                         \
-        if (tp_isinf_##R(x) && !tp_isfinite_##R(y)) return tp_complex_##T(copysign##F((R)1, x), copysign##F((R)0, y)); \
+        if (tp_isinf_##R(x)) return tp_complex_##T(copysign##F((R)1, x), copysign##F((R)0, y)); \
         if (fabs##F(x) > 22 && s == s) return tp_complex_##T(copysign##F((R)1, x), 4 * s * c * exp##F(-2 * fabs##F(x))); \
         R h = sinh##F(x), divisor = h * h + c * c;                                      \
         return tp_complex_##T(x == 0 ? x : h * cosh##F(x) / divisor, y == 0 ? y : s * c / divisor); \
