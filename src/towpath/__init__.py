@@ -35,6 +35,8 @@ from .arrays.creation import (
 )
 from .arrays.host import host_view, to_numpy
 from .arrays.interop import foreign, locate
+from .arrays.missing import missing as _missing
+from .arrays.pickling import _restore_array_v1
 from .compiler.atomics import (
     atomic_add,
     atomic_and,
@@ -141,7 +143,10 @@ def __getattr__(name: str) -> _typing.Any:
     if "__all__" not in globals() and (not name.startswith("_") or name == "__all__" or name.startswith("__array")):
         _load_namespace()
     if name not in globals():
-        raise AttributeError(f"module 'towpath' has no attribute {name!r}")
+        advice = f"Use np.{name}, with tp.to_numpy(x) for an array. tp.asarray brings a result back."
+        if name == "testing":
+            advice = "Use np.testing, whose assertions take Towpath arrays."
+        raise _missing("module 'towpath'", name, _importlib.import_module("numpy"), advice)
     return globals()[name]
 
 

@@ -1,5 +1,4 @@
 import copy
-import pickle
 
 import numpy as np
 import pytest
@@ -134,7 +133,6 @@ MISTAKES = [
     (lambda x: tp.to_numpy(x, out=np.zeros(3)), ValueError, "shape"),
     (float, TypeError, "0-d"),
     (bool, ValueError, "one element"),
-    (pickle.dumps, TypeError, "to_numpy"),
 ]
 
 

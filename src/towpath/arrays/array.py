@@ -6,7 +6,7 @@ import itertools
 import operator
 import sys
 from collections.abc import Iterator, Sequence
-from typing import Any, NoReturn
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -16,17 +16,17 @@ from towpath.errors import DeviceError
 from towpath.runtime.deferred import submit_readers
 from towpath.runtime.devices import Device
 from towpath.runtime.engines import Engine
-from towpath.runtime.queues import Queue, current_engine, current_recording
+from towpath.runtime.queues import Queue, current_engine
 from towpath.runtime.transfers import Host, read_number
 from towpath.runtime.views import MOST_DIMENSIONS, View
 
-from . import assignment, elementwise, indexing
+from . import assignment, elementwise, indexing, printing
 from .fusion.graph import Node, node_of
 from .methods import Methods
+from .missing import missing
 from .operators import Operators
 from .protocols import adoption, cuda_interface, dlpack
-
-_LONGEST_PRINTED = 1 << 20  # elements
+from .public import xp
 
 
 def checked_dtype(dtype: DTypeLike) -> DType:
@@ -104,7 +104,7 @@ class Array(Operators, Methods):
             return self._view
         if name in ("_is_scalar", "_is_read_only"):
             return False
-        raise AttributeError(f"'Array' object has no attribute {name!r}")
+        raise missing("'Array' object", name, np.ndarray, "Use it on a copy on the host, from tp.to_numpy(x).")
 
     def _viewing(self, view: View) -> Array:
         """An array for another view of this one's buffer."""
@@ -229,7 +229,12 @@ class Array(Operators, Methods):
             indexing.check_broadcast(value.shape, view.shape)
             store(view, node_of(value if value.dtype == view.dtype else elementwise.conversion(value, view.dtype)))
 
-    def copy(self) -> Array:
+    def copy(self, order: str = "C") -> Array:
+        if order != "C":
+            if order not in ("F", "A", "K"):
+                raise ValueError(f'order is {order!r}, but must be "C", "F", "A" or "K".')
+            if order == "F" or (self.T._view.contiguous and not self._view.contiguous):
+                return self.T.copy().T
         if self._node is not None and self._node.view is None:
             return elementwise.cast(self, self.dtype)
         return Array(assignment.copy_of(self._view))
@@ -238,8 +243,10 @@ class Array(Operators, Methods):
         dtype = checked_dtype(dtype)
         return elementwise.cast(self, dtype) if dtype != self.dtype else self.copy() if copy else self
 
-    def reshape(self, *shape: Any) -> Array:
-        """A view where the layout allows one, else a copy."""
+    def reshape(self, *shape: Any, **options: Any) -> Array:
+        """A view where the layout allows one, else a copy. It takes NumPy's `order=` and `copy=`."""
+        if options:
+            return cast("Array", xp.reshape(self, shape[0] if len(shape) == 1 else shape, **options))
         self._view.engine.check_open()
         final, view = indexing.reshape(self._view, as_shape(shape[0] if len(shape) == 1 else shape))
         return self.copy().reshape(final) if view is None else self._viewing(view)
@@ -253,8 +260,11 @@ class Array(Operators, Methods):
                 return self.to_device(device)
         return self if engine is self._engine else Array(assignment.copy_of(self._view, engine))
 
-    def item(self) -> Any:
-        """Waits, and gives the only element as a Python number."""
+    def item(self, *index: Any) -> Any:
+        """Waits, and gives the only element, or the one at this index, as a Python number."""
+        if index:
+            key = index[0] if len(index) == 1 else index
+            return (self[key] if isinstance(key, tuple) else self.flat[key])._scalar()
         if self.size != 1:
             raise ValueError(f"Only an array of one element is a number, and this has shape {self.shape}.")
         return self._number()
@@ -319,24 +329,10 @@ class Array(Operators, Methods):
     def __cuda_array_interface__(self) -> dict[str, Any]:
         return cuda_interface.export(self._view)
 
-    def __repr__(self) -> str:
-        unreadable = self._engine.closed or current_recording() or self.size > _LONGEST_PRINTED
-        values = (
-            f"shape={self.shape}" if unreadable else np.array2string(self.__array__(), separator=", ", prefix="Array(")
-        )
-        return f"Array({values}, dtype={self.dtype}, device='{self.device}')"
-
-    def __str__(self) -> str:
-        return str(self.__array__())
-
-    def __format__(self, specification: str) -> str:
-        return format(self.__array__(), specification)
+    __repr__, __str__, __format__ = printing.representation, printing.text, printing.formatted
 
     def __copy__(self) -> Array:
         return self.copy()
 
     def __deepcopy__(self, memo: object) -> Array:
         return self.copy()
-
-    def __reduce__(self) -> NoReturn:
-        raise TypeError("A Towpath array cannot be pickled. Pickle tp.to_numpy(x).")

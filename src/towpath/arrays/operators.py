@@ -25,6 +25,11 @@ def _takes(other: Any) -> bool:
     return is_array and getattr(other, "__array_ufunc__", True) is not None and not isinstance(other, str | bytes)
 
 
+def _repeats(ufunc: np.ufunc, array: Any, other: Any) -> bool:
+    """`[0] * x.sum()` repeats the list, as it does with one of NumPy's integer scalars."""
+    return isinstance(other, list | tuple) and ufunc is np.multiply and array._is_scalar and array.dtype.kind in "iu"
+
+
 def _binary(ufunc: np.ufunc, reflected: bool = False) -> Operator:
     """A float, or an array of the same shape, skips the general path once that has seen the dtypes."""
     steps: dict[object, Step] = {}
@@ -39,7 +44,7 @@ def _binary(ufunc: np.ufunc, reflected: bool = False) -> Operator:
             operand = other._node or node_of(other)
             if operand.shape == own.shape and operand.engine is own.engine:
                 key = own.dtype, operand.dtype
-        elif not _takes(other):
+        elif not _takes(other) or _repeats(ufunc, self, other):
             return NotImplemented
         if (step := steps.get(key)) and own.shape:
             array = _blank(type(self))
@@ -101,7 +106,12 @@ class Operators:
     __eq__: Operator = _equality(np.equal)
     __ne__: Operator = _equality(np.not_equal)
     __neg__, __pos__, __abs__, __invert__ = map(_unary, (np.negative, np.positive, np.absolute, np.invert))
-    __hash__ = None  # type: ignore[assignment]
+
+    def __hash__(self: Any) -> int:
+        """Only of what stands for one of NumPy's scalars, such as `x[i]`. It waits."""
+        if not self._is_scalar:
+            raise TypeError("unhashable type: 'Array'. Use x.item() or x.tobytes() as the key.")
+        return hash(self.item())
 
     def __divmod__(self, other: Any) -> Any:
         return (self // other, self % other) if _takes(other) else NotImplemented

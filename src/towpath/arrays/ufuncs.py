@@ -8,9 +8,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
-from . import elementwise
+from . import assignment, elementwise, scattering
 from .array import Array, checked_dtype
+from .fusion import folding
+from .fusion.graph import node_of
 
 _REDUCTIONS = {"add": "sum", "multiply": "prod", "minimum": "min", "maximum": "max"}
 _REDUCTIONS |= {"logical_or": "any", "logical_and": "all"}
@@ -66,6 +69,18 @@ _SCIPY: dict[str, Callable[[Any], Any]] = {
 }
 
 
+def _running_extreme(op: str, x: Any, axis: int = 0, out: Any = None) -> Any:
+    (x,) = elementwise.as_arrays(x)
+    if x.dtype.kind == "c":
+        raise TypeError(f"A running {op} is not available for complex numbers. Take their abs() or .real first.")
+    axis = normalize_axis_index(axis, x.ndim)
+    if not x.size or x.shape[axis] == 1:
+        return elementwise.into(out, x.copy())
+    extremes = assignment.new_view(x._engine, x.shape, x.dtype)
+    folding.scan(node_of(x), op, axis, extremes)
+    return elementwise.into(out, Array(extremes))
+
+
 def dispatch(ufunc: np.ufunc, method: str, operands: Sequence[Any], options: dict[str, Any]) -> Any:
     """`__array_ufunc__`."""
     name, namespace = ufunc.__name__, sys.modules["towpath"]
@@ -79,9 +94,13 @@ def dispatch(ufunc: np.ufunc, method: str, operands: Sequence[Any], options: dic
         if getattr(np, name, None) is not ufunc and name in _SCIPY and set(options) <= {"out"}:
             return elementwise.into(options.get("out"), _SCIPY[name](*operands))
         return call(ufunc, operands, **options)
+    if method == "at":
+        return scattering.at(ufunc, *operands)
+    if method == "accumulate" and name in ("minimum", "maximum"):
+        return _running_extreme(_REDUCTIONS[name], *operands, **options)
     if method == "outer":
         first, second = elementwise.as_arrays(*operands)
         return call(ufunc, (first.reshape(first.shape + (1,) * second.ndim), second), **options)
     if ours := {"reduce": _REDUCTIONS, "accumulate": _ACCUMULATIONS}.get(method, {}).get(name):
-        return getattr(namespace, ours)(*operands, **{"axis": 0, **options})
+        return getattr(namespace, ours)(*operands, **({"axis": 0} if len(operands) == 1 else {}) | options)
     raise TypeError(f"{name}.{method} is not available for Towpath arrays. Write a kernel, or use tp.to_numpy(x).")

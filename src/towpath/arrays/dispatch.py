@@ -1,0 +1,123 @@
+"""`np.f(x)` on a Towpath array: our function of that name if it will do, else NumPy's on a copy, with a warning."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import inspect
+import traceback
+import warnings
+from collections.abc import Callable, Collection, Iterator
+from typing import Any
+
+import numpy as np
+
+from .array import Array
+
+Function = Callable[..., Any]
+
+_MODULES = {"numpy": "towpath", "numpy.linalg": "towpath.linalg", "numpy.fft": "towpath.fft"}
+_NEED_NO_VALUES: set[Function] = {np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj}
+_WRITE_VALUES_OUT: set[Function] = {
+    *(np.save, np.savez, np.savez_compressed, np.savetxt),
+    *(np.array2string, np.array_repr, np.array_str),
+}
+_CHANGE_THEIR_FIRST: set[Function] = {np.copyto, np.fill_diagonal, np.place, np.put, np.put_along_axis, np.putmask}
+
+
+class HostFallbackWarning(UserWarning):
+    """A NumPy function ran on the host, on copies of its Towpath arrays, because Towpath has none for that call."""
+
+    __module__ = "towpath"
+
+
+def array_function(x: Array, function: Function, types: Collection[type], args: Any, kwargs: dict[str, Any]) -> Any:
+    if not all(issubclass(each, Array | np.ndarray) for each in types):
+        return NotImplemented
+    if function in _NEED_NO_VALUES:
+        return _undispatched(function)(*args, **kwargs)
+    if function in _WRITE_VALUES_OUT:
+        return _on_host(function, args, kwargs)[0]
+    ours, obstacle = _ours(function), _obstacle(function, types, args, kwargs)
+    if ours is None or obstacle:
+        _warn(function, obstacle or "Towpath has no such function.")
+        return _written_back(function, args, kwargs, *_on_host(function, args, kwargs))
+    came_by_like = _undispatched(function) is function  # as in np.zeros(3, like=x)
+    try:
+        return ours(*args, **({"device": x.device} | kwargs if came_by_like else kwargs))
+    except (TypeError, ValueError, NotImplementedError) as error:
+        if _is_fault(error):
+            raise
+        try:
+            outcome = _on_host(function, args, kwargs)
+        except Exception:
+            raise error from None  # NumPy refuses the call too, so it is simply wrong.
+        _warn(function, f"Towpath's does not take these arguments: {error}")
+        return _written_back(function, args, kwargs, *outcome)
+
+
+@functools.cache
+def _ours(function: Function) -> Function | None:
+    if function.__module__ not in _MODULES:
+        return None
+    module = importlib.import_module(_MODULES[function.__module__])
+    return getattr(module, function.__name__) if function.__name__ in module.__all__ else None
+
+
+def _undispatched(function: Function) -> Function:
+    return getattr(function, "_implementation", function)
+
+
+def _obstacle(function: Function, types: Collection[type], args: Any, kwargs: dict[str, Any]) -> str:
+    for each in types:
+        if each is not np.ndarray and not issubclass(each, Array):
+            return f"Towpath would treat the {each.__name__} as a plain array."
+    if len({each._engine for each in _arrays_in([*args, *kwargs.values()])}) > 1:
+        return "The arrays are on different devices."
+    return ""
+
+
+def _is_fault(error: Exception) -> bool:
+    """Whether the runtime raised it, as it does for earlier work that failed. That says nothing of the arguments."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    return str(frame.f_globals.get("__name__")).startswith("towpath.runtime.")
+
+
+def _arrays_in(items: Any) -> Iterator[Array]:
+    for each in items:
+        if isinstance(each, Array):
+            yield each
+        elif type(each) in (list, tuple):
+            yield from _arrays_in(each)
+
+
+def _warn(function: Function, reason: str) -> None:
+    warnings.warn(
+        f"{function.__module__}.{function.__name__} ran on the host, on a copy of the Towpath data. {reason}\n"
+        "To ask for that, and have no warning, pass it tp.to_numpy(x).",
+        HostFallbackWarning,
+        stacklevel=5,
+    )
+
+
+def _on_host(function: Function, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[int, Any]]:
+    """NumPy's result, and the copies that it was given, by the `id` of their originals."""
+    copies = {id(each): each.__array__() for each in _arrays_in([*args, *kwargs.values()])}
+
+    def copied(value: Any) -> Any:
+        return type(value)(map(copied, value)) if type(value) in (list, tuple) else copies.get(id(value), value)
+
+    return _undispatched(function)(*copied(args), **{name: copied(each) for name, each in kwargs.items()}), copies
+
+
+def _written_back(function: Function, args: Any, kwargs: dict[str, Any], result: Any, copies: dict[int, Any]) -> Any:
+    """What NumPy wrote into a copy has to reach the original."""
+    try:
+        given = inspect.signature(function).bind(*args, **kwargs).arguments
+    except (TypeError, ValueError):  # Some of NumPy's functions have no signature.
+        given = dict(enumerate(args)) | kwargs  # type: ignore[assignment]
+    target = next(iter(given.values())) if function in _CHANGE_THEIR_FIRST else given.get("out")
+    if not isinstance(target, Array):
+        return result
+    target[...] = copies[id(target)]
+    return target if result is copies[id(target)] else result

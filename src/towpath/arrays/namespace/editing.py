@@ -1,0 +1,44 @@
+"""Copies with elements put in or taken out. The positions are read on the host."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from ..array import Array
+from ..creation import asarray, full
+from ..elementwise import as_arrays
+from ..public import xp
+
+__all__ = ["delete", "insert"]
+
+
+def _with_axis(arr: Any, axis: int | None) -> tuple[Array, int]:
+    (x,) = as_arrays(arr)
+    return (x.reshape(-1), 0) if axis is None else (x, normalize_axis_index(axis, x.ndim))
+
+
+def _on_host(obj: Any) -> Any:
+    return np.asarray(obj) if isinstance(obj, Array) else obj
+
+
+def delete(arr: Any, obj: Any, axis: int | None = None) -> Any:
+    x, axis = _with_axis(arr, axis)
+    return xp.take(x, np.delete(np.arange(x.shape[axis]), _on_host(obj)), axis=axis)
+
+
+def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
+    x, axis = _with_axis(arr, axis)
+    length, values = x.shape[axis], asarray(values, x.dtype, device=x.device)
+    places = np.arange(*obj.indices(length)) if isinstance(obj, slice) else np.asarray(obj)
+    places = np.flatnonzero(places) if places.dtype == bool and places.ndim == 1 else places
+    count = places.size
+    if count == 1:  # One position takes any number of values.
+        values = values.reshape((1,) * (x.ndim - values.ndim) + values.shape)
+        values = values if places.ndim else xp.moveaxis(values, 0, axis)
+        count = values.shape[axis]
+    order = np.insert(np.arange(length), places if count else [], length + np.arange(count))
+    added = full((*x.shape[:axis], count, *x.shape[axis + 1 :]), values, device=x.device)
+    return xp.take(xp.concat([x, added], axis=axis), order, axis=axis)

@@ -1,0 +1,117 @@
+"""Reductions that skip NaN, and its replacement."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ..array import Array
+from ..elementwise import as_arrays, cast, into
+from ..public import xp
+from ..requirements import refuse
+from .statistics import Axes
+
+__all__ = [
+    *("nan_to_num", "nanargmax", "nanargmin", "nancumprod", "nancumsum", "nanmax"),
+    *("nanmean", "nanmin", "nanprod", "nanstd", "nansum", "nanvar"),
+]
+
+Type = DTypeLike | None
+
+
+def _filled(a: Any, value: float) -> Array:
+    x: Array = as_arrays(a)[0]
+    return xp.where(xp.isnan(x), value, x) if x.dtype.kind in "fc" else x
+
+
+def nansum(a: Any, axis: Axes = None, dtype: Type = None, out: Array | None = None, keepdims: bool = False) -> Any:
+    return xp.sum(_filled(a, 0), axis=axis, dtype=dtype, out=out, keepdims=keepdims)
+
+
+def nanprod(a: Any, axis: Axes = None, dtype: Type = None, out: Array | None = None, keepdims: bool = False) -> Any:
+    return xp.prod(_filled(a, 1), axis=axis, dtype=dtype, out=out, keepdims=keepdims)
+
+
+def nancumsum(a: Any, axis: int | None = None, dtype: Type = None, out: Array | None = None) -> Any:
+    return xp.cumsum(_filled(a, 0), axis=axis, dtype=dtype, out=out)
+
+
+def nancumprod(a: Any, axis: int | None = None, dtype: Type = None, out: Array | None = None) -> Any:
+    return xp.cumprod(_filled(a, 1), axis=axis, dtype=dtype, out=out)
+
+
+def nanmean(a: Any, axis: Axes = None, dtype: Type = None, out: Array | None = None, keepdims: bool = False) -> Any:
+    (a,) = as_arrays(a)
+    if a.dtype.kind not in "fc":
+        return xp.mean(a, axis=axis, dtype=dtype, out=out, keepdims=keepdims)
+    total = nansum(a, axis, dtype, keepdims=keepdims)
+    return into(out, cast(total / xp.count_nonzero(a == a, axis=axis, keepdims=keepdims), total.dtype))
+
+
+def nanvar(
+    a: Any, axis: Axes = None, dtype: Type = None, out: Array | None = None, ddof: float = 0, keepdims: bool = False
+) -> Any:
+    (a,) = as_arrays(a)
+    if a.dtype.kind not in "fc":
+        return xp.var(a, axis=axis, dtype=dtype, out=out, ddof=ddof, keepdims=keepdims)
+    mean = nanmean(a, axis, dtype, keepdims=True)
+    total = xp.sum(xp.where(a == a, abs(a - mean) ** 2, 0), axis=axis, dtype=dtype, keepdims=keepdims)
+    freedom = xp.count_nonzero(a == a, axis=axis, keepdims=keepdims) - ddof
+    return into(out, cast(xp.where(freedom > 0, total / freedom, np.nan), total.dtype))
+
+
+def nanstd(
+    a: Any, axis: Axes = None, dtype: Type = None, out: Array | None = None, ddof: float = 0, keepdims: bool = False
+) -> Any:
+    return into(out, xp.sqrt(nanvar(a, axis, dtype, None, ddof, keepdims)))
+
+
+def nanmin(a: Any, axis: Axes = None, out: Array | None = None, keepdims: bool = False) -> Any:
+    return into(out, _extreme(xp.min, np.inf, as_arrays(a)[0], axis, keepdims))
+
+
+def nanmax(a: Any, axis: Axes = None, out: Array | None = None, keepdims: bool = False) -> Any:
+    return into(out, _extreme(xp.max, -np.inf, as_arrays(a)[0], axis, keepdims))
+
+
+def _extreme(reduce: Callable[..., Array], loser: float, a: Array, axis: Axes, keepdims: bool) -> Array:
+    found = reduce(_filled(a, loser), axis=axis, keepdims=keepdims)
+    return xp.where(xp.all(a != a, axis=axis, keepdims=keepdims), np.nan, found) if a.dtype.kind in "fc" else found
+
+
+def nanargmin(a: Any, axis: int | None = None, out: Array | None = None, *, keepdims: bool = False) -> Any:
+    return xp.argmin(_filled(_with_numbers(a, axis), np.inf), axis=axis, out=out, keepdims=keepdims)
+
+
+def nanargmax(a: Any, axis: int | None = None, out: Array | None = None, *, keepdims: bool = False) -> Any:
+    return xp.argmax(_filled(_with_numbers(a, axis), -np.inf), axis=axis, out=out, keepdims=keepdims)
+
+
+def _with_numbers(a: Any, axis: int | None) -> Array:
+    x: Array = as_arrays(a)[0]
+    if x.dtype.kind in "fc" and x.size:
+        refuse(xp.all(x != x, axis=axis), "A slice holds only NaN, so it has no least or greatest element.")
+    return x
+
+
+def nan_to_num(
+    x: Any, copy: bool = True, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
+) -> Any:
+    result: Array = as_arrays(x)[0]
+    if result.dtype.kind not in "fc":
+        return result.copy() if copy else result
+    most = float(np.finfo(result.dtype).max)
+    above, below = most if posinf is None else posinf, -most if neginf is None else neginf
+
+    def replaced(part: Array) -> Any:
+        finite = xp.where(part == np.inf, above, xp.where(part == -np.inf, below, part))
+        return cast(xp.where(xp.isnan(part), nan, finite), part.dtype)
+
+    if result.dtype.kind == "f":
+        return into(None if copy else result, replaced(result))
+    result = result.copy() if copy else result
+    result.real[...], result.imag[...] = replaced(result.real), replaced(result.imag)
+    return result
