@@ -1,0 +1,136 @@
+"""Turns Philox's bits into arrays of numbers.
+
+Each block of a draw is two 64-bit words. The formulas on them serve kernels and NumPy arrays alike, which is how
+small CPU arrays get the same numbers with no compiler.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from towpath.arrays.array import Array
+from towpath.arrays.creation import asarray, empty
+from towpath.parallel.kernels import kernel
+from towpath.parallel.patterns import parallel_for
+from towpath.parallel.philox import philox
+from towpath.runtime.engines import Engine
+
+Formula = Callable[[Any, Any], tuple[Any, Any]]
+
+_FEW_BLOCKS = 8  # Plain Python is quicker than NumPy up to here.
+
+
+def bits(first: Any, second: Any) -> tuple[Any, Any]:
+    return first, second
+
+
+def fractions(first: Any, second: Any) -> tuple[Any, Any]:
+    return (first >> 11) * 2.0**-53, (second >> 11) * 2.0**-53
+
+
+def short_fractions(first: Any, second: Any) -> tuple[Any, Any]:
+    """For float32, in which a longer fraction could round up to 1."""
+    return (first >> 40) * 2.0**-24, (second >> 40) * 2.0**-24
+
+
+def normals(first: Any, second: Any) -> tuple[Any, Any]:
+    """Box and Muller's transform."""
+    u, v = fractions(first, second)
+    radius, angle = np.sqrt(-2 * np.log(1 - u)), 2 * math.pi * v
+    return radius * np.cos(angle), radius * np.sin(angle)
+
+
+def exponentials(first: Any, second: Any) -> tuple[Any, Any]:
+    u, v = fractions(first, second)
+    return -np.log1p(-u), -np.log1p(-v)
+
+
+def up_to(first: Any, second: Any, largest: Any) -> Any:
+    """The 128-bit fraction times `largest + 1`, rounded down. Its bias is under 2**-64, so nothing is drawn again."""
+    upper, lower = _times_successor(first, largest)
+    carried, _ = _times_successor(second, largest)
+    return upper + (lower + carried < lower)
+
+
+def _times_successor(x: Any, y: Any) -> tuple[Any, Any]:
+    """The upper and lower words of `x * (y + 1)`, where `y + 1` may be 2**64."""
+    x_low, x_high, y_low, y_high = x & 0xFFFFFFFF, x >> 32, y & 0xFFFFFFFF, y >> 32
+    middle = x_high * y_low + (x_low * y_low >> 32)
+    other = x_low * y_high + (middle & 0xFFFFFFFF)
+    lower = x * y + x
+    return x_high * y_high + (middle >> 32) + (other >> 32) + (lower < x), lower
+
+
+def _words(key: int, block: int, draw: int) -> tuple[np.uint64, np.uint64]:
+    a, b, c, d = philox(key, block, draw)
+    return np.uint64(b) << 32 | np.uint64(a), np.uint64(d) << 32 | np.uint64(c)
+
+
+@kernel
+def _fill_pairs(block: int, out: Any, formula: Formula, key: int, draw: int) -> None:
+    first, second = _words(key, block, draw)
+    out[2 * block], out[2 * block + 1] = formula(first, second)
+
+
+@kernel
+def _fill_integers(block: int, out: Any, low: np.uint64, largest: np.uint64, key: int, draw: int) -> None:
+    first, second = _words(key, block, draw)
+    out[block] = low + up_to(first, second, largest)
+
+
+class Draw(NamedTuple):
+    """One call's numbers. Each depends on the key, the draw's number and its own position alone."""
+
+    key: int
+    number: int
+
+    def pairs(self, formula: Formula, count: int, dtype: DTypeLike, engine: Engine) -> Array:
+        if _is_small(count, engine):
+            return asarray(self.pairs_on_host(formula, count, dtype), device=engine.device)
+        out = empty(count + count % 2, dtype, device=engine.device)
+        parallel_for(len(out) // 2, _fill_pairs, out, formula, self.key, self.number)
+        return out[:count]
+
+    def integers(self, low: int, high: int, count: int, dtype: DTypeLike, engine: Engine) -> Array:
+        """From `low` to `high`, both included."""
+        if _is_small(count, engine):
+            return asarray(self.integers_on_host(low, high, count, dtype), device=engine.device)
+        out = empty(count, dtype, device=engine.device)
+        parallel_for(count, _fill_integers, out, np.uint64(low % 2**64), np.uint64(high - low), self.key, self.number)
+        return out
+
+    def pairs_on_host(self, formula: Formula, count: int, dtype: DTypeLike) -> Any:
+        out = np.empty(count + count % 2, dtype)
+        out[::2], out[1::2] = formula(*self._words_on_host(len(out) // 2))
+        return out[:count]
+
+    def integers_on_host(self, low: int, high: int, count: int, dtype: DTypeLike) -> Any:
+        first, second = self._words_on_host(count)
+        return (np.uint64(low % 2**64) + up_to(first, second, np.uint64(high - low))).astype(dtype)
+
+    def _words_on_host(self, blocks: int) -> tuple[Any, Any]:
+        if blocks <= _FEW_BLOCKS:
+            words = np.array([_words(self.key, block, self.number) for block in range(blocks)], np.uint64)
+            return words.reshape(-1, 2)[:, 0], words.reshape(-1, 2)[:, 1]
+        # `philox`, with its first and third words as the rows of one array, and its second and fourth of another.
+        counters: Any = np.empty((2, 2, blocks), np.uint64)
+        multiplied, mixed = counters
+        multiplied[0], mixed[0] = np.arange(blocks), 0
+        mixed[1], multiplied[1] = divmod(self.number, 2**32)
+        factors = np.array([[0xD2511F53], [0xCD9E8D57]], np.uint64)
+        key = np.array([[self.key & 0xFFFFFFFF], [self.key >> 32 & 0xFFFFFFFF]], np.uint64)
+        steps = np.arange(10, dtype=np.uint64)[:, None, None] * np.array([[0x9E3779B9], [0xBB67AE85]], np.uint64)
+        for round_key in key + steps & 0xFFFFFFFF:
+            products = (multiplied * factors)[::-1]
+            multiplied, mixed = products >> 32 ^ mixed ^ round_key, products & 0xFFFFFFFF
+        first, second = mixed << 32 | multiplied
+        return first, second
+
+
+def _is_small(count: int, engine: Engine) -> bool:
+    return count <= engine.small
