@@ -6,7 +6,7 @@ DEMO_EXTRAS := $(if $(HAS_DRIVER),[nvrtc])
 # Without an NVIDIA driver, the tests still compile for a GPU, but have no use for CuPy.
 TEST_EXTRAS := [$(if $(HAS_DRIVER),cuda,nvrtc),plot]
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench sanitize
 
 demo: .venv/installed
 	$(BIN)/towpath solve poisson:100
@@ -19,6 +19,13 @@ lint: .venv/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Needs a GPU and the CUDA toolkit. Some tests provoke driver errors, and slow kernels are far slower under these tools.
+sanitize: .venv/installed-dev
+	for tool in memcheck racecheck; do \
+		TOWPATH_TEST_SLOW_ROUNDS=30000 compute-sanitizer --tool $$tool --error-exitcode 1 --target-processes all \
+			--report-api-errors no --kernel-name kns=towpath_ $(BIN)/python -m pytest -n auto -k cuda || exit; \
+	done
 
 bench: .venv/installed-dev
 	$(INSTALL) numba

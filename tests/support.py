@@ -16,6 +16,7 @@ import towpath as tp
 HAS_GPU = any(each.kind == "cuda" for each in tp.devices())
 needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="no GPU")
 
+SLOW_ROUNDS = int(os.environ.get("TOWPATH_TEST_SLOW_ROUNDS", "3000000"))
 DATA = Path(os.environ.get("TOWPATH_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
 needs_data = pytest.mark.skipif(not DATA.is_dir(), reason=f"the public test matrices are not in {DATA}")
 
@@ -52,4 +53,4 @@ def _slow_fill(i, x, value, rounds):
 
 def slow_fill(x, value):
     """Takes tens of milliseconds on a real GPU. The simulator holds work back by itself."""
-    tp.parallel_for(len(x), _slow_fill, x, value, 3_000_000 if x.device.kind == "cuda" else 1)
+    tp.parallel_for(len(x), _slow_fill, x, value, SLOW_ROUNDS if x.device.kind == "cuda" else 1)

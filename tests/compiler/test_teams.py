@@ -19,7 +19,7 @@ def row_product(team, start, column, value, x, y):
     y[i] = team.sum(value[k] * x[column[k]] for k in team.range(start[i], start[i + 1]))
 
 
-@pytest.mark.parametrize("size", [None, 1, 70, 1024])
+@pytest.mark.parametrize("size", [None, 1, 6, 70, 1024])
 def test_a_row_product_with_long_and_empty_rows(device, kernel, size):
     dense = np.random.default_rng(0).integers(-3, 4, (5, 2500)) * np.array([[1], [0], [1], [1j], [1]])
     matrix, x, y = scipy.sparse.csr_array(dense), np.arange(2500.0), tp.empty(5, complex)
@@ -78,12 +78,13 @@ def once(team, counts, tickets, rows):
     counts[team.index] = rows[ticket, -1]
 
 
-def test_all_else_happens_once_a_team_in_order_on_the_queue(device, kernel):
+@pytest.mark.parametrize("size", [8, 256])
+def test_all_else_happens_once_a_team_in_order_on_the_queue(device, kernel, size):
     counts, tickets, rows = tp.zeros(50, np.int64), tp.zeros((), np.int64), tp.zeros((50, 300), np.int64)
     with tp.Queue(), pytest.MonkeyPatch.context() as patch:
         patch.delenv("TOWPATH_INTERPRET")  # In Python the slow kernel would take hours.
         slow_fill(counts, 10)
-    tp.parallel_for(tp.Teams(50, 256), kernel(once), counts, tickets, rows)
+    tp.parallel_for(tp.Teams(50, size), kernel(once), counts, tickets, rows)
     assert (counts.tolist(), int(tickets)) == ([13 + 299] * 50, 50)
     np.testing.assert_array_equal(rows, np.tile(13 + np.arange(300), (50, 1)))
 
@@ -111,7 +112,7 @@ def drain(team, x, step):
 
 def test_a_fault_ends_a_loop_that_waits_for_the_skipped_work(device):
     with pytest.raises(IndexError, match="'step'"):
-        tp.parallel_for(tp.Teams(1), drain, tp.full(4, 5), tp.ones(3, np.int64))
+        tp.parallel_for(tp.Teams(1, 16), drain, tp.full(4, 5), tp.ones(3, np.int64))
         tp.wait()
 
 
@@ -130,7 +131,7 @@ def compact(team, x, kept, highest):
         highest[row, i, j] = high
 
 
-@pytest.mark.parametrize("size", [1, 70, 256])
+@pytest.mark.parametrize("size", [1, 6, 32, 70])
 def test_team_scans(device, kernel, size):
     values = np.random.default_rng(0).integers(-99, 99, (3, 300)) + np.arange(300) // 9
     kept, highest = tp.zeros((3, 300), np.int64), tp.zeros((3, 100, 3), np.int64)

@@ -167,7 +167,7 @@ class GpuKernel:
         self.start = self._start_passes if self._two_passes else self._launch
         self._function = function
         self._shape = tuning.gpu_shape(kernel)
-        self._iterations_a_block = 1 if kernel.team_size else self._shape.threads
+        self._iterations_a_block = self._shape.threads // (self._shape.team_threads or 1)
         self._filling = min(function.resident_blocks, self._shape.most_resident) * gpu.info.multiprocessors
         self._most = self._filling if self._shape.always_limited else _MOST_BLOCKS
         if kernel.folds:

@@ -45,9 +45,11 @@ def _statement(statement: ir.Statement, known: Known) -> ir.Statement:
         known.pop(changed, None)
     inside = dict(known) if isinstance(statement, ir.For | ir.Forever) else on_entry
     if isinstance(statement, ir.For):
-        (start, (first, _)), (stop, (_, end)) = _expr(statement.start, known), _expr(statement.stop, known)
+        (start, (first, latest)), (stop, (earliest, end)) = _expr(statement.start, known), _expr(statement.stop, known)
         inside[statement.counter] = first, max(first, end - 1)
-        statement = replace(statement, start=start, stop=stop)
+        statement = replace(
+            statement, start=start, stop=stop, narrow=min(first, earliest) >= -(2**31) and max(latest, end) < 2**31
+        )
     return ir.map_bodies(statement, lambda body: _body(body, dict(inside)))
 
 
@@ -57,7 +59,15 @@ def _expr(expr: ir.Expr, known: Known) -> tuple[ir.Expr, Interval]:
     if isinstance(expr, ir.Apply):
         args, intervals = zip(*(_expr(each, known) for each in expr.args), strict=True)
         expr = replace(expr, args=args)
-        if all(each.type.dtype == INT.dtype for each in (expr, *args)):
+        if (
+            expr.op == "cast"
+            and expr.type.dtype == INT.dtype
+            and args[0].type.is_integer
+            and args[0].type.dtype.itemsize < 8
+        ):
+            limits = np.iinfo(args[0].type.dtype)
+            bounds = int(limits.min), int(limits.max)
+        elif all(each.type.dtype == INT.dtype for each in (expr, *args)):
             bounds = _bounds(expr.op, *intervals)
             if expr.op in _DIVISIONS and all(low >= 0 and high < 2**32 for low, high in intervals):
                 narrow = ir.Apply(expr.op, tuple(ir.Apply("cast", (each,), _UINT32) for each in args), _UINT32)

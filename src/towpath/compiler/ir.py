@@ -152,6 +152,7 @@ class For:
     shared: bool = False  # among the threads of a team, which all wait at its end
     gathers: tuple[Apply, ...] = ()  # each then combines the threads' copies of its first operand, as it does its two
     coordinates: tuple[tuple[Var, Expr], ...] = ()  # what the body splits the counter into, each below its size
+    narrow: bool = False  # whether its bounds fit in 32 bits
 
 
 @_node

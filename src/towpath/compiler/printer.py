@@ -139,7 +139,12 @@ class Printer:
                 name = counter.name
                 if _keeps_registers(statement):
                     yield "TP_UNROLL"
-                yield f"for ({name} = {self.expression(start)}; {name} < {self.expression(stop)}; ++{name}) {{"
+                first, end = self.expression(start), self.expression(stop)
+                if statement.narrow and trips(statement) is None:
+                    yield f"for (TP_NARROW {name}_at = {first}; {name}_at < (TP_NARROW){end}; ++{name}_at) {{"
+                    yield f"    {name} = {name}_at;"
+                else:
+                    yield f"for ({name} = {first}; {name} < {end}; ++{name}) {{"
                 if statement.shared and self._private_copies and ir.arrays_in(body, "private"):
                     yield f"    const i64 thread = (u64)({name} - {self.expression(start)}) % {self._private_copies};"
                 yield from indented(self._body(body))

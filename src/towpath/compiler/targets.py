@@ -85,7 +85,12 @@ def gpu_source(kernel: ir.Kernel) -> str:
         "store": parts.store("", mirrored=not kernel.scan),
     }
     folds = parts.folds()
-    headers = [parts.numbers(), folds, _read("workspace.h"), _fill("gpu_common.cu", shape._asdict())]
+    headers = [
+        parts.numbers(),
+        folds,
+        _read("workspace.h"),
+        _fill("gpu_common.cu", {name: int(each) for name, each in shape._asdict().items()}),
+    ]
     template = "gpu_scan.cu" if kernel.scan else "gpu_ordered.cu" if kernel.ordered else "gpu_kernel.cu"
     return _fill("gpu_teams.cu" if kernel.team_size else template, {**fields, "prelude": "\n".join(headers)})
 

@@ -1,4 +1,4 @@
-"""Writes a team's kernel for the GPU, where a team is a block.
+"""Writes a team's kernel for the GPU.
 
 Outside the shared loops, every thread works out the same values, and thread 0 alone writes.
 """
@@ -11,7 +11,7 @@ from . import ir
 from .printer import MOST_UNROLLED, Printer, indented, trips, unrolled_size
 from .tuning import gpu_shape
 
-_BARRIER = "__syncthreads();"
+_BARRIER = "team_barrier();"
 _MOST_UNROLLED_ROUNDS = 16
 
 
@@ -25,7 +25,7 @@ class TeamPrinter(Printer):
         super().__init__()
         self._written = kernel.writes | kernel.reads if kernel.aliased else kernel.writes
         self._in_shared_loop = False
-        self._threads = gpu_shape(kernel).threads
+        self._threads = gpu_shape(kernel).team_threads
         # Which private array an iteration gets must not depend on how the team was rounded up.
         self._stride = kernel.team_size if ir.arrays_in(kernel.body, "private") else self._threads
 
@@ -36,7 +36,7 @@ class TeamPrinter(Printer):
         elif self._in_shared_loop or uses is None or uses.space in ("local", "table"):
             yield from super()._statement(statement)
         elif isinstance(statement, ir.Store | ir.Atomic):
-            yield f"if (threadIdx.x == 0) {' '.join(super()._statement(statement))}"
+            yield f"if (MEMBER == 0) {' '.join(super()._statement(statement))}"
             yield _BARRIER if isinstance(statement, ir.Store) else f"from_first_thread({statement.target.name});"
         else:
             yield from super()._statement(statement)
@@ -49,7 +49,7 @@ class TeamPrinter(Printer):
         self._in_shared_loop = False
         if any(isinstance(each, ir.Index | ir.Fault) for each in ir.walk(loop.body)):
             # The whole team stops after a fault, or a loop that waits for the skipped work would never end.
-            yield "if (__syncthreads_or(fault.site >= 0)) goto TP_END_OF_TEAM;"
+            yield "if (in_any_member(fault.site >= 0)) goto TP_END_OF_TEAM;"
         elif not loop.gathers and ir.arrays_in(loop.body, "argument", "scratch"):
             yield _BARRIER
         for each in loop.gathers:
@@ -58,19 +58,19 @@ class TeamPrinter(Printer):
     def _rounds(self, loop: ir.For) -> Iterator[str]:
         name, start, stop = loop.counter.name, self.expression(loop.start), self.expression(loop.stop)
         count, stride = trips(loop), self._stride
-        in_team = f"threadIdx.x < {stride} && " * (stride < self._threads)
+        in_team = f"MEMBER < {stride} && " * (stride < self._threads)
         split = next((at for at, each in enumerate(loop.body) if isinstance(each, ir.Prefix)), None)
         rounds = -(-count // stride) if count else 0
         is_short = 0 < rounds <= _MOST_UNROLLED_ROUNDS and rounds * unrolled_size(loop.body) <= MOST_UNROLLED // 16
         if split is None and not (is_short or rounds == 1):
-            yield f"for ({name} = {start} + threadIdx.x; {in_team}{name} < {stop}; {name} += {stride}) {{"
+            yield f"for ({name} = {start} + MEMBER; {in_team}{name} < {stop}; {name} += {stride}) {{"
             yield from indented(self._skippable(loop.body))
             yield "}"
             return
         # All the threads go round together: a scan needs that, and it lets unrolled rounds overlap their loads.
         yield from ["TP_UNROLL"] * is_short
         yield f"for (i64 first = {start}; first < {stop}; first += {stride}) {{"
-        yield f"    {name} = first + threadIdx.x;"
+        yield f"    {name} = first + MEMBER;"
         in_loop = in_team + ("true" if count and count % stride == 0 else f"{name} < {stop}")
         if split is None:
             yield from indented([f"if ({in_loop}) {{", *indented(self._skippable(loop.body)), "}"])

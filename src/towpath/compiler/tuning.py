@@ -24,6 +24,8 @@ class GpuShape(NamedTuple):
     walk: int = 1  # neighbouring iterations that a thread takes, along the first of several ranges
     least_resident: int = 0  # blocks that must fit a multiprocessor, which limits each thread's registers
     always_limited: bool = False  # whether `most_resident` also holds for a kernel that is no reduction
+    once: bool = False  # whether the grid covers the range, so that no thread goes round again
+    team_threads: int = 0  # fewer than `threads` where several teams share a block
 
 
 def smallest_cpu_chunk(kernel: ir.Kernel) -> int:
@@ -32,7 +34,12 @@ def smallest_cpu_chunk(kernel: ir.Kernel) -> int:
 
 def gpu_shape(kernel: ir.Kernel) -> GpuShape:
     if kernel.team_size:
-        return GpuShape(-(-kernel.team_size // 32) * 32, unroll=1, one_block_up_to=1, most_resident=32)
+        if kernel.team_size <= 32 and not (kernel.folds or kernel.scratch):
+            # A GPU starts blocks too slowly, and holds too few, for each small team to have its own.
+            lanes = 1 << (kernel.team_size - 1).bit_length()
+            return GpuShape(128, unroll=1, one_block_up_to=1, most_resident=32, team_threads=lanes)
+        threads = -(-kernel.team_size // 32) * 32
+        return GpuShape(threads, unroll=1, one_block_up_to=1, most_resident=32, team_threads=threads)
     if kernel.fused and kernel.has_loops:
         return GpuShape(256, unroll=1, one_block_up_to=256, most_resident=8)
     loops = [each for each in ir.walk(kernel.body) if isinstance(each, ir.For | ir.Forever)]
@@ -45,6 +52,10 @@ def gpu_shape(kernel: ir.Kernel) -> GpuShape:
         if len(innermost) < len(loops) and all(_is_lean(each, kernel) for each in innermost):
             # The outer loops' variables can wait in memory, and leave their registers to more threads.
             return GpuShape(128, unroll=1, one_block_up_to=128, most_resident=16, least_resident=10)
+    if kernel.fused and _work(kernel) > 4 * _FUNCTION_WORK:
+        # In a loop, the functions' constants would each be given a register, and leave room for few threads.
+        once = len(kernel.dimensions) == 1 and not kernel.folds
+        return GpuShape(256, unroll=1, one_block_up_to=256, most_resident=8, least_resident=0 if once else 4, once=once)
     if _work(kernel) > 4 * _FUNCTION_WORK:
         return GpuShape(256, unroll=1, one_block_up_to=256, most_resident=4 if kernel.has_loops else 8)
     if kernel.scan:
@@ -57,7 +68,7 @@ def gpu_shape(kernel: ir.Kernel) -> GpuShape:
         return GpuShape(threads, unroll, one_block_up_to=threads, most_resident=8)
     if len(kernel.dimensions) > 1:
         # A thread takes neighbours along the slowest range, and so loads what they share only once.
-        return GpuShape(512, unroll=2, one_block_up_to=512, most_resident=8, walk=64)
+        return GpuShape(512, unroll=2, one_block_up_to=512, most_resident=8, walk=16 if kernel.fused else 64)
     threads = 512 if kernel.folds else 256
     accesses = (each for each in ir.walk(kernel.body) if isinstance(each, ir.Load | ir.Store) and each.indexes)
     moved = sum(each.array.type.dtype.itemsize for each in accesses)

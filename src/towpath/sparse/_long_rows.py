@@ -15,8 +15,7 @@ from towpath.runtime.devices import Device
 
 ROW_LIMIT = 128  # the most entries that one thread takes
 SEGMENT_LIMIT = 2048
-# The smallest team that can fill a multiprocessor, so that a row just over the limit leaves few threads idle.
-_SEGMENT_TEAM_SIZE = 64
+_SEGMENT_TEAM_SIZE = 32  # so that a row just over the limit leaves few threads idle
 _WHOLE_ROW = -1
 
 

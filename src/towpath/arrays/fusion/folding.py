@@ -25,7 +25,7 @@ Ints = tuple[int, ...]
 
 _GPU_THREADS = 1 << 20  # a few times what a large GPU runs at once
 _CPU_PIECES = 64
-_WORTH_SEGMENTS = 1 << 16  # terms, which repay another launch
+_WORTH_TUNING = 1 << 16  # terms, which repay another launch, or compiling another form
 
 
 def reduce(terms: Node, op: str, axes: Ints, dtype: DType, shape: Ints) -> View:
@@ -132,7 +132,13 @@ def _scan_along(plan: Plan, slot: int, op: str, axis: int, out: View) -> None:
 def _launch(plan: Plan, arranged: Arrangement, sink: Along, segments: int, arrays: list[bytes]) -> None:
     *outer, columns = arranged.lengths[: arranged.loops.kept]
     last = -(-columns // sink.width) if sink.form == "columns" else columns
-    plan.launch(arranged, sink, (segments, *outer, last), arrays, (*arranged.lengths[arranged.loops.kept :], columns))
+    plan.launch(
+        arranged,
+        sink,
+        (*outer, last) if sink.split is None else (segments, *outer, last),
+        arrays,
+        (*arranged.lengths[arranged.loops.kept :], columns),
+    )
 
 
 def _form(serial: Along, arranged: Arrangement, leader: int, on_gpu: bool) -> tuple[Along, int]:
@@ -142,8 +148,9 @@ def _form(serial: Along, arranged: Arrangement, leader: int, on_gpu: bool) -> tu
     strides = [abs(each) or math.inf for each in arranged.strides[leader]]
     along_memory, workers = strides[-1] < strides[count - 1], math.prod(kept)
     sink = serial
-    if along_memory and reduced[-1] >= (16 if on_gpu else 128):
-        width = (32 if reduced[-1] < 512 else 64 if reduced[-1] < 4096 else 256) if on_gpu else 32
+    is_large = math.prod(arranged.lengths) >= _WORTH_TUNING
+    if along_memory and ((reduced[-1] >= 8 or not is_large) if on_gpu else reduced[-1] >= 128):
+        width = (4 if reduced[-1] <= 96 else 32 if reduced[-1] < 4096 else 256) if on_gpu and is_large else 32
         sink = serial._replace(form="team" if on_gpu else "lanes", width=width)
         reduced[-1], workers = -(-reduced[-1] // width), workers * (width if on_gpu else 1)
     elif not (on_gpu or along_memory):
@@ -151,5 +158,5 @@ def _form(serial: Along, arranged: Arrangement, leader: int, on_gpu: bool) -> tu
         workers = workers // kept[-1] * -(-kept[-1] // sink.width)
     split = reduced.index(max(reduced))
     segments = min(-(-(_GPU_THREADS if on_gpu else _CPU_PIECES) // workers), reduced[split] // 16)
-    is_worthwhile = segments >= 8 and math.prod(arranged.lengths) >= _WORTH_SEGMENTS
-    return sink._replace(split=split, interleaved=on_gpu), segments if is_worthwhile else 1
+    sink = sink._replace(on_gpu=on_gpu)
+    return (sink._replace(split=split), segments) if segments >= 8 and is_large else (sink, 1)

@@ -1,4 +1,4 @@
-/* A GPU kernel in which a block is a team. Each dollar name is filled in by compiler/targets.py. */
+/* A GPU kernel in which a team is a block or, if it is small, part of a warp. Each dollar name is filled in by compiler/targets.py. */
 $prelude
 
 #define ORDERED (SCAN || !COMMUTES)
@@ -9,56 +9,72 @@ $prelude
 #define TP_TERM(...) if (threadIdx.x == 0) running = combine(given, running, folded{__VA_ARGS__})
 #endif
 
+#define MEMBER (THREADS > TEAM ? threadIdx.x % TEAM : threadIdx.x)
+#define TEAM_WARPS ((TEAM + 31) / 32)
+#define TEAM_LANES (TEAM < 32 ? TEAM : 32)
+#define TEAM_MASK (~0u >> (32 - TEAM_LANES) << (LANE & -TEAM_LANES))
+
 static __shared__ __align__(16) char exchanged[16 * WARPS];  /* room for one number from each warp */
 template <class T> TP_FUNCTION T *exchange() { return (T *)exchanged; }
 
-template <class T> TP_FUNCTION void from_first_thread(T &value) {
-    if (threadIdx.x == 0) *exchange<T>() = value;
-    __syncthreads();
-    value = *exchange<T>();
-    __syncthreads();
+TP_FUNCTION void team_barrier() { TEAM > 32 ? __syncthreads() : __syncwarp(TEAM_MASK); }
+
+/* It is also a barrier. */
+TP_FUNCTION bool in_any_member(bool holds) {
+    if (TEAM > 32) return __syncthreads_or(holds);
+    team_barrier();
+    return __any_sync(TEAM_MASK, holds);
 }
 
-/* The value of the lane that many further on. */
-template <class T> TP_FUNCTION T from_neighbour(T own, int distance) {
+/* The value of that lane, among the team's in this warp. */
+template <class T> TP_FUNCTION T from_member(T own, int lane) {
     union { T whole; u32 parts[(sizeof(T) + 3) / 4]; } moved = {own};
 #pragma unroll
-    for (u32 &part : moved.parts) part = __shfl_sync(~0u, part, LANE + distance);
+    for (u32 &part : moved.parts) part = __shfl_sync(TEAM_MASK, part, lane, TEAM_LANES);
     return moved.whole;
+}
+
+template <class T> TP_FUNCTION void from_first_thread(T &value) {
+    if (TEAM > 32 && MEMBER == 0) *exchange<T>() = value;
+    team_barrier();
+    value = TEAM > 32 ? *exchange<T>() : from_member(value, 0);
+    team_barrier();
 }
 
 /* Leaves every thread with the combination of all their values, made in a fixed order. It is also a barrier. */
 template <class T, class Combine> TP_FUNCTION void fold_team(T &own, Combine combine) {
     T *const of_warps = exchange<T>();
 #pragma unroll
-    for (int distance = 16; distance; distance /= 2) own = combine(own, from_neighbour(own, distance));
-    if (LANE == 0) of_warps[threadIdx.x / 32] = own;
-    __syncthreads();
-    own = of_warps[0];
+    for (int distance = TEAM_LANES / 2; distance; distance /= 2) own = combine(own, from_member(own, LANE + distance));
+    if (TEAM > 32 && LANE == 0) of_warps[MEMBER / 32] = own;
+    team_barrier();
+    own = TEAM > 32 ? of_warps[0] : from_member(own, 0);
 #pragma unroll
-    for (int warp = 1; warp < WARPS; ++warp) own = combine(own, of_warps[warp]);
-    __syncthreads();
+    for (int warp = 1; warp < TEAM_WARPS; ++warp) own = combine(own, of_warps[warp]);
+    if (TEAM > 32) team_barrier();
 }
 
 /* Gives each thread `total` combined with the values up to its own, and moves `total` on past them all. */
 template <class T, class Combine> TP_FUNCTION T scan_team(T &total, T own, bool exclusive, Combine combine) {
     T *const of_warps = exchange<T>();
+    const int lane = MEMBER % 32;
 #pragma unroll
-    for (int distance = 1; distance < 32; distance *= 2) {
-        const T earlier = from_neighbour(own, -distance);
-        if (LANE >= distance) own = combine(earlier, own);
+    for (int distance = 1; distance < TEAM_LANES; distance *= 2) {
+        const T earlier = from_member(own, lane - distance);
+        if (lane >= distance) own = combine(earlier, own);
     }
-    if (LANE == 31) of_warps[threadIdx.x / 32] = own;
-    if (exclusive) own = from_neighbour(own, -1);
-    __syncthreads();
+    const T of_warp = from_member(own, TEAM_LANES - 1);
+    if (TEAM > 32 && lane == 0) of_warps[MEMBER / 32] = of_warp;
+    if (exclusive) own = from_member(own, lane - 1);
+    team_barrier();
     T before = total;
 #pragma unroll
-    for (int warp = 0; warp < WARPS; ++warp) {
-        if (warp == threadIdx.x / 32) before = total;
-        total = combine(total, of_warps[warp]);
+    for (int warp = 0; warp < TEAM_WARPS; ++warp) {
+        if (warp == MEMBER / 32) before = total;
+        total = combine(total, TEAM > 32 ? of_warps[warp] : of_warp);
     }
-    __syncthreads();
-    return exclusive && LANE == 0 ? before : combine(before, own);
+    team_barrier();
+    return exclusive && lane == 0 ? before : combine(before, own);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS)
@@ -87,8 +103,9 @@ $entry(tp_workspace *workspace, u64 number, $parameters) {
         $store
     };
 #endif
-    const i64 stretch = ORDERED ? (teams + gridDim.x - 1) / gridDim.x : 1, end = ORDERED ? min((blockIdx.x + 1) * stretch, teams) : teams;
-    for (i64 team = blockIdx.x * stretch; team < end; team += ORDERED ? 1 : gridDim.x) {
+    const i64 stretch = ORDERED ? (teams + gridDim.x - 1) / gridDim.x : THREADS / TEAM;
+    const i64 end = ORDERED ? min((blockIdx.x + 1) * stretch, teams) : teams, step = ORDERED ? 1 : gridDim.x * stretch;
+    for (i64 team = blockIdx.x * stretch + (THREADS > TEAM ? threadIdx.x / TEAM : 0); team < end; team += step) {
         locate(at, team, lengths);
         if (in_range) {
             $bare

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from .. import ir
-from ..arithmetic import call, cast, integer, operator
+from ..arithmetic import call, cast, integer, operator, select
 from ..builder import Builder
 from ..reducers import UFUNCS, identity_of
 from ..types import BOOL, INT, ArrayType, Scalar
@@ -17,7 +17,8 @@ from .element import Element
 from .recipe import Along, Loops
 
 _add, _subtract, _times = (functools.partial(operator, each) for each in (np.add, np.subtract, np.multiply))
-_ZERO, _ONE = integer(0), integer(1)
+_ZERO, _ONE, _BATCH = integer(0), integer(1), integer(8)
+Span = tuple[ir.Expr, ir.Expr, ir.Expr]  # a start, a stop and a step
 
 
 def _count(start: ir.Expr, stop: ir.Expr, step: ir.Expr) -> ir.Expr:
@@ -25,11 +26,12 @@ def _count(start: ir.Expr, stop: ir.Expr, step: ir.Expr) -> ir.Expr:
 
 
 class AlongLoops:
-    """The kernel's ranges are the segments of the terms, then the kept loops. Each segment has its own totals."""
+    """The kernel's ranges are the segments of the terms, if any, then the kept loops. Each has its own totals."""
 
     def __init__(self, along: Along, loops: Loops, builder: Builder, element: Element) -> None:
         self._along, self._builder, self._element, self._out = along, builder, element, len(loops.accesses) - 1
-        self._segment, *self._kept = (ir.Dimension.numbered(axis) for axis in range(1 + loops.kept))
+        self._dimensions = tuple(ir.Dimension.numbered(axis) for axis in range((along.split is not None) + loops.kept))
+        self._segment, self._kept = self._dimensions[0], self._dimensions[-loops.kept :]
         self._reduced = [ir.Var(f"reduced{axis}", INT) for axis in range(loops.reduced)]
         self._columns = ir.Var("columns", INT)
         self.lengths = [*self._reduced, self._columns]
@@ -48,19 +50,39 @@ class AlongLoops:
             (self._team_scan if along.scans else self._team)(kept, total)
         else:
             {"serial": self._serial, "lanes": self._lanes, "columns": self._in_columns}[along.form](kept, total)
-        return self._segment, *self._kept
+        return self._dimensions
 
     def _serial(self, kept: Sequence[ir.Expr], total: ir.Var) -> None:
-        self._nest(lambda reduced: self._absorb([*kept, *reduced], total))
+        self._take_terms(kept, total, _ZERO, _ONE)
         self._finish(kept, total)
 
     def _team(self, kept: Sequence[ir.Expr], total: ir.Var) -> None:
         def share(thread: ir.Var) -> None:
-            self._nest(lambda reduced: self._absorb([*kept, *reduced], total), thread, self._width)
+            self._take_terms(kept, total, thread, self._width)
 
         combined = self._combined(total, self._builder.temporary(self._held))
         self._builder.emit(replace(self._loop(self._width, share), shared=True, gathers=(combined,)))
         self._finish(kept, total)
+
+    def _take_terms(self, kept: Sequence[ir.Expr], total: ir.Var, first: ir.Expr, step: ir.Expr) -> None:
+        if not self._along.on_gpu or self._along.scans or self._element.is_costly:
+            self._nest(lambda reduced: self._absorb([*kept, *reduced], total), first, step)
+            return
+        hold, (*outer, (start, stop, step)) = self._builder.hold_number, self._spans(first, step)
+
+        def batch(reduced: Sequence[ir.Expr]) -> None:
+            """It has no branch, so all its loads are in flight at once. Past the end, it rereads its first term."""
+
+            def one(turn: ir.Var) -> None:
+                at = hold(_add(reduced[-1], _times(turn, step)))
+                inside = hold(call(np.less, at, stop))
+                term = self._term([*kept, *reduced[:-1], hold(select(inside, at, reduced[-1], INT))])
+                self._builder.assign(total, self._combined(total, select(inside, term, self._identity, self._held)))
+
+            self._builder.emit(self._loop(_BATCH, one))
+
+        batch_step = integer(step.value * _BATCH.value) if isinstance(step, ir.Const) else _times(step, _BATCH)
+        self._loops([*outer, (start, stop, batch_step)], batch)
 
     def _team_scan(self, kept: Sequence[ir.Expr], total: ir.Var) -> None:
         builder = self._builder
@@ -122,10 +144,16 @@ class AlongLoops:
 
     def _nest(self, body: Callable[[Sequence[ir.Expr]], None], first: ir.Expr = _ZERO, step: ir.Expr = _ONE) -> None:
         """Runs through this segment's terms. The last reduced loop starts at `first`, and moves by `step`."""
+        self._loops(self._spans(first, step), body)
+
+    def _spans(self, first: ir.Expr, step: ir.Expr) -> list[Span]:
+        spans: list[Span] = [*((_ZERO, each, _ONE) for each in self._reduced[:-1]), (first, self._reduced[-1], step)]
+        if self._along.split is not None:
+            spans[self._along.split] = self._of_segment(*spans[self._along.split])
+        return spans
+
+    def _loops(self, spans: Sequence[Span], body: Callable[[Sequence[ir.Expr]], None]) -> None:
         hold = self._builder.hold_number
-        ranges = [(_ZERO, each, _ONE) for each in self._reduced[:-1]]
-        spans: list[tuple[ir.Expr, ir.Expr, ir.Expr]] = [*ranges, (first, self._reduced[-1], step)]
-        spans[self._along.split] = self._of_segment(*spans[self._along.split])
         moves = [(hold(start), hold(_count(start, stop, step)), hold(step)) for start, stop, step in spans]
 
         def inside(given: Sequence[ir.Expr]) -> None:
@@ -140,7 +168,7 @@ class AlongLoops:
 
     def _of_segment(self, start: ir.Expr, stop: ir.Expr, step: ir.Expr) -> tuple[ir.Expr, ir.Expr, ir.Expr]:
         segment, segments = self._segment.counter, self._segment.length
-        if self._along.interleaved:
+        if self._along.on_gpu:
             return _add(start, _times(segment, step)), stop, _times(segments, step)
         stretch = self._builder.hold_number(_times(_count(start, stop, _times(segments, step)), step))
         start = self._builder.hold_number(_add(start, _times(segment, stretch)))
@@ -161,4 +189,5 @@ class AlongLoops:
 
     def _finish(self, kept: Sequence[ir.Expr], total: ir.Expr) -> None:
         for array in self.totals:
-            self._builder.emit(ir.Store(array, (self._segment.counter, *kept), cast(total, Scalar(self._along.dtype))))
+            segment = _ZERO if self._along.split is None else self._segment.counter
+            self._builder.emit(ir.Store(array, (segment, *kept), cast(total, Scalar(self._along.dtype))))

@@ -22,6 +22,7 @@ class Element:
         self.numbers: list[ir.Var] = []
         self.ramp_strides: list[ir.Var] = []
         self._checks = 0
+        self.is_costly = len(recipe.code) > 16 or any(each[0].costly for each in recipe.code)
         leaves = [each[0] for each in recipe.code if each[0].function in ("read", "ramp")]
         dtypes = {at: each.dtype for at, each in enumerate(leaves) if each.function == "read"}
         dtypes |= {at: recipe.code[slot][0].dtype for slot, at in recipe.stores}

@@ -77,8 +77,8 @@ class Along(NamedTuple):
     scans: bool
     form: Literal["serial", "team", "lanes", "columns"]
     width: int
-    split: int = 0  # the reduced loop that segments share
-    interleaved: bool = False  # whether they take turns at it, or each a stretch
+    split: int | None = None  # the reduced loop that segments share, if there are several
+    on_gpu: bool = False  # where segments take turns at it, and a thread loads several terms at once
 
 
 class Scatter(NamedTuple):
