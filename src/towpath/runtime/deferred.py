@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Sequence
+from threading import get_ident
 from typing import TYPE_CHECKING, Any
 
-from .state import lock
+from .state import held_here, lock
 
 if TYPE_CHECKING:
     from .engines import Engine
     from .queues import Scope
     from .views import View
+
+_MOST_SEARCHED_AGAIN = 16  # With more pending, a write takes all of its block's readers, so the next need not search.
+# It counts as true, so that neither Ctrl-C nor another thread meets a false answer during a search.
+_UNCERTAIN: Any = object()
 
 
 class Deferred(weakref.ref[Any]):
@@ -24,9 +29,12 @@ class Deferred(weakref.ref[Any]):
     number: int  # rises in the order of writing
     scope: Scope | None  # the queue and the recording that were current
 
-    def is_unrecorded(self) -> bool:
+    def recording_thread(self) -> int | None:
         scope = self.scope
-        return not (scope and scope.recording and scope.recording._thread is not None)
+        return scope.recording._thread if scope and scope.recording else None
+
+    def is_unrecorded(self) -> bool:
+        return self.recording_thread() is None
 
     def operands(self) -> list[View]:
         """The memory that it has yet to read."""
@@ -43,9 +51,15 @@ pending: set[Deferred] = set()  # An entry leaves by itself when its array is dr
 
 def submit_pending(wanted: Callable[[Deferred], bool] = Deferred.is_unrecorded) -> None:
     """The latest goes first, so that its kernel can write what led to it."""
-    work = sorted(filter(wanted, list(pending)), key=lambda each: -each.number)
+    work = sorted(filter(wanted, _within_reach()), key=lambda each: -each.number)
     if work:
         work[0].submit_all(work)
+
+
+def _within_reach() -> list[Deferred]:
+    """Only the thread that is recording can add work to its recording."""
+    threads = None, get_ident()
+    return [each for each in list(pending) if each.recording_thread() in threads]
 
 
 def submit_readers(views: Sequence[View], whole_blocks: bool = False) -> bool:
@@ -56,21 +70,39 @@ def submit_readers(views: Sequence[View], whole_blocks: bool = False) -> bool:
     else:
         return False
     with lock:
-        blocks = {view.block for view in views}
-        for block in blocks:
-            block.has_readers = False  # before looking, as another thread may be adding one
-        readers = set()
-        for each in list(pending):
-            for operand in each.operands():
-                if operand.block in blocks:
-                    operand.block.has_readers = True
-                    if whole_blocks or any(map(operand.overlaps, views)):
-                        readers.add(each)
-        if not readers:
-            return False
-        held = lock._release_save()  # type: ignore[attr-defined]
-        try:
-            submit_pending(readers.__contains__)
-            return True
-        finally:
+        readers = _readers(views, whole_blocks or len(pending) > _MOST_SEARCHED_AGAIN)
+    if not readers:
+        return False
+    held = held_here() and lock._release_save()  # type: ignore[attr-defined]
+    try:
+        submit_pending(readers.__contains__)
+        return True
+    finally:
+        if held:
             lock._acquire_restore(held)  # type: ignore[attr-defined]
+
+
+def _readers(views: Sequence[View], whole_blocks: bool) -> set[Deferred]:
+    """Under the lock. It also notes which of the views' blocks have no readers left."""
+    blocks = {view.block for view in views}
+    for block in blocks:
+        block.has_readers = _UNCERTAIN
+    readers = set()
+    for each in list(pending):
+        for operand in each.operands():
+            if operand.block in blocks:
+                operand.block.has_readers = True
+                if whole_blocks or any(map(operand.overlaps, views)):
+                    readers.add(each)
+    for block in blocks:
+        block.has_readers = block.has_readers is True
+    return readers and readers.intersection(_within_reach())
+
+
+def is_exposed(view: View) -> bool:
+    """Whether another library may write it at any moment."""
+    block = view.block
+    if block.shared and view.engine.gpu is None:  # On a GPU, ordering notices that the last export has gone.
+        with lock:
+            block.shared = block.is_exported(loans_too=False)
+    return block.shared or view.buffer.origin is not None

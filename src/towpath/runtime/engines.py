@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import os
 import threading
 import time
 from collections import deque
@@ -80,6 +81,11 @@ class Engine:
     def check_open(self) -> None:
         if self.closed:
             raise DeviceError(self.closed)
+
+    def is_half_full(self) -> bool:
+        """Whether its arrays take more than half of the memory that they may."""
+        memory = self.gpu.info.memory if self.gpu else os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+        return 2 * self.pools[0].usage()[0] > (self.pools[0].limit or memory)
 
     def new_lane(self) -> Lane:
         """A dropped queue's lane is reused once it is idle, as it would otherwise delay its new owner."""

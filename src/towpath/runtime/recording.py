@@ -62,9 +62,10 @@ class Recording:
             return
         for buffer, shape in self._older_reads.values():
             if buffer() is None:
+                hint = "" if shape else " A scalar such as x.sum() is replaced even by +=, so start from tp.array(s)."
                 raise RuntimeError(
                     f"The recorded block reads an older array (of shape {shape}) that has since been dropped.\n"
-                    "Every replay would read its same old values. Update arrays in place, not with x = f(x)."
+                    f"Every replay would read its same old values. Update arrays in place, not with x = f(x).{hint}"
                 )
         self._parts = [_Part(list(group)) for _, group in itertools.groupby(steps, _part_key)]
 

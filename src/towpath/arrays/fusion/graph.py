@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from towpath.compiler.fused.recipe import Step
 from towpath.compiler.types import DType
-from towpath.runtime.deferred import Deferred, pending, submit_pending
+from towpath.runtime.deferred import Deferred, is_exposed, pending, submit_pending
 from towpath.runtime.engines import Engine
 from towpath.runtime.queues import current_lane, current_scope
 from towpath.runtime.state import claims, lock
@@ -78,6 +78,10 @@ class Node(Deferred):
                     found.append(each)
         return found
 
+    def has_history(self) -> bool:
+        """Whether a kernel has already worked out part of it, and not kept that."""
+        return any(each.args and each.computed for each in self.below())
+
     def operands(self) -> list[View]:
         return [view for each in self.below() if (view := each.view) is not None and each is not self]
 
@@ -135,9 +139,9 @@ def publish(node: Node, view: View) -> None:
         view = View(view.engine, view.buffer, view.dtype, (), (), writable=False)
     with lock:
         if node.view is None:  # Otherwise another thread was quicker.
+            node.become(view)  # first, as the array can find its view from this after Ctrl-C
             if array is not None:
                 array._view = view
-            node.become(view)
         pending.discard(node)
 
 
@@ -153,7 +157,7 @@ def defer(node: Node) -> None:
     for each in node.args:
         if type(each) is Node and (view := each.view) is not None:
             view.block.has_readers = True
-            if view.block.shared or view.buffer.origin:
+            if (view.block.shared or view.buffer.origin) and is_exposed(view):
                 exposed = True
     if exposed or (engine.has_adopted and _meets_adopted_stream(node)):
         pending.discard(node)  # Another library may write an operand at any moment.
@@ -183,9 +187,12 @@ def _is_full(node: Node) -> bool:
 
 def _orphans(nodes: Sequence[Node]) -> dict[int, int]:
     """The size of each buffer that only expressions keep."""
-    return {view.buffer.number: view.block.size for each in nodes if (view := each.view) and each() is None}
+    return {view.buffer.number: view.buffer.size for each in nodes if (view := each.view) and each() is None}
 
 
 def _keeps_too_much(node: Deferred) -> bool:
     assert isinstance(node, Node)
-    return sum(_orphans(node.below()).values()) > max(2 * node.size * max(node.dtype.itemsize, 8), 1 << 20)
+    kept = sum(_orphans(node.below()).values())
+    if kept <= max(node.size * node.dtype.itemsize, 1 << 20):
+        return False
+    return kept > 2 * node.size * max(node.dtype.itemsize, 8) or node.engine.is_half_full()

@@ -71,7 +71,7 @@ class Plan:
         if node.scope is not self.scope and current_recording() not in (None, node.scope and node.scope.recording):
             return True  # Another thread wrote it, so it is no part of this recording.
         repeated = self.size >= max(_LARGE, 8 * node.size) and node.costly
-        return node.size != self.size and (repeated or (node.computed and node in pending))
+        return node.size != self.size and (repeated or (node in pending and node.has_history()))
 
     def _read(self, view: View) -> int:
         key = view.packed, view.dtype
