@@ -136,3 +136,42 @@ def test_numpy_operands_and_ufuncs(every_way):
     assert np.multiply(x, 2, out=x, where=x > 0) is x
     same(np.add.reduce(x), np.where(CUBE > 0, 2 * CUBE, CUBE).sum(axis=0))
     assert tp.sqrt(4.0) == 2 and isinstance(tp.sqrt(4.0), np.float64)
+
+
+CORNERS = """
+    s = m.sum().copy(); s /= 2; r = s
+    s = m[0, 1].astype("i1").T; s /= 2; r = s
+    r = (m * 1j).sum(); s = r.imag; s += 1
+    r = s = xp.array(m[0, 1]); s += 1
+    r = s = xp.where(z, z, z); s += 1
+    r = m.imag
+    m.imag[0] = 1
+    r = m.astype("u1") ** -1
+    r = xp.add(m, 0.5, dtype=int, casting="unsafe")
+    r = xp.add(m, 0.5, casting="no")
+    r = np.add(m, 1, order="C", subok=True)
+    r = xp.add(m, 1, out=m, where=m)
+    r = xp.sum(m[0], where=m > 2)
+    r = xp.sum(z, axis=0) + xp.argmax(z, axis=-1)
+    r = xp.var(m[:, :1], dtype="f4")
+    r = m[[5], []]
+    r = m[xp.asarray([5]), :0]
+    m[xp.asarray([5]), :0] = 1
+    m[m > 1] = [[7]]
+    r = xp.take(m, xp.asarray([7], "u8"), mode="wrap")
+    r = m.T; xp.put_along_axis(m, xp.asarray([1]), 9, None)
+""".strip().split("\n    ")
+
+
+@pytest.mark.parametrize("line", CORNERS)
+def test_corners_are_as_in_numpy(line):
+    tp.init("cpu")
+    theirs, ours = ({"np": np, "xp": xp, "m": xp.arange(6).reshape(2, 3), "z": xp.asarray(2)} for xp in (np, tp))
+    try:
+        exec(line, theirs)
+    except (IndexError, OverflowError, TypeError, ValueError) as error:
+        with pytest.raises(type(error)):
+            exec(line, ours)
+    else:
+        exec(line, ours)
+        np.testing.assert_array_equal(tp.to_numpy(ours["r"]), theirs["r"], strict=True)

@@ -112,6 +112,12 @@ class Array(Operators, Methods):
         array._base = self if self._base is None else self._base
         return array
 
+    def _in_kind(self, array: Array) -> Array:
+        """What a method gives is a scalar if this is."""
+        if not array.shape:
+            array._is_scalar = self._is_scalar
+        return array
+
     @property
     def _engine(self) -> Engine:
         return (self._node or self._view).engine
@@ -148,7 +154,7 @@ class Array(Operators, Methods):
     @property
     def T(self) -> Array:
         """A view with the axes reversed."""
-        return self._viewing(self._view.reshaped(self._view.shape[::-1], self._view.strides[::-1]))
+        return self._in_kind(self._viewing(self._view.reshaped(self._view.shape[::-1], self._view.strides[::-1])))
 
     @property
     def mT(self) -> Array:
@@ -160,7 +166,7 @@ class Array(Operators, Methods):
 
     @property
     def real(self) -> Array:
-        return self._viewing(indexing.part(self._view, 0)) if self.dtype.kind == "c" else self
+        return self._in_kind(self._viewing(indexing.part(self._view, 0))) if self.dtype.kind == "c" else self
 
     @real.setter
     def real(self, value: Any) -> None:
@@ -169,8 +175,10 @@ class Array(Operators, Methods):
     @property
     def imag(self) -> Array:
         if self.dtype.kind == "c":
-            return self._viewing(indexing.part(self._view, 1))
-        return elementwise.where(self, self.dtype.type(0), self.dtype.type(0))
+            return self._in_kind(self._viewing(indexing.part(self._view, 1)))
+        assignment.fill(zero := assignment.new_view(self._engine, (), self.dtype), 0)
+        zeros = View(zero.engine, zero.buffer, zero.dtype, self.shape, (0,) * self.ndim, writable=False)
+        return self._in_kind(Array(zeros))
 
     @imag.setter
     def imag(self, value: Any) -> None:
@@ -236,12 +244,14 @@ class Array(Operators, Methods):
             if order == "F" or (self.T._view.contiguous and not self._view.contiguous):
                 return self.T.copy().T
         if self._node is not None and self._node.view is None:
-            return elementwise.cast(self, self.dtype)
-        return Array(assignment.copy_of(self._view))
+            return self._in_kind(elementwise.cast(self, self.dtype))
+        return self._in_kind(Array(assignment.copy_of(self._view)))
 
     def astype(self, dtype: DTypeLike, *, copy: bool = True) -> Array:
         dtype = checked_dtype(dtype)
-        return elementwise.cast(self, dtype) if dtype != self.dtype else self.copy() if copy else self
+        if dtype != self.dtype:
+            return self._in_kind(elementwise.cast(self, dtype))
+        return self.copy() if copy else self
 
     def reshape(self, *shape: Any, **options: Any) -> Array:
         """A view where the layout allows one, else a copy. It takes NumPy's `order=` and `copy=`."""

@@ -124,7 +124,10 @@ def asarray(obj: Any, /, dtype: DTypeLike | None = None, *, device: Place = None
         engine = obj._engine if device is None else current_engine(device)
         element = obj.dtype if dtype is None else checked_dtype(dtype)
         if engine is obj._engine:
-            return obj.astype(element, copy=bool(copy))
+            converted = obj.astype(element, copy=bool(copy))
+            if converted is not obj:
+                converted._is_scalar = False
+            return converted
         return Array(assignment.copy_of(obj._view, engine, element))
     if source := adoption.source_view(obj):
         return Array(

@@ -148,14 +148,16 @@ def special(name: str, inputs: tuple[DType, ...], dtype: DType, *operands: Any, 
     return built(step(name, inputs, dtype), _gathered(operands), detail)
 
 
-def _resolved(ufunc: np.ufunc, kinds: Sequence[Any], dtype: DType | None) -> Step:
+def _resolved(ufunc: np.ufunc, kinds: Sequence[Any], dtype: DType | None, casting: str) -> Step:
     from towpath.compiler.arithmetic import call
     from towpath.compiler.types import Scalar
     from towpath.compiler.values import Unsupported
 
-    asked: dict[str, Any] = {} if dtype is None else {"signature": (None,) * ufunc.nin + (dtype,)}
-    if ufunc.nout != 1 or ufunc.signature or len(kinds) != ufunc.nin:
-        raise TypeError(f"{ufunc.__name__} with {len(kinds)} operands is not available for Towpath arrays.")
+    asked: dict[str, Any] = {"casting": casting}
+    if dtype is not None:
+        asked["signature"] = (None,) * ufunc.nin + (dtype,)
+    if ufunc.nout != 1 or ufunc.signature:
+        raise TypeError(f"{ufunc.__name__} is not available for Towpath arrays. Apply NumPy's to tp.to_numpy(x).")
     found = ufunc.resolve_dtypes((*kinds, None), **asked)
     if any(each not in C_NAMES and each != np.float16 for each in found):
         raise TypeError(f"{ufunc.__name__} would work in {found[0]}. Towpath arrays hold {SUPPORTED}.")
@@ -169,10 +171,10 @@ def _resolved(ufunc: np.ufunc, kinds: Sequence[Any], dtype: DType | None) -> Ste
     return step(ufunc, tuple(inputs), result)
 
 
-def build(ufunc: np.ufunc, operands: Sequence[Any], dtype: DType | None = None) -> Array:
+def build(ufunc: np.ufunc, operands: Sequence[Any], dtype: DType | None = None, casting: str = "same_kind") -> Array:
     gathered = _gathered(operands)
-    key = ufunc, dtype, *gathered[1]
-    chosen = _steps.get(key) or _steps.setdefault(key, _resolved(ufunc, gathered[1], dtype))
+    key = ufunc, dtype, casting, *gathered[1]
+    chosen = _steps.get(key) or _steps.setdefault(key, _resolved(ufunc, gathered[1], dtype, casting))
     if ufunc is np.power:
         return _power(chosen, gathered, _converted(operands))
     try:
@@ -197,9 +199,9 @@ def _power(chosen: Step, gathered: tuple[Any, ...], operands: list[Any]) -> Arra
         result = built(chosen, _gathered((base, natural)))
         result._view  # noqa: B018, as the check must run even if the result is dropped
         return result
-    if chosen.dtype.kind in "iu" and exponent < 0:
+    if chosen.dtype.kind == "i" and exponent < 0:
         raise ValueError("Integers to negative integer powers are not allowed.")
-    if isinstance(base, arrays.Array) and (simpler := _POWERS.get(exponent)):
+    if isinstance(base, arrays.Array) and (simpler := _POWERS.get(_number(exponent, chosen.inputs[1]))):
         return built(step(simpler, (chosen.dtype,), chosen.dtype), _gathered((base,)))
     return built(chosen, gathered)
 
@@ -217,6 +219,15 @@ def choice(condition: Any, if_true: Any, if_false: Any) -> Array:
     gathered = _gathered((condition, if_true, if_false))
     dtype = np.result_type(*(each() if isinstance(each, type) else each for each in gathered[1][1:]))
     return built(step("where", (_BOOL, dtype, dtype), dtype), gathered)
+
+
+def mask_of(where: Any, shape: tuple[int, ...]) -> Any:
+    """Checks the `where=` of a function that works through this shape."""
+    if isinstance(where, arrays.Array | np.ndarray) and where.dtype != _BOOL:
+        raise TypeError(f"where= takes booleans, not {where.dtype}. Compare them with 0 first.")
+    if broadcast_shapes(np.shape(where), shape) != shape:
+        raise ValueError(f"where= has shape {np.shape(where)}, which does not broadcast to {shape}.")
+    return where
 
 
 def conversion(x: Any, dtype: DType) -> Array:

@@ -10,6 +10,7 @@ import numpy as np
 
 from towpath.compiler.fused.recipe import Step
 
+from . import array as arrays
 from . import elementwise
 from .fusion.graph import attach, defer, node_of
 
@@ -47,7 +48,7 @@ def _binary(ufunc: np.ufunc, reflected: bool = False) -> Operator:
         elif not _takes(other) or _repeats(ufunc, self, other):
             return NotImplemented
         if (step := steps.get(key)) and own.shape:
-            array = _blank(type(self))
+            array = _blank(arrays.Array)
             attach(array, step, (operand, own) if reflected else (own, operand), own.shape, own.size, own.engine, None)
             defer(array._node)
             return array

@@ -25,7 +25,16 @@ class _Index(NamedTuple):
     axis: int
     extent: int
     stride: int
-    on_host: Any = None  # the same positions, wrapped
+    on_host: Any = None  # the same positions, if NumPy gave them
+
+
+def _check_on_host(index: _Index) -> None:
+    """As far as the host can, without waiting."""
+    positions, extent = index.on_host, index.extent
+    if positions is not None and (wrong := (positions < -extent) | (positions >= extent)).any():
+        raise IndexError(_OUT_OF_BOUNDS.format(axis=index.axis).format(index=positions[wrong][0], extent=extent))
+    if not extent:
+        raise IndexError(f"axis {index.axis} has size 0, so every index is out of bounds")
 
 
 def gather(x: Array, key: Any) -> Array:
@@ -34,6 +43,7 @@ def gather(x: Array, key: Any) -> Array:
         return _compressed(elementwise.as_arrays(keys[0], x)[0], x)
     selection = _Selection(x, keys)
     if not math.prod(selection.shape):
+        selection.check()
         return Array(assignment.new_view(x._engine, selection.shape, x.dtype))
     loaded = elementwise.special("load", (INT64,), x.dtype, selection.offsets(), detail=selection.flat)
     loaded._view  # noqa: B018, so that a bad index is raised at the next wait even if the result is dropped
@@ -46,7 +56,10 @@ def scatter(x: Array, key: Any, value: Any) -> None:
         value = elementwise.as_arrays(value if hasattr(value, "__cuda_array_interface__") else _as(value, x), x)[0]
     value = value.to_device(x.device)
     value = value if value.dtype == x.dtype else elementwise.cast(value, x.dtype)
-    if len(keys) == 1 and _is_mask(keys[0]) and value.size == 1 and keys[0].shape == x.shape[: keys[0].ndim]:
+    is_one_mask = len(keys) == 1 and _is_mask(keys[0]) and keys[0].shape == x.shape[: keys[0].ndim]
+    if is_one_mask and keys[0].ndim == x.ndim and value.ndim > 1:
+        raise TypeError(f"A mask of a whole array takes a number or a 1-d array, not values of shape {value.shape}.")
+    if is_one_mask and value.size == 1:
         mask = elementwise.as_arrays(keys[0], x)[0]  # The host need not know how many there are.
         mask = mask if mask.ndim == x.ndim else mask.reshape(mask.shape + (1,) * (x.ndim - mask.ndim))
         x._assign(x._view, elementwise.choice(mask, value if not value.ndim else value.reshape(()), x))
@@ -64,6 +77,8 @@ def scatter(x: Array, key: Any, value: Any) -> None:
             node_of(value),
             None if wins is None else node_of(wins),
         )
+    else:
+        selection.check()
 
 
 def _as(value: Any, x: Array) -> Any:
@@ -158,18 +173,14 @@ class _Selection:
         self.flat = View(
             view.engine, view.buffer, view.dtype, ((view.stop - view.start) // itemsize,), (1,), view.start
         )
-        for each in self._indexes:
-            if not each.extent and all(self._together):
-                raise IndexError(f"axis {each.axis} has size 0, so every index is out of bounds")
+        for each in self._indexes if all(self._together) else ():
+            _check_on_host(each)
 
     def _add(self, key: Any, axis: int, view: View) -> None:
         if not _is_mask(key):
-            extent, host = view.shape[axis], None
-            if isinstance(key, np.ndarray):
-                if (wrong := (key < -extent) | (key >= extent)).any():
-                    raise IndexError(_OUT_OF_BOUNDS.format(axis=axis).format(index=key[wrong][0], extent=extent))
-                key = host = key.astype(np.int64) % (extent or 1)
-            self._indexes.append(_Index(self._on_device(key), axis, extent, view.strides[axis], host))
+            host = key if isinstance(key, np.ndarray) else None
+            uploaded = self._on_device(key if host is None else host.astype(np.int64, copy=False))
+            self._indexes.append(_Index(uploaded, axis, view.shape[axis], view.strides[axis], host))
             return
         if key.shape != view.shape[axis : axis + key.ndim] and key.size:
             raise IndexError(
@@ -206,6 +217,11 @@ class _Selection:
         assert total is not None
         return total
 
+    def check(self) -> None:
+        """Submits the check of the indexes alone, for when they select nothing."""
+        if all(self._together) and any(each.on_host is None for each in self._indexes):
+            self._combined([0] * len(self._indexes))._view  # noqa: B018
+
     def offsets(self) -> Array:
         basic = elementwise.ramp(*self._basic, self._x._engine) + self._first
         return elementwise.build(np.add, (self._combined([each.stride for each in self._indexes]), basic))
@@ -234,5 +250,7 @@ class _Selection:
     def _is_distinct(self) -> bool:
         if self._is_one_mask:
             return True
-        first = self._indexes[0].on_host
-        return first is not None and first.shape == self._together and np.unique(first).size == first.size
+        first, extent = self._indexes[0].on_host, self._indexes[0].extent
+        if first is None or first.shape != self._together:
+            return False
+        return bool(np.unique(first.astype(np.int64) % extent).size == first.size)

@@ -32,21 +32,28 @@ def call(
     where: Any = True,
     dtype: Any = None,
     casting: Any = "same_kind",
+    order: str = "K",
+    subok: bool = True,
 ) -> Any:
+    """`subok` means nothing here, and results are in row-major order."""
+    if order not in ("K", "A", "C"):
+        raise ValueError(f'{ufunc.__name__}: order={order!r} is not available. Use .copy(order="F") on the result.')
     if out is None and all(map(is_number, operands)):
         return ufunc(*operands, dtype=dtype)  # No array is involved, so no device is.
-    if out is None and dtype is None and where is True:
+    if out is None and dtype is None and where is True and casting == "same_kind":
         return elementwise.apply(ufunc, *operands)
     out = out[0] if isinstance(out, tuple) and len(out) == 1 else out
     if isinstance(out, Array):
         out._view  # noqa: B018, as it may be an operand too
         if not any(isinstance(each, Array) for each in operands):
             operands = (elementwise.as_arrays(operands[0], out)[0], *operands[1:])
-    result = elementwise.build(ufunc, operands, None if dtype is None else checked_dtype(dtype))
+    result = elementwise.build(ufunc, operands, None if dtype is None else checked_dtype(dtype), casting)
     if out is None:
         return elementwise.deferred(result)
     if where is not True and np.can_cast(result.dtype, out.dtype, casting):
-        result = elementwise.choice(where, elementwise.conversion(result, out.dtype), out)
+        result = elementwise.choice(
+            elementwise.mask_of(where, out.shape), elementwise.conversion(result, out.dtype), out
+        )
     return elementwise.into(out, result, casting)
 
 

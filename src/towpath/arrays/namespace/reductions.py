@@ -31,7 +31,13 @@ def _array(x: Any) -> Array:
 
 
 def _axes(x: Array, axis: Any) -> tuple[int, ...]:
-    return tuple(range(x.ndim)) if axis is None else tuple(sorted(normalize_axis_tuple(axis, x.ndim)))
+    if axis is None or (not x.ndim and axis in (0, -1)):  # NumPy lets a 0-d array have that one axis.
+        return tuple(range(x.ndim))
+    return tuple(sorted(normalize_axis_tuple(axis, x.ndim)))
+
+
+def _masked(x: Array, where: Any, otherwise: Any) -> Array:
+    return x if where is True else elementwise.where(elementwise.mask_of(where, x.shape), x, otherwise)
 
 
 def _reduced(x: Array, op: str, axes: tuple[int, ...], dtype: DType, keepdims: bool) -> Array:
@@ -70,7 +76,7 @@ def _total_dtype(x: Array, dtype: Any, out: Any) -> DType:
 def _total(op: str, x: Any, axis: Any, dtype: Any, out: Any, keepdims: bool, initial: Any, where: Any) -> Any:
     x = _array(x)
     dtype = _total_dtype(x, dtype, out)
-    terms = x if where is True else elementwise.where(where, x, x.dtype.type(_IDENTITIES[op]))
+    terms = _masked(x, where, x.dtype.type(_IDENTITIES[op]))
     result = _reduced(terms, op, _axes(x, axis), dtype, keepdims)
     if initial is not None:
         result = elementwise.apply(np.add if op == "sum" else np.multiply, result, dtype.type(initial))
@@ -120,7 +126,7 @@ def _extreme(op: str, x: Any, axis: Any, out: Any, keepdims: bool, initial: Any,
     start = x.dtype.type(initial)
     if not x.size:
         return _into(out, elementwise.where(_reduced(x, "any", axes, _BOOL, keepdims), start, start))
-    found = _reduced(elementwise.where(where, x, start), op, axes, x.dtype, keepdims)
+    found = _reduced(_masked(x, where, start), op, axes, x.dtype, keepdims)
     return _into(out, elementwise.apply(np.minimum if op == "min" else np.maximum, found, start))
 
 
@@ -138,8 +144,7 @@ def max(
 
 def _logical(op: str, x: Any, axis: Any, out: Any, keepdims: bool, where: Any) -> Any:
     x = _array(x)
-    terms = x if where is True else elementwise.where(where, x, _IDENTITIES[op])
-    return _into(out, _reduced(terms, op, _axes(x, axis), _BOOL, keepdims))
+    return _into(out, _reduced(_masked(x, where, _IDENTITIES[op]), op, _axes(x, axis), _BOOL, keepdims))
 
 
 def any(x: Any, /, axis: Any = None, out: Any = None, keepdims: bool = False, *, where: Any = True) -> Any:
@@ -213,7 +218,7 @@ def var(
     squares = elementwise.apply(np.square, abs(x - mean(x, axis, dtype, keepdims=True, where=where)))
     freedom = _count(x, axis, keepdims, where) - (ddof or correction)
     freedom = elementwise.apply(np.maximum, freedom, 0) if isinstance(freedom, Array) else builtins.max(freedom, 0)
-    return _into(out, _divided(sum(squares, axis, keepdims=keepdims, where=where), freedom))
+    return _into(out, _divided(sum(squares, axis, dtype, keepdims=keepdims, where=where), freedom))
 
 
 def std(

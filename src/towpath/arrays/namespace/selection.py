@@ -20,7 +20,9 @@ def where(condition: Any, x1: Any = None, x2: Any = None, /) -> Any:
         raise ValueError("where takes a condition alone, or with both of the values to choose from.")
     if all(map(ufuncs.is_number, (condition, x1, x2))):
         return np.where(condition, x1, x2)[()]
-    return elementwise.where(condition, x1, x2)
+    chosen = elementwise.where(condition, x1, x2)
+    chosen._is_scalar = False  # even with no dimensions, as it is no ufunc
+    return chosen
 
 
 vars(where)["numpy_function"] = np.where  # which is what a kernel calls
@@ -39,6 +41,7 @@ def take(x: Any, indices: Any, /, axis: int | None = None, out: Any = None, mode
     if mode not in ("raise", "wrap", "clip"):
         raise ValueError(f'take: there is no mode {mode!r}. Use "raise", "wrap" or "clip".')
     if mode != "raise":
+        indices = indices.astype(np.int64) if indices.dtype == np.uint64 else indices
         indices = indices % np.int64(x.shape[axis] or 1) if mode == "wrap" else indices.clip(0, x.shape[axis] - 1)
     taken = x[(slice(None),) * axis + (indices if indices.ndim else indices[None],)]
     return elementwise.into(out, taken if indices.ndim else taken.reshape(x.shape[:axis] + x.shape[axis + 1 :]))
@@ -62,5 +65,9 @@ def take_along_axis(x: Any, indices: Any, /, axis: int | None = -1) -> Array:
     return x[_along(x, indices, axis)]  # type: ignore[no-any-return]
 
 
-def put_along_axis(x: Array, indices: Any, values: Any, axis: int) -> None:
-    x[_along(x, elementwise.as_arrays(indices, x)[0], axis)] = values
+def put_along_axis(x: Array, indices: Any, values: Any, axis: int | None) -> None:
+    indices = elementwise.as_arrays(indices, x)[0]
+    if axis is None:
+        x.flat[_along(x.reshape(-1), indices, 0)[0]] = values
+    else:
+        x[_along(x, indices, axis)] = values
