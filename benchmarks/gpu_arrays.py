@@ -75,7 +75,8 @@ def sums_along_axes():
         ours, theirs = _random(*shape)
         for axis in range(len(shape)):
             np.testing.assert_allclose(tp.to_numpy(ours.sum(axis)), theirs.sum(axis).get(), rtol=1e-11)
-            each = _milliseconds(5, functools.partial(ours.sum, axis), cupy=functools.partial(theirs.sum, axis))
+            count = 1 if (shape[-1], axis) == (32, 0) else 20  # CuPy takes a tenth of a second over that one.
+            each = _milliseconds(count, functools.partial(ours.sum, axis), cupy=functools.partial(theirs.sum, axis))
             yield Row(f"Sum of {' × '.join(map(str, shape))}, axis {axis}", "ms", each["ours"], "CuPy", each["cupy"], 1)
 
 

@@ -153,6 +153,7 @@ class For:
     gathers: tuple[Apply, ...] = ()  # each then combines the threads' copies of its first operand, as it does its two
     coordinates: tuple[tuple[Var, Expr], ...] = ()  # what the body splits the counter into, each below its size
     narrow: bool = False  # whether its bounds fit in 32 bits
+    rolled: bool = False  # whether a GPU is not to unroll it
 
 
 @_node

@@ -139,6 +139,8 @@ class Printer:
                 name = counter.name
                 if _keeps_registers(statement):
                     yield "TP_UNROLL"
+                elif statement.rolled:
+                    yield "TP_ROLLED"
                 first, end = self.expression(start), self.expression(stop)
                 if statement.narrow and trips(statement) is None:
                     yield f"for (TP_NARROW {name}_at = {first}; {name}_at < (TP_NARROW){end}; ++{name}_at) {{"

@@ -41,7 +41,8 @@ def gpu_shape(kernel: ir.Kernel) -> GpuShape:
         threads = -(-kernel.team_size // 32) * 32
         return GpuShape(threads, unroll=1, one_block_up_to=1, most_resident=32, team_threads=threads)
     if kernel.fused and kernel.has_loops:
-        return GpuShape(256, unroll=1, one_block_up_to=256, most_resident=8)
+        is_light = _work(kernel) < _LOOP_WORK + _FUNCTION_WORK * 2
+        return GpuShape(256, unroll=1, one_block_up_to=256, most_resident=8, least_resident=8 if is_light else 0)
     loops = [each for each in ir.walk(kernel.body) if isinstance(each, ir.For | ir.Forever)]
     innermost = [
         loop for loop in loops if not any(isinstance(each, ir.For | ir.Forever) for each in ir.walk(loop.body))
@@ -55,7 +56,7 @@ def gpu_shape(kernel: ir.Kernel) -> GpuShape:
     if kernel.fused and _work(kernel) > 4 * _FUNCTION_WORK:
         # In a loop, the functions' constants would each be given a register, and leave room for few threads.
         once = len(kernel.dimensions) == 1 and not kernel.folds
-        return GpuShape(256, unroll=1, one_block_up_to=256, most_resident=8, least_resident=0 if once else 4, once=once)
+        return GpuShape(128, 1, 128, most_resident=8, once=True) if once else GpuShape(256, 1, 256, 8, least_resident=4)
     if _work(kernel) > 4 * _FUNCTION_WORK:
         return GpuShape(256, unroll=1, one_block_up_to=256, most_resident=4 if kernel.has_loops else 8)
     if kernel.scan:

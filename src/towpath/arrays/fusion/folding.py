@@ -23,7 +23,8 @@ from .small import Ramp
 
 Ints = tuple[int, ...]
 
-_GPU_THREADS = 1 << 20  # a few times what a large GPU runs at once
+_GPU_THREADS = 1 << 19  # a few times what a large GPU runs at once
+_TEAM_SIZES = ((4096, 128), (256, 32), (128, 16), (0, 4))  # for rows from each length
 _CPU_PIECES = 64
 _WORTH_TUNING = 1 << 16  # terms, which repay another launch, or compiling another form
 
@@ -150,7 +151,7 @@ def _form(serial: Along, arranged: Arrangement, leader: int, on_gpu: bool) -> tu
     sink = serial
     is_large = math.prod(arranged.lengths) >= _WORTH_TUNING
     if along_memory and ((reduced[-1] >= 8 or not is_large) if on_gpu else reduced[-1] >= 128):
-        width = (4 if reduced[-1] <= 96 else 32 if reduced[-1] < 4096 else 256) if on_gpu and is_large else 32
+        width = next(each for length, each in _TEAM_SIZES if reduced[-1] >= length) if on_gpu and is_large else 32
         sink = serial._replace(form="team" if on_gpu else "lanes", width=width)
         reduced[-1], workers = -(-reduced[-1] // width), workers * (width if on_gpu else 1)
     elif not (on_gpu or along_memory):
@@ -159,4 +160,4 @@ def _form(serial: Along, arranged: Arrangement, leader: int, on_gpu: bool) -> tu
     split = reduced.index(max(reduced))
     segments = min(-(-(_GPU_THREADS if on_gpu else _CPU_PIECES) // workers), reduced[split] // 16)
     sink = sink._replace(on_gpu=on_gpu)
-    return (sink._replace(split=split), segments) if segments >= 8 and is_large else (sink, 1)
+    return (sink._replace(split=split), segments) if segments >= 4 and is_large else (sink, 1)

@@ -30,7 +30,7 @@ TP_FUNCTION bool in_any_member(bool holds) {
 template <class T> TP_FUNCTION T from_member(T own, int lane) {
     union { T whole; u32 parts[(sizeof(T) + 3) / 4]; } moved = {own};
 #pragma unroll
-    for (u32 &part : moved.parts) part = __shfl_sync(TEAM_MASK, part, lane, TEAM_LANES);
+    for (int at = 0; at < (int)sizeof(moved) / 4; ++at) moved.parts[at] = __shfl_sync(TEAM_MASK, moved.parts[at], lane, TEAM_LANES);
     return moved.whole;
 }
 

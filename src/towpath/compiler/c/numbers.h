@@ -16,6 +16,7 @@ typedef double f64;
 #define TP_ALIGNED(bytes) __align__(bytes)  /* lets the GPU move a structure in whole words */
 #define TP_TABLE static __device__ __align__(16) const
 #define TP_UNROLL _Pragma("unroll")
+#define TP_ROLLED _Pragma("unroll 1")
 #define TP_NARROW i32  /* for a counter that fits: a GPU takes two instructions for each step in 64 bits */
 #define TP_INFINITY __longlong_as_double(0x7ff0000000000000ll)
 #define TP_NAN __longlong_as_double(0x7ff8000000000000ll)
@@ -24,6 +25,7 @@ typedef double f64;
 #define TP_ALIGNED(bytes)
 #define TP_TABLE static const
 #define TP_UNROLL
+#define TP_ROLLED
 #define TP_NARROW i64
 #define TP_INFINITY __builtin_inf()
 #define TP_NAN __builtin_nan("")

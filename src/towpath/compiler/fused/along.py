@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from .. import ir
-from ..arithmetic import call, cast, integer, operator, select
+from ..arithmetic import call, cast, integer, operator
 from ..builder import Builder
 from ..reducers import UFUNCS, identity_of
 from ..types import BOOL, INT, ArrayType, Scalar
@@ -65,24 +65,31 @@ class AlongLoops:
         self._finish(kept, total)
 
     def _take_terms(self, kept: Sequence[ir.Expr], total: ir.Var, first: ir.Expr, step: ir.Expr) -> None:
+        def take(*reduced: ir.Expr) -> None:
+            self._absorb([*kept, *reduced], total)
+
+        *outer, (start, stop, step) = self._spans(first, step)
         if not self._along.on_gpu or self._along.scans or self._element.is_costly:
-            self._nest(lambda reduced: self._absorb([*kept, *reduced], total), first, step)
+            self._loops([*outer, (start, stop, step)], lambda reduced: take(*reduced))
             return
-        hold, (*outer, (start, stop, step)) = self._builder.hold_number, self._spans(first, step)
+        hold = self._builder.hold_number
+        stride = integer(step.value * _BATCH.value) if isinstance(step, ir.Const) else hold(_times(step, _BATCH))
+        rest = hold(_add(start, _times(_count(_add(start, _subtract(stride, step)), stop, stride), stride)))
 
-        def batch(reduced: Sequence[ir.Expr]) -> None:
-            """It has no branch, so all its loads are in flight at once. Past the end, it rereads its first term."""
+        def batch(*given: ir.Expr) -> None:
+            """It has no branch, so all its loads are in flight at once."""
+            self._builder.emit(
+                self._loop(_BATCH, lambda turn: take(*given[:-1], hold(_add(given[-1], _times(turn, step)))))
+            )
 
-            def one(turn: ir.Var) -> None:
-                at = hold(_add(reduced[-1], _times(turn, step)))
-                inside = hold(call(np.less, at, stop))
-                term = self._term([*kept, *reduced[:-1], hold(select(inside, at, reduced[-1], INT))])
-                self._builder.assign(total, self._combined(total, select(inside, term, self._identity, self._held)))
+        def row(given: Sequence[ir.Expr]) -> None:
+            for span, body in (((start, rest, stride), batch), ((rest, stop, step), take)):
+                self._loops([span], functools.partial(lambda body, last: body(*given, *last), body))
+                loop = self._builder.statements.pop()
+                assert isinstance(loop, ir.For)
+                self._builder.emit(replace(loop, rolled=True))
 
-            self._builder.emit(self._loop(_BATCH, one))
-
-        batch_step = integer(step.value * _BATCH.value) if isinstance(step, ir.Const) else _times(step, _BATCH)
-        self._loops([*outer, (start, stop, batch_step)], batch)
+        self._loops(outer, row)
 
     def _team_scan(self, kept: Sequence[ir.Expr], total: ir.Var) -> None:
         builder = self._builder

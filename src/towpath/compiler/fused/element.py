@@ -24,6 +24,7 @@ class Element:
         self._checks = 0
         self.is_costly = len(recipe.code) > 16 or any(each[0].costly for each in recipe.code)
         leaves = [each[0] for each in recipe.code if each[0].function in ("read", "ramp")]
+        self._leaves = len(leaves)
         dtypes = {at: each.dtype for at, each in enumerate(leaves) if each.function == "read"}
         dtypes |= {at: recipe.code[slot][0].dtype for slot, at in recipe.stores}
         if isinstance(recipe.sink, Along) and recipe.sink.scans:
@@ -43,12 +44,14 @@ class Element:
 
     def lower(self, counters: Sequence[ir.Expr]) -> list[ir.Expr]:
         """Emits the loads, the arithmetic and the stores. Returns the value of each slot."""
-        builder, leaves = self._builder, 0
+        builder = self._builder
+        self.numbers, self.ramp_strides = [], []  # A loop and its remainder use the same arguments.
+        # All the loads come first, or one would start only after a division's or a function's branches.
+        leaves = iter([self._leaf(operand, counters) for operand in range(self._leaves)])
         values: list[ir.Expr] = []
         for step, *slots in self._recipe.code:
             if step.function in ("read", "ramp"):
-                values.append(self._leaf(leaves, counters))
-                leaves += 1
+                values.append(next(leaves))
                 continue
             pairs = zip(slots, step.inputs, strict=True)
             args = [self._number(dtype) if slot == NUMBER else _as(values[slot], dtype) for slot, dtype in pairs]
