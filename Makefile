@@ -23,8 +23,8 @@ lint: .venv/installed-dev
 # Needs a GPU and the CUDA toolkit. Some tests provoke driver errors, and slow kernels are far slower under these tools.
 sanitize: .venv/installed-dev
 	for tool in memcheck racecheck; do \
-		TOWPATH_TEST_SLOW_ROUNDS=30000 compute-sanitizer --tool $$tool --error-exitcode 1 --target-processes all \
-			--report-api-errors no --kernel-name kns=towpath_ $(BIN)/python -m pytest -n auto -k cuda || exit; \
+		TOWPATH_TEST_SLOW_ROUNDS=30000 compute-sanitizer --tool $$tool --error-exitcode 1 --target-processes application-only \
+			--report-api-errors no --kernel-name kns=towpath_ $(BIN)/python -m pytest -k cuda || exit; \
 	done
 
 bench: .venv/installed-dev
