@@ -83,6 +83,7 @@ class Program:
     def run(self, length):
         writers = {self.create: 2, self.compute: 10, self.view: 6, self.assign: 4, self.update: 5, self.into: 2}
         writers |= {self.reduce: 3, self.gather: 3, self.scatter: 3, self.bump: 1, self.submit: 1, self.mistake: 1}
+        writers[self.repeat] = 0.5
         try:
             with warnings.catch_warnings(), np.errstate(all="ignore"):
                 warnings.simplefilter("ignore", np.exceptions.ComplexWarning)
@@ -338,6 +339,14 @@ class Program:
     def submit(self):
         names = ", ".join(self.random.sample(self.names, self.random.randint(1, 3)))
         return "wait()" if self.chance(0.2) else f"evaluate({names})"
+
+    def repeat(self):
+        """Often enough for its kernel to be launched without planning."""
+        line = self.random.choice([self.compute, self.assign, self.update])()
+        line += f"; evaluate({line.split()[0]})" if " = new(" in line else ""
+        for _ in range(4):
+            self.execute(line)
+        return line
 
     def mistake(self):
         """Most of these are mistakes, that is."""

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from support import needs_gpu
 
 import towpath as tp
 
@@ -43,6 +44,24 @@ def test_expressions(every_way, name):
 def test_sums_over_any_axes(every_way, shape, axis):
     values = RANDOM.integers(-9, 10, shape).astype(np.int8)
     same(tp.sum(tp.asarray(values) * 3, axis), np.sum(values * 3, axis))
+
+
+def test_a_reduction_keeps_the_most_dimensions(every_way):
+    values = CUBE[(None,) * 61]
+    same(tp.asarray(values).sum(axis=-1, keepdims=True), values.sum(axis=-1, keepdims=True))
+
+
+@needs_gpu
+@pytest.mark.parametrize(("shape", "axis"), [((3, 70_001), 1), ((70_001, 3), 0), ((300, 301), 1), ((5, 4100, 5), 1)])
+@pytest.mark.parametrize("case", ["any ?", "sum c8", "cumsum c16", "min u8", "max f4", "argmin f8", "cumsum i1"])
+def test_each_kind_of_term_in_a_gpus_forms_of_reduction(shape, axis, case):
+    tp.init("cuda")
+    name, dtype = case.split()
+    sparse = RANDOM.integers(-9, 10, shape) * (RANDOM.random(shape) < 1 / shape[axis])
+    values = (sparse * (1 + 2j) if "c" in dtype else sparse).astype(dtype)
+    if "f" in dtype:
+        values.flat[[7, 60_000]] = np.nan
+    same(getattr(tp, name)(tp.asarray(values), axis), getattr(np, name)(values, axis))
 
 
 def test_the_other_reductions(every_way):

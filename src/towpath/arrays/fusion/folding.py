@@ -43,7 +43,7 @@ def reduce(terms: Node, op: str, axes: Ints, dtype: DType, shape: Ints) -> View:
                 return _whole(plan, Whole(slot, op, dtype, False), new_view(plan.engine, shape, dtype))
             totals = _along(plan, slot, op, axes, dtype, shape)
             if totals.shape[0] == 1:
-                return totals.reshaped(shape, totals.strides[1:])
+                return totals.reshaped(shape, row_major(shape))
             return reduce(Node.of_view(totals), op, (0,), dtype, shape)
 
 
@@ -108,7 +108,7 @@ def _along(plan: Plan, slot: int, op: str, axes: Ints, dtype: DType, shape: Ints
     plan.operands.append(Ramp(kept, row_major(kept), is_ramp=False))
     arranged = plan.arrangement(axes, leader=leader)
     sink, segments = _form(Along(slot, op, dtype, False, "serial", 1), arranged, leader, plan.engine.gpu is not None)
-    totals = new_view(plan.engine, (segments, *shape), dtype)
+    totals = new_view(plan.engine, (segments, math.prod(shape)), dtype)
     count = arranged.loops.kept
     sizes = segments, *arranged.lengths[:count], math.prod(shape), *arranged.strides[-1][:count]
     plan.writes.append(totals)
