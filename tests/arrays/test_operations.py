@@ -18,6 +18,7 @@ EXPRESSIONS = {
     "broadcast": lambda xp, x: (x[:, :1] * 0.5 - x[0, :, ::-1].T.T) / (x[1, 2, 3] + 20),
     "weak scalars": lambda xp, x: 2 ** x.astype(xp.float32) * 0 + x.astype(xp.int8) // 3 + (x > 2**40),
     "choices": lambda xp, x: xp.where(x % 2, xp.clip(x, -3, 4), -x) ** 2 + xp.round(x / 7, 1),
+    "a mask squared": lambda xp, x: (x > 0) ** 2,
     "complex": lambda xp, x: (x * 1j + 2).imag - xp.conj(x + 0j).real,
     "no fused multiply-add": lambda xp, x: (x / 7) * (x / 3) - (x / 7) * (x / 3 + 0),
 }

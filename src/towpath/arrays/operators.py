@@ -52,6 +52,8 @@ def _binary(ufunc: np.ufunc, reflected: bool = False) -> Operator:
             attach(array, step, (operand, own) if reflected else (own, operand), own.shape, own.size, own.engine, None)
             defer(array._node)
             return array
+        if ufunc is np.power and not reflected and own.dtype.kind == "b" and type(other) is int and other == 2:
+            return elementwise.apply(np.square, self)  # as NumPy's operator does, which gives int8
         array = elementwise.build(ufunc, (other, self) if reflected else (self, other))
         if key is not None and ufunc is not np.power:
             step = node_of(array).step

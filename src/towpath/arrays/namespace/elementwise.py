@@ -22,7 +22,7 @@ _UFUNCS = """
     floor_divide fmax fmin fmod gcd greater greater_equal heaviside hypot invert isfinite isinf isnan lcm ldexp
     left_shift less less_equal log log10 log1p log2 logaddexp logaddexp2 logical_and logical_not logical_or
     logical_xor maximum minimum mod multiply negative nextafter not_equal positive pow power rad2deg radians
-    reciprocal remainder right_shift rint sign signbit sin sinh sqrt square subtract tan tanh true_divide trunc
+    reciprocal remainder right_shift rint sign signbit sin sinh sqrt square subtract tan tanh true_divide trunc spacing
 """.split()
 __all__ = ["angle", "around", "clip", "divmod", "erf", "erfc", "evaluate", "imag", "real", "round"]
 

@@ -105,16 +105,18 @@ TP_FUNCTION f32 tp_i64_to_f32(i64 a) { return tp_i64_to_f64(tp_sticky(a, a < 0 ?
     TP_FUNCTION T tp_sign_##T(T a) { return (T)((a > 0) - (a < 0)); }                   \
     TP_FUNCTION T tp_minimum_##T(T a, T b) { return a < b ? a : b; }                    \
     TP_FUNCTION T tp_maximum_##T(T a, T b) { return a > b ? a : b; }                    \
-    TP_FUNCTION int tp_is_minus_one_##T(T a) { return a < 0 && a == (T)-1; }            \
-    TP_FUNCTION T tp_fmod_##T(T a, T b) { return b == 0 || tp_is_minus_one_##T(b) ? 0 : (T)(a % b); } \
+    TP_FUNCTION int tp_is_minus_one_##T(T a) { return ((T)-1 < 0) & (a == (T)-1); }       \
+    /* No branches: NVRTC copies a loop for each one that the loop does not change, which can take minutes. */ \
+    TP_FUNCTION T tp_divisor_##T(T b) { return (T)(b + (b == 0) + 2 * tp_is_minus_one_##T(b)); } \
+    TP_FUNCTION T tp_fmod_##T(T a, T b) { return (T)(a % tp_divisor_##T(b)); }          \
     TP_FUNCTION T tp_remainder_##T(T a, T b) {                                          \
         T rest = tp_fmod_##T(a, b);                                                     \
-        return rest != 0 && (rest < 0) != (b < 0) ? (T)(rest + b) : rest;               \
+        return (T)(rest + ((rest != 0) & ((rest < 0) != (b < 0)) ? b : 0));             \
     }                                                                                   \
     TP_FUNCTION T tp_floor_divide_##T(T a, T b) {                                       \
-        if (b == 0) return 0;                                                           \
-        if (tp_is_minus_one_##T(b)) return tp_negative_##T(a);                          \
-        return (T)(a / b - (a % b != 0 && (a < 0) != (b < 0)));                         \
+        T divisor = tp_divisor_##T(b), whole = (T)(a / divisor), rest = (T)(a - whole * divisor); \
+        U sign = (U)(b != 0) - 2 * (U)tp_is_minus_one_##T(b);                           \
+        return (T)(sign * (U)(whole - ((rest != 0) & ((rest < 0) != (b < 0)))));        \
     }                                                                                   \
     TP_FUNCTION T tp_left_shift_##T(T a, T b) { return (u64)b < 8 * sizeof(T) ? (T)((U)a << b) : 0; } \
     TP_FUNCTION T tp_right_shift_##T(T a, T b) { return (u64)b < 8 * sizeof(T) ? (T)(a >> b) : (T)-(a < 0); } \
