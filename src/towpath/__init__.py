@@ -123,7 +123,7 @@ _CORE = [
     "zeros",
     "zeros_like",
 ]
-_SUBMODULES = ["fft", "linalg", "random"]
+_SUBMODULES = ["blas", "fft", "linalg", "random"]
 
 if _typing.TYPE_CHECKING:
     from .arrays.namespace import *  # noqa: F403

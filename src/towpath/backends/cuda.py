@@ -5,13 +5,15 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import struct
+import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 
 from towpath.compiler import ir, layout, tuning
 from towpath.errors import CompileError, DeviceError
 
-from .driver import FORKED, Args, Copy, Driver, Function, KernelNode, Payload, Result, Target
+from .blas_call import BlasCall
+from .driver import FORKED, Args, Copy, Driver, Function, KernelNode, Payload, PitchedCopy, Result, Target
 from .workspace import HEADER_BYTES, MAILBOX_BYTES, PARTIAL_TOTAL_BYTES, REPLAY_NUMBER_OFFSET, WORKSPACE_BYTES, Mailbox
 
 _MOST_BLOCKS = 2**31 - 1
@@ -112,6 +114,7 @@ class Stream:
         self.handle = handle or gpu.create(gpu.driver.create_stream, gpu.driver.destroy_stream)
         self.workspace = 0
         self.mailbox = Mailbox()
+        self._blas, self._using_blas = 0, threading.RLock()
         if not handle:
             self.prepare_for_kernels()
 
@@ -150,6 +153,17 @@ class Stream:
 
     def copy_from_peer(self, copy: Copy, destination: Gpu, source: Gpu) -> None:
         self.gpu.call(self._driver.copy_from_peer, copy, destination.context, source.context, self.handle)
+
+    def copy_pitched(self, copy: PitchedCopy, destination: Gpu, source: Gpu) -> None:
+        self.gpu.call(self._driver.copy_pitched, copy, destination.context, source.context, self.handle)
+
+    def prepare_for_blas(self) -> None:
+        with self._using_blas:
+            self._blas = self._blas or self.gpu.create(self._driver.create_blas, self._driver.destroy_blas, self.handle)
+
+    def call_blas(self, call: BlasCall) -> None:
+        with self._using_blas:
+            self.gpu.call(self._driver.call_blas, self._blas, call)
 
     def launch_graphs(self, number: int, graphs: Sequence[int]) -> None:
         # A graph's arguments are frozen, so its kernels find the submission's number in the workspace.

@@ -14,6 +14,8 @@ from typing import Any, Literal, NamedTuple, Protocol, TypeVar, TypeVarTuple
 from towpath.compiler import ir
 from towpath.errors import DeviceError
 
+from .blas_call import BlasCall
+
 Args = TypeVarTuple("Args")
 Result = TypeVar("Result")
 
@@ -72,6 +74,18 @@ class Copy(NamedTuple):
     destination: int
     source: int
     size: int
+
+
+class PitchedCopy(NamedTuple):
+    """Of `lines` runs of `width` bytes. A pitch is the bytes from the start of one run to the next."""
+
+    direction: Direction
+    destination: int
+    source: int
+    width: int
+    lines: int
+    destination_pitch: int
+    source_pitch: int
 
 
 class Span(NamedTuple):
@@ -201,6 +215,21 @@ class Driver(ABC):
 
     @abstractmethod
     def copy_from_peer(self, copy: Copy, destination_context: int, source_context: int, stream: int) -> None: ...
+
+    @abstractmethod
+    def copy_pitched(self, copy: PitchedCopy, destination_context: int, source_context: int, stream: int) -> None:
+        """Asynchronous. Host memory must be registered. The contexts matter only between devices."""
+
+    @abstractmethod
+    def create_blas(self, stream: int) -> int:
+        """A BLAS handle, with a workspace of its own, whose calls go to this stream. The first loads the library."""
+
+    @abstractmethod
+    def destroy_blas(self, handle: int) -> None: ...
+
+    @abstractmethod
+    def call_blas(self, handle: int, call: BlasCall) -> None:
+        """Asynchronous, though any call may load code and wait for that. One thread at a time may use a handle."""
 
     @abstractmethod
     def write_word(self, address: int, value: int, stream: int) -> None:

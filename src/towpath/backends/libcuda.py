@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 from towpath.compiler import ir, layout, tuning
 from towpath.errors import DeviceError
 
-from . import nvrtc
+from . import cublas, nvrtc
+from .blas_call import BlasCall
 from .driver import (
     LEGACY_STREAM,
     Copy,
@@ -23,6 +24,7 @@ from .driver import (
     KernelNode,
     Launcher,
     Payload,
+    PitchedCopy,
     Pointer,
     Target,
     failure,
@@ -36,6 +38,7 @@ _NON_BLOCKING, _NO_TIMING, _PORTABLE_AND_MAPPED = 1, 2, 3
 _MEMORY_TYPE, _HOST, _DEVICE = 2, 1, 2
 _CONTEXT, _IS_MANAGED, _ORDINAL = 1, 8, 9
 _OLDEST_DRIVER = 13000
+_LARGEST_PITCH = 2**31 - 1
 _COPIES = {
     "upload": "cuMemcpyHtoDAsync_v2",
     "download": "cuMemcpyDtoHAsync_v2",
@@ -46,6 +49,8 @@ _COPIES = {
 _LAUNCH = struct.Struct("=7I4xQ16xQ")
 _KERNEL_NODE = struct.Struct("=Q7I4x4Q")  # CUDA_KERNEL_NODE_PARAMS_v2
 _COPY_NODE = struct.Struct("=" + "32xI4xQQ32x" * 2 + "3Q")  # CUDA_MEMCPY3D: source, destination, extent
+_COPY_2D = struct.Struct("=" + "16xI4xQQ8xQ" * 2 + "2Q")  # CUDA_MEMCPY2D, likewise
+_PEER_COPY_3D = struct.Struct("=" + "32xI12xQ8x3Q" * 2 + "3Q")  # CUDA_MEMCPY3D_PEER, likewise
 
 
 class NoGpu(DeviceError):
@@ -65,6 +70,7 @@ class Libcuda(Driver):
         except OSError:
             raise NoGpu("no NVIDIA driver was found (libcuda.so.1). Install one, version 580 or later") from None
         self._functions: dict[str, Any] = {}
+        self._blas_workspaces: dict[int, int] = {}  # by handle
         self.started_in = os.getpid()
         status = self._library.cuInit(0)
         if status == _NO_DEVICE:
@@ -223,6 +229,52 @@ class Libcuda(Driver):
             copy.size,
             stream,
         )
+
+    def copy_pitched(self, copy: PitchedCopy, destination_context: int, source_context: int, stream: int) -> None:
+        direction, destination, source, width, lines, destination_pitch, source_pitch = copy
+        if max(destination_pitch, source_pitch) > _LARGEST_PITCH:
+            for at in range(lines):
+                line = Copy(direction, destination + at * destination_pitch, source + at * source_pitch, width)
+                self._copy_anywhere(line, destination_context, source_context, stream)
+        elif width == destination_pitch == source_pitch:
+            whole = Copy(direction, destination, source, width * lines)
+            self._copy_anywhere(whole, destination_context, source_context, stream)
+        elif direction == "device":
+            out_of = (_DEVICE, source, source_context, source_pitch, lines)
+            into = (_DEVICE, destination, destination_context, destination_pitch, lines)
+            parameters = _buffer(_PEER_COPY_3D.pack(*out_of, *into, width, lines, 1))
+            self._call("cuMemcpy3DPeerAsync", addressof(parameters), stream)
+        else:
+            start = (_HOST, source, 0) if direction == "upload" else (_DEVICE, 0, source)
+            end = (_DEVICE, 0, destination) if direction == "upload" else (_HOST, destination, 0)
+            parameters = _buffer(_COPY_2D.pack(*start, source_pitch, *end, destination_pitch, width, lines))
+            self._call("cuMemcpy2DAsync_v2", addressof(parameters), stream)
+
+    def _copy_anywhere(self, copy: Copy, destination_context: int, source_context: int, stream: int) -> None:
+        if destination_context == source_context:
+            self.copy(copy, stream)
+        else:
+            self.copy_from_peer(copy, destination_context, source_context, stream)
+
+    def create_blas(self, stream: int) -> int:
+        workspace = self.allocate(cublas.WORKSPACE_BYTES)
+        try:
+            handle = cublas.create(stream, workspace)
+        except BaseException:
+            self.free(workspace)
+            raise
+        self._blas_workspaces[handle] = workspace
+        return handle
+
+    def destroy_blas(self, handle: int) -> None:
+        workspace = self._blas_workspaces.pop(handle)
+        try:
+            cublas.destroy(handle)
+        finally:
+            self.free(workspace)
+
+    def call_blas(self, handle: int, call: BlasCall) -> None:
+        cublas.run(handle, call)
 
     def write_word(self, address: int, value: int, stream: int) -> None:
         self._call("cuStreamWriteValue64_v2", stream, address, value, 0)

@@ -57,7 +57,7 @@ class Pool:
                     block.has_readers = False
                     return Buffer(block, size, self._returned, True)
                 self._collect()
-            rounded = _SMALLEST_BLOCK if size <= _SMALLEST_BLOCK else _size_class(size)
+            rounded = _SMALLEST_BLOCK if size <= _SMALLEST_BLOCK else size_class(size)
             block = self._reuse(rounded, lane) or self._grow(rounded, size)
             self._in_use += size
             block.has_readers = False
@@ -68,6 +68,12 @@ class Pool:
         with self.lock:
             self._collect()
             return self._in_use, self._cached
+
+    def room(self) -> float:
+        """The bytes that the limit still allows, were the free blocks given back."""
+        with self.lock:
+            self._collect()
+            return math.inf if self.limit is None else self.limit - self._held + self._cached
 
     def trim(self) -> int:
         """Gives back every free block, once its last use has finished. Returns their size."""
@@ -163,9 +169,9 @@ class Pool:
                 del self._free[size]
 
 
-def _size_class(size: int) -> int:
+def size_class(size: int) -> int:
     """Rounded up by at most an eighth, so that similar sizes share blocks."""
-    step = max(_SMALLEST_BLOCK, 1 << size.bit_length() - 4)
+    step = max(_SMALLEST_BLOCK, 1 << size.bit_length() >> 4)
     return -(-size // step) * step
 
 

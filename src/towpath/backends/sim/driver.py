@@ -9,11 +9,14 @@ import os
 import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+import numpy as np
 
 from towpath.compiler import ir, targets, tuning
 
-from .. import settings
+from .. import host_blas, settings
+from ..blas_call import BlasCall
 from ..cpu import Bytes
 from ..driver import (
     LEGACY_STREAM,
@@ -25,6 +28,7 @@ from ..driver import (
     KernelNode,
     Launcher,
     Payload,
+    PitchedCopy,
     Pointer,
     Span,
     Target,
@@ -73,6 +77,12 @@ def _call(
     return call
 
 
+def _check_direction(copy: Copy | PitchedCopy) -> None:
+    on_host = copy.destination < DEVICE_TAG, copy.source < DEVICE_TAG
+    if on_host != (copy.direction == "download", copy.direction == "upload"):
+        raise _Rejected(f"the addresses do not fit a copy of the kind '{copy.direction}'")
+
+
 class _Contexts(threading.local):
     def __init__(self) -> None:
         self.stack: list[int] = []
@@ -100,6 +110,7 @@ class SimulatedDriver(Driver):
         self._owners: dict[int, int] = {}  # the context of each stream, event and graph
         self._events: dict[int, Clock] = {}
         self._graphs: dict[int, list[KernelNode | Copy]] = {}
+        self._blas_streams: dict[int, int] = {}  # by handle
 
     def fail(self, call: str, after: int = 0) -> None:
         """Makes one call of that name fail, once `after` others have succeeded."""
@@ -291,11 +302,7 @@ class SimulatedDriver(Driver):
     @_call
     def copy(self, copy: Copy, stream: int) -> None:
         context, stream = self._context(), self._stream(stream)
-        if (copy.destination < DEVICE_TAG, copy.source < DEVICE_TAG) != (
-            copy.direction == "download",
-            copy.direction == "upload",
-        ):
-            raise _Rejected(f"the addresses do not fit a copy of the kind '{copy.direction}'")
+        _check_direction(copy)
         host = {"upload": copy.source, "download": copy.destination}.get(copy.direction)
         if host is None or self._memory.find(host):
             self._enqueue_copy(copy, context, context, stream)
@@ -318,6 +325,49 @@ class SimulatedDriver(Driver):
         if abs(copy.destination - copy.source) < copy.size:
             raise _Rejected("the source and the destination overlap")
         self._schedule.enqueue(stream, "a copy", run)
+
+    @_call
+    def copy_pitched(self, copy: PitchedCopy, destination_context: int, source_context: int, stream: int) -> None:
+        def reach(work: Work, start: int, pitch: int, context: int, writes: bool) -> Bytes:
+            stop = start + (copy.lines - 1) * pitch + copy.width
+            self._memory.access(work, self._memory.resolve(start, stop, context), start, stop, writes)
+            memory: Any = (ctypes.c_char * (stop - start)).from_address(real_address(start))
+            return np.ndarray((copy.lines, copy.width), np.uint8, memory, strides=(pitch, 1))
+
+        def run(work: Work) -> None:
+            values = reach(work, copy.source, copy.source_pitch, source_context, False)
+            reach(work, copy.destination, copy.destination_pitch, destination_context, True)[...] = values
+
+        _check_direction(copy)
+        if not (copy.lines > 0 and 0 < copy.width <= min(copy.source_pitch, copy.destination_pitch)):
+            raise _Rejected("the copy is empty, or wider than a pitch")
+        self._schedule.enqueue(self._stream(stream), "a pitched copy", run)
+
+    @_call
+    def create_blas(self, stream: int) -> int:
+        self._stream(stream)
+        handle = self._create()
+        self._blas_streams[handle] = stream
+        return handle
+
+    @_call
+    def destroy_blas(self, handle: int) -> None:
+        self._destroy(handle)
+        del self._blas_streams[handle]
+
+    @_call
+    def call_blas(self, handle: int, call: BlasCall) -> None:
+        self._context(handle)
+        matrices = call.a, call.b, call.c
+        if not all(each.columns > 0 and 0 < each.rows <= each.pitch for each in matrices):
+            raise _Rejected("a matrix is empty, or its columns are longer than its pitch")
+        spans = [
+            Span(each.address, each.address + each.extent * call.dtype.itemsize, writes)
+            for each, writes in zip(matrices, (False, False, True), strict=True)
+        ]
+        a, b, c = (each._replace(address=real_address(each.address)) for each in matrices)
+        real = call._replace(a=a, b=b, c=c)
+        self.call_library(call.routine, spans, lambda _: host_blas.run(real), self._blas_streams[handle])
 
     @_call
     def write_word(self, address: int, value: int, stream: int) -> None:

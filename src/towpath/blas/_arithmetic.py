@@ -1,0 +1,85 @@
+"""Turns a step on a device's tiles into a column-major BLAS call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from towpath.runtime.matrices import call_blas
+from towpath.runtime.views import View
+
+from ._problems import Step
+
+Scratch = Callable[[tuple[int, ...]], View]  # gives a column-major matrix of that shape
+
+_RANK_UPDATES = ("syrk", "herk", "syr2k", "her2k", "syrkx", "herkx")
+
+
+class Tile(NamedTuple):
+    view: View
+    transposed: bool
+    conjugated: bool = False
+
+    @property
+    def T(self) -> Tile:
+        return self._replace(transposed=not self.transposed)
+
+    @property
+    def letter(self) -> str:
+        return "N" if not self.transposed else "C" if self.conjugated else "T"
+
+
+def copy(into: Tile, values: Tile) -> None:
+    _copy(into.view, values.view, "N" if into.transposed == values.transposed else "T")
+
+
+def take_step(step: Step, a: Tile, b: Tile, c: Tile, beta: complex, scratch: Scratch) -> None:
+    """BLAS cannot transpose its result, so a transposed `c` gets the transposed equation."""
+    routine, lower = step.routine, step.lower != c.transposed
+    if routine == "gemm":
+        a, b = (_with_a_letter(each, scratch) for each in ((b.T, a.T) if c.transposed else (a, b)))
+        call_blas(routine, a.view, b.view, c.view, step.alpha, beta, trans_a=a.letter, trans_b=b.letter)
+    elif routine in _RANK_UPDATES:
+        a, b = _for_rank_update(routine, a, b, c, scratch)
+        call_blas(routine, a.view, b.view, c.view, step.alpha, beta, trans_a=a.letter, uplo="UL"[lower])
+    else:
+        a, b = (a.T, b.T) if c.transposed else (a, b)
+        a = _turned(a, scratch) if routine == "hemm" and a.transposed else _with_a_letter(a, scratch)
+        b = _turned(b, scratch) if b.transposed else b
+        call_blas(
+            routine,
+            a.view,
+            b.view,
+            c.view,
+            beta if routine == "trsm" else step.alpha,
+            beta,
+            side="LR"[c.transposed],
+            uplo="UL"[lower != a.transposed],
+            trans_a=a.letter,
+            diag="NU"[step.unit_diagonal],
+        )
+
+
+def _for_rank_update(routine: str, a: Tile, b: Tile, c: Tile, scratch: Scratch) -> tuple[Tile, Tile]:
+    """One letter serves both operands, and a Hermitian update transposes only if it conjugates."""
+    hermitian, one_operand = routine.startswith("he"), routine.endswith("rk")
+    if c.transposed:
+        a, b = (each._replace(conjugated=each.conjugated != hermitian) for each in (b, a))
+    transposed = a.conjugated if hermitian else a.transposed
+    a = a if a.transposed == transposed else _turned(a, scratch)
+    return a, a if one_operand else b if b.transposed == transposed else _turned(b, scratch)
+
+
+def _with_a_letter(tile: Tile, scratch: Scratch) -> Tile:
+    """BLAS has none for conjugating alone."""
+    return _turned(tile, scratch, conjugate=True) if tile.conjugated and not tile.transposed else tile
+
+
+def _turned(tile: Tile, scratch: Scratch, conjugate: bool = False) -> Tile:
+    """The same matrix, stored the other way round."""
+    _copy(view := scratch(tile.view.shape[::-1]), tile.view, "C" if conjugate else "T")
+    return Tile(view, not tile.transposed, tile.conjugated != conjugate)
+
+
+def _copy(into: View, values: View, letter: str) -> None:
+    call_blas("geam", values, into, into, 1, 0, trans_a=letter)

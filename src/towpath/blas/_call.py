@@ -1,0 +1,126 @@
+"""What every routine does with its arguments: where it runs, in what dtype, and where the result goes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from towpath.arrays import creation
+from towpath.arrays.protocols import adoption
+from towpath.runtime.devices import CPU
+from towpath.runtime.lifecycle import engine_of
+from towpath.runtime.queues import current_engine, refuse_in_recording
+from towpath.runtime.views import View
+
+from . import _checks
+from ._checks import Data
+from ._execution import execute
+from ._matrix import Matrix
+from ._problems import Product, RankUpdate, TriangularProduct, TriangularSolve
+from ._progress import reporting
+
+
+class Call:
+    def __init__(
+        self, name: str, a: Any, b: Any, out: Any, alpha: Any, beta: Any, devices: Any, memory_limit: Any, progress: Any
+    ) -> None:
+        refuse_in_recording(f"blas.{name}, which calls a library,")
+        self.name, self._result, self._progress = name, out, progress
+        self._a = _checks.operand(name, "a", a)
+        self._b = self._a if b is a else _checks.operand(name, "b", b)
+        self._out = None if out is None else _checks.output(name, out)
+        self._alpha = _checks.scalar(name, "alpha", alpha, real=name == "herk")
+        self._beta = _checks.scalar(name, "beta", beta, real=name.startswith("her"))
+        if self._beta and out is None:
+            raise ValueError(f"{name}: beta is {beta}, but there is no out for it to multiply. Give out=.")
+        if not (progress is None or callable(progress) or isinstance(progress, bool)):
+            raise TypeError(f"{name}: progress is {progress!r}. Give True for a bar, or a function of the part done.")
+        self._limit = _checks.limit(name, memory_limit)
+        self.dtype = _checks.working_dtype(name, [self._a, self._b], self._out, [self._alpha, self._beta])
+        on_gpus = [each.engine for each in (self._out, self._a, self._b) if isinstance(each, View) and each.engine.gpu]
+        if devices is None:
+            self._engines = on_gpus[:1] or [current_engine()]
+        else:
+            self._engines = [engine_of(each) for each in _checks.devices(name, devices)]
+
+    def operands(self, trans_a: str = "N", trans_b: str = "N") -> tuple[Matrix, Matrix]:
+        a = self._matrix(self._a)
+        b = a if self._b is self._a else self._matrix(self._b)
+        return self._applied(trans_a, a), self._applied(trans_b, b)
+
+    def run(
+        self,
+        kind: type[Product],
+        a: Matrix,
+        b: Matrix,
+        shape: tuple[int, ...],
+        *,
+        right: bool = False,
+        lower: bool = False,
+        unit_diagonal: bool = False,
+    ) -> Any:
+        """Gives the result, of this shape. With `a` on the `right`, the transposed equation has it on the left."""
+        in_place = self._check_out(shape, may_be_b=kind in (TriangularProduct, TriangularSolve))
+        data = self._new_result(shape, kind.writes_a_triangle) if self._out is None else self._out
+        out, alpha, beta = self._matrix(data), self._alpha, self._beta
+        routine = self.name if self.dtype.kind == "c" else self.name.replace("he", "sy")
+        b = out if in_place and kind is TriangularSolve else b
+        if right:
+            a, b, out, lower = a.T, b.T, out.T, not lower
+        adds_nothing = not (alpha and a.shape[1])
+        with reporting(self.name, self._progress) as report:
+            if data.size and not (adds_nothing and beta == 1):
+                if adds_nothing:
+                    problem = self._scaling(kind, routine, out, lower)
+                else:
+                    beta = alpha if kind is TriangularSolve else beta
+                    problem = kind(routine, a, b, out, alpha, beta, lower, unit_diagonal)
+                execute(self.name, problem, self.dtype, self._engines, self._limit, report)
+        return self._result
+
+    def _applied(self, trans: str, matrix: Matrix) -> Matrix:
+        return matrix if trans == "N" else matrix.mirrored(conjugate=trans == "C" and self.dtype.kind == "c")
+
+    def _matrix(self, data: Data) -> Matrix:
+        matrix = Matrix.of(data)
+        if isinstance(data, View) or self._engines[0].gpu or not data.size:
+            return matrix
+        # The CPU's BLAS can work on NumPy's memory itself.
+        usable = data.dtype == self.dtype and data.flags.aligned and matrix.storage.has_pitch
+        view = usable and not any(stride % data.itemsize for stride in data.strides) and adoption.view_of(data)
+        return Matrix.of(view) if view else matrix
+
+    def _check_out(self, shape: tuple[int, ...], may_be_b: bool) -> bool:
+        """Whether it is `b`."""
+        if self._out is None:
+            return False
+        if self._out.shape != shape:
+            raise ValueError(f"{self.name}: the result has shape {shape}, but out has shape {self._out.shape}.")
+        in_place = may_be_b and _checks.is_same(self._out, self._b)
+        _checks.check_apart(self.name, self._out, "a", self._a)
+        if not in_place:
+            _checks.check_apart(self.name, self._out, "b", self._b)
+        return in_place
+
+    def _new_result(self, shape: tuple[int, ...], zeroed: bool) -> Data:
+        views = [each for each in (self._a, self._b) if isinstance(each, View)]
+        homes = sorted((each.engine for each in views if not each.block.pinnable), key=lambda each: not each.gpu)
+        if not homes and len(views) < 2:
+            self._result = array = np.zeros(shape, self.dtype) if zeroed else np.empty(shape, self.dtype)
+            return array
+        self._result = result = (
+            creation.empty(shape, self.dtype, device=homes[0].device) if homes else creation.pinned(shape, self.dtype)
+        )
+        if zeroed:
+            result[...] = 0
+        return result._view
+
+    def _scaling(self, kind: type[Product], routine: str, out: Matrix, lower: bool) -> Product:
+        """`out *= beta` as a product of zeros, so that NaN in the operands cannot reach the result."""
+        zeros = creation.Array(engine_of(CPU).new_view((max(out.shape), 1), self.dtype, None, pinned=True))
+        zeros[...] = 0
+        a, b = (Matrix.of(zeros[:extent]._view) for extent in out.shape)
+        if kind is RankUpdate:
+            return RankUpdate(routine, a, b, out, 1, self._beta, lower)
+        return Product("gemm", a, b.T, out, 1, self._beta)

@@ -1,0 +1,145 @@
+"""Reads the arguments, and refuses bad ones before anything is written."""
+
+from __future__ import annotations
+
+import numbers
+import sys
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from towpath.arrays.array import Array
+from towpath.arrays.creation import asarray, holds_arrays
+from towpath.arrays.protocols import adoption
+from towpath.compiler.types import DType
+from towpath.errors import DeviceError
+from towpath.runtime.devices import Device, parse
+from towpath.runtime.transfers import Host, address_of
+from towpath.runtime.views import View
+
+Data = View | Host
+
+_LETTERS = {"N": "N", "T": "T", "C": "C", "n": "N", "t": "T", "c": "C", 0: "N", 1: "T", 2: "C"}
+_MOST_WORK_ON_OVERLAP = 1 << 20
+
+
+def operand(name: str, label: str, given: Any) -> Data:
+    if "numpy.ma" in sys.modules and isinstance(given, np.ma.MaskedArray):
+        raise TypeError(f"{name}: {label} has a mask, which BLAS would ignore. Use its .filled() or its .data.")
+    given = asarray(given) if holds_arrays(given) else given
+    data: Data = given._view if isinstance(given, Array) else adoption.source_view(given) or np.asarray(given)
+    if isinstance(data, View):
+        data.engine.check_open()
+    if data.dtype.kind not in "biufc" or data.dtype.char in "gG":
+        what = f"a {type(given).__name__}" if data.dtype == object and not data.shape else f"of {data.dtype}"
+        raise TypeError(f"{name}: {label} is {what}. Give a dense array of numbers, of at most double precision.")
+    if len(data.shape) != 2:
+        advice = " For a vector, use x[:, None]." * (len(data.shape) == 1)
+        raise ValueError(f"{name}: {label} must be a matrix, but has shape {data.shape}.{advice}")
+    return data
+
+
+def output(name: str, given: Any) -> Data:
+    if not isinstance(given, Array | np.ndarray):
+        view = adoption.view_of(given)
+        if view is None:
+            raise TypeError(f"{name}: out must be an array, not a {type(given).__name__}.")
+        given = Array(view)
+    data = operand(name, "out", given)
+    if not (data.writable if isinstance(data, View) else data.flags.writeable):
+        raise ValueError(f"{name}: out is read-only. Give an array that can be written.")
+    reach = data.dtype.itemsize
+    for stride, extent in sorted(zip(map(abs, _layout(data)[1]), data.shape, strict=True)) if data.size else ():
+        if extent > 1 and stride < reach:
+            raise ValueError(f"{name}: the rows or columns of out overlap each other. Give an ordinary array.")
+        reach += stride * (extent - 1)
+    return data
+
+
+def scalar(name: str, label: str, given: Any, real: bool = False) -> complex:
+    value = given.item() if isinstance(given, Array | np.ndarray | np.generic) and not given.shape else given
+    if not isinstance(value, numbers.Complex):
+        raise TypeError(f"{name}: {label} must be a number, not a {type(given).__name__}.")
+    if real and value.imag:
+        raise ValueError(f"{name}: {label} is {value}, but must be real for the result to be Hermitian.")
+    return complex(value)
+
+
+def letter(name: str, label: str, given: Any) -> str:
+    if not isinstance(given, str | int | np.integer | np.bool_) or given not in _LETTERS:
+        raise ValueError(f'{name}: {label} is {given!r}. Use "N", "T" to transpose, or "C" to conjugate as well.')
+    return _LETTERS[given]
+
+
+def flag(name: str, label: str, given: Any) -> bool:
+    if not isinstance(given, int | np.integer | np.bool_) or given not in (0, 1):
+        raise TypeError(f"{name}: {label} is {given!r}, but must be True or False.")
+    return bool(given)
+
+
+def is_right(name: str, side: Any) -> bool:
+    if not isinstance(side, str) or side not in ("left", "right"):
+        raise ValueError(f'{name}: side is {side!r}. Use "left" or "right", for where a stands in the product.')
+    return side == "right"
+
+
+def limit(name: str, given: Any) -> int | None:
+    whole = isinstance(given, numbers.Real) and not isinstance(given, bool) and 0 <= float(given) < np.inf
+    if given is not None and not whole:
+        raise ValueError(f"{name}: memory_limit is {given!r}. Give a number of bytes, such as 2 * 2**30, or None.")
+    return None if given is None else int(given)
+
+
+def devices(name: str, given: Any) -> list[Device]:
+    found = [parse(each) for each in (given if np.iterable(given) and not isinstance(given, str) else [given])]
+    if not found or len(set(found)) < len(found) or len({each.kind for each in found}) > 1:
+        raise DeviceError(
+            f"{name}: devices is [{', '.join(map(str, found))}].\n"
+            'Name one or more GPUs of one kind, each once, or "cpu" alone.'
+        )
+    return found
+
+
+def working_dtype(name: str, operands: list[Data], out: Data | None, scalars: list[complex]) -> DType:
+    """NumPy's promotion, with at least single precision. Integers alone count as float64."""
+    dtype = np.result_type(*(each.dtype for each in operands))
+    dtype = np.result_type(dtype if dtype.kind in "fc" else np.float64, np.float32, *[1j for x in scalars if x.imag])
+    if out is not None and not np.can_cast(dtype, out.dtype, "same_kind"):
+        raise TypeError(f"{name}: the result is {dtype}, which out, of {out.dtype}, cannot hold.")
+    return np.dtype(np.result_type(dtype, dtype if out is None else out.dtype).name)
+
+
+def is_same(one: Data, other: Data) -> bool:
+    return (one.dtype, one.shape, _layout(one)) == (other.dtype, other.shape, _layout(other))
+
+
+def check_apart(name: str, out: Data, label: str, other: Data) -> None:
+    """Element by element, so that different blocks of one matrix pass."""
+    if not (out.size and other.size):
+        return
+    try:
+        overlaps = np.shares_memory(_outline(out), _outline(other), max_work=_MOST_WORK_ON_OVERLAP)  # type: ignore[arg-type]
+    except np.exceptions.TooHardError:
+        overlaps = True
+    if overlaps:
+        advice = ", or b itself" if name in ("trmm", "trsm") else ""
+        raise ValueError(
+            f"{name}: out overlaps {label}, which is still needed as it is written. Give another array{advice}."
+        )
+
+
+def _layout(data: Data) -> tuple[int, tuple[int, ...]]:
+    """The address, and the strides in bytes. Hosts and GPUs share one address space."""
+    if isinstance(data, View):
+        address, strides = data.address, tuple(stride * data.dtype.itemsize for stride in data.strides)
+    else:
+        address, strides = address_of(data), data.strides
+    return address, tuple(stride * (extent > 1) for stride, extent in zip(strides, data.shape, strict=True))
+
+
+def _outline(data: Data) -> Host:
+    """A NumPy array at the same address, which must never be read."""
+    address, strides = _layout(data)
+    interface = {"version": 3, "data": (address, True), "shape": data.shape, "strides": strides}
+    return np.asarray(SimpleNamespace(__array_interface__={**interface, "typestr": data.dtype.str}))

@@ -1,0 +1,120 @@
+"""Runs a problem on its devices."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+
+from towpath.compiler.types import DType
+from towpath.runtime.backlog import Backlog
+from towpath.runtime.claims import while_open
+from towpath.runtime.engines import Engine
+from towpath.runtime.foreign import stand_in
+from towpath.runtime.lifecycle import open_default_engine
+from towpath.runtime.matrices import prepare_for_blas
+from towpath.runtime.queues import current_queue, current_scope
+from towpath.runtime.staging import Copier
+from towpath.runtime.views import View
+
+from . import _tiling
+from ._problems import Product
+from ._tiling import Grid
+from ._worker import Worker
+
+_SHARE_OF_FREE_MEMORY = 0.8
+_ROOM_ON_THE_HOST = 1 << 30
+_STEPS_AHEAD_OF_A_REPORT = 16
+
+Report = Callable[[float], object]  # takes the fraction that is done
+
+
+def execute(
+    name: str, problem: Product, dtype: DType, engines: Sequence[Engine], limit: int | None, report: Report | None
+) -> None:
+    for engine in engines:
+        prepare_for_blas(engine)
+    workers = [Worker(engine, problem, dtype) for engine in engines]
+    grid, rooms = _choose_tiles(problem, dtype, workers, limit)
+    shares = _tiling.shares(problem, grid, len(workers))
+    del workers[len(shares) :]
+    with Copier() as copier:
+        for worker, share, room in zip(workers, shares, rooms, strict=False):
+            _check_room(name, worker, share, room, limit)
+            worker.prepare(share, room, copier)
+        turns = filter(None, itertools.chain.from_iterable(itertools.zip_longest(*(each.run() for each in workers))))
+        if report:
+            _run_and_report(turns, workers, report)
+        else:
+            deque(turns, maxlen=0)
+        for worker in workers:
+            worker.finish()
+    _order_caller_after(name, problem, workers)
+    if report:
+        for worker in workers:
+            worker.queue.wait()
+
+
+def _choose_tiles(
+    problem: Product, dtype: DType, workers: list[Worker], limit: int | None
+) -> tuple[Grid, Sequence[float]]:
+    """And the bytes that each device may use for them."""
+    first, *others = workers
+    if first.engine.gpu and not (others or first.copies) and (limit is None or not first.scratch_slots):
+        return _tiling.one_tile(problem), [math.inf]
+    rooms = [_room(each.engine, limit) if each.copies or each.scratch_slots else math.inf for each in workers]
+    staged = any(each.stages for each in workers)
+    return _tiling.tiles(problem, min(rooms) / dtype.itemsize, len(workers), staged), rooms
+
+
+def _room(engine: Engine, limit: int | None) -> float:
+    if engine.gpu is None:
+        return _ROOM_ON_THE_HOST if limit is None else limit
+    pool = engine.pools[0]
+    free = while_open(engine, engine.gpu.free_memory) + pool.usage()[1]
+    return min(free * _SHARE_OF_FREE_MEMORY, pool.room(), math.inf if limit is None else limit)
+
+
+def _check_room(name: str, worker: Worker, share: Grid, room: float, limit: int | None) -> None:
+    least = worker.least_bytes(share)
+    if limit is not None and limit < least:
+        raise ValueError(
+            f"{name}: memory_limit is {limit:,} bytes, but one step on the smallest tiles takes {least:,}.\n"
+            "Raise the limit, which is in bytes for each device, or leave it out."
+        )
+    if room < least:
+        raise MemoryError(
+            f"{name}: {worker.engine.device} has room for {max(room, 0):,.0f} bytes, but one step on the smallest "
+            f"tiles takes {least:,}.\nDrop arrays that you have finished with, or raise tp.set_memory_limit."
+        )
+
+
+def _run_and_report(turns: Iterator[Worker], workers: list[Worker], report: Report) -> None:
+    """Counts the steps that the devices have finished, not those submitted."""
+    total = sum(each.count_steps() for each in workers)
+    backlogs = {each: Backlog(each.queue) for each in workers}
+
+    def catch_up(backlog: Backlog, ahead: int) -> None:
+        backlog.shorten_to(ahead)
+        report(sum(each.finished for each in backlogs.values()) / (total + 1))  # The last copies are yet to come.
+
+    for worker in turns:
+        backlogs[worker].add()
+        catch_up(backlogs[worker], _STEPS_AHEAD_OF_A_REPORT)
+    for ahead, backlog in itertools.product(reversed(range(_STEPS_AHEAD_OF_A_REPORT)), backlogs.values()):
+        catch_up(backlog, ahead)
+
+
+def _order_caller_after(name: str, problem: Product, workers: list[Worker]) -> None:
+    """Waiting for the current queue, or for that of the result's device, covers the other devices' shares too."""
+    out, gpu, scope = problem.out.storage.data, workers[0].engine.gpu, current_scope()
+    if gpu and isinstance(out, View):
+        for engine in {out.engine, scope.queue._engine if scope and scope.queue else open_default_engine()}:
+            if (
+                engine
+                and engine.gpu
+                and engine.gpu.driver is gpu.driver
+                and [engine] != [each.engine for each in workers]
+            ):
+                stand_in(current_queue(engine), f"end of {name}", (out,), ())

@@ -1,0 +1,108 @@
+"""Matrices wherever they live, seen as column-major memory that may be transposed or conjugated."""
+
+from __future__ import annotations
+
+import enum
+from typing import NamedTuple
+
+from towpath.backends.host_blas import LARGEST_PITCH
+from towpath.compiler.types import DType
+from towpath.runtime.engines import Engine
+from towpath.runtime.staging import HostMatrix
+from towpath.runtime.transfers import Host, pin
+from towpath.runtime.views import View
+
+
+class Route(enum.Enum):
+    """How a device gets at a matrix."""
+
+    IN_PLACE = enum.auto()
+    PITCHED = enum.auto()  # by the driver's copies
+    ASSIGNED = enum.auto()  # as by `y[...] = x`, which takes any strides and dtype
+    STAGED = enum.auto()  # through pinned buffers, which the host fills and empties
+
+
+class Storage:
+    """A view or a NumPy array, turned so that it is as near to column-major as it can be."""
+
+    def __init__(self, data: View | Host) -> None:
+        (rows, columns), (down, across) = data.shape, data.strides
+        unit = 1 if isinstance(data, View) else data.itemsize
+        if rows == 1 or columns == 1:
+            self.turned = across == unit if rows == 1 else down != unit
+        else:
+            self.turned = abs(across) < abs(down)
+        if self.turned:
+            rows, columns, down, across = columns, rows, across, down
+            data = data.reshaped((rows, columns), (down, across)) if isinstance(data, View) else data.T
+        self.data = data
+        self.has_pitch = (rows == 1 or down == unit) and (columns == 1 or across >= rows * unit)
+
+    def route(self, engine: Engine, dtype: DType) -> Route:
+        data = self.data
+        if not isinstance(data, View):
+            return Route.STAGED
+        as_it_is, own, theirs = self.has_pitch and data.dtype == dtype, engine.gpu, data.engine.gpu
+        if as_it_is and data.engine is engine and (engine.device.kind == "cuda" or data.strides[1] <= LARGEST_PITCH):
+            return Route.IN_PLACE
+        if theirs:
+            is_peer = own and own is not theirs and own.driver is theirs.driver
+            return Route.PITCHED if as_it_is and is_peer else Route.ASSIGNED
+        if own and pin(data, engine):
+            return Route.PITCHED if as_it_is else Route.ASSIGNED
+        return Route.STAGED
+
+
+class Region(NamedTuple):
+    """Rows and columns as they are stored."""
+
+    storage: Storage
+    rows: range
+    columns: range
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.rows), len(self.columns)
+
+    def view(self) -> View:
+        whole = self.storage.data
+        assert isinstance(whole, View)
+        down, across = whole.strides
+        return whole.reshaped(self.shape, whole.strides, self.rows.start * down + self.columns.start * across)
+
+    def on_host(self, lower: bool | None = None) -> HostMatrix:
+        whole, rows, columns = self.storage.data, self.rows, self.columns
+        if isinstance(whole, View):
+            return HostMatrix((view := self.view()).as_numpy(), (view,), lower)
+        return HostMatrix(whole[rows.start : rows.stop, columns.start : columns.stop], (), lower)
+
+
+class Matrix(NamedTuple):
+    region: Region
+    transposed: bool
+    conjugated: bool = False
+
+    @staticmethod
+    def of(data: View | Host) -> Matrix:
+        storage = Storage(data)
+        return Matrix(Region(storage, *map(range, storage.data.shape)), storage.turned)
+
+    @property
+    def storage(self) -> Storage:
+        return self.region.storage
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.region.shape[:: -1 if self.transposed else 1]
+
+    @property
+    def T(self) -> Matrix:
+        return Matrix(self.region, not self.transposed, self.conjugated)
+
+    def mirrored(self, conjugate: bool) -> Matrix:
+        return Matrix(self.region, not self.transposed, self.conjugated != conjugate)
+
+    def part(self, rows: range, columns: range) -> Matrix:
+        """Of a whole matrix."""
+        region = Region(self.storage, columns, rows) if self.transposed else Region(self.storage, rows, columns)
+        return Matrix(region, self.transposed, self.conjugated)

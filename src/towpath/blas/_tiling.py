@@ -1,0 +1,75 @@
+"""Chooses the tiles, and shares them among the devices."""
+
+from __future__ import annotations
+
+import bisect
+import itertools
+import math
+from typing import NamedTuple
+
+from ._problems import Product
+
+SMALLEST_EDGE = 16
+# Below the first a GPU is not filled. Above the second, the first and the last copy are too long to wait for.
+_USUAL_EDGES = 1024, 4096
+_LARGEST_STAGED_EDGE = 2048  # which bounds the pinned memory
+_TILES_A_SIDE = 4
+_SLOTS_WANTED = 64  # With fewer, panels take too large a share of the memory from the result.
+
+
+class Grid(NamedTuple):
+    rows: list[range]
+    columns: list[range]
+    inner: list[range]
+
+    @property
+    def largest(self) -> tuple[int, ...]:
+        return tuple(max(map(len, each)) for each in self)
+
+
+def one_tile(problem: Product) -> Grid:
+    return Grid(*([range(extent)] for extent in problem.shape))
+
+
+def tiles(problem: Product, elements: float, devices: int, staged: bool) -> Grid:
+    """For devices with room for this many elements. Dimensions of one matrix that are equal are cut alike."""
+    usual = _rounded_up(-(-max(problem.shape) // max(_TILES_A_SIDE, devices)))
+    edge = min(max(usual, _USUAL_EDGES[0]), _LARGEST_STAGED_EDGE if staged else _USUAL_EDGES[1])
+    if elements < _SLOTS_WANTED * edge**2:
+        edge = math.isqrt(max(int(elements), 0) // _SLOTS_WANTED)
+        edge = max(edge - edge % _granule(edge), SMALLEST_EDGE)
+    # Where the other dimensions are short, a tile is longer, and so no smaller.
+    square = [min(extent, edge) for extent in problem.shape]
+    longest = [edge**2 // max(square[:axis] + square[axis + 1 :]) for axis in range(3)]
+    grid = Grid(*map(_cut, problem.shape, longest))
+    return Grid(grid.rows[::-1], grid.columns, grid.inner[::-1]) if problem.backwards else grid
+
+
+def shares(problem: Product, grid: Grid, devices: int) -> list[Grid]:
+    """Strips of the result that need nothing from each other, with about equal work: at most one a device."""
+    if devices == 1:
+        return [grid]
+    # Strips along the result's memory have byte ranges of their own, so the devices never wait for each other.
+    more_by_rows = min(len(grid.rows), devices) - min(len(grid.columns), devices)
+    by_rows = problem.rows_are_independent and (more_by_rows > 0 if more_by_rows else problem.out.transposed)
+    if by_rows:
+        lines, work = grid.rows, [sum(problem.writes(row, each) for each in grid.columns) for row in grid.rows]
+    else:
+        lines, work = grid.columns, [sum(problem.writes(each, column) for each in grid.rows) for column in grid.columns]
+    middles = [done - own / 2 for done, own in zip(itertools.accumulate(work), work, strict=True)]
+    ends = [bisect.bisect_right(middles, sum(work) * at / devices) for at in range(devices + 1)]
+    strips = [lines[start:stop] for start, stop in itertools.pairwise(ends) if start < stop]
+    return [grid._replace(rows=each) if by_rows else grid._replace(columns=each) for each in strips]
+
+
+def _cut(extent: int, longest: int) -> list[range]:
+    length = min(_rounded_up(-(-extent // -(-extent // longest))), longest)
+    return [range(start, min(start + length, extent)) for start in range(0, extent, length)]
+
+
+def _granule(length: int) -> int:
+    return 128 if length >= 512 else SMALLEST_EDGE
+
+
+def _rounded_up(length: int) -> int:
+    return length + -length % _granule(length)

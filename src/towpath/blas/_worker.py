@@ -1,0 +1,162 @@
+"""Carries out one device's share: tiles arrive on one queue, are computed on the current one, and leave on a third."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+from towpath.arrays.assignment import assign, new_view
+from towpath.compiler.types import DType
+from towpath.runtime.engines import Engine
+from towpath.runtime.foreign import stand_in
+from towpath.runtime.matrices import copy_matrix
+from towpath.runtime.pool import size_class
+from towpath.runtime.queues import Queue, current_queue
+from towpath.runtime.staging import Copier, Staging, packed
+from towpath.runtime.views import View
+
+from . import _arithmetic, _schedule
+from ._arithmetic import Tile
+from ._matrix import Matrix, Region, Route
+from ._problems import Product, Step
+from ._slots import Slots
+from ._tiling import Grid
+
+_SCRATCH_SLOTS = 2
+
+
+class Worker:
+    def __init__(self, engine: Engine, problem: Product, dtype: DType) -> None:
+        self.engine, self.queue = engine, current_queue(engine)
+        self._problem, self._dtype = problem, dtype
+        storages = [each.storage for each in (problem.a, problem.b, problem.out)]
+        self._routes = {each: each.route(engine, dtype) for each in storages}
+        routes = set(self._routes.values())
+        self.copies, self.stages = routes != {Route.IN_PLACE}, Route.STAGED in routes
+        # For tiles that BLAS cannot take as they are stored, and for the temporaries of an assignment.
+        may_turn = dtype.kind == "c" or (problem.routine != "gemm" and len({each.turned for each in storages}) > 1)
+        self.scratch_slots = _SCRATCH_SLOTS * (may_turn or Route.ASSIGNED in routes)
+        self._begun: dict[Region, Tile] = {}
+        if self.copies:
+            self._uploads, self._downloads = Queue(engine.device), Queue(engine.device)
+
+    def least_bytes(self, grid: Grid) -> int:
+        return (min(self._tiles_copied(grid), _schedule.SLOTS_FOR_A_STEP) + self.scratch_slots) * self._slot_bytes(grid)
+
+    def prepare(self, grid: Grid, room: float, copier: Copier) -> None:
+        """Takes its memory, so that a shortage shows before anything is written."""
+        self._grid, self._elements = grid, self._slot_elements(grid)
+        capacity = room / self._slot_bytes(grid) - self.scratch_slots
+        self._blocking = _schedule.blocking(self._problem, grid, capacity, self._is_copied)
+        count = min(self._blocking.slots, self._tiles_copied(grid))
+        self._slots = Slots([self._new_buffer(self._elements) for _ in range(count)])
+        self._staging = Staging(self.engine, copier, self._elements)
+        self._scratch_elements = self._elements if room < math.inf else 0  # One size, so the pool holds no others.
+
+    def count_steps(self) -> int:
+        return sum(each.step is not None for each in _schedule.tasks(self._problem, self._grid, self._blocking))
+
+    def run(self) -> Iterator[Worker]:
+        """Pauses after each step, so that the devices can take turns."""
+        for rows, columns, step in _schedule.tasks(self._problem, self._grid, self._blocking):
+            if step:
+                self._take_step(rows, columns, step)
+                yield self
+            else:
+                self._send_home(rows, columns)
+
+    def finish(self) -> None:
+        self._staging.finish()
+        if self.engine.gpu and self._slots.buffers:
+            # The queue then follows the copies, and the pool can give its next call these same buffers.
+            stand_in(self.queue, f"end of {self._problem.routine}", (), self._slots.buffers)
+
+    def _is_copied(self, matrix: Matrix) -> bool:
+        return self._routes[matrix.storage] is not Route.IN_PLACE
+
+    def _axes(self) -> list[tuple[Matrix, int, int]]:
+        """Each matrix, with the two axes of the grid that it spans."""
+        problem = self._problem
+        return [(problem.a, 0, 2), (problem.b, 1, 2), (problem.out, 0, 1)]
+
+    def _tiles_copied(self, grid: Grid) -> int:
+        counts = [len(grid[one]) * len(grid[other]) for each, one, other in self._axes() if self._is_copied(each)]
+        return sum(counts) * len(self._problem.panels[0])
+
+    def _slot_elements(self, grid: Grid) -> int:
+        edges = grid.largest
+        held = [(one, other) for each, one, other in self._axes() if self.scratch_slots or self._is_copied(each)]
+        if self._problem.writes_a_triangle:
+            edges = max(edges[:2]), max(edges[:2]), edges[2]
+        return max((edges[one] * edges[other] for one, other in held), default=1)
+
+    def _slot_bytes(self, grid: Grid) -> int:
+        return size_class(self._slot_elements(grid) * self._dtype.itemsize)
+
+    def _new_buffer(self, elements: int) -> View:
+        return new_view(self.engine, (elements,), self._dtype)
+
+    def _scratch(self, shape: tuple[int, ...]) -> View:
+        return packed(self._new_buffer(max(math.prod(shape), self._scratch_elements)), shape)
+
+    def _take_step(self, rows: range, columns: range, step: Step) -> None:
+        target = self._problem.out.part(rows, columns)
+        beta: complex = 1
+        if target.region not in self._begun:
+            self._begun[target.region], beta = self._begin(target, rows, columns), self._problem.beta
+        a, b = self._fetch(step.a), self._fetch(step.b)
+        _arithmetic.take_step(step, a, b, self._begun[target.region], beta, self._scratch)
+
+    def _begin(self, target: Matrix, rows: range, columns: range) -> Tile:
+        problem, region, copied = self._problem, target.region, self._is_copied(target)
+        view = packed(self._slots.take(region, for_result=True), region.shape) if copied else region.view()
+        tile = Tile(view, target.transposed)
+        initial = problem.initial and problem.initial.part(rows, columns)
+        if problem.writes_a_triangle and rows == columns and self._routes[region.storage] is not Route.STAGED:
+            initial = target  # A GPU's copies are rectangles, so the other triangle must come back as it was.
+        if initial and copied and self._is_copied(initial) and initial.transposed == target.transposed:
+            self._load(view, initial.region)
+        elif initial and initial != target:
+            _arithmetic.copy(tile, self._fetch(initial))
+        return tile
+
+    def _fetch(self, matrix: Matrix) -> Tile:
+        region = matrix.region
+        if not self._is_copied(matrix):
+            view = region.view()
+        elif slot := self._slots.find(region):
+            view = packed(slot, region.shape)
+        else:
+            if region.storage is self._problem.out.storage:
+                self._staging.finish()  # It may not have got home yet.
+            self._load(view := packed(self._slots.take(region), region.shape), region)
+        return Tile(view, matrix.transposed, matrix.conjugated)
+
+    def _load(self, view: View, region: Region) -> None:
+        route = self._routes[region.storage]
+        with self._uploads:
+            if route is Route.STAGED:
+                self._staging.upload(view, region.on_host())
+            else:
+                self._copy(route, view, region.view())
+
+    def _send_home(self, rows: range, columns: range) -> None:
+        problem = self._problem
+        region = problem.out.part(rows, columns).region
+        view, route = self._begun.pop(region).view, self._routes[region.storage]
+        if route is Route.IN_PLACE:
+            return
+        with self._downloads:
+            if route is Route.STAGED:
+                is_triangle = problem.writes_a_triangle and rows == columns
+                lower = problem.lower != problem.out.transposed if is_triangle else None
+                self._staging.download(region.on_host(lower), view)
+            else:
+                self._copy(route, region.view(), view)
+        self._slots.release(region, is_operand=problem.out in problem.panels[1])
+
+    def _copy(self, route: Route, destination: View, source: View) -> None:
+        if route is Route.PITCHED:
+            copy_matrix(self.engine, destination, source)
+        else:
+            assign(*(each.reshaped(each.shape[::-1], each.strides[::-1]) for each in (destination, source)))

@@ -1,0 +1,71 @@
+"""Copies and BLAS calls on column-major views, each one operation on the current queue."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from towpath.backends import host_blas
+from towpath.backends.blas_call import BlasCall, ColumnMajor
+from towpath.backends.driver import Direction, PitchedCopy
+
+from .claims import Claim, make_way, while_open
+from .engines import Engine
+from .queues import current_lane
+from .state import claims, lock
+from .submit import Operation, submit
+from .transfers import on_host
+from .views import View
+
+
+def _column_major(view: View) -> ColumnMajor:
+    rows, columns = view.shape
+    return ColumnMajor(view.address, rows, columns, view.strides[1] if columns > 1 else rows)
+
+
+def copy_matrix(engine: Engine, destination: View, source: View) -> None:
+    """One is on the engine's GPU. The other is pinned for it, or on a GPU of the same driver."""
+    assert engine.gpu is not None
+    into, out_of = destination.engine.gpu, source.engine.gpu
+    direction: Direction = "device" if into and out_of else "upload" if into else "download"
+    to, of, size = _column_major(destination), _column_major(source), source.dtype.itemsize
+    copy = PitchedCopy(direction, to.address, of.address, of.rows * size, of.columns, to.pitch * size, of.pitch * size)
+    ends = into or engine.gpu, out_of or engine.gpu
+    operation = Operation(
+        f"copy ({direction})", engine, start=lambda stream, *_: stream.copy_pitched(copy, *ends), marked=True
+    )
+    submit(operation, (source,), (destination,), None)
+
+
+def prepare_for_blas(engine: Engine) -> None:
+    """Comes before the current queue's first `call_blas`."""
+    if lane := current_lane(engine):
+        while_open(engine, lane.stream.prepare_for_blas)
+
+
+def call_blas(routine: str, a: View, b: View, c: View, alpha: complex, beta: complex, **letters: Any) -> None:
+    """The views are on one device, and `c` is written. `letters` are the options of a `BlasCall`."""
+    call = BlasCall(routine, c.dtype, _column_major(a), _column_major(b), _column_major(c), alpha, beta, **letters)
+    engine, reads, writes = c.engine, (a, b), (c,)
+    lane = current_lane(engine)
+    if lane is None:
+        on_host(routine, engine, reads, writes, lambda: host_blas.run(call))
+        return
+    # cuBLAS loads a kernel when a shape first needs it, so no call can be made under the lock. The operands are
+    # claimed instead, from a submission that places the waits to one that stands for the work.
+    claim = Claim(reads, writes)
+    try:
+        with lock:
+            make_way(reads, (*reads, *writes) if lane.adopted else writes)
+            claims[claim] = None
+        submit(Operation(f"start of {routine}", engine, start=_nothing, claimed=True), reads, writes, None)
+        try:
+            lane.stream.call_blas(call)
+        finally:
+            submit(Operation(routine, engine, start=_nothing, marked=True, claimed=True), reads, writes, None)
+    finally:
+        claims.pop(claim, None)  # first, as Python looks for Ctrl-C on entering a function
+        claim.release()
+
+
+def _nothing(*_: object) -> None:
+    pass
