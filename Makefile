@@ -24,7 +24,7 @@ lint: .venv/installed-dev
 sanitize: .venv/installed-dev
 	for tool in memcheck racecheck; do \
 		TOWPATH_TEST_SLOW_ROUNDS=30000 compute-sanitizer --tool $$tool --error-exitcode 1 --target-processes application-only \
-			--report-api-errors no --kernel-name kns=towpath_ $(BIN)/python -m pytest -k cuda || exit; \
+			--report-api-errors no --show-backtrace device --kernel-name kns=towpath_ $(BIN)/python -m pytest -k cuda || exit; \
 	done
 
 bench: .venv/installed-dev

@@ -105,6 +105,17 @@ def test_indexing_with_arrays_and_masks(every_way, key):
     same(x, expected)
 
 
+@pytest.mark.parametrize("size", [1, 129, 1000])
+def test_heavy_work_in_place_reaches_each_element_once(gpu, size):
+    def step(xp, x):
+        y = xp.ones_like(x)
+        x += xp.exp(xp.sin(y)) + xp.sqrt(xp.cos(y) + 2) * xp.tanh(y)
+        return x
+
+    values = RANDOM.random(size)
+    np.testing.assert_allclose(tp.to_numpy(step(tp, tp.asarray(values))), step(np, values), rtol=1e-14)
+
+
 def test_a_mask_is_given_a_number_with_no_wait(gpu):
     x = tp.asarray(CUBE)
     before = tp.counters()

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from . import hoist, ir, layout, tuning
 from .arithmetic import LIBRARY_FUNCTIONS, cast, integer
+from .interleaving import interleaved
 from .loop_order import nesting
 from .printer import Printer, indented
 from .simulated_printer import SimulatedPrinter, scratch_elements
@@ -84,6 +85,9 @@ def gpu_source(kernel: ir.Kernel) -> str:
         "careful": iteration(versions.careful, "careful"),
         "store": parts.store("", mirrored=not kernel.scan),
     }
+    if shape.once:
+        copies = [ir.Var(f"TP_COUNTER({copy})", INT) for copy in range(shape.unroll)]
+        fields = {**fields, "interleaved": parts.iteration(interleaved(versions.bare, dimensions[0].counter, copies))}
     folds = parts.folds()
     headers = [
         parts.numbers(),
@@ -92,7 +96,8 @@ def gpu_source(kernel: ir.Kernel) -> str:
         _fill("gpu_common.cu", {name: int(each) for name, each in shape._asdict().items()}),
     ]
     template = "gpu_scan.cu" if kernel.scan else "gpu_ordered.cu" if kernel.ordered else "gpu_kernel.cu"
-    return _fill("gpu_teams.cu" if kernel.team_size else template, {**fields, "prelude": "\n".join(headers)})
+    template = "gpu_teams.cu" if kernel.team_size else "gpu_once.cu" if shape.once else template
+    return _fill(template, {**fields, "prelude": "\n".join(headers)})
 
 
 class _Parts:

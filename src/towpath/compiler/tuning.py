@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from . import ir
 from .arithmetic import LIBRARY_FUNCTIONS
+from .interleaving import is_straight
 
 _WORK_PER_CHUNK = 1 << 16  # in statements: about what repays waking another thread
 _LOOP_WORK = 1 << 12  # a guess, as trip counts are not known
@@ -24,7 +25,7 @@ class GpuShape(NamedTuple):
     walk: int = 1  # neighbouring iterations that a thread takes, along the first of several ranges
     least_resident: int = 0  # blocks that must fit a multiprocessor, which limits each thread's registers
     always_limited: bool = False  # whether `most_resident` also holds for a kernel that is no reduction
-    once: bool = False  # whether the grid covers the range, so that no thread goes round again
+    once: bool = False  # whether each thread runs its iterations side by side, with no loop
     team_threads: int = 0  # fewer than `threads` where several teams share a block
 
 
@@ -54,9 +55,13 @@ def gpu_shape(kernel: ir.Kernel) -> GpuShape:
             # The outer loops' variables can wait in memory, and leave their registers to more threads.
             return GpuShape(128, unroll=1, one_block_up_to=128, most_resident=16, least_resident=10)
     if kernel.fused and _work(kernel) > 4 * _FUNCTION_WORK:
-        # In a loop, the functions' constants would each be given a register, and leave room for few threads.
-        once = len(kernel.dimensions) == 1 and not kernel.folds
-        return GpuShape(128, 1, 128, most_resident=8, once=True) if once else GpuShape(256, 1, 256, 8, least_resident=4)
+        if len(kernel.dimensions) == 1 and not kernel.folds and is_straight(kernel.body):
+            # Single precision has its constants within the instructions, and a very long body would compile slowly.
+            in_double = any(each.type.dtype.char == "d" for each in _operations(kernel.body))
+            return GpuShape(128, 2 if in_double and _work(kernel) < 32 * _FUNCTION_WORK else 1, 128, 8, once=True)
+        if not kernel.ordered:
+            # In a loop, the functions' constants would each take a register, and leave room for few threads.
+            return GpuShape(256, unroll=1, one_block_up_to=256, most_resident=8, least_resident=4)
     if _work(kernel) > 4 * _FUNCTION_WORK:
         return GpuShape(256, unroll=1, one_block_up_to=256, most_resident=4 if kernel.has_loops else 8)
     if kernel.scan:

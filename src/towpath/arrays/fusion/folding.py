@@ -23,7 +23,7 @@ from .small import Ramp
 
 Ints = tuple[int, ...]
 
-_GPU_THREADS = 1 << 19  # a few times what a large GPU runs at once
+_GPU_THREADS = 1 << 18  # about what a large GPU runs at once
 _TEAM_SIZES = ((4096, 128), (256, 32), (128, 16), (0, 4))  # for rows from each length
 _CPU_PIECES = 64
 _WORTH_TUNING = 1 << 16  # terms, which repay another launch, or compiling another form
@@ -158,6 +158,6 @@ def _form(serial: Along, arranged: Arrangement, leader: int, on_gpu: bool) -> tu
         sink = serial._replace(form="columns", width=1024)
         workers = workers // kept[-1] * -(-kept[-1] // sink.width)
     split = reduced.index(max(reduced))
-    segments = min(-(-(_GPU_THREADS if on_gpu else _CPU_PIECES) // workers), reduced[split] // 16)
+    segments = min((_GPU_THREADS if on_gpu else _CPU_PIECES) // workers, reduced[split] // 16)
     sink = sink._replace(on_gpu=on_gpu)
     return (sink._replace(split=split), segments) if segments >= 4 and is_large else (sink, 1)

@@ -3,14 +3,16 @@
 #ifdef __CUDACC__
 #define TP_SWAP_IF(place, expected, value) atomicCAS(place, expected, value)
 #define TP_NATIVE(gpu, cpu, place, value) gpu(place, value)
+#define TP_PEEK(place, U) (__isShared(place) ? atomicOr(place, (U)0) : *(volatile U *)(place))  /* for racecheck */
 #else
 #define TP_SWAP_IF(place, expected, value) __sync_val_compare_and_swap(place, expected, value)
 #define TP_NATIVE(gpu, cpu, place, value) cpu(place, value, __ATOMIC_RELAXED)
+#define TP_PEEK(place, U) *(volatile U *)(place)
 #endif
 
 #define TP_ATOMIC_BY_RETRYING(name, change, T, U)                                       \
     TP_FUNCTION T tp_atomic_##name##_##T(T *place, T value) {                           \
-        for (U seen = *(volatile U *)place, now;; seen = now) {                         \
+        for (U seen = TP_PEEK((U *)place, U), now;; seen = now) {                         \
             T old = tp_from_bits_##T(seen);                                             \
             U wanted = tp_bits_##T(change);                                             \
             if (wanted == seen || (now = TP_SWAP_IF((U *)place, seen, wanted)) == seen) return old; \

@@ -3,7 +3,6 @@
 #define THREADS $threads
 #define UNROLL $unroll
 #define WALK $walk
-#define ONCE $once
 #define TEAM $team_threads
 #define WARPS (THREADS / 32)
 #define LANE (threadIdx.x % 32)

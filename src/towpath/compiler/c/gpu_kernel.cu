@@ -64,14 +64,12 @@ $entry(tp_workspace *workspace, u64 number, $parameters) {
                     at[0] = next + copy * stride;
                     $unrolled
                 }
-                if (ONCE) { next = end; break; }
             }
 #endif
 #pragma unroll 1
             for (; next < end; next += stride) {
                 at[0] = next;
                 $bare
-                if (ONCE && UNROLL == 1) break;
             }
         } else {
 #pragma unroll 1
