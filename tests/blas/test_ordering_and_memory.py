@@ -210,6 +210,26 @@ def test_a_call_that_is_cut_short_leaves_nothing_behind(driver, call):
     assert driver.live_objects() == 0
 
 
+def test_ctrl_c_just_after_a_product_began_leaves_it_ordered(monkeypatch):
+    tp.init("sim:0")
+    a, out, submit = tp.asarray(A), tp.empty((N, N)), matrices.submit
+    other, copy = tp.Queue(), pinned(B)
+
+    def interrupted(operation, *rest):
+        if operation.name == "gemm":
+            monkeypatch.undo()
+            raise KeyboardInterrupt
+        submit(operation, *rest)
+        operation.engine.default_lane.mark()  # as when queues take turns
+
+    monkeypatch.setattr(matrices, "submit", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        blas.gemm(a, a, out)
+    with other:
+        copy[...] = out
+    np.testing.assert_allclose(tp.to_numpy(copy), A @ A)
+
+
 def test_progress_rises_to_one(device):
     seen = []
     blas.gemm(A[::-1], B, memory_limit=20 * TILE, progress=seen.append)

@@ -70,10 +70,11 @@ class BlasCall(NamedTuple):
         return self.a.columns if self.trans_a == "N" else self.a.rows
 
     def arguments(self, names: str) -> Iterator[tuple[str, Any]]:
-        """Each with its value. A scalar comes as a 0-d array of the type that the routine takes."""
+        """Each with its value. A scalar comes as the bytes of the type that the routine takes."""
         for name in names.split():
             value = getattr(self, name)
             if name in ("alpha", "beta"):
                 is_real = self.dtype.kind == "f" or (self.routine, name) in _REAL_SCALARS
-                value = np.array(value.real, self.dtype.char.lower()) if is_real else np.array(value, self.dtype)
+                number = np.array(value.real, self.dtype.char.lower()) if is_real else np.array(value, self.dtype)
+                value = number.tobytes()
             yield name, value

@@ -67,6 +67,6 @@ def run(handle: int, call: BlasCall) -> None:
         elif isinstance(value, str):
             args.append(c_int(_LETTERS[name].index(value)))
         else:
-            args.append(c_int64(value) if isinstance(value, int) else value.ctypes)
+            args.append(c_int64(value) if isinstance(value, int) else value)
     version = "" if call.routine in _WITHOUT_VERSION else "_v2"
     _call(f"cublas{call.prefix.upper()}{call.routine}{version}_64", c_void_p(handle), *args)

@@ -40,7 +40,7 @@ def _call(call: BlasCall, names: str) -> None:
         elif isinstance(value, str):
             args.append(value.encode())
         else:
-            args.append(byref(c_int(value)) if isinstance(value, int) else value.ctypes)
+            args.append(byref(c_int(value)) if isinstance(value, int) else value)
     _function(call.prefix + call.routine)(*args)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 from typing import Any
 
 import numpy as np
@@ -76,7 +77,10 @@ class Call:
                 else:
                     beta = alpha if kind is TriangularSolve else beta
                     problem = kind(routine, a, b, out, alpha, beta, lower, unit_diagonal)
-                execute(self.name, problem, self.dtype, self._engines, self._limit, report)
+                # In a context of its own, so that Ctrl-C cannot leave one of its queues current.
+                contextvars.copy_context().run(
+                    execute, self.name, problem, self.dtype, self._engines, self._limit, report
+                )
         return self._result
 
     def _applied(self, trans: str, matrix: Matrix) -> Matrix:

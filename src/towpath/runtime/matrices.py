@@ -52,7 +52,7 @@ def call_blas(routine: str, a: View, b: View, c: View, alpha: complex, beta: com
         return
     # cuBLAS loads a kernel when a shape first needs it, so no call can be made under the lock. The operands are
     # claimed instead, from a submission that places the waits to one that stands for the work.
-    claim = Claim(reads, writes)
+    claim, end = Claim(reads, writes), Operation(routine, engine, start=_nothing, marked=True, claimed=True)
     try:
         with lock:
             make_way(reads, (*reads, *writes) if lane.adopted else writes)
@@ -60,8 +60,10 @@ def call_blas(routine: str, a: View, b: View, c: View, alpha: complex, beta: com
         submit(Operation(f"start of {routine}", engine, start=_nothing, claimed=True), reads, writes, None)
         try:
             lane.stream.call_blas(call)
-        finally:
-            submit(Operation(routine, engine, start=_nothing, marked=True, claimed=True), reads, writes, None)
+            submit(end, reads, writes, None)
+        except BaseException:
+            submit(end, reads, writes, None)  # Ctrl-C may have come after the work began, but before it was stamped.
+            raise
     finally:
         claims.pop(claim, None)  # first, as Python looks for Ctrl-C on entering a function
         claim.release()
