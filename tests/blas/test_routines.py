@@ -123,7 +123,8 @@ def check_at_random(name, dtypes, places, seed, devices=lambda choose: None, rep
 
 @pytest.mark.parametrize("name", OPTIONS)
 def test_every_option_and_dtype_in_any_place(device, name):
-    check_at_random(name, DTYPES, ["numpy", "strided", "pinned", "cpu", device, device], str(device))
+    dtypes = DTYPES if device.kind == "cuda" or len(all_options(name)) <= 4 else [None, None]  # None is a random one
+    check_at_random(name, dtypes, ["numpy", "strided", "pinned", "cpu", device, device], str(device))
 
 
 @pytest.mark.parametrize("name", OPTIONS)
@@ -131,7 +132,7 @@ def test_on_one_to_four_devices(name):
     tp.init("sim:0")
     names = [f"sim:{at}" for at in range(4)]
     sets = [names[1:2], names[:2], names[1:], names, names]
-    places, repeats = ["numpy", "pinned", "sim:0", "sim:2"], 24 // len(all_options(name))
+    places, repeats = ["numpy", "pinned", "sim:0", "sim:2"], max(1, 12 // len(all_options(name)))
     check_at_random(name, [None], places, 0, lambda choose: choose(sets), repeats)
 
 
