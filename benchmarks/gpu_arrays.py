@@ -33,7 +33,7 @@ def fused_black_scholes():
     for found, expected in zip(priced_by_towpath(*ours), compiled(*in_torch), strict=True):
         np.testing.assert_allclose(tp.to_numpy(found[::4097]), expected[::4097].cpu(), atol=1e-12)
     each = _milliseconds(
-        5,
+        10,
         lambda: priced_by_towpath(*ours),
         torch=lambda: compiled(*in_torch),
         cupy=lambda: black_scholes(cupy, cupyx.scipy.special.erf, *in_cupy),

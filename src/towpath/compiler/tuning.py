@@ -58,7 +58,7 @@ def gpu_shape(kernel: ir.Kernel) -> GpuShape:
         if len(kernel.dimensions) == 1 and not kernel.folds and is_straight(kernel.body):
             # Single precision has its constants within the instructions, and a very long body would compile slowly.
             in_double = any(each.type.dtype.char == "d" for each in _operations(kernel.body))
-            return GpuShape(128, 2 if in_double and _work(kernel) < 32 * _FUNCTION_WORK else 1, 128, 8, once=True)
+            return GpuShape(128, 3 if in_double and _work(kernel) < 32 * _FUNCTION_WORK else 1, 128, 8, once=True)
         if not kernel.ordered:
             # In a loop, the functions' constants would each take a register, and leave room for few threads.
             return GpuShape(256, unroll=1, one_block_up_to=256, most_resident=8, least_resident=4)

@@ -24,7 +24,7 @@ from .small import Ramp
 Ints = tuple[int, ...]
 
 _GPU_THREADS = 1 << 18  # about what a large GPU runs at once
-_TEAM_SIZES = ((4096, 128), (256, 32), (128, 16), (0, 4))  # for rows from each length
+_TEAM_SIZES = ((16384, 512), (4096, 128), (256, 32), (128, 16), (0, 4))  # for rows from each length
 _CPU_PIECES = 64
 _WORTH_TUNING = 1 << 16  # terms, which repay another launch, or compiling another form
 
