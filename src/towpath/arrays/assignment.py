@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from towpath.compiler.copying import assignment_kernel
 from towpath.compiler.types import ArrayType, DType, Scalar
 from towpath.runtime import transfers
 from towpath.runtime.engines import Engine
@@ -109,6 +108,8 @@ def _for_kernel(*views: View) -> list[View]:
 
 @functools.lru_cache(maxsize=256)
 def _program(engine: Engine, destination: ArrayType, source: ArrayType | Scalar) -> Program:
+    from towpath.compiler.copying import assignment_kernel  # Importing Towpath does not need the compiler.
+
     return Program(engine, assignment_kernel(destination, source))
 
 

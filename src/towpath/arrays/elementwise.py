@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from towpath.compiler import ir
 from towpath.compiler.fused.recipe import RAMP, Step, step
 from towpath.compiler.types import C_NAMES, READ_ONLY, SUPPORTED, DType, fits
 from towpath.errors import DeviceError
@@ -149,6 +148,7 @@ def special(name: str, inputs: tuple[DType, ...], dtype: DType, *operands: Any, 
 
 
 def _resolved(ufunc: np.ufunc, kinds: Sequence[Any], dtype: DType | None, casting: str) -> Step:
+    from towpath.compiler import ir
     from towpath.compiler.arithmetic import call
     from towpath.compiler.types import Scalar
     from towpath.compiler.values import Unsupported
@@ -194,7 +194,9 @@ def _power(chosen: Step, gathered: tuple[Any, ...], operands: list[Any]) -> Arra
     if isinstance(exponent, arrays.Array):
         if chosen.dtype.kind != "i" or exponent.dtype.kind != "i":
             return built(chosen, gathered)
-        site = ir.Site(ValueError, "Integers to negative integer powers are not allowed.", caller())
+        from towpath.compiler.ir import Site
+
+        site = Site(ValueError, "Integers to negative integer powers are not allowed.", caller())
         natural = special("natural", (exponent.dtype,), exponent.dtype, exponent, detail=site)
         result = built(chosen, _gathered((base, natural)))
         result._view  # noqa: B018, as the check must run even if the result is dropped

@@ -10,7 +10,6 @@ import shlex
 import shutil
 from pathlib import Path
 
-from towpath.compiler.arithmetic import LIBRARY_FUNCTIONS
 from towpath.errors import CompileError
 
 from . import cache
@@ -97,5 +96,7 @@ def vector_functions() -> frozenset[str]:
         library = ctypes.CDLL("libmvec.so.1", ctypes.RTLD_GLOBAL)
     except OSError:
         return frozenset()
+    from towpath.compiler.arithmetic import LIBRARY_FUNCTIONS  # Importing Towpath does not need the compiler.
+
     names = set(LIBRARY_FUNCTIONS.values())
     return frozenset(name for name in names if any(hasattr(library, f"_ZGVdN4{v}_{name}") for v in ("v", "vv")))

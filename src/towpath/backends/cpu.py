@@ -7,13 +7,14 @@ import ctypes
 import itertools
 import threading
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from towpath.compiler import ir
-
 from . import c_compiler, settings
+
+if TYPE_CHECKING:
+    from towpath.compiler import ir
 
 PAGE_BYTES = 4096
 _LINE_BYTES = 64

@@ -8,13 +8,17 @@ import struct
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
-from towpath.compiler import ir, layout, tuning
+from towpath.compiler import layout
 from towpath.errors import CompileError, DeviceError
 
 from .blas_call import BlasCall
 from .driver import FORKED, Args, Copy, Driver, Function, KernelNode, Payload, PitchedCopy, Result, Target
 from .workspace import HEADER_BYTES, MAILBOX_BYTES, PARTIAL_TOTAL_BYTES, REPLAY_NUMBER_OFFSET, WORKSPACE_BYTES, Mailbox
+
+if TYPE_CHECKING:
+    from towpath.compiler import ir
 
 _MOST_BLOCKS = 2**31 - 1
 _SHARED_MEMORY_RESERVED = 3 << 10  # for combining the threads' values
@@ -174,6 +178,8 @@ class Stream:
 
 class GpuKernel:
     def __init__(self, gpu: Gpu, kernel: ir.Kernel, function: Function) -> None:
+        from towpath.compiler import tuning  # Importing Towpath does not need the compiler.
+
         self.compiled = function.compiled
         self._scans = kernel.scan is not None
         self._two_passes = self._scans and bool(kernel.team_size)

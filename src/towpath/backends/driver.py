@@ -9,12 +9,14 @@ from __future__ import annotations
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, NamedTuple, Protocol, TypeVar, TypeVarTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeVar, TypeVarTuple
 
-from towpath.compiler import ir
 from towpath.errors import DeviceError
 
 from .blas_call import BlasCall
+
+if TYPE_CHECKING:
+    from towpath.compiler import ir
 
 Args = TypeVarTuple("Args")
 Result = TypeVar("Result")

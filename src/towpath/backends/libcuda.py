@@ -8,9 +8,9 @@ import os
 import struct
 from collections.abc import Callable, Sequence
 from ctypes import addressof, byref, c_int, c_uint64, c_void_p
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from towpath.compiler import ir, layout, tuning
+from towpath.compiler import layout
 from towpath.errors import DeviceError
 
 from . import cublas, nvrtc
@@ -29,6 +29,9 @@ from .driver import (
     Target,
     failure,
 )
+
+if TYPE_CHECKING:
+    from towpath.compiler import ir
 
 _OUT_OF_MEMORY, _NO_DEVICE, _NOT_FOUND, _NOT_READY = 2, 100, 500, 600
 _STICKY = {700, 702, 710, *range(714, 720)}
@@ -285,6 +288,8 @@ class Libcuda(Driver):
         return targets.gpu_source(kernel)
 
     def load(self, kernel: ir.Kernel, source: str, device: DeviceInfo) -> Function:
+        from towpath.compiler import tuning
+
         entry = nvrtc.cubin(source, device.architecture, kernel.fused)
         image, name = (ctypes.create_string_buffer(each) for each in (entry.content, layout.gpu_entry(kernel).encode()))
         library = self._get("cuLibraryLoadData", addressof(image), 0, 0, 0, 0, 0, 0)

@@ -8,10 +8,12 @@ over teams.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from . import ir
 from .types import C_NAMES, Scalar
+
+if TYPE_CHECKING:
+    from . import ir
 
 SLOT_BYTES = 8
 
@@ -52,7 +54,7 @@ def slots(kernel: ir.Kernel) -> list[Slot]:
         restrict = "" if kernel.aliased or (kernel.team_size and array in kernel.writes) else "__restrict__"
         found.append(Slot(f"{constant}{C_NAMES[array.type.dtype]} *{restrict}", array.name))
         sizes = (each(axis) for each in (array.extent, array.stride) for axis in range(array.type.ndim))
-        found += [Slot("i64", each.name) for each in sizes if isinstance(each, ir.Var)]
+        found += [Slot("i64", each.name) for each in sizes if hasattr(each, "name")]
     for scalar in kernel.scalars:
         found += [Slot(_SLOTS[scalar.type.kind][0], name) for name in _slot_names(scalar.name, scalar.type)]
     return [*found, Slot("i64", "totals_only")] if kernel.scan else found

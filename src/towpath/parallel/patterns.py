@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from towpath.arrays.creation import share
-from towpath.compiler.ir import Scan
-from towpath.compiler.reducers import Reduction
 from towpath.compiler.source import too_deep
 
 from .kernels import Kernel, Launcher
 from .reducers import checked_reduction
 from .teams import Teams
+
+if TYPE_CHECKING:
+    from towpath.compiler.ir import Scan
+    from towpath.compiler.reducers import Reduction
 
 Policy = int | range | tuple[int | range, ...] | Teams
 

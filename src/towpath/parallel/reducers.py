@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import FunctionType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from towpath.arrays.array import Array, checked_dtype
-from towpath.compiler import ir
-from towpath.compiler.reducers import NAMES, Reduction
 from towpath.compiler.types import type_of
+
+if TYPE_CHECKING:
+    from towpath.compiler import ir
+    from towpath.compiler.reducers import Reduction
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +37,8 @@ class Reducer:
 
 
 def checked_reduction(op: Any, dtype: Any, out: Any, scan: ir.Scan | None) -> Reduction:
+    from towpath.compiler.reducers import NAMES, Reduction  # Importing Towpath does not need the compiler.
+
     caller, ndim = ("parallel_scan", 1) if scan else ("parallel_reduce", 0)
     ops, dtypes, outs = (each if isinstance(each, tuple) else (each,) for each in (op, dtype, out))
     if not all(isinstance(each, Reducer) or (isinstance(each, str) and each in NAMES) for each in ops):

@@ -8,12 +8,12 @@ import os
 import threading
 import time
 from collections import deque
+from typing import TYPE_CHECKING
 
 from towpath.backends import settings
 from towpath.backends.cpu import Cpu, CpuKernel
 from towpath.backends.cuda import Gpu, GpuKernel, Stream
 from towpath.backends.driver import LEGACY_STREAM
-from towpath.compiler import ir
 from towpath.compiler.types import ArrayType, DType
 from towpath.errors import DeviceError
 
@@ -25,6 +25,9 @@ from .pool import Pool
 from .sources import GpuMemory, HostMemory
 from .state import lock
 from .views import Layout, Signature, View, row_major
+
+if TYPE_CHECKING:
+    from towpath.compiler import ir
 
 # Larger blocks of ordinary host memory go straight back to the system, where NumPy can use them.
 _LARGEST_KEPT_ON_HOST = 256 << 20

@@ -5,11 +5,14 @@ from __future__ import annotations
 import linecache
 import os
 import sys
+from typing import TYPE_CHECKING
 
-from towpath.compiler import ir
 from towpath.errors import DeviceError
 
 from .state import lock
+
+if TYPE_CHECKING:
+    from towpath.compiler import ir
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _sites: list[ir.Site | ir.Use] = []
@@ -36,6 +39,8 @@ def caller() -> str:
 
 def exception(site: int, index: int, extent: int) -> Exception:
     """A race, which only the simulator finds, has the other use's site in place of an extent."""
+    from towpath.compiler import ir
+
     found = _sites[site]
     if isinstance(found, ir.Site):
         return found.exception(index, extent)

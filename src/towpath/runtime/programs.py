@@ -5,15 +5,18 @@ from __future__ import annotations
 import math
 import struct
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from towpath.backends.cpu import CpuKernel
 from towpath.backends.driver import Payload
-from towpath.compiler import ir, layout
+from towpath.compiler import layout
 
 from . import faults
 from .engines import Engine
 from .submit import Operation
+
+if TYPE_CHECKING:
+    from towpath.compiler import ir
 
 
 class Program:
