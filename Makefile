@@ -4,7 +4,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 HAS_DRIVER := $(shell $(PYTHON) -c 'import ctypes; ctypes.CDLL("libcuda.so.1"); print("yes")' 2>/dev/null)
 DEMO_EXTRAS := $(if $(HAS_DRIVER),[nvrtc])
 # Without an NVIDIA driver, the tests still compile for a GPU, but have no use for CuPy.
-TEST_EXTRAS := [$(if $(HAS_DRIVER),cuda,nvrtc),plot]
+TEST_EXTRAS := [$(if $(HAS_DRIVER),cuda,nvrtc),mpi,plot]
 
 .PHONY: demo test lint bench sanitize
 

@@ -138,7 +138,7 @@ def _load_namespace() -> None:
 
 
 def __getattr__(name: str) -> _typing.Any:
-    if name in _SUBMODULES:
+    if name in _SUBMODULES or name == "mpi":  # which is not in __all__, as importing it starts MPI
         return _importlib.import_module(f".{name}", __name__)
     if "__all__" not in globals() and (not name.startswith("_") or name == "__all__" or name.startswith("__array")):
         _load_namespace()

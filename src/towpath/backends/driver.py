@@ -160,6 +160,18 @@ class Driver(ABC):
         """No unfinished work may use the memory. May wait for the whole device."""
 
     @abstractmethod
+    def allocate_exported(self, size: int) -> tuple[int, bytes]:
+        """Also gives a handle of 64 bytes, by which other processes on the node can map it. `free` frees it."""
+
+    @abstractmethod
+    def open_exported(self, handle: bytes) -> int:
+        """Maps another process's memory, which may be another device's. Nothing orders the two processes' work."""
+
+    @abstractmethod
+    def close_exported(self, address: int) -> None:
+        """No unfinished work may use the mapping."""
+
+    @abstractmethod
     def register(self, address: int, size: int) -> int:
         """Pins host memory for all devices, and returns its address as kernels see it."""
 

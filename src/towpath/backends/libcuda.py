@@ -40,6 +40,7 @@ _MOST_DYNAMIC_SHARED_MEMORY = 8
 _NON_BLOCKING, _NO_TIMING, _PORTABLE_AND_MAPPED = 1, 2, 3
 _MEMORY_TYPE, _HOST, _DEVICE = 2, 1, 2
 _CONTEXT, _IS_MANAGED, _ORDINAL = 1, 8, 9
+_LAZY_PEER_ACCESS = 1
 _OLDEST_DRIVER = 13000
 _LARGEST_PITCH = 2**31 - 1
 _COPIES = {
@@ -58,6 +59,10 @@ _PEER_COPY_3D = struct.Struct("=" + "32xI12xQ8x3Q" * 2 + "3Q")  # CUDA_MEMCPY3D_
 
 class NoGpu(DeviceError):
     """The machine has no driver or no GPU, as opposed to one that does not work."""
+
+
+class _IpcHandle(ctypes.Structure):
+    _fields_ = [("reserved", ctypes.c_ubyte * 64)]
 
 
 class _Handles(NamedTuple):
@@ -161,6 +166,26 @@ class Libcuda(Driver):
 
     def free(self, address: int) -> None:
         self._call("cuMemFree_v2", address)
+
+    def allocate_exported(self, size: int) -> tuple[int, bytes]:
+        address, handle = self.allocate(size), _IpcHandle()
+        try:
+            self._call("cuIpcGetMemHandle", addressof(handle), address)
+        except BaseException:
+            self.free(address)
+            raise
+        return address, bytes(handle)
+
+    def open_exported(self, handle: bytes) -> int:
+        address, name = c_uint64(), "cuIpcOpenMemHandle_v2"
+        # The handle is passed by value, unlike any other argument.
+        function = ctypes.CFUNCTYPE(c_int, c_void_p, _IpcHandle, ctypes.c_uint)((name, self._library))
+        if status := function(addressof(address), _IpcHandle.from_buffer_copy(handle), _LAZY_PEER_ACCESS):
+            raise self._fail(name, status)
+        return address.value
+
+    def close_exported(self, address: int) -> None:
+        self._call("cuIpcCloseMemHandle", address)
 
     def register(self, address: int, size: int) -> int:
         self._call("cuMemHostRegister_v2", address, size, _PORTABLE_AND_MAPPED)

@@ -22,7 +22,7 @@ def _is_plain(value: object) -> bool:
     return isinstance(value, type | np.generic | int | float | complex | str | tuple | list)
 
 
-def _as_numpy(array: Any) -> np.ndarray[Any, Any] | None:
+def as_numpy(array: Any) -> np.ndarray[Any, Any] | None:
     """Without a copy, by NumPy's array interface or the buffer protocol."""
     if isinstance(array, ctypes._SimpleCData | ctypes._Pointer):
         raise TypeError(f"A {type(array).__name__} is no array. Give an address as a Python int, such as its .value.")
@@ -45,7 +45,7 @@ def view_of(array: Any, lasting: bool = False) -> View | None:
         memory = dlpack.describe(array)
     elif (interface := getattr(array, "__cuda_array_interface__", None)) is not None:
         memory, stream = cuda_interface.describe(array, interface)
-    elif (on_host := _as_numpy(array)) is not None:
+    elif (on_host := as_numpy(array)) is not None:
         memory = description.from_numpy(on_host)
     else:
         return None
@@ -62,7 +62,7 @@ def locate(array: Any) -> Location | None:
         address, gpu = interface["data"][0], None
     elif hasattr(array, "__dlpack__") and not isinstance(array, np.ndarray):
         address, gpu = dlpack.address_of(array), array.__dlpack_device__()[1]
-    elif (on_host := _as_numpy(array)) is not None:
+    elif (on_host := as_numpy(array)) is not None:
         return locate_address(address_of(on_host))
     else:
         return None

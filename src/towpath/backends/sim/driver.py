@@ -34,6 +34,7 @@ from ..driver import (
     Target,
     failure,
 )
+from . import exports
 from .kernels import SimulatedKernel
 from .memory import DEVICE_TAG, Allocation, IllegalAddress, Memory, real_address
 from .schedule import Clock, Schedule, Work, merge
@@ -215,6 +216,27 @@ class SimulatedDriver(Driver):
         if allocation is None or allocation.context != self._context() or address < DEVICE_TAG:
             raise _Rejected(f"{address:#x} is not an allocation of the current context")
         self._memory.remove(address)
+
+    @_call
+    def allocate_exported(self, size: int) -> tuple[int, bytes]:
+        if size > self.capacity - self._memory.used(self._context()):
+            raise MemoryError("allocate_exported: out of memory")
+        allocation, handle = exports.create(size, self._context())
+        self._memory.add(allocation)
+        return allocation.start, handle
+
+    @_call
+    def open_exported(self, handle: bytes) -> int:
+        try:
+            allocation = exports.open_handle(handle, self._context())
+        except OSError as error:
+            raise _Rejected(str(error)) from None
+        self._memory.add(allocation)
+        return allocation.start
+
+    @_call
+    def close_exported(self, address: int) -> None:
+        self.free(address)
 
     @_call
     def register(self, address: int, size: int) -> int:

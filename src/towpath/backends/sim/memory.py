@@ -27,6 +27,7 @@ class Allocation:
     # The latest position and name of the work that made each (stream, start, stop, writes).
     accesses: dict[tuple[int, int, int, bool], tuple[int, str]] = field(default_factory=dict)
     prune_at: int = _ACCESSES_KEPT
+    between_processes: bool = False
 
 
 class Memory:
@@ -47,10 +48,10 @@ class Memory:
         bisect.insort(self._starts, allocation.start)
 
     def remove(self, start: int) -> None:
-        storage = self.allocations.pop(start).storage
+        allocation = self.allocations.pop(start)
         del self._starts[bisect.bisect_left(self._starts, start)]
-        if storage is not None:
-            storage[:] = _POISON
+        if allocation.storage is not None and not allocation.between_processes:
+            allocation.storage[:] = _POISON
 
     def used(self, context: int) -> int:
         return sum(

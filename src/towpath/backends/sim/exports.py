@@ -1,0 +1,39 @@
+"""Simulated device memory that other processes can map: an anonymous file, which they reach through /proc."""
+
+from __future__ import annotations
+
+import mmap
+import os
+import struct
+import weakref
+
+import numpy as np
+
+from .memory import DEVICE_TAG, Allocation
+
+_HANDLE = struct.Struct("=4q32x")  # the process, its descriptor, the file's inode, the size
+
+
+def create(size: int, context: int) -> tuple[Allocation, bytes]:
+    descriptor = os.memfd_create("towpath-sim")
+    os.ftruncate(descriptor, size)
+    allocation = _mapped(descriptor, size, context)
+    weakref.finalize(allocation, os.close, descriptor).atexit = False
+    return allocation, _HANDLE.pack(os.getpid(), descriptor, os.fstat(descriptor).st_ino, size)
+
+
+def open_handle(handle: bytes, context: int) -> Allocation:
+    """Raises OSError if the handle is this process's own, or its memory has been freed."""
+    process, number, inode, size = _HANDLE.unpack(handle)
+    if process == os.getpid():
+        raise OSError("a process cannot open its own handle")
+    path = f"/proc/{process}/fd/{number}"
+    if os.stat(path).st_ino != inode:
+        raise OSError("the handle is stale")
+    with open(path, "r+b") as file:
+        return _mapped(file.fileno(), size, context)
+
+
+def _mapped(descriptor: int, size: int, context: int) -> Allocation:
+    storage = np.frombuffer(mmap.mmap(descriptor, size), np.uint8)
+    return Allocation(storage.ctypes.data + DEVICE_TAG, size, context, storage, between_processes=True)

@@ -1,0 +1,178 @@
+"""mpi4py's ways to name a buffer, for any library's arrays. Elements travel in row-major order."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from towpath.arrays.array import Array
+from towpath.arrays.protocols import adoption
+from towpath.runtime.queues import refuse_in_recording
+from towpath.runtime.views import View
+
+from ._library import MPI
+from ._memory import BYTES, Data, copy, empty_beside, flat, gpu_engine, is_contiguous, part
+
+
+class Buffer(NamedTuple):
+    """Some of an array's bytes, counted as if it were contiguous."""
+
+    data: Data
+    start: int
+    size: int
+    given_type: MPI.Datatype | None = None
+
+    @staticmethod
+    def of(data: Data, given_type: MPI.Datatype | None = None) -> Buffer:
+        return Buffer(data, 0, data.size * data.dtype.itemsize, given_type)
+
+    @property
+    def on_gpu(self) -> bool:
+        return gpu_engine(self.data) is not None
+
+    @property
+    def unit(self) -> int:
+        """The bytes of what counts count."""
+        return self.data.dtype.itemsize if self.given_type is None else self.given_type.extent
+
+    @property
+    def datatype(self) -> MPI.Datatype:
+        return MPI.Datatype.fromcode(self.data.dtype.char) if self.given_type is None else self.given_type
+
+    def packed(self) -> Data:
+        """Its bytes, where the array lives. They are the array's own if that is contiguous."""
+        data = self.data
+        if not is_contiguous(data):
+            copy(data := empty_beside(data, data.shape, data.dtype), self.data)
+        return part(flat(data), self.start, self.size)
+
+    @contextmanager
+    def written(self, size: int) -> Iterator[Data]:
+        """Its first bytes, which are in the array after the block. Give 0 to have them all, with their values."""
+        data = self.data
+        if not is_contiguous(data):
+            data = empty_beside(data, data.shape, data.dtype)
+            if size < data.size * data.dtype.itemsize:
+                copy(data, self.data)
+        yield part(flat(data), self.start, size or self.size)
+        if data is not self.data:
+            copy(self.data, data)
+
+    def store(self, run: Data) -> None:
+        if run.size:
+            with self.written(run.size) as target:
+                copy(target, run)
+
+
+class Blocks(NamedTuple):
+    """A buffer with a part for each rank."""
+
+    whole: Buffer
+    starts: list[int]  # in bytes
+    sizes: list[int]
+
+    def within(self, run: Data) -> list[Data]:
+        return [part(run, start, size) for start, size in zip(self.starts, self.sizes, strict=True)]
+
+
+def _data_of(array: Any, call: str, writes: bool) -> Data:
+    data: Data | None
+    if isinstance(array, Array):
+        data = array._view
+        data.engine.check_open()
+    elif array is None:
+        data = np.empty(0, BYTES)
+    elif type(array) is np.ndarray:
+        data = array
+    elif isinstance(array, np.generic):
+        data = np.frombuffer(array.tobytes(), array.dtype)
+    elif isinstance(array, np.ndarray) or not any(
+        map(hasattr, [array] * 2, ("__dlpack__", "__cuda_array_interface__"))
+    ):
+        data = adoption.as_numpy(array)
+    else:
+        data = adoption.view_of(array)
+    if data is None or data.dtype.hasobject:
+        what = type(array).__name__ if data is None else "NumPy array of objects"
+        raise TypeError(f"{call} takes arrays of numbers, not a {what}. The lower-case methods take Python objects.")
+    if writes and not (data.writable if isinstance(data, View) else data.flags.writeable):
+        raise ValueError(f"{call}: the array that would receive is read-only. Receive into a copy of it.")
+    return data
+
+
+def _split(spec: Any, call: str, writes: bool) -> tuple[Buffer, Any, Any]:
+    """The whole array, and the counts and displacements that came with it."""
+    refuse_in_recording(call)
+    if spec is MPI.IN_PLACE:
+        raise ValueError(f"{call}: this buffer cannot be IN_PLACE on this rank. Give an array.")
+    if not isinstance(spec, list | tuple):
+        return Buffer.of(_data_of(spec, call, writes)), None, None
+    if not 1 <= len(spec) <= 4:
+        raise ValueError(f"{call}: a buffer is an array, or a list such as [array, count, datatype].")
+    array, *rest = spec
+    datatype = rest.pop() if rest and (len(rest) == 3 or isinstance(rest[-1], MPI.Datatype | str)) else None
+    if isinstance(datatype, str):
+        datatype = MPI.Datatype.fromcode(datatype)
+    if datatype is not None and not datatype.is_predefined:
+        raise TypeError(f"{call}: derived datatypes are not supported. Pass a slice of the array, with any strides.")
+    if len(rest) == 1 and isinstance(rest[0], tuple) and len(rest[0]) == 2:
+        rest = list(rest[0])
+    counts, displacements = [*rest, None, None][:2]
+    return Buffer.of(_data_of(array, call, writes), datatype), counts, displacements
+
+
+def _check_fits(whole: Buffer, start: int, size: int, call: str) -> None:
+    if min(start, size) < 0 or (size and start + size > whole.size):
+        raise ValueError(
+            f"{call}: {size // whole.unit} elements from element {start // whole.unit} do not fit in an array of "
+            f"{whole.size // whole.unit}. Check the counts and displacements."
+        )
+
+
+def buffer(spec: Any, call: str, writes: bool = False) -> Buffer:
+    whole, count, displacement = _split(spec, call, writes)
+    if count is None and displacement is None and whole.given_type is None:
+        return whole
+    start = operator.index(displacement or 0) * whole.unit
+    size = whole.size - start if count is None else operator.index(count) * whole.unit
+    if size % whole.unit:
+        raise ValueError(f"{call}: {size} bytes are no whole number of {whole.datatype.name}. Leave the datatype out.")
+    _check_fits(whole, start, size, call)
+    return whole._replace(start=start, size=size)
+
+
+def equal_blocks(spec: Any, ranks: int, call: str, writes: bool = False) -> Blocks:
+    whole, count, displacement = _split(spec, call, writes)
+    start = operator.index(displacement or 0) * whole.unit
+    if count is None:
+        count, left = divmod(elements := (whole.size - start) // whole.unit, ranks)
+        if left:
+            raise ValueError(f"{call}: {elements} elements cannot be shared equally by {ranks} ranks. Use {call}v.")
+    size = operator.index(count) * whole.unit
+    _check_fits(whole, start, size * ranks, call)
+    return Blocks(whole, [start + size * rank for rank in range(ranks)], [size] * ranks)
+
+
+def blocks(spec: Any, ranks: int, call: str, writes: bool = False) -> Blocks:
+    whole, counts, displacements = _split(spec, call, writes)
+    if counts is None:
+        share, left = divmod(whole.size // whole.unit, ranks)
+        counts = [share + (rank < left) for rank in range(ranks)]
+    counts = np.asarray(counts).tolist()
+    sizes = [operator.index(each) * whole.unit for each in (counts if isinstance(counts, list) else [counts] * ranks)]
+    if displacements is None:
+        starts = [0, *itertools.accumulate(sizes)][:-1]
+    else:
+        steps = np.asarray(displacements).tolist()
+        steps = steps if isinstance(steps, list) else [steps * rank for rank in range(ranks)]
+        starts = [operator.index(each) * whole.unit for each in steps]
+    if not len(sizes) == len(starts) == ranks:
+        raise ValueError(f"{call}: give a count and a displacement for each of the {ranks} ranks.")
+    for start, size in zip(starts, sizes, strict=True):
+        _check_fits(whole, start, size, call)
+    return Blocks(whole, [start if size else 0 for start, size in zip(starts, sizes, strict=True)], sizes)

@@ -1,0 +1,219 @@
+"""The communicator."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from towpath.runtime.queues import current_scope
+
+from . import _collectives, _header, _job, _library, _progress, _reductions
+from ._buffers import Blocks, Buffer, blocks, buffer, equal_blocks
+from ._channel import channel_of
+from ._library import ANY_SOURCE, ANY_TAG, BYTE, IN_PLACE, MPI, SUM, Status
+from ._progress import expecting
+from ._receiving import Receive, receive, too_small
+from ._requests import Request
+from ._sending import Sender
+
+# mpi4py's other methods that would read a buffer unordered, or see a header in place of its message.
+_UNWRAPPED = re.compile(r"(?=[A-Z])(?i:.*(send|recv|probe|cast|gather|scatter|alltoall|reduce|scan).*)|(i?m|i)?probe")
+_NEVER_WAITS = re.compile(r"(Get|Set|Is)_.*|Shift|Abort")
+
+_job.abort_on_uncaught_exceptions()
+
+
+def _is_plain(array: Any) -> bool:
+    """Whether a blocking call can hand it to MPI as it is."""
+    return (
+        type(array) is np.ndarray
+        and array.flags.c_contiguous
+        and 0 < array.nbytes <= _library.LARGEST
+        and array.dtype.kind in "fiucb"
+        and not expecting
+        and current_scope() is None
+    )
+
+
+class Comm:
+    """An mpi4py communicator, by default `COMM_WORLD`, whose buffer methods take any array, wherever it is.
+
+    The first wrapping of a communicator is collective. Both ends of a message must use a `Comm`.
+    """
+
+    def __init__(self, mpi4py_comm: MPI.Intracomm | Comm | None = None) -> None:
+        comm = MPI.COMM_WORLD if mpi4py_comm is None else mpi4py_comm
+        comm = comm.mpi4py_comm if isinstance(comm, Comm) else comm
+        if not (isinstance(comm, MPI.Intracomm) and comm):
+            raise TypeError(f"mpi.Comm wraps a live mpi4py intracommunicator, such as MPI.COMM_WORLD, not {comm!r}.")
+        self.mpi4py_comm: MPI.Intracomm = comm
+        self._channel = channel_of(comm)
+        self.rank, self.size = self._channel.rank, self._channel.size
+        _job.finish_before_mpi_does()
+
+    def __repr__(self) -> str:
+        return f"<towpath.mpi.Comm: rank {self.rank} of {self.size}>"
+
+    def __eq__(self, other: object) -> bool:
+        return self.mpi4py_comm == (other.mpi4py_comm if isinstance(other, Comm) else other)
+
+    def __hash__(self) -> int:
+        return id(self._channel)
+
+    def __bool__(self) -> bool:
+        return bool(self.mpi4py_comm)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "mpi4py_comm":
+            raise AttributeError(name)
+        found = getattr(self.mpi4py_comm, name)
+        if _UNWRAPPED.fullmatch(name):
+            raise AttributeError(
+                f"mpi.Comm has no {name}, and mpi4py's would not be ordered with Towpath's work or messages.\n"
+                f"For NumPy arrays, call comm.mpi4py_comm.{name}, and use mpi4py_comm at the other end too."
+            )
+        if not callable(found) or _NEVER_WAITS.fullmatch(name):
+            return found
+        return functools.partial(_forward, found)
+
+    def Send(self, buf: Any, dest: int, tag: int = 0) -> None:
+        if _is_plain(buf) and buf.nbytes != _header.SIZE and 0 <= dest < self.size:
+            self.mpi4py_comm.Send([buf, BYTE], dest, tag)
+        else:
+            Sender(self._channel, self.mpi4py_comm, dest, tag).send(buffer(buf, "Send"))
+
+    def Recv(self, buf: Any, source: int = ANY_SOURCE, tag: int = ANY_TAG, status: Status | None = None) -> None:
+        if not (_is_plain(buf) and buf.flags.writeable and (0 <= source < self.size or source == ANY_SOURCE)):
+            receive(self._channel, self.mpi4py_comm, buffer(buf, "Recv", True), source, tag, status)
+            return
+        room, found = buf.nbytes, Status() if status is None else status
+        first = buf if room >= _header.SIZE else bytearray(_header.SIZE)
+        try:
+            self.mpi4py_comm.Recv([first, BYTE], source, tag, found)
+        except MPI.Exception as error:
+            raise too_small(room, found) if error.error_class == MPI.ERR_TRUNCATE else error from None
+        size = found.Get_count(BYTE)
+        if size == _header.SIZE:
+            whole = Buffer.of(buf)
+            rest = Receive(self._channel, whole, whole.packed())
+            rest.arrived(first, found)
+            rest.Wait(status)
+        elif size > room:
+            raise too_small(room, found, size)
+        elif first is not buf:
+            MPI.buffer(buf)[:size] = first[:size]
+
+    def Isend(self, buf: Any, dest: int, tag: int = 0) -> Request:
+        return Sender(self._channel, self.mpi4py_comm, dest, tag).start(buffer(buf, "Isend"))
+
+    def Irecv(self, buf: Any, source: int = ANY_SOURCE, tag: int = ANY_TAG) -> Request:
+        return Receive(self._channel, buffer(buf, "Irecv", True)).post(self.mpi4py_comm, source, tag)
+
+    def Sendrecv(
+        self,
+        sendbuf: Any,
+        dest: int,
+        sendtag: int = 0,
+        recvbuf: Any = None,
+        source: int = ANY_SOURCE,
+        recvtag: int = ANY_TAG,
+        status: Status | None = None,
+    ) -> None:
+        outgoing, incoming = buffer(sendbuf, "Sendrecv"), buffer(recvbuf, "Sendrecv", True)
+        sending = Sender(self._channel, self.mpi4py_comm, dest, sendtag).start(outgoing)
+        receive(self._channel, self.mpi4py_comm, incoming, source, recvtag, status)
+        sending.Wait()
+
+    def Sendrecv_replace(
+        self,
+        buf: Any,
+        dest: int,
+        sendtag: int = 0,
+        source: int = ANY_SOURCE,
+        recvtag: int = ANY_TAG,
+        status: Status | None = None,
+    ) -> None:
+        self.Sendrecv(buf, dest, sendtag, buf, source, recvtag, status)
+
+    def Bcast(self, buf: Any, root: int = 0) -> None:
+        _collectives.broadcast(self._channel, buffer(buf, "Bcast", not self._is_root(root)), root)
+
+    def Reduce(self, sendbuf: Any, recvbuf: Any, op: MPI.Op = SUM, root: int = 0) -> None:
+        target = buffer(recvbuf, "Reduce", True) if self._is_root(root) else None
+        source = target if sendbuf is IN_PLACE and target is not None else buffer(sendbuf, "Reduce")
+        _reductions.reduce(self._channel, source, target, op, root)
+
+    def Allreduce(self, sendbuf: Any, recvbuf: Any, op: MPI.Op = SUM) -> None:
+        target = buffer(recvbuf, "Allreduce", True)
+        source = target if sendbuf is IN_PLACE else buffer(sendbuf, "Allreduce")
+        _reductions.reduce(self._channel, source, target, op, None)
+
+    def Iallreduce(self, sendbuf: Any, recvbuf: Any, op: MPI.Op = SUM) -> Request:
+        target = buffer(recvbuf, "Iallreduce", True)
+        source = target if sendbuf is IN_PLACE else buffer(sendbuf, "Iallreduce")
+        return _reductions.start_allreduce(self._channel, source, target, op)
+
+    def Gather(self, sendbuf: Any, recvbuf: Any, root: int = 0) -> None:
+        self._gather("Gather", sendbuf, recvbuf, root)
+
+    def Gatherv(self, sendbuf: Any, recvbuf: Any, root: int = 0) -> None:
+        self._gather("Gatherv", sendbuf, recvbuf, root)
+
+    def Allgather(self, sendbuf: Any, recvbuf: Any) -> None:
+        self._gather("Allgather", sendbuf, recvbuf, None)
+
+    def Allgatherv(self, sendbuf: Any, recvbuf: Any) -> None:
+        self._gather("Allgatherv", sendbuf, recvbuf, None)
+
+    def Scatter(self, sendbuf: Any, recvbuf: Any, root: int = 0) -> None:
+        self._scatter("Scatter", sendbuf, recvbuf, root)
+
+    def Scatterv(self, sendbuf: Any, recvbuf: Any, root: int = 0) -> None:
+        self._scatter("Scatterv", sendbuf, recvbuf, root)
+
+    def Alltoall(self, sendbuf: Any, recvbuf: Any) -> None:
+        self._all_to_all("Alltoall", sendbuf, recvbuf)
+
+    def Alltoallv(self, sendbuf: Any, recvbuf: Any) -> None:
+        self._all_to_all("Alltoallv", sendbuf, recvbuf)
+
+    def _is_root(self, root: int) -> bool:
+        if not 0 <= root < self.size:
+            raise ValueError(f"There is no rank {root} to be the root. This communicator has {self.size}.")
+        return root == self.rank
+
+    def _blocks(self, call: str, spec: Any, writes: bool) -> Blocks:
+        return (blocks if call.endswith("v") else equal_blocks)(spec, self.size, call, writes)
+
+    def _own_block(self, among: Blocks) -> Buffer:
+        return among.whole._replace(start=among.starts[self.rank], size=among.sizes[self.rank])
+
+    def _gather(self, call: str, sendbuf: Any, recvbuf: Any, root: int | None) -> None:
+        receives = root is None or self._is_root(root)
+        target = self._blocks(call, recvbuf if receives else None, True)
+        source = self._own_block(target) if sendbuf is IN_PLACE and receives else buffer(sendbuf, call)
+        self._redistribute(call, source, target, root)
+
+    def _scatter(self, call: str, sendbuf: Any, recvbuf: Any, root: int) -> None:
+        sends = self._is_root(root)
+        source = self._blocks(call, sendbuf if sends else None, False)
+        if recvbuf is IN_PLACE and sends:  # The root's array may be read-only, so its block goes to a spare one.
+            recvbuf = np.empty(source.sizes[root], np.uint8)
+        self._redistribute(call, source, buffer(recvbuf, call, True), root)
+
+    def _all_to_all(self, call: str, sendbuf: Any, recvbuf: Any) -> None:
+        target = self._blocks(call, recvbuf, True)
+        self._redistribute(call, target if sendbuf is IN_PLACE else self._blocks(call, sendbuf, False), target, None)
+
+    def _redistribute(self, call: str, source: Buffer | Blocks, target: Buffer | Blocks, root: int | None) -> None:
+        _collectives.redistribute(self._channel, call.removesuffix("v") + "v", source, target, root, call[-1] != "v")
+
+
+def _forward(method: Callable[..., Any], *args: Any, **options: Any) -> Any:
+    plain = [each.mpi4py_comm if isinstance(each, Comm) else each for each in args]
+    result = _progress.blocking(method, *plain, **options)
+    return Comm(result) if isinstance(result, MPI.Intracomm) and result else result

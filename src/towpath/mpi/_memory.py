@@ -1,0 +1,106 @@
+"""Runs of bytes, in NumPy's memory or Towpath's, and lending them to MPI."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from towpath.arrays import assignment
+from towpath.runtime.devices import CPU
+from towpath.runtime.engines import Engine
+from towpath.runtime.lifecycle import engine_of
+from towpath.runtime.transfers import Host, on_host
+from towpath.runtime.views import View
+
+from ._library import MPI
+
+Data = View | Host
+BYTES = np.dtype(np.uint8)
+
+
+def gpu_engine(data: Data) -> Engine | None:
+    return data.engine if isinstance(data, View) and data.engine.gpu else None
+
+
+def is_contiguous(data: Data) -> bool:
+    return data.contiguous if isinstance(data, View) else data.flags.c_contiguous
+
+
+def flat(data: Data, dtype: np.dtype[Any] = BYTES) -> Data:
+    """Contiguous data, as one dimension of another dtype."""
+    if isinstance(data, View):
+        count = data.size * data.dtype.itemsize // dtype.itemsize
+        return View(data.engine, data.buffer, dtype, (count,), (1,), data.offset)
+    return data.reshape(-1).view(dtype)
+
+
+def part(run: Data, start: int, size: int) -> Data:
+    """Cut short where the run ends."""
+    if not start and size >= run.size:
+        return run
+    if isinstance(run, View):
+        return run.reshaped((max(0, min(size, run.size - start)),), (1,), start)
+    return run[start : start + size]
+
+
+def parts(run: Data, size: int) -> list[Data]:
+    return [part(run, start, size) for start in range(0, run.size, size)]
+
+
+def empty_beside(data: Data, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Data:
+    engine = gpu_engine(data)
+    return assignment.new_view(engine, shape, dtype) if engine else np.empty(shape, dtype)
+
+
+def empty_on_host(size: int, for_gpu: bool) -> Data:
+    """The pool keeps pinned memory for the next message. It is pinned when a copy first uses it."""
+    return engine_of(CPU).new_view((size,), BYTES, None, pinned=True) if for_gpu else np.empty(size, BYTES)
+
+
+def copy(destination: Data, source: Data) -> None:
+    if isinstance(destination, View):
+        if isinstance(source, View):
+            assignment.assign(destination, source)
+        else:
+            assignment.assign_from_host(destination, source)
+    elif isinstance(source, View):
+        assignment.read(source, destination)
+    else:
+        destination[...] = source
+
+
+def lend(reads: Sequence[Data], writes: Sequence[Data], call: Callable[[], Any]) -> None:
+    """Makes an MPI call on this memory, ordered like any other work of the host."""
+    read, written = ([each for each in group if isinstance(each, View)] for group in (reads, writes))
+    if views := read + written:
+        on_host("MPI", views[0].engine, read, written, call)
+    else:
+        call()
+
+
+def settled(run: Data) -> Any:
+    """Memory that only the caller holds, as MPI takes it, once the device has finished with it."""
+    if isinstance(run, View):
+        on_host("MPI", run.engine, (), (run,), lambda: None)
+    return exposed(run)
+
+
+def exposed(run: Data) -> Any:
+    """As MPI takes it. Nothing is ordered, and the caller keeps the run alive."""
+    if not isinstance(run, View):
+        return run
+    return device_buffer(run.address, run.size) if run.engine.gpu else run.as_numpy()
+
+
+def device_buffer(address: int, size: int) -> Any:
+    return MPI.buffer.fromaddress(address, size)
+
+
+def in_context(run: Data | None, function: Callable[..., Any], *args: Any) -> Any:
+    """A CUDA-aware library uses whatever context is current, and would otherwise create one on GPU 0."""
+    if isinstance(run, View) and run.engine.gpu:
+        run.engine.check_open()
+        return run.engine.gpu.call(function, *args)
+    return function(*args)

@@ -1,0 +1,95 @@
+"""Waiting, in ways that keep other messages moving.
+
+A message that comes in chunks is announced by a header, and its sender may wait until the receiver has read that.
+So nothing here blocks inside MPI while a receive still expects its first message.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from ._library import MPI
+from ._memory import Data, in_context
+
+_BACKGROUND_PAUSE = 0.001
+
+
+class Expecting(Protocol):
+    def look(self) -> None:
+        """Under the lock. Once its first message has come, it acts on that and leaves `expecting`."""
+
+
+class Chore(Protocol):
+    """Work that nobody waits for."""
+
+    def attempt(self) -> bool:
+        """Whether it is now done. Never waits."""
+
+    def finish(self) -> None:
+        """Does what must be done before MPI ends."""
+
+
+lock = threading.RLock()
+expecting: dict[Expecting, None] = {}
+chores: dict[Chore, None] = {}
+
+
+def advance() -> None:
+    with lock:
+        for receive in list(expecting):
+            receive.look()
+    do_chores()
+
+
+def do_chores() -> None:
+    if chores:
+        with lock:
+            for chore in list(chores):
+                if chore.attempt():
+                    del chores[chore]
+
+
+def finish_chores() -> None:
+    with lock:
+        for chore in list(chores):
+            del chores[chore]
+            chore.finish()
+
+
+def until(condition: Callable[[], Any]) -> None:
+    while not condition():
+        advance()
+        os.sched_yield()
+
+
+def wait(request: MPI.Request, memory: Data | None = None, status: MPI.Status | None = None) -> None:
+    while expecting:
+        if in_context(memory, request.Test, status):
+            return
+        advance()
+        os.sched_yield()
+    in_context(memory, request.Wait, status)
+
+
+def blocking(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
+    """Makes a call that cannot be polled, since other ranks would not match its non-blocking form."""
+    if expecting or chores:
+        advance()
+    if not expecting:
+        return function(*args, **options)
+    returned = threading.Event()
+
+    def advance_meanwhile() -> None:
+        while expecting and not returned.wait(_BACKGROUND_PAUSE):
+            advance()
+
+    thread = threading.Thread(target=advance_meanwhile, name="towpath-mpi", daemon=True)
+    thread.start()
+    try:
+        return function(*args, **options)
+    finally:
+        returned.set()
+        thread.join()

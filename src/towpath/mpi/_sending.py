@@ -1,0 +1,117 @@
+"""Sends. Each puts one message on the program's communicator, so MPI does the matching: the data, or a header."""
+
+from __future__ import annotations
+
+from towpath.runtime import ipc
+from towpath.runtime.views import View
+
+from . import _header, _library, _paths, _progress, _replies
+from ._buffers import Buffer
+from ._channel import Channel
+from ._header import Header
+from ._library import BYTE, MPI, PROC_NULL
+from ._memory import BYTES, Data, copy, empty_beside, empty_on_host, exposed, in_context, lend, parts, settled
+from ._requests import Posted, Request
+
+CHUNK = 4 << 20
+_DOWNLOADS_AHEAD = 3
+
+
+class Sender:
+    def __init__(self, channel: Channel, comm: MPI.Comm, peer: int, tag: int) -> None:
+        if not (0 <= peer < channel.size or peer == PROC_NULL):
+            raise ValueError(f"There is no rank {peer} to send to. This communicator has {channel.size}.")
+        self._channel, self._comm, self._peer, self._tag = channel, comm, peer, tag
+
+    def send(self, buffer: Buffer) -> None:
+        if buffer.on_gpu:
+            self.start(buffer).Wait()
+        elif self._peer != PROC_NULL:
+            run = buffer.packed()
+            lend([run], [], lambda: self._from_host(run).finish())
+
+    def start(self, buffer: Buffer) -> Request:
+        """Has finished with the buffer on return, as far as later operations can tell."""
+        if self._peer == PROC_NULL:
+            return Request()
+        run = buffer.packed()
+        if isinstance(run, View) and run.engine.gpu:
+            posted = self._from_device(run)
+            _progress.do_chores()  # The wait for the data has probably ended earlier copies too.
+            return Request(posted)
+        copy(snapshot := empty_on_host(run.size, False), run)
+        return Request(self._from_host(snapshot))
+
+    def _from_host(self, run: Data) -> Posted:
+        _paths.note("host", run.size, self._peer)
+        if run.size != _header.SIZE and run.size <= _library.LARGEST:
+            return Posted([self._post(exposed(run))], run)
+        return self._in_chunks(run, Header(run.size, self._channel.ticket(), _library.LARGEST))
+
+    def _from_device(self, run: View) -> Posted:
+        channel, path = self._channel, "staged"
+        if run.size >= (_paths.SMALL if channel.choice == "auto" else _header.SIZE):
+            path = _paths.for_device(channel.choice, run.engine.device.kind, self._peer in channel.neighbours)
+        if path == "direct":
+            _paths.note(path, run.size, self._peer)
+            copy(snapshot := empty_beside(run, run.shape, BYTES), run)
+            settled(snapshot)
+            return self._in_chunks(snapshot, Header(run.size, channel.ticket(), _library.LARGEST, direct=True))
+        offer = None
+        if path == "ipc" and (mailbox := ipc.mailbox_of(run.engine)):
+            _progress.do_chores()
+            if (self._peer, mailbox.address.handle) not in channel.opened:
+                offer = mailbox.address
+            elif channel.opened[self._peer, mailbox.address.handle] and (slot := mailbox.put(run)):
+                return self._by_mailbox(mailbox.address, slot)
+        return self._staged(run, offer)
+
+    def _by_mailbox(self, address: ipc.Address, slot: ipc.Slot) -> Posted:
+        _paths.note("ipc", slot.size, self._peer)
+        header = Header(slot.size, self._channel.ticket(), 0, slot.offset, mailbox=address)
+        _replies.Awaited(self._channel, self._peer, header, lambda _: slot.release())
+        return self._announce(header, None)
+
+    def _staged(self, run: View, offer: ipc.Address | None) -> Posted:
+        _paths.note("staged", run.size, self._peer)
+        staging = empty_on_host(run.size, True)
+        if run.size <= CHUNK and run.size != _header.SIZE and offer is None:
+            copy(staging, run)
+            return Posted([self._post(settled(staging))], staging)
+        header = Header(run.size, self._channel.ticket(), CHUNK, mailbox=offer)
+        if offer:
+            self._await_answer(header, (self._peer, offer.handle))
+        pairs = list(zip(parts(staging, CHUNK), parts(run, CHUNK), strict=True))
+        for pair in pairs[:_DOWNLOADS_AHEAD]:
+            copy(*pair)
+        settled(pairs[0][0])  # A kernel's fault is raised here, before the receiver expects anything.
+        posted = self._announce(header, staging)
+        for at, (chunk, _) in enumerate(pairs):
+            if at + _DOWNLOADS_AHEAD < len(pairs):
+                copy(*pairs[at + _DOWNLOADS_AHEAD])
+            posted.requests.append(self._channel.private.Isend([settled(chunk), BYTE], self._peer, header.ticket))
+        return posted
+
+    def _await_answer(self, header: Header, key: tuple[int, bytes]) -> None:
+        opened = self._channel.opened
+
+        def note(answer: int) -> None:
+            if answer == _replies.ASK_AGAIN:
+                opened.pop(key, None)
+            else:
+                opened[key] = answer == _replies.DONE
+
+        opened[key] = None
+        _replies.Awaited(self._channel, self._peer, header, note)
+
+    def _in_chunks(self, run: Data, header: Header) -> Posted:
+        posted, start = self._announce(header, run), self._channel.private.Isend
+        for chunk in parts(run, header.chunk):
+            posted.requests.append(in_context(run, start, [exposed(chunk), BYTE], self._peer, header.ticket))
+        return posted
+
+    def _announce(self, header: Header, memory: Data | None) -> Posted:
+        return Posted([self._post(header.pack())], memory)
+
+    def _post(self, memory: object) -> MPI.Request:
+        return self._comm.Isend([memory, BYTE], self._peer, self._tag)
