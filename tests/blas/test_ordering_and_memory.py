@@ -51,7 +51,7 @@ def product_of_a_slow_input(place):
             for _ in range(10):
                 slow_fill(idle, 1.0)
         with counted() as count:
-            blas.gemm(source, b, out, memory_limit=64 * TILE)
+            blas.gemm(source, b, out, memory_limit=63 * TILE)
         result = tp.to_numpy(out)
     return np.allclose(result, np.full((N, N), 2) @ B), count.host_waits, unrelated
 
@@ -68,7 +68,7 @@ def test_without_the_runtimes_waits_the_product_races(monkeypatch):
     tp.init("sim:0")
     a, b, out = pinned(A), pinned(B), pinned(A)
     monkeypatch.setattr(lanes.Lane, "follow", lambda *_: None)
-    blas.gemm(a, b, out, memory_limit=64 * TILE)
+    blas.gemm(a, b, out, memory_limit=63 * TILE)
     with pytest.raises(tp.DeviceError, match="race"):
         tp.wait()
     monkeypatch.setattr("towpath.backends.sim.memory.Memory.access", lambda *_: None)  # for the work that is left
@@ -80,7 +80,7 @@ def test_the_current_queue_covers_the_result(devices):
     tp.init("sim:0")
     a, b, out = pinned(A), pinned(B), pinned(A)
     with tp.Queue() as queue, counted() as call:
-        blas.gemm(a, b, out, devices=devices, memory_limit=64 * TILE)
+        blas.gemm(a, b, out, devices=devices, memory_limit=63 * TILE)
     queue.wait()
     np.testing.assert_allclose(out._view.as_numpy(), A @ B)  # read with no ordering
     assert call.host_waits == 0
@@ -94,7 +94,7 @@ def test_overlapping_byte_ranges_of_tiles_hold_up_no_upload_or_product(log, tran
     tp.init("sim:0")
     a, b, out = pinned(A[:, :depth]), pinned(B[:depth]), pinned(A)
     with counted() as count:
-        blas.gemm(a, b, out.T if transposed else out, 1, beta, [f"sim:{at}" for at in range(devices)], 64 * TILE)
+        blas.gemm(a, b, out.T if transposed else out, 1, beta, [f"sim:{at}" for at in range(devices)], 63 * TILE)
     assert count.queue_waits == sum(" waits for " in each for each in log) > 0
     # Queue 0 computes, 1 uploads and 2 downloads. These are the waits that are not for a tile's buffer on a device.
     waits = [re.sub(r"sim:\d | #.*", "", each) for each in log if " waits for " in each and " on cpu," in each]
@@ -106,10 +106,10 @@ def test_tiles_are_uploaded_once_if_they_fit_and_out_not_at_all(log, driver):
     tp.init("sim:0")
     a, b, out = pinned(A), pinned(B), pinned(A)
     for call, uploads in [
-        (lambda: blas.gemm(a, b, out, memory_limit=64 * TILE), 32),
-        (lambda: blas.gemm(a, b, out, beta=1, memory_limit=64 * TILE), 48),
-        (lambda: blas.syrk(a, out, memory_limit=64 * TILE), 16 + 4),
-        (lambda: blas.trsm(a, b, b, memory_limit=64 * TILE), 10 + 16),
+        (lambda: blas.gemm(a, b, out, memory_limit=63 * TILE), 32),
+        (lambda: blas.gemm(a, b, out, beta=1, memory_limit=63 * TILE), 48),
+        (lambda: blas.syrk(a, out, memory_limit=63 * TILE), 16 + 4),
+        (lambda: blas.trsm(a, b, b, memory_limit=63 * TILE), 10 + 16),
     ]:
         log.clear()
         call()

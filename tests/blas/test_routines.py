@@ -115,7 +115,7 @@ def check_at_random(name, dtypes, places, seed, devices=lambda choose: None, rep
         *inputs, out = (placed(each, *home) for each, home in zip([*case.inputs, case.out], homes, strict=False))
         if case.is_triangular and choose([False, True]):
             out = inputs[1]
-        tiles = choose([5, 8, 14, 24, 64, None])
+        tiles = choose([5, 8, 14, 24, 63, None])
         more = {"memory_limit": tiles and tiles * 256 * case.dtype.itemsize, "devices": devices(choose)}
         assert case.run(inputs, out, **more) is out
         case.check(out, case.expected(), f"{options} {dtype} {shape} {homes} {more} beta={case.beta}")

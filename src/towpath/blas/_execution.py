@@ -64,8 +64,7 @@ def _choose_tiles(
     if first.engine.gpu and not (others or first.copies) and (limit is None or not first.scratch_slots):
         return _tiling.one_tile(problem), [math.inf]
     rooms = [_room(each.engine, limit) if each.copies or each.scratch_slots else math.inf for each in workers]
-    staged = any(each.stages for each in workers)
-    return _tiling.tiles(problem, min(rooms) / dtype.itemsize, len(workers), staged), rooms
+    return _tiling.tiles(problem, min(rooms) / dtype.itemsize, len(workers)), rooms
 
 
 def _room(engine: Engine, limit: int | None) -> float:

@@ -53,7 +53,7 @@ def blocking(problem: Product, grid: Grid, capacity: float, is_copied: Callable[
             needed = min(lines, _LINES_UNDER_WAY) * length * results + for_tail + SLOTS_FOR_A_STEP
             return needed, needed + for_tail
         block = length * lines * results
-        return block + max(2 * panel, for_tail + length * for_each_tile, 2), block + (tail + 1) * panel + 2
+        return block + max(panel + 2, for_tail), block + (tail + 1) * panel + 2
 
     def cost(choice: tuple[int, int, int]) -> tuple[int, int, int]:
         length, lines, tail = choice

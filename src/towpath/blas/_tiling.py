@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import bisect
 import itertools
-import math
 from typing import NamedTuple
 
 from ._problems import Product
@@ -12,9 +11,8 @@ from ._problems import Product
 SMALLEST_EDGE = 16
 # Below the first a GPU is not filled. Above the second, the first and the last copy are too long to wait for.
 _USUAL_EDGES = 1024, 4096
-_LARGEST_STAGED_EDGE = 2048  # which bounds the pinned memory
 _TILES_A_SIDE = 4
-_SLOTS_WANTED = 64  # With fewer, panels take too large a share of the memory from the result.
+_FEWEST_SLOTS = 16  # Large tiles are copied faster, but with fewer than this the panels leave no room for the result.
 
 
 class Grid(NamedTuple):
@@ -31,13 +29,12 @@ def one_tile(problem: Product) -> Grid:
     return Grid(*([range(extent)] for extent in problem.shape))
 
 
-def tiles(problem: Product, elements: float, devices: int, staged: bool) -> Grid:
+def tiles(problem: Product, elements: float, devices: int) -> Grid:
     """For devices with room for this many elements. Dimensions of one matrix that are equal are cut alike."""
     usual = _rounded_up(-(-max(problem.shape) // max(_TILES_A_SIDE, devices)))
-    edge = min(max(usual, _USUAL_EDGES[0]), _LARGEST_STAGED_EDGE if staged else _USUAL_EDGES[1])
-    if elements < _SLOTS_WANTED * edge**2:
-        edge = math.isqrt(max(int(elements), 0) // _SLOTS_WANTED)
-        edge = max(edge - edge % _granule(edge), SMALLEST_EDGE)
+    edge = min(max(usual, _USUAL_EDGES[0]), _USUAL_EDGES[1])
+    while elements < _FEWEST_SLOTS * edge**2 and edge > SMALLEST_EDGE:
+        edge = _rounded_up(edge // 2)
     # Where the other dimensions are short, a tile is longer, and so no smaller.
     square = [min(extent, edge) for extent in problem.shape]
     longest = [edge**2 // max(square[:axis] + square[axis + 1 :]) for axis in range(3)]

@@ -32,7 +32,7 @@ class Worker:
         storages = [each.storage for each in (problem.a, problem.b, problem.out)]
         self._routes = {each: each.route(engine, dtype) for each in storages}
         routes = set(self._routes.values())
-        self.copies, self.stages = routes != {Route.IN_PLACE}, Route.STAGED in routes
+        self.copies = routes != {Route.IN_PLACE}
         # For tiles that BLAS cannot take as they are stored, and for the temporaries of an assignment.
         may_turn = dtype.kind == "c" or (problem.routine != "gemm" and len({each.turned for each in storages}) > 1)
         self.scratch_slots = _SCRATCH_SLOTS * (may_turn or Route.ASSIGNED in routes)
