@@ -12,7 +12,7 @@ demo: .venv/installed
 	$(BIN)/towpath solve poisson:100
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 8
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 8
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -29,20 +29,23 @@ def order_on_device(lane: Lane, view: View, writes: bool) -> Stamp:
     for each in block.stamps if repeatable else ():
         if each.clear_for is lane and each.writes is writes and each.start == view.start and each.stop == view.stop:
             return each
+    covered = []
     # The latest first, since waiting for that covers the same lane's others.
     for other in sorted(conflicts(view, writes), key=lambda each: -each.number):
         if other.lane is not lane:
             lane.follow(other.lane, _latest(other), view)
             other.clear_for = None
             if writes and view.start <= other.start and other.stop <= view.stop:
-                block.stamps.remove(other)  # Whoever follows this write follows that too.
+                covered.append(other)  # Whoever follows this write follows that too.
             elif other.lane.adopted:
                 repeatable = False
     stamp = _stamp(block, lane, view.start, view.stop, writes)
+    stamp.number = lane.number
+    for other in covered:  # Only now, so that Ctrl-C cannot leave the bytes with no stamp.
+        block.stamps.remove(other)
     if repeatable:
         stamp.clear_for = lane
         return stamp
-    stamp.number = lane.number
     return Stamp(lane, 0, 0, writes)  # Never clear, so that the view's next use comes here again.
 
 
