@@ -57,6 +57,17 @@ def test_out_must_be_writable(device):
         blas.gemm(SQUARE, SQUARE, np.lib.stride_tricks.as_strided(np.zeros(40), (20, 20), (8, 8)))
 
 
+def test_two_maps_of_one_file_are_the_same_memory(device, tmp_path):
+    np.save(path := tmp_path / "both.npy", np.ones((40, 20)))
+    read, written = np.load(path, mmap_mode="r"), np.load(path, mmap_mode="r+")
+    with pytest.raises(ValueError, match="out overlaps a"):
+        blas.gemm(read[1:21], SQUARE, written[20:])
+    blas.gemm(read[:20], SQUARE, written[20:])
+    blas.trmm(np.eye(20), read[20:], written[20:], alpha=2)
+    blas.gemm(read[:20], SQUARE, np.load(path, mmap_mode="c")[:20])
+    assert (read[:20] == 1).all() and (read[20:] == 40).all()
+
+
 def test_not_in_a_recording_or_after_finalize(device):
     a = tp.asarray(SQUARE)
     with pytest.raises(RuntimeError, match=r"inside tp\.record"), tp.record():

@@ -184,6 +184,23 @@ def test_tiles_fit_the_memory_that_is_left(driver):
     np.testing.assert_allclose(blas.gemm(a, a), a @ a)
 
 
+def test_operands_on_the_device_are_turned_in_tiles_if_there_is_no_room_for_a_whole_one(gpu):
+    a, b, out = tp.asarray(A), tp.asarray(B.T.copy()).T, tp.asarray(B)
+    tp.set_memory_limit(3 * A.nbytes + 5 * TILE)
+    blas.symm(a, b, out, beta=2)
+    tp.set_memory_limit(None)
+    np.testing.assert_allclose(tp.to_numpy(out), (np.triu(A) + np.triu(A, 1).T) @ B + 2 * B)
+
+
+def test_strided_operands_of_another_device_keep_within_the_limit():
+    tp.init("sim:0")
+    a, out, devices = tp.asarray(A[:50]), tp.zeros((50, N)), ["sim:0", "sim:1", "sim:2"]
+    for _ in range(2):
+        blas.gemm(a[::-1], B, out[::-1], devices=devices, memory_limit=6 * TILE)
+    assert all(0 < tp.memory_usage(each).cached <= 6 * TILE for each in devices)
+    np.testing.assert_allclose(tp.to_numpy(out), A[:50] @ B)
+
+
 def test_threads_add_into_one_result(device):
     a, b, out = pinned(A), tp.asarray(B), tp.zeros((N, N))
     with ThreadPoolExecutor(3) as pool:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import mmap
 import numbers
+import os
 import sys
 from types import SimpleNamespace
 from typing import Any
@@ -111,15 +114,16 @@ def working_dtype(name: str, operands: list[Data], out: Data | None, scalars: li
 
 
 def is_same(one: Data, other: Data) -> bool:
-    return (one.dtype, one.shape, _layout(one)) == (other.dtype, other.shape, _layout(other))
+    return (one.dtype, one.shape, _layout(one)) == (other.dtype, other.shape, _layout(other, _shift(one, other)))
 
 
 def check_apart(name: str, out: Data, label: str, other: Data) -> None:
     """Element by element, so that different blocks of one matrix pass."""
     if not (out.size and other.size):
         return
+    outlines = _outline(out), _outline(other, _shift(out, other))
     try:
-        overlaps = np.shares_memory(_outline(out), _outline(other), max_work=_MOST_WORK_ON_OVERLAP)  # type: ignore[arg-type]
+        overlaps = np.shares_memory(*outlines, max_work=_MOST_WORK_ON_OVERLAP)  # type: ignore[arg-type]
     except np.exceptions.TooHardError:
         overlaps = True
     if overlaps:
@@ -129,17 +133,34 @@ def check_apart(name: str, out: Data, label: str, other: Data) -> None:
         )
 
 
-def _layout(data: Data) -> tuple[int, tuple[int, ...]]:
+def _shift(out: Data, other: Data) -> int:
+    """If they are two maps of one file, what turns an address in the second into that of the same byte in the first."""
+    written, read = _whole_map(out), _whole_map(other)
+    if written is not None and read is not None and written.mode != "c" and written.filename and read.filename:
+        with contextlib.suppress(OSError):  # A file may be deleted while it is mapped.
+            if os.path.samefile(written.filename, read.filename):
+                return address_of(written) - written.offset - (address_of(read) - read.offset)
+    return 0
+
+
+def _whole_map(data: Any) -> np.memmap[Any, Any] | None:
+    """The memory map that it is a view of. Only that one's `offset` is right."""
+    while isinstance(data, np.ndarray) and not isinstance(data.base, mmap.mmap):
+        data = data.base
+    return data if isinstance(data, np.memmap) else None
+
+
+def _layout(data: Data, shift: int = 0) -> tuple[int, tuple[int, ...]]:
     """The address, and the strides in bytes. Hosts and GPUs share one address space."""
     if isinstance(data, View):
         address, strides = data.address, tuple(stride * data.dtype.itemsize for stride in data.strides)
     else:
         address, strides = address_of(data), data.strides
-    return address, tuple(stride * (extent > 1) for stride, extent in zip(strides, data.shape, strict=True))
+    return address + shift, tuple(stride * (extent > 1) for stride, extent in zip(strides, data.shape, strict=True))
 
 
-def _outline(data: Data) -> Host:
+def _outline(data: Data, shift: int = 0) -> Host:
     """A NumPy array at the same address, which must never be read."""
-    address, strides = _layout(data)
+    address, strides = _layout(data, shift)
     interface = {"version": 3, "data": (address, True), "shape": data.shape, "strides": strides}
     return np.asarray(SimpleNamespace(__array_interface__={**interface, "typestr": data.dtype.str}))

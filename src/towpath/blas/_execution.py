@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import math
 from collections import deque
@@ -20,8 +21,9 @@ from towpath.runtime.views import View
 
 from . import _tiling
 from ._problems import Product
+from ._relays import Relays
 from ._tiling import Grid
-from ._worker import Worker
+from ._worker import NoRoomToTurn, Worker
 
 _SHARE_OF_FREE_MEMORY = 0.8
 _ROOM_ON_THE_HOST = 1 << 30
@@ -36,13 +38,33 @@ def execute(
     for engine in engines:
         prepare_for_blas(engine)
     workers = [Worker(engine, problem, dtype) for engine in engines]
-    grid, rooms = _choose_tiles(problem, dtype, workers, limit)
+    first, *others = workers
+    if first.engine.gpu and not (others or first.copies) and (limit is None or not first.scratch_slots):
+        with contextlib.suppress(NoRoomToTurn):  # a whole operand, where there may be room for a tile
+            return _run(name, problem, dtype, workers, _tiling.one_tile(problem), [math.inf], limit, report)
+        workers = [Worker(first.engine, problem, dtype)]
+    _run(name, problem, dtype, workers, *_choose_tiles(problem, dtype, workers, limit), limit, report)
+
+
+def _run(
+    name: str,
+    problem: Product,
+    dtype: DType,
+    workers: list[Worker],
+    grid: Grid,
+    rooms: Sequence[float],
+    limit: int | None,
+    report: Report | None,
+) -> None:
     shares = _tiling.shares(problem, grid, len(workers))
-    del workers[len(shares) :]
+    workers = workers[: len(shares)]
+    homes = {home for each in workers for home in each.relayed_from}
+    relays = Relays(homes, max(each.slot_elements(grid) for each in workers) if homes else 0, dtype)
     with Copier() as copier:
         for worker, share, room in zip(workers, shares, rooms, strict=False):
-            _check_room(name, worker, share, room, limit)
-            worker.prepare(share, room, copier)
+            taken = relays.bytes_on(worker.engine)
+            _check_room(name, worker, worker.least_bytes(share) + taken, room, limit)
+            worker.prepare(share, room - taken, copier, relays)
         turns = filter(None, itertools.chain.from_iterable(itertools.zip_longest(*(each.run() for each in workers))))
         if report:
             _run_and_report(turns, workers, report)
@@ -50,6 +72,7 @@ def execute(
             deque(turns, maxlen=0)
         for worker in workers:
             worker.finish()
+        relays.finish()
     _order_caller_after(name, problem, workers)
     if report:
         for worker in workers:
@@ -60,9 +83,6 @@ def _choose_tiles(
     problem: Product, dtype: DType, workers: list[Worker], limit: int | None
 ) -> tuple[Grid, Sequence[float]]:
     """And the bytes that each device may use for them."""
-    first, *others = workers
-    if first.engine.gpu and not (others or first.copies) and (limit is None or not first.scratch_slots):
-        return _tiling.one_tile(problem), [math.inf]
     rooms = [_room(each.engine, limit) if each.copies or each.scratch_slots else math.inf for each in workers]
     return _tiling.tiles(problem, min(rooms) / dtype.itemsize, len(workers)), rooms
 
@@ -75,8 +95,7 @@ def _room(engine: Engine, limit: int | None) -> float:
     return min(free * _SHARE_OF_FREE_MEMORY, pool.room(), math.inf if limit is None else limit)
 
 
-def _check_room(name: str, worker: Worker, share: Grid, room: float, limit: int | None) -> None:
-    least = worker.least_bytes(share)
+def _check_room(name: str, worker: Worker, least: int, room: float, limit: int | None) -> None:
     if limit is not None and limit < least:
         raise ValueError(
             f"{name}: memory_limit is {limit:,} bytes, but one step on the smallest tiles takes {least:,}.\n"

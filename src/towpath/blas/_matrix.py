@@ -19,6 +19,7 @@ class Route(enum.Enum):
     IN_PLACE = enum.auto()
     PITCHED = enum.auto()  # by the driver's copies
     ASSIGNED = enum.auto()  # as by `y[...] = x`, which takes any strides and dtype
+    RELAYED = enum.auto()  # likewise, through a buffer on the other GPU that holds it
     STAGED = enum.auto()  # through pinned buffers, which the host fills and empties
 
 
@@ -46,8 +47,9 @@ class Storage:
         if as_it_is and data.engine is engine and (engine.device.kind == "cuda" or data.strides[1] <= LARGEST_PITCH):
             return Route.IN_PLACE
         if theirs:
-            is_peer = own and own is not theirs and own.driver is theirs.driver
-            return Route.PITCHED if as_it_is and is_peer else Route.ASSIGNED
+            if own is theirs:
+                return Route.ASSIGNED
+            return Route.PITCHED if as_it_is and own and own.driver is theirs.driver else Route.RELAYED
         if own and pin(data, engine):
             return Route.PITCHED if as_it_is else Route.ASSIGNED
         return Route.STAGED

@@ -19,10 +19,15 @@ from . import _arithmetic, _schedule
 from ._arithmetic import Tile
 from ._matrix import Matrix, Region, Route
 from ._problems import Product, Step
+from ._relays import Relays
 from ._slots import Slots
 from ._tiling import Grid
 
 _SCRATCH_SLOTS = 2
+
+
+class NoRoomToTurn(MemoryError):
+    """Comes before the step that needed the room has changed anything."""
 
 
 class Worker:
@@ -33,9 +38,11 @@ class Worker:
         self._routes = {each: each.route(engine, dtype) for each in storages}
         routes = set(self._routes.values())
         self.copies = routes != {Route.IN_PLACE}
-        # For tiles that BLAS cannot take as they are stored, and for the temporaries of an assignment.
+        # For tiles that BLAS cannot take as they are stored.
         may_turn = dtype.kind == "c" or (problem.routine != "gemm" and len({each.turned for each in storages}) > 1)
-        self.scratch_slots = _SCRATCH_SLOTS * (may_turn or Route.ASSIGNED in routes)
+        self.scratch_slots = _SCRATCH_SLOTS * may_turn
+        relayed = [each.data for each in storages if self._routes[each] is Route.RELAYED]
+        self.relayed_from = {each.engine for each in relayed if isinstance(each, View)}
         self._begun: dict[Region, Tile] = {}
         if self.copies:
             self._uploads, self._downloads = Queue(engine.device), Queue(engine.device)
@@ -43,9 +50,9 @@ class Worker:
     def least_bytes(self, grid: Grid) -> int:
         return (min(self._tiles_copied(grid), _schedule.SLOTS_FOR_A_STEP) + self.scratch_slots) * self._slot_bytes(grid)
 
-    def prepare(self, grid: Grid, room: float, copier: Copier) -> None:
+    def prepare(self, grid: Grid, room: float, copier: Copier, relays: Relays) -> None:
         """Takes its memory, so that a shortage shows before anything is written."""
-        self._grid, self._elements = grid, self._slot_elements(grid)
+        self._grid, self._elements, self._relays = grid, self.slot_elements(grid), relays
         capacity = room / self._slot_bytes(grid) - self.scratch_slots
         self._blocking = _schedule.blocking(self._problem, grid, capacity, self._is_copied)
         count = min(self._blocking.slots, self._tiles_copied(grid))
@@ -83,7 +90,7 @@ class Worker:
         counts = [len(grid[one]) * len(grid[other]) for each, one, other in self._axes() if self._is_copied(each)]
         return sum(counts) * len(self._problem.panels[0])
 
-    def _slot_elements(self, grid: Grid) -> int:
+    def slot_elements(self, grid: Grid) -> int:
         edges = grid.largest
         held = [(one, other) for each, one, other in self._axes() if self.scratch_slots or self._is_copied(each)]
         if self._problem.writes_a_triangle:
@@ -91,13 +98,16 @@ class Worker:
         return max((edges[one] * edges[other] for one, other in held), default=1)
 
     def _slot_bytes(self, grid: Grid) -> int:
-        return size_class(self._slot_elements(grid) * self._dtype.itemsize)
+        return size_class(self.slot_elements(grid) * self._dtype.itemsize)
 
     def _new_buffer(self, elements: int) -> View:
         return new_view(self.engine, (elements,), self._dtype)
 
     def _scratch(self, shape: tuple[int, ...]) -> View:
-        return packed(self._new_buffer(max(math.prod(shape), self._scratch_elements)), shape)
+        try:
+            return packed(self._new_buffer(max(math.prod(shape), self._scratch_elements)), shape)
+        except MemoryError as error:
+            raise NoRoomToTurn(*error.args) from None
 
     def _take_step(self, rows: range, columns: range, step: Step) -> None:
         target = self._problem.out.part(rows, columns)
@@ -138,7 +148,7 @@ class Worker:
             if route is Route.STAGED:
                 self._staging.upload(view, region.on_host())
             else:
-                self._copy(route, view, region.view())
+                self._copy(region, view, region.view())
 
     def _send_home(self, rows: range, columns: range) -> None:
         problem = self._problem
@@ -152,11 +162,15 @@ class Worker:
                 lower = problem.lower != problem.out.transposed if is_triangle else None
                 self._staging.download(region.on_host(lower), view)
             else:
-                self._copy(route, region.view(), view)
+                self._copy(region, region.view(), view)
         self._slots.release(region, is_operand=problem.out in problem.panels[1])
 
-    def _copy(self, route: Route, destination: View, source: View) -> None:
+    def _copy(self, region: Region, destination: View, source: View) -> None:
+        route = self._routes[region.storage]
         if route is Route.PITCHED:
-            copy_matrix(self.engine, destination, source)
+            return copy_matrix(self.engine, destination, source)
+        destination, source = (each.reshaped(each.shape[::-1], each.strides[::-1]) for each in (destination, source))
+        if route is Route.RELAYED:
+            self._relays.assign(region.view().engine, destination, source)
         else:
-            assign(*(each.reshaped(each.shape[::-1], each.strides[::-1]) for each in (destination, source)))
+            assign(destination, source)

@@ -1,0 +1,34 @@
+"""Buffers beside operands whose tiles cannot leave their GPU, or return to it, as they are stored."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from towpath.arrays.assignment import assign, new_view
+from towpath.compiler.types import DType
+from towpath.runtime.engines import Engine
+from towpath.runtime.foreign import stand_in
+from towpath.runtime.pool import size_class
+from towpath.runtime.queues import current_queue
+from towpath.runtime.views import View
+
+
+class Relays:
+    """One for each such GPU. An assignment's own temporaries would pile up there, past the limit."""
+
+    def __init__(self, homes: Iterable[Engine], elements: int, dtype: DType) -> None:
+        self._buffers = {home: new_view(home, (elements,), dtype) for home in homes}
+        self._bytes = size_class(elements * dtype.itemsize)
+
+    def bytes_on(self, engine: Engine) -> int:
+        return self._bytes * (engine in self._buffers)
+
+    def assign(self, home: Engine, destination: View, source: View) -> None:
+        """One of the two is on `home`, and the other is contiguous."""
+        relay = self._buffers[home].reshaped(source.shape, (source.shape[1], 1))
+        assign(relay, source)
+        assign(destination, relay)
+
+    def finish(self) -> None:
+        for home, buffer in self._buffers.items():
+            stand_in(current_queue(home), "end of relay", (), (buffer,))  # so that the next call can have it
