@@ -160,6 +160,16 @@ def test_with_nothing_to_add_only_beta_acts(device, name):
         case.check(out, expected, f"{shape} {beta} {place}")
 
 
+@pytest.mark.parametrize("name", OPTIONS)
+def test_empty_shapes_on_several_devices(name):
+    tp.init("sim:0")
+    for count, shape in enumerate([(0, 5, 4), (5, 0, 4), (20, 35, 0)], start=2):
+        case = Case(name, np.float64, shape, all_options(name)[0], alpha=0, beta=0.5)
+        out = placed(case.out, "pinned")
+        case.run(case.inputs, out, memory_limit=16_000, devices=[f"sim:{at}" for at in range(count)])
+        case.check(out, np.where(case.written, 0.5 * np.nan_to_num(case.out), case.out), str(shape))
+
+
 @pytest.mark.parametrize("name", ["gemm", "herk", "trsm"])
 def test_a_new_result_lives_where_the_operands_do(device, name):
     case = Case(name, np.float64, (20, 35, 18), all_options(name)[0])
