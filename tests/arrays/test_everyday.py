@@ -47,7 +47,8 @@ np.histogram(np.arange(10, 21) / 10); np.histogram(b, 7); np.histogram(f, 5); np
 np.bincount(i); np.bincount(i, t, 12); np.bincount(i[:0], minlength=2); np.bincount(i > 3)
 np.digitize(f, t); np.digitize(i, [5, 3, 1], True); np.digitize(i, [5, 3, 1]); np.digitize(w, [0, 1], True)
 np.interp(f, t, x); np.interp(t, t, x); np.interp(w, t, i, -1, 9); np.interp(0.5, [0, 1], [1j, 2])
-np.interp(x, [0], [3])
+np.interp(x, [0], [3]); np.interp(t * 3, [0, 1, 3], [1, np.inf, 2]); np.interp(x, [-np.inf, 0], [1, 2])
+np.histogram(i > 3)
 np.interp(x, t, x, period=0.7); np.gradient(m); np.gradient(i, 0.5); np.gradient(f, 2, t[:6], edge_order=2)
 np.gradient(x, t); np.gradient(m, 0.1, axis=1, edge_order=2); np.gradient(x, t[1] - t[0]); np.gradient(b)
 np.trapezoid(x, t); np.trapezoid(m, dx=2, axis=0); np.trapezoid(m, t[:4], axis=1); np.trapezoid(f, f); np.trapezoid(i)
@@ -142,7 +143,7 @@ np.histogram(x, 3, (1, 0)); np.bincount(x); np.bincount(-i); np.bincount(b); np.
 np.gradient(x[:1]); np.gradient(m, 1, 2); np.gradient(x, t[1:]); np.convolve(x, e); np.convolve(x, t, "wide"); np.cov(m)
 np.select([x], [x]); np.select([x > 0], []); np.copyto(i, x); np.copyto(b, 300); np.fill_diagonal(x, 0)
 np.add.at(x, [11], 1); np.add.at(x, i, t[1:]); f.T.view(np.float64); b.view(np.int16); round(x); x[0].sort()
-x.fill(t); hash(x)
+x.fill(t); hash(x); np.histogram([1, 1 + 2**-52])
 """.strip().replace("\n", "; ").split("; "),
 )  # fmt: skip
 def test_raises_as_numpy_does(call):
@@ -163,6 +164,23 @@ def test_files(device, tmp_path):
         assert sorted(archive) == sorted(archive.files) == ["arr_0", "other"] and archive["other"].device == device
         assert_same(archive["arr_0"], DATA["f"])
     assert_same(tp.loadtxt(io.StringIO(text.getvalue()), np.float32, delimiter=","), DATA["f"])
+
+
+def test_files_that_cannot_be_loaded(tmp_path):
+    tp.init("cpu")
+    np.savez(tmp_path / "mixed.npz", x=DATA["x"], label="text")
+    with tp.load(tmp_path / "mixed.npz") as archive, pytest.raises(TypeError, match="'label' in the archive"):
+        dict(archive)
+    np.save(whole := io.BytesIO(), DATA["x"])
+    for length in (20, -3):
+        with pytest.raises(ValueError, match="EOF"):
+            tp.load(io.BytesIO(whole.getvalue()[:length]))
+
+
+def test_histogram_edges_cannot_be_nan():
+    tp.init("cpu")
+    with pytest.raises(ValueError, match="NaN"):
+        tp.histogram(DATA["x"], [0, 1, np.nan])
 
 
 def test_floating_point_errors_can_only_be_ignored():

@@ -93,6 +93,10 @@ def test_choices_and_orders(rng):
     assert x.tolist() == items == order != sorted(order) == list(range(20))
 
 
+def test_no_integers_need_no_range(rng):
+    assert rng.integers(0, size=(0, 2)).shape == (0, 2)
+
+
 def test_the_older_functions_share_a_generator(rng):
     tp.random.seed(7)
     assert tp.random.rand(2, 3).tolist() == rng.random((2, 3)).tolist()
@@ -107,6 +111,8 @@ def test_the_older_functions_share_a_generator(rng):
         (lambda rng: rng.normal(0, -1), ValueError, "negative"),
         (lambda rng: rng.exponential(tp.asarray([1, -1])), ValueError, "negative"),
         (lambda rng: rng.normal([1, 2], size=(2, 1)), ValueError, "broadcast"),
+        (lambda rng: rng.normal([0, 1j]), TypeError, "are real"),
+        (lambda rng: rng.uniform([0, 0], [1, np.inf]), OverflowError, "not finite"),
         (lambda rng: rng.random(-1), ValueError, "negative"),
         (lambda rng: rng.random(3, int), TypeError, "float32"),
         (lambda rng: rng.integers(3, 3), ValueError, "empty"),

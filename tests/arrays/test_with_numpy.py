@@ -75,6 +75,11 @@ def test_what_numpy_writes_on_the_host_comes_back(x):
     assert x.tolist() == [[4, 7], [8, 3]] and out.tolist() == [8, 7]
 
 
+def test_questions_about_memory_are_not_asked_of_copies(x):
+    assert np.may_share_memory(x, x[1:]) and np.shares_memory(x, x.T, max_work=10)
+    assert not np.may_share_memory(x, x.copy()) and not np.may_share_memory(VALUES, x)
+
+
 def test_a_wrong_call_raises_our_error(x):
     with pytest.raises(ValueError, match="q must be from 0 to 1"):
         np.quantile(x, 2)

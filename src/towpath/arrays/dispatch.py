@@ -13,11 +13,13 @@ from typing import Any
 import numpy as np
 
 from .array import Array
+from .public import xp
 
 Function = Callable[..., Any]
 
 _MODULES = {"numpy": "towpath", "numpy.linalg": "towpath.linalg", "numpy.fft": "towpath.fft"}
 _NEED_NO_VALUES: set[Function] = {np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj}
+_ASK_ABOUT_MEMORY: set[Function] = {np.shares_memory, np.may_share_memory}  # which copies never share
 _WRITE_VALUES_OUT: set[Function] = {
     *(np.save, np.savez, np.savez_compressed, np.savetxt),
     *(np.array2string, np.array_repr, np.array_str),
@@ -36,6 +38,8 @@ def array_function(x: Array, function: Function, types: Collection[type], args: 
         return NotImplemented
     if function in _NEED_NO_VALUES:
         return _undispatched(function)(*args, **kwargs)
+    if function in _ASK_ABOUT_MEMORY:
+        return xp.shares_memory(*args[:2])
     if function in _WRITE_VALUES_OUT:
         return _on_host(function, args, kwargs)[0]
     ours, obstacle = _ours(function), _obstacle(function, types, args, kwargs)

@@ -85,9 +85,10 @@ class Generator:
         device: Place = None,
     ) -> Any:
         size, device, (low, high) = _parameters(size, device, dtype, low, high)
-        if isinstance(low, float) and isinstance(high, float) and not math.isfinite(high - low):
-            raise OverflowError(f"uniform: the range from {low} to {high} is not finite.")
-        return low + (high - low) * self.random(size, dtype, device=device)
+        width = high - low
+        endless = ~xp.isfinite(width) if isinstance(width, Array) else not math.isfinite(width)
+        refuse(endless, "uniform: the range from low to high is not finite.", OverflowError)
+        return low + width * self.random(size, dtype, device=device)
 
     def normal(
         self,
@@ -136,6 +137,8 @@ class Generator:
         if element.kind not in "biu":
             raise TypeError(f"integers: dtype is {element}, but must be an integer type or bool.")
         least, most = (0, 1) if element.kind == "b" else (np.iinfo(element).min, np.iinfo(element).max)
+        if size is not None and not math.prod(_shape(size)):  # No numbers need no range, as in NumPy.
+            low, high, endpoint = 0, 1, False
         low, high = (0, _whole(low)) if high is None else (_whole(low), _whole(high))
         refuse(low > high if endpoint else low >= high, "integers: the range is empty, as high is not above low.")
         high = high if endpoint else high - 1
@@ -278,6 +281,8 @@ def _parameters(
 ) -> tuple[tuple[int, ...] | None, Place, list[Any]]:
     """The draw's shape and device, and its parameters as numbers or as arrays of `dtype` on that device."""
     operands = [_operand(each) for each in values]
+    if any(np.iscomplexobj(each) for each in operands):
+        raise TypeError("A distribution's parameters are real. Draw the real and imaginary parts separately.")
     number = float if np.dtype(dtype).kind == "f" else np.dtype(dtype).type
     is_array = [isinstance(each, Array) or np.ndim(each) > 0 for each in operands]
     if any(is_array):

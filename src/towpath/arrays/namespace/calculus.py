@@ -61,7 +61,10 @@ def _interpolated(x: Array, knots: Array, values: Array, left: Any, right: Any) 
     before = xp.maximum(xp.searchsorted(knots, x, side="right") - 1, 0)
     after = xp.minimum(before + 1, len(knots) - 1)
     x0, x1, y0, y1 = xp.take(knots, before), xp.take(knots, after), xp.take(values, before), xp.take(values, after)
-    inside = xp.where((x == x0) | (y0 == y1) & (x == x), y0, (y1 - y0) / (x1 - x0) * (x - x0) + y0)
+    slope = (y1 - y0) / (x1 - x0)
+    onwards = slope * (x - x0) + y0
+    between = xp.where(onwards == onwards, onwards, slope * (x - x1) + y1)  # An infinite end gives NaN from its side.
+    inside = xp.where((x == x0) | (y0 == y1) & (x == x), y0, between)
     inside = xp.where(x < knots[0, ...], values[0, ...] if left is None else left, inside)
     return xp.where(x > knots[-1, ...], values[-1, ...] if right is None else right, inside)
 

@@ -24,7 +24,7 @@ class Archive(Mapping[str, Array]):
         self.files: list[str] = archive.files
 
     def __getitem__(self, name: str) -> Array:
-        return asarray(self._archive[name], device=self._device)
+        return _uploaded(self._archive[name], f"{name!r} in the archive", self._device)
 
     def __contains__(self, name: object) -> bool:
         return name in self._archive
@@ -48,7 +48,14 @@ class Archive(Mapping[str, Array]):
 def load(file: Any, *, allow_pickle: bool = False, device: Place = None) -> Any:
     """An array from a `.npy` file, or a mapping of names to arrays from a `.npz` file."""
     found = np.load(file, allow_pickle=allow_pickle)
-    return Archive(found, device) if isinstance(found, np.lib.npyio.NpzFile) else asarray(found, device=device)
+    return Archive(found, device) if isinstance(found, np.lib.npyio.NpzFile) else _uploaded(found, "the file", device)
+
+
+def _uploaded(found: Any, source: str, device: Place) -> Array:
+    try:
+        return asarray(found, device=device)
+    except TypeError as error:
+        raise TypeError(f"Cannot load {source}. {error}\nRead it with NumPy's load instead.") from None
 
 
 def loadtxt(fname: Any, *args: Any, device: Place = None, **options: Any) -> Array:

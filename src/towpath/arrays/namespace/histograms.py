@@ -62,12 +62,12 @@ def histogram(
         raise TypeError("histogram counts real numbers. Take abs(x) or x.real.")
     if weights is not None and weights.shape != a.shape:
         raise ValueError(f"histogram: the weights have shape {weights.shape}, but the array has {a.shape}.")
-    a = a.reshape(-1)
+    a = (cast(a, np.dtype(np.uint8)) if a.dtype.kind == "b" else a).reshape(-1)
     if np.ndim(bins):
         a, edges = as_arrays(a, bins)
         if edges.ndim != 1 or not edges.size:
             raise ValueError(f"histogram: the edges must be 1-d and not empty, but have shape {edges.shape}.")
-        refuse(edges[:-1] > edges[1:], "histogram: the edges must increase.")
+        refuse(~(edges[:-1] <= edges[1:]), "histogram: the edges must increase, and none can be NaN.")
         places = xp.minimum(xp.searchsorted(edges, a, side="right"), len(edges) - 1) - 1
     else:
         edges = _even_edges(a, operator.index(bins), range)
@@ -98,6 +98,9 @@ def _even_edges(a: Array, count: int, limits: Any) -> Array:
     xp.evaluate(offsets)  # A fused multiply-add would move the edges from NumPy's, and so values that lie on them.
     edges = cast(xp.where(steps == count, high, offsets + low), dtype)
     xp.evaluate(edges)
+    refuse(
+        ~(edges[:-1] < edges[1:]), f"histogram: {dtype} cannot cut the range into {count} bins. Give another range=."
+    )
     return edges
 
 
