@@ -16,8 +16,9 @@ from towpath.arrays.host import to_numpy
 from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_reduce
 
-from ._checks import check_matrix, inverse_diagonal
+from ._checks import check_matrix, find_bad_entry, inverse_diagonal
 from ._csr import CsrMatrix, csr
+from ._group import ALONE, Group
 from ._recurrence import CURVATURE, RESIDUAL, Recurrence
 
 Callback = Callable[[int, float], object]
@@ -67,53 +68,86 @@ def cg(
     It has converged when ‖b - A x‖ ≤ rtol ‖b‖. `maxiter` is 10 n unless given. `preconditioner` is "jacobi"
     or None. `callback(iterations, relative_residual)` is called every few iterations.
     A system that the method cannot take, or that makes it break down, raises `ValueError`.
+    If A is spread over ranks, they all call this, and each gets its own rows of x and the same `info`.
     """
-    if not (isinstance(rtol, numbers.Real) and 0 <= float(rtol) < math.inf):
-        raise ValueError(f"rtol is {rtol!r}, but must be a finite number from 0 up, such as 1e-8.")
-    if not (maxiter is None or (isinstance(maxiter, numbers.Integral) and int(maxiter) >= 0)):
-        raise ValueError(f"maxiter is {maxiter!r}, but must be a whole number from 0 up.")
-    if not (preconditioner is None or (isinstance(preconditioner, str) and preconditioner in ("jacobi", "none"))):
-        raise ValueError(f'There is no preconditioner {preconditioner!r:.60}. Use "jacobi" or None.')
+    group = A._group if isinstance(A, CsrMatrix) else ALONE
+    with group.together():
+        _check_options(rtol, maxiter, preconditioner)
+    if len(set(group.gather((rtol, maxiter, preconditioner == "jacobi")))) > 1:
+        raise ValueError("The ranks differ in rtol, maxiter or preconditioner. Give the same on every rank.")
     matrix = A if isinstance(A, CsrMatrix) else csr(A, b.device if isinstance(b, Array) else None)
-    check_matrix(matrix)
+    find_bad, make_recurrence = _methods(group)
+    check_matrix(matrix, find_bad)
     n = matrix.shape[0]
-    b = matrix._vector(b, n, "The right-hand side")
-    dtype = np.result_type(matrix.dtype, b.dtype)
-    inverse = inverse_diagonal(matrix, np.finfo(dtype).dtype) if preconditioner == "jacobi" else None
+    with group.together():
+        b = matrix._vector(b, n, "The right-hand side")
+    dtype = np.result_type(matrix.dtype, *group.gather(b.dtype))
+    with group.together():
+        inverse = inverse_diagonal(matrix, np.finfo(dtype).dtype) if preconditioner == "jacobi" else None
 
     # Scaling by a power of two changes no digit, and keeps the squares of any b in range.
-    factor = np.float64(_unit_factor(b))
-    scaled = empty(n, dtype, device=matrix.device)
-    norm = math.sqrt(float(parallel_reduce(n, _scale, b, factor, scaled)))
+    factor = np.float64(_unit_factor(b, matrix))
+    with group.together():
+        scaled = empty(b.size, dtype, device=matrix.device)
+        square = parallel_reduce(b.size, _scale, b, factor, scaled)
+    norm = math.sqrt(*group.sum(square))
     precision = np.finfo(dtype)
     # Below the floor, the products that the recurrence divides by would underflow.
     goal = float(precision.dtype.type(max(min(float(rtol), 2.0) ** 2 * norm**2, math.sqrt(precision.tiny))))
-    solve = _Solve(Recurrence(matrix, scaled, inverse, goal), norm or 1.0, goal, callback)
+    with group.together():
+        solve = _Solve(make_recurrence(matrix, scaled, inverse, goal), norm or 1.0, goal, callback, group)
     info = solve.run(float(rtol), 10 * n if maxiter is None else int(maxiter))
-    x = empty(n, dtype, device=matrix.device)
-    lost, size = parallel_reduce(n, _scale_back, solve.recurrence.x, factor, x)
-    if info.converged and not float(lost) <= max(float(rtol), float(precision.eps)) * float(size):
+    with group.together():
+        x = empty(b.size, dtype, device=matrix.device)
+        terms = parallel_reduce(b.size, _scale_back, solve.recurrence.x, factor, x)
+    if not info.converged:
+        return x, info
+    lost, size = group.sum(*terms)
+    if not lost <= max(float(rtol), float(precision.eps)) * size:
         raise ValueError(
             f"The solution is too large or too small for {dtype}. Rescale the matrix or the right-hand side."
         )
     return x, info
 
 
-def _unit_factor(b: Array) -> float:
-    mean, nonzero, broken = parallel_reduce(b.size, _magnitude, b, b.size)
-    if broken:
-        row = np.flatnonzero(~np.isfinite(to_numpy(b)))[0]
-        raise ValueError(
-            f"The right-hand side holds NaN or infinity, in row {row + 1} (counting from 1). Make it finite."
-        )
-    exponent = math.frexp(float(mean) or 5e-324)[1] if nonzero else 0
+def _check_options(rtol: Any, maxiter: Any, preconditioner: Any) -> None:
+    if not (isinstance(rtol, numbers.Real) and 0 <= float(rtol) < math.inf):
+        raise ValueError(f"rtol is {rtol!r}, but must be a finite number from 0 up, such as 1e-8.")
+    if not (maxiter is None or (isinstance(maxiter, numbers.Integral) and int(maxiter) >= 0)):
+        raise ValueError(f"maxiter is {maxiter!r}, but must be a whole number from 0 up.")
+    if not (preconditioner is None or (isinstance(preconditioner, str) and preconditioner in ("jacobi", "none"))):
+        raise ValueError(f'There is no preconditioner {preconditioner!r:.60}. Use "jacobi" or None.')
+
+
+def _methods(group: Group) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """What finds a bad entry, and what iterates."""
+    if group is ALONE:
+        return find_bad_entry, Recurrence
+    from ._distributed.checks import find_bad_entry_on_any_rank
+    from ._distributed.recurrence import RankRecurrence
+
+    return find_bad_entry_on_any_rank, RankRecurrence
+
+
+def _unit_factor(b: Array, matrix: CsrMatrix) -> float:
+    with matrix._group.together():
+        mean, nonzero, broken = parallel_reduce(b.size, _magnitude, b, matrix.shape[0])
+        if broken:
+            row = matrix.local_rows.start + np.flatnonzero(~np.isfinite(to_numpy(b)))[0]
+            raise ValueError(
+                f"The right-hand side holds NaN or infinity, in row {row + 1} (counting from 1). Make it finite."
+            )
+    mean, nonzero = matrix._group.sum(mean, nonzero)
+    exponent = math.frexp(mean or 5e-324)[1] if nonzero else 0
     return math.ldexp(1.0, -min(max(exponent, -1000), 1000))
 
 
 class _Solve:
-    def __init__(self, recurrence: Recurrence, norm: float, goal: float, callback: Callback | None) -> None:
+    def __init__(
+        self, recurrence: Recurrence, norm: float, goal: float, callback: Callback | None, group: Group
+    ) -> None:
         self.recurrence = recurrence
-        self._norm, self._goal, self._callback = norm, goal, callback
+        self._norm, self._goal, self._callback, self._group = norm, goal, callback, group
         self._iterations = 0
         self._indefinite = False
         self._squares: list[Any] = []  # r·r
@@ -153,7 +187,8 @@ class _Solve:
                 )
             self._indefinite |= bool((log[:, CURVATURE] < 0).any())
             self._squares.append(log[:, RESIDUAL])
-            if self._callback:
-                self._callback(self._iterations, math.sqrt(log[-1, RESIDUAL]) / self._norm)
+            with self._group.together():
+                if self._callback:
+                    self._callback(self._iterations, math.sqrt(log[-1, RESIDUAL]) / self._norm)
             if stops.size:
                 return

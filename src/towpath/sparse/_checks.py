@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import weakref
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,16 @@ from ._csr import CsrMatrix, entry
 _ASYMMETRY_IN_EPSILONS = {"float32": 64, "float64": 4096}
 
 _sound: weakref.WeakSet[CsrMatrix] = weakref.WeakSet()
+
+
+class BadEntry(NamedTuple):
+    """The least is the one to name: NaN and infinity come before asymmetry."""
+
+    finite: bool
+    row: int
+    column: int
+    value: Any
+    twin: Any
 
 
 def is_bad(rows: Any, i: int, k: int, diagonal: Any, tolerance: float) -> Any:
@@ -53,7 +64,7 @@ def _invert_diagonal(i: int, diagonal: Any, inverse: Any) -> Any:
     return not np.isfinite(inverse[i])
 
 
-def check_matrix(matrix: CsrMatrix) -> None:
+def check_matrix(matrix: CsrMatrix, find: Callable[[Any], BadEntry | None]) -> None:
     rows, columns = matrix.shape
     if rows != columns:
         raise ValueError(
@@ -61,12 +72,26 @@ def check_matrix(matrix: CsrMatrix) -> None:
         )
     if matrix in _sound:
         return
-    precision = np.finfo(matrix.dtype)
-    tolerance = _ASYMMETRY_IN_EPSILONS[precision.dtype.name] * float(precision.eps)
-    first_bad = _first_bad_entry(matrix, tolerance)
-    if first_bad < matrix.nnz:
-        raise ValueError(_describe_bad_entry(matrix, first_bad))
+    if bad := find(matrix):
+        raise ValueError(_describe(bad, matrix.dtype))
     _sound.add(matrix)
+
+
+def asymmetry_tolerance(dtype: np.dtype[Any]) -> float:
+    precision = np.finfo(dtype)
+    return _ASYMMETRY_IN_EPSILONS[precision.dtype.name] * float(precision.eps)
+
+
+def find_bad_entry(matrix: CsrMatrix) -> BadEntry | None:
+    first_bad = _first_bad_entry(matrix, asymmetry_tolerance(matrix.dtype))
+    if first_bad >= matrix.nnz:
+        return None
+    start, column, value = map(to_numpy, matrix._rows)
+    broken = np.flatnonzero(~np.isfinite(value))
+    k = broken[0] if broken.size else first_bad
+    i, j = int(np.searchsorted(start, k, side="right")) - 1, int(column[k])
+    row = slice(start[j], start[j + 1])
+    return BadEntry(not broken.size, i, j, value[k], value[row][column[row] == i].sum())
 
 
 def _first_bad_entry(matrix: CsrMatrix, tolerance: float) -> int:
@@ -82,17 +107,12 @@ def _first_bad_entry(matrix: CsrMatrix, tolerance: float) -> int:
     return first
 
 
-def _describe_bad_entry(matrix: CsrMatrix, first_bad: int) -> str:
-    start, column, value = map(to_numpy, matrix._rows)
-    broken = np.flatnonzero(~np.isfinite(value))
-    k = broken[0] if broken.size else first_bad
-    i, j = int(np.searchsorted(start, k, side="right")) - 1, int(column[k])
-    found = f"row {i + 1}, column {j + 1} (counting from 1) is {value[k]}"
-    if broken.size:
+def _describe(bad: BadEntry, dtype: np.dtype[Any]) -> str:
+    finite, i, j, value, twin = bad
+    found = f"row {i + 1}, column {j + 1} (counting from 1) is {value}"
+    if not finite:
         return f"The matrix holds NaN or infinity: {found}. Every entry must be a finite number."
-    row = slice(start[j], start[j + 1])
-    twin = value[row][column[row] == i].sum()
-    needed = "Hermitian" if matrix.dtype.kind == "c" else "symmetric"
+    needed = "Hermitian" if dtype.kind == "c" else "symmetric"
     return (
         f"The matrix is not {needed}: {found}, but row {j + 1}, column {i + 1} is {twin}.\n"
         f"Conjugate gradients need a {needed} positive definite matrix. Others need a solver such as GMRES."
@@ -103,7 +123,7 @@ def inverse_diagonal(matrix: CsrMatrix, dtype: np.dtype[Any]) -> Array:
     diagonal = matrix.diagonal()
     inverse = empty(diagonal.size, dtype, device=matrix.device)
     if parallel_reduce(diagonal.size, _invert_diagonal, diagonal, inverse):
-        row = np.flatnonzero(~np.isfinite(to_numpy(inverse)))[0]
+        row = matrix.local_rows.start + np.flatnonzero(~np.isfinite(to_numpy(inverse)))[0]
         raise ValueError(
             f"The matrix has a zero on its diagonal, in row {row + 1} (counting from 1), and Jacobi divides by it.\n"
             "Such a matrix is not positive definite. You can still try it with no preconditioner."

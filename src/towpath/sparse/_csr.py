@@ -9,11 +9,13 @@ import numpy as np
 
 import towpath.arrays.creation as creation
 from towpath.arrays.array import Array
+from towpath.arrays.host import to_numpy
 from towpath.errors import DeviceError
 from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_for
 from towpath.runtime.devices import Device
 
+from ._group import ALONE, Group
 from ._long_rows import ROW_LIMIT, LongRows, find_long_rows
 
 # Where each row starts, and each entry's column and value. The columns of a row ascend.
@@ -56,9 +58,10 @@ def _take_diagonal(i: int, rows: Any, diagonal: Any) -> None:
 
 
 class CsrMatrix:
-    """A sparse matrix on one device, which never changes. Create one with `sparse.csr`."""
+    """A sparse matrix on one device or on several ranks, which never changes. Create one with `sparse.csr`."""
 
     __array_ufunc__ = None
+    _group: Group = ALONE
 
     def __init__(self, shape: tuple[int, int], rows: Rows, long_rows: LongRows | None = None) -> None:
         self._shape, self._rows, self._long_rows = shape, rows, long_rows
@@ -81,6 +84,11 @@ class CsrMatrix:
     @property
     def device(self) -> Device:
         return self._rows[2].device
+
+    @property
+    def local_rows(self) -> slice:
+        """The rows that this rank holds. With no communicator, that is all of them."""
+        return slice(0, self.shape[0])
 
     def __repr__(self) -> str:
         return f"<CsrMatrix {self.shape[0]} × {self.shape[1]}, {self.nnz} entries of {self.dtype}, on {self.device}>"
@@ -112,14 +120,32 @@ class CsrMatrix:
         return creation.asarray(x, device=self.device)
 
 
-def csr(matrix: Any, device: str | Device | None = None) -> CsrMatrix:
-    """Copies a SciPy sparse matrix, a 2-d NumPy array or a Matrix Market file to a device."""
-    import scipy.sparse
+def csr(matrix: Any, device: str | Device | None = None, comm: Any = None, *, local: bool = False) -> CsrMatrix:
+    """Copies a SciPy sparse matrix, a 2-d NumPy array or a Matrix Market file to a device.
 
+    With an MPI communicator, every rank calls this, and each gets a block of the rows of rank 0's square matrix.
+    With `local` as well, each rank gives its own block instead.
+    """
+    if isinstance(matrix, CsrMatrix) and matrix._group is not ALONE:
+        raise TypeError("csr cannot copy a matrix that is spread over ranks. Build another from its source.")
+    if comm is not None:
+        from ._distributed.building import distribute
+
+        return distribute(matrix, device, comm, local)
     if isinstance(matrix, CsrMatrix):
         start, column, value = (each.to_device(matrix.device if device is None else device) for each in matrix._rows)
         long_rows = matrix._long_rows.to_device(value.device) if matrix._long_rows else None
         return CsrMatrix(matrix.shape, (start, column, value), long_rows)
+    return upload(on_host(matrix), device)
+
+
+def on_host(matrix: Any) -> Any:
+    """As a SciPy CSR array of floats or complex numbers, with ascending columns and no repeats."""
+    import scipy.sparse
+
+    if isinstance(matrix, CsrMatrix):
+        start, column, value = map(to_numpy, matrix._rows)
+        return scipy.sparse.csr_array((value, column, start), shape=matrix.shape)
     if isinstance(matrix, str | os.PathLike):
         from ._matrix_market import read_matrix
 
@@ -134,13 +160,17 @@ def csr(matrix: Any, device: str | Device | None = None) -> CsrMatrix:
     if not host.has_canonical_format:
         host = host.copy()  # The caller's matrix is left as it is.
         host.sum_duplicates()
+    return host
+
+
+def upload(host: Any, device: str | Device | None) -> CsrMatrix:
     index = np.int32 if max(host.nnz, *host.shape) < 2**31 else np.int64
     start, column, value = (
         creation.asarray(part, kind, device=device)
         for part, kind in (
             (host.indptr, index),
             (host.indices[: host.nnz], index),
-            (host.data[: host.nnz], dtype),
+            (host.data[: host.nnz], host.dtype),
         )
     )
     long_rows = find_long_rows(host.indptr, host.indices, like=start)
