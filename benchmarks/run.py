@@ -8,7 +8,7 @@ from rich.table import Table
 
 import towpath as tp
 
-ON_CPU = ["on_cpu", "cpu_forces", "cpu_arrays"]
+ON_CPU = ["on_cpu", "cpu_forces", "cpu_arrays", "cpu_ranks"]
 ON_GPU = ["on_gpu", "gpu_kernels", "gpu_sparse", "gpu_arrays", "gpu_blas"]
 
 

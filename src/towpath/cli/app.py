@@ -1,5 +1,7 @@
 """The commands, and the options that belong to none of them."""
 
+import io
+from contextlib import redirect_stderr, redirect_stdout
 from typing import Annotated
 
 import typer
@@ -16,6 +18,19 @@ app = typer.Typer(
 )
 app.command()(solve)
 app.command()(info)
+
+
+def only_prints_usage(arguments: list[str]) -> bool:
+    """Whether this is a `solve` that ends in its help, or in a complaint about its options."""
+    if arguments[:1] != ["solve"]:
+        return False
+    command = typer.main.get_command(app).commands["solve"]  # type: ignore[attr-defined]
+    with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+        try:
+            command.make_context("solve", arguments[1:])
+        except Exception:  # Which package's exception it is depends on Typer's version.
+            return True
+    return False
 
 
 def _show_version(asked: bool) -> None:

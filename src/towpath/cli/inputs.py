@@ -12,11 +12,16 @@ from towpath.cli.poisson import parse_side, poisson
 from towpath.sparse._matrix_market import read_matrix, read_vector
 
 
+def poisson_side(source: str, share: float = 1) -> int | None:
+    """Return the N of `poisson:N`, or None for a file. This host's memory must hold `share` of the matrix."""
+    kind, colon, side = source.partition(":")
+    return parse_side(side, share) if kind.lower() == "poisson" and (colon or not os.path.exists(source)) else None
+
+
 def load_matrix(source: str) -> "scipy.sparse.csr_array[Any, tuple[int, int]]":
     """Return the square matrix that `source`, a file or `poisson:N`, stands for."""
-    kind, colon, side = source.partition(":")
-    if kind.lower() == "poisson" and (colon or not os.path.exists(source)):
-        return poisson(parse_side(side))
+    if side := poisson_side(source):
+        return poisson(side)
     matrix = read_matrix(source)
     rows, columns = matrix.shape
     if rows != columns:

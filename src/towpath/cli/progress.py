@@ -44,7 +44,7 @@ def fraction_done(iterations: int, residual: float, rtol: float, maxiter: int) -
 
 
 @contextmanager
-def solve_progress() -> Iterator[SolveProgress]:
+def solve_progress(shown: bool) -> Iterator[SolveProgress]:
     console = Console(stderr=True)
     display = Progress(
         TextColumn("{task.description}"),
@@ -55,7 +55,7 @@ def solve_progress() -> Iterator[SolveProgress]:
         transient=True,
         redirect_stdout=False,
         # Rich alone would take a pipe for a terminal when FORCE_COLOR is set.
-        disable=not (sys.stderr.isatty() and console.is_interactive),
+        disable=not (shown and sys.stderr.isatty() and console.is_interactive),
     )
     progress = SolveProgress(display)
     try:

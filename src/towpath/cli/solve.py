@@ -16,6 +16,8 @@ import typer
 import towpath as tp
 from towpath import sparse
 from towpath.cli import INTERRUPTED
+from towpath.cli.job import Job
+from towpath.cli.launcher import launched_ranks
 from towpath.cli.outputs import SOLUTION_SUFFIXES, check_output, write_solution
 from towpath.cli.plot import PLOT_SUFFIXES, require_matplotlib, write_plot
 from towpath.cli.progress import solve_progress
@@ -72,20 +74,22 @@ def solve(
     """Solve Ax = b by conjugate gradients, for a symmetric or Hermitian positive definite A.
 
     The exit status is 0 if it converged, 1 if it did not, and 2 for bad input.
+    Under mpiexec, the ranks share the rows.
     """
-    with _one_message_on_failure(), solve_progress() as progress:
-        _check_options(matrix, rhs, rtol, maxiter, output, plot)
-        tp.init(device)
+    with _one_message_on_failure(Job()):
+        job = _join_job()
+    with _one_message_on_failure(job), solve_progress(shown=job.is_first) as progress:
+        if len(set(job.group.gather((matrix, rhs, output, plot)))) > 1:
+            raise ValueError("the ranks name different files, but they solve one system. Give all the same command.")
+        with job.group.together():
+            if job.is_first:
+                _check_options(matrix, rhs, rtol, maxiter, output, plot)
+            tp.init(device)
 
         progress.stage("Loading")
-        from towpath.cli.inputs import (
-            load_matrix,
-            load_rhs,
-        )  # These import SciPy, which --help can do without.
-
-        A = sparse.csr(load_matrix(matrix))
-        n = A.shape[0]
-        b = A @ tp.ones(n, dtype=A.dtype) if rhs is None else tp.asarray(load_rhs(rhs, n))
+        A = job.load_matrix(matrix)
+        n, rows = A.shape[0], A.local_rows
+        b = A @ tp.ones(rows.stop - rows.start, dtype=A.dtype) if rhs is None else tp.asarray(job.load_rhs(rhs, A))
         tp.wait()
 
         progress.stage("Solving")
@@ -102,18 +106,31 @@ def solve(
         seconds = time.perf_counter() - start
 
         progress.stage("Writing")
-        if output is not None:
-            write_solution(output, tp.to_numpy(x))
-        if plot is not None:
-            title = f"{_printable(os.path.basename(matrix), 'utf-8')}, preconditioner: {preconditioner}"
-            write_plot(plot, title, info.history, info.relative_residual, rtol)
+        solution = None if output is None else job.collect(tp.to_numpy(x))
+        with job.group.together():
+            if job.is_first and output is not None and solution is not None:
+                write_solution(output, solution)
+            if job.is_first and plot is not None:
+                title = f"{_printable(os.path.basename(matrix), 'utf-8')}, preconditioner: {preconditioner}"
+                write_plot(plot, title, info.history, info.relative_residual, rtol)
 
     report = Report(n, A.nnz, str(A.device), info.iterations, info.converged, info.relative_residual, seconds)
-    with _one_message_on_failure():
-        _print(_json(report) if as_json else _table(report, matrix, {"solution": output, "plot": plot}))
+    with _one_message_on_failure(job), job.group.together():
+        if job.is_first:
+            files = {"solution": output, "plot": plot}
+            _print(_json(report) if as_json else _table(report, matrix, job.group.size, files))
+            if not report.converged:
+                print(f"towpath: {info.message}", file=sys.stderr, flush=True)
     if not report.converged:
-        print(f"towpath: {info.message}", file=sys.stderr)
         raise typer.Exit(NOT_CONVERGED)
+
+
+def _join_job() -> Job:
+    if (ranks := launched_ranks()) <= 1:
+        return Job()
+    from towpath.cli.mpi_job import join
+
+    return join(ranks)
 
 
 def _check_options(
@@ -133,7 +150,7 @@ def _check_options(
 
 
 @contextmanager
-def _one_message_on_failure() -> Iterator[None]:
+def _one_message_on_failure(job: Job) -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:
@@ -144,8 +161,7 @@ def _one_message_on_failure() -> Iterator[None]:
         message, status = str(error), BAD_INPUT
     else:
         return
-    print(f"towpath: {message}", file=sys.stderr)
-    raise typer.Exit(status)
+    raise typer.Exit(job.report_failure(message, status))
 
 
 def _print(text: str) -> None:
@@ -165,11 +181,12 @@ def _json(report: Report) -> str:
     return json.dumps(fields)
 
 
-def _table(report: Report, matrix: str, files: dict[str, str | None]) -> str:
+def _table(report: Report, matrix: str, ranks: int, files: dict[str, str | None]) -> str:
     outcome = "converged" if report.converged else "did not converge"
     rows = {
         "matrix": f"{matrix} ({report.n:,} rows, {report.nnz:,} entries)",
         "device": report.device,
+        "ranks": ranks if ranks > 1 else None,
         "result": f"{outcome} in {report.iterations:,} iteration{'s' * (report.iterations != 1)}",
         "relative residual": f"{report.relative_residual:.3e}",
         "seconds": f"{report.seconds:.3f}",

@@ -1,0 +1,38 @@
+"""The process that runs a solve. `mpi_job` has the same steps for several."""
+
+import sys
+from typing import Any
+
+from numpy.typing import NDArray
+
+from towpath import sparse
+from towpath.sparse._group import ALONE, Group
+
+
+class Job:
+    group: Group = ALONE
+
+    @property
+    def is_first(self) -> bool:
+        """The first rank reads, writes and prints."""
+        return self.group.rank == 0
+
+    def load_matrix(self, source: str) -> sparse.CsrMatrix:
+        from towpath.cli.inputs import load_matrix  # It imports SciPy, which --help can do without.
+
+        return sparse.csr(load_matrix(source))
+
+    def load_rhs(self, name: str, matrix: sparse.CsrMatrix) -> NDArray[Any]:
+        """This rank's rows of it."""
+        from towpath.cli.inputs import load_rhs
+
+        return load_rhs(name, matrix.shape[0])
+
+    def collect(self, x: NDArray[Any]) -> NDArray[Any]:
+        """The whole vector, on the first rank."""
+        return x
+
+    def report_failure(self, message: str, status: int) -> int:
+        """Prints the message, and returns the status to exit with."""
+        print(f"towpath: {message}", file=sys.stderr, flush=True)
+        return status

@@ -1,0 +1,108 @@
+"""`towpath solve` under mpiexec."""
+
+import json
+import os
+
+import numpy as np
+import pytest
+import ranks
+import scipy.io
+from support import needs_gpu, run_script
+
+from towpath.cli.poisson import poisson
+
+# The command, after something has been done to it.
+PROGRAM = """
+import os, signal, sys
+import towpath.cli, towpath.cli.poisson
+from towpath.cli.launcher import launched_rank
+{}
+sys.argv[1:] = {!r}.split()
+towpath.cli.main()
+"""
+
+
+def solve(folder, count, arguments, before="", device="cpu"):
+    program = PROGRAM.format(before, f"solve {arguments} --device {device}")
+    return ranks.run_script(folder, count, program, cwd=folder, seconds=60)
+
+
+def assert_one_message(result, status, cause):
+    assert result.returncode == status, result.stderr
+    assert (result.stderr.count("towpath: "), result.stderr.count(cause)) == (1, 1), result.stderr
+    assert "Traceback" not in result.stderr
+
+
+@pytest.mark.parametrize(("device", "count"), [("cpu", 3), pytest.param("cuda", 2, marks=needs_gpu)])
+def test_poisson_is_built_in_shares_and_reported_once(tmp_path, device, count):
+    before = f"""
+def share_only(*arguments, build=towpath.cli.poisson.poisson):
+    matrix = build(*arguments)
+    assert matrix.shape == (216 // {count}, 216)
+    return matrix
+towpath.cli.poisson.poisson = share_only
+"""
+    result = solve(tmp_path, count, "poisson:6 --json --output x.npy", before, device)
+    assert result.returncode == 0, result.stderr
+    report = json.loads(result.stdout)
+    assert (report["n"], report["nnz"], report["converged"]) == (216, poisson(6).nnz, True)
+    np.testing.assert_allclose(np.load(tmp_path / "x.npy"), np.ones(216), rtol=1e-6)
+    assert sorted(os.listdir(tmp_path)) == ["script.py", "x.npy"]
+
+
+def test_files_with_more_ranks_than_rows_and_no_convergence(tmp_path):
+    scipy.io.mmwrite(tmp_path / "a.mtx", np.array([[2.0, 1.0], [1.0, 2.0]]))
+    np.save(tmp_path / "b.npy", [3.0, 1.0])
+    result = solve(tmp_path, 3, "a.mtx --rhs b.npy --output x.npy --maxiter 1")
+    assert_one_message(result, 1, "limit of 1 iterations")
+    assert result.stdout.count("did not converge") == 1 and "ranks              3\n" in result.stdout
+    np.testing.assert_allclose(np.load(tmp_path / "x.npy"), np.array([3, 1]) * 10 / 26)
+
+
+def test_bad_file_is_one_message(tmp_path):
+    (tmp_path / "a.mtx").write_text("%%MatrixMarket matrix coordinate real general\n1 1 1\n1 1 nan\n")
+    result = solve(tmp_path, 2, "a.mtx")
+    assert_one_message(result, 2, "a.mtx, line 3")
+    assert result.stdout == ""
+
+
+def test_bad_option_is_one_message(tmp_path):
+    result = solve(tmp_path, 2, "poisson:2 --tolerance 1")
+    assert (result.returncode, result.stderr.count("No such option")) == (2, 1)
+
+
+@pytest.mark.parametrize(
+    ("accident", "cause"),
+    [("raise MemoryError", "towpath: rank 1: out of memory"), ("os.kill(os.getpid(), signal.SIGKILL)", "signal")],
+    ids=["raises", "killed"],
+)
+def test_an_accident_on_one_rank_ends_them_all(tmp_path, accident, cause):
+    before = f"""
+from towpath.sparse._distributed.recurrence import RankRecurrence
+def fail(self):
+    {accident}
+if launched_rank() == 1:
+    RankRecurrence._iterate = fail
+"""
+    result = solve(tmp_path, 2, "poisson:6 --output x.npy", before)
+    assert result.returncode not in (0, 1) and cause in result.stdout + result.stderr
+    assert os.listdir(tmp_path) == ["script.py"]
+
+
+def test_without_mpi4py_it_says_what_to_install(tmp_path):
+    result = solve(tmp_path, 2, "poisson:2", "sys.modules['mpi4py'] = None")
+    assert_one_message(result, 2, "pip install mpi4py")
+    assert result.stdout == ""
+
+
+def test_without_a_launcher_it_needs_no_mpi4py(tmp_path):
+    result = run_script(tmp_path, PROGRAM.format("sys.modules['mpi4py'] = None", "solve poisson:2 --device cpu"))
+    assert (result.returncode, result.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("side", [1, 2, 4])
+def test_any_rows_of_poisson(side):
+    whole, n = poisson(side).toarray(), side**3
+    for first in range(n + 1):
+        for last in range(first, n + 1, 3):
+            np.testing.assert_array_equal(poisson(side, slice(first, last)).toarray(), whole[first:last])
