@@ -4,6 +4,7 @@ Starting them is slow, so one job runs many checks. A file of checks ends with `
 functions named `check_...` gets a communicator. `passed` runs it, and gives the names of those that passed.
 """
 
+import faulthandler
 import importlib.util
 import os
 import shutil
@@ -42,6 +43,8 @@ def run(count, *arguments, seconds=100, cwd=None, **variables):
         pytest.skip("no mpi4py, or no mpiexec")
     path = os.pathsep.join([str(Path(tp.__file__).parents[1]), str(Path(__file__).parent)])
     environment = {**_OPEN_MPI, "OPENBLAS_NUM_THREADS": "1", **os.environ, "PYTHONPATH": path, **variables}
+    # mpiexec keeps to this even if pytest is killed, and a stuck file of checks says where it is just before.
+    environment |= {"MPIEXEC_TIMEOUT": str(seconds + 20), "TOWPATH_TEST_SECONDS": str(seconds)}
     command = [MPIEXEC, "-n", str(count), sys.executable, *map(str, arguments)]
     streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(command, env=environment, cwd=cwd, text=True, start_new_session=True, **streams) as job:
@@ -77,6 +80,7 @@ def main(*namespaces):
     """In each rank: runs the checks whose names contain one of the program's arguments, or all of them."""
     from towpath import mpi
 
+    faulthandler.dump_traceback_later(0.7 * float(os.environ.get("TOWPATH_TEST_SECONDS", 3600)))
     comm = mpi.Comm()
     for name, check in [each for namespace in namespaces for each in namespace.items()]:
         if name.startswith("check_") and any(each in name for each in sys.argv[1:] or [""]):

@@ -22,7 +22,7 @@ def info() -> None:
     sections: dict[str, dict[str, Callable[[], Iterator[str]]]] = {
         "Devices": {"default": _default, "cpu": _cpu, "cuda": _gpus, "sim": _simulated},
         "Kernels": {"C compiler": _compiler, "cache": _cache},
-        "Extras": {"cuda": _cuda_extra, "plot": _plot_extra},
+        "Extras": {"cuda": _cuda_extra, "plot": _plot_extra, "mpi": _mpi_extra},
     }
     for title, rows in sections.items():
         print(f"\n{title}")
@@ -80,3 +80,14 @@ def _plot_extra() -> Iterator[str]:
         yield f"installed: Matplotlib {importlib.metadata.version('matplotlib')}"
     except importlib.metadata.PackageNotFoundError:
         yield 'missing, and --plot needs it. Install it: pip install ".[plot]" in Towpath\'s source folder.'
+
+
+def _mpi_extra() -> Iterator[str]:
+    try:
+        from towpath.mpi import _library, _paths  # This starts MPI, which only then says whether it is CUDA-aware.
+    except ImportError as error:
+        yield from f"missing: {error}".splitlines()
+        return
+    awareness = "CUDA-aware" if _library.is_cuda_aware() else "not CUDA-aware"
+    yield f"installed: mpi4py {importlib.metadata.version('mpi4py')} on {_library.name()}, {awareness}"
+    yield _paths.describe()

@@ -100,6 +100,8 @@ def _data_of(array: Any, call: str, writes: bool) -> Data:
     if data is None or data.dtype.hasobject:
         what = type(array).__name__ if data is None else "NumPy array of objects"
         raise TypeError(f"{call} takes arrays of numbers, not a {what}. The lower-case methods take Python objects.")
+    if not data.dtype.isnative:
+        raise TypeError(f"{call}: the array's byte order is not this machine's. Convert it with astype first.")
     if writes and not (data.writable if isinstance(data, View) else data.flags.writeable):
         raise ValueError(f"{call}: the array that would receive is read-only. Receive into a copy of it.")
     return data

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import weakref
 from typing import Any
 
 from . import _paths, _progress
@@ -19,9 +20,11 @@ class Channel:
         # For chunks, replies and the messages of collectives, which the program's receives must never match.
         self.private = comm.Dup()
         self.private.Set_errhandler(MPI.ERRORS_RETURN)
+        weakref.finalize(self, _Retired, self.private).atexit = False
         node = comm.Split_type(MPI.COMM_TYPE_SHARED)
         self.neighbours = set(MPI.Intracomm(node).allgather(self.rank))
         node.Free()
+        comm.allreduce(0)  # The first holds the GIL while it waits, which later would stop messages from moving.
         # By rank and mailbox: whether that rank could open it. None while the answer is on its way.
         self.opened: dict[tuple[int, bytes], bool | None] = {}
         self._count = itertools.count()
@@ -31,16 +34,24 @@ class Channel:
         return 2 + 2 * (next(self._count) % self._tickets)
 
 
-def _release(comm: Any, key: int, channel: Channel) -> None:
-    """MPI lets a freed communicator's messages finish, and ours may need the private one for that."""
-    _progress.do_chores()
-    if not any(getattr(each, "channel", None) is channel for each in (*_progress.expecting, *_progress.chores)):
-        channel.private.Free()
+class _Retired:
+    """The private communicator of a freed one, whose wrappers and unfinished messages have all gone."""
+
+    def __init__(self, private: MPI.Comm) -> None:
+        self._private = private
+        _progress.chores[self] = None
+
+    def attempt(self) -> bool:
+        self._private.Free()
+        return True
+
+    def finish(self) -> None:
+        self._private.Free()
 
 
 @functools.cache
 def _key() -> int:
-    return MPI.Comm.Create_keyval(delete_fn=_release)
+    return MPI.Comm.Create_keyval()
 
 
 def channel_of(comm: MPI.Intracomm) -> Channel:

@@ -15,7 +15,7 @@ from ._buffers import Blocks, Buffer
 from ._channel import COLLECTIVE_TAG, Channel
 from ._library import BYTE, IN_PLACE, MPI
 from ._memory import Data, copy, empty_on_host, exposed, gpu_engine, lend, parts
-from ._receiving import Receive, receive, too_small
+from ._receiving import Receive, receive
 from ._requests import Request
 from ._sending import Sender
 
@@ -54,13 +54,16 @@ def on_host(run: Data, with_values: bool = True) -> Data:
     return mirror
 
 
+def apart_from(written: Data, read: Data) -> Data:
+    """MPI forbids an alias, which is what IN_PLACE has become here."""
+    if not np.may_share_memory(exposed(written), exposed(read)):
+        return read
+    copy(apart := empty_on_host(read.size, False), read)
+    return apart
+
+
 def call_mpi(reads: list[Data], writes: list[Data], call: Callable[[], Any]) -> None:
-    try:
-        lend(reads, writes, lambda: _progress.blocking(call))
-    except MPI.Exception as error:
-        if error.error_class == MPI.ERR_TRUNCATE:
-            raise too_small(sum(each.size for each in writes), MPI.Status()) from error
-        raise
+    lend(reads, writes, lambda: _progress.blocking(call))
 
 
 def broadcast(channel: Channel, buffer: Buffer, root: int) -> None:
@@ -142,9 +145,8 @@ def redistribute(
                 received.by_rank(incoming, at_root) if receives else {},
             )
             return
-        out_of, into = on_host(outgoing), on_host(incoming, with_values=not equal)
-        if out_of is outgoing and into is incoming and np.may_share_memory(exposed(out_of), exposed(into)):
-            copy(out_of := empty_on_host(outgoing.size, False), outgoing)  # IN_PLACE, where MPI forbids an alias
+        into = on_host(incoming, with_values=not equal)
+        out_of = apart_from(into, on_host(outgoing))
         arguments = sent.for_mpi(out_of), received.for_mpi(into), *([] if root is None else [root])
         call_mpi([out_of], [into], lambda: getattr(channel.private, method)(*arguments))
         if into is not incoming:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import functools
 import re
+import threading
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from towpath.compiler.types import C_NAMES
 from towpath.runtime.queues import current_scope
 
 from . import _collectives, _header, _job, _library, _progress, _reductions
@@ -17,14 +19,25 @@ from ._channel import channel_of
 from ._library import ANY_SOURCE, ANY_TAG, BYTE, IN_PLACE, MPI, SUM, Status
 from ._progress import expecting
 from ._receiving import Receive, receive, too_small
-from ._requests import Request
+from ._requests import Posted, Request
 from ._sending import Sender
 
-# mpi4py's other methods that would read a buffer unordered, or see a header in place of its message.
-_UNWRAPPED = re.compile(r"(?=[A-Z])(?i:.*(send|recv|probe|cast|gather|scatter|alltoall|reduce|scan).*)|(i?m|i)?probe")
+# mpi4py's other methods that would read a buffer unordered, see a header, or give a bare communicator.
+_UNWRAPPED = re.compile(
+    r"(?=[A-Z])(?i:.*(send|recv|probe|cast|gather|scatter|alltoall|reduce|scan).*)|(i?m|i)?probe|Idup.*"
+)
+_PLAIN_DTYPES = frozenset(C_NAMES)
 _NEVER_WAITS = re.compile(r"(Get|Set|Is)_.*|Shift|Abort")
 
 _job.abort_on_uncaught_exceptions()
+
+
+class _Scratch(threading.local):
+    def __init__(self) -> None:
+        self.first = memoryview(bytearray(_header.INLINE))
+
+
+_scratch = _Scratch()
 
 
 def _is_plain(array: Any) -> bool:
@@ -33,7 +46,7 @@ def _is_plain(array: Any) -> bool:
         type(array) is np.ndarray
         and array.flags.c_contiguous
         and 0 < array.nbytes <= _library.LARGEST
-        and array.dtype.kind in "fiucb"
+        and array.dtype in _PLAIN_DTYPES
         and not expecting
         and current_scope() is None
     )
@@ -81,31 +94,34 @@ class Comm:
         return functools.partial(_forward, found)
 
     def Send(self, buf: Any, dest: int, tag: int = 0) -> None:
-        if _is_plain(buf) and buf.nbytes != _header.SIZE and 0 <= dest < self.size:
-            self.mpi4py_comm.Send([buf, BYTE], dest, tag)
-        else:
+        if not (_is_plain(buf) and 0 <= dest < self.size):
             Sender(self._channel, self.mpi4py_comm, dest, tag).send(buffer(buf, "Send"))
+        elif _header.is_needed(buf.nbytes):
+            ticket = self._channel.ticket()
+            self.mpi4py_comm.Send([_header.for_one_chunk(buf.nbytes, ticket), BYTE], dest, tag)
+            self._channel.private.Send([buf, BYTE], dest, ticket)
+        else:
+            self.mpi4py_comm.Send([buf, BYTE], dest, tag)
 
     def Recv(self, buf: Any, source: int = ANY_SOURCE, tag: int = ANY_TAG, status: Status | None = None) -> None:
         if not (_is_plain(buf) and buf.flags.writeable and (0 <= source < self.size or source == ANY_SOURCE)):
             receive(self._channel, self.mpi4py_comm, buffer(buf, "Recv", True), source, tag, status)
             return
-        room, found = buf.nbytes, Status() if status is None else status
-        first = buf if room >= _header.SIZE else bytearray(_header.SIZE)
-        try:
-            self.mpi4py_comm.Recv([first, BYTE], source, tag, found)
-        except MPI.Exception as error:
-            raise too_small(room, found) if error.error_class == MPI.ERR_TRUNCATE else error from None
+        room, first, found = buf.nbytes, _scratch.first, Status() if status is None else status
+        self.mpi4py_comm.Recv([first, BYTE], source, tag, found)
         size = found.Get_count(BYTE)
-        if size == _header.SIZE:
-            whole = Buffer.of(buf)
-            rest = Receive(self._channel, whole, whole.packed())
-            rest.arrived(first, found)
-            rest.Wait(status)
-        elif size > room:
-            raise too_small(room, found, size)
-        elif first is not buf:
+        if size != _header.SIZE:
+            if size > room:
+                raise too_small(room, found, size)
             MPI.buffer(buf)[:size] = first[:size]
+        elif ticket := _header.ticket_of_one_chunk(first, room):
+            tag = found.tag
+            self._channel.private.Recv([buf, BYTE], found.source, ticket, found)
+            found.tag = tag
+        else:
+            rest = Receive(self._channel, Buffer.of(buf), in_place=True)
+            rest.arrived(np.array(first), found)
+            rest.Wait(status)
 
     def Isend(self, buf: Any, dest: int, tag: int = 0) -> Request:
         return Sender(self._channel, self.mpi4py_comm, dest, tag).start(buffer(buf, "Isend"))
@@ -138,6 +154,9 @@ class Comm:
         status: Status | None = None,
     ) -> None:
         self.Sendrecv(buf, dest, sendtag, buf, source, recvtag, status)
+
+    def Ibarrier(self) -> Request:
+        return Request(Posted([self.mpi4py_comm.Ibarrier()]))
 
     def Bcast(self, buf: Any, root: int = 0) -> None:
         _collectives.broadcast(self._channel, buffer(buf, "Bcast", not self._is_root(root)), root)

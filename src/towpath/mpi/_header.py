@@ -8,9 +8,16 @@ from typing import Any, NamedTuple
 from towpath.runtime.ipc import Address
 
 SIZE = 127  # Data of just this size gets a header too, so that the size tells the two apart.
+# Longer data gets a header, and every first message is given this much room. So MPI never truncates one, which
+# Open MPI does by writing past the end of the buffer.
+INLINE = 32 << 10
 _MARK = b"towpath1"
-_LAYOUT = struct.Struct("=8sqiiq?4sqii64s10x")
-_NOWHERE = Address("", 0, 0, 0, b"")
+_DATA, _MAILBOX = struct.Struct("=8sqiiq?"), struct.Struct("=4sqii64s10x")
+_NO_MAILBOX = bytes(_MAILBOX.size)
+
+
+def is_needed(size: int) -> bool:
+    return size > INLINE or size == SIZE
 
 
 class Header(NamedTuple):
@@ -22,12 +29,25 @@ class Header(NamedTuple):
     mailbox: Address | None = None  # With chunks, it is an offer for later messages.
 
     def pack(self) -> bytes:
-        kind, *rest = self.mailbox or _NOWHERE
-        return _LAYOUT.pack(_MARK, *self[:5], str(kind).encode(), *rest)
+        mailbox = _MAILBOX.pack(self.mailbox.kind.encode(), *self.mailbox[1:]) if self.mailbox else _NO_MAILBOX
+        return _DATA.pack(_MARK, *self[:5]) + mailbox
 
     @staticmethod
     def unpack(memory: Any) -> Header | None:
-        mark, size, ticket, chunk, offset, direct, kind, *rest = _LAYOUT.unpack_from(memory)
-        kind = kind.rstrip(b"\0").decode() if mark == _MARK else ""
-        mailbox = Address(kind, *rest) if kind else None
-        return Header(size, ticket, chunk, offset, direct, mailbox) if mark == _MARK else None
+        mark, size, ticket, chunk, offset, direct = _DATA.unpack_from(memory)
+        if mark != _MARK:
+            return None
+        kind, *rest = _MAILBOX.unpack_from(memory, _DATA.size)
+        mailbox = Address(kind.rstrip(b"\0").decode(), *rest) if kind[0] else None
+        return Header(size, ticket, chunk, offset, direct, mailbox)
+
+
+def for_one_chunk(size: int, ticket: int) -> bytes:
+    return _DATA.pack(_MARK, size, ticket, size, 0, False) + _NO_MAILBOX
+
+
+def ticket_of_one_chunk(memory: Any, room: int) -> int:
+    """0 unless the header is one of those, and its data fits. These two are quicker than a `Header`."""
+    mark, size, ticket, chunk, _, direct = _DATA.unpack_from(memory)
+    is_plain = mark == _MARK and not (direct or _MAILBOX.unpack_from(memory, _DATA.size)[0][0])
+    return ticket if is_plain and size <= chunk and size <= room else 0

@@ -10,7 +10,6 @@ from towpath.runtime import events
 from . import _library
 
 _CHOICES = ("auto", "ipc", "direct", "staged")
-SMALL = 32 << 10  # Below this, one staged message is quicker than a header and its reply.
 
 
 def chosen() -> str:
@@ -39,7 +38,7 @@ def takes_memory_of(kind: str) -> bool:
 
 def describe() -> str:
     near, far = (for_device(chosen(), "cuda", same_node) for same_node in (True, False))
-    return f"device memory goes by the {near} path within a node, and the {far} path between nodes (TOWPATH_MPI_PATH)"
+    return f"path for device memory: {near} within a node, {far} between nodes (TOWPATH_MPI_PATH)"
 
 
 def note(path: str, size: int, peer: int) -> None:

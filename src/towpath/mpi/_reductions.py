@@ -16,7 +16,7 @@ from towpath.runtime.views import View
 from . import _collectives, _library
 from ._buffers import Buffer
 from ._channel import Channel
-from ._collectives import any_rank, call_mpi, exchange, on_host
+from ._collectives import any_rank, apart_from, call_mpi, exchange, on_host
 from ._library import MPI
 from ._memory import BYTES, Data, copy, empty_beside, empty_on_host, exposed, flat, part, settled
 from ._requests import Posted, Request
@@ -54,8 +54,17 @@ def reduce(channel: Channel, source: Buffer, target: Buffer | None, op: MPI.Op, 
         if found and any_rank(channel, source.on_gpu):
             _by_segments(channel, source, target, *found, root)
             return
-    values = on_host(source.packed())
-    results = empty_on_host(source.size, target is not None and target.on_gpu)
+    if target is None:
+        _in_mpi(channel, source, empty_on_host(source.size, False), op, root)
+        return
+    with target.written(target.size) as run:
+        _in_mpi(channel, source, results := on_host(run, with_values=False), op, root)
+        if results is not run:
+            copy(run, results)
+
+
+def _in_mpi(channel: Channel, source: Buffer, results: Data, op: MPI.Op, root: int | None) -> None:
+    values = apart_from(results, on_host(source.packed()))
 
     def call() -> None:
         for sent, received in _chunks(source, values, results):
@@ -65,8 +74,6 @@ def reduce(channel: Channel, source: Buffer, target: Buffer | None, op: MPI.Op, 
                 channel.private.Reduce(sent, received, op, root)
 
     call_mpi([values], [results], call)
-    if target is not None:
-        target.store(results)
 
 
 def start_allreduce(channel: Channel, source: Buffer, target: Buffer, op: MPI.Op) -> Request:

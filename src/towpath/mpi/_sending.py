@@ -44,13 +44,14 @@ class Sender:
 
     def _from_host(self, run: Data) -> Posted:
         _paths.note("host", run.size, self._peer)
-        if run.size != _header.SIZE and run.size <= _library.LARGEST:
+        if not _header.is_needed(run.size):
             return Posted([self._post(exposed(run))], run)
         return self._in_chunks(run, Header(run.size, self._channel.ticket(), _library.LARGEST))
 
     def _from_device(self, run: View) -> Posted:
         channel, path = self._channel, "staged"
-        if run.size >= (_paths.SMALL if channel.choice == "auto" else _header.SIZE):
+        # One small staged message is quicker than a header and what follows it.
+        if run.size >= (_header.INLINE if channel.choice == "auto" else _header.SIZE):
             path = _paths.for_device(channel.choice, run.engine.device.kind, self._peer in channel.neighbours)
         if path == "direct":
             _paths.note(path, run.size, self._peer)
@@ -60,9 +61,10 @@ class Sender:
         offer = None
         if path == "ipc" and (mailbox := ipc.mailbox_of(run.engine)):
             _progress.do_chores()
-            if (self._peer, mailbox.address.handle) not in channel.opened:
+            key = self._peer, mailbox.address.handle
+            if key not in channel.opened:
                 offer = mailbox.address
-            elif channel.opened[self._peer, mailbox.address.handle] and (slot := mailbox.put(run)):
+            elif channel.opened.get(key) and (slot := mailbox.put(run)):
                 return self._by_mailbox(mailbox.address, slot)
         return self._staged(run, offer)
 
@@ -75,7 +77,7 @@ class Sender:
     def _staged(self, run: View, offer: ipc.Address | None) -> Posted:
         _paths.note("staged", run.size, self._peer)
         staging = empty_on_host(run.size, True)
-        if run.size <= CHUNK and run.size != _header.SIZE and offer is None:
+        if offer is None and not _header.is_needed(run.size):
             copy(staging, run)
             return Posted([self._post(settled(staging))], staging)
         header = Header(run.size, self._channel.ticket(), CHUNK, mailbox=offer)

@@ -25,6 +25,7 @@ from .transfers import copy_bytes, on_host
 from .views import Block, Buffer, View, bytes_view
 
 _ALIGNMENT = 256
+_MOST_SLOTS = 64  # Each one that is taken is looked at whenever a message is sent.
 
 
 class Address(NamedTuple):
@@ -91,7 +92,7 @@ class Mailbox:
                 if start + size <= offset:
                     break
                 start = offset + -(-length // _ALIGNMENT) * _ALIGNMENT
-            if start + size > self.address.size:
+            if start + size > self.address.size or len(self._taken) >= _MOST_SLOTS:
                 return None
             slot, block = Slot(self._taken, start, size), self.buffer.block
             block.is_exported(loans_too=True)  # forgets the dead

@@ -1,0 +1,134 @@
+"""Checks of collectives and communicators, which every rank of a communicator runs."""
+
+import numpy as np
+from helpers import LARGE, SIZES, blank, makers, ring, same, values
+from mpi4py import MPI
+from support import counted, slow_fill
+
+import towpath as tp
+from towpath import mpi
+
+
+def check_broadcast(comm):
+    for size in SIZES:
+        for make in makers(comm):
+            root = size % comm.size if size < LARGE else comm.size - 1
+            comm.Bcast(array := make(values(comm.rank, size)), root)
+            same(array, values(root, size))
+
+
+def check_reductions(comm):
+    for size in (0, 1, LARGE + 1):
+        everyone = np.array([values(rank, size) for rank in range(comm.size)])
+        for make in makers(comm):
+            source, target = make(everyone[comm.rank]), make(np.full(size, -1))
+            comm.Allreduce(source, target)
+            same(target, everyone.sum(0))
+            comm.Reduce(source, target if comm.rank == comm.size - 1 else None, mpi.MAX, comm.size - 1)
+            same(target, everyone.max(0) if comm.rank == comm.size - 1 else everyone.sum(0))
+            comm.Allreduce(mpi.IN_PLACE, source)
+            same(source, everyone.sum(0))
+            comm.Reduce(source if comm.rank else mpi.IN_PLACE, source)
+            same(source, everyone.sum(0) * (1 if comm.rank else comm.size))
+
+
+def check_gathers_and_scatters(comm):
+    root = comm.size - 1
+    for size in (0, 3, LARGE // 4):
+        own, everyone = values(comm.rank, size), np.concatenate([values(rank, size) for rank in range(comm.size)])
+        for make in makers(comm):
+            comm.Allgather(make(own), whole := make(everyone * 0))
+            same(whole, everyone)
+            comm.Scatter(whole if comm.rank == root else None, share := make(own * 0), root)
+            same(share, own)
+            comm.Gather(share, whole := make(everyone * 0), root)
+            same(whole, everyone * (comm.rank == root))
+            comm.Alltoall(make(everyone + comm.rank), whole)
+            same(whole, np.concatenate([own + rank for rank in range(comm.size)]))
+
+
+def check_collectives_with_counts(comm):
+    for scale in (2, LARGE // 4):
+        counts = [scale * rank for rank in range(comm.size)]
+        starts = [sum(counts[:rank]) + rank + 1 for rank in range(comm.size)]
+        own, spaced = values(comm.rank, counts[comm.rank]), np.full(starts[-1] + counts[-1] + 1, -1)
+        for rank, start in enumerate(starts):
+            spaced[start : start + counts[rank]] = values(rank, counts[rank])
+        for make in makers(comm):
+            comm.Allgatherv(make(own), [whole := make(spaced * 0 - 1), counts, starts, MPI.INT64_T])
+            same(whole, spaced)
+            comm.Scatterv([whole, (counts, starts)], share := make(own * 0))
+            same(share, own)
+            comm.Gatherv(share, [tight := make(np.zeros(sum(counts), int)), counts])
+            same(tight, spaced[spaced >= 0] * (comm.rank == 0))
+            target = make(np.zeros(len(own) * comm.size, int))
+            comm.Alltoallv([make(spaced + comm.rank), (counts, starts)], [target, len(own)])
+            same(target, np.concatenate([own + rank for rank in range(comm.size)]))
+
+
+def check_sums_have_the_same_bits_on_every_rank(comm):
+    for size in (7, LARGE):
+        terms = [np.random.default_rng(rank).normal(size=size) for rank in range(comm.size)]
+        with counted() as grown:
+            comm.Allreduce(tp.asarray(terms[comm.rank]), total := tp.empty(size))
+        assert len(set(comm.allgather(np.asarray(total).tobytes()))) == 1
+        np.testing.assert_allclose(total, sum(terms), atol=1e-14)
+    if total.device.kind != "cpu":
+        assert grown.launches == (comm.size > 1)
+        same(total, sum(terms))
+
+
+def check_other_dtypes_and_operations(comm):
+    ranks = np.arange(comm.size)
+    for size in (3, LARGE):
+        for dtype, op, expected in (
+            (np.complex64, mpi.PROD, 0),
+            (np.bool_, MPI.LOR, comm.size > 1),
+            (np.uint8, MPI.BXOR, np.bitwise_xor.reduce(ranks)),
+        )[: 3 if size == 3 or comm.size == 2 else 0]:  # Each is a kernel for each number of ranks.
+            comm.Allreduce(mpi.IN_PLACE, array := tp.asarray(np.full(size, comm.rank, dtype)), op)
+            same(array, expected)
+    pairs = tp.asarray(np.tile(np.array([-comm.rank, comm.rank], np.int32), LARGE))
+    comm.Allreduce(mpi.IN_PLACE, [pairs, MPI.TWOINT], MPI.MINLOC)
+    same(pairs, np.tile([-ranks[-1], ranks[-1]], LARGE))
+
+
+def check_iallreduce(comm):
+    source, target = blank(8), blank(8)
+    slow_fill(source, comm.rank + 1)
+    request = comm.Iallreduce(source, target)
+    source[...] = 0
+    comm.Barrier()
+    same(target, -1)
+    request.Wait()
+    same(target, comm.size * (comm.size + 1) // 2)
+
+
+def check_collectives_in_place_on_strided_arrays(comm):
+    for size in (3, LARGE // 4):
+        everyone = np.array([values(rank, size) for rank in range(comm.size)])
+        own_row = everyone * (np.arange(comm.size) == comm.rank)[:, None]
+        for make in makers(comm):
+            comm.Allgather(mpi.IN_PLACE, whole := make(own_row.T.copy()).T)
+            same(whole, everyone)
+            comm.Alltoall(mpi.IN_PLACE, whole)
+            same(whole, everyone[[comm.rank] * comm.size])
+            comm.Gather(whole[0] if comm.rank else mpi.IN_PLACE, whole)
+            same(whole, everyone[[comm.rank] * comm.size] if comm.rank else everyone)
+            comm.Scatter(whole + 1, whole[0] if comm.rank else mpi.IN_PLACE)
+            same(whole[0], everyone[comm.rank] + bool(comm.rank))
+
+
+def check_derived_communicators_stay_wrapped(comm):
+    grid = comm.Create_cart(MPI.Compute_dims(comm.size, 2), periods=[True, False])
+    for each in (comm.Dup(), comm.Split(comm.rank % 2), grid.Sub([True, False]), grid):
+        assert isinstance(each, mpi.Comm) and mpi.Comm(each.mpi4py_comm) == each != comm
+        before, after = each.Shift(0, 1) if each is grid else ring(each)[::-1]
+        sending, receiving = (
+            each.Isend(tp.asarray(values(each.Get_rank(), LARGE)), after),
+            each.Irecv(x := blank(LARGE)),
+        )
+        each.Free()
+        mpi.Request.Waitall([sending, receiving])
+        same(x, values(before, LARGE))
+    assert comm.Split(MPI.UNDEFINED) == MPI.COMM_NULL

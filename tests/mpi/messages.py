@@ -1,0 +1,194 @@
+"""Checks of sends and receives, which every rank of a communicator runs."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import libraries
+import numpy as np
+import pytest
+from helpers import LARGE, SIZES, blank, makers, on_cpu, paths_taken, ring, same, values
+from mpi4py import MPI
+from support import slow_fill
+
+import towpath as tp
+from towpath import mpi
+from towpath.mpi import _header, _library
+
+
+def check_any_kind_of_array_at_either_end(comm):
+    after, before = ring(comm)
+    for size in SIZES:
+        for make_source in (tp.asarray, np.array, on_cpu):
+            for make_target in (tp.asarray, np.array, on_cpu):
+                target, status = make_target(np.full(size + 3, -1)), mpi.Status()
+                comm.Sendrecv(make_source(values(comm.rank, size)), after, 5, target, status=status)
+                same(target, [*values(before, size), -1, -1, -1])
+                assert (status.source, status.tag, status.Get_count(MPI.INT64_T)) == (before, 5, size)
+
+
+def check_blocking_calls(comm):
+    for size in (0, 8, _header.SIZE - 1, _header.SIZE, _header.SIZE + 1, 8 * LARGE):
+        sent = (np.arange(size) % 251).astype(np.uint8)
+        for make_source in (tp.asarray, np.array):
+            for make_target in (tp.asarray, np.array, on_cpu):
+                if comm.rank == 0:
+                    for peer in range(1, comm.size):
+                        comm.Send(make_source(sent), peer, tag=3)
+                else:
+                    comm.Recv(target := make_target(np.zeros(size, np.uint8)), status=(status := mpi.Status()))
+                    same(target, sent)
+                    assert (status.source, status.tag, status.count) == (0, 3, size)
+
+
+def check_kernel_to_kernel_with_no_wait_written(comm):
+    after, before = ring(comm)
+    for size in (8, LARGE):
+        source, target, result = blank(size), blank(size), blank(size)
+        with tp.Queue():
+            slow_fill(source, comm.rank)
+            slow_fill(target, -7)
+        with tp.Queue():
+            comm.Sendrecv(source, after, recvbuf=target, source=before)
+        tp.parallel_for(size, libraries.add, result, target, 1)
+        same(result, before + 1)
+
+
+def check_the_source_may_change_after_isend(comm):
+    after, before = ring(comm)
+    for make in (tp.asarray, np.array):
+        for size in (8, LARGE):
+            source, target = make(values(comm.rank, size)), blank(size)
+            sending = comm.Isend(source, after)
+            with tp.Queue():
+                source[...] = 0
+            comm.Recv(target, before)
+            sending.Wait()
+            same(target, values(before, size))
+
+
+def check_a_receive_writes_at_its_wait(comm):
+    after, before = ring(comm)
+    for make in (tp.asarray, np.array):
+        target = make(np.full(LARGE, -1))
+        receiving = comm.Irecv(target, before)
+        comm.Send(tp.asarray(values(comm.rank, LARGE)), after)
+        comm.Barrier()
+        same(target, -1)
+        earlier = target + 1
+        while not receiving.Test():
+            pass
+        assert not receiving and receiving.Test()
+        same(target, values(before, LARGE))
+        same(earlier, 0)
+
+
+def check_messages_keep_their_order_and_their_freed_buffers(comm):
+    after, before = ring(comm)
+    sizes = [LARGE, 1, 0, LARGE, 5000, 1, *[LARGE] * 4]  # more than the mailbox holds
+    for at, size in enumerate(sizes):
+        comm.Isend((np.array if at == 3 else tp.asarray)(values(at, size)), after, tag=at % 3)
+        if at % 4 == 3:
+            tp.trim()
+    targets, statuses = [blank(LARGE) for _ in sizes], []
+    mpi.Request.Waitall([comm.Irecv(each, before) for each in targets][::-1], statuses)
+    for at, (size, target, status) in enumerate(zip(sizes, targets, statuses[::-1], strict=True)):
+        same(target, np.pad(values(at, size), (0, LARGE - size), constant_values=-1))
+        assert (status.tag, status.count) == (at % 3, 8 * size)
+
+
+def check_tags_choose_among_messages(comm):
+    after, before = ring(comm)
+    targets = [blank(LARGE), blank(LARGE)]
+    requests = [comm.Irecv(targets[tag], before, tag) for tag in (0, 1)]
+    for tag in (1, 0):
+        comm.Send(tp.asarray(values(tag, LARGE)), after, tag)
+        assert mpi.Request.Waitany(requests, status := mpi.Status()) == tag == status.tag
+        same(targets[tag], values(tag, LARGE))
+        comm.Barrier()
+    assert mpi.Request.Waitany(requests) == MPI.UNDEFINED and mpi.Request.Testall(requests)
+
+
+def check_every_blocking_call_advances_receives(comm):
+    """Rank 0's send may end only once the last rank, which is in another call, has read its header."""
+    token, last = np.zeros(1), comm.size - 1
+    calls = comm.Barrier, lambda: comm.allreduce(1), lambda: comm.Allreduce(mpi.IN_PLACE, token)
+    for call in (*calls, lambda: comm.Ibarrier().Wait()):
+        receiving = comm.Irecv(target := blank(LARGE), 0 if comm.rank == last else mpi.PROC_NULL)
+        comm.mpi4py_comm.Barrier()
+        comm.Send(tp.asarray(values(0, LARGE)), last if comm.rank == 0 else mpi.PROC_NULL)
+        call()
+        receiving.Wait(status := mpi.Status())
+        same(target, values(0, LARGE) if comm.rank == last else -1)
+        assert (status.source, status.count) == ((0, 8 * LARGE) if comm.rank == last else (mpi.PROC_NULL, 0))
+
+
+def check_two_threads(comm):
+    after, before = ring(comm)
+
+    def talk(tag):
+        with tp.Queue():
+            for step in range(4):
+                array = tp.asarray(values(comm.rank + tag + step, LARGE))
+                comm.Sendrecv_replace(array, after, tag, before, tag)
+                same(array, values(before + tag + step, LARGE))
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(talk, (10, 20)))
+
+
+def check_any_strides(comm):
+    after, before = ring(comm)
+    for make in (tp.asarray, np.array):
+        for rows in (4, 200):
+            sent, expected = (values(rank, rows * 100).reshape(rows, 100) for rank in (comm.rank, before))
+            comm.Sendrecv(make(sent.T.copy()).T, after, recvbuf=(target := make(sent * 0)))
+            same(target, expected)
+            comm.Sendrecv(make(sent), after, recvbuf=(target := make(sent.T.copy() * 0).T))
+            same(target, expected)
+            comm.Sendrecv([make(sent)[::-1], 150, MPI.INT64_T], after, recvbuf=target[:, ::2])
+            expected[:3, ::2] = expected[::-1].ravel()[:150].reshape(3, 50)
+            same(target, expected)
+
+
+def check_a_small_receive_buffer_is_an_error(comm):
+    after, before = ring(comm)
+    for make in (tp.asarray, np.array):
+        for sent, room in ((2, 1), (100, 1), (LARGE, 1), (LARGE, LARGE - 1)):
+            sending = comm.Isend(make(values(0, sent)), after)
+            with pytest.raises(ValueError, match=f"too small: it has {8 * room:,} bytes"):
+                comm.Recv(make(values(0, room)), before)
+            sending.Wait()
+
+
+def check_a_receive_can_be_cancelled(comm):
+    receiving = comm.Irecv(target := blank(4), tag=99)
+    assert not receiving.Test()
+    receiving.Cancel()
+    receiving.Wait(status := mpi.Status())
+    assert status.Is_cancelled()
+    same(target, -1)
+
+
+def check_messages_longer_than_a_count(comm):
+    after, before = ring(comm)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_library, "LARGEST", 100_000)
+        for make in makers(comm):
+            comm.Sendrecv(make(values(comm.rank, LARGE)), after, recvbuf=(target := make(values(0, LARGE))))
+            same(target, values(before, LARGE))
+            comm.Allreduce(mpi.IN_PLACE, target, mpi.MIN)
+            same(target, values(0, LARGE))
+            comm.Bcast(target := make(values(comm.rank, LARGE)))
+            same(target, values(0, LARGE))
+            comm.Allgather(make(values(comm.rank, LARGE)), whole := make(np.zeros((comm.size, LARGE), int)))
+            same(whole, [values(rank, LARGE) for rank in range(comm.size)])
+
+
+def check_the_path_is_the_one_asked_for(comm):
+    array = blank(LARGE)
+    for _ in range(3):  # The first offers the mailbox, and earlier checks may have filled it.
+        tp.wait()
+        comm.Barrier()
+        with paths_taken() as taken:
+            comm.Sendrecv_replace(array, ring(comm)[0])
+    assert taken == {"host" if array.device.kind == "cpu" else os.environ.get("TOWPATH_MPI_PATH", "ipc"): 1}

@@ -1,0 +1,150 @@
+"""Checks that need a fresh process, or a driver that misbehaves. They run once, on all ranks, in this order."""
+
+import sys
+
+import libraries
+import numpy as np
+import pytest
+import ranks
+from helpers import LARGE, blank, on_cpu, paths_taken, ring, same, values
+from mpi4py import MPI
+
+import towpath as tp
+from towpath import mpi
+from towpath.backends import libcuda, sim
+from towpath.runtime import ipc
+
+
+def pass_on(comm, make=tp.asarray, times=3):
+    """Returns the paths that the last message took."""
+    after, before = ring(comm)
+    for step in range(times):
+        with paths_taken() as taken:
+            comm.Sendrecv_replace(array := make(values(comm.rank + step, LARGE)), after)
+        same(array, values(before + step, LARGE))
+        comm.Barrier()
+    return set(taken)
+
+
+def check_host_traffic_starts_no_cuda(comm):
+    for make in (np.array, on_cpu):
+        assert pass_on(comm, make) == {"host"}
+        comm.Allreduce(mpi.IN_PLACE, total := make(np.ones(LARGE)))
+        same(total, comm.size)
+    assert not sim.driver().retains and not libcuda.driver.cache_info().currsize
+
+
+def check_a_rank_with_host_arrays_starts_no_cuda_for_its_peer(comm):
+    for step in range(3):
+        if comm.rank == 0:
+            comm.Send(tp.asarray(values(step, LARGE)), 1)
+        elif comm.rank == 1:
+            comm.Recv(target := values(0, LARGE))
+            same(target, values(step, LARGE))
+        comm.Barrier()
+    assert bool(sim.driver().retains) == (comm.rank == 0)
+
+
+def check_each_rank_holds_one_context(comm):
+    assert pass_on(comm) == {"ipc"}
+    assert sim.driver().devices_with_context() == [tp.device().index] == list(sim.driver().retains)
+    assert sorted(comm.allgather(tp.device().index)) == list(range(comm.size))
+
+
+def check_a_slot_is_read_too_early_without_the_wait(comm):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(ipc, "on_host", lambda *_: None)
+        comm.Sendrecv(tp.asarray(values(99, LARGE)), 1 if comm.rank == 0 else mpi.PROC_NULL, source=mpi.PROC_NULL)
+    if comm.rank == 1:
+        comm.Recv(target := blank(LARGE))
+        assert (np.asarray(target) != values(99, LARGE)).all()
+    comm.mpi4py_comm.Barrier()
+
+
+def check_a_full_mailbox_means_staging(comm):
+    pass_on(comm)
+    with paths_taken() as taken:
+        requests = [comm.Isend(tp.asarray(values(at, LARGE)), ring(comm)[0]) for at in range(5)]
+    comm.Barrier()
+    assert taken == {"ipc": 3, "staged": 2}
+    for at in range(5):
+        comm.Recv(target := blank(LARGE))
+        same(target, values(at, LARGE))
+    mpi.Request.Waitall(requests)
+
+
+def check_a_misreporting_driver_and_another_library(comm):
+    sim.driver().misreports = 1.0
+    assert pass_on(comm, np.array) == {"host"} and pass_on(comm) == {"ipc"}
+    comm.Sendrecv(bytes([comm.rank] * 500), ring(comm)[0], recvbuf=(raw := bytearray(500)))
+    assert set(raw) == {ring(comm)[1]}
+    exchange_arrays_of(comm, library := libraries.Mock())
+    library.close()
+    sim.driver().misreports = 0.0
+
+
+def exchange_arrays_of(comm, library):
+    with library.other_stream():
+        library.delay()
+        source, target = library.full(comm.rank + 1), library.full(0)
+        comm.Sendrecv(source, ring(comm)[0], recvbuf=target)
+        assert library.get(library.copy(target)) == ring(comm)[1] + 1
+        comm.Allreduce(source, target)
+        assert library.get(target) == comm.size * (comm.size + 1) // 2
+
+
+def check_a_message_outlasts_its_senders_finalize(comm):
+    pass_on(comm)
+    with paths_taken() as taken:
+        comm.Send(tp.asarray(values(comm.rank, LARGE)), ring(comm)[0])
+    tp.finalize()
+    comm.Barrier()
+    comm.Recv(target := values(0, LARGE))
+    same(target, values(ring(comm)[1], LARGE))
+    assert taken == {"ipc": 1} and pass_on(comm) == {"ipc"}
+    comm.Barrier()
+    tp.finalize()
+    assert not sim.driver().devices_with_context()
+
+
+def check_staging_takes_over_where_ipc_fails(comm):
+    for call in ("allocate_exported", "open_exported"):
+        sim.driver().fail(call)
+        assert pass_on(comm) == {"staged"}
+        tp.finalize()
+
+
+def check_bad_input(comm):
+    x = blank(4)
+    for error, words, call in (
+        (TypeError, "arrays of numbers, not a float", lambda: comm.Send(1.0, 0)),
+        (TypeError, "array of objects", lambda: comm.Send(np.array([None]), 0)),
+        (TypeError, "byte order", lambda: comm.Send(np.zeros(2, ">f8"), 0)),
+        (TypeError, "derived datatypes", lambda: comm.Send([x, MPI.INT.Create_contiguous(2)], 0)),
+        (TypeError, "intracommunicator", lambda: mpi.Comm(MPI.COMM_NULL)),
+        (ValueError, "no rank 9 to send", lambda: comm.Send(np.zeros(1), 9)),
+        (ValueError, "no rank 9 to receive", lambda: comm.Irecv(x, 9)),
+        (ValueError, "no rank 9 to be the root", lambda: comm.Bcast(x, 9)),
+        (ValueError, "read-only", lambda: comm.Recv(b"ab")),
+        (ValueError, "5 elements from element 0 do not fit", lambda: comm.Send([x, 5], 0)),
+        (ValueError, "must agree", lambda: comm.Allreduce(x, np.zeros(4))),
+        (ValueError, "Use Allgatherv", lambda: comm.Allgather(x, blank(4 * comm.size + 1))),
+        (ValueError, "sends itself 32 bytes", lambda: comm.Allgather(x, blank(comm.size))),
+        (ValueError, "for each of the", lambda: comm.Allgatherv(x, [x, [1]])),
+        (ValueError, "cannot be IN_PLACE", lambda: comm.Send(mpi.IN_PLACE, 0)),
+        (AttributeError, "has no Probe", lambda: comm.Probe),
+        (AttributeError, "has no iprobe", lambda: comm.iprobe),
+        (AttributeError, "has no Ssend", lambda: comm.Ssend),
+    ):
+        with pytest.raises(error, match=words):
+            call()
+    with pytest.raises(RuntimeError, match=r"inside tp\.record"), tp.record():
+        comm.Send(np.zeros(1), 0)
+
+
+if __name__ == "__main__":
+    if sys.argv[1:] == ["libraries"]:
+        for library in (libraries.CuPy, libraries.PyTorch):
+            exchange_arrays_of(mpi.Comm(), library())
+    else:
+        ranks.main(globals())
