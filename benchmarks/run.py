@@ -22,13 +22,15 @@ def main():
     by_name = {each.__name__: each for module in modules for each in module.BENCHMARKS}
     if unknown := set(options.names) - set(by_name):
         parser.error(f"{', '.join(unknown)}: choose from {', '.join(by_name)}")
+    show(row for name in options.names or by_name for row in by_name[name]())
 
+
+def show(rows):
     table = Table("Work", "Towpath", "Peer", "Times as fast", "Target", title=f"Towpath on {tp.device()}")
-    for name in options.names or by_name:
-        for row in by_name[name]():
-            target = "" if row.target is None else f"{row.target:g} {'met' if row.met else 'MISSED'}"
-            peer, ratio = (f"{row.theirs:.4g} {row.peer}", f"{row.ratio:.2f}") if row.peer else ("", "")
-            table.add_row(row.work, f"{row.ours:.4g} {row.unit}", peer, ratio, target)
+    for row in rows:
+        target = "" if row.target is None else f"{row.target:g} {'met' if row.met else 'MISSED'}"
+        peer, ratio = (f"{row.theirs:.4g} {row.peer}", f"{row.ratio:.2f}") if row.peer else ("", "")
+        table.add_row(row.work, f"{row.ours:.4g} {row.unit}", peer, ratio, target)
     Console(width=120).print(table)
 
 

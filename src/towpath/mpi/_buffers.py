@@ -13,6 +13,7 @@ import numpy as np
 from towpath.arrays.array import Array
 from towpath.arrays.protocols import adoption
 from towpath.runtime.queues import refuse_in_recording
+from towpath.runtime.sharing import share_with_host
 from towpath.runtime.views import View
 
 from ._library import MPI
@@ -95,8 +96,8 @@ def _data_of(array: Any, call: str, writes: bool) -> Data:
         map(hasattr, [array] * 2, ("__dlpack__", "__cuda_array_interface__"))
     ):
         data = adoption.as_numpy(array)
-    else:
-        data = adoption.view_of(array)
+    elif data := adoption.view_of(array):
+        share_with_host(data)  # An MPI program counts on having the array back when the call returns.
     if data is None or data.dtype.hasobject:
         what = type(array).__name__ if data is None else "NumPy array of objects"
         raise TypeError(f"{call} takes arrays of numbers, not a {what}. The lower-case methods take Python objects.")

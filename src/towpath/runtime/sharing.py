@@ -138,3 +138,9 @@ def adopt(memory: ForeignMemory, producer_stream: int | None, lasting: bool) -> 
     if not (receiver and lasting):
         origin.sharers.update(lanes or [None])
     return view
+
+
+def share_with_host(view: View) -> None:
+    """Makes the host wait for each use of an import, whose library may then go on with it on any stream."""
+    if view.buffer.origin:
+        view.buffer.origin.sharers.add(None)
