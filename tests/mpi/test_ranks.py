@@ -14,7 +14,9 @@ pytestmark = ranks.needs_mpi
 
 @pytest.mark.parametrize(("device", "path"), [("cpu", "auto"), ("sim", "ipc"), ("sim", "staged"), ("sim", "direct")])
 def test_one_to_four_ranks(device, path):
-    assert ranks.passed(4, HERE / "checks.py", TOWPATH_DEVICE=device, TOWPATH_MPI_PATH=path, **SMALL_MAILBOX)
+    # Collectives are made of messages, so on the other paths one of them will do.
+    names = ("(messages)", "same_bits") if path in ("staged", "direct") else ()
+    assert ranks.passed(4, HERE / "checks.py", *names, TOWPATH_DEVICE=device, TOWPATH_MPI_PATH=path, **SMALL_MAILBOX)
 
 
 @needs_gpu

@@ -11,6 +11,8 @@ import threading
 from collections.abc import Callable
 from typing import Any, Protocol
 
+from towpath.runtime.queues import refuse_in_recording
+
 from ._library import MPI
 from ._memory import Data, in_context
 
@@ -38,6 +40,7 @@ chores: dict[Chore, None] = {}
 
 
 def advance() -> None:
+    refuse_in_recording("Waiting for a message")
     with lock:
         for receive in list(expecting):
             receive.look()
