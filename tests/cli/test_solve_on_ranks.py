@@ -78,7 +78,9 @@ def test_bad_option_is_one_message(tmp_path):
 )
 def test_an_accident_on_one_rank_ends_them_all(tmp_path, accident, cause):
     before = f"""
+import towpath.cli.mpi_job
 from towpath.sparse._distributed.recurrence import RankRecurrence
+towpath.cli.mpi_job._PATIENCE_SECONDS = 0.1
 def fail(self):
     {accident}
 if launched_rank() == 1:

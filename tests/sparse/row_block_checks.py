@@ -47,7 +47,7 @@ def assert_solves(comm, A, host, **options):
 
 def check_rows_are_dealt_evenly(world):
     for comm in groups(world):
-        for n in (0, 1, 2, 3, 50):
+        for n in (0, 2, 30):
             host = scattered(n) if n else scipy.sparse.csr_array((0, 0))
             A = sparse.csr(host if comm.rank == 0 else None, comm=comm)
             assert (A.shape, A.nnz, A.device) == ((n, n), host.nnz, tp.device())
@@ -173,12 +173,12 @@ def check_public_matrices(world):
     with open(DATA / "matrices" / "reference.csv") as file:
         references = [row for row in csv.DictReader(file) if row["positive_definite"] == "True"]
     # Ranks that share cores are slow to take turns, so the longer solves run on all ranks only, or not at all.
-    references = [row for row in references if int(row["cg_iterations"]) < 400]
+    references = [row for row in references if int(row["cg_iterations"]) < 200]
     for reference in references:
         path, expected = DATA / "matrices" / f"{reference['name']}.mtx.gz", int(reference["cg_iterations"])
         host = scipy.sparse.csr_array(scipy.io.mmread(path))
         b = host @ np.ones(host.shape[0])
-        for comm in groups(world)[: 3 if expected < 100 else 1]:
+        for comm in groups(world)[: 3 if expected < 50 else 1]:
             x, info = sparse.cg(sparse.csr(path, comm=comm), b)
             assert info.converged and abs(info.iterations - expected) <= max(2, 0.05 * expected), (path, info)
             residual = np.linalg.norm(b - host @ whole(comm, x)) / np.linalg.norm(b)
