@@ -13,8 +13,10 @@ ON_GPU = ["dealt_evenly", "long_rows", "only_the_halo", "heat_flow"]
 
 
 def test_one_to_four_ranks():
-    names = [*ON_CPU, "public_matrices"] if DATA.is_dir() else ON_CPU
-    assert len(ranks.passed(4, CHECKS, *names, TOWPATH_DEVICE="cpu")) == len(names)
+    public = ["public_matrices"] if DATA.is_dir() else []
+    # One rank goes first, so that four do not each compile the same kernels.
+    for count, names in [(1, ["dealt_evenly", *public]), (4, [*ON_CPU, *public])]:
+        assert len(ranks.passed(count, CHECKS, *names, TOWPATH_DEVICE="cpu")) == len(names)
 
 
 @pytest.mark.parametrize("device", ["sim", pytest.param("cuda", marks=needs_gpu)])
