@@ -9,13 +9,15 @@ from hypothesis import settings
 from support import HAS_GPU, needs_gpu
 
 import towpath as tp
-from towpath.backends import libcuda, nvrtc, sim
+from towpath.backends import cache, libcuda, nvrtc, sim
 from towpath.compiler import targets
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
 
 CUDA = pytest.param("cuda:0", marks=needs_gpu)
+# Code that will not run need not be optimised, which takes most of NVRTC's time.
+CHECKING = ["--gpu-architecture=sm_90", "--std=c++17", "--disable-warnings", "--Ofast-compile=max"]
 
 
 def pytest_configure(config):
@@ -36,7 +38,8 @@ def _cuda_code_is_compiled():
     load = sim.SimulatedDriver.load
 
     def load_and_compile(self, kernel, source, device):
-        nvrtc.cubin(targets.gpu_source(kernel), 90)
+        text = targets.gpu_source(kernel)
+        cache.fetch([text, *CHECKING], ".cubin", lambda: nvrtc._compile(text, CHECKING))
         return load(self, kernel, source, device)
 
     with pytest.MonkeyPatch.context() as patch:
