@@ -23,9 +23,12 @@ lint: .venv/installed-dev
 
 # Needs a GPU and the CUDA toolkit. Some tests provoke driver errors, and slow kernels are far slower under these tools.
 sanitize: .venv/installed-dev
+	rm -f .venv/memcheck.log .venv/racecheck.log
 	for tool in memcheck racecheck; do \
-		TOWPATH_TEST_SLOW_ROUNDS=30000 compute-sanitizer --tool $$tool --target-processes application-only \
-			--report-api-errors no --show-backtrace device --kernel-name kns=towpath_ $(BIN)/python -m pytest -k cuda; \
+		TOWPATH_TEST_SLOW_ROUNDS=30000 compute-sanitizer --tool $$tool --log-file .venv/$$tool.log \
+			--target-processes application-only --report-api-errors no --show-backtrace device \
+			--kernel-name kns=towpath_ $(BIN)/python -m pytest -k cuda; \
+		grep 'SUMMARY: 0 ' .venv/$$tool.log || { cat .venv/$$tool.log; exit 1; }; \
 	done
 
 bench: .venv/installed-dev
