@@ -25,6 +25,11 @@ class Awaited:
             self._then(self._answer[0])
         return came
 
+    def withdraw(self) -> None:
+        with _progress.lock:
+            del _progress.chores[self]
+            self.finish()
+
     def finish(self) -> None:
         self._request.Cancel()
         self._request.Wait()

@@ -14,7 +14,8 @@ from ._memory import BYTES, Data, copy, empty_beside, empty_on_host, exposed, in
 from ._requests import Posted, Request
 
 CHUNK = 4 << 20
-_DOWNLOADS_AHEAD = 3
+_DOWNLOADS_AHEAD = 2
+_IN_FLIGHT = 2
 
 
 class Sender:
@@ -25,18 +26,18 @@ class Sender:
 
     def send(self, buffer: Buffer) -> None:
         if buffer.on_gpu:
-            self.start(buffer).Wait()
+            self.start(buffer, may_block=True).Wait()
         elif self._peer != PROC_NULL:
             run = buffer.packed()
             lend([run], [], lambda: self._from_host(run).finish())
 
-    def start(self, buffer: Buffer) -> Request:
+    def start(self, buffer: Buffer, may_block: bool = False) -> Request:
         """Has finished with the buffer on return, as far as later operations can tell."""
         if self._peer == PROC_NULL:
             return Request()
         run = buffer.packed()
         if isinstance(run, View) and run.engine.gpu:
-            posted = self._from_device(run)
+            posted = self._from_device(run, may_block)
             _progress.do_chores()  # The wait for the data has probably ended earlier copies too.
             return Request(posted)
         copy(snapshot := empty_on_host(run.size, False), run)
@@ -48,7 +49,7 @@ class Sender:
             return Posted([self._post(exposed(run))], run)
         return self._in_chunks(run, Header(run.size, self._channel.ticket(), _library.LARGEST))
 
-    def _from_device(self, run: View) -> Posted:
+    def _from_device(self, run: View, may_block: bool) -> Posted:
         channel, path = self._channel, "staged"
         # One small staged message is quicker than a header and what follows it.
         if run.size >= (_header.INLINE if channel.choice == "auto" else _header.SIZE):
@@ -66,15 +67,22 @@ class Sender:
                 offer = mailbox.address
             elif channel.opened.get(key) and (slot := mailbox.put(run)):
                 return self._by_mailbox(mailbox.address, slot)
-        return self._staged(run, offer)
+        return self._staged(run, offer, may_block)
 
     def _by_mailbox(self, address: ipc.Address, slot: ipc.Slot) -> Posted:
         _paths.note("ipc", slot.size, self._peer)
         header = Header(slot.size, self._channel.ticket(), 0, slot.offset, mailbox=address)
-        _replies.Awaited(self._channel, self._peer, header, lambda _: slot.release())
-        return self._announce(header, None)
+        packed = header.pack()  # What can be done while the copy runs is, as the receiver is idle until it hears.
+        reply = _replies.Awaited(self._channel, self._peer, header, lambda _: slot.release())
+        try:
+            slot.wait()
+            return Posted([self._post(packed)])
+        except BaseException:
+            reply.withdraw()
+            slot.release()
+            raise
 
-    def _staged(self, run: View, offer: ipc.Address | None) -> Posted:
+    def _staged(self, run: View, offer: ipc.Address | None, may_block: bool) -> Posted:
         _paths.note("staged", run.size, self._peer)
         staging = empty_on_host(run.size, True)
         if offer is None and not _header.is_needed(run.size):
@@ -91,6 +99,8 @@ class Sender:
         for at, (chunk, _) in enumerate(pairs):
             if at + _DOWNLOADS_AHEAD < len(pairs):
                 copy(*pairs[at + _DOWNLOADS_AHEAD])
+            if may_block and at >= _IN_FLIGHT:
+                _progress.wait(posted.requests[-_IN_FLIGHT])
             posted.requests.append(self._channel.private.Isend([settled(chunk), BYTE], self._peer, header.ticket))
         return posted
 

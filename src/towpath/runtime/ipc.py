@@ -45,9 +45,13 @@ def _buffer_at(address: int, size: int) -> Buffer:
 class Slot:
     """While it lives, the mailbox outlasts even `finalize`."""
 
-    def __init__(self, taken: dict[int, int], offset: int, size: int) -> None:
-        self._taken, self.offset, self.size = taken, offset, size
-        taken[offset] = size
+    def __init__(self, taken: dict[int, int], view: View) -> None:
+        self._taken, self.view, self.offset, self.size = taken, view, view.offset, view.size
+        taken[self.offset] = self.size
+
+    def wait(self) -> None:
+        """Until the bytes are there for another process to read."""
+        on_host("hand-over to another process", self.view.engine, (self.view,), (), lambda: None)
 
     def release(self) -> None:
         del self._taken[self.offset]
@@ -73,19 +77,17 @@ class Mailbox:
         gpu.at_close(give_back, buffer.block)
 
     def put(self, source: View) -> Slot | None:
-        """Returns when the bytes are there for another process to read, or at once with None if there is no room."""
-        slot = self._reserve(source.size)
+        """Submits the copy. None if there is no room."""
+        slot = self._reserve(source.engine, source.size)
         if slot is not None:
-            view = bytes_view(source.engine, self.buffer, slot.offset, slot.offset + slot.size)
             try:
-                copy_bytes(view, source)
-                on_host("hand-over to another process", source.engine, (view,), (), lambda: None)
+                copy_bytes(slot.view, source)
             except BaseException:
                 slot.release()
                 raise
         return slot
 
-    def _reserve(self, size: int) -> Slot | None:
+    def _reserve(self, engine: Engine, size: int) -> Slot | None:
         with lock:
             start = 0
             for offset, length in sorted(self._taken.items()):
@@ -94,7 +96,7 @@ class Mailbox:
                 start = offset + -(-length // _ALIGNMENT) * _ALIGNMENT
             if start + size > self.address.size or len(self._taken) >= _MOST_SLOTS:
                 return None
-            slot, block = Slot(self._taken, start, size), self.buffer.block
+            slot, block = Slot(self._taken, bytes_view(engine, self.buffer, start, start + size)), self.buffer.block
             block.is_exported(loans_too=True)  # forgets the dead
             block.exports[weakref.ref(slot)] = False
             return slot
