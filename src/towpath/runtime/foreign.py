@@ -24,18 +24,62 @@ from .views import Buffer, View, bytes_view
 CONTRACTS = ("stream", "blocking", "unknown")
 
 
-def stand_in(queue: Queue, name: str, reads: Sequence[View], writes: Sequence[View], claimed: bool = False) -> None:
+def stand_in(
+    queue: Queue, name: str, reads: Sequence[View], writes: Sequence[View], claimed: bool = False, marked: bool = False
+) -> None:
     """Submits nothing, in place of another library's work on the queue's stream, so that it is ordered like ours."""
+    operation = Operation(name, queue._engine, start=lambda *_: None, claimed=claimed, marked=marked)
     with queue:
-        submit(Operation(name, queue._engine, start=lambda *_: None, claimed=claimed), reads, writes, None)
+        submit(operation, reads, writes, None)
 
 
-class ForeignBlock(Claim):
-    __slots__ = ("imported", "on_stream", "queue", "used_default_stream")
+class LibraryWork(Claim):
+    """What another library puts on a queue's stream, outside the lock, between `begin` and `release`.
+
+    Call `release` at the end of a `try`, and again in its `finally`: Python looks for Ctrl-C on entering a function.
+    """
+
+    __slots__ = ("is_loose", "name", "queue")
+
+    def __init__(
+        self, name: str, reads: Sequence[View], writes: Sequence[View], queue: Queue, lent: bool = False
+    ) -> None:
+        super().__init__(reads, writes, lent)
+        self.name, self.queue = name, queue
+        self.is_loose = False  # whether there may be work that later operations would not follow
+
+    def begin(self) -> None:
+        """Claims the operands, and makes the stream wait for what must come first."""
+        reads, writes, lane = self.reads, self.writes, self.queue._lane
+        assert lane is not None
+        with lock:
+            # On an adopted stream, its owner's work may follow and write what is only read here.
+            make_way(reads, (*reads, *writes) if lane.adopted and not self.lent else writes, self.lent)
+            claims[self] = None
+        stand_in(self.queue, f"start of {self.name}", reads, writes, claimed=True)
+        self.is_loose = True
+
+    def release(self) -> None:
+        try:
+            if self.is_loose:
+                self._order()
+        except BaseException:
+            if self.is_loose:
+                self._order()  # The work is on the stream whatever cut this short, and ordering it twice does no harm.
+            raise
+        finally:
+            self.is_loose = False
+            super().release()
+
+    def _order(self) -> None:
+        stand_in(self.queue, self.name, self.reads, self.writes, claimed=True, marked=True)
+
+
+class ForeignBlock(LibraryWork):
+    __slots__ = ("imported", "on_stream", "used_default_stream")
 
     def __init__(self, reads: Sequence[View], writes: Sequence[View], queue: Queue, on_stream: bool) -> None:
-        super().__init__(reads, writes, lent=True)
-        self.queue = queue
+        super().__init__("a foreign block", reads, writes, queue, lent=True)
         self.on_stream = on_stream  # whether the library's work is still to run when the block ends
         self.imported: weakref.WeakKeyDictionary[Buffer, tuple[int, int]] = weakref.WeakKeyDictionary()
         self.used_default_stream = False
@@ -58,6 +102,18 @@ class ForeignBlock(Claim):
             for each in (*self.reads, *self.writes)
         )
 
+    def _order(self) -> None:
+        engine, lane = self.queue._engine, self.queue._lane
+        assert lane is not None
+        if not self.on_stream:  # It may be on any stream.
+            return _wait_for_device(engine)
+        if self.used_default_stream:
+            default = engine.foreign_lane(LEGACY_STREAM)
+            with lock:
+                lane.follow(default, default.catch_up(), "a loan to the default stream")
+        imported = [bytes_view(engine, buffer, *span) for buffer, span in self.imported.items()]
+        stand_in(self.queue, f"end of {self.name}", self.reads, [*self.writes, *imported], claimed=True)
+
 
 _blocks: ContextVar[tuple[ForeignBlock, ...]] = ContextVar("towpath_foreign_blocks", default=())
 
@@ -75,25 +131,26 @@ def foreign_block(reads: Sequence[View], writes: Sequence[View], contract: str) 
     engine = _engine_for([*reads, *writes], contract)
     gpu, queue = engine.gpu, current_queue(engine)
     block = ForeignBlock(reads, writes, queue, on_stream=contract == "stream" and gpu is not None)
-    with ExitStack() as stack:
-        stack.callback(block.release)
-        if block.on_stream:
-            _begin_on_stream(block)
-            stack.callback(_end_on_stream, block)
-        else:
-            block.acquire(engine)
-        if gpu:
-            if contract == "unknown":
-                stack.callback(_wait_for_device, engine)
-            # A library that finds no context current would create one on GPU 0.
-            gpu.driver.push_context(gpu.context)
-            stack.callback(gpu.driver.pop_context)
-        stack.enter_context(queue)
-        stack.callback(_blocks.set, _blocks.get())
-        _blocks.set((block, *_blocks.get()))
-        if block.on_stream:
-            neighbours.make_current(queue, stack)
-        yield queue
+    try:
+        with ExitStack() as stack:
+            if block.on_stream:
+                block.begin()
+            else:
+                block.acquire(engine)
+                block.is_loose = contract == "unknown" and gpu is not None
+            if gpu:
+                # A library that finds no context current would create one on GPU 0.
+                gpu.driver.push_context(gpu.context)
+                stack.callback(gpu.driver.pop_context)
+            stack.enter_context(queue)
+            stack.callback(_blocks.set, _blocks.get())
+            _blocks.set((block, *_blocks.get()))
+            if block.on_stream:
+                neighbours.make_current(queue, stack)
+            yield queue
+        block.release()
+    finally:
+        block.release()
 
 
 def _engine_for(views: Sequence[View], contract: str) -> Engine:
@@ -112,24 +169,6 @@ def _engine_for(views: Sequence[View], contract: str) -> Engine:
             'memory.\nUse tp.pinned, or contract="blocking".'
         )
     return engine
-
-
-def _begin_on_stream(block: ForeignBlock) -> None:
-    with lock:
-        make_way(block.reads, block.writes, lent=True)
-        claims[block] = None
-    stand_in(block.queue, "start of a foreign block", block.reads, block.writes, claimed=True)
-
-
-def _end_on_stream(block: ForeignBlock) -> None:
-    engine, lane = block.queue._engine, block.queue._lane
-    assert lane is not None
-    if block.used_default_stream:
-        default = engine.foreign_lane(LEGACY_STREAM)
-        with lock:
-            lane.follow(default, default.catch_up(), "a loan to the default stream")
-    imported = [bytes_view(engine, buffer, *span) for buffer, span in block.imported.items()]
-    stand_in(block.queue, "end of a foreign block", block.reads, [*block.writes, *imported], claimed=True)
 
 
 def _wait_for_device(engine: Engine) -> None:

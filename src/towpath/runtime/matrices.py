@@ -8,10 +8,10 @@ from towpath.backends import host_blas
 from towpath.backends.blas_call import BlasCall, ColumnMajor
 from towpath.backends.driver import Direction, PitchedCopy
 
-from .claims import Claim, make_way, while_open
+from .claims import while_open
 from .engines import Engine
-from .queues import current_lane
-from .state import claims, lock
+from .foreign import LibraryWork
+from .queues import current_lane, current_queue
 from .submit import Operation, submit
 from .transfers import on_host
 from .views import View
@@ -50,24 +50,11 @@ def call_blas(routine: str, a: View, b: View, c: View, alpha: complex, beta: com
     if lane is None:
         on_host(routine, engine, reads, writes, lambda: host_blas.run(call))
         return
-    # cuBLAS loads a kernel when a shape first needs it, so no call can be made under the lock. The operands are
-    # claimed instead, from a submission that places the waits to one that stands for the work.
-    claim, end = Claim(reads, writes), Operation(routine, engine, start=_nothing, marked=True, claimed=True)
+    # cuBLAS loads a kernel when a shape first needs it, so no call can be made under the lock.
+    work = LibraryWork(routine, reads, writes, current_queue(engine))
     try:
-        with lock:
-            make_way(reads, (*reads, *writes) if lane.adopted else writes)
-            claims[claim] = None
-        submit(Operation(f"start of {routine}", engine, start=_nothing, claimed=True), reads, writes, None)
-        try:
-            lane.stream.call_blas(call)
-            submit(end, reads, writes, None)
-        except BaseException:
-            submit(end, reads, writes, None)  # Ctrl-C may have come after the work began, but before it was stamped.
-            raise
+        work.begin()
+        lane.stream.call_blas(call)
+        work.release()
     finally:
-        claims.pop(claim, None)  # first, as Python looks for Ctrl-C on entering a function
-        claim.release()
-
-
-def _nothing(*_: object) -> None:
-    pass
+        work.release()
