@@ -1,6 +1,8 @@
 """BLAS among the rest of a program: waits, memory, threads, errors."""
 
+import contextvars
 import io
+import itertools
 import os
 import re
 import sys
@@ -15,6 +17,7 @@ from support import counted, needs_gpu, run_script, slow_fill
 import towpath as tp
 from towpath import blas
 from towpath.backends import cuda
+from towpath.blas import _arithmetic, _triangles
 from towpath.runtime import events, lanes, matrices, state
 
 N = 64
@@ -108,7 +111,7 @@ def test_tiles_are_uploaded_once_if_they_fit_and_out_not_at_all(log, driver):
     for call, uploads in [
         (lambda: blas.gemm(a, b, out, memory_limit=63 * TILE), 32),
         (lambda: blas.gemm(a, b, out, beta=1, memory_limit=63 * TILE), 48),
-        (lambda: blas.syrk(a, out, memory_limit=63 * TILE), 16 + 4),
+        (lambda: blas.syrk(a, out, memory_limit=63 * TILE), 16),
         (lambda: blas.trsm(a, b, b, memory_limit=63 * TILE), 10 + 16),
     ]:
         log.clear()
@@ -227,24 +230,68 @@ def test_a_call_that_is_cut_short_leaves_nothing_behind(driver, call):
     assert driver.live_objects() == 0
 
 
-def test_ctrl_c_just_after_a_product_began_leaves_it_ordered(monkeypatch):
+@pytest.mark.parametrize("caller", ["blas", "stream", "unknown"])
+def test_ctrl_c_anywhere_after_a_library_began_leaves_its_work_ordered(monkeypatch, caller):
     tp.init("sim:0")
-    a, out, submit = tp.asarray(A), tp.empty((N, N)), matrices.submit
-    other, copy = tp.Queue(), pinned(B)
+    a, out, other, copy = tp.asarray(A), tp.empty((N, N)), tp.Queue(), pinned(B)
+    lane, call_blas, calls = a._engine.default_lane, cuda.Stream.call_blas, []
 
-    def interrupted(operation, *rest):
-        if operation.name == "gemm":
-            monkeypatch.undo()
+    def interrupt(frame, event, _):
+        ours = frame.f_globals["__name__"].startswith("towpath.runtime") and frame.f_code.co_name != "__del__"
+        if event == "call" and ours and not next(countdown):
             raise KeyboardInterrupt
-        submit(operation, *rest)
-        operation.engine.default_lane.mark()  # as when queues take turns
 
-    monkeypatch.setattr(matrices, "submit", interrupted)
-    with pytest.raises(KeyboardInterrupt):
-        blas.gemm(a, a, out)
-    with other:
-        copy[...] = out
-    np.testing.assert_allclose(tp.to_numpy(copy), A @ A)
+    def call_and_arm(stream, call):
+        lane.mark()  # as when queues take turns
+        call_blas(stream, call)
+        calls.append(call)
+        sys.setprofile(interrupt)
+
+    def in_a_block():
+        with tp.foreign([a], [out], caller):
+            lane.stream.call_blas(calls[-1])
+
+    monkeypatch.setattr(cuda.Stream, "call_blas", call_and_arm)
+    for at in itertools.count(-1):  # The first round is not interrupted.
+        countdown, interrupted = itertools.count(at, -1), False
+        out[...] = 0
+        try:
+            contextvars.copy_context().run((lambda: blas.gemm(a, a, out)) if at < 0 or caller == "blas" else in_a_block)
+        except KeyboardInterrupt:
+            interrupted = True
+        finally:
+            sys.setprofile(None)
+        assert not state.claims
+        with other:
+            copy[...] = out
+        np.testing.assert_allclose(tp.to_numpy(copy), A @ A)
+        if at >= 0 and not interrupted:
+            break
+    assert at > 5
+
+
+@pytest.mark.parametrize("place", ["pinned", "strided", "numpy", "sim:1"])
+@pytest.mark.parametrize("lower", [False, True])
+def test_the_unused_triangle_stays_at_home_and_others_may_write_it(gpu, monkeypatch, place, lower):
+    monkeypatch.setattr(_triangles, "_STRIP", 8)
+    a, used = A[:27], np.tri(27, dtype=bool) if lower else np.tri(27, dtype=bool).T
+    start, mark = np.where(used, B[:27, :27], 0), 1234.5
+    tiles, take_step = [], _arithmetic.take_step
+    out = start + mark * ~used
+    if place == "strided":
+        out = pinned(out.repeat(2, axis=1))[:, ::2]
+    elif place != "numpy":
+        out = pinned(out) if place == "pinned" else tp.asarray(out, device=place)
+
+    def after_the_upload(step, a, b, c, *rest):
+        tiles.append(tp.to_numpy(tp.Array(c.view)))
+        out[...] = start - ~used
+        take_step(step, a, b, c, *rest)
+
+    monkeypatch.setattr(_arithmetic, "take_step", after_the_upload)
+    blas.syrk(a, out, beta=2, lower=lower, devices=gpu)
+    assert [mark in each for each in tiles] == [False]
+    np.testing.assert_allclose(np.asarray(out), np.where(used, a @ a.T + 2 * start, -1))
 
 
 def test_progress_rises_to_one(device):

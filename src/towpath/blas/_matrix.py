@@ -23,6 +23,10 @@ class Route(enum.Enum):
     STAGED = enum.auto()  # through pinned buffers, which the host fills and empties
 
 
+def turned(view: View) -> View:
+    return view.reshaped(view.shape[::-1], view.strides[::-1])
+
+
 class Storage:
     """A view or a NumPy array, turned so that it is as near to column-major as it can be."""
 
@@ -35,7 +39,7 @@ class Storage:
             self.turned = abs(across) < abs(down)
         if self.turned:
             rows, columns, down, across = columns, rows, across, down
-            data = data.reshaped((rows, columns), (down, across)) if isinstance(data, View) else data.T
+            data = turned(data) if isinstance(data, View) else data.T
         self.data = data
         self.has_pitch = (rows == 1 or down == unit) and (columns == 1 or across >= rows * unit)
 

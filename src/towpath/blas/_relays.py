@@ -10,7 +10,11 @@ from towpath.runtime.engines import Engine
 from towpath.runtime.foreign import stand_in
 from towpath.runtime.pool import size_class
 from towpath.runtime.queues import current_queue
+from towpath.runtime.staging import packed
 from towpath.runtime.views import View
+
+from ._matrix import turned
+from ._triangles import copy_by_kernel
 
 
 class Relays:
@@ -23,11 +27,14 @@ class Relays:
     def bytes_on(self, engine: Engine) -> int:
         return self._bytes * (engine in self._buffers)
 
-    def assign(self, home: Engine, destination: View, source: View) -> None:
-        """One of the two is on `home`, and the other is contiguous."""
-        relay = self._buffers[home].reshaped(source.shape, (source.shape[1], 1))
-        assign(relay, source)
-        assign(destination, relay)
+    def copy(self, home: Engine, destination: View, source: View, lower: bool | None) -> None:
+        """One of the two is on `home`, and the other is packed. With `lower`, only that triangle is used on `home`."""
+        relay = packed(self._buffers[home], source.shape)
+        for into, values in (relay, source), (destination, relay):
+            if lower is not None and into.engine is values.engine:
+                copy_by_kernel(home, into, values, lower)
+            else:
+                assign(turned(into), turned(values))
 
     def finish(self) -> None:
         for home, buffer in self._buffers.items():

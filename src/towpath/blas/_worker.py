@@ -13,11 +13,12 @@ from towpath.runtime.matrices import copy_matrix
 from towpath.runtime.pool import size_class
 from towpath.runtime.queues import Queue, current_queue
 from towpath.runtime.staging import Copier, Staging, packed
+from towpath.runtime.transfers import Host
 from towpath.runtime.views import View
 
-from . import _arithmetic, _schedule
+from . import _arithmetic, _schedule, _triangles
 from ._arithmetic import Tile
-from ._matrix import Matrix, Region, Route
+from ._matrix import Matrix, Region, Route, turned
 from ._problems import Product, Step
 from ._relays import Relays
 from ._slots import Slots
@@ -42,13 +43,16 @@ class Worker:
         may_turn = dtype.kind == "c" or (problem.routine != "gemm" and len({each.turned for each in storages}) > 1)
         self.scratch_slots = _SCRATCH_SLOTS * may_turn
         relayed = [each.data for each in storages if self._routes[each] is Route.RELAYED]
+        if problem.writes_a_triangle:  # Only its own GPU's kernels can pick a triangle out of it.
+            relayed += [each for each in [problem.out.storage.data] if self._is_on_another_gpu(each)]
         self.relayed_from = {each.engine for each in relayed if isinstance(each, View)}
         self._begun: dict[Region, Tile] = {}
         if self.copies:
             self._uploads, self._downloads = Queue(engine.device), Queue(engine.device)
 
     def least_bytes(self, grid: Grid) -> int:
-        return (min(self._tiles_copied(grid), _schedule.SLOTS_FOR_A_STEP) + self.scratch_slots) * self._slot_bytes(grid)
+        for_a_step = _schedule.SLOTS_FOR_A_STEP - (not self._is_copied(self._problem.out))
+        return (min(self._tiles_copied(grid), for_a_step) + self.scratch_slots) * self._slot_bytes(grid)
 
     def prepare(self, grid: Grid, room: float, copier: Copier, relays: Relays) -> None:
         """Takes its memory, so that a shortage shows before anything is written."""
@@ -80,6 +84,14 @@ class Worker:
 
     def _is_copied(self, matrix: Matrix) -> bool:
         return self._routes[matrix.storage] is not Route.IN_PLACE
+
+    def _is_on_another_gpu(self, data: View | Host) -> bool:
+        return isinstance(data, View) and data.engine.gpu not in (None, self.engine.gpu)
+
+    def _triangle(self, rows: range, columns: range) -> bool | None:
+        """Whether a tile of the result is a lower triangle, as it is stored. None if it is whole."""
+        problem = self._problem
+        return problem.lower != problem.out.transposed if problem.writes_a_triangle and rows == columns else None
 
     def _axes(self) -> list[tuple[Matrix, int, int]]:
         """Each matrix, with the two axes of the grid that it spans."""
@@ -122,10 +134,8 @@ class Worker:
         view = packed(self._slots.take(region, for_result=True), region.shape) if copied else region.view()
         tile = Tile(view, target.transposed)
         initial = problem.initial and problem.initial.part(rows, columns)
-        if problem.writes_a_triangle and rows == columns and self._routes[region.storage] is not Route.STAGED:
-            initial = target  # A GPU's copies are rectangles, so the other triangle must come back as it was.
         if initial and copied and self._is_copied(initial) and initial.transposed == target.transposed:
-            self._load(view, initial.region)
+            self._load(view, initial.region, self._triangle(rows, columns))
         elif initial and initial != target:
             _arithmetic.copy(tile, self._fetch(initial))
         return tile
@@ -142,35 +152,35 @@ class Worker:
             self._load(view := packed(self._slots.take(region), region.shape), region)
         return Tile(view, matrix.transposed, matrix.conjugated)
 
-    def _load(self, view: View, region: Region) -> None:
+    def _load(self, view: View, region: Region, lower: bool | None = None) -> None:
         route = self._routes[region.storage]
         with self._uploads:
             if route is Route.STAGED:
-                self._staging.upload(view, region.on_host())
+                self._staging.upload(view, region.on_host(lower))
             else:
-                self._copy(region, view, region.view())
+                self._copy(region, view, region.view(), lower)
 
     def _send_home(self, rows: range, columns: range) -> None:
-        problem = self._problem
+        problem, lower = self._problem, self._triangle(rows, columns)
         region = problem.out.part(rows, columns).region
         view, route = self._begun.pop(region).view, self._routes[region.storage]
         if route is Route.IN_PLACE:
             return
         with self._downloads:
             if route is Route.STAGED:
-                is_triangle = problem.writes_a_triangle and rows == columns
-                lower = problem.lower != problem.out.transposed if is_triangle else None
                 self._staging.download(region.on_host(lower), view)
             else:
-                self._copy(region, region.view(), view)
+                self._copy(region, region.view(), view, lower)
         self._slots.release(region, is_operand=problem.out in problem.panels[1])
 
-    def _copy(self, region: Region, destination: View, source: View) -> None:
+    def _copy(self, region: Region, destination: View, source: View, lower: bool | None) -> None:
         route = self._routes[region.storage]
-        if route is Route.PITCHED:
-            return copy_matrix(self.engine, destination, source)
-        destination, source = (each.reshaped(each.shape[::-1], each.strides[::-1]) for each in (destination, source))
-        if route is Route.RELAYED:
-            self._relays.assign(region.view().engine, destination, source)
+        if route is Route.RELAYED or (lower is not None and self._is_on_another_gpu(region.storage.data)):
+            self._relays.copy(region.view().engine, destination, source, lower)
+        elif lower is not None:
+            copy = _triangles.copy_in_strips if route is Route.PITCHED else _triangles.copy_by_kernel
+            copy(self.engine, destination, source, lower)
+        elif route is Route.PITCHED:
+            copy_matrix(self.engine, destination, source)
         else:
-            assign(destination, source)
+            assign(turned(destination), turned(source))

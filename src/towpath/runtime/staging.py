@@ -26,7 +26,7 @@ _LEAST_BYTES_A_THREAD = 1 << 20
 class HostMatrix(NamedTuple):
     array: Host
     tracked: tuple[View, ...] = ()  # the same memory, if it is a Towpath array's
-    lower: bool | None = None  # Only this triangle is written, if it is not None.
+    lower: bool | None = None  # Only this triangle is read or written, if it is not None.
 
 
 def packed(buffer: View, shape: tuple[int, ...]) -> View:
@@ -110,8 +110,8 @@ class Staging:
         return buffer
 
     def _fill(self, staged: View, source: HostMatrix) -> None:
-        into = staged.as_numpy()
-        on_host("staging", staged.engine, source.tracked, (staged,), lambda: self._copier.copy(into, source.array))
+        into, (values, tracked, lower) = staged.as_numpy(), source
+        on_host("staging", staged.engine, tracked, (staged,), lambda: self._copier.copy(into, values, lower))
 
     def _empty(self, staged: View, destination: HostMatrix) -> None:
         values, (into, tracked, lower) = staged.as_numpy(), destination

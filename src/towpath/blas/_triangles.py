@@ -1,0 +1,58 @@
+"""Copies one triangle of a square column-major matrix, and touches nothing else at either end."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+
+import numpy as np
+
+from towpath.compiler.types import INT, ArrayType
+from towpath.runtime.engines import Engine
+from towpath.runtime.matrices import copy_matrix
+from towpath.runtime.programs import Program
+from towpath.runtime.submit import submit
+from towpath.runtime.views import View
+
+from ._matrix import turned
+
+# Powers of two.
+_STRIP = 512
+_ONE_BLOCK = 1 << 62
+
+
+def copy_in_strips(engine: Engine, destination: View, source: View, lower: bool) -> None:
+    """As `copy_matrix`, which moves all but the blocks on the diagonal, so that products keep the GPU's cores."""
+    order = source.shape[0]
+    for start in range(_STRIP, order, _STRIP):
+        height = min(_STRIP, order - start)
+        shape, corner = ((height, start), (start, 0)) if lower else ((start, height), (0, start))
+        parts = (
+            each.reshaped(shape, each.strides, int(np.dot(corner, each.strides))) for each in (destination, source)
+        )
+        copy_matrix(engine, *parts)
+    copy_by_kernel(engine, destination, source, lower, _STRIP)
+
+
+def copy_by_kernel(engine: Engine, destination: View, source: View, lower: bool, block: int = _ONE_BLOCK) -> None:
+    """The triangles of the diagonal's blocks. Each view is on the engine's GPU or pinned for it, with any strides."""
+    views = turned(destination), turned(source)
+    program = _program(engine, views[0].signature.type, views[1].signature.type._replace(writable=True))
+    packed = (each.packed if each.engine is engine else each.pack(each.block.mapped_address) for each in views)
+    payload = program.payload(source.shape, *packed, 1 if lower else -1, block)
+    submit(program.operation, (source,), (destination,), payload)
+
+
+@functools.lru_cache(maxsize=64)
+def _program(engine: Engine, destination: ArrayType, source: ArrayType) -> Program:
+    from towpath.compiler import ir  # Most calls do not need the compiler.
+    from towpath.compiler.arithmetic import call, integer
+    from towpath.compiler.copying import assignment_kernel
+
+    whole = assignment_kernel(destination, source)
+    column, row = (each.counter for each in whole.dimensions)
+    sign, block = ir.Var("sign", INT), ir.Var("block", INT)
+    in_triangle = call(np.greater_equal, call(np.multiply, call(np.subtract, row, column), sign), integer(0))
+    in_one_block = call(np.less, call(np.bitwise_xor, row, column), block)
+    body = (ir.If(call(np.logical_and, in_triangle, in_one_block), whole.body),)
+    return Program(engine, dataclasses.replace(whole, name="copy_triangle", scalars=(sign, block), body=body))
