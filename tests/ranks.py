@@ -19,6 +19,7 @@ import pytest
 import towpath as tp
 
 _BESIDE_PYTHON = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
+_INHERITED_PATH = [os.path.abspath(each) for each in os.environ.get("PYTHONPATH", "").split(os.pathsep) if each]
 MPIEXEC = shutil.which("mpiexec", path=_BESIDE_PYTHON)
 HAS_MPI = bool(MPIEXEC and importlib.util.find_spec("mpi4py"))
 needs_mpi = pytest.mark.skipif(not HAS_MPI, reason="no mpi4py, or no mpiexec")
@@ -41,7 +42,7 @@ def run(count, *arguments, seconds=100, cwd=None, **variables):
     """Runs `python *arguments` on each of `count` ranks. Past the limit, ends them and fails with their output."""
     if not HAS_MPI:
         pytest.skip("no mpi4py, or no mpiexec")
-    path = os.pathsep.join([str(Path(tp.__file__).parents[1]), str(Path(__file__).parent)])
+    path = os.pathsep.join(map(str, [Path(tp.__file__).parents[1], Path(__file__).parent, *_INHERITED_PATH]))
     environment = {**_OPEN_MPI, "OPENBLAS_NUM_THREADS": "1", **os.environ, "PYTHONPATH": path, **variables}
     # mpiexec keeps to this even if pytest is killed, and a stuck file of checks says where it is just before.
     environment |= {"MPIEXEC_TIMEOUT": str(seconds + 20), "TOWPATH_TEST_SECONDS": str(seconds)}
