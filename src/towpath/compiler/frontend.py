@@ -16,6 +16,7 @@ from .builder import Builder
 from .inputs import Inputs, identifier
 from .local_arrays import VARYING_SHAPE
 from .messages import LOG, POSITION, Message
+from .native import Native
 from .reducers import Folds, Reduction
 from .source import source_of, too_deep
 from .statements import Call, Pass
@@ -121,6 +122,7 @@ def lower(
         team_size=teams.size if teams else 0,
         scratch=tuple(builder.scratch),
         sites=tuple(builder.sites),
+        native=next((each for each in args if isinstance(each, Native)), None),
     )
     given, messages = tuple(values[len(indexes) :]), tuple(builder.messages)
     return Lowered(kernel, inputs, function, given, typings[0], isinstance(result, tuple), combiners, teams, messages)

@@ -15,6 +15,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from . import ir
+from .native import Native
 from .types import C_NAMES, SUPPORTED, ArrayType, type_of
 from .values import Row, Static, Unsupported, Value
 
@@ -31,6 +32,7 @@ _COMPARED_BY_IDENTITY = (
     type,
     type(None),
     type(np.clip),
+    Native,
 )
 
 

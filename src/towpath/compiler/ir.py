@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypeVar, dataclass_transform
 
+from .native import Native
 from .types import INT, ArrayType, Scalar
 
 _Node = TypeVar("_Node")
@@ -261,6 +262,7 @@ class Kernel:
     aliased: bool = False  # whether an array that is written may overlap another
     # For an array expression: its loops are already in the best order, and it rounds each product as NumPy does.
     fused: bool = False
+    native: Native | None = None
 
     @property
     def scratch_bytes(self) -> int:

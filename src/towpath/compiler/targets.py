@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
-from . import hoist, ir, layout, tuning
+from . import hoist, ir, layout, native, tuning
 from .arithmetic import LIBRARY_FUNCTIONS, cast, integer
 from .interleaving import interleaved
 from .loop_order import nesting
@@ -25,6 +25,8 @@ Fields = Mapping[str, str | int | Sequence[str]]
 
 def cpu_source(kernel: ir.Kernel, vector_functions: Collection[str] = ()) -> str:
     """`vector_functions` are the C library's functions that have SIMD versions."""
+    if kernel.native:
+        return native.filled(kernel.native.cpu, kernel)
     parts = _Parts(kernel, Printer(kernel.team_size))
     *outer, inner = dimensions = nesting(kernel)
     versions = hoist.split(kernel, {inner.counter: (ir.Var("first", INT), ir.Var("last", INT))})
@@ -64,6 +66,8 @@ def simulated_source(kernel: ir.Kernel) -> str:
 
 
 def gpu_source(kernel: ir.Kernel) -> str:
+    if kernel.native:
+        return native.filled(kernel.native.gpu, kernel)
     parts = _Parts(kernel, TeamPrinter(kernel) if kernel.team_size else Printer())
     dimensions, shape = nesting(kernel), tuning.gpu_shape(kernel)
     versions = hoist.split(kernel, {each.counter: (integer(0), each.length) for each in dimensions})

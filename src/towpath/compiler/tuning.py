@@ -34,6 +34,8 @@ def smallest_cpu_chunk(kernel: ir.Kernel) -> int:
 
 
 def gpu_shape(kernel: ir.Kernel) -> GpuShape:
+    if kernel.native:
+        return GpuShape(kernel.native.threads, 1, one_block_up_to=1, most_resident=32, team_threads=kernel.team_size)
     if kernel.team_size:
         if kernel.team_size <= 32 and not (kernel.folds or kernel.scratch):
             # A GPU starts blocks too slowly, and holds too few, for each small team to have its own.

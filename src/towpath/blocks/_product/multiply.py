@@ -1,0 +1,54 @@
+"""The steps of a product, in order."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from towpath.arrays.array import Array
+from towpath.arrays.host import to_numpy
+
+from .._pattern import united
+from .._store import Store, on_pattern, width
+from .arithmetic import add_products
+from .lists import Operands, list_products
+from .packing import FOR_TENSOR_CORES, FOR_VECTORS, packed
+from .symbolic import product_pattern
+from .terms import Terms, row_work
+
+
+def product(
+    a: Store,
+    b: Store,
+    *,
+    a_norms: Array,
+    b_norms: Array,
+    floors: Array,
+    alpha: complex = 1,
+    c: Store | None = None,
+    beta: complex = 0,
+    retain_sparsity: bool = False,
+    upper: bool = False,
+) -> Store:
+    """alpha·a·b + beta·c, as a new store. All have one dtype and device, and the norms are finite.
+
+    In row i, the product of two blocks is skipped if that of their norms is below `floors[i]`. With `upper`, so is
+    any that would land below the diagonal. With a beta of 0, c's values are not read, and its pattern counts only
+    for `retain_sparsity`.
+    """
+    terms, work = Terms(a.pattern, b.pattern, a_norms, b_norms, floors, upper), row_work(a.pattern, b.pattern)
+    added = c if beta else None
+    if c is not None and retain_sparsity:
+        pattern = c.pattern
+    else:
+        pattern = product_pattern(terms, work)
+        pattern = pattern if added is None else united(added.pattern, pattern)
+    result = Store.unset(pattern, a.dtype) if added is None else on_pattern(added, pattern, beta)
+    layout = FOR_VECTORS if pattern.device.kind == "cpu" else FOR_TENSOR_CORES
+    operands = Operands(packed(a, layout, False, alpha), packed(b, layout, True), layout, width(a))
+    start = to_numpy(pattern.start)
+    for rows in work.batches(4 * np.diff(start)):
+        if blocks := range(start[rows.start], start[rows.stop]):
+            lists = list_products(terms, work, operands, pattern, rows, blocks)
+            add_products(lists, operands, a.pattern.columns, result, accumulate=added is not None)
+            del lists  # so that the next batch can have its memory
+    return result

@@ -1,0 +1,100 @@
+"""Copies of the operands' blocks, laid out as the arithmetic reads them.
+
+A packed block is real, and has `lines` (the rows of A's block, or the columns of B's) of `depth` numbers. It is cut
+along its depth into slices of `step`, and each slice holds line after line. Complex blocks become real ones of twice
+the depth, whose product is the complex one's real and imaginary parts side by side.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from towpath.arrays.array import Array
+from towpath.arrays.creation import empty
+from towpath.parallel.kernels import kernel
+from towpath.parallel.patterns import parallel_for, parallel_scan
+
+from .._store import Store, as_real, block_shape, block_teams, width
+
+UNIT = 4  # numbers. Blocks start at whole units, which lets 32 bits say where.
+_MOST_UNITS = 2**31 - 1
+_SLACK = 64  # The CPU's vectors read past a block's last line, and what they find there is not used.
+
+
+@dataclass(frozen=True)
+class Layout:
+    step_bits: int  # a slice is 2 to this power deep
+    multiple: int  # depths are padded with zeros to a multiple of this
+
+
+FOR_VECTORS = Layout(0, 1)
+FOR_TENSOR_CORES = Layout(3, 2)  # Each thread reads two neighbouring numbers, and a warp one stretch of memory.
+
+
+@dataclass(frozen=True, eq=False)
+class Packed:
+    unit: Array  # where each block starts
+    numbers: Array
+
+
+def padded(layout: Any, depth: int) -> Any:
+    return (depth + layout.multiple - 1) & -layout.multiple
+
+
+def position(layout: Any, lines: int, depth: int, line: int, k: int) -> Any:
+    """`depth` is the padded one."""
+    before = k >> layout.step_bits << layout.step_bits
+    return before * lines + line * min(1 << layout.step_bits, depth - before) + k - before
+
+
+def packed(store: Store, layout: Layout, on_right: bool, scale: complex = 1) -> Packed:
+    pattern, values = store.pattern, as_real(store.values)
+    unit = parallel_scan(pattern.count + 1, _units, pattern, layout, width(store), on_right, exclusive=True)
+    units = int(unit[-1])
+    if units > _MOST_UNITS:
+        raise MemoryError(
+            f"An operand of a block product may have {_MOST_UNITS * UNIT:,} real numbers on one device, and this "
+            f"has {units * UNIT:,}.\nSpread it over more ranks with comm=."
+        )
+    result = Packed(unit, empty(units * UNIT + _SLACK, values.dtype, device=pattern.device))
+    factor = values.dtype.type(scale.real), values.dtype.type(scale.imag)
+    parallel_for(block_teams(pattern), _pack, pattern, values, layout, width(store), on_right, factor, result)
+    return result
+
+
+def _lines_and_depth(pattern: Any, block: int, width: int, on_right: bool) -> Any:
+    m, n = block_shape(pattern, block)
+    return (n * width, m * width) if on_right else (m, n * width)
+
+
+@kernel
+def _units(block: int, pattern: Any, layout: Any, width: int, on_right: bool) -> Any:
+    if block == len(pattern.column):
+        return 0
+    lines, depth = _lines_and_depth(pattern, block, width, on_right)
+    return (lines * padded(layout, depth) + UNIT - 1) // UNIT
+
+
+@kernel
+def _pack(team: Any, pattern: Any, values: Any, layout: Any, width: int, on_right: bool, scale: Any, out: Any) -> None:
+    block = team.index
+    lines, depth = _lines_and_depth(pattern, block, width, on_right)
+    origin, to, whole = width * pattern.offset[block], UNIT * out.unit[block], padded(layout, depth)
+    for line, k in team.range((lines, whole)):
+        number = values.dtype.type(0)
+        if k < depth and width == 1:
+            number = scale[0] * values[origin + (k * lines + line if on_right else line * depth + k)]
+        elif k < depth:
+            at = origin + ((k >> 1) * lines + (line & -2) if on_right else line * depth + (k & -2))
+            real = scale[0] * values[at] - scale[1] * values[at + 1]
+            imag = scale[0] * values[at + 1] + scale[1] * values[at]
+            part = line & 1 if on_right else 0
+            number = real if part == k & 1 else -imag if on_right and k & 1 else imag
+        out.numbers[to + position(layout, lines, whole, line, k)] = number
+    # Old memory could hold subnormal numbers, which slow a CPU down even where they are not used.
+    stop = UNIT * out.unit[block + 1] if block + 1 < len(pattern.column) else np.int64(len(out.numbers))
+    for gap in team.range(to + lines * whole, stop):
+        out.numbers[gap] = 0
