@@ -1,10 +1,18 @@
 """The C compiler, NVRTC, the disk cache and the thread pool."""
 
+import errno
+import fcntl
+import subprocess
+import sys
+import time
+from pathlib import Path
+
 import numpy as np
 import pytest
 from support import counted, run_script
 
 import towpath as tp
+from towpath.backends import cache as disk_cache
 from towpath.backends import nvrtc
 
 
@@ -49,6 +57,44 @@ def test_a_cache_that_others_can_write_is_not_used(cache):
     with pytest.warns(RuntimeWarning, match="other users can write"):
         compiles_in_a_fresh_run("cpu")
     assert not list(cache.iterdir())
+
+
+@pytest.fixture
+def builder(cache):
+    """Another process, in the middle of building an entry. It finishes when its input is closed."""
+    program = "import sys, cache; cache.fetch(['key'], '.so', lambda: print(flush=True) or sys.stdin.buffer.read())"
+    streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-Bc", program], cwd=Path(disk_cache.__file__).parent, **streams) as process:
+        assert process.stdout.readline() == b"\n"
+        yield process
+
+
+def test_an_entry_that_another_process_is_building_is_awaited(cache, builder, monkeypatch):
+    builder.stdin.write(b"theirs")
+    monkeypatch.setattr(time, "sleep", lambda _: (builder.stdin.close(), builder.wait()))
+    entry = disk_cache.fetch(["key"], ".so", lambda: b"ours")
+    assert (entry.content, entry.built, list(cache.iterdir())) == (b"theirs", False, [entry.path])
+
+
+def test_a_builder_that_was_killed_is_not_awaited(cache, builder, monkeypatch):
+    builder.kill()
+    builder.wait()
+    monkeypatch.setattr(time, "sleep", lambda _: pytest.fail("waited"))
+    entry = disk_cache.fetch(["key"], ".so", lambda: b"ours")
+    assert (entry.content, list(cache.iterdir())) == (b"ours", [entry.path])
+
+
+def test_a_builder_that_is_stuck_is_given_up_on(builder, monkeypatch):
+    monkeypatch.setattr(disk_cache, "_PATIENCE_SECONDS", 0.02)
+    assert disk_cache.fetch(["key"], ".so", lambda: b"ours").content == b"ours"
+
+
+def test_the_cache_works_on_a_file_system_without_locks(cache, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOLCK, "No locks available")
+
+    monkeypatch.setattr(fcntl, "lockf", refuse)
+    assert [disk_cache.fetch(["key"], ".so", lambda: b"ours").built for _ in range(2)] == [True, False]
 
 
 @pytest.mark.parametrize(

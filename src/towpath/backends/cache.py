@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
+import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -13,6 +15,7 @@ if TYPE_CHECKING:
     import tempfile  # Slow to import, and a run whose kernels are cached never needs it.
 
 _DIGEST_BYTES = 32
+_PATIENCE_SECONDS = 10.0  # for another process that is building the same entry, and may have been suspended
 
 
 class Entry(NamedTuple):
@@ -35,13 +38,41 @@ def fetch(key: Sequence[str], suffix: str, build: Callable[[], bytes]) -> Entry:
         path = _stand_in(folder(), error.strerror or str(error)) / name
     if (content := _read(path)) is not None:
         return Entry(path, content, built=False)
-    content = build()
-    try:
-        _write(path, content)
-    except OSError as error:
-        path = _stand_in(folder(), error.strerror or str(error)) / name
-        _write(path, content)
+    with _turn_to_build(path):
+        if (content := _read(path)) is not None:
+            return Entry(path, content, built=False)
+        content = build()
+        try:
+            _write(path, content)
+        except OSError as error:
+            path = _stand_in(folder(), error.strerror or str(error)) / name
+            _write(path, content)
     return Entry(path, content, built=True)
+
+
+@contextlib.contextmanager
+def _turn_to_build(path: Path) -> Iterator[None]:
+    """Lets one of a job's ranks build what all of them need. This only saves work, so it can do without its lock."""
+    import fcntl
+
+    lock = path.with_suffix(".lock")
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):  # Not every file system has locks.
+            descriptor = os.open(lock, os.O_WRONLY | os.O_CREAT, 0o600)
+            stack.callback(os.close, descriptor)
+            deadline = time.monotonic() + _PATIENCE_SECONDS
+            while time.monotonic() < deadline:
+                try:
+                    # This kind of lock ends with its process, and a forked child does not inherit it.
+                    fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    break
+                except (BlockingIOError, PermissionError):
+                    time.sleep(0.005)
+        try:
+            yield
+        finally:
+            with contextlib.suppress(OSError):
+                lock.unlink()
 
 
 def _digest(content: bytes) -> bytes:
