@@ -1,5 +1,6 @@
 """Fixtures that run a test on every device that is present."""
 
+import gc
 import os
 import shutil
 import tempfile
@@ -16,8 +17,8 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 CUDA = pytest.param("cuda:0", marks=needs_gpu)
-# Code that will not run need not be optimised, which takes most of NVRTC's time.
-CHECKING = ["--gpu-architecture=sm_90", "--std=c++17", "--disable-warnings", "--Ofast-compile=max"]
+# Code that will not run needs little optimising. With none at all, assembling it takes longer than was saved.
+CHECKING = ["--gpu-architecture=sm_90", "--std=c++17", "--disable-warnings", "--minimal", "--Ofast-compile=mid"]
 
 
 def pytest_configure(config):
@@ -25,6 +26,12 @@ def pytest_configure(config):
     if "TOWPATH_CACHE" not in os.environ:
         folder = os.environ["TOWPATH_CACHE"] = tempfile.mkdtemp(prefix="towpath-tests-")
         config.add_cleanup(lambda: shutil.rmtree(folder))
+
+
+def pytest_collection_finish():
+    # Many tests collect garbage, and each time would go through every module and every test.
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)

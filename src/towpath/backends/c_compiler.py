@@ -22,6 +22,7 @@ _FLAGS = (
 )
 FAST = ("-O3", "-march=native" if platform.machine() in ("x86_64", "AMD64") else "-mcpu=native")
 PLAIN = ("-O1",)
+QUICK_TO_COMPILE = ("-Og",)
 
 HOW_TO_INSTALL = "Install one (apt install gcc, dnf install gcc), or set CC to its path."
 

@@ -25,7 +25,7 @@ class SimulatedKernel:
         self.loaded = True
         self._arrays = [each.type for each in kernel.arrays]
         self._first_slot = layout.first_array_slot(kernel)
-        library, self.compiled = c_compiler.load(source, c_compiler.PLAIN)
+        library, self.compiled = c_compiler.load(source, c_compiler.QUICK_TO_COMPILE)
         self._main = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)(("tp_main", library))
         ctypes.c_uint64.in_dll(library, "tp_seed").value = seed % 2**64
         self._records = (ctypes.c_uint64 * (len(self._arrays) + 1)).in_dll(library, "tp_records")
