@@ -13,7 +13,7 @@ demo: .venv/installed
 
 # Many tests start Python afresh, so it is to cache its bytecode.
 test: .venv/installed-dev
-	OPENBLAS_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest --numprocesses auto --maxprocesses 8
+	OPENBLAS_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -35,11 +35,16 @@ bench: .venv/installed-dev
 	$(INSTALL) numba
 	$(BIN)/python benchmarks/run.py
 
-.venv/installed: pyproject.toml constraints.txt
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) --editable '.$(DEMO_EXTRAS)'
 	touch $@
 
-.venv/installed-dev: .venv/installed requirements-dev.txt
-	$(INSTALL) --editable '.$(TEST_EXTRAS)' --requirement requirements-dev.txt
+# uv installs these several times faster than pip. It does not read pip's settings: name a mirror in UV_DEFAULT_INDEX.
+.venv/installed-dev: pyproject.toml constraints.txt requirements-dev.txt | $(BIN)/pip
+	$(INSTALL) uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt \
+		--editable '.$(TEST_EXTRAS)' --requirement requirements-dev.txt
 	touch $@
