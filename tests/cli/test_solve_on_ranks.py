@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 
 import numpy as np
 import pytest
@@ -59,16 +60,24 @@ def test_files_with_more_ranks_than_rows_and_no_convergence(tmp_path):
     np.testing.assert_allclose(np.load(tmp_path / "x.npy"), np.array([3, 1]) * 10 / 26)
 
 
-def test_bad_file_is_one_message(tmp_path):
+def test_a_bad_option_variable_or_file_is_one_message(tmp_path):
     (tmp_path / "a.mtx").write_text("%%MatrixMarket matrix coordinate real general\n1 1 1\n1 1 nan\n")
-    result = solve(tmp_path, 2, "a.mtx")
-    assert_one_message(result, 2, "a.mtx, line 3")
-    assert result.stdout == ""
-
-
-def test_bad_option_is_one_message(tmp_path):
-    result = solve(tmp_path, 2, "poisson:2 --tolerance 1")
-    assert (result.returncode, result.stderr.count("No such option")) == (2, 1)
+    before = """
+def status_of(arguments):
+    sys.argv[1:] = arguments.split()
+    try:
+        towpath.cli.main()
+    except SystemExit as ending:
+        return ending.code
+assert status_of("solve poisson:2 --tolerance 1") == (None if launched_rank() else 2)
+os.environ["TOWPATH_MPI_PATH"] = "fast"
+assert status_of("solve poisson:2") == 2
+del os.environ["TOWPATH_MPI_PATH"]
+"""
+    result = solve(tmp_path, 2, "a.mtx", before)
+    assert (result.returncode, result.stdout) == (2, "") and "Traceback" not in result.stderr, result.stderr
+    causes = ("No such option", "towpath: TOWPATH_MPI_PATH is 'fast'", "towpath: a.mtx, line 3")
+    assert [result.stderr.count(cause) for cause in causes] == [1, 1, 1], result.stderr
 
 
 @pytest.mark.parametrize(
@@ -100,6 +109,18 @@ def test_without_mpi4py_it_says_what_to_install(tmp_path):
 def test_without_a_launcher_it_needs_no_mpi4py(tmp_path):
     result = run_script(tmp_path, PROGRAM.format("sys.modules['mpi4py'] = None", "solve poisson:2 --device cpu"))
     assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_a_rank_that_the_launcher_ends_leaves_no_partial_file(tmp_path):
+    program = f"""
+        import signal
+        from towpath.cli.outputs import atomic_file
+
+        with atomic_file({str(tmp_path / "x.npy")!r}):
+            signal.raise_signal(signal.SIGTERM)
+    """
+    assert run_script(tmp_path, program).returncode == -signal.SIGTERM
+    assert os.listdir(tmp_path) == ["script.py"]
 
 
 @pytest.mark.parametrize("side", [1, 2, 4])

@@ -3,6 +3,7 @@
 import csv
 import functools
 import runpy
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -72,6 +73,15 @@ def check_ranks_give_their_own_rows(world):
     assert note == 1
 
 
+def check_a_share_of_poisson_fits_the_memory_that_the_command_asks_for(world):
+    rows = 32**3 // world.size
+    tracemalloc.start()
+    sparse.csr(poisson(32, slice(world.rank * rows, (world.rank + 1) * rows)), comm=world, local=True)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert 88 * rows < peak < 240 * rows, peak / rows
+
+
 def check_it_stops_where_one_process_does(world):
     host, seen = poisson(9), []
     A, b = sparse.csr(host, comm=world), np.cos(np.arange(9.0**3))
@@ -116,9 +126,11 @@ def check_only_the_halo_travels_and_the_product_does_not_wait_for_it(world):
 
     A._group.comm, waits = Watched(), []
     A @ np.ones(512)
+    sparse.cg(A, np.ones(512), maxiter=2)  # two products, and one for the true residual at each end
     neighbours = [rank for rank in (world.rank - 1, world.rank + 1) if 0 <= rank < world.size]
-    assert [each[:2] for each in log] == [(rank, 64) for rank in neighbours]
-    assert waits[0] > log[-1][2], "the local product is submitted between the sends and the first wait"
+    assert [each[:2] for each in log] == 5 * [(rank, 64) for rank in neighbours]
+    for (_, _, at_send), at_wait in zip(log[:: len(neighbours)], waits[:: 2 * len(neighbours)], strict=True):
+        assert at_wait > at_send, "the local product is submitted between the sends and the first wait"
 
 
 def check_errors_are_those_of_one_process(world):
@@ -158,6 +170,7 @@ def check_a_mistake_on_one_rank_is_raised_on_all(world):
         (ValueError, "some ranks give local", lambda: sparse.csr(host, comm=world, local=last)),
         (tp.DeviceError, "abacus", lambda: sparse.csr(host, "abacus" if last else None, world)),
         (TypeError, "cannot copy", lambda: sparse.csr(A)),
+        (TypeError, "cannot copy", lambda: sparse.csr(None if world.rank else A, comm=world)),
         (ValueError, f"on rank {world.size - 1}", lambda: A @ ones[last:]),
         (ValueError, "right-hand side has shape", lambda: sparse.cg(A, ones[last:])),
         (ValueError, "rtol is -1", lambda: sparse.cg(A, ones, rtol=-1 if last else 1)),

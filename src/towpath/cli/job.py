@@ -15,7 +15,10 @@ class Job:
     @property
     def is_first(self) -> bool:
         """The first rank reads, writes and prints."""
-        return self.group.rank == 0
+        return True
+
+    def connect(self) -> None:
+        """Sets `group`. It is a step of its own so that `report_failure` can speak for all ranks if it fails."""
 
     def load_matrix(self, source: str) -> sparse.CsrMatrix:
         from towpath.cli.inputs import load_matrix  # It imports SciPy, which --help can do without.

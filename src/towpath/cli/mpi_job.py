@@ -36,10 +36,16 @@ def join(ranks: int) -> Job:
 
 class MpiJob(Job):
     def __init__(self, world: Any) -> None:
+        self._world, self._failures = world, world.Dup()
+
+    @property
+    def is_first(self) -> bool:
+        return bool(self._world.rank == 0)
+
+    def connect(self) -> None:
         from towpath.sparse._distributed.ranks import Ranks
 
-        self._world, self._failures = world, world.Dup()
-        ranks = Ranks(world)
+        ranks = Ranks(self._world)
         self.group, self._comm = ranks, ranks.comm
 
     def load_matrix(self, source: str) -> sparse.CsrMatrix:
@@ -76,7 +82,7 @@ class MpiJob(Job):
         all_failed, deadline = self._failures.Ibarrier(), time.monotonic() + _PATIENCE_SECONDS
         while not all_failed.Test():
             if time.monotonic() > deadline:
-                super().report_failure(f"rank {self.group.rank}: {message}", status)
+                super().report_failure(f"rank {self._world.rank}: {message}", status)
                 self._failures.Abort(status)
             time.sleep(0.001)
         if self.is_first:

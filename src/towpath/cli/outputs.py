@@ -2,7 +2,9 @@
 
 import os
 import shutil
+import signal
 import stat
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -61,11 +63,26 @@ def write_solution(name: str, x: NDArray[Any]) -> None:
 @contextmanager
 def _temporary_beside(target: Path) -> Iterator[Path]:
     temporary = target.with_name(f".towpath-{os.urandom(8).hex()}.tmp")
+
+    def remove() -> None:
+        with suppress(OSError):
+            temporary.unlink()
+
+    def remove_and_end(*_: object) -> None:
+        remove()
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGTERM)
+
+    # SIGTERM runs no `finally`. It is how Open MPI ends the ranks after Ctrl-C, or after one of them has died.
+    traps = threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+    if traps:
+        signal.signal(signal.SIGTERM, remove_and_end)
     try:
         yield temporary
     finally:
-        with suppress(OSError):
-            temporary.unlink()
+        remove()
+        if traps:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 @contextmanager

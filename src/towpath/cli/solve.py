@@ -79,6 +79,7 @@ def solve(
     with _one_message_on_failure(Job()):
         job = _join_job()
     with _one_message_on_failure(job), solve_progress(shown=job.is_first) as progress:
+        job.connect()
         if len(set(job.group.gather((matrix, rhs, output, plot)))) > 1:
             raise ValueError("the ranks name different files, but they solve one system. Give all the same command.")
         with job.group.together():

@@ -126,13 +126,11 @@ def csr(matrix: Any, device: str | Device | None = None, comm: Any = None, *, lo
     With an MPI communicator, every rank calls this, and each gets a block of the rows of rank 0's square matrix.
     With `local` as well, each rank gives its own block instead.
     """
-    if isinstance(matrix, CsrMatrix) and matrix._group is not ALONE:
-        raise TypeError("csr cannot copy a matrix that is spread over ranks. Build another from its source.")
     if comm is not None:
         from ._distributed.building import distribute
 
         return distribute(matrix, device, comm, local)
-    if isinstance(matrix, CsrMatrix):
+    if isinstance(matrix, CsrMatrix) and matrix._group is ALONE:
         start, column, value = (each.to_device(matrix.device if device is None else device) for each in matrix._rows)
         long_rows = matrix._long_rows.to_device(value.device) if matrix._long_rows else None
         return CsrMatrix(matrix.shape, (start, column, value), long_rows)
@@ -144,6 +142,8 @@ def on_host(matrix: Any) -> Any:
     import scipy.sparse
 
     if isinstance(matrix, CsrMatrix):
+        if matrix._group is not ALONE:
+            raise TypeError("csr cannot copy a matrix that is spread over ranks. Build another from its source.")
         start, column, value = map(to_numpy, matrix._rows)
         return scipy.sparse.csr_array((value, column, start), shape=matrix.shape)
     if isinstance(matrix, str | os.PathLike):
@@ -164,14 +164,13 @@ def on_host(matrix: Any) -> Any:
 
 
 def upload(host: Any, device: str | Device | None) -> CsrMatrix:
-    index = np.int32 if max(host.nnz, *host.shape) < 2**31 else np.int64
-    start, column, value = (
-        creation.asarray(part, kind, device=device)
-        for part, kind in (
-            (host.indptr, index),
-            (host.indices[: host.nnz], index),
-            (host.data[: host.nnz], host.dtype),
-        )
-    )
-    long_rows = find_long_rows(host.indptr, host.indices, like=start)
-    return CsrMatrix((int(host.shape[0]), int(host.shape[1])), (start, column, value), long_rows)
+    value = creation.asarray(host.data[: host.nnz], device=device)
+    return with_pattern(value, host.shape, host.indptr, host.indices[: host.nnz])
+
+
+def with_pattern(value: Array, shape: tuple[int, int], indptr: Any, indices: Any) -> CsrMatrix:
+    """From values that are on their device already, and SciPy's two index arrays."""
+    index = np.int32 if max(value.size, *shape) < 2**31 else np.int64
+    start, column = (creation.asarray(part, index, device=value.device) for part in (indptr, indices))
+    long_rows = find_long_rows(indptr, indices, like=start)
+    return CsrMatrix((int(shape[0]), int(shape[1])), (start, column, value), long_rows)

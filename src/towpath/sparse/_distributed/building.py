@@ -10,7 +10,7 @@ import scipy.sparse
 
 from towpath.arrays.creation import asarray
 from towpath.runtime.devices import Device
-from towpath.sparse._csr import on_host, upload
+from towpath.sparse._csr import CsrMatrix, on_host, upload, with_pattern
 
 from .halo import Halo
 from .matrix import RowBlocks
@@ -74,11 +74,10 @@ def _from_blocks(block: Any, device: str | Device | None, group: Ranks) -> RowBl
             )
     with group.together():
         block = block.astype(np.result_type(*dtypes), copy=False)
-        inside, outside, rows, columns = _split(block, bounds[group.rank])
+        own, outside, rows, columns = _split(block, bounds[group.rank], device)
         needed = np.split(columns, np.searchsorted(columns, bounds[1:-1]))
     wanted = group.comm.alltoall(needed)
     with group.together():
-        own = upload(inside, device)
         halo = Halo(
             upload(outside, own.device),
             asarray(rows, np.int64, device=own.device),
@@ -90,19 +89,16 @@ def _from_blocks(block: Any, device: str | Device | None, group: Ranks) -> RowBl
     return RowBlocks(own, halo, bounds, sum(counts), group)
 
 
-def _split(block: Any, first: int) -> tuple[Any, Any, Any, Any]:
-    """The block's entries in its own columns, those in others, and the rows and columns that the latter are in."""
+def _split(block: Any, first: int, device: str | Device | None) -> tuple[CsrMatrix, Any, Any, Any]:
+    """The block's own columns, on the device; its other entries; and the rows and columns that those are in."""
     count, start, column, value = block.shape[0], block.indptr, block.indices[: block.nnz], block.data[: block.nnz]
     is_own = (column >= first) & (column < first + count)
     others = np.flatnonzero(~is_own)
     others_before = np.searchsorted(others, start).astype(start.dtype)
-    inside = (value[is_own], column[is_own] - first, start - others_before)
+    # One array at a time, so that there are never three copies of the block.
+    own_value = asarray(value[is_own], device=device)
+    own = with_pattern(own_value, (count, count), start - others_before, column[is_own] - first)
     rows = np.flatnonzero(np.diff(others_before))
     columns, places = np.unique(column[others], return_inverse=True)
     outside = (value[others], places, np.append(others_before[rows], others.size))
-    return (
-        scipy.sparse.csr_array(inside, shape=(count, count)),
-        scipy.sparse.csr_array(outside, shape=(rows.size, columns.size)),
-        rows,
-        columns.astype(np.int64),
-    )
+    return own, scipy.sparse.csr_array(outside, shape=(rows.size, columns.size)), rows, columns.astype(np.int64)
