@@ -34,5 +34,5 @@ def in_each_group(check):
     return run
 
 
-found = {f"{name} ({each.__name__})": check for each in (messages, collectives) for name, check in vars(each).items()}
+found = {f"{name} ({each.__name__})": check for each in (collectives, messages) for name, check in vars(each).items()}
 ranks.main({name: in_each_group(check) for name, check in found.items()})

@@ -1,6 +1,9 @@
 """Checks of collectives and communicators, which every rank of a communicator runs."""
 
+from contextlib import nullcontext
+
 import numpy as np
+import pytest
 from helpers import LARGE, SIZES, blank, makers, ring, same, values
 from mpi4py import MPI
 from support import counted, slow_fill
@@ -28,7 +31,7 @@ def check_reductions(comm):
             same(target, everyone.max(0) if comm.rank == comm.size - 1 else everyone.sum(0))
             comm.Allreduce(mpi.IN_PLACE, source)
             same(source, everyone.sum(0))
-            comm.Reduce(source if comm.rank else mpi.IN_PLACE, source)
+            comm.Reduce(source if comm.rank else None, source)
             same(source, everyone.sum(0) * (1 if comm.rank else comm.size))
 
 
@@ -64,6 +67,27 @@ def check_collectives_with_counts(comm):
             target = make(np.zeros(len(own) * comm.size, int))
             comm.Alltoallv([make(spaced + comm.rank), (counts, starts)], [target, len(own)])
             same(target, np.concatenate([own + rank for rank in range(comm.size)]))
+
+
+def check_a_small_buffer_in_a_collective_is_an_error(comm):
+    last = comm.size - 1
+    if not last:
+        return
+
+    def fails_on(rank):
+        return pytest.raises(ValueError, match="too small") if comm.rank == rank else nullcontext()
+
+    for size, make in ((3, tp.asarray), (LARGE, np.array)):
+        with fails_on(1):
+            comm.Bcast(array := make(values(comm.rank, 0 if comm.rank == 1 else size + comm.rank)))
+        same(array[:size], values(0, 0 if comm.rank == 1 else size))
+        with fails_on(last):
+            comm.Scatter(
+                make(values(0, size * comm.size)), share := make(values(0, 2 if comm.rank == last else size + 1))
+            )
+        assert comm.rank == last or int(share[0]) == size * comm.rank
+        with fails_on(0):
+            comm.Gatherv(make(values(0, size)), [make(values(0, size * comm.size)), [size] * last + [2]])
 
 
 def check_sums_have_the_same_bits_on_every_rank(comm):

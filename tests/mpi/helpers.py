@@ -21,7 +21,9 @@ def values(rank, size):
 
 
 def same(array, expected):
-    np.testing.assert_array_equal(np.asarray(array), expected)
+    array = np.asarray(array)
+    if np.shape(expected) not in ((), array.shape) or not (array == expected).all():  # much the quicker test
+        np.testing.assert_array_equal(array, expected)
 
 
 def blank(size):

@@ -1,5 +1,6 @@
 """Checks of sends and receives, which every rank of a communicator runs."""
 
+import ctypes
 import os
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,7 +13,8 @@ from support import slow_fill
 
 import towpath as tp
 from towpath import mpi
-from towpath.mpi import _header, _library
+from towpath.mpi import _header, _library, _memory
+from towpath.runtime import ipc
 
 
 def check_any_kind_of_array_at_either_end(comm):
@@ -22,7 +24,7 @@ def check_any_kind_of_array_at_either_end(comm):
             for make_target in (tp.asarray, np.array, on_cpu):
                 target, status = make_target(np.full(size + 3, -1)), mpi.Status()
                 comm.Sendrecv(make_source(values(comm.rank, size)), after, 5, target, status=status)
-                same(target, [*values(before, size), -1, -1, -1])
+                same(target, np.append(values(before, size), [-1] * 3))
                 assert (status.source, status.tag, status.Get_count(MPI.INT64_T)) == (before, 5, size)
 
 
@@ -51,6 +53,24 @@ def check_kernel_to_kernel_with_no_wait_written(comm):
             comm.Sendrecv(source, after, recvbuf=target, source=before)
         tp.parallel_for(size, libraries.add, result, target, 1)
         same(result, before + 1)
+
+
+def check_a_send_is_stale_without_its_wait(comm):
+    if tp.device().kind != "sim" or comm.size != 2:
+        return
+    source, target = blank(LARGE), np.zeros(LARGE, np.int64)
+    check_the_path_is_the_one_asked_for(comm)
+    tp.wait()
+    if comm.rank == 0:
+        with pytest.MonkeyPatch.context() as patch:
+            for module in (_memory, ipc):
+                patch.setattr(module, "on_host", lambda *_: None)
+            slow_fill(source, -99)
+            comm.Send(source, 1)
+    else:
+        comm.Recv(target, 0)
+        assert (target != -99).all()
+    comm.mpi4py_comm.Barrier()
 
 
 def check_the_source_may_change_after_isend(comm):
@@ -85,10 +105,15 @@ def check_a_receive_writes_at_its_wait(comm):
 def check_messages_keep_their_order_and_their_freed_buffers(comm):
     after, before = ring(comm)
     sizes = [LARGE, 1, 0, LARGE, 5000, 1, *[LARGE] * 4]  # more than the mailbox holds
+    addresses = set()
     for at, size in enumerate(sizes):
-        comm.Isend((np.array if at == 3 else tp.asarray)(values(at, size)), after, tag=at % 3)
+        source = (np.array if at == 3 else tp.asarray)(values(at, size))
+        addresses.add(at if at == 3 else (size, source._view.address))
+        comm.Isend(source, after, tag=at % 3)
+        del source
         if at % 4 == 3:
             tp.trim()
+    assert len(addresses) < len(sizes)
     targets, statuses = [blank(LARGE) for _ in sizes], []
     mpi.Request.Waitall([comm.Irecv(each, before) for each in targets][::-1], statuses)
     for at, (size, target, status) in enumerate(zip(sizes, targets, statuses[::-1], strict=True)):
@@ -158,6 +183,45 @@ def check_a_small_receive_buffer_is_an_error(comm):
             with pytest.raises(ValueError, match=f"too small: it has {8 * room:,} bytes"):
                 comm.Recv(make(values(0, room)), before)
             sending.Wait()
+    requests = [comm.Irecv(blank(1), before), comm.Irecv(target := blank(LARGE), before)]
+    requests += [comm.Isend(tp.asarray(values(0, LARGE)), after) for _ in range(2)]
+    with pytest.raises(ValueError, match="too small"):
+        mpi.Request.Waitall(requests)
+    assert not any(requests)
+    same(target, values(0, LARGE))
+
+
+def check_requests_have_mpi4pys_methods(comm):
+    after, before = ring(comm)
+    requests = [MPI.REQUEST_NULL, comm.Irecv(target := blank(LARGE), before, 1), comm.Irecv(blank(1), before, 2)]
+    assert requests[1].test() == (False, None) and requests[1] != MPI.REQUEST_NULL
+    assert mpi.Request.Testsome(requests) == []
+    comm.Barrier()
+    comm.Isend(tp.asarray(values(comm.rank, LARGE)), after, 1).Free()
+    assert mpi.Request.Waitsome(requests, statuses := []) == [1] and [each.tag for each in statuses] == [1]
+    same(target, values(before, LARGE))
+    comm.Barrier()
+    comm.Send(None, mpi.PROC_NULL)
+    comm.Send(ctypes.c_int64(7), after, 2)
+    assert requests[2].wait() is None and requests[2] == MPI.REQUEST_NULL
+    assert mpi.Request.Waitsome(requests) is None
+
+
+def check_dropped_requests_leave_nothing_behind(comm):
+    """On a new communicator, where the first message offers the mailbox. Three more would fill that."""
+    comm, (after, before), target = comm.Dup(), ring(comm), blank(LARGE)
+    for step in range(8):
+        receiving = comm.Irecv(target, before)
+        if step % 2:
+            receiving.Free()
+        del receiving
+        comm.Send(tp.asarray(values(0, LARGE)), after)
+        comm.Sendrecv(np.zeros(1), after, recvbuf=np.zeros(1), source=before)
+        if step == 3:
+            comm.Sendrecv_replace(blank(LARGE), after, source=before)
+    same(target, -1)
+    check_the_path_is_the_one_asked_for(comm)
+    comm.Free()
 
 
 def check_a_receive_can_be_cancelled(comm):
@@ -192,3 +256,15 @@ def check_the_path_is_the_one_asked_for(comm):
         with paths_taken() as taken:
             comm.Sendrecv_replace(array, ring(comm)[0])
     assert taken == {"host" if array.device.kind == "cpu" else os.environ.get("TOWPATH_MPI_PATH", "ipc"): 1}
+
+
+def check_a_send_outlasts_finalize(comm):
+    after, before = ring(comm)
+    if comm.size != MPI.COMM_WORLD.size:
+        return
+    sending = comm.Isend(tp.asarray(values(comm.rank, LARGE)), after)
+    tp.finalize()
+    comm.Barrier()
+    comm.Recv(target := values(0, LARGE), before)
+    sending.Wait()
+    same(target, values(before, LARGE))

@@ -12,7 +12,6 @@ from mpi4py import MPI
 import towpath as tp
 from towpath import mpi
 from towpath.backends import libcuda, sim
-from towpath.runtime import ipc
 
 
 def pass_on(comm, make=tp.asarray, times=3):
@@ -51,16 +50,6 @@ def check_each_rank_holds_one_context(comm):
     assert sorted(comm.allgather(tp.device().index)) == list(range(comm.size))
 
 
-def check_a_slot_is_read_too_early_without_the_wait(comm):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(ipc, "on_host", lambda *_: None)
-        comm.Sendrecv(tp.asarray(values(99, LARGE)), 1 if comm.rank == 0 else mpi.PROC_NULL, source=mpi.PROC_NULL)
-    if comm.rank == 1:
-        comm.Recv(target := blank(LARGE))
-        assert (np.asarray(target) != values(99, LARGE)).all()
-    comm.mpi4py_comm.Barrier()
-
-
 def check_a_full_mailbox_means_staging(comm):
     pass_on(comm)
     with paths_taken() as taken:
@@ -93,6 +82,13 @@ def exchange_arrays_of(comm, library):
         assert library.get(target) == comm.size * (comm.size + 1) // 2
 
 
+def finalize_together(comm):
+    tp.finalize()
+    comm.Barrier()
+    comm.Barrier()  # by when every rank's notices have come
+    assert not sim.driver().devices_with_context()
+
+
 def check_a_message_outlasts_its_senders_finalize(comm):
     pass_on(comm)
     with paths_taken() as taken:
@@ -102,22 +98,32 @@ def check_a_message_outlasts_its_senders_finalize(comm):
     comm.Recv(target := values(0, LARGE))
     same(target, values(ring(comm)[1], LARGE))
     assert taken == {"ipc": 1} and pass_on(comm) == {"ipc"}
+    finalize_together(comm)
+
+
+def check_a_mailbox_stays_while_another_rank_has_it_open(comm):
+    assert pass_on(comm) == {"ipc"}
     comm.Barrier()
-    tp.finalize()
-    assert not sim.driver().devices_with_context()
+    for rank in range(comm.size):  # Each rank's mailbox is open in the next, so only the last one's goes at once.
+        if comm.rank == rank:
+            tp.finalize()
+            assert bool(sim.driver().devices_with_context()) == (rank < comm.size - 1)
+        comm.Barrier()
+    finalize_together(comm)
 
 
 def check_staging_takes_over_where_ipc_fails(comm):
     for call in ("allocate_exported", "open_exported"):
         sim.driver().fail(call)
         assert pass_on(comm) == {"staged"}
-        tp.finalize()
+        finalize_together(comm)
 
 
 def check_bad_input(comm):
     x = blank(4)
     for error, words, call in (
         (TypeError, "arrays of numbers, not a float", lambda: comm.Send(1.0, 0)),
+        (TypeError, "buffer is None", lambda: comm.Bcast(None)),
         (TypeError, "array of objects", lambda: comm.Send(np.array([None]), 0)),
         (TypeError, "byte order", lambda: comm.Send(np.zeros(2, ">f8"), 0)),
         (TypeError, "derived datatypes", lambda: comm.Send([x, MPI.INT.Create_contiguous(2)], 0)),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import itertools
 import operator
 from collections.abc import Iterator
@@ -70,6 +71,9 @@ class Buffer(NamedTuple):
                 copy(target, run)
 
 
+NO_BUFFER = Buffer.of(np.empty(0, BYTES))
+
+
 class Blocks(NamedTuple):
     """A buffer with a part for each rank."""
 
@@ -92,6 +96,8 @@ def _data_of(array: Any, call: str, writes: bool) -> Data:
         data = array
     elif isinstance(array, np.generic):
         data = np.frombuffer(array.tobytes(), array.dtype)
+    elif isinstance(array, ctypes._SimpleCData):
+        data = np.asarray(memoryview(array))
     elif isinstance(array, np.ndarray) or not any(
         map(hasattr, [array] * 2, ("__dlpack__", "__cuda_array_interface__"))
     ):
@@ -113,6 +119,8 @@ def _split(spec: Any, call: str, writes: bool) -> tuple[Buffer, Any, Any]:
     refuse_in_recording(call)
     if spec is MPI.IN_PLACE:
         raise ValueError(f"{call}: this buffer cannot be IN_PLACE on this rank. Give an array.")
+    if spec is None:
+        raise TypeError(f"{call}: this rank's buffer is None. Give an array, which a receiver too must create first.")
     if not isinstance(spec, list | tuple):
         return Buffer.of(_data_of(spec, call, writes)), None, None
     if not 1 <= len(spec) <= 4:
@@ -123,7 +131,12 @@ def _split(spec: Any, call: str, writes: bool) -> tuple[Buffer, Any, Any]:
         datatype = MPI.Datatype.fromcode(datatype)
     if datatype is not None and not datatype.is_predefined:
         raise TypeError(f"{call}: derived datatypes are not supported. Pass a slice of the array, with any strides.")
-    if len(rest) == 1 and isinstance(rest[0], tuple) and len(rest[0]) == 2:
+    if (
+        rest
+        and isinstance(rest[0], tuple)
+        and len(rest[0]) == 2
+        and (len(rest) == 1 or (rest[1] is None and len(spec) == 3))
+    ):
         rest = list(rest[0])
     counts, displacements = [*rest, None, None][:2]
     return Buffer.of(_data_of(array, call, writes), datatype), counts, displacements
@@ -147,6 +160,10 @@ def buffer(spec: Any, call: str, writes: bool = False) -> Buffer:
         raise ValueError(f"{call}: {size} bytes are no whole number of {whole.datatype.name}. Leave the datatype out.")
     _check_fits(whole, start, size, call)
     return whole._replace(start=start, size=size)
+
+
+def message(spec: Any, peer: int, call: str, writes: bool = False) -> Buffer:
+    return NO_BUFFER if spec is None and peer == MPI.PROC_NULL else buffer(spec, call, writes)
 
 
 def equal_blocks(spec: Any, ranks: int, call: str, writes: bool = False) -> Blocks:

@@ -28,10 +28,13 @@ class Channel:
         # By rank and mailbox: whether that rank could open it. None while the answer is on its way.
         self.opened: dict[tuple[int, bytes], bool | None] = {}
         self._count = itertools.count()
-        self._tickets = (MPI.COMM_WORLD.Get_attr(MPI.TAG_UB) or 32767) // 2 - 1
+        self._tickets = (MPI.COMM_WORLD.Get_attr(MPI.TAG_UB) or 32767) // 3 - 1
+        self.lasting_tickets: set[int] = set()  # still in use when the count comes round
 
     def ticket(self) -> int:
-        return 2 + 2 * (next(self._count) % self._tickets)
+        """The first of three tags."""
+        ticket = 3 + 3 * (next(self._count) % self._tickets)
+        return self.ticket() if ticket in self.lasting_tickets else ticket
 
 
 class _Retired:

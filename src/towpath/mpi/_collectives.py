@@ -1,6 +1,7 @@
 """Collectives that move data. MPI's own serve host memory and small arrays; the rest are made of our messages.
 
-Ranks may hold different kinds of array, so where the size does not settle the method, they vote.
+Ranks may hold different kinds of array, so where the size does not settle the method, they vote. Sizes that
+disagree never reach MPI, which would hang or write past the end of a buffer.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ from ._buffers import Blocks, Buffer
 from ._channel import COLLECTIVE_TAG, Channel
 from ._library import BYTE, IN_PLACE, MPI
 from ._memory import Data, copy, empty_on_host, exposed, gpu_engine, lend, parts
-from ._receiving import Receive, receive
+from ._receiving import Receive, receive, too_small
 from ._requests import Request
 from ._sending import Sender
 
@@ -67,6 +68,17 @@ def call_mpi(reads: list[Data], writes: list[Data], call: Callable[[], Any]) -> 
 
 
 def broadcast(channel: Channel, buffer: Buffer, root: int) -> None:
+    sent = np.array([buffer.size], np.int64)
+    _progress.blocking(channel.private.Bcast, sent, root)
+    size = int(sent[0])
+    if size <= buffer.size:
+        _broadcast(channel, buffer._replace(size=size), root)
+        return
+    _broadcast(channel, Buffer.of(empty_on_host(size, False)), root)  # Other ranks may get theirs through this one.
+    raise too_small(buffer.size, root, None, size)
+
+
+def _broadcast(channel: Channel, buffer: Buffer, root: int) -> None:
     if buffer.size >= LARGE and any_rank(channel, buffer.on_gpu):
         _broadcast_by_tree(channel, buffer, root)
         return
@@ -100,7 +112,8 @@ def _broadcast_by_tree(channel: Channel, buffer: Buffer, root: int) -> None:
 class Side:
     """What one rank sends or receives in a collective: one buffer, or a block for each rank."""
 
-    def __init__(self, given: Buffer | Blocks) -> None:
+    def __init__(self, given: Buffer | Blocks, peers: range) -> None:
+        self.peers = peers
         self.blocks = given if isinstance(given, Blocks) else None
         self.buffer = given.whole if isinstance(given, Blocks) else given
         self.sizes = self.blocks.sizes if self.blocks else [self.buffer.size]
@@ -108,8 +121,12 @@ class Side:
     def pieces(self, run: Data) -> list[Data]:
         return self.blocks.within(run) if self.blocks else [run]
 
-    def by_rank(self, run: Data, peers: range) -> dict[int, Data]:
-        return dict(enumerate(self.blocks.within(run))) if self.blocks else dict.fromkeys(peers, run)
+    def by_rank(self, run: Data) -> dict[int, Data]:
+        pieces = self.pieces(run)
+        return {peer: pieces[peer if self.blocks else 0] for peer in self.peers}
+
+    def sizes_by_rank(self) -> dict[int, int]:
+        return {peer: self.sizes[peer if self.blocks else 0] for peer in self.peers}
 
     def for_mpi(self, run: Data) -> list[Any]:
         layout = (self.blocks.sizes, self.blocks.starts) if self.blocks else ()
@@ -119,33 +136,43 @@ class Side:
         return self.buffer.size > _library.LARGEST or (self.buffer.on_gpu and max(self.sizes) >= LARGE)
 
 
+def _needs_messages(channel: Channel, sent: Side, received: Side) -> bool:
+    """Also if the two ends of any block disagree about its size, as a message may be short, or says what is wrong."""
+    own = channel.rank
+    # Each block's fingerprint is added by its sender and taken away by its receiver.
+    balance = sum(_fingerprint(own, *each) for each in sent.sizes_by_rank().items())
+    balance -= sum(_fingerprint(peer, own, size) for peer, size in received.sizes_by_rank().items())
+    votes = np.array([sent.wants_messages() or received.wants_messages(), balance], np.int64)
+    _progress.blocking(channel.private.Allreduce, IN_PLACE, votes, MPI.SUM)
+    return any(votes.tolist())
+
+
+def _fingerprint(sender: int, receiver: int, size: int) -> int:
+    return hash((size, sender, receiver)) % (2**31 - 1)
+
+
 def redistribute(
     channel: Channel, method: str, source: Buffer | Blocks, target: Buffer | Blocks, root: int | None, equal: bool
 ) -> None:
-    """`method` is MPI's name for it. With `equal` blocks, every rank knows their size."""
-    sent, received = Side(source), Side(target)
-    largest = max(*sent.sizes, *received.sizes)
-    own, at_root = channel.rank, range(channel.size) if root is None else range(root, root + 1)
+    """`method` is MPI's name for it. With `equal` blocks, the call was the one without the v."""
+    own, everyone = channel.rank, range(channel.size)
+    at_root = everyone if root is None else range(root, root + 1)
+    from_root = everyone if own in at_root else range(0)
+    sent = Side(source, from_root if method == "Scatterv" else at_root)
+    received = Side(target, from_root if method == "Gatherv" else at_root)
     mine = sent.sizes[own if sent.blocks else 0], received.sizes[own if received.blocks else 0]
-    if own in at_root and (mine[0] > mine[1] or (equal and mine[0] != mine[1])):
+    if own in at_root and (mine[0] > mine[1] or (equal and method != "Scatterv" and mine[0] != mine[1])):
         raise ValueError(
             f"{method.removesuffix('v' * equal)}: this rank sends itself {mine[0]:,} bytes, and its receive buffer has "
             f"{mine[1]:,} for them.\nCheck the sizes and dtypes of the two arrays."
         )
-    is_small = equal and largest < LARGE and largest * channel.size <= _library.LARGEST
-    by_messages = not is_small and any_rank(channel, sent.wants_messages() or received.wants_messages())
+    by_messages = _needs_messages(channel, sent, received)
     outgoing = sent.buffer.packed()
     with received.buffer.written(0) as incoming:
         if by_messages:
-            sends = own in at_root or method != "Scatterv"
-            receives = own in at_root or method != "Gatherv"
-            exchange(
-                channel,
-                sent.by_rank(outgoing, at_root) if sends else {},
-                received.by_rank(incoming, at_root) if receives else {},
-            )
+            exchange(channel, sent.by_rank(outgoing), received.by_rank(incoming))
             return
-        into = on_host(incoming, with_values=not equal)
+        into = on_host(incoming, with_values=False)
         out_of = apart_from(into, on_host(outgoing))
         arguments = sent.for_mpi(out_of), received.for_mpi(into), *([] if root is None else [root])
         call_mpi([out_of], [into], lambda: getattr(channel.private, method)(*arguments))

@@ -14,11 +14,11 @@ from towpath.compiler.types import C_NAMES
 from towpath.runtime.queues import current_scope
 
 from . import _collectives, _header, _job, _library, _progress, _reductions
-from ._buffers import Blocks, Buffer, blocks, buffer, equal_blocks
+from ._buffers import NO_BUFFER, Blocks, Buffer, blocks, buffer, equal_blocks, message
 from ._channel import channel_of
 from ._library import ANY_SOURCE, ANY_TAG, BYTE, IN_PLACE, MPI, SUM, Status
 from ._progress import expecting
-from ._receiving import Receive, receive, too_small
+from ._receiving import Receive, check_source, receive, too_small
 from ._requests import Posted, Request
 from ._sending import Sender
 
@@ -28,6 +28,7 @@ _UNWRAPPED = re.compile(
 )
 _PLAIN_DTYPES = frozenset(C_NAMES)
 _NEVER_WAITS = re.compile(r"(Get|Set|Is)_.*|Shift|Abort")
+_UNUSED = NO_BUFFER.data  # in place of a buffer that only the root gives
 
 _job.abort_on_uncaught_exceptions()
 
@@ -52,6 +53,11 @@ def _is_plain(array: Any) -> bool:
     )
 
 
+def _is_in_place(spec: Any) -> bool:
+    """In a collective, mpi4py takes None for it too."""
+    return spec is IN_PLACE or spec is None
+
+
 class Comm:
     """An mpi4py communicator, by default `COMM_WORLD`, whose buffer methods take any array, wherever it is.
 
@@ -59,8 +65,7 @@ class Comm:
     """
 
     def __init__(self, mpi4py_comm: MPI.Intracomm | Comm | None = None) -> None:
-        comm = MPI.COMM_WORLD if mpi4py_comm is None else mpi4py_comm
-        comm = comm.mpi4py_comm if isinstance(comm, Comm) else comm
+        comm = MPI.COMM_WORLD if mpi4py_comm is None else _unwrapped(mpi4py_comm)
         if not (isinstance(comm, MPI.Intracomm) and comm):
             raise TypeError(f"mpi.Comm wraps a live mpi4py intracommunicator, such as MPI.COMM_WORLD, not {comm!r}.")
         self.mpi4py_comm: MPI.Intracomm = comm
@@ -72,7 +77,7 @@ class Comm:
         return f"<towpath.mpi.Comm: rank {self.rank} of {self.size}>"
 
     def __eq__(self, other: object) -> bool:
-        return self.mpi4py_comm == (other.mpi4py_comm if isinstance(other, Comm) else other)
+        return bool(self.mpi4py_comm == _unwrapped(other))
 
     def __hash__(self) -> int:
         return id(self._channel)
@@ -95,7 +100,7 @@ class Comm:
 
     def Send(self, buf: Any, dest: int, tag: int = 0) -> None:
         if not (_is_plain(buf) and 0 <= dest < self.size):
-            Sender(self._channel, self.mpi4py_comm, dest, tag).send(buffer(buf, "Send"))
+            Sender(self._channel, self.mpi4py_comm, dest, tag).send(message(buf, dest, "Send"))
         elif _header.is_needed(buf.nbytes):
             ticket = self._channel.ticket()
             self.mpi4py_comm.Send([_header.for_one_chunk(buf.nbytes, ticket), BYTE], dest, tag)
@@ -105,14 +110,14 @@ class Comm:
 
     def Recv(self, buf: Any, source: int = ANY_SOURCE, tag: int = ANY_TAG, status: Status | None = None) -> None:
         if not (_is_plain(buf) and buf.flags.writeable and (0 <= source < self.size or source == ANY_SOURCE)):
-            receive(self._channel, self.mpi4py_comm, buffer(buf, "Recv", True), source, tag, status)
+            receive(self._channel, self.mpi4py_comm, message(buf, source, "Recv", True), source, tag, status)
             return
         room, first, found = buf.nbytes, _scratch.first, Status() if status is None else status
         self.mpi4py_comm.Recv([first, BYTE], source, tag, found)
         size = found.Get_count(BYTE)
         if size != _header.SIZE:
             if size > room:
-                raise too_small(room, found, size)
+                raise too_small(room, found.source, found.tag, size)
             MPI.buffer(buf)[:size] = first[:size]
         elif ticket := _header.ticket_of_one_chunk(first, room):
             tag = found.tag
@@ -124,10 +129,10 @@ class Comm:
             rest.Wait(status)
 
     def Isend(self, buf: Any, dest: int, tag: int = 0) -> Request:
-        return Sender(self._channel, self.mpi4py_comm, dest, tag).start(buffer(buf, "Isend"))
+        return Sender(self._channel, self.mpi4py_comm, dest, tag).start(message(buf, dest, "Isend"))
 
     def Irecv(self, buf: Any, source: int = ANY_SOURCE, tag: int = ANY_TAG) -> Request:
-        return Receive(self._channel, buffer(buf, "Irecv", True)).post(self.mpi4py_comm, source, tag)
+        return Receive(self._channel, message(buf, source, "Irecv", True)).post(self.mpi4py_comm, source, tag)
 
     def Sendrecv(
         self,
@@ -139,7 +144,8 @@ class Comm:
         recvtag: int = ANY_TAG,
         status: Status | None = None,
     ) -> None:
-        outgoing, incoming = buffer(sendbuf, "Sendrecv"), buffer(recvbuf, "Sendrecv", True)
+        outgoing, incoming = message(sendbuf, dest, "Sendrecv"), message(recvbuf, source, "Sendrecv", True)
+        check_source(self._channel, source)
         sending = Sender(self._channel, self.mpi4py_comm, dest, sendtag).start(outgoing)
         receive(self._channel, self.mpi4py_comm, incoming, source, recvtag, status)
         sending.Wait()
@@ -163,17 +169,17 @@ class Comm:
 
     def Reduce(self, sendbuf: Any, recvbuf: Any, op: MPI.Op = SUM, root: int = 0) -> None:
         target = buffer(recvbuf, "Reduce", True) if self._is_root(root) else None
-        source = target if sendbuf is IN_PLACE and target is not None else buffer(sendbuf, "Reduce")
+        source = target if _is_in_place(sendbuf) and target is not None else buffer(sendbuf, "Reduce")
         _reductions.reduce(self._channel, source, target, op, root)
 
     def Allreduce(self, sendbuf: Any, recvbuf: Any, op: MPI.Op = SUM) -> None:
         target = buffer(recvbuf, "Allreduce", True)
-        source = target if sendbuf is IN_PLACE else buffer(sendbuf, "Allreduce")
+        source = target if _is_in_place(sendbuf) else buffer(sendbuf, "Allreduce")
         _reductions.reduce(self._channel, source, target, op, None)
 
     def Iallreduce(self, sendbuf: Any, recvbuf: Any, op: MPI.Op = SUM) -> Request:
         target = buffer(recvbuf, "Iallreduce", True)
-        source = target if sendbuf is IN_PLACE else buffer(sendbuf, "Iallreduce")
+        source = target if _is_in_place(sendbuf) else buffer(sendbuf, "Iallreduce")
         return _reductions.start_allreduce(self._channel, source, target, op)
 
     def Gather(self, sendbuf: Any, recvbuf: Any, root: int = 0) -> None:
@@ -213,26 +219,30 @@ class Comm:
 
     def _gather(self, call: str, sendbuf: Any, recvbuf: Any, root: int | None) -> None:
         receives = root is None or self._is_root(root)
-        target = self._blocks(call, recvbuf if receives else None, True)
-        source = self._own_block(target) if sendbuf is IN_PLACE and receives else buffer(sendbuf, call)
+        target = self._blocks(call, recvbuf if receives else _UNUSED, True)
+        source = self._own_block(target) if _is_in_place(sendbuf) and receives else buffer(sendbuf, call)
         self._redistribute(call, source, target, root)
 
     def _scatter(self, call: str, sendbuf: Any, recvbuf: Any, root: int) -> None:
         sends = self._is_root(root)
-        source = self._blocks(call, sendbuf if sends else None, False)
-        if recvbuf is IN_PLACE and sends:  # The root's array may be read-only, so its block goes to a spare one.
+        source = self._blocks(call, sendbuf if sends else _UNUSED, False)
+        if _is_in_place(recvbuf) and sends:  # The root's array may be read-only, so its block goes to a spare one.
             recvbuf = np.empty(source.sizes[root], np.uint8)
         self._redistribute(call, source, buffer(recvbuf, call, True), root)
 
     def _all_to_all(self, call: str, sendbuf: Any, recvbuf: Any) -> None:
         target = self._blocks(call, recvbuf, True)
-        self._redistribute(call, target if sendbuf is IN_PLACE else self._blocks(call, sendbuf, False), target, None)
+        self._redistribute(call, target if _is_in_place(sendbuf) else self._blocks(call, sendbuf, False), target, None)
 
     def _redistribute(self, call: str, source: Buffer | Blocks, target: Buffer | Blocks, root: int | None) -> None:
         _collectives.redistribute(self._channel, call.removesuffix("v") + "v", source, target, root, call[-1] != "v")
 
 
+def _unwrapped(value: Any) -> Any:
+    return value.mpi4py_comm if isinstance(value, Comm) else value
+
+
 def _forward(method: Callable[..., Any], *args: Any, **options: Any) -> Any:
-    plain = [each.mpi4py_comm if isinstance(each, Comm) else each for each in args]
-    result = _progress.blocking(method, *plain, **options)
+    named = {name: _unwrapped(each) for name, each in options.items()}
+    result = _progress.blocking(method, *map(_unwrapped, args), **named)
     return Comm(result) if isinstance(result, MPI.Intracomm) and result else result

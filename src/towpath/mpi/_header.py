@@ -22,7 +22,7 @@ def is_needed(size: int) -> bool:
 
 class Header(NamedTuple):
     size: int
-    ticket: int  # the tag of the chunks. The reply has the next
+    ticket: int  # the tag of the chunks. Replies have the next two
     chunk: int  # 0 if the data is in the mailbox
     offset: int = 0  # in the mailbox
     direct: bool = False  # whether the chunks come from device memory

@@ -9,11 +9,7 @@ import sys
 from typing import Any
 
 from . import _progress
-from ._library import MPI
-
-
-def _is_running() -> bool:
-    return MPI.Is_initialized() and not MPI.Is_finalized()
+from ._library import MPI, is_running
 
 
 def abort_on_uncaught_exceptions() -> None:
@@ -26,7 +22,7 @@ def abort_on_uncaught_exceptions() -> None:
             sys.stdout.flush()
             sys.stderr.flush()
         finally:
-            if os.getpid() == process and _is_running() and MPI.COMM_WORLD.size > 1:
+            if os.getpid() == process and is_running() and MPI.COMM_WORLD.size > 1:
                 MPI.COMM_WORLD.Abort(1)
 
     sys.excepthook = report_and_abort
@@ -38,7 +34,7 @@ def finish_before_mpi_does() -> None:
     process = os.getpid()
 
     def finish(*_: object) -> None:
-        if os.getpid() == process and _is_running():
+        if os.getpid() == process and is_running():
             _progress.finish_chores()
 
     atexit.register(finish)

@@ -22,6 +22,10 @@ Status = MPI.Status
 LARGEST = 1 << 30
 
 
+def is_running() -> bool:
+    return MPI.Is_initialized() and not MPI.Is_finalized()
+
+
 @functools.cache
 def is_cuda_aware() -> bool:
     query = getattr(ctypes.CDLL(MPI.__file__), "MPIX_Query_cuda_support", None)

@@ -101,6 +101,5 @@ def device_buffer(address: int, size: int) -> Any:
 def in_context(run: Data | None, function: Callable[..., Any], *args: Any) -> Any:
     """A CUDA-aware library uses whatever context is current, and would otherwise create one on GPU 0."""
     if isinstance(run, View) and run.engine.gpu:
-        run.engine.check_open()
         return run.engine.gpu.call(function, *args)
     return function(*args)

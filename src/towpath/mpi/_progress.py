@@ -13,7 +13,7 @@ from typing import Any, Protocol
 
 from towpath.runtime.queues import refuse_in_recording
 
-from ._library import MPI
+from ._library import MPI, is_running
 from ._memory import Data, in_context
 
 _BACKGROUND_PAUSE = 0.001
@@ -55,6 +55,15 @@ def do_chores() -> None:
                     del chores[chore]
 
 
+def settle() -> None:
+    """Does the chores unless another thread is at work, which may need the caller's locks, or MPI has ended."""
+    if chores and is_running() and lock.acquire(blocking=False):
+        try:
+            do_chores()
+        finally:
+            lock.release()
+
+
 def finish_chores() -> None:
     with lock:
         for chore in list(chores):
@@ -65,7 +74,8 @@ def finish_chores() -> None:
 def until(condition: Callable[[], Any]) -> None:
     while not condition():
         advance()
-        os.sched_yield()
+        if not condition():
+            os.sched_yield()
 
 
 def wait(request: MPI.Request, memory: Data | None = None, status: MPI.Status | None = None) -> None:
@@ -79,10 +89,15 @@ def wait(request: MPI.Request, memory: Data | None = None, status: MPI.Status | 
 
 def blocking(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
     """Makes a call that cannot be polled, since other ranks would not match its non-blocking form."""
-    if expecting or chores:
+    if expecting:
         advance()
-    if not expecting:
-        return function(*args, **options)
+    do_chores()
+    result = _while_advancing(function, *args, **options) if expecting else function(*args, **options)
+    settle()
+    return result
+
+
+def _while_advancing(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
     returned = threading.Event()
 
     def advance_meanwhile() -> None:

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
+
 from towpath.runtime import ipc
+from towpath.runtime.transfers import copy_bytes
+from towpath.runtime.views import View
 
 from . import _header, _paths, _progress, _replies
-from ._buffers import Buffer
+from ._buffers import NO_BUFFER, Buffer
 from ._channel import Channel
 from ._header import Header
 from ._library import ANY_SOURCE, BYTE, MPI, PROC_NULL, Status
@@ -24,32 +28,38 @@ from ._memory import (
     parts,
     settled,
 )
-from ._requests import Request
+from ._requests import Posted, Request
 
 
-def too_small(room: int, status: Status, size: int) -> ValueError:
+def too_small(room: int, source: int, tag: int | None, size: int) -> ValueError:
+    message = f"the message from rank {source}" + ("" if tag is None else f" with tag {tag}")
     return ValueError(
-        f"The receive buffer is too small: it has {room:,} bytes, and the message from rank {status.source} with tag "
-        f"{status.tag} has {size:,}.\nReceive into an array with the sender's dtype, and at least as many elements."
+        f"The receive buffer is too small: it has {room:,} bytes, and {message} has {size:,}.\n"
+        "Receive into an array with the sender's dtype, and at least as many elements."
     )
+
+
+def check_source(channel: Channel, source: int) -> None:
+    if not (0 <= source < channel.size or source in (ANY_SOURCE, PROC_NULL)):
+        raise ValueError(f"There is no rank {source} to receive from. This communicator has {channel.size}.")
 
 
 class Receive(Request):
     def __init__(self, channel: Channel, buffer: Buffer, in_place: bool = False) -> None:
         """`in_place` is for contiguous host memory that the caller has claimed, where chunks can land at once."""
         super().__init__()
+        self._reply: _replies.Owed | None = None
         self._channel, self._buffer, self._in_place = channel, buffer, in_place
         self._landing = empty_on_host(_header.INLINE, False)
-        self._status = Status()
+        self._status, self._is_collective = Status(), False
         self._header: Header | None = None
         self._error: Exception | None = None
 
     def post(self, comm: MPI.Comm, source: int, tag: int) -> Receive:
-        if not (0 <= source < self._channel.size or source in (ANY_SOURCE, PROC_NULL)):
-            raise ValueError(f"There is no rank {source} to receive from. This communicator has {self._channel.size}.")
+        check_source(self._channel, source)
         with _progress.lock:
             self._first = comm.Irecv([self._landing, BYTE], source, tag)
-            self._source = source
+            self._source, self._is_collective = source, comm is self._channel.private
             _progress.expecting[self] = None
         return self
 
@@ -62,20 +72,25 @@ class Receive(Request):
             self.arrived(self._landing, self._status)
         except Exception as error:  # It belongs to whoever waits for this request.
             self._error = error
+        was_freed = not self
         del _progress.expecting[self]
+        if was_freed:
+            self.Free()
 
     def arrived(self, first: Data, status: Status) -> None:
         self._landing, self._status, size = first, status, status.Get_count(BYTE)
         header = self._header = Header.unpack(first) if size == _header.SIZE else None
         self._size = size = header.size if header else size
         if size > self._buffer.size:
-            self._error = too_small(self._buffer.size, status, size)
+            self._error = too_small(self._buffer.size, status.source, None if self._is_collective else status.tag, size)
+        if header and header.mailbox:
+            self._reply = _replies.Owed(self._channel, status.source, header.ticket)
         if header and header.chunk:
             self._post_chunks(header)
 
     def _post_chunks(self, header: Header) -> None:
         engine = gpu_engine(self._buffer.data)
-        if self._error:  # The sender must not be left waiting.
+        if self._error or not self or (engine and engine.closed):  # The sender must not be left waiting.
             run = empty_on_host(header.size, False)
         elif self._in_place:
             run = part(self._buffer.packed(), 0, header.size)
@@ -84,51 +99,69 @@ class Receive(Request):
         else:
             run = empty_on_host(header.size, engine is not None)
         settled(run)
-        self._landing = self._posted.memory = run
+        self._landing, self._posted = run, Posted([], run)
         start, peer = self._channel.private.Irecv, self._status.source
         for chunk in parts(run, header.chunk):
             self._posted.requests.append(in_context(run, start, [exposed(chunk), BYTE], peer, header.ticket))
 
     def Cancel(self) -> None:
-        """Wait for it afterwards. The status then says whether it was in time."""
         with _progress.lock:
             if self in _progress.expecting:
                 self._first.Cancel()
 
-    cancel = Cancel
+    def Free(self) -> None:
+        # Another thread may be acting on the header. A finaliser must not wait for the lock, and need not.
+        with _progress.lock if self in _progress.expecting else nullcontext():
+            super().Free()
+
+    def _retire(self) -> None:
+        """Lets go of the memory. Whatever became of the message, the sender hears that its slot is free."""
+        super()._retire()
+        if self not in _progress.expecting:
+            self._buffer, self._landing = NO_BUFFER, NO_BUFFER.data
+        if self._reply:
+            _progress.chores[self._reply], self._reply = None, None
 
     def _is_ready(self) -> bool:
         return self not in _progress.expecting and self._posted.attempt()
 
     def _complete(self, status: Status | None) -> None:
+        buffer = self._buffer
+        own_run = buffer.packed() if buffer.on_gpu and is_contiguous(buffer.data) else None  # while it is idle
         _progress.until(lambda: self not in _progress.expecting)
-        header, peer = self._header, self._status.source
-        if header and header.mailbox and (header.chunk or self._error):
-            _replies.send(self._channel, peer, header, self._answer(header.mailbox))
+        header = self._header
         if self._error:
             self._posted.finish()
             raise self._error
+        if header and header.mailbox and header.chunk and self._reply:
+            self._answer(self._reply, header.mailbox)
         cancelled = self._status.Is_cancelled()
         if self._size and not cancelled:
-            self._deliver(header)
-        self._landing = empty_on_host(0, False)
+            self._deliver(header, own_run)
         if status is not None:
-            status.source, status.tag, status.error = peer, self._status.tag, MPI.SUCCESS
+            status.source, status.tag, status.error = self._status.source, self._status.tag, MPI.SUCCESS
             status.Set_elements(BYTE, 0 if cancelled else self._size)
             status.Set_cancelled(cancelled)
 
-    def _answer(self, offer: ipc.Address) -> int:
-        engine = gpu_engine(self._buffer.data)
-        if engine is None or self._error:  # Opening it would start CUDA, perhaps for nothing.
-            return _replies.ASK_AGAIN
-        return _replies.DONE if ipc.can_open(engine, offer) else _replies.REFUSED
+    def _answer(self, reply: _replies.Owed, offer: ipc.Address) -> None:
+        if engine := gpu_engine(self._buffer.data):  # Otherwise, opening it would start CUDA, perhaps for nothing.
+            engine.check_open()
+            reply.answer = _replies.OPEN_ALREADY
+            if ipc.try_to_open(engine, offer, reply) is None:
+                reply.answer = _replies.REFUSED
+        self._reply = None
+        reply.attempt()
 
-    def _deliver(self, header: Header | None) -> None:
-        if header and header.mailbox and not header.chunk:
-            with self._buffer.written(header.size) as target:
-                place = header.mailbox, header.offset, header.size
-                reading = ipc.take(gpu_engine(target), *place, lambda slot: copy(target, slot))
-                _replies.Owed(self._channel, self._status.source, header, reading)
+    def _deliver(self, header: Header | None, own_run: Data | None) -> None:
+        if header and header.mailbox and not header.chunk and (reply := self._reply):
+            place = header.mailbox, header.offset, header.size, reply
+            if isinstance(own_run, View):
+                own_run.engine.check_open()
+                start = own_run.reshaped((header.size,), (1,)) if header.size < own_run.size else own_run
+                reply.after = ipc.take(start.engine, *place, lambda slot: copy_bytes(start, slot))
+            else:
+                with self._buffer.written(header.size) as target:
+                    reply.after = ipc.take(gpu_engine(target), *place, lambda slot: copy(target, slot))
         elif header is None:
             self._buffer.store(part(self._landing, 0, self._size))
         elif self._in_place:

@@ -1,54 +1,87 @@
-"""A receiver's answers about a mailbox: whether it could open it, and that it has emptied a slot."""
+"""What a receiver tells a mailbox's owner: whether it could open it, that a slot is read, and that it has closed it."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 
-from towpath.runtime.ipc import Reading
+from towpath.runtime import ipc
 
-from . import _progress
+from . import _library, _progress
 from ._channel import Channel
-from ._header import Header
 from ._library import BYTE
 
-REFUSED, DONE, ASK_AGAIN = range(3)
+# After OPENED, a notice follows when the receiver closes the mailbox.
+REFUSED, OPEN_ALREADY, OPENED, ASK_AGAIN = b"n", b"y", b"o", b"?"
+_REPLY, _NOTICE = 1, 2  # added to the ticket
+
+_held_until_exit: list[ipc.Hold] = []
 
 
 class Awaited:
-    def __init__(self, channel: Channel, peer: int, header: Header, then: Callable[[int], None]) -> None:
-        self._answer, self._then = bytearray(1), then
-        self._request = channel.private.Irecv([self._answer, BYTE], peer, header.ticket + 1)
+    """Keeps the mailbox until the receiver has answered and, if it opened it, has closed it again."""
+
+    def __init__(self, channel: Channel, peer: int, ticket: int, hold: ipc.Hold, then: Callable[[bytes], None]) -> None:
+        self._channel, self._peer, self._ticket, self._hold, self._then = channel, peer, ticket, hold, then
+        self._answer, self._is_open = bytearray(1), False
+        self._request = channel.private.Irecv([self._answer, BYTE], peer, ticket + _REPLY)
         _progress.chores[self] = None
 
     def attempt(self) -> bool:
-        if came := self._request.Test():
-            self._then(self._answer[0])
-        return came
+        if (self._is_open and not self._hold.is_orphaned) or not self._request.Test():
+            return False
+        if not self._is_open:
+            self._then(bytes(self._answer))
+            if self._answer == OPENED:
+                self._is_open = True
+                self._channel.lasting_tickets.add(self._ticket)
+                self._request = self._channel.private.Irecv([self._answer, BYTE], self._peer, self._ticket + _NOTICE)
+                return self.attempt()
+        self._hold.release()
+        return True
 
     def withdraw(self) -> None:
+        """For a header that was never sent."""
         with _progress.lock:
             del _progress.chores[self]
-            self.finish()
+            self._cancel()
+        self._then(ASK_AGAIN)
+        self._hold.release()
 
     def finish(self) -> None:
+        if not self.attempt():
+            self._cancel()
+            _held_until_exit.append(self._hold)
+
+    def _cancel(self) -> None:
         self._request.Cancel()
         self._request.Wait()
 
 
 class Owed:
-    def __init__(self, channel: Channel, peer: int, header: Header, after: Reading) -> None:
-        self.channel, self._peer, self._header, self._after = channel, peer, header, after
-        _progress.chores[self] = None
+    """The reply to a header that names a mailbox."""
+
+    def __init__(self, channel: Channel, peer: int, ticket: int) -> None:
+        self._channel, self._peer, self._ticket = channel, peer, ticket
+        self.answer = ASK_AGAIN
+        self.after: ipc.Reading | None = None
+
+    def opened(self) -> None:
+        self.answer = OPENED
+
+    def closed(self) -> None:
+        if _library.is_running():
+            self._send(OPENED, _NOTICE)
+            _progress.settle()
 
     def attempt(self) -> bool:
-        if done := self._after.done():
-            send(self.channel, self._peer, self._header, DONE)
+        if done := self.after is None or self.after.done():
+            self._send(self.answer, _REPLY)
         return done
 
     def finish(self) -> None:
-        self._after.wait()
+        if self.after:
+            self.after.wait()
 
-
-def send(channel: Channel, peer: int, header: Header, answer: int) -> None:
-    """Its receive was posted before the header was sent, so this does not wait."""
-    channel.private.Send([bytes([answer]), BYTE], peer, header.ticket + 1)
+    def _send(self, answer: bytes, kind: int) -> None:
+        """The answers are constants, so they outlive the request."""
+        self._channel.private.Isend([answer, BYTE], self._peer, self._ticket + kind).Free()

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from towpath.runtime.ipc import Hold
 from towpath.runtime.queues import refuse_in_recording
+from towpath.runtime.views import View
 
 from . import _progress
 from ._library import MPI, Status
@@ -17,28 +19,49 @@ class Posted:
 
     def __init__(self, requests: list[MPI.Request], memory: Data | None = None, *also_kept: Data) -> None:
         self.requests, self.memory, self._also_kept = requests, memory, also_kept
+        if isinstance(memory, View) and memory.engine.gpu:  # `finalize` would free it under MPI.
+            self._hold = Hold(memory.engine, memory.buffer)
 
     def attempt(self) -> bool:
-        return bool(in_context(self.memory, MPI.Request.Testall, self.requests))
+        return not self.requests or bool(in_context(self.memory, MPI.Request.Testall, self.requests))
 
     def finish(self) -> None:
         for request in self.requests:
             _progress.wait(request, self.memory)
 
 
+_NOTHING = Posted([])
+
+
 class Request:
     """What a non-blocking call returns. A receive writes its array at `Wait`, or at the `Test` that succeeds."""
 
     def __init__(self, posted: Posted | None = None, then: Callable[[], None] | None = None) -> None:
-        self._posted, self._then = posted or Posted([]), then
+        self._posted, self._then = posted or _NOTHING, then
         self._active = True
 
     def __bool__(self) -> bool:
         return self._active
 
+    def __eq__(self, other: object) -> bool:
+        return self is other or (not self and isinstance(other, Request | MPI.Request) and not other)
+
+    __hash__ = object.__hash__
+
     def __del__(self) -> None:
-        if self._active and self._posted.requests:
+        self.Free()
+
+    def Free(self) -> None:
+        """Like dropping it. A send still arrives, and a receive discards its message."""
+        if self._posted.requests:
             _progress.chores[self._posted] = None
+        self._retire()
+
+    def Cancel(self) -> None:
+        """Only a receive can be in time. Wait for it afterwards, and the status says whether it was."""
+
+    def _retire(self) -> None:
+        self._active, self._posted, self._then = False, _NOTHING, None
 
     def _is_ready(self) -> bool:
         return self._posted.attempt()
@@ -58,25 +81,42 @@ class Request:
         finally:
             # After Ctrl-C it can be waited for again.
             if self._is_ready():
-                self._active, self._posted, self._then = False, Posted([]), None
+                self._retire()
         return True
 
     def Test(self, status: Status | None = None) -> bool:
         _progress.advance()
-        return self._is_ready() and self.Wait(status)
+        return _is_ready(self) and self.Wait(status)
 
-    wait, test = Wait, Test
+    def wait(self, status: Status | None = None) -> None:
+        self.Wait(status)
+
+    def test(self, status: Status | None = None) -> tuple[bool, None]:
+        return self.Test(status), None
+
+    def cancel(self) -> None:
+        self.Cancel()
+
+    def free(self) -> None:
+        self.Free()
 
     @staticmethod
     def Waitall(requests: Sequence[Request | MPI.Request], statuses: list[Status] | None = None) -> bool:
+        """If one fails, the others are still completed."""
         if statuses is not None:
             statuses.extend(Status() for _ in range(len(requests) - len(statuses)))
+        errors = []
         for at, request in enumerate(requests):
             status = None if statuses is None else statuses[at]
-            if isinstance(request, Request):
-                request.Wait(status)
-            else:
-                _progress.wait(request, status=status)
+            try:
+                if isinstance(request, Request):
+                    request.Wait(status)
+                else:
+                    _progress.wait(request, status=status)
+            except Exception as error:
+                errors.append(error)
+        if errors:
+            raise errors[0]
         return True
 
     @staticmethod
@@ -87,7 +127,7 @@ class Request:
     @staticmethod
     def Waitany(requests: Sequence[Request | MPI.Request], status: Status | None = None) -> int:
         """The index of the one that it completed, or `MPI.UNDEFINED` if none was active."""
-        _progress.until(lambda: not any(requests) or any(each and _is_ready(each) for each in requests))
+        _until_one_is_ready(requests)
         return Request.Testany(requests, status)[0]
 
     @staticmethod
@@ -96,8 +136,28 @@ class Request:
         for at, request in enumerate(requests):
             if request and _is_ready(request):
                 return at, request.Wait(status)
+        MPI.Request().Wait(None if any(requests) else status)
         return MPI.UNDEFINED, not any(requests)
+
+    @staticmethod
+    def Waitsome(requests: Sequence[Request | MPI.Request], statuses: list[Status] | None = None) -> list[int] | None:
+        """The indexes of those that it completed, or None if none was active."""
+        _until_one_is_ready(requests)
+        return Request.Testsome(requests, statuses)
+
+    @staticmethod
+    def Testsome(requests: Sequence[Request | MPI.Request], statuses: list[Status] | None = None) -> list[int] | None:
+        if not any(requests):
+            return None
+        _progress.advance()
+        ready = [at for at, request in enumerate(requests) if request and _is_ready(request)]
+        Request.Waitall([requests[at] for at in ready], statuses)
+        return ready
+
+
+def _until_one_is_ready(requests: Sequence[Request | MPI.Request]) -> None:
+    _progress.until(lambda: not any(requests) or any(each and _is_ready(each) for each in requests))
 
 
 def _is_ready(request: Any) -> bool:
-    return bool(request._is_ready() if isinstance(request, Request) else request.Get_status())
+    return not request or bool(request._is_ready() if isinstance(request, Request) else request.Get_status())

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+
 from towpath.runtime import ipc
+from towpath.runtime.engines import Engine
 from towpath.runtime.views import View
 
 from . import _header, _library, _paths, _progress, _replies
@@ -37,11 +41,12 @@ class Sender:
             return Request()
         run = buffer.packed()
         if isinstance(run, View) and run.engine.gpu:
-            posted = self._from_device(run, may_block)
-            _progress.do_chores()  # The wait for the data has probably ended earlier copies too.
-            return Request(posted)
-        copy(snapshot := empty_on_host(run.size, False), run)
-        return Request(self._from_host(snapshot))
+            request = Request(self._from_device(run, may_block))
+        else:
+            copy(snapshot := empty_on_host(run.size, False), run)
+            request = Request(self._from_host(snapshot))
+        _progress.do_chores()  # Earlier copies have probably ended by now, and dropped requests must not pile up.
+        return request
 
     def _from_host(self, run: Data) -> Posted:
         _paths.note("host", run.size, self._peer)
@@ -59,43 +64,36 @@ class Sender:
             copy(snapshot := empty_beside(run, run.shape, BYTES), run)
             settled(snapshot)
             return self._in_chunks(snapshot, Header(run.size, channel.ticket(), _library.LARGEST, direct=True))
-        offer = None
-        if path == "ipc" and (mailbox := ipc.mailbox_of(run.engine)):
+        if path == "ipc" and (mailbox := ipc.mailbox_of(run.engine, _progress.settle)):
             _progress.do_chores()
             key = self._peer, mailbox.address.handle
             if key not in channel.opened:
-                offer = mailbox.address
-            elif channel.opened.get(key) and (slot := mailbox.put(run)):
-                return self._by_mailbox(mailbox.address, slot)
-        return self._staged(run, offer, may_block)
+                return self._staged(run, may_block, offer=mailbox)
+            if channel.opened.get(key) and (slot := mailbox.put(run)):
+                return self._by_mailbox(mailbox, slot)
+        return self._staged(run, may_block)
 
-    def _by_mailbox(self, address: ipc.Address, slot: ipc.Slot) -> Posted:
-        _paths.note("ipc", slot.size, self._peer)
-        header = Header(slot.size, self._channel.ticket(), 0, slot.offset, mailbox=address)
-        packed = header.pack()  # What can be done while the copy runs is, as the receiver is idle until it hears.
-        reply = _replies.Awaited(self._channel, self._peer, header, lambda _: slot.release())
-        try:
+    def _by_mailbox(self, mailbox: ipc.Mailbox, slot: ipc.Slot) -> Posted:
+        _paths.note("ipc", slot.view.size, self._peer)
+        header = Header(slot.view.size, self._channel.ticket(), 0, slot.view.offset, mailbox=mailbox.address)
+        packed = header.pack()  # The receiver is idle until it hears, so all else is done while the copy runs.
+        with self._awaiting(header, ipc.Hold(slot.view.engine, mailbox.buffer), lambda _: slot.release()):
             slot.wait()
             return Posted([self._post(packed)])
-        except BaseException:
-            reply.withdraw()
-            slot.release()
-            raise
 
-    def _staged(self, run: View, offer: ipc.Address | None, may_block: bool) -> Posted:
+    def _staged(self, run: View, may_block: bool, offer: ipc.Mailbox | None = None) -> Posted:
         _paths.note("staged", run.size, self._peer)
         staging = empty_on_host(run.size, True)
         if offer is None and not _header.is_needed(run.size):
             copy(staging, run)
             return Posted([self._post(settled(staging))], staging)
-        header = Header(run.size, self._channel.ticket(), CHUNK, mailbox=offer)
-        if offer:
-            self._await_answer(header, (self._peer, offer.handle))
+        header = Header(run.size, self._channel.ticket(), CHUNK, mailbox=offer.address if offer else None)
         pairs = list(zip(parts(staging, CHUNK), parts(run, CHUNK), strict=True))
         for pair in pairs[:_DOWNLOADS_AHEAD]:
             copy(*pair)
         settled(pairs[0][0])  # A kernel's fault is raised here, before the receiver expects anything.
-        posted = self._announce(header, staging)
+        with self._offering(header, run.engine, offer) if offer else nullcontext():
+            posted = self._announce(header, staging)
         for at, (chunk, _) in enumerate(pairs):
             if at + _DOWNLOADS_AHEAD < len(pairs):
                 copy(*pairs[at + _DOWNLOADS_AHEAD])
@@ -104,17 +102,27 @@ class Sender:
             posted.requests.append(self._channel.private.Isend([settled(chunk), BYTE], self._peer, header.ticket))
         return posted
 
-    def _await_answer(self, header: Header, key: tuple[int, bytes]) -> None:
-        opened = self._channel.opened
+    def _offering(self, header: Header, engine: Engine, mailbox: ipc.Mailbox) -> AbstractContextManager[None]:
+        opened, key = self._channel.opened, (self._peer, mailbox.address.handle)
 
-        def note(answer: int) -> None:
+        def note(answer: bytes) -> None:
             if answer == _replies.ASK_AGAIN:
                 opened.pop(key, None)
             else:
-                opened[key] = answer == _replies.DONE
+                opened[key] = answer != _replies.REFUSED
 
         opened[key] = None
-        _replies.Awaited(self._channel, self._peer, header, note)
+        return self._awaiting(header, ipc.Hold(engine, mailbox.buffer), note)
+
+    @contextmanager
+    def _awaiting(self, header: Header, hold: ipc.Hold, then: Callable[[bytes], None]) -> Iterator[None]:
+        """The block sends the header."""
+        reply = _replies.Awaited(self._channel, self._peer, header.ticket, hold, then)
+        try:
+            yield
+        except BaseException:
+            reply.withdraw()
+            raise
 
     def _in_chunks(self, run: Data, header: Header) -> Posted:
         posted, start = self._announce(header, run), self._channel.private.Isend
@@ -122,7 +130,7 @@ class Sender:
             posted.requests.append(in_context(run, start, [exposed(chunk), BYTE], self._peer, header.ticket))
         return posted
 
-    def _announce(self, header: Header, memory: Data | None) -> Posted:
+    def _announce(self, header: Header, memory: Data) -> Posted:
         return Posted([self._post(header.pack())], memory)
 
     def _post(self, memory: object) -> MPI.Request:

@@ -1,7 +1,8 @@
 """Device memory that other processes on the node read: each GPU's one mailbox, and the mappings of others'.
 
 No event crosses processes. A slot is announced only when its copy has finished, and reused only when its reader has
-said that its own has. A mailbox never moves, so a handle cannot go stale when an array is freed.
+said that its own has. A mailbox never moves, so a handle cannot go stale when an array is freed. CUDA forbids
+freeing it while another process has it open, so its owner keeps a hold on it until it hears otherwise.
 """
 
 from __future__ import annotations
@@ -10,8 +11,8 @@ import os
 import threading
 import weakref
 from collections import deque
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from typing import NamedTuple, Protocol
 
 from towpath.backends import settings
 from towpath.errors import DeviceError
@@ -42,23 +43,51 @@ def _buffer_at(address: int, size: int) -> Buffer:
     return Buffer(Block(address, size), size, deque(maxlen=0), reusable=False)
 
 
-class Slot:
-    """While it lives, the mailbox outlasts even `finalize`."""
+class Guest(Protocol):
+    """Is told if a mailbox is opened on its behalf, and then when that is closed."""
 
+    def opened(self) -> None: ...
+
+    def closed(self) -> None: ...
+
+
+class Hold:
+    """Until it is released or dropped, a buffer's memory and context outlast even `finalize`."""
+
+    def __init__(self, engine: Engine, buffer: Buffer) -> None:
+        self._engine, self._block = engine, buffer.block
+        with lock:
+            engine.check_open()
+            self._block.is_exported(loans_too=True)  # forgets the dead
+            self._block.exports[weakref.ref(self)] = False
+
+    @property
+    def is_orphaned(self) -> bool:
+        return bool(self._engine.closed)
+
+    def release(self) -> None:
+        with lock:
+            del self._block.exports[weakref.ref(self)]
+        if self.is_orphaned:
+            orphans.release_dropped()
+
+
+class Slot:
     def __init__(self, taken: dict[int, int], view: View) -> None:
-        self._taken, self.view, self.offset, self.size = taken, view, view.offset, view.size
-        taken[self.offset] = self.size
+        self._taken, self.view = taken, view
+        taken[view.offset] = view.size
 
     def wait(self) -> None:
         """Until the bytes are there for another process to read."""
         on_host("hand-over to another process", self.view.engine, (self.view,), (), lambda: None)
 
     def release(self) -> None:
-        del self._taken[self.offset]
+        with lock:
+            del self._taken[self.view.offset]
 
 
 class Mailbox:
-    def __init__(self, engine: Engine, size: int) -> None:
+    def __init__(self, engine: Engine, size: int, settle: Callable[[], None]) -> None:
         gpu = engine.gpu
         assert gpu is not None
         start, handle = gpu.call(gpu.driver.allocate_exported, size)
@@ -67,9 +96,10 @@ class Mailbox:
         self._taken: dict[int, int] = {}  # sizes by offset
 
         def give_back(block: Block) -> None:
+            settle()
             with lock:
-                is_unread = block.is_exported(loans_too=True)
-            if is_unread:
+                is_held = block.is_exported(loans_too=True)
+            if is_held:
                 orphans.keep(block, gpu)
             else:
                 gpu.free(block.address)
@@ -96,10 +126,7 @@ class Mailbox:
                 start = offset + -(-length // _ALIGNMENT) * _ALIGNMENT
             if start + size > self.address.size or len(self._taken) >= _MOST_SLOTS:
                 return None
-            slot, block = Slot(self._taken, bytes_view(engine, self.buffer, start, start + size)), self.buffer.block
-            block.is_exported(loans_too=True)  # forgets the dead
-            block.exports[weakref.ref(slot)] = False
-            return slot
+            return Slot(self._taken, bytes_view(engine, self.buffer, start, start + size))
 
 
 class Reading:
@@ -121,7 +148,13 @@ class Reading:
                 lane.wait(number, "another process's mailbox", raising=False)
 
 
-class _Mappings(dict[tuple[int, int], tuple[bytes, Buffer]]):
+class _Mapping(NamedTuple):
+    handle: bytes
+    buffer: Buffer
+    guest: Guest
+
+
+class _Mappings(dict[tuple[int, int], _Mapping]):
     """By the owner's process and device."""
 
 
@@ -130,36 +163,36 @@ _mailboxes: weakref.WeakKeyDictionary[Engine, Mailbox | None] = weakref.WeakKeyD
 _mappings: weakref.WeakKeyDictionary[Engine, _Mappings] = weakref.WeakKeyDictionary()
 
 
-def mailbox_of(engine: Engine) -> Mailbox | None:
-    """None if this GPU cannot have one."""
+def mailbox_of(engine: Engine, settle: Callable[[], None]) -> Mailbox | None:
+    """None if this GPU cannot have one. `finalize` calls `settle`, which releases the holds that it can."""
     with _opening:
         if engine not in _mailboxes:
             size = settings.whole_number("TOWPATH_MPI_MAILBOX", default=256, lowest=1) << 20
             try:
-                _mailboxes[engine] = while_open(engine, lambda: Mailbox(engine, size))
+                _mailboxes[engine] = while_open(engine, lambda: Mailbox(engine, size, settle))
             except (DeviceError, MemoryError) as error:
                 _mailboxes[engine] = None
                 events.emit(events.DEVICES, "ipc", f"{engine.device} has no mailbox: {error}")
         return _mailboxes[engine]
 
 
-def can_open(engine: Engine, address: Address) -> bool:
+def try_to_open(engine: Engine, address: Address, guest: Guest) -> Buffer | None:
     try:
         with _opening:
-            _open(engine, address)
+            return _open(engine, address, guest)
     except (DeviceError, MemoryError) as error:
         events.emit(events.DEVICES, "ipc", f"{engine.device} cannot open process {address.process}'s mailbox: {error}")
-        return False
-    return True
+        return None
 
 
-def take(engine: Engine | None, address: Address, offset: int, size: int, read: Callable[[View], None]) -> Reading:
+def take(
+    engine: Engine | None, address: Address, offset: int, size: int, guest: Guest, read: Callable[[View], None]
+) -> Reading:
     """Has `read` submit its use of a slot. That is on this engine if it can be, else where the mailbox is open."""
     with _opening:
-        if engine is None or not can_open(engine, address):
-            engine = _engine_for(address)
-        view = bytes_view(engine, _open(engine, address), offset, offset + size)
-        read(view)
+        if engine is None or (buffer := try_to_open(engine, address, guest)) is None:
+            buffer = _open(engine := _engine_for(address), address, guest)
+        read(view := bytes_view(engine, buffer, offset, offset + size))
         return Reading(view)
 
 
@@ -171,25 +204,29 @@ def _engine_for(address: Address) -> Engine:
     return lifecycle.engine_of(default if default.kind == address.kind else Device(address.kind, address.ordinal))
 
 
-def _open(engine: Engine, address: Address) -> Buffer:
+def _open(engine: Engine, address: Address, guest: Guest) -> Buffer:
     gpu, own = engine.gpu, _mailboxes.get(engine)
+    engine.check_open()
     if gpu is None or engine.device.kind != address.kind:
         raise DeviceError(f"it is on a {address.kind} device")
     if own and own.address == address:  # A process cannot open its own handle.
         return own.buffer
 
-    def close(mappings: _Mappings) -> None:
-        for _, buffer in mappings.values():
-            gpu.driver.close_exported(buffer.block.address)
+    def close(mappings: Iterable[_Mapping]) -> None:
+        for mapping in mappings:
+            gpu.call(gpu.driver.close_exported, mapping.buffer.block.address)
+            mapping.guest.closed()
 
-    if engine not in _mappings:
-        gpu.at_close(close, _mappings.setdefault(engine, _Mappings()))
-    mappings, owner = _mappings[engine], (address.process, address.ordinal)
-    if owner in mappings and mappings[owner][0] != address.handle:  # The owner has finalized, and begun again.
-        stale = mappings.pop(owner)[1]
-        view = bytes_view(engine, stale, 0, stale.size)
-        on_host("closing a mailbox", engine, (), (view,), lambda: gpu.call(gpu.driver.close_exported, view.address))
+    if (mappings := _mappings.get(engine)) is None:
+        mappings = _mappings[engine] = _Mappings()
+        gpu.at_close(close, mappings.values())
+    owner = address.process, address.ordinal
+    if owner in mappings and mappings[owner].handle != address.handle:  # The owner has finalized, and begun again.
+        stale = mappings.pop(owner)
+        view = bytes_view(engine, stale.buffer, 0, stale.buffer.size)
+        on_host("closing a mailbox", engine, (), (view,), lambda: close([stale]))
     if owner not in mappings:
         start = while_open(engine, lambda: gpu.call(gpu.driver.open_exported, address.handle))
-        mappings[owner] = address.handle, _buffer_at(start, address.size)
-    return mappings[owner][1]
+        mappings[owner] = _Mapping(address.handle, _buffer_at(start, address.size), guest)
+        guest.opened()
+    return mappings[owner].buffer
