@@ -18,6 +18,7 @@ from . import cache
 _FLAGS = (
     *("-std=gnu11", "-shared", "-fPIC", "-pipe", "-w", "-pthread", "-fopenmp-simd", "-fno-strict-aliasing"),
     *("-fno-math-errno", "-fno-trapping-math"),
+    "-fno-lto",  # which spares the linker from loading its plugin
     "-fwrapv",  # Indexes wrap anyway. Without this, gcc gathers the likes of x[k - 1] an element at a time.
 )
 FAST = ("-O3", "-march=native" if platform.machine() in ("x86_64", "AMD64") else "-mcpu=native")
