@@ -163,7 +163,10 @@ def check_errors_are_those_of_one_process(world):
 def check_a_mistake_on_one_rank_is_raised_on_all(world):
     host, last = scattered(20), world.rank == world.size - 1
     A, ones = sparse.csr(host, comm=world), np.ones(20)
+    orphan = sparse.csr(host, comm=(freed := world.Dup()))
+    freed.Free()
     for kind, cause, call in [
+        (ValueError, "has been freed", lambda: sparse.cg(orphan, ones)),
         (FileNotFoundError, "absent.mtx", lambda: sparse.csr("absent.mtx", comm=world)),
         (ValueError, "add local=True", lambda: sparse.csr(host[A.local_rows], comm=world)),
         (ValueError, "its own rows", lambda: sparse.csr(host, comm=world, local=True)),

@@ -33,6 +33,8 @@ class Ranks(Group):
                 raise first
 
     def gather(self, value: T) -> list[T]:
+        if not self.comm:
+            raise ValueError("The matrix's communicator has been freed. Free it only after the matrix's last use.")
         return list(self.comm.allgather(value))
 
     def sum(self, *terms: Any) -> list[float]:
