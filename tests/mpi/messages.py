@@ -81,9 +81,28 @@ def check_the_source_may_change_after_isend(comm):
             sending = comm.Isend(source, after)
             with tp.Queue():
                 source[...] = 0
+            tp.wait()
+            comm.mpi4py_comm.Barrier()
             comm.Recv(target, before)
             sending.Wait()
             same(target, values(before, size))
+
+
+def check_memory_is_not_reused_under_a_receiver_that_lags(comm):
+    """Its copies out of slots and landing places are still queued when the next message comes."""
+    if comm.size != 2:
+        return
+    targets = [blank(LARGE) for _ in range(20)]
+    if comm.rank:
+        slow_fill(blank(8), 0)
+    for step, target in enumerate(targets):
+        if comm.rank == 0:
+            comm.Send(tp.asarray(values(step, LARGE)), 1)
+        else:
+            comm.Recv(target, 0)
+        comm.Barrier()
+    for step, target in enumerate(targets if comm.rank else ()):
+        same(target, values(step, LARGE))
 
 
 def check_a_receive_writes_at_its_wait(comm):
@@ -210,10 +229,12 @@ def check_requests_have_mpi4pys_methods(comm):
 def check_dropped_requests_leave_nothing_behind(comm):
     """On a new communicator, where the first message offers the mailbox. Three more would fill that."""
     comm, (after, before), target = comm.Dup(), ring(comm), blank(LARGE)
+    freed = []
     for step in range(8):
         receiving = comm.Irecv(target, before)
         if step % 2:
             receiving.Free()
+            freed.append(receiving)
         del receiving
         comm.Send(tp.asarray(values(0, LARGE)), after)
         comm.Sendrecv(np.zeros(1), after, recvbuf=np.zeros(1), source=before)
