@@ -40,7 +40,7 @@ def test_contexts_mailboxes_and_bad_input():
     assert ranks.passed(4, HERE / "whole_job.py", TOWPATH_DEVICE="sim", TOWPATH_MPI_PATH="", **SMALL_MAILBOX)
 
 
-def test_more_than_two_to_the_31_elements(tmp_path):
+def test_more_than_two_to_the_31_elements_and_a_send_that_nobody_waits_for(tmp_path):
     program = """
         import numpy as np
         from towpath import mpi
@@ -49,12 +49,15 @@ def test_more_than_two_to_the_31_elements(tmp_path):
         if comm.rank == 0:
             array[marks] = 1, 2, 3, 4
             comm.Send(array, 1)
+            never_waited_for = comm.Isend(np.ones(2**25, np.uint8), 1)
         else:
             comm.Recv(array, status=(status := mpi.Status()))
             print(array[marks], status.Get_elements(mpi._library.BYTE))
+            comm.Recv(array)
+            print(array[: 2**25].all())
     """
     result = ranks.run_script(tmp_path, 2, program)
-    assert result.stdout == f"[1 2 3 4] {2**31 + 5}\n", result.stderr
+    assert (result.returncode, result.stdout) == (0, f"[1 2 3 4] {2**31 + 5}\nTrue\n"), result.stderr
 
 
 def test_eight_ranks_share_a_cold_cache(tmp_path):
@@ -95,9 +98,8 @@ def test_one_rank_ends_them_all(tmp_path, ending):
     assert "kill" in ending or ("KeyError: 'lost'" in result.stderr and "line 8" in result.stderr)
 
 
-@pytest.mark.parametrize(("path", "shown"), [("staged", "staged within a node"), ("fast", "Set it to ipc, direct")])
-def test_info_shows_the_path(path, shown):
-    assert shown in ranks.run(1, "-m", "towpath", "info", TOWPATH_MPI_PATH=path).stdout
+def test_info_shows_the_path():
+    assert "staged within a node" in ranks.run(1, "-m", "towpath", "info", TOWPATH_MPI_PATH="staged").stdout
 
 
 def test_only_towpath_mpi_needs_mpi4py(tmp_path):

@@ -120,7 +120,8 @@ def check_staging_takes_over_where_ipc_fails(comm):
 
 
 def check_bad_input(comm):
-    x = blank(4)
+    x, freed = blank(4), comm.Dup()
+    freed.Free()
     for error, words, call in (
         (TypeError, "arrays of numbers, not a float", lambda: comm.Send(1.0, 0)),
         (TypeError, "buffer is None", lambda: comm.Bcast(None)),
@@ -138,12 +139,16 @@ def check_bad_input(comm):
         (ValueError, "sends itself 32 bytes", lambda: comm.Allgather(x, blank(comm.size))),
         (ValueError, "for each of the", lambda: comm.Allgatherv(x, [x, [1]])),
         (ValueError, "cannot be IN_PLACE", lambda: comm.Send(mpi.IN_PLACE, 0)),
+        (ValueError, "has been freed", lambda: freed.Allreduce(mpi.IN_PLACE, x)),
         (AttributeError, "has no Probe", lambda: comm.Probe),
         (AttributeError, "has no iprobe", lambda: comm.iprobe),
         (AttributeError, "has no Ssend", lambda: comm.Ssend),
     ):
         with pytest.raises(error, match=words):
             call()
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(tp.DeviceError, match="Set it to ipc, direct"):
+        patch.setenv("TOWPATH_MPI_PATH", "fast")
+        comm.Dup()
     with pytest.raises(RuntimeError, match=r"inside tp\.record"), tp.record():
         comm.Send(np.zeros(1), 0)
 

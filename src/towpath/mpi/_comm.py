@@ -15,7 +15,7 @@ from towpath.runtime.queues import current_scope
 
 from . import _collectives, _header, _job, _library, _progress, _reductions
 from ._buffers import NO_BUFFER, Blocks, Buffer, blocks, buffer, equal_blocks, message
-from ._channel import channel_of
+from ._channel import Channel, channel_of
 from ._library import ANY_SOURCE, ANY_TAG, BYTE, IN_PLACE, MPI, SUM, Status
 from ._progress import expecting
 from ._receiving import Receive, check_source, receive, too_small
@@ -165,22 +165,22 @@ class Comm:
         return Request(Posted([self.mpi4py_comm.Ibarrier()]))
 
     def Bcast(self, buf: Any, root: int = 0) -> None:
-        _collectives.broadcast(self._channel, buffer(buf, "Bcast", not self._is_root(root)), root)
+        _collectives.broadcast(self._live_channel(), buffer(buf, "Bcast", not self._is_root(root)), root)
 
     def Reduce(self, sendbuf: Any, recvbuf: Any, op: MPI.Op = SUM, root: int = 0) -> None:
         target = buffer(recvbuf, "Reduce", True) if self._is_root(root) else None
         source = target if _is_in_place(sendbuf) and target is not None else buffer(sendbuf, "Reduce")
-        _reductions.reduce(self._channel, source, target, op, root)
+        _reductions.reduce(self._live_channel(), source, target, op, root)
 
     def Allreduce(self, sendbuf: Any, recvbuf: Any, op: MPI.Op = SUM) -> None:
         target = buffer(recvbuf, "Allreduce", True)
         source = target if _is_in_place(sendbuf) else buffer(sendbuf, "Allreduce")
-        _reductions.reduce(self._channel, source, target, op, None)
+        _reductions.reduce(self._live_channel(), source, target, op, None)
 
     def Iallreduce(self, sendbuf: Any, recvbuf: Any, op: MPI.Op = SUM) -> Request:
         target = buffer(recvbuf, "Iallreduce", True)
         source = target if _is_in_place(sendbuf) else buffer(sendbuf, "Iallreduce")
-        return _reductions.start_allreduce(self._channel, source, target, op)
+        return _reductions.start_allreduce(self._live_channel(), source, target, op)
 
     def Gather(self, sendbuf: Any, recvbuf: Any, root: int = 0) -> None:
         self._gather("Gather", sendbuf, recvbuf, root)
@@ -235,7 +235,14 @@ class Comm:
         self._redistribute(call, target if _is_in_place(sendbuf) else self._blocks(call, sendbuf, False), target, None)
 
     def _redistribute(self, call: str, source: Buffer | Blocks, target: Buffer | Blocks, root: int | None) -> None:
-        _collectives.redistribute(self._channel, call.removesuffix("v") + "v", source, target, root, call[-1] != "v")
+        method = call.removesuffix("v") + "v"
+        _collectives.redistribute(self._live_channel(), method, source, target, root, call != method)
+
+    def _live_channel(self) -> Channel:
+        """Collectives use only the private communicator, so MPI would not notice."""
+        if not self.mpi4py_comm:
+            raise ValueError("This communicator has been freed. Call Free after its last use.")
+        return self._channel
 
 
 def _unwrapped(value: Any) -> Any:

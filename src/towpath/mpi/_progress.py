@@ -6,8 +6,10 @@ So nothing here blocks inside MPI while a receive still expects its first messag
 
 from __future__ import annotations
 
+import ctypes
 import os
 import threading
+import weakref
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -37,6 +39,7 @@ class Chore(Protocol):
 lock = threading.RLock()
 expecting: dict[Expecting, None] = {}
 chores: dict[Chore, None] = {}
+in_flight: weakref.WeakSet[Any] = weakref.WeakSet()  # what holds memory that MPI may be using
 
 
 def advance() -> None:
@@ -69,6 +72,12 @@ def finish_chores() -> None:
         for chore in list(chores):
             del chores[chore]
             chore.finish()
+        # MPI_Finalize comes after Python has freed everything, and still moves messages that nobody waited for.
+        keep_for_ever([*in_flight, *expecting])
+
+
+def keep_for_ever(kept: object) -> None:
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(kept))
 
 
 def until(condition: Callable[[], Any]) -> None:

@@ -14,8 +14,6 @@ from ._library import BYTE
 REFUSED, OPEN_ALREADY, OPENED, ASK_AGAIN = b"n", b"y", b"o", b"?"
 _REPLY, _NOTICE = 1, 2  # added to the ticket
 
-_held_until_exit: list[ipc.Hold] = []
-
 
 class Awaited:
     """Keeps the mailbox until the receiver has answered and, if it opened it, has closed it again."""
@@ -50,7 +48,7 @@ class Awaited:
     def finish(self) -> None:
         if not self.attempt():
             self._cancel()
-            _held_until_exit.append(self._hold)
+            _progress.keep_for_ever(self._hold)
 
     def _cancel(self) -> None:
         self._request.Cancel()

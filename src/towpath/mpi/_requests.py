@@ -19,6 +19,8 @@ class Posted:
 
     def __init__(self, requests: list[MPI.Request], memory: Data | None = None, *also_kept: Data) -> None:
         self.requests, self.memory, self._also_kept = requests, memory, also_kept
+        if memory is not None:
+            _progress.in_flight.add(self)
         if isinstance(memory, View) and memory.engine.gpu:  # `finalize` would free it under MPI.
             self._hold = Hold(memory.engine, memory.buffer)
 
