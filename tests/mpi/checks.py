@@ -9,10 +9,10 @@ import ranks
 import towpath as tp
 from towpath import mpi
 from towpath.backends.sim.memory import real_address
-from towpath.mpi import _collectives, _library, _memory, _paths, _sending
+from towpath.mpi import _collectives, _library, _memory, _paths, _staging
 
 # Scaled down, so that arrays of a few hundred kilobytes take the ways of large ones.
-_sending.CHUNK, _collectives.LARGE = 48 << 10, 32 << 10
+_staging.CHUNK, _collectives.LARGE = 48 << 10, 32 << 10
 
 if tp.device().kind == "sim" and os.environ.get("TOWPATH_MPI_PATH") == "direct":
     # Any MPI is then aware of the simulator, and as blind to its held-back work as a CUDA-aware one is to a GPU's.

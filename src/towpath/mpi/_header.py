@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import struct
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ INLINE = 32 << 10
 _MARK = b"towpath1"
 _DATA, _MAILBOX = struct.Struct("=8sqiiq?"), struct.Struct("=4sqii64s10x")
 _NO_MAILBOX = bytes(_MAILBOX.size)
+_PLAIN = struct.Struct(f"{_DATA.format}?{_MAILBOX.size - 1}x")  # ends with whether there is a mailbox
 
 
 def is_needed(size: int) -> bool:
@@ -37,17 +39,20 @@ class Header(NamedTuple):
         mark, size, ticket, chunk, offset, direct = _DATA.unpack_from(memory)
         if mark != _MARK:
             return None
-        kind, *rest = _MAILBOX.unpack_from(memory, _DATA.size)
-        mailbox = Address(kind.rstrip(b"\0").decode(), *rest) if kind[0] else None
-        return Header(size, ticket, chunk, offset, direct, mailbox)
+        return Header(size, ticket, chunk, offset, direct, _address(memory[_DATA.size : SIZE].tobytes()))
+
+
+@functools.lru_cache(maxsize=64)
+def _address(packed: bytes) -> Address | None:
+    kind, *rest = _MAILBOX.unpack(packed)
+    return Address(kind.rstrip(b"\0").decode(), *rest) if kind[0] else None
 
 
 def for_one_chunk(size: int, ticket: int) -> bytes:
-    return _DATA.pack(_MARK, size, ticket, size, 0, False) + _NO_MAILBOX
+    return _PLAIN.pack(_MARK, size, ticket, size, 0, False, False)
 
 
 def ticket_of_one_chunk(memory: Any, room: int) -> int:
     """0 unless the header is one of those, and its data fits. These two are quicker than a `Header`."""
-    mark, size, ticket, chunk, _, direct = _DATA.unpack_from(memory)
-    is_plain = mark == _MARK and not (direct or _MAILBOX.unpack_from(memory, _DATA.size)[0][0])
-    return ticket if is_plain and size <= chunk and size <= room else 0
+    mark, size, ticket, chunk, _, direct, has_mailbox = _PLAIN.unpack_from(memory)
+    return ticket if mark == _MARK and size <= chunk and size <= room and not (direct or has_mailbox) else 0

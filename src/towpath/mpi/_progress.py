@@ -43,11 +43,15 @@ in_flight: weakref.WeakSet[Any] = weakref.WeakSet()  # what holds memory that MP
 
 
 def advance() -> None:
+    _look()
+    do_chores()
+
+
+def _look() -> None:
     refuse_in_recording("Waiting for a message")
     with lock:
         for receive in list(expecting):
             receive.look()
-    do_chores()
 
 
 def do_chores() -> None:
@@ -82,9 +86,11 @@ def keep_for_ever(kept: object) -> None:
 
 def until(condition: Callable[[], Any]) -> None:
     while not condition():
-        advance()
-        if not condition():
-            os.sched_yield()
+        _look()
+        if condition():
+            return
+        do_chores()
+        os.sched_yield()
 
 
 def wait(request: MPI.Request, memory: Data | None = None, status: MPI.Status | None = None) -> None:

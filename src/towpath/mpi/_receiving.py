@@ -8,7 +8,7 @@ from towpath.runtime import ipc
 from towpath.runtime.transfers import copy_bytes
 from towpath.runtime.views import View
 
-from . import _header, _paths, _progress, _replies
+from . import _header, _paths, _progress, _replies, _staging
 from ._buffers import NO_BUFFER, Buffer
 from ._channel import Channel
 from ._header import Header
@@ -45,11 +45,14 @@ def check_source(channel: Channel, source: int) -> None:
 
 
 class Receive(Request):
-    def __init__(self, channel: Channel, buffer: Buffer, in_place: bool = False) -> None:
-        """`in_place` is for contiguous host memory that the caller has claimed, where chunks can land at once."""
+    def __init__(self, channel: Channel, buffer: Buffer, in_place: bool = False, may_block: bool = False) -> None:
+        """`in_place` is for contiguous host memory that the caller has claimed, where chunks can land at once.
+
+        One that `may_block` is waited for as soon as it is posted.
+        """
         super().__init__()
         self._reply: _replies.Owed | None = None
-        self._channel, self._buffer, self._in_place = channel, buffer, in_place
+        self._channel, self._buffer, self._in_place, self._may_block = channel, buffer, in_place, may_block
         self._landing = empty_on_host(_header.INLINE, False)
         self._status, self._is_collective = Status(), False
         self._header: Header | None = None
@@ -96,8 +99,11 @@ class Receive(Request):
             run = part(self._buffer.packed(), 0, header.size)
         elif header.direct and engine and _paths.takes_memory_of(engine.device.kind):
             run = empty_beside(self._buffer.data, (header.size,), BYTES)
+        elif engine:
+            self._posted = _staging.Incoming(self._channel, self._status.source, header, self._may_block)
+            return
         else:
-            run = empty_on_host(header.size, engine is not None)
+            run = empty_on_host(header.size, False)
         settled(run)
         self._landing, self._posted = run, Posted([], run)
         start, peer = self._channel.private.Irecv, self._status.source
@@ -126,8 +132,9 @@ class Receive(Request):
         return self not in _progress.expecting and self._posted.attempt()
 
     def _complete(self, status: Status | None) -> None:
-        buffer = self._buffer
-        own_run = buffer.packed() if buffer.on_gpu and is_contiguous(buffer.data) else None  # while it is idle
+        data = self._buffer.data  # What can be is worked out now, while nothing has come.
+        whole = data if isinstance(data, View) and data.engine.gpu and data.contiguous else None
+        _progress.do_chores()
         _progress.until(lambda: self not in _progress.expecting)
         header = self._header
         if self._error:
@@ -137,7 +144,7 @@ class Receive(Request):
             self._answer(self._reply, header.mailbox)
         cancelled = self._status.Is_cancelled()
         if self._size and not cancelled:
-            self._deliver(header, own_run)
+            self._deliver(header, whole)
         if status is not None:
             status.source, status.tag, status.error = self._status.source, self._status.tag, MPI.SUCCESS
             status.Set_elements(BYTE, 0 if cancelled else self._size)
@@ -152,13 +159,13 @@ class Receive(Request):
         self._reply = None
         reply.attempt()
 
-    def _deliver(self, header: Header | None, own_run: Data | None) -> None:
+    def _deliver(self, header: Header | None, whole: View | None) -> None:
+        """`whole` is the array, if it is contiguous device memory."""
         if header and header.mailbox and not header.chunk and (reply := self._reply):
             place = header.mailbox, header.offset, header.size, reply
-            if isinstance(own_run, View):
-                own_run.engine.check_open()
-                start = own_run.reshaped((header.size,), (1,)) if header.size < own_run.size else own_run
-                reply.after = ipc.take(start.engine, *place, lambda slot: copy_bytes(start, slot))
+            if whole and whole.stop - whole.start == header.size:
+                whole.engine.check_open()
+                reply.after = ipc.take(whole.engine, *place, lambda slot: copy_bytes(whole, slot))
             else:
                 with self._buffer.written(header.size) as target:
                     reply.after = ipc.take(gpu_engine(target), *place, lambda slot: copy(target, slot))
@@ -166,6 +173,9 @@ class Receive(Request):
             self._buffer.store(part(self._landing, 0, self._size))
         elif self._in_place:
             self._posted.finish()
+        elif isinstance(self._posted, _staging.Incoming):
+            with self._buffer.written(header.size) as target:
+                self._posted.upload(target)
         else:
             run = self._landing
             with self._buffer.written(header.size) as target:
@@ -177,7 +187,7 @@ class Receive(Request):
 
 def receive(channel: Channel, comm: MPI.Comm, buffer: Buffer, source: int, tag: int, status: Status | None) -> None:
     if buffer.on_gpu or buffer.size <= _header.INLINE or not is_contiguous(buffer.data):
-        Receive(channel, buffer).post(comm, source, tag).Wait(status)
+        Receive(channel, buffer, may_block=True).post(comm, source, tag).Wait(status)
     else:
         run = buffer.packed()
         own = exposed(run)

@@ -17,9 +17,9 @@ from ._memory import Data, in_context
 class Posted:
     """MPI's own requests, and the memory that must outlive them."""
 
-    def __init__(self, requests: list[MPI.Request], memory: Data | None = None, *also_kept: Data) -> None:
+    def __init__(self, requests: list[MPI.Request], memory: Data | None = None, also_kept: object = None) -> None:
         self.requests, self.memory, self._also_kept = requests, memory, also_kept
-        if memory is not None:
+        if memory is not None or also_kept is not None:
             _progress.in_flight.add(self)
         if isinstance(memory, View) and memory.engine.gpu:  # `finalize` would free it under MPI.
             self._hold = Hold(memory.engine, memory.buffer)

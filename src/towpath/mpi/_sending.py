@@ -9,17 +9,13 @@ from towpath.runtime import ipc
 from towpath.runtime.engines import Engine
 from towpath.runtime.views import View
 
-from . import _header, _library, _paths, _progress, _replies
+from . import _header, _library, _paths, _progress, _replies, _staging
 from ._buffers import Buffer
 from ._channel import Channel
 from ._header import Header
 from ._library import BYTE, MPI, PROC_NULL
 from ._memory import BYTES, Data, copy, empty_beside, empty_on_host, exposed, in_context, lend, parts, settled
 from ._requests import Posted, Request
-
-CHUNK = 4 << 20
-_DOWNLOADS_AHEAD = 2
-_IN_FLIGHT = 2
 
 
 class Sender:
@@ -83,24 +79,15 @@ class Sender:
 
     def _staged(self, run: View, may_block: bool, offer: ipc.Mailbox | None = None) -> Posted:
         _paths.note("staged", run.size, self._peer)
-        staging = empty_on_host(run.size, True)
         if offer is None and not _header.is_needed(run.size):
-            copy(staging, run)
+            copy(staging := empty_on_host(run.size, True), run)
             return Posted([self._post(settled(staging))], staging)
-        header = Header(run.size, self._channel.ticket(), CHUNK, mailbox=offer.address if offer else None)
-        pairs = list(zip(parts(staging, CHUNK), parts(run, CHUNK), strict=True))
-        for pair in pairs[:_DOWNLOADS_AHEAD]:
-            copy(*pair)
-        settled(pairs[0][0])  # A kernel's fault is raised here, before the receiver expects anything.
+        header = Header(run.size, self._channel.ticket(), _staging.CHUNK, mailbox=offer.address if offer else None)
+        chunks = _staging.Outgoing(run)
         with self._offering(header, run.engine, offer) if offer else nullcontext():
-            posted = self._announce(header, staging)
-        for at, (chunk, _) in enumerate(pairs):
-            if at + _DOWNLOADS_AHEAD < len(pairs):
-                copy(*pairs[at + _DOWNLOADS_AHEAD])
-            if may_block and at >= _IN_FLIGHT:
-                _progress.wait(posted.requests[-_IN_FLIGHT])
-            posted.requests.append(self._channel.private.Isend([settled(chunk), BYTE], self._peer, header.ticket))
-        return posted
+            chunks.requests.append(self._post(header.pack()))
+        chunks.send(self._channel, self._peer, header, may_block)
+        return chunks
 
     def _offering(self, header: Header, engine: Engine, mailbox: ipc.Mailbox) -> AbstractContextManager[None]:
         opened, key = self._channel.opened, (self._peer, mailbox.address.handle)
@@ -125,13 +112,10 @@ class Sender:
             raise
 
     def _in_chunks(self, run: Data, header: Header) -> Posted:
-        posted, start = self._announce(header, run), self._channel.private.Isend
+        posted, start = Posted([self._post(header.pack())], run), self._channel.private.Isend
         for chunk in parts(run, header.chunk):
             posted.requests.append(in_context(run, start, [exposed(chunk), BYTE], self._peer, header.ticket))
         return posted
-
-    def _announce(self, header: Header, memory: Data) -> Posted:
-        return Posted([self._post(header.pack())], memory)
 
     def _post(self, memory: object) -> MPI.Request:
         return self._comm.Isend([memory, BYTE], self._peer, self._tag)

@@ -7,6 +7,7 @@ freeing it while another process has it open, so its owner keeps a hold on it un
 
 from __future__ import annotations
 
+import functools
 import os
 import threading
 import weakref
@@ -161,6 +162,8 @@ class _Mappings(dict[tuple[int, int], _Mapping]):
 _opening = threading.RLock()
 _mailboxes: weakref.WeakKeyDictionary[Engine, Mailbox | None] = weakref.WeakKeyDictionary()
 _mappings: weakref.WeakKeyDictionary[Engine, _Mappings] = weakref.WeakKeyDictionary()
+# Programs repeat their messages, and a view that has been used before is the quickest to submit.
+_slot_view = functools.lru_cache(maxsize=_MOST_SLOTS)(bytes_view)
 
 
 def mailbox_of(engine: Engine, settle: Callable[[], None]) -> Mailbox | None:
@@ -192,7 +195,7 @@ def take(
     with _opening:
         if engine is None or (buffer := try_to_open(engine, address, guest)) is None:
             buffer = _open(engine := _engine_for(address), address, guest)
-        read(view := bytes_view(engine, buffer, offset, offset + size))
+        read(view := _slot_view(engine, buffer, offset, offset + size))
         return Reading(view)
 
 
@@ -216,6 +219,7 @@ def _open(engine: Engine, address: Address, guest: Guest) -> Buffer:
         for mapping in mappings:
             gpu.call(gpu.driver.close_exported, mapping.buffer.block.address)
             mapping.guest.closed()
+        _slot_view.cache_clear()
 
     if (mappings := _mappings.get(engine)) is None:
         mappings = _mappings[engine] = _Mappings()
