@@ -71,14 +71,14 @@ class Cpu:
                     beside.start()
                     stack.callback(beside.join)
             loaded = CpuKernel(source, kernel.fused)
-        loaded.share_among(self._pool or self._load_pool())
+        loaded.share_among(self._pool or self.load_pool())
         return loaded
 
     def _try_to_load_pool(self) -> None:
         with contextlib.suppress(Exception):  # `load` tries again, where the error reaches the caller.
-            self._load_pool()
+            self.load_pool()
 
-    def _load_pool(self) -> int:
+    def load_pool(self) -> int:
         source = Path(__file__).with_name("thread_pool.c").read_text(encoding="utf-8")
         library, _ = c_compiler.load(source, c_compiler.PLAIN)
         library.tp_set_threads(self.threads)

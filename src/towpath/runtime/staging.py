@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from towpath.backends import settings
+from towpath.backends import host_copy, settings
 
 from .devices import CPU
 from .engines import Engine
@@ -42,6 +42,8 @@ class Copier(futures.ThreadPoolExecutor):
         super().__init__(self._count, "towpath-copier")
 
     def copy(self, into: Host, values: Host, lower: bool | None = None) -> None:
+        if host_copy.copy(into, values, lower):
+            return
         columns = into.shape[1]
         count = max(1, min(self._count, into.nbytes // _LEAST_BYTES_A_THREAD))
         if columns < count and lower is None and len(into) > columns:
