@@ -145,6 +145,8 @@ def _syrk_and_trsm(nvidia, a, b, c):
         np.testing.assert_allclose(first_row @ solution, expected, atol=1e-10)
     seconds, peer = _beside_xt({"ours": ours}, functools.partial(nvidia.trsm, a, b), rounds=3)
     yield Row("trsm from pinned memory", "ms", 1e3 * seconds["ours"], *peer, 1)
+    yield Row("The same, until the call returns", "ms", 1e3 * _seconds(blas.trsm, a, b, b))
+    tp.wait()
 
 
 BENCHMARKS = [blas_products]

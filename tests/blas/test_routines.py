@@ -9,6 +9,8 @@ import scipy.linalg
 
 import towpath as tp
 from towpath import blas
+from towpath.backends import host_copy
+from towpath.blas import _arithmetic, _turning
 
 DTYPES = [np.float32, np.float64, np.complex64, np.complex128]
 SHAPES = [(37, 50, 41), (50, 18, 35), (33, 33, 70), (1, 40, 35), (45, 1, 20), (20, 35, 1), (3, 2, 300), (300, 2, 3)]
@@ -223,8 +225,44 @@ def test_blocks_of_one_matrix(device, place):
     np.testing.assert_allclose(np.asarray(whole), values, atol=1e-12)
 
 
+@pytest.mark.parametrize("copier", ["numpy", "c"])
 @pytest.mark.parametrize("lower", [False, True])
-def test_tiles_large_enough_for_several_threads(monkeypatch, lower, gpu):
+def test_tiles_large_enough_for_several_threads(monkeypatch, lower, copier, gpu):
     monkeypatch.setenv("TOWPATH_THREADS", "3")
-    case = Case("syrk", np.float64, (700, 0, 5), {"lower": lower, "trans": "N"}, beta=2.0)
-    case.check(case.run(case.inputs, case.out.copy()), case.expected())
+    monkeypatch.setattr(host_copy, "_LEAST_BYTES", 1 if copier == "c" else np.inf)
+    case = Case("syrk", np.float64, (701, 0, 5), {"lower": lower, "trans": "N"}, beta=2.0)
+    case.check(case.run(case.inputs, placed(case.out, "numpy")), case.expected())
+
+
+def test_the_copy_in_c_takes_what_suits_it_and_touches_nothing_else(monkeypatch):
+    monkeypatch.setattr(host_copy, "_LEAST_BYTES", 1)
+    for shape in (100_003, 2), (3, 30_001), (1, 1):
+        values, whole = np.random.default_rng(0).random(shape[::-1], "f").T, np.zeros(np.add(shape, 2), "f", "F")
+        assert host_copy.copy(whole[1:-1, 1:-1], values[:, ::-1], None)
+        np.testing.assert_array_equal(whole, np.pad(values[:, ::-1], 1))
+    assert not any(host_copy.copy(whole, each, None) for each in (whole[::-1], whole.astype(">f4")))
+    monkeypatch.setenv("CC", "absent")
+    monkeypatch.setattr(host_copy, "_load", host_copy._load.__wrapped__)
+    with pytest.warns(RuntimeWarning, match="C compiler"):
+        assert not host_copy.copy(whole, whole + 1, None)
+
+
+@pytest.mark.parametrize("name", ["gemm", "trsm"])
+def test_tiles_that_are_turned_for_cublas(monkeypatch, gpu, name):
+    monkeypatch.setattr(_turning, "_LEAST_USES", 1)
+    monkeypatch.setattr(_turning, "_LEAST_ORDER", 1)
+    calls, call_blas = set(), _arithmetic.call_blas
+
+    def noted(routine, *operands, **letters):
+        if routine == name:
+            calls.add(letters.get("side") or letters["trans_a"] + letters["trans_b"])
+        call_blas(routine, *operands, **letters)
+
+    monkeypatch.setattr(_arithmetic, "call_blas", noted)
+    for at, options in enumerate(random.Random(0).sample(all_options(name), 9)):
+        dtype = np.dtype(np.float64 if name == "gemm" else DTYPES[at % 4])
+        case = Case(name, dtype, (37, 50, 41), options, beta=0.5)
+        places = ["pinned", "numpy", [gpu, "pinned", "numpy"][at % 3]]
+        *inputs, out = map(placed, [*case.inputs, case.out], places, random.Random(at).choices("CF", k=3))
+        case.check(case.run(inputs, out, memory_limit=17 * 256 * dtype.itemsize), case.expected(), str(options))
+    assert calls == {"TN" if name == "gemm" else "L"}

@@ -16,7 +16,7 @@ from towpath.runtime.staging import Copier, Staging, packed
 from towpath.runtime.transfers import Host
 from towpath.runtime.views import View
 
-from . import _arithmetic, _schedule, _triangles
+from . import _arithmetic, _schedule, _triangles, _turning
 from ._arithmetic import Tile
 from ._matrix import Matrix, Region, Route, turned
 from ._problems import Product, Step
@@ -25,6 +25,7 @@ from ._slots import Slots
 from ._tiling import Grid
 
 _SCRATCH_SLOTS = 2
+_FEWEST_SLOTS_TO_SPARE = 12
 
 
 class NoRoomToTurn(MemoryError):
@@ -58,9 +59,13 @@ class Worker:
         """Takes its memory, so that a shortage shows before anything is written."""
         self._grid, self._elements, self._relays = grid, self.slot_elements(grid), relays
         capacity = room / self._slot_bytes(grid) - self.scratch_slots
-        self._blocking = _schedule.blocking(self._problem, grid, capacity, self._is_copied)
-        count = min(self._blocking.slots, self._tiles_copied(grid))
-        self._slots = Slots([self._new_buffer(self._elements) for _ in range(count)])
+        can_spare = self.engine.gpu and self.copies and capacity > _FEWEST_SLOTS_TO_SPARE
+        self._turned = _turning.on_arrival(self._problem, grid, self._dtype, self._is_copied) if can_spare else set()
+        self._solves_turned = bool(can_spare and _turning.for_solves(self._problem, grid, self._elements))
+        spares = bool(self._turned or self._solves_turned)
+        self._blocking = _schedule.blocking(self._problem, grid, capacity - spares, self._is_copied)
+        count = min(self._blocking.slots, self._tiles_copied(grid)) + spares
+        self._slots = Slots([self._new_buffer(self._elements) for _ in range(count)], spares)
         self._staging = Staging(self.engine, copier, self._elements)
         self._scratch_elements = self._elements if room < math.inf else 0  # One size, so the pool holds no others.
 
@@ -126,8 +131,14 @@ class Worker:
         beta: complex = 1
         if target.region not in self._begun:
             self._begun[target.region], beta = self._begin(target, rows, columns), self._problem.beta
-        a, b = self._fetch(step.a), self._fetch(step.b)
-        _arithmetic.take_step(step, a, b, self._begun[target.region], beta, self._scratch)
+        a, b, c = self._fetch(step.a), self._fetch(step.b), self._begun[target.region]
+        if step.routine == "trsm" and self._solves_turned:
+            assert self._slots.spare
+            solution = _arithmetic.turn_into(self._slots.spare, c)
+            _arithmetic.take_step(step, a, solution, solution, beta, self._scratch)
+            _arithmetic.copy(c, solution)
+        else:
+            _arithmetic.take_step(step, a, b, c, beta, self._scratch)
 
     def _begin(self, target: Matrix, rows: range, columns: range) -> Tile:
         problem, region, copied = self._problem, target.region, self._is_copied(target)
@@ -141,16 +152,18 @@ class Worker:
         return tile
 
     def _fetch(self, matrix: Matrix) -> Tile:
-        region = matrix.region
+        region, turns = matrix.region, matrix.storage in self._turned
         if not self._is_copied(matrix):
-            view = region.view()
-        elif slot := self._slots.find(region):
-            view = packed(slot, region.shape)
-        else:
-            if region.storage is self._problem.out.storage:
-                self._staging.finish()  # It may not have got home yet.
-            self._load(view := packed(self._slots.take(region), region.shape), region)
-        return Tile(view, matrix.transposed, matrix.conjugated)
+            return Tile(region.view(), matrix.transposed, matrix.conjugated)
+        if slot := self._slots.find(region):
+            return Tile(
+                packed(slot, region.shape[:: -1 if turns else 1]), matrix.transposed != turns, matrix.conjugated
+            )
+        if region.storage is self._problem.out.storage:
+            self._staging.finish()  # It may not have got home yet.
+        self._load(view := packed(self._slots.take(region), region.shape), region)
+        tile = Tile(view, matrix.transposed, matrix.conjugated)
+        return _arithmetic.turn_into(self._slots.move_to_spare(region), tile) if turns else tile
 
     def _load(self, view: View, region: Region, lower: bool | None = None) -> None:
         route = self._routes[region.storage]
