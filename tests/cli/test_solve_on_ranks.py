@@ -60,7 +60,7 @@ def test_files_with_more_ranks_than_rows_and_no_convergence(tmp_path):
     np.testing.assert_allclose(np.load(tmp_path / "x.npy"), np.array([3, 1]) * 10 / 26)
 
 
-def test_a_bad_option_variable_or_file_is_one_message(tmp_path):
+def test_each_kind_of_bad_start_is_one_message(tmp_path):
     (tmp_path / "a.mtx").write_text("%%MatrixMarket matrix coordinate real general\n1 1 1\n1 1 nan\n")
     before = """
 def status_of(arguments):
@@ -70,14 +70,17 @@ def status_of(arguments):
     except SystemExit as ending:
         return ending.code
 assert status_of("solve poisson:2 --tolerance 1") == (None if launched_rank() else 2)
+sys.modules["mpi4py"] = None
+assert status_of("solve poisson:2") == (0 if launched_rank() else 2)
+del sys.modules["mpi4py"]
 os.environ["TOWPATH_MPI_PATH"] = "fast"
 assert status_of("solve poisson:2") == 2
 del os.environ["TOWPATH_MPI_PATH"]
 """
     result = solve(tmp_path, 2, "a.mtx", before)
     assert (result.returncode, result.stdout) == (2, "") and "Traceback" not in result.stderr, result.stderr
-    causes = ("No such option", "towpath: TOWPATH_MPI_PATH is 'fast'", "towpath: a.mtx, line 3")
-    assert [result.stderr.count(cause) for cause in causes] == [1, 1, 1], result.stderr
+    causes = ("No such option", "pip install mpi4py", "towpath: TOWPATH_MPI_PATH is 'fast'", "towpath: a.mtx, line 3")
+    assert [result.stderr.count(cause) for cause in causes] == [1, 1, 1, 1], result.stderr
 
 
 @pytest.mark.parametrize(
@@ -100,10 +103,16 @@ if launched_rank() == 1:
     assert os.listdir(tmp_path) == ["script.py"]
 
 
-def test_without_mpi4py_it_says_what_to_install(tmp_path):
-    result = solve(tmp_path, 2, "poisson:2", "sys.modules['mpi4py'] = None")
-    assert_one_message(result, 2, "pip install mpi4py")
-    assert result.stdout == ""
+def test_ctrl_c_with_a_halo_on_its_way_ends_every_rank(tmp_path):
+    before = """
+from towpath.sparse._distributed.recurrence import RankRecurrence
+def interrupted(self):
+    if launched_rank() == 0:
+        self._exchange._comm.Isend(bytearray(1 << 20), 1)
+    raise KeyboardInterrupt
+RankRecurrence._iterate = interrupted
+"""
+    assert_one_message(solve(tmp_path, 2, "poisson:6", before), 130, "interrupted")
 
 
 def test_without_a_launcher_it_needs_no_mpi4py(tmp_path):

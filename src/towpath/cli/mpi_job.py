@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from towpath import sparse
 from towpath.backends.settings import local_rank
+from towpath.cli import INTERRUPTED
 from towpath.cli.job import Job
 
 # How long a rank that has failed waits to hear that the others have too.
@@ -88,4 +89,10 @@ class MpiJob(Job):
         if self.is_first:
             super().report_failure(message, status)
         # The launcher ends the job as soon as a rank exits, so none may leave before the message is out.
-        return int(self._failures.bcast(status))
+        statuses = self._failures.allgather(status)
+        if INTERRUPTED in statuses:
+            # Each rank stopped somewhere else, so a normal exit could wait for ever for a halo to be received.
+            if self.is_first:
+                self._failures.Abort(statuses[0])
+            self._failures.Barrier()
+        return int(statuses[0])
