@@ -5,6 +5,7 @@ HAS_DRIVER := $(shell $(PYTHON) -c 'import ctypes; ctypes.CDLL("libcuda.so.1"); 
 DEMO_EXTRAS := $(if $(HAS_DRIVER),[nvrtc])
 # Without an NVIDIA driver, the tests still compile for a GPU, but have no use for CuPy.
 TEST_EXTRAS := [$(if $(HAS_DRIVER),cuda,nvrtc),mpi,plot]
+FOR_TESTS := --editable '.$(TEST_EXTRAS)' --requirement requirements-dev.txt
 
 .PHONY: demo test lint bench sanitize
 
@@ -42,9 +43,9 @@ $(BIN)/pip:
 	$(INSTALL) --editable '.$(DEMO_EXTRAS)'
 	touch $@
 
-# uv installs these several times faster than pip. It does not read pip's settings: name a mirror in UV_DEFAULT_INDEX.
+# uv installs these several times faster than pip, but does not read pip's settings, such as a mirror.
 .venv/installed-dev: pyproject.toml constraints.txt requirements-dev.txt | $(BIN)/pip
 	$(INSTALL) uv
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt \
-		--editable '.$(TEST_EXTRAS)' --requirement requirements-dev.txt
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt $(FOR_TESTS) || \
+		{ echo 'uv failed, so pip is trying.'; $(INSTALL) $(FOR_TESTS); }
 	touch $@

@@ -8,8 +8,8 @@ from rich.table import Table
 
 import towpath as tp
 
-ON_CPU = ["on_cpu", "cpu_forces", "cpu_arrays", "cpu_ranks"]
-ON_GPU = ["on_gpu", "gpu_kernels", "gpu_sparse", "gpu_arrays", "gpu_blas"]
+ON_CPU = ["on_cpu", "cpu_forces", "cpu_arrays", "cpu_ranks", "cpu_blocks"]
+ON_GPU = ["on_gpu", "gpu_kernels", "gpu_sparse", "gpu_arrays", "gpu_blas", "gpu_blocks"]
 
 
 def main():

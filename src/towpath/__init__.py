@@ -123,7 +123,7 @@ _CORE = [
     "zeros",
     "zeros_like",
 ]
-_SUBMODULES = ["blas", "fft", "linalg", "random", "sparse"]
+_SUBMODULES = ["blas", "blocks", "fft", "linalg", "random", "sparse"]
 
 if _typing.TYPE_CHECKING:
     from .arrays.namespace import *  # noqa: F403

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from towpath.arrays.array import Array
 from towpath.arrays.creation import asarray, empty, zeros
+from towpath.arrays.host import to_numpy
 from towpath.compiler.atomics import atomic_add
 from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_for, parallel_scan
@@ -17,22 +19,41 @@ from towpath.runtime.devices import Device
 from ._sorted import blocks_before, first_not_below, sort_rows, starts
 
 
+def edges(sizes: Any) -> np.ndarray[Any, Any]:
+    return np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
+
+
 @dataclass(frozen=True, eq=False)
 class Axis:
     """The sizes of the block rows, or of the block columns."""
 
     host: np.ndarray[Any, Any]
     sizes: Array
+    first: Array  # each one's first row or column of numbers, then `length`
+    length: int
     distinct: tuple[int, ...]  # ascending
 
     @staticmethod
     def of(sizes: Any, device: Device) -> Axis:
         host = np.array(sizes, np.int64)
         host.flags.writeable = False
-        return Axis(host, asarray(host, device=device), tuple(np.unique(host).tolist()))
+        first, distinct = edges(host), tuple(np.unique(host).tolist())
+        return Axis(host, asarray(host, device=device), asarray(first, device=device), int(first[-1]), distinct)
 
     def __len__(self) -> int:
         return len(self.host)
+
+
+class HostPattern(NamedTuple):
+    start: np.ndarray[Any, Any]
+    row: np.ndarray[Any, Any]
+    column: np.ndarray[Any, Any]
+    offset: np.ndarray[Any, Any]
+
+    def find(self, i: int, j: int) -> int | None:
+        first, stop = self.start[i : i + 2]
+        block = int(first + np.searchsorted(self.column[first:stop], j))
+        return block if block < stop and self.column[block] == j else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +75,12 @@ class Pattern:
         offset = parallel_scan(len(row) + 1, _area, row, column, rows.sizes, columns.sizes, exclusive=True)
         return Pattern(rows, columns, start, row, column, offset, int(offset[-1]))
 
+    @staticmethod
+    def from_host(rows: Axis, columns: Axis, row: Any, column: Any) -> Pattern:
+        """From each block's place, in order."""
+        start, device = edges(np.bincount(row, minlength=len(rows))), rows.sizes.device
+        return Pattern.of(rows, columns, asarray(start, device=device), asarray(column, np.int32, device=device))
+
     @property
     def count(self) -> int:
         return len(self.column)
@@ -61,6 +88,10 @@ class Pattern:
     @property
     def device(self) -> Device:
         return self.start.device
+
+    @functools.cached_property
+    def on_host(self) -> HostPattern:
+        return HostPattern(*map(to_numpy, (self.start, self.row, self.column, self.offset)))
 
     def new_indexes(self, count: int) -> Array:
         return empty(count, np.int32, device=self.device)
@@ -87,6 +118,17 @@ def selected(pattern: Pattern, keep: Array) -> Pattern:
     return Pattern.of(pattern.rows, pattern.columns, start, column)
 
 
+def shared(first: Pattern, second: Pattern) -> Pattern:
+    return selected(first, ~missing_from(second, first))
+
+
+def missing_from(searched: Pattern, wanted: Pattern) -> Array:
+    """A bool for each wanted block."""
+    missing = empty(wanted.count, bool, device=wanted.device)
+    parallel_for(wanted.count, _look_for, searched, wanted, missing)
+    return missing
+
+
 def transposed(pattern: Pattern) -> Pattern:
     counts, place = pattern.new_counts(len(pattern.columns)), pattern.new_indexes(pattern.count)
     parallel_for(pattern.count, _take_place, pattern, counts, place)
@@ -101,7 +143,7 @@ def united(first: Pattern, second: Pattern) -> Pattern:
         return first
     if not first.count:
         return second
-    extra = parallel_scan(second.count + 1, _is_extra, first, second, exclusive=True)
+    extra = parallel_scan(second.count + 1, _is_kept, missing_from(first, second), exclusive=True)
     count = first.count + int(extra[-1])
     if count in (first.count, second.count):
         return first if count == first.count else second
@@ -144,8 +186,8 @@ def _turn(block: int, pattern: Any, start: Any, place: Any, column: Any) -> None
 
 
 @kernel
-def _is_extra(block: int, first: Any, second: Any) -> int:
-    return int(find_block(first, second.row[block], second.column[block]) < 0) if block < len(second.row) else 0
+def _look_for(block: int, searched: Any, wanted: Any, missing: Any) -> None:
+    missing[block] = find_block(searched, wanted.row[block], wanted.column[block]) < 0
 
 
 @kernel

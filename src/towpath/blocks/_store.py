@@ -31,10 +31,8 @@ class Store:
 
     @staticmethod
     def without_blocks(rows: Axis, columns: Axis, dtype: DType) -> Store:
-        device = rows.sizes.device
-        start = empty(len(rows) + 1, np.int64, device=device)
-        start[...] = 0
-        return Store.unset(Pattern.of(rows, columns, start, empty(0, np.int32, device=device)), dtype)
+        nothing = np.empty(0, np.int32)
+        return Store.unset(Pattern.from_host(rows, columns, nothing, nothing), dtype)
 
     @property
     def dtype(self) -> DType:
@@ -65,9 +63,9 @@ def place(
     return target
 
 
-def on_pattern(store: Store, pattern: Pattern, scale: complex = 1, dtype: DType | None = None) -> Store:
+def on_pattern(store: Store, pattern: Pattern, scale: complex = 1) -> Store:
     """A copy with these blocks."""
-    return place(Store.unset(pattern, store.dtype if dtype is None else dtype), store, scale)
+    return place(Store.unset(pattern, store.dtype), store, scale)
 
 
 def kept(store: Store, keep: Array) -> Store:
@@ -76,14 +74,30 @@ def kept(store: Store, keep: Array) -> Store:
     return store if pattern is store.pattern else on_pattern(store, pattern)
 
 
+def filtered(store: Store, eps: float) -> Store:
+    """NaN is not below eps, so it is never lost."""
+    return kept(store, ~(block_norms(store) < eps))
+
+
+def converted(store: Store, dtype: DType) -> Store:
+    return store if dtype == store.dtype else Store(store.pattern, store.values.astype(dtype))
+
+
 def turned(store: Store, conjugate: bool = False) -> Store:
     target = Store.unset(transposed(store.pattern), store.dtype)
     return place(target, store, transpose=True, conjugate=conjugate)
 
 
-def combined(first: Store, second: Store, first_scale: complex, second_scale: complex, dtype: DType) -> Store:
-    total = on_pattern(first, united(first.pattern, second.pattern), first_scale, dtype)
+def combined(first: Store, second: Store, first_scale: complex = 1, second_scale: complex = 1) -> Store:
+    total = on_pattern(first, united(first.pattern, second.pattern), first_scale)
     return place(total, second, second_scale, add=True)
+
+
+def mirrored(store: Store, conjugate: bool) -> Store:
+    """The same blocks, with each one on the diagonal replaced by its symmetric or Hermitian part."""
+    result = Store(store.pattern, store.values.copy())
+    parallel_for(Teams(len(store.pattern.rows), 32), _mirror, store, conjugate, result.values)
+    return result
 
 
 def block_norms(store: Store) -> Array:
@@ -103,21 +117,33 @@ def as_real(values: Array) -> Array:
     return Array(values.real._view.reshaped((2 * len(values),), (1,))) if values.dtype.kind == "c" else values
 
 
-@kernel
+@kernel(check=False)
 def _place(team: Any, target: Any, source: Any, scale: Any, transpose: bool, conjugate: bool, add: bool) -> None:
     i, j = target.pattern.row[team.index], target.pattern.column[team.index]
     m, n = block_shape(target.pattern, team.index)
     found = find_block(source.pattern, j if transpose else i, i if transpose else j)
     to, origin = target.pattern.offset[team.index], source.pattern.offset[max(found, 0)]
     if found >= 0:
-        for at in team.range(m * n):
-            value = source.values[origin + (at % n * m + at // n if transpose else at)]
+        down, across = (1, m) if transpose else (n, 1)
+        for row, column in team.range((m, n)):
+            at, value = row * n + column, source.values[origin + row * down + column * across]
             value = value.conjugate() if conjugate else value
             scaled = value if scale == 1 else scale * value  # A complex 1 would turn infinity into NaN.
             target.values[to + at] = target.values[to + at] + scaled if add else scaled
     elif not add:
         for at in team.range(m * n):
             target.values[to + at] = 0
+
+
+@kernel
+def _mirror(team: Any, store: Any, conjugate: bool, out: Any) -> None:
+    block, n = find_block(store.pattern, team.index, team.index), store.pattern.rows.sizes[team.index]
+    if block >= 0:
+        origin = store.pattern.offset[block]
+        for i, j in team.range((n, n)):
+            own, other = store.values[origin + i * n + j], store.values[origin + j * n + i]
+            other = other.conjugate() if conjugate else other
+            out[origin + i * n + j] = own if own == other else own / 2 + other / 2
 
 
 @kernel

@@ -142,7 +142,15 @@ class Printer:
                 elif statement.rolled:
                     yield "TP_ROLLED"
                 first, end = self.expression(start), self.expression(stop)
-                if statement.narrow and trips(statement) is None:
+                if statement.coordinates and trips(statement) is None:
+                    # Nested loops, as dividing the counter would cost more than most bodies do.
+                    yield f"{name} = {first};"
+                    for at, (each, size) in enumerate(statement.coordinates, 1):
+                        rest = f", ++{name}) {{" if at == len(statement.coordinates) else ")"
+                        yield f"for ({each.name} = 0; {each.name} < {self.expression(size)}; ++{each.name}{rest}"
+                    nested = dict(statement.coordinates)
+                    body = tuple(each for each in body if not (isinstance(each, ir.Assign) and each.target in nested))
+                elif statement.narrow and trips(statement) is None:
                     yield f"for (TP_NARROW {name}_at = {first}; {name}_at < (TP_NARROW){end}; ++{name}_at) {{"
                     yield f"    {name} = {name}_at;"
                 else:

@@ -20,7 +20,7 @@ from .packing import Layout, Packed, padded
 from .terms import RowWork, Terms, counts
 
 TASK_WORDS = 4  # a result block's first product, the end of its products, its first number, and its shape
-_PANEL = 16
+_PANEL_ROWS = {"cpu": 2, "cuda": 16, "sim": 16}
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,13 +29,14 @@ class Operands:
     right: Packed
     layout: Layout
     width: int  # real numbers in each element
+    depth: int  # the padded depth of every block, or 0 if it varies
 
 
 @dataclass(frozen=True, eq=False)
 class Lists:
     tasks: Array
     pairs: Array  # where each product's blocks are packed: the left one in the low half
-    depths: Array
+    depths: Array  # if they vary
 
 
 def list_products(terms: Terms, work: RowWork, operands: Operands, c: Pattern, rows: range, blocks: range) -> Lists:
@@ -43,13 +44,14 @@ def list_products(terms: Terms, work: RowWork, operands: Operands, c: Pattern, r
     teams, most = work.teams(rows), int(work.candidates[rows.start : rows.stop].sum())
     table, tally = c.new_indexes(2 * len(blocks)), c.new_counts(len(blocks))
     tasks, pairs = (empty(count, np.int64, device=c.device) for count in (TASK_WORDS * len(blocks), most))
-    lists = Lists(tasks, pairs, c.new_indexes(most))
+    lists = Lists(tasks, pairs, c.new_indexes(0 if operands.depth else most))
     parallel_for(teams, _index_row, c, rows.start, table)
     parallel_for(teams, _visit_products, terms, operands, c, rows.start, table, tally, lists, False)
     # Each block counts in the next one's place. Listing then moves that from its start to its end.
     bounds = starts(tally)
     parallel_for(teams, _visit_products, terms, operands, c, rows.start, table, bounds, lists, True)
-    parallel_for(range(blocks.start, blocks.stop), _write_task, c, rows.start, rows.stop, bounds, operands.width, tasks)
+    panels = rows.start, rows.stop, _PANEL_ROWS[c.device.kind]
+    parallel_for(blocks, _write_task, c, panels, bounds, operands.width, tasks)
     return lists
 
 
@@ -95,16 +97,17 @@ def _visit_products(
                     cursor[own] = at + 1
                     if listing:
                         lists.pairs[at] = operands.right.unit[q] << 32 | left
-                        lists.depths[at] = depth
+                        if not operands.depth:
+                            lists.depths[at] = depth
 
 
 @kernel
-def _write_task(block: int, c: Any, first_row: int, stop_row: int, bounds: Any, width: int, tasks: Any) -> None:
+def _write_task(block: int, c: Any, panels: Any, bounds: Any, width: int, tasks: Any) -> None:
     """Tasks go column by column through a panel of rows, so those that run together share operands in the caches."""
-    i, j = c.row[block], c.column[block]
-    top = max(i - i % _PANEL, first_row)
+    (first_row, stop_row, height), i, j = panels, c.row[block], c.column[block]
+    top = i - (i - first_row) % height
     rank = c.start[top] - c.start[first_row]
-    for row in range(top, min(i - i % _PANEL + _PANEL, stop_row)):
+    for row in range(top, min(top + height, stop_row)):
         rank += blocks_before(c, row, j + 1 if row < i else j) - c.start[row]
     own, at = block - c.start[first_row], TASK_WORDS * rank
     m, n = block_shape(c, block)

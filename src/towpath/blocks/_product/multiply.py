@@ -9,9 +9,9 @@ from towpath.arrays.host import to_numpy
 
 from .._pattern import united
 from .._store import Store, on_pattern, width
-from .arithmetic import add_products
+from .arithmetic import add_products, only
 from .lists import Operands, list_products
-from .packing import FOR_TENSOR_CORES, FOR_VECTORS, packed
+from .packing import FOR_TENSOR_CORES, FOR_VECTORS, packed, padded
 from .symbolic import product_pattern
 from .terms import Terms, row_work
 
@@ -44,11 +44,12 @@ def product(
         pattern = pattern if added is None else united(added.pattern, pattern)
     result = Store.unset(pattern, a.dtype) if added is None else on_pattern(added, pattern, beta)
     layout = FOR_VECTORS if pattern.device.kind == "cpu" else FOR_TENSOR_CORES
-    operands = Operands(packed(a, layout, False, alpha), packed(b, layout, True), layout, width(a))
+    depth = only({padded(layout, width(a) * each) for each in a.pattern.columns.distinct})
+    operands = Operands(packed(a, layout, False, alpha), packed(b, layout, True), layout, width(a), depth)
     start = to_numpy(pattern.start)
     for rows in work.batches(4 * np.diff(start)):
         if blocks := range(start[rows.start], start[rows.stop]):
             lists = list_products(terms, work, operands, pattern, rows, blocks)
-            add_products(lists, operands, a.pattern.columns, result, accumulate=added is not None)
+            add_products(lists, operands, result, accumulate=added is not None)
             del lists  # so that the next batch can have its memory
     return result

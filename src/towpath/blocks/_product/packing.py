@@ -78,7 +78,7 @@ def _units(block: int, pattern: Any, layout: Any, width: int, on_right: bool) ->
     return (lines * padded(layout, depth) + UNIT - 1) // UNIT
 
 
-@kernel
+@kernel(check=False)
 def _pack(team: Any, pattern: Any, values: Any, layout: Any, width: int, on_right: bool, scale: Any, out: Any) -> None:
     block = team.index
     lines, depth = _lines_and_depth(pattern, block, width, on_right)

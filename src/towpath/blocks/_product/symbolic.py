@@ -11,7 +11,7 @@ from towpath.arrays.creation import asarray
 from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_for
 
-from .._pattern import Pattern
+from .._pattern import Pattern, edges
 from .._sorted import sort_rows, starts
 from .hashing import claim, home_slot, next_slot
 from .terms import RowWork, Terms, counts
@@ -22,7 +22,7 @@ def product_pattern(terms: Terms, work: RowWork) -> Pattern:
     slots = 2 * np.minimum(work.candidates, work.span)
     lengths, pieces = a.new_counts(len(a.rows)), []
     for rows in work.batches(slots):
-        table_start = np.concatenate([[0], np.cumsum(slots[rows.start : rows.stop])])
+        table_start = edges(slots[rows.start : rows.stop])
         table, bounds = a.new_indexes(int(table_start[-1])), asarray(table_start, device=a.device)
         parallel_for(work.teams(rows), _gather_columns, terms, rows.start, bounds, table, lengths)
         start = starts(lengths[rows.start : rows.stop + 1])

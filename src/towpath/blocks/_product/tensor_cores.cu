@@ -62,7 +62,7 @@ template <int HIGH, int WIDE> FUNCTION void run_tile(const job work, int top, in
         const int count = min(work.stop - listed, 32ll);
         const i64 pair = LANE < count ? __ldcs(work.pairs + listed + LANE) : 0;
         const int own_depth = !DEPTH && LANE < count ? __ldcs(work.depths + listed + LANE) : 0;
-#pragma unroll UNROLLED
+#pragma unroll 1
         for (int turn = 0; turn < count; ++turn) {
             const two *a = work.left + (i64)__shfl_sync(~0u, (int)pair, turn) * (UNIT / 2);
             const two *b = work.right + (i64)__shfl_sync(~0u, (int)(pair >> 32), turn) * (UNIT / 2);

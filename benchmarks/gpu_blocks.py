@@ -1,0 +1,60 @@
+"""Block-sparse products on a GPU. DBCSR's figures are for its tuned kernels on an H100, and are not rerun."""
+
+from unittest import mock
+
+import cupy
+import cupyx.scipy.sparse
+from cupy_backends.cuda.libs.cusparse import CuSparseError
+from lattice import check_square, lattice, square, water_chain
+from measure import Row, medians, repeated
+
+import towpath as tp
+from towpath.blocks._product import multiply
+
+SIDE = 12
+DBCSR = {5: 1.85, 13: 5.85, 23: 11.4, 32: 12.8}  # TFLOP/s
+TRIAL = {5: 3.6, 13: 11, 23: 13, 32: 17}  # a hand-written kernel for this lattice alone
+
+
+def block_products():
+    for size, theirs in DBCSR.items():
+        A, flops = lattice(SIDE, [size])
+        check_square(A)
+        with mock.patch.object(multiply, "add_products", wraps=multiply.add_products) as spy:
+            square(A)
+        (call,) = spy.call_args_list
+        arithmetic = repeated(1, lambda call=call: multiply.add_products(*call.args, **call.kwargs), then=tp.wait)
+        seconds = medians({"arithmetic": arithmetic, "whole": lambda A=A: square(A)}, rounds=5)
+        alone, whole = (flops / seconds[each] / 1e12 for each in ("arithmetic", "whole"))
+        target = max(1.5, TRIAL[size] / theirs)
+        yield Row(f"Block arithmetic, blocks of {size}", "TFLOP/s", alone, "DBCSR's kernels", theirs, target)
+        yield Row("The whole multiply", "TFLOP/s", whole, "DBCSR's kernels", theirs, 1 if size > 5 else None)
+        del A, spy, call, arithmetic
+
+
+def mixed_block_product():
+    """On the largest lattice that CuPy can multiply."""
+    tp.finalize()  # so that CuPy can have all the memory
+    for side in range(SIDE, 2, -1):
+        A, _ = lattice(side, [13, 5, 5])
+        theirs = cupyx.scipy.sparse.csr_matrix(A.to_scipy())
+
+        def their_square(theirs=theirs):
+            theirs @ theirs
+            cupy.cuda.Device().synchronize()
+
+        check_square(A)
+        try:
+            their_square()
+        except (MemoryError, CuSparseError):
+            cupy.get_default_memory_pool().free_all_blocks()
+            continue
+        seconds = medians({"ours": lambda A=A: square(A), "theirs": their_square}, rounds=3)
+        work = f"Block multiply, sizes 13, 5, 5, {side}³ sites"
+        yield Row(work, "ms", seconds["ours"] * 1e3, "CuPy CSR", seconds["theirs"] * 1e3, 5)
+        break
+    del theirs, their_square
+    cupy.get_default_memory_pool().free_all_blocks()
+
+
+BENCHMARKS = [block_products, mixed_block_product, water_chain]

@@ -1,0 +1,63 @@
+"""The block problems that both sets of benchmarks share."""
+
+import os
+import runpy
+from pathlib import Path
+
+import numpy as np
+from measure import Row, medians
+
+import towpath as tp
+from towpath import blocks
+from towpath.blocks._pattern import Pattern
+from towpath.blocks._store import Store
+
+REACH = 10  # a squared distance, which gives 147 blocks in a row
+ROOT = Path(__file__).parents[1]
+WATER = Path(os.environ.get("TOWPATH_TEST_DATA", ROOT.parent / "shared" / "data"), "water", "water32.npz")
+
+
+def lattice(side, cycle):
+    """A random matrix with a block for each pair of near sites of a periodic cube, and its square's useful flops."""
+    sites = np.indices((side,) * 3).reshape(3, -1)
+    apart = abs(sites[:, :, None] - sites[:, None, :])
+    near = (np.minimum(apart, side - apart) ** 2).sum(0) <= REACH
+    sizes = np.resize(cycle, side**3)
+    # Far quicker than handing over a quarter of a million blocks from the host.
+    blank = blocks.BlockMatrix(sizes)
+    pattern = Pattern.from_host(blank._rows, blank._columns, *np.nonzero(near))
+    A = blank._like(Store(pattern, tp.random.default_rng(0).standard_normal(pattern.elements)), None)
+    return A, 2 * int(((near @ sizes) ** 2 * sizes).sum())
+
+
+def square(A):
+    """Nothing is kept from one call to the next, so each finds its pattern anew."""
+    C = A @ A
+    tp.wait()
+    return C
+
+
+def check_square(A):
+    x = np.random.default_rng(1).standard_normal(A.shape[1])
+    expected = A @ (A @ x)
+    assert float(abs(square(A) @ x - expected).max()) < 1e-10 * float(abs(expected).max())
+
+
+def water_chain():
+    if not WATER.exists():
+        print(f"Leaving out the water chain, as there is no {WATER}.")
+        return
+    load, seconds, memory = runpy.run_path(str(ROOT / "examples" / "water_density.py"))["load"], {}, {}
+    for molecules in 320, 3200:
+        F, S, occupied = load(WATER, molecules, 1e-7)
+        pool = F._store.values._view.engine.pools[0]
+        pool._peak = 0
+
+        def solve(F=F, S=S, occupied=occupied):
+            assert abs(blocks.density_matrix(F, S, occupied).dot(S) / occupied - 1) < 1e-6
+
+        seconds[molecules], memory[molecules] = medians({"ours": solve}, rounds=1)["ours"], pool._peak
+        yield Row(f"Density matrix, {molecules:,} waters", "s", seconds[molecules])
+        yield Row("Its peak memory", "MB", memory[molecules] / 1e6)
+    yield Row("Growth of its time", "times", seconds[3200] / seconds[320], target=12)
+    yield Row("Growth of its memory", "times", memory[3200] / memory[320], target=12)

@@ -1,0 +1,99 @@
+"""Makes each rank's store from what users give."""
+
+from __future__ import annotations
+
+import functools
+import zlib
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from towpath.arrays.array import Array
+from towpath.arrays.creation import Place, asarray, empty
+
+from . import _checks, _dense, _host
+from ._checks import Symmetry
+from ._exchange import delivered
+from ._grid import Grid, share_of
+from ._pattern import Axis, Pattern
+from ._store import Store, filtered
+from ._symmetry import upper_triangle
+
+_SMALLEST_NORM = 5e-324  # so that only blocks of zeros are below it
+
+
+def axes(row_sizes: Any, column_sizes: Any, device: Place) -> tuple[Axis, Axis]:
+    where = empty(0, device=device).device
+    rows = Axis.of(_checks.block_sizes("row_sizes", row_sizes), where)
+    return rows, rows if column_sizes is None else Axis.of(_checks.block_sizes("column_sizes", column_sizes), where)
+
+
+def from_dense(a: Any, rows: Axis, columns: Axis, grid: Grid) -> Store:
+    if hasattr(a, "tocoo"):
+        raise TypeError("from_dense was given a sparse matrix. Use BlockMatrix.from_scipy.")
+    a = a if isinstance(a, Array) or hasattr(a, "__dlpack__") else np.asarray(a)
+    if isinstance(a, np.ndarray):
+        _checks.element_type(a.dtype, integers_too=True)
+    _checks.same_shape(a.shape, rows, columns)
+    dense = asarray(a, device=rows.sizes.device)
+    own_rows = np.flatnonzero(share_of(np.arange(len(rows)), grid.height) == grid.row)
+    own_columns = np.flatnonzero(share_of(np.arange(len(columns)), grid.width) == grid.column)
+    pattern = Pattern.from_host(rows, columns, own_rows.repeat(len(own_columns)), np.tile(own_columns, len(own_rows)))
+    dtype = _checks.element_type(dense.dtype, integers_too=True)
+    return filtered(_dense.cut_from(dense.astype(dtype, copy=False), pattern), _SMALLEST_NORM)
+
+
+def from_scipy(matrix: Any, rows: Axis, columns: Axis, grid: Grid) -> Store:
+    if not hasattr(matrix, "tocoo"):
+        raise TypeError(f"from_scipy takes a SciPy sparse matrix, not a {type(matrix).__name__}. Try from_dense.")
+    _checks.same_shape(matrix.shape, rows, columns)
+    dtype = _checks.element_type(matrix.dtype, integers_too=True)
+    store = _host.from_entries(matrix.tocoo(), rows, columns, dtype, lambda i, j: grid.owner(i, j) == grid.rank)
+    return filtered(store, _SMALLEST_NORM)
+
+
+def settled(store: Store, grid: Grid, symmetry: Symmetry, eps: float) -> Store:
+    """A whole matrix as it is to be stored."""
+    with grid.group.together():
+        eps = _checks.threshold("eps", eps)
+        _checks.known_symmetry(symmetry, store.pattern.rows, store.pattern.columns)
+    check_agreement(store, symmetry, grid)
+    if symmetry:
+        store = upper_triangle(store, grid, symmetry, _host.symmetry_tolerance(store.dtype))
+    return grid.locally(filtered, store, eps) if eps else store
+
+
+def from_blocks(
+    blocks: Iterable[Any], rows: Axis, columns: Axis, dtype: Any, grid: Grid, symmetry: Symmetry, local: bool
+) -> Store:
+    with grid.group.together():
+        given = _host.by_place(blocks, rows, columns, _checks.known_symmetry(symmetry, rows, columns))
+    dtypes = set().union(*grid.group.gather({values.dtype for values in given.values()}))
+    with grid.group.together():
+        widest = functools.reduce(np.promote_types, dtypes, np.dtype(bool))
+        chosen = _checks.element_type(widest if dtype is None else dtype, integers_too=dtype is None)
+        _checks.holds("The dtype", chosen, widest)
+        if grid.size > 1 and not local:
+            owners = grid.owner(*np.array(list(given), np.int64).reshape(-1, 2).T)
+            given = {place: given[place] for place, owner in zip(given, owners, strict=True) if owner == grid.rank}
+        store = _host.from_places(given, rows, columns, chosen)
+    check_agreement(store, symmetry, grid)
+    return delivered(store, grid) if local else store
+
+
+def diagonal_pattern(axis: Axis, grid: Grid) -> Pattern:
+    every = np.arange(len(axis))
+    own = every[grid.owner(every, every) == grid.rank]
+    return Pattern.from_host(axis, axis, own, own)
+
+
+def check_agreement(store: Store, symmetry: Symmetry, grid: Grid) -> None:
+    sizes = [(len(axis), zlib.crc32(axis.host.data)) for axis in (store.pattern.rows, store.pattern.columns)]
+    told = grid.group.gather((sizes, store.dtype, symmetry))
+    for rank, each in enumerate(told):
+        if each != told[0]:
+            raise ValueError(
+                f"Ranks 0 and {rank} gave different block sizes, dtypes or symmetries for one matrix.\n"
+                "Every rank gives the whole lists of sizes, and the same options."
+            )

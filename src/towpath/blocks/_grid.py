@@ -1,0 +1,61 @@
+"""Which rank holds which blocks."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from towpath.arrays.array import Array
+from towpath.arrays.creation import empty_like
+from towpath.groups.group import ALONE
+
+Result = TypeVar("Result")
+
+
+def share_of(index: Any, shares: int) -> Any:
+    """By the golden ratio, so that sizes which repeat, such as 9, 2, 2, are shared evenly whatever their period.
+
+    Where one number of shares divides another, each of its shares is a run of the other's.
+    """
+    return (index.astype("int64") * 2654435769 & 0xFFFFFFFF) * shares >> 32
+
+
+class Grid:
+    """Ranks in rows and columns, as square as their number allows. With no communicator it is one process."""
+
+    def __init__(self, comm: Any) -> None:
+        self.comm, self.group = comm, ALONE
+        if comm is not None:
+            from towpath.groups.ranks import Ranks  # Importing it starts MPI.
+
+            self.group = Ranks(comm)
+        self.rank, self.size = self.group.rank, self.group.size
+        self.height = next(each for each in range(math.isqrt(self.size), 0, -1) if self.size % each == 0)
+        self.width = self.size // self.height
+        self.row, self.column = divmod(self.rank, self.width)
+
+    @property
+    def channel(self) -> Any:
+        """The communicator for our own messages."""
+        return getattr(self.group, "comm", None)
+
+    def owner(self, row: Any, column: Any) -> Any:
+        """Of each block, given arrays."""
+        return share_of(row, self.height) * self.width + share_of(column, self.width)
+
+    def locally(self, work: Callable[..., Result], *args: Any, **options: Any) -> Result:
+        """Work that sends no message. If it raises on one rank, it does on all."""
+        with self.group.together():
+            return work(*args, **options)
+
+    def total(self, number: Any) -> Any:
+        """With the same bits on every rank."""
+        return sum(self.group.gather(number))
+
+    def summed(self, own: Array) -> Array:
+        if self.size == 1:
+            return own
+        total = empty_like(own)
+        self.channel.Allreduce(own, total)
+        return total

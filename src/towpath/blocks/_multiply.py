@@ -1,0 +1,129 @@
+"""The product of two block matrices, with its options."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from towpath.arrays.array import Array
+from towpath.arrays.creation import full
+from towpath.arrays.host import to_numpy
+from towpath.arrays.namespace.elementwise import evaluate
+
+from . import _checks
+from ._grid import Grid
+from ._matrix import BlockMatrix, check_together
+from ._product import product
+from ._store import Store, block_norms, combined, converted, filtered, kept, mirrored
+from ._summa import for_each_panel
+
+
+def multiply(
+    A: BlockMatrix,
+    B: BlockMatrix,
+    C: BlockMatrix | None = None,
+    alpha: complex = 1,
+    beta: complex = 0,
+    filter_eps: float = 0,
+    retain_sparsity: bool = False,
+    *,
+    rows: range | slice | None = None,
+    columns: range | slice | None = None,
+    inner: range | slice | None = None,
+) -> BlockMatrix:
+    """Sets C to alpha·A·B + beta·C, and returns it. After an error, C is as it was.
+
+    A product of two blocks is skipped if |alpha|·‖a‖·‖b‖ < filter_eps / (the blocks in that row of A), and result
+    blocks with a Frobenius norm below filter_eps are dropped. With `retain_sparsity`, C keeps exactly its blocks.
+    `rows` and `columns` limit the part of C that changes, and `inner` the blocks that are summed over.
+    """
+    check_together("multiply", A=A, B=B, **({} if C is None else {"C": C}))
+    alpha, beta = _checks.number("alpha", alpha), _checks.number("beta", beta)
+    eps = _checks.threshold("filter_eps", filter_eps)
+    _checks.same_sizes("multiply", "A's block columns", A._columns, "B's block rows", B._rows)
+    rows, columns = _checks.block_range("rows", rows, A._rows), _checks.block_range("columns", columns, B._columns)
+    inner = _checks.block_range("inner", inner, A._columns)
+    dtype = np.result_type(A.dtype, B.dtype, alpha, beta, *([] if C is None else [C.dtype]))
+    _check_result(A, B, C, dtype, beta, retain_sparsity, rows == columns)
+
+    grid, symmetry, a = A._grid, None if C is None else C.symmetry, A._whole()
+    b, floors = a if B is A else B._whole(), _floors(a, grid, eps / abs(alpha) if alpha else math.inf)
+    with grid.group.together():
+        a, b = (converted(each, dtype) for each in (_within(a, rows, inner), _within(b, inner, columns)))
+        norms = {a: _finite_norms("A", a)}
+        norms[b] = norms[a] if b is a else _finite_norms("B", b)
+        total = None if C is None else converted(_within(C._store, rows, columns), dtype)
+        if total is not None and beta:
+            _finite_norms("C", total)
+
+    def add_product(left: Store, right: Store) -> None:
+        nonlocal total, beta
+        left_norms, right_norms = (norms[each] if each in norms else block_norms(each) for each in (left, right))
+        options: Any = {"alpha": alpha, "beta": beta, "retain_sparsity": retain_sparsity, "upper": bool(symmetry)}
+        total, beta = (
+            product(left, right, a_norms=left_norms, b_norms=right_norms, floors=floors, c=total, **options),
+            1,
+        )
+
+    for_each_panel(a, b, grid, add_product)
+    with grid.group.together():
+        assert total is not None
+        total = filtered(total, eps) if eps and not retain_sparsity else total
+        total = mirrored(total, symmetry == "hermitian") if symmetry else total
+        if C is not None:
+            total, old = converted(total, C.dtype), C._store
+            if (len(rows), len(columns)) != (len(A._rows), len(B._columns)):
+                total = combined(kept(old, ~_is_within(old, rows, columns)), total)
+            evaluate(total.values)  # Any lack of memory must show before C changes.
+    if C is None:
+        return A._like(total, None)
+    C._hold(total)
+    return C
+
+
+def _check_result(
+    A: BlockMatrix, B: BlockMatrix, C: BlockMatrix | None, dtype: Any, beta: complex, retain: bool, same_ranges: bool
+) -> None:
+    if C is None:
+        if beta or retain:
+            raise ValueError(f"multiply: {'beta' if beta else 'retain_sparsity'} applies to C, and none is given.")
+        return
+    _checks.same_sizes("multiply", "A's block rows", A._rows, "C's", C._rows)
+    _checks.same_sizes("multiply", "B's block columns", B._columns, "C's", C._columns)
+    _checks.holds("multiply: C", C.dtype, dtype)
+    if C.symmetry and not same_ranges:
+        raise ValueError(f"multiply: C is {C.symmetry}, so rows and columns must be the same range.")
+    if C.symmetry == "hermitian" and beta.imag:
+        raise ValueError("multiply: C is hermitian, so beta must be real.\nOr use C.with_symmetry(None).")
+
+
+def _floors(a: Store, grid: Grid, budget: float) -> Array:
+    """For each row, the product of two blocks' norms below which they are skipped."""
+    start = a.pattern.start
+    if not 0 < budget < math.inf:
+        return full(len(start) - 1, budget, np.float64, device=start.device)
+    floors: Array = budget / grid.summed(start[1:] - start[:-1]).clip(1, None)
+    return floors
+
+
+def _is_within(store: Store, rows: range, columns: range) -> Any:
+    i, j = store.pattern.row, store.pattern.column
+    return (i >= rows.start) & (i < rows.stop) & (j >= columns.start) & (j < columns.stop)
+
+
+def _within(store: Store, rows: range, columns: range) -> Store:
+    is_whole = (len(rows), len(columns)) == (len(store.pattern.rows), len(store.pattern.columns))
+    return store if is_whole else kept(store, _is_within(store, rows, columns))
+
+
+def _finite_norms(name: str, store: Store) -> Array:
+    norms = block_norms(store)
+    if len(norms) and not math.isfinite(float(norms.max())):
+        block, places = np.argmin(np.isfinite(to_numpy(norms))), store.pattern.on_host
+        raise ValueError(
+            f"multiply: block ({places.row[block]}, {places.column[block]}) of {name} holds NaN or infinity.\n"
+            "A sparse product would spread it to some blocks and not to others. Correct the block, or delete it."
+        )
+    return norms

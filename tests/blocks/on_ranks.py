@@ -1,0 +1,73 @@
+"""Run by test_on_ranks.py in each rank. One job tries grids of several sizes, as starting ranks is slow."""
+
+import block_cases as cases
+import numpy as np
+import pytest
+import ranks
+
+from towpath.blocks import BlockMatrix, _summa, multiply
+
+ON_EACH_GRID = [
+    lambda comm: cases.check_every_option_of_multiply(comm, seeds=range(comm.size, comm.size + 4)),
+    cases.check_the_result_may_be_an_operand,
+    cases.check_symmetric_products,
+    cases.check_the_filter_follows_its_rule,
+    cases.check_results_repeat_bit_for_bit,
+    cases.check_every_form_gives_the_same_matrix,
+    cases.check_errors_leave_the_result_alone,
+]
+
+
+def check_grids(comm):
+    """Six ranks make grids of 6, then 4 and 2, then 3, 2 and 1."""
+    for colours in {6: ["aaaaaa", "aaaabb", "aaabbc"]}.get(comm.size, ["a" * comm.size]):
+        part = comm.Split(ord(colours[comm.rank]))
+        for check in ON_EACH_GRID:
+            check(part)
+        part.Free()
+
+
+def check_operations(comm):
+    cases.check_operations(comm)
+
+
+def check_more_ranks_than_blocks(comm):
+    A = BlockMatrix.from_dense([[3.0]], [1], comm=comm)
+    assert ((A @ A.T).trace(), A.block_count, A.norm(), A.picture()) == (9, 1, 3, "██")
+
+
+def check_a_failure_on_one_rank_is_raised_on_all(comm):
+    rng = np.random.default_rng(0)
+    n = cases.sizes(rng, 9)
+    a = cases.random_dense(rng, n, n)
+    A, C = (BlockMatrix.from_dense(a, n, comm=comm) for _ in range(2))
+
+    def without_memory(self, stage):
+        raise MemoryError("no room")
+
+    for method in "take", "make_room":
+        with pytest.MonkeyPatch.context() as patch, pytest.raises(MemoryError, match="no room"):
+            if comm.rank == 1:
+                patch.setattr(_summa._Operand, method, without_memory)
+            multiply(A, A, C)
+    cases.assert_same(multiply(A, A, C, beta=1), a @ a + a)
+    with pytest.raises(ValueError, match=r"Block \(0, 0\) is given by two ranks"):
+        BlockMatrix.from_blocks([(0, 0, [[1.0]])], [1], comm=comm, local=True)
+    with pytest.raises(ValueError, match="Ranks 0 and 1 gave different block sizes"):
+        BlockMatrix([1 + comm.rank], comm=comm)
+    with pytest.raises(ValueError, match="not on the same ranks"):
+        A @ BlockMatrix.from_dense(a, n)
+
+
+def check_panels_travel_during_a_product(comm):
+    A, done = BlockMatrix.from_dense(np.ones((8, 8)), [1] * 8, comm=comm), []
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_summa, "finish", lambda requests, finish=_summa.finish: done.append("wait") or finish(requests))
+        post = _summa._Operand.post
+        patch.setattr(_summa._Operand, "post", lambda self, stage: done.append(stage) or post(self, stage))
+        _summa.for_each_panel(A._store, A._store, A._grid, lambda left, right: done.append("product"))
+    assert done[:7] == [0, 0, "wait", 1, 1, "product", "wait"]
+
+
+if __name__ == "__main__":
+    ranks.main(globals())
