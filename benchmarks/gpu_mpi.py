@@ -16,6 +16,7 @@ from towpath.mpi._library import is_cuda_aware
 
 ELEMENTS = 8 << 20  # 64 MiB
 TRIPS = 4  # in one timing
+SUSTAINED = 10  # times as many. A few trips by IPC end before the caches have recovered from the peer's turn.
 
 bare = MPI.COMM_WORLD
 
@@ -67,14 +68,19 @@ def on_gpu():
 
     comms = {path: on_path(path) for path in ("ipc", "staged", *["direct"] * is_cuda_aware())}
     runs = {path: repeated(TRIPS, round_trip(c.Send, c.Recv, ours), then=tp.wait) for path, c in comms.items()}
+    runs["sustained"] = repeated(
+        SUSTAINED * TRIPS, round_trip(comms["ipc"].Send, comms["ipc"].Recv, ours), then=tp.wait
+    )
     runs["by hand"] = repeated(TRIPS, round_trip(send_by_hand, receive_by_hand, theirs))
     if is_cuda_aware():
         runs["aware"] = repeated(TRIPS, round_trip(bare.Send, bare.Recv, theirs), then=wait)
-    speed = {name: 2 * TRIPS * ours.nbytes / each / 1e9 for name, each in medians(runs, rounds=5).items()}
+    speed = {name: 2 * TRIPS * ours.nbytes / each / 1e9 for name, each in medians(runs, rounds=9).items()}
     assert float(ours[-1]) == float(theirs[-1]) == 1
     for path in comms:
         target = {"ipc": 40, "staged": 1.2}.get(path)
         yield Row(f"64 MiB ping-pong, {path}", "GB/s", speed[path], "staged by hand", speed["by hand"], target)
+    sustained = SUSTAINED * speed["sustained"]
+    yield Row("64 MiB ping-pong, ipc, sustained", "GB/s", sustained, "staged by hand", speed["by hand"], 40)
     if is_cuda_aware():
         yield Row("64 MiB ping-pong, ipc", "GB/s", speed["ipc"], "CUDA-aware MPI", speed["aware"])
 

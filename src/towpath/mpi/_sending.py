@@ -61,8 +61,10 @@ class Sender:
             settled(snapshot)
             return self._in_chunks(snapshot, Header(run.size, channel.ticket(), _library.LARGEST, direct=True))
         if path == "ipc" and (mailbox := ipc.mailbox_of(run.engine, _progress.settle)):
-            _progress.do_chores()
             key = self._peer, mailbox.address.handle
+            if channel.opened.get(key) and (slot := mailbox.put(run)):
+                return self._by_mailbox(mailbox, slot)
+            _progress.do_chores()  # Replies may have come since the last message.
             if key not in channel.opened:
                 return self._staged(run, may_block, offer=mailbox)
             if channel.opened.get(key) and (slot := mailbox.put(run)):

@@ -6,8 +6,6 @@ processor's cache. A non-blocking call posts them all, as the other end must not
 
 from __future__ import annotations
 
-from collections import deque
-
 from towpath.runtime.views import View
 
 from . import _progress
@@ -21,30 +19,36 @@ CHUNK = 8 << 20
 # MPI interleaves the messages that are in flight, so with many they would all end together.
 _SENT_AT_ONCE = 2
 _AWAITED_AT_ONCE = 2
+_DOWNLOADS_AHEAD = 1
+
+
+def spans(size: int, chunk: int) -> list[tuple[int, int]]:
+    """Each chunk's start and size."""
+    return [(start, min(chunk, size - start)) for start in range(0, size, chunk)]
 
 
 class Outgoing(Posted):
     def __init__(self, run: View) -> None:
         """Returns when the first chunk is on the host, so a kernel's fault is raised before the header is sent."""
-        self._run, self._chunks = run, deque[Data]()
+        self._run, self._spans, self._downloaded = run, spans(run.size, CHUNK), 0
+        self._chunks: dict[int, Data] = {}
         super().__init__([], None, self._chunks)
-        settled(self._download(0))
+        self._download_up_to(_DOWNLOADS_AHEAD)
+        settled(self._chunks[0])
 
-    def _download(self, start: int) -> Data:
-        source = part(self._run, start, CHUNK)
-        copy(chunk := empty_on_host(source.size, True), source)
-        self._chunks.append(chunk)
-        return chunk
+    def _download_up_to(self, count: int) -> None:
+        for start, size in self._spans[self._downloaded : count]:
+            copy(chunk := empty_on_host(size, True), part(self._run, start, size))
+            self._chunks[self._downloaded] = chunk
+            self._downloaded += 1
 
     def send(self, channel: Channel, peer: int, header: Header, may_block: bool) -> None:
-        for start in range(0, header.size, CHUNK):
-            chunk = self._chunks[-1]
-            if may_block and len(self._chunks) > _SENT_AT_ONCE:
+        for at in range(len(self._spans)):
+            if may_block and at >= _SENT_AT_ONCE:
                 _progress.wait(self.requests[-_SENT_AT_ONCE])
-                self._chunks.popleft()
-            if start + CHUNK < header.size:
-                self._download(start + CHUNK)
-            self.requests.append(channel.private.Isend([settled(chunk), BYTE], peer, header.ticket))
+                del self._chunks[at - _SENT_AT_ONCE]
+            self._download_up_to(at + 1 + _DOWNLOADS_AHEAD)
+            self.requests.append(channel.private.Isend([settled(self._chunks[at]), BYTE], peer, header.ticket))
         del self._run
 
 
@@ -53,20 +57,21 @@ class Incoming(Posted):
         self._chunks: dict[int, Data] = {}
         super().__init__([], None, self._chunks)
         self._channel, self._peer, self._header, self._may_block = channel, peer, header, may_block
-        self._count = -(-header.size // header.chunk)
+        self._spans = spans(header.size, header.chunk)
+        self._count = len(self._spans)
         self._post_up_to(_AWAITED_AT_ONCE if may_block else self._count)
 
     def _post_up_to(self, count: int, for_gpu: bool = True) -> None:
         header = self._header
         for at in range(len(self.requests), min(count, self._count)):
-            chunk = self._chunks[at] = empty_on_host(min(header.chunk, header.size - at * header.chunk), for_gpu)
+            chunk = self._chunks[at] = empty_on_host(self._spans[at][1], for_gpu)
             self.requests.append(self._channel.private.Irecv([settled(chunk), BYTE], self._peer, header.ticket))
 
     def upload(self, target: Data) -> None:
         for at in range(self._count):
             _progress.wait(self.requests[at])
             self._post_up_to(at + 1 + _AWAITED_AT_ONCE)
-            copy(part(target, at * self._header.chunk, self._header.chunk), self._chunks[at])
+            copy(part(target, *self._spans[at]), self._chunks[at])
             if self._may_block:
                 del self._chunks[at]
 
