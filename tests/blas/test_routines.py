@@ -10,7 +10,8 @@ import scipy.linalg
 import towpath as tp
 from towpath import blas
 from towpath.backends import host_copy
-from towpath.blas import _arithmetic, _turning
+from towpath.blas import _arithmetic, _schedule, _solving, _worker
+from towpath.runtime.queues import current_lane
 
 DTYPES = [np.float32, np.float64, np.complex64, np.complex128]
 SHAPES = [(37, 50, 41), (50, 18, 35), (33, 33, 70), (1, 40, 35), (45, 1, 20), (20, 35, 1), (3, 2, 300), (300, 2, 3)]
@@ -247,22 +248,40 @@ def test_the_copy_in_c_takes_what_suits_it_and_touches_nothing_else(monkeypatch)
         assert not host_copy.copy(whole, whole + 1, None)
 
 
-@pytest.mark.parametrize("name", ["gemm", "trsm"])
-def test_tiles_that_are_turned_for_cublas(monkeypatch, gpu, name):
-    monkeypatch.setattr(_turning, "_LEAST_USES", 1)
-    monkeypatch.setattr(_turning, "_LEAST_ORDER", 1)
-    calls, call_blas = set(), _arithmetic.call_blas
+@pytest.fixture
+def calls(monkeypatch):
+    """Each BLAS call's routine, lane, first operand and letters."""
+    noted, call_blas = [], _arithmetic.call_blas
 
-    def noted(routine, *operands, **letters):
-        if routine == name:
-            calls.add(letters.get("side") or letters["trans_a"] + letters["trans_b"])
-        call_blas(routine, *operands, **letters)
+    def note(routine, a, *rest, **letters):
+        noted.append((routine, current_lane(a.engine), a.shape, letters))
+        call_blas(routine, a, *rest, **letters)
 
-    monkeypatch.setattr(_arithmetic, "call_blas", noted)
-    for at, options in enumerate(random.Random(0).sample(all_options(name), 9)):
-        dtype = np.dtype(np.float64 if name == "gemm" else DTYPES[at % 4])
-        case = Case(name, dtype, (37, 50, 41), options, beta=0.5)
-        places = ["pinned", "numpy", [gpu, "pinned", "numpy"][at % 3]]
-        *inputs, out = map(placed, [*case.inputs, case.out], places, random.Random(at).choices("CF", k=3))
-        case.check(case.run(inputs, out, memory_limit=17 * 256 * dtype.itemsize), case.expected(), str(options))
-    assert calls == {"TN" if name == "gemm" else "L"}
+    monkeypatch.setattr(_arithmetic, "call_blas", note)
+    return noted
+
+
+def test_a_large_product_starts_with_thin_panels_and_turns_its_tiles(monkeypatch, gpu, calls):
+    monkeypatch.setattr(_worker, "_USES_THAT_REPAY_TURNING", 1)
+    monkeypatch.setattr(_schedule, "_THINNEST_PANEL", 1)
+    monkeypatch.setattr(_schedule, "_DEPTH_OF_TAIL", 16)
+    options = itertools.cycle(all_options("gemm"))
+    for orders in itertools.product("CF", repeat=3):
+        case = Case("gemm", np.float64, (32, 32, 41), next(options), beta=0.5)
+        *inputs, out = map(placed, [*case.inputs, case.out], ["pinned"] * 3, orders)
+        case.check(case.run(inputs, out, memory_limit=63 * 256 * 8), case.expected(), f"{orders} {case.options}")
+    products = {(shape[1], *letters.values()) for routine, _, shape, letters in calls if routine == "gemm"}
+    assert products == {(depth, "N", "T") for depth in (4, 8, 16, 9)}
+
+
+@pytest.mark.parametrize("place", ["pinned", "numpy"])
+def test_many_solves_take_turns_on_four_queues_within_the_limit(monkeypatch, gpu, calls, place):
+    monkeypatch.setattr(_solving, "_ROWS_A_QUEUE", 16)
+    monkeypatch.setattr(_solving, "WORKSPACE_BYTES", 256)
+    limit = 17 * 256 * 16
+    for side, order in itertools.product(["left", "right"], "CF"):
+        case = Case("trsm", np.complex128, (37, 50, 0), {"side": side, "lower": order == "C", "trans": "C"})
+        a, b = (placed(each, place, order) for each in case.inputs)
+        case.check(case.run([a, b], b, memory_limit=limit), case.expected(), f"{side} {order}")
+        assert tp.memory_usage().cached <= limit
+    assert len({lane for routine, lane, *_ in calls if routine == "trsm"}) == 4

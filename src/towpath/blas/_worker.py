@@ -16,16 +16,17 @@ from towpath.runtime.staging import Copier, Staging, packed
 from towpath.runtime.transfers import Host
 from towpath.runtime.views import View
 
-from . import _arithmetic, _schedule, _triangles, _turning
+from . import _arithmetic, _schedule, _triangles
 from ._arithmetic import Tile
-from ._matrix import Matrix, Region, Route, turned
+from ._matrix import Matrix, Region, Route, Storage, turned
 from ._problems import Product, Step
 from ._relays import Relays
 from ._slots import Slots
+from ._solving import SolvingQueues
 from ._tiling import Grid
 
 _SCRATCH_SLOTS = 2
-_FEWEST_SLOTS_TO_SPARE = 12
+_USES_THAT_REPAY_TURNING = 8192  # of each element
 
 
 class NoRoomToTurn(MemoryError):
@@ -58,14 +59,17 @@ class Worker:
     def prepare(self, grid: Grid, room: float, copier: Copier, relays: Relays) -> None:
         """Takes its memory, so that a shortage shows before anything is written."""
         self._grid, self._elements, self._relays = grid, self.slot_elements(grid), relays
-        capacity = room / self._slot_bytes(grid) - self.scratch_slots
-        can_spare = self.engine.gpu and self.copies and capacity > _FEWEST_SLOTS_TO_SPARE
-        self._turned = _turning.on_arrival(self._problem, grid, self._dtype, self._is_copied) if can_spare else set()
-        self._solves_turned = bool(can_spare and _turning.for_solves(self._problem, grid, self._elements))
-        spares = bool(self._turned or self._solves_turned)
-        self._blocking = _schedule.blocking(self._problem, grid, capacity - spares, self._is_copied)
-        count = min(self._blocking.slots, self._tiles_copied(grid)) + spares
-        self._slots = Slots([self._new_buffer(self._elements) for _ in range(count)], spares)
+        problem = self._problem
+        solved_rows = problem.shape[0] * len(grid.columns) if problem.routine == "trsm" and len(grid.rows) > 1 else 0
+        self._solving = SolvingQueues(self.queue, solved_rows, room)
+        capacity = (room - self._solving.bytes) / self._slot_bytes(grid) - self.scratch_slots
+        self._blocking = _schedule.blocking(problem, grid, capacity, self._is_copied)
+        has_slots_to_spare = self.engine.gpu and capacity >= self._blocking.slots + 1
+        self._turned = self._worth_turning(grid) if has_slots_to_spare else set()
+        if has_slots_to_spare and Route.PITCHED in self._routes.values() and Route.STAGED not in self._routes.values():
+            self._grid = _schedule.eased_in(problem, grid, self._blocking)
+        count = min(self._blocking.slots, self._tiles_copied(self._grid)) + bool(self._turned)
+        self._slots = Slots([self._new_buffer(self._elements) for _ in range(count)], with_spare=bool(self._turned))
         self._staging = Staging(self.engine, copier, self._elements)
         self._scratch_elements = self._elements if room < math.inf else 0  # One size, so the pool holds no others.
 
@@ -89,6 +93,17 @@ class Worker:
 
     def _is_copied(self, matrix: Matrix) -> bool:
         return self._routes[matrix.storage] is not Route.IN_PLACE
+
+    def _worth_turning(self, grid: Grid) -> set[Storage]:
+        """On arrival. cuBLAS multiplies float64 fastest if neither operand's memory runs along the inner dimension."""
+        a, b = self._problem.a, self._problem.b
+        if self._problem.routine != "gemm" or self._dtype != "float64" or a.storage is b.storage:
+            return set()
+        return {
+            each.storage
+            for each, across in ((a, grid.columns), (b.T, grid.rows))
+            if self._is_copied(each) and each.transposed and sum(map(len, across)) >= _USES_THAT_REPAY_TURNING
+        }
 
     def _is_on_another_gpu(self, data: View | Host) -> bool:
         return isinstance(data, View) and data.engine.gpu not in (None, self.engine.gpu)
@@ -132,13 +147,21 @@ class Worker:
         if target.region not in self._begun:
             self._begun[target.region], beta = self._begin(target, rows, columns), self._problem.beta
         a, b, c = self._fetch(step.a), self._fetch(step.b), self._begun[target.region]
-        if step.routine == "trsm" and self._solves_turned:
-            assert self._slots.spare
-            solution = _arithmetic.turn_into(self._slots.spare, c)
-            _arithmetic.take_step(step, a, solution, solution, beta, self._scratch)
-            _arithmetic.copy(c, solution)
+        if step.routine == "trsm":
+            self._solve(step, a, c, beta)
         else:
             _arithmetic.take_step(step, a, b, c, beta, self._scratch)
+
+    def _solve(self, step: Step, a: Tile, c: Tile, beta: complex) -> None:
+        written = [c.view]
+
+        def scratch(shape: tuple[int, ...]) -> View:
+            with self.queue:  # The pool would keep one for each queue.
+                written.append(self._scratch(shape))
+            return written[-1]
+
+        with self._solving.next_turn(written):
+            _arithmetic.take_step(step, a, c, c, beta, scratch)
 
     def _begin(self, target: Matrix, rows: range, columns: range) -> Tile:
         problem, region, copied = self._problem, target.region, self._is_copied(target)

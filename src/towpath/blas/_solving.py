@@ -1,0 +1,53 @@
+"""Queues that take turns at a call's triangular solves.
+
+cuBLAS solves a tile with about one kernel for every 30 rows, and the driver stalls the host once a queue holds about a
+thousand. Several queues hold more. The solves still run one by one, as small kernels would starve beside a product.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from towpath.backends.cublas import WORKSPACE_BYTES
+from towpath.runtime.devices import Device
+from towpath.runtime.foreign import stand_in
+from towpath.runtime.lanes import Lane
+from towpath.runtime.matrices import prepare_for_blas
+from towpath.runtime.queues import Queue
+from towpath.runtime.views import View
+
+_ROWS_A_QUEUE = 16_384
+_MOST_EXTRA_QUEUES = 3
+_SHARE_OF_ROOM = 1 / 16  # for their workspaces
+
+
+class SolvingQueues:
+    def __init__(self, own: Queue, rows: int, room: float) -> None:
+        """`rows` is the sum over all the solves."""
+        wanted = min((rows - 1) // _ROWS_A_QUEUE, _MOST_EXTRA_QUEUES, room * _SHARE_OF_ROOM / WORKSPACE_BYTES)
+        extra = [_extra_queue(own.device, own._lane, at) for at in range(int(wanted))] if own._lane else []
+        self.bytes = len(extra) * WORKSPACE_BYTES
+        self._own, self._turns = own, itertools.cycle([own, *extra])
+
+    @contextmanager
+    def next_turn(self, writes: list[View]) -> Iterator[None]:
+        """Makes a queue current, for work that comes between the own queue's. The list may grow meanwhile."""
+        queue = next(self._turns)
+        if queue is self._own:
+            yield
+            return
+        stand_in(self._own, "start of a solve", (), writes)
+        with queue:
+            yield
+        stand_in(self._own, "end of a solve", (), writes)
+
+
+@functools.lru_cache(maxsize=8 * _MOST_EXTRA_QUEUES)
+def _extra_queue(device: Device, own: Lane, number: int) -> Queue:
+    """Kept for the same lane's later calls, since each has a cuBLAS handle."""
+    with Queue(device) as queue:
+        prepare_for_blas(queue._engine)
+    return queue
