@@ -6,7 +6,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from towpath import sparse
-from towpath.sparse._group import ALONE, Group
+from towpath.groups.group import ALONE, Group
 
 
 class Job:

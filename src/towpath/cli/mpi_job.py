@@ -44,7 +44,7 @@ class MpiJob(Job):
         return bool(self._world.rank == 0)
 
     def connect(self) -> None:
-        from towpath.sparse._distributed.ranks import Ranks
+        from towpath.groups.ranks import Ranks
 
         ranks = Ranks(self._world)
         self.group, self._comm = ranks, ranks.comm

@@ -13,12 +13,12 @@ import numpy as np
 from towpath.arrays.array import Array
 from towpath.arrays.creation import empty
 from towpath.arrays.host import to_numpy
+from towpath.groups.group import ALONE, Group
 from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_reduce
 
 from ._checks import check_matrix, find_bad_entry, inverse_diagonal
 from ._csr import CsrMatrix, csr
-from ._group import ALONE, Group
 from ._recurrence import CURVATURE, RESIDUAL, Recurrence
 
 Callback = Callable[[int, float], object]

@@ -11,11 +11,11 @@ import towpath.arrays.creation as creation
 from towpath.arrays.array import Array
 from towpath.arrays.host import to_numpy
 from towpath.errors import DeviceError
+from towpath.groups.group import ALONE, Group
 from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_for
 from towpath.runtime.devices import Device
 
-from ._group import ALONE, Group
 from ._long_rows import ROW_LIMIT, LongRows, find_long_rows
 
 # Where each row starts, and each entry's column and value. The columns of a row ascend.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import mmap
 import os
 import struct
+import tempfile
 import weakref
 
 import numpy as np
@@ -15,7 +16,8 @@ _HANDLE = struct.Struct("=4q32x")  # the process, its descriptor, the file's ino
 
 
 def create(size: int, context: int) -> tuple[Allocation, bytes]:
-    descriptor = os.memfd_create("towpath-sim")
+    with tempfile.TemporaryFile() as file:  # Some builds of Python have no os.memfd_create.
+        descriptor = os.dup(file.fileno())
     os.ftruncate(descriptor, size)
     allocation = _mapped(descriptor, size, context)
     weakref.finalize(allocation, os.close, descriptor).atexit = False

@@ -9,12 +9,12 @@ import numpy as np
 import scipy.sparse
 
 from towpath.arrays.creation import asarray
+from towpath.groups.ranks import Ranks
 from towpath.runtime.devices import Device
 from towpath.sparse._csr import CsrMatrix, on_host, upload, with_pattern
 
 from .halo import Halo
 from .matrix import RowBlocks
-from .ranks import Ranks
 
 
 def even_share(rows: int, rank: int, ranks: int) -> slice:
