@@ -39,7 +39,7 @@ def fused_black_scholes():
         cupy=lambda: black_scholes(cupy, cupyx.scipy.special.erf, *in_cupy),
     )
     yield Row("Black-Scholes, 2²⁷", "ms", each["ours"], "torch.compile", each["torch"], 0.95)
-    yield Row("The same", "ms", each["ours"], "CuPy", each["cupy"])
+    yield Row("Black-Scholes, 2²⁷", "ms", each["ours"], "CuPy", each["cupy"])
     program = (
         "import time, towpath as tp, numpy_style as style; given = [tp.ones(2**27) for _ in range(3)]; tp.wait()\n"
         "start = time.perf_counter(); style.priced_by_towpath(*given); tp.wait(); print(time.perf_counter() - start)"
@@ -60,7 +60,7 @@ def fused_stencil():
     )
     np.testing.assert_array_equal(tp.to_numpy(new[77]), their_new[77].get())
     yield Row("Slice stencil, 512³", "ms", each["ours"], "torch.compile", each["torch"], 0.85)
-    yield Row("The same", "ms", each["ours"], "CuPy", each["cupy"])
+    yield Row("Slice stencil, 512³", "ms", each["ours"], "CuPy", each["cupy"])
 
 
 def small_expression():

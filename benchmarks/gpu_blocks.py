@@ -28,13 +28,14 @@ def block_products():
         alone, whole = (flops / seconds[each] / 1e12 for each in ("arithmetic", "whole"))
         target = max(1.5, TRIAL[size] / theirs)
         yield Row(f"Block arithmetic, blocks of {size}", "TFLOP/s", alone, "DBCSR's kernels", theirs, target)
-        yield Row("The whole multiply", "TFLOP/s", whole, "DBCSR's kernels", theirs, 1 if size > 5 else None)
+        yield Row(
+            f"Block multiply, blocks of {size}", "TFLOP/s", whole, "DBCSR's kernels", theirs, 1 if size > 5 else None
+        )
         del A, spy, call, arithmetic
 
 
 def mixed_block_product():
     """On the largest lattice that CuPy can multiply."""
-    tp.finalize()  # so that CuPy can have all the memory
     for side in range(SIDE, 2, -1):
         A, _ = lattice(side, [13, 5, 5])
         theirs = cupyx.scipy.sparse.csr_matrix(A.to_scipy())
@@ -53,8 +54,6 @@ def mixed_block_product():
         work = f"Block multiply, sizes 13, 5, 5, {side}³ sites"
         yield Row(work, "ms", seconds["ours"] * 1e3, "CuPy CSR", seconds["theirs"] * 1e3, 5)
         break
-    del theirs, their_square
-    cupy.get_default_memory_pool().free_all_blocks()
 
 
 BENCHMARKS = [block_products, mixed_block_product, water_chain]

@@ -60,7 +60,7 @@ def tiled_product():
     np.testing.assert_allclose(tp.to_numpy(ours[0]), expected, rtol=1e-12)
     our_rate, library_rate = rates.pop("ours"), rates.pop("cuBLAS")
     yield Row("Tiled matrix product, 4,096²", "TFLOP/s", our_rate, PEER, max(rates.values()), 0.9)
-    yield Row("The same", "TFLOP/s", our_rate, "cuBLAS", library_rate)
+    yield Row("Tiled matrix product, 4,096²", "TFLOP/s", our_rate, "cuBLAS", library_rate)
 
 
 def _by_hand(file, template, forms):

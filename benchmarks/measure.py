@@ -31,7 +31,7 @@ class Row(NamedTuple):
     def met(self):
         if self.target is None:
             return None
-        return self.ours <= self.target if self.peer is None else self.ratio >= self.target
+        return bool(self.ours <= self.target if self.peer is None else self.ratio >= self.target)
 
 
 def medians(contenders, rounds=15, pause=0.0):

@@ -1,10 +1,13 @@
 """Runs the benchmarks for one device, beside the peers, and prints a table."""
 
 import argparse
+import gc
 import importlib
+import sys
+import time
+import traceback
 
-from rich.console import Console
-from rich.table import Table
+from report import show, write
 
 import towpath as tp
 
@@ -12,26 +15,54 @@ ON_CPU = ["on_cpu", "cpu_forces", "cpu_arrays", "cpu_ranks", "cpu_blocks"]
 ON_GPU = ["on_gpu", "gpu_kernels", "gpu_sparse", "gpu_arrays", "gpu_blas", "gpu_blocks"]
 
 
+def available(modules):
+    """The benchmarks by name, and why each of the other modules is left out."""
+    by_name, left_out = {}, {}
+    for module in modules:
+        try:
+            by_name |= {each.__name__: each for each in importlib.import_module(module).BENCHMARKS}
+        except ModuleNotFoundError as error:
+            left_out[module] = f"it needs {error.name}"
+    return by_name, left_out
+
+
+def release_memory():
+    """So that one benchmark's pools do not starve the next."""
+    gc.collect()
+    if cupy := sys.modules.get("cupy"):
+        cupy.get_default_memory_pool().free_all_blocks()
+    if torch := sys.modules.get("torch"):
+        torch.cuda.empty_cache()
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", help="cpu or cuda; the default device if not given")
+    parser.add_argument("--json", metavar="FILE", help="also write the results here")
     parser.add_argument("names", nargs="*", help="only the benchmarks with these names")
     options = parser.parse_args()
     tp.init(options.device)
-    modules = map(importlib.import_module, ON_CPU if tp.device().kind == "cpu" else ON_GPU)
-    by_name = {each.__name__: each for module in modules for each in module.BENCHMARKS}
+    device, rows, failed = tp.device(), [], False
+    by_name, left_out = available(ON_CPU if device.kind == "cpu" else ON_GPU)
     if unknown := set(options.names) - set(by_name):
-        parser.error(f"{', '.join(unknown)}: choose from {', '.join(by_name)}")
-    show(row for name in options.names or by_name for row in by_name[name]())
-
-
-def show(rows):
-    table = Table("Work", "Towpath", "Peer", "Times as fast", "Target", title=f"Towpath on {tp.device()}")
-    for row in rows:
-        target = "" if row.target is None else f"{row.target:g} {'met' if row.met else 'MISSED'}"
-        peer, ratio = (f"{row.theirs:.4g} {row.peer}", f"{row.ratio:.2f}") if row.peer else ("", "")
-        table.add_row(row.work, f"{row.ours:.4g} {row.unit}", peer, ratio, target)
-    Console(width=120).print(table)
+        parser.error(f"{', '.join(unknown)}: choose from {', '.join(by_name)}. Left out: {left_out or 'none'}")
+    for name in options.names or by_name:
+        start = time.perf_counter()
+        try:
+            rows += by_name[name]()
+        except Exception as error:
+            traceback.print_exc()
+            left_out[name], failed = f"it failed with {error!r}", True
+        print(f"{name}: {time.perf_counter() - start:.0f} s", file=sys.stderr, flush=True)
+        if options.json:  # each time, so that stopping early loses nothing
+            write(options.json, rows, left_out)
+        release_memory()
+        tp.finalize()
+        tp.init(device)
+    show(rows)
+    for name, reason in left_out.items():
+        print(f"Left out {name}: {reason}.")
+    sys.exit(failed)
 
 
 if __name__ == "__main__":
