@@ -7,7 +7,7 @@ DEMO_EXTRAS := $(if $(HAS_DRIVER),[nvrtc])
 TEST_EXTRAS := [$(if $(HAS_DRIVER),cuda,nvrtc),mpi,plot]
 FOR_TESTS := --editable '.$(TEST_EXTRAS)' --requirement requirements-dev.txt
 
-.PHONY: demo test lint bench sanitize
+.PHONY: demo test lint wheel installs bench sanitize
 
 demo: .venv/installed
 	$(BIN)/towpath solve poisson:100
@@ -22,6 +22,12 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+wheel: .venv/installed-dev
+	$(BIN)/python tests/installing.py
+
+installs: .venv/installed-dev
+	$(BIN)/python tests/installing.py --all
+
 # Needs a GPU and the CUDA toolkit. Some tests provoke driver errors, and slow kernels are far slower under these tools.
 sanitize: .venv/installed-dev
 	rm -f .venv/memcheck.log .venv/racecheck.log
@@ -34,7 +40,7 @@ sanitize: .venv/installed-dev
 
 bench: .venv/installed-dev
 	$(INSTALL) numba
-	$(BIN)/python benchmarks/run.py
+	$(BIN)/python benchmarks/run.py --json build/benchmarks.json
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -25,7 +25,7 @@ HAS_MPI = bool(MPIEXEC and importlib.util.find_spec("mpi4py"))
 needs_mpi = pytest.mark.skipif(not HAS_MPI, reason="no mpi4py, or no mpiexec")
 
 # As variables, which other MPI libraries ignore: run as root, on few cores, unbound, and without a network.
-_OPEN_MPI = {
+OPEN_MPI = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
     "OMPI_MCA_rmaps_base_oversubscribe": "1",
@@ -43,7 +43,7 @@ def run(count, *arguments, seconds=100, cwd=None, **variables):
     if not HAS_MPI:
         pytest.skip("no mpi4py, or no mpiexec")
     path = os.pathsep.join(map(str, [Path(tp.__file__).parents[1], Path(__file__).parent, *_INHERITED_PATH]))
-    environment = {**_OPEN_MPI, "OPENBLAS_NUM_THREADS": "1", **os.environ, "PYTHONPATH": path, **variables}
+    environment = {**OPEN_MPI, "OPENBLAS_NUM_THREADS": "1", **os.environ, "PYTHONPATH": path, **variables}
     # mpiexec keeps to this even if pytest is killed, and a stuck file of checks says where it is just before.
     environment |= {"MPIEXEC_TIMEOUT": str(seconds + 20), "TOWPATH_TEST_SECONDS": str(seconds)}
     command = [MPIEXEC, "-n", str(count), sys.executable, *map(str, arguments)]

@@ -1,0 +1,45 @@
+"""The fixture that users get for their own tests."""
+
+import re
+
+from support import HAS_GPU, run_script
+
+THEIR_TESTS = """
+    import sys
+
+    import pytest
+
+    import towpath as tp
+
+
+    def take_turns(i, x, order):
+        order[i] = tp.atomic_add(x, 0, 1)
+
+
+    def test_order(towpath_device):
+        x, order = tp.zeros(1, int), tp.zeros(40, int)
+        tp.parallel_for(40, take_turns, x, order)
+        assert x.device == towpath_device
+        print(f"\\norder on {towpath_device}:", order.tolist())
+
+
+    def test_race(towpath_device):
+        tp.parallel_for(40, overwrite, tp.zeros(1, int))
+
+
+    def overwrite(i, x):
+        x[0] = i
+
+
+    if __name__ == "__main__":
+        sys.exit(pytest.main([__file__, "-sv", "--color=no", "-p", "towpath.pytest_plugin", "--towpath-seeds=2"]))
+"""
+
+
+def test_it_tries_each_device_and_seed_and_reports_what_a_test_left(tmp_path):
+    printed = run_script(tmp_path, THEIR_TESTS, PYTEST_DISABLE_PLUGIN_AUTOLOAD="1", PYTEST_ADDOPTS="").stdout
+    orders = re.findall(r"order on (\S+): (.*)", printed)
+    assert [name for name, _ in orders][:4] == ["cpu", "sim:0", "sim:0", *["cuda:0"] * HAS_GPU]
+    assert orders[1][1] != orders[2][1]
+    errors = re.findall(r"ERROR at teardown of (\S+)", printed)
+    assert errors == ["test_race[sim:0-seed0]", "test_race[sim:0-seed1]"]
