@@ -207,6 +207,14 @@ class Driver(ABC):
     def create_event(self) -> int: ...
 
     @abstractmethod
+    def create_timing_event(self) -> int:
+        """An event that also notes when its stream reaches it, which makes it slower to record."""
+
+    @abstractmethod
+    def seconds_between(self, first: int, second: int) -> float:
+        """Both are timing events that have been reached, on any of the context's streams. It may be negative."""
+
+    @abstractmethod
     def destroy_event(self, event: int) -> None: ...
 
     @abstractmethod

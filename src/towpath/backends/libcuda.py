@@ -229,6 +229,14 @@ class Libcuda(Driver):
     def create_event(self) -> int:
         return self._get("cuEventCreate", _NO_TIMING)
 
+    def create_timing_event(self) -> int:
+        return self._get("cuEventCreate", 0)
+
+    def seconds_between(self, first: int, second: int) -> float:
+        milliseconds = ctypes.c_float()
+        self._call("cuEventElapsedTime_v2", addressof(milliseconds), first, second)
+        return milliseconds.value / 1000
+
     def destroy_event(self, event: int) -> None:
         self._call("cuEventDestroy_v2", event)
 

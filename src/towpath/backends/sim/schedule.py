@@ -3,11 +3,19 @@
 from __future__ import annotations
 
 import random
+import time
 from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
-Clock = dict[int, int]  # for each stream, how many of its operations come before
+
+class Position(int):
+    """An operation's place in its stream."""
+
+    finished_at = 0.0  # when it would have, had nothing held it back. Timing events report these times.
+
+
+Clock = dict[int, Position]  # for each stream, how many of its operations come before
 
 _MOST_HELD_BACK = 1024  # operations on one stream
 _CHANCE_OF_UNREQUIRED_WORK = 0.25
@@ -16,9 +24,15 @@ _CHANCE_OF_UNREQUIRED_WORK = 0.25
 class Work(NamedTuple):
     name: str
     stream: int
-    position: int
+    position: Position
     after: Clock
     run: Callable[[Work], None]
+    submitted_at: float
+
+
+def time_after(clock: Clock, submitted_at: float) -> float:
+    """When something starts that was submitted behind this finished work."""
+    return max([submitted_at, *(position.finished_at for position in clock.values())])
 
 
 def merge(into: Clock, other: Clock) -> None:
@@ -38,12 +52,12 @@ class Schedule:
     def enqueue(self, stream: int, name: str, run: Callable[[Work], None]) -> None:
         clock = self.clocks[stream]
         merge(clock, self._host)
-        position = clock.get(stream, 0) + 1
+        position = Position(clock.get(stream, 0) + 1)
         held = self._held.setdefault(stream, deque())
-        held.append(Work(name, stream, position, dict(clock), run))
+        held.append(Work(name, stream, position, dict(clock), run, time.perf_counter()))
         clock[stream] = position
         if len(held) > _MOST_HELD_BACK:
-            self._run_up_to({stream: position - _MOST_HELD_BACK // 2})
+            self._run_up_to({stream: Position(position - _MOST_HELD_BACK // 2)})
 
     def wait(self, clock: Clock) -> None:
         self._run_up_to(clock)
@@ -56,7 +70,7 @@ class Schedule:
         for _ in range(self.random.randrange(3)):
             if ready := self._ready():
                 self._run_one(ready)
-        if done := self._reached(clock):
+        if done := self.reached(clock):
             merge(self._host, clock)
         return done
 
@@ -65,14 +79,14 @@ class Schedule:
         clocks = [self._host, *(held[0].after for held in self._held.values() if held)]
         return all(clock.get(stream, 0) >= position for clock in clocks)
 
-    def _reached(self, clock: Clock) -> bool:
+    def reached(self, clock: Clock) -> bool:
         return all(self._finished.get(stream, 0) >= position for stream, position in clock.items())
 
     def _ready(self) -> list[Work]:
-        return [held[0] for held in self._held.values() if held and self._reached(held[0].after)]
+        return [held[0] for held in self._held.values() if held and self.reached(held[0].after)]
 
     def _run_up_to(self, clock: Clock) -> None:
-        while not self._reached(clock):
+        while not self.reached(clock):
             ready = self._ready()
             required = [work for work in ready if work.position <= clock.get(work.stream, 0)]
             unrequired_too = len(ready) > 1 and self.random.random() < _CHANCE_OF_UNREQUIRED_WORK
@@ -81,7 +95,9 @@ class Schedule:
     def _run_one(self, choices: list[Work]) -> None:
         work = self.random.choice(choices)
         try:
+            began = time.perf_counter()
             work.run(work)
+            work.position.finished_at = time_after(work.after, work.submitted_at) + time.perf_counter() - began
         finally:
             self._finished[work.stream] = work.position
             self._held[work.stream].popleft()
