@@ -122,6 +122,7 @@ def lower(
         team_size=teams.size if teams else 0,
         scratch=tuple(builder.scratch),
         sites=tuple(builder.sites),
+        origin=(source.name, source.file, source.node.lineno),
         native=next((each for each in args if isinstance(each, Native)), None),
     )
     given, messages = tuple(values[len(indexes) :]), tuple(builder.messages)

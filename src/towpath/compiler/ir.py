@@ -263,6 +263,7 @@ class Kernel:
     # For an array expression: its loops are already in the best order, and it rounds each product as NumPy does.
     fused: bool = False
     native: Native | None = None
+    origin: tuple[str, str, int] | None = None  # the name, file and line of its Python function
 
     @property
     def scratch_bytes(self) -> int:

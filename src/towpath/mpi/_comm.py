@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from towpath.compiler.types import C_NAMES
+from towpath.runtime import events
 from towpath.runtime.queues import current_scope
 
 from . import _collectives, _header, _job, _library, _progress, _reductions
@@ -72,6 +73,7 @@ class Comm:
         self._channel = channel_of(comm)
         self.rank, self.size = self._channel.rank, self._channel.size
         _job.finish_before_mpi_does()
+        events.emit(events.OPERATIONS, "communicator", f"rank {self.rank} of {self.size}")
 
     def __repr__(self) -> str:
         return f"<towpath.mpi.Comm: rank {self.rank} of {self.size}>"

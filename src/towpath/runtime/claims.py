@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from towpath.errors import DeviceError
 
-from . import ordering, state
+from . import events, ordering, state
 from .deferred import pending, submit_readers
 from .state import acquire_lock, claims, held_here, lock, release_lock
 from .views import View
@@ -133,7 +133,8 @@ def wait_until(condition: Callable[[], bool]) -> None:
     state.waiting_for_release += 1
     try:
         while not condition():
-            state.released.wait(_RECHECK_SECONDS)
+            with events.span("wait", "another thread"):
+                state.released.wait(_RECHECK_SECONDS)
     finally:
         state.waiting_for_release -= 1
 

@@ -152,7 +152,8 @@ class Engine:
             if source not in self._loaded:
                 events.emit(events.SOURCE, "source", f"{kernel.name} for {self.device}\n{source}")
                 start = time.perf_counter()
-                loaded = self._loaded[source] = self._backend.load(kernel, source)
+                with events.span("load", f"compile or load {kernel.name}"):
+                    loaded = self._loaded[source] = self._backend.load(kernel, source)
                 with lock:
                     events.totals.compiles += loaded.compiled
                 kind = "compile" if loaded.compiled else "cached"

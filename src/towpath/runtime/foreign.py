@@ -24,13 +24,23 @@ from .views import Buffer, View, bytes_view
 CONTRACTS = ("stream", "blocking", "unknown")
 
 
+def start_nothing(*_: object) -> None:
+    """By this a profile knows a stand-in."""
+
+
 def stand_in(
-    queue: Queue, name: str, reads: Sequence[View], writes: Sequence[View], claimed: bool = False, marked: bool = False
+    queue: Queue,
+    name: str,
+    reads: Sequence[View],
+    writes: Sequence[View],
+    claimed: bool = False,
+    marked: bool = False,
+    work: LibraryWork | None = None,
 ) -> None:
     """Submits nothing, in place of another library's work on the queue's stream, so that it is ordered like ours."""
-    operation = Operation(name, queue._engine, start=lambda *_: None, claimed=claimed, marked=marked)
+    operation = Operation(name, queue._engine, start=start_nothing, claimed=claimed, marked=marked)
     with queue:
-        submit(operation, reads, writes, None)
+        submit(operation, reads, writes, work)  # A profile times the work from its start to its end.
 
 
 class LibraryWork(Claim):
@@ -56,7 +66,7 @@ class LibraryWork(Claim):
             # On an adopted stream, its owner's work may follow and write what is only read here.
             make_way(reads, (*reads, *writes) if lane.adopted and not self.lent else writes, self.lent)
             claims[self] = None
-        stand_in(self.queue, f"start of {self.name}", reads, writes, claimed=True)
+        stand_in(self.queue, f"start of {self.name}", reads, writes, claimed=True, work=self)
         self.is_loose = True
 
     def release(self) -> None:
@@ -72,14 +82,14 @@ class LibraryWork(Claim):
             super().release()
 
     def _order(self) -> None:
-        stand_in(self.queue, self.name, self.reads, self.writes, claimed=True, marked=True)
+        stand_in(self.queue, self.name, self.reads, self.writes, claimed=True, marked=True, work=self)
 
 
 class ForeignBlock(LibraryWork):
     __slots__ = ("imported", "on_stream", "used_default_stream")
 
-    def __init__(self, reads: Sequence[View], writes: Sequence[View], queue: Queue, on_stream: bool) -> None:
-        super().__init__("a foreign block", reads, writes, queue, lent=True)
+    def __init__(self, reads: Sequence[View], writes: Sequence[View], queue: Queue, on_stream: bool, name: str) -> None:
+        super().__init__(name, reads, writes, queue, lent=True)
         self.on_stream = on_stream  # whether the library's work is still to run when the block ends
         self.imported: weakref.WeakKeyDictionary[Buffer, tuple[int, int]] = weakref.WeakKeyDictionary()
         self.used_default_stream = False
@@ -112,7 +122,7 @@ class ForeignBlock(LibraryWork):
             with lock:
                 lane.follow(default, default.catch_up(), "a loan to the default stream")
         imported = [bytes_view(engine, buffer, *span) for buffer, span in self.imported.items()]
-        stand_in(self.queue, f"end of {self.name}", self.reads, [*self.writes, *imported], claimed=True)
+        stand_in(self.queue, f"end of {self.name}", self.reads, [*self.writes, *imported], claimed=True, work=self)
 
 
 _blocks: ContextVar[tuple[ForeignBlock, ...]] = ContextVar("towpath_foreign_blocks", default=())
@@ -124,13 +134,15 @@ def open_blocks() -> list[ForeignBlock]:
 
 
 @contextmanager
-def foreign_block(reads: Sequence[View], writes: Sequence[View], contract: str) -> Iterator[Queue]:
+def foreign_block(
+    reads: Sequence[View], writes: Sequence[View], contract: str, name: str = "a foreign block"
+) -> Iterator[Queue]:
     refuse_in_recording("tp.foreign")
     if contract not in CONTRACTS:
         raise ValueError(f'foreign: there is no contract {contract!r}. Use "stream", "blocking" or "unknown".')
     engine = _engine_for([*reads, *writes], contract)
     gpu, queue = engine.gpu, current_queue(engine)
-    block = ForeignBlock(reads, writes, queue, on_stream=contract == "stream" and gpu is not None)
+    block = ForeignBlock(reads, writes, queue, on_stream=contract == "stream" and gpu is not None, name=name)
     try:
         with ExitStack() as stack:
             if block.on_stream:
@@ -147,6 +159,7 @@ def foreign_block(reads: Sequence[View], writes: Sequence[View], contract: str) 
             _blocks.set((block, *_blocks.get()))
             if block.on_stream:
                 neighbours.make_current(queue, stack)
+            stack.enter_context(events.span("foreign", block.name))
             yield queue
         block.release()
     finally:
@@ -176,4 +189,5 @@ def _wait_for_device(engine: Engine) -> None:
     with lock:
         events.totals.host_waits += 1
     events.emit(events.WAITS, "wait", f"the host waits for {engine.device}, because of a foreign block")
-    engine.gpu.wait()
+    with events.span("wait", f"all of {engine.device}"):
+        engine.gpu.wait()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import bisect
 from collections import deque
 from operator import itemgetter
+from time import perf_counter
 from typing import Any
 
 from towpath.backends.cuda import Stream
@@ -92,6 +93,8 @@ class Lane:
         events.totals.queue_waits += 1
         if events.listeners:
             events.emit(events.WAITS, "wait", f"{self.name} waits for {other.name} #{number}, because of {cause}")
+            if tracer := events.tracer:
+                tracer.queue_waits(self, other, number, cause)
 
     def hand_to(self, stream: int) -> None:
         """Makes a stream that has no lane wait for all that is on this one. Under the lock."""
@@ -99,6 +102,8 @@ class Lane:
         self.stream.make_wait(stream, self._marks[-1][1])
         events.totals.queue_waits += 1
         events.emit(events.WAITS, "wait", f"stream {stream:#x} waits for {self.name}, because of an export")
+        if tracer := events.tracer:
+            tracer.queue_waits(f"{self.name.split()[0]} stream {stream:#x}", self, self.number, "an export")
 
     def wait(self, number: int, cause: object, raising: bool = True) -> None:
         """Makes the host wait for a submission, and raises the first fault that this covers."""
@@ -109,13 +114,18 @@ class Lane:
                 raise DeviceError(self.closed)
             reached, event = self._first_mark(number)
             self._count_host_wait(number, cause)
-        self.stream.wait(event)
+        since = perf_counter()
+        try:
+            self.stream.wait(event)
+        finally:
+            if tracer := events.tracer:
+                tracer.host_waited(self, number, cause, since)
         with lock:
             self._finished(reached, raising)
 
     def await_sum(self, number: int, term: int, dtype: DType, cause: object) -> Any:
         """Watches the mailbox for a moment, which is quicker than asking the driver. None means `wait` instead."""
-        mailbox = self.stream.mailbox
+        mailbox, since = self.stream.mailbox, perf_counter() if events.tracer else 0.0
         value = mailbox.result(number, term, dtype, _LOOKS_FOR_A_SUM if number > self.completed else 0)
         if value is None:
             return None
@@ -125,6 +135,8 @@ class Lane:
             if number > self.completed:
                 self.completed = number - 1  # The kernel itself may still be writing its arrays.
                 self._count_host_wait(number, cause)
+                if since and (tracer := events.tracer):
+                    tracer.host_waited(self, number, cause, since)
         return value
 
     def _count_host_wait(self, number: int, cause: object) -> None:

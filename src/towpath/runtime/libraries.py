@@ -96,7 +96,10 @@ def _run_in_cupy(routine: Routine, call: Call, reads: Sequence[View], writes: Se
     cupy, cupyx = _import_cupy(routine.name)
 
     def attempt() -> None:
-        with foreign_block(reads, writes, "stream"), cupyx.errstate(linalg="raise" if routine.failure else "ignore"):
+        with (
+            foreign_block(reads, writes, "stream", routine.name),
+            cupyx.errstate(linalg="raise" if routine.failure else "ignore"),
+        ):
             call(cupy, [_as_cupy(cupy, view) for view in (*reads, *writes)])
 
     with contextlib.suppress(MemoryError):

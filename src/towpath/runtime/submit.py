@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from towpath.backends.cuda import Stream
 from towpath.backends.driver import Copy, KernelNode
@@ -20,6 +21,9 @@ from .queues import current_lane, current_recording, current_scope
 from .state import acquire_lock, claims, release_lock
 from .views import View
 
+if TYPE_CHECKING:
+    from towpath.compiler import ir
+
 # An event recorded late lands behind unrelated work. So lanes that take turns record one at each
 # submission, until one of them has made this many in a row.
 _MARKS_AFTER_A_TURN = 256
@@ -28,7 +32,7 @@ _MARKS_AFTER_A_TURN = 256
 class Operation:
     """A kind of work. What varies from one submission to the next is its payload."""
 
-    __slots__ = ("claimed", "engine", "launches", "marked", "name", "nodes", "run", "start")
+    __slots__ = ("claimed", "engine", "kernel", "launches", "marked", "name", "nodes", "run", "start")
 
     def __init__(
         self,
@@ -41,6 +45,7 @@ class Operation:
         launches: int = 0,
         marked: bool = False,
         claimed: bool = False,
+        kernel: ir.Kernel | None = None,
     ) -> None:
         self.name, self.engine, self.launches = name, engine, launches
         self.run: Any = run  # carries it out on the host; or else
@@ -48,6 +53,7 @@ class Operation:
         self.nodes = nodes  # describes it for a graph, if it can be in one
         self.marked = marked  # whether the host is likely to wait for it while later work is queued
         self.claimed = claimed  # whether the submitter already holds a claim on the operands
+        self.kernel = kernel  # for a profile to describe
 
 
 def submit(operation: Operation, reads: Sequence[View], writes: Sequence[View], payload: Any) -> Any:
@@ -59,10 +65,9 @@ def submit(operation: Operation, reads: Sequence[View], writes: Sequence[View], 
     else:
         lane = current_lane(operation.engine)
     if operation.run or lane is None:
-        if listeners:
-            events.emit(events.OPERATIONS, "submit", f"{operation.name} on {operation.engine.device}")
+        run = _announced_run(operation, reads, writes) if listeners else operation.run
         totals.launches += operation.launches
-        result = claimed_call(Claim(reads, writes), operation.engine, operation.run, payload)
+        result = claimed_call(Claim(reads, writes), operation.engine, run, payload)
         if lane:
             operation.engine.imports.release_finished()
         return result
@@ -85,7 +90,10 @@ def submit(operation: Operation, reads: Sequence[View], writes: Sequence[View], 
             if stamp.clear_for is not lane:
                 stamp = view.write_stamp = order_on_device(lane, view, True)
             stamp.number = number
-        operation.start(lane.stream, number, payload)
+        if not listeners:
+            operation.start(lane.stream, number, payload)
+        else:
+            _announce_and_start(operation, lane, reads, writes, payload)
         totals.launches += operation.launches
         if lane.marks_to_make or operation.marked:
             shared_with_host = _pass_on(lane)
@@ -94,11 +102,25 @@ def submit(operation: Operation, reads: Sequence[View], writes: Sequence[View], 
             release_lock()
         except RuntimeError:
             pass  # Ctrl-C came before the lock did.
-    if listeners:
-        events.emit(events.OPERATIONS, "submit", f"{operation.name} on {lane.name} #{number}")
     if shared_with_host:
         wait_for_lane(operation.engine, lane, number, shared_with_host)
     return None
+
+
+def _announced_run(operation: Operation, reads: Sequence[View], writes: Sequence[View]) -> Any:
+    events.emit(events.OPERATIONS, "submit", f"{operation.name} on {operation.engine.device}")
+    tracer = events.tracer
+    return functools.partial(tracer.run, operation, reads, writes) if tracer else operation.run
+
+
+def _announce_and_start(
+    operation: Operation, lane: Lane, reads: Sequence[View], writes: Sequence[View], payload: Any
+) -> None:
+    events.emit(events.OPERATIONS, "submit", f"{operation.name} on {lane.name} #{lane.number}")
+    if tracer := events.tracer:
+        tracer.start(operation, lane, reads, writes, payload)
+    else:
+        operation.start(lane.stream, lane.number, payload)
 
 
 def _may_be_read(writes: Sequence[View], lane: Lane) -> bool:
