@@ -7,7 +7,7 @@ DEMO_EXTRAS := $(if $(HAS_DRIVER),[nvrtc])
 TEST_EXTRAS := [$(if $(HAS_DRIVER),cuda,nvrtc),mpi,plot]
 FOR_TESTS := --editable '.$(TEST_EXTRAS)' --requirement requirements-dev.txt
 
-.PHONY: demo test lint wheel installs bench sanitize
+.PHONY: demo test lint wheel installs bench sanitize soak
 
 demo: .venv/installed
 	$(BIN)/towpath solve poisson:100
@@ -37,6 +37,10 @@ sanitize: .venv/installed-dev
 			--kernel-name kns=towpath_ $(BIN)/python -m pytest -k cuda; \
 		grep 'SUMMARY: 0 ' .venv/$$tool.log || { cat .venv/$$tool.log; exit 1; }; \
 	done
+
+# A million operations on sim, and on a GPU if there is one.
+soak: .venv/installed-dev
+	OPENBLAS_NUM_THREADS=1 PYTHONPATH=tests $(BIN)/python -m soak
 
 bench: .venv/installed-dev
 	$(INSTALL) numba
