@@ -10,7 +10,7 @@ import scipy.linalg
 import towpath as tp
 from towpath import blas
 from towpath.backends import host_copy
-from towpath.blas import _arithmetic, _schedule, _solving, _worker
+from towpath.blas import _arithmetic, _solving
 from towpath.runtime.queues import current_lane
 
 DTYPES = [np.float32, np.float64, np.complex64, np.complex128]
@@ -248,40 +248,20 @@ def test_the_copy_in_c_takes_what_suits_it_and_touches_nothing_else(monkeypatch)
         assert not host_copy.copy(whole, whole + 1, None)
 
 
-@pytest.fixture
-def calls(monkeypatch):
-    """Each BLAS call's routine, lane, first operand and letters."""
-    noted, call_blas = [], _arithmetic.call_blas
-
-    def note(routine, a, *rest, **letters):
-        noted.append((routine, current_lane(a.engine), a.shape, letters))
-        call_blas(routine, a, *rest, **letters)
-
-    monkeypatch.setattr(_arithmetic, "call_blas", note)
-    return noted
-
-
-def test_a_large_product_starts_with_thin_panels_and_turns_its_tiles(monkeypatch, gpu, calls):
-    monkeypatch.setattr(_worker, "_USES_THAT_REPAY_TURNING", 1)
-    monkeypatch.setattr(_schedule, "_THINNEST_PANEL", 1)
-    monkeypatch.setattr(_schedule, "_DEPTH_OF_TAIL", 16)
-    options = itertools.cycle(all_options("gemm"))
-    for orders in itertools.product("CF", repeat=3):
-        case = Case("gemm", np.float64, (32, 32, 41), next(options), beta=0.5)
-        *inputs, out = map(placed, [*case.inputs, case.out], ["pinned"] * 3, orders)
-        case.check(case.run(inputs, out, memory_limit=63 * 256 * 8), case.expected(), f"{orders} {case.options}")
-    products = {(shape[1], *letters.values()) for routine, _, shape, letters in calls if routine == "gemm"}
-    assert products == {(depth, "N", "T") for depth in (4, 8, 16, 9)}
-
-
 @pytest.mark.parametrize("place", ["pinned", "numpy"])
-def test_many_solves_take_turns_on_four_queues_within_the_limit(monkeypatch, gpu, calls, place):
+def test_many_solves_take_turns_on_four_queues_within_the_limit(monkeypatch, gpu, place):
     monkeypatch.setattr(_solving, "_ROWS_A_QUEUE", 16)
     monkeypatch.setattr(_solving, "WORKSPACE_BYTES", 256)
-    limit = 17 * 256 * 16
+    limit, lanes, call_blas = 17 * 256 * 16, set(), _arithmetic.call_blas
+
+    def note_lane(routine, a, *rest, **letters):
+        lanes.add(current_lane(a.engine))
+        call_blas(routine, a, *rest, **letters)
+
+    monkeypatch.setattr(_arithmetic, "call_blas", note_lane)
     for side, order in itertools.product(["left", "right"], "CF"):
         case = Case("trsm", np.complex128, (37, 50, 0), {"side": side, "lower": order == "C", "trans": "C"})
         a, b = (placed(each, place, order) for each in case.inputs)
         case.check(case.run([a, b], b, memory_limit=limit), case.expected(), f"{side} {order}")
         assert tp.memory_usage().cached <= limit
-    assert len({lane for routine, lane, *_ in calls if routine == "trsm"}) == 4
+    assert len(lanes) == 4

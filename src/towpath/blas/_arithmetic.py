@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
 from towpath.runtime.matrices import call_blas
-from towpath.runtime.staging import packed
 from towpath.runtime.views import View
 
 from ._problems import Step
@@ -33,11 +31,6 @@ class Tile(NamedTuple):
 
 def copy(into: Tile, values: Tile) -> None:
     _copy(into.view, values.view, "N" if into.transposed == values.transposed else "T")
-
-
-def turn_into(buffer: View, tile: Tile) -> Tile:
-    """The same matrix, stored the other way round."""
-    return _turned(tile, functools.partial(packed, buffer))
 
 
 def take_step(step: Step, a: Tile, b: Tile, c: Tile, beta: complex, scratch: Scratch) -> None:

@@ -19,7 +19,6 @@ from ._tiling import Grid
 _DEPTH_OF_TAIL = 6144
 _LINES_UNDER_WAY = 3  # arriving, being computed, and leaving
 SLOTS_FOR_A_STEP = 3
-_THINNEST_PANEL = 1024  # Thinner ones cost as much as they save.
 
 
 class Task(NamedTuple):
@@ -64,15 +63,6 @@ def blocking(problem: Product, grid: Grid, capacity: float, is_copied: Callable[
     choices = itertools.product(_even_parts(along), _even_parts(across), _even_parts(deepest))
     best = min((each for each in choices if slots(*each)[0] <= capacity), key=cost, default=(1, 1, 1))
     return Blocking(*best, int(min(capacity, max(*slots(*best), SLOTS_FOR_A_STEP))))
-
-
-def eased_in(problem: Product, grid: Grid, blocks: Blocking) -> Grid:
-    """With gemm's first panel cut into a quarter, a quarter and a half, so that the arithmetic starts sooner."""
-    first, *others = grid.inner
-    quarter = len(first) // 4
-    if problem.routine != "gemm" or blocks.tail > len(others) or quarter < _THINNEST_PANEL:
-        return grid
-    return grid._replace(inner=[first[:quarter], first[quarter : 2 * quarter], first[2 * quarter :], *others])
 
 
 def tasks(problem: Product, grid: Grid, blocks: Blocking) -> Iterator[Task]:

@@ -12,10 +12,9 @@ _LEAVING = 2  # The latest results are probably still on their way home, so thei
 
 
 class Slots:
-    def __init__(self, buffers: list[View], with_spare: bool) -> None:
+    def __init__(self, buffers: list[View]) -> None:
         self.buffers = buffers
         self._unused = list(buffers)
-        self.spare = self._unused.pop() if with_spare else None  # It holds no tile from one step to the next.
         self._vacated: deque[View] = deque()
         self._results: dict[Region, View] = {}  # which cannot be evicted
         self._operands: OrderedDict[Region, View] = OrderedDict()  # the longest unused first
@@ -34,12 +33,6 @@ class Slots:
             slot = self._operands.popitem(last=False)[1]
         (self._results if for_result else self._operands)[region] = slot
         return slot
-
-    def move_to_spare(self, region: Region) -> View:
-        """An operand's new slot. Its old one becomes the spare."""
-        assert self.spare
-        self._operands[region], self.spare = self.spare, self._operands[region]
-        return self._operands[region]
 
     def release(self, region: Region, is_operand: bool) -> None:
         """For a result that has been sent home."""

@@ -18,7 +18,7 @@ from towpath.runtime.views import View
 
 from . import _arithmetic, _schedule, _triangles
 from ._arithmetic import Tile
-from ._matrix import Matrix, Region, Route, Storage, turned
+from ._matrix import Matrix, Region, Route, turned
 from ._problems import Product, Step
 from ._relays import Relays
 from ._slots import Slots
@@ -26,7 +26,6 @@ from ._solving import SolvingQueues
 from ._tiling import Grid
 
 _SCRATCH_SLOTS = 2
-_USES_THAT_REPAY_TURNING = 8192  # of each element
 
 
 class NoRoomToTurn(MemoryError):
@@ -64,12 +63,8 @@ class Worker:
         self._solving = SolvingQueues(self.queue, solved_rows, room)
         capacity = (room - self._solving.bytes) / self._slot_bytes(grid) - self.scratch_slots
         self._blocking = _schedule.blocking(problem, grid, capacity, self._is_copied)
-        has_slots_to_spare = self.engine.gpu and capacity >= self._blocking.slots + 1
-        self._turned = self._worth_turning(grid) if has_slots_to_spare else set()
-        if has_slots_to_spare and Route.PITCHED in self._routes.values() and Route.STAGED not in self._routes.values():
-            self._grid = _schedule.eased_in(problem, grid, self._blocking)
-        count = min(self._blocking.slots, self._tiles_copied(self._grid)) + bool(self._turned)
-        self._slots = Slots([self._new_buffer(self._elements) for _ in range(count)], with_spare=bool(self._turned))
+        count = min(self._blocking.slots, self._tiles_copied(grid))
+        self._slots = Slots([self._new_buffer(self._elements) for _ in range(count)])
         self._staging = Staging(self.engine, copier, self._elements)
         self._scratch_elements = self._elements if room < math.inf else 0  # One size, so the pool holds no others.
 
@@ -93,17 +88,6 @@ class Worker:
 
     def _is_copied(self, matrix: Matrix) -> bool:
         return self._routes[matrix.storage] is not Route.IN_PLACE
-
-    def _worth_turning(self, grid: Grid) -> set[Storage]:
-        """On arrival. cuBLAS multiplies float64 fastest if neither operand's memory runs along the inner dimension."""
-        a, b = self._problem.a, self._problem.b
-        if self._problem.routine != "gemm" or self._dtype != "float64" or a.storage is b.storage:
-            return set()
-        return {
-            each.storage
-            for each, across in ((a, grid.columns), (b.T, grid.rows))
-            if self._is_copied(each) and each.transposed and sum(map(len, across)) >= _USES_THAT_REPAY_TURNING
-        }
 
     def _is_on_another_gpu(self, data: View | Host) -> bool:
         return isinstance(data, View) and data.engine.gpu not in (None, self.engine.gpu)
@@ -175,18 +159,16 @@ class Worker:
         return tile
 
     def _fetch(self, matrix: Matrix) -> Tile:
-        region, turns = matrix.region, matrix.storage in self._turned
+        region = matrix.region
         if not self._is_copied(matrix):
-            return Tile(region.view(), matrix.transposed, matrix.conjugated)
-        if slot := self._slots.find(region):
-            return Tile(
-                packed(slot, region.shape[:: -1 if turns else 1]), matrix.transposed != turns, matrix.conjugated
-            )
-        if region.storage is self._problem.out.storage:
-            self._staging.finish()  # It may not have got home yet.
-        self._load(view := packed(self._slots.take(region), region.shape), region)
-        tile = Tile(view, matrix.transposed, matrix.conjugated)
-        return _arithmetic.turn_into(self._slots.move_to_spare(region), tile) if turns else tile
+            view = region.view()
+        elif slot := self._slots.find(region):
+            view = packed(slot, region.shape)
+        else:
+            if region.storage is self._problem.out.storage:
+                self._staging.finish()  # It may not have got home yet.
+            self._load(view := packed(self._slots.take(region), region.shape), region)
+        return Tile(view, matrix.transposed, matrix.conjugated)
 
     def _load(self, view: View, region: Region, lower: bool | None = None) -> None:
         route = self._routes[region.storage]
