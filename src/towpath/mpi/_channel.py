@@ -26,7 +26,7 @@ class Channel:
         node.Free()
         comm.allreduce(0)  # The first holds the GIL while it waits, which later would stop messages from moving.
         # By rank and mailbox: whether that rank could open it. None while the answer is on its way.
-        self.opened: dict[tuple[int, bytes], bool | None] = {}
+        self.opened: dict[tuple[int, int], bool | None] = {}
         self._count = itertools.count()
         self._tickets = (MPI.COMM_WORLD.Get_attr(MPI.TAG_UB) or 32767) // 3 - 1
         self.lasting_tickets: set[int] = set()  # still in use when the count comes round

@@ -13,7 +13,7 @@ SIZE = 127  # Data of just this size gets a header too, so that the size tells t
 # Open MPI does by writing past the end of the buffer.
 INLINE = 32 << 10
 _MARK = b"towpath1"
-_DATA, _MAILBOX = struct.Struct("=8sqiiq?"), struct.Struct("=4sqii64s10x")
+_DATA, _MAILBOX = struct.Struct("=8sqiiq?"), struct.Struct("=4sqiiq64s2x")
 _NO_MAILBOX = bytes(_MAILBOX.size)
 _PLAIN = struct.Struct(f"{_DATA.format}?{_MAILBOX.size - 1}x")  # ends with whether there is a mailbox
 

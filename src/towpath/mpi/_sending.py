@@ -61,7 +61,7 @@ class Sender:
             settled(snapshot)
             return self._in_chunks(snapshot, Header(run.size, channel.ticket(), _library.LARGEST, direct=True))
         if path == "ipc" and (mailbox := ipc.mailbox_of(run.engine, _progress.settle)):
-            key = self._peer, mailbox.address.handle
+            key = self._peer, mailbox.address.number
             if channel.opened.get(key) and (slot := mailbox.put(run)):
                 return self._by_mailbox(mailbox, slot)
             _progress.do_chores()  # Replies may have come since the last message.
@@ -92,7 +92,7 @@ class Sender:
         return chunks
 
     def _offering(self, header: Header, engine: Engine, mailbox: ipc.Mailbox) -> AbstractContextManager[None]:
-        opened, key = self._channel.opened, (self._peer, mailbox.address.handle)
+        opened, key = self._channel.opened, (self._peer, mailbox.address.number)
 
         def note(answer: bytes) -> None:
             if answer == _replies.ASK_AGAIN:

@@ -8,6 +8,7 @@ freeing it while another process has it open, so its owner keeps a hold on it un
 from __future__ import annotations
 
 import functools
+import itertools
 import os
 import threading
 import weakref
@@ -28,6 +29,7 @@ from .views import Block, Buffer, View, bytes_view
 
 _ALIGNMENT = 256
 _MOST_SLOTS = 64  # Each one that is taken is looked at whenever a message is sent.
+_numbers = itertools.count()
 
 
 class Address(NamedTuple):
@@ -37,6 +39,7 @@ class Address(NamedTuple):
     size: int
     process: int
     ordinal: int
+    number: int  # among the mailboxes that this process has had, so that nothing rests on handles being unique
     handle: bytes
 
 
@@ -93,7 +96,7 @@ class Mailbox:
         assert gpu is not None
         start, handle = gpu.call(gpu.driver.allocate_exported, size)
         self.buffer = buffer = _buffer_at(start, size)
-        self.address = Address(engine.device.kind, size, os.getpid(), engine.device.index, handle)
+        self.address = Address(engine.device.kind, size, os.getpid(), engine.device.index, next(_numbers), handle)
         self._taken: dict[int, int] = {}  # sizes by offset
 
         def give_back(block: Block) -> None:
@@ -150,7 +153,7 @@ class Reading:
 
 
 class _Mapping(NamedTuple):
-    handle: bytes
+    address: Address
     buffer: Buffer
     guest: Guest
 
@@ -225,12 +228,12 @@ def _open(engine: Engine, address: Address, guest: Guest) -> Buffer:
         mappings = _mappings[engine] = _Mappings()
         gpu.at_close(close, mappings.values())
     owner = address.process, address.ordinal
-    if owner in mappings and mappings[owner].handle != address.handle:  # The owner has finalized, and begun again.
+    if owner in mappings and mappings[owner].address != address:  # The owner has finalized, and begun again.
         stale = mappings.pop(owner)
         view = bytes_view(engine, stale.buffer, 0, stale.buffer.size)
         on_host("closing a mailbox", engine, (), (view,), lambda: close([stale]))
     if owner not in mappings:
         start = while_open(engine, lambda: gpu.call(gpu.driver.open_exported, address.handle))
-        mappings[owner] = _Mapping(address.handle, _buffer_at(start, address.size), guest)
+        mappings[owner] = _Mapping(address, _buffer_at(start, address.size), guest)
         guest.opened()
     return mappings[owner].buffer
