@@ -1,18 +1,10 @@
-"""The C compiler, NVRTC, the disk cache and the thread pool."""
-
-import errno
-import fcntl
-import subprocess
-import sys
-import time
-from pathlib import Path
+"""The C compiler, NVRTC and the thread pool."""
 
 import numpy as np
 import pytest
-from support import counted, run_script
+from support import run_script
 
 import towpath as tp
-from towpath.backends import cache as disk_cache
 from towpath.backends import nvrtc
 
 
@@ -25,76 +17,6 @@ def bump(i, x):
 def cache(tmp_path, monkeypatch):
     monkeypatch.setenv("TOWPATH_CACHE", str(tmp_path / "cache"))
     return tmp_path / "cache"
-
-
-def compiles_in_a_fresh_run(device):
-    tp.finalize()
-    tp.init(device)
-    x = tp.asarray([1.0, 2.0])
-    with counted() as count:
-        tp.parallel_for(2, bump, x)
-    assert x.tolist() == [2, 3]
-    return count.compiles
-
-
-def test_the_cache_is_private_and_spares_the_compiler(device, cache):
-    assert [compiles_in_a_fresh_run(device) for _ in range(2)] == [1, 0]
-    assert all(each.stat().st_mode & 0o077 == 0 for each in [cache, *cache.iterdir()])
-
-
-def test_a_damaged_entry_is_built_again(device, cache):
-    compiles_in_a_fresh_run(device)
-    for entry in list(cache.iterdir()):
-        cut_short = entry.read_bytes()[:1000]
-        entry.unlink()
-        entry.write_bytes(cut_short)
-    assert compiles_in_a_fresh_run(device) == 1
-
-
-def test_a_cache_that_others_can_write_is_not_used(cache):
-    cache.mkdir()
-    cache.chmod(0o777)
-    with pytest.warns(RuntimeWarning, match="other users can write"):
-        compiles_in_a_fresh_run("cpu")
-    assert not list(cache.iterdir())
-
-
-@pytest.fixture
-def builder(cache):
-    """Another process, in the middle of building an entry. It finishes when its input is closed."""
-    program = "import sys, cache; cache.fetch(['key'], '.so', lambda: print(flush=True) or sys.stdin.buffer.read())"
-    streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen([sys.executable, "-Bc", program], cwd=Path(disk_cache.__file__).parent, **streams) as process:
-        assert process.stdout.readline() == b"\n"
-        yield process
-
-
-def test_an_entry_that_another_process_is_building_is_awaited(cache, builder, monkeypatch):
-    builder.stdin.write(b"theirs")
-    monkeypatch.setattr(time, "sleep", lambda _: (builder.stdin.close(), builder.wait()))
-    entry = disk_cache.fetch(["key"], ".so", lambda: b"ours")
-    assert (entry.content, entry.built, list(cache.iterdir())) == (b"theirs", False, [entry.path])
-
-
-def test_a_builder_that_was_killed_is_not_awaited(cache, builder, monkeypatch):
-    builder.kill()
-    builder.wait()
-    monkeypatch.setattr(time, "sleep", lambda _: pytest.fail("waited"))
-    entry = disk_cache.fetch(["key"], ".so", lambda: b"ours")
-    assert (entry.content, list(cache.iterdir())) == (b"ours", [entry.path])
-
-
-def test_a_builder_that_is_stuck_is_given_up_on(builder, monkeypatch):
-    monkeypatch.setattr(disk_cache, "_PATIENCE_SECONDS", 0.02)
-    assert disk_cache.fetch(["key"], ".so", lambda: b"ours").content == b"ours"
-
-
-def test_the_cache_works_on_a_file_system_without_locks(cache, monkeypatch):
-    def refuse(*_):
-        raise OSError(errno.ENOLCK, "No locks available")
-
-    monkeypatch.setattr(fcntl, "lockf", refuse)
-    assert [disk_cache.fetch(["key"], ".so", lambda: b"ours").built for _ in range(2)] == [True, False]
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,6 @@ import os
 import platform
 import shlex
 import shutil
-from pathlib import Path
 
 from towpath.errors import CompileError
 
@@ -46,34 +45,35 @@ def load(source: str, optimisation: tuple[str, ...]) -> tuple[ctypes.CDLL, bool]
     call = [*command(), *_FLAGS, *optimisation]
     program = os.stat(call[0])
     key = [source, *call, f"{program.st_size} {program.st_mtime_ns}", _processor()]
-    entry = cache.fetch(key, ".so", lambda: _compile(call, source))
     try:
-        return ctypes.CDLL(str(entry.path)), entry.built
+        entry = cache.fetch(key, ".so", lambda: _compile(call, source), lambda path: ctypes.CDLL(str(path)))
     except OSError as error:
         raise CompileError(
-            f"A compiled kernel cannot be loaded: {error}.\n"
-            "Set TOWPATH_CACHE to a folder that allows running code, and CC to a compiler for this machine."
+            f"A compiled kernel cannot be saved and loaded, in {cache.folder()} or in a temporary folder: {error}.\n"
+            "Set TOWPATH_CACHE to a folder that has room and allows running code, "
+            "and CC to a compiler for this machine."
         ) from None
+    return entry.loaded, entry.built
 
 
 def _compile(call: list[str], source: str) -> bytes:
-    # Slow to import, and a run whose kernels are cached never needs them.
-    import subprocess
-    import tempfile
+    import subprocess  # Slow to import, and a run whose kernels are cached never needs it.
 
-    with tempfile.TemporaryDirectory(prefix="towpath-") as scratch:
-        library = Path(scratch, "kernel.so")
-        try:
+    try:
+        with cache.scratch() as scratch:
+            library = scratch / "kernel.so"
             arguments = [*call, "-x", "c", "-", "-o", str(library), "-lm"]
-            result = subprocess.run(arguments, input=source.encode(), capture_output=True, check=False)
+            environment = {**os.environ, "TMPDIR": str(scratch)}  # so that the compiler's own files go with ours
+            result = subprocess.run(arguments, input=source.encode(), capture_output=True, check=False, env=environment)
             if result.returncode == 0:
                 return library.read_bytes()
             output = f"exit status {result.returncode}\n{result.stderr.decode(errors='replace')[-2000:].strip()}"
-        except OSError as error:
-            output = str(error)
+    except OSError as error:
+        output = str(error)
     raise CompileError(
         f"The C compiler {call[0]} failed: {output}\n"
-        "Check that it can build a shared library, or set CC to another. TOWPATH_DEBUG=4 prints the source."
+        "Check that TMPDIR has room and that the compiler can build a shared library, or set CC to another. "
+        "TOWPATH_DEBUG=4 prints the source."
     )
 
 

@@ -5,23 +5,30 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import shutil
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
-
-if TYPE_CHECKING:
-    import tempfile  # Slow to import, and a run whose kernels are cached never needs it.
+from typing import Any, NamedTuple
 
 _DIGEST_BYTES = 32
 _PATIENCE_SECONDS = 10.0  # for another process that is building the same entry, and may have been suspended
+_ABANDONED_SECONDS = 3600.0
+_SCRATCH_PREFIX = "towpath-scratch-"
+_NO_TRAPS = os.O_NOFOLLOW | os.O_NONBLOCK  # A link could lead anywhere, and opening a pipe would hang.
+
+Load = Callable[[Path], Any]
 
 
 class Entry(NamedTuple):
-    path: Path  # holds the content and then its digest, which loaders ignore
     content: bytes
     built: bool
+    loaded: Any = None
+
+
+_unsaved: dict[Path, Entry] = {}  # what the cache would not take
+_swept: set[Path] = set()
 
 
 def folder() -> Path:
@@ -30,24 +37,85 @@ def folder() -> Path:
     return Path(os.path.abspath(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")), "towpath")
 
 
-def fetch(key: Sequence[str], suffix: str, build: Callable[[], bytes]) -> Entry:
-    name = _digest(repr(tuple(key)).encode()).hex()[:40] + suffix
+def fetch(key: Sequence[str], suffix: str, build: Callable[[], bytes], load: Load | None = None) -> Entry:
+    """`load` is given a file that nobody else can replace. It holds the content and then a digest.
+
+    Raises `OSError` if that works neither in the cache nor in a temporary folder.
+    """
+    wanted, name = folder(), _digest(suffix, repr(tuple(key)).encode()).hex()[:40] + suffix
+    if entry := _unsaved.get(wanted / name):
+        return entry._replace(built=False)
+    build = functools.cache(build)
     try:
-        path = _private(folder()) / name
+        with _private(wanted) as place:
+            content, built = _read_or_build(place / name, build, wanted)
+            return Entry(content, built, load(place / name) if load else None)
     except OSError as error:
-        path = _stand_in(folder(), error.strerror or str(error)) / name
+        reason = _reason(error)
+    entry = Entry(build(), built=True)
+    if load:
+        with scratch() as path, _private(path) as place:
+            _write(place / name, entry.content)
+            entry = entry._replace(loaded=load(place / name))
+    warnings.warn(
+        f"Towpath cannot use its cache {wanted}: {reason}. Kernels will be compiled again in every run. "
+        "Set TOWPATH_CACHE to a folder that only you can write to, has room, and allows running code.",
+        RuntimeWarning,
+        stacklevel=1,
+    )
+    return _unsaved.setdefault(wanted / name, entry)
+
+
+@contextlib.contextmanager
+def scratch() -> Iterator[Path]:
+    """A temporary folder. If this process is killed, a later one removes it."""
+    import tempfile  # Slow to import, and a run whose kernels are cached never needs it.
+
+    parent = Path(tempfile.gettempdir())
+    _sweep(parent, parent, f"{_SCRATCH_PREFIX}*")
+    path = Path(tempfile.mkdtemp(prefix=_SCRATCH_PREFIX))
+    try:
+        yield path
+    finally:
+        shutil.rmtree(path, ignore_errors=True)
+
+
+def _reason(error: OSError) -> str:
+    """Without the file's name, so that all kernels share one warning."""
+    return error.strerror or str(error).rpartition(": ")[2]
+
+
+@contextlib.contextmanager
+def _private(path: Path) -> Iterator[Path]:
+    """A name for the folder that outlasts any renaming of it or its parents, by whoever can write to those."""
+    with contextlib.suppress(FileExistsError):
+        path.mkdir(mode=0o700, parents=True)
+    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        if _others_can_write(descriptor):
+            raise OSError("other users can write to it")
+        # This name is also free of the likes of $LIB and $ORIGIN, which the dynamic loader would expand.
+        held = Path(f"/proc/self/fd/{descriptor}")
+        yield held if held.is_dir() else path
+    finally:
+        os.close(descriptor)
+
+
+def _others_can_write(descriptor: int) -> bool:
+    """If so, they could have this process run their code."""
+    status = os.fstat(descriptor)
+    return status.st_uid != os.geteuid() or bool(status.st_mode & 0o022)
+
+
+def _read_or_build(path: Path, build: Callable[[], bytes], cache: Path) -> tuple[bytes, bool]:
     if (content := _read(path)) is not None:
-        return Entry(path, content, built=False)
+        return content, False
+    _sweep(cache, path.parent, *(f"{'[0-9a-f]' * 40}*{each}" for each in (".partial", ".lock")))
     with _turn_to_build(path):
         if (content := _read(path)) is not None:
-            return Entry(path, content, built=False)
-        content = build()
-        try:
-            _write(path, content)
-        except OSError as error:
-            path = _stand_in(folder(), error.strerror or str(error)) / name
-            _write(path, content)
-    return Entry(path, content, built=True)
+            return content, False
+        _write(path, content := build())
+    return content, True
 
 
 @contextlib.contextmanager
@@ -58,7 +126,7 @@ def _turn_to_build(path: Path) -> Iterator[None]:
     lock = path.with_suffix(".lock")
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError):  # Not every file system has locks.
-            descriptor = os.open(lock, os.O_WRONLY | os.O_CREAT, 0o600)
+            descriptor = os.open(lock, os.O_WRONLY | os.O_CREAT | _NO_TRAPS, 0o600)
             stack.callback(os.close, descriptor)
             deadline = time.monotonic() + _PATIENCE_SECONDS
             while time.monotonic() < deadline:
@@ -75,54 +143,42 @@ def _turn_to_build(path: Path) -> Iterator[None]:
                 lock.unlink()
 
 
-def _digest(content: bytes) -> bytes:
+def _sweep(known_as: Path, place: Path, *patterns: str) -> None:
+    """Removes what killed processes left in a folder, once in a run."""
+    if known_as in _swept:
+        return
+    _swept.add(known_as)
+    for path in (each for pattern in patterns for each in place.glob(pattern)):
+        with contextlib.suppress(OSError):
+            status = path.lstat()
+            if status.st_uid == os.geteuid() and time.time() - status.st_mtime > _ABANDONED_SECONDS:
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+
+def _digest(name: str, content: bytes) -> bytes:
+    """With the name in it, one entry cannot pass for another."""
     import hashlib  # slow to import, as it loads OpenSSL
 
-    return hashlib.sha256(content).digest()
-
-
-def _private(path: Path) -> Path:
-    path.mkdir(mode=0o700, parents=True, exist_ok=True)
-    status = path.stat()
-    if status.st_uid != os.geteuid() or status.st_mode & 0o022:
-        # Whoever can write there could have this process run their code.
-        raise OSError("other users can write to it")
-    return path
-
-
-def _stand_in(wanted: Path, reason: str) -> Path:
-    warnings.warn(
-        f"Towpath cannot use its cache {wanted}: {reason}. Kernels will be compiled again in every run. "
-        "Set TOWPATH_CACHE to a folder that only you can write to.",
-        RuntimeWarning,
-        stacklevel=1,
-    )
-    return Path(_temporary_folder().name)
-
-
-@functools.cache
-def _temporary_folder() -> tempfile.TemporaryDirectory[str]:
-    import tempfile
-
-    return tempfile.TemporaryDirectory(prefix="towpath-")
+    return hashlib.sha256(name.encode() + content).digest()
 
 
 def _read(path: Path) -> bytes | None:
     try:
-        stored = path.read_bytes()
+        with open(path, "rb", opener=lambda name, flags: os.open(name, flags | _NO_TRAPS)) as file:
+            if _others_can_write(file.fileno()):  # It may date from when the folder was open to them.
+                return None
+            stored = file.read() or b""
     except OSError:
         return None
     content, digest = stored[:-_DIGEST_BYTES], stored[-_DIGEST_BYTES:]
-    return content if _digest(content) == digest else None
+    return content if _digest(path.name, content) == digest else None
 
 
 def _write(path: Path, content: bytes) -> None:
-    import tempfile
-
-    descriptor, partial = tempfile.mkstemp(dir=path.parent, suffix=".partial")
+    partial = path.with_suffix(f".{os.urandom(8).hex()}.partial")
     try:
-        with open(descriptor, "wb") as file:
-            file.write(content + _digest(content))
+        with open(partial, "xb", opener=functools.partial(os.open, mode=0o600)) as file:
+            file.write(content + _digest(path.name, content))
         os.replace(partial, path)
     finally:
-        Path(partial).unlink(missing_ok=True)
+        partial.unlink(missing_ok=True)
