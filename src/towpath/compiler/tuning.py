@@ -34,38 +34,53 @@ def smallest_cpu_chunk(kernel: ir.Kernel) -> int:
 
 
 def gpu_shape(kernel: ir.Kernel) -> GpuShape:
+    if kernel.native or kernel.team_size:
+        return _for_teams(kernel)
+    return _for_loops(kernel) or _for_heavy_work(kernel) or _for_ordered_terms(kernel) or _for_light_work(kernel)
+
+
+def _for_teams(kernel: ir.Kernel) -> GpuShape:
     if kernel.native:
-        return GpuShape(kernel.native.threads, 1, one_block_up_to=1, most_resident=32, team_threads=kernel.team_size)
-    if kernel.team_size:
-        if kernel.team_size <= 32 and not (kernel.folds or kernel.scratch):
-            # A GPU starts blocks too slowly, and holds too few, for each small team to have its own.
-            lanes = 1 << (kernel.team_size - 1).bit_length()
-            return GpuShape(128, unroll=1, one_block_up_to=1, most_resident=32, team_threads=lanes)
-        threads = -(-kernel.team_size // 32) * 32
-        return GpuShape(threads, unroll=1, one_block_up_to=1, most_resident=32, team_threads=threads)
+        threads, team_threads = kernel.native.threads, kernel.team_size
+    elif kernel.team_size <= 32 and not (kernel.folds or kernel.scratch):
+        # A GPU starts blocks too slowly, and holds too few, for each small team to have its own.
+        threads, team_threads = 128, 1 << (kernel.team_size - 1).bit_length()
+    else:
+        threads = team_threads = -(-kernel.team_size // 32) * 32
+    return GpuShape(threads, unroll=1, one_block_up_to=1, most_resident=32, team_threads=team_threads)
+
+
+def _for_loops(kernel: ir.Kernel) -> GpuShape | None:
     if kernel.fused and kernel.has_loops:
         is_light = _work(kernel) < _LOOP_WORK + _FUNCTION_WORK * 2
         return GpuShape(256, unroll=1, one_block_up_to=256, most_resident=8, least_resident=8 if is_light else 0)
-    loops = [each for each in ir.walk(kernel.body) if isinstance(each, ir.For | ir.Forever)]
-    innermost = [
-        loop for loop in loops if not any(isinstance(each, ir.For | ir.Forever) for each in ir.walk(loop.body))
-    ]
-    if loops and not kernel.folds:
-        if len(innermost) == len(loops) and any(map(_streams, loops)):
-            return GpuShape(256, unroll=1, one_block_up_to=256, most_resident=3, always_limited=True)
-        if len(innermost) < len(loops) and all(_is_lean(each, kernel) for each in innermost):
-            # The outer loops' variables can wait in memory, and leave their registers to more threads.
-            return GpuShape(128, unroll=1, one_block_up_to=128, most_resident=16, least_resident=10)
-    if kernel.fused and _work(kernel) > 4 * _FUNCTION_WORK:
-        if len(kernel.dimensions) == 1 and not kernel.folds and is_straight(kernel.body):
-            # Single precision has its constants within the instructions, and a very long body would compile slowly.
-            in_double = any(each.type.dtype.char == "d" for each in _operations(kernel.body))
-            return GpuShape(128, 3 if in_double and _work(kernel) < 32 * _FUNCTION_WORK else 1, 128, 8, once=True)
-        if not kernel.ordered:
-            # In a loop, the functions' constants would each take a register, and leave room for few threads.
-            return GpuShape(256, unroll=1, one_block_up_to=256, most_resident=8, least_resident=4)
-    if _work(kernel) > 4 * _FUNCTION_WORK:
-        return GpuShape(256, unroll=1, one_block_up_to=256, most_resident=4 if kernel.has_loops else 8)
+    if kernel.folds:
+        return None
+    loops = _loops(kernel.body)
+    innermost = [each for each in loops if not _loops(each.body)]
+    if len(innermost) == len(loops) and any(map(_streams, loops)):
+        return GpuShape(256, unroll=1, one_block_up_to=256, most_resident=3, always_limited=True)
+    if len(innermost) < len(loops) and all(_is_lean(each, kernel) for each in innermost):
+        # The outer loops' variables can wait in memory, and leave their registers to more threads.
+        return GpuShape(128, unroll=1, one_block_up_to=128, most_resident=16, least_resident=10)
+    return None
+
+
+def _for_heavy_work(kernel: ir.Kernel) -> GpuShape | None:
+    if (work := _work(kernel)) <= 4 * _FUNCTION_WORK:
+        return None
+    if kernel.fused and len(kernel.dimensions) == 1 and not kernel.folds and is_straight(kernel.body):
+        # Single precision has its constants within the instructions, and a very long body would compile slowly.
+        in_double = any(each.type.dtype.char == "d" for each in _operations(kernel.body))
+        unroll = 3 if in_double and work < 32 * _FUNCTION_WORK else 1
+        return GpuShape(128, unroll, one_block_up_to=128, most_resident=8, once=True)
+    if kernel.fused and not kernel.ordered:
+        # In a loop, the functions' constants would each take a register, and leave room for few threads.
+        return GpuShape(256, unroll=1, one_block_up_to=256, most_resident=8, least_resident=4)
+    return GpuShape(256, unroll=1, one_block_up_to=256, most_resident=4 if kernel.has_loops else 8)
+
+
+def _for_ordered_terms(kernel: ir.Kernel) -> GpuShape | None:
     if kernel.scan:
         # Terms wait in registers until the earlier tiles' totals arrive.
         unroll = next((rows for rows in (32, 16, 8, 4) if rows * _total_bytes(kernel) <= _SCANNED_BYTES), 2)
@@ -74,6 +89,10 @@ def gpu_shape(kernel: ir.Kernel) -> GpuShape:
         # Terms wait in registers for their turn, so only small ones can be many.
         threads, unroll = (1024, 16) if _total_bytes(kernel) <= 8 else (256, 4)
         return GpuShape(threads, unroll, one_block_up_to=threads, most_resident=8)
+    return None
+
+
+def _for_light_work(kernel: ir.Kernel) -> GpuShape:
     if len(kernel.dimensions) > 1:
         # A thread takes neighbours along the slowest range, and so loads what they share only once.
         return GpuShape(512, unroll=2, one_block_up_to=512, most_resident=8, walk=16 if kernel.fused else 64)
@@ -83,6 +102,10 @@ def gpu_shape(kernel: ir.Kernel) -> GpuShape:
     unroll = next((copies for copies in (1, 2, 4) if copies * moved >= _BYTES_IN_FLIGHT), 8)
     # Combining the totals of several blocks takes longer than a few more light iterations.
     return GpuShape(threads, unroll, one_block_up_to=threads * (4 if kernel.folds else 1), most_resident=8)
+
+
+def _loops(body: ir.Body) -> list[ir.For | ir.Forever]:
+    return [each for each in ir.walk(body) if isinstance(each, ir.For | ir.Forever)]
 
 
 def _operations(body: ir.Body) -> list[ir.Apply]:
@@ -122,11 +145,6 @@ def _total_bytes(kernel: ir.Kernel) -> int:
 
 def _work(kernel: ir.Kernel) -> int:
     """A rough cost of one iteration."""
-    work = 1 + _LOOP_WORK * kernel.has_loops
-    for statement in ir.walk(kernel.body):
-        work += 2 * isinstance(statement, ir.Load | ir.Store | ir.Atomic)
-        if isinstance(statement, ir.Assign | ir.Store):
-            for node in ir.nodes(statement.value):
-                if isinstance(node, ir.Apply) and node.op != "cast":
-                    work += _FUNCTION_WORK if node.op in LIBRARY_FUNCTIONS else 1
-    return work
+    accesses = sum(isinstance(each, ir.Load | ir.Store | ir.Atomic) for each in ir.walk(kernel.body))
+    arithmetic = sum(_FUNCTION_WORK if each.op in LIBRARY_FUNCTIONS else 1 for each in _operations(kernel.body))
+    return 1 + _LOOP_WORK * kernel.has_loops + 2 * accesses + arithmetic
