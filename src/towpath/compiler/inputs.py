@@ -7,6 +7,7 @@ Each input is a Python expression that finds the value again at a later launch, 
 from __future__ import annotations
 
 import builtins
+import keyword
 import re
 from collections.abc import Callable
 from types import BuiltinFunctionType, FunctionType, ModuleType
@@ -106,7 +107,7 @@ class Inputs:
             # A function of ours that is written in the kernel language is inlined, so it must be an input.
             inlined = isinstance(getattr(owner.value, name, None) if fixed else None, FunctionType)
             if owner.input is not None and (not fixed or (inlined and owner.value.__name__ == "towpath")):
-                return self.bind(f"{owner.input}.{name}", label)
+                return self.bind(_attribute_of(owner.input, name), label)
             value = getattr(owner.value, name)
         except AttributeError as error:
             raise Unsupported(f"{error}.") from None
@@ -146,6 +147,11 @@ class Inputs:
         else:
             note("type", type(value))
         return Static(value, name)
+
+
+def _attribute_of(owner: str, name: str) -> str:
+    # Python turns letters such as bold ones into plain ones, and so a name can be a keyword.
+    return f"getattr({owner}, {name!r})" if keyword.iskeyword(name) else f"{owner}.{name}"
 
 
 def table_contents(array: Any) -> object:

@@ -23,11 +23,11 @@ from .frame import RESULT
 from .frontend import Lowered
 from .interpreted_folds import running_totals
 from .interpreted_teams import InterpretedTeam
-from .source import copied, source_of
+from .source import compile_within, copied, source_of
 from .types import Scalar, convert
 from .values import Kind, LocalKind, Row, Static, TupleKind, Typing, Value
 
-_SUPPORT = "_towpath_"
+_SUPPORT = "<support>"  # which no variable of the user's can be called
 
 
 def interpret(lowered: Lowered, ranges: Sequence[range], values: Mapping[object, Any]) -> None:
@@ -222,12 +222,5 @@ def _is_negated(node: ast.expr) -> bool:
 
 
 def _compile(function: ast.FunctionDef, file: str) -> CodeType:
-    module = ast.parse(f"def enclosing({_SUPPORT}): pass")
-    enclosing = module.body[0]
-    assert isinstance(enclosing, ast.FunctionDef)
-    name, function.name = function.name, "_towpath_kernel"  # so that it shadows no global
-    enclosing.body = [function]
-    code = compile(ast.fix_missing_locations(module), file, "exec", dont_inherit=True)
-    for _ in range(2):
-        code = next(each for each in code.co_consts if isinstance(each, CodeType))
-    return code.replace(co_name=name, co_qualname=name)
+    name, function.name = function.name, "<kernel>"  # so that it shadows no global
+    return compile_within(function, [_SUPPORT], file).replace(co_name=name, co_qualname=name)

@@ -11,7 +11,7 @@ import linecache
 import re
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
@@ -19,6 +19,7 @@ from towpath.errors import CompileError
 
 FunctionNode = ast.FunctionDef | ast.Lambda
 
+_NAME_FIELDS: dict[type[ast.AST], str] = {ast.Name: "id", ast.Attribute: "attr", ast.arg: "arg"}
 _STRING = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
 _MAGIC_CALL = re.compile(rf"get_ipython\(\)\.run_(?:cell|line)_magic(\({_STRING}(?:, {_STRING})+\))$")
 
@@ -118,12 +119,26 @@ def _functions_by_line(lines: tuple[str, ...]) -> dict[int, list[FunctionNode]]:
             tree = ast.parse("".join(lines))
     except SyntaxError:
         return {}
+    nodes = list(ast.walk(tree))
+    for node in reversed(nodes):  # Inner classes come first.
+        if isinstance(node, ast.ClassDef):
+            _rename_private_names(node)
     functions: dict[int, list[FunctionNode]] = {}
-    for node in ast.walk(tree):
+    for node in nodes:
         if isinstance(node, FunctionNode):
             first = min(each.lineno for each in [node, *getattr(node, "decorator_list", [])])
             functions.setdefault(first, []).append(node)
     return functions
+
+
+def _rename_private_names(owner: ast.ClassDef) -> None:
+    """As Python does: within the class `A`, `__x` stands for `_A__x`."""
+    prefix = owner.name.lstrip("_")
+    for node in (each for statement in owner.body for each in ast.walk(statement)):
+        if prefix and (field := _NAME_FIELDS.get(type(node))):
+            name = getattr(node, field)
+            if name.startswith("__") and not name.endswith("__"):
+                setattr(node, field, f"_{prefix}{name}")
 
 
 def _as_plain_function(node: FunctionNode) -> ast.FunctionDef:
@@ -145,24 +160,31 @@ def _as_plain_function(node: FunctionNode) -> ast.FunctionDef:
     return ast.copy_location(function, node)
 
 
-def _compile(function: ast.FunctionDef, like: CodeType) -> CodeType | None:
-    """The function's code, with the form and the free variables of `like`."""
-    module = ast.parse(f"def enclosing({', '.join(like.co_freevars)}): pass")
-    enclosing, last = module.body[0], function.body[-1]
+def compile_within(inner: ast.stmt, free_variables: Iterable[str], file: str) -> CodeType:
+    """The code of the function that `inner` makes, when it stands in a function that has these variables."""
+    module = ast.parse("def enclosing(): pass")
+    enclosing = module.body[0]
     assert isinstance(enclosing, ast.FunctionDef)
-    if like.co_name == "<lambda>" and isinstance(last, ast.Return) and last.value:
-        expression = ast.copy_location(ast.Lambda(function.args, last.value), function)
-        enclosing.body = [ast.copy_location(ast.Expr(expression), function)]
-    else:
-        enclosing.body = [function]
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            code = compile(module, "<kernel>", "exec", dont_inherit=True)
-    except SyntaxError:
-        return None
+    enclosing.args.args = [ast.arg(name) for name in free_variables]
+    enclosing.body = [inner]
+    code = compile(ast.fix_missing_locations(module), file, "exec", dont_inherit=True)
     for _ in range(2):
         code = next(each for each in code.co_consts if isinstance(each, CodeType))
     return code
+
+
+def _compile(function: ast.FunctionDef, like: CodeType) -> CodeType | None:
+    """The function's code, with the form and the free variables of `like`."""
+    inner: ast.stmt = function
+    last = function.body[-1]
+    if like.co_name == "<lambda>" and isinstance(last, ast.Return) and last.value:
+        expression = ast.copy_location(ast.Lambda(function.args, last.value), function)
+        inner = ast.copy_location(ast.Expr(expression), function)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return compile_within(inner, like.co_freevars, "<kernel>")
+    except SyntaxError:
+        return None
 
 
 # How a name is found and called depends on what the rest of its module does with it.
@@ -186,15 +208,10 @@ def _fingerprint(code: CodeType | None) -> list[object] | None:
                 # The compiler refuses every other nested scope.
                 return _fingerprint(constant) if constant.co_name == "<genexpr>" else None
             return constant if isinstance(constant, int | frozenset) and type(constant) is not bool else repr(constant)
-        return _unmangled(str(instruction.argval))
+        return str(instruction.argval)
 
     steps = [(_ALIKE.get(each.opname, each.opname), operand(each)) for each in instructions]
-    return [*map(_unmangled, code.co_varnames), *steps]
-
-
-def _unmangled(name: str) -> str:
-    """A class body renames its private names."""
-    return name.rpartition("__")[2] if name.startswith("_") else name
+    return [*code.co_varnames, *steps]
 
 
 class _FoldConstants(ast.NodeTransformer):
