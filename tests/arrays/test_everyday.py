@@ -20,6 +20,9 @@ DATA = {
     "z": rng.normal(size=(3, 4)) + 1j * rng.normal(size=(3, 4)),
     "n": np.array([[1, np.nan, 3, -2], [np.nan] * 4, [4, 0, 2, 7]], np.float32),
     "w": np.array([np.inf, -np.inf, np.nan, 0, 1]),
+    "v": np.array([1, np.inf, 2, 4, 3, 5, -np.inf]),
+    "s": np.array([2**63 - 1, 2**63 - 3, -1, -(2**63), 5]),
+    "u": np.array([2**63, 2**63 - 2, 2**63 - 3, 2**64 - 1, 5], np.uint64),
     "e": np.empty(0),
 }
 
@@ -51,6 +54,9 @@ np.interp(x, [0], [3]); np.interp(t * 3, [0, 1, 3], [1, np.inf, 2]); np.interp(x
 np.histogram(i > 3)
 np.interp(x, t, x, period=0.7); np.gradient(m); np.gradient(i, 0.5); np.gradient(f, 2, t[:6], edge_order=2)
 np.gradient(x, t); np.gradient(m, 0.1, axis=1, edge_order=2); np.gradient(x, t[1] - t[0]); np.gradient(b)
+np.gradient(v, t[:7]); np.gradient(v, np.arange(7)); np.gradient(v, 0.5, edge_order=2)
+np.gradient(v, t[:7], edge_order=2); np.gradient(x[:2], t[:2]); np.isin(s, u); np.isin(u, s, invert=True)
+np.isin(s, [2**63]); np.isin(u, -1); np.quantile(s, [0, 1]); np.nanquantile(i > 3, 1); np.percentile(i, [0, 100])
 np.trapezoid(x, t); np.trapezoid(m, dx=2, axis=0); np.trapezoid(m, t[:4], axis=1); np.trapezoid(f, f); np.trapezoid(i)
 [np.convolve(*pair, way) for way in ("full", "same", "valid") for pair in ((x, t[:4]), (i[:3], i), (x[:4], t[:4]))]
 [np.correlate(*pair, way) for way in ("full", "same", "valid") for pair in ((x, z[0]), (z[0], x), (t[:4], z[0]))]

@@ -94,17 +94,30 @@ def _derivative(f: Array, axis: int, spacing: Any, order: int) -> Array:
             raise ValueError(f"gradient: axis {axis} has {f.shape[axis]} samples, but coordinates of shape {x.shape}.")
         steps = x[1:] - x[:-1]
         back, on = steps[:-1], steps[1:]
-        behind, ahead = (y[..., 1:-1] - y[..., :-2]) / back, (y[..., 2:] - y[..., 1:-1]) / on
-        slope[..., 1:-1] = (behind * on + ahead * back) / (back + on)
-        first, last = steps[:1], steps[-1:]
+        weighted = _slope_in_middle(y[..., :-2], y[..., 1:-1], y[..., 2:], back, on)
+        # With even steps the middle sample has no weight, and so must not count if it is infinite.
+        slope[..., 1:-1] = xp.where(xp.all(back == on), (y[..., 2:] - y[..., :-2]) / (back + on), weighted)
+        first, second, last_but_one, last = steps[:1], steps[1:2], steps[-2:-1], steps[-1:]
     else:
         slope[..., 1:-1] = (y[..., 2:] - y[..., :-2]) / (2 * spacing)
-        first = last = spacing
-    opening, closing = (y[..., 1:2] - y[..., :1]) / first, (y[..., -1:] - y[..., -2:-1]) / last
-    # A parabola's slope is linear, so a chord has the mean of the slopes at its ends.
-    slope[..., :1] = opening if order == 1 else 2 * opening - slope[..., 1:2]
-    slope[..., -1:] = closing if order == 1 else 2 * closing - slope[..., -2:-1]
+        first = second = last_but_one = last = spacing
+    if order == 1:
+        slope[..., :1] = (y[..., 1:2] - y[..., :1]) / first
+        slope[..., -1:] = (y[..., -1:] - y[..., -2:-1]) / last
+    else:
+        slope[..., :1] = _slope_at_end(y[..., :1], y[..., 1:2], y[..., 2:3], first, second)
+        slope[..., -1:] = -_slope_at_end(y[..., -1:], y[..., -2:-1], y[..., -3:-2], last, last_but_one)
     return result
+
+
+# These are slopes of the parabola through three samples. Each sample appears once, so an infinite one never cancels.
+def _slope_in_middle(y0: Array, y1: Array, y2: Array, back: Any, on: Any) -> Any:
+    return -on / (back + on) / back * y0 + (on - back) / back / on * y1 + back / (back + on) / on * y2
+
+
+def _slope_at_end(y0: Array, y1: Array, y2: Array, near: Any, far: Any) -> Any:
+    both = near + far
+    return y1 / near * both / far - y0 / near * (near + both) / both - y2 / far * near / both
 
 
 def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:

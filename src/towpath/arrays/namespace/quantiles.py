@@ -89,6 +89,8 @@ def _quantile(a: Any, q: Any, whole: int, axis: Axes, method: str, keepdims: boo
     is_weak = type(q) in (int, float)
     a, q = as_arrays(a, q) if isinstance(q, Array) else (*as_arrays(a), np.asarray(q))
     refuse(~((q >= 0) & (q <= whole)), f"q must be from 0 to {whole}.")
+    if method == "linear" and whole == 1 and q.dtype.kind in "biu":
+        method = "lower"  # 0 and 1 fall on elements, which then keep their dtype, as in NumPy.
     if a.dtype.kind == "b" and method in ("linear", "midpoint"):
         raise TypeError("Quantiles cannot interpolate between bools. Convert them with astype(float).")
     rows, shape = _sorted_rows(a, axis, keepdims)

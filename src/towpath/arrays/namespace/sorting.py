@@ -79,8 +79,8 @@ def argsort(
     return delegate(routine, [_reversed_order(array) if descending else array], (array.shape, _INDEX))[0]
 
 
-def comparable(x1: Any, x2: Any) -> list[Array]:
-    """Both in one dtype. A Python int that fits the other's integer dtype takes it, and so stays exact."""
+def operands(x1: Any, x2: Any) -> list[Array]:
+    """Both as arrays. A Python int that fits the other's integer dtype takes it, and so stays exact."""
 
     def narrowed(value: Any, other: Any) -> Any:
         dtype = getattr(other, "dtype", None)
@@ -88,14 +88,14 @@ def comparable(x1: Any, x2: Any) -> list[Array]:
             return dtype.type(value) if np.iinfo(dtype).min <= value <= np.iinfo(dtype).max else value
         return value
 
-    return promoted(*as_arrays(narrowed(x1, x2), narrowed(x2, x1)))
+    return list(as_arrays(narrowed(x1, x2), narrowed(x2, x1)))
 
 
 def searchsorted(x1: Any, x2: Any, /, side: str = "left", sorter: Any = None) -> Array:
     """Where each of `x2` would go in the sorted `x1`."""
     if side not in ("left", "right"):
         raise ValueError(f'searchsorted: side is "left" or "right", not {side!r}.')
-    ordered, wanted = comparable(x1, x2)
+    ordered, wanted = promoted(*operands(x1, x2))
     if ordered.ndim != 1:
         raise ValueError(f"searchsorted searches an array of one dimension, and this has shape {ordered.shape}.")
     if sorter is not None:
