@@ -118,14 +118,24 @@ def check_other_dtypes_and_operations(comm):
 
 
 def check_iallreduce(comm):
-    source, target = blank(8), blank(8)
-    slow_fill(source, comm.rank + 1)
-    request = comm.Iallreduce(source, target)
-    source[...] = 0
-    comm.Barrier()
-    same(target, -1)
-    request.Wait()
-    same(target, comm.size * (comm.size + 1) // 2)
+    for size in 8, LARGE // 8:
+        source, target = blank(size), blank(size)
+        source[...] = comm.rank + 1
+        slow_fill(source[:8], comm.rank + 1)
+        request = comm.Iallreduce(source, target)
+        source[...] = 0
+        comm.Barrier()
+        same(target, -1)
+        request.Wait()
+        same(target, comm.size * (comm.size + 1) // 2)
+    # Two at once, in place, and with one rank's array on the host.
+    arrays = [(np.full if comm.rank == 1 else tp.full)(LARGE // 8, 1.0 + at + comm.rank) for at in range(2)]
+    first, second = (comm.Iallreduce(mpi.IN_PLACE, each) for each in arrays)
+    while not second.Test():
+        pass
+    first.Wait()
+    for at, each in enumerate(arrays):
+        same(each, comm.size * (comm.size + 1 + 2 * at) // 2)
 
 
 def check_collectives_in_place_on_strided_arrays(comm):

@@ -31,6 +31,10 @@ def any_rank(channel: Channel, wish: bool) -> bool:
 
 def exchange(channel: Channel, outgoing: Mapping[int, Data], incoming: Mapping[int, Data]) -> None:
     """Runs of bytes, by rank."""
+    Request.Waitall(start_exchange(channel, outgoing, incoming))
+
+
+def start_exchange(channel: Channel, outgoing: Mapping[int, Data], incoming: Mapping[int, Data]) -> list[Request]:
     comm, own = channel.private, channel.rank
     requests: list[Request] = [
         Receive(channel, Buffer.of(run)).post(comm, peer, COLLECTIVE_TAG)
@@ -42,7 +46,7 @@ def exchange(channel: Channel, outgoing: Mapping[int, Data], incoming: Mapping[i
         requests.append(Sender(channel, comm, peer, COLLECTIVE_TAG).start(Buffer.of(outgoing[peer])))
     if own in outgoing and own in incoming and outgoing[own] is not incoming[own]:
         Buffer.of(incoming[own]).store(outgoing[own])
-    Request.Waitall(requests)
+    return requests
 
 
 def on_host(run: Data, with_values: bool = True) -> Data:

@@ -16,10 +16,14 @@ from towpath.runtime.views import View
 from . import _collectives, _library
 from ._buffers import Buffer
 from ._channel import Channel
-from ._collectives import any_rank, apart_from, call_mpi, exchange, on_host
+from ._collectives import any_rank, apart_from, call_mpi, exchange, on_host, start_exchange
 from ._library import MPI
 from ._memory import BYTES, Data, copy, empty_beside, empty_on_host, exposed, flat, part, settled
-from ._requests import Posted, Request
+from ._requests import Joined, Posted, Request
+
+# Up to this many, each rank of an Iallreduce sends its whole array to the others. A second round, as in Allreduce,
+# would stall while any rank was busy outside MPI.
+_FEW_RANKS = 4
 
 # With the kinds of dtype for which MPI defines each.
 _UFUNCS = [
@@ -78,6 +82,12 @@ def _in_mpi(channel: Channel, source: Buffer, results: Data, op: MPI.Op, root: i
 
 def start_allreduce(channel: Channel, source: Buffer, target: Buffer, op: MPI.Op) -> Request:
     _check_alike("Iallreduce", source, target)
+    # Ranks cannot ask each other where their arrays are without blocking, so the choice cannot depend on that.
+    if source.size >= _collectives.LARGE and channel.size <= _FEW_RANKS and (found := _as_ufunc(source, op)):
+        run = source.packed()
+        terms = {rank: empty_beside(target.data, run.shape, BYTES) for rank in range(channel.size)}
+        messages = start_exchange(channel, dict.fromkeys(terms, run), terms)
+        return Joined(messages, lambda: target.store(_combined(terms, *found)))
     values, results = empty_on_host(source.size, source.on_gpu), empty_on_host(source.size, target.on_gpu)
     copy(values, source.packed())
     settled(values)
@@ -119,13 +129,17 @@ def _by_segments(
     if isinstance(own, View) and not own.engine.gpu:
         terms[channel.rank] = np.empty(own.size, BYTES)  # like the other terms, so that NumPy combines them
         copy(terms[channel.rank], own)
-    typed = [flat(terms[rank], dtype) for rank in ranks]
-    operands: list[Any] = [Array(each) if isinstance(each, View) else each for each in typed]
-    with np.errstate(all="ignore"):
-        total = functools.reduce(ufunc, operands).astype(dtype, copy=len(ranks) == 1)
-    results = dict.fromkeys(ranks if root is None else [root], flat(total._view if isinstance(total, Array) else total))
+    results = dict.fromkeys(ranks if root is None else [root], _combined(terms, ufunc, dtype))
     if target is None:
         exchange(channel, results, {})
     else:
         with target.written(target.size) as run:
             exchange(channel, results, segments(run))
+
+
+def _combined(terms: dict[int, Data], ufunc: np.ufunc, dtype: np.dtype[Any]) -> Data:
+    typed = [flat(each, dtype) for each in terms.values()]
+    operands: list[Any] = [Array(each) if isinstance(each, View) else each for each in typed]
+    with np.errstate(all="ignore"):
+        total = functools.reduce(ufunc, operands).astype(dtype, copy=len(terms) == 1)
+    return flat(total._view if isinstance(total, Array) else total)

@@ -157,6 +157,25 @@ class Request:
         return ready
 
 
+class Joined(Request):
+    """Several requests as one."""
+
+    def __init__(self, members: list[Request], then: Callable[[], None]) -> None:
+        super().__init__(then=then)
+        self._members = members
+
+    def _retire(self) -> None:
+        super()._retire()
+        self._members = []
+
+    def _is_ready(self) -> bool:
+        return all(map(_is_ready, self._members))
+
+    def _complete(self, status: Status | None) -> None:
+        Request.Waitall(self._members)
+        super()._complete(status)
+
+
 def _until_one_is_ready(requests: Sequence[Request | MPI.Request]) -> None:
     _progress.until(lambda: not any(requests) or any(each and _is_ready(each) for each in requests))
 
