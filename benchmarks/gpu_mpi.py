@@ -1,14 +1,15 @@
-"""Messages between two ranks, beside mpi4py. Run it with: mpiexec -n 2 python benchmarks/gpu_mpi.py
+"""Messages between two ranks, beside mpi4py. Run it with: mpiexec -n 2 python benchmarks/gpu_mpi.py [FILE.json]
 
 With no GPU, it measures only the host's messages.
 """
 
 import os
+import sys
 
 import numpy as np
 from measure import Row, medians, repeated
 from mpi4py import MPI
-from run import show
+from report import show, write
 
 import towpath as tp
 from towpath import mpi
@@ -107,4 +108,4 @@ if __name__ == "__main__":
         raise SystemExit("Run this on two ranks: mpiexec -n 2 python benchmarks/gpu_mpi.py")
     rows = [*on_host(), *(on_gpu() if tp.device().kind == "cuda" else ())]
     if bare.rank == 0:
-        show(rows)
+        write(sys.argv[1], rows, {}) if sys.argv[1:] else show(rows)

@@ -11,8 +11,8 @@ from report import show, write
 
 import towpath as tp
 
-ON_CPU = ["on_cpu", "cpu_forces", "cpu_arrays", "cpu_ranks", "cpu_blocks"]
-ON_GPU = ["on_gpu", "gpu_kernels", "gpu_sparse", "gpu_arrays", "gpu_blas", "gpu_blocks"]
+ON_CPU = ["on_cpu", "cpu_forces", "cpu_arrays", "cpu_ranks", "cpu_blocks", "jobs"]
+ON_GPU = ["on_gpu", "gpu_kernels", "gpu_sparse", "gpu_arrays", "gpu_blas", "gpu_blocks", "jobs"]
 
 
 def available(modules):
