@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import importlib.metadata
+import io
 import platform
 import shlex
+import sys
 import warnings
 from collections.abc import Callable, Iterator
 
@@ -18,6 +20,8 @@ from towpath.runtime import devices
 
 def info() -> None:
     """Show the devices, the compiler, the cache and the extras, and how to get what is missing."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A path may hold bytes that are not text.
     print(f"Towpath {towpath.__version__}, Python {platform.python_version()}, NumPy {np.__version__}")
     sections: dict[str, dict[str, Callable[[], Iterator[str]]]] = {
         "Devices": {"default": _default, "cpu": _cpu, "cuda": _gpus, "sim": _simulated},
