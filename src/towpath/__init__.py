@@ -70,6 +70,7 @@ _CORE = [
     "Recording",
     "Reducer",
     "Teams",
+    "Timer",
     "asarray",
     "atomic_add",
     "atomic_and",
@@ -109,6 +110,7 @@ _CORE = [
     "parallel_reduce",
     "parallel_scan",
     "pinned",
+    "profile",
     "random_normal",
     "random_uniform",
     "record",
@@ -127,6 +129,7 @@ _SUBMODULES = ["blas", "blocks", "fft", "linalg", "random", "sparse"]
 
 if _typing.TYPE_CHECKING:
     from .arrays.namespace import *  # noqa: F403
+    from .profiling import Timer, profile
 
 
 def _load_namespace() -> None:
@@ -140,6 +143,8 @@ def _load_namespace() -> None:
 def __getattr__(name: str) -> _typing.Any:
     if name in _SUBMODULES or name == "mpi":  # which is not in __all__, as importing it starts MPI
         return _importlib.import_module(f".{name}", __name__)
+    if name in ("Timer", "profile"):
+        return globals().setdefault(name, getattr(_importlib.import_module(".profiling", __name__), name))
     if "__all__" not in globals() and (not name.startswith("_") or name == "__all__" or name.startswith("__array")):
         _load_namespace()
     if name not in globals():

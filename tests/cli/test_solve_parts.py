@@ -11,10 +11,11 @@ import pytest
 import scipy.sparse
 
 from towpath.cli.inputs import load_matrix, load_rhs
-from towpath.cli.outputs import SOLUTION_SUFFIXES, atomic_file, check_output, write_solution
+from towpath.cli.outputs import SOLUTION_SUFFIXES, write_solution
 from towpath.cli.plot import require_matplotlib, write_plot
 from towpath.cli.poisson import MAX_SIDE
 from towpath.cli.progress import fraction_done
+from towpath.outputs import atomic_file, check_output
 from towpath.sparse._matrix_market import limits
 
 

@@ -8,6 +8,7 @@ import typer
 
 import towpath as tp
 from towpath.cli.info import info
+from towpath.cli.profile import profile
 from towpath.cli.solve import solve
 
 app = typer.Typer(
@@ -17,17 +18,18 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(solve)
+app.command(context_settings={"allow_interspersed_args": False})(profile)  # Later options are the script's.
 app.command()(info)
 
 
 def only_prints_usage(arguments: list[str]) -> bool:
-    """Whether this is a `solve` that ends in its help, or in a complaint about its options."""
-    if arguments[:1] != ["solve"]:
+    """Whether this is a command for ranks that ends in its help, or in a complaint about its options."""
+    if arguments[:1] not in (["solve"], ["profile"]):
         return False
-    command = typer.main.get_command(app).commands["solve"]  # type: ignore[attr-defined]
+    command = typer.main.get_command(app).commands[arguments[0]]  # type: ignore[attr-defined]
     with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
         try:
-            command.make_context("solve", arguments[1:])
+            command.make_context(arguments[0], arguments[1:])
         except Exception:  # Which package's exception it is depends on Typer's version.
             return True
     return False

@@ -13,5 +13,11 @@ def launched_rank() -> int:
     return _number("OMPI_COMM_WORLD_RANK", "PMI_RANK", "MV2_COMM_WORLD_RANK", "PMIX_RANK", default=0)
 
 
+def launched_job() -> str:
+    """The same on all ranks of a job. It differs from other jobs' wherever the launcher names them."""
+    names = ("PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid", "PMI_KVSNAME", "SLURM_JOB_ID", "SLURM_STEP_ID")
+    return " ".join([f"{launched_ranks()} ranks", *(os.environ[name] for name in names if name in os.environ)])
+
+
 def _number(*names: str, default: int) -> int:
     return next((int(text) for name in names if (text := os.environ.get(name, "")).isdecimal()), default)

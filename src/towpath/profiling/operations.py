@@ -1,0 +1,40 @@
+"""What a profile says about an operation: its name, its kind, its source and its bytes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from towpath.runtime.foreign import LibraryWork, start_nothing
+from towpath.runtime.submit import Operation
+from towpath.runtime.views import View
+
+from .places import Place, caller
+from .timeline import Activity
+
+# By the first word of an operation's name.
+_KINDS = {"kernel": "kernel", "fill": "kernel", "copy": "copy", "staging": "copy", "replay": "replay"}
+
+
+def activity_of(operation: Operation, payload: object) -> Activity:
+    if operation.kernel and operation.kernel.origin:
+        name, file, line = operation.kernel.origin
+        return Activity(name, "kernel", caller(), Place(file, line))
+    if isinstance(payload, LibraryWork):
+        return Activity(payload.name, "library", caller())
+    if operation.start is start_nothing:
+        return Activity(operation.name, "marker", caller())
+    kind = _KINDS.get(operation.name.partition(" ")[0], "operation")
+    return Activity(operation.name.removeprefix("kernel "), kind, caller())
+
+
+def bytes_moved(activity: Activity, operation: Operation, reads: Sequence[View], writes: Sequence[View]) -> int:
+    """Each operand counts whole, and twice if a kernel both reads and writes it. 0 means that it is not known."""
+    if activity.kind not in ("kernel", "copy"):  # A replay or a library may go over its operands any number of times.
+        return 0
+    kernel = operation.kernel
+    if kernel and kernel.origin:
+        is_read = [each in kernel.reads for each in kernel.arrays if each in kernel.writes]
+        reads = (*reads, *(view for view, read in zip(writes, is_read, strict=False) if read))
+    # The far end of a copy between devices is the same bytes again. A broadcast view has fewer than its size says.
+    own = [view for view in (*reads, *writes) if view.engine is operation.engine]
+    return sum(min(view.size * view.dtype.itemsize, view.stop - view.start) for view in own)

@@ -1,0 +1,96 @@
+"""A timeline as events of the Chrome trace format, which Perfetto opens."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from .timeline import Activity, Slice, Timeline, Track
+
+Event = dict[str, Any]
+
+_SHORTEST = 4  # nanoseconds, which leaves room inside a slice for the end of an arrow
+
+
+def process_of(rank: int) -> int:
+    return rank + 1  # Perfetto takes process 0 for the idle task.
+
+
+def trace_events(timeline: Timeline, rank: int, title: str, origin: float) -> Iterator[Event]:
+    """Each has its process as its first key. `origin` is the trace's time 0, as `time.perf_counter` would give it."""
+    process = process_of(rank)
+    tracks = sorted(timeline.tracks, key=lambda each: (each.is_queue, len(each.name) * each.is_queue, each.name))
+    threads = {track: process * 10_000 + at for at, track in enumerate(tracks)}
+    slices = {track: list(track.slices) for track in tracks}
+    arrows = []
+    for arrow in timeline.arrows:
+        source, target = arrow.source, arrow.target
+        if target is None:
+            time = max(arrow.time, source.start + (source.seconds or 0.0))
+            target = Slice(arrow.waiting, Activity("wait", "marker"), time, detail=arrow.cause)
+            slices[arrow.waiting].append(target)
+        arrows.append((arrow.cause, source, target))
+    causes: dict[Slice, list[str]] = {}
+    for cause, _, target in arrows:
+        causes.setdefault(target, []).append(cause)
+
+    def event(phase: str, name: str, track: Track | None = None, **fields: Any) -> Event:
+        return {"pid": process, "tid": threads[track] if track else process, "ph": phase, "name": name, **fields}
+
+    yield event("M", "process_name", args={"name": title})
+    yield event("M", "process_sort_index", args={"sort_index": rank})
+    extents: dict[Slice, list[int]] = {}
+    for at, track in enumerate(tracks):
+        yield event("M", "thread_name", track, args={"name": track.name})
+        yield event("M", "thread_sort_index", track, args={"sort_index": at})
+        for each, extent in _nested(slices[track], origin):
+            extents[each] = start, end = extent
+            details = _details(each, causes.get(each, []))
+            name, kind = each.activity[:2]
+            yield event("X", name, track, cat=kind, ts=start / 1000, dur=(end - start) / 1000, args=details)
+    for at, (cause, source, target) in enumerate(arrows):
+        if source in extents and target in extents:
+            # An end belongs to the slice that encloses it, and the first may not be the later.
+            leaves = extents[source][0] + 1
+            arrives = min(max(extents[target][0], leaves) + 1, extents[target][1] - 1)
+            common = {"cat": "wait", "id": (rank << 32) + at + 1}
+            yield event("s", cause, source.track, ts=leaves / 1000, **common)
+            yield event("f", cause, target.track, ts=arrives / 1000, bp="e", **common)
+
+
+def _nested(slices: list[Slice], origin: float) -> list[tuple[Slice, list[int]]]:
+    """The finished slices, with their starts and ends in nanoseconds. On a track, two may nest but not cross."""
+    laid_out = [
+        (each, [round((each.start - origin) * 1e9), round((each.start + each.seconds - origin) * 1e9)])
+        for each in slices
+        if each.seconds is not None
+    ]
+    laid_out.sort(key=lambda each: (each[1][0], each[0].number if each[0].track.is_queue else -each[1][1]))
+    enclosing: list[list[int]] = []
+    free_from = 0
+    for _, extent in laid_out:
+        start = max(extent[0], free_from)
+        # What begins within a few nanoseconds of another's end follows it, and only rounding says otherwise.
+        while enclosing and enclosing[-1][1] <= start + _SHORTEST:
+            start = max(start, enclosing.pop()[1])
+        free_from = start + _SHORTEST
+        extent[:] = start, max(extent[1], free_from)
+        for outer in enclosing:
+            outer[1] = max(outer[1], extent[1])
+        enclosing.append(extent)
+    return laid_out
+
+
+def _details(timed: Slice, causes: list[str]) -> dict[str, Any]:
+    activity = timed.activity
+    details = {
+        "defined at": activity.definition and str(activity.definition),
+        "called from": activity.caller and str(activity.caller),
+        "code": activity.caller and activity.caller.code(),
+        "submission": timed.number,
+        "bytes": timed.size,
+        "GB/s": timed.seconds and round(timed.size / timed.seconds / 1e9, 3),
+        "waited for": "; ".join(causes),
+        "detail": "" if timed.detail in causes else timed.detail,
+    }
+    return {name: value for name, value in details.items() if value}

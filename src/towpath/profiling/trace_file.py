@@ -1,0 +1,84 @@
+"""The file of a timeline. Each rank adds its part when it is ready, so none uses MPI or waits for another's work."""
+
+from __future__ import annotations
+
+import fcntl
+import itertools
+import json
+import os
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import IO, Any
+
+from towpath.backends.launcher import launched_job, launched_rank, launched_ranks
+from towpath.outputs import atomic_file, explained
+
+from .timeline import Timeline
+from .trace_events import process_of, trace_events
+
+# One event a line, between these, so that parts can be copied without parsing them.
+_BEFORE_HEADER, _AFTER_HEADER, _END = b'{"otherData":', b',"traceEvents":[\n', b"\n]}\n"
+# Perfetto drops negative times, and the first rank to write need not have been the first to start.
+_ROOM_FOR_EARLIER_RANKS = 7 * 24 * 3600
+_encode = json.JSONEncoder(separators=(",", ":")).encode
+
+
+def write_trace(path: str, timeline: Timeline, began: float) -> None:
+    """`began` is from `time.perf_counter`."""
+    if launched_ranks() == 1:
+        return _write(path, {"job": "", "ranks": [0]}, trace_events(timeline, 0, "towpath", began), ())
+    rank, to_wall_clock = launched_rank(), time.time_ns() - time.perf_counter_ns()
+    with explained(path), _locked(path) as old:
+        header = _header_of_this_job(old)
+        own = b'{"pid":%d,' % process_of(rank)
+        others = (line.rstrip(b",\n") for line in old if line.startswith(b'{"pid":') and not line.startswith(own))
+        kept = others if header else ()
+        header = header or {"job": launched_job(), "ranks": [], "origin": _origin(began + to_wall_clock / 1e9)}
+        header["ranks"] = sorted({*header["ranks"], rank})
+        origin = (header["origin"] * 10**9 - to_wall_clock) / 1e9
+        _write(path, header, trace_events(timeline, rank, f"rank {rank}", origin), kept)
+
+
+def ranks_written(path: str) -> int:
+    with suppress(OSError), open(path, "rb") as file:
+        return len(_header_of_this_job(file).get("ranks", ()))
+    return 0
+
+
+def _origin(began: float) -> int:
+    return int(began) - _ROOM_FOR_EARLIER_RANKS
+
+
+def _write(path: str, header: dict[str, Any], events: Iterable[dict[str, Any]], kept: Iterable[bytes]) -> None:
+    with atomic_file(path) as file:
+        file.write(_BEFORE_HEADER + _encode(header).encode() + _AFTER_HEADER)
+        for at, line in enumerate(itertools.chain(kept, (_encode(each).encode() for each in events))):
+            file.write(b",\n" + line if at else line)
+        file.write(_END)
+
+
+def _header_of_this_job(file: IO[bytes]) -> dict[str, Any]:
+    with suppress(ValueError, TypeError, LookupError):  # The file may hold anything.
+        header = json.loads(file.readline(1 << 20).removeprefix(_BEFORE_HEADER).removesuffix(_AFTER_HEADER))
+        if header["job"] == launched_job():
+            return {"job": header["job"], "ranks": [*map(int, header["ranks"])], "origin": int(header["origin"])}
+    return {}
+
+
+@contextmanager
+def _locked(path: str) -> Iterator[IO[bytes]]:
+    """The system releases the lock if its holder dies."""
+    while True:
+        with open(path, "a+b") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX)
+            except OSError as error:
+                raise ValueError(
+                    f"{path}: ranks take turns at the file, which cannot be locked here ({error.strerror}). "
+                    "Use another file system."
+                ) from None
+            if os.path.samestat(os.fstat(file.fileno()), os.stat(path)):  # The last holder may have replaced it.
+                file.seek(0)
+                yield file
+                return

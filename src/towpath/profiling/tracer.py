@@ -1,0 +1,174 @@
+"""Takes down what the runtime does, as a timeline and as totals."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from time import perf_counter
+from typing import Any
+
+from towpath.runtime.engines import Engine
+from towpath.runtime.foreign import LibraryWork
+from towpath.runtime.lanes import Lane
+from towpath.runtime.state import lock
+from towpath.runtime.submit import Operation
+from towpath.runtime.views import View
+
+from .device_clock import Begun, DeviceClock
+from .operations import activity_of, bytes_moved
+from .places import caller
+from .ranges import Ranges
+from .tables import Tables
+from .timeline import Activity, Arrow, Slice, Timeline, Track
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.track = Track(threading.current_thread().name, is_queue=False)
+        self.accounted = 0.0  # seconds that are in a table already, which an enclosing wait must not count again
+        self.mpi_call: Slice | None = None
+
+
+class Tracer:
+    """The methods that the runtime calls are specified in `runtime.events`. It keeps no buffer alive."""
+
+    def __init__(self) -> None:
+        self.timeline, self.tables = Timeline(), Tables()
+        self.stopped = False
+        self.thread = _Thread()
+        self._ranges = Ranges()
+        self._clocks: dict[Engine, DeviceClock] = {}
+        self._queues: dict[Lane | str, Track] = {}
+        self._library_work: dict[int, tuple[Slice, Begun]] = {}  # that has begun, by its id
+        self._activities: dict[Activity, Activity] = {}
+
+    def start(
+        self, operation: Operation, lane: Lane, reads: Sequence[View], writes: Sequence[View], payload: Any
+    ) -> None:
+        now, engine, activity = perf_counter(), operation.engine, self._shared(activity_of(operation, payload))
+        clock = self._clocks.get(engine) or self._clocks.setdefault(engine, DeviceClock(engine, self._finished))
+        if activity.kind == "library" and payload.is_loose:
+            return self._end_library_work(clock, lane, payload)
+        size = bytes_moved(activity, operation, reads, writes)
+        timed = Slice(self._queue(lane), activity, now, None, size, lane.number)
+        if activity.kind == "replay":
+            timed.detail = f"{operation.launches} kernels"
+        begun = clock.begin(lane)
+        self._ranges.push(activity.name)
+        try:
+            operation.start(lane.stream, lane.number, payload)
+        except BaseException:
+            clock.abandon(begun)
+            raise
+        finally:
+            self._ranges.pop()
+        if activity.kind == "library":
+            self._library_work[id(payload)] = timed, begun
+        else:
+            clock.end(lane, begun, timed, is_instant=activity.kind == "marker")
+        self.timeline.add_submission(timed)
+        self.tables.unfinished += 1
+        if activity.kind not in ("marker", "library"):
+            submitting = self._shared(activity._replace(name=f"submit {activity.name}", kind="submit"))
+            self.timeline.add(Slice(self.thread.track, submitting, now, perf_counter() - now, number=lane.number))
+
+    def _finished(self, timed: Slice) -> None:
+        self.tables.unfinished -= 1
+        if timed.activity.kind != "marker":
+            self.tables.add_work(timed)
+
+    def _end_library_work(self, clock: DeviceClock, lane: Lane, work: LibraryWork) -> None:
+        if found := self._library_work.pop(id(work), None):  # It may have begun before the profile.
+            timed, begun = found
+            clock.end(lane, begun, timed)
+            self.timeline.continue_submission(timed, lane.number)
+
+    def run(self, operation: Operation, reads: Sequence[View], writes: Sequence[View], payload: Any) -> Any:
+        activity = activity_of(operation, None)
+        size = bytes_moved(activity, operation, reads, writes)
+        # What the host carries out for a GPU is a blocking copy, or the like.
+        is_wait = operation.engine.gpu is not None and not self.thread.mpi_call
+        with self._timed(activity, is_wait, is_work=True) as timed:
+            timed.size = size
+            return operation.run(payload)
+
+    @contextmanager
+    def span(self, kind: str, name: str) -> Iterator[None]:
+        with self._timed(Activity(name, kind, caller()), is_wait=kind == "wait"):
+            yield
+
+    @contextmanager
+    def mpi_call(self, name: str, blocks: bool) -> Iterator[None]:
+        with self._timed(Activity(f"MPI {name}", "mpi", caller()), is_wait=blocks) as timed:
+            try:
+                self.thread.mpi_call = timed
+                yield
+            finally:
+                self.thread.mpi_call = None
+
+    @contextmanager
+    def _timed(self, activity: Activity, is_wait: bool, is_work: bool = False) -> Iterator[Slice]:
+        thread, accounted = self.thread, self.thread.accounted
+        self._ranges.push(activity.name)
+        timed = Slice(thread.track, self._shared(activity), perf_counter())
+        try:
+            yield timed
+        finally:
+            timed.seconds = seconds = perf_counter() - timed.start
+            self._ranges.pop()
+            with lock:
+                if not self.stopped:
+                    self.timeline.add(timed)
+                    if is_work:
+                        self.tables.add_work(timed)
+                    if is_wait:
+                        self.tables.add_wait(activity.caller, activity.name, seconds - thread.accounted + accounted)
+                    if activity.kind == "load":
+                        self.tables.loading.add(seconds)
+            if is_wait or activity.kind == "load":
+                thread.accounted = accounted + seconds
+
+    def queue_waits(self, waiting: Lane | str, lane: Lane, number: int, cause: object) -> None:
+        now = perf_counter()
+        self.timeline.connect(Arrow(str(cause), self._awaited(lane, number, now), self._queue(waiting), now))
+
+    def host_waited(self, lane: Lane, number: int, cause: object, since: float) -> None:
+        seconds, thread = perf_counter() - since, self.thread
+        activity = self._shared(Activity(f"wait for {lane.name}", "wait", caller()))
+        waited = Slice(thread.track, activity, since, seconds, number=number, detail=str(cause))
+        thread.accounted += seconds
+        with lock:
+            if not self.stopped:
+                self.tables.add_wait(activity.caller, lane.name, seconds)
+                source = self._awaited(lane, number, since)
+                self.timeline.add(waited)
+                self.timeline.connect(Arrow(waited.detail, source, thread.track, since, waited))
+
+    def _awaited(self, lane: Lane, number: int, now: float) -> Slice:
+        """The submission's slice, or else a marker for an arrow to start from."""
+        track = self._queue(lane)
+        found = track.submission(number)
+        if found and (found.number == number or found.activity.kind == "library" or not lane.foreign):
+            return found
+        name = "another library's work" if lane.foreign else "work from before the profile"
+        self.timeline.add(marker := Slice(track, self._shared(Activity(name, "marker")), now))
+        return marker
+
+    def _queue(self, lane: Lane | str) -> Track:
+        if lane not in self._queues:
+            self._queues[lane] = Track(lane if isinstance(lane, str) else lane.name, is_queue=True)
+        return self._queues[lane]
+
+    def _shared(self, activity: Activity) -> Activity:
+        return self._activities.setdefault(activity, activity)
+
+    def read(self) -> bool:
+        """Takes the times of finished work, and says whether that is all. Under the lock."""
+        return all([clock.read() for clock in self._clocks.values()])  # noqa: C419
+
+    def close(self) -> None:
+        """Under the lock."""
+        for clock in self._clocks.values():
+            clock.close()
+        self._clocks.clear()
