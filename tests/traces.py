@@ -28,7 +28,7 @@ class Trace:
             SimpleNamespace(name=each["name"], source=self._around(each), target=self._around(ends[key]))
             for key, each in starts.items()
         ]
-        assert all(starts[key]["ts"] <= ends[key]["ts"] for key in starts), "an arrow goes back in time"
+        assert all(each.source.start <= each.target.start for each in self.arrows), "Perfetto would turn an arrow round"
 
     def _around(self, end):
         time = round(end["ts"] * 1000)

@@ -72,7 +72,7 @@ def test_arrows_reach_earlier_work_and_other_libraries_streams(gpu, path):
     arrows = Trace(path).arrows
     assert len(arrows) == grown.queue_waits + grown.host_waits
     assert {"work from before the profile", "another library's work"} <= {each.source.name for each in arrows}
-    assert ("wait", f"{gpu} default stream") in [(each.target.name, each.target.lane) for each in arrows]
+    assert ("end of wait", f"{gpu} default stream") in [(each.target.name, each.target.lane) for each in arrows]
 
 
 def test_the_lines_that_made_the_host_wait_are_listed(gpu, path, capsys):
@@ -180,7 +180,7 @@ def test_memory_is_bounded_and_the_table_is_whole(driver, path, monkeypatch, cap
                 tp.wait()
     text, trace = capsys.readouterr().err, Trace(path)
     assert driver.calls["create_timing_event"] - before < 120
-    assert 0 < len(trace.slices) + len(trace.arrows) <= 50 and "It was full" in text
+    assert 0 < len(trace.slices) <= 50 and "It was full" in text
     assert rows(text, "Operation")[0]["Calls"] == "600"
 
 

@@ -37,7 +37,7 @@ class Arrow:
     source: Slice
     waiting: Track
     time: float
-    target: Slice | None = None  # There is none if nothing of ours comes after the wait.
+    target: Slice | None = None  # the operation of ours that a queue's wait holds up, if there is one
 
 
 @dataclass(eq=False)
@@ -95,5 +95,5 @@ class Timeline:
         if self._make_room():
             self.tracks[arrow.waiting] = None
             self.arrows.append(arrow)
-            if arrow.target is None:
+            if arrow.waiting.is_queue:
                 arrow.waiting.arrivals.append(arrow)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from .timeline import Activity, Slice, Timeline, Track
+from .timeline import Activity, Arrow, Slice, Timeline, Track
 
 Event = dict[str, Any]
 
@@ -23,16 +23,13 @@ def trace_events(timeline: Timeline, rank: int, title: str, origin: float) -> It
     threads = {track: process * 10_000 + at for at, track in enumerate(tracks)}
     slices = {track: list(track.slices) for track in tracks}
     arrows = []
-    for arrow in timeline.arrows:
-        source, target = arrow.source, arrow.target
-        if target is None:
-            time = max(arrow.time, source.start + (source.seconds or 0.0))
-            target = Slice(arrow.waiting, Activity("wait", "marker"), time, detail=arrow.cause)
-            slices[arrow.waiting].append(target)
-        arrows.append((arrow.cause, source, target))
     causes: dict[Slice, list[str]] = {}
-    for cause, _, target in arrows:
-        causes.setdefault(target, []).append(cause)
+    for arrow in timeline.arrows:
+        target = arrow.target or _end_of_wait(arrow)
+        if arrow.target is None:
+            slices[arrow.waiting].append(target)
+        causes.setdefault(target, []).append(arrow.cause)
+        arrows.append((arrow.cause, arrow.source, target))
 
     def event(phase: str, name: str, track: Track | None = None, **fields: Any) -> Event:
         return {"pid": process, "tid": threads[track] if track else process, "ph": phase, "name": name, **fields}
@@ -50,12 +47,17 @@ def trace_events(timeline: Timeline, rank: int, title: str, origin: float) -> It
             yield event("X", name, track, cat=kind, ts=start / 1000, dur=(end - start) / 1000, args=details)
     for at, (cause, source, target) in enumerate(arrows):
         if source in extents and target in extents:
-            # An end belongs to the slice that encloses it, and the first may not be the later.
-            leaves = extents[source][0] + 1
-            arrives = min(max(extents[target][0], leaves) + 1, extents[target][1] - 1)
+            leaves, arrives = extents[source][0] + 1, extents[target][0] + 2  # An end belongs to the slice around it.
             common = {"cat": "wait", "id": (rank << 32) + at + 1}
             yield event("s", cause, source.track, ts=leaves / 1000, **common)
             yield event("f", cause, target.track, ts=arrives / 1000, bp="e", **common)
+
+
+def _end_of_wait(arrow: Arrow) -> Slice:
+    """A marker to point at. Perfetto turns an arrow round if its target starts first, as a thread's wait may."""
+    source, waiting = arrow.source, arrow.waiting
+    ready = source.start + (source.seconds or 0.0) * waiting.is_queue
+    return Slice(waiting, Activity("end of wait", "marker"), max(arrow.time, ready))
 
 
 def _nested(slices: list[Slice], origin: float) -> list[tuple[Slice, list[int]]]:
@@ -91,6 +93,6 @@ def _details(timed: Slice, causes: list[str]) -> dict[str, Any]:
         "bytes": timed.size,
         "GB/s": timed.seconds and round(timed.size / timed.seconds / 1e9, 3),
         "waited for": "; ".join(causes),
-        "detail": "" if timed.detail in causes else timed.detail,
+        "detail": timed.detail,
     }
     return {name: value for name, value in details.items() if value}

@@ -143,7 +143,7 @@ class Tracer:
                 self.tables.add_wait(activity.caller, lane.name, seconds)
                 source = self._awaited(lane, number, since)
                 self.timeline.add(waited)
-                self.timeline.connect(Arrow(waited.detail, source, thread.track, since, waited))
+                self.timeline.connect(Arrow(waited.detail, source, thread.track, since + seconds))
 
     def _awaited(self, lane: Lane, number: int, now: float) -> Slice:
         """The submission's slice, or else a marker for an arrow to start from."""
