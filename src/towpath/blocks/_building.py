@@ -61,7 +61,7 @@ def settled(store: Store, grid: Grid, symmetry: Symmetry, eps: float) -> Store:
     check_agreement(store, symmetry, grid)
     if symmetry:
         store = upper_triangle(store, grid, symmetry, _host.symmetry_tolerance(store.dtype))
-    return grid.locally(filtered, store, eps) if eps else store
+    return grid.locally(lambda: filtered(store, eps) if eps else store)
 
 
 def from_blocks(
@@ -82,6 +82,11 @@ def from_blocks(
     return delivered(store, grid) if local else store
 
 
+def assembled(row_sizes: Any, column_sizes: Any, *arrays: Array) -> Store:
+    start, column, values = arrays
+    return Store(Pattern.of(*axes(row_sizes, column_sizes, values.device), start, column), values)
+
+
 def diagonal_pattern(axis: Axis, grid: Grid) -> Pattern:
     every = np.arange(len(axis))
     own = every[grid.owner(every, every) == grid.rank]
@@ -90,10 +95,8 @@ def diagonal_pattern(axis: Axis, grid: Grid) -> Pattern:
 
 def check_agreement(store: Store, symmetry: Symmetry, grid: Grid) -> None:
     sizes = [(len(axis), zlib.crc32(axis.host.data)) for axis in (store.pattern.rows, store.pattern.columns)]
-    told = grid.group.gather((sizes, store.dtype, symmetry))
-    for rank, each in enumerate(told):
-        if each != told[0]:
-            raise ValueError(
-                f"Ranks 0 and {rank} gave different block sizes, dtypes or symmetries for one matrix.\n"
-                "Every rank gives the whole lists of sizes, and the same options."
-            )
+    grid.check_agreement(
+        (sizes, store.dtype, symmetry),
+        "block sizes, dtypes or symmetries for one matrix",
+        "Every rank gives the whole lists of sizes, and the same options.",
+    )

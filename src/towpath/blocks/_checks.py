@@ -104,7 +104,9 @@ def block_place(key: Any, rows: Axis, columns: Axis) -> tuple[int, int]:
 
 
 def block_values(i: int, j: int, given: Any, rows: Axis, columns: Axis) -> np.ndarray[Any, Any]:
-    values = np.asarray(given) if isinstance(given, np.ndarray | list | tuple) or is_number(given) else to_numpy(given)
+    values = (
+        to_numpy(given) if hasattr(given, "__dlpack__") and not isinstance(given, np.ndarray) else np.asarray(given)
+    )
     if values.shape != (shape := (int(rows.host[i]), int(columns.host[j]))):
         raise ValueError(f"Block ({i}, {j}) has shape {values.shape}, but its row and column have sizes {shape}.")
     element_type(values.dtype, integers_too=True)

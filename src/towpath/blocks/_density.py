@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 
 from . import _checks
+from ._grid import Grid
 from ._matrix import BlockMatrix, check_together
 from ._multiply import multiply
 from ._store import Store
@@ -17,7 +19,9 @@ from ._symmetry import upper_triangle
 
 Report = Callable[[str, int, float], object]
 
-_MOST_STEPS = 100
+_WIDENING = math.sqrt(5) - 1  # what a step of purification does to a narrow gap
+_CLEAR_GAP = 10  # times the noise. A narrower one may be the noise's own work, and then P is arbitrary.
+_MOST_ASYMMETRY = 0.01  # of a matrix's norm, however coarse the filter
 _MARGIN = 0.01  # Purification cannot move an eigenvalue that is exactly 0 or 1.
 # Two different steps of purification leave at most this times the square of the error, so any more is noise.
 _QUADRATIC = (71 + 17 * math.sqrt(17)) / 32
@@ -34,37 +38,50 @@ def density_matrix(
     for name, each in ("F", F), ("S", S):
         each._check_square(f"density_matrix: in {name}")
     _checks.same_sizes("density_matrix", "F's block rows", F._rows, "S's", S._rows)
-    eps, occupied = _checks.threshold("filter_eps", filter_eps), _count_of_states(n_occupied, F.shape[0])
+    with F._grid.group.together():
+        eps, occupied = _checks.threshold("filter_eps", filter_eps), _count_of_states(n_occupied, F.shape[0])
     dtype = np.result_type(F.dtype, S.dtype)
-    noise = max(eps, float(np.finfo(dtype).eps))
+    rounding = float(np.finfo(dtype).eps)
+    noise = max(eps, rounding)
     fock, overlap = _hermitian("F", F.astype(dtype), noise), _hermitian("S", S.astype(dtype), noise)
     density = _blank(fock)
     if occupied:
-        with _reporting(progress, F._grid.rank) as report:
-            root = _inverse_root(overlap, eps, noise, report)
-            orthogonal = multiply(root.H, multiply(fock, root, filter_eps=eps), _blank(fock), filter_eps=eps)
-            projector = _purified(orthogonal, occupied, eps, noise, report)
-            multiply(root, multiply(projector, root.H, filter_eps=eps), density, filter_eps=eps)
+        with _reporting(progress, F._grid) as report:
+            # The filter is absolute, so both matrices are first freed of their units, and F of its zero of energy.
+            unit = overlap.norm("max") or 1
+            overlap /= unit
+            root, residual = _inverse_root(overlap, eps, noise, report)
+            centred = fock - overlap * (fock.trace().real / overlap.trace().real)
+            spread = centred.norm("max") or 1
+            blur = max(noise, residual, rounding * fock.norm("max") / spread)
+            orthogonal = _transformed(centred / spread, root, root.H, eps)
+            projector = _purified(orthogonal, occupied, eps, noise, blur, report)
+            density = _transformed(projector, root.H, root, eps) / unit
     return density if F.symmetry else density.with_symmetry(None)
 
 
-def _inverse_root(S: BlockMatrix, eps: float, noise: float, report: Report) -> BlockMatrix:
-    """Coupled Newton-Schulz steps take Y to the root of the scaled S, and Z to its inverse."""
-    scale, n = S.norm(math.inf), S.shape[0]
-    Y, Z = S.with_symmetry(None) / (scale or 1), _blank(S).with_symmetry(None).plus_diagonal(1)
-    error = math.inf
+def _transformed(matrix: BlockMatrix, right: BlockMatrix, adjoint: BlockMatrix, eps: float) -> BlockMatrix:
+    return multiply(adjoint, multiply(matrix, right, filter_eps=eps), _blank(matrix), filter_eps=eps)
+
+
+def _inverse_root(S: BlockMatrix, eps: float, noise: float, report: Report) -> tuple[BlockMatrix, float]:
+    """By Newton-Schulz steps, a Z for which Z^H S Z is the identity, and the error that is left for each state.
+
+    Each step goes back to S. The coupled form does not, and so cannot see or mend what the filter took earlier.
+    """
+    n, whole, error = S.shape[0], S.with_symmetry(None), math.inf
+    Z = _blank(S).with_symmetry(None).plus_diagonal((S.norm(math.inf) or 1) ** -0.5)
     # A small eigenvalue grows 2.25 times in a step, so any that needs more steps than these is noise.
     for step in range(1, max(int(-math.log(noise, 2.25)), 0) + 9):
-        residual = multiply(Z, Y, alpha=-1, filter_eps=eps).plus_diagonal(1)
+        residual = (-_transformed(whole, Z, Z.H, eps)).plus_diagonal(1)
         before, error = error, residual.norm()
         report("inverse root", step, error)
         # Each step at least squares every eigenvalue of the residual, unless noise has taken over.
         if error < 0.5 and (error <= noise * math.sqrt(n) or error > before**2):
-            return Z / math.sqrt(scale)
+            return Z, error / math.sqrt(n)
         if error > before + math.sqrt(noise):
             break
-        change = (residual / 2).plus_diagonal(1)
-        Y, Z = multiply(Y, change, filter_eps=eps), multiply(change, Z, filter_eps=eps)
+        Z = multiply(Z, (residual / 2).plus_diagonal(1), filter_eps=eps)
     raise np.linalg.LinAlgError(
         f"density_matrix: the inverse root of S did not converge. Its error was {error:.2g} after {step} steps.\n"
         f"S must be positive definite, with no eigenvalue lost in filter_eps ({eps:g}) or in rounding. "
@@ -72,8 +89,11 @@ def _inverse_root(S: BlockMatrix, eps: float, noise: float, report: Report) -> B
     )
 
 
-def _purified(H: BlockMatrix, occupied: int, eps: float, noise: float, report: Report) -> BlockMatrix:
-    """Trace-correcting purification: X², or 2X - X², whichever has a trace nearer to the number of states."""
+def _purified(H: BlockMatrix, occupied: int, eps: float, noise: float, blur: float, report: Report) -> BlockMatrix:
+    """Trace-correcting purification: X² while the trace is above the number of states, and otherwise 2X - X².
+
+    `blur` is how uncertain the eigenvalues are, as a part of their range.
+    """
     n = H.shape[0]
     if occupied == n:
         return _blank(H).plus_diagonal(1)
@@ -82,14 +102,20 @@ def _purified(H: BlockMatrix, occupied: int, eps: float, noise: float, report: R
     X = (-H).plus_diagonal(high + margin) / (high - low + 2 * margin)
     errors: list[float] = []
     lowered: list[bool] = []
-    for step in range(1, _MOST_STEPS + 1):
+    for step in range(1, max(int(-math.log(blur, _WIDENING)), 0) + 41):
         square = multiply(X, X, _blank(X), filter_eps=eps)
         excess, surplus = X - square, X.trace().real - occupied
         errors.append(error := excess.norm())
         report("purification", step, error)
         stalled = step > 2 and lowered[-1] != lowered[-2] and error > _QUADRATIC * errors[-3] ** 2
         if error < 0.1 and abs(surplus) < 0.1 and (stalled or error <= noise * math.sqrt(n)):
-            return X
+            if (gap := _gap(errors, lowered)) > _CLEAR_GAP * blur:
+                return X
+            raise np.linalg.LinAlgError(
+                f"density_matrix: the gap after state {occupied} is lost in noise. It is about {gap:.1e} of the "
+                f"energies' range, and the filter and rounding blur them by {blur:.1e}.\nIt needs a gap after state "
+                f"{occupied}, well above filter_eps ({eps:g}). Check n_occupied, or lower filter_eps."
+            )
         if error > math.sqrt(n):  # An eigenvalue has left the range from 0 to 1, and will grow without end.
             break
         lowered.append(surplus > 0)
@@ -101,14 +127,25 @@ def _purified(H: BlockMatrix, occupied: int, eps: float, noise: float, report: R
     )
 
 
+def _gap(errors: list[float], lowered: list[bool]) -> float:
+    """In the first X. An error below 1/4 shows an interval with no eigenvalue, and that is traced back."""
+    low = high = 0.5
+    for step, error in reversed(list(enumerate(errors))):
+        half = math.sqrt(max(0.25 - error, 0))
+        if half:
+            low, high = min(low, 0.5 - half), max(high, 0.5 + half)
+        if step:
+            low, high = (math.sqrt(each) if lowered[step - 1] else 1 - math.sqrt(1 - each) for each in (low, high))
+    return high - low
+
+
 def _blank(like: BlockMatrix) -> BlockMatrix:
     return like._like(Store.without_blocks(like._rows, like._rows, like.dtype), "hermitian")
 
 
 def _hermitian(name: str, matrix: BlockMatrix, noise: float) -> BlockMatrix:
-    if not math.isfinite(matrix.norm()):
-        raise ValueError(f"density_matrix: {name} holds NaN or infinity.")
-    store = upper_triangle(matrix._whole(), matrix._grid, "hermitian", 256 * noise, f"density_matrix: {name}")
+    tolerance = min(256 * noise, _MOST_ASYMMETRY)
+    store = upper_triangle(matrix._whole(), matrix._grid, "hermitian", tolerance, f"density_matrix: {name}")
     return matrix._like(store, "hermitian")
 
 
@@ -120,13 +157,15 @@ def _count_of_states(given: int, most: int) -> int:
 
 
 @contextmanager
-def _reporting(progress: bool | Report, rank: int) -> Iterator[Report]:
-    if callable(progress):
-        yield progress
-    elif progress and rank == 0 and sys.stderr and sys.stderr.isatty():
-        from rich.console import Console
+def _reporting(progress: bool | Report, grid: Grid) -> Iterator[Report]:
+    with ExitStack() as stack:
+        show: Report = progress if callable(progress) else lambda stage, step, error: None
+        if progress and not callable(progress) and grid.rank == 0 and sys.stderr and sys.stderr.isatty():
+            from rich.console import Console
 
-        with Console(stderr=True).status("density matrix") as status:
-            yield lambda stage, step, error: status.update(f"{stage}: step {step}, error {error:.1e}")
-    else:
-        yield lambda stage, step, error: None
+            status = stack.enter_context(Console(stderr=True).status("density matrix"))
+
+            def show(stage: str, step: int, error: float) -> None:
+                status.update(f"{stage}: step {step}, error {error:.1e}")
+
+        yield functools.partial(grid.locally, show)

@@ -8,17 +8,19 @@ from typing import Any, TypeVar
 
 from towpath.arrays.array import Array
 from towpath.arrays.creation import empty_like
+from towpath.arrays.namespace.elementwise import evaluate
 from towpath.groups.group import ALONE
 
 Result = TypeVar("Result")
 
 
 def share_of(index: Any, shares: int) -> Any:
-    """By the golden ratio, so that sizes which repeat, such as 9, 2, 2, are shared evenly whatever their period.
+    """By multiples of √2, so that sizes which repeat, such as 9, 2, 2, are shared evenly whatever their period.
 
-    Where one number of shares divides another, each of its shares is a run of the other's.
+    Where one number of shares divides another, each of its shares is a run of the other's. The product's hash tables
+    use the golden ratio, and with that here too, a rank's columns would all crowd into one part of each table.
     """
-    return (index.astype("int64") * 2654435769 & 0xFFFFFFFF) * shares >> 32
+    return (index.astype("int64") * 1779033703 & 0xFFFFFFFF) * shares >> 32
 
 
 class Grid:
@@ -49,13 +51,26 @@ class Grid:
         with self.group.together():
             return work(*args, **options)
 
+    def gathered(self, work: Callable[..., Result], *args: Any) -> list[Result]:
+        """What the work gives on each rank."""
+        return self.group.gather(self.locally(work, *args))
+
+    def check_agreement(self, value: Any, what: str, advice: str) -> None:
+        told = self.group.gather(value)
+        for rank, each in enumerate(told):
+            if each != told[0]:
+                raise ValueError(f"Ranks 0 and {rank} gave different {what}.\n{advice}")
+
     def total(self, number: Any) -> Any:
         """With the same bits on every rank."""
         return sum(self.group.gather(number))
 
-    def summed(self, own: Array) -> Array:
+    def summed(self, work: Callable[..., Array], *args: Any) -> Array:
+        """The sum of the arrays that the work gives on the ranks."""
         if self.size == 1:
-            return own
-        total = empty_like(own)
+            return work(*args)
+        with self.group.together():
+            evaluate(own := work(*args))
+            total = empty_like(own)
         self.channel.Allreduce(own, total)
         return total

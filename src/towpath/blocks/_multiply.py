@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from towpath.arrays.array import Array
 from towpath.arrays.creation import full
 from towpath.arrays.host import to_numpy
 from towpath.arrays.namespace.elementwise import evaluate
+from towpath.compiler.types import DType
 
 from . import _checks
 from ._grid import Grid
@@ -40,14 +41,39 @@ def multiply(
     `rows` and `columns` limit the part of C that changes, and `inner` the blocks that are summed over.
     """
     check_together("multiply", A=A, B=B, **({} if C is None else {"C": C}))
-    alpha, beta = _checks.number("alpha", alpha), _checks.number("beta", beta)
-    eps = _checks.threshold("filter_eps", filter_eps)
-    _checks.same_sizes("multiply", "A's block columns", A._columns, "B's block rows", B._rows)
-    rows, columns = _checks.block_range("rows", rows, A._rows), _checks.block_range("columns", columns, B._columns)
-    inner = _checks.block_range("inner", inner, A._columns)
-    dtype = np.result_type(A.dtype, B.dtype, alpha, beta, *([] if C is None else [C.dtype]))
-    _check_result(A, B, C, dtype, beta, retain_sparsity, rows == columns)
+    grid = A._grid
+    with grid.group.together():
+        alpha, beta = _checks.number("alpha", alpha), _checks.number("beta", beta)
+        eps, retain = _checks.threshold("filter_eps", filter_eps), bool(retain_sparsity)
+        _checks.same_sizes("multiply", "A's block columns", A._columns, "B's block rows", B._rows)
+        rows, columns = _checks.block_range("rows", rows, A._rows), _checks.block_range("columns", columns, B._columns)
+        inner = _checks.block_range("inner", inner, A._columns)
+        dtype = np.result_type(A.dtype, B.dtype, alpha, beta, *([] if C is None else [C.dtype]))
+        _check_result(A, B, C, dtype, beta, retain, rows == columns)
+    options = _Options(alpha, beta, eps, retain, rows, columns, inner, dtype)
+    # Numbers that each rank has worked out may differ in their last bits.
+    roughly = options._replace(alpha=bool(alpha), beta=bool(beta), eps=bool(eps))
+    grid.check_agreement(roughly, "options to multiply", "Every rank makes the same call.")
+    if C is None:
+        return A._like(_result(A, B, None, options), None)
+    with C._changing:
+        C._hold(_result(A, B, C, options))
+    return C
 
+
+class _Options(NamedTuple):
+    alpha: complex
+    beta: complex
+    eps: float
+    retain_sparsity: bool
+    rows: range
+    columns: range
+    inner: range
+    dtype: DType
+
+
+def _result(A: BlockMatrix, B: BlockMatrix, C: BlockMatrix | None, given: _Options) -> Store:
+    alpha, beta, eps, retain_sparsity, rows, columns, inner, dtype = given
     grid, symmetry, a = A._grid, None if C is None else C.symmetry, A._whole()
     b, floors = a if B is A else B._whole(), _floors(a, grid, eps / abs(alpha) if alpha else math.inf)
     with grid.group.together():
@@ -77,10 +103,7 @@ def multiply(
             if (len(rows), len(columns)) != (len(A._rows), len(B._columns)):
                 total = combined(kept(old, ~_is_within(old, rows, columns)), total)
             evaluate(total.values)  # Any lack of memory must show before C changes.
-    if C is None:
-        return A._like(total, None)
-    C._hold(total)
-    return C
+    return total
 
 
 def _check_result(
@@ -103,8 +126,9 @@ def _floors(a: Store, grid: Grid, budget: float) -> Array:
     """For each row, the product of two blocks' norms below which they are skipped."""
     start = a.pattern.start
     if not 0 < budget < math.inf:
-        return full(len(start) - 1, budget, np.float64, device=start.device)
-    floors: Array = budget / grid.summed(start[1:] - start[:-1]).clip(1, None)
+        return grid.locally(full, len(start) - 1, budget, np.float64, device=start.device)
+    lengths = grid.summed(lambda: start[1:] - start[:-1])
+    floors: Array = grid.locally(lambda: budget / lengths.clip(1, None))
     return floors
 
 

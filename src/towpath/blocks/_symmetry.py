@@ -27,6 +27,8 @@ def upper_triangle(store: Store, grid: Grid, symmetry: Symmetry, tolerance: floa
     """Of the matrix's symmetric or Hermitian part, from which it may differ by `tolerance` times its norm."""
     other = transpose(store, grid, symmetry == "hermitian")
     rest, norm = (frobenius_norm(each, grid) for each in (grid.locally(combined, store, other, 0.5, -0.5), store))
+    if not math.isfinite(norm):
+        raise ValueError(f"{name} holds NaN or infinity, so it cannot be shown to be {symmetry}.")
     if rest > tolerance * norm:
         raise ValueError(
             f"{name} is not {symmetry}: the part that is not has {rest / norm:.1e} of its norm.\n"
@@ -38,8 +40,12 @@ def upper_triangle(store: Store, grid: Grid, symmetry: Symmetry, tolerance: floa
 
 
 def frobenius_norm(store: Store, grid: Grid, of_triangle: bool = False) -> float:
+    return math.hypot(*grid.gathered(_own_norm, store, of_triangle))
+
+
+def _own_norm(store: Store, of_triangle: bool) -> float:
     norms, own = block_norms(store), 0.0
     if len(norms) and (own := float(to_numpy(norms.max()))) > 0 and math.isfinite(own):
         weights = 1 + (store.pattern.column > store.pattern.row) if of_triangle else 1
         own *= math.sqrt(float((weights * (norms / own) ** 2).sum()))  # scaled, as squares can overflow
-    return math.hypot(*grid.group.gather(own))
+    return own

@@ -1,0 +1,269 @@
+"""A block matrix as a container: making one, its other forms, and its single blocks."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from towpath.arrays.array import Array
+from towpath.arrays.creation import Place, asarray
+from towpath.compiler.types import DType
+from towpath.runtime.devices import Device
+
+from . import _building, _checks, _dense, _host, _picture, _symmetry
+from ._checks import Symmetry
+from ._contents import Contents
+from ._grid import Grid
+from ._pattern import Axis
+from ._store import Store, converted
+
+
+class Container:
+    """Whatever can fail on one rank alone, as any use of `_store` can, runs in `_grid.locally` or its kin."""
+
+    _changing: threading.RLock  # held from reading the matrix to replacing it, so that no thread's change is lost
+
+    def __init__(
+        self,
+        row_sizes: Any,
+        column_sizes: Any = None,
+        dtype: DTypeLike = np.float64,
+        device: Place = None,
+        comm: Any = None,
+        *,
+        symmetry: Symmetry = None,
+    ) -> None:
+        self._grid = Grid(comm)
+        with self._grid.group.together():
+            rows, columns = _building.axes(row_sizes, column_sizes, device)
+            self._symmetry = _checks.known_symmetry(symmetry, rows, columns)
+            store = Store.without_blocks(rows, columns, _checks.element_type(dtype))
+        _building.check_agreement(store, self._symmetry, self._grid)
+        self._changing = threading.RLock()
+        self._hold(store)
+
+    @classmethod
+    def from_dense(
+        cls,
+        a: Any,
+        row_sizes: Any,
+        column_sizes: Any = None,
+        eps: float = 0,
+        device: Place = None,
+        comm: Any = None,
+        *,
+        symmetry: Symmetry = None,
+    ) -> Self:
+        """Leaves out blocks of zeros, and those whose Frobenius norm is below eps."""
+        grid, device = Grid(comm), a.device if device is None and isinstance(a, Array) else device
+        store = grid.locally(lambda: _building.from_dense(a, *_building.axes(row_sizes, column_sizes, device), grid))
+        return cls._of(_building.settled(store, grid, symmetry, eps), grid, symmetry)
+
+    @classmethod
+    def from_scipy(
+        cls,
+        matrix: Any,
+        row_sizes: Any,
+        column_sizes: Any = None,
+        eps: float = 0,
+        device: Place = None,
+        comm: Any = None,
+        *,
+        symmetry: Symmetry = None,
+    ) -> Self:
+        """As `from_dense`, from any of SciPy's sparse matrices."""
+        grid = Grid(comm)
+        store = grid.locally(
+            lambda: _building.from_scipy(matrix, *_building.axes(row_sizes, column_sizes, device), grid)
+        )
+        return cls._of(_building.settled(store, grid, symmetry, eps), grid, symmetry)
+
+    @classmethod
+    def from_blocks(
+        cls,
+        blocks: Iterable[Any],
+        row_sizes: Any,
+        column_sizes: Any = None,
+        dtype: DTypeLike | None = None,
+        device: Place = None,
+        comm: Any = None,
+        *,
+        symmetry: Symmetry = None,
+        local: bool = False,
+    ) -> Self:
+        """From `(i, j, values)` triples, or a dictionary keyed by `(i, j)`. With `local`, each rank gives any share."""
+        grid = Grid(comm)
+        axes = grid.locally(_building.axes, row_sizes, column_sizes, device)
+        return cls._of(_building.from_blocks(blocks, *axes, dtype, grid, symmetry, local), grid, symmetry)
+
+    @classmethod
+    def _of(cls, store: Store, grid: Grid, symmetry: Symmetry) -> Self:
+        matrix = cls.__new__(cls)
+        matrix._grid, matrix._symmetry, matrix._changing = grid, symmetry, threading.RLock()
+        matrix._hold(store)
+        return matrix
+
+    def _hold(self, store: Store) -> None:
+        self._block_count: int = self._grid.total(store.pattern.count)
+        self._contents = Contents(store)
+
+    def _like(self, store: Store, symmetry: Symmetry) -> Self:
+        return self._of(store, self._grid, symmetry)
+
+    def _mapped(self, change: Callable[..., Store], *args: Any) -> Self:
+        """With each rank's store changed on its own."""
+        return self._like(self._grid.locally(lambda: change(self._store, *args)), self._symmetry)
+
+    @property
+    def _store(self) -> Store:
+        return self._contents.store()
+
+    @property
+    def _rows(self) -> Axis:
+        return self._contents.base.pattern.rows
+
+    @property
+    def _columns(self) -> Axis:
+        return self._contents.base.pattern.columns
+
+    def _whole(self) -> Store:
+        return _symmetry.both_triangles(self._grid.locally(self._contents.store), self._grid, self._symmetry)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self._rows.length, self._columns.length
+
+    @property
+    def row_sizes(self) -> np.ndarray[Any, Any]:
+        return self._rows.host
+
+    @property
+    def column_sizes(self) -> np.ndarray[Any, Any]:
+        return self._columns.host
+
+    @property
+    def block_count(self) -> int:
+        """The blocks that are stored, on all ranks."""
+        return self._block_count
+
+    @property
+    def dtype(self) -> DType:
+        return self._contents.base.dtype
+
+    @property
+    def device(self) -> Device:
+        return self._contents.base.pattern.device
+
+    @property
+    def symmetry(self) -> Symmetry:
+        return self._symmetry
+
+    @property
+    def comm(self) -> Any:
+        return self._grid.comm
+
+    def __repr__(self) -> str:
+        return (
+            f"<{' '.join(filter(None, (self._symmetry, 'BlockMatrix')))} {self.shape[0]} x {self.shape[1]}, "
+            f"{self.dtype}, {self.block_count:,} of {len(self._rows):,} x {len(self._columns):,} blocks, "
+            f"on {self.device}{f' and {self._grid.size - 1} more ranks' if self._grid.size > 1 else ''}>"
+        )
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+        raise TypeError("A BlockMatrix does not become a dense array unasked.\nUse to_dense() or to_scipy().")
+
+    # Other forms
+
+    def to_dense(self) -> Array:
+        """The whole matrix, on every rank."""
+        return self._grid.summed(_dense.spread_out, self._whole())
+
+    def to_scipy(self) -> Any:
+        """The whole matrix as a `csr_array`, on every rank."""
+        import scipy.sparse
+
+        shares = self._grid.gathered(_host.entries, self._whole())
+        values, row, column = map(np.concatenate, zip(*shares, strict=True))
+        return scipy.sparse.csr_array((values, (row, column)), self.shape)
+
+    def to_device(self, device: Place) -> Self:
+        def moved(store: Store) -> Store:
+            arrays = (
+                asarray(each, device=device) for each in (store.pattern.start, store.pattern.column, store.values)
+            )
+            return _building.assembled(self.row_sizes, self.column_sizes, *arrays)
+
+        return self._mapped(moved)
+
+    def astype(self, dtype: DTypeLike) -> Self:
+        wanted = _checks.element_type(dtype)
+        _checks.holds("astype: the new dtype", wanted, self.dtype)
+        return self._mapped(converted, wanted)
+
+    def copy(self) -> Self:
+        return self._mapped(lambda store: store)  # A store never changes.
+
+    __copy__ = copy
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self.copy()
+
+    def with_symmetry(self, symmetry: Symmetry) -> Self:
+        """The same matrix, stored in another way."""
+        store = self._whole()
+        if _checks.known_symmetry(symmetry, self._rows, self._columns):
+            store = _symmetry.upper_triangle(store, self._grid, symmetry, _host.symmetry_tolerance(self.dtype))
+        return self._like(store, symmetry)
+
+    def picture(self, width: int = 80) -> str:
+        """The pattern as text, with at most `width` characters in a line."""
+        if not isinstance(width, int | np.integer) or width < 2:
+            raise ValueError(f"A picture's width is a whole number of characters, 2 or more, not {width!r}.")
+        return _picture.picture(self._whole().pattern, self._grid, width)
+
+    # Single blocks
+
+    def blocks(self) -> Iterator[tuple[int, int, np.ndarray[Any, Any]]]:
+        """Copies of the blocks that this rank stores, as `(i, j, values)`, row by row."""
+        return _host.each_block(self._store)
+
+    __iter__ = blocks
+
+    def __contains__(self, key: Any) -> bool:
+        return any(self._grid.gathered(lambda: self._contents.has(self._stored_place(key))))
+
+    def __getitem__(self, key: Any) -> np.ndarray[Any, Any]:
+        """A copy of that block, or zeros."""
+        answers = self._grid.gathered(lambda: self._contents.get(self._stored_place(key)))
+        i, j = _checks.block_place(key, self._rows, self._columns)
+        for found in answers:
+            if found is not None:
+                return _host.reflected(found, self._symmetry) if self._symmetry and i > j else found
+        return np.zeros((self.row_sizes[i], self.column_sizes[j]), self.dtype)
+
+    def __setitem__(self, key: Any, given: Any) -> None:
+        with self._grid.group.together():
+            place, values = _host.as_stored(key, given, self._rows, self._columns, self._symmetry)
+            _checks.holds("The matrix", self.dtype, values.dtype)
+        self._change(place, values)
+
+    def __delitem__(self, key: Any) -> None:
+        self._change(self._grid.locally(self._stored_place, key), None)
+
+    def _stored_place(self, key: Any) -> _host.Place:
+        i, j = _checks.block_place(key, self._rows, self._columns)
+        return (j, i) if self._symmetry and i > j else (i, j)
+
+    def _change(self, place: _host.Place, values: _host.Block | None) -> None:
+        self._grid.check_agreement(
+            place,
+            "blocks to change",
+            "Every rank sets or deletes the same block. To give each rank's own, use from_blocks with local=True.",
+        )
+        is_own = self._grid.size == 1 or self._grid.owner(*np.array(place)) == self._grid.rank
+        with self._changing:
+            self._block_count += self._grid.total(self._contents.change(place, values) if is_own else 0)
