@@ -14,6 +14,7 @@ from support import DATA
 import towpath as tp
 from towpath.blocks import BlockMatrix, density_matrix, multiply
 from towpath.blocks._product import terms
+from towpath.runtime.pool import Pool
 
 WATER = DATA / "water" / "water32.npz"
 WATER_EXAMPLE = Path(__file__).parents[1] / "examples" / "water_density.py"
@@ -220,6 +221,32 @@ def check_errors_leave_the_result_alone(comm):
     assert_same(multiply(A, A, spoiled), a @ a)  # With a beta of 0, C is not read.
     with pytest.raises(ValueError, match=r"Block \(0, 1\) is given twice"):
         BlockMatrix.from_blocks([(0, 1, [[1.0]]), (1, 0, [[1.0]])], [1, 1], comm=comm, symmetry="symmetric")
+
+
+def check_any_allocation_may_fail(comm, operation=lambda C: multiply(C, C, C, 2, 1, 1e-3, inner=slice(4)), step=1):
+    """Each one in turn, on the last rank. All ranks must raise, with C as it was."""
+    rng, allocate = np.random.default_rng(9), Pool.allocate
+    a = with_symmetry(random_dense(rng, SIZES, SIZES, density=0.7), "symmetric")
+    A, is_last = (
+        BlockMatrix.from_dense(a, SIZES, comm=comm, symmetry="symmetric"),
+        not comm or comm.rank == comm.size - 1,
+    )
+    pool, a[0, 0] = A._store.values._view.engine.pools[0], 7
+    for granted in itertools.count(0, step):
+        C, asked = A * 1, itertools.count()  # Its values are still to be computed, and a change is waiting.
+        C[0, 0] = [[7]]
+
+        def failing(self, size, lane, granted=granted, asked=asked):
+            if self is pool and is_last and next(asked) == granted:
+                raise MemoryError("no room")
+            return allocate(self, size, lane)
+
+        with pytest.MonkeyPatch.context() as patch, contextlib.suppress(MemoryError):
+            patch.setattr(Pool, "allocate", failing)
+            operation(C)
+            break
+        assert np.array_equal(C.to_scipy().toarray(), a)
+    assert granted > 20 and (not comm or comm.allgather(granted) == [granted] * comm.size)
 
 
 def check_density_matrix(comm, dtype=np.float64):

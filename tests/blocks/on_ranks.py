@@ -1,11 +1,17 @@
 """Run by test_on_ranks.py in each rank. One job tries grids of several sizes, as starting ranks is slow."""
 
+import contextlib
+import io
+import runpy
+import sys
+from unittest import mock
+
 import block_cases as cases
 import numpy as np
 import pytest
 import ranks
 
-from towpath.blocks import BlockMatrix, _summa, multiply
+from towpath.blocks import BlockMatrix, _summa, density_matrix, multiply
 
 ON_EACH_GRID = [
     lambda comm: cases.check_every_option_of_multiply(comm, seeds=range(comm.size, comm.size + 4)),
@@ -19,8 +25,8 @@ ON_EACH_GRID = [
 
 
 def check_grids(comm):
-    """Six ranks make grids of 6, then 4 and 2, then 3, 2 and 1."""
-    for colours in {6: ["aaaaaa", "aaaabb", "aaabbc"]}.get(comm.size, ["a" * comm.size]):
+    """Six ranks make a grid of 6, then grids of 3, 2 and 1."""
+    for colours in {6: ["aaaaaa", "aaabbc"]}.get(comm.size, ["a" * comm.size]):
         part = comm.Split(ord(colours[comm.rank]))
         for check in ON_EACH_GRID:
             check(part)
@@ -55,8 +61,27 @@ def check_a_failure_on_one_rank_is_raised_on_all(comm):
         BlockMatrix.from_blocks([(0, 0, [[1.0]])], [1], comm=comm, local=True)
     with pytest.raises(ValueError, match="Ranks 0 and 1 gave different block sizes"):
         BlockMatrix([1 + comm.rank], comm=comm)
+    with pytest.raises(ValueError, match="alpha is nan"):
+        multiply(A, A, C, np.nan if comm.rank == 1 else 1)
+    with pytest.raises(ValueError, match="Ranks 0 and 1 gave different options"):
+        multiply(A, A, C, filter_eps=comm.rank)
+    with pytest.raises(ValueError, match="Ranks 0 and 1 gave different blocks to change"):
+        del C[comm.rank, 0]
+    with pytest.raises(ValueError, match="so x needs"):
+        A @ np.ones(len(a) + (comm.rank == 1))
     with pytest.raises(ValueError, match="not on the same ranks"):
         A @ BlockMatrix.from_dense(a, n)
+
+
+def check_progress_that_raises_on_one_rank(comm):
+    identity = BlockMatrix.from_dense(np.eye(sum(cases.SIZES)), cases.SIZES, comm=comm)
+    with pytest.raises(ZeroDivisionError):
+        density_matrix(identity, identity, 1, progress=comm.rank == 1 and (lambda *step: 1 / 0))
+
+
+def check_allocations(comm):
+    cases.check_any_allocation_may_fail(comm, step=5)
+    cases.check_any_allocation_may_fail(comm, lambda C: (C.to_dense(), C.norm(), C.dot(C)), step=11)
 
 
 def check_panels_travel_during_a_product(comm):
@@ -67,6 +92,16 @@ def check_panels_travel_during_a_product(comm):
         patch.setattr(_summa._Operand, "post", lambda self, stage: done.append(stage) or post(self, stage))
         _summa.for_each_panel(A._store, A._store, A._grid, lambda left, right: done.append("product"))
     assert done[:7] == [0, 0, "wait", 1, 1, "product", "wait"]
+
+
+def check_the_water_example(comm):
+    with (
+        mock.patch.object(sys, "argv", ["", str(cases.WATER), "--mpi"]),
+        contextlib.redirect_stdout(io.StringIO()) as out,
+    ):
+        runpy.run_path(str(cases.WATER_EXAMPLE), run_name="__main__")
+    if comm.rank == 0:
+        cases.assert_water_report(out.getvalue())
 
 
 if __name__ == "__main__":

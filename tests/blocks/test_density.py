@@ -6,40 +6,35 @@ import sys
 import block_cases as cases
 import numpy as np
 import pytest
+import scipy.linalg
 from block_cases import WATER, WATER_EXAMPLE
-from support import needs_data, needs_gpu
+from support import needs_data
 
 import towpath as tp
 from towpath.blocks import BlockMatrix, density_matrix
-
-ON_FAST_DEVICES = pytest.mark.parametrize("name", ["cpu", pytest.param("cuda:0", marks=needs_gpu)])
 
 
 def test_it_projects_on_the_lowest_states(device):
     cases.check_density_matrix(None)
 
 
-@ON_FAST_DEVICES
-def test_complex_matrices(name):
-    tp.init(name)
+def test_complex_matrices(fast_device):
     cases.check_density_matrix(None, np.complex128)
 
 
 @needs_data
-@ON_FAST_DEVICES
-def test_the_water_example(name, monkeypatch, capsys):
-    tp.init(name)
+def test_the_water_example(fast_device, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["", str(WATER)])
     runpy.run_path(str(WATER_EXAMPLE), run_name="__main__")
     cases.assert_water_report(capsys.readouterr().out)
 
 
 def diagonal(*values, dtype=np.float64):
-    return BlockMatrix.from_dense(np.diag(np.resize(values, sum(cases.SIZES)).astype(dtype)), cases.SIZES, device="cpu")
+    return BlockMatrix.from_dense(np.diag(np.resize(values, sum(cases.SIZES)).astype(dtype)), cases.SIZES)
 
 
 @pytest.mark.parametrize(("occupied", "dtype"), [(0, "d"), (19, "d"), (10, "d"), (10, "f")])
-def test_any_number_of_states(occupied, dtype):
+def test_any_number_of_states(cpu, occupied, dtype):
     P = density_matrix(diagonal(-1, 1, dtype=dtype), diagonal(4, dtype=dtype), occupied, 0)
     expected = np.resize({0: [0], 19: [0.25], 10: [0.25, 0]}[occupied], 19)
     np.testing.assert_allclose(tp.to_numpy(P.diagonal()), expected, atol=1e-6)
@@ -56,6 +51,55 @@ def test_any_number_of_states(occupied, dtype):
         (ValueError, "whole number from 0 to 19", (-1, 1), (1,), 20),
     ],
 )
-def test_it_says_why_it_cannot_converge(error, message, f, s, occupied):
+def test_it_says_why_it_cannot_converge(cpu, error, message, f, s, occupied):
     with pytest.raises(error, match=message):
         density_matrix(diagonal(*f), diagonal(*s), occupied)
+
+
+def made_to_order(gap=1, condition=10, shift=0):
+    """F, S and the exact P for 30 states. Elements fall away from the diagonal, so the filter has work to do."""
+    rng, n = np.random.default_rng(0), 4 * sum(cases.SIZES)
+    noise = rng.standard_normal((2, n, n)) * scipy.linalg.toeplitz(np.exp(-np.arange(n))) / 2
+    states, basis = (scipy.linalg.expm(each - each.T) for each in noise)
+    root = (basis * rng.permutation(np.geomspace(condition**-0.5, 1, n))) @ basis.T
+    levels = rng.permutation([*np.linspace(-1, 0, 30), *np.linspace(gap, gap + 1, n - 30)])
+    occupied = np.linalg.solve(root, states[:, levels <= 0])
+    return root @ (states * (levels + shift)) @ states.T @ root, root @ root, occupied @ occupied.T
+
+
+def solved(f, s, eps):
+    F, S = (BlockMatrix.from_dense(each, 4 * cases.SIZES) for each in (f, s))
+    return tp.to_numpy(density_matrix(F, S, 30, eps).to_dense())
+
+
+@pytest.mark.parametrize(
+    ("problem", "f_unit", "s_unit", "eps", "tolerance"),
+    [
+        ({"condition": 1e7}, 1, 1, 1e-7, 1e-4),
+        ({"shift": 1e6}, 1, 1, 1e-7, 1e-6),
+        ({"gap": 1e-8}, 1, 1, 0, 1e-6),
+        ({}, 1e-18, 1, 1e-7, 1e-6),
+        ({}, 1, 1e6, 1e-7, 1e-6),
+    ],
+)
+def test_hard_problems(cpu, problem, f_unit, s_unit, eps, tolerance):
+    f, s, p = made_to_order(**problem)
+    assert np.linalg.norm(solved(f * f_unit, s * s_unit, eps) * s_unit - p) < tolerance * np.linalg.norm(p)
+
+
+@pytest.mark.parametrize(("gap", "eps"), [(0, 1e-5), (1, 0.1)])
+def test_a_gap_that_noise_could_have_made_is_refused(cpu, gap, eps):
+    with pytest.raises(np.linalg.LinAlgError, match="needs a gap after state 30"):
+        solved(*made_to_order(gap)[:2], eps)
+
+
+def test_rounding_does_not_split_a_level(cpu):
+    s = made_to_order()[1]
+    with pytest.raises(np.linalg.LinAlgError, match="needs a gap after state 30"):
+        solved(s / 3, s, 1e-7)
+
+
+def test_a_coarse_filter_does_not_excuse_an_f_that_is_not_hermitian(cpu):
+    f, s, _ = made_to_order()
+    with pytest.raises(ValueError, match="F is not hermitian"):
+        solved(np.triu(f), s, 1e-2)

@@ -7,7 +7,7 @@ import block_cases as cases
 import numpy as np
 import pytest
 import scipy.sparse
-from support import HAS_GPU, counted
+from support import counted
 
 import towpath as tp
 from towpath.blocks import BlockMatrix
@@ -22,9 +22,7 @@ def test_operations(device):
     cases.check_operations(None)
 
 
-@pytest.mark.parametrize("name", ["cpu", *["cuda:0"] * HAS_GPU])
-def test_complex_operations(name):
-    tp.init(name)
+def test_complex_operations(fast_device):
     cases.check_operations(None, np.complex128, (None, "symmetric", "hermitian"))
 
 
@@ -43,7 +41,7 @@ def test_setting_blocks_starts_no_work_until_the_matrix_is_used(device):
     assert grown.launches == 0 and A.trace() == 100
 
 
-def test_a_matrix_keeps_its_own_copy():
+def test_a_matrix_keeps_its_own_copy(cpu):
     a, block = tp.ones((2, 2), device="cpu"), np.ones((2, 2))
     made = BlockMatrix.from_dense(a, [2]), BlockMatrix.from_blocks([(0, 0, block)], [2]), BlockMatrix([2])
     made[2][0, 0] = block
@@ -53,14 +51,14 @@ def test_a_matrix_keeps_its_own_copy():
         assert A.trace() == 2
 
 
-def test_small_and_repeated_entries():
+def test_small_and_repeated_entries(cpu):
     entries = scipy.sparse.coo_array(([1, 2, 0], ([0, 0, 2], [1, 1, 2])), shape=(3, 3))
     A = BlockMatrix.from_scipy(entries, [2, 1])
     assert (A.dtype, A.block_count, A[0, 0].tolist()) == (np.float64, 1, [[0, 3], [0, 0]])
     assert [BlockMatrix.from_dense(np.diag([3, 4, 1]), [2, 1], eps=each).block_count for each in (1, 5, 6)] == [2, 1, 0]
 
 
-def test_picture():
+def test_picture(cpu):
     A = BlockMatrix.from_dense(np.triu(np.ones((4, 4))), [1] * 4)
     assert A.picture().splitlines() == ["████████", "··██████", "····████", "······██"]
     assert A.picture(4).splitlines() == ["▓▓██", "··▓▓"]
@@ -75,7 +73,7 @@ def test_moving_and_pickling(device):
         A + other
 
 
-def test_a_pickle_of_format_1_opens():
+def test_a_pickle_of_format_1_opens(cpu):
     stored = (
         "gASV0QEAAAAAAACMDnRvd3BhdGguYmxvY2tzlIwLX3Jlc3RvcmVfdjGUk5QojBZudW1weS5fY29yZS5tdWx0aWFycmF5lIwMX3JlY29uc3Ry"
         "dWN0lJOUjAVudW1weZSMB25kYXJyYXmUk5RLAIWUQwFilIeUUpQoSwFLAoWUaAaMBWR0eXBllJOUjAJpOJSJiIeUUpQoSwOMATyUTk5OSv//"
@@ -105,10 +103,18 @@ def test_a_pickle_of_format_1_opens():
         (TypeError, "named by two integers", lambda: BlockMatrix([2])[:, 0]),
         (TypeError, "imaginary part", lambda: BlockMatrix([1]).__setitem__((0, 0), [[1j]])),
         (ValueError, "is not hermitian", lambda: BlockMatrix([2], symmetry="hermitian").__setitem__((0, 0), np.tri(2))),
+        (ValueError, "holds NaN", lambda: BlockMatrix.from_dense([[np.nan, 5], [0, 1]], [1, 1], symmetry="symmetric")),
+        (TypeError, "not object", lambda: BlockMatrix([1]).__setitem__((0, 0), [[None]])),
+        (TypeError, r"Use to_dense\(\)", lambda: np.asarray(BlockMatrix([1]))),
+        (TypeError, "use plus_diagonal", lambda: BlockMatrix([1]) + 1),
+        (TypeError, "BlockMatrix.from_dense", lambda: BlockMatrix([1]) * np.ones((1, 1))),
+        (TypeError, "BlockMatrix.from_scipy", lambda: BlockMatrix([1]) @ scipy.sparse.eye_array(1)),
+        (ValueError, r"A.dot\(B\): A's block rows", lambda: BlockMatrix([1]).dot(BlockMatrix([2]))),
+        (ValueError, "2 or more", lambda: BlockMatrix([1]).picture(1)),
         (ValueError, "needs 2 rows", lambda: BlockMatrix([2]) @ np.ones(3)),
         (ValueError, "trace: the block rows", lambda: BlockMatrix([2], [3]).trace()),
     ],
 )
-def test_mistakes(error, message, make):
+def test_mistakes(cpu, error, message, make):
     with pytest.raises(error, match=message):
         make()

@@ -1,5 +1,7 @@
 """Block products, against dense NumPy."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import block_cases as cases
 import numpy as np
 import pytest
@@ -9,6 +11,8 @@ from support import HAS_GPU, counted
 
 import towpath as tp
 from towpath.blocks import BlockMatrix, multiply
+from towpath.blocks._grid import share_of
+from towpath.blocks._product.hashing import home_slot
 
 
 @pytest.mark.parametrize("dtype", ["float64", "complex64", "float32", "complex128"])
@@ -91,10 +95,9 @@ def test_the_filter_judges_huge_and_tiny_blocks_rightly(device):
 
 
 @pytest.mark.parametrize("name", ["cpu", "sim:0"])
-def test_memory_follows_the_blocks(name, monkeypatch):
+def test_memory_follows_the_blocks(name, memory_limit):
     """Each row reaches a far column, so a table over the columns between would take 80 GB in all."""
-    monkeypatch.setenv("TOWPATH_MEMORY_LIMIT", str(64 << 20))
-
+    memory_limit(name, 64 << 20)
     count = 100_000 if name == "cpu" else 20_000
     shuffle = scipy.sparse.eye_array(count, format="csr")[np.random.default_rng(0).permutation(count)]
     a = shuffle + 2 * scipy.sparse.eye_array(count)
@@ -102,9 +105,8 @@ def test_memory_follows_the_blocks(name, monkeypatch):
     assert abs((A @ A).to_scipy() - a @ a).max() == 0
 
 
-def test_too_little_memory(monkeypatch):
-    monkeypatch.setenv("TOWPATH_MEMORY_LIMIT", str(8 << 20))
-    tp.init("sim:0")
+def test_too_little_memory(memory_limit):
+    memory_limit("sim:0", 8 << 20)
     tall, ones = [8] * 200, np.ones((1600, 1))
     A, C = BlockMatrix.from_dense(ones, tall, [1]), BlockMatrix.from_blocks([(3, 4, np.eye(8))], tall)
     with pytest.raises(MemoryError, match="sim:0"):
@@ -112,7 +114,27 @@ def test_too_little_memory(monkeypatch):
     assert C.block_count == 1 and np.array_equal(C[3, 4], np.eye(8))
 
 
-def test_a_product_on_another_queue(gpu):
+def test_any_allocation_may_fail(cpu):
+    cases.check_any_allocation_may_fail(None)
+
+
+def test_threads_lose_none_of_their_changes(fast_device):
+    a = random_dense(np.random.default_rng(0), cases.SIZES, cases.SIZES, density=0.8)
+    A, C = BlockMatrix.from_dense(a, cases.SIZES), BlockMatrix(cases.SIZES)
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(lambda _: multiply(A, A, C, beta=1), range(16)))
+    assert_same(C, 16 * a @ a)
+
+
+@pytest.mark.parametrize("ranks", [2, 3, 8])
+def test_one_rank_s_columns_spread_over_a_hash_table(ranks):
+    """In one part of it, the time for a row would grow as the square of its length."""
+    own = np.flatnonzero(share_of(np.arange(4000), ranks) == 1)
+    in_each_tenth = np.bincount([home_slot(each, 10) for each in own], minlength=10)
+    assert in_each_tenth.max() < 1.3 * len(own) / 10
+
+
+def test_a_product_on_another_queue(device):
     a = random_dense(np.random.default_rng(0), cases.SIZES, cases.SIZES, density=0.8)
     with tp.Queue():
         A = 2 * BlockMatrix.from_dense(a, cases.SIZES)

@@ -4,23 +4,25 @@ from pathlib import Path
 
 import pytest
 import ranks
-from block_cases import WATER, WATER_EXAMPLE, assert_water_report
-from support import needs_data, needs_gpu
-
-CHECKS = Path(__file__).with_name("on_ranks.py")
+from support import DATA, needs_gpu
 
 
-def test_one_to_six_ranks():
-    assert len(ranks.passed(6, CHECKS, TOWPATH_DEVICE="cpu", seconds=200)) == 5
+def assert_passed(count, device, *checks):
+    script = Path(__file__).with_name("on_ranks.py")
+    assert len(ranks.passed(count, script, *checks, TOWPATH_DEVICE=device, seconds=200)) == len(checks)
+
+
+def test_one_two_three_and_six_ranks():
+    assert_passed(6, "cpu", "grids", "more_ranks", "panels")
+
+
+def test_four_ranks():
+    water = ["water"] if DATA.is_dir() else []
+    assert_passed(4, "cpu", "grids", "operations", "failure", "progress", *water)
+    if not water:
+        pytest.skip(f"all else passed, but the water example needs {DATA}")
 
 
 @pytest.mark.parametrize("device", ["sim", pytest.param("cuda", marks=needs_gpu)])
 def test_two_ranks_on_gpus(device):
-    assert len(ranks.passed(2, CHECKS, "grids", "failure", TOWPATH_DEVICE=device, seconds=200)) == 2
-
-
-@needs_data
-def test_water_on_four_ranks():
-    result = ranks.run(4, WATER_EXAMPLE, WATER, "--mpi", TOWPATH_DEVICE="cpu", seconds=200)
-    assert result.returncode == 0, result.stderr
-    assert_water_report(result.stdout)
+    assert_passed(2, device, "grids", "failure", "allocations")
