@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 _BAD_INPUT = 2
 # How long a rank that has failed lets the others add to the timeline before it ends them.
 _PATIENCE_SECONDS = 2
+_SECONDS_AFTER_SIGTERM = 30
 
 
 def profile(
@@ -95,6 +96,7 @@ def _finish_when_terminated(profiler: Profiler) -> None:
     def watch() -> None:
         while os.read(signals, 1)[0] != signal.SIGTERM or signal.getsignal(signal.SIGTERM) is not pass_on:
             pass
+        signal.alarm(_SECONDS_AFTER_SIGTERM)  # The process must end even if a stuck launch holds the runtime's lock.
         try:
             profiler.finish(waits=False)
         finally:

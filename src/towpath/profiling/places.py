@@ -46,9 +46,8 @@ def caller() -> Place | None:
 def _owner(file: str) -> Literal["user", "package", "plumbing"]:
     if file.startswith((_TOWPATH, "<launcher of ", "<frozen ")):
         return "plumbing"
-    # The script that starts an installed program lies beside Python.
-    if {"site-packages", "dist-packages"} & {*file.split(os.sep)} or file.startswith(
-        os.path.join(sys.prefix, "bin", "")
-    ):
+    *folders, name = file.split(os.sep)
+    starts_a_package = folders[-1:] == ["bin"] and not name.endswith(".py")  # as pip's commands do
+    if starts_a_package or "site-packages" in folders or "dist-packages" in folders:
         return "package"
     return "plumbing" if file.startswith(_PYTHON) else "user"

@@ -60,6 +60,7 @@ class Profiler:
         self._began = 0.0
         self._process: int | None = None  # in which it is running
         self._finishing = threading.RLock()
+        self._waits = True
 
     def start(self) -> None:
         global _running
@@ -96,13 +97,14 @@ class Profiler:
         """Whatever cuts the wait short, the file is written. A second call, or a forked child's, does nothing."""
         if self._process != os.getpid():
             return
+        self._waits &= waits  # which also hurries a call that another thread is making
         self.stop()
         with self._finishing, ExitStack() as steps:
             if self._process is None:
                 return
             steps.callback(setattr, self, "_process", None)
             steps.callback(self._report)
-            poll(lambda: self._tracer.read() or not waits)
+            poll(lambda: self._tracer.read() or not self._waits)
 
     def _report(self) -> None:
         tracer, seconds = self._tracer, time.perf_counter() - self._began

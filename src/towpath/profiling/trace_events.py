@@ -10,6 +10,7 @@ from .timeline import Activity, Arrow, Slice, Timeline, Track
 Event = dict[str, Any]
 
 _SHORTEST = 4  # nanoseconds, which leaves room inside a slice for the end of an arrow
+_CLEARLY_LATER = 2e-7  # seconds
 
 
 def process_of(rank: int) -> int:
@@ -25,9 +26,10 @@ def trace_events(timeline: Timeline, rank: int, title: str, origin: float) -> It
     arrows = []
     causes: dict[Slice, list[str]] = {}
     for arrow in timeline.arrows:
-        target = arrow.target or _end_of_wait(arrow)
-        if arrow.target is None:
-            slices[arrow.waiting].append(target)
+        # Perfetto turns an arrow round if its target starts first. A thread's wait may, and two clocks differ a little.
+        target = arrow.target
+        if target is None or target.start < arrow.source.start + _CLEARLY_LATER:
+            slices[arrow.waiting].append(target := _end_of_wait(arrow))
         causes.setdefault(target, []).append(arrow.cause)
         arrows.append((arrow.cause, arrow.source, target))
 
@@ -54,9 +56,8 @@ def trace_events(timeline: Timeline, rank: int, title: str, origin: float) -> It
 
 
 def _end_of_wait(arrow: Arrow) -> Slice:
-    """A marker to point at. Perfetto turns an arrow round if its target starts first, as a thread's wait may."""
     source, waiting = arrow.source, arrow.waiting
-    ready = source.start + (source.seconds or 0.0) * waiting.is_queue
+    ready = source.start + max((source.seconds or 0.0) * waiting.is_queue, _CLEARLY_LATER)
     return Slice(waiting, Activity("end of wait", "marker"), max(arrow.time, ready))
 
 
