@@ -19,7 +19,7 @@ def long_rows(n=5_000_000):
     long = _product_seconds(scipy.sparse.vstack([_scattered(8, n, 5 * n // 8), _banded(n, n, 5)], format="csr"))
     yield _beside_cupy("The same, half its entries in 8 rows", long)
     yield Row("Long rows, over even ones", "", long["ours"] / even["ours"], target=2)
-    for length in (200, 5000):
+    for length in (27, 200, 5000):
         yield _beside_cupy(
             f"The same, {length:,} entries a row", _product_seconds(_banded(10 * n // length, n, length))
         )

@@ -47,7 +47,14 @@ def test_rows_of_every_length(gpu, dtype, x_dtype):
 
 @pytest.mark.parametrize(
     ("lengths", "launches"),
-    [([ROW_LIMIT, 0], 1), ([ROW_LIMIT + 1] * 300, 2), ([1, SEGMENT_LIMIT], 2), ([SEGMENT_LIMIT + 1] * 40, 3)],
+    [
+        ([ROW_LIMIT] + [0] * 9, 1),
+        ([30, 0, ROW_LIMIT] * 9, 1),
+        ([ROW_LIMIT, 70, 300], 2),
+        ([ROW_LIMIT + 1] * 300, 2),
+        ([1, SEGMENT_LIMIT], 2),
+        ([SEGMENT_LIMIT + 1] * 40, 3),
+    ],
 )
 def test_only_long_rows_cost_launches_and_none_a_wait(gpu, lengths, launches):
     host, x = with_row_lengths(lengths), random_values(COLUMNS)
@@ -56,6 +63,25 @@ def test_only_long_rows_cost_launches_and_none_a_wait(gpu, lengths, launches):
         y = matrix @ on_device
     assert (count.launches, count.host_waits) == (launches, 0)
     np.testing.assert_allclose(y, host @ x, atol=1e-11)
+
+
+@pytest.mark.parametrize("reach", [12, 40])
+def test_small_teams_take_the_rows_of_a_wide_band(device, reach):
+    offsets = np.arange(-reach, reach + 1)
+    host = scipy.sparse.diags_array(1 / (1.0 + abs(offsets)) ** 2, offsets=offsets, shape=(300, 300))
+    matrix, b = sparse.csr(sparse.csr(host, "cpu"), device), random_values(300)
+    assert matrix._long_rows.takes_every_row == (device.kind != "cpu")
+    x, info = sparse.cg(matrix, b, 1e-12)
+    assert info.converged
+    np.testing.assert_allclose(host @ tp.to_numpy(x), b, atol=1e-10)
+
+
+@pytest.mark.parametrize("column", [-1, COLUMNS])
+def test_an_index_outside_the_matrix_is_refused(column):
+    host = with_row_lengths([500])
+    host.indices[0 if column < 0 else -1] = column
+    with pytest.raises(ValueError, match="index arrays do not fit its shape"):
+        sparse.csr(host)
 
 
 def test_a_recorded_product_follows_its_vector(device):

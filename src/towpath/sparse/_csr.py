@@ -16,7 +16,7 @@ from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_for
 from towpath.runtime.devices import Device
 
-from ._long_rows import ROW_LIMIT, LongRows, find_long_rows
+from ._long_rows import LongRows, find_long_rows
 
 # Where each row starts, and each entry's column and value. The columns of a row ascend.
 Rows = tuple[Array, Array, Array]
@@ -65,8 +65,7 @@ class CsrMatrix:
 
     def __init__(self, shape: tuple[int, int], rows: Rows, long_rows: LongRows | None = None) -> None:
         self._shape, self._rows, self._long_rows = shape, rows, long_rows
-        # None takes the test for a long row out of the compiled kernels.
-        self._row_limit = ROW_LIMIT if long_rows else None
+        self._row_limit = long_rows.row_limit if long_rows else None
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -103,7 +102,8 @@ class CsrMatrix:
         y = creation.empty(self.shape[0], np.result_type(self.dtype, x.dtype), device=self.device)
         if self._long_rows:
             self._long_rows.multiply(self._rows, x, y)
-        parallel_for(y.size, _multiply, self._rows, self._row_limit, x, y)
+        if not (self._long_rows and self._long_rows.takes_every_row):
+            parallel_for(y.size, _multiply, self._rows, self._row_limit, x, y)
         return y
 
     def _vector(self, x: Any, size: int, name: str) -> Array:
@@ -170,6 +170,12 @@ def upload(host: Any, device: str | Device | None) -> CsrMatrix:
 
 def with_pattern(value: Array, shape: tuple[int, int], indptr: Any, indices: Any) -> CsrMatrix:
     """From values that are on their device already, and SciPy's two index arrays."""
+    starts_fit = indptr[0] == 0 and indptr[-1] == len(indices) == value.size and (indptr[:-1] <= indptr[1:]).all()
+    if not starts_fit or (len(indices) and not 0 <= indices.min() <= indices.max() < shape[1]):
+        raise ValueError(
+            f"The matrix's index arrays do not fit its shape, {shape[0]} × {shape[1]}.\n"
+            "SciPy's check_format() says how. Build it from coordinates, which SciPy checks."
+        )
     index = np.int32 if max(value.size, *shape) < 2**31 else np.int64
     start, column = (creation.asarray(part, index, device=value.device) for part in (indptr, indices))
     long_rows = find_long_rows(indptr, indices, like=start)

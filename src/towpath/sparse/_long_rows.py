@@ -1,4 +1,8 @@
-"""Rows that are too long for one thread. They are cut into segments, and a team takes each segment."""
+"""Rows that are too long for one thread.
+
+The longest are cut into segments, and a team takes each segment. On a GPU, small teams also take the others, unless
+those are mostly short. These kernels check no indexes, which would cost a third more: `with_pattern` has done so.
+"""
 
 from __future__ import annotations
 
@@ -17,13 +21,22 @@ ROW_LIMIT = 128  # the most entries that one thread takes
 SEGMENT_LIMIT = 2048
 _SEGMENT_TEAM_SIZE = 32  # so that a row just over the limit leaves few threads idle
 _WHOLE_ROW = -1
+_SMALL_TEAMS = {64: 8, 20: 4}  # their size, from each mean length of row on
 
 
 def is_idle(gate: Any) -> Any:
     return gate is not None and not gate[0] > gate[1]
 
 
-@kernel
+@kernel(check=False)
+def _sum_row(team: Any, rows: Any, x: Any, y: Any, gate: Any) -> None:
+    start, column, value = rows
+    first, stop = start[team.index], start[team.index + 1]
+    if stop - first <= ROW_LIMIT and not is_idle(gate):
+        y[team.index] = team.sum(value[k] * x[column[k]] for k in team.range(first, stop))
+
+
+@kernel(check=False)
 def _sum_segments(team: Any, segments: Any, rows: Any, x: Any, partial_sums: Any, y: Any, gate: Any) -> None:
     if is_idle(gate):
         return
@@ -49,16 +62,30 @@ class LongRows(NamedTuple):
     segments: Array  # each one's row, its range of entries, and the slot for its sum
     cut_rows: Array  # each row that has several segments, and its range of slots
     slots: int
+    small_team: int  # the size of a GPU's team for each of the other rows, or 0 for one thread
+
+    @property
+    def takes_every_row(self) -> bool:
+        return self.small_team > 0 and self.segments.device.kind != "cpu"
+
+    @property
+    def row_limit(self) -> int | None:
+        """Rows with more entries are the teams'. None takes the test for them out of the compiled kernels."""
+        return -1 if self.takes_every_row else ROW_LIMIT if len(self.segments) else None
 
     @property
     def segment_teams(self) -> Teams:
         return Teams(len(self.segments), _SEGMENT_TEAM_SIZE)
 
     def to_device(self, device: Device) -> LongRows:
-        return LongRows(self.segments.to_device(device), self.cut_rows.to_device(device), self.slots)
+        return self._replace(segments=self.segments.to_device(device), cut_rows=self.cut_rows.to_device(device))
 
     def multiply(self, rows: Any, x: Array, y: Array, gate: tuple[Array, float] | None = None) -> None:
         """Sets the long rows of y = A x. With a gate, it does so only if the gate's first number exceeds its second."""
+        if self.takes_every_row:
+            parallel_for(Teams(len(rows[0]) - 1, self.small_team), _sum_row, rows, x, y, gate)
+        if not len(self.segments):
+            return
         # Each product has its own, so that products on different queues need not take turns.
         partial_sums = empty(self.slots, y.dtype, device=y.device)
         parallel_for(self.segment_teams, _sum_segments, self.segments, rows, x, partial_sums, y, gate)
@@ -68,8 +95,11 @@ class LongRows(NamedTuple):
 
 def find_long_rows(start: Any, column: Any, like: Array) -> LongRows | None:
     """From a matrix's indexes on the host. The tables get the dtype and the device of `like`."""
-    rows = np.flatnonzero(np.diff(start) > ROW_LIMIT)
-    if not rows.size:
+    lengths = np.diff(start)
+    rows = np.flatnonzero(lengths > ROW_LIMIT)
+    mean = (start[-1] - lengths[rows].sum()) / max(len(lengths) - len(rows), 1)
+    small_team = next((size for least, size in _SMALL_TEAMS.items() if mean >= least), 0)
+    if not (rows.size or small_team):
         return None
     counts = (start[rows + 1] - start[rows] - 1) // SEGMENT_LIMIT + 1
     row = np.repeat(rows, counts)
@@ -89,4 +119,5 @@ def find_long_rows(start: Any, column: Any, like: Array) -> LongRows | None:
         asarray(segments, like.dtype, device=like.device),
         asarray(cut_rows, like.dtype, device=like.device),
         int(has_slot.sum()),
+        small_team,
     )
