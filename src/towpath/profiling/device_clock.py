@@ -1,4 +1,7 @@
-"""Turns the timing events around a GPU's operations into times on the host's clock. Under the runtime's lock."""
+"""Turns the timing events around a GPU's operations into times on the host's clock.
+
+It works under the runtime's lock. `begin` and `end` need the GPU's context to be bound.
+"""
 
 from __future__ import annotations
 
@@ -40,7 +43,7 @@ class DeviceClock:
         self._events, self._finished = timing_events(engine), finished
         self._in_flight: dict[Lane, deque[tuple[Slice, Begun, int]]] = {}
         self._free_from: dict[Lane, float] = {}
-        self._anchor = self._new_anchor()
+        self._anchor = self._events.gpu.call(self._new_anchor)
         self._events.readers.add(self)
 
     def _new_anchor(self) -> _Anchor:
@@ -73,8 +76,9 @@ class DeviceClock:
         self._let_go(begun.anchor)
 
     def read(self) -> bool:
-        if not self._events.usable:
-            return True
+        return not self._events.usable or self._events.gpu.call(self._read_all)
+
+    def _read_all(self) -> bool:
         for lane, queue in self._in_flight.items():
             while queue and self._read_first(lane, 1):
                 pass

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 from collections.abc import Sequence
 
 from towpath.runtime.foreign import LibraryWork, start_nothing
@@ -31,10 +33,17 @@ def bytes_moved(activity: Activity, operation: Operation, reads: Sequence[View],
     """Each operand counts whole, and twice if a kernel both reads and writes it. 0 means that it is not known."""
     if activity.kind not in ("kernel", "copy"):  # A replay or a library may go over its operands any number of times.
         return 0
+    views, size = [*reads, *writes], 0
+    if activity.definition:
+        views += itertools.compress(writes, _also_read(operation))
+    for view in views:
+        if view.engine is operation.engine:  # The far end of a copy between devices is the same bytes again.
+            size += min(view.size * view.dtype.itemsize, view.stop - view.start)  # A broadcast has fewer than its size.
+    return size
+
+
+@functools.lru_cache(maxsize=256)
+def _also_read(operation: Operation) -> list[bool]:
+    """For each array that a kernel writes."""
     kernel = operation.kernel
-    if kernel and kernel.origin:
-        is_read = [each in kernel.reads for each in kernel.arrays if each in kernel.writes]
-        reads = (*reads, *(view for view, read in zip(writes, is_read, strict=False) if read))
-    # The far end of a copy between devices is the same bytes again. A broadcast view has fewer than its size says.
-    own = [view for view in (*reads, *writes) if view.engine is operation.engine]
-    return sum(min(view.size * view.dtype.itemsize, view.stop - view.start) for view in own)
+    return [each in kernel.reads for each in kernel.arrays if each in kernel.writes] if kernel else []

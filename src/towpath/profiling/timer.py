@@ -81,11 +81,14 @@ class _DeviceInterval:
         with lock:
             engine.check_open()
             self._events = timing_events(engine)
-            self._entry = self._record(self._events.idle_stream)  # for queues that the block creates
-            # Which queues the block will use is not known yet. The likeliest one's events go closest to its work.
-            for lane in sorted(engine.lanes, key=lambda each: each is self._lane):
-                is_alive = lane is self._lane or not lane.foreign  # Another library may have destroyed its stream.
-                self._before[lane] = lane.number, self._record(lane.stream.handle) if is_alive else self._entry
+            self._events.gpu.call(self._record_starts)
+
+    def _record_starts(self) -> None:
+        self._entry = self._record(self._events.idle_stream)  # for queues that the block creates
+        # Which queues the block will use is not known yet. The likeliest one's events go closest to its work.
+        for lane in sorted(self._engine.lanes, key=lambda each: each is self._lane):
+            is_alive = lane is self._lane or not lane.foreign  # Another library may have destroyed its stream.
+            self._before[lane] = lane.number, self._record(lane.stream.handle) if is_alive else self._entry
 
     def __del__(self) -> None:
         self._give_back()
@@ -100,19 +103,22 @@ class _DeviceInterval:
         return event
 
     def stop(self) -> None:
-        assert self._lane is not None
         with lock:
             self._engine.check_open()
-            for lane in dict.fromkeys([self._lane, *self._engine.lanes]):
-                number, start = self._before.get(lane, (0, self._entry))
-                is_used = lane.number > number and (lane.adopted or not lane.foreign)
-                if is_used or (lane is self._lane and lane.handed_out):  # Others may have added work by its handle.
-                    self._end(lane, start)
-            if not self._ends:
-                self._end(self._lane, self._before[self._lane][1])
+            self._events.gpu.call(self._record_ends)
             for lane in self._numbers:
                 lane.mark()  # so that reading the time does not wait for later work
             self._events.readers.add(self)
+
+    def _record_ends(self) -> None:
+        assert self._lane is not None
+        for lane in dict.fromkeys([self._lane, *self._engine.lanes]):
+            number, start = self._before.get(lane, (0, self._entry))
+            is_used = lane.number > number and (lane.adopted or not lane.foreign)
+            if is_used or (lane is self._lane and lane.handed_out):  # Others may have added work by its handle.
+                self._end(lane, start)
+        if not self._ends:
+            self._end(self._lane, self._before[self._lane][1])
 
     def _end(self, lane: Lane, start: int) -> None:
         self._ends.append(self._record(lane.stream.handle))
@@ -120,16 +126,15 @@ class _DeviceInterval:
         self._numbers[lane] = lane.number
 
     def read(self) -> bool:
-        events = self._events
-        if self._seconds is None and events.usable:
-            if not all(map(events.reached, (*self._ends, *self._starts))):
-                return False
-            starts, ends = (
-                [events.seconds_between(self._starts[0], event) for event in each]
-                for each in (self._starts, self._ends)
-            )
-            self._seconds = max(ends) - min(starts)
-            self._give_back()
+        return self._seconds is not None or not self._events.usable or self._events.gpu.call(self._read)
+
+    def _read(self) -> bool:
+        events, first = self._events, self._starts[0]
+        if not all(map(events.reached, (*self._ends, *self._starts))):
+            return False
+        start = min(events.seconds_between(first, each) for each in self._starts)
+        self._seconds = max(events.seconds_between(first, each) for each in self._ends) - start
+        self._give_back()
         return True
 
     def seconds(self) -> float:

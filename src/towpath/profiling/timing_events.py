@@ -1,4 +1,7 @@
-"""A GPU's timing events. They are used under the runtime's lock, and no call here waits for the device."""
+"""A GPU's timing events, whose calls never wait for the device.
+
+They are made under the runtime's lock and inside `Gpu.call`. Binding the context for each would double their cost.
+"""
 
 from __future__ import annotations
 
@@ -23,14 +26,14 @@ class TimingEvents:
     def __init__(self, engine: Engine) -> None:
         engine.check_open()
         assert engine.gpu is not None
-        self._engine, self._gpu, self._driver = engine, engine.gpu, engine.gpu.driver
+        self._engine, self.gpu, self._driver = engine, engine.gpu, engine.gpu.driver
         # With no work on it, an event on this stream stands for the moment at which it is recorded.
-        self.idle_stream = self._gpu.create(self._driver.create_stream, self._driver.destroy_stream)
+        self.idle_stream = self.gpu.create(self._driver.create_stream, self._driver.destroy_stream)
         self.spare: deque[int] = deque()  # finalisers put them here too
         self.readers: weakref.WeakSet[Reader] = weakref.WeakSet()  # who gets a last look at `finalize`
         self._created: list[int] = []
         self._destroyed = False
-        self._gpu.at_close(TimingEvents._close, self)
+        self.gpu.at_close(TimingEvents._close, self)
 
     @property
     def usable(self) -> bool:
@@ -40,15 +43,15 @@ class TimingEvents:
         if self.spare:
             event = self.spare.pop()
         else:
-            self._created.append(event := self._gpu.call(self._driver.create_timing_event))
-        self._gpu.call(self._driver.record_event, event, stream)
+            self._created.append(event := self._driver.create_timing_event())
+        self._driver.record_event(event, stream)
         return event
 
     def reached(self, event: int) -> bool:
-        return self._gpu.call(self._driver.event_done, event)
+        return self._driver.event_done(event)
 
     def seconds_between(self, first: int, second: int) -> float:
-        return self._gpu.call(self._driver.seconds_between, first, second)
+        return self._driver.seconds_between(first, second)
 
     def _close(self) -> None:
         try:

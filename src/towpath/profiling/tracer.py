@@ -49,29 +49,36 @@ class Tracer:
         now, engine, activity = perf_counter(), operation.engine, self._shared(activity_of(operation, payload))
         clock = self._clocks.get(engine) or self._clocks.setdefault(engine, DeviceClock(engine, self._finished))
         if activity.kind == "library" and payload.is_loose:
-            return self._end_library_work(clock, lane, payload)
+            return lane.stream.gpu.call(self._end_library_work, clock, lane, payload)
         size = bytes_moved(activity, operation, reads, writes)
         timed = Slice(self._queue(lane), activity, now, None, size, lane.number)
         if activity.kind == "replay":
             timed.detail = f"{operation.launches} kernels"
-        begun = clock.begin(lane)
         self._ranges.push(activity.name)
+        try:
+            lane.stream.gpu.call(self._start_between_events, clock, operation, lane, payload, timed)
+        finally:
+            self._ranges.pop()
+        self.timeline.add_submission(timed)
+        self.tables.unfinished += 1
+        if activity.kind not in ("marker", "library"):
+            submitting = self._shared(Activity(f"submit {activity.name}", "submit", *activity[2:]))
+            self.timeline.add(Slice(self.thread.track, submitting, now, perf_counter() - now, 0, lane.number))
+
+    def _start_between_events(
+        self, clock: DeviceClock, operation: Operation, lane: Lane, payload: Any, timed: Slice
+    ) -> None:
+        """On an idle GPU, whatever the host does between the events counts as the operation's time."""
+        kind, begun = timed.activity.kind, clock.begin(lane)
         try:
             operation.start(lane.stream, lane.number, payload)
         except BaseException:
             clock.abandon(begun)
             raise
-        finally:
-            self._ranges.pop()
-        if activity.kind == "library":
+        if kind == "library":
             self._library_work[id(payload)] = timed, begun
         else:
-            clock.end(lane, begun, timed, is_instant=activity.kind == "marker")
-        self.timeline.add_submission(timed)
-        self.tables.unfinished += 1
-        if activity.kind not in ("marker", "library"):
-            submitting = self._shared(activity._replace(name=f"submit {activity.name}", kind="submit"))
-            self.timeline.add(Slice(self.thread.track, submitting, now, perf_counter() - now, number=lane.number))
+            clock.end(lane, begun, timed, kind == "marker")
 
     def _finished(self, timed: Slice) -> None:
         self.tables.unfinished -= 1
