@@ -7,12 +7,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import scipy.linalg
-import scipy.sparse
 from support import DATA
 
 import towpath as tp
-from towpath.blocks import BlockMatrix, density_matrix, multiply
+from towpath.blocks import BlockMatrix, multiply
 from towpath.blocks._product import terms
 from towpath.runtime.pool import Pool
 
@@ -135,6 +133,8 @@ def check_results_repeat_bit_for_bit(comm):
 
 
 def check_every_form_gives_the_same_matrix(comm, dtype=np.float64):
+    import scipy.sparse  # Most ranks can do without, and it is slow to import.
+
     rng = np.random.default_rng(5)
     m, n = sizes(rng, 7), sizes(rng, 9)
     a = random_dense(rng, m, n, dtype)
@@ -247,19 +247,6 @@ def check_any_allocation_may_fail(comm, operation=lambda C: multiply(C, C, C, 2,
             break
         assert np.array_equal(C.to_scipy().toarray(), a)
     assert granted > 20 and (not comm or comm.allgather(granted) == [granted] * comm.size)
-
-
-def check_density_matrix(comm, dtype=np.float64):
-    rng = np.random.default_rng(8)
-    n = sizes(rng, 5)
-    noise = (with_symmetry(random_dense(rng, n, n, dtype), "hermitian") / 30 for _ in range(2))
-    f, s = np.diag(np.arange(sum(n)) % 3.0) + next(noise), np.eye(sum(n)) + next(noise)
-    occupied, steps = -(-sum(n) // 3), []
-    states = scipy.linalg.eigh(f, s)[1][:, :occupied]
-    F, S = (BlockMatrix.from_dense(each, n, comm=comm) for each in (f, s))
-    P = density_matrix(F, S, occupied, 1e-10, progress=lambda *step: steps.append(step))
-    np.testing.assert_allclose(tp.to_numpy(P.to_dense()), states @ states.conj().T, rtol=0, atol=1e-8)
-    assert steps[0][:2] == ("inverse root", 1) and steps[-1][0] == "purification" and steps[-1][2] < 1e-8
 
 
 def assert_water_report(text):

@@ -18,8 +18,6 @@ ON_EACH_GRID = [
     cases.check_the_result_may_be_an_operand,
     cases.check_symmetric_products,
     cases.check_the_filter_follows_its_rule,
-    cases.check_results_repeat_bit_for_bit,
-    cases.check_every_form_gives_the_same_matrix,
     cases.check_errors_leave_the_result_alone,
 ]
 
@@ -35,6 +33,11 @@ def check_grids(comm):
 
 def check_operations(comm):
     cases.check_operations(comm)
+
+
+def check_forms_and_repetition(comm):
+    cases.check_every_form_gives_the_same_matrix(comm)
+    cases.check_results_repeat_bit_for_bit(comm)
 
 
 def check_more_ranks_than_blocks(comm):

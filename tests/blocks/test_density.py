@@ -14,12 +14,25 @@ import towpath as tp
 from towpath.blocks import BlockMatrix, density_matrix
 
 
+def check_against_diagonalisation(dtype):
+    rng = np.random.default_rng(8)
+    n = cases.sizes(rng, 5)
+    noise = (cases.with_symmetry(cases.random_dense(rng, n, n, dtype), "hermitian") / 30 for _ in range(2))
+    f, s = np.diag(np.arange(sum(n)) % 3.0) + next(noise), np.eye(sum(n)) + next(noise)
+    occupied, steps = -(-sum(n) // 3), []
+    states = scipy.linalg.eigh(f, s)[1][:, :occupied]
+    F, S = (BlockMatrix.from_dense(each, n) for each in (f, s))
+    P = density_matrix(F, S, occupied, 1e-10, progress=lambda *step: steps.append(step))
+    np.testing.assert_allclose(tp.to_numpy(P.to_dense()), states @ states.conj().T, rtol=0, atol=1e-8)
+    assert steps[0][:2] == ("inverse root", 1) and steps[-1][0] == "purification" and steps[-1][2] < 1e-8
+
+
 def test_it_projects_on_the_lowest_states(device):
-    cases.check_density_matrix(None)
+    check_against_diagonalisation(np.float64)
 
 
 def test_complex_matrices(fast_device):
-    cases.check_density_matrix(None, np.complex128)
+    check_against_diagonalisation(np.complex128)
 
 
 @needs_data

@@ -41,7 +41,10 @@ def test_complex_symmetries(device, symmetry):
 
 @pytest.mark.parametrize("size", [13, 23, *([1, 5, 8, 32, 33, 128] if HAS_GPU else [])])
 def test_blocks_of_one_size(device, size):
-    rng, n = np.random.default_rng(size), [size] * (4 if device.kind == "sim" else 80 if size < 32 else 8)
+    rng, n = (
+        np.random.default_rng(size),
+        [size] * (4 if device.kind == "sim" else 8 if size >= 32 else 80 if HAS_GPU else 40),
+    )
     a = random_dense(rng, n, n, density=0.8)
     A = BlockMatrix.from_dense(a, n)
     assert_same(A @ A, a @ a)

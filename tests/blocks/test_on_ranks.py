@@ -18,11 +18,11 @@ def test_one_two_three_and_six_ranks():
 
 def test_four_ranks():
     water = ["water"] if DATA.is_dir() else []
-    assert_passed(4, "cpu", "grids", "operations", "failure", "progress", *water)
+    assert_passed(4, "cpu", "grids", "forms", "operations", "failure", "progress", *water)
     if not water:
         pytest.skip(f"all else passed, but the water example needs {DATA}")
 
 
 @pytest.mark.parametrize("device", ["sim", pytest.param("cuda", marks=needs_gpu)])
 def test_two_ranks_on_gpus(device):
-    assert_passed(2, device, "grids", "failure", "allocations")
+    assert_passed(2, device, "grids", "forms", "failure", "allocations")
