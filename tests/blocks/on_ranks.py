@@ -4,6 +4,7 @@ import contextlib
 import io
 import runpy
 import sys
+import time
 from unittest import mock
 
 import block_cases as cases
@@ -88,13 +89,22 @@ def check_allocations(comm):
 
 
 def check_panels_travel_during_a_product(comm):
-    A, done = BlockMatrix.from_dense(np.ones((8, 8)), [1] * 8, comm=comm), []
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_summa, "finish", lambda requests, finish=_summa.finish: done.append("wait") or finish(requests))
-        post = _summa._Operand.post
-        patch.setattr(_summa._Operand, "post", lambda self, stage: done.append(stage) or post(self, stage))
-        _summa.for_each_panel(A._store, A._store, A._grid, lambda left, right: done.append("product"))
-    assert done[:7] == [0, 0, "wait", 1, 1, "product", "wait"]
+    """Each product lasts until the next panels, which are too large to go with their headers, have arrived."""
+    A, posted = BlockMatrix.from_dense(np.ones((768, 768)), [8] * 96, comm=comm), []
+
+    def slow_product(left, right):
+        deadline = time.monotonic() + 60
+        while any(posted):
+            assert time.monotonic() < deadline, "the panels did not move"
+            time.sleep(0.002)
+
+    def post(self, stage, post=_summa._Operand.post):
+        posted.extend(requests := post(self, stage))
+        return requests
+
+    with mock.patch.object(_summa._Operand, "post", post):
+        _summa.for_each_panel(A._store, A._store, A._grid, slow_product)
+    assert posted
 
 
 def check_the_water_example(comm):

@@ -25,4 +25,4 @@ def test_four_ranks():
 
 @pytest.mark.parametrize("device", ["sim", pytest.param("cuda", marks=needs_gpu)])
 def test_two_ranks_on_gpus(device):
-    assert_passed(2, device, "grids", "forms", "failure", "allocations")
+    assert_passed(2, device, "grids", "forms", "failure", "allocations", "panels")

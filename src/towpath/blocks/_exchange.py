@@ -3,6 +3,10 @@
 from __future__ import annotations
 
 import functools
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,10 +14,14 @@ import numpy as np
 from towpath.arrays.array import Array
 from towpath.arrays.creation import empty
 from towpath.arrays.host import to_numpy
+from towpath.runtime.devices import Device
+from towpath.runtime.queues import Queue
 
 from ._grid import Grid
 from ._pattern import Pattern, missing_from
 from ._store import Store, combined, kept
+
+_POLLING_SECONDS = 0.001
 
 
 class Parcel(NamedTuple):
@@ -49,6 +57,31 @@ class Parcel(NamedTuple):
 def finish(requests: list[Any]) -> None:
     if requests:
         type(requests[0]).Waitall(requests)
+
+
+@contextmanager
+def under_way(requests: list[Any], device: Device) -> Iterator[None]:
+    """MPI moves messages only within its calls, so a thread makes those during the block, with a queue of its own."""
+    ended = threading.Event()
+
+    def keep_moving() -> None:
+        with Queue(device):
+            while [each for each in requests if not each.Test()] and not ended.wait(_POLLING_SECONDS):
+                pass
+
+    try:
+        with ThreadPoolExecutor(1, "towpath-panels") as thread:
+            try:
+                moving = thread.submit(keep_moving) if requests else None
+                yield
+            finally:
+                ended.set()
+        if moving:
+            moving.result()
+    except Exception:
+        finish(requests)  # so that no message is left to meet a later one's receive
+        raise
+    finish(requests)
 
 
 def delivered(store: Store, grid: Grid) -> Store:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from ._exchange import Parcel, finish
+from ._exchange import Parcel, finish, under_way
 from ._grid import Grid, share_of
 from ._store import Store, kept
 
@@ -56,11 +56,6 @@ def for_each_panel(a: Store, b: Store, grid: Grid, add_product: Callable[[Store,
     finish(post(0))
     for stage in range(stages):
         travelling = post(stage + 1)
-        with grid.group.together():
-            try:
-                add_product(left.take(stage), right.take(stage))
-            except Exception:
-                finish(travelling)  # so that no message is left to meet a later one's receive
-                raise
-            finish(travelling)
+        with grid.group.together(), under_way(travelling, a.pattern.device):
+            add_product(left.take(stage), right.take(stage))
     return None
