@@ -8,7 +8,7 @@ import argparse
 import time
 
 from soak import footprint
-from soak.stress import Stress
+from soak.stress import MIXES, Stress
 
 import towpath as tp
 
@@ -17,13 +17,14 @@ REPORTS = 10
 WARM_AFTER = 2  # reports
 
 
-def soak(device, operations, seed):
+def soak(device, operations, seed, mix):
     tp.init(device)
     start, before = time.perf_counter(), tp.counters()
-    stress, footprints = Stress(seed), []
+    stress, footprints = Stress(seed, MIXES[mix]), []
     rounds = -(-operations // (REPORTS * ROUND))
     print(
-        f"{device}, seed {seed}\n{'operations':>12}{'seconds':>9}", *(f"{x:>15}" for x in footprint.Footprint._fields)
+        f"{device}, seed {seed}, {mix} mix\n{'operations':>12}{'seconds':>9}",
+        *(f"{x:>15}" for x in footprint.Footprint._fields),
     )
     for _ in range(REPORTS):
         for _ in range(rounds):
@@ -45,6 +46,7 @@ if __name__ == "__main__":
     parser.add_argument("devices", nargs="*", default=present, help="by default sim:0, and a GPU if there is one")
     parser.add_argument("--operations", type=int, default=1_000_000)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--mix", choices=MIXES, default="light", help="the light one has more plain launches")
     options = parser.parse_args()
     for each in options.devices:
-        soak(each, options.operations, options.seed)
+        soak(each, options.operations, options.seed, options.mix)

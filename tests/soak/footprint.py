@@ -1,5 +1,6 @@
 """How much memory the process holds, on the host and on the device, and whether that stays flat."""
 
+import ctypes
 import gc
 import os
 import sys
@@ -24,6 +25,7 @@ ALLOWED_GROWTH = Footprint(resident_bytes=16 << 20, python_blocks=20_000, device
 def measure():
     tp.wait()
     gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)  # what compilers and finished threads have freed
     gpu = current_engine().gpu
     resident = int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
     return Footprint(

@@ -54,14 +54,19 @@ def _square(x):
 
 
 class Operations:
-    def __init__(self, random):
+    def __init__(self, random, kernel_weight):
         self.random, self.device = random, tp.device()
         self.queues = [tp.Queue() for _ in range(QUEUES)]
         self.model = {name: np.array(random.choices(range(PRIME), k=SIZE)) for name in ARRAYS}
         self.ours = {name: (tp.pinned if name in PINNED else tp.empty)(SIZE, np.float64) for name in ARRAYS}
         for name in ARRAYS:
             self.ours[name][...] = self.model[name]
-        self.weights = {self.kernel: 440, self.kernel_on_slices: 100, self.tally: 100, self.fused_in_place: 80}
+        self.weights = {
+            self.kernel: kernel_weight,
+            self.kernel_on_slices: 100,
+            self.tally: 100,
+            self.fused_in_place: 80,
+        }
         self.weights |= {self.replace_and_free: 60, self.leave_pending: 30, self.use_pending: 30, self.replay: 40}
         self.weights |= {self.sum: 25, self.read: 10, self.download: 15, self.upload: 15, self.host_kernel: 10}
         self.weights |= {self.foreign: 15, self.blas: 10, self.slow_kernel: 10, self.poll: 5, self.record: 2}

@@ -9,12 +9,21 @@ import random
 import threading
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 from soak.operations import QUEUES, Operations
 
 THREADS = 8
-LONGEST_TURN = 24
-CHANCE_OF_ANOTHER_QUEUE = 0.2
+
+
+class Mix(NamedTuple):
+    kernel_weight: int  # of plain launches, against 558 for all the other kinds
+    longest_turn: int
+    chance_of_another_queue: float
+
+
+# A GPU gets through a million of the light mix in about a minute.
+MIXES = {"light": Mix(2400, 100, 0.1), "heavy": Mix(440, 24, 0.2)}
 
 
 class Turn:
@@ -24,9 +33,9 @@ class Turn:
 
 
 class Stress:
-    def __init__(self, seed):
-        self.random = random.Random(seed)
-        self.operations = Operations(self.random)
+    def __init__(self, seed, mix=MIXES["heavy"]):
+        self.random, self._mix = random.Random(seed), mix
+        self.operations = Operations(self.random, mix.kernel_weight)
         self.counts = Counter()  # of the operations that have been dealt, by kind
         self._failures = []
 
@@ -45,11 +54,11 @@ class Stress:
     def _deal(self, kinds):
         operations, shares = self.operations, [[] for _ in range(THREADS)]
         writer, users = {}, defaultdict(list)
-        while some := list(itertools.islice(kinds, self.random.randint(1, LONGEST_TURN))):
+        while some := list(itertools.islice(kinds, self.random.randint(1, self._mix.longest_turn))):
             operations.begin_turn()
             turn = Turn()
             for kind in some:
-                if self.random.random() < CHANCE_OF_ANOTHER_QUEUE:
+                if self.random.random() < self._mix.chance_of_another_queue:
                     operations.queue = self.random.randrange(QUEUES)
                 turn.steps.append((operations.queues[operations.queue], kind()))
             turn.after = {writer[name] for name in operations.reads | operations.writes if name in writer}

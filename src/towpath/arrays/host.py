@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Generator
 
 import numpy as np
 
 from towpath.errors import DeviceError
 from towpath.runtime.claims import Claim
+from towpath.runtime.interrupts import sure_block
 from towpath.runtime.queues import refuse_in_recording
+from towpath.runtime.state import claims
 from towpath.runtime.transfers import Host
 from towpath.runtime.views import View
 
@@ -37,8 +38,8 @@ def to_numpy(x: Array, out: Host | None = None) -> Host:
     return out
 
 
-@contextmanager
-def host_view(x: Array) -> Iterator[Host]:
+@sure_block
+def host_view(x: Array) -> Generator[Host]:
     """Waits, and lends a `cpu` array's own memory as a NumPy array until the block ends."""
     view = _view_of(x, "host_view")
     refuse_in_recording("host_view")
@@ -51,4 +52,5 @@ def host_view(x: Array) -> Iterator[Host]:
         yield lent
     finally:
         lent.flags.writeable = False  # Later writes would be ordered with nothing.
+        claims.pop(claim, None)  # Ctrl-C could keep `release` from starting.
         claim.release()

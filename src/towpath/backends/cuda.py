@@ -8,7 +8,7 @@ import struct
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from towpath.compiler import layout
 from towpath.errors import CompileError, DeviceError
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 _MOST_BLOCKS = 2**31 - 1
 _SHARED_MEMORY_RESERVED = 3 << 10  # for combining the threads' values
+_EMPTY_MAILBOX = Mailbox()  # for streams that run none of our kernels
 
 
 class Gpu:
@@ -35,7 +36,7 @@ class Gpu:
         self._cleanup = contextlib.ExitStack()
         self._cleanup.callback(driver.release, ordinal)
         self._graphs: set[int] = set()
-        self.retired_graphs: deque[int] = deque()  # finalisers put them here
+        self.retired_graphs: deque[dict[Any, int]] = deque()  # finalisers put their own here
         try:
             self._transfers = self.create(driver.create_stream, driver.destroy_stream)
         except BaseException:
@@ -82,8 +83,10 @@ class Gpu:
         """Copies on a stream of its own, behind no queue's work, and returns when that is done."""
         try:
             self.call(self.driver.copy, copy, self._transfers)
-        finally:
             self.call(self.driver.wait_for_stream, self._transfers)
+        except BaseException:
+            self.call(self.driver.wait_for_stream, self._transfers)  # The caller is about to let go of the memory.
+            raise
 
     def source(self, kernel: ir.Kernel) -> str:
         return self.driver.source(kernel)
@@ -105,9 +108,18 @@ class Gpu:
     def destroy_retired_graphs(self) -> None:
         with contextlib.suppress(IndexError):  # Another thread took the last.
             while self.retired_graphs:
+                # They leave their owner too, which another finaliser may yet use.
                 retired = self.retired_graphs.popleft()
-                self._graphs.discard(retired)
-                self.call(self.driver.destroy_graph, retired)
+                while retired:
+                    self._destroy_graph(retired.popitem()[1])
+
+    def _destroy_graph(self, graph: int) -> None:
+        self._graphs.discard(graph)
+        try:
+            self.call(self.driver.destroy_graph, graph)
+        except DeviceError:
+            self._graphs.add(graph)
+            raise
 
 
 class Stream:
@@ -117,19 +129,25 @@ class Stream:
         self._driver = gpu.driver
         self.handle = handle or gpu.create(gpu.driver.create_stream, gpu.driver.destroy_stream)
         self.workspace = 0
-        self.mailbox = Mailbox()
+        self.mailbox = _EMPTY_MAILBOX
         self._blas, self._using_blas = 0, threading.RLock()
-        if not handle:
-            self.prepare_for_kernels()
+        self._allocated = 0  # the workspace, until it is ready
 
     def prepare_for_kernels(self) -> None:
         gpu, driver = self.gpu, self._driver
         if not self.workspace:
-            workspace, mailbox = gpu.create(driver.allocate, driver.free, WORKSPACE_BYTES), Mailbox()
-            header = (ctypes.c_uint64 * (HEADER_BYTES // 8))(gpu.register(mailbox.address, MAILBOX_BYTES))
-            gpu.at_close(lambda kept: driver.unregister(kept.address), mailbox)
+            workspace = self._allocated = self._allocated or gpu.create(driver.allocate, driver.free, WORKSPACE_BYTES)
+            mailbox = gpu.create(
+                Mailbox, self._forget_mailbox
+            )  # which keeps its memory for as long as it may be pinned
+            mailbox.mapped_address = gpu.register(mailbox.address, MAILBOX_BYTES)
+            header = (ctypes.c_uint64 * (HEADER_BYTES // 8))(mailbox.mapped_address)
             gpu.copy_now(Copy("upload", workspace, ctypes.addressof(header), ctypes.sizeof(header)))
             self.workspace, self.mailbox = workspace, mailbox
+
+    def _forget_mailbox(self, mailbox: Mailbox) -> None:
+        with contextlib.suppress(*(() if mailbox.mapped_address else (DeviceError,))):  # Pinning it was cut short.
+            self._driver.unregister(mailbox.address)
 
     def wait(self, event: int | None = None) -> None:
         """For the event, or for all the stream's work."""

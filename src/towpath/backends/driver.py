@@ -110,13 +110,9 @@ class Driver(ABC):
     def forked(self) -> bool:
         return self.started_in not in (None, os.getpid())
 
+    @abstractmethod
     def call_in(self, context: int, function: Callable[[*Args], Result], *args: *Args) -> Result:
-        """The gate. It binds a context for one call, and leaves the thread's own as it was."""
-        self.push_context(context)
-        try:
-            return function(*args)
-        finally:
-            self.pop_context()
+        """The gate. It binds a context for one call, and leaves the thread's own as it was, even after Ctrl-C."""
 
     @abstractmethod
     def devices(self) -> Sequence[DeviceInfo]:

@@ -17,6 +17,7 @@ from . import cublas, nvrtc
 from .blas_call import BlasCall
 from .driver import (
     LEGACY_STREAM,
+    Args,
     Copy,
     DeviceInfo,
     Driver,
@@ -26,6 +27,7 @@ from .driver import (
     Payload,
     PitchedCopy,
     Pointer,
+    Result,
     Target,
     failure,
 )
@@ -78,6 +80,10 @@ class Libcuda(Driver):
         except OSError:
             raise NoGpu("no NVIDIA driver was found (libcuda.so.1). Install one, version 580 or later") from None
         self._functions: dict[str, Any] = {}
+        self._push, self._pop = (
+            ctypes.CFUNCTYPE(c_int, c_void_p)((name, self._library))
+            for name in ("cuCtxPushCurrent_v2", "cuCtxPopCurrent_v2")
+        )
         self._blas_workspaces: dict[int, int] = {}  # by handle
         self.started_in = os.getpid()
         status = self._library.cuInit(0)
@@ -145,6 +151,17 @@ class Libcuda(Driver):
         self._call("cuDevicePrimaryCtxGetState", self._get("cuDeviceGet", ordinal), addressof(flags), addressof(active))
         return bool(active.value)
 
+    def call_in(self, context: int, function: Callable[[*Args], Result], *args: *Args) -> Result:
+        # Straight into C, as Ctrl-C can keep a Python function from starting.
+        status = 0
+        try:
+            if status := self._push(context):
+                raise self._fail("cuCtxPushCurrent_v2", status)
+            return function(*args)
+        finally:
+            if not status:
+                self._pop(None)
+
     def push_context(self, context: int) -> None:
         self._call("cuCtxPushCurrent_v2", context)
 
@@ -162,7 +179,14 @@ class Libcuda(Driver):
         return self._get("cuMemGetInfo_v2", addressof(total))
 
     def allocate(self, size: int) -> int:
-        return self._get("cuMemAlloc_v2", size)
+        address = c_uint64()
+        try:
+            self._call("cuMemAlloc_v2", addressof(address), size)
+        except KeyboardInterrupt:  # The call is slow, so Ctrl-C often comes as it returns.
+            if address.value:
+                self.free(address.value)
+            raise
+        return address.value
 
     def free(self, address: int) -> None:
         self._call("cuMemFree_v2", address)

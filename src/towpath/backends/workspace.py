@@ -31,6 +31,7 @@ class Fault(NamedTuple):
 class Mailbox:
     def __init__(self) -> None:
         self.address, self._memory = host_memory(MAILBOX_BYTES, PAGE_BYTES)
+        self.mapped_address = 0  # where kernels see it, once it is pinned
         self._memory[:] = 0
         self._words = self._memory.data.cast("q")
         self._results = self._memory[_RESULTS_OFFSET:].data.cast("Q")

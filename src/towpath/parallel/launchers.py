@@ -31,7 +31,7 @@ from towpath.errors import DeviceError
 from towpath.runtime import faults
 from towpath.runtime.engines import Engine
 from towpath.runtime.programs import Program
-from towpath.runtime.queues import current_engine, current_lane
+from towpath.runtime.queues import current_engine, current_lane, current_scope
 from towpath.runtime.submit import submit
 
 from .kernels import Launcher, interpreting
@@ -145,6 +145,7 @@ class _Writer:
         self._scope: dict[str, Any] = {
             **{each.__name__: each for each in (Array, assign, builtins, current_engine, current_lane, struct, submit)},
             "FunctionType": FunctionType,
+            "current_scope": current_scope,
             "table_contents": table_contents,
             "engine": engine,
             "ops": lowered.inputs.objects["ops"],
@@ -238,7 +239,7 @@ class _Writer:
         lines = [
             f"{self._view(each)} = engine.new_view({shape}, {self.constant(each.type.dtype)}, lane)" for each in outs
         ]
-        return ["lane = current_lane(engine)", *lines] if outs else []
+        return ["lane = current_lane(engine) if current_scope() else engine.default_lane", *lines] if outs else []
 
     def _view(self, array: ir.Array) -> str:
         return f"{self._names[array]}_view"

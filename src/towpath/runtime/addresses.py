@@ -26,30 +26,33 @@ class Location:
     device: Device
 
 
-_starts: list[int] = []
+_starts: list[int] = []  # in order. Ctrl-C can leave some that have no block.
 _blocks: dict[int, tuple[weakref.ref[Block], Engine]] = {}
 
 
 def add(block: Block, engine: Engine) -> Block:
     with lock:
-        if block.address not in _blocks:
-            bisect.insort(_starts, block.address)
+        _starts[_place_of(block.address)] = [block.address]
         _blocks[block.address] = weakref.ref(block), engine
     return block
 
 
 def remove(address: int) -> None:
     with lock:
-        if _blocks.pop(address, None):
-            del _starts[bisect.bisect_left(_starts, address)]
+        _blocks.pop(address, None)
+        del _starts[_place_of(address)]
+
+
+def _place_of(address: int) -> slice:
+    return slice(bisect.bisect_left(_starts, address), bisect.bisect_right(_starts, address))
 
 
 def own_block(address: int) -> tuple[Block, Engine] | None:
     with lock:
         while at := bisect.bisect_right(_starts, address):
-            reference, engine = _blocks[_starts[at - 1]]
-            if (block := reference()) and not engine.closed:
-                return (block, engine) if address < block.address + block.size else None
+            found = _blocks.get(_starts[at - 1])
+            if found and (block := found[0]()) and not found[1].closed:
+                return (block, found[1]) if address < block.address + block.size else None
             remove(_starts[at - 1])  # Large host blocks go back to the system unannounced.
     return None
 

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 from collections.abc import Callable, Sequence
-from threading import get_ident
+from threading import Lock, get_ident
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from towpath.errors import DeviceError
 
-from . import events, ordering, state
+from . import events, ordering
 from .deferred import pending, submit_readers
-from .state import acquire_lock, claims, held_here, lock, release_lock
+from .state import REENTERED, acquire_lock, claims, held_here, release_lock, sleepers, without_lock
 from .views import View
 
 if TYPE_CHECKING:
@@ -21,10 +23,6 @@ Result = TypeVar("Result")
 
 
 _RECHECK_SECONDS = 0.1  # Ctrl-C can come between the end of a claim and its announcement.
-_REENTERED = (
-    "Towpath was called in the middle of one of its own operations, from a signal handler, a finaliser or a "
-    "debugger.\nSet a flag there, and use the arrays from the main program."
-)
 
 
 class Claim:
@@ -40,7 +38,7 @@ class Claim:
     def acquire(self, engine: Engine) -> None:
         """Returns when everything that must come first has finished."""
         if held_here():
-            raise RuntimeError(_REENTERED)
+            raise RuntimeError(REENTERED)
         try:
             acquire_lock()
             if claims or pending:
@@ -61,9 +59,10 @@ class Claim:
 
     def release(self) -> None:
         claims.pop(self, None)
-        if state.waiting_for_release:
-            with lock:
-                state.released.notify_all()
+        if sleepers:
+            with contextlib.suppress(IndexError):
+                while True:
+                    sleepers.pop().release()
 
     def conflicts(self, reads: Sequence[View], writes: Sequence[View]) -> bool:
         return any(mine.overlaps(other) for mine in self.writes for other in (*reads, *writes)) or any(
@@ -78,7 +77,7 @@ def claimed_call(claim: Claim, engine: Engine, function: Callable[[Any], Result]
     finally:
         # Python looks for Ctrl-C on entering a function, so the claim must be gone before one is called.
         claims.pop(claim, None)
-        if state.waiting_for_release:
+        if sleepers:
             claim.release()
 
 
@@ -99,7 +98,7 @@ def make_way(reads: Sequence[View], writes: Sequence[View], lent: bool = False) 
     while True:
         if claims:
             _wait_for_claims(reads, writes)
-        if not (pending and submit_readers((*reads, *writes) if lent else writes, whole_blocks=lent)):
+        if not (pending and submit_readers((*reads, *writes) if lent else writes, whole_blocks=lent, locked=True)):
             return
 
 
@@ -111,7 +110,7 @@ def _wait_for_claims(reads: Sequence[View], writes: Sequence[View]) -> None:
         if any(claim.lent for claim in own):
             _refuse_lent_memory((*reads, *writes))
         if any(claim.conflicts(reads, writes) for claim in own):
-            raise RuntimeError(_REENTERED)
+            raise RuntimeError(REENTERED)
         return not any(claim.conflicts(reads, writes) for claim in list(claims))
 
     wait_until(is_free)
@@ -130,13 +129,13 @@ def _refuse_lent_memory(views: Sequence[View]) -> None:
 
 def wait_until(condition: Callable[[], bool]) -> None:
     """Under the lock. The condition is tested again whenever a claim ends."""
-    state.waiting_for_release += 1
-    try:
-        while not condition():
+    while not condition():
+        sleeper = Lock()
+        sleeper.acquire()
+        sleepers.append(sleeper)
+        if not condition():  # A claim may have ended just before that.
             with events.span("wait", "another thread"):
-                state.released.wait(_RECHECK_SECONDS)
-    finally:
-        state.waiting_for_release -= 1
+                without_lock(functools.partial(sleeper.acquire, timeout=_RECHECK_SECONDS))
 
 
 def wait_for_lane(engine: Engine, lane: Lane, number: int, cause: object) -> None:

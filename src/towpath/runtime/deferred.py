@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
 from collections.abc import Callable, Sequence
 from threading import get_ident
 from typing import TYPE_CHECKING, Any
 
-from .state import held_here, lock
+from .state import lock, refuse_reentry, without_lock
 
 if TYPE_CHECKING:
     from .engines import Engine
@@ -62,8 +63,8 @@ def _within_reach() -> list[Deferred]:
     return [each for each in list(pending) if each.recording_thread() in threads]
 
 
-def submit_readers(views: Sequence[View], whole_blocks: bool = False) -> bool:
-    """Submits what has yet to read these views, without the lock, which the caller may hold. Whether there was any."""
+def submit_readers(views: Sequence[View], whole_blocks: bool = False, locked: bool = False) -> bool:
+    """Submits what has yet to read these views, letting go of a `locked` caller's lock. Whether there was any."""
     for view in views:
         if view.block.has_readers:
             break
@@ -73,13 +74,12 @@ def submit_readers(views: Sequence[View], whole_blocks: bool = False) -> bool:
         readers = _readers(views, whole_blocks or len(pending) > _MOST_SEARCHED_AGAIN)
     if not readers:
         return False
-    held = held_here() and lock._release_save()  # type: ignore[attr-defined]
-    try:
+    if locked:
+        without_lock(functools.partial(submit_pending, readers.__contains__))
+    else:
+        refuse_reentry()
         submit_pending(readers.__contains__)
-        return True
-    finally:
-        if held:
-            lock._acquire_restore(held)  # type: ignore[attr-defined]
+    return True
 
 
 def _readers(views: Sequence[View], whole_blocks: bool) -> set[Deferred]:

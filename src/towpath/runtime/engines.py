@@ -14,6 +14,7 @@ from towpath.backends import settings
 from towpath.backends.cpu import Cpu, CpuKernel
 from towpath.backends.cuda import Gpu, GpuKernel, Stream
 from towpath.backends.driver import LEGACY_STREAM
+from towpath.backends.workspace import WORKSPACE_BYTES
 from towpath.compiler.types import ArrayType, DType
 from towpath.errors import DeviceError
 
@@ -23,8 +24,8 @@ from .imports import Imports
 from .lanes import Lane
 from .pool import Pool
 from .sources import GpuMemory, HostMemory
-from .state import lock
-from .views import Layout, Signature, View, row_major
+from .state import lock, refuse_reentry
+from .views import Layout, Signature, View, laid_out, row_major
 
 if TYPE_CHECKING:
     from towpath.compiler import ir
@@ -51,6 +52,7 @@ class Engine:
         self.lanes: list[Lane] = []
         self.spare_lanes: deque[Lane] = deque()  # finalisers of queues put them here
         self.default_lane: Lane | None = None
+        self._unfinished: Stream | None = None
         self.gpu: Gpu | None = None
         self.has_pinned = False  # whether any of its host memory has been within a GPU's reach
         self.has_adopted = False  # whether another library's stream is one of its queues
@@ -93,17 +95,27 @@ class Engine:
     def new_lane(self) -> Lane:
         """A dropped queue's lane is reused once it is idle, as it would otherwise delay its new owner."""
         assert self.gpu is not None
+        refuse_reentry()
         with lock:
             self.check_open()
             spare = self.spare_lanes
             for _ in range(len(spare)):
-                lane = spare.popleft()
-                if len(spare) >= _MOST_SPARE_LANES or (lane.poll(lane.number) and lane.completed == lane.number):
+                lane = spare[0]
+                if len(spare) > _MOST_SPARE_LANES or (lane.poll(lane.number) and lane.completed == lane.number):
+                    spare.remove(lane)
                     return lane
-                spare.append(lane)
+                spare.rotate(-1)
+        return self.pools[0].with_room(f"a new queue's {WORKSPACE_BYTES:,} bytes", self._add_lane)
+
+    def _add_lane(self) -> Lane:
+        assert self.gpu is not None
         with self._loading:
             self.check_open()
-            self.lanes.append(lane := Lane(Stream(self.gpu), f"{self.device} queue {len(self.lanes)}"))
+            # One that could not be finished is kept for the next attempt.
+            self._unfinished = stream = self._unfinished or Stream(self.gpu)
+            stream.prepare_for_kernels()
+            self._unfinished = None
+            self.lanes.append(lane := Lane(stream, f"{self.device} queue {len(self.lanes)}"))
             return lane
 
     def foreign_lane(self, handle: int) -> Lane:
@@ -137,7 +149,7 @@ class Engine:
     def new_view(self, shape: tuple[int, ...], dtype: DType, lane: Lane | None, pinned: bool = False) -> View:
         layout = self._layouts.get((shape, dtype))
         if layout is not None:
-            return View.laid_out(layout, self.pools[pinned].allocate(layout[0], lane))
+            return laid_out(layout, self.pools[pinned].allocate(layout[0], lane))
         buffer = self.pools[pinned].allocate(math.prod(shape) * dtype.itemsize, lane)
         view = View(self, buffer, dtype, shape, row_major(shape))
         if len(self._layouts) > _MOST_LAYOUTS:
@@ -146,7 +158,11 @@ class Engine:
         return view
 
     def load(self, kernel: ir.Kernel) -> CpuKernel | GpuKernel:
+        refuse_reentry()
         source = self._backend.source(kernel)
+        return self.pools[0].with_room(f"the code of {kernel.name}", lambda: self._load(kernel, source))
+
+    def _load(self, kernel: ir.Kernel, source: str) -> CpuKernel | GpuKernel:
         with self._loading:
             self.check_open()
             if source not in self._loaded:
@@ -178,5 +194,5 @@ class Engine:
     def reset_after_fork(self) -> None:
         self._loading = threading.RLock()
         for pool in self.pools:
-            pool.lock = threading.RLock()
+            pool.reset_lock()
             pool.closed = self.closed

@@ -23,8 +23,8 @@ def register(sites: tuple[ir.Site | ir.Use, ...]) -> int:
     """The number of the first of these sites. The others follow it."""
     with lock:
         if sites not in _first_of:
-            _first_of[sites] = len(_sites)
             _sites.extend(sites)
+            _first_of[sites] = len(_sites) - len(sites)
         return _first_of[sites]
 
 

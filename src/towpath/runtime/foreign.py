@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import threading
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Generator, Iterable, Sequence
+from contextlib import ExitStack
 from contextvars import ContextVar
 
+from towpath.backends.cuda import Gpu
 from towpath.backends.driver import LEGACY_STREAM
 from towpath.errors import DeviceError
 
 from . import events, neighbours
 from .claims import Claim, make_way
 from .engines import Engine
+from .interrupts import sure_block
 from .lanes import Lane
-from .queues import Queue, current_engine, current_queue, refuse_in_recording
-from .state import claims, lock
+from .queues import Queue, current_engine, current_queue, inner_scope, refuse_in_recording, within
+from .state import claims, lock, refuse_reentry
 from .submit import Operation, submit
 from .transfers import pin
 from .views import Buffer, View, bytes_view
@@ -38,9 +40,9 @@ def stand_in(
     work: LibraryWork | None = None,
 ) -> None:
     """Submits nothing, in place of another library's work on the queue's stream, so that it is ordered like ours."""
-    operation = Operation(name, queue._engine, start=start_nothing, claimed=claimed, marked=marked)
-    with queue:
-        submit(operation, reads, writes, work)  # A profile times the work from its start to its end.
+    operation = Operation(name, queue._engine, start=start_nothing, claimed=claimed, marked=marked, lane=queue._lane)
+    # The queue is not made current, as it may be unfit for a signal handler's kernels.
+    within(inner_scope(), submit, operation, reads, writes, work)  # A profile times the work from its start to its end.
 
 
 class LibraryWork(Claim):
@@ -62,6 +64,7 @@ class LibraryWork(Claim):
         """Claims the operands, and makes the stream wait for what must come first."""
         reads, writes, lane = self.reads, self.writes, self.queue._lane
         assert lane is not None
+        refuse_reentry()
         with lock:
             # On an adopted stream, its owner's work may follow and write what is only read here.
             make_way(reads, (*reads, *writes) if lane.adopted and not self.lent else writes, self.lent)
@@ -133,37 +136,53 @@ def open_blocks() -> list[ForeignBlock]:
     return [each for each in _blocks.get() if each in claims and each.thread == threading.get_ident()]
 
 
-@contextmanager
+@sure_block
 def foreign_block(
     reads: Sequence[View], writes: Sequence[View], contract: str, name: str = "a foreign block"
-) -> Iterator[Queue]:
+) -> Generator[Queue]:
     refuse_in_recording("tp.foreign")
     if contract not in CONTRACTS:
         raise ValueError(f'foreign: there is no contract {contract!r}. Use "stream", "blocking" or "unknown".')
     engine = _engine_for([*reads, *writes], contract)
     gpu, queue = engine.gpu, current_queue(engine)
     block = ForeignBlock(reads, writes, queue, on_stream=contract == "stream" and gpu is not None, name=name)
+    outer_blocks = _blocks.get()
     try:
-        with ExitStack() as stack:
-            if block.on_stream:
-                block.begin()
-            else:
-                block.acquire(engine)
-                block.is_loose = contract == "unknown" and gpu is not None
-            if gpu:
-                # A library that finds no context current would create one on GPU 0.
-                gpu.driver.push_context(gpu.context)
-                stack.callback(gpu.driver.pop_context)
-            stack.enter_context(queue)
-            stack.callback(_blocks.set, _blocks.get())
-            _blocks.set((block, *_blocks.get()))
+        if block.on_stream:
+            block.begin()
+        else:
+            block.acquire(engine)
+            block.is_loose = contract == "unknown" and gpu is not None
+        _blocks.set((block, *outer_blocks))
+        with _context_of(gpu), queue, ExitStack() as stack:
             if block.on_stream:
                 neighbours.make_current(queue, stack)
-            stack.enter_context(events.span("foreign", block.name))
-            yield queue
+            with events.span("foreign", block.name):
+                yield queue
         block.release()
     finally:
-        block.release()
+        try:
+            _blocks.set(outer_blocks)
+        finally:
+            block.release()
+
+
+@sure_block
+def _context_of(gpu: Gpu | None) -> Generator[None]:
+    """A library that finds no context current would create one on GPU 0."""
+    if gpu is None:
+        return (yield)
+    driver, before, is_pushed = gpu.driver, gpu.driver.current_context(), False
+    try:
+        driver.push_context(gpu.context)
+        is_pushed = True
+        yield
+        is_pushed = False
+        driver.pop_context()
+    except BaseException:
+        if is_pushed or driver.current_context() != before:
+            driver.pop_context()
+        raise
 
 
 def _engine_for(views: Sequence[View], contract: str) -> Engine:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from . import ordering
+from .interrupts import Farewell
 from .lanes import Lane
 from .state import lock
 from .views import Block, Buffer
@@ -36,17 +36,19 @@ class Imports:
         self._held: deque[_Retired] = deque()
         self._held_bytes = 0
 
-    def retire(self, owner: object, start: int, stop: int) -> None:
-        if self._asynchronous:
-            self._dropped.append(_Retired(owner, start, stop))
+    def retire(self, owner: object, start: int, stop: int) -> Farewell | None:
+        """Takes effect when its result is dropped. The owner is then held for the last uses of those addresses."""
+        return Farewell(self._dropped.append, _Retired(owner, start, stop)) if self._asynchronous else None
 
     def release_finished(self, everything: bool = False, bounded: bool = False) -> None:
         """Lets go of the oldest whose uses have finished, or waits for `everything`, or keeps them `bounded`."""
         while self._dropped or self._held:
             with lock:
                 while self._dropped:
-                    self._held.append(retired := self._dropped.popleft())
+                    retired = self._dropped[0]  # It is never in neither place, where Ctrl-C would let it go.
                     retired.last_uses = ordering.last_uses(self.block, retired.start, retired.stop)
+                    self._held.append(retired)
+                    self._dropped.popleft()
                     self._held_bytes += retired.stop - retired.start
                 if not self._held:
                     return
@@ -64,21 +66,18 @@ class Imports:
 
     def close(self) -> None:
         """All work must have finished."""
-        self._asynchronous = False
         self._dropped.clear()
+        self._dropped = deque()  # Imports that are still alive keep the old one, which goes with the last of them.
+        self._asynchronous = False
         self._held.clear()
 
 
 class Origin:
     """What an imported buffer came from."""
 
-    def __init__(self, owner: object, retire: Callable[[], None] | None) -> None:
-        self._owner, self._retire = owner, retire
+    def __init__(self, owner: object, retirement: Farewell | None) -> None:
+        self._owner, self._retirement = owner, retirement
         self.sharers: set[Lane | None] = set()  # the streams on which the other library may use it. None is the host.
-
-    def __del__(self) -> None:
-        if self._retire:
-            self._retire()
 
 
 class ImportedBuffer(Buffer):
@@ -86,7 +85,7 @@ class ImportedBuffer(Buffer):
     origin: Origin
 
     def __init__(self, block: Block, origin: Origin) -> None:
-        super().__init__(block, 0, deque(), reusable=False)
+        super().__init__(block, 0)
         self.origin = origin
 
     def _twin(self) -> Buffer:

@@ -12,7 +12,6 @@ import itertools
 import os
 import threading
 import weakref
-from collections import deque
 from collections.abc import Callable, Iterable
 from typing import NamedTuple, Protocol
 
@@ -44,7 +43,7 @@ class Address(NamedTuple):
 
 
 def _buffer_at(address: int, size: int) -> Buffer:
-    return Buffer(Block(address, size), size, deque(maxlen=0), reusable=False)
+    return Buffer(Block(address, size), size)
 
 
 class Guest(Protocol):

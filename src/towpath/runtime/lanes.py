@@ -23,7 +23,7 @@ _LOOKS_FOR_A_SUM = 500  # about 40 µs, with the GIL held
 class Lane:
     __slots__ = (
         *("_caught_up_for", "_faults", "_marks", "adopted", "closed", "completed", "foreign", "follows", "handed_out"),
-        *("marks_to_make", "name", "number", "sharers", "stream"),
+        *("is_ready", "marks_to_make", "name", "number", "sharers", "stream"),
     )
 
     def __init__(self, stream: Stream, name: str, foreign: bool = False) -> None:
@@ -34,6 +34,7 @@ class Lane:
         self.handed_out = False  # whether others know its handle, and so may have added work
         # Who shares the operands of the submission in hand, and must follow it. None is the host.
         self.sharers: dict[Lane | None, object] = {}
+        self.is_ready = False  # whether it made the last submission, and is not in the middle of that
         self.number = 0  # of the latest submission
         self.completed = 0  # known to have finished, with no fault left to raise
         self.follows: dict[Lane, int] = {}  # how far this lane has waited for others

@@ -72,6 +72,7 @@ def devices() -> list[Device]:
 def engine_of(device: Device) -> Engine:
     engine = _engines.get(device)
     if engine is None:
+        state.refuse_reentry()
         with _opening:
             if device not in _engines:
                 events.follow_environment()
@@ -120,7 +121,8 @@ def finalize() -> None:
                 engine.closed = _FINALIZED
             _engines.clear()
             deferred.pending.clear()
-            _default = state.last_lane = None
+            _default = None
+            state.forget_last_lane()
             claims.wait_until(lambda: all(claim.lent for claim in list(state.claims)))
         steps.callback(orphans.release_dropped)
         # Every step is taken whatever fails, last first: the waits, then pinned memory, then the contexts.

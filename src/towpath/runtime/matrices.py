@@ -39,7 +39,7 @@ def copy_matrix(engine: Engine, destination: View, source: View) -> None:
 def prepare_for_blas(engine: Engine) -> None:
     """Comes before the current queue's first `call_blas`."""
     if lane := current_lane(engine):
-        while_open(engine, lane.stream.prepare_for_blas)
+        engine.pools[0].with_room("cuBLAS's workspace", lambda: while_open(engine, lane.stream.prepare_for_blas))
 
 
 def call_blas(routine: str, a: View, b: View, c: View, alpha: complex, beta: complex, **letters: Any) -> None:

@@ -2,27 +2,39 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import threading
+import weakref
 from collections import defaultdict, deque
-from typing import Protocol
+from collections.abc import Callable
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
 
 from towpath.errors import DeviceError
 
 from .lanes import Lane
-from .views import Block, Buffer, Returned
+from .state import REENTERED, held_here
+from .views import Block, Buffer, buffer_numbers
+
+Result = TypeVar("Result")
 
 _SMALLEST_BLOCK = 256
 _CACHE_ALWAYS_ALLOWED = 64 << 20
 # With this many of a size still in use by other lanes, the next one is waited for. That bounds the memory.
 _MOST_BUSY_BLOCKS = 16
 _MOST_BUSY_BYTES = 1 << 30
+# The garbage collector does not know NumPy's arrays. So a token lasts while any finaliser can still reach its buffer.
+_new_token = np.empty(0).view
+_blank = object.__new__
 
 
 class Source(Protocol):
     def obtain(self, size: int) -> Block: ...
 
-    def give_back(self, block: Block) -> None: ...
+    def give_back(self, block: Block) -> None:
+        """If this is cut short, it is called again."""
 
     def reclaim(self, from_others: bool) -> None:
         """Lets go of whatever is held without need, by this program or, if asked, by other libraries."""
@@ -34,75 +46,163 @@ class _OverLimit(MemoryError):
     pass
 
 
+class _Lease(weakref.ref[Any]):
+    """A weak reference to a buffer's token."""
+
+    __slots__ = ()
+    __hash__, __eq__ = object.__hash__, object.__eq__  # not the token's
+
+
 class Pool:
+    """Its blocks and leases are the facts. After any exception, the rest is worked out from them again."""
+
     def __init__(self, source: Source, largest_kept: float = math.inf) -> None:
-        self.lock = threading.RLock()
         self.closed = ""
         self.limit: int | None = None  # on the blocks that it holds, free or not
         self._source, self._largest_kept = source, largest_kept
-        self._returned: Returned = deque()
-        self._free: defaultdict[int, deque[Block]] = defaultdict(deque)  # by size, the latest last
         self._blocks: set[Block] = set()  # all that may be kept, free or not
+        self._leases: dict[
+            _Lease, tuple[Block | None, int]
+        ] = {}  # a block, if it is to be kept, and the size asked for
+        self._returned: deque[_Lease] = deque()
+        self._return = self._returned.append
+        self._free: defaultdict[int, deque[Block]] = defaultdict(deque)  # by size, the latest last
         self._in_use = self._peak = self._cached = self._held = 0
+        self.reset_lock()
+
+    def reset_lock(self) -> None:
+        self.lock = threading.RLock()
+        self._held_here: Callable[[], bool] = self.lock._is_owned  # type: ignore[attr-defined]
+        self._acquire, self._release = self.lock.acquire, self.lock.release
+        self._must_recount = True  # also while the books are being changed
 
     def allocate(self, size: int, lane: Lane | None) -> Buffer:
         """`lane` is where the memory will probably be used first."""
-        with self.lock:
+        if held_here() or (self._must_recount and self._held_here()):
+            raise RuntimeError(REENTERED)
+        try:
+            self._acquire()  # `with` costs twice as much
             if self.closed:
                 raise DeviceError(self.closed)
+            if self._must_recount:
+                self._recount()
+            self._must_recount = True
             if self._returned:
-                block, old_size = self._returned[0]
-                if block and old_size == size and not block.strayed and _is_idle(block, lane):
-                    self._returned.popleft()  # A loop's temporary takes the place of the last one.
-                    block.has_readers = False
-                    return Buffer(block, size, self._returned, True)
+                block, old_size = terms = self._leases.pop(self._returned.popleft(), (None, 0))
+                if block and old_size == size and not block.strayed:
+                    # A loop's temporary takes the place of the last one. Calls would add much to the cost of that.
+                    for stamp in block.stamps:
+                        if stamp.lane is not lane and stamp.number > stamp.lane.completed:
+                            break
+                    else:
+                        buffer = _blank(Buffer)
+                        buffer.block, buffer.size, buffer.token = block, size, _new_token()
+                        buffer.number, buffer.heir = next(buffer_numbers), None
+                        self._leases[_Lease(buffer.token, self._return)] = terms
+                        block.has_readers = self._must_recount = False
+                        return buffer
+                self._take_back(block, old_size)
                 self._collect()
-            rounded = _SMALLEST_BLOCK if size <= _SMALLEST_BLOCK else size_class(size)
-            block = self._reuse(rounded, lane) or self._grow(rounded, size)
-            self._in_use += size
-            block.has_readers = False
-            return Buffer(block, size, self._returned, block.size <= self._largest_kept)
+            return self._lend(self._find(size, lane), size)
+        except MemoryError as error:
+            shortage = type(error)  # Its traceback would keep the callers' arrays alive.
+        finally:
+            try:  # noqa: SIM105
+                self._release()
+            except RuntimeError:
+                pass  # Ctrl-C came before the lock did.
+        # Rounding up must not be what makes it fail.
+        needed = -(-size // _SMALLEST_BLOCK) * _SMALLEST_BLOCK or _SMALLEST_BLOCK
+        return self._try_remedies(f"{size:,} bytes", shortage, lambda: self._trim_and_lend(needed, size))
+
+    def with_room(self, what: str, attempt: Callable[[], Result]) -> Result:
+        """For whatever else takes this memory. It is tried again after each way of making room."""
+
+        def trim_and_attempt() -> Result:
+            self.trim()
+            return attempt()
+
+        with contextlib.suppress(MemoryError):
+            return attempt()
+        return self._try_remedies(what, MemoryError, trim_and_attempt)
 
     def usage(self) -> tuple[int, int]:
-        """The bytes that live arrays asked for, and those of the free blocks."""
-        with self.lock:
-            self._collect()
-            return self._in_use, self._cached
+        """The bytes that live arrays asked for, and those of the free blocks. A signal handler may ask."""
+        if not (held_here() or self._held_here()):
+            self._change(lambda: None)
+        return self._in_use, self._cached
 
     def room(self) -> float:
         """The bytes that the limit still allows, were the free blocks given back."""
-        with self.lock:
-            self._collect()
-            return math.inf if self.limit is None else self.limit - self._held + self._cached
+        return self._change(lambda: math.inf if self.limit is None else self.limit - self._held + self._cached)
 
     def trim(self) -> int:
         """Gives back every free block, once its last use has finished. Returns their size."""
-        with self.lock:
-            _, cached = self.usage()
-            self._release_free(wait=True)
-            return cached
+        return self._change(lambda: self._release_free(wait=True))
 
     def close(self, reason: str) -> None:
         """Gives everything back, even what old arrays still name. All work must have finished."""
-        with self.lock:
-            self.closed = reason
+        with self.lock, contextlib.ExitStack() as steps:
+            self.closed, self._must_recount = reason, True
             self._free.clear()
-            self._returned = deque()
+            self._leases.clear()
             while self._blocks:
-                block = self._blocks.pop()
-                self._source.give_back(block)
-                block.memory = None
+                steps.callback(self._close_block, self._blocks.pop())
+
+    def _close_block(self, block: Block) -> None:
+        self._source.give_back(block)
+        block.memory = None
+
+    def _change(self, function: Callable[[], Result]) -> Result:
+        """Calls it under the lock, with the books up to date. `allocate` does the same for itself, more quickly."""
+        if held_here() or self._held_here():
+            raise RuntimeError(REENTERED)
+        with self.lock:
+            if self._must_recount:
+                self._recount()
+            self._must_recount = True
+            self._collect()
+            result = function()
+            self._must_recount = False
+            return result
+
+    def _recount(self) -> None:
+        self._leases = {lease: terms for lease, terms in self._leases.items() if lease() is not None}
+        self._free.clear()
+        self._cached = 0
+        for block in self._blocks.difference(block for block, _ in self._leases.values()):
+            self._take_back(block, 0)
+        self._in_use = sum(size for _, size in self._leases.values())
+        self._held = sum(block.size for block in self._blocks)
+
+    def _lend(self, block: Block, size: int) -> Buffer:
+        token = _new_token()
+        self._leases[_Lease(token, self._return)] = block if block.size <= self._largest_kept else None, size
+        block.has_readers = self._must_recount = False
+        return Buffer(block, size, token)
 
     def _collect(self) -> None:
+        while self._returned:
+            self._take_back(*self._leases.pop(self._returned.popleft(), (None, 0)))
+
+    def _take_back(self, block: Block | None, size: int) -> None:
         if self._in_use > self._peak:
             self._peak = self._in_use
-        while self._returned:
-            block, size = self._returned.popleft()
-            self._in_use -= size
-            if block is not None:
-                # One that a stream unknown to us may still be using is never reused, only given back.
-                self._free[0 if block.strayed else block.size].append(block)
-                self._cached += block.size
+        self._in_use -= size
+        if block is not None:
+            # One that a stream unknown to us may still be using is never reused, only given back.
+            self._free[0 if block.strayed or block.is_spent else block.size].append(block)
+            self._cached += block.size
+
+    def _find(self, size: int, lane: Lane | None) -> Block:
+        rounded = _SMALLEST_BLOCK if size <= _SMALLEST_BLOCK else size_class(size)
+        block = self._reuse(rounded, lane)
+        if block is None:
+            if self._cached > max(self._peak, self._in_use, _CACHE_ALWAYS_ALLOWED):
+                self._release_free(wait=False)
+            block = self._obtain(rounded)
+        self._in_use += size
+        return block
 
     def _reuse(self, size: int, lane: Lane | None) -> Block | None:
         free = self._free.get(size)
@@ -120,32 +220,35 @@ class Pool:
         self._cached -= size
         return block
 
-    def _grow(self, rounded: int, size: int) -> Block:
-        if self._cached > max(self._peak, _CACHE_ALWAYS_ALLOWED):
-            self._release_free(wait=False)
-        try:
-            return self._obtain(rounded)
-        except MemoryError as error:
-            over_limit = isinstance(error, _OverLimit)
-        # Rounding up must not be what makes it fail.
-        needed = -(-size // _SMALLEST_BLOCK) * _SMALLEST_BLOCK or rounded
-        # Each remedy costs more than the last.
+    def _trim_and_lend(self, needed: int, size: int) -> Buffer:
+        def trim_and_lend() -> Buffer:
+            self._release_free(wait=True)
+            block = self._obtain(needed)
+            self._in_use += size
+            return self._lend(block, size)
+
+        return self._change(trim_and_lend)
+
+    def _try_remedies(self, what: str, shortage: type[MemoryError], attempt: Callable[[], Result]) -> Result:
+        """Each costs more than the last. They are outside the lock, as they run finalisers and other libraries."""
         for from_others in (None, False, True):
             if from_others is not None:
-                self._source.reclaim(from_others and not over_limit)
-            self.trim()
+                self._source.reclaim(from_others and shortage is not _OverLimit)
             try:
-                return self._obtain(needed)
+                return attempt()
             except MemoryError as error:
-                over_limit = isinstance(error, _OverLimit)
+                shortage = type(error)
+        over_limit = shortage is _OverLimit
         limit = "no limit" if self.limit is None else f"a limit of {self.limit:,}"
         raise MemoryError(
-            f"There is no room for {size:,} bytes on {self._source.describe()}.\n"
+            f"There is no room for {what} on {self._source.describe()}.\n"
             f"Towpath's arrays there use {self._in_use:,} bytes. Its pool holds {self._held:,}, with {limit}.\n"
             f"Drop arrays that you have finished with, or {'raise the limit' if over_limit else 'use smaller ones'}."
         )
 
     def _obtain(self, size: int) -> Block:
+        if self.closed:
+            raise DeviceError(self.closed)
         if self.limit is not None and self._held + size > self.limit:
             raise _OverLimit
         block = self._source.obtain(size)
@@ -154,19 +257,22 @@ class Pool:
             self._held += size
         return block
 
-    def _release_free(self, wait: bool) -> None:
+    def _release_free(self, wait: bool) -> int:
+        cached = self._cached
         for size, free in list(self._free.items()):
             for block in list(free):
                 for stamp in block.stamps if wait else ():
                     stamp.lane.wait(stamp.number, "a shortage of memory", raising=False)
                 if wait or _has_finished(block):
-                    free.remove(block)
-                    self._cached -= block.size
+                    block.is_spent = True
                     self._source.give_back(block)
                     self._blocks.remove(block)
+                    free.remove(block)
+                    self._cached -= block.size
                     self._held -= block.size
             if not free:
                 del self._free[size]
+        return cached - self._cached
 
 
 def size_class(size: int) -> int:

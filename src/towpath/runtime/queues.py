@@ -14,6 +14,7 @@ from .claims import wait_for_lane, while_open
 from .deferred import Deferred, submit_pending
 from .devices import Device
 from .engines import Engine
+from .interrupts import Farewell, Rescue, rescued_by
 from .lanes import Lane
 
 if TYPE_CHECKING:
@@ -30,9 +31,13 @@ _scope: ContextVar[Scope | None] = ContextVar("towpath_scope", default=None)
 current_scope = _scope.get
 
 
-def enter_scope(queue: Queue | None = None, recording: Recording | None = None) -> None:
+def inner_scope(queue: Queue | None = None, recording: Recording | None = None) -> Scope:
     outer = current_scope()
-    _scope.set(Scope(queue or (outer and outer.queue), recording or (outer and outer.recording), outer))
+    return Scope(queue or (outer and outer.queue), recording or (outer and outer.recording), outer)
+
+
+def enter_scope(queue: Queue | None = None, recording: Recording | None = None) -> None:
+    _scope.set(inner_scope(queue, recording))
 
 
 def leave_scope() -> None:
@@ -41,11 +46,24 @@ def leave_scope() -> None:
 
 
 def within(scope: Scope | None, function: Callable[..., None], *args: Any) -> None:
-    token = _scope.set(scope)
+    outer = current_scope()
     try:
+        _scope.set(scope)
         function(*args)
     finally:
-        _scope.reset(token)
+        _scope.set(outer)
+
+
+def scope_rescue(block: Queue | Recording) -> Rescue:
+    """For a block that is about to begin: leaves its scope, if that is still current."""
+    outer = current_scope()
+
+    def leave() -> None:
+        current = current_scope()
+        if current and current.outer is outer and block in (current.queue, current.recording):
+            leave_scope()
+
+    return leave
 
 
 def current_recording() -> Recording | None:
@@ -98,12 +116,12 @@ class Queue:
     """
 
     _lane: Lane | None = None
-    _owns_lane = False
 
     def __init__(self, device: str | Device | None = None) -> None:
         self._engine = current_engine(device)
-        self._lane = self._engine.new_lane() if self._engine.gpu else None
-        self._owns_lane = True
+        if self._engine.gpu:
+            self._lane = self._engine.new_lane()
+            self._hand_back = Farewell(self._engine.spare_lanes.append, self._lane)
 
     @classmethod
     def _on(cls, engine: Engine, lane: Lane | None) -> Queue:
@@ -124,15 +142,12 @@ class Queue:
         engine = lifecycle.engine_of(place)
         return cls._on(engine, engine.adopt(handle, stream))
 
-    def __del__(self) -> None:
-        if self._lane and self._owns_lane:
-            self._engine.spare_lanes.append(self._lane)
-
     def __enter__(self) -> Queue:
         self._engine.check_open()
         enter_scope(queue=self)
         return self
 
+    @rescued_by(scope_rescue)
     def __exit__(self, *exception: object) -> None:
         leave_scope()
 

@@ -14,7 +14,8 @@ from towpath.backends.cuda import Stream
 from .claims import while_open
 from .deferred import Deferred, submit_pending, submit_readers
 from .engines import Engine
-from .queues import current_lane, current_recording, enter_scope, leave_scope, refuse_in_recording
+from .interrupts import Farewell, Rescue, rescued_by
+from .queues import current_lane, current_recording, enter_scope, leave_scope, refuse_in_recording, scope_rescue
 from .submit import Operation, submit
 from .views import Buffer, View, buffer_numbers, bytes_view
 
@@ -52,6 +53,17 @@ class Recording:
         enter_scope(recording=self)
         return self
 
+    def _rescue(self) -> Rescue:
+        leave, is_new = scope_rescue(self), not self._first_buffer
+
+        def abandon() -> None:
+            leave()
+            if is_new:
+                self._steps, self._thread = [], None
+
+        return abandon
+
+    @rescued_by(_rescue)
     def __exit__(self, exception: object, *details: object) -> None:
         try:
             submit_pending(self._is_of_block if exception is None else lambda _: False)
@@ -135,10 +147,8 @@ class _Part:
         self._reads = _union({each for step in steps for each in step.reads})
         self._writes = _union({each for step in steps for each in step.writes})
         self._launches = sum(step.operation.launches for step in steps)
-
-    def __del__(self) -> None:
         if self._engine.gpu:
-            self._engine.gpu.retired_graphs.extend(self._graphs.values())
+            self._retirement = Farewell(self._engine.gpu.retired_graphs.append, self._graphs)
 
     def replay(self, times: int) -> None:
         first, engine, launches = self.steps[0], self._engine, self._launches * times
@@ -187,7 +197,7 @@ class _Part:
         nodes = [
             node for step in self.steps if step.operation.nodes for node in step.operation.nodes(stream, step.payload)
         ]
-        graph = self._graphs[stream, repeats] = while_open(
-            self._engine, lambda: stream.gpu.create_graph(nodes * repeats)
+        graph = self._graphs[stream, repeats] = self._engine.pools[0].with_room(
+            "a recording's graph", lambda: while_open(self._engine, lambda: stream.gpu.create_graph(nodes * repeats))
         )
         return graph

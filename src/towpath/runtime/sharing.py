@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import weakref
 from typing import NamedTuple
 
@@ -11,7 +10,7 @@ from towpath.compiler.layout import byte_range
 from towpath.compiler.types import DType
 
 from . import addresses, ordering, streams
-from .claims import wait_for_lane
+from .claims import make_way, wait_for_lane
 from .deferred import submit_readers
 from .devices import CPU, Device
 from .foreign import ForeignBlock, open_blocks, stand_in
@@ -19,7 +18,7 @@ from .imports import ImportedBuffer, Origin
 from .lanes import Lane
 from .lifecycle import engine_of
 from .queues import Queue, current_device, refuse_in_recording
-from .state import lock
+from .state import lock, refuse_reentry
 from .transfers import on_host
 from .views import View
 
@@ -41,6 +40,7 @@ def export(view: View, holder: object, stream: int | None, consumer_waits: bool 
     the data is ready, or None if it is ready now. If the `consumer_waits` for that, any stream will do.
     """
     refuse_in_recording("Exporting an array")
+    refuse_reentry()
     engine = view.engine
     engine.check_open()
     lender = next((block for block in open_blocks() if block.lends(view)), None)
@@ -64,10 +64,11 @@ def _share(view: View, holder: object, stream: int | None) -> int | None:
         if stream is not None:
             # Everything that is shared passes through the default stream, so waiting for that is enough.
             adopted = engine.adopted_lane(stream)
-            stand_in(Queue._on(engine, default), "export", (), (view,))
+            make_way((), (view,))
+            stand_in(Queue._on(engine, default), "export", (), (view,), claimed=True)
             _order_stream_after(stream, default)
             if adopted:
-                stand_in(Queue._on(engine, adopted), "export", (), (view,))
+                stand_in(Queue._on(engine, adopted), "export", (), (view,), claimed=True)
             elif stream != LEGACY_STREAM:
                 view.block.strayed = True
         _hold(view, holder, shares=True)
@@ -130,7 +131,7 @@ def adopt(memory: ForeignMemory, producer_stream: int | None, lasting: bool) -> 
     own, owner = addresses.own_block(memory.address) or (None, None)
     block = own if own and owner is engine else engine.imports.block
     # Our own block is not reused before its last use, so its importer need not be held for that.
-    origin = Origin(memory.owner, None if own else functools.partial(engine.imports.retire, memory.owner, *span))
+    origin = Origin(memory.owner, None if own else engine.imports.retire(memory.owner, *span))
     layout = memory.dtype, memory.shape, memory.strides
     view = View(engine, ImportedBuffer(block, origin), *layout, memory.address - block.address, memory.writable)
     if receiver:

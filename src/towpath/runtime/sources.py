@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
+import weakref
 from typing import TYPE_CHECKING
 
 from towpath.backends.cpu import PAGE_BYTES, host_memory
 from towpath.backends.cuda import Gpu
+from towpath.errors import DeviceError
 
 from . import addresses, neighbours, orphans
 from .state import lock
@@ -14,6 +17,16 @@ from .views import Block
 
 if TYPE_CHECKING:
     from .engines import Engine
+
+
+def unpin(block: Block) -> None:
+    """Also after pinning or unpinning was cut short, when the driver may answer that it is not pinned."""
+    gpu, is_sure = block.pinned_for, block.mapped_address
+    if gpu and not gpu.driver.forked:
+        block.mapped_address = 0
+        with contextlib.suppress(*(() if is_sure else (DeviceError,))):
+            gpu.unregister(block.address)
+    block.pinned_for, block.mapped_address = None, 0
 
 
 class HostMemory:
@@ -29,9 +42,7 @@ class HostMemory:
 
     def give_back(self, block: Block) -> None:
         addresses.remove(block.address)
-        gpu, block.pinned_for = block.pinned_for, None
-        if gpu and not gpu.driver.forked:
-            gpu.unregister(block.address)
+        unpin(block)
 
     def reclaim(self, from_others: bool) -> None:
         gc.collect()
@@ -43,20 +54,28 @@ class HostMemory:
 class GpuMemory:
     def __init__(self, engine: Engine, gpu: Gpu) -> None:
         self._engine, self._gpu = engine, gpu
+        self._gone: weakref.WeakSet[Block] = weakref.WeakSet()
 
     def obtain(self, size: int) -> Block:
         return addresses.add(Block(self._gpu.allocate(size), size), self._engine)
 
     def give_back(self, block: Block) -> None:
+        if block in self._gone:
+            return
         addresses.remove(block.address)
         with lock:
             exported = block.is_exported(loans_too=True)
-        if exported:
-            orphans.keep(block, self._gpu)
-            return
-        if block.shared or block.strayed or any(stamp.lane.adopted for stamp in block.stamps):
+        if not exported and (block.shared or block.strayed or any(stamp.lane.adopted for stamp in block.stamps)):
             self._gpu.wait()  # for other libraries' work, of which there is no record
-        self._gpu.free(block.address)
+        self._gone.add(block)  # Ctrl-C hides whether it was freed. Leaking it is better than freeing it twice.
+        try:
+            if exported:
+                orphans.keep(block, self._gpu)
+            else:
+                self._gpu.free(block.address)
+        except DeviceError:
+            self._gone.remove(block)
+            raise
 
     def reclaim(self, from_others: bool) -> None:
         gc.collect()

@@ -18,7 +18,7 @@ from .events import listeners, totals
 from .lanes import Lane
 from .ordering import order_on_device
 from .queues import current_lane, current_recording, current_scope
-from .state import acquire_lock, claims, release_lock
+from .state import REENTERED, acquire_lock, claims, release_lock
 from .views import View
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ _MARKS_AFTER_A_TURN = 256
 class Operation:
     """A kind of work. What varies from one submission to the next is its payload."""
 
-    __slots__ = ("claimed", "engine", "kernel", "launches", "marked", "name", "nodes", "run", "start")
+    __slots__ = ("claimed", "engine", "kernel", "lane", "launches", "marked", "name", "nodes", "run", "start")
 
     def __init__(
         self,
@@ -46,6 +46,7 @@ class Operation:
         marked: bool = False,
         claimed: bool = False,
         kernel: ir.Kernel | None = None,
+        lane: Lane | None = None,
     ) -> None:
         self.name, self.engine, self.launches = name, engine, launches
         self.run: Any = run  # carries it out on the host; or else
@@ -53,50 +54,60 @@ class Operation:
         self.nodes = nodes  # describes it for a graph, if it can be in one
         self.marked = marked  # whether the host is likely to wait for it while later work is queued
         self.claimed = claimed  # whether the submitter already holds a claim on the operands
+        self.lane = lane  # inside any scope, this takes the place of the current one
         self.kernel = kernel  # for a profile to describe
 
 
 def submit(operation: Operation, reads: Sequence[View], writes: Sequence[View], payload: Any) -> Any:
     """Orders an operation after those it conflicts with, and starts it. `writes` may be read too."""
-    if current_scope() is None:
-        lane = operation.engine.default_lane
-    elif recording := current_recording():
+    scope = current_scope()
+    if scope is None:
+        lane: Any = operation.engine.default_lane  # None on the CPU, whose operations all have a `run`
+    elif scope.recording and (recording := current_recording()):
         return recording._add(operation, reads, writes, payload)
     else:
-        lane = current_lane(operation.engine)
-    if operation.run or lane is None:
+        lane = operation.lane or current_lane(operation.engine)
+    if operation.run:
         run = _announced_run(operation, reads, writes) if listeners else operation.run
         totals.launches += operation.launches
         result = claimed_call(Claim(reads, writes), operation.engine, run, payload)
         if lane:
             operation.engine.imports.release_finished()
         return result
-    shared_with_host = None
     try:
         acquire_lock()
         if (claims or (pending and _may_be_read(writes, lane))) and not operation.claimed:
             # On an adopted stream, the library's own work may follow ours and write what we only read.
             make_way(reads, (*reads, *writes) if lane.adopted and pending else writes)
-        if lane is not state.last_lane:
+        if not lane.is_ready:
             _take_turn(operation.engine, lane)
-        lane.number = number = lane.number + 1
-        for view in reads:
-            stamp = view.read_stamp
-            if stamp.clear_for is not lane:
-                stamp = view.read_stamp = order_on_device(lane, view, False)
-            stamp.number = number
-        for view in writes:
-            stamp = view.write_stamp
-            if stamp.clear_for is not lane:
-                stamp = view.write_stamp = order_on_device(lane, view, True)
-            stamp.number = number
-        if not listeners:
-            operation.start(lane.stream, number, payload)
-        else:
-            _announce_and_start(operation, lane, reads, writes, payload)
-        totals.launches += operation.launches
-        if lane.marks_to_make or operation.marked:
+        try:
+            lane.is_ready = False
+            lane.number = number = lane.number + 1
+            for view in reads:
+                stamp = view.read_stamp
+                if stamp.clear_for is not lane:
+                    stamp = view.read_stamp = order_on_device(lane, view, False)
+                stamp.number = number
+            for view in writes:
+                stamp = view.write_stamp
+                if stamp.clear_for is not lane:
+                    stamp = view.write_stamp = order_on_device(lane, view, True)
+                stamp.number = number
+            if not listeners:
+                operation.start(lane.stream, number, payload)
+            else:
+                _announce_and_start(operation, lane, reads, writes, payload)
+            totals.launches += operation.launches
+            if not (lane.marks_to_make or operation.marked):
+                return None
             shared_with_host = _pass_on(lane)
+        except BaseException:
+            if lane.sharers:  # The operation may have started, and other libraries must follow it all the same.
+                _pass_on(lane)
+            raise
+        finally:
+            lane.is_ready = True
     finally:
         try:  # noqa: SIM105
             release_lock()
@@ -135,18 +146,20 @@ def _pass_on(lane: Lane) -> object:
     lane.marks_to_make = max(lane.marks_to_make - 1, 0)
     if not lane.foreign:
         lane.mark()
-    sharers, lane.sharers = lane.sharers, {}
+    sharers = lane.sharers
     for sharer, view in sharers.items():
         if sharer:
             sharer.follow(lane, lane.number, view)
+    lane.sharers = {}
     return sharers.get(None)
 
 
 def _take_turn(engine: Engine, lane: Lane) -> None:
     if engine.closed:  # Closing an engine forgets the last lane, so no submission gets past this.
         raise DeviceError(engine.closed)
-    last = state.last_lane
+    if (last := state.last_lane) is not None and not last.is_ready:
+        raise RuntimeError(REENTERED)
     if last is not None and last.completed < last.number and not (last.foreign or lane.foreign):
         last.mark()
         last.marks_to_make = lane.marks_to_make = _MARKS_AFTER_A_TURN
-    state.last_lane = lane
+    (state.last_lane or lane).is_ready, lane.is_ready, state.last_lane = False, True, lane

@@ -15,6 +15,7 @@ from .devices import CPU
 from .engines import Engine
 from .lifecycle import engine_of
 from .queues import current_lane, current_scope, refuse_in_recording
+from .sources import unpin
 from .submit import Operation, submit
 from .views import View
 
@@ -42,15 +43,16 @@ def pin(view: View, engine: Engine) -> bool:
     assert gpu is not None
 
     def register() -> None:
-        with view.engine.pools[True].lock:
-            if block.pinned_for is None:
+        with pool.lock:
+            if not block.mapped_address:
                 view.engine.check_open()
+                unpin(block)
+                block.pinned_for, view.engine.has_pinned = gpu, True
                 block.mapped_address = gpu.register(block.address, block.size)
-                view.engine.has_pinned = True
-                block.pinned_for = gpu
 
-    if block.pinnable and block.pinned_for is None:
-        while_open(engine, register)
+    if block.pinnable and not block.mapped_address:
+        pool = view.engine.pools[True]
+        pool.with_room(f"pinning {block.size:,} bytes", lambda: while_open(engine, register))
     return block.pinned_for is not None and block.pinned_for.driver is gpu.driver
 
 

@@ -7,7 +7,6 @@ import itertools
 import math
 import struct
 import weakref
-from collections import deque
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -47,19 +46,20 @@ class Block:
 
     __slots__ = (
         *("__weakref__", "address", "exports", "has_readers", "mapped_address", "memory", "pinnable", "pinned_for"),
-        *("most_stamps", "shared", "size", "stamps", "strayed"),
+        *("is_spent", "most_stamps", "shared", "size", "stamps", "strayed"),
     )
 
     def __init__(self, address: int, size: int, memory: Bytes | None = None, pinnable: bool = False) -> None:
         self.address, self.size, self.memory, self.pinnable = address, size, memory, pinnable
         self.stamps: list[Stamp] = []
-        self.pinned_for: Gpu | None = None
-        self.mapped_address = 0  # where kernels see it, once it is pinned
+        self.pinned_for: Gpu | None = None  # from before it is pinned until after it no longer is
+        self.mapped_address = 0  # where kernels see it, once it is sure to be pinned
         # What other libraries hold of it. The value is False for a loan, which needs no ordering.
         self.exports: dict[weakref.ref[Any], bool] = {}
         self.shared = False  # stays set until a use finds the exports gone, and has ordered itself after them
         self.has_readers = False  # whether deferred work may have yet to read it
         self.strayed = False  # whether it was exported to a stream that we cannot follow
+        self.is_spent = False  # whether giving it back has begun
         self.most_stamps = FEW_STAMPS  # of one lane's unfinished reads, or writes
 
     def is_exported(self, loans_too: bool) -> bool:
@@ -68,17 +68,14 @@ class Block:
         return any(shares or loans_too for shares in self.exports.values())
 
 
-Returned = deque[tuple["Block | None", int]]
-
-
 class Buffer:
-    """One allocation. Dropping it only puts its block on a list, which the pool collects later."""
+    """One allocation. Its pool takes the block back when the token is gone."""
 
-    __slots__ = ("__weakref__", "block", "heir", "number", "returned", "reusable", "size")
+    __slots__ = ("__weakref__", "block", "heir", "number", "size", "token")
     origin: Origin | None = None
 
-    def __init__(self, block: Block, size: int, returned: Returned, reusable: bool) -> None:
-        self.block, self.size, self.returned, self.reusable = block, size, returned, reusable
+    def __init__(self, block: Block, size: int, token: object = None) -> None:
+        self.block, self.size, self.token = block, size, token
         self.number = next(buffer_numbers)
         self.heir: Buffer | None = None
 
@@ -86,16 +83,12 @@ class Buffer:
         """A buffer that keeps the memory from being reused, yet lets this one be seen to die."""
         with lock:
             if self.heir is None:
-                self.heir = self._twin()
-                self.heir.number = self.number
+                heir = self._twin()
+                heir.number, self.heir = self.number, heir
             return self.heir
 
     def _twin(self) -> Buffer:
-        return Buffer(self.block, self.size, self.returned, self.reusable)
-
-    def __del__(self) -> None:
-        if getattr(self, "heir", self) is None:  # Ctrl-C can leave a buffer half made.
-            self.returned.append((self.block if self.reusable else None, self.size))
+        return Buffer(self.block, self.size, self.token)
 
 
 class Signature(NamedTuple):
@@ -146,16 +139,6 @@ class View:
     def layout(self) -> Layout:
         """Of a view of a whole buffer. `laid_out` copies it, which is much quicker than working it out."""
         return self.stop, self.engine, self.dtype, self.shape, self.strides, self.size, self.signature, self.packed[8:]
-
-    @staticmethod
-    def laid_out(layout: Layout, buffer: Buffer) -> View:
-        view = _blank(View)
-        view.stop, view.engine, view.dtype, view.shape, view.strides, view.size, view.signature, sizes = layout
-        view.block = block = buffer.block
-        view.buffer, view.packed, view.mirror = buffer, _pack_address(block.address) + sizes, None
-        view.start = view.offset = 0
-        view.read_stamp = view.write_stamp = _UNSTAMPED
-        return view
 
     def pack(self, base: int) -> bytes:
         """The view as a kernel argument."""
@@ -211,6 +194,16 @@ class View:
         if memory is None:  # another library's
             memory, start = (ctypes.c_char * (self.stop - self.start)).from_address(self.start), self.start
         return np.ndarray(self.shape, self.dtype, memory, self.offset - start, strides)
+
+
+def laid_out(layout: Layout, buffer: Buffer) -> View:
+    view = _blank(View)
+    view.stop, view.engine, view.dtype, view.shape, view.strides, view.size, view.signature, sizes = layout
+    view.block = block = buffer.block
+    view.buffer, view.packed, view.mirror = buffer, _pack_address(block.address) + sizes, None
+    view.start = view.offset = 0
+    view.read_stamp = view.write_stamp = _UNSTAMPED
+    return view
 
 
 def bytes_view(engine: Engine, buffer: Buffer, start: int, stop: int) -> View:

@@ -72,7 +72,8 @@ class _Writer:
         reads = ", ".join(self._operands.values())
         if plan.results:
             shape, dtype = self._constant(root.shape), self._constant(root.dtype)
-            self._lines.append(f"destination = engine.new_view({shape}, {dtype}, current_lane(engine))")
+            self._lines.append("lane = current_lane(engine) if root.scope else engine.default_lane")
+            self._lines.append(f"destination = engine.new_view({shape}, {dtype}, lane)")
         for at, name in self._operands.items() if not plan.results else ():
             self._guard(f"{name}.packed != destination.packed" if at == written else f"{name}.overlaps(destination)")
         operands = [self._packed(name, at) for at, name in sorted((self._operands | {written: "destination"}).items())]

@@ -14,12 +14,14 @@ from .. import settings
 from ..driver import (
     LEGACY_STREAM,
     PER_THREAD_STREAM,
+    Args,
     DeviceInfo,
     Driver,
     failure,
 )
 from .memory import IllegalAddress, Memory
 from .schedule import Schedule
+from .undisturbed import undisturbed
 
 Params = ParamSpec("Params")
 Result = TypeVar("Result")
@@ -41,22 +43,25 @@ def driver_call(
     @functools.wraps(method)
     def call(self: Simulator, /, *args: Params.args, **kwargs: Params.kwargs) -> Result:
         with self._lock:
-            self.calls[name] += 1
-            try:
-                if self._failures.get(name) == self.calls[name]:
-                    raise Rejected("a failure that the simulator was told to make")
-                if self._sticky and name not in ("retain", "release"):
-                    raise IllegalAddress(self._sticky)
-                result = method(self, *args, **kwargs)
-                if races := self._memory.races:
-                    self._memory.races = []
-                    raise Rejected(f"a race: {races[0]}")
-            except IllegalAddress as error:
-                self._sticky = str(error)
-                raise failure(name, f"illegal address: {error}", sticky=True) from None
-            except Rejected as error:
-                raise failure(name, str(error)) from None
-            return result
+            return undisturbed(lambda: checked_call(self, *args, **kwargs))
+
+    def checked_call(self: Simulator, /, *args: Params.args, **kwargs: Params.kwargs) -> Result:
+        self.calls[name] += 1
+        try:
+            if self._failures.get(name) == self.calls[name]:
+                raise Rejected("a failure that the simulator was told to make")
+            if self._sticky and name not in ("retain", "release"):
+                raise IllegalAddress(self._sticky)
+            result = method(self, *args, **kwargs)
+            if races := self._memory.races:
+                self._memory.races = []
+                raise Rejected(f"a race: {races[0]}")
+        except IllegalAddress as error:
+            self._sticky = str(error)
+            raise failure(name, f"illegal address: {error}", sticky=True) from None
+        except Rejected as error:
+            raise failure(name, str(error)) from None
+        return result
 
     return call
 
@@ -156,6 +161,15 @@ class ContextCalls(Driver):
 
     def has_context(self, ordinal: int) -> bool:
         return ordinal in self._contexts
+
+    def call_in(self, context: int, function: Callable[[*Args], Result], *args: *Args) -> Result:
+        stack = self._thread.stack
+        depth = len(stack)
+        try:
+            stack.append(context)
+            return function(*args)
+        finally:
+            del stack[depth:]
 
     def push_context(self, context: int) -> None:
         self._thread.stack.append(context)

@@ -1,0 +1,78 @@
+"""Cleaning up in spite of Ctrl-C.
+
+Python raises it on entering a function, after calling C, and at the end of a loop's turn. So an `__exit__` that is
+written in Python may never start, and a `__del__` would swallow it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import weakref
+from collections.abc import Callable, Generator
+from typing import Any, Generic, ParamSpec, TypeVar, cast
+
+Params = ParamSpec("Params")
+Value = TypeVar("Value")
+Exit = TypeVar("Exit", bound=Callable[..., Any])
+
+Rescue = Callable[[], object]
+
+
+class Farewell:
+    """Makes a call when it is dropped. The function must be written in C, as a deque's `append` is."""
+
+    __slots__ = ("__del__",)
+
+    def __init__(self, function: Callable[[Value], object], argument: Value) -> None:
+        self.__del__ = functools.partial(function, argument)
+
+
+def rescued_by(prepare: Callable[[Any], Rescue]) -> Callable[[Exit], Exit]:
+    """Decorates an `__exit__`. `prepare(self)` precedes `__enter__`, and gives what to call if either is cut short."""
+    return lambda method: cast(Any, _RescuedExit(method, prepare))
+
+
+class _RescuedExit:
+    """A `with` statement looks `__exit__` up first, and drops it as the block is left, whichever way that is."""
+
+    def __init__(self, method: Callable[..., Any], prepare: Callable[[Any], Rescue]) -> None:
+        self._method, self._prepare = method, prepare
+
+    def __get__(self, manager: object, owner: type | None = None) -> Callable[..., Any]:
+        if manager is None:
+            return self._method
+        rescue, watch = self._prepare(manager), cast(list[object], [None])
+        bound = functools.partial(self._exit, manager, watch)
+        watch[0] = weakref.ref(bound, lambda _: rescue())
+        return bound
+
+    def _exit(self, manager: object, watch: list[object], *exception: object) -> Any:
+        suppress = self._method(manager, *exception)
+        watch.clear()
+        return suppress
+
+
+_managed = contextlib.contextmanager(lambda steps: steps)
+
+
+class SureBlock(Generic[Value]):
+    def __init__(self, steps: Generator[Value]) -> None:
+        self._steps, self._manager = steps, _managed(steps)
+
+    def __enter__(self) -> Value:
+        return cast(Value, self._manager.__enter__())
+
+    @rescued_by(lambda self: self._steps.close)
+    def __exit__(self, *exception: Any) -> None:
+        self._manager.__exit__(*exception)
+
+
+def sure_block(function: Callable[Params, Generator[Value]]) -> Callable[Params, SureBlock[Value]]:
+    """As `contextmanager`, which after Ctrl-C can leave the generator waiting for as long as the traceback lives."""
+
+    @functools.wraps(function)
+    def block(*args: Params.args, **kwargs: Params.kwargs) -> SureBlock[Value]:
+        return SureBlock(function(*args, **kwargs))
+
+    return block

@@ -1,0 +1,116 @@
+"""Ctrl-C, and handlers or finalisers that call Towpath, at each point of a small program in turn, on sim.
+
+Steps share most of their code, so a point is tried in the first step that reaches it, and only in modules that keep
+state. An exhaustive run tries every point in every step, at its first and last visit.
+"""
+
+import itertools
+import os
+
+from soak.intrusions import PACKAGE, Intruder, places_of
+from soak.operations import PRIME
+from soak.small_program import EXHAUSTIVE, VALUES, SmallProgram, add, bytes_in_use, noted
+
+import towpath as tp
+from towpath.runtime import addresses
+from towpath.runtime.queues import current_recording
+
+STATEFUL = tuple(os.path.join(PACKAGE, each) for each in ("runtime", "backends", "arrays/fusion/graph", "arrays/host"))
+
+
+def each_point(program):
+    tried = set()
+    for name in program.STEPS[: None if EXHAUSTIVE else -1]:
+        step = getattr(program, name)
+        for _ in range(8):  # until its expressions have launchers
+            step()
+            program.check_older_arrays()
+        for place, visits in places_of(step).items():
+            if EXHAUSTIVE or (place not in tried and place.file.startswith(STATEFUL)):
+                tried.add(place)
+                for visit in {1, visits} if EXHAUSTIVE else {visits}:
+                    yield step, place, visit
+
+
+def some(points, stride):
+    return itertools.islice(points, 0, None, 1 if EXHAUSTIVE else stride)
+
+
+def interrupt():
+    raise KeyboardInterrupt
+
+
+def is_interrupted(function, place, visit):
+    intruder = Intruder(place, visit, interrupt)
+    try:
+        intruder.run(function)
+    except KeyboardInterrupt:
+        SmallProgram.check_nothing_is_held()
+        return True
+    assert not intruder.has_acted, "Ctrl-C was swallowed"
+    return False
+
+
+def test_ctrl_c_anywhere_leaves_nothing_held_and_a_rerun_works(driver):
+    program, interrupted = SmallProgram(), 0
+    in_use = bytes_in_use()
+    for step, place, visit in each_point(program):
+        with noted(f"after Ctrl-C in the step {step.__name__}, at visit {visit} to {place}"):
+            interrupted += is_interrupted(step, place, visit)
+            program.check_older_arrays()
+            step()
+    assert interrupted > 1000 and bytes_in_use() == in_use
+    assert {tp.locate(start).kind for start in list(addresses._starts)} <= {"host", "pinned", "device"}
+
+
+def test_ctrl_c_while_starting_loading_or_finalizing_allows_a_rerun(driver):
+    def life():
+        program = SmallProgram()
+        program.kernels()
+        program.host()
+        program.blas()
+        program.check_older_arrays()
+        tp.finalize()
+
+    life()
+    places = [each for each in places_of(life).items() if each[0].file.startswith(STATEFUL)]
+    interrupted = 0
+    for place, _ in some(places, stride=47):
+        with noted(f"after Ctrl-C at {place}"):
+            interrupted += is_interrupted(life, place, 1)
+            life()
+    assert interrupted > 15
+
+
+def test_a_handler_that_calls_towpath_anywhere_works_or_is_refused(driver):
+    program, worked, refused = SmallProgram(), [], []
+    own, queue = tp.asarray(0 * VALUES), tp.Queue()
+
+    def launch():
+        add(own, program.older)
+
+    def launch_elsewhere():
+        with queue:
+            launch()
+
+    def allocate_and_read():
+        assert (tp.to_numpy(program.older.copy()) == VALUES).all()
+
+    def handle():
+        assert tp.counters().bytes_in_use > 0
+        for use in () if current_recording() else (launch, launch_elsewhere, allocate_and_read):
+            try:
+                use()
+                worked.append(use)
+            except RuntimeError as error:
+                assert "signal handler" in str(error) or "lent out" in str(error)
+                refused.append(use)
+
+    for step, place, visit in some(each_point(program), stride=2):
+        with noted(f"after a handler ran in the step {step.__name__}, at visit {visit} to {place}"):
+            Intruder(place, visit, handle).run(step)
+            program.check_nothing_is_held()
+            program.check_older_arrays()
+    launches = len(worked) - worked.count(allocate_and_read)
+    assert (tp.to_numpy(own) == launches * VALUES % PRIME).all()
+    assert len(worked) > 1000 and len(refused) > 100
