@@ -325,9 +325,10 @@ def test_written_vector_reads_back_bit_for_bit(save, values, dtype):
     assert (back.dtype, back.tobytes()) == (x.dtype, x.tobytes())
 
 
-def test_long_float32_vector_written_to_a_path(tmp_path):
+def test_long_float32_vector_written_to_a_file(tmp_path):
     x = np.random.default_rng(0).normal(size=300_000).astype(np.float32)
-    write_vector(tmp_path / "x.mtx", x)
+    with open(tmp_path / "x.mtx", "wb") as file:
+        write_vector(file, x)
     np.testing.assert_array_equal(read_vector(tmp_path / "x.mtx"), x)
 
 

@@ -1,7 +1,6 @@
 """Write a vector so that it reads back bit for bit."""
 
 import io
-import os
 from typing import IO
 
 import numpy as np
@@ -11,15 +10,11 @@ from numpy.typing import ArrayLike
 _BLOCK_VALUES = 1 << 18
 
 
-def write_vector(file: IO[bytes] | str | os.PathLike[str], x: ArrayLike) -> None:
-    """Write a 1-d array as an n x 1 dense array, to a path or an open binary file."""
+def write_vector(file: IO[bytes], x: ArrayLike) -> None:
+    """Write a 1-d array as an n x 1 dense array."""
     values = np.asarray(x)
     if values.ndim != 1:
         raise ValueError(f"write_vector: x has shape {values.shape}, but a vector is 1-d. Use x.ravel().")
-    if isinstance(file, str | os.PathLike):
-        with open(file, "wb") as opened:
-            write_vector(opened, values)
-        return
     field, dtype = ("complex", np.complex128) if values.dtype.kind == "c" else ("real", np.float64)
     file.write(f"%%MatrixMarket matrix array {field} general\n{len(values)} 1\n".encode())
     for start in range(0, len(values), _BLOCK_VALUES):
