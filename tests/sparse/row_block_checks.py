@@ -165,12 +165,15 @@ def check_a_mistake_on_one_rank_is_raised_on_all(world):
     A, ones = sparse.csr(host, comm=world), np.ones(20)
     orphan = sparse.csr(host, comm=(freed := world.Dup()))
     freed.Free()
+    counted_from_one = host[A.local_rows]
+    counted_from_one.indices += 1
     for kind, cause, call in [
         (ValueError, "has been freed", lambda: sparse.cg(orphan, ones)),
         (FileNotFoundError, "absent.mtx", lambda: sparse.csr("absent.mtx", comm=world)),
         (ValueError, "add local=True", lambda: sparse.csr(host[A.local_rows], comm=world)),
         (ValueError, "its own rows", lambda: sparse.csr(host, comm=world, local=True)),
         (ValueError, "some ranks give local", lambda: sparse.csr(host, comm=world, local=last)),
+        (ValueError, "index arrays do not fit", lambda: sparse.csr(counted_from_one, comm=world, local=True)),
         (tp.DeviceError, "abacus", lambda: sparse.csr(host, "abacus" if last else None, world)),
         (TypeError, "cannot copy", lambda: sparse.csr(A)),
         (TypeError, "cannot copy", lambda: sparse.csr(None if world.rank else A, comm=world)),

@@ -1,5 +1,6 @@
 """Rows that teams take, in the product and in conjugate gradients."""
 
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -10,7 +11,7 @@ from support import counted
 
 import towpath as tp
 from towpath import sparse
-from towpath.sparse._long_rows import ROW_LIMIT, SEGMENT_LIMIT
+from towpath.sparse._long_rows import ROW_LIMIT, SEGMENT_LIMIT, LongRows
 
 COLUMNS = 3 * SEGMENT_LIMIT + 50
 AROUND_THE_LIMITS = [limit + step for limit in (ROW_LIMIT, SEGMENT_LIMIT, 2 * SEGMENT_LIMIT) for step in (-1, 0, 1)]
@@ -27,6 +28,11 @@ def with_row_lengths(lengths, dtype=float):
     columns = np.concatenate([np.sort(random.choice(COLUMNS, length, replace=False)) for length in lengths])
     parts = (random_values(columns.size, dtype, seed=2), columns, np.cumsum([0, *lengths]))
     return scipy.sparse.csr_array(parts, shape=(len(lengths), COLUMNS))
+
+
+def band(reach, n=300):
+    offsets = np.arange(-reach, reach + 1)
+    return scipy.sparse.diags_array(1 / (1.0 + abs(offsets)) ** 2, offsets=offsets, shape=(n, n))
 
 
 def arrow(n=2 * SEGMENT_LIMIT + 9):
@@ -67,8 +73,7 @@ def test_only_long_rows_cost_launches_and_none_a_wait(gpu, lengths, launches):
 
 @pytest.mark.parametrize("reach", [12, 40])
 def test_small_teams_take_the_rows_of_a_wide_band(device, reach):
-    offsets = np.arange(-reach, reach + 1)
-    host = scipy.sparse.diags_array(1 / (1.0 + abs(offsets)) ** 2, offsets=offsets, shape=(300, 300))
+    host = band(reach)
     matrix, b = sparse.csr(sparse.csr(host, "cpu"), device), random_values(300)
     assert matrix._long_rows.takes_every_row == (device.kind != "cpu")
     x, info = sparse.cg(matrix, b, 1e-12)
@@ -76,10 +81,31 @@ def test_small_teams_take_the_rows_of_a_wide_band(device, reach):
     np.testing.assert_allclose(host @ tp.to_numpy(x), b, atol=1e-10)
 
 
-@pytest.mark.parametrize("column", [-1, COLUMNS])
-def test_an_index_outside_the_matrix_is_refused(column):
-    host = with_row_lengths([500])
-    host.indices[0 if column < 0 else -1] = column
+@pytest.mark.parametrize(("value", "message"), [(7.0, "not symmetric"), (np.nan, "NaN or infinity")])
+@pytest.mark.parametrize("full_rows", [0, 1])
+def test_the_rows_of_small_teams_are_checked_too(gpu, value, message, full_rows):
+    host = band(12).toarray()
+    host[:full_rows] = host[:, :full_rows] = 0.01
+    host[100, 103] = value
+    with pytest.raises(ValueError, match=f"{message}: row 101, column 104 "):
+        sparse.cg(host, np.ones(300))
+
+
+def test_a_pickle_from_an_absent_gpu_multiplies_on_the_cpu():
+    host, x = band(12), random_values(300)
+    stored = pickle.dumps(sparse.csr(host, "sim:0")).replace(b"sim:0", b"sim:9")
+    with tp.Queue("cpu"), pytest.warns(RuntimeWarning, match="loaded on cpu"):
+        matrix = pickle.loads(stored)
+    np.testing.assert_allclose(matrix @ x, host @ x, atol=1e-11)
+    assert not LongRows(*matrix._long_rows[:3]).small_team  # as a pickle without small teams makes it
+
+
+@pytest.mark.parametrize("form", ["csr", "csc", "bsr"])
+@pytest.mark.parametrize(("part", "at", "value"), [("indices", 0, -1), ("indices", -1, 30), ("indptr", 1, 10**9)])
+def test_an_index_outside_the_matrix_is_refused(form, part, at, value):
+    host = band(2, 30).asformat(form)
+    np.testing.assert_array_equal(sparse.csr(host, "cpu").diagonal(), host.diagonal())
+    getattr(host, part)[at] = value
     with pytest.raises(ValueError, match="index arrays do not fit its shape"):
         sparse.csr(host)
 

@@ -15,6 +15,7 @@ from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_reduce
 
 from ._csr import CsrMatrix, entry
+from ._long_rows import ROW_LIMIT
 
 # Assembly in floating point leaves a symmetric matrix slightly unsymmetric.
 _ASYMMETRY_IN_EPSILONS = {"float32": 64, "float64": 4096}
@@ -98,10 +99,13 @@ def _first_bad_entry(matrix: CsrMatrix, tolerance: float) -> int:
     """Its position among the entries, or a position beyond them if all are sound."""
     rows, diagonal, first = matrix._rows, matrix.diagonal(), matrix.nnz
     in_each_row = empty(diagonal.size, np.int64, device=matrix.device)
-    if parallel_reduce(diagonal.size, _find_bad_entries, rows, matrix._row_limit, diagonal, tolerance, in_each_row):
+    long = matrix._long_rows
+    # Small teams only multiply, so here a thread takes every row that has no segment.
+    limit = ROW_LIMIT if long and len(long.segments) else None
+    if parallel_reduce(diagonal.size, _find_bad_entries, rows, limit, diagonal, tolerance, in_each_row):
         found = to_numpy(in_each_row)
         first = int(found[found >= 0][0])
-    if long := matrix._long_rows:
+    if long and limit:
         arguments = (long.segments, rows, diagonal, tolerance)
         first = min(first, int(parallel_reduce(long.segment_teams, _first_bad_in_segment, *arguments, op="min")))
     return first

@@ -65,7 +65,11 @@ class CsrMatrix:
 
     def __init__(self, shape: tuple[int, int], rows: Rows, long_rows: LongRows | None = None) -> None:
         self._shape, self._rows, self._long_rows = shape, rows, long_rows
-        self._row_limit = long_rows.row_limit if long_rows else None
+
+    @property
+    def _row_limit(self) -> int | None:
+        """Not stored, as it depends on the device, and a pickle may be loaded on another."""
+        return self._long_rows.row_limit if self._long_rows else None
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -138,14 +142,14 @@ def csr(matrix: Any, device: str | Device | None = None, comm: Any = None, *, lo
 
 
 def on_host(matrix: Any) -> Any:
-    """As a SciPy CSR array of floats or complex numbers, with ascending columns and no repeats."""
+    """As a SciPy CSR array of floats or complex numbers, with checked, ascending columns and no repeats."""
     import scipy.sparse
 
     if isinstance(matrix, CsrMatrix):
         if matrix._group is not ALONE:
             raise TypeError("csr cannot copy a matrix that is spread over ranks. Build another from its source.")
         start, column, value = map(to_numpy, matrix._rows)
-        return scipy.sparse.csr_array((value, column, start), shape=matrix.shape)
+        matrix = scipy.sparse.csr_array((value, column, start), shape=matrix.shape)
     if isinstance(matrix, str | os.PathLike):
         from ._matrix_market import read_matrix
 
@@ -156,11 +160,29 @@ def on_host(matrix: Any) -> Any:
         raise TypeError(f"csr takes a matrix of numbers or a path, and this is {matrix.ndim}-d, of {matrix.dtype}.")
     widest = complex if matrix.dtype.kind == "c" else float
     dtype = np.dtype(matrix.dtype.char if matrix.dtype.char in "fdFD" else widest)
+    if is_compressed := getattr(matrix, "format", None) in ("csr", "csc", "bsr"):
+        _check_indexes(matrix)  # SciPy's own conversions trust them.
     host = scipy.sparse.csr_array(matrix.astype(dtype, copy=False))
+    if not is_compressed:
+        _check_indexes(host)
     if not host.has_canonical_format:
         host = host.copy()  # The caller's matrix is left as it is.
         host.sum_duplicates()
     return host
+
+
+def _check_indexes(matrix: Any) -> None:
+    """Of one of SciPy's compressed forms, whose constructors do not look at them."""
+    shape = np.floor_divide(matrix.shape, getattr(matrix, "blocksize", 1))
+    lines, length = shape[::-1] if matrix.format == "csc" else shape
+    start, stored = matrix.indptr, min(len(matrix.indices), len(matrix.data))
+    starts_fit = len(start) == lines + 1 and start[0] == 0 and start[-1] <= stored and (start[:-1] <= start[1:]).all()
+    indexes = matrix.indices[: start[-1] if starts_fit else 0]
+    if not starts_fit or (len(indexes) and not 0 <= indexes.min() <= indexes.max() < length):
+        raise ValueError(
+            f"The matrix's index arrays do not fit its shape, {matrix.shape[0]} × {matrix.shape[1]}.\n"
+            "SciPy's check_format() says how. Build it from coordinates, which SciPy checks."
+        )
 
 
 def upload(host: Any, device: str | Device | None) -> CsrMatrix:
@@ -169,13 +191,7 @@ def upload(host: Any, device: str | Device | None) -> CsrMatrix:
 
 
 def with_pattern(value: Array, shape: tuple[int, int], indptr: Any, indices: Any) -> CsrMatrix:
-    """From values that are on their device already, and SciPy's two index arrays."""
-    starts_fit = indptr[0] == 0 and indptr[-1] == len(indices) == value.size and (indptr[:-1] <= indptr[1:]).all()
-    if not starts_fit or (len(indices) and not 0 <= indices.min() <= indices.max() < shape[1]):
-        raise ValueError(
-            f"The matrix's index arrays do not fit its shape, {shape[0]} × {shape[1]}.\n"
-            "SciPy's check_format() says how. Build it from coordinates, which SciPy checks."
-        )
+    """From values that are on their device already, and index arrays that come from `on_host`."""
     index = np.int32 if max(value.size, *shape) < 2**31 else np.int64
     start, column = (creation.asarray(part, index, device=value.device) for part in (indptr, indices))
     long_rows = find_long_rows(indptr, indices, like=start)

@@ -1,7 +1,7 @@
 """Rows that are too long for one thread.
 
 The longest are cut into segments, and a team takes each segment. On a GPU, small teams also take the others, unless
-those are mostly short. These kernels check no indexes, which would cost a third more: `with_pattern` has done so.
+those are mostly short. For speed these kernels check no indexes, as `_csr.on_host` has checked them all.
 """
 
 from __future__ import annotations
@@ -62,7 +62,7 @@ class LongRows(NamedTuple):
     segments: Array  # each one's row, its range of entries, and the slot for its sum
     cut_rows: Array  # each row that has several segments, and its range of slots
     slots: int
-    small_team: int  # the size of a GPU's team for each of the other rows, or 0 for one thread
+    small_team: int = 0  # the size of a GPU's team for each other row, or 0 for one thread. Older pickles lack it.
 
     @property
     def takes_every_row(self) -> bool:
@@ -81,7 +81,7 @@ class LongRows(NamedTuple):
         return self._replace(segments=self.segments.to_device(device), cut_rows=self.cut_rows.to_device(device))
 
     def multiply(self, rows: Any, x: Array, y: Array, gate: tuple[Array, float] | None = None) -> None:
-        """Sets the long rows of y = A x. With a gate, it does so only if the gate's first number exceeds its second."""
+        """Sets the teams' rows of y = A x. With a gate, it does so only if its first number exceeds its second."""
         if self.takes_every_row:
             parallel_for(Teams(len(rows[0]) - 1, self.small_team), _sum_row, rows, x, y, gate)
         if not len(self.segments):

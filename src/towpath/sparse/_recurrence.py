@@ -22,7 +22,7 @@ from towpath.runtime.recording import Recording, record
 from ._csr import CsrMatrix, row_product
 
 BATCH = 16
-CURVATURE, RESIDUAL, WEIGHTED = range(3)  # the log's columns: p·Ap, r·r and r·z
+CURVATURE, RESIDUAL = 0, 1  # the log's columns for p·Ap and r·r. The third has r·z.
 
 
 def dot(a: Any, b: Any) -> Any:
