@@ -265,3 +265,5 @@ def test_many_solves_take_turns_on_four_queues_within_the_limit(monkeypatch, gpu
         case.check(case.run([a, b], b, memory_limit=limit), case.expected(), f"{side} {order}")
         assert tp.memory_usage().cached <= limit
     assert len(lanes) == 4
+    a, b = (placed(each, place) for each in case.inputs)
+    case.check(case.run([a, b], b, memory_limit=5 * 256 * 16), case.expected(), "with no room for more queues")

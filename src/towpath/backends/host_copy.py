@@ -18,7 +18,7 @@ from . import c_compiler
 from .cpu import Cpu
 
 _LEAST_BYTES = 8 << 20  # A smaller matrix does better to stay in the cache.
-_PARTS = {False: 0, True: 1, None: 2}
+_PARTS = {False: 0, True: 1, None: 2}  # from `lower` to the C file's UPPER, LOWER and WHOLE
 
 
 def copy(into: np.ndarray[Any, Any], values: np.ndarray[Any, Any], lower: bool | None) -> bool:

@@ -25,9 +25,10 @@ _SHARE_OF_ROOM = 1 / 16  # for their workspaces
 
 
 class SolvingQueues:
-    def __init__(self, own: Queue, rows: int, room: float) -> None:
-        """`rows` is the sum over all the solves."""
-        wanted = min((rows - 1) // _ROWS_A_QUEUE, _MOST_EXTRA_QUEUES, room * _SHARE_OF_ROOM / WORKSPACE_BYTES)
+    def __init__(self, own: Queue, rows: int, room: float, least_for_tiles: int) -> None:
+        """`rows` is the sum over all the solves. The other two are in bytes."""
+        spare = min(room * _SHARE_OF_ROOM, room - least_for_tiles)
+        wanted = min((rows - 1) // _ROWS_A_QUEUE, _MOST_EXTRA_QUEUES, spare / WORKSPACE_BYTES)
         extra = [_extra_queue(own.device, own._lane, at) for at in range(int(wanted))] if own._lane else []
         self.bytes = len(extra) * WORKSPACE_BYTES
         self._own, self._turns = own, itertools.cycle([own, *extra])

@@ -16,7 +16,7 @@ from towpath.runtime.views import View
 
 from ._matrix import turned
 
-# Powers of two.
+# Powers of two, as the kernel tells by xor whether a row and a column are in one block.
 _STRIP = 512
 _ONE_BLOCK = 1 << 62
 

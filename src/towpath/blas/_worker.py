@@ -60,7 +60,7 @@ class Worker:
         self._grid, self._elements, self._relays = grid, self.slot_elements(grid), relays
         problem = self._problem
         solved_rows = problem.shape[0] * len(grid.columns) if problem.routine == "trsm" and len(grid.rows) > 1 else 0
-        self._solving = SolvingQueues(self.queue, solved_rows, room)
+        self._solving = SolvingQueues(self.queue, solved_rows, room, self.least_bytes(grid))
         capacity = (room - self._solving.bytes) / self._slot_bytes(grid) - self.scratch_slots
         self._blocking = _schedule.blocking(problem, grid, capacity, self._is_copied)
         count = min(self._blocking.slots, self._tiles_copied(grid))
