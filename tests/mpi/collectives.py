@@ -138,6 +138,14 @@ def check_iallreduce(comm):
         same(each, comm.size * (comm.size + 1 + 2 * at) // 2)
 
 
+def check_iallreduce_has_the_same_bits_on_a_device_and_the_host(comm):
+    factors = [np.exp(1j * values(rank, LARGE // 8)) for rank in range(comm.size)]
+    array = makers(comm)[-1](factors[comm.rank])
+    comm.Iallreduce(mpi.IN_PLACE, array, mpi.PROD).Wait()
+    assert len(set(comm.allgather(np.asarray(array).tobytes()))) == 1
+    np.testing.assert_allclose(array, np.prod(factors, axis=0))
+
+
 def check_collectives_in_place_on_strided_arrays(comm):
     for size in (3, LARGE // 4):
         everyone = np.array([values(rank, size) for rank in range(comm.size)])

@@ -13,8 +13,8 @@ from support import slow_fill
 
 import towpath as tp
 from towpath import mpi
-from towpath.mpi import _header, _library, _memory
-from towpath.runtime import ipc
+from towpath.mpi import _header, _library, _memory, _staging
+from towpath.runtime import ipc, pool
 
 
 def check_any_kind_of_array_at_either_end(comm):
@@ -103,6 +103,29 @@ def check_memory_is_not_reused_under_a_receiver_that_lags(comm):
         comm.Barrier()
     for step, target in enumerate(targets if comm.rank else ()):
         same(target, values(step, LARGE))
+
+
+def messages_spoilt_in_a_reused_chunk(comm, guard):
+    """The receiver's pool hands on a pinned chunk whose upload is still queued, as it does when many are."""
+    targets = [blank(LARGE) for _ in range(4)]
+    tp.trim()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(pool, "_MOST_BUSY_BLOCKS", 1)
+        patch.setattr(_staging, "settled", guard)
+        slow_fill(blank(8), 0)
+        for step, target in enumerate(targets):
+            if comm.rank == 0:
+                comm.Send(values(step, LARGE), 1)
+            else:
+                comm.Recv(target, 0)
+    return comm.bcast(sum((np.asarray(each) != values(step, LARGE)).any() for step, each in enumerate(targets)), 1)
+
+
+def check_a_staged_chunk_lands_after_the_last_ones_upload(comm):
+    if comm.size == 2:
+        assert not messages_spoilt_in_a_reused_chunk(comm, _staging.settled)
+        if tp.device().kind == "sim":
+            assert messages_spoilt_in_a_reused_chunk(comm, _memory.exposed)
 
 
 def check_a_receive_writes_at_its_wait(comm):

@@ -83,7 +83,8 @@ def _in_mpi(channel: Channel, source: Buffer, results: Data, op: MPI.Op, root: i
 def start_allreduce(channel: Channel, source: Buffer, target: Buffer, op: MPI.Op) -> Request:
     _check_alike("Iallreduce", source, target)
     # Ranks cannot ask each other where their arrays are without blocking, so the choice cannot depend on that.
-    if source.size >= _collectives.LARGE and channel.size <= _FEW_RANKS and (found := _as_ufunc(source, op)):
+    found = source.size >= _collectives.LARGE and channel.size <= _FEW_RANKS and _as_ufunc(source, op)
+    if found and _rounds_alike_everywhere(*found):
         run = source.packed()
         terms = {rank: empty_beside(target.data, run.shape, BYTES) for rank in range(channel.size)}
         messages = start_exchange(channel, dict.fromkeys(terms, run), terms)
@@ -110,6 +111,11 @@ def _as_ufunc(source: Buffer, op: MPI.Op) -> tuple[np.ufunc, np.dtype[Any]] | No
         return None
     found = (ufunc for known, ufunc, kinds in _UFUNCS if known == op and dtype.kind in kinds and dtype in C_NAMES)
     return next(((ufunc, dtype) for ufunc in found), None)
+
+
+def _rounds_alike_everywhere(ufunc: np.ufunc, dtype: np.dtype[Any]) -> bool:
+    """Only some processors and compilers fuse the multiplications and additions of a complex product."""
+    return not (ufunc is np.multiply and dtype.kind == "c")
 
 
 def _by_segments(
