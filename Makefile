@@ -38,8 +38,9 @@ sanitize: .venv/installed-dev
 		grep 'SUMMARY: 0 ' .venv/$$tool.log || { cat .venv/$$tool.log; exit 1; }; \
 	done
 
-# A million operations on sim, and on a GPU if there is one.
+# Failures and Ctrl-C at every point of a small program. Then a million operations on sim, and on a GPU if there is one.
 soak: .venv/installed-dev
+	OPENBLAS_NUM_THREADS=1 TOWPATH_TEST_EXHAUSTIVE=1 $(BIN)/python -m pytest --numprocesses auto --timeout 3600 tests/soak
 	OPENBLAS_NUM_THREADS=1 PYTHONPATH=tests $(BIN)/python -m soak
 
 bench: .venv/installed-dev

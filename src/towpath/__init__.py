@@ -1,6 +1,7 @@
 """Towpath: write a sequential program, run it asynchronously on CPUs and GPUs, get the sequential answer."""
 
 import importlib as _importlib
+import sys as _sys
 import typing as _typing
 
 from numpy import (
@@ -135,7 +136,8 @@ if _typing.TYPE_CHECKING:
 def _load_namespace() -> None:
     """Most array functions load at the first use of one, which keeps `import towpath` quick."""
     namespace = _importlib.import_module(".arrays.namespace", __name__)
-    modules = [each for each in vars(namespace).values() if isinstance(each, type(namespace))]
+    # Its attributes would lack the modules that loaded before Ctrl-C cut an earlier attempt short.
+    modules = [module for name, module in list(_sys.modules.items()) if name.startswith(f"{namespace.__name__}.")]
     found = {name: getattr(module, name) for module in modules for name in getattr(module, "__all__", ())}
     globals().update(found, __all__=sorted({*_CORE, *_SUBMODULES, *found}))
 

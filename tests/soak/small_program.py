@@ -9,9 +9,9 @@ from soak.operations import PRIME, SIZE, mix, term
 
 import towpath as tp
 from towpath import blas, blocks
-from towpath.backends import sim
 from towpath.backends.driver import Copy
 from towpath.runtime import lifecycle, queues, state
+from towpath.runtime.devices import driver_for
 
 EXHAUSTIVE = bool(os.environ.get("TOWPATH_TEST_EXHAUSTIVE"))  # as in `make soak`
 VALUES = np.arange(SIZE, dtype=float)
@@ -23,13 +23,13 @@ def add(out, x):
 
 
 class SmallProgram:
-    """On sim. Each step checks its own result, and leaves `older` and `pinned` as they are."""
+    """Each step checks its own result, and leaves `older` and `pinned` as they are."""
 
     STEPS = "kernels fused sum host recording foreign sharing blas tiled_blas memory queue blocks".split()
 
-    def __init__(self):
-        tp.init("sim:0")
-        self.driver, self.other = sim.driver(), tp.Queue()
+    def __init__(self, device="sim:0"):
+        tp.init(device)
+        self.driver, self.other = driver_for(tp.device().kind), tp.Queue()
         self.older, self.total, self.pinned = tp.asarray(VALUES), tp.asarray(0 * VALUES), tp.pinned(SIZE, float)
         self.pinned[...] = VALUES
 
@@ -99,15 +99,15 @@ class SmallProgram:
         assert (tp.to_numpy((a @ a).to_dense()) == SQUARE @ SQUARE).all()
 
     @staticmethod
-    def check_nothing_is_held():
+    def check_nothing_is_held(kind="sim"):
         """While the exception is still alive, as it is at a prompt."""
         engines = lifecycle.open_engines()
-        locks = [state.lock, lifecycle._opening, *(each._loading for each in engines)]
+        locks = [state.lock, lifecycle._opening, *(each.loading for each in engines)]
         locks += [pool.lock for each in engines for pool in each.pools]
         assert not any(each._is_owned() for each in locks), "a lock is held"
         assert not state.claims, "an array is claimed"
         assert queues.current_scope() is None, "a queue or a recording is still current"
-        assert sim.driver().current_context() == 0, "a context is still current"
+        assert driver_for(kind).current_context() == 0, "a context is still current"
 
     def check_older_arrays(self):
         """The simulator also reports a race, if ordering has lost track of some work."""

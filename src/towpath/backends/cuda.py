@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 _MOST_BLOCKS = 2**31 - 1
 _SHARED_MEMORY_RESERVED = 3 << 10  # for combining the threads' values
+# The owners of pinned memory, by address. Were it freed while pinned, copies of what came there next would go astray.
+_pinned: dict[int, object] = {}
 _EMPTY_MAILBOX = Mailbox()  # for streams that run none of our kernels
 
 
@@ -73,11 +75,17 @@ class Gpu:
     def free(self, address: int) -> None:
         self.call(self.driver.free, address)
 
-    def register(self, address: int, size: int) -> int:
+    def register(self, address: int, size: int, owner: object) -> int:
+        """Whatever comes of it, `unregister` must follow. The owner of the memory is kept until then."""
+        _pinned[address] = owner
         return self.call(self.driver.register, address, size)
 
-    def unregister(self, address: int) -> None:
-        self.call(self.driver.unregister, address)
+    def unregister(self, address: int, is_sure: bool) -> None:
+        """After a call that was cut short, it is not sure that the memory is pinned."""
+        with contextlib.suppress(*(() if is_sure else (DeviceError,))):
+            if not self.driver.forked:
+                self.call(self.driver.unregister, address)
+        _pinned.pop(address, None)
 
     def copy_now(self, copy: Copy) -> None:
         """Copies on a stream of its own, behind no queue's work, and returns when that is done."""
@@ -137,17 +145,12 @@ class Stream:
         gpu, driver = self.gpu, self._driver
         if not self.workspace:
             workspace = self._allocated = self._allocated or gpu.create(driver.allocate, driver.free, WORKSPACE_BYTES)
-            mailbox = gpu.create(
-                Mailbox, self._forget_mailbox
-            )  # which keeps its memory for as long as it may be pinned
-            mailbox.mapped_address = gpu.register(mailbox.address, MAILBOX_BYTES)
+            mailbox = Mailbox()
+            gpu.at_close(lambda kept: gpu.unregister(kept.address, bool(kept.mapped_address)), mailbox)
+            mailbox.mapped_address = gpu.register(mailbox.address, MAILBOX_BYTES, mailbox)
             header = (ctypes.c_uint64 * (HEADER_BYTES // 8))(mailbox.mapped_address)
             gpu.copy_now(Copy("upload", workspace, ctypes.addressof(header), ctypes.sizeof(header)))
             self.workspace, self.mailbox = workspace, mailbox
-
-    def _forget_mailbox(self, mailbox: Mailbox) -> None:
-        with contextlib.suppress(*(() if mailbox.mapped_address else (DeviceError,))):  # Pinning it was cut short.
-            self._driver.unregister(mailbox.address)
 
     def wait(self, event: int | None = None) -> None:
         """For the event, or for all the stream's work."""

@@ -60,7 +60,7 @@ class Engine:
         self._layouts: dict[tuple[tuple[int, ...], DType], Layout] = {}
         self._backend: Cpu | Gpu
         self._loaded: dict[str, CpuKernel | GpuKernel] = {}
-        self._loading = threading.RLock()
+        self.loading = threading.RLock()
         self.legacy_lane: Lane | None = None  # once anything has been shared
         self._foreign_lanes: dict[int, Lane] = {}
         self._adopted_streams: dict[int, object] = {}  # kept alive, as stamps name them
@@ -109,7 +109,7 @@ class Engine:
 
     def _add_lane(self) -> Lane:
         assert self.gpu is not None
-        with self._loading:
+        with self.loading:
             self.check_open()
             # One that could not be finished is kept for the next attempt.
             self._unfinished = stream = self._unfinished or Stream(self.gpu)
@@ -135,7 +135,7 @@ class Engine:
     def adopt(self, handle: int, stream: object) -> Lane:
         """Makes a foreign stream's lane fit to be a queue's."""
         lane = self.foreign_lane(handle)
-        with self._loading:
+        with self.loading:
             self.check_open()
             lane.stream.prepare_for_kernels()
             if not isinstance(stream, int) or handle not in self._adopted_streams:
@@ -163,7 +163,7 @@ class Engine:
         return self.pools[0].with_room(f"the code of {kernel.name}", lambda: self._load(kernel, source))
 
     def _load(self, kernel: ir.Kernel, source: str) -> CpuKernel | GpuKernel:
-        with self._loading:
+        with self.loading:
             self.check_open()
             if source not in self._loaded:
                 events.emit(events.SOURCE, "source", f"{kernel.name} for {self.device}\n{source}")
@@ -182,7 +182,7 @@ class Engine:
 
     def close(self) -> None:
         """Once it is marked closed and its work has finished."""
-        with self._loading, contextlib.ExitStack() as steps:
+        with self.loading, contextlib.ExitStack() as steps:
             if self.gpu:
                 steps.callback(self.gpu.close)
             for pool in self.pools:
@@ -192,7 +192,7 @@ class Engine:
         events.emit(events.DEVICES, "device", f"closed {self.device}")
 
     def reset_after_fork(self) -> None:
-        self._loading = threading.RLock()
+        self.loading = threading.RLock()
         for pool in self.pools:
-            pool.reset_lock()
+            pool.reset_after_fork()
             pool.closed = self.closed

@@ -13,7 +13,7 @@ from dataclasses import asdict, dataclass
 from towpath.backends.driver import FORKED
 from towpath.errors import DeviceError
 
-from . import claims, deferred, events, orphans, state
+from . import claims, deferred, events, forking, orphans, state
 from . import devices as naming
 from .devices import CPU, Device
 from .engines import Engine
@@ -24,6 +24,7 @@ _FINALIZED = "This array, queue or recording is from before tp.finalize(), which
 _engines: dict[Device, Engine] = {}
 _default: Device | None = None
 _opening = threading.RLock()
+_held_for_fork = contextlib.ExitStack()
 
 
 @dataclass(frozen=True)
@@ -149,10 +150,23 @@ def _report_faults_at_exit() -> None:
             print(f"towpath: work that nobody waited for failed:\n{text}", end="", file=sys.stderr)
 
 
+def _prepare_to_fork() -> None:
+    """Waits for compilers, which would not end while a child had their pipes."""
+    _held_for_fork.enter_context(_opening)
+    for engine in list(_engines.values()):
+        _held_for_fork.enter_context(engine.loading)
+
+
+def _resume_after_fork() -> None:
+    _held_for_fork.pop_all().close()  # Another thread may fork as soon as the first lock is free.
+
+
 def _reset_after_fork() -> None:
     global _opening
+    _held_for_fork.pop_all()
     _opening = threading.RLock()
     state.reset_after_fork()
+    forking.forget_unfinished_imports()
     orphans.forget()
     deferred.pending.difference_update([each for each in deferred.pending if each.engine.gpu])
     for name, engine in list(_engines.items()):
@@ -164,4 +178,4 @@ def _reset_after_fork() -> None:
         engine.reset_after_fork()
 
 
-os.register_at_fork(after_in_child=_reset_after_fork)
+os.register_at_fork(before=_prepare_to_fork, after_in_parent=_resume_after_fork, after_in_child=_reset_after_fork)

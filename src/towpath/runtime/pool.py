@@ -68,9 +68,14 @@ class Pool:
         self._return = self._returned.append
         self._free: defaultdict[int, deque[Block]] = defaultdict(deque)  # by size, the latest last
         self._in_use = self._peak = self._cached = self._held = 0
-        self.reset_lock()
+        self._reset_lock()
 
-    def reset_lock(self) -> None:
+    def reset_after_fork(self) -> None:
+        self._reset_lock()
+        for block in self._blocks:
+            block.is_spent |= not _is_idle(block, None)  # The parent's work on it will never finish here.
+
+    def _reset_lock(self) -> None:
         self.lock = threading.RLock()
         self._held_here: Callable[[], bool] = self.lock._is_owned  # type: ignore[attr-defined]
         self._acquire, self._release = self.lock.acquire, self.lock.release
@@ -262,7 +267,8 @@ class Pool:
         for size, free in list(self._free.items()):
             for block in list(free):
                 for stamp in block.stamps if wait else ():
-                    stamp.lane.wait(stamp.number, "a shortage of memory", raising=False)
+                    if not stamp.lane.closed:
+                        stamp.lane.wait(stamp.number, "a shortage of memory", raising=False)
                 if wait or _has_finished(block):
                     block.is_spent = True
                     self._source.give_back(block)

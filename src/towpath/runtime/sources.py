@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
 import gc
-import weakref
 from typing import TYPE_CHECKING
 
 from towpath.backends.cpu import PAGE_BYTES, host_memory
@@ -20,13 +18,10 @@ if TYPE_CHECKING:
 
 
 def unpin(block: Block) -> None:
-    """Also after pinning or unpinning was cut short, when the driver may answer that it is not pinned."""
-    gpu, is_sure = block.pinned_for, block.mapped_address
-    if gpu and not gpu.driver.forked:
-        block.mapped_address = 0
-        with contextlib.suppress(*(() if is_sure else (DeviceError,))):
-            gpu.unregister(block.address)
-    block.pinned_for, block.mapped_address = None, 0
+    if gpu := block.pinned_for:
+        was_mapped, block.mapped_address = bool(block.mapped_address), 0
+        gpu.unregister(block.address, is_sure=was_mapped)
+        block.pinned_for = None
 
 
 class HostMemory:
@@ -54,27 +49,26 @@ class HostMemory:
 class GpuMemory:
     def __init__(self, engine: Engine, gpu: Gpu) -> None:
         self._engine, self._gpu = engine, gpu
-        self._gone: weakref.WeakSet[Block] = weakref.WeakSet()
 
     def obtain(self, size: int) -> Block:
         return addresses.add(Block(self._gpu.allocate(size), size), self._engine)
 
     def give_back(self, block: Block) -> None:
-        if block in self._gone:
+        if block.is_freed:
             return
         addresses.remove(block.address)
         with lock:
             exported = block.is_exported(loans_too=True)
         if not exported and (block.shared or block.strayed or any(stamp.lane.adopted for stamp in block.stamps)):
             self._gpu.wait()  # for other libraries' work, of which there is no record
-        self._gone.add(block)  # Ctrl-C hides whether it was freed. Leaking it is better than freeing it twice.
+        block.is_freed = True  # Ctrl-C hides whether it was freed. Leaking it is better than freeing it twice.
         try:
             if exported:
                 orphans.keep(block, self._gpu)
             else:
                 self._gpu.free(block.address)
         except DeviceError:
-            self._gone.remove(block)
+            block.is_freed = False
             raise
 
     def reclaim(self, from_others: bool) -> None:

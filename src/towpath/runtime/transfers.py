@@ -48,7 +48,7 @@ def pin(view: View, engine: Engine) -> bool:
                 view.engine.check_open()
                 unpin(block)
                 block.pinned_for, view.engine.has_pinned = gpu, True
-                block.mapped_address = gpu.register(block.address, block.size)
+                block.mapped_address = gpu.register(block.address, block.size, block.memory)
 
     if block.pinnable and not block.mapped_address:
         pool = view.engine.pools[True]

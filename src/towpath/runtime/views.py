@@ -46,7 +46,7 @@ class Block:
 
     __slots__ = (
         *("__weakref__", "address", "exports", "has_readers", "mapped_address", "memory", "pinnable", "pinned_for"),
-        *("is_spent", "most_stamps", "shared", "size", "stamps", "strayed"),
+        *("is_freed", "is_spent", "most_stamps", "shared", "size", "stamps", "strayed"),
     )
 
     def __init__(self, address: int, size: int, memory: Bytes | None = None, pinnable: bool = False) -> None:
@@ -59,7 +59,8 @@ class Block:
         self.shared = False  # stays set until a use finds the exports gone, and has ordered itself after them
         self.has_readers = False  # whether deferred work may have yet to read it
         self.strayed = False  # whether it was exported to a stream that we cannot follow
-        self.is_spent = False  # whether giving it back has begun
+        self.is_spent = False  # whether it is fit only to be given back
+        self.is_freed = False  # whether the driver has been asked to take it
         self.most_stamps = FEW_STAMPS  # of one lane's unfinished reads, or writes
 
     def is_exported(self, loans_too: bool) -> bool:
