@@ -154,3 +154,12 @@ def test_a_bad_limit_is_named(monkeypatch, driver):
     with pytest.raises(tp.DeviceError, match="TOWPATH_MEMORY_LIMIT is 'lots'"):
         tp.init("sim")
     assert driver.devices_with_context() == []
+
+
+def test_a_new_queue_takes_its_memory_from_the_cache_if_it_must(driver):
+    tp.init("sim:0")
+    driver.capacity = 4 << 20
+    tp.empty(15 << 18, np.uint8)
+    assert tp.memory_usage().cached
+    with tp.Queue():
+        assert not tp.memory_usage().cached and tp.ones(2).tolist() == [1, 1]

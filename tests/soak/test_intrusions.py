@@ -4,15 +4,18 @@ Steps share most of their code, so a point is tried in the first step that reach
 state. An exhaustive run tries every point in every step, at its first and last visit.
 """
 
+import contextlib
 import itertools
 import os
+import threading
 
+from libraries import Mock
 from soak.intrusions import PACKAGE, Intruder, places_of
-from soak.operations import PRIME
+from soak.operations import PRIME, SIZE, mix
 from soak.small_program import EXHAUSTIVE, VALUES, SmallProgram, add, bytes_in_use, noted
 
 import towpath as tp
-from towpath.runtime import addresses
+from towpath.runtime import addresses, state
 from towpath.runtime.queues import current_recording
 
 STATEFUL = tuple(os.path.join(PACKAGE, each) for each in ("runtime", "backends", "arrays/fusion/graph", "arrays/host"))
@@ -114,3 +117,56 @@ def test_a_handler_that_calls_towpath_anywhere_works_or_is_refused(driver):
     launches = len(worked) - worked.count(allocate_and_read)
     assert (tp.to_numpy(own) == launches * VALUES % PRIME).all()
     assert len(worked) > 1000 and len(refused) > 100
+
+
+def test_ctrl_c_anywhere_in_a_wait_for_another_thread(driver):
+    program, lent = SmallProgram(), threading.Semaphore(0)
+    copy = tp.empty(SIZE)
+
+    def lend_until_awaited(has_ended):
+        with tp.host_view(program.pinned):
+            lent.release()
+            while not (state.sleepers or has_ended.wait(1e-4)):
+                pass
+
+    def wait_for_it(run):
+        state.sleepers.clear()
+        thread = threading.Thread(target=lend_until_awaited, args=(has_ended := threading.Event(),))
+        thread.start()
+        lent.acquire()
+        try:
+            return run(lambda: copy.__setitem__(..., program.pinned))
+        finally:
+            has_ended.set()
+            thread.join()
+
+    places = [each for each in wait_for_it(places_of) if each.file.endswith(("claims.py", "state.py"))]
+    interrupted = 0
+    for place in places:
+        with noted(f"after Ctrl-C at {place}"):
+            try:
+                wait_for_it(Intruder(place, 1, interrupt).run)
+            except KeyboardInterrupt:
+                interrupted += 1
+            program.check_nothing_is_held()
+    assert interrupted > 30
+
+
+def test_after_ctrl_c_another_library_still_follows_a_launch_on_its_array(driver):
+    program = SmallProgram()
+    with contextlib.closing(Mock()) as library:
+        theirs = library.full(0)
+        ours = tp.from_dlpack(theirs)
+
+        def launch():
+            tp.parallel_for(len(ours), mix, ours, tp.zeros(len(ours), ours.dtype), 1, 0)
+
+        launch()
+        places = [each for each in places_of(launch) if each.file.endswith(("submit.py", "lanes.py"))]
+        for place, visit in itertools.product(places, (1, 2)):
+            with noted(f"after Ctrl-C at visit {visit} to {place}"):
+                is_interrupted(launch, place, visit)
+                library.fill(theirs, place.line)
+                assert library.get(theirs) == place.line
+                program.check_older_arrays()
+    assert len(places) > 50
