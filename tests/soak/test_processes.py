@@ -58,13 +58,15 @@ def test_ctrl_c_at_random_moments_of_every_layer(gpu, tmp_path):
         for step in steps * 5:
             step()
         in_use = bytes_in_use()
+        def repeat_until_interrupted(step):
+            signal.setitimer(signal.ITIMER_REAL, choice.uniform(1e-5, 1e-3))
+            while signal.getitimer(signal.ITIMER_REAL)[0]:
+                step()
+            time.sleep(1)
         signal.signal(signal.SIGALRM, lambda *_: signal.raise_signal(signal.SIGINT))
         for step in steps * int(os.environ.get("TOWPATH_TEST_ROUNDS", 30)):
             try:
-                signal.setitimer(signal.ITIMER_REAL, choice.uniform(1e-5, 1e-3))
-                while signal.getitimer(signal.ITIMER_REAL)[0]:
-                    step()
-                time.sleep(0.01)
+                repeat_until_interrupted(step)
             except KeyboardInterrupt:
                 interrupted += 1
                 program.check_nothing_is_held(tp.device().kind)

@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Generator
 
 from towpath.backends.cublas import WORKSPACE_BYTES
 from towpath.runtime.devices import Device
 from towpath.runtime.foreign import stand_in
+from towpath.runtime.interrupts import sure_block
 from towpath.runtime.lanes import Lane
 from towpath.runtime.matrices import prepare_for_blas
 from towpath.runtime.queues import Queue
@@ -33,8 +33,8 @@ class SolvingQueues:
         self.bytes = len(extra) * WORKSPACE_BYTES
         self._own, self._turns = own, itertools.cycle([own, *extra])
 
-    @contextmanager
-    def next_turn(self, writes: list[View]) -> Iterator[None]:
+    @sure_block
+    def next_turn(self, writes: list[View]) -> Generator[None]:
         """Makes a queue current, for work that comes between the own queue's. The list may grow meanwhile."""
         queue = next(self._turns)
         if queue is self._own:
