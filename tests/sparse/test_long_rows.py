@@ -11,7 +11,7 @@ from support import counted
 
 import towpath as tp
 from towpath import sparse
-from towpath.sparse._long_rows import ROW_LIMIT, SEGMENT_LIMIT, LongRows
+from towpath.sparse._long_rows import ROW_LIMIT, SEGMENT_LIMIT
 
 COLUMNS = 3 * SEGMENT_LIMIT + 50
 AROUND_THE_LIMITS = [limit + step for limit in (ROW_LIMIT, SEGMENT_LIMIT, 2 * SEGMENT_LIMIT) for step in (-1, 0, 1)]
@@ -97,7 +97,7 @@ def test_a_pickle_from_an_absent_gpu_multiplies_on_the_cpu():
     with tp.Queue("cpu"), pytest.warns(RuntimeWarning, match="loaded on cpu"):
         matrix = pickle.loads(stored)
     np.testing.assert_allclose(matrix @ x, host @ x, atol=1e-11)
-    assert not LongRows(*matrix._long_rows[:3]).small_team  # as a pickle without small teams makes it
+    assert b"towpath.sparse._" not in stored  # Private modules may move.
 
 
 @pytest.mark.parametrize("form", ["csr", "csc", "bsr"])

@@ -68,7 +68,6 @@ class CsrMatrix:
 
     @property
     def _row_limit(self) -> int | None:
-        """Not stored, as it depends on the device, and a pickle may be loaded on another."""
         return self._long_rows.row_limit if self._long_rows else None
 
     @property
@@ -95,6 +94,12 @@ class CsrMatrix:
 
     def __repr__(self) -> str:
         return f"<CsrMatrix {self.shape[0]} × {self.shape[1]}, {self.nnz} entries of {self.dtype}, on {self.device}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._group is not ALONE:
+            raise TypeError("A matrix that is spread over ranks cannot be pickled. Pickle what it was built from.")
+        start, column, value = self._rows
+        return _restore_v1, (self.shape, to_numpy(start), to_numpy(column), value)
 
     def diagonal(self) -> Array:
         diagonal = creation.empty(min(self.shape), self.dtype, device=self.device)
@@ -196,3 +201,11 @@ def with_pattern(value: Array, shape: tuple[int, int], indptr: Any, indices: Any
     start, column = (creation.asarray(part, index, device=value.device) for part in (indptr, indices))
     long_rows = find_long_rows(indptr, indices, like=start)
     return CsrMatrix((int(shape[0]), int(shape[1])), (start, column, value), long_rows)
+
+
+def _restore_v1(shape: tuple[int, int], start: Any, column: Any, value: Array) -> CsrMatrix:
+    """Pickles name this function, so its arguments never change."""
+    return with_pattern(value, shape, start, column)
+
+
+_restore_v1.__module__ = "towpath.sparse"

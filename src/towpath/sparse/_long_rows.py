@@ -62,7 +62,7 @@ class LongRows(NamedTuple):
     segments: Array  # each one's row, its range of entries, and the slot for its sum
     cut_rows: Array  # each row that has several segments, and its range of slots
     slots: int
-    small_team: int = 0  # the size of a GPU's team for each other row, or 0 for one thread. Older pickles lack it.
+    small_team: int  # the size of a GPU's team for each other row, or 0 for one thread.
 
     @property
     def takes_every_row(self) -> bool:
