@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -108,6 +109,19 @@ def part(name: str, value: ir.Expr) -> ir.Expr:
         return ir.Apply(name, (value,), value.type.real)
     value = cast(value, INT) if value.type == BOOL else value
     return value if name == "real" else cast(integer(0), value.type)
+
+
+def astype(value: ir.Expr, dtype: DType) -> ir.Expr:
+    """As an array converts it: unlike `cast`, this drops an imaginary part that does not fit."""
+    return cast(value if dtype.kind in "bc" else part("real", value), Scalar(dtype))
+
+
+def row_major_position(dimensions: Sequence[ir.Dimension]) -> ir.Expr:
+    """How many iterations come before this one."""
+    position: ir.Expr = dimensions[0].counter
+    for each in dimensions[1:]:
+        position = operator(np.add, operator(np.multiply, position, each.length), each.counter)
+    return position
 
 
 def operator(ufunc: np.ufunc, *args: ir.Expr) -> ir.Expr:

@@ -42,6 +42,10 @@ class Builder:
         self.check, self.team_size = check, team_size
         self._numbers = itertools.count()
 
+    @property
+    def scratch_bytes(self) -> int:
+        return self.scratch[-1].end if self.scratch else 0
+
     def emit(self, *statements: ir.Statement) -> None:
         self.statements += statements
         for each in statements:
@@ -63,7 +67,7 @@ class Builder:
     def temporary(self, scalar: Scalar) -> ir.Var:
         return ir.Var(f"t{next(self._numbers)}", scalar)
 
-    def site(self, site: ir.Site) -> int:
+    def site(self, site: ir.Site | ir.Use) -> int:
         self.sites.append(site)
         return len(self.sites) - 1
 
@@ -73,8 +77,7 @@ class Builder:
             raise Unsupported("each thread has its own team.private array. Use it inside a loop over team.range.")
         if array.space not in ("argument", "scratch"):
             return None
-        self.sites.append(ir.Use(verb, array.label, self.where()))
-        return len(self.sites) - 1
+        return self.site(ir.Use(verb, array.label, self.where()))
 
     def load(self, array: ir.Array, indexes: Sequence[ir.Expr]) -> ir.Var:
         target = self.temporary(Scalar(array.type.dtype))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 
 from . import ir
-from .arithmetic import cast, part
+from .arithmetic import astype
 from .types import ArrayType, Scalar
 
 
@@ -15,9 +15,7 @@ def assignment_kernel(destination: ArrayType, source: ArrayType | Scalar) -> ir.
     dimensions = tuple(ir.Dimension.numbered(axis) for axis in range(max(destination.ndim, 1)))
     indexes = tuple(each.counter for each in dimensions[: destination.ndim])
     target, value = ir.Array("destination", destination), ir.Var("value", Scalar(source.dtype))
-    element = Scalar(destination.dtype)
-    kept = part("real", value) if element.kind not in "bc" else value
-    store = ir.Store(target, indexes, cast(kept, element))
+    store = ir.Store(target, indexes, astype(value, destination.dtype))
     if isinstance(source, Scalar):
         return ir.Kernel("fill", dimensions, (target,), (value,), (store,))
     origin = ir.Array("source", source)

@@ -21,7 +21,7 @@ from .teams import Team
 from .types import BOOL, READ_ONLY, type_of
 from .values import NONE, Local, Row, Static, Unsupported, Value, describe, kind_of
 
-UFUNCS: dict[type[ast.AST], np.ufunc] = {
+OPERATORS: dict[type[ast.AST], np.ufunc] = {
     ast.Add: np.add,
     ast.Sub: np.subtract,
     ast.Mult: np.multiply,
@@ -104,9 +104,9 @@ class Expressions:
         return arithmetic.truth(self.number(node))
 
     def operate(self, op: ast.AST, *args: ir.Expr) -> ir.Expr:
-        if type(op) not in UFUNCS:
+        if type(op) not in OPERATORS:
             raise unsupported(op)
-        return arithmetic.operator(UFUNCS[type(op)], *args)
+        return arithmetic.operator(OPERATORS[type(op)], *args)
 
     def element(self, row: Row, node: ast.Subscript) -> Row:
         """`row` with the node's indexes applied."""

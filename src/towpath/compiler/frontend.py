@@ -56,7 +56,7 @@ def lower(
     teams: Teams | None = None,
 ) -> Lowered:
     """`unit_steps` has an entry for each range of the policy. `array_type` recognises arrays."""
-    source = source_of(function)
+    source, team_size = source_of(function), teams.size if teams else 0
     dimensions = tuple(ir.Dimension.numbered(axis) for axis in range(len(unit_steps)))
     indexes: list[Value] = [_index(each, unit) for each, unit in zip(dimensions, unit_steps, strict=True)]
     if teams:
@@ -78,12 +78,17 @@ def lower(
         first = scalars_in(left)[0]
         assert isinstance(first, ir.Var)
         combiners[first.name] = combiner.value, typing
-        return _lower_until_settled(combiner, typing, [left, right], Pass(Builder(True), inputs, typings))
+        return _lower_until_settled(combiner, typing, [left, right], inputs, typings)
 
     try:
-        state = Pass(Builder(check, teams.size if teams else 0), inputs, typings)
-        builder, result = _lower_until_settled(Static(function, "function"), typings[0], values, state)
-        folds = Folds(builder, reduction, _position(dimensions), combine).of(result) if reduction else ()
+        builder, result = _lower_until_settled(
+            Static(function, "function"), typings[0], values, inputs, typings, check, team_size
+        )
+        folds = (
+            Folds(builder, reduction, arithmetic.row_major_position(dimensions), combine).of(result)
+            if reduction
+            else ()
+        )
         scan = reduction.scan if reduction else None
         body = tuple(builder.statements)
         if scan and any(
@@ -95,7 +100,7 @@ def lower(
         if not all(builder.definitions[each] for each in builder.taken_as_constant):
             raise Unsupported(VARYING_SHAPE)
         if builder.messages:
-            body = (ir.Assign(POSITION, _position(dimensions)), *body)
+            body = (ir.Assign(POSITION, arithmetic.row_major_position(dimensions)), *body)
         for each, size in inputs.packed_rows():
             assert isinstance(each.parameter, ir.Array)
             stride = each.parameter.stride(each.parameter.type.ndim - 2)
@@ -119,7 +124,7 @@ def lower(
         body=body,
         folds=folds,
         scan=scan,
-        team_size=teams.size if teams else 0,
+        team_size=team_size,
         scratch=tuple(builder.scratch),
         sites=tuple(builder.sites),
         origin=(source.name, source.file, source.node.lineno),
@@ -129,7 +134,15 @@ def lower(
     return Lowered(kernel, inputs, function, given, typings[0], isinstance(result, tuple), combiners, teams, messages)
 
 
-def _lower_until_settled(function: Static, typing: Typing, values: list[Value], first: Pass) -> tuple[Builder, Value]:
+def _lower_until_settled(
+    function: Static,
+    typing: Typing,
+    values: list[Value],
+    inputs: Inputs,
+    typings: list[Typing],
+    check: bool = True,
+    team_size: int = 0,
+) -> tuple[Builder, Value]:
     def settle() -> bool:
         unsettled = [frame for frame in state.frames if not frame.settle(passes > _FREE_PASSES)]
         return not unsettled
@@ -137,7 +150,7 @@ def _lower_until_settled(function: Static, typing: Typing, values: list[Value], 
     passes = 0
     while True:
         passes += 1
-        state = Pass(Builder(first.builder.check, first.builder.team_size), first.inputs, first.typings)
+        state = Pass(Builder(check, team_size), inputs, typings)
         try:
             result = Call(state, function, typing).lower(list(values), {})
         except CompileError:
@@ -167,11 +180,3 @@ def _argument_names(function: FunctionType, indexes: int, count: int) -> list[st
         ) from None
     named = function.__code__.co_varnames[indexes : function.__code__.co_argcount]
     return [named[at] if at < len(named) else f"argument {at + 1}" for at in range(count)]
-
-
-def _position(dimensions: Sequence[ir.Dimension]) -> ir.Expr:
-    """How many iterations come before this one."""
-    position: ir.Expr = dimensions[0].counter
-    for each in dimensions[1:]:
-        position = arithmetic.operator(np.add, arithmetic.operator(np.multiply, position, each.length), each.counter)
-    return position

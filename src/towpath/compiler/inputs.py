@@ -72,10 +72,11 @@ class Inputs:
             if each.parameter == parameter:
                 self.found[at] = each._replace(guard="value", expected=value)
                 self.frozen[parameter] = int(value)
-            for axis in range(value.ndim if isinstance(each.parameter, ir.Array) else 0):
-                if isinstance(each.parameter, ir.Array) and each.parameter.extent(axis) == parameter:
-                    self.frozen_extents.append((each, axis, value.shape[axis]))
-                    self.frozen[parameter] = value.shape[axis]
+            elif isinstance(each.parameter, ir.Array):
+                for axis, size in enumerate(value.shape):
+                    if each.parameter.extent(axis) == parameter:
+                        self.frozen_extents.append((each, axis, size))
+                        self.frozen[parameter] = size
         return self.frozen.get(parameter)
 
     def packed_rows(self) -> list[tuple[Input, int]]:

@@ -12,7 +12,7 @@ import numpy as np
 from .frontend import Teams
 from .interpreted_numbers import as_type, converted
 from .reducers import UFUNCS, identity_of
-from .types import Scalar, convert
+from .types import Scalar, convert, running_dtype
 from .values import LocalKind
 
 
@@ -57,8 +57,7 @@ class InterpretedTeam:
 
 
 def _start(op: str, result: Scalar) -> Any:
-    held = np.promote_types(result.dtype, np.float64) if result.kind in "fc" else result.dtype
-    return convert(identity_of(op, result).value, held)
+    return convert(identity_of(op, result).value, running_dtype(result.dtype))
 
 
 def _fold(op: str, terms: Iterable[Any], result: Scalar | LocalKind) -> Any:

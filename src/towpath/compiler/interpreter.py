@@ -18,7 +18,7 @@ import numpy as np
 
 from . import interpreted_numbers as numbers
 from . import ir
-from .expressions import UFUNCS
+from .expressions import OPERATORS
 from .frame import RESULT
 from .frontend import Lowered
 from .interpreted_folds import running_totals
@@ -136,7 +136,7 @@ class _Rewriter(ast.NodeTransformer):
         return self.visit_Assign(ast.copy_location(ast.Assign([node.target], node.value), node))
 
     def visit_AugAssign(self, node: ast.AugAssign) -> list[ast.stmt]:
-        target, operate = node.target, numbers.in_place(UFUNCS.get(type(node.op)))
+        target, operate = node.target, numbers.in_place(OPERATORS.get(type(node.op)))
         if isinstance(target, ast.Subscript):
             element = self._through(numbers.Element, target, self.visit(target.value), self.visit(target.slice))
             update = self._through(
@@ -173,14 +173,14 @@ class _Rewriter(ast.NodeTransformer):
         if isinstance(node.op, ast.MatMult):
             return self._through(np.matmul, node, self.visit(node.left), self.visit(node.right))
         negative = isinstance(node.op, ast.Pow) and _is_negated(node.right)
-        operate = numbers.negative_power if negative else numbers.operator(UFUNCS.get(type(node.op)))
+        operate = numbers.negative_power if negative else numbers.operator(OPERATORS.get(type(node.op)))
         return self._through(operate, node, self.visit(node.left), self.visit(node.right))
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
         self.generic_visit(node)
         if isinstance(node.op, ast.Not):
             return node
-        return self._through(numbers.operator(UFUNCS[type(node.op)]), node, node.operand)
+        return self._through(numbers.operator(OPERATORS[type(node.op)]), node, node.operand)
 
     def _visit_join(self, node: ast.expr) -> ast.expr:
         self.generic_visit(node)

@@ -210,7 +210,7 @@ class Use(NamedTuple):
 
 
 class Dimension(NamedTuple):
-    """One range of a policy. The body sees `start + counter * step` for each counter below `count`."""
+    """One range of a policy. The body sees `start + counter * step` for each counter below `length`."""
 
     counter: Var
     start: Var

@@ -60,6 +60,12 @@ def slots(kernel: ir.Kernel) -> list[Slot]:
     return [*found, Slot("i64", "totals_only")] if kernel.scan else found
 
 
+def declarations(slots: Sequence[Slot]) -> dict[str, str]:
+    """For a template: the slots as a function's parameters, and as the fields of a structure."""
+    declared = [f"{slot.c_type} {slot.name}" for slot in slots]
+    return {"parameters": ", ".join(declared), "slots": " ".join(f"{each};" for each in declared)}
+
+
 def unpack_scalars(scalars: Sequence[ir.Var], owner: str = "") -> list[str]:
     """C declarations that give each number its own type again. `owner` leads to the slots."""
     lines = []

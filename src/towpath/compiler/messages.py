@@ -7,6 +7,7 @@ the message's numbers.
 from __future__ import annotations
 
 import ast
+import itertools
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -23,7 +24,13 @@ LOG = ir.Array("printed", ArrayType(INT.dtype, 1, True))
 POSITION = ir.Var("printing_position", INT)
 LOGGED_WORDS = 1 << 20  # No record starts after these.
 
-_CONVERSIONS: dict[int, Callable[[Any], Any]] = {-1: lambda value: value, 115: str, 114: repr, 97: ascii}
+# By an f-string's !s, !r or !a, as `ast` numbers them.
+_CONVERSIONS: dict[int, Callable[[Any], Any]] = {
+    -1: lambda value: value,
+    ord("s"): str,
+    ord("r"): repr,
+    ord("a"): ascii,
+}
 
 
 class Field(NamedTuple):
@@ -93,7 +100,7 @@ def _field(kind: Kind, node: ast.expr) -> Field:
         return Field(kind)
     field = Field(kind, node.conversion, _literal(node.format_spec) if node.format_spec else "")
     try:
-        field.text(iter(int, 1))
+        field.text(itertools.repeat(0))
     except (TypeError, ValueError) as error:
         raise Unsupported(f"{describe(kind)} cannot have the format {field.specification!r}: {error}.") from None
     return field

@@ -27,11 +27,9 @@ class Native:
 
 def filled(text: str, kernel: ir.Kernel) -> str:
     slots = layout.slots(kernel)
-    declarations = [f"{slot.c_type} {slot.name}" for slot in slots]
     return Template(text).substitute(
         {slot.name.partition("_")[2].removesuffix("_wide"): slot.name for slot in slots},
         entry=layout.gpu_entry(kernel),
-        parameters=", ".join(declarations),
-        slots=" ".join(f"{each};" for each in declarations),
+        **layout.declarations(slots),
         teams=kernel.dimensions[0].length.name,
     )

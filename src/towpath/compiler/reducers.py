@@ -32,9 +32,9 @@ Combiner = Callable[[int, Value, Value], tuple[Builder, Value]]
 
 
 class Reduction(NamedTuple):
-    """What the caller asked of each term. One entry without a count applies to all the terms."""
+    """What the caller asked of each term. A tuple of one entry applies to all the terms."""
 
-    terms: int | None
+    terms: int | None  # how many the kernel must return, if the caller's tuples say
     ops: tuple[Any, ...]  # a name, or an object with `combine` and `identity`
     dtypes: tuple[DType | None, ...]
     outs: tuple[ArrayType | None, ...]
@@ -42,7 +42,9 @@ class Reduction(NamedTuple):
 
 
 class Folds:
-    def __init__(self, builder: Builder, reduction: Reduction, position: ir.Expr, combiner: Combiner) -> None:
+    def __init__(
+        self, builder: Builder, reduction: Reduction, position: ir.Expr, combiner: Combiner | None = None
+    ) -> None:
         self._builder, self._reduction, self._position, self._combiner = builder, reduction, position, combiner
 
     def of(self, result: Value) -> tuple[ir.Fold, ...]:
@@ -94,6 +96,7 @@ class Folds:
         return self._fold(at, op, [term, self._position], identity, sides, _keep_extreme(op, *sides), [found])
 
     def _custom(self, at: int, terms: Sequence[ir.Expr]) -> ir.Fold:
+        assert self._combiner, "a Reducer needs a way to lower its function"
         reducer = self._asked(at)[0]
         together = isinstance(reducer.identity, tuple)
         identity = [

@@ -304,7 +304,7 @@ class Call:
         if source.keywords or not 1 <= len(source.args) <= 3:
             raise Unsupported("range takes one to three integers.")
         bounds = [self._bound(each) for each in source.args]
-        start, stop, step = [zero, *bounds, one][:3] if len(bounds) == 1 else [*bounds, one][:3]
+        start, stop, step = [zero, *bounds, one] if len(bounds) == 1 else [*bounds, one][:3]
         if step == one:
             return start, stop, lambda: counter
         site = ir.Site(ValueError, "range() arg 3 must not be zero", self._frame.source.where(source))

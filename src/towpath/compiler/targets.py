@@ -48,7 +48,7 @@ def cpu_source(kernel: ir.Kernel, vector_functions: Collection[str] = ()) -> str
         "store_totals": "" if kernel.scan else parts.store("args->"),
     }
     folds = parts.folds()
-    headers = [_library_declarations(vector_functions), parts.numbers(), folds]
+    headers = [_library_declarations(vector_functions), parts.helpers(), folds]
     return _fill("cpu_kernel.c", {**fields, "prelude": "\n".join(headers)})
 
 
@@ -61,7 +61,7 @@ def simulated_source(kernel: ir.Kernel) -> str:
     }
     folds = parts.folds()
     tracing = _fill("tracing.h", {"arrays": len(kernel.arrays), "scratch_elements": scratch_elements(kernel)})
-    headers = [_library_declarations(()), parts.numbers(), folds, _read("workspace.h"), tracing]
+    headers = [_library_declarations(()), parts.helpers(), folds, _read("workspace.h"), tracing]
     return _fill("simulated_kernel.c", {**fields, "prelude": "\n".join(headers)})
 
 
@@ -94,7 +94,7 @@ def gpu_source(kernel: ir.Kernel) -> str:
         fields = {**fields, "interleaved": parts.iteration(interleaved(versions.bare, dimensions[0].counter, copies))}
     folds = parts.folds()
     headers = [
-        parts.numbers(),
+        parts.helpers(),
         folds,
         _read("workspace.h"),
         _fill("gpu_common.cu", {name: int(each) for name, each in shape._asdict().items()}),
@@ -110,24 +110,23 @@ class _Parts:
     def __init__(self, kernel: ir.Kernel, printer: Printer) -> None:
         self._kernel = kernel
         self._printer = printer
-        self.slots = layout.slots(kernel)
+        self._slots = layout.slots(kernel)
         self._state = [each for fold in kernel.folds for each in fold.left]
         used = {name for fold in kernel.folds for name in re.findall(r"\w+", " ".join(Printer().scope(fold.combine)))}
-        self.constants = [each for each in kernel.scalars if each.name in used]  # those that combining needs
+        self._constants = [each for each in kernel.scalars if each.name in used]  # those that combining needs
 
     def common(self, versions: hoist.Versions) -> Fields:
         return {
-            "parameters": ", ".join(f"{slot.c_type} {slot.name}" for slot in self.slots),
+            **layout.declarations(self._slots),
             "invariants": self._printer.scope(versions.invariants),
             "in_range": self._printer.expression(versions.in_range),
         }
 
     def for_host(self, dimensions: Sequence[ir.Dimension], given: Sequence[ir.Dimension]) -> Fields:
         """The counters of the `given` dimensions come from the array `at`."""
-        kernel, names = self._kernel, [slot.name for slot in self.slots]
+        kernel, names = self._kernel, [slot.name for slot in self._slots]
         return {
-            "parameters": ", ".join(f"{slot.c_type} {slot.name}" for slot in self.slots),
-            "slots": " ".join(f"{slot.c_type} {slot.name};" for slot in self.slots),
+            **layout.declarations(self._slots),
             "names": ", ".join(names),
             "fields": ", ".join(f"args->{name}" for name in names),
             "lengths": ", ".join(f"args->{each.length.name}" for each in dimensions),
@@ -137,7 +136,7 @@ class _Parts:
                 *self.scratch(),
                 *(f"const i64 {each.counter.name} = at[{axis}];" for axis, each in enumerate(given)),
             ],
-            "unpack_constants": layout.unpack_scalars(self.constants, "args->"),
+            "unpack_constants": layout.unpack_scalars(self._constants, "args->"),
         }
 
     def scratch(self) -> list[str]:
@@ -150,7 +149,7 @@ class _Parts:
 
     def folds(self) -> str:
         kernel, printer = self._kernel, self._printer
-        combine = [f"const {printer.type(each.type)} {each.name} = given.{each.name};" for each in self.constants]
+        combine = [f"const {printer.type(each.type)} {each.name} = given.{each.name};" for each in self._constants]
         for fold in kernel.folds:
             lines = [
                 f"{printer.type(own.type)} {own.name} = {side}.{field.name};"
@@ -165,7 +164,7 @@ class _Parts:
             "commutes": int(all(each.op != "custom" for each in kernel.folds)),
             "scan": {None: 0, "inclusive": 1, "exclusive": 2}[kernel.scan],
             "fields": " ".join(f"X({printer.type(each.type)}, {each.name})" for each in self._state),
-            "constants": " ".join(f"X({printer.type(each.type)}, {each.name})" for each in self.constants),
+            "constants": " ".join(f"X({printer.type(each.type)}, {each.name})" for each in self._constants),
             "identity": " ".join(f"{printer.expression(each)}," for fold in kernel.folds for each in fold.identity),
             "combine": combine,
         }
@@ -187,7 +186,7 @@ class _Parts:
                 lines.append(f"TP_MIRROR({at}, {C_NAMES[out.type.dtype]}, {value});")
         return lines
 
-    def numbers(self) -> str:
+    def helpers(self) -> str:
         """The tables, and the helper functions for the types that have been printed, so this comes last."""
         tables = [self._printer.table(each) for each in ir.arrays_in(self._kernel.body, "table")]
         for each in (

@@ -15,7 +15,7 @@ from .builder import Builder, positions
 from .frame import Frame
 from .local_arrays import check_size, is_array, known_dtype
 from .reducers import UFUNCS, identity_of
-from .types import BOOL, INT, ArrayType, Scalar, sum_dtype
+from .types import BOOL, INT, ArrayType, Scalar, running_dtype, sum_dtype
 from .values import Local, Row, Static, Unsupported, Value, describe, kind_of
 
 if TYPE_CHECKING:
@@ -164,8 +164,7 @@ class TeamCalls:
             raise Unsupported("complex numbers have no order. Use their abs() or .real.")
         grows = op in ("sum", "prod")
         result = Scalar(sum_dtype(term.type) if grows else term.type.dtype, term.type.weak)
-        # One thread may add all the terms in turn, which single precision cannot bear.
-        held = Scalar(np.promote_types(result.dtype, np.float64) if grows and result.kind in "fc" else result.dtype)
+        held = Scalar(running_dtype(result.dtype) if grows else result.dtype)
         total, other = self._builder.temporary(held), self._builder.temporary(held)
         combined = arithmetic.call(UFUNCS[op], total, other)
         assert isinstance(combined, ir.Apply)
@@ -232,10 +231,10 @@ class TeamCalls:
         name = f"{method}{self._frame.typing.number}_{node.lineno}_{node.col_offset}"
         array = ir.Array(name, ArrayType(dtype, len(shape), True), "scratch", shape, label=f"team.{method}")
         if method == "scratch":
-            builder.scratch.append(ir.Scratch(array, builder.scratch[-1].end if builder.scratch else 0))
+            builder.scratch.append(ir.Scratch(array, builder.scratch_bytes))
         else:
             array = self._private(replace(array, space="private", shape=check_size(shape)))
-        if (size := builder.private_bytes + (builder.scratch[-1].end if builder.scratch else 0)) > _MOST_BYTES:
+        if (size := builder.private_bytes + builder.scratch_bytes) > _MOST_BYTES:
             raise Unsupported(
                 f"a team's scratch and private arrays would be {size:,} bytes, and the limit is {_MOST_BYTES:,}."
             )

@@ -93,6 +93,11 @@ def sum_dtype(term: Scalar) -> DType:
     return {"b": INT.dtype, "i": INT.dtype, "u": UINT64.dtype}.get(term.kind, term.dtype)
 
 
+def running_dtype(dtype: DType) -> DType:
+    """For a total that one thread keeps. It may add many terms in turn, which single precision cannot bear."""
+    return np.promote_types(dtype, np.float64) if dtype.kind in "fc" else dtype
+
+
 def fits(value: int, dtype: DType) -> bool:
     return wrap(value, dtype) == value
 
@@ -111,6 +116,6 @@ def convert(value: Any, dtype: DType) -> Any:
     if isinstance(value, float | np.floating):
         # A float that does not fit gives the lowest value of the register that x86-64 converts it in.
         limit = 2.0**63 if dtype.itemsize == 8 or dtype == np.uint32 else 2.0**31
-        fits = -limit <= float(value) < (2 * limit if dtype == np.uint64 else limit)
-        value = value if fits else -limit
+        in_range = -limit <= float(value) < (2 * limit if dtype == np.uint64 else limit)
+        value = value if in_range else -limit
     return dtype.type(wrap(int(value), dtype))

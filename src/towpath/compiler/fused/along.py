@@ -12,7 +12,7 @@ from .. import ir
 from ..arithmetic import call, cast, integer, operator
 from ..builder import Builder
 from ..reducers import UFUNCS, identity_of
-from ..types import BOOL, INT, ArrayType, Scalar
+from ..types import BOOL, INT, ArrayType, Scalar, running_dtype
 from .element import Element
 from .recipe import Along, Loops
 
@@ -36,9 +36,7 @@ class AlongLoops:
         self._columns = ir.Var("columns", INT)
         self.lengths = [*self._reduced, self._columns]
         self.totals = [] if along.scans else [ir.Array("totals", ArrayType(along.dtype, 1 + loops.kept, False))]
-        # One thread may add many terms in turn, which single precision cannot bear.
-        widened = along.op == "sum" and along.dtype.kind in "fc"
-        self._held = Scalar(np.promote_types(along.dtype, np.float64) if widened else along.dtype)
+        self._held = Scalar(running_dtype(along.dtype) if along.op == "sum" else along.dtype)
         self._identity = cast(identity_of(along.op, self._held), self._held)
         self._width = integer(along.width)
 
@@ -83,11 +81,8 @@ class AlongLoops:
             )
 
         def row(given: Sequence[ir.Expr]) -> None:
-            for span, body in (((start, rest, stride), batch), ((rest, stop, step), take)):
-                self._loops([span], functools.partial(lambda body, last: body(*given, *last), body))
-                loop = self._builder.statements.pop()
-                assert isinstance(loop, ir.For)
-                self._builder.emit(replace(loop, rolled=True))
+            self._loops([(start, rest, stride)], lambda last: batch(*given, *last), rolled=True)
+            self._loops([(rest, stop, step)], lambda last: take(*given, *last), rolled=True)
 
         self._loops(outer, row)
 
@@ -159,7 +154,7 @@ class AlongLoops:
             spans[self._along.split] = self._of_segment(*spans[self._along.split])
         return spans
 
-    def _loops(self, spans: Sequence[Span], body: Callable[[Sequence[ir.Expr]], None]) -> None:
+    def _loops(self, spans: Sequence[Span], body: Callable[[Sequence[ir.Expr]], None], rolled: bool = False) -> None:
         hold = self._builder.hold_number
         moves = [(hold(start), hold(_count(start, stop, step)), hold(step)) for start, stop, step in spans]
 
@@ -167,13 +162,12 @@ class AlongLoops:
             if len(given) == len(moves):
                 return body(given)
             start, count, step = moves[len(given)]
-            return self._builder.emit(
-                self._loop(count, lambda at: inside([*given, hold(_add(start, _times(at, step)))]))
-            )
+            loop = self._loop(count, lambda at: inside([*given, hold(_add(start, _times(at, step)))]))
+            return self._builder.emit(replace(loop, rolled=rolled))
 
         inside([])
 
-    def _of_segment(self, start: ir.Expr, stop: ir.Expr, step: ir.Expr) -> tuple[ir.Expr, ir.Expr, ir.Expr]:
+    def _of_segment(self, start: ir.Expr, stop: ir.Expr, step: ir.Expr) -> Span:
         segment, segments = self._segment.counter, self._segment.length
         if self._along.on_gpu:
             return _add(start, _times(segment, step)), stop, _times(segments, step)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from .. import ir
-from ..arithmetic import call, cast, integer, operator, part, select
+from ..arithmetic import astype, call, cast, integer, operator, select
 from ..builder import Builder
 from ..types import INT, UINT64, ArrayType, DType, Scalar
 from .recipe import NUMBER, Along, Recipe, Step
@@ -54,15 +54,15 @@ class Element:
                 values.append(next(leaves))
                 continue
             pairs = zip(slots, step.inputs, strict=True)
-            args = [self._number(dtype) if slot == NUMBER else _as(values[slot], dtype) for slot, dtype in pairs]
-            values.append(builder.hold_number(_as(self._apply(step, args), step.dtype)))
+            args = [self._number(dtype) if slot == NUMBER else astype(values[slot], dtype) for slot, dtype in pairs]
+            values.append(builder.hold_number(astype(self._apply(step, args), step.dtype)))
         for slot, at in self._recipe.stores:
             self.store(at, counters, values[slot])
         return values
 
     def store(self, operand: int, counters: Sequence[ir.Expr], value: ir.Expr) -> None:
         array = self.arrays[operand]
-        self._builder.emit(ir.Store(array, self._indexes(operand, counters), _as(value, array.type.dtype)))
+        self._builder.emit(ir.Store(array, self._indexes(operand, counters), astype(value, array.type.dtype)))
 
     def flat_place(self, dtype: DType, offset: ir.Expr) -> tuple[ir.Array, tuple[ir.Expr]]:
         """The offset is kept inside the array, as it can come from a kernel that stopped at a fault."""
@@ -82,7 +82,7 @@ class Element:
         total: ir.Expr = integer(0)
         for pair in zip(indexes, strides, strict=True):
             total = operator(np.add, total, operator(np.multiply, *pair))
-        return self._builder.hold_number(_as(total, INT.dtype))
+        return self._builder.hold_number(astype(total, INT.dtype))
 
     def _load(self, array: ir.Array, indexes: tuple[ir.Expr, ...]) -> ir.Var:
         target = self._builder.temporary(Scalar(array.type.dtype))
@@ -113,8 +113,3 @@ class Element:
             return args[0]
         builder.emit(ir.Index(target := builder.temporary(INT), cast(args[0], INT), cast(args[1], INT), site))
         return target
-
-
-def _as(value: ir.Expr, dtype: DType) -> ir.Expr:
-    """As `astype` converts it."""
-    return cast(value if dtype.kind in "bc" else part("real", value), Scalar(dtype))

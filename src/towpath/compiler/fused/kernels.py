@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 
-import numpy as np
-
 from .. import ir
-from ..arithmetic import cast, operator, truth
+from ..arithmetic import cast, row_major_position, truth
 from ..builder import Builder
 from ..reducers import Folds, Reduction
 from ..types import Scalar
@@ -50,14 +47,10 @@ def fused_kernel(recipe: Recipe) -> ir.Kernel:
 
 
 def _folds(sink: Whole, term: ir.Expr, dimensions: Sequence[ir.Dimension], builder: Builder) -> tuple[ir.Fold, ...]:
-    def further(position: ir.Expr, dimension: ir.Dimension) -> ir.Expr:
-        return operator(np.add, operator(np.multiply, position, dimension.length), dimension.counter)
-
-    position: ir.Expr = dimensions[0].counter
     asked = Reduction(
         1, (sink.op,), (None if "arg" in sink.op else sink.dtype,), (None,), "inclusive" if sink.scans else None
     )
-    return Folds(builder, asked, functools.reduce(further, dimensions[1:], position), None).of(term)  # type: ignore[arg-type]
+    return Folds(builder, asked, row_major_position(dimensions)).of(term)
 
 
 def _scatter(sink: Scatter, values: Sequence[ir.Expr], element: Element, builder: Builder) -> None:
