@@ -9,6 +9,7 @@ from collections.abc import MutableSequence
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import DTypeLike
 
 from towpath.arrays.array import Array, as_shape, checked_dtype
@@ -99,7 +100,7 @@ class Generator:
         dtype: DTypeLike = np.float64,
         device: Place = None,
     ) -> Any:
-        refuse(_operand(scale) < 0, "A distribution's scale cannot be negative.")
+        _check_scale(scale)
         size, device, (loc, scale) = _parameters(size, device, dtype, loc, scale)
         return loc + scale * self.standard_normal(size, dtype, device=device)
 
@@ -118,7 +119,7 @@ class Generator:
     def exponential(
         self, scale: Any = 1.0, size: Shape | None = None, *, dtype: DTypeLike = np.float64, device: Place = None
     ) -> Any:
-        refuse(_operand(scale) < 0, "A distribution's scale cannot be negative.")
+        _check_scale(scale)
         size, device, (scale,) = _parameters(size, device, dtype, scale)
         return scale * self._standard(_stream.exponentials, size, dtype, None, device)
 
@@ -141,10 +142,11 @@ class Generator:
             low, high, endpoint = 0, 1, False
         low, high = (0, _whole(low)) if high is None else (_whole(low), _whole(high))
         refuse(low > high if endpoint else low >= high, "integers: the range is empty, as high is not above low.")
-        high = high if endpoint else high - 1
+        excluded = int(not endpoint)  # Taken from an array's lowest value, this would wrap.
         refuse(low < least, f"integers: low is out of bounds for {element}.")
-        refuse(high > most, f"integers: high is out of bounds for {element}.")
+        refuse((high > most) & (high - excluded > most), f"integers: high is out of bounds for {element}.")
         if isinstance(low, int) and isinstance(high, int):
+            high -= excluded
             if size is None:
                 return self._draw().integers_on_host(low, high, 1, element)[0]
             shape, engine = _shape(size), current_engine(device)
@@ -154,7 +156,7 @@ class Generator:
         assert size is not None
         words = self._draw().pairs(_stream.bits, 2 * math.prod(size), np.uint64, current_engine(device))
         first, second = words[::2].reshape(size), words[1::2].reshape(size)
-        return cast(low + _stream.up_to(first, second, high - low), element)
+        return cast(low + _stream.up_to(first, second, high - low - excluded), element)
 
     def choice(
         self,
@@ -258,6 +260,10 @@ def _operand(value: Any) -> Any:
     return value if isinstance(value, Array | int | float) else np.asarray(value)
 
 
+def _check_scale(scale: Any) -> None:
+    refuse(_operand(scale) < 0, "A distribution's scale cannot be negative.")
+
+
 def _whole(bound: Any) -> Any:
     """A Python int, or an array of integers. Floats are cut short, as in NumPy."""
     bound = _operand(bound)
@@ -302,9 +308,7 @@ def _population(items: Any, axis: int, engine: Engine) -> tuple[Array | None, in
     """The array and its length, or None and the count where `items` is an integer."""
     items = _operand(items)
     if getattr(items, "ndim", 0):
-        return asarray(items, device=engine.device), items.shape[
-            np.lib.array_utils.normalize_axis_index(axis, items.ndim)
-        ]
+        return asarray(items, device=engine.device), items.shape[normalize_axis_index(axis, items.ndim)]
     if (count := operator.index(items)) < 0:
         raise ValueError(f"The number of items is {count}, but cannot be negative.")
     return None, count

@@ -90,7 +90,7 @@ class Draw(NamedTuple):
     number: int
 
     def pairs(self, formula: Formula, count: int, dtype: DTypeLike, engine: Engine) -> Array:
-        if _is_small(count, engine):
+        if count <= engine.small:
             return asarray(self.pairs_on_host(formula, count, dtype), device=engine.device)
         out = empty(count + count % 2, dtype, device=engine.device)
         parallel_for(len(out) // 2, _fill_pairs, out, formula, self.key, self.number)
@@ -98,7 +98,7 @@ class Draw(NamedTuple):
 
     def integers(self, low: int, high: int, count: int, dtype: DTypeLike, engine: Engine) -> Array:
         """From `low` to `high`, both included."""
-        if _is_small(count, engine):
+        if count <= engine.small:
             return asarray(self.integers_on_host(low, high, count, dtype), device=engine.device)
         out = empty(count, dtype, device=engine.device)
         parallel_for(count, _fill_integers, out, np.uint64(low % 2**64), np.uint64(high - low), self.key, self.number)
@@ -130,7 +130,3 @@ class Draw(NamedTuple):
             multiplied, mixed = products >> 32 ^ mixed ^ round_key, products & 0xFFFFFFFF
         first, second = mixed << 32 | multiplied
         return first, second
-
-
-def _is_small(count: int, engine: Engine) -> bool:
-    return count <= engine.small
