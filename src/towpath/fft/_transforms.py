@@ -109,13 +109,13 @@ def _transform(name: str, x: Any, sizes: Sequence[int | None] | None, axes: Size
     return result
 
 
-def _one(n: int | None) -> list[int | None]:
+def _as_sizes(n: int | None) -> list[int | None]:
     return [None if n is None else _checked_length(n)]
 
 
 def fft(x: Any, /, n: int | None = None, axis: int = -1, norm: Norm = "backward", out: Array | None = None) -> Array:
     """The transform, along one axis."""
-    return _transform("fft", x, _one(n), (axis,), norm, out)
+    return _transform("fft", x, _as_sizes(n), (axis,), norm, out)
 
 
 def fft2(
@@ -130,7 +130,7 @@ def fftn(x: Any, /, s: Sizes = None, axes: Sizes = None, norm: Norm = "backward"
 
 def ifft(x: Any, /, n: int | None = None, axis: int = -1, norm: Norm = "backward", out: Array | None = None) -> Array:
     """The inverse transform, along one axis."""
-    return _transform("ifft", x, _one(n), (axis,), norm, out)
+    return _transform("ifft", x, _as_sizes(n), (axis,), norm, out)
 
 
 def ifft2(
@@ -145,7 +145,7 @@ def ifftn(x: Any, /, s: Sizes = None, axes: Sizes = None, norm: Norm = "backward
 
 def rfft(x: Any, /, n: int | None = None, axis: int = -1, norm: Norm = "backward", out: Array | None = None) -> Array:
     """The non-negative frequencies of a real signal, along one axis."""
-    return _transform("rfft", x, _one(n), (axis,), norm, out)
+    return _transform("rfft", x, _as_sizes(n), (axis,), norm, out)
 
 
 def rfft2(
@@ -160,7 +160,7 @@ def rfftn(x: Any, /, s: Sizes = None, axes: Sizes = None, norm: Norm = "backward
 
 def irfft(x: Any, /, n: int | None = None, axis: int = -1, norm: Norm = "backward", out: Array | None = None) -> Array:
     """The real signal that has these non-negative frequencies, along one axis."""
-    return _transform("irfft", x, _one(n), (axis,), norm, out)
+    return _transform("irfft", x, _as_sizes(n), (axis,), norm, out)
 
 
 def irfft2(
@@ -180,4 +180,6 @@ def hfft(x: Any, /, n: int | None = None, axis: int = -1, norm: Norm = "backward
 
 def ihfft(x: Any, /, n: int | None = None, axis: int = -1, norm: Norm = "backward", out: Array | None = None) -> Any:
     """Undoes `hfft`."""
-    return into(out, conjugated(rfft(x, n, axis, _OPPOSITE[_checked_norm(norm)])))
+    spectrum = rfft(x, n, axis, _OPPOSITE[_checked_norm(norm)])
+    check_out("ihfft", out, (spectrum.shape, spectrum.dtype))
+    return into(out, conjugated(spectrum))

@@ -70,7 +70,7 @@ def slogdet(x: Any, /) -> SlogdetResult:
     return SlogdetResult(*delegate(routine, [a], (a.shape[:-2], a.dtype), (a.shape[:-2], real_dtype(a.dtype))))
 
 
-def _iterate(name: str, a: Array, options: dict[str, Any], *results: Layout) -> list[Array]:
+def _run_iterative(name: str, a: Array, options: dict[str, Any], *results: Layout) -> list[Array]:
     """Runs one of the solvers that must converge. They all refuse what is not finite, on which some never end."""
 
     def call(library: Any, a: Any, *outputs: Any) -> Any:
@@ -107,10 +107,10 @@ def svd(x: Any, /, full_matrices: bool = True, compute_uv: bool = True, hermitia
     count = min(rows, columns)
     s = (*batch, count), real_dtype(a.dtype)
     if not compute_uv:
-        return _iterate("svd", a, {"compute_uv": False}, s)[0]
+        return _run_iterative("svd", a, {"compute_uv": False}, s)[0]
     u = (*batch, rows, rows if full_matrices else count), a.dtype
     vh = (*batch, columns if full_matrices else count, columns), a.dtype
-    return SVDResult(*_iterate("svd", a, {"full_matrices": bool(full_matrices)}, u, s, vh))
+    return SVDResult(*_run_iterative("svd", a, {"full_matrices": bool(full_matrices)}, u, s, vh))
 
 
 def svdvals(x: Any, /) -> Array:
@@ -123,13 +123,13 @@ def eig(x: Any, /) -> EigResult:
     """The eigenvalues, in no order, and the eigenvectors as columns. Both are always complex."""
     a = matrices("eig", x, square=True)
     dtype = complex_dtype(a.dtype)
-    return EigResult(*_iterate("eig", a, {}, (a.shape[:-1], dtype), (a.shape, dtype)))
+    return EigResult(*_run_iterative("eig", a, {}, (a.shape[:-1], dtype), (a.shape, dtype)))
 
 
 def eigvals(x: Any, /) -> Array:
     """The eigenvalues, in no order. They are always complex."""
     a = matrices("eigvals", x, square=True)
-    return _iterate("eigvals", a, {}, (a.shape[:-1], complex_dtype(a.dtype)))[0]
+    return _run_iterative("eigvals", a, {}, (a.shape[:-1], complex_dtype(a.dtype)))[0]
 
 
 def _triangle(name: str) -> dict[str, str]:
@@ -141,10 +141,12 @@ def _triangle(name: str) -> dict[str, str]:
 def eigh(x: Any, /, UPLO: str = "L") -> EigResult:
     """A Hermitian matrix's eigenvalues, ascending, and its eigenvectors as columns, from one triangle of it."""
     a = matrices("eigh", x, square=True)
-    return EigResult(*_iterate("eigh", a, _triangle(UPLO), (a.shape[:-1], real_dtype(a.dtype)), (a.shape, a.dtype)))
+    return EigResult(
+        *_run_iterative("eigh", a, _triangle(UPLO), (a.shape[:-1], real_dtype(a.dtype)), (a.shape, a.dtype))
+    )
 
 
 def eigvalsh(x: Any, /, UPLO: str = "L") -> Array:
     """A Hermitian matrix's eigenvalues, ascending, from one triangle of it."""
     a = matrices("eigvalsh", x, square=True)
-    return _iterate("eigvalsh", a, _triangle(UPLO), (a.shape[:-1], real_dtype(a.dtype)))[0]
+    return _run_iterative("eigvalsh", a, _triangle(UPLO), (a.shape[:-1], real_dtype(a.dtype)))[0]

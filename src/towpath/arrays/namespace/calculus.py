@@ -15,6 +15,7 @@ from ..array import Array
 from ..creation import Place, empty, zeros
 from ..elementwise import as_arrays, ramp
 from ..public import xp
+from .products import conjugated
 
 __all__ = [
     "convolve",
@@ -154,7 +155,7 @@ def correlate(a: Any, v: Any, mode: str = "valid") -> Any:
     a, v = as_arrays(a, v)
     if a.ndim != 1 or v.ndim != 1:
         raise ValueError(f"correlate takes 1-d arrays, not shapes {a.shape} and {v.shape}.")
-    v = xp.conj(v) if v.dtype.kind == "c" else v
+    v = conjugated(v)
     # The two are equal but for where "same" cuts an even overhang, in which this follows NumPy.
     return convolve(a, v[::-1], mode) if len(a) >= len(v) else convolve(v, a[::-1], mode)[::-1]
 
@@ -194,7 +195,7 @@ def polyval(p: Any, x: Any) -> Any:
     p, x = as_arrays(p, x)
     if not p.ndim:
         raise TypeError("polyval takes a sequence of coefficients, not one number.")
-    total = xp.where(x, x.dtype.type(0), x.dtype.type(0))
+    total = xp.where(x, x.dtype.type(0), x.dtype.type(0))  # zeros that take no memory
     for power in range(len(p)):
         total = total * x + p[power, ...]
     return total

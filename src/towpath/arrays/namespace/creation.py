@@ -105,7 +105,7 @@ def diag(v: Any, k: int = 0) -> Array:
     return matrix
 
 
-def _along(axis: int, shape: Sequence[int]) -> tuple[int, ...]:
+def _only_axis(axis: int, shape: Sequence[int]) -> tuple[int, ...]:
     """The shape, with its other axes made 1."""
     return tuple(extent if each == axis else 1 for each, extent in enumerate(shape))
 
@@ -118,7 +118,7 @@ def meshgrid(*arrays: Any, copy: bool = True, sparse: bool = False, indexing: st
     if indexing == "xy":
         axes[:2] = axes[:2][::-1]
     shape = tuple(vectors[each].size for each in axes)
-    grids = [reshape(vector, _along(axis, shape)) for vector, axis in zip(vectors, axes, strict=True)]
+    grids = [reshape(vector, _only_axis(axis, shape)) for vector, axis in zip(vectors, axes, strict=True)]
     if copy:
         return tuple(full(each.shape if sparse else shape, each, device=each.device) for each in grids)
     return tuple(each if sparse else broadcast_to(each, shape) for each in grids)
@@ -128,7 +128,7 @@ def _coordinates(shape: Sequence[int], dtype: DTypeLike, sparse: bool, device: P
     shape, element = checked_layout(shape, dtype)
     engine, units = current_engine(device), np.eye(len(shape), dtype=int).tolist()
     return [
-        cast(ramp(_along(axis, shape) if sparse else shape, tuple(unit), engine), element)
+        cast(ramp(_only_axis(axis, shape) if sparse else shape, tuple(unit), engine), element)
         for axis, unit in enumerate(units)
     ]
 

@@ -97,8 +97,10 @@ def clip(x: Any, /, min: Any = None, max: Any = None, out: Any = None, *, a_min:
     if isinstance(x, Array) and x.dtype.kind in "iu":  # A bound beyond the dtype's range binds nothing.
         low = None if type(low) is int and low <= np.iinfo(x.dtype).min else low
         high = None if type(high) is int and high >= np.iinfo(x.dtype).max else high
+    if low is None and high is None:
+        return elementwise.into(out, x.copy() if isinstance(x, Array) else np.asarray(x)[()])
     if high is None:
-        return elementwise.into(out, x.copy()) if low is None else ufuncs.call(np.maximum, (x, low), out)
+        return ufuncs.call(np.maximum, (x, low), out)
     return ufuncs.call(np.minimum, (x if low is None else ufuncs.call(np.maximum, (x, low)), high), out)
 
 

@@ -13,7 +13,8 @@ from towpath.compiler.types import DType
 
 from ..array import Array
 from ..creation import empty
-from ..elementwise import as_arrays, into
+from ..elementwise import as_arrays
+from ._outputs import into_same_shape
 from .manipulation import along, atleast_1d, atleast_2d, atleast_3d, reshape
 
 __all__ = ["append", "column_stack", "concat", "concatenate", "dstack", "hstack", "stack", "vstack"]
@@ -64,7 +65,7 @@ def concat(
     for each in parts:
         joined[along(joined, axis, slice(start, start + each.shape[axis]))] = each
         start += each.shape[axis]
-    return into(out, joined)  # type: ignore[no-any-return]
+    return into_same_shape(out, joined)  # type: ignore[no-any-return]
 
 
 concatenate = concat
@@ -90,7 +91,7 @@ def stack(
     joined = empty(shape, _joined_dtype(parts, out, dtype, casting), device=first.device)
     for at, each in enumerate(parts):
         joined[along(joined, axis, at)] = each
-    return into(out, joined)  # type: ignore[no-any-return]
+    return into_same_shape(out, joined)  # type: ignore[no-any-return]
 
 
 def _are_alike(parts: Sequence[Array], ndim: int) -> bool:

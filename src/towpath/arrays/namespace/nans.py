@@ -12,6 +12,7 @@ from ..array import Array
 from ..elementwise import as_arrays, cast, into
 from ..public import xp
 from ..requirements import refuse
+from ._outputs import into_same_shape
 from .statistics import Axes
 
 __all__ = [
@@ -48,7 +49,7 @@ def nanmean(a: Any, axis: Axes = None, dtype: Type = None, out: Array | None = N
     if a.dtype.kind not in "fc":
         return xp.mean(a, axis=axis, dtype=dtype, out=out, keepdims=keepdims)
     total = nansum(a, axis, dtype, keepdims=keepdims)
-    return into(out, cast(total / xp.count_nonzero(a == a, axis=axis, keepdims=keepdims), total.dtype))
+    return into_same_shape(out, cast(total / xp.count_nonzero(a == a, axis=axis, keepdims=keepdims), total.dtype))
 
 
 def nanvar(
@@ -60,21 +61,21 @@ def nanvar(
     mean = nanmean(a, axis, dtype, keepdims=True)
     total = xp.sum(xp.where(a == a, abs(a - mean) ** 2, 0), axis=axis, dtype=dtype, keepdims=keepdims)
     freedom = xp.count_nonzero(a == a, axis=axis, keepdims=keepdims) - ddof
-    return into(out, cast(xp.where(freedom > 0, total / freedom, np.nan), total.dtype))
+    return into_same_shape(out, cast(xp.where(freedom > 0, total / freedom, np.nan), total.dtype))
 
 
 def nanstd(
     a: Any, axis: Axes = None, dtype: Type = None, out: Array | None = None, ddof: float = 0, keepdims: bool = False
 ) -> Any:
-    return into(out, xp.sqrt(nanvar(a, axis, dtype, None, ddof, keepdims)))
+    return into_same_shape(out, xp.sqrt(nanvar(a, axis, dtype, None, ddof, keepdims)))
 
 
 def nanmin(a: Any, axis: Axes = None, out: Array | None = None, keepdims: bool = False) -> Any:
-    return into(out, _extreme(xp.min, np.inf, as_arrays(a)[0], axis, keepdims))
+    return into_same_shape(out, _extreme(xp.min, np.inf, as_arrays(a)[0], axis, keepdims))
 
 
 def nanmax(a: Any, axis: Axes = None, out: Array | None = None, keepdims: bool = False) -> Any:
-    return into(out, _extreme(xp.max, -np.inf, as_arrays(a)[0], axis, keepdims))
+    return into_same_shape(out, _extreme(xp.max, -np.inf, as_arrays(a)[0], axis, keepdims))
 
 
 def _extreme(reduce: Callable[..., Array], loser: float, a: Array, axis: Axes, keepdims: bool) -> Array:

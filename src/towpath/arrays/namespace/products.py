@@ -17,6 +17,7 @@ from ..array import Array
 from ..delegation import check_out, delegate_into, promoted
 from ..elementwise import apply, as_arrays, into
 from . import reductions
+from ._outputs import into_same_shape
 from .joining import stack
 from .manipulation import diagonal, moveaxis, permute_dims
 
@@ -124,7 +125,7 @@ def dot(a: Any, b: Any, out: Array | None = None) -> Any:
     if not (x.ndim and y.ndim):
         return into(out, x * y)
     if y.ndim > 2:
-        return into(out, _contract("dot", x, (x.ndim - 1,), y, (y.ndim - 2,)))
+        return into_same_shape(out, _contract("dot", x, (x.ndim - 1,), y, (y.ndim - 2,)))
     _check_lengths("dot", x, -1, y, 0)
     return matmul(x, y, out)
 
@@ -162,7 +163,7 @@ def trace(
     a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: DTypeLike | None = None, out: Array | None = None
 ) -> Any:
     """The sum of a diagonal."""
-    return into(out, reductions.sum(diagonal(a, offset, axis1, axis2), axis=-1, dtype=dtype))
+    return into_same_shape(out, reductions.sum(diagonal(a, offset, axis1, axis2), axis=-1, dtype=dtype))
 
 
 def cross(a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None) -> Array:

@@ -13,6 +13,7 @@ from ..creation import asarray, full
 from ..elementwise import as_arrays, cast, into
 from ..public import xp
 from ..requirements import refuse
+from ._outputs import into_same_shape
 from .statistics import Axes
 
 __all__ = ["median", "nanmedian", "nanpercentile", "nanquantile", "percentile", "quantile"]
@@ -21,11 +22,11 @@ _METHODS = ("linear", "lower", "higher", "midpoint", "nearest")
 
 
 def median(a: Any, axis: Axes = None, out: Array | None = None, *, keepdims: bool = False) -> Any:
-    return into(out, _median(a, axis, keepdims, skip_nan=False))
+    return into_same_shape(out, _median(a, axis, keepdims, skip_nan=False))
 
 
 def nanmedian(a: Any, axis: Axes = None, out: Array | None = None, *, keepdims: bool = False) -> Any:
-    return into(out, _median(a, axis, keepdims, skip_nan=True))
+    return into_same_shape(out, _median(a, axis, keepdims, skip_nan=True))
 
 
 def quantile(

@@ -16,6 +16,7 @@ from .. import assignment, elementwise
 from ..array import Array, checked_dtype
 from ..fusion import folding
 from ..fusion.graph import node_of
+from ._outputs import into_same_shape
 
 __all__ = [
     *("all", "any", "argmax", "argmin", "count_nonzero", "cumprod", "cumsum", "cumulative_prod", "cumulative_sum"),
@@ -61,9 +62,7 @@ def _reduced(x: Array, op: str, axes: tuple[int, ...], dtype: DType, keepdims: b
 
 
 def _into(out: Any, result: Array) -> Any:
-    if out is not None and getattr(out, "shape", result.shape) != result.shape:
-        raise ValueError(f"out has shape {out.shape}, and the result has shape {result.shape}.")
-    return elementwise.into(out, result, "unsafe")
+    return into_same_shape(out, result, "unsafe")
 
 
 def _total_dtype(x: Array, dtype: Any, out: Any) -> DType:

@@ -9,6 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from .. import elementwise, selecting, ufuncs
 from ..array import Array
+from ._outputs import into_same_shape
 
 __all__ = ["nonzero", "put_along_axis", "take", "take_along_axis", "where"]
 
@@ -44,10 +45,10 @@ def take(x: Any, indices: Any, /, axis: int | None = None, out: Any = None, mode
         indices = indices.astype(np.int64) if indices.dtype == np.uint64 else indices
         indices = indices % np.int64(x.shape[axis] or 1) if mode == "wrap" else indices.clip(0, x.shape[axis] - 1)
     taken = x[(slice(None),) * axis + (indices if indices.ndim else indices[None],)]
-    return elementwise.into(out, taken if indices.ndim else taken.reshape(x.shape[:axis] + x.shape[axis + 1 :]))
+    return into_same_shape(out, taken if indices.ndim else taken.reshape(x.shape[:axis] + x.shape[axis + 1 :]))
 
 
-def _along(x: Array, indices: Array, axis: int) -> tuple[Array, ...]:
+def _index_arrays(x: Array, indices: Array, axis: int) -> tuple[Array, ...]:
     if indices.ndim != x.ndim:
         raise ValueError(f"The indices have {indices.ndim} dimensions, and must have the array's {x.ndim}.")
     if indices.dtype.kind not in "iu":
@@ -62,12 +63,12 @@ def _along(x: Array, indices: Array, axis: int) -> tuple[Array, ...]:
 def take_along_axis(x: Any, indices: Any, /, axis: int | None = -1) -> Array:
     x, indices = elementwise.as_arrays(x, indices)
     x, axis = (x.reshape(-1), 0) if axis is None else (x, axis)
-    return x[_along(x, indices, axis)]  # type: ignore[no-any-return]
+    return x[_index_arrays(x, indices, axis)]  # type: ignore[no-any-return]
 
 
 def put_along_axis(x: Array, indices: Any, values: Any, axis: int | None) -> None:
     indices = elementwise.as_arrays(indices, x)[0]
     if axis is None:
-        x.flat[_along(x.reshape(-1), indices, 0)[0]] = values
+        x.flat[_index_arrays(x.reshape(-1), indices, 0)[0]] = values
     else:
-        x[_along(x, indices, axis)] = values
+        x[_index_arrays(x, indices, axis)] = values

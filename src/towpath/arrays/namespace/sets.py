@@ -16,7 +16,7 @@ from . import reductions
 from .joining import concat
 from .manipulation import moveaxis
 from .selection import nonzero
-from .sorting import argsort, operands, searchsorted, sort
+from .sorting import argsort, comparable_arrays, searchsorted, sort
 
 __all__ = ["isin", "unique", "unique_all", "unique_counts", "unique_inverse", "unique_values"]
 
@@ -40,7 +40,7 @@ class UniqueInverseResult(NamedTuple):
 
 def isin(x1: Any, x2: Any, /, assume_unique: bool = False, invert: bool = False) -> Any:
     """Whether each element of `x1` is among those of `x2`."""
-    wanted, known = operands(x1, x2)
+    wanted, known = comparable_arrays(x1, x2)
     if {wanted.dtype.kind, known.dtype.kind} == {"i", "u"} and np.result_type(wanted.dtype, known.dtype).kind == "f":
         # Floats would round them. As int64 the two agree below 2⁶³, and the rest, which cannot match, is negative.
         wanted, known = wanted.astype(np.int64, copy=False), known.astype(np.int64, copy=False)

@@ -79,7 +79,7 @@ def argsort(
     return delegate(routine, [_reversed_order(array) if descending else array], (array.shape, _INDEX))[0]
 
 
-def operands(x1: Any, x2: Any) -> list[Array]:
+def comparable_arrays(x1: Any, x2: Any) -> list[Array]:
     """Both as arrays. A Python int that fits the other's integer dtype takes it, and so stays exact."""
 
     def narrowed(value: Any, other: Any) -> Any:
@@ -95,7 +95,7 @@ def searchsorted(x1: Any, x2: Any, /, side: str = "left", sorter: Any = None) ->
     """Where each of `x2` would go in the sorted `x1`."""
     if side not in ("left", "right"):
         raise ValueError(f'searchsorted: side is "left" or "right", not {side!r}.')
-    ordered, wanted = promoted(*operands(x1, x2))
+    ordered, wanted = promoted(*comparable_arrays(x1, x2))
     if ordered.ndim != 1:
         raise ValueError(f"searchsorted searches an array of one dimension, and this has shape {ordered.shape}.")
     if sorter is not None:

@@ -10,9 +10,11 @@ from numpy.typing import DTypeLike
 
 from ..array import Array
 from ..creation import full
-from ..elementwise import as_arrays, cast, into
+from ..elementwise import as_arrays, cast
 from ..public import xp
 from ..requirements import refuse
+from ._outputs import into_same_shape
+from .products import conjugated
 
 __all__ = ["amax", "amin", "average", "corrcoef", "cov", "ptp"]
 
@@ -29,7 +31,7 @@ def amax(a: Any, axis: Axes = None, out: Array | None = None, keepdims: bool = F
 
 def ptp(a: Any, axis: Axes = None, out: Array | None = None, keepdims: bool = False) -> Any:
     (a,) = as_arrays(a)
-    return into(out, amax(a, axis, keepdims=keepdims) - amin(a, axis, keepdims=keepdims))
+    return into_same_shape(out, amax(a, axis, keepdims=keepdims) - amin(a, axis, keepdims=keepdims))
 
 
 def average(a: Any, axis: Axes = None, weights: Any = None, returned: bool = False, *, keepdims: bool = False) -> Any:
@@ -72,7 +74,7 @@ def cov(
     data = rows[0] if y is None else xp.concat(rows)
     freedom = max(data.shape[1] - (int(not bias) if ddof is None else ddof), 0)
     data = data - xp.mean(data, axis=1, keepdims=True)
-    products: Array = data @ (xp.conj(data) if element.kind == "c" else data).T / freedom
+    products: Array = data @ conjugated(data).T / freedom
     return products.reshape(()) if len(data) == 1 else products
 
 

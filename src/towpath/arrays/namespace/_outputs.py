@@ -1,0 +1,15 @@
+"""`out=` for the functions that are not element-wise."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..array import Array
+from ..elementwise import into
+
+
+def into_same_shape(out: Any, result: Array, casting: str = "same_kind") -> Any:
+    """Only an element-wise function broadcasts its result to a larger `out`."""
+    if out is not None and getattr(out, "shape", result.shape) != result.shape:
+        raise ValueError(f"out has shape {out.shape}, and the result has shape {result.shape}.")
+    return into(out, result, casting)
