@@ -23,12 +23,6 @@ def bump(i, x):
     x[i] += 1
 
 
-@pytest.fixture
-def cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("TOWPATH_CACHE", str(tmp_path / "cache"))
-    return tmp_path / "cache"
-
-
 def compiles_in_a_fresh_run(device):
     tp.finalize()
     tp.init(device)

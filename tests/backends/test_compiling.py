@@ -13,12 +13,6 @@ def bump(i, x):
     x[i] += 1
 
 
-@pytest.fixture
-def cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("TOWPATH_CACHE", str(tmp_path / "cache"))
-    return tmp_path / "cache"
-
-
 @pytest.mark.parametrize(
     ("compiler", "message"), [("no-such-cc", "need a C compiler"), ("false", "failed: exit status 1")]
 )
