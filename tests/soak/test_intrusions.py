@@ -76,13 +76,25 @@ def test_ctrl_c_while_starting_loading_or_finalizing_allows_a_rerun(driver):
         tp.finalize()
 
     life()
-    places = [each for each in places_of(life).items() if each[0].file.startswith(STATEFUL)]
+    places = [each for each in places_of(life) if each.file.startswith(STATEFUL)]
     interrupted = 0
-    for place, _ in some(places, stride=47):
+    for place in some(places, stride=47):
         with noted(f"after Ctrl-C at {place}"):
             interrupted += is_interrupted(life, place, 1)
             life()
     assert interrupted > 15
+
+
+def test_ctrl_c_anywhere_in_finalize_allows_a_new_start(driver):
+    tp.init("sim:0")
+    places = [each for each in places_of(tp.finalize) if each.file.endswith("lifecycle.py")]
+    interrupted = 0
+    for place in places:
+        with noted(f"after Ctrl-C at {place}"):
+            tp.init("sim:0")
+            interrupted += is_interrupted(tp.finalize, place, 1)
+            assert (tp.to_numpy(tp.asarray(VALUES, device="sim:0")) == VALUES).all()
+    assert interrupted > 30
 
 
 def test_a_handler_that_calls_towpath_anywhere_works_or_is_refused(driver):

@@ -109,7 +109,6 @@ def wait() -> None:
 
 def finalize() -> None:
     """Waits, frees and releases everything. Older arrays then raise `DeviceError`, and `init` may follow."""
-    global _default
     if claims.held_by_this_thread() or state.held_here():
         raise RuntimeError("finalize: an array is in use. Call it outside foreign and host_view blocks and handlers.")
     with state.lock:
@@ -118,12 +117,11 @@ def finalize() -> None:
     with _opening, contextlib.ExitStack() as steps:
         with state.lock:
             engines = sorted(_engines.values(), key=lambda each: each.gpu is None)
-            for engine in engines:
-                engine.closed = _FINALIZED
-            _engines.clear()
-            deferred.pending.clear()
-            _default = None
-            state.forget_last_lane()
+            try:
+                _withdraw(engines)
+            except KeyboardInterrupt:
+                _withdraw(engines)  # Half done, it would leave closed engines in use.
+                raise
             claims.wait_until(lambda: all(claim.lent for claim in list(state.claims)))
         steps.callback(orphans.release_dropped)
         # Every step is taken whatever fails, last first: the waits, then pinned memory, then the contexts.
@@ -133,6 +131,16 @@ def finalize() -> None:
             steps.callback(_close_lane, lane)
         for lane in (lane for engine in engines for lane in engine.lanes):
             steps.callback(lane.wait, lane.end(), "tp.finalize()")
+
+
+def _withdraw(engines: list[Engine]) -> None:
+    global _default
+    for engine in engines:
+        engine.closed = _FINALIZED
+    _engines.clear()
+    deferred.pending.clear()
+    _default = None
+    state.forget_last_lane()
 
 
 def _close_lane(lane: Lane) -> None:
