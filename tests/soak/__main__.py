@@ -46,7 +46,9 @@ if __name__ == "__main__":
     parser.add_argument("devices", nargs="*", default=present, help="by default sim:0, and a GPU if there is one")
     parser.add_argument("--operations", type=int, default=1_000_000)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--mix", choices=MIXES, default="light", help="the light one has more plain launches")
+    parser.add_argument(
+        "--mix", choices=MIXES, help="by default medium on sim, and light, with more plain launches, on a GPU"
+    )
     options = parser.parse_args()
     for each in options.devices:
-        soak(each, options.operations, options.seed, options.mix)
+        soak(each, options.operations, options.seed, options.mix or ("medium" if each.startswith("sim") else "light"))

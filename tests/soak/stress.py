@@ -22,8 +22,8 @@ class Mix(NamedTuple):
     chance_of_another_queue: float
 
 
-# A GPU gets through a million of the light mix in about a minute.
-MIXES = {"light": Mix(2400, 100, 0.1), "heavy": Mix(440, 24, 0.2)}
+# An H100 gets through a million of the light mix in about a minute.
+MIXES = {"light": Mix(8000, 400, 0.02), "medium": Mix(2400, 100, 0.1), "heavy": Mix(440, 24, 0.2)}
 
 
 class Turn:
