@@ -5,8 +5,6 @@ import re
 from support import HAS_GPU, run_script
 
 THEIR_TESTS = """
-    import sys
-
     import pytest
 
     import towpath as tp
@@ -31,8 +29,18 @@ THEIR_TESTS = """
         x[0] = i
 
 
+    @pytest.mark.parametrize("towpath_device", ["sim:1"], indirect=True)
+    def test_chosen(towpath_device):
+        assert str(tp.device()) == "sim:1"
+
+
+    def test_late(request):
+        request.getfixturevalue("towpath_device")
+
+
     if __name__ == "__main__":
-        sys.exit(pytest.main([__file__, "-sv", "--color=no", "-p", "towpath.pytest_plugin", "--towpath-seeds=2"]))
+        for option in "--towpath-seeds=0", "--towpath-devices=gpu", "--towpath-seeds=2":
+            print("status", int(pytest.main([__file__, "-sv", "--color=no", "-p", "towpath.pytest_plugin", option])))
 """
 
 
@@ -43,3 +51,6 @@ def test_it_tries_each_device_and_seed_and_reports_what_a_test_left(tmp_path):
     assert orders[1][1] != orders[2][1]
     errors = re.findall(r"ERROR at teardown of (\S+)", printed)
     assert errors == ["test_race[sim:0-seed0]", "test_race[sim:0-seed1]"]
+    assert re.findall(r"test_chosen(\S*) (\w+)", printed) == [("[sim:1]", "PASSED")]
+    assert "must see it when it collects" in printed
+    assert re.findall(r"^status (\d)", printed, re.MULTILINE) == ["4", "4", "1"], "4 is pytest's for bad options"

@@ -16,21 +16,38 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--towpath-seeds", metavar="N", type=int, default=3, help="orders that sim tries (default: 3)")
 
 
-def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    if "towpath_device" not in metafunc.fixturenames:
-        return
-    chosen, seeds = (metafunc.config.getoption(each) for each in ("towpath_devices", "towpath_seeds"))
-    if seeds < 1:
+def pytest_configure(config: pytest.Config) -> None:
+    """A bad option is reported once, and not by every file of tests."""
+    if (seeds := config.getoption("towpath_seeds")) < 1:
         raise pytest.UsageError(f"--towpath-seeds is {seeds}, and must be 1 or more.")
-    gpus = (str(each) for each in tp.devices() if each.kind == "cuda")
-    names = chosen.split(",") if chosen else ["cpu", "sim", *gpus]
-    try:
-        devices = [tp.device(each) for each in names]
-    except tp.DeviceError as error:
-        raise pytest.UsageError(f"--towpath-devices: {error}") from None
-    runs = [(each, seed) for each in devices for seed in (range(seeds) if each.kind == "sim" else [None])]
+    if config.getoption("towpath_devices"):
+        try:
+            _devices(config)
+        except tp.DeviceError as error:
+            raise pytest.UsageError(f"--towpath-devices: {error}") from None
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if "towpath_device" not in metafunc.fixturenames or _chooses_its_devices(metafunc):
+        return
+    seeds = range(metafunc.config.getoption("towpath_seeds"))
+    runs = [(each, seed) for each in _devices(metafunc.config) for seed in (seeds if each.kind == "sim" else [None])]
     labels = [str(each) if seed is None else f"{each}-seed{seed}" for each, seed in runs]
     metafunc.parametrize("towpath_device", runs, ids=labels, indirect=True)
+
+
+def _devices(config: pytest.Config) -> list[Device]:
+    if chosen := config.getoption("towpath_devices"):
+        return [tp.device(each) for each in chosen.split(",")]
+    return [tp.device("cpu"), tp.device("sim"), *(each for each in tp.devices() if each.kind == "cuda")]
+
+
+def _chooses_its_devices(metafunc: pytest.Metafunc) -> bool:
+    for mark in metafunc.definition.iter_markers("parametrize"):
+        names = mark.args[0] if mark.args else mark.kwargs.get("argnames", ())
+        if "towpath_device" in (names.replace(",", " ").split() if isinstance(names, str) else names):
+            return True
+    return False
 
 
 @pytest.fixture
@@ -40,7 +57,14 @@ def towpath_device(request: pytest.FixtureRequest) -> Iterator[Device]:
     Towpath starts afresh for the test, so arrays from before it cannot be used. A fault or a race that the test
     leaves behind is an error.
     """
-    device, seed = request.param
+    if not hasattr(request, "param"):
+        pytest.fail(
+            "towpath_device repeats a test, so pytest must see it when it collects the test.\n"
+            "Make it an argument of a test function or a fixture, without getfixturevalue or unittest.",
+            pytrace=False,
+        )
+    name, seed = request.param if isinstance(request.param, tuple) else (request.param, None)
+    device = tp.device(name)
     tp.finalize()
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TOWPATH_DEVICE", str(device))  # for programs that the test starts, and after its own finalize
