@@ -45,7 +45,7 @@ def test_a_script_runs_as_under_python(tmp_path):
             threading.main_thread().join()
             tp.ones(4)
 
-        pickle.dumps(Mine())
+        pickle.dumps(Mine()), __builtins__.len, __loader__.get_source(__name__)
         print(__name__, sys.argv, "mpi4py" in sys.modules)
         threading.Thread(target=after_the_last_line).start()
     """
@@ -57,7 +57,11 @@ def test_a_script_runs_as_under_python(tmp_path):
 
 @pytest.mark.parametrize(
     ("ending", "status"),
-    [("1 / 0", 1), ("sys.exit(3)", 3), ("os.kill(os.getpid(), 15); time.sleep(60)", 128 + signal.SIGTERM)],
+    [
+        ("1 / 0", 1),
+        ("sys.stderr.close(); sys.exit(3)", 3),
+        ("os.kill(os.getpid(), 15); time.sleep(60)", 128 + signal.SIGTERM),
+    ],
 )
 def test_the_file_is_written_however_the_script_ends(tmp_path, ending, status):
     result = run(tmp_path, f"import os, sys, time, towpath as tp\ntp.ones(4)\n{ending}")
@@ -75,6 +79,12 @@ def test_bad_paths_are_refused_before_the_script_runs(tmp_path, monkeypatch, arg
     result = CliRunner().invoke(app, ["profile", *arguments])
     assert result.exit_code == 2 and reason in result.output
     assert os.listdir(tmp_path) == ["script.py"]
+
+
+def test_the_script_is_not_overwritten(path):
+    path.write_text("pass")
+    result = CliRunner().invoke(app, ["profile", "-o", str(path), str(path)])
+    assert result.exit_code == 2 and path.read_text() == "pass"
 
 
 def test_ranks_share_one_timeline_with_their_mpi_calls(tmp_path):

@@ -1,7 +1,9 @@
 """A profile when things go wrong, and when names are awkward."""
 
+import io
 import os
 import runpy
+from contextlib import redirect_stderr
 
 import pytest
 from support import slow_fill
@@ -63,8 +65,8 @@ def test_a_file_that_cannot_be_written_at_the_end_hides_nothing(tmp_path, capsys
 
 
 def test_misuse_is_refused(path):
-    with pytest.raises(TypeError, match="takes a path"), tp.profile(1):
-        pass
+    with pytest.raises(TypeError, match="takes a path"):
+        tp.profile(slow_fill)  # as a bare decorator would
     with tp.record(), pytest.raises(RuntimeError, match="record"), tp.profile():
         pass
     with tp.profile(path):
@@ -72,6 +74,17 @@ def test_misuse_is_refused(path):
             pass
         slow_fill(tp.empty(8, device="cpu"), 1.0)
     assert Trace(path).named("_slow_fill")
+
+
+def test_a_closed_standard_error_is_no_failure(path):
+    with redirect_stderr(io.StringIO()) as closed, tp.profile(path):
+        closed.close()
+    assert Trace(path).processes
+
+
+def test_a_timer_says_that_its_device_was_closed():
+    with pytest.raises(tp.DeviceError, match="closed inside the block"), tp.Timer("sim:0"):
+        tp.finalize()
 
 
 def test_the_path_is_that_of_the_starting_folder(tmp_path, monkeypatch, capsys):

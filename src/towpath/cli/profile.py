@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import builtins
 import os
 import signal
 import sys
 import threading
 import time
+from importlib.machinery import SourceFileLoader
 from types import ModuleType
 from typing import TYPE_CHECKING, Annotated, NoReturn
 
@@ -35,7 +37,7 @@ def profile(
     from towpath.profiling.profiler import Profiler  # which the other commands can do without
 
     try:
-        source, profiler = _read(script), Profiler(output)
+        source, profiler = _read(script), Profiler(output, inputs=[script])
     except ValueError as error:
         _complain(error)
         raise typer.Exit(_BAD_INPUT) from None
@@ -53,10 +55,11 @@ def profile(
         except Exception as error:
             _complain(error)
             ending = ending if failed else SystemExit(1)
-    if failed and os.getpid() == process:
+    ends_job = failed and os.getpid() == process  # A forked child is no rank.
+    if ends_job:
         _let_other_ranks_finish(profiler)
     if ending is not None:
-        _exit_as_python_would(ending, ends_job=failed and os.getpid() == process)
+        _exit_as_python_would(ending, ends_job)
 
 
 def _complain(error: Exception) -> None:
@@ -74,7 +77,9 @@ def _read(script: str) -> bytes:
 def _run(script: str, source: bytes, arguments: list[str]) -> BaseException | None:
     """Returns what ended it, if it did not reach its last line."""
     main = sys.modules["__main__"] = ModuleType("__main__")
-    main.__file__ = path = os.path.abspath(script)
+    path = os.path.abspath(script)
+    loader = SourceFileLoader("__main__", path)
+    vars(main).update(__file__=path, __loader__=loader, __cached__=None, __builtins__=builtins, __annotations__={})
     sys.argv = [script, *arguments]
     if not sys.flags.safe_path:
         sys.path[0] = os.path.dirname(os.path.realpath(script))

@@ -28,7 +28,7 @@ class Place(NamedTuple):
 
 
 def caller() -> Place | None:
-    """The innermost line outside installed packages, or failing that, outside Towpath. Its own threads have none."""
+    """The innermost line outside installed packages, or failing that, outside Towpath. A thread may have none."""
     frame: FrameType | None = sys._getframe(1)
     in_a_package = None
     while frame:

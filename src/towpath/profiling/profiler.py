@@ -6,8 +6,8 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 
 from towpath.backends.launcher import launched_rank, launched_ranks
 from towpath.outputs import check_output
@@ -23,13 +23,23 @@ from .trace_file import write_trace
 from .tracer import Tracer
 
 
-@contextmanager
-def profile(path: str | os.PathLike[str] | None = None, *, table: bool = True) -> Iterator[None]:
+def profile(path: str | os.PathLike[str] | None = None, *, table: bool = True) -> AbstractContextManager[None]:
     """`with tp.profile("run.json"):` times what every thread and queue does during the block.
 
     At its end, even after an error, this waits for the block's work, writes a timeline that Perfetto opens to `path`
     if there is one, and prints the tables to standard error unless `table` is False.
     """
+    # Checked before the block, or a bare @tp.profile would replace a function with something that never calls it.
+    if not isinstance(path, str | bytes | os.PathLike | None):
+        raise TypeError(
+            f'profile takes a path such as "run.json", or None, not a {type(path).__name__}.\n'
+            'Write `with tp.profile("run.json"):` around the work.'
+        )
+    return _profiled(None if path is None else os.fsdecode(path), table)
+
+
+@contextmanager
+def _profiled(path: str | None, table: bool) -> Iterator[None]:
     refuse_in_recording("tp.profile")
     profiler = Profiler(path, table)
     submit_pending()  # Expressions count on the side of the block's edge where they were written.
@@ -47,12 +57,10 @@ def profile(path: str | os.PathLike[str] | None = None, *, table: bool = True) -
 
 
 class Profiler:
-    def __init__(self, path: str | os.PathLike[str] | None, table: bool = True) -> None:
-        """Raises unless the path can be written."""
+    def __init__(self, path: str | None, table: bool = True, inputs: Iterable[str] = ()) -> None:
+        """Raises unless the path can be written, and is none of the inputs."""
         if path is not None:
-            if not isinstance(path, str | bytes | os.PathLike):
-                raise TypeError(f'profile takes a path such as "run.json", or None, not a {type(path).__name__}.')
-            check_output("profile", path := os.fsdecode(path), (".json",), ())
+            check_output("profile", path, (".json",), inputs)
         self.path = path and os.path.realpath(path)  # The program may change its folder.
         self._table = table
         self._tracer = Tracer()
@@ -121,7 +129,7 @@ class Profiler:
                         f"It was full, and lacks the last {left_out:,} slices and arrows. The tables have all."
                     )
         finally:
-            if self._table and sys.stderr:
+            if self._table and sys.stderr and not getattr(sys.stderr, "closed", False):
                 sys.stderr.write("\n".join(lines).rstrip() + "\n")  # at once, as other ranks are printing too
                 sys.stderr.flush()
 

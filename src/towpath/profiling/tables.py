@@ -83,7 +83,7 @@ def _rate(total: Total) -> str:
 
 
 def _briefly(place: Place | None) -> str:
-    return place.briefly() if place else "(Towpath's thread)"
+    return place.briefly() if place else "(no line of yours)"
 
 
 def _code(place: Place | None) -> str:

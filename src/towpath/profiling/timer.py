@@ -104,7 +104,11 @@ class _DeviceInterval:
 
     def stop(self) -> None:
         with lock:
-            self._engine.check_open()
+            if self._engine.closed:
+                raise DeviceError(
+                    "tp.Timer: its device was closed inside the block, by tp.finalize() or a fork.\n"
+                    "End the block before that."
+                )
             self._events.gpu.call(self._record_ends)
             for lane in self._numbers:
                 lane.mark()  # so that reading the time does not wait for later work

@@ -20,7 +20,7 @@ def process_of(rank: int) -> int:
 def trace_events(timeline: Timeline, rank: int, title: str, origin: float) -> Iterator[Event]:
     """Each has its process as its first key. `origin` is the trace's time 0, as `time.perf_counter` would give it."""
     process = process_of(rank)
-    tracks = sorted(timeline.tracks, key=lambda each: (each.is_queue, len(each.name) * each.is_queue, each.name))
+    tracks = sorted(timeline.tracks, key=_position)
     threads = {track: process * 10_000 + at for at, track in enumerate(tracks)}
     slices = {track: list(track.slices) for track in tracks}
     arrows = []
@@ -45,7 +45,7 @@ def trace_events(timeline: Timeline, rank: int, title: str, origin: float) -> It
         for each, extent in _nested(slices[track], origin):
             extents[each] = start, end = extent
             details = _details(each, causes.get(each, []))
-            name, kind = each.activity[:2]
+            name, kind = each.activity.name, each.activity.kind
             yield event("X", name, track, cat=kind, ts=start / 1000, dur=(end - start) / 1000, args=details)
     for at, (cause, source, target) in enumerate(arrows):
         if source in extents and target in extents:
@@ -55,9 +55,15 @@ def trace_events(timeline: Timeline, rank: int, title: str, origin: float) -> It
             yield event("f", cause, target.track, ts=arrives / 1000, bp="e", **common)
 
 
+def _position(track: Track) -> tuple[bool, int, str]:
+    """Threads, then queues, with queue 9 before queue 10."""
+    return track.is_queue, len(track.name) if track.is_queue else 0, track.name
+
+
 def _end_of_wait(arrow: Arrow) -> Slice:
     source, waiting = arrow.source, arrow.waiting
-    ready = source.start + max((source.seconds or 0.0) * waiting.is_queue, _CLEARLY_LATER)
+    held_up = (source.seconds or 0.0) if waiting.is_queue else 0.0
+    ready = source.start + max(held_up, _CLEARLY_LATER)
     return Slice(waiting, Activity("end of wait", "marker"), max(arrow.time, ready))
 
 

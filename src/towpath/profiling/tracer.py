@@ -62,7 +62,7 @@ class Tracer:
         self.timeline.add_submission(timed)
         self.tables.unfinished += 1
         if activity.kind not in ("marker", "library"):
-            submitting = self._shared(Activity(f"submit {activity.name}", "submit", *activity[2:]))
+            submitting = self._shared(activity._replace(name=f"submit {activity.name}", kind="submit"))
             self.timeline.add(Slice(self.thread.track, submitting, now, perf_counter() - now, 0, lane.number))
 
     def _start_between_events(
@@ -172,7 +172,8 @@ class Tracer:
 
     def read(self) -> bool:
         """Takes the times of finished work, and says whether that is all. Under the lock."""
-        return all([clock.read() for clock in self._clocks.values()])  # noqa: C419
+        finished = [clock.read() for clock in self._clocks.values()]  # every clock, even after one that is not done
+        return all(finished)
 
     def close(self) -> None:
         """Under the lock."""
