@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import textwrap
+import time
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,7 @@ from typer.testing import CliRunner
 
 import towpath as tp
 from towpath.cli.app import app
+from towpath.profiling import trace_file
 
 
 def write(folder, text):
@@ -143,6 +145,9 @@ def test_parts_are_merged_without_mpi_and_not_with_another_jobs(path, monkeypatc
     assert profile_as("new", 2, 1) == ["2"]
     assert profile_as("new", 0, 1) == ["0", "2"]
     assert profile_as("new", 2, 2) == ["0", "2", "2"]
+    monkeypatch.setattr(trace_file, "_LOADED", time.time())  # a rerun, by a launcher that gives it the same name
+    assert profile_as("new", 0, 1) == ["0"]
+    assert profile_as("new", 2, 1) == ["0", "2"]
     assert ("mpi4py.MPI" in sys.modules) == had_mpi
 
 

@@ -21,33 +21,31 @@ from .trace_events import process_of, trace_events
 _BEFORE_HEADER, _AFTER_HEADER, _END = b'{"otherData":', b',"traceEvents":[\n', b"\n]}\n"
 # Perfetto drops negative times, and the first rank to write need not have been the first to start.
 _ROOM_FOR_EARLIER_RANKS = 7 * 24 * 3600
+_LOADED = time.time()
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
 def write_trace(path: str, timeline: Timeline, began: float) -> None:
     """`began` is from `time.perf_counter`."""
     if launched_ranks() == 1:
-        return _write(path, {"job": "", "ranks": [0]}, trace_events(timeline, 0, "towpath", began), ())
-    rank, to_wall_clock = launched_rank(), time.time_ns() - time.perf_counter_ns()
+        return _write(path, {}, trace_events(timeline, 0, "towpath", began), ())
+    rank, to_wall_clock = launched_rank(), time.time() - time.perf_counter()
     with explained(path), _locked(path) as old:
-        header = _header_of_this_job(old)
-        own = b'{"pid":%d,' % process_of(rank)
-        others = (line.rstrip(b",\n") for line in old if line.startswith(b'{"pid":') and not line.startswith(own))
-        kept = others if header else ()
-        header = header or {"job": launched_job(), "ranks": [], "origin": _origin(began + to_wall_clock / 1e9)}
-        header["ranks"] = sorted({*header["ranks"], rank})
-        origin = (header["origin"] * 10**9 - to_wall_clock) / 1e9
-        _write(path, header, trace_events(timeline, rank, f"rank {rank}", origin), kept)
+        origin, written = _parts_of_this_job(old)
+        if written.pop(rank, _LOADED) < _LOADED:  # Another process had this rank, so the launcher reuses jobs' names.
+            written = {each: when for each, when in written.items() if when >= _LOADED}
+        if not written:
+            origin = int(began + to_wall_clock) - _ROOM_FOR_EARLIER_RANKS
+        others = tuple(b'{"pid":%d,' % process_of(each) for each in written)
+        kept = (line.rstrip(b",\n") for line in old if line.startswith(others))
+        header = {"job": launched_job(), "origin": origin, "written": {**written, rank: time.time()}}
+        _write(path, header, trace_events(timeline, rank, f"rank {rank}", origin - to_wall_clock), kept)
 
 
 def ranks_written(path: str) -> int:
     with suppress(OSError), open(path, "rb") as file:
-        return len(_header_of_this_job(file).get("ranks", ()))
+        return len(_parts_of_this_job(file)[1])
     return 0
-
-
-def _origin(began: float) -> int:
-    return int(began) - _ROOM_FOR_EARLIER_RANKS
 
 
 def _write(path: str, header: dict[str, Any], events: Iterable[dict[str, Any]], kept: Iterable[bytes]) -> None:
@@ -58,12 +56,13 @@ def _write(path: str, header: dict[str, Any], events: Iterable[dict[str, Any]], 
         file.write(_END)
 
 
-def _header_of_this_job(file: IO[bytes]) -> dict[str, Any]:
-    with suppress(ValueError, TypeError, LookupError):  # The file may hold anything.
+def _parts_of_this_job(file: IO[bytes]) -> tuple[int, dict[int, float]]:
+    """Reads the header: the trace's time 0, and when each rank wrote its part, both by the system clock."""
+    with suppress(ValueError, TypeError, LookupError, AttributeError):  # The file may hold anything.
         header = json.loads(file.readline(1 << 20).removeprefix(_BEFORE_HEADER).removesuffix(_AFTER_HEADER))
         if header["job"] == launched_job():
-            return {"job": header["job"], "ranks": [*map(int, header["ranks"])], "origin": int(header["origin"])}
-    return {}
+            return int(header["origin"]), {int(rank): float(when) for rank, when in header["written"].items()}
+    return 0, {}
 
 
 @contextmanager
