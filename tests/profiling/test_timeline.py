@@ -46,6 +46,16 @@ def test_a_kernel_has_its_name_lines_and_bytes(device, path, capsys):
     assert np.all(tp.to_numpy(y) == 6)
 
 
+def test_a_split_replay_gives_each_kernel_its_time(device, path):
+    y, x = operands()
+    with tp.record() as steps:
+        tp.parallel_for(1000, axpy, y, 2.0, x)
+    with tp.profile(path, table=False, split_replays=True):
+        steps.replay(3)
+    assert [each.args["bytes"] for each in Trace(path).named("axpy")] == [3 * 8000] * 3
+    assert np.all(tp.to_numpy(y) == 6)
+
+
 def test_each_inserted_wait_is_an_arrow_that_names_its_buffer(gpu, path):
     (y, x), other = operands(), tp.Queue()
     tp.wait()

@@ -32,12 +32,15 @@ def profile(
     output: Annotated[
         str, typer.Option("--output", "-o", help="Where the timeline goes. Give it before the script.")
     ] = "towpath-profile.json",
+    split_replays: Annotated[
+        bool, typer.Option("--split-replays", help="Time each kernel of a replay, which slows it.")
+    ] = False,
 ) -> None:
     """Run a script, print where its time went, and write a timeline that Perfetto opens."""
     from towpath.profiling.profiler import Profiler  # which the other commands can do without
 
     try:
-        source, profiler = _read(script), Profiler(output, inputs=[script])
+        source, profiler = _read(script), Profiler(output, split_replays=split_replays, inputs=[script])
     except ValueError as error:
         _complain(error)
         raise typer.Exit(_BAD_INPUT) from None

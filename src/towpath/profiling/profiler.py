@@ -23,11 +23,14 @@ from .trace_file import write_trace
 from .tracer import Tracer
 
 
-def profile(path: str | os.PathLike[str] | None = None, *, table: bool = True) -> AbstractContextManager[None]:
+def profile(
+    path: str | os.PathLike[str] | None = None, *, table: bool = True, split_replays: bool = False
+) -> AbstractContextManager[None]:
     """`with tp.profile("run.json"):` times what every thread and queue does during the block.
 
     At its end, even after an error, this waits for the block's work, writes a timeline that Perfetto opens to `path`
-    if there is one, and prints the tables to standard error unless `table` is False.
+    if there is one, and prints the tables to standard error unless `table` is False. With `split_replays`, a
+    replay submits its operations one by one, which is slower, and gives each its own time.
     """
     # Checked before the block, or a bare @tp.profile would replace a function with something that never calls it.
     if not isinstance(path, str | bytes | os.PathLike | None):
@@ -35,13 +38,13 @@ def profile(path: str | os.PathLike[str] | None = None, *, table: bool = True) -
             f'profile takes a path such as "run.json", or None, not a {type(path).__name__}.\n'
             'Write `with tp.profile("run.json"):` around the work.'
         )
-    return _profiled(None if path is None else os.fsdecode(path), table)
+    return _profiled(None if path is None else os.fsdecode(path), table, split_replays)
 
 
 @contextmanager
-def _profiled(path: str | None, table: bool) -> Iterator[None]:
+def _profiled(path: str | None, table: bool, split_replays: bool) -> Iterator[None]:
     refuse_in_recording("tp.profile")
-    profiler = Profiler(path, table)
+    profiler = Profiler(path, table, split_replays)
     submit_pending()  # Expressions count on the side of the block's edge where they were written.
     try:
         profiler.start()
@@ -57,13 +60,15 @@ def _profiled(path: str | None, table: bool) -> Iterator[None]:
 
 
 class Profiler:
-    def __init__(self, path: str | None, table: bool = True, inputs: Iterable[str] = ()) -> None:
+    def __init__(
+        self, path: str | None, table: bool = True, split_replays: bool = False, inputs: Iterable[str] = ()
+    ) -> None:
         """Raises unless the path can be written, and is none of the inputs."""
         if path is not None:
             check_output("profile", path, (".json",), inputs)
         self.path = path and os.path.realpath(path)  # The program may change its folder.
         self._table = table
-        self._tracer = Tracer()
+        self._tracer = Tracer(split_replays)
         self._mpi_calls = MpiCalls(self._tracer)
         self._began = 0.0
         self._process: int | None = None  # in which it is running

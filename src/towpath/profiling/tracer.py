@@ -33,7 +33,8 @@ class _Thread(threading.local):
 class Tracer:
     """The methods that the runtime calls are specified in `runtime.events`. It keeps no buffer alive."""
 
-    def __init__(self) -> None:
+    def __init__(self, splits_replays: bool) -> None:
+        self.splits_replays = splits_replays
         self.timeline, self.tables = Timeline(), Tables()
         self.stopped = False
         self.thread = _Thread()

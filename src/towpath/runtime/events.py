@@ -27,6 +27,8 @@ class Event(NamedTuple):
 class Tracer(Protocol):
     """Times what the runtime does. It is a listener too, so hot paths need no second test."""
 
+    splits_replays: bool  # whether a replay is to submit its operations one by one
+
     def start(
         self, operation: Operation, lane: Lane, reads: Sequence[View], writes: Sequence[View], payload: Any
     ) -> None:

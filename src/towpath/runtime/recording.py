@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from towpath.backends.cuda import Stream
 
+from . import events
 from .claims import while_open
 from .deferred import Deferred, submit_pending, submit_readers
 from .engines import Engine
@@ -153,7 +154,9 @@ class _Part:
     def replay(self, times: int) -> None:
         first, engine, launches = self.steps[0], self._engine, self._launches * times
         engine.check_open()
-        if first.operation.run:
+        if events.tracer and events.tracer.splits_replays:
+            self._submit_each(times)
+        elif first.operation.run:
             submit(
                 Operation("replay", engine, run=self._run, launches=launches),
                 self._reads,
@@ -165,6 +168,10 @@ class _Part:
         else:
             for _ in range(times):
                 submit(first.operation, self._reads, self._writes, first.payload)
+
+    def _submit_each(self, times: int) -> None:
+        for _, (operation, reads, writes, payload) in itertools.product(range(times), self.steps):
+            submit(operation, [bytes_view(*each) for each in reads], [bytes_view(*each) for each in writes], payload)
 
     def _run(self, times: int) -> None:
         for _ in range(times):
