@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self
 
@@ -12,6 +11,7 @@ from numpy.typing import DTypeLike
 from towpath.arrays.array import Array
 from towpath.arrays.creation import Place, asarray
 from towpath.compiler.types import DType
+from towpath.parallel.locks import new_lock
 from towpath.runtime.devices import Device
 
 from . import _building, _checks, _dense, _host, _picture, _symmetry
@@ -43,7 +43,7 @@ class Container:
             self._symmetry = _checks.known_symmetry(symmetry, rows, columns)
             store = Store.without_blocks(rows, columns, _checks.element_type(dtype))
         _building.check_agreement(store, self._symmetry, self._grid)
-        self._changing = threading.RLock()
+        self._changing = new_lock()
         self._hold(store)
 
     @classmethod
@@ -103,7 +103,7 @@ class Container:
     @classmethod
     def _of(cls, store: Store, grid: Grid, symmetry: Symmetry) -> Self:
         matrix = cls.__new__(cls)
-        matrix._grid, matrix._symmetry, matrix._changing = grid, symmetry, threading.RLock()
+        matrix._grid, matrix._symmetry, matrix._changing = grid, symmetry, new_lock()
         matrix._hold(store)
         return matrix
 

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import threading
-
 import numpy as np
 
 from towpath.arrays.host import to_numpy
+from towpath.parallel.locks import new_lock
 
 from ._host import Block, Place, from_places
 from ._pattern import missing_from
@@ -19,7 +18,7 @@ class Contents:
     def __init__(self, store: Store) -> None:
         self.base = store  # with the axes and the dtype, but perhaps not the latest blocks
         self._changes: dict[Place, Block | None] = {}
-        self._lock = threading.RLock()
+        self._lock = new_lock()
 
     def store(self) -> Store:
         with self._lock:

@@ -6,13 +6,14 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Generator, Iterable
+from contextlib import AbstractContextManager, ExitStack
 
 from towpath.backends.launcher import launched_rank, launched_ranks
 from towpath.outputs import check_output
 from towpath.runtime import events
 from towpath.runtime.deferred import submit_pending
+from towpath.runtime.interrupts import sure_block
 from towpath.runtime.queues import refuse_in_recording
 from towpath.runtime.state import lock
 
@@ -41,8 +42,8 @@ def profile(
     return _profiled(None if path is None else os.fsdecode(path), table, split_replays)
 
 
-@contextmanager
-def _profiled(path: str | None, table: bool, split_replays: bool) -> Iterator[None]:
+@sure_block
+def _profiled(path: str | None, table: bool, split_replays: bool) -> Generator[None]:
     refuse_in_recording("tp.profile")
     profiler = Profiler(path, table, split_replays)
     submit_pending()  # Expressions count on the side of the block's edge where they were written.
@@ -52,7 +53,7 @@ def _profiled(path: str | None, table: bool, split_replays: bool) -> Iterator[No
         submit_pending()
     except BaseException as error:
         try:
-            profiler.finish(waits=not isinstance(error, KeyboardInterrupt))
+            profiler.finish(waits=not isinstance(error, KeyboardInterrupt | GeneratorExit))
         except Exception as second:
             error.add_note(f"The profile is incomplete too: {second}")
         raise

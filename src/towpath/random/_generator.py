@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import operator
-import threading
 from collections.abc import MutableSequence
 from typing import Any
 
@@ -19,6 +18,7 @@ from towpath.arrays.missing import missing
 from towpath.arrays.public import xp
 from towpath.arrays.requirements import refuse
 from towpath.errors import DeviceError
+from towpath.parallel.locks import new_lock
 from towpath.runtime.engines import Engine
 from towpath.runtime.queues import current_engine, current_recording
 
@@ -27,7 +27,7 @@ from ._stream import Draw, Formula
 
 ON_THE_HOST = "Draw with NumPy's own generator, and upload the result with tp.asarray."
 
-_counting = threading.Lock()
+_counting = new_lock()
 
 
 class Generator:
