@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
 from typing import Any, Self
 
 import numpy as np
@@ -25,7 +26,9 @@ from ._store import Store, converted
 class Container:
     """Whatever can fail on one rank alone, as any use of `_store` can, runs in `_grid.locally` or its kin."""
 
-    _changing: threading.RLock  # held from reading the matrix to replacing it, so that no thread's change is lost
+    _changing: AbstractContextManager[
+        object
+    ]  # held from reading the matrix to replacing it, so that no thread's change is lost
 
     def __init__(
         self,
