@@ -36,24 +36,23 @@ def block_products():
 
 def mixed_block_product():
     """On the largest lattice that CuPy can multiply."""
-    for side in range(SIDE, 2, -1):
-        A, _ = lattice(side, [13, 5, 5])
-        theirs = cupyx.scipy.sparse.csr_matrix(A.to_scipy())
 
-        def their_square(theirs=theirs):
-            theirs @ theirs
-            cupy.cuda.Device().synchronize()
+    def their_square(matrix):
+        matrix @ matrix
+        cupy.cuda.Device().synchronize()
 
-        check_square(A)
+    for side in range(4, SIDE + 1):
+        ours, _ = lattice(side, [13, 5, 5])
+        theirs = cupyx.scipy.sparse.csr_matrix(ours.to_scipy())
+        cupy.get_default_memory_pool().free_all_blocks()
         try:
-            their_square()
+            their_square(theirs)
         except (MemoryError, CuSparseError):
-            cupy.get_default_memory_pool().free_all_blocks()
-            continue
-        seconds = medians({"ours": lambda A=A: square(A), "theirs": their_square}, rounds=3)
-        work = f"Block multiply, sizes 13, 5, 5, {side}³ sites"
-        yield Row(work, "ms", seconds["ours"] * 1e3, "CuPy CSR", seconds["theirs"] * 1e3, 5)
-        break
+            break
+        work, A, B = f"Block multiply, sizes 13, 5, 5, {side}³ sites", ours, theirs
+    check_square(A)
+    seconds = medians({"ours": lambda: square(A), "theirs": lambda: their_square(B)}, rounds=3)
+    yield Row(work, "ms", seconds["ours"] * 1e3, "CuPy CSR", seconds["theirs"] * 1e3, 5)
 
 
 BENCHMARKS = [block_products, mixed_block_product, water_chain]
