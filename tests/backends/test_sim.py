@@ -108,3 +108,19 @@ def test_a_failed_call_is_a_clear_error_that_leaks_nothing(driver, call):
     assert program() == [2] * 4
     tp.finalize()
     assert driver.retains == driver.releases and driver.live_objects() == 0
+
+
+def test_a_child_forked_during_a_call_collects_garbage_and_hears_ctrl_c(tmp_path):
+    program = """
+        import gc, os, signal, threading
+        from towpath.backends.sim.undisturbed import undisturbed
+        def fork():
+            if not (child := os.fork()):
+                print(gc.isenabled(), signal.getsignal(signal.SIGINT) is handler, flush=True)
+                os._exit(0)
+            os.waitpid(child, 0)
+        signal.signal(signal.SIGINT, handler := lambda *_: None)
+        thread = threading.Thread(target=fork)
+        undisturbed(lambda: (thread.start(), thread.join()))
+    """
+    assert run_script(tmp_path, program).stdout == "True True\n"

@@ -1,9 +1,11 @@
 """Real signals, `fork`, exit and the garbage collector, each in the middle of other work."""
 
+import contextlib
 import gc
 import inspect
 import textwrap
 
+from libraries import Mock, with_interface
 from soak.operations import PRIME, SIZE, SLOW_ROUNDS, mix
 from soak.small_program import VALUES, add
 from support import run_script
@@ -281,3 +283,18 @@ def test_a_finaliser_can_use_and_keep_what_is_collected_with_it(gpu):
     gc.collect()
     more = [tp.asarray(-VALUES) for _ in range(3)]
     assert (tp.to_numpy(found[0]) == 4 * VALUES).all() and (tp.to_numpy(more[0]) == -VALUES).all()
+
+
+def test_an_import_that_is_collected_in_a_cycle_is_held_for_its_last_use(driver):
+    """Numba's arrays, for one, give their memory back from a finaliser."""
+    tp.init("sim:0")
+    with contextlib.closing(Mock()) as library:
+        theirs, total = library.full(7), tp.zeros(8, tp.int64)
+        ours = tp.asarray(with_interface(theirs.address, theirs, stream=1), copy=False)
+        total[...] = ours
+        InACycle(ours)
+        del theirs, ours
+        gc.collect()
+        assert not library.recycled
+        tp.wait()
+        assert library.recycled and total.tolist() == [7] * 8

@@ -16,8 +16,8 @@ _MOST_HELD = 1024
 _SHARE_OF_MEMORY_HELD = 8
 
 
-@dataclass
-class _Retired:
+@dataclass(eq=False)
+class _Import:
     owner: object
     start: int
     stop: int
@@ -32,22 +32,29 @@ class Imports:
         self.block.most_stamps = _MOST_HELD  # Merging would join unrelated arrays.
         self._most_bytes = (device_memory or 0) // _SHARE_OF_MEMORY_HELD
         self._asynchronous = device_memory is not None
-        self._dropped: deque[_Retired] = deque()  # finalisers put them here
-        self._held: deque[_Retired] = deque()
+        # Were an owner reachable only from an array in a cycle, the collector would run its finaliser at once.
+        self._in_use: set[_Import] = set()
+        self._dropped: deque[_Import] = deque()  # finalisers put them here
+        self._held: deque[_Import] = deque()
         self._held_bytes = 0
 
-    def retire(self, owner: object, start: int, stop: int) -> Farewell | None:
-        """Takes effect when its result is dropped. The owner is then held for the last uses of those addresses."""
-        return Farewell(self._dropped.append, _Retired(owner, start, stop)) if self._asynchronous else None
+    def hold(self, owner: object, start: int, stop: int) -> Farewell | None:
+        """Holds the owner until the result is dropped, and then for the last uses of those addresses."""
+        if not self._asynchronous:
+            return None
+        retirement = Farewell(self._dropped.append, imported := _Import(owner, start, stop))
+        self._in_use.add(imported)
+        return retirement
 
     def release_finished(self, everything: bool = False, bounded: bool = False) -> None:
         """Lets go of the oldest whose uses have finished, or waits for `everything`, or keeps them `bounded`."""
         while self._dropped or self._held:
             with lock:
                 while self._dropped:
-                    retired = self._dropped[0]  # It is never in neither place, where Ctrl-C would let it go.
+                    retired = self._dropped[0]  # It leaves only once it is held, or Ctrl-C could let it go.
                     retired.last_uses = ordering.last_uses(self.block, retired.start, retired.stop)
                     self._held.append(retired)
+                    self._in_use.discard(retired)
                     self._dropped.popleft()
                     self._held_bytes += retired.stop - retired.start
                 if not self._held:
@@ -69,6 +76,7 @@ class Imports:
         self._dropped.clear()
         self._dropped = deque()  # Imports that are still alive keep the old one, which goes with the last of them.
         self._asynchronous = False
+        self._in_use.clear()
         self._held.clear()
 
 

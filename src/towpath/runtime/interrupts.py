@@ -14,6 +14,7 @@ from typing import Any, Generic, ParamSpec, TypeVar, cast
 
 Params = ParamSpec("Params")
 Value = TypeVar("Value")
+Result = TypeVar("Result")
 Exit = TypeVar("Exit", bound=Callable[..., Any])
 
 Rescue = Callable[[], object]
@@ -29,7 +30,10 @@ class Farewell:
 
 
 def rescued_by(prepare: Callable[[Any], Rescue]) -> Callable[[Exit], Exit]:
-    """Decorates an `__exit__`. `prepare(self)` precedes `__enter__`, and gives what to call if either is cut short."""
+    """Decorates an `__exit__`. `prepare(self)` precedes `__enter__`, and gives what to call if either is cut short.
+
+    That is also called after a mere look at `__exit__`, by `hasattr` or a debugger, and must then do nothing.
+    """
     return lambda method: cast(Any, _RescuedExit(method, prepare))
 
 
@@ -57,15 +61,31 @@ _managed = contextlib.contextmanager(lambda steps: steps)
 
 
 class SureBlock(Generic[Value]):
-    def __init__(self, steps: Generator[Value]) -> None:
-        self._steps, self._manager = steps, _managed(steps)
+    def __init__(self, new_steps: Callable[[], Generator[Value]]) -> None:
+        self._new_steps, self._steps = new_steps, new_steps()
+        self._manager = _managed(self._steps)
 
     def __enter__(self) -> Value:
         return cast(Value, self._manager.__enter__())
 
-    @rescued_by(lambda self: self._steps.close)
+    def _rescue(self) -> Rescue:
+        steps: Any = self._steps
+        was_open = steps.gi_suspended
+        return lambda: steps.gi_suspended and not was_open and steps.close()
+
+    @rescued_by(_rescue)
     def __exit__(self, *exception: Any) -> None:
         self._manager.__exit__(*exception)
+
+    def __call__(self, function: Callable[Params, Result]) -> Callable[Params, Result]:
+        """As a decorator, it makes each call a block."""
+
+        @functools.wraps(function)
+        def in_block(*args: Params.args, **kwargs: Params.kwargs) -> Result:
+            with SureBlock(self._new_steps):
+                return function(*args, **kwargs)
+
+        return in_block
 
 
 def sure_block(function: Callable[Params, Generator[Value]]) -> Callable[Params, SureBlock[Value]]:
@@ -73,6 +93,6 @@ def sure_block(function: Callable[Params, Generator[Value]]) -> Callable[Params,
 
     @functools.wraps(function)
     def block(*args: Params.args, **kwargs: Params.kwargs) -> SureBlock[Value]:
-        return SureBlock(function(*args, **kwargs))
+        return SureBlock(lambda: function(*args, **kwargs))
 
     return block
