@@ -9,12 +9,14 @@ import itertools
 import os
 import threading
 
+import pytest
 from libraries import Mock
 from soak.intrusions import PACKAGE, Intruder, places_of
 from soak.operations import PRIME, SIZE, mix
 from soak.small_program import EXHAUSTIVE, VALUES, SmallProgram, add, bytes_in_use, noted
 
 import towpath as tp
+from towpath.backends import locks
 from towpath.runtime import addresses, state
 from towpath.runtime.queues import current_recording
 
@@ -182,3 +184,20 @@ def test_after_ctrl_c_another_library_still_follows_a_launch_on_its_array(driver
                 assert library.get(theirs) == place.line
                 program.check_older_arrays()
     assert len(places) > 50
+
+
+@pytest.mark.skipif(not hasattr(threading.RLock(), "_recursion_count"), reason="Python is older than 3.11.6")
+@pytest.mark.parametrize("depth", [0, 1])
+def test_ctrl_c_in_taking_the_lock_of_newer_pythons_leaves_it_as_it_was(depth):
+    lock = locks._GuardedLock()
+    for _ in range(depth):
+        lock.acquire()
+
+    def hold():
+        with lock:
+            assert lock._recursion_count() == depth + 1
+
+    places = places_of(hold)
+    for place in places:
+        assert is_interrupted(hold, place, 1) and lock._recursion_count() == depth
+    assert len(places) > 3

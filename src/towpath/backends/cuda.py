@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import struct
-import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -15,6 +14,7 @@ from towpath.errors import CompileError, DeviceError
 
 from .blas_call import BlasCall
 from .driver import FORKED, Args, Copy, Driver, Function, KernelNode, Payload, PitchedCopy, Result, Target
+from .locks import new_lock
 from .workspace import HEADER_BYTES, MAILBOX_BYTES, PARTIAL_TOTAL_BYTES, REPLAY_NUMBER_OFFSET, WORKSPACE_BYTES, Mailbox
 
 if TYPE_CHECKING:
@@ -138,7 +138,7 @@ class Stream:
         self.handle = handle or gpu.create(gpu.driver.create_stream, gpu.driver.destroy_stream)
         self.workspace = 0
         self.mailbox = _EMPTY_MAILBOX
-        self._blas, self._using_blas = 0, threading.RLock()
+        self._blas, self._using_blas = 0, new_lock()
         self._allocated = 0  # the workspace, until it is ready
 
     def prepare_for_kernels(self) -> None:

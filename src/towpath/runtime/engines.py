@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import math
 import os
-import threading
 import time
 from collections import deque
 from typing import TYPE_CHECKING
@@ -14,6 +13,7 @@ from towpath.backends import settings
 from towpath.backends.cpu import Cpu, CpuKernel
 from towpath.backends.cuda import Gpu, GpuKernel, Stream
 from towpath.backends.driver import LEGACY_STREAM
+from towpath.backends.locks import new_lock
 from towpath.backends.workspace import WORKSPACE_BYTES
 from towpath.compiler.types import ArrayType, DType
 from towpath.errors import DeviceError
@@ -60,7 +60,7 @@ class Engine:
         self._layouts: dict[tuple[tuple[int, ...], DType], Layout] = {}
         self._backend: Cpu | Gpu
         self._loaded: dict[str, CpuKernel | GpuKernel] = {}
-        self.loading = threading.RLock()
+        self.loading = new_lock()
         self.legacy_lane: Lane | None = None  # once anything has been shared
         self._foreign_lanes: dict[int, Lane] = {}
         self._adopted_streams: dict[int, object] = {}  # kept alive, as stamps name them
@@ -192,7 +192,7 @@ class Engine:
         events.emit(events.DEVICES, "device", f"closed {self.device}")
 
     def reset_after_fork(self) -> None:
-        self.loading = threading.RLock()
+        self.loading = new_lock()
         for pool in self.pools:
             pool.reset_after_fork()
             pool.closed = self.closed

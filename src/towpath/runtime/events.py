@@ -72,9 +72,9 @@ def emit(level: int, kind: str, text: str) -> None:
         listener(Event(level, kind, text))
 
 
-@dataclass(frozen=True)
 class _Printer:
-    level: int
+    def __init__(self, level: int) -> None:
+        self.level = level
 
     def __call__(self, event: Event) -> None:
         if event.level <= self.level:

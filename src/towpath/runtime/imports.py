@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import deque
-from dataclasses import dataclass
 
 from . import ordering
 from .interrupts import Farewell
@@ -16,12 +15,12 @@ _MOST_HELD = 1024
 _SHARE_OF_MEMORY_HELD = 8
 
 
-@dataclass(eq=False)
 class _Import:
-    owner: object
-    start: int
-    stop: int
-    last_uses: list[tuple[Lane, int]] | None = None
+    __slots__ = ("last_uses", "owner", "start", "stop")
+
+    def __init__(self, owner: object, start: int, stop: int) -> None:
+        self.owner, self.start, self.stop = owner, start, stop
+        self.last_uses: list[tuple[Lane, int]] = []  # known once it is dropped
 
 
 class Imports:
@@ -60,7 +59,7 @@ class Imports:
                 if not self._held:
                     return
                 retired = self._held[0]
-                unfinished = [(lane, number) for lane, number in retired.last_uses or () if not lane.poll(number)]
+                unfinished = [(lane, number) for lane, number in retired.last_uses if not lane.poll(number)]
                 too_many = len(self._held) > _MOST_HELD or (len(self._held) > 2 and self._held_bytes > self._most_bytes)
                 if not unfinished:
                     self._held_bytes -= retired.stop - retired.start

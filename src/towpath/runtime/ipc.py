@@ -10,12 +10,12 @@ from __future__ import annotations
 import functools
 import itertools
 import os
-import threading
 import weakref
 from collections.abc import Callable, Iterable
 from typing import NamedTuple, Protocol
 
 from towpath.backends import settings
+from towpath.backends.locks import new_lock
 from towpath.errors import DeviceError
 
 from . import events, lifecycle, ordering, orphans
@@ -161,7 +161,7 @@ class _Mappings(dict[tuple[int, int], _Mapping]):
     """By the owner's process and device."""
 
 
-_opening = threading.RLock()
+_opening = new_lock()
 _mailboxes: weakref.WeakKeyDictionary[Engine, Mailbox | None] = weakref.WeakKeyDictionary()
 _mappings: weakref.WeakKeyDictionary[Engine, _Mappings] = weakref.WeakKeyDictionary()
 # Programs repeat their messages, and a view that has been used before is the quickest to submit.

@@ -6,11 +6,11 @@ import atexit
 import contextlib
 import os
 import sys
-import threading
 import traceback
 from dataclasses import asdict, dataclass
 
 from towpath.backends.driver import FORKED
+from towpath.backends.locks import new_lock
 from towpath.errors import DeviceError
 
 from . import claims, deferred, events, forking, orphans, state
@@ -23,7 +23,7 @@ _FINALIZED = "This array, queue or recording is from before tp.finalize(), which
 
 _engines: dict[Device, Engine] = {}
 _default: Device | None = None
-_opening = threading.RLock()
+_opening = new_lock()
 _held_for_fork = contextlib.ExitStack()
 
 
@@ -172,7 +172,7 @@ def _resume_after_fork() -> None:
 def _reset_after_fork() -> None:
     global _opening
     _held_for_fork.pop_all()
-    _opening = threading.RLock()
+    _opening = new_lock()
     state.reset_after_fork()
     forking.forget_unfinished_imports()
     orphans.forget()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import math
-import threading
 import weakref
 from collections import defaultdict, deque
 from collections.abc import Callable
@@ -12,6 +11,7 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
+from towpath.backends.locks import new_lock
 from towpath.errors import DeviceError
 
 from .lanes import Lane
@@ -76,7 +76,7 @@ class Pool:
             block.is_spent |= not _is_idle(block, None)  # The parent's work on it will never finish here.
 
     def _reset_lock(self) -> None:
-        self.lock = threading.RLock()
+        self.lock = new_lock()
         self._held_here: Callable[[], bool] = self.lock._is_owned  # type: ignore[attr-defined]
         self._acquire, self._release = self.lock.acquire, self.lock.release
         self._must_recount = True  # also while the books are being changed

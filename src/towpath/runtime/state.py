@@ -7,6 +7,8 @@ from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from towpath.backends.locks import new_lock
+
 if TYPE_CHECKING:
     from .claims import Claim
     from .lanes import Lane
@@ -18,7 +20,7 @@ REENTERED = (
 
 # Held while an operation is stamped and handed to its GPU. Never held while compiling, waiting or running
 # user code. It is reentrant because a finaliser or a signal handler can run anywhere.
-lock = threading.RLock()
+lock = new_lock()
 acquire_lock, release_lock = lock.acquire, lock.release  # for launches, as `with lock` costs twice as much
 held_here: Callable[[], bool] = lock._is_owned  # type: ignore[attr-defined]
 claims: dict[Claim, None] = {}  # added to under the lock, but removed from without it

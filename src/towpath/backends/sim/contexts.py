@@ -19,6 +19,7 @@ from ..driver import (
     Driver,
     failure,
 )
+from ..locks import new_lock
 from .memory import IllegalAddress, Memory
 from .schedule import Schedule
 from .undisturbed import undisturbed
@@ -79,7 +80,7 @@ class ContextCalls(Driver):
         self.capacity = 16 << 30  # of each device. Lower it to run out of memory.
         self.misreports = 0.0  # the chance that host memory is claimed to be a device's
         self._failures: dict[str, int] = {}
-        self._lock = threading.RLock()
+        self._lock = new_lock()
         self._thread = _Contexts()
         self._handles = itertools.count(0x1000, 16)
         self._contexts: dict[int, int] = {}  # by device
