@@ -121,26 +121,30 @@ def _read_or_build(path: Path, build: Callable[[], bytes], cache: Path) -> tuple
 @contextlib.contextmanager
 def _turn_to_build(path: Path) -> Iterator[None]:
     """Lets one of a job's ranks build what all of them need. This only saves work, so it can do without its lock."""
-    import fcntl
-
     lock = path.with_suffix(".lock")
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError):  # Not every file system has locks.
             descriptor = os.open(lock, os.O_WRONLY | os.O_CREAT | _NO_TRAPS, 0o600)
             stack.callback(os.close, descriptor)
-            deadline = time.monotonic() + _PATIENCE_SECONDS
-            while time.monotonic() < deadline:
-                try:
-                    # This kind of lock ends with its process, and a forked child does not inherit it.
-                    fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    break
-                except (BlockingIOError, PermissionError):
-                    time.sleep(0.005)
+            _try_to_lock(descriptor)
         try:
             yield
         finally:
             with contextlib.suppress(OSError):
                 lock.unlink()
+
+
+def _try_to_lock(descriptor: int) -> None:
+    import fcntl
+
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while time.monotonic() < deadline:
+        try:
+            # This kind of lock ends with its process, and a forked child does not inherit it.
+            fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return
+        except (BlockingIOError, PermissionError):
+            time.sleep(0.005)
 
 
 def _sweep(known_as: Path, place: Path, *patterns: str) -> None:

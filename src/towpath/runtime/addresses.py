@@ -49,11 +49,16 @@ def _place_of(address: int) -> slice:
 
 def own_block(address: int) -> tuple[Block, Engine] | None:
     with lock:
-        while at := bisect.bisect_right(_starts, address):
-            found = _blocks.get(_starts[at - 1])
-            if found and (block := found[0]()) and not found[1].closed:
-                return (block, found[1]) if address < block.address + block.size else None
-            remove(_starts[at - 1])  # Large host blocks go back to the system unannounced.
+        found = _last_block_up_to(address)
+    return found if found and address < found[0].address + found[0].size else None
+
+
+def _last_block_up_to(address: int) -> tuple[Block, Engine] | None:
+    while at := bisect.bisect_right(_starts, address):
+        found = _blocks.get(_starts[at - 1])
+        if found and (block := found[0]()) and not found[1].closed:
+            return block, found[1]
+        remove(_starts[at - 1])  # Large host blocks go back to the system unannounced.
     return None
 
 

@@ -103,9 +103,7 @@ class ForeignBlock(LibraryWork):
         assert lane is not None
         with lock:
             # The queue is the library's current stream now, but the array may be from before the block.
-            for producer in producers:
-                if producer.stream.handle != lane.stream.handle and not producer.stream.done():
-                    lane.follow(producer, producer.catch_up(), view)
+            _follow_if_busy(lane, producers, view)
         stand_in(self.queue, "import", (), (bytes_view(view.engine, view.buffer, view.start, view.stop),), claimed=True)
         self.imported[view.buffer] = view.start, view.stop
 
@@ -126,6 +124,12 @@ class ForeignBlock(LibraryWork):
                 lane.follow(default, default.catch_up(), "a loan to the default stream")
         imported = [bytes_view(engine, buffer, *span) for buffer, span in self.imported.items()]
         stand_in(self.queue, f"end of {self.name}", self.reads, [*self.writes, *imported], claimed=True, work=self)
+
+
+def _follow_if_busy(lane: Lane, producers: Iterable[Lane], cause: View) -> None:
+    for producer in producers:
+        if producer.stream.handle != lane.stream.handle and not producer.stream.done():
+            lane.follow(producer, producer.catch_up(), cause)
 
 
 _blocks: ContextVar[tuple[ForeignBlock, ...]] = ContextVar("towpath_foreign_blocks", default=())

@@ -22,6 +22,9 @@ class _Import:
         self.owner, self.start, self.stop = owner, start, stop
         self.last_uses: list[tuple[Lane, int]] = []  # known once it is dropped
 
+    def unfinished_uses(self) -> list[tuple[Lane, int]]:
+        return [(lane, number) for lane, number in self.last_uses if not lane.poll(number)]
+
 
 class Imports:
     """An engine's imported memory. It is all one block from address 0, so that overlap is judged by address."""
@@ -49,17 +52,11 @@ class Imports:
         """Lets go of the oldest whose uses have finished, or waits for `everything`, or keeps them `bounded`."""
         while self._dropped or self._held:
             with lock:
-                while self._dropped:
-                    retired = self._dropped[0]  # It leaves only once it is held, or Ctrl-C could let it go.
-                    retired.last_uses = ordering.last_uses(self.block, retired.start, retired.stop)
-                    self._held.append(retired)
-                    self._in_use.discard(retired)
-                    self._dropped.popleft()
-                    self._held_bytes += retired.stop - retired.start
+                self._hold_dropped()
                 if not self._held:
                     return
                 retired = self._held[0]
-                unfinished = [(lane, number) for lane, number in retired.last_uses if not lane.poll(number)]
+                unfinished = retired.unfinished_uses()
                 too_many = len(self._held) > _MOST_HELD or (len(self._held) > 2 and self._held_bytes > self._most_bytes)
                 if not unfinished:
                     self._held_bytes -= retired.stop - retired.start
@@ -69,6 +66,15 @@ class Imports:
             for lane, number in unfinished:
                 lane.wait(number, "another library's memory that it holds", raising=False)
             del retired  # outside the lock, as this may run the library's code
+
+    def _hold_dropped(self) -> None:
+        while self._dropped:
+            retired = self._dropped[0]  # It leaves only once it is held, or Ctrl-C could let it go.
+            retired.last_uses = ordering.last_uses(self.block, retired.start, retired.stop)
+            self._held.append(retired)
+            self._in_use.discard(retired)
+            self._dropped.popleft()
+            self._held_bytes += retired.stop - retired.start
 
     def close(self) -> None:
         """All work must have finished."""

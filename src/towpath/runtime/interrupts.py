@@ -1,7 +1,8 @@
 """Cleaning up in spite of Ctrl-C.
 
 Python raises it on entering a function, after calling C, and at the end of a loop's turn. So an `__exit__` that is
-written in Python may never start, and a `__del__` would swallow it.
+written in Python may never start, and a `__del__` would swallow it. Under a lock, a loop that ends in a test
+goes in a function of its own: tests/soak/test_bytecode.py says why.
 """
 
 from __future__ import annotations

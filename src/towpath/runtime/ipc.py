@@ -138,9 +138,12 @@ class Reading:
     def __init__(self, view: View) -> None:
         with lock:
             self._uses = ordering.last_uses(view.block, view.start, view.stop)
-            for lane, number in self._uses:
-                if number > lane.completed:
-                    lane.mark()
+            self._mark_unfinished()
+
+    def _mark_unfinished(self) -> None:
+        for lane, number in self._uses:
+            if number > lane.completed:
+                lane.mark()
 
     def done(self) -> bool:
         return all(lane.closed or lane.poll(number) for lane, number in self._uses)

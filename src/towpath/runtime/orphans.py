@@ -19,8 +19,7 @@ def keep(block: Block, gpu: Gpu) -> None:
 def release_dropped() -> int:
     """Returns the number of bytes that were freed."""
     with lock:
-        dropped = [each for each in _orphans if not each[0].is_exported(loans_too=True)]
-        _orphans[:] = [each for each in _orphans if each not in dropped]
+        dropped = _take_dropped()
     for block, gpu in dropped:
         try:
             gpu.wait()  # for the last holder's work
@@ -28,6 +27,12 @@ def release_dropped() -> int:
         finally:
             gpu.driver.release(gpu.ordinal)
     return sum(block.size for block, _ in dropped)
+
+
+def _take_dropped() -> list[tuple[Block, Gpu]]:
+    dropped = [each for each in _orphans if not each[0].is_exported(loans_too=True)]
+    _orphans[:] = [each for each in _orphans if each not in dropped]
+    return dropped
 
 
 def forget() -> None:

@@ -61,9 +61,8 @@ class Pool:
         self.limit: int | None = None  # on the blocks that it holds, free or not
         self._source, self._largest_kept = source, largest_kept
         self._blocks: set[Block] = set()  # all that may be kept, free or not
-        self._leases: dict[
-            _Lease, tuple[Block | None, int]
-        ] = {}  # a block, if it is to be kept, and the size asked for
+        # Each with its block, if that is to be kept, and the size asked for.
+        self._leases: dict[_Lease, tuple[Block | None, int]] = {}
         self._returned: deque[_Lease] = deque()
         self._return = self._returned.append
         self._free: defaultdict[int, deque[Block]] = defaultdict(deque)  # by size, the latest last
@@ -97,8 +96,9 @@ class Pool:
                 if block and old_size == size and not block.strayed:
                     # A loop's temporary takes the place of the last one. Calls would add much to the cost of that.
                     for stamp in block.stamps:
-                        if stamp.lane is not lane and stamp.number > stamp.lane.completed:
-                            break
+                        if stamp.lane is lane or stamp.number <= stamp.lane.completed:
+                            continue  # The other way round, Python 3.13 puts the loop's jump outside the `try`.
+                        break
                     else:
                         buffer = _blank(Buffer)
                         buffer.block, buffer.size, buffer.token = block, size, _new_token()
@@ -151,7 +151,7 @@ class Pool:
             self.closed, self._must_recount = reason, True
             self._free.clear()
             self._leases.clear()
-            while self._blocks:
+            for _ in range(len(self._blocks)):
                 steps.callback(self._close_block, self._blocks.pop())
 
     def _close_block(self, block: Block) -> None:
