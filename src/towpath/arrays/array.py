@@ -145,7 +145,7 @@ class Array(Operators, Methods):
     @property
     def strides(self) -> tuple[int, ...]:
         """In bytes, as in NumPy."""
-        return tuple(stride * self._view.dtype.itemsize for stride in self._view.strides)
+        return self._view.byte_strides
 
     @property
     def device(self) -> Device:

@@ -121,7 +121,7 @@ class Flat:
 
 def _reinterpreted(view: View, dtype: np.dtype[Any]) -> View:
     old, new = view.dtype.itemsize, dtype.itemsize
-    shape, strides = list(view.shape), [stride * old for stride in view.strides]
+    shape, strides = list(view.shape), list(view.byte_strides)
     if new != old:
         if not shape or (shape[-1] > 1 and view.size and strides[-1] != old) or shape[-1] * old % new:
             raise ValueError(f"To view {view.dtype} as {dtype}, the last axis must be contiguous and hold whole ones.")

@@ -68,7 +68,7 @@ Call = Callable[[Any, Sequence[Any]], None]
 def _simulate(name: str, call: Call, reads: Sequence[View], writes: Sequence[View]) -> None:
     # Work that is held back must not keep buffers alive, as a GPU's would not.
     layouts = [
-        (view.shape, view.dtype, view.offset - view.start, _byte_strides(view), view.size) for view in (*reads, *writes)
+        (view.shape, view.dtype, view.offset - view.start, view.byte_strides, view.size) for view in (*reads, *writes)
     ]
     spans = [
         Span(view.block.address + view.start, view.block.address + view.stop, written)
@@ -125,8 +125,4 @@ def _as_cupy(cupy: Any, view: View) -> Any:
     start, size = view.block.address + view.start, view.stop - view.start
     memory = cupy.cuda.UnownedMemory(start, size, None, view.engine.device.index)
     first = cupy.cuda.MemoryPointer(memory, view.offset - view.start)
-    return cupy.ndarray(view.shape, view.dtype, first, None if view.contiguous else _byte_strides(view))
-
-
-def _byte_strides(view: View) -> tuple[int, ...]:
-    return tuple(stride * view.dtype.itemsize for stride in view.strides)
+    return cupy.ndarray(view.shape, view.dtype, first, None if view.contiguous else view.byte_strides)

@@ -153,6 +153,11 @@ class View:
         return self.block.address + self.offset
 
     @property
+    def byte_strides(self) -> tuple[int, ...]:
+        itemsize = self.dtype.itemsize
+        return tuple([stride * itemsize for stride in self.strides])
+
+    @property
     def writable(self) -> bool:
         return self.signature.type.writable
 
@@ -173,15 +178,7 @@ class View:
 
     def kept(self) -> View:
         """The same view, of the buffer's keeper."""
-        return View(
-            self.engine,
-            self.buffer.keeper(),
-            self.dtype,
-            self.shape,
-            self.strides,
-            self.offset,
-            self.writable,
-        )
+        return View(self.engine, self.buffer.keeper(), self.dtype, self.shape, self.strides, self.offset, self.writable)
 
     def overlaps(self, other: View) -> bool:
         return self.block is other.block and self.start < other.stop and other.start < self.stop
@@ -190,11 +187,10 @@ class View:
         """The view over its host memory, or over a copy of its block from `start` on."""
         if not self.size:
             return np.empty(self.shape, self.dtype)
-        strides = tuple(stride * self.dtype.itemsize for stride in self.strides)
         memory = self.block.memory if memory is None else memory
         if memory is None:  # another library's
             memory, start = (ctypes.c_char * (self.stop - self.start)).from_address(self.start), self.start
-        return np.ndarray(self.shape, self.dtype, memory, self.offset - start, strides)
+        return np.ndarray(self.shape, self.dtype, memory, self.offset - start, self.byte_strides)
 
 
 def laid_out(layout: Layout, buffer: Buffer) -> View:

@@ -35,9 +35,9 @@ _sightings: dict[object, int] = {}
 
 
 def consider(plan: Plan, root: Node, program: Program, operation: Operation, arranged: Arrangement) -> None:
-    """Before the plan is submitted. `operation` takes the nodes with its payload."""
+    """Before the plan, which has one store, is submitted. `operation` takes the nodes with its payload."""
     is_plain = len(plan.code) == len(plan.reads) + len(plan.nodes) and not (plan.flats or plan.sites or plan.revisits)
-    is_plain &= len(plan.stores) == 1 and all(each.args and each.size == plan.size for each in plan.nodes)
+    is_plain &= all(each.args and each.size == plan.size for each in plan.nodes)
     if is_plain and len(plan.nodes) <= _MOST_STEPS:
         if len(_sightings) > 4096:
             _sightings.clear()

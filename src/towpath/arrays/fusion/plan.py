@@ -149,12 +149,8 @@ class Plan:
         """With nothing to do but its stores."""
         if self.is_small:
             self.run_in_numpy(None)
-            return
-        arranged = self.arrangement()
-        if len(self.stores) == 1:
-            program = _program(self.engine, tuple(self.code), tuple(self.stores), arranged.loops, None)
-            launchers.consider(self, root, *program, arranged)
-        self.launch(arranged, None)
+        else:
+            self.launch(self.arrangement(), None, root=root)
 
     def ranges(self, lengths: Sequence[int]) -> list[int]:
         ranges = [each for length in lengths for each in (0, length, 1)]
@@ -176,9 +172,12 @@ class Plan:
         lengths: Sequence[int] | None = None,
         arrays: Sequence[bytes] = (),
         integers: Sequence[int] = (),
+        root: Node | None = None,
     ) -> None:
-        """The sink may have `lengths` for the kernel's ranges, and further arguments."""
+        """The sink may have `lengths` for the kernel's ranges, and further arguments. A `root` may get a launcher."""
         program, guarded = _program(self.engine, tuple(self.code), tuple(self.stores), arranged.loops, sink)
+        if root is not None and len(self.stores) == 1:
+            launchers.consider(self, root, program, guarded, arranged)
         lengths = lengths or arranged.lengths
         arguments: list[Any] = [faults.register(tuple(self.sites)) if self.sites else 0, *self.ranges(lengths)]
         strides: list[int] = []

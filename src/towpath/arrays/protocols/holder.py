@@ -14,7 +14,7 @@ def interface_of(view: View) -> dict[str, Any]:
         "shape": view.shape,
         "typestr": view.dtype.str,
         "data": (view.address, not view.writable),
-        "strides": tuple(stride * view.dtype.itemsize for stride in view.strides),
+        "strides": view.byte_strides,
     }
 
 
