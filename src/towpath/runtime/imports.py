@@ -40,7 +40,7 @@ class Imports:
         self._held: deque[_Import] = deque()
         self._held_bytes = 0
 
-    def hold(self, owner: object, start: int, stop: int) -> Farewell | None:
+    def retire(self, owner: object, start: int, stop: int) -> Farewell | None:
         """Holds the owner until the result is dropped, and then for the last uses of those addresses."""
         if not self._asynchronous:
             return None

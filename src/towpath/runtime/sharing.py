@@ -131,7 +131,7 @@ def adopt(memory: ForeignMemory, producer_stream: int | None, lasting: bool) -> 
     own, owner = addresses.own_block(memory.address) or (None, None)
     block = own if own and owner is engine else engine.imports.block
     # Our own block is not reused before its last use, so its importer need not be held for that.
-    origin = Origin(memory.owner, None if own else engine.imports.hold(memory.owner, *span))
+    origin = Origin(memory.owner, None if own else engine.imports.retire(memory.owner, *span))
     layout = memory.dtype, memory.shape, memory.strides
     view = View(engine, ImportedBuffer(block, origin), *layout, memory.address - block.address, memory.writable)
     if receiver:
