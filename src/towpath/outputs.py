@@ -15,6 +15,10 @@ def suffix_of(name: str) -> str:
     return Path(name).suffix.lower()
 
 
+def _is_among(name: str, others: Iterable[str]) -> bool:
+    return any(os.path.exists(each) and os.path.samefile(name, each) for each in others)
+
+
 def check_output(option: str, name: str, suffixes: tuple[str, ...], inputs: Iterable[str]) -> None:
     """Raise ValueError unless `name` can be written, so that a typing mistake never costs the work."""
     if suffix_of(name) not in suffixes:
@@ -23,7 +27,7 @@ def check_output(option: str, name: str, suffixes: tuple[str, ...], inputs: Iter
         with suppress(FileNotFoundError):
             if not stat.S_ISREG(os.stat(name).st_mode):
                 raise ValueError(f"{option} {name}: this is a directory or a special file. Name a plain file.")
-            if any(os.path.exists(source) and os.path.samefile(name, source) for source in inputs):
+            if _is_among(name, inputs):
                 raise ValueError(f"{option} {name}: this would overwrite an input file. Use another name.")
             if not os.access(name, os.W_OK):
                 raise ValueError(f"{option} {name}: the file is read-only. Use another name.")

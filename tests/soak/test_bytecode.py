@@ -45,7 +45,6 @@ def unguarded_lines(source):
     return sorted(lines)
 
 
-@pytest.mark.parametrize("folder", ["runtime", "backends", "arrays/fusion"])
-def test_no_loop_lets_ctrl_c_skip_the_cleaning_up(folder):
-    found = {path.name: unguarded_lines(path.read_text()) for path in Path(PACKAGE, folder).rglob("*.py")}
+def test_no_loop_lets_ctrl_c_skip_the_cleaning_up():
+    found = {path: unguarded_lines(path.read_text()) for path in Path(PACKAGE).rglob("*.py")}
     assert found and not {name: lines for name, lines in found.items() if lines}

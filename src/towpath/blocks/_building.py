@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import zlib
 from collections.abc import Iterable
 from typing import Any
@@ -76,7 +77,7 @@ def from_blocks(
         _checks.holds("The dtype", chosen, widest)
         if grid.size > 1 and not local:
             owners = grid.owner(*np.array(list(given), np.int64).reshape(-1, 2).T)
-            given = {place: given[place] for place, owner in zip(given, owners, strict=True) if owner == grid.rank}
+            given = dict(itertools.compress(given.items(), owners == grid.rank))
         store = _host.from_places(given, rows, columns, chosen)
     check_agreement(store, symmetry, grid)
     return delivered(store, grid) if local else store

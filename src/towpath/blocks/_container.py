@@ -11,8 +11,8 @@ from numpy.typing import DTypeLike
 
 from towpath.arrays.array import Array
 from towpath.arrays.creation import Place, asarray
+from towpath.backends.locks import library_lock
 from towpath.compiler.types import DType
-from towpath.parallel.locks import new_lock
 from towpath.runtime.devices import Device
 
 from . import _building, _checks, _dense, _host, _picture, _symmetry
@@ -46,7 +46,7 @@ class Container:
             self._symmetry = _checks.known_symmetry(symmetry, rows, columns)
             store = Store.without_blocks(rows, columns, _checks.element_type(dtype))
         _building.check_agreement(store, self._symmetry, self._grid)
-        self._changing = new_lock()
+        self._changing = library_lock()
         self._hold(store)
 
     @classmethod
@@ -106,7 +106,7 @@ class Container:
     @classmethod
     def _of(cls, store: Store, grid: Grid, symmetry: Symmetry) -> Self:
         matrix = cls.__new__(cls)
-        matrix._grid, matrix._symmetry, matrix._changing = grid, symmetry, new_lock()
+        matrix._grid, matrix._symmetry, matrix._changing = grid, symmetry, library_lock()
         matrix._hold(store)
         return matrix
 

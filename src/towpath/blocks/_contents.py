@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from towpath.arrays.host import to_numpy
-from towpath.parallel.locks import new_lock
+from towpath.backends.locks import library_lock
 
 from ._host import Block, Place, from_places
 from ._pattern import missing_from
@@ -18,17 +18,19 @@ class Contents:
     def __init__(self, store: Store) -> None:
         self.base = store  # with the axes and the dtype, but perhaps not the latest blocks
         self._changes: dict[Place, Block | None] = {}
-        self._lock = new_lock()
+        self._lock = library_lock()
 
     def store(self) -> Store:
         with self._lock:
             if self._changes:
-                old, axes = self.base, (self.base.pattern.rows, self.base.pattern.columns)
-                touched = from_places(dict.fromkeys(self._changes, np.empty(0)), *axes, old.dtype).pattern
-                new = {place: values for place, values in self._changes.items() if values is not None}
-                self.base = combined(kept(old, missing_from(touched, old.pattern)), from_places(new, *axes, old.dtype))
-                self._changes = {}
+                self.base, self._changes = self._with_changes(), {}
             return self.base
+
+    def _with_changes(self) -> Store:
+        old, axes = self.base, (self.base.pattern.rows, self.base.pattern.columns)
+        touched = from_places(dict.fromkeys(self._changes, np.empty(0)), *axes, old.dtype).pattern
+        new = {place: values for place, values in self._changes.items() if values is not None}
+        return combined(kept(old, missing_from(touched, old.pattern)), from_places(new, *axes, old.dtype))
 
     def has(self, place: Place) -> bool:
         with self._lock:

@@ -66,8 +66,7 @@ def under_way(requests: list[Any], device: Device) -> Iterator[None]:
 
     def keep_moving() -> None:
         with Queue(device):
-            while [each for each in requests if not each.Test()] and not ended.wait(_POLLING_SECONDS):
-                pass
+            _test_until(ended, requests)
 
     try:
         with ThreadPoolExecutor(1, "towpath-panels") as thread:
@@ -82,6 +81,11 @@ def under_way(requests: list[Any], device: Device) -> Iterator[None]:
         finish(requests)  # so that no message is left to meet a later one's receive
         raise
     finish(requests)
+
+
+def _test_until(ended: threading.Event, requests: list[Any]) -> None:
+    while sum(each.Test() for each in requests) < len(requests) and not ended.wait(_POLLING_SECONDS):
+        pass
 
 
 def delivered(store: Store, grid: Grid) -> Store:

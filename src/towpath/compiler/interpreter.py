@@ -45,12 +45,16 @@ def interpret(lowered: Lowered, ranges: Sequence[range], values: Mapping[object,
     run, args = _Rewriter(lowered.function, lowered.typing, resolve).function, resolve(lowered.arguments)
     kernel, teams = lowered.kernel, lowered.teams
     results: list[Any] = []
+
+    def run_iterations() -> None:
+        for indexes in itertools.product(*ranges):
+            result = run(InterpretedTeam(indexes, teams), *args) if teams else run(*indexes, *args)
+            if kernel.folds:
+                results.append(result if lowered.returns_tuple else (result,))
+
     with np.errstate(all="ignore"):
         try:
-            for indexes in itertools.product(*ranges):
-                result = run(InterpretedTeam(indexes, teams), *args) if teams else run(*indexes, *args)
-                if kernel.folds:
-                    results.append(result if lowered.returns_tuple else (result,))
+            run_iterations()
         except (IndexError, OverflowError) as error:  # NumPy's complaint about an index beyond 2⁶³
             raise IndexError(f"{error}\n{_last_user_line(error)}").with_traceback(error.__traceback__) from None
         for fold in kernel.folds:

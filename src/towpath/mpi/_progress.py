@@ -13,6 +13,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any, Protocol
 
+from towpath.backends.locks import new_lock
 from towpath.runtime.queues import refuse_in_recording
 
 from ._library import MPI, is_running
@@ -36,7 +37,7 @@ class Chore(Protocol):
         """Does what must be done before MPI ends."""
 
 
-lock = threading.RLock()
+lock = new_lock()
 expecting: dict[Expecting, None] = {}
 chores: dict[Chore, None] = {}
 in_flight: weakref.WeakSet[Any] = weakref.WeakSet()  # what holds memory that MPI may be using
@@ -57,9 +58,13 @@ def _look() -> None:
 def do_chores() -> None:
     if chores:
         with lock:
-            for chore in list(chores):
-                if chore.attempt():
-                    del chores[chore]
+            _attempt_chores()
+
+
+def _attempt_chores() -> None:
+    for chore in list(chores):
+        if chore.attempt():
+            del chores[chore]
 
 
 def settle() -> None:

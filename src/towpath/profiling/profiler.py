@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 import sys
-import threading
 import time
 from collections.abc import Generator, Iterable
 from contextlib import AbstractContextManager, ExitStack
 
 from towpath.backends.launcher import launched_rank, launched_ranks
+from towpath.backends.locks import new_lock
 from towpath.outputs import check_output
 from towpath.runtime import events
 from towpath.runtime.deferred import submit_pending
@@ -73,7 +73,7 @@ class Profiler:
         self._mpi_calls = MpiCalls(self._tracer)
         self._began = 0.0
         self._process: int | None = None  # in which it is running
-        self._finishing = threading.RLock()
+        self._finishing = new_lock()
         self._waits = True
 
     def start(self) -> None:

@@ -33,7 +33,7 @@ def write_trace(path: str, timeline: Timeline, began: float) -> None:
     with explained(path), _locked(path) as old:
         origin, written = _parts_of_this_job(old)
         if written.pop(rank, _LOADED) < _LOADED:  # Another process had this rank, so the launcher reuses jobs' names.
-            written = {each: when for each, when in written.items() if when >= _LOADED}
+            written = dict(filter(lambda part: part[1] >= _LOADED, written.items()))
         if not written:
             origin = int(began + to_wall_clock) - _ROOM_FOR_EARLIER_RANKS
         others = tuple(b'{"pid":%d,' % process_of(each) for each in written)

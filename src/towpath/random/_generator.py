@@ -17,8 +17,8 @@ from towpath.arrays.elementwise import cast
 from towpath.arrays.missing import missing
 from towpath.arrays.public import xp
 from towpath.arrays.requirements import refuse
+from towpath.backends.locks import library_lock
 from towpath.errors import DeviceError
-from towpath.parallel.locks import new_lock
 from towpath.runtime.engines import Engine
 from towpath.runtime.queues import current_engine, current_recording
 
@@ -27,7 +27,7 @@ from ._stream import Draw, Formula
 
 ON_THE_HOST = "Draw with NumPy's own generator, and upload the result with tp.asarray."
 
-_counting = new_lock()
+_counting = library_lock()
 
 
 class Generator:
