@@ -20,7 +20,7 @@ from .packing import Layout, Packed, padded
 from .terms import RowWork, Terms, counts
 
 TASK_WORDS = 4  # a result block's first product, the end of its products, its first number, and its shape
-_PANEL_ROWS = {"cpu": 2, "cuda": 16, "sim": 16}
+_PANEL_ROWS = {"cpu": 8, "cuda": 16, "sim": 16}
 
 
 @dataclass(frozen=True, eq=False)
