@@ -114,7 +114,7 @@ def _from_pinned(nvidia, a, b, c, product):
         _check(run, c, product)
     seconds, peer = _beside_xt(ours, functools.partial(nvidia.gemm, a, b, c), rounds=3)
     yield Row("gemm from pinned memory", "ms", 1e3 * seconds["free"], *peer, 1.3)
-    yield Row("The same within 2 GiB (the peer has no limit)", "ms", 1e3 * seconds["limited"], *peer, 1)
+    yield Row("The same within 2 GiB, unlike the peer", "ms", 1e3 * seconds["limited"], *peer, 1)
 
 
 def _from_numpy(nvidia, a, b, c, product):

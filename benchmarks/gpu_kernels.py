@@ -12,7 +12,7 @@ from measure import Row, medians, repeated
 import towpath as tp
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
-PEER = "the same algorithm in tuned CUDA C"
+PEER = "CUDA C"  # the same algorithm, tuned by hand
 FORCE_FORMS = list(itertools.product((1, 2, 4), (48, 56, 64)))  # pairs unrolled, and most registers
 # The side of a square of threads, the rows and columns of each thread, and blocks on a multiprocessor
 PRODUCT_FORMS = [(16, 8, 8, 1), (16, 8, 4, 1), (16, 8, 4, 2), (16, 4, 8, 2), (16, 4, 4, 2), (16, 4, 4, 3), (8, 8, 8, 4)]

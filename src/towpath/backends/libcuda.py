@@ -373,7 +373,7 @@ class Libcuda(Driver):
         numbers, arguments = memory[_LAUNCH.size :].cast("Q"), memory[_LAUNCH.size + 8 :]
         extra = _argument_buffer(addressof(packed) + _LAUNCH.size - 8, 16 + argument_bytes)
         config, kernel, options = byref(packed), c_void_p.from_param(function.handle.kernel), byref(extra)
-        launch = self._library.cuLaunchKernelEx
+        launch, own = self._library.cuLaunchKernelEx, c_void_p.from_param(function.handle.function)
         last_target, last_iterations = None, 0
 
         def start(target: Target, number: int, payload: Payload) -> None:
@@ -389,7 +389,8 @@ class Libcuda(Driver):
                         raise self._fail("cuLaunchKernelEx", status)
                     return
                 last_target, last_iterations = target, iterations
-            if status := launch(config, kernel, None, options):
+            # The context's own handle is quicker, but CUDA may refuse it while that context is not current.
+            if launch(config, own, None, options) and (status := launch(config, kernel, None, options)):
                 raise self._fail("cuLaunchKernelEx", status)
 
         return start
