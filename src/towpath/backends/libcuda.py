@@ -373,7 +373,7 @@ class Libcuda(Driver):
         numbers, arguments = memory[_LAUNCH.size :].cast("Q"), memory[_LAUNCH.size + 8 :]
         extra = _argument_buffer(addressof(packed) + _LAUNCH.size - 8, 16 + argument_bytes)
         config, kernel, options = byref(packed), c_void_p.from_param(function.handle.kernel), byref(extra)
-        launch, own = self._library.cuLaunchKernelEx, c_void_p.from_param(function.handle.function)
+        launch = self._library.cuLaunchKernelEx
         last_target, last_iterations = None, 0
 
         def start(target: Target, number: int, payload: Payload) -> None:
@@ -389,8 +389,7 @@ class Libcuda(Driver):
                         raise self._fail("cuLaunchKernelEx", status)
                     return
                 last_target, last_iterations = target, iterations
-            # The context's own handle is quicker, but CUDA may refuse it while that context is not current.
-            if launch(config, own, None, options) and (status := launch(config, kernel, None, options)):
+            if status := launch(config, kernel, None, options):
                 raise self._fail("cuLaunchKernelEx", status)
 
         return start
