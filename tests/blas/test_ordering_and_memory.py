@@ -19,6 +19,7 @@ from towpath import blas
 from towpath.backends import cuda
 from towpath.blas import _arithmetic, _triangles
 from towpath.runtime import events, lanes, matrices, state
+from towpath.runtime.staging import Staging
 
 N = 64
 TILE = 16 * 16 * 8  # the bytes of the smallest
@@ -288,6 +289,12 @@ def test_the_unused_triangle_stays_at_home_and_others_may_write_it(gpu, monkeypa
         out[...] = start - ~used
         take_step(step, a, b, c, *rest)
 
+    def cleared_buffer(self, like, new_buffer=Staging._new_buffer):
+        """New memory may hold the mark, from an array that has been freed."""
+        tp.Array(buffer := new_buffer(self, like))[...] = 0
+        return buffer
+
+    monkeypatch.setattr(Staging, "_new_buffer", cleared_buffer)
     monkeypatch.setattr(_arithmetic, "take_step", after_the_upload)
     blas.syrk(a, out, beta=2, lower=lower, devices=gpu)
     assert [mark in each for each in tiles] == [False]
