@@ -26,9 +26,8 @@ from ._store import Store, converted
 class Container:
     """Whatever can fail on one rank alone, as any use of `_store` can, runs in `_grid.locally` or its kin."""
 
-    _changing: AbstractContextManager[
-        object
-    ]  # held from reading the matrix to replacing it, so that no thread's change is lost
+    # Held from reading the matrix to replacing it, so that no thread's change is lost.
+    _changing: AbstractContextManager[object]
 
     def __init__(
         self,

@@ -52,7 +52,7 @@ class Block:
     def __init__(self, address: int, size: int, memory: Bytes | None = None, pinnable: bool = False) -> None:
         self.address, self.size, self.memory, self.pinnable = address, size, memory, pinnable
         self.stamps: list[Stamp] = []
-        self.pinned_for: Gpu | None = None  # from before it is pinned until after it no longer is
+        self.pinned_for: Gpu | None = None  # set whenever it may be pinned, even if Ctrl-C hid the outcome
         self.mapped_address = 0  # where kernels see it, once it is sure to be pinned
         # What other libraries hold of it. The value is False for a loan, which needs no ordering.
         self.exports: dict[weakref.ref[Any], bool] = {}
