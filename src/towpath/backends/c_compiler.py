@@ -16,7 +16,7 @@ from . import cache
 # Never -ffast-math: loading such a library makes the whole thread flush denormals, NumPy included.
 _FLAGS = (
     *("-std=gnu11", "-shared", "-fPIC", "-pipe", "-w", "-pthread", "-fopenmp-simd", "-fno-strict-aliasing"),
-    *("-fno-math-errno", "-fno-trapping-math"),
+    *("-fno-math-errno", "-fno-trapping-math", "-ffp-contract=off"),
     "-fno-lto",  # which spares the linker from loading its plugin
     "-fwrapv",  # Indexes wrap anyway. Without this, gcc gathers the likes of x[k - 1] an element at a time.
 )

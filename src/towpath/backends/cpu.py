@@ -35,8 +35,8 @@ def host_memory(size: int, alignment: int = _LINE_BYTES) -> tuple[int, Bytes]:
 
 
 class CpuKernel:
-    def __init__(self, source: str, rounds_products: bool) -> None:
-        options = (*c_compiler.FAST, *["-ffp-contract=off"] * rounds_products)
+    def __init__(self, source: str, fma: bool) -> None:
+        options = (*c_compiler.FAST, *["-ffp-contract=fast"] * fma)
         library, self.compiled = c_compiler.load(source, options)
         self._share = ctypes.c_void_p.in_dll(library, "tp_share")
         # Takes the packed arguments, releases the GIL, and returns the address of a fault or None.
@@ -70,7 +70,7 @@ class Cpu:
                 with contextlib.suppress(RuntimeError):  # No thread can start while Python exits.
                     beside.start()
                     stack.callback(beside.join)
-            loaded = CpuKernel(source, kernel.fused)
+            loaded = CpuKernel(source, kernel.fma)
         loaded.share_among(self._pool or self.load_pool())
         return loaded
 

@@ -347,7 +347,7 @@ class Libcuda(Driver):
     def load(self, kernel: ir.Kernel, source: str, device: DeviceInfo) -> Function:
         from towpath.compiler import tuning
 
-        entry = nvrtc.cubin(source, device.architecture, kernel.fused)
+        entry = nvrtc.cubin(source, device.architecture, kernel.fma)
         image, name = (ctypes.create_string_buffer(each) for each in (entry.content, layout.gpu_entry(kernel).encode()))
         library = self._get("cuLibraryLoadData", addressof(image), 0, 0, 0, 0, 0, 0)
         try:

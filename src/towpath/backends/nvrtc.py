@@ -23,9 +23,9 @@ def version() -> tuple[int, int]:
     return major, minor
 
 
-def cubin(source: str, architecture: int, rounds_products: bool = False) -> cache.Entry:
+def cubin(source: str, architecture: int, fma: bool = False) -> cache.Entry:
     options = [f"--gpu-architecture=sm_{architecture}", "--std=c++17", "--disable-warnings"]
-    options += ["--fmad=false"] * rounds_products
+    options += [] if fma else ["--fmad=false"]
     return cache.fetch([source, *options, str(version())], ".cubin", lambda: _compile(source, options))
 
 

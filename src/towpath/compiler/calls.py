@@ -13,7 +13,7 @@ import numpy as np
 from . import arithmetic, atomics, functions, ir, local_functions, messages
 from .builder import Builder
 from .expressions import Expressions
-from .inputs import Inputs
+from .inputs import Inputs, numpy_twin
 from .local_arrays import is_array
 from .teams import Method, TeamCalls
 from .types import Scalar
@@ -43,8 +43,8 @@ class Calls:
         if not isinstance(callee, Static):
             raise Unsupported(f"{describe(kind_of(callee))} cannot be called.")
         function, expressions = callee.value, self._expressions
-        if isinstance(function, FunctionType) and hasattr(function, "numpy_function"):
-            return self._call(Static(function.numpy_function), node)
+        if (twin := numpy_twin(function)) is not None:
+            return self._call(Static(twin), node)
         if isinstance(function, Method):
             return self._team.call(function, node)
         if function is print:

@@ -141,13 +141,20 @@ class Inputs:
             note("length", (list if is_table else tuple, len(value)))
             return tuple(self.bind(f"{name}[{at}]", f"{label}[{at}]") for at in range(len(value)))
         _refuse_other_data(label, value)
-        if isinstance(value, FunctionType) and not hasattr(value, "numpy_function"):
+        if isinstance(value, FunctionType) and numpy_twin(value) is None:
             note("code", value.__code__)
         elif isinstance(value, _COMPARED_BY_IDENTITY):
             note("identity", value)
         else:
             note("type", type(value))
         return Static(value, name)
+
+
+def numpy_twin(function: object) -> Any:
+    """What a kernel calls in place of one of Towpath's array functions. None for anything else."""
+    # functools.wraps copies the attribute to a user's wrapper, but leaves the wrapper its own globals.
+    is_ours = isinstance(function, FunctionType) and function.__globals__.get("__name__", "").startswith("towpath.")
+    return getattr(function, "numpy_function", None) if is_ours else None
 
 
 def _attribute_of(owner: str, name: str) -> str:

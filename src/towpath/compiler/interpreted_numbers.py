@@ -12,6 +12,7 @@ import numpy as np
 from . import atomics, standard_values
 from .arithmetic import BITWISE, COMPARISONS, NOT_MODULAR
 from .functions import COMPLEX_TWINS, NUMPY_TWINS
+from .inputs import numpy_twin
 from .types import INT, UINT64, Scalar, convert, promote, type_of
 
 
@@ -136,7 +137,7 @@ class Element:
 
 def function(callee: Any) -> Callable[..., Any]:
     """What a kernel gets when it calls a built-in, `math` or NumPy function."""
-    callee = getattr(callee, "numpy_function", callee)
+    callee = numpy_twin(callee) or callee
     if callee in atomics.KINDS:
         return lambda array, *args: callee(array, *read_scalars(args))
     if getattr(callee, "__name__", None) == "astype":

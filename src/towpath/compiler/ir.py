@@ -260,8 +260,9 @@ class Kernel:
     team_size: int = 0  # if each iteration is a team's
     scratch: tuple[Scratch, ...] = ()
     aliased: bool = False  # whether an array that is written may overlap another
-    # For an array expression: its loops are already in the best order, and it rounds each product as NumPy does.
-    fused: bool = False
+    fused: bool = False  # whether it is an array expression, whose loops are already in the best order
+    fma: bool = False  # whether the C compiler may fuse a product with a sum, and so round once
+    independent: bool = False  # whether its author promises that iterations share no element that is written
     native: Native | None = None
     origin: tuple[str, str, int] | None = None  # the name, file and line of its Python function
 

@@ -7,13 +7,24 @@ import functools
 import os
 from collections.abc import Callable
 from types import CodeType, FunctionType
-from typing import Any, overload
+from typing import Any, NamedTuple, overload
 
 from towpath.compiler.source import source_of
 from towpath.errors import CompileError
 
 # Takes the function, the policy, the arguments and `out`. Returns None if it was built for other ones.
 Launcher = Callable[[FunctionType, Any, tuple[Any, ...], Any], Any]
+
+
+class Options(NamedTuple):
+    """The keywords of `kernel`."""
+
+    check: bool = True
+    fma: bool = False
+    independent: bool = False
+
+
+_DEFAULTS = Options()
 
 
 def interpreting() -> bool:
@@ -30,9 +41,9 @@ class Kernel:
     """A Python function that `parallel_for` and `parallel_reduce` can run. Calling it runs plain Python."""
 
     # Out of the dictionary, which functools.wraps would copy to a wrapper, making it pass for this kernel.
-    __slots__ = ("__dict__", "__weakref__", "_check", "_for", "_reduce", "kernel_function")
+    __slots__ = ("__dict__", "__weakref__", "_for", "_options", "_reduce", "kernel_function")
 
-    def __init__(self, function: Callable[..., Any], check: bool = True) -> None:
+    def __init__(self, function: Callable[..., Any], options: Options = _DEFAULTS) -> None:
         function = getattr(function, "kernel_function", function)
         if not isinstance(function, FunctionType):
             raise TypeError(
@@ -41,9 +52,9 @@ class Kernel:
             )
         functools.update_wrapper(self, function)
         self.kernel_function = function
-        self._check = check
+        self._options = options
         code = function.__code__
-        self._for, self._reduce = _launchers(code, code.co_filename, check, interpreting())
+        self._for, self._reduce = _launchers(code, code.co_filename, options, interpreting())
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.kernel_function(*args, **kwargs)
@@ -53,14 +64,24 @@ class Kernel:
 
 
 @overload
-def kernel(function: Callable[..., Any], /, *, check: bool = True) -> Kernel: ...
+def kernel(
+    function: Callable[..., Any], /, *, check: bool = True, fma: bool = False, independent: bool = False
+) -> Kernel: ...
 @overload
-def kernel(*, check: bool = True) -> Callable[[Callable[..., Any]], Kernel]: ...
-def kernel(function: Callable[..., Any] | None = None, /, *, check: bool = True) -> Any:
-    """Marks a function as a kernel. It is compiled at its first launch. `check=False` drops bounds checks."""
+def kernel(
+    *, check: bool = True, fma: bool = False, independent: bool = False
+) -> Callable[[Callable[..., Any]], Kernel]: ...
+def kernel(
+    function: Callable[..., Any] | None = None, /, *, check: bool = True, fma: bool = False, independent: bool = False
+) -> Any:
+    """Marks a function as a kernel. It is compiled at its first launch.
+
+    `check=False` drops bounds checks. `fma=True` lets `a * b + c` round once, which is quicker and may differ from
+    Python in the last bit. `independent=True` promises that no iteration uses an element that another writes.
+    """
     if function is None:
-        return functools.partial(kernel, check=check)
-    marked = Kernel(function, check)
+        return functools.partial(kernel, check=check, fma=fma, independent=independent)
+    marked = Kernel(function, Options(check, fma, independent))
     # The source is read now, before anyone edits the file. If there is none, the launch says so.
     with contextlib.suppress(CompileError):
         source_of(marked.kernel_function)

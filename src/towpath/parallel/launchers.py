@@ -34,7 +34,7 @@ from towpath.runtime.programs import Program
 from towpath.runtime.queues import current_engine, current_lane, current_scope
 from towpath.runtime.submit import submit
 
-from .kernels import Launcher, interpreting
+from .kernels import Launcher, Options, interpreting
 from .printing import Log
 from .teams import Teams
 
@@ -54,7 +54,7 @@ _GUARDS = {
 
 def build_launcher(
     function: FunctionType,
-    check: bool,
+    options: Options,
     policy: Any,
     args: tuple[Any, ...],
     reduction: Reduction | None,
@@ -64,7 +64,9 @@ def build_launcher(
     policy = policy.count_or_shape if teams else policy
     ranges = _checked_ranges(policy)
     unit_steps = [not isinstance(each, range) or each.step == 1 for each in ranges]
-    lowered = lower(function, args, unit_steps, reduction, check, _array_type, teams)
+    lowered = lower(function, args, unit_steps, reduction, options.check, _array_type, teams)
+    kernel = dataclasses.replace(lowered.kernel, fma=options.fma, independent=options.independent)
+    lowered = lowered._replace(kernel=kernel)
     objects = lowered.inputs.objects
     arrays = [(each.label, objects[each.name]) for each in lowered.inputs.found if each.guard == "array"]
     outs = () if out is None else out if isinstance(out, tuple) else (out,)

@@ -59,7 +59,7 @@ class Engine:
         self.small = 0  # up to this many elements, NumPy works out an expression
         self._layouts: dict[tuple[tuple[int, ...], DType], Layout] = {}
         self._backend: Cpu | Gpu
-        self._loaded: dict[str, CpuKernel | GpuKernel] = {}
+        self._loaded: dict[tuple[str, bool], CpuKernel | GpuKernel] = {}
         self.loading = new_lock()
         self.legacy_lane: Lane | None = None  # once anything has been shared
         self._foreign_lanes: dict[int, Lane] = {}
@@ -165,11 +165,11 @@ class Engine:
     def _load(self, kernel: ir.Kernel, source: str) -> CpuKernel | GpuKernel:
         with self.loading:
             self.check_open()
-            if source not in self._loaded:
+            if (key := (source, kernel.fma)) not in self._loaded:
                 events.emit(events.SOURCE, "source", f"{kernel.name} for {self.device}\n{source}")
                 start = time.perf_counter()
                 with events.span("load", f"compile or load {kernel.name}"):
-                    loaded = self._loaded[source] = self._backend.load(kernel, source)
+                    loaded = self._loaded[key] = self._backend.load(kernel, source)
                 with lock:
                     events.totals.compiles += loaded.compiled
                 kind = "compile" if loaded.compiled else "cached"
@@ -178,7 +178,7 @@ class Engine:
                     kind,
                     f"{kernel.name} for {self.device}, {time.perf_counter() - start:.3f} s",
                 )
-            return self._loaded[source]
+            return self._loaded[key]
 
     def close(self) -> None:
         """Once it is marked closed and its work has finished."""
