@@ -33,7 +33,7 @@ BAD = [
     (lambda out: blas.gemm(SQUARE, SQUARE, out, progress="yes"), TypeError, "progress is"),
     (lambda out: blas.gemm(SQUARE, SQUARE, SQUARE.tolist()), TypeError, "out must be an array"),
     (lambda out: blas.gemm(scipy.sparse.csr_array(SQUARE), SQUARE, out), TypeError, "dense array"),
-    (lambda out: blas.gemm(np.ma.masked_array(SQUARE), SQUARE, out), TypeError, "has a mask"),
+    (lambda out: blas.gemm(np.ma.masked_array(SQUARE, True), SQUARE, out), TypeError, "has a mask"),
     (lambda out: blas.gemm(SQUARE, SQUARE, out, devices=[]), tp.DeviceError, "one or more"),
     (lambda out: blas.gemm(SQUARE, SQUARE, out, devices=["cpu", "sim:0"]), tp.DeviceError, "one kind"),
     (lambda out: blas.gemm(SQUARE, SQUARE, out, devices=["sim:1", "sim:1"]), tp.DeviceError, "each once"),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import operator
 import sys
 from collections.abc import Iterator, Sequence
@@ -18,12 +17,13 @@ from towpath.runtime.devices import Device
 from towpath.runtime.engines import Engine
 from towpath.runtime.queues import Queue, current_engine
 from towpath.runtime.transfers import Host, read_number
-from towpath.runtime.views import MOST_DIMENSIONS, View
+from towpath.runtime.views import View
 
 from . import assignment, elementwise, indexing, printing
 from .fusion.graph import Node, node_of
 from .methods import Methods
 from .missing import missing
+from .nesting import nested_instances
 from .operators import Operators
 from .protocols import adoption, cuda_interface, dlpack
 from .public import xp
@@ -48,16 +48,7 @@ def as_shape(shape: int | Sequence[int]) -> tuple[int, ...]:
 
 def first_array(items: Sequence[Any]) -> Array | None:
     """The first Towpath array in nested lists and tuples."""
-    # Level by level, so that a long list of numbers takes no Python loop.
-    for _ in range(MOST_DIMENSIONS):
-        kinds = set(map(type, items))
-        if any(issubclass(kind, Array) for kind in kinds):
-            return next(each for each in items if isinstance(each, Array))
-        if not any(issubclass(kind, list | tuple) for kind in kinds):
-            return None
-        rows = {id(each): each for each in items if isinstance(each, list | tuple)}
-        items = list(itertools.chain.from_iterable(rows.values()))
-    return None
+    return next(nested_instances(items, Array), None)
 
 
 def _queue_for_copy(stream: Any, engine: Engine) -> Queue:

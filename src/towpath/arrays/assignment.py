@@ -18,6 +18,7 @@ from towpath.runtime.transfers import Host
 from towpath.runtime.views import View
 
 from .indexing import broadcast, check_broadcast
+from .masked import host_array
 
 
 def new_view(engine: Engine, shape: tuple[int, ...], dtype: DType) -> View:
@@ -134,7 +135,7 @@ def fill(destination: View, number: Any) -> None:
 def assign_from_host(destination: View, data: Any) -> None:
     """Has finished with the data on return."""
     refuse_in_recording("Using NumPy data")
-    values = np.asarray(data, destination.dtype)
+    values = host_array(data, destination.dtype)
     check_broadcast(values.shape, destination.shape)
     engine = destination.engine
     engine.check_open()

@@ -18,6 +18,7 @@ from towpath.runtime.views import MOST_DIMENSIONS
 
 from . import assignment
 from .array import Array, as_shape, checked_dtype, first_array
+from .masked import host_array
 from .protocols import adoption
 
 Shape = int | Sequence[int]
@@ -138,7 +139,7 @@ def asarray(obj: Any, /, dtype: DTypeLike | None = None, *, device: Place = None
     if isinstance(obj, list | tuple) and (first := first_array(obj)) is not None:
         return _assembled(obj, dtype, first.device if device is None else device)
     refuse_in_recording("Using NumPy data")
-    values = np.asarray(obj, dtype)
+    values = host_array(obj, dtype)
     return full(values.shape, values, device=device)
 
 

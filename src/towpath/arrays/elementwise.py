@@ -20,6 +20,7 @@ from towpath.runtime.queues import current_engine
 from . import array as arrays
 from .fusion.graph import attach, defer, node_of
 from .indexing import check_broadcast
+from .masked import refuse_masked
 
 if TYPE_CHECKING:
     from .array import Array
@@ -268,6 +269,7 @@ def into(out: Any, result: Any, casting: Any = "same_kind") -> Any:
         raise ValueError(f"out has shape {out.shape}, and the result has shape {result.shape}.")
     check_broadcast(result.shape, out.shape)
     if isinstance(out, np.ndarray):
+        refuse_masked(out)
         out[...] = np.asarray(result)
         return out
     if not out._view.writable:

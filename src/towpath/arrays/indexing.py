@@ -10,6 +10,8 @@ import numpy as np
 
 from towpath.runtime.views import View, row_major
 
+from .masked import refuse_masked
+
 Ints = tuple[int, ...]
 
 _BASIC = (int, slice, type(None), type(Ellipsis))
@@ -62,6 +64,8 @@ def layout_of(extents: Ints, steps: Ints, keys: tuple[Any, ...]) -> tuple[tuple[
 
 
 def _position(key: Any, axis: int, extent: int) -> int:
+    if type(key) is not int:
+        refuse_masked(key)
     try:
         index = operator.index(key)
     except TypeError:

@@ -16,6 +16,7 @@ from . import assignment, elementwise, indexing
 from .array import Array
 from .fusion import folding, storing
 from .fusion.graph import node_of
+from .masked import host_array, refuse_masked
 
 _OUT_OF_BOUNDS = "index {{index}} is out of bounds for axis {axis} with size {{extent}}"
 
@@ -82,6 +83,7 @@ def scatter(x: Array, key: Any, value: Any) -> None:
 
 
 def _as(value: Any, x: Array) -> Any:
+    refuse_masked(value)
     holder = np.empty(np.shape(value), x.dtype)
     holder[...] = value  # NumPy says what fits
     return holder[()]
@@ -121,7 +123,7 @@ def _keys(x: Array, key: Any) -> list[Any]:
     for each in key if isinstance(key, tuple) else (key,):
         if indexing.is_advanced(each):
             if not isinstance(each, Array) and not hasattr(each, "__cuda_array_interface__"):
-                each = np.asarray(each, None if isinstance(each, np.ndarray) or np.size(each) else np.int64)
+                each = host_array(each, None if isinstance(each, np.ndarray) or np.size(each) else np.int64)
             else:
                 each = elementwise.as_arrays(each, x)[0]
             if each.dtype.kind not in "biu":

@@ -6,7 +6,6 @@ import contextlib
 import mmap
 import numbers
 import os
-import sys
 from types import SimpleNamespace
 from typing import Any
 
@@ -14,6 +13,7 @@ import numpy as np
 
 from towpath.arrays.array import Array
 from towpath.arrays.creation import asarray, holds_arrays
+from towpath.arrays.masked import host_array, refuse_masked
 from towpath.arrays.protocols import adoption
 from towpath.compiler.types import DType
 from towpath.errors import DeviceError
@@ -28,10 +28,8 @@ _MOST_WORK_ON_OVERLAP = 1 << 20
 
 
 def operand(name: str, label: str, given: Any) -> Data:
-    if "numpy.ma" in sys.modules and isinstance(given, np.ma.MaskedArray):
-        raise TypeError(f"{name}: {label} has a mask, which BLAS would ignore. Use its .filled() or its .data.")
     given = asarray(given) if holds_arrays(given) else given
-    data: Data = given._view if isinstance(given, Array) else adoption.source_view(given) or np.asarray(given)
+    data: Data = given._view if isinstance(given, Array) else adoption.source_view(given) or host_array(given)
     if isinstance(data, View):
         data.engine.check_open()
     if data.dtype.kind not in "biufc" or data.dtype.char in "gG":
@@ -61,6 +59,7 @@ def output(name: str, given: Any) -> Data:
 
 
 def scalar(name: str, label: str, given: Any, real: bool = False) -> complex:
+    refuse_masked(given)
     value = given.item() if isinstance(given, Array | np.ndarray | np.generic) and not given.shape else given
     if not isinstance(value, numbers.Complex):
         raise TypeError(f"{name}: {label} must be a number, not a {type(given).__name__}.")

@@ -12,6 +12,7 @@ import numpy as np
 
 from towpath.arrays.array import Array
 from towpath.arrays.creation import Place, asarray, empty
+from towpath.arrays.masked import host_array
 
 from . import _checks, _dense, _host
 from ._checks import Symmetry
@@ -33,7 +34,7 @@ def axes(row_sizes: Any, column_sizes: Any, device: Place) -> tuple[Axis, Axis]:
 def from_dense(a: Any, rows: Axis, columns: Axis, grid: Grid) -> Store:
     if hasattr(a, "tocoo"):
         raise TypeError("from_dense was given a sparse matrix. Use BlockMatrix.from_scipy.")
-    a = a if isinstance(a, Array) or hasattr(a, "__dlpack__") else np.asarray(a)
+    a = a if isinstance(a, Array) or hasattr(a, "__dlpack__") else host_array(a)
     if isinstance(a, np.ndarray):
         _checks.element_type(a.dtype, integers_too=True)
     _checks.same_shape(a.shape, rows, columns)

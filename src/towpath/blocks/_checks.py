@@ -10,6 +10,7 @@ import numpy as np
 
 from towpath.arrays.array import Array, checked_dtype
 from towpath.arrays.host import to_numpy
+from towpath.arrays.masked import host_array, refuse_masked
 from towpath.compiler.types import DType
 
 from ._pattern import Axis
@@ -19,7 +20,7 @@ LARGEST_BLOCK = 1 << 14
 
 
 def block_sizes(name: str, given: Any) -> np.ndarray[Any, Any]:
-    sizes = np.asarray(given)
+    sizes = host_array(given)
     if sizes.ndim != 1 or (sizes.size and sizes.dtype.kind not in "iu"):
         raise TypeError(
             f"{name} is a list of integers, one for each block, not {given!r:.60}.\nFor n of 8, give [8] * n."
@@ -80,6 +81,7 @@ def number(name: str, value: Any) -> complex:
     """As a Python number, which does not widen a matrix's dtype."""
     if not is_number(value):
         raise TypeError(f"{name} is a number, not {type(value).__name__}.")
+    refuse_masked(value)
     found: complex = value.item() if hasattr(value, "item") else value
     if not cmath.isfinite(found):
         raise ValueError(f"{name} is {found}, and must be finite.")
@@ -105,7 +107,7 @@ def block_place(key: Any, rows: Axis, columns: Axis) -> tuple[int, int]:
 
 def block_values(i: int, j: int, given: Any, rows: Axis, columns: Axis) -> np.ndarray[Any, Any]:
     values = (
-        to_numpy(given) if hasattr(given, "__dlpack__") and not isinstance(given, np.ndarray) else np.asarray(given)
+        to_numpy(given) if hasattr(given, "__dlpack__") and not isinstance(given, np.ndarray) else host_array(given)
     )
     if values.shape != (shape := (int(rows.host[i]), int(columns.host[j]))):
         raise ValueError(f"Block ({i}, {j}) has shape {values.shape}, but its row and column have sizes {shape}.")

@@ -14,6 +14,7 @@ from numpy.typing import DTypeLike
 from towpath.arrays.array import Array, as_shape, checked_dtype
 from towpath.arrays.creation import Place, Shape, asarray
 from towpath.arrays.elementwise import cast
+from towpath.arrays.masked import host_array
 from towpath.arrays.missing import missing
 from towpath.arrays.public import xp
 from towpath.arrays.requirements import refuse
@@ -257,7 +258,7 @@ def _float_type(dtype: DTypeLike) -> np.dtype[Any]:
 
 
 def _operand(value: Any) -> Any:
-    return value if isinstance(value, Array | int | float) else np.asarray(value)
+    return value if isinstance(value, Array | int | float) else host_array(value)
 
 
 def _check_scale(scale: Any) -> None:

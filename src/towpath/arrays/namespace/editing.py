@@ -10,6 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from ..array import Array
 from ..creation import asarray, full
 from ..elementwise import as_arrays
+from ..masked import host_array, refuse_masked
 from ..public import xp
 
 __all__ = ["delete", "insert"]
@@ -21,6 +22,7 @@ def _with_axis(arr: Any, axis: int | None) -> tuple[Array, int]:
 
 
 def _on_host(obj: Any) -> Any:
+    refuse_masked(obj)
     return np.asarray(obj) if isinstance(obj, Array) else obj
 
 
@@ -32,7 +34,7 @@ def delete(arr: Any, obj: Any, axis: int | None = None) -> Any:
 def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
     x, axis = _with_axis(arr, axis)
     length, values = x.shape[axis], asarray(values, x.dtype, device=x.device)
-    places = np.arange(*obj.indices(length)) if isinstance(obj, slice) else np.asarray(obj)
+    places = np.arange(*obj.indices(length)) if isinstance(obj, slice) else host_array(obj)
     places = np.flatnonzero(places) if places.dtype == bool and places.ndim == 1 else places
     count = places.size
     if count == 1:  # One position takes any number of values.

@@ -11,6 +11,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from ..array import Array
 from ..creation import asarray, full
 from ..elementwise import as_arrays, cast, into
+from ..masked import host_array
 from ..public import xp
 from ..requirements import refuse
 from ._outputs import into_same_shape
@@ -88,7 +89,7 @@ def _quantile(a: Any, q: Any, whole: int, axis: Axes, method: str, keepdims: boo
     if method not in _METHODS:
         raise ValueError(f"method is {method!r}, but Towpath's quantiles have only {', '.join(_METHODS)}.")
     is_weak = type(q) in (int, float)
-    a, q = as_arrays(a, q) if isinstance(q, Array) else (*as_arrays(a), np.asarray(q))
+    a, q = as_arrays(a, q) if isinstance(q, Array) else (*as_arrays(a), host_array(q))
     refuse(~((q >= 0) & (q <= whole)), f"q must be from 0 to {whole}.")
     if method == "linear" and whole == 1 and q.dtype.kind in "biu":
         method = "lower"  # 0 and 1 fall on elements, which then keep their dtype, as in NumPy.

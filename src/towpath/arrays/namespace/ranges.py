@@ -15,6 +15,7 @@ from towpath.runtime.queues import current_engine
 from ..array import Array
 from ..creation import Place, asarray, checked_layout, empty
 from ..elementwise import apply, as_arrays, cast, ramp, where
+from ..masked import refuse_masked
 from ..ufuncs import is_number
 from .manipulation import moveaxis
 
@@ -44,6 +45,7 @@ def arange(
     if start is None and stop is None:
         raise TypeError("arange needs a number to stop at.")
     given = (0, start, step) if stop is None else (0 if start is None else start, stop, step)
+    refuse_masked(given)
     start, stop, step = (np.asarray(each)[()] if isinstance(each, Array) else each for each in given)
     step = 1 if step is None else step
     if any(np.ndim(each) or np.asarray(each).dtype.kind in "SU" for each in (start, stop, step)):

@@ -13,6 +13,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from ..array import Array, as_shape
 from ..creation import Shape, asarray, checked_layout, empty, empty_like, zeros
 from ..elementwise import apply, as_arrays, ramp
+from ..masked import host_array
 from .manipulation import Axes, along, reshape
 from .reductions import cumulative_sum
 from .selection import nonzero, take
@@ -70,7 +71,7 @@ def repeat(x: Any, /, repeats: Any, axis: int | None = None) -> Array:
         x, axis = reshape(x, -1), axis or 0
     axis = normalize_axis_index(axis, x.ndim)
     before, extent, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-    counts = repeats if isinstance(repeats, Array) else np.asarray(repeats)
+    counts = repeats if isinstance(repeats, Array) else host_array(repeats)
     if counts.size and counts.dtype.kind not in "biu":
         raise TypeError(f"repeat: the counts are {counts.dtype}, and must be integers.")
     if counts.shape not in ((), (1,), (extent,)):
@@ -110,7 +111,7 @@ _SOURCES: dict[str, Callable[[Array, int], Array]] = {
 
 def _for_each_side(name: str, values: Any, ndim: int) -> list[list[Any]]:
     try:
-        return np.broadcast_to(np.asarray(values, object), (ndim, 2)).tolist()  # type: ignore[no-any-return]
+        return np.broadcast_to(host_array(values, object), (ndim, 2)).tolist()  # type: ignore[no-any-return]
     except ValueError:
         raise ValueError(f"pad: {name} is one number, a pair, or a pair for each of the {ndim} axes.") from None
 

@@ -9,6 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from .. import elementwise, selecting, ufuncs
 from ..array import Array
+from ..masked import host_array
 from ._outputs import into_same_shape
 
 __all__ = ["nonzero", "put_along_axis", "take", "take_along_axis", "where"]
@@ -37,7 +38,7 @@ def nonzero(x: Any, /) -> tuple[Array, ...]:
 def take(x: Any, indices: Any, /, axis: int | None = None, out: Any = None, mode: str = "raise") -> Any:
     x = elementwise.as_arrays(x, *([indices] if isinstance(indices, Array) else []))[0]
     x, axis = (x.reshape(-1), 0) if axis is None else (x, normalize_axis_index(axis, x.ndim))
-    indices = indices if isinstance(indices, Array) else np.asarray(indices, None if np.size(indices) else np.int64)
+    indices = indices if isinstance(indices, Array) else host_array(indices, None if np.size(indices) else np.int64)
     indices = indices.astype(np.int64) if indices.dtype == bool else indices
     if mode not in ("raise", "wrap", "clip"):
         raise ValueError(f'take: there is no mode {mode!r}. Use "raise", "wrap" or "clip".')
