@@ -1,10 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
-HAS_DRIVER := $(shell $(PYTHON) -c 'import ctypes; ctypes.CDLL("libcuda.so.1"); print("yes")' 2>/dev/null)
-DEMO_EXTRAS := $(if $(HAS_DRIVER),[nvrtc])
+# 12 or 13, whichever suits the NVIDIA driver and its GPUs. Empty without a driver.
+CUDA := $(shell $(PYTHON) tools/cuda_release.py)
+SUFFIX := $(filter 12,$(CUDA))
+DEMO_EXTRAS := $(if $(CUDA),[nvrtc$(SUFFIX)])
 # Without an NVIDIA driver, the tests still compile for a GPU, but have no use for CuPy.
-TEST_EXTRAS := [$(if $(HAS_DRIVER),cuda,nvrtc),mpi,plot]
+TEST_EXTRAS := [$(if $(CUDA),cuda$(SUFFIX),nvrtc),mpi,plot]
 FOR_TESTS := --editable '.$(TEST_EXTRAS)' --requirement requirements-dev.txt
 
 .PHONY: demo test lint wheel installs bench sanitize soak
@@ -50,12 +52,19 @@ bench: .venv/installed-dev
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
-.venv/installed: pyproject.toml constraints.txt | $(BIN)/pip
+# The nodes of a cluster share a folder, and may differ in their drivers. The two releases' packages exclude each other.
+.venv/for-cuda$(CUDA): | $(BIN)/pip
+	rm -f .venv/for-cuda*
+	$(BIN)/python -m pip uninstall --quiet --quiet --yes \
+		$(if $(SUFFIX),nvidia-cuda-nvrtc nvidia-cublas cupy-cuda13x,nvidia-cuda-nvrtc-cu12 cupy-cuda12x)
+	touch $@
+
+.venv/installed: pyproject.toml constraints.txt .venv/for-cuda$(CUDA)
 	$(INSTALL) --editable '.$(DEMO_EXTRAS)'
 	touch $@
 
 # uv installs these several times faster than pip, but does not read pip's settings, such as a mirror.
-.venv/installed-dev: pyproject.toml constraints.txt requirements-dev.txt | $(BIN)/pip
+.venv/installed-dev: pyproject.toml constraints.txt requirements-dev.txt .venv/for-cuda$(CUDA)
 	$(INSTALL) uv
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt $(FOR_TESTS) || \
 		{ echo 'uv failed, so pip is trying.'; $(INSTALL) $(FOR_TESTS); }

@@ -29,7 +29,7 @@ def test_a_missing_or_failing_compiler_is_named_and_the_next_call_works(cache, m
 
 def test_a_failure_of_nvrtc_shows_its_log():
     with pytest.raises(tp.CompileError, match=r"(?s)NVRTC failed.*nonsense"):
-        nvrtc.cubin("nonsense", 90)
+        nvrtc.cubin("#error nonsense", 90)
 
 
 def test_a_sum_has_the_same_bits_on_any_number_of_threads(tmp_path):

@@ -10,7 +10,7 @@ from typing import Any
 from towpath.errors import DeviceError
 
 from .blas_call import ARGUMENTS, BlasCall, ColumnMajor
-from .nvrtc import HOW_TO_INSTALL
+from .nvrtc import HOW_TO_INSTALL, version
 
 WORKSPACE_BYTES = 32 << 20
 
@@ -25,7 +25,7 @@ def _library() -> ctypes.CDLL:
     try:
         from cuda.pathfinder import load_nvidia_dynamic_lib
 
-        library = ctypes.CDLL(load_nvidia_dynamic_lib("cublas").abs_path or "libcublas.so.13")
+        library = ctypes.CDLL(load_nvidia_dynamic_lib("cublas").abs_path or f"libcublas.so.{version()[0]}")
     except (ImportError, OSError, RuntimeError) as error:
         reason = str(error).partition("\n")[0]
         raise DeviceError(f"BLAS on a GPU needs cuBLAS, which was not found ({reason}).\n{HOW_TO_INSTALL}") from None

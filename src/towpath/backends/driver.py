@@ -105,6 +105,7 @@ def failure(call: str, reason: str, sticky: bool = False) -> DeviceError:
 
 class Driver(ABC):
     started_in: int | None = None  # the process that started it
+    version = 13000  # the newest CUDA that it runs: 12020 for 12.2
 
     @property
     def forked(self) -> bool:

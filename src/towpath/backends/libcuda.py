@@ -11,7 +11,7 @@ from ctypes import addressof, byref, c_int, c_uint64, c_void_p
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from towpath.compiler import layout
-from towpath.errors import DeviceError
+from towpath.errors import CompileError, DeviceError
 
 from . import cublas, nvrtc
 from .blas_call import BlasCall
@@ -43,7 +43,8 @@ _NON_BLOCKING, _NO_TIMING, _PORTABLE_AND_MAPPED = 1, 2, 3
 _MEMORY_TYPE, _HOST, _DEVICE = 2, 1, 2
 _CONTEXT, _IS_MANAGED, _ORDINAL = 1, 8, 9
 _LAZY_PEER_ACCESS = 1
-_OLDEST_DRIVER = 13000
+_OLDEST_DRIVER = 12000  # version 525, the first with context-independent kernels
+_LARGE_ARGUMENTS_FROM, _ARGUMENT_BYTES_BEFORE = 12010, 4096  # version 530
 _LARGEST_PITCH = 2**31 - 1
 _COPIES = {
     "upload": "cuMemcpyHtoDAsync_v2",
@@ -78,7 +79,7 @@ class Libcuda(Driver):
         try:
             self._library = ctypes.CDLL("libcuda.so.1")
         except OSError:
-            raise NoGpu("no NVIDIA driver was found (libcuda.so.1). Install one, version 580 or later") from None
+            raise NoGpu("no NVIDIA driver was found (libcuda.so.1). Install one, version 525 or later") from None
         self._functions: dict[str, Any] = {}
         self._push, self._pop = (
             ctypes.CFUNCTYPE(c_int, c_void_p)((name, self._library))
@@ -91,8 +92,9 @@ class Libcuda(Driver):
             raise NoGpu("the NVIDIA driver sees no GPU. Check nvidia-smi and CUDA_VISIBLE_DEVICES")
         if status:
             raise DeviceError(f"the NVIDIA driver did not start ({self._name(status)}). Check nvidia-smi")
-        if (version := self._get("cuDriverGetVersion")) < _OLDEST_DRIVER:
-            raise DeviceError(f"the NVIDIA driver is for CUDA {version // 1000}. Install version 580 or later")
+        self.version = self._get("cuDriverGetVersion")
+        if self.version < _OLDEST_DRIVER:
+            raise DeviceError(f"the NVIDIA driver is for CUDA {self.version // 1000}. Install version 525 or later")
 
     def _name(self, status: int) -> str:
         name = ctypes.c_char_p()
@@ -258,7 +260,7 @@ class Libcuda(Driver):
 
     def seconds_between(self, first: int, second: int) -> float:
         milliseconds = ctypes.c_float()
-        self._call("cuEventElapsedTime_v2", addressof(milliseconds), first, second)
+        self._call("cuEventElapsedTime", addressof(milliseconds), first, second)  # Older drivers lack its _v2.
         return milliseconds.value / 1000
 
     def destroy_event(self, event: int) -> None:
@@ -347,6 +349,12 @@ class Libcuda(Driver):
     def load(self, kernel: ir.Kernel, source: str, device: DeviceInfo) -> Function:
         from towpath.compiler import tuning
 
+        size = 16 + struct.calcsize(layout.struct_format(kernel))
+        if size > _ARGUMENT_BYTES_BEFORE and self.version < _LARGE_ARGUMENTS_FROM:
+            raise CompileError(
+                f"{kernel.name}: its arguments take {size:,} bytes, and this NVIDIA driver allows "
+                f"{_ARGUMENT_BYTES_BEFORE:,}.\nPass fewer arrays, or install version 530 or later."
+            )
         entry = nvrtc.cubin(source, device.architecture, kernel.fma)
         image, name = (ctypes.create_string_buffer(each) for each in (entry.content, layout.gpu_entry(kernel).encode()))
         library = self._get("cuLibraryLoadData", addressof(image), 0, 0, 0, 0, 0, 0)

@@ -8,7 +8,16 @@ from towpath.errors import CompileError
 
 from . import cache
 
-HOW_TO_INSTALL = 'Install Towpath\'s cuda extra: pip install ".[cuda]" in its source folder.'
+HOW_TO_INSTALL = (
+    'Install Towpath\'s cuda extra: pip install ".[cuda]" in its source folder, '
+    'or ".[cuda12]" for a driver older than 580 or a GPU of compute capability 7.0.'
+)
+# With both installed, CUDA 13's libraries are the ones that are found.
+_HOW_TO_USE_12 = (
+    "Change to CUDA 12's packages: pip uninstall nvidia-cuda-nvrtc nvidia-cublas cupy-cuda13x, "
+    'and then pip install ".[cuda12]" in Towpath\'s source folder.'
+)
+_OLDEST_ARCHITECTURE = 70  # the first whose threads can wait for others of their warp
 
 
 def version() -> tuple[int, int]:
@@ -21,6 +30,31 @@ def version() -> tuple[int, int]:
         reason = str(error).partition("\n")[0]
         raise CompileError(f"Kernels on a GPU need NVRTC, which was not found ({reason}).\n{HOW_TO_INSTALL}") from None
     return major, minor
+
+
+def check_suits(gpu: str, architecture: int, driver_version: int) -> None:
+    """Raises `CompileError` unless NVRTC compiles for this GPU, and its driver can load the result."""
+    capability = f"{gpu} has compute capability {architecture // 10}.{architecture % 10}"
+    if architecture < _OLDEST_ARCHITECTURE:
+        raise CompileError(f"{capability}, which is too old. Towpath needs 7.0 or later.")
+    major, minor = version()
+    # A driver loads the cubins of every minor version of its own major one.
+    if major > driver_version // 1000:
+        raise CompileError(
+            f"NVRTC {major}.{minor} is installed, and the NVIDIA driver is for CUDA {driver_version // 1000}, "
+            f"so it cannot load that code.\n{_HOW_TO_USE_12}"
+        )
+    known = architectures()
+    if architecture not in known:
+        newer = "Install a newer one: pip install --upgrade nvidia-cuda-nvrtc" + "-cu12" * (driver_version < 13000)
+        fix = _HOW_TO_USE_12 if architecture < min(known) else newer
+        raise CompileError(f"{capability}, which NVRTC {major}.{minor} does not compile for.\n{fix}")
+
+
+def architectures() -> list[int]:
+    from cuda.bindings import nvrtc
+
+    return list(nvrtc.nvrtcGetSupportedArchs()[1])
 
 
 def cubin(source: str, architecture: int, fma: bool = False) -> cache.Entry:

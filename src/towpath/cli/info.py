@@ -49,8 +49,14 @@ def _cpu() -> Iterator[str]:
 
 
 def _gpus() -> Iterator[str]:
-    for index, gpu in enumerate(devices.driver_for("cuda").devices()):
+    driver = devices.driver_for("cuda")
+    yield f"a driver for CUDA {driver.version // 1000}.{driver.version % 1000 // 10}"
+    for index, gpu in enumerate(driver.devices()):
         yield f"cuda:{index}  {gpu.name}, {gpu.memory / 2**30:.0f} GiB, sm_{gpu.architecture}"
+        try:
+            devices.check_usable(devices.Device("cuda", index))
+        except DeviceError as error:
+            yield from f"unusable: {error}".splitlines()
 
 
 def _simulated() -> Iterator[str]:

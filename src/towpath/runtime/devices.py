@@ -11,8 +11,6 @@ from towpath.backends import libcuda, nvrtc, settings
 from towpath.backends.driver import Driver
 from towpath.errors import CompileError, DeviceError
 
-_OLDEST_ARCHITECTURE = 75
-
 
 @dataclass(frozen=True, repr=False)
 class Device:
@@ -62,11 +60,10 @@ def parse(name: str | Device) -> Device:
 
 def check_usable(device: Device) -> None:
     if device.kind == "cuda":
-        info = driver_for("cuda").devices()[device.index]
-        if info.architecture < _OLDEST_ARCHITECTURE:
-            raise DeviceError(f"{device} ({info.name}) is too old. Towpath needs compute capability 7.5 or later.")
+        driver = driver_for("cuda")
+        info = driver.devices()[device.index]
         try:
-            nvrtc.version()
+            nvrtc.check_suits(f"{device} ({info.name})", info.architecture, driver.version)
         except CompileError as error:
             raise DeviceError(str(error)) from None
 
