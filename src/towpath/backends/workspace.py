@@ -14,6 +14,9 @@ HEADER_BYTES = 128 + (1 << 16)  # with the ring of a scan. It starts as zeros, b
 PARTIAL_TOTAL_BYTES = WORKSPACE_BYTES - HEADER_BYTES
 REPLAY_NUMBER_OFFSET = 8
 MAILBOX_BYTES = 3 * PAGE_BYTES
+# A kernel is given one word: its submission's number, and above that the submitting thread's. Its fault brings it back.
+NUMBER_BITS = 44
+NUMBER_MASK = (1 << NUMBER_BITS) - 1
 
 _FAULT_SLOTS = 32
 _RESULT_SLOTS = 64

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import bisect
 from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import NamedTuple
 
 from ..cpu import Bytes, host_memory
 from .schedule import Schedule, Work
@@ -18,15 +20,42 @@ class IllegalAddress(Exception):
     pass
 
 
+class Access(NamedTuple):
+    start: int
+    stop: int
+    position: int  # in its stream
+    name: str
+
+
+class Accesses:
+    """One stream's latest read, or write, of each byte of an allocation, as disjoint ranges in order."""
+
+    def __init__(self) -> None:
+        self.latest = 0  # the highest position
+        self.prune_at = _ACCESSES_KEPT
+        self.ranges: list[Access] = []
+
+    def overlapping(self, start: int, stop: int) -> slice:
+        first = bisect.bisect_right(self.ranges, start, key=attrgetter("stop"))
+        return slice(first, bisect.bisect_left(self.ranges, stop, first, key=attrgetter("start")))
+
+    def add(self, access: Access) -> None:
+        place, pieces = self.overlapping(access.start, access.stop), [access]
+        if older := self.ranges[place]:
+            if older[0].start < access.start:
+                pieces.insert(0, older[0]._replace(stop=access.start))
+            if access.stop < older[-1].stop:
+                pieces.append(older[-1]._replace(start=access.stop))
+        self.ranges[place], self.latest = pieces, access.position
+
+
 @dataclass
 class Allocation:
     start: int
     size: int
     context: int
     storage: Bytes | None  # None for registered host memory
-    # The latest position and name of the work that made each (stream, start, stop, writes).
-    accesses: dict[tuple[int, int, int, bool], tuple[int, str]] = field(default_factory=dict)
-    prune_at: int = _ACCESSES_KEPT
+    accesses: dict[tuple[int, bool], Accesses] = field(default_factory=dict)  # by stream, and whether they write
     between_processes: bool = False
 
 
@@ -73,18 +102,24 @@ class Memory:
         return allocation
 
     def access(self, work: Work, allocation: Allocation, start: int, stop: int, writes: bool) -> None:
-        accesses = allocation.accesses
-        for (stream, other_start, other_stop, wrote), (position, name) in accesses.items():
-            unordered = stream != work.stream and work.after.get(stream, 0) < position
-            if unordered and (writes or wrote) and start < other_stop and other_start < stop:
-                verbs = ("reads", "writes")
-                self.races.append(
-                    f"{work.name} {verbs[writes]} memory that {name} {verbs[wrote]} on another stream, in no order"
-                )
-        accesses[work.stream, start, stop, writes] = (work.position, work.name)
-        if len(accesses) > allocation.prune_at:
-            kept = {key: last for key, last in accesses.items() if not self._schedule.is_past(key[0], last[0])}
-            allocation.accesses, allocation.prune_at = kept, _ACCESSES_KEPT + 2 * len(kept)
+        if start == stop:
+            return
+        for (stream, wrote), others in allocation.accesses.items():
+            ordered = work.after.get(stream, 0)
+            if stream != work.stream and (writes or wrote) and ordered < others.latest:
+                does, did = ("writes" if flag else "reads" for flag in (writes, wrote))
+                self.races += [
+                    f"{work.name} {does} memory that {other.name} {did} on another stream, in no order"
+                    for other in others.ranges[others.overlapping(start, stop)]
+                    if ordered < other.position
+                ]
+        own = allocation.accesses.get((work.stream, writes))
+        if own is None:
+            own = allocation.accesses[work.stream, writes] = Accesses()
+        own.add(Access(start, stop, work.position, work.name))
+        if len(own.ranges) > own.prune_at:
+            own.ranges = [access for access in own.ranges if not self._schedule.is_past(work.stream, access.position)]
+            own.prune_at = _ACCESSES_KEPT + 2 * len(own.ranges)
 
 
 def real_address(address: int) -> int:

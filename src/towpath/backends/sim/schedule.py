@@ -8,6 +8,8 @@ from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
+from ..workspace import NUMBER_MASK
+
 
 class Position(int):
     """An operation's place in its stream."""
@@ -18,6 +20,7 @@ class Position(int):
 Clock = dict[int, Position]  # for each stream, how many of its operations come before
 
 _MOST_HELD_BACK = 1024  # operations on one stream
+_NUMBERS_KEPT = 2 * _MOST_HELD_BACK
 _CHANCE_OF_UNREQUIRED_WORK = 0.25
 
 
@@ -48,6 +51,7 @@ class Schedule:
         self._host: Clock = {}  # what the host has seen finish
         self._finished: Clock = {}
         self._held: dict[int, deque[Work]] = {}
+        self._numbered: dict[int, deque[tuple[int, Clock]]] = {}  # each stream's launches, and what they come after
 
     def enqueue(self, stream: int, name: str, run: Callable[[Work], None]) -> None:
         clock = self.clocks[stream]
@@ -58,6 +62,20 @@ class Schedule:
         clock[stream] = position
         if len(held) > _MOST_HELD_BACK:
             self._run_up_to({stream: Position(position - _MOST_HELD_BACK // 2)})
+
+    def number_latest(self, stream: int, number: int) -> None:
+        """Notes the submission's number for the operation that was just enqueued."""
+        numbered = self._numbered.setdefault(stream, deque(maxlen=_NUMBERS_KEPT))
+        numbered.append((number & NUMBER_MASK, self._held[stream][-1].after))
+
+    def note_started(self, stream: int, number: int) -> None:
+        """The host has seen that this submission is running, and so follows all that it came after."""
+        numbered = self._numbered.get(stream)
+        while numbered and numbered[0][0] < number:
+            numbered.popleft()
+        # If it is too old to be listed, the oldest that is stands for it. That one has run too.
+        if numbered and self.reached(numbered[0][1]):
+            merge(self._host, numbered[0][1])
 
     def wait(self, clock: Clock) -> None:
         self._run_up_to(clock)

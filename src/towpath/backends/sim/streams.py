@@ -45,6 +45,10 @@ class StreamCalls(ContextCalls):
         stream = self._stream(stream)
         return self._schedule.poll(self._schedule.clocks[stream])
 
+    def note_started(self, stream: int, number: int) -> None:
+        with self._lock:  # It is no call of a real driver's, so it is not counted and cannot fail.
+            self._schedule.note_started(stream, number)
+
     @driver_call
     def create_event(self) -> int:
         return self._create()
