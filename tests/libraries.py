@@ -4,6 +4,7 @@ Arrays hold eight int64s. Like the real ones, the mock orders nothing but its ow
 """
 
 import ctypes
+import sys
 from contextlib import contextmanager, nullcontext
 from types import SimpleNamespace
 
@@ -13,6 +14,7 @@ import pytest
 import towpath as tp
 from towpath.backends import sim
 from towpath.backends.driver import Copy
+from towpath.runtime import neighbours
 
 SIZE = 8
 SLOW_CYCLES = 100_000_000
@@ -48,7 +50,7 @@ class MockArray:
             self.library.recycled.append(self.address)
 
     def __dlpack_device__(self):
-        return 2, 0
+        return 2, self.library.ordinal
 
     def __dlpack__(self, *, stream=None):
         """As from before DLPack 1."""
@@ -58,14 +60,16 @@ class MockArray:
             library.call("record_event", event, library.current)
             library.call("order_after", stream or 1, event)
         capsule = np.asarray(SimpleNamespace(__array_interface__=interface(self.address), owner=self)).__dlpack__()
-        capsule_fields(capsule).device[:] = (2, 0)
+        capsule_fields(capsule).device[:] = self.__dlpack_device__()
         return capsule
 
 
 class Mock:
-    def __init__(self):
-        self.driver = sim.driver()
-        self.context = self.driver.retain(0)
+    Array = MockArray
+
+    def __init__(self, ordinal=0):
+        self.driver, self.ordinal = sim.driver(), ordinal
+        self.context = self.driver.retain(ordinal)
         self.current, self.recycled = 1, []
         self.other = self.call("create_stream")
 
@@ -73,7 +77,7 @@ class Mock:
         try:
             self.call("wait_for_device")
         finally:
-            self.driver.release(0)
+            self.driver.release(self.ordinal)
 
     def call(self, name, *args):
         return self.driver.call_in(self.context, getattr(self.driver, name), *args)
@@ -93,13 +97,13 @@ class Mock:
         return self.on(queue.handle)
 
     def full(self, value):
-        array = MockArray(self, self.recycled.pop() if self.recycled else self.call("allocate", 8 * SIZE))
+        array = self.Array(self, self.recycled.pop() if self.recycled else self.call("allocate", 8 * SIZE))
         self.fill(array, value)
         return array
 
     def take(self, x):
         capsule = x.__dlpack__(stream=self.current)
-        return MockArray(self, capsule_fields(capsule).address, capsule)
+        return self.Array(self, capsule_fields(capsule).address, capsule)
 
     def take_by_interface(self, x):
         found = x.__cuda_array_interface__
@@ -120,7 +124,7 @@ class Mock:
             self.call("write_word", array.address + 8 * at, value, self.current)
 
     def copy(self, array):
-        copy = MockArray(self, self.call("allocate", 8 * SIZE))
+        copy = self.Array(self, self.call("allocate", 8 * SIZE))
         self.call("copy", Copy("device", copy.address, array.address, 8 * SIZE), self.current)
         return copy
 
@@ -128,6 +132,49 @@ class Mock:
         values = np.empty(SIZE, np.int64)
         self.call("copy", Copy("download", values.ctypes.data, array.address, values.nbytes), self.current)
         return int(values[-1])
+
+
+class NamedArray(MockArray):
+    def __dlpack__(self, *, stream=None):
+        """CuPy would order another GPU's stream, and PyTorch raises."""
+        assert self.library.driver.current_context() == self.library.context, "the array's GPU is not current"
+        return super().__dlpack__(stream=stream)
+
+    def is_neg(self):
+        return False
+
+    is_conj = is_neg
+
+
+class NamedMock(Mock):
+    """A mock that Towpath takes for "cupy" or "torch", with as much of that module as Towpath calls."""
+
+    Array = NamedArray
+
+    def __init__(self, name, monkeypatch, ordinal=0):
+        super().__init__(ordinal)
+        cuda = SimpleNamespace(
+            Device=lambda index: nullcontext(),
+            Stream=SimpleNamespace(from_external=lambda queue: self.on(queue.handle)),
+            get_current_stream=lambda index: SimpleNamespace(ptr=self._current_on(index)),
+            device=lambda index: nullcontext(),
+            is_available=lambda: True,
+            is_initialized=lambda: True,
+            ExternalStream=lambda handle, index: handle,
+            stream=self.on,
+        )
+        inside = SimpleNamespace(_cuda_getCurrentRawStream=self._current_on)
+        module = SimpleNamespace(cuda=cuda, ndarray=NamedArray, Tensor=NamedArray, _C=inside)
+        for other in ("cupy", "torch"):
+            monkeypatch.setitem(sys.modules, other, module if other == name else None)
+        monkeypatch.setattr(neighbours, "DEVICE_KIND", "sim")
+
+    def _current_on(self, index):
+        return self.current if index == self.ordinal and self.current != 1 else 0
+
+    def take_by_interface(self, x):
+        """Like PyTorch, it ignores the stream."""
+        return self.Array(self, x.__cuda_array_interface__["data"][0], x)
 
 
 class Real:
@@ -223,6 +270,12 @@ def zeros():
 
 def last(x):
     return int(tp.to_numpy(x)[-1])
+
+
+def unshared(imported):
+    """Takes away the ordering through the default stream, which would hide any other."""
+    imported._view.buffer.origin.sharers.clear()
+    return imported
 
 
 def goes_wrong(program, expected):

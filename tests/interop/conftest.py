@@ -10,9 +10,12 @@ import towpath as tp
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # JAX would take most of the GPU
 
 
-def _opened(name):
-    tp.init("sim:0" if name == "Mock" else "cuda:0")
-    library = getattr(libraries, name)()
+REAL = [pytest.param(name, marks=needs_gpu, id=f"{name}-cuda") for name in ("CuPy", "PyTorch")]
+
+
+def _opened(name, *args):
+    tp.init("sim:0" if "Mock" in name else "cuda:0")
+    library = getattr(libraries, name)(*args)
     # Compiling would give slow work the time to finish.
     x = libraries.zeros()
     slow_fill(x, 0)
@@ -24,12 +27,17 @@ def _opened(name):
         library.close()
 
 
-@pytest.fixture(
-    params=["Mock", *(pytest.param(name, marks=needs_gpu, id=f"{name}-cuda") for name in ("CuPy", "PyTorch"))]
-)
+@pytest.fixture(params=["Mock", *REAL])
 def library(request):
     """Each other GPU library in turn, with its device as the default."""
     yield from _opened(request.param)
+
+
+@pytest.fixture(params=["cupy", "torch", *REAL])
+def neighbour(request, monkeypatch):
+    """Each library whose current stream Towpath follows, as a mock and for real."""
+    name = request.param
+    yield from _opened("NamedMock", name, monkeypatch) if name.islower() else _opened(name)
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from contextlib import nullcontext
 
 import numpy as np
 import pytest
-from libraries import SIZE, add, goes_wrong, last, zeros
+from libraries import SIZE, add, goes_wrong, last, unshared, zeros
 from support import counted, in_new_thread, slow_fill
 
 import towpath as tp
@@ -19,16 +19,15 @@ def test_the_stream_contract_waits_on_the_device_alone_and_leaves_no_mark(librar
     slow_fill(a, 1)
     with counted() as count:
         with tp.Queue(), tp.foreign([a], [b], "stream") as queue, library.following(queue):
-            kept = library.take(a), library.take_by_interface(b)
-            result = tp.from_dlpack(library.copy(kept[0]))
+            seen = library.copy(library.take(a))
             library.delay()
-            library.fill(kept[1], 2)
+            library.fill(library.take(b), 2)
         tp.parallel_for(SIZE, add, y, b, 0)
         a[...] = 7
     assert (count.host_waits, count.queue_waits) == (0, 2)
-    assert (last(y), last(result)) == (2, 1)
+    assert (last(y), library.get(seen)) == (2, 1)
     with counted() as count:
-        for each in (a, b, result):
+        for each in (a, b):
             tp.parallel_for(SIZE, add, each, each, 1)
     assert count.queue_waits == 0
 
@@ -134,8 +133,7 @@ def test_numpy_borrows_cpu_arrays(gpu):
     slow_fill(x, 4)
     staged[...] = x
     with tp.foreign(writes=[staged], contract="blocking"):
-        lent = np.from_dlpack(staged)
-        lent += 1
+        np.from_dlpack(staged)[...] += 1
     with counted() as count:
         x[...] = staged
     assert (count.host_waits, last(x)) == (0, 5)
@@ -224,8 +222,7 @@ def test_the_host_waits_to_borrow_pinned_memory_from_a_stream(gpu):
 
 
 def test_unrelated_imports_do_not_wait_for_each_other(mock):
-    with tp.foreign(contract="stream"):
-        arrays = sorted((tp.from_dlpack(mock.full(0)) for _ in range(21)), key=tp.Array.data_ptr)
+    arrays = sorted((unshared(tp.from_dlpack(mock.full(0))) for _ in range(21)), key=tp.Array.data_ptr)
     tp.wait()
     for each in arrays[::2]:
         each[...] = 1

@@ -154,7 +154,7 @@ def test_mistakes_are_named_and_share_nothing():
         (lambda: x.__dlpack__(dl_device=(2, 1)), BufferError, "to_device"),
         (lambda: x.__dlpack__(max_version=1), TypeError, "two integers"),
         (lambda: x.__dlpack__(dl_device="cpu"), TypeError, "two integers"),
-        (lambda: tp.asarray(np.ma.zeros(2), copy=False), TypeError, "mask"),
+        (lambda: tp.asarray(np.ma.masked_all(2), copy=False), TypeError, "mask"),
         (lambda: tp.locate(ctypes.c_uint64(x.data_ptr())), TypeError, "Python int"),
         (lambda: tp.asarray(with_interface(x.data_ptr(), shape=(1 << 40,))), tp.DeviceError, "smaller than it says"),
         (lambda: tp.asarray(with_interface(x.data_ptr(), shape=(8.5,))), BufferError, "malformed"),

@@ -6,7 +6,7 @@ from contextlib import nullcontext
 
 import numpy as np
 import pytest
-from libraries import SIZE, add, goes_wrong, last, with_interface, zeros
+from libraries import SIZE, add, goes_wrong, last, unshared, with_interface, zeros
 from support import counted, needs_gpu, run_script, slow_fill
 
 import towpath as tp
@@ -191,9 +191,9 @@ def test_imports_are_let_go_once_used_and_never_pile_up(mock):
 
 def test_overlap_is_judged_by_address(library):
     theirs, x = library.full(1), zeros()
-    with tp.foreign(contract="stream"):  # so that these are not ordered through the default stream
-        first, second = tp.from_dlpack(theirs), tp.from_dlpack(theirs)
-        round_trip = tp.asarray(with_interface(x.data_ptr() + 8, shape=(SIZE - 1,)), copy=False)
+    library.get(theirs)
+    first, second = unshared(tp.from_dlpack(theirs)), unshared(tp.from_dlpack(theirs))
+    round_trip = unshared(tp.asarray(with_interface(x.data_ptr() + 8, shape=(SIZE - 1,)), copy=False))
     tp.wait()
     slow_fill(first, 5)
     slow_fill(x, 6)

@@ -12,9 +12,10 @@ from towpath.backends.cuda import Gpu
 from towpath.backends.driver import LEGACY_STREAM
 from towpath.errors import DeviceError
 
-from . import events, neighbours
+from . import events, neighbours, ordering
 from .claims import Claim, make_way
 from .engines import Engine
+from .exports import hold
 from .interrupts import sure_block
 from .lanes import Lane
 from .queues import Queue, current_engine, current_queue, inner_scope, refuse_in_recording, within
@@ -89,12 +90,14 @@ class LibraryWork(Claim):
 
 
 class ForeignBlock(LibraryWork):
-    __slots__ = ("imported", "on_stream", "used_default_stream")
+    __slots__ = ("imported", "lent_reads", "loans", "on_stream", "used_default_stream")
 
     def __init__(self, reads: Sequence[View], writes: Sequence[View], queue: Queue, on_stream: bool, name: str) -> None:
         super().__init__(name, reads, writes, queue, lent=True)
         self.on_stream = on_stream  # whether the library's work is still to run when the block ends
         self.imported: weakref.WeakKeyDictionary[Buffer, tuple[int, int]] = weakref.WeakKeyDictionary()
+        self.lent_reads: list[View] = []
+        self.loans: weakref.WeakKeyDictionary[object, View] = weakref.WeakKeyDictionary()  # by holder
         self.used_default_stream = False
 
     def receive(self, view: View, producers: Iterable[Lane]) -> None:
@@ -108,10 +111,34 @@ class ForeignBlock(LibraryWork):
         self.imported[view.buffer] = view.start, view.stop
 
     def lends(self, view: View) -> bool:
-        return any(
-            view.block is each.block and each.start <= view.start and view.stop <= each.stop
-            for each in (*self.reads, *self.writes)
-        )
+        return _is_within(view, (*self.reads, *self.writes))
+
+    def lend(self, view: View, holder: object) -> None:
+        """Lets the library have an operand. CuPy and PyTorch have no read-only arrays, so it counts as written."""
+        if view.engine.gpu:
+            view.engine.foreign_lane(LEGACY_STREAM)  # in case the loan outlives the block
+        if view.writable and not _is_within(view, (*self.writes, *self.lent_reads)):
+            self._order_as_written(view)
+            self.lent_reads.append(view)
+        self.loans[holder] = view
+        hold(view, holder, shares=False)
+
+    def _order_as_written(self, view: View) -> None:
+        # The claim stays as it is, or two threads that both only read would wait for each other.
+        if self.on_stream:
+            return stand_in(self.queue, "loan", (), (view,), claimed=True)
+        with lock:
+            needed = ordering.needed_by_host((), (view,))
+        for lane, (number, cause) in needed.items():
+            lane.wait(number, cause)
+
+    def release(self) -> None:
+        try:
+            for holder, view in list(self.loans.items()):  # Those that outlive the block become ordinary exports.
+                hold(view, holder, shares=True)
+            self.loans.clear()
+        finally:
+            super().release()
 
     def _order(self) -> None:
         engine, lane = self.queue._engine, self.queue._lane
@@ -123,7 +150,14 @@ class ForeignBlock(LibraryWork):
             with lock:
                 lane.follow(default, default.catch_up(), "a loan to the default stream")
         imported = [bytes_view(engine, buffer, *span) for buffer, span in self.imported.items()]
-        stand_in(self.queue, f"end of {self.name}", self.reads, [*self.writes, *imported], claimed=True, work=self)
+        writes = [*self.writes, *self.lent_reads, *imported]
+        stand_in(self.queue, f"end of {self.name}", self.reads, writes, claimed=True, work=self)
+
+
+def _is_within(view: View, operands: Iterable[View]) -> bool:
+    return any(
+        view.block is other.block and other.start <= view.start and view.stop <= other.stop for other in operands
+    )
 
 
 def _follow_if_busy(lane: Lane, producers: Iterable[Lane], cause: View) -> None:

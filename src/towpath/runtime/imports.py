@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
+from typing import Any
 
 from . import ordering
 from .interrupts import Farewell
@@ -39,6 +40,8 @@ class Imports:
         self._dropped: deque[_Import] = deque()  # finalisers put them here
         self._held: deque[_Import] = deque()
         self._held_bytes = 0
+        # Dead references to what other libraries held of our memory. Each has a weak reference to its `block`.
+        self.dropped_exports: deque[Any] = deque(maxlen=_MOST_HELD)
 
     def retire(self, owner: object, start: int, stop: int) -> Farewell | None:
         """Holds the owner until the result is dropped, and then for the last uses of those addresses."""

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import weakref
 from typing import NamedTuple
 
 from towpath.backends.driver import LEGACY_STREAM
 from towpath.compiler.layout import byte_range
 from towpath.compiler.types import DType
 
-from . import addresses, ordering, streams
+from . import addresses, neighbours, streams
 from .claims import make_way, wait_for_lane
 from .deferred import submit_readers
 from .devices import CPU, Device
+from .exports import hold
 from .foreign import ForeignBlock, open_blocks, stand_in
 from .imports import ImportedBuffer, Origin
 from .lanes import Lane
@@ -45,19 +45,18 @@ def export(view: View, holder: object, stream: int | None, consumer_waits: bool 
     engine.check_open()
     lender = next((block for block in open_blocks() if block.lends(view)), None)
     if lender:
-        ready_on = _lend(lender, view, None if consumer_waits else stream)
-        _hold(view, holder, shares=False)
-        return ready_on
+        lender.lend(view, holder)
+        return _order_loan(lender, view, None if consumer_waits else stream)
     submit_readers((view,), whole_blocks=True)
-    ready_on = _share(view, holder, stream)
+    ready_on = _share(view, holder, stream, consumer_waits)
     submit_readers((view,), whole_blocks=True)  # what another thread wrote before it could see the export
     return ready_on
 
 
-def _share(view: View, holder: object, stream: int | None) -> int | None:
+def _share(view: View, holder: object, stream: int | None, consumer_waits: bool) -> int | None:
     engine = view.engine
     if engine.gpu is None:
-        on_host("export", engine, (), (view,), lambda: _hold(view, holder, shares=True))
+        on_host("export", engine, (), (view,), lambda: hold(view, holder, shares=True))
         return None
     default = engine.foreign_lane(LEGACY_STREAM)
     with lock:
@@ -71,11 +70,15 @@ def _share(view: View, holder: object, stream: int | None) -> int | None:
                 stand_in(Queue._on(engine, adopted), "export", (), (view,), claimed=True)
             elif stream != LEGACY_STREAM:
                 view.block.strayed = True
-        _hold(view, holder, shares=True)
+            # PyTorch does not wait for the stream that an array interface names.
+            for current in neighbours.current_streams(engine.device) if consumer_waits else ():
+                _order_stream_after(current, default)
+                view.block.strayed = True
+        hold(view, holder, shares=True)
     return LEGACY_STREAM
 
 
-def _lend(block: ForeignBlock, view: View, stream: int | None) -> int | None:
+def _order_loan(block: ForeignBlock, view: View, stream: int | None) -> int | None:
     lane = block.queue._lane
     if lane is None or not block.on_stream:
         return None
@@ -94,31 +97,14 @@ def _order_stream_after(stream: int, lane: Lane) -> None:
         lane.hand_to(stream)
 
 
-def _hold(view: View, holder: object, shares: bool) -> None:
-    block, origin = view.block, view.buffer.origin
-    with lock:
-        if origin and shares:
-            origin.sharers.add(view.engine.legacy_lane)
-        if block is not view.engine.imports.block:
-            block.is_exported(loans_too=True)  # forgets the dead
-            key = weakref.ref(holder)
-            block.exports[key] = shares or block.exports.get(key, False)
-            block.shared |= shares
-        if shares:
-            ordering.revoke_clearances(block)
-
-
 def receiving_stream(ordinal: int) -> int:
     """The stream before which another library should order its work, when it hands over memory on that GPU."""
     receivers = (each for each in open_blocks() if each.on_stream and each.queue.device.index == ordinal)
     return next((each.queue.handle for each in receivers), LEGACY_STREAM)
 
 
-def adopt(memory: ForeignMemory, producer_stream: int | None, lasting: bool) -> View:
-    """A view of another library's memory. Its work so far is before `receiving_stream`, or on `producer_stream`.
-
-    A `lasting` view goes to the user. Any other serves one operation.
-    """
+def adopt(memory: ForeignMemory, producer_stream: int | None) -> View:
+    """A view of another library's memory. Its work so far is before `receiving_stream`, or on `producer_stream`."""
     if memory.device == CPU:
         refuse_in_recording("Using NumPy data")
     if producer_stream not in (None, LEGACY_STREAM):
@@ -136,8 +122,7 @@ def adopt(memory: ForeignMemory, producer_stream: int | None, lasting: bool) -> 
     view = View(engine, ImportedBuffer(block, origin), *layout, memory.address - block.address, memory.writable)
     if receiver:
         receiver.receive(view, lanes)
-    if not (receiver and lasting):
-        origin.sharers.update(lanes or [None])
+    origin.sharers.update(lanes or [None])
     return view
 
 

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import ctypes
-import sys
 from typing import Any
 
 import numpy as np
 
-from towpath.runtime import sharing
+from towpath.runtime import neighbours, sharing
 from towpath.runtime.addresses import Location, locate_address
 from towpath.runtime.lifecycle import engine_of
 from towpath.runtime.transfers import address_of
 from towpath.runtime.views import View
 
 from ..assignment import new_view
+from ..masked import refuse_masked
 from . import cuda_interface, description, dlpack
 
 
@@ -26,8 +26,7 @@ def as_numpy(array: Any) -> np.ndarray[Any, Any] | None:
     """Without a copy, by NumPy's array interface or the buffer protocol."""
     if isinstance(array, ctypes._SimpleCData | ctypes._Pointer):
         raise TypeError(f"A {type(array).__name__} is no array. Give an address as a Python int, such as its .value.")
-    if "numpy.ma" in sys.modules and isinstance(array, np.ma.MaskedArray):
-        raise TypeError("This NumPy array has a mask, which Towpath arrays lack. Use its .filled() or its .data.")
+    refuse_masked(array)
     try:
         exposed = array if hasattr(array, "__array_interface__") else memoryview(array)
     except TypeError:
@@ -42,6 +41,7 @@ def view_of(array: Any, lasting: bool = False) -> View | None:
         return None
     # DLPack comes before the CUDA Array Interface, in which PyTorch does not say what stream it is using.
     if hasattr(array, "__dlpack__") and not isinstance(array, np.ndarray):
+        neighbours.refuse_lazy_view(array)
         memory = dlpack.describe(array)
     elif (interface := getattr(array, "__cuda_array_interface__", None)) is not None:
         memory, stream = cuda_interface.describe(array, interface)
@@ -50,7 +50,7 @@ def view_of(array: Any, lasting: bool = False) -> View | None:
     else:
         return None
     if all(memory.shape):
-        return sharing.adopt(memory, stream, lasting)
+        return sharing.adopt(memory, stream)
     return new_view(engine_of(memory.device), memory.shape, memory.dtype)
 
 
@@ -74,5 +74,6 @@ def locate(array: Any) -> Location | None:
 def source_view(data: Any) -> View | None:
     """A view to copy from, unless NumPy can read the data on the host, and convert it too."""
     if hasattr(data, "__dlpack__"):
+        neighbours.refuse_lazy_view(data)
         return view_of(data) if dlpack.is_on_gpu(data) or not hasattr(data, "__array__") else None
     return view_of(data) if hasattr(data, "__cuda_array_interface__") else None

@@ -14,8 +14,8 @@ import numpy as np
 
 from towpath.backends.driver import LEGACY_STREAM
 from towpath.errors import DeviceError
-from towpath.runtime import sharing
-from towpath.runtime.devices import CPU
+from towpath.runtime import neighbours, sharing
+from towpath.runtime.devices import CPU, Device
 from towpath.runtime.lifecycle import engine_of
 from towpath.runtime.queues import refuse_in_recording
 from towpath.runtime.sharing import ForeignMemory
@@ -142,7 +142,13 @@ def describe(array: Any) -> ForeignMemory:
         raise DeviceError(
             f"This {name_of(array)} is on DLPack device type {device_type}. Move it to the CPU or to CUDA."
         )
-    capsule = _request(array, sharing.receiving_stream(ordinal))
+    stream = sharing.receiving_stream(ordinal)
+    if device_type in (ON_CUDA, MANAGED) and neighbours.owns(array):
+        # CuPy would order the stream of its current GPU, and PyTorch would refuse.
+        engine = engine_of(Device(neighbours.DEVICE_KIND, ordinal))
+        capsule = neighbours.call_on(engine, array, lambda: _request(array, stream))
+    else:
+        capsule = _request(array, stream)
     tensor, header = _open(capsule)
     name = f"{_KINDS.get(tensor.code, 'unknown')}{tensor.bits}".replace("bool8", "bool")
     if tensor.lanes != 1 or name not in np.sctypeDict:
