@@ -23,7 +23,7 @@ _LOOKS_FOR_A_SUM = 500  # about 40 µs, with the GIL held
 class Lane:
     __slots__ = (
         *("_caught_up_for", "_faults", "_marks", "adopted", "closed", "completed", "foreign", "follows", "handed_out"),
-        *("is_ready", "marks_to_make", "name", "number", "sharers", "stream"),
+        *("_joining_event", "is_ready", "marks_to_make", "name", "number", "sharers", "stream"),
     )
 
     def __init__(self, stream: Stream, name: str, foreign: bool = False) -> None:
@@ -32,8 +32,9 @@ class Lane:
         self.foreign = foreign  # another library's stream, or the default one
         self.adopted = False  # a foreign stream that is also a queue
         self.handed_out = False  # whether others know its handle, and so may have added work
-        # Who shares the operands of the submission in hand, and must follow it. None is the host.
-        self.sharers: dict[Lane | None, object] = {}
+        # Who shares the operands of the submission in hand, and must follow it: a lane, the handle of a stream
+        # that has none, or None for the host.
+        self.sharers: dict[Lane | int | None, object] = {}
         self.is_ready = False  # whether it made the last submission, and is not in the middle of that
         self.number = 0  # of the latest submission
         self.completed = 0  # known to have finished, with no fault left to raise
@@ -43,6 +44,7 @@ class Lane:
         self._marks: deque[tuple[int, int]] = deque()  # a submission's number, and an event behind it
         self._faults: list[Fault] = []
         self._caught_up_for: tuple[Lane, int] | None = None
+        self._joining_event: int | None = None
 
     def mark(self) -> None:
         """Records an event behind the latest submission. Under the lock."""
@@ -105,6 +107,14 @@ class Lane:
         events.emit(events.WAITS, "wait", f"stream {stream:#x} waits for {self.name}, because of an export")
         if tracer := events.tracer:
             tracer.queue_waits(f"{self.name.split()[0]} stream {stream:#x}", self, self.number, "an export")
+
+    def take_from(self, stream: int) -> None:
+        """Makes this lane wait for all that is on a stream that has no lane. Under the lock."""
+        self._joining_event = Stream(self.stream.gpu, stream).record(self._joining_event)
+        self.stream.make_wait(self.stream.handle, self._joining_event)
+        self._caught_up_for = None
+        events.totals.queue_waits += 1
+        events.emit(events.WAITS, "wait", f"{self.name} waits for stream {stream:#x}, because of shared memory")
 
     def wait(self, number: int, cause: object, raising: bool = True) -> None:
         """Makes the host wait for a submission, and raises the first fault that this covers."""

@@ -7,9 +7,14 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
+from . import neighbours
 from .lanes import Lane
 from .views import FEW_STAMPS, Block, Stamp, View
+
+if TYPE_CHECKING:
+    from .engines import Engine
 
 
 def conflicts(view: View, writes: bool) -> list[Stamp]:
@@ -54,37 +59,72 @@ def _latest(stamp: Stamp) -> int:
 
 
 def _stamp(block: Block, lane: Lane, start: int, stop: int, writes: bool) -> Stamp:
-    own = [each for each in block.stamps if each.lane is lane and each.writes == writes]
-    stamp = next((each for each in own if each.start == start and each.stop == stop), None)
-    if stamp is None:
-        if len(own) >= FEW_STAMPS:
-            _make_room(block, own)
-        block.stamps.append(stamp := Stamp(lane, start, stop, writes))
+    if stamp := _existing_stamp(block, lane, start, stop, writes):
+        return stamp
+    own = [stamp for stamp in block.stamps if stamp.lane is lane and stamp.writes == writes]
+    if len(own) >= FEW_STAMPS:
+        _make_room(block, own)
+    block.stamps.append(stamp := Stamp(lane, start, stop, writes))
     return stamp
 
 
+def _existing_stamp(block: Block, lane: Lane, start: int, stop: int, writes: bool) -> Stamp | None:
+    for stamp in block.stamps:
+        if stamp.start == start and stamp.lane is lane and stamp.stop == stop and stamp.writes == writes:
+            return stamp
+    return None
+
+
 def _note_sharers(lane: Lane, view: View) -> bool:
-    sharers = [each for each in _stamp_foreign_use(view, lane) if each is not lane]
-    if sharers:
-        lane.sharers.update(dict.fromkeys(sharers, view))
+    sharers = _stamp_foreign_use(view, lane)
+    for sharer in sharers:
+        if sharer is not lane:
+            lane.sharers[sharer] = view
+    if lane.sharers:
         lane.marks_to_make = lane.marks_to_make or 1  # which is what makes `submit` look at them
     return bool(sharers)
 
 
-def _stamp_foreign_use(view: View, user: Lane | None) -> set[Lane | None]:
-    """Takes it that whoever shares the view has just written it, and returns who that is. None is the host."""
-    block, default = view.block, view.engine.legacy_lane
-    sharers = set(view.buffer.origin.sharers if view.buffer.origin else ())
+def _stamp_foreign_use(view: View, user: Lane | None) -> set[Lane | int | None]:
+    """Takes it that whoever shares the view has just written it, and returns who that is, as in `Lane.sharers`."""
+    block, engine, origin = view.block, view.engine, view.buffer.origin
+    default = engine.legacy_lane
+    while engine.imports.dropped_exports:
+        # Left until its block's next use, this would land behind what the default stream is about to wait for.
+        _end_sharing(engine.imports.dropped_exports.popleft().block(), engine)
+    _end_sharing(block, engine)
+    sharers: set[Lane | int | None] = set(origin.sharers if origin else ())
     if block.shared:
-        block.shared = block.is_exported(loans_too=False)
-        if block.shared:
-            sharers.add(default)
-        elif default:  # The last holder is gone, but its work may not be.
-            _stamp(block, default, 0, block.size, True).number = default.catch_up()
+        sharers.add(default)
+    streams = []
+    if default and default in sharers and not (user and default in user.sharers):  # once for each submission
+        streams = _join_current_streams(default, engine, user)
     for lane in sharers:
-        if lane and lane is not user:
+        if type(lane) is Lane and lane is not user:
             _stamp(block, lane, view.start, view.stop, True).number = lane.catch_up(user)
-    return sharers
+    return sharers.union(streams) if streams else sharers
+
+
+def _end_sharing(block: Block | None, engine: Engine) -> None:
+    """If the block's last holder is gone. Its work may not be."""
+    if block and block.shared and not block.is_exported(loans_too=False):
+        if default := engine.legacy_lane:
+            _join_current_streams(default, engine, None)
+            _stamp(block, default, 0, block.size, True).number = default.catch_up()
+        block.shared = False
+
+
+def _join_current_streams(default: Lane, engine: Engine, user: Lane | None) -> list[int]:
+    """Makes the default stream wait for CuPy's and PyTorch's current ones, and returns those.
+
+    They get no lane and no stamp, which would outlast a stream that is destroyed.
+    """
+    streams = neighbours.current_streams(engine.device)
+    if streams and user and user.stream.handle in streams:
+        streams.remove(user.stream.handle)
+    for stream in streams:
+        default.take_from(stream)
+    return streams
 
 
 def revoke_clearances(block: Block) -> None:

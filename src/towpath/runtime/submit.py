@@ -148,7 +148,9 @@ def _pass_on(lane: Lane) -> object:
         lane.mark()
     sharers = lane.sharers
     for sharer, view in sharers.items():
-        if sharer:
+        if isinstance(sharer, int):
+            lane.hand_to(sharer)
+        elif sharer:
             sharer.follow(lane, lane.number, view)
     lane.sharers = {}
     return sharers.get(None)
