@@ -7,11 +7,14 @@ import re
 
 from towpath.errors import DeviceError
 
+from . import cgroups
+
 _LOCAL_RANK = (
     "OMPI_COMM_WORLD_LOCAL_RANK",
     "MPI_LOCALRANKID",
     "MV2_COMM_WORLD_LOCAL_RANK",
     "PALS_LOCAL_RANKID",
+    "PMI_LOCAL_RANK",
     "SLURM_LOCALID",
 )
 _LOCAL_RANKS = (
@@ -19,6 +22,7 @@ _LOCAL_RANKS = (
     "MPI_LOCALNRANKS",
     "MV2_COMM_WORLD_LOCAL_SIZE",
     "PALS_LOCAL_SIZE",
+    "PMI_LOCAL_SIZE",
 )
 _MOST_THREADS = 256
 
@@ -54,9 +58,24 @@ def local_rank() -> int:
     return whole_number(*_LOCAL_RANK, default=0)
 
 
+def _local_ranks() -> int:
+    # Slurm comes last, as its tasks may be another launcher's daemons, one on each node.
+    return whole_number(*_LOCAL_RANKS, default=0, lowest=1) or _slurm_tasks_on_node()
+
+
+def _slurm_tasks_on_node() -> int:
+    """Slurm lists them for all the nodes of a step, where "2(x3),1" stands for 2, 2, 2 and 1."""
+    node = whole_number("SLURM_NODEID", default=0)
+    for tasks, nodes in re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ.get("SLURM_STEP_TASKS_PER_NODE", "")):
+        node -= int(nodes or 1)
+        if node < 0:
+            return max(1, int(tasks))
+    return 1
+
+
 def cpu_threads() -> int:
-    cores = os.cpu_count() or 1
+    cores = cgroups.cores()
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else cores
     # Ranks that the launcher has bound to their own cores keep them all.
-    share = min(allowed, cores // whole_number(*_LOCAL_RANKS, default=1, lowest=1))
+    share = min(allowed, cores // _local_ranks())
     return min(whole_number("TOWPATH_THREADS", default=max(1, share), lowest=1), _MOST_THREADS)

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import math
-import os
 import time
 from collections import deque
 from typing import TYPE_CHECKING
 
-from towpath.backends import settings
+from towpath.backends import cgroups, settings
 from towpath.backends.cpu import Cpu, CpuKernel
 from towpath.backends.cuda import Gpu, GpuKernel, Stream
 from towpath.backends.driver import LEGACY_STREAM
@@ -89,7 +88,7 @@ class Engine:
 
     def is_half_full(self) -> bool:
         """Whether its arrays take more than half of the memory that they may."""
-        memory = self.gpu.info.memory if self.gpu else os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+        memory = self.gpu.info.memory if self.gpu else cgroups.memory_bytes()
         return 2 * self.pools[0].usage()[0] > (self.pools[0].limit or memory)
 
     def new_lane(self) -> Lane:
