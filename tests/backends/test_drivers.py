@@ -85,3 +85,15 @@ def test_the_oldest_driver_names_its_limit_on_arguments(machine, monkeypatch):
 def test_make_chooses_packages_by_the_driver(machine, version, architecture, release):
     machine(version, architecture)
     assert runpy.run_path(str(Path(__file__).parents[2] / "tools" / "cuda_release.py"))["release"]() == release
+
+
+@pytest.mark.parametrize(("status", "direct"), [(0, True), (704, True), (711, False), (217, False), (2, False)])
+def test_the_drivers_answers_about_peer_access(machine, monkeypatch, status, direct):
+    machine(12000, 80)
+    driver = libcuda.driver()
+    assert driver.can_reach(0, 1) and not driver.can_reach(1, 1)
+    monkeypatch.setenv("PEER_STATUS", str(status))
+    assert driver.enable_peer_access(1 << 40) is direct
+    monkeypatch.setenv("PEER_STATUS", "700")
+    with pytest.raises(tp.DeviceError, match="fatal"):
+        driver.enable_peer_access(1 << 40)

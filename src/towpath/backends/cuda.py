@@ -38,6 +38,7 @@ class Gpu:
         self._cleanup = contextlib.ExitStack()
         self._cleanup.callback(driver.release, ordinal)
         self._graphs: set[int] = set()
+        self.peers: dict[int, bool] = {}  # by ordinal: whether copies to and from that GPU are direct
         self.retired_graphs: deque[dict[Any, int]] = deque()  # finalisers put their own here
         try:
             self._transfers = self.create(driver.create_stream, driver.destroy_stream)
@@ -95,6 +96,16 @@ class Gpu:
         except BaseException:
             self.call(self.driver.wait_for_stream, self._transfers)  # The caller is about to let go of the memory.
             raise
+
+    def connect(self, peer: Gpu) -> bool:
+        """Enables peer access both ways, if the driver allows. Closing leaves it on, as other libraries share it."""
+        driver = self.driver
+        direct = all(
+            driver.can_reach(near.ordinal, far.ordinal) and near.call(driver.enable_peer_access, far.context)
+            for near, far in ((self, peer), (peer, self))
+        )
+        self.peers[peer.ordinal] = peer.peers[self.ordinal] = direct
+        return direct
 
     def source(self, kernel: ir.Kernel) -> str:
         return self.driver.source(kernel)

@@ -200,6 +200,9 @@ class Driver(ABC):
     @abstractmethod
     def stream_done(self, stream: int) -> bool: ...
 
+    def note_started(self, stream: int, number: int) -> None:  # noqa: B027
+        """The host has read a result of this submission from pinned memory. Only the simulator needs to be told."""
+
     @abstractmethod
     def create_event(self) -> int: ...
 
@@ -233,7 +236,19 @@ class Driver(ABC):
         """Asynchronous, though it may wait if the host memory is not registered."""
 
     @abstractmethod
-    def copy_from_peer(self, copy: Copy, destination_context: int, source_context: int, stream: int) -> None: ...
+    def can_reach(self, ordinal: int, peer: int) -> bool:
+        """Whether the hardware lets one device use another's memory. Creates no context, and needs none."""
+
+    @abstractmethod
+    def enable_peer_access(self, peer_context: int) -> bool:
+        """From the current context, until either is destroyed. True also if it was enabled already.
+
+        False if the driver declines, as it does for a device that has too many peers.
+        """
+
+    @abstractmethod
+    def copy_from_peer(self, copy: Copy, destination_context: int, source_context: int, stream: int) -> None:
+        """Without peer access, the bytes pass through the host."""
 
     @abstractmethod
     def copy_pitched(self, copy: PitchedCopy, destination_context: int, source_context: int, stream: int) -> None:

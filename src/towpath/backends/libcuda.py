@@ -36,6 +36,8 @@ if TYPE_CHECKING:
     from towpath.compiler import ir
 
 _OUT_OF_MEMORY, _NO_DEVICE, _NOT_FOUND, _NOT_READY = 2, 100, 500, 600
+_PEER_ALREADY_ENABLED = 704
+_PEER_DECLINED = {_OUT_OF_MEMORY, 205, 217, 711}  # no room for the mapping, mapping failed, unsupported, too many peers
 _STICKY = {700, 702, 710, *range(714, 720)}
 _MULTIPROCESSORS, _MAJOR, _MINOR, _SHARED_MEMORY = 16, 75, 76, 97
 _MOST_DYNAMIC_SHARED_MEMORY = 8
@@ -280,6 +282,15 @@ class Libcuda(Driver):
 
     def copy(self, copy: Copy, stream: int) -> None:
         self._call(_COPIES[copy.direction], copy.destination, copy.source, copy.size, stream)
+
+    def can_reach(self, ordinal: int, peer: int) -> bool:
+        return bool(self._get("cuDeviceCanAccessPeer", *(self._get("cuDeviceGet", at) for at in (ordinal, peer))))
+
+    def enable_peer_access(self, peer_context: int) -> bool:
+        status = self._library.cuCtxEnablePeerAccess(c_void_p(peer_context), 0)
+        if status not in (0, _PEER_ALREADY_ENABLED, *_PEER_DECLINED):
+            raise self._fail("cuCtxEnablePeerAccess", status)
+        return status not in _PEER_DECLINED
 
     def copy_from_peer(self, copy: Copy, destination_context: int, source_context: int, stream: int) -> None:
         self._call(

@@ -10,6 +10,7 @@ import numpy as np
 from towpath.backends.cuda import Stream
 from towpath.backends.driver import Copy, Direction
 
+from . import events
 from .claims import while_open
 from .devices import CPU
 from .engines import Engine
@@ -56,6 +57,15 @@ def pin(view: View, engine: Engine) -> bool:
     return block.pinned_for is not None and block.pinned_for.driver is gpu.driver
 
 
+def connect(first: Engine, second: Engine) -> None:
+    """Comes before a copy between two GPUs. Each can have only a few peers, so those that never meet stay apart."""
+    near, far = first.gpu, second.gpu
+    if near and far and near is not far and far.ordinal not in near.peers:
+        second.check_open()
+        way = "directly" if while_open(first, lambda: near.connect(far)) else "through the host"
+        events.emit(events.DEVICES, "device", f"{first.device} and {second.device} copy {way}")
+
+
 def copy_bytes(destination: View, source: View) -> None:
     """At least one of the two is on a GPU, and they do not overlap."""
     into, out_of = destination.engine.gpu, source.engine.gpu
@@ -71,6 +81,7 @@ def copy_bytes(destination: View, source: View) -> None:
     elif into is None or out_of is None:
         on_host(f"copy ({direction})", engine, (source,), (destination,), lambda: gpu.copy_now(copy))
     elif into.driver is out_of.driver:
+        connect(destination.engine, source.engine)
         if current_lane(source.engine) is not source.engine.default_lane:
             engine = source.engine
         operation = Operation(

@@ -24,6 +24,30 @@ def _check_direction(copy: Copy | PitchedCopy) -> None:
 
 
 class CopyCalls(ContextCalls):
+    most_peers = 8  # of each device. With 0 they cannot reach one another at all.
+
+    def _start_afresh(self) -> None:
+        super()._start_afresh()
+        self._peers: set[tuple[int, int]] = set()  # a context, and one whose memory it reaches
+        self.copies_through_host = 0  # between devices
+
+    def can_reach(self, ordinal: int, peer: int) -> bool:
+        return ordinal != peer and self.most_peers > 0
+
+    @driver_call
+    def enable_peer_access(self, peer_context: int) -> bool:
+        context, live = self._context(), set(self._contexts.values())
+        if peer_context not in live or not self.can_reach(self._ordinal(context), self._ordinal(peer_context)):
+            raise Rejected("the peer is no live context of a device within reach")
+        reached = {far for near, far in self._peers if near == context and far in live}
+        if len(reached | {peer_context}) > self.most_peers:
+            return False
+        self._peers.add((context, peer_context))
+        return True
+
+    def _note_route(self, into: int, out_of: int) -> None:
+        self.copies_through_host += into != out_of and not {(into, out_of), (out_of, into)} <= self._peers
+
     @driver_call
     def copy(self, copy: Copy, stream: int) -> None:
         context, stream = self._context(), self._stream(stream)
@@ -37,6 +61,7 @@ class CopyCalls(ContextCalls):
 
     @driver_call
     def copy_from_peer(self, copy: Copy, destination_context: int, source_context: int, stream: int) -> None:
+        self._note_route(destination_context, source_context)
         self._enqueue_copy(copy, destination_context, source_context, self._stream(stream))
 
     def _enqueue_copy(self, copy: Copy, into: int, out_of: int, stream: int, pageable: int | None = None) -> None:
@@ -66,6 +91,7 @@ class CopyCalls(ContextCalls):
         _check_direction(copy)
         if not (copy.lines > 0 and 0 < copy.width <= min(copy.source_pitch, copy.destination_pitch)):
             raise Rejected("the copy is empty, or wider than a pitch")
+        self._note_route(destination_context, source_context)
         self._schedule.enqueue(self._stream(stream), "a pitched copy", run)
 
     @driver_call

@@ -106,6 +106,7 @@ class SimulatedDriver(MemoryCalls, StreamCalls, CopyCalls):
         iterations, arguments = payload
         stream = self.call_in(target.context, self._stream, target.handle)
         self._enqueue_kernel(KernelNode(function, blocks(iterations), target.workspace, arguments), number, stream)
+        self._schedule.number_latest(stream, number)
 
     def _enqueue_kernel(self, node: KernelNode, number: int, stream: int) -> None:
         kernel, context = node.function.handle, self._owner(stream)
