@@ -130,3 +130,8 @@ def test_the_product_matches_scipy_and_leaves_its_input_alone(device):
     assert (matrix.shape, matrix.nnz, matrix.device, host.indices.tolist()) == ((3, 4), 3, device, columns)
     np.testing.assert_array_equal(matrix @ tp.asarray(x), host @ x)
     np.testing.assert_array_equal(matrix.diagonal(), [2, 0, 0])
+
+
+def test_a_masked_matrix_is_refused(device):
+    with pytest.raises(TypeError, match="mask that hides"):
+        sparse.csr(np.ma.masked_all((2, 2)))

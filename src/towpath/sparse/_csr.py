@@ -10,6 +10,7 @@ import numpy as np
 import towpath.arrays.creation as creation
 from towpath.arrays.array import Array
 from towpath.arrays.host import to_numpy
+from towpath.arrays.masked import host_array
 from towpath.errors import DeviceError
 from towpath.groups.group import ALONE, Group
 from towpath.parallel.kernels import kernel
@@ -160,7 +161,7 @@ def on_host(matrix: Any) -> Any:
 
         matrix = read_matrix(matrix)
     if not scipy.sparse.issparse(matrix):
-        matrix = np.asarray(matrix)
+        matrix = host_array(matrix)
     if matrix.ndim != 2 or matrix.dtype.kind not in "biufc":
         raise TypeError(f"csr takes a matrix of numbers or a path, and this is {matrix.ndim}-d, of {matrix.dtype}.")
     widest = complex if matrix.dtype.kind == "c" else float

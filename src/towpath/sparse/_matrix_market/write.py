@@ -7,12 +7,14 @@ import numpy as np
 import scipy.io
 from numpy.typing import ArrayLike
 
+from towpath.arrays.masked import host_array
+
 _BLOCK_VALUES = 1 << 18
 
 
 def write_vector(file: IO[bytes], x: ArrayLike) -> None:
     """Write a 1-d array as an n x 1 dense array."""
-    values = np.asarray(x)
+    values = host_array(x)
     if values.ndim != 1:
         raise ValueError(f"write_vector: x has shape {values.shape}, but a vector is 1-d. Use x.ravel().")
     field, dtype = ("complex", np.complex128) if values.dtype.kind == "c" else ("real", np.float64)
