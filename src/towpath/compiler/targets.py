@@ -67,7 +67,7 @@ def simulated_source(kernel: ir.Kernel) -> str:
 
 def gpu_source(kernel: ir.Kernel) -> str:
     if kernel.native:
-        return native.filled(kernel.native.gpu, kernel)
+        return _read("gpu_limits.cu") + native.filled(kernel.native.gpu, kernel)
     parts = _Parts(kernel, TeamPrinter(kernel) if kernel.team_size else Printer())
     dimensions, shape = nesting(kernel), tuning.gpu_shape(kernel)
     versions = hoist.split(kernel, {each.counter: (integer(0), each.length) for each in dimensions})
@@ -97,6 +97,7 @@ def gpu_source(kernel: ir.Kernel) -> str:
         parts.helpers(),
         folds,
         _read("workspace.h"),
+        _read("gpu_limits.cu"),
         _fill("gpu_common.cu", {name: int(each) for name, each in shape._asdict().items()}),
     ]
     template = "gpu_scan.cu" if kernel.scan else "gpu_ordered.cu" if kernel.ordered else "gpu_kernel.cu"

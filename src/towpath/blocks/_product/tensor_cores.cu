@@ -100,7 +100,7 @@ template <int SHAPE = 0> FUNCTION void run_tile_of_shape(int high, int wide, con
     if constexpr (SHAPE < 15) run_tile_of_shape<SHAPE + 1>(high, wide, work, top, first);
 }
 
-extern "C" __global__ void __launch_bounds__(32 * WARPS, RESIDENT) $entry(void *workspace, i64 number, $parameters) {
+extern "C" __global__ void TP_BOUNDS_TO_FIT(32 * WARPS, RESIDENT) $entry(void *workspace, i64 number, $parameters) {
     constexpr bool SMALL = HEIGHT && HEIGHT <= TILE && WIDTH && WIDTH <= TILE || (TILE_HEIGHTS | TILE_WIDTHS) < 16;
     const unsigned team = blockIdx.x * WARPS + threadIdx.x / 32, parts = SMALL ? 1 : $parts;
     if (team >= $teams) return;

@@ -10,7 +10,7 @@
 /* A fault skips only the rest of its iteration. If it could leave the loop, threads that had taken different
    paths would not have to come together again before the loop's end. */
 #if $least_resident
-#define TP_LAUNCH_BOUNDS __launch_bounds__(THREADS, $least_resident)
+#define TP_LAUNCH_BOUNDS TP_BOUNDS_TO_FIT(THREADS, $least_resident)
 /* Reporting at once takes more code, but no registers. */
 #define TP_FAIL(at, wrong, size) { tp_report(workspace, number, {first_site + at, wrong, size}); goto TP_SKIP; }
 #else
