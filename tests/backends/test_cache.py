@@ -16,6 +16,7 @@ from support import counted
 
 import towpath as tp
 from towpath.backends import cache as disk_cache
+from towpath.backends import cache_upkeep
 
 
 @tp.kernel
@@ -58,9 +59,13 @@ def test_a_cache_that_others_can_write_is_not_used(cache):
 @pytest.fixture
 def builder(cache):
     """Another process, in the middle of building an entry. It finishes when its input is closed."""
-    program = "import sys, cache; cache.fetch(['key'], '.so', lambda: print(flush=True) or sys.stdin.buffer.read())"
+    program = """if True:
+        import sys
+        from towpath.backends import cache
+        cache.fetch(["key"], ".so", lambda: print(flush=True) or sys.stdin.buffer.read())
+    """
     streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen([sys.executable, "-Bc", program], cwd=Path(disk_cache.__file__).parent, **streams) as process:
+    with subprocess.Popen([sys.executable, "-Bc", program], cwd=Path(tp.__file__).parents[1], **streams) as process:
         assert process.stdout.readline() == b"\n"
         yield process
 
@@ -189,8 +194,7 @@ def test_with_no_room_anywhere_the_error_says_so_and_the_next_call_works(cache, 
 
 
 def test_a_cache_that_is_a_file_or_is_deleted_in_mid_run(cache):
-    with pytest.warns(RuntimeWarning, match="No such file"):
-        entry = fetch(load=lambda path: (shutil.rmtree(cache, ignore_errors=True), path.read_bytes())[1])
+    entry = fetch(load=lambda path: (shutil.rmtree(cache, ignore_errors=True), path.read_bytes())[1])
     assert entry.loaded.startswith(b"ours") and fetch("next").built
     shutil.rmtree(cache)
     cache.touch()
@@ -200,14 +204,15 @@ def test_a_cache_that_is_a_file_or_is_deleted_in_mid_run(cache):
 
 def test_what_a_killed_writer_leaves_is_removed_once_it_is_old(cache, temporary, monkeypatch):
     program = """if True:
-        import os, cache
+        import os
+        from towpath.backends import cache
         os.replace = lambda *_: os.kill(os.getpid(), 9)
         with cache.scratch() as scratch:
             (scratch / "kernel.so").touch()
             cache.fetch(["abandoned"], ".so", lambda: b"theirs")
     """
     monkeypatch.setenv("TMPDIR", str(temporary))
-    killed = subprocess.run([sys.executable, "-Bc", program], cwd=Path(disk_cache.__file__).parent, check=False)
+    killed = subprocess.run([sys.executable, "-Bc", program], cwd=Path(tp.__file__).parents[1], check=False)
     assert killed.returncode == -signal.SIGKILL
     left = [*cache.iterdir(), *temporary.iterdir()]
     unrelated = [cache / "poetry.lock", temporary / "towpath-notes"]
@@ -215,7 +220,7 @@ def test_what_a_killed_writer_leaves_is_removed_once_it_is_old(cache, temporary,
         each.touch()
 
     def left_after_a_run(key):
-        monkeypatch.setattr(disk_cache, "_swept", set())
+        monkeypatch.setattr(cache_upkeep, "_swept", set())
         with disk_cache.scratch():
             fetch(key)
         return sum(each.exists() for each in left)
@@ -233,3 +238,45 @@ def test_awkward_folder_names(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(folder))
     assert [compiles_in_a_fresh_run("cpu") for _ in range(2)] == [1, 0]
     assert list(folder.iterdir()) == [folder / "cache"]
+
+
+def age(cache, seconds):
+    for entry in cache.iterdir():
+        os.utime(entry, (0, entry.stat().st_mtime - seconds))
+
+
+def test_the_cache_stays_within_its_limit_and_keeps_what_is_in_use(cache, monkeypatch):
+    monkeypatch.setenv("TOWPATH_CACHE_LIMIT", "40KB")
+    fetch("often", bytes(1000))
+    (notes := cache / "notes.so").write_bytes(bytes(1000))
+    for number in range(100):
+        age(cache, 100)
+        assert not fetch("often").built and fetch(str(number), bytes(1000)).built
+        assert sum(entry.stat().st_size for entry in cache.iterdir() if entry != notes) <= 40_000
+    assert not any(fetch(str(number)).built for number in range(70, 100))
+    assert fetch("0").built and notes.exists()
+
+
+def test_a_limit_of_nothing_keeps_only_the_latest_entry(cache, monkeypatch):
+    monkeypatch.setenv("TOWPATH_CACHE_LIMIT", "0")
+    assert compiles_in_a_fresh_run("cpu") == 1
+    assert fetch().loaded.startswith(b"ours") and len(list(cache.iterdir())) == 1
+    monkeypatch.setenv("TOWPATH_CACHE_LIMIT", "50%")
+    with pytest.raises(tp.DeviceError, match="TOWPATH_CACHE_LIMIT is '50%'"):
+        fetch("another")
+
+
+def test_on_a_network_file_system_a_private_copy_is_loaded(cache, temporary, monkeypatch):
+    assert fetch(load=Path.resolve).loaded.is_relative_to(cache) != disk_cache._is_on_network(cache)
+    kind = subprocess.run(["stat", "-f", "-c", "%t", cache], capture_output=True, check=True).stdout
+    monkeypatch.setattr(disk_cache, "_NETWORK_FILE_SYSTEMS", {int(kind, 16)})
+    assert fetch(load=Path.resolve).loaded.is_relative_to(temporary)
+    assert fetch().loaded.startswith(b"ours") and not list(temporary.iterdir())
+
+
+def test_what_cannot_be_saved_is_not_kept_without_bound(cache, temporary, monkeypatch):
+    monkeypatch.setattr(disk_cache, "_MOST_UNSAVED", 3)
+    cache.touch()
+    with pytest.warns(RuntimeWarning):
+        built = [fetch(key, load=None).built for key in "abacadaeafab"]
+    assert built == [True, True, *[False, True] * 5]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import functools
 import os
 import shutil
@@ -12,11 +13,15 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from . import cache_upkeep, settings
+
 _DIGEST_BYTES = 32
 _PATIENCE_SECONDS = 10.0  # for another process that is building the same entry, and may have been suspended
-_ABANDONED_SECONDS = 3600.0
+_MOST_UNSAVED = 256
 _SCRATCH_PREFIX = "towpath-scratch-"
 _NO_TRAPS = os.O_NOFOLLOW | os.O_NONBLOCK  # A link could lead anywhere, and opening a pipe would hang.
+# As statfs names them: NFS, SMB in three versions, Ceph, BeeGFS and FUSE.
+_NETWORK_FILE_SYSTEMS = {0x6969, 0x517B, 0xFF534D42, 0xFE534D42, 0x00C36400, 0x19830326, 0x65735546}
 
 Load = Callable[[Path], Any]
 
@@ -27,8 +32,7 @@ class Entry(NamedTuple):
     loaded: Any = None
 
 
-_unsaved: dict[Path, Entry] = {}  # what the cache would not take
-_swept: set[Path] = set()
+_unsaved: dict[Path, Entry] = {}  # what the cache would not take, in order of last use
 
 
 def folder() -> Path:
@@ -43,27 +47,53 @@ def fetch(key: Sequence[str], suffix: str, build: Callable[[], bytes], load: Loa
     Raises `OSError` if that works neither in the cache nor in a temporary folder.
     """
     wanted, name = folder(), _digest(suffix, repr(tuple(key)).encode()).hex()[:40] + suffix
-    if entry := _unsaved.get(wanted / name):
+    if entry := _unsaved.pop(wanted / name, None):
+        _unsaved[wanted / name] = entry
         return entry._replace(built=False)
     build = functools.cache(build)
     try:
         with _private(wanted) as place:
             content, built = _read_or_build(place / name, build, wanted)
-            return Entry(content, built, load(place / name) if load else None)
+            return Entry(content, built, _load(place / name, content, load) if load else None)
     except OSError as error:
         reason = _reason(error)
     entry = Entry(build(), built=True)
     if load:
-        with scratch() as path, _private(path) as place:
-            _write(place / name, entry.content)
-            entry = entry._replace(loaded=load(place / name))
+        entry = entry._replace(loaded=_load_copy(name, entry.content, load))
     warnings.warn(
         f"Towpath cannot use its cache {wanted}: {reason}. Kernels will be compiled again in every run. "
         "Set TOWPATH_CACHE to a folder that only you can write to, has room, and allows running code.",
         RuntimeWarning,
         stacklevel=1,
     )
+    for path in list(_unsaved)[:-_MOST_UNSAVED]:
+        _unsaved.pop(path, None)
     return _unsaved.setdefault(wanted / name, entry)
+
+
+def _load(path: Path, content: bytes, load: Load) -> Any:
+    """Any process that trims the cache may remove the file, before it is loaded or while it is in use."""
+    if _is_on_network(path.parent):
+        # There, a file that another node removes takes its mapped pages with it.
+        with contextlib.suppress(OSError):  # Not every temporary folder allows running code.
+            return _load_copy(path.name, content, load)
+    try:
+        return load(path)
+    except OSError:
+        if path.exists():
+            raise
+    return _load_copy(path.name, content, load)
+
+
+def _load_copy(name: str, content: bytes, load: Load) -> Any:
+    with scratch() as path, _private(path) as place:
+        _write(place / name, content)
+        return load(place / name)
+
+
+def _is_on_network(place: Path) -> bool:
+    description = (ctypes.c_uint32 * 64)()  # struct statfs, which starts with the type
+    return not ctypes.CDLL(None).statfs(os.fsencode(place), description) and description[0] in _NETWORK_FILE_SYSTEMS
 
 
 @contextlib.contextmanager
@@ -72,7 +102,7 @@ def scratch() -> Iterator[Path]:
     import tempfile  # Slow to import, and a run whose kernels are cached never needs it.
 
     parent = Path(tempfile.gettempdir())
-    _sweep(parent, parent, f"{_SCRATCH_PREFIX}*")
+    cache_upkeep.sweep(parent, parent, f"{_SCRATCH_PREFIX}*")
     path = Path(tempfile.mkdtemp(prefix=_SCRATCH_PREFIX))
     try:
         yield path
@@ -110,11 +140,13 @@ def _others_can_write(descriptor: int) -> bool:
 def _read_or_build(path: Path, build: Callable[[], bytes], cache: Path) -> tuple[bytes, bool]:
     if (content := _read(path)) is not None:
         return content, False
-    _sweep(cache, path.parent, *(f"{'[0-9a-f]' * 40}*{each}" for each in (".partial", ".lock")))
+    limit = settings.cache_limit()
+    cache_upkeep.sweep(cache, path.parent, *(f"{'[0-9a-f]' * 40}*{suffix}" for suffix in (".partial", ".lock")))
     with _turn_to_build(path):
         if (content := _read(path)) is not None:
             return content, False
         _write(path, content := build())
+    cache_upkeep.trim(cache, path, len(content) + _DIGEST_BYTES, limit)
     return content, True
 
 
@@ -147,18 +179,6 @@ def _try_to_lock(descriptor: int) -> None:
             time.sleep(0.005)
 
 
-def _sweep(known_as: Path, place: Path, *patterns: str) -> None:
-    """Removes what killed processes left in a folder, once in a run."""
-    if known_as in _swept:
-        return
-    _swept.add(known_as)
-    for path in (each for pattern in patterns for each in place.glob(pattern)):
-        with contextlib.suppress(OSError):
-            status = path.lstat()
-            if status.st_uid == os.geteuid() and time.time() - status.st_mtime > _ABANDONED_SECONDS:
-                shutil.rmtree(path) if path.is_dir() else path.unlink()
-
-
 def _digest(name: str, content: bytes) -> bytes:
     """With the name in it, one entry cannot pass for another."""
     import hashlib  # slow to import, as it loads OpenSSL
@@ -172,6 +192,7 @@ def _read(path: Path) -> bytes | None:
             if _others_can_write(file.fileno()):  # It may date from when the folder was open to them.
                 return None
             stored = file.read() or b""
+            cache_upkeep.note_use(file.fileno())
     except OSError:
         return None
     content, digest = stored[:-_DIGEST_BYTES], stored[-_DIGEST_BYTES:]

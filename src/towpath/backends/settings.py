@@ -25,6 +25,7 @@ _LOCAL_RANKS = (
     "PMI_LOCAL_SIZE",
 )
 _MOST_THREADS = 256
+_CACHE_BYTES = 256 << 20  # about ten thousand kernels
 
 
 def whole_number(*names: str, default: int, lowest: int = 0) -> int:
@@ -39,17 +40,24 @@ def whole_number(*names: str, default: int, lowest: int = 0) -> int:
 
 def memory_limit(total: int) -> int | None:
     """TOWPATH_MEMORY_LIMIT in bytes, for a device with this much memory."""
-    text = os.environ.get("TOWPATH_MEMORY_LIMIT", "").strip()
+    return _size("TOWPATH_MEMORY_LIMIT", "8GiB, 500MB or 50%", {"%": total / 100})
+
+
+def cache_limit() -> int:
+    limit = _size("TOWPATH_CACHE_LIMIT", "2GiB or 50MB", {})
+    return _CACHE_BYTES if limit is None else limit
+
+
+def _size(name: str, examples: str, other_units: dict[str, float]) -> int | None:
+    text = os.environ.get(name, "").strip()
     if not text:
         return None
-    units = {"": 1, "B": 1, "%": total / 100}
+    units = {"": 1, "B": 1, **other_units}
     for power, prefix in enumerate("KMGT", 1):
         units |= {f"{prefix}B": 1000**power, f"{prefix}IB": 1024**power, prefix: 1024**power}
     match = re.fullmatch(r"([0-9]{1,20}(?:\.[0-9]*)?) *(\S*)", text.upper())
     if match is None or match[2] not in units:
-        raise DeviceError(
-            f"TOWPATH_MEMORY_LIMIT is {text!r}. Set it to a size such as 8GiB, 500MB or 50%, or unset it."
-        )
+        raise DeviceError(f"{name} is {text!r}. Set it to a size such as {examples}, or unset it.")
     return int(float(match[1]) * units[match[2]])
 
 
