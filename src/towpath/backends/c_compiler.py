@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import _ctypes
 import ctypes
 import functools
 import os
 import platform
+import re
 import shlex
 import shutil
+import weakref
+from pathlib import Path
+from typing import NamedTuple
 
 from towpath.errors import CompileError
 
@@ -18,6 +23,7 @@ _FLAGS = (
     *("-std=gnu11", "-shared", "-fPIC", "-pipe", "-w", "-pthread", "-fopenmp-simd", "-fno-strict-aliasing"),
     *("-fno-math-errno", "-fno-trapping-math", "-ffp-contract=off"),
     "-fno-lto",  # which spares the linker from loading its plugin
+    "-fstack-usage",
     "-fwrapv",  # Indexes wrap anyway. Without this, gcc gathers the likes of x[k - 1] an element at a time.
 )
 FAST = ("-O3", "-march=native" if platform.machine() in ("x86_64", "AMD64") else "-mcpu=native")
@@ -25,6 +31,20 @@ PLAIN = ("-O1",)
 QUICK_TO_COMPILE = ("-Og",)
 
 HOW_TO_INSTALL = "Install one (apt install gcc, dnf install gcc), or set CC to its path."
+
+_ASSUMED_STACK_BYTES = 4 << 20  # for a compiler that does not report them, as clang before 13
+# What libmvec gained in glibc 2.35. clang calls those that it knows of, whether they exist or not.
+_LATER_VECTOR_FUNCTIONS = (
+    "acos acosh asin asinh atan atan2 atanh cbrt cosh erf erfc exp2 expm1 hypot log10 log1p log2 sinh tan tanh".split()
+)
+
+_handles: dict[weakref.ref[ctypes.CDLL], int] = {}  # of the open libraries
+
+
+class Library(NamedTuple):
+    code: ctypes.CDLL  # It is closed some time after the last reference to it, or to a function of it, has gone.
+    compiled: bool  # False if it came from the cache
+    stack_bytes: int  # of all its functions together
 
 
 def command() -> list[str]:
@@ -35,46 +55,96 @@ def command() -> list[str]:
         raise CompileError(f"CC cannot be read as a command: {error}. {HOW_TO_INSTALL}") from None
     for name in chosen[:1] or ["cc", "gcc", "clang"]:
         if path := shutil.which(name):
-            return [path, *chosen[1:]]
+            return [os.path.abspath(path), *chosen[1:]]
     missing = f"CC names {chosen[0]!r}, which was not found" if chosen else "none was found"
     raise CompileError(f"Kernels on the CPU need a C compiler, and {missing}.\n{HOW_TO_INSTALL}")
 
 
-def load(source: str, optimisation: tuple[str, ...]) -> tuple[ctypes.CDLL, bool]:
-    """The library, and whether it had to be compiled."""
-    call = [*command(), *_FLAGS, *optimisation]
-    program = os.stat(call[0])
-    key = [source, *call, f"{program.st_size} {program.st_mtime_ns}", _processor()]
+def load(source: str, optimisation: tuple[str, ...]) -> Library:
+    _close_unused()
+    compiler, options = command(), [*_FLAGS, *optimisation]
+    program = os.stat(compiler[0])
+    key = [source, *compiler, *options, f"{program.st_size} {program.st_mtime_ns}", _processor()]
     try:
-        entry = cache.fetch(key, ".so", lambda: _compile(call, source), lambda path: ctypes.CDLL(str(path)))
+        entry = cache.fetch(key, ".so", lambda: _compile(compiler, options, source), _open)
     except OSError as error:
         raise CompileError(
             f"A compiled kernel cannot be saved and loaded, in {cache.folder()} or in a temporary folder: {error}.\n"
             "Set TOWPATH_CACHE to a folder that has room and allows running code, "
             "and CC to a compiler for this machine."
         ) from None
-    return entry.loaded, entry.built
+    return Library(entry.loaded, entry.built, int.from_bytes(entry.content[-8:]))
 
 
-def _compile(call: list[str], source: str) -> bytes:
+def _open(path: Path) -> ctypes.CDLL:
+    library = ctypes.CDLL(str(path))
+    _handles[weakref.ref(library)] = library._handle
+    return library
+
+
+def _close_unused() -> None:
+    for reference in list(_handles):
+        if reference() is None and (handle := _handles.pop(reference, 0)):
+            _ctypes.dlclose(handle)
+
+
+def _compile(compiler: list[str], options: list[str], source: str) -> bytes:
+    """The library, followed by eight bytes that say how much stack it needs."""
     import subprocess  # Slow to import, and a run whose kernels are cached never needs it.
 
     try:
         with cache.scratch() as scratch:
             library = scratch / "kernel.so"
-            arguments = [*call, "-x", "c", "-", "-o", str(library), "-lm"]
+            call = [*compiler, *options, *_vector_options(*compiler), "-x", "c", "-", "-o", str(library), "-lm"]
             environment = {**os.environ, "TMPDIR": str(scratch)}  # so that the compiler's own files go with ours
-            result = subprocess.run(arguments, input=source.encode(), capture_output=True, check=False, env=environment)
+            result = subprocess.run(
+                call, input=source.encode(), capture_output=True, check=False, env=environment, cwd=scratch
+            )
             if result.returncode == 0:
-                return library.read_bytes()
+                return library.read_bytes() + _stack_bytes(scratch).to_bytes(8)
             output = f"exit status {result.returncode}\n{result.stderr.decode(errors='replace')[-2000:].strip()}"
     except OSError as error:
         output = str(error)
     raise CompileError(
-        f"The C compiler {call[0]} failed: {output}\n"
+        f"The C compiler {compiler[0]} failed: {output}\n"
         "Check that TMPDIR has room and that the compiler can build a shared library, or set CC to another. "
         "TOWPATH_DEBUG=4 prints the source."
     )
+
+
+def _stack_bytes(scratch: Path) -> int:
+    """From the report of -fstack-usage. No function calls itself, so the sum of their frames is enough."""
+    lines = [line for report in scratch.glob("*.su") for line in report.read_bytes().splitlines()]
+    return sum(int(line.split(b"\t")[-2]) for line in lines) if lines else _ASSUMED_STACK_BYTES
+
+
+@functools.cache
+def _vector_options(*compiler: str) -> list[str]:
+    """gcc takes SIMD versions from a function's declaration. clang must be told which library has them."""
+    import subprocess
+
+    is_gcc = "gcc" in os.path.basename(os.path.realpath(compiler[0]))
+    if is_gcc or any(word.startswith("-fveclib") for word in compiler) or not (present := vector_functions()):
+        return []
+    absent = [name for name in _LATER_VECTOR_FUNCTIONS if name not in present]
+    options = ["-fveclib=libmvec", *(f"-fno-builtin-{name}{suffix}" for name in absent for suffix in ("", "f"))]
+    trial = subprocess.run([*compiler, *options, "-fsyntax-only", "-x", "c", os.devnull], capture_output=True)
+    return [] if trial.returncode else options
+
+
+def vectorised_functions() -> list[str]:
+    """Those of `vector_functions` whose SIMD versions this compiler really calls. It is tried on a loop for each."""
+    source = ""
+    for name in vector_functions():
+        count = 2 if name in ("atan2", "hypot", "pow") else 1
+        source += f"""
+            double {name}({", ".join(["double"] * count)}) __attribute__((simd("notinbranch"), const, nothrow));
+            void try_{name}(double *x) {{
+                _Pragma("omp simd") for (int i = 0; i < 1024; ++i) x[i] = {name}({", ".join(["x[i]"] * count)});
+            }}
+        """
+    library = _compile(command(), [*_FLAGS, *FAST], source)
+    return sorted({name.decode() for name in re.findall(rb"_ZGV\wN\d+v+_([a-z0-9]+)", library)})
 
 
 @functools.cache

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import functools
 import itertools
 import threading
 from pathlib import Path
@@ -20,6 +21,7 @@ PAGE_BYTES = 4096
 _LINE_BYTES = 64
 _HUGE_PAGES_FROM = 4 << 20  # as NumPy asks for them
 _staggers = itertools.cycle([turn * (9 * PAGE_BYTES + 17 * _LINE_BYTES) for turn in range(8)])
+_pools: list[ctypes.CDLL] = []
 
 Bytes = np.ndarray[Any, np.dtype[np.uint8]]
 
@@ -34,28 +36,49 @@ def host_memory(size: int, alignment: int = _LINE_BYTES) -> tuple[int, Bytes]:
     return address + skip, padded[skip : skip + size]
 
 
+@functools.cache
+def _source(name: str) -> str:
+    return Path(__file__).with_name(name).read_text(encoding="utf-8")
+
+
+def thread_pool() -> ctypes.CDLL:
+    """The library of `tp_share` and `tp_call`. There is one, which stays loaded as its threads never end."""
+    if not _pools:
+        _pools.append(c_compiler.load(_source("stacks.c") + _source("thread_pool.c"), c_compiler.PLAIN).code)
+    return _pools[0]
+
+
+def no_stack(size: int) -> MemoryError:
+    return MemoryError(
+        f"A kernel needs {size:,} bytes of stack. This thread has less, and no other could be started.\n"
+        "Raise ulimit -s or threading.stack_size, or make the kernel's own arrays smaller."
+    )
+
+
 class CpuKernel:
     def __init__(self, source: str, fma: bool) -> None:
         options = (*c_compiler.FAST, *["-ffp-contract=fast"] * fma)
-        library, self.compiled = c_compiler.load(source, options)
-        self._share = ctypes.c_void_p.in_dll(library, "tp_share")
+        self._library, self.compiled, stack_bytes = c_compiler.load(source + _source("cpu_entry.c"), options)
+        ctypes.c_int64.in_dll(self._library, "tp_stack_bytes").value = stack_bytes
         # Takes the packed arguments, releases the GIL, and returns the address of a fault or None.
-        self.run = library.tp_main
+        self.run = self._library["tp_start"]
         self.run.restype = ctypes.c_void_p
 
-    def share_among(self, pool: int) -> None:
-        self._share.value = pool
+    def link_to(self, pool: ctypes.CDLL) -> None:
+        for name in ("tp_share", "tp_call"):
+            ctypes.c_void_p.in_dll(self._library, name).value = ctypes.cast(pool[name], ctypes.c_void_p).value
 
     @staticmethod
     def fault_at(address: int) -> tuple[int, int, int]:
         site, index, extent = (ctypes.c_int64 * 3).from_address(address)
+        if site == -1:
+            raise no_stack(index)
         return site, index, extent
 
 
 class Cpu:
     def __init__(self) -> None:
         self.threads = settings.cpu_threads()
-        self._pool: int | None = None
 
     def source(self, kernel: ir.Kernel) -> str:
         from towpath.compiler import targets  # Importing Towpath does not need the code generator.
@@ -64,23 +87,20 @@ class Cpu:
 
     def load(self, kernel: ir.Kernel, source: str) -> CpuKernel:
         with contextlib.ExitStack() as stack:
-            if self._pool is None:
+            if not _pools:
                 # With an empty cache the pool must be compiled too, which can go on beside the kernel.
                 beside = threading.Thread(target=self._try_to_load_pool)
                 with contextlib.suppress(RuntimeError):  # No thread can start while Python exits.
                     beside.start()
                     stack.callback(beside.join)
             loaded = CpuKernel(source, kernel.fma)
-        loaded.share_among(self._pool or self.load_pool())
+        loaded.link_to(self.load_pool())
         return loaded
 
     def _try_to_load_pool(self) -> None:
         with contextlib.suppress(Exception):  # `load` tries again, where the error reaches the caller.
-            self.load_pool()
+            thread_pool()
 
-    def load_pool(self) -> int:
-        source = Path(__file__).with_name("thread_pool.c").read_text(encoding="utf-8")
-        library, _ = c_compiler.load(source, c_compiler.PLAIN)
-        library.tp_set_threads(self.threads)
-        self._pool = ctypes.cast(library.tp_share, ctypes.c_void_p).value or 0
-        return self._pool
+    def load_pool(self) -> ctypes.CDLL:
+        (pool := thread_pool()).tp_set_threads(self.threads)
+        return pool

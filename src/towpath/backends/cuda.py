@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import struct
+import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from towpath.compiler import ir
 
 _MOST_BLOCKS = 2**31 - 1
+_UNLOADED_TOGETHER = 32  # kernels, as unloading takes a wait for the whole device
 _SHARED_MEMORY_RESERVED = 3 << 10  # for combining the threads' values
 # The owners of pinned memory, by address. Were it freed while pinned, copies of what came there next would go astray.
 _pinned: dict[int, object] = {}
@@ -38,6 +40,7 @@ class Gpu:
         self._cleanup = contextlib.ExitStack()
         self._cleanup.callback(driver.release, ordinal)
         self._graphs: set[int] = set()
+        self._functions: dict[weakref.ref[GpuKernel], Function] = {}
         self.peers: dict[int, bool] = {}  # by ordinal: whether copies to and from that GPU are direct
         self.retired_graphs: deque[dict[Any, int]] = deque()  # finalisers put their own here
         try:
@@ -60,6 +63,9 @@ class Gpu:
 
     def close(self) -> None:
         """All work must have finished."""
+        for function in self._functions.values():
+            self.at_close(self.driver.unload, function)
+        self._functions.clear()
         for graph in self._graphs:
             self.at_close(self.driver.destroy_graph, graph)
         self._cleanup.close()
@@ -111,12 +117,29 @@ class Gpu:
         return self.driver.source(kernel)
 
     def load(self, kernel: ir.Kernel, source: str) -> GpuKernel:
+        """The code stays loaded while anything holds the result, or its `start` or `nodes`. One thread at a time."""
         if kernel.scratch_bytes > (limit := self.info.shared_memory - _SHARED_MEMORY_RESERVED):
             raise CompileError(
                 f"{kernel.name}: a team's scratch is {kernel.scratch_bytes:,} bytes, and the limit on this GPU "
                 f"({self.info.name}) is {limit:,}.\nUse smaller tiles."
             )
-        return GpuKernel(self, kernel, self.create(self.driver.load, self.driver.unload, kernel, source, self.info))
+        self._unload_unused()
+        function = self.call(self.driver.load, kernel, source, self.info)
+        try:
+            loaded = GpuKernel(self, kernel, function)
+        except BaseException:
+            self.call(self.driver.unload, function)
+            raise
+        self._functions[weakref.ref(loaded)] = function
+        return loaded
+
+    def _unload_unused(self) -> None:
+        unused = [holder for holder in self._functions if holder() is None]
+        if len(unused) >= _UNLOADED_TOGETHER:
+            self.destroy_retired_graphs()
+            self.wait()  # for their last launches, of which there is no record
+            for holder in unused:
+                self.call(self.driver.unload, self._functions.pop(holder))
 
     def create_graph(self, nodes: Sequence[KernelNode | Copy]) -> int:
         self.destroy_retired_graphs()
@@ -215,6 +238,7 @@ class GpuKernel:
         self.compiled = function.compiled
         self._scans = kernel.scan is not None
         self._two_passes = self._scans and bool(kernel.team_size)
+        # The launcher holds `_blocks`, and so this object, which keeps the code loaded.
         self._launch = gpu.driver.launcher(function, struct.calcsize(layout.struct_format(kernel)), self._blocks)
         self.start = self._start_passes if self._two_passes else self._launch
         self._function = function

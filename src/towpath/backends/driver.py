@@ -277,7 +277,8 @@ class Driver(ABC):
     def load(self, kernel: ir.Kernel, source: str, device: DeviceInfo) -> Function: ...
 
     @abstractmethod
-    def unload(self, function: Function) -> None: ...
+    def unload(self, function: Function) -> None:
+        """No unfinished work may run it."""
 
     @abstractmethod
     def launcher(self, function: Function, argument_bytes: int, blocks: Callable[[int], int]) -> Launcher:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import struct
 import warnings
@@ -36,8 +35,8 @@ def copy(into: np.ndarray[Any, Any], values: np.ndarray[Any, Any], lower: bool |
 def _load() -> Callable[[bytes], object] | None:
     """None without a C compiler, which a program that computes only on GPUs need not have."""
     try:
-        library, _ = c_compiler.load(Path(__file__).with_suffix(".c").read_text(encoding="utf-8"), c_compiler.FAST)
-        return functools.partial(library.tp_copy, ctypes.c_void_p(Cpu().load_pool()))
+        library = c_compiler.load(Path(__file__).with_suffix(".c").read_text(encoding="utf-8"), c_compiler.FAST)
+        return functools.partial(library.code.tp_copy, Cpu().load_pool().tp_share)
     except CompileError as error:
         warnings.warn(f"NumPy will copy the tiles of BLAS's operands, more slowly. {error}", RuntimeWarning, 1)
         return None

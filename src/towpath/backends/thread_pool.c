@@ -1,14 +1,10 @@
-/* Shares a kernel's chunks among threads. Not OpenMP, which hangs after fork and fights NumPy's BLAS threads. */
+/* Shares a kernel's chunks among threads. Not OpenMP, which hangs after fork and fights NumPy's BLAS threads.
+   It is compiled after stacks.c. */
 
-#define _GNU_SOURCE
-#include <pthread.h>
 #include <sched.h>
-#include <signal.h>
 #include <time.h>
 
-typedef long long i64;
-
-enum { MOST_THREADS = 256, SPIN_NANOSECONDS = 100000 };
+enum { MOST_THREADS = 256, SPIN_NANOSECONDS = 100000, STACK_BYTES = 8 << 20 };
 
 #define LOAD(place) __atomic_load_n(&(place), __ATOMIC_SEQ_CST)
 #define STORE(place, value) __atomic_store_n(&(place), value, __ATOMIC_SEQ_CST)
@@ -17,7 +13,7 @@ enum { MOST_THREADS = 256, SPIN_NANOSECONDS = 100000 };
 
 /* A thread starts on the same part of every range, which keeps its cache warm, and then helps the others. */
 static struct OWN_LINE { i64 next, end; } parts[MOST_THREADS];
-static struct OWN_LINE { void (*run)(void *, i64); void *shared; int threads, core; } job;
+static struct OWN_LINE { void (*run)(void *, i64); void *shared; i64 stack_bytes; int threads, core; } job;
 static i64 generation OWN_LINE;  /* odd while a job may be joined */
 static int inside OWN_LINE, sleeping, busy;
 static int wanted = 1, started = 1;
@@ -37,7 +33,8 @@ static i64 now(void) {
     return time.tv_sec * 1000000000ll + time.tv_nsec;
 }
 
-static void take_chunks(int self) {
+static const i64 *take_chunks(void *number, void *second, void *third) {
+    const int self = (int)(long)number;
     for (int turn = 0; turn < job.threads; ++turn) {
         int owner = (self + turn) % job.threads;
         while (LOAD(parts[owner].next) < parts[owner].end) {
@@ -45,6 +42,7 @@ static void take_chunks(int self) {
             if (chunk < parts[owner].end) job.run(job.shared, chunk);
         }
     }
+    return 0;
 }
 
 static i64 next_generation(i64 seen) {
@@ -70,25 +68,21 @@ static void leave_core(int core) {
 }
 
 static void *work(void *number) {
-    int self = (int)(long)number;
     for (i64 seen = 0;;) {
         seen = next_generation(seen);
         leave_core(LOAD(job.core));
         if (seen % 2 == 0) continue;
         ADD(inside, 1);
-        if (LOAD(generation) == seen) take_chunks(self);
+        /* If this fails for want of a stack, the others take its chunks. */
+        if (LOAD(generation) == seen) tp_call(take_chunks, job.stack_bytes, number, 0, 0);
         ADD(inside, -1);
     }
     return 0;
 }
 
 static void start_threads(void) {
-    sigset_t all, before;  /* signals belong to Python's threads */
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    for (pthread_t thread; started < wanted && !pthread_create(&thread, 0, work, (void *)(long)started); ++started)
+    for (pthread_t thread; started < wanted && start_thread(&thread, STACK_BYTES, work, (void *)(long)started); ++started)
         pthread_detach(thread);
-    pthread_sigmask(SIG_SETMASK, &before, 0);
 }
 
 void tp_share(void (*run)(void *, i64), void *shared, i64 chunks) {
@@ -100,6 +94,7 @@ void tp_share(void (*run)(void *, i64), void *shared, i64 chunks) {
     if (started < wanted) start_threads();
     job.run = run;
     job.shared = shared;
+    job.stack_bytes = own.needed;
     job.threads = started;
     STORE(job.core, sched_getcpu());
     for (int part = 0; part < started; ++part) {
@@ -112,7 +107,7 @@ void tp_share(void (*run)(void *, i64), void *shared, i64 chunks) {
         pthread_cond_broadcast(&wake);
         pthread_mutex_unlock(&mutex);
     }
-    take_chunks(0);
+    take_chunks(0, 0, 0);
     /* Only those who joined are waited for. One that wakes late finds the job closed. */
     ADD(generation, 1);
     for (unsigned spins = 0; LOAD(inside); ++spins) relax(spins);

@@ -7,13 +7,14 @@ import io
 import platform
 import shlex
 import sys
+import textwrap
 import warnings
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
 import towpath
-from towpath.backends import c_compiler, cache, nvrtc, settings
+from towpath.backends import c_compiler, cache, cache_upkeep, nvrtc, settings
 from towpath.errors import CompileError, DeviceError
 from towpath.runtime import devices
 
@@ -65,14 +66,15 @@ def _simulated() -> Iterator[str]:
 
 def _compiler() -> Iterator[str]:
     yield shlex.join(c_compiler.command())
-    yield f"exp, log and their kin are {'' if 'exp' in c_compiler.vector_functions() else 'not '}vectorised"
+    names = ", ".join(c_compiler.vectorised_functions()) or "none"
+    yield from textwrap.wrap(f"vectorised library functions: {names}", 80)
 
 
 def _cache() -> Iterator[str]:
-    folder = cache.folder()
-    sizes = [each.stat().st_size for pattern in ("*.so", "*.cubin") for each in folder.glob(pattern)]
-    yield f"{folder} (TOWPATH_CACHE)"
-    yield f"{len(sizes)} files, {sum(sizes) / 1e6:.1f} MB, safe to delete"
+    folder, limit = cache.folder(), settings.cache_limit()
+    sizes = [size for _, size, _ in cache_upkeep.entries(folder)]
+    yield f"{folder} (TOWPATH_CACHE), safe to delete"
+    yield f"{len(sizes)} files, {sum(sizes) / 2**20:.1f} of at most {limit / 2**20:.1f} MiB (TOWPATH_CACHE_LIMIT)"
 
 
 def _cuda_extra() -> Iterator[str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import time
-from collections import deque
+from collections import OrderedDict, deque
 from typing import TYPE_CHECKING
 
 from towpath.backends import cgroups, settings
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 _LARGEST_KEPT_ON_HOST = 256 << 20
 _MOST_SPARE_LANES = 32
 _MOST_LAYOUTS = 1024
+_MOST_KERNELS = 256  # Older ones stay loaded only while a launcher or a recording holds them.
 
 
 class _Signatures(dict[tuple[DType, int, bool, bool, int], Signature]):
@@ -58,7 +59,7 @@ class Engine:
         self.small = 0  # up to this many elements, NumPy works out an expression
         self._layouts: dict[tuple[tuple[int, ...], DType], Layout] = {}
         self._backend: Cpu | Gpu
-        self._loaded: dict[tuple[str, bool], CpuKernel | GpuKernel] = {}
+        self._loaded: OrderedDict[tuple[str, bool], CpuKernel | GpuKernel] = OrderedDict()  # by last use
         self.loading = new_lock()
         self.legacy_lane: Lane | None = None  # once anything has been shared
         self._foreign_lanes: dict[int, Lane] = {}
@@ -177,6 +178,9 @@ class Engine:
                     kind,
                     f"{kernel.name} for {self.device}, {time.perf_counter() - start:.3f} s",
                 )
+            self._loaded.move_to_end(key)
+            if len(self._loaded) > _MOST_KERNELS:
+                self._loaded.popitem(last=False)
             return self._loaded[key]
 
     def close(self) -> None:
@@ -186,6 +190,7 @@ class Engine:
                 steps.callback(self.gpu.close)
             for pool in self.pools:
                 steps.callback(pool.close, self.closed)
+            steps.callback(self._loaded.clear)
             steps.callback(self._adopted_streams.clear)
             steps.callback(self.imports.close)
         events.emit(events.DEVICES, "device", f"closed {self.device}")

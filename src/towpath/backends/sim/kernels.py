@@ -11,12 +11,17 @@ import numpy as np
 from towpath.compiler import ir, layout
 from towpath.compiler.simulated_printer import watched_arrays
 
-from .. import c_compiler
-from .memory import Allocation, Memory, real_address
+from .. import c_compiler, cpu
+from .memory import Allocation, IllegalAddress, Memory, real_address
 from .schedule import Work
 
 _RECORD_BYTES = 24  # what compiler/c/tracing.h keeps for each element
 _UNTOUCHED = (2**63 - 1, -(2**63))
+_SMALL_STACK_BYTES = 16 << 10  # less than the simulator's Python needs anyway
+# tp_call expects a fault or 0. These kernels report theirs in the workspace.
+_ENTRY_SOURCE = "void *tp_start(void *space, u64 number, void *args) { tp_main(space, number, args); return 0; }"
+_ENTRY = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)
+_CALL = ctypes.CFUNCTYPE(ctypes.c_void_p, _ENTRY, ctypes.c_int64, *[ctypes.c_void_p] * 3)
 
 
 class SimulatedKernel:
@@ -25,8 +30,9 @@ class SimulatedKernel:
         self.loaded = True
         self._arrays = [each.type for each in kernel.arrays]
         self._first_slot = layout.first_array_slot(kernel)
-        library, self.compiled = c_compiler.load(source, c_compiler.QUICK_TO_COMPILE)
-        self._main = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3)(("tp_main", library))
+        library, self.compiled, self._stack_bytes = c_compiler.load(source + _ENTRY_SOURCE, c_compiler.QUICK_TO_COMPILE)
+        self._main = _ENTRY(("tp_start", library))
+        self._call = _CALL(("tp_call", cpu.thread_pool())) if self._stack_bytes > _SMALL_STACK_BYTES else None
         ctypes.c_uint64.in_dll(library, "tp_seed").value = seed % 2**64
         self._records = (ctypes.c_uint64 * (len(self._arrays) + 1)).in_dll(library, "tp_records")
         self._watched = [kernel.arrays.index(each) for each in watched_arrays(kernel) if each in kernel.arrays]
@@ -35,6 +41,8 @@ class SimulatedKernel:
         self._touched = memoryview(touched).cast("B").cast("q")[:-2]
 
     def run(self, work: Work, memory: Memory, context: int, workspace: int, number: int, arguments: bytes) -> None:
+        if not self.loaded:
+            raise IllegalAddress(f"{self.name} was unloaded before it ran")
         slots = array.array("q", arguments)
         reached: list[tuple[int, Allocation | None]] = []
         spans: list[tuple[int, int, int]] = []
@@ -52,7 +60,11 @@ class SimulatedKernel:
         memory.access(work, memory.resolve(workspace, workspace + 1, context), workspace, workspace + 1, True)
         self._touched[:] = self._untouched
         records = self._make_records(spans)
-        self._main(real_address(workspace), number, slots.buffer_info()[0])
+        given = real_address(workspace), number, slots.buffer_info()[0]
+        if self._call is None:
+            self._main(*given)
+        elif self._call(self._main, self._stack_bytes, *given):
+            raise cpu.no_stack(self._stack_bytes)
         del records
         # What the kernel really touched is checked, not what the compiler said that it would.
         touched = self._touched.tolist()
