@@ -47,8 +47,10 @@ def test_a_matrix_keeps_its_own_copy(cpu):
     made[2][0, 0] = block
     a[...] = block[...] = 5
     for A in made:
-        A[0, 0][...] = next(iter(A))[2][...] = 7
-        assert A.trace() == 2
+        for values in (A[0, 0], next(iter(A))[2]):
+            values.setflags(write=True)
+            values[...] = 7
+            assert A.trace() == 2
 
 
 def test_small_and_repeated_entries(cpu):
@@ -118,3 +120,16 @@ def test_a_pickle_of_format_1_opens(cpu):
 def test_mistakes(cpu, error, message, make):
     with pytest.raises(error, match=message):
         make()
+
+
+def test_blocks_that_are_handed_out_are_read_only(device):
+    matrix = BlockMatrix.from_dense(np.eye(4), [2, 2], symmetry="symmetric")
+    for _ in range(100):  # Python changes a statement's instructions once it has run often.
+        matrix[0, 1] += 1
+        matrix[1, 0] *= 1
+    for values in (matrix[0, 0], matrix[1, 0], BlockMatrix([2])[0, 0], *(block[2] for block in matrix)):
+        with pytest.raises(ValueError, match="read-only"):
+            values *= 2
+    with pytest.raises(ValueError, match="read-only"):
+        matrix[0, 0][0, 0] += 1
+    assert matrix[1, 0].tolist() == [[100, 100]] * 2 and matrix.trace() == 4

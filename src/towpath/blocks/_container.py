@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any, Self
@@ -19,6 +20,7 @@ from . import _building, _checks, _dense, _host, _picture, _symmetry
 from ._checks import Symmetry
 from ._contents import Contents
 from ._grid import Grid
+from ._handing_out import read_only, will_store_back
 from ._pattern import Axis
 from ._store import Store, converted
 
@@ -230,8 +232,8 @@ class Container:
     # Single blocks
 
     def blocks(self) -> Iterator[tuple[int, int, np.ndarray[Any, Any]]]:
-        """Copies of the blocks that this rank stores, as `(i, j, values)`, row by row."""
-        return _host.each_block(self._store)
+        """Read-only copies of the blocks that this rank stores, as `(i, j, values)`, row by row."""
+        return ((i, j, read_only(values)) for i, j, values in _host.each_block(self._store))
 
     __iter__ = blocks
 
@@ -239,7 +241,11 @@ class Container:
         return any(self._grid.gathered(lambda: self._contents.has(self._stored_place(key))))
 
     def __getitem__(self, key: Any) -> np.ndarray[Any, Any]:
-        """A copy of that block, or zeros."""
+        """A copy of that block, or zeros. It is read-only, except within `A[i, j] += values` and its kin."""
+        values = self._block(key)
+        return values if will_store_back(sys._getframe(1)) else read_only(values)
+
+    def _block(self, key: Any) -> _host.Block:
         answers = self._grid.gathered(lambda: self._contents.get(self._stored_place(key)))
         i, j = _checks.block_place(key, self._rows, self._columns)
         for found in answers:
