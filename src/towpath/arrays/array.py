@@ -19,7 +19,7 @@ from towpath.runtime.queues import Queue, current_engine
 from towpath.runtime.transfers import Host, read_number
 from towpath.runtime.views import View
 
-from . import assignment, elementwise, indexing, printing
+from . import assignment, elementwise, indexing, layouts, printing
 from .fusion.graph import Node, node_of
 from .methods import Methods
 from .missing import missing
@@ -108,6 +108,25 @@ class Array(Operators, Methods):
         if not array.shape:
             array._is_scalar = self._is_scalar
         return array
+
+    def _to_view(self) -> Array:
+        """What to take views of. NumPy's scalars have none, and put their value in a new array instead."""
+        return elementwise.cast(self, self.dtype) if not self.shape and self._is_scalar else self
+
+    @property
+    def _strided(self) -> layouts.Strided:
+        """The shape and the strides in elements, without submitting pending work."""
+        return self._node.strided() if self._node else (self._view.shape, self._view.strides)
+
+    def _satisfies(self, letter: str) -> bool:
+        """Whether NumPy would take it as it is for this `order=`."""
+        if letter == "K":
+            return True
+        view = self._view
+        is_row_major = view.contiguous
+        if letter == "C" or (letter == "A" and is_row_major):
+            return is_row_major
+        return layouts.permuted(view, range(self.ndim)[::-1]).contiguous
 
     @property
     def _engine(self) -> Engine:
@@ -200,7 +219,7 @@ class Array(Operators, Methods):
             return gather(self, keys)
         selected = self._viewing(indexing.select(view, keys))
         if selected._view.shape or any(each is Ellipsis for each in keys):
-            return selected
+            return selected if view.shape or not self._is_scalar else self._to_view()[key]
         scalar = elementwise.conversion(selected, view.dtype)
         scalar._is_read_only = True
         return elementwise.deferred(scalar)
@@ -228,21 +247,17 @@ class Array(Operators, Methods):
             indexing.check_broadcast(value.shape, view.shape)
             store(view, node_of(value if value.dtype == view.dtype else elementwise.conversion(value, view.dtype)))
 
-    def copy(self, order: str = "C") -> Array:
-        if order != "C":
-            if order not in ("F", "A", "K"):
-                raise ValueError(f'order is {order!r}, but must be "C", "F", "A" or "K".')
-            if order == "F" or (self.T._view.contiguous and not self._view.contiguous):
-                return self.T.copy().T
+    def copy(self, order: str | None = "C") -> Array:
+        axes = None if order == "C" else layouts.of_copy(*self._strided, layouts.checked_letter(order, "C"))
         if self._node is not None and self._node.view is None:
-            return self._in_kind(elementwise.cast(self, self.dtype))
-        return self._in_kind(Array(assignment.copy_of(self._view)))
+            return self._in_kind(elementwise.copied(self, axes))
+        return self._in_kind(Array(assignment.copy_of(self._view, order=axes)))
 
-    def astype(self, dtype: DTypeLike, *, copy: bool = True) -> Array:
-        dtype = checked_dtype(dtype)
+    def astype(self, dtype: DTypeLike, order: str | None = "K", *, copy: bool = True) -> Array:
+        dtype, letter = checked_dtype(dtype), layouts.checked_letter(order, "K")
         if dtype != self.dtype:
-            return self._in_kind(elementwise.cast(self, dtype))
-        return self.copy() if copy else self
+            return self._in_kind(elementwise.copied(self, layouts.of_copy(*self._strided, letter), dtype))
+        return self.copy(letter) if copy or not self._satisfies(letter) else self
 
     def reshape(self, *shape: Any, **options: Any) -> Array:
         """A view where the layout allows one, else a copy. It takes NumPy's `order=` and `copy=`."""
@@ -250,6 +265,8 @@ class Array(Operators, Methods):
             return cast("Array", xp.reshape(self, shape[0] if len(shape) == 1 else shape, **options))
         self._view.engine.check_open()
         final, view = indexing.reshape(self._view, as_shape(shape[0] if len(shape) == 1 else shape))
+        if not self.shape and self._is_scalar:
+            return self._to_view().reshape(final) if final else self
         return self.copy().reshape(final) if view is None else self._viewing(view)
 
     def to_device(self, device: str | Device, /, *, stream: Any = None) -> Array:
@@ -259,7 +276,9 @@ class Array(Operators, Methods):
         if stream is not None:
             with _queue_for_copy(stream, engine if engine.gpu else self._engine):
                 return self.to_device(device)
-        return self if engine is self._engine else Array(assignment.copy_of(self._view, engine))
+        if engine is self._engine:
+            return self
+        return self._in_kind(Array(assignment.copy_of(self._view, engine, order=layouts.of_view(*self._strided))))
 
     def item(self, *index: Any) -> Any:
         """Waits, and gives the only element, or the one at this index, as a Python number."""
@@ -306,10 +325,13 @@ class Array(Operators, Methods):
         return int(self._scalar())
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Host:
+        """Read-only unless a copy was asked for, as by `np.array`, since a write would not reach this array."""
         if copy is False:
             raise ValueError("NumPy gets a copy of a Towpath array. To work on a cpu array in place, use tp.host_view.")
-        out = np.empty(self.shape, self.dtype)
+        out = assignment.host_like(self._view)
         assignment.read(self._view, out)
+        if not copy and (out.ndim or not self._is_scalar):
+            out.setflags(write=False)
         return out if dtype is None else out.astype(dtype, copy=False)
 
     def data_ptr(self) -> int:
@@ -333,7 +355,7 @@ class Array(Operators, Methods):
     __repr__, __str__, __format__ = printing.representation, printing.text, printing.formatted
 
     def __copy__(self) -> Array:
-        return self.copy()
+        return self.copy("K")
 
     def __deepcopy__(self, memo: object) -> Array:
-        return self.copy()
+        return self.copy("K")

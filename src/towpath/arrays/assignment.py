@@ -17,17 +17,20 @@ from towpath.runtime.submit import submit
 from towpath.runtime.transfers import Host
 from towpath.runtime.views import View
 
+from . import layouts
 from .indexing import broadcast, check_broadcast
+from .layouts import Order
 from .masked import host_array
 
 
-def new_view(engine: Engine, shape: tuple[int, ...], dtype: DType) -> View:
-    return engine.new_view(shape, dtype, current_lane(engine))
+def new_view(engine: Engine, shape: tuple[int, ...], dtype: DType, order: Order = None) -> View:
+    view = engine.new_view(shape, dtype, current_lane(engine))
+    return view if order is None else view.reshaped(shape, layouts.dense_strides(shape, order))
 
 
-def copy_of(source: View, engine: Engine | None = None, dtype: DType | None = None) -> View:
-    """A contiguous copy."""
-    copy = new_view(engine or source.engine, source.shape, source.dtype if dtype is None else dtype)
+def copy_of(source: View, engine: Engine | None = None, dtype: DType | None = None, order: Order = None) -> View:
+    """A copy with no gaps, which is row-major unless `order` says otherwise."""
+    copy = new_view(engine or source.engine, source.shape, source.dtype if dtype is None else dtype, order)
     assign(copy, source)
     return copy
 
@@ -69,6 +72,8 @@ def _assign_on_host(target: Host, values: Host) -> None:
 
 def _assign_on_gpu(destination: View, source: View) -> None:
     into, out_of = destination.engine.gpu, source.engine.gpu
+    if destination.shape == source.shape and (order := layouts.of_view(destination.shape, destination.strides)):
+        destination, source = layouts.permuted(destination, order), layouts.permuted(source, order)
     same_bytes = destination.dtype == source.dtype and destination.size == source.size
     if same_bytes and destination.contiguous and source.contiguous:
         transfers.copy_bytes(destination, source)
@@ -144,11 +149,20 @@ def assign_from_host(destination: View, data: Any) -> None:
     if engine.gpu is None:
         transfers.on_host("copy", engine, (), (destination,), lambda: _assign_on_host(destination.as_numpy(), values))
         return
+    if values.shape == destination.shape and (order := layouts.of_view(destination.shape, destination.strides)):
+        destination, values = layouts.permuted(destination, order), values.transpose(order)
     direct = destination.contiguous and values.size == destination.size
     arrived = destination if direct else new_view(engine, values.shape, values.dtype)
     transfers.upload(arrived, np.asarray(values, order="C"))
     if not direct:
         assign(destination, arrived)
+
+
+def host_like(view: View) -> Host:
+    """An empty NumPy array with the view's shape and dtype, and with its axes in the same order in memory."""
+    if len(view.shape) < 2 or (order := layouts.of_view(view.shape, view.strides)) is None:
+        return np.empty(view.shape, view.dtype)
+    return np.empty([view.shape[axis] for axis in order], view.dtype).transpose(np.argsort(order))
 
 
 def read(source: View, out: Host) -> None:
@@ -160,6 +174,8 @@ def read(source: View, out: Host) -> None:
     if source.engine.gpu is None:
         transfers.on_host("copy", source.engine, (source,), (), lambda: np.copyto(out, source.as_numpy()))
         return
+    if not out.flags.c_contiguous and (order := layouts.of_view(out.shape, out.strides)):
+        source, out = layouts.permuted(source, order), out.transpose(order)
     arrived = out if out.flags.c_contiguous and out.dtype == source.dtype else np.empty(source.shape, source.dtype)
     transfers.download(source if source.contiguous else copy_of(source), arrived)
     if arrived is not out:

@@ -14,9 +14,10 @@ from towpath.runtime import transfers
 from towpath.runtime.devices import CPU, Device, parse
 from towpath.runtime.lifecycle import engine_of, open_default_engine
 from towpath.runtime.queues import current_engine, refuse_in_recording
-from towpath.runtime.views import MOST_DIMENSIONS
+from towpath.runtime.transfers import Host
+from towpath.runtime.views import MOST_DIMENSIONS, View
 
-from . import assignment
+from . import assignment, layouts
 from .array import Array, as_shape, checked_dtype, first_array
 from .masked import host_array
 from .protocols import adoption
@@ -39,11 +40,18 @@ def checked_layout(shape: Shape, dtype: DTypeLike | None) -> tuple[tuple[int, ..
 def empty(shape: Shape, dtype: DTypeLike | None = None, order: str = "C", *, device: Place = None) -> Array:
     """An array whose values are unspecified."""
     extents, element = checked_layout(shape, dtype)
-    if order == "F":
-        return empty(extents[::-1], element, device=device).T
-    if order != "C":
-        raise ValueError(f"order is {order!r}, but must be 'C' or 'F'.")
-    return Array(assignment.new_view(current_engine(device), extents, element))
+    axes = None if order == "C" else layouts.of_copy(extents, extents, layouts.checked_letter(order, "C", "CF"))
+    return Array(assignment.new_view(current_engine(device), extents, element, axes))
+
+
+def empty_in_order(shape: Shape, dtype: DTypeLike | None, order: layouts.Order, device: Place) -> Array:
+    return Array(assignment.new_view(current_engine(device), *checked_layout(shape, dtype), order))
+
+
+def _strided(x: Array | View | Host) -> layouts.Strided:
+    if isinstance(x, np.ndarray):
+        return x.shape, tuple([stride // (x.itemsize or 1) for stride in x.strides])
+    return x._strided if isinstance(x, Array) else (x.shape, x.strides)
 
 
 def full(
@@ -66,7 +74,15 @@ def ones(shape: Shape, dtype: DTypeLike | None = None, order: str = "C", *, devi
     return full(shape, 1, np.float64 if dtype is None else dtype, order, device=device)
 
 
-def empty_like(x: Any, /, dtype: DTypeLike | None = None, *, shape: Shape | None = None, device: Place = None) -> Array:
+def empty_like(
+    x: Any,
+    /,
+    dtype: DTypeLike | None = None,
+    order: str | None = "K",
+    *,
+    shape: Shape | None = None,
+    device: Place = None,
+) -> Array:
     """On the device of `x`, unless `device` says otherwise."""
     x = asarray(x) if holds_arrays(x) else x
     if isinstance(x, Array):
@@ -76,23 +92,48 @@ def empty_like(x: Any, /, dtype: DTypeLike | None = None, *, shape: Shape | None
         x = source
     else:
         x = np.asarray(x)
-    return empty(x.shape if shape is None else shape, x.dtype if dtype is None else dtype, device=device)
+    extents = x.shape if shape is None else as_shape(shape)
+    axes = layouts.of_copy(*_strided(x), layouts.checked_letter(order, "K"), extents)
+    return empty_in_order(extents, x.dtype if dtype is None else dtype, axes, device)
 
 
 def full_like(
-    x: Any, /, fill_value: Any, dtype: DTypeLike | None = None, *, shape: Shape | None = None, device: Place = None
+    x: Any,
+    /,
+    fill_value: Any,
+    dtype: DTypeLike | None = None,
+    order: str | None = "K",
+    *,
+    shape: Shape | None = None,
+    device: Place = None,
 ) -> Array:
-    array = empty_like(x, dtype, shape=shape, device=device)
+    array = empty_like(x, dtype, order, shape=shape, device=device)
     array[...] = fill_value
     return array
 
 
-def zeros_like(x: Any, /, dtype: DTypeLike | None = None, *, shape: Shape | None = None, device: Place = None) -> Array:
-    return full_like(x, 0, dtype, shape=shape, device=device)
+def zeros_like(
+    x: Any,
+    /,
+    dtype: DTypeLike | None = None,
+    order: str | None = "K",
+    *,
+    shape: Shape | None = None,
+    device: Place = None,
+) -> Array:
+    return full_like(x, 0, dtype, order, shape=shape, device=device)
 
 
-def ones_like(x: Any, /, dtype: DTypeLike | None = None, *, shape: Shape | None = None, device: Place = None) -> Array:
-    return full_like(x, 1, dtype, shape=shape, device=device)
+def ones_like(
+    x: Any,
+    /,
+    dtype: DTypeLike | None = None,
+    order: str | None = "K",
+    *,
+    shape: Shape | None = None,
+    device: Place = None,
+) -> Array:
+    return full_like(x, 1, dtype, order, shape=shape, device=device)
 
 
 def holds_arrays(obj: Any) -> bool:
@@ -112,40 +153,65 @@ def _assembled(items: Sequence[Any], dtype: DTypeLike | None, device: Place) -> 
     return array
 
 
-def asarray(obj: Any, /, dtype: DTypeLike | None = None, *, device: Place = None, copy: bool | None = None) -> Array:
+def asarray(
+    obj: Any,
+    /,
+    dtype: DTypeLike | None = None,
+    order: str | None = None,
+    *,
+    device: Place = None,
+    copy: bool | None = None,
+) -> Array:
     """A Towpath array is returned as it is where that will do. Anything else is copied, unless `copy=False`."""
+    letter = "K" if order is None else layouts.checked_letter(order, "K")
+    if letter == "A" and not (copy and (dtype is None or getattr(obj, "dtype", dtype) == dtype)):
+        letter = "K"  # NumPy heeds "A" only for a plain copy.
     if copy is False:
-        shared = share(obj, lasting=True)
+        shared = share(obj)
         if not isinstance(shared, Array):
             raise ValueError(f"asarray: a {type(obj).__name__} has no memory to share. Leave copy=False out.")
         _refuse_copy("asarray", shared, dtype, device)
+        if not shared._satisfies(letter):
+            raise ValueError(f"asarray: putting this array in order {order!r} takes a copy. Leave copy=False out.")
         return shared
     if isinstance(obj, Array):
         obj._engine.check_open()
         engine = obj._engine if device is None else current_engine(device)
         element = obj.dtype if dtype is None else checked_dtype(dtype)
-        if engine is obj._engine:
-            converted = obj.astype(element, copy=bool(copy))
-            if converted is not obj:
-                converted._is_scalar = False
-            return converted
-        return Array(assignment.copy_of(obj._view, engine, element))
+        if engine is not obj._engine:
+            return Array(assignment.copy_of(obj._view, engine, element, _order_for(obj, letter, copy)))
+        if not copy and element == obj.dtype and obj._satisfies(letter):
+            return obj._to_view()
+        converted = obj.astype(element, letter)
+        converted._is_scalar = False
+        return converted
     if source := adoption.source_view(obj):
-        return Array(
-            assignment.copy_of(source, current_engine(device), None if dtype is None else checked_dtype(dtype))
-        )
+        element = source.dtype if dtype is None else checked_dtype(dtype)
+        return Array(assignment.copy_of(source, current_engine(device), element, _order_for(source, letter, copy)))
     if isinstance(obj, int | float | complex | np.number | np.bool_):
         return full((), obj, dtype, device=device)
     if isinstance(obj, list | tuple) and (first := first_array(obj)) is not None:
-        return _assembled(obj, dtype, first.device if device is None else device)
+        assembled = _assembled(obj, dtype, first.device if device is None else device)
+        return assembled.copy("F") if letter == "F" else assembled
     refuse_in_recording("Using NumPy data")
     values = host_array(obj, dtype)
-    return full(values.shape, values, device=device)
+    array = empty_in_order(values.shape, values.dtype, _order_for(values, letter, copy), device)
+    array[...] = values
+    return array
 
 
-def share(obj: Any, lasting: bool = False) -> Any:
+def _order_for(source: Array | View | Host, letter: str, copy: bool | None) -> layouts.Order:
+    """Where NumPy would have made no copy, ours acts in later work as the source would have."""
+    if len(source.shape) < 2:
+        return None
+    if letter == "K" and not copy:
+        return layouts.of_view(*_strided(source))
+    return layouts.of_copy(*_strided(source), letter)
+
+
+def share(obj: Any) -> Any:
     """Another library's array as a Towpath array on the same memory. Anything else is returned as it is."""
-    view = None if isinstance(obj, Array) else adoption.view_of(obj, lasting)
+    view = None if isinstance(obj, Array) else adoption.view_of(obj)
     return obj if view is None else Array(view)
 
 
@@ -163,7 +229,7 @@ def from_dlpack(x: Any, /, *, device: Place = None, copy: bool | None = None) ->
     """An array on the memory of `x`, unless `copy=True` or another `device` asks for a copy."""
     if not hasattr(x, "__dlpack__"):
         raise TypeError(f"from_dlpack takes an array that has __dlpack__, not a {type(x).__name__}. Try tp.asarray.")
-    shared: Array = share(x, lasting=True)
+    shared: Array = share(x)
     if copy is False:
         _refuse_copy("from_dlpack", shared, None, device)
     return asarray(shared, device=device, copy=copy)

@@ -11,15 +11,19 @@ from towpath.runtime import libraries
 from towpath.runtime.libraries import Routine
 from towpath.runtime.queues import refuse_in_recording
 
+from . import layouts
 from .array import Array
 from .assignment import new_view
-from .elementwise import cast, into
+from .elementwise import cast, into, laid_out
 
 Layout = tuple[tuple[int, ...], DType]  # a result's shape and dtype
 
 
-def delegate(routine: Routine, operands: Sequence[Array], *results: Layout) -> list[Array]:
-    """New arrays that the routine fills. It is not called if they are all empty."""
+def delegate(routine: Routine, operands: Sequence[Array], *results: Layout, stacks: bool = False) -> list[Array]:
+    """New arrays that the routine fills. It is not called if they are all empty.
+
+    The routine sees row-major results. With `stacks`, of matrices, their leading axes then lie as the operands' do.
+    """
     refuse_in_recording(f"{routine.name}, which calls a library,")
     reads = [each._view for each in operands]
     writes = [new_view(reads[0].engine, *layout) for layout in results]
@@ -28,11 +32,14 @@ def delegate(routine: Routine, operands: Sequence[Array], *results: Layout) -> l
     arrays = [Array(view) for view in writes]
     for each in arrays:
         each._is_scalar = not each.shape
+    if stacks and (count := max(len(view.shape) for view in reads) - 2) > 1:
+        axes = layouts.loop_order(count, [(view.shape[:-2], view.strides[:-2]) for view in reads])
+        return [laid_out(each, layouts.as_order(each.shape, [*axes, *range(count, each.ndim)])) for each in arrays]
     return arrays
 
 
 def delegate_into(out: Array | None, routine: Routine, operands: Sequence[Array], result: Layout) -> Array:
-    """For a routine with one result, which it writes straight into `out` where it can."""
+    """For a routine on stacks of matrices that has one result, which it writes straight into `out` where it can."""
     refuse_in_recording(f"{routine.name}, which calls a library,")
     check_out(routine.name, out, result)
     if isinstance(out, Array) and out.size and out.dtype == result[1] and out._engine is operands[0]._engine:
@@ -40,7 +47,7 @@ def delegate_into(out: Array | None, routine: Routine, operands: Sequence[Array]
         if view.contiguous and not any(view.overlaps(each) for each in reads):
             libraries.run(routine, reads, [view])
             return out
-    filled: Array = into(out, delegate(routine, operands, result)[0])
+    filled: Array = into(out, delegate(routine, operands, result, stacks=out is None)[0])
     return filled
 
 

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from .array import Array
+from .nesting import nested_instances
 from .public import xp
 
 Function = Callable[..., Any]
@@ -24,7 +25,6 @@ _WRITE_VALUES_OUT: set[Function] = {
     *(np.save, np.savez, np.savez_compressed, np.savetxt),
     *(np.array2string, np.array_repr, np.array_str),
 }
-_CHANGE_THEIR_FIRST: set[Function] = {np.copyto, np.fill_diagonal, np.place, np.put, np.put_along_axis, np.putmask}
 
 
 class HostFallbackWarning(UserWarning):
@@ -104,24 +104,44 @@ def _warn(function: Function, reason: str) -> None:
     )
 
 
-def _on_host(function: Function, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[int, Any]]:
-    """NumPy's result, and the copies that it was given, by the `id` of their originals."""
-    copies = {id(each): each.__array__() for each in _arrays_in([*args, *kwargs.values()])}
+def _on_host(function: Function, args: Any, kwargs: dict[str, Any]) -> tuple[Any, list[_Copy]]:
+    """NumPy's result, and the copies that it was given."""
+    copies = {id(array): _Copy(array) for array in _arrays_in([*args, *kwargs.values()])}
 
     def copied(value: Any) -> Any:
-        return type(value)(map(copied, value)) if type(value) in (list, tuple) else copies.get(id(value), value)
+        if type(value) in (list, tuple):
+            return type(value)(map(copied, value))
+        return copies[id(value)].values if id(value) in copies else value
 
-    return _undispatched(function)(*copied(args), **{name: copied(each) for name, each in kwargs.items()}), copies
+    result = _undispatched(function)(*copied(args), **{name: copied(each) for name, each in kwargs.items()})
+    return result, list(copies.values())
 
 
-def _written_back(function: Function, args: Any, kwargs: dict[str, Any], result: Any, copies: dict[int, Any]) -> Any:
-    """What NumPy wrote into a copy has to reach the original."""
+class _Copy:
+    """An array's values on the host, which NumPy may change wherever it could have changed the array."""
+
+    def __init__(self, original: Array) -> None:
+        self.original, self._before = original, original.__array__()
+        self.values: Any = self._before.copy("K") if original._view.writable else self._before
+        if original._is_scalar:
+            self.values = self.values[()]
+
+    def write_back(self) -> None:
+        if self.values.tobytes() != self._before.tobytes():
+            self.original[...] = self.values
+
+
+def _written_back(function: Function, args: Any, kwargs: dict[str, Any], result: Any, copies: list[_Copy]) -> Any:
+    """What NumPy wrote into a copy reaches the original. Later writes could not, so views of a copy are read-only."""
     try:
-        given = inspect.signature(function).bind(*args, **kwargs).arguments
+        out = inspect.signature(function).bind(*args, **kwargs).arguments.get("out")
     except (TypeError, ValueError):  # Some of NumPy's functions have no signature.
-        given = dict(enumerate(args)) | kwargs  # type: ignore[assignment]
-    target = next(iter(given.values())) if function in _CHANGE_THEIR_FIRST else given.get("out")
-    if not isinstance(target, Array):
-        return result
-    target[...] = copies[id(target)]
-    return target if result is copies[id(target)] else result
+        out = kwargs.get("out")
+    for copy in copies:
+        copy.write_back()
+        if result is copy.values and copy.original is out:
+            result = out
+        for array in nested_instances((result,), np.ndarray):
+            if np.may_share_memory(array, copy.values):
+                array.setflags(write=False)
+    return result

@@ -18,8 +18,10 @@ from towpath.runtime.faults import caller
 from towpath.runtime.queues import current_engine
 
 from . import array as arrays
+from . import layouts
 from .fusion.graph import attach, defer, node_of
 from .indexing import check_broadcast
+from .layouts import Order
 from .masked import refuse_masked
 
 if TYPE_CHECKING:
@@ -248,6 +250,32 @@ def cast(x: Array, dtype: Any) -> Array:
     return converted
 
 
+def in_order(array: Array, order: Order) -> Array:
+    """Chooses the layout of a step that is not yet deferred."""
+    assert array._node is not None
+    array._node.order = order
+    return array
+
+
+def copied(x: Array, order: Order, dtype: DType | None = None) -> Array:
+    """`cast`, with the axes in this order in memory."""
+    copy = in_order(conversion(x, x.dtype if dtype is None else dtype), order)
+    defer(node_of(copy))
+    return copy
+
+
+def laid_out(result: Array, order: Order) -> Array:
+    """A function's result with its axes in this order in memory. A copy, if that takes one, fuses with other work."""
+    return result if layouts.of_view(*result._strided) == order else copied(result, order)
+
+
+def as_result(result: Any) -> Any:
+    """With no dimensions it becomes a scalar, as what NumPy computes does. `+=` then leaves its other names alone."""
+    if not isinstance(result, arrays.Array) or result.shape or result._is_scalar:
+        return result
+    return deferred(conversion(result, result.dtype))
+
+
 def ramp(shape: Sequence[int], strides: Sequence[int], engine: Engine) -> Array:
     """The int64 array whose elements are the sums of their indexes times the strides. It takes no memory yet."""
     array = built(RAMP, ([], [], tuple(shape), math.prod(shape), engine), tuple(strides))
@@ -257,10 +285,10 @@ def ramp(shape: Sequence[int], strides: Sequence[int], engine: Engine) -> Array:
 
 
 def into(out: Any, result: Any, casting: Any = "same_kind") -> Any:
-    """What a function returns when it is given `out=`."""
+    """What a function that has `out=` returns."""
     out = out[0] if isinstance(out, tuple) and len(out) == 1 else out
     if out is None:
-        return result
+        return as_result(result)
     if not isinstance(out, arrays.Array | np.ndarray):
         raise TypeError(f"out must be an array, not a {type(out).__name__}.")
     if not np.can_cast(result.dtype, out.dtype, casting):

@@ -32,7 +32,7 @@ class Methods:
     sum, prod, min, max, any, all = map(forward, ("sum", "prod", "min", "max", "any", "all"))
     mean, var, std, argmin, argmax = map(forward, ("mean", "var", "std", "argmin", "argmax"))
     cumsum, cumprod, nonzero, take = map(forward, ("cumsum", "cumprod", "nonzero", "take"))
-    clip, round, conj, conjugate = map(forward, ("clip", "round", "conj", "conjugate"))
+    clip, round = map(forward, ("clip", "round"))
     ravel, squeeze, swapaxes, repeat = map(forward, ("ravel", "squeeze", "swapaxes", "repeat"))
     dot, diagonal, trace, argsort, searchsorted = map(forward, ("dot", "diagonal", "trace", "argsort", "searchsorted"))
 
@@ -47,6 +47,12 @@ class Methods:
     def transpose(self: Any, *axes: Any) -> Any:
         is_whole = len(axes) == 1 and not isinstance(axes[0], int | np.integer)
         return xp.transpose(self, axes[0] if is_whole else axes or None)
+
+    def conjugate(self: Any, out: Any = None) -> Any:
+        """A real array gives itself."""
+        return self if out is None and self.dtype.kind != "c" else xp.conjugate(self, out)
+
+    conj = conjugate
 
     def flatten(self: Any, order: str = "C") -> Any:
         """Always a copy."""
@@ -65,13 +71,14 @@ class Methods:
 
     def tobytes(self: Any, order: str = "C") -> bytes:
         """Waits, and gives the elements' bytes."""
-        return bytes(self.ravel(order).__array__().data)
+        return bytes(self.ravel("C" if order in ("K", "k") else order).__array__().data)
 
     def view(self: Any, dtype: DTypeLike | None = None) -> Any:
         """The same memory, read as another dtype. If its size differs, so does the length of the last axis."""
         if isinstance(dtype, type) and issubclass(dtype, np.ndarray):
             raise TypeError("view takes a dtype. For a NumPy array, use tp.to_numpy(x).")
-        return self._viewing(_reinterpreted(self._view, self.dtype if dtype is None else arrays.checked_dtype(dtype)))
+        element = self.dtype if dtype is None else arrays.checked_dtype(dtype)
+        return self._in_kind(self._viewing(_reinterpreted(self._view, element)))
 
     def __contains__(self: Any, value: Any) -> bool:
         equal = self == value
@@ -106,7 +113,7 @@ class Flat:
         return iter(self._array.reshape(-1))
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Any:
-        return self._array.__array__(dtype, copy).reshape(-1)
+        return self._array.reshape(-1).__array__(dtype, copy)
 
     def __getitem__(self, key: Any) -> Array:
         chosen = self._array.reshape(-1)[key]

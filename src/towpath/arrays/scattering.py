@@ -38,7 +38,7 @@ def at(ufunc: np.ufunc, target: Array, key: Any, values: Any) -> None:
         values = values.reshape(values.shape[values.ndim - places.ndim :])
     wide = np.dtype(np.int32) if target.itemsize < 4 else target.dtype  # Atomics take 32 or 64 bits.
     in_place = target._view.contiguous and wide == target.dtype
-    flat = (target if in_place else target.astype(wide)).reshape(-1)
+    flat = (target if in_place else target.astype(wide, "C")).reshape(-1)
     values = values.astype(target.dtype, copy=False).astype(wide, copy=False)
     combine(_ATOMICS[ufunc], flat, places, -values if ufunc is np.subtract else values)
     if not in_place:

@@ -12,7 +12,7 @@ from towpath.compiler.fused.recipe import INT64
 from towpath.runtime.faults import caller
 from towpath.runtime.views import View, row_major
 
-from . import assignment, elementwise, indexing
+from . import assignment, elementwise, indexing, layouts
 from .array import Array
 from .fusion import folding, storing
 from .fusion.graph import node_of
@@ -38,7 +38,7 @@ def _check_on_host(index: _Index) -> None:
         raise IndexError(f"axis {index.axis} has size 0, so every index is out of bounds")
 
 
-def gather(x: Array, key: Any) -> Array:
+def gather(x: Array, key: Any, row_major_result: bool = False) -> Array:
     keys = _keys(x, key)
     if len(keys) == 1 and _is_mask(keys[0]) and keys[0].shape == x.shape and x.ndim:
         return _compressed(elementwise.as_arrays(keys[0], x)[0], x)
@@ -47,6 +47,7 @@ def gather(x: Array, key: Any) -> Array:
         selection.check()
         return Array(assignment.new_view(x._engine, selection.shape, x.dtype))
     loaded = elementwise.special("load", (INT64,), x.dtype, selection.offsets(), detail=selection.flat)
+    elementwise.in_order(loaded, None if row_major_result else selection.order())
     loaded._view  # noqa: B018, so that a bad index is raised at the next wait even if the result is dropped
     return loaded
 
@@ -218,6 +219,17 @@ class _Selection:
             total = term if total is None else total + term
         assert total is not None
         return total
+
+    def order(self) -> layouts.Order:
+        """In NumPy's result the axes of the index arrays are the slowest, wherever they stand."""
+        if len(self.shape) < 2:
+            return None
+        count = len(self._together)
+        is_alone = math.prod(self._basic[0]) == 1  # Only then do the index arrays' own layouts count.
+        indexed = layouts.loop_order(count, [index.positions._strided for index in self._indexes if is_alone])
+        others = [axis for axis in range(len(self.shape)) if not 0 <= axis - self._place < count]
+        others.sort(key=lambda axis: -abs(self._basic[1][axis]))
+        return layouts.as_order(self.shape, [*(self._place + axis for axis in indexed), *others])
 
     def check(self) -> None:
         """Submits the check of the indexes alone, for when they select nothing."""

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from . import assignment, elementwise, scattering
+from . import assignment, elementwise, layouts, scattering
 from .array import Array, checked_dtype
+from .creation import asarray
 from .fusion import folding
 from .fusion.graph import node_of
 
@@ -32,15 +33,14 @@ def call(
     where: Any = True,
     dtype: Any = None,
     casting: Any = "same_kind",
-    order: str = "K",
+    order: str | None = "K",
     subok: bool = True,
 ) -> Any:
-    """`subok` means nothing here, and results are in row-major order."""
-    if order not in ("K", "A", "C"):
-        raise ValueError(f'{ufunc.__name__}: order={order!r} is not available. Use .copy(order="F") on the result.')
+    """`subok` means nothing here."""
+    letter = "K" if order == "K" else layouts.checked_letter(order, "K")
     if out is None and all(map(is_number, operands)):
         return ufunc(*operands, dtype=dtype)  # No array is involved, so no device is.
-    if out is None and dtype is None and where is True and casting == "same_kind":
+    if out is None and dtype is None and where is True and casting == "same_kind" and letter == "K":
         return elementwise.apply(ufunc, *operands)
     out = out[0] if isinstance(out, tuple) and len(out) == 1 else out
     if isinstance(out, Array):
@@ -49,12 +49,20 @@ def call(
             operands = (elementwise.as_arrays(operands[0], out)[0], *operands[1:])
     result = elementwise.build(ufunc, operands, None if dtype is None else checked_dtype(dtype), casting)
     if out is None:
+        if letter != "K":
+            is_reversed = letter == "F" or (letter == "A" and all(map(_is_in_fortran_order, operands)))
+            axes = range(result.ndim)
+            elementwise.in_order(result, layouts.as_order(result.shape, reversed(axes) if is_reversed else axes))
         return elementwise.deferred(result)
     if where is not True and np.can_cast(result.dtype, out.dtype, casting):
         result = elementwise.choice(
             elementwise.mask_of(where, out.shape), elementwise.conversion(result, out.dtype), out
         )
     return elementwise.into(out, result, casting)
+
+
+def _is_in_fortran_order(operand: Any) -> bool:
+    return is_number(operand) or asarray(operand)._satisfies("F")
 
 
 def real_function(name: str, x: Any) -> Any:
@@ -82,8 +90,8 @@ def _running_extreme(op: str, x: Any, axis: int = 0, out: Any = None) -> Any:
         raise TypeError(f"A running {op} is not available for complex numbers. Take their abs() or .real first.")
     axis = normalize_axis_index(axis, x.ndim)
     if not x.size or x.shape[axis] == 1:
-        return elementwise.into(out, x.copy())
-    extremes = assignment.new_view(x._engine, x.shape, x.dtype)
+        return elementwise.into(out, x.copy("K"))
+    extremes = assignment.new_view(x._engine, x.shape, x.dtype, node_of(x).order)
     folding.scan(node_of(x), op, axis, extremes)
     return elementwise.into(out, Array(extremes))
 

@@ -8,10 +8,11 @@ from typing import Any
 
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from towpath.arrays import layouts
 from towpath.arrays.array import Array
 from towpath.arrays.creation import zeros
 from towpath.arrays.delegation import check_out, complex_dtype, converted, delegate, inexact, real_dtype
-from towpath.arrays.elementwise import as_arrays, into
+from towpath.arrays.elementwise import as_arrays, into, laid_out
 from towpath.arrays.namespace.manipulation import moveaxis
 from towpath.arrays.namespace.products import conjugated
 from towpath.runtime.libraries import Routine
@@ -92,7 +93,8 @@ def _run(name: str, a: Array, step: Step, inverse: bool, norm: str, real: bool) 
 def _transform(name: str, x: Any, sizes: Sequence[int | None] | None, axes: Sizes, norm: Norm, out: Any) -> Array:
     """`name` is that of the public function, whose first letters say which transform it is."""
     inverse, real, norm = name.startswith("i"), "r" in name, _checked_norm(norm)
-    (a,) = inexact(*as_arrays(x))
+    (given,) = as_arrays(x)
+    (a,) = inexact(given)
     if real and not inverse and a.dtype.kind == "c":
         raise TypeError(f"{name} transforms real numbers, not {a.dtype}. Use {name[1:]}, or give x.real.")
     lengths = _lengths(a, sizes, axes, to_real=real and inverse)
@@ -105,6 +107,8 @@ def _transform(name: str, x: Any, sizes: Sequence[int | None] | None, axes: Size
     for step in steps:
         a = _run(name, a, step, inverse, norm, real and step is steps[real_step])
     check_out(name, out, (a.shape, a.dtype))
+    if out is None:
+        return laid_out(a, layouts.of_copy(*given._strided, "K", a.shape)) if steps else given._to_view()
     result: Array = into(out, a)
     return result
 

@@ -42,7 +42,7 @@ def cholesky(x: Any, /, *, upper: bool = False) -> Array:
     """The triangular factor of a positive definite matrix, from that same triangle of it."""
     a = matrices("cholesky", x, square=True)
     routine = Routine("cholesky", lambda library, a, _: library.linalg.cholesky(a), "Matrix is not positive definite")
-    (lower,) = delegate(routine, [a.mT if upper else a], (a.shape, a.dtype))
+    (lower,) = delegate(routine, [a.mT if upper else a], (a.shape, a.dtype), stacks=True)
     return lower.mT if upper else lower
 
 
@@ -55,19 +55,23 @@ def qr(x: Any, /, mode: str = "reduced") -> Any:
     inner = rows if mode == "complete" else min(rows, columns)
     q, r = ((*batch, rows, inner), a.dtype), ((*batch, inner, columns), a.dtype)
     routine = Routine("qr", lambda library, a, *_: library.linalg.qr(a, mode))
-    return delegate(routine, [a], r)[0] if mode == "r" else QRResult(*delegate(routine, [a], q, r))
+    *others, upper = delegate(routine, [a], *([r] if mode == "r" else [q, r]), stacks=True)
+    return QRResult(others[0], upper) if others else upper
 
 
 def det(x: Any, /) -> Array:
     a = matrices("det", x, square=True)
-    return delegate(Routine("det", lambda library, a, _: library.linalg.det(a)), [a], (a.shape[:-2], a.dtype))[0]
+    routine = Routine("det", lambda library, a, _: library.linalg.det(a))
+    return delegate(routine, [a], (a.shape[:-2], a.dtype), stacks=True)[0]
 
 
 def slogdet(x: Any, /) -> SlogdetResult:
     """The determinant's sign, and the logarithm of its magnitude."""
     a = matrices("slogdet", x, square=True)
     routine = Routine("slogdet", lambda library, a, *_: library.linalg.slogdet(a))
-    return SlogdetResult(*delegate(routine, [a], (a.shape[:-2], a.dtype), (a.shape[:-2], real_dtype(a.dtype))))
+    return SlogdetResult(
+        *delegate(routine, [a], (a.shape[:-2], a.dtype), (a.shape[:-2], real_dtype(a.dtype)), stacks=True)
+    )
 
 
 def _run_iterative(name: str, a: Array, options: dict[str, Any], *results: Layout) -> list[Array]:
@@ -85,7 +89,7 @@ def _run_iterative(name: str, a: Array, options: dict[str, Any], *results: Layou
         return _on_stack_in_cupy(library, lambda each: solver(each, **options), a, outputs, name in ("eig", "eigvals"))
 
     failure = f"{name} did not converge, or the matrix holds NaN or an infinity."
-    return delegate(Routine(name, call, failure), [a], *results)
+    return delegate(Routine(name, call, failure), [a], *results, stacks=True)
 
 
 def _on_stack_in_cupy(cupy: Any, solver: Callable[[Any], Any], a: Any, outputs: tuple[Any, ...], singly: bool) -> Any:

@@ -81,7 +81,7 @@ def matrix_rank(x: Any, /, tol: Any = None, hermitian: bool = False, *, rtol: An
         raise ValueError("matrix_rank: give tol or rtol, not both.")
     (a,) = inexact(*as_arrays(x))
     if a.ndim < 2:
-        return cast(reductions.any(a != 0), np.dtype(np.int64))
+        return reductions.any(a != 0).astype(np.int64)
     s = svdvals(a)
     if tol is not None:
         return reductions.count_nonzero(s > as_arrays(s, tol)[1][..., None], axis=-1)

@@ -45,7 +45,7 @@ def matrix_power(x: Any, n: int, /) -> Array:
     if n == 0:
         return manipulation.broadcast_to(eye(a.shape[-1], dtype=a.dtype, device=a.device), a.shape).copy()
     if n == 1:
-        return a.copy()
+        return a
     power = base = inv(a) if n < 0 else a
     for digit in f"{abs(n):b}"[1:]:
         power = power @ power

@@ -9,7 +9,7 @@ from numpy.linalg import LinAlgError
 
 from towpath.arrays.array import Array
 from towpath.arrays.creation import empty
-from towpath.arrays.delegation import converted, delegate, inexact
+from towpath.arrays.delegation import delegate, inexact
 from towpath.arrays.elementwise import apply, as_arrays, where
 from towpath.arrays.namespace import reductions
 from towpath.arrays.namespace.manipulation import broadcast_to
@@ -32,13 +32,13 @@ def solve(x1: Any, x2: Any, /) -> Array:
         raise ValueError(f"solve: a right-hand side of shape {b.shape} does not fit matrices of shape {a.shape}.")
     batch = np.broadcast_shapes(a.shape[:-2], columns.shape[:-2])
     a, columns = broadcast_to(a, batch + a.shape[-2:]), broadcast_to(columns, batch + columns.shape[-2:])
-    (solution,) = delegate(_SOLVE, [a, columns], (columns.shape, a.dtype))
+    (solution,) = delegate(_SOLVE, [a, columns], (columns.shape, a.dtype), stacks=True)
     return solution[..., 0] if b.ndim == 1 else solution
 
 
 def inv(x: Any, /) -> Array:
     a = matrices("inv", x, square=True)
-    return delegate(_INVERT, [a], (a.shape, a.dtype))[0]
+    return delegate(_INVERT, [a], (a.shape, a.dtype), stacks=True)[0]
 
 
 def significant(singular_values: Array, rtol: Any) -> Any:
@@ -75,7 +75,7 @@ def lstsq(a: Any, b: Any, rcond: float | None = None) -> tuple[Array, Array, Arr
     u, s, vh = svd(matrix, full_matrices=False)
     kept = significant(s, default_rtol(matrix) if rcond is None else rcond)
     solution = matmul(conjugated(vh).mT, where(kept, 1 / s, 0)[:, None] * matmul(conjugated(u).mT, columns))
-    rank = converted(reductions.count_nonzero(kept), np.dtype(np.int32))
+    rank = reductions.count_nonzero(kept).astype(np.int32)
     if matrix.shape[0] > matrix.shape[1] and int(rank) == matrix.shape[1]:
         residuals = reductions.sum(apply(np.absolute, columns - matmul(matrix, solution)) ** 2, axis=0)
     else:

@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 
 from towpath.arrays.array import Array, as_shape, checked_dtype
 from towpath.arrays.creation import Place, Shape, asarray
-from towpath.arrays.elementwise import cast
+from towpath.arrays.elementwise import as_result, cast, laid_out
 from towpath.arrays.masked import host_array
 from towpath.arrays.missing import missing
 from towpath.arrays.public import xp
@@ -86,11 +86,11 @@ class Generator:
         dtype: DTypeLike = np.float64,
         device: Place = None,
     ) -> Any:
-        size, device, (low, high) = _parameters(size, device, dtype, low, high)
+        shape, device, (low, high) = _parameters(size, device, dtype, low, high)
         width = high - low
         endless = ~xp.isfinite(width) if isinstance(width, Array) else not math.isfinite(width)
         refuse(endless, "uniform: the range from low to high is not finite.", OverflowError)
-        return low + width * self.random(size, dtype, device=device)
+        return _drawn(low + width * self.random(shape, dtype, device=device), size)
 
     def normal(
         self,
@@ -102,8 +102,8 @@ class Generator:
         device: Place = None,
     ) -> Any:
         _check_scale(scale)
-        size, device, (loc, scale) = _parameters(size, device, dtype, loc, scale)
-        return loc + scale * self.standard_normal(size, dtype, device=device)
+        shape, device, (loc, scale) = _parameters(size, device, dtype, loc, scale)
+        return _drawn(loc + scale * self.standard_normal(shape, dtype, device=device), size)
 
     def lognormal(
         self,
@@ -115,14 +115,14 @@ class Generator:
         device: Place = None,
     ) -> Any:
         exponent = self.normal(mean, sigma, size, dtype=dtype, device=device)
-        return xp.exp(exponent) if isinstance(exponent, Array) else float(np.exp(exponent))
+        return _drawn(xp.exp(exponent), size) if isinstance(exponent, Array) else float(np.exp(exponent))
 
     def exponential(
         self, scale: Any = 1.0, size: Shape | None = None, *, dtype: DTypeLike = np.float64, device: Place = None
     ) -> Any:
         _check_scale(scale)
-        size, device, (scale,) = _parameters(size, device, dtype, scale)
-        return scale * self._standard(_stream.exponentials, size, dtype, None, device)
+        shape, device, (scale,) = _parameters(size, device, dtype, scale)
+        return _drawn(scale * self._standard(_stream.exponentials, shape, dtype, None, device), size)
 
     def integers(
         self,
@@ -153,11 +153,11 @@ class Generator:
             shape, engine = _shape(size), current_engine(device)
             return self._draw().integers(low, high, math.prod(shape), element, engine).reshape(shape)
         wrapped = (each % 2**64 if isinstance(each, int) else each for each in (low, high))
-        size, device, (low, high) = _parameters(size, device, np.uint64, *wrapped)
-        assert size is not None
-        words = self._draw().pairs(_stream.bits, 2 * math.prod(size), np.uint64, current_engine(device))
-        first, second = words[::2].reshape(size), words[1::2].reshape(size)
-        return cast(low + _stream.up_to(first, second, high - low - excluded), element)
+        common, device, (low, high) = _parameters(size, device, np.uint64, *wrapped)
+        assert common is not None
+        words = self._draw().pairs(_stream.bits, 2 * math.prod(common), np.uint64, current_engine(device))
+        first, second = words[::2].reshape(common), words[1::2].reshape(common)
+        return _drawn(cast(low + _stream.up_to(first, second, high - low - excluded), element), size)
 
     def choice(
         self,
@@ -188,7 +188,7 @@ class Generator:
         chosen = chosen.reshape(shape) if isinstance(chosen, Array) else chosen
         if population is None:
             return int(chosen) if size is None else chosen
-        return xp.take(population, chosen, axis=axis)
+        return _drawn(xp.take(population, chosen, axis=axis), size)
 
     def permutation(self, x: Any, axis: int = 0, *, device: Place = None) -> Any:
         """A copy of `x` in random order along an axis, or `range(x)` in random order."""
@@ -242,6 +242,13 @@ class Generator:
             return xp.searchsorted(totals / totals[-1], self.random(wanted, device=p.device), side="right")
         # Of exponential clocks with rates p, each is the next to ring with a chance in proportion to its rate.
         return xp.argsort(self.exponential(size=len(p), device=p.device) / p, stable=True)[:wanted].copy()
+
+
+def _drawn(numbers: Any, size: Shape | None) -> Any:
+    """As in NumPy, it is row-major whatever its parameters are, and a scalar only if no size was given."""
+    if not isinstance(numbers, Array):
+        return numbers
+    return laid_out(as_result(numbers) if size is None else numbers._to_view(), None)
 
 
 def _shape(size: Shape) -> tuple[int, ...]:

@@ -11,11 +11,12 @@ import numpy as np
 
 from towpath.compiler.fused.recipe import Along, Whole
 from towpath.compiler.reducers import UFUNCS
-from towpath.compiler.types import DType
+from towpath.compiler.types import DType, running_dtype
 from towpath.runtime.queues import current_recording
-from towpath.runtime.views import View, row_major
+from towpath.runtime.views import View
 
 from ..assignment import new_view
+from ..layouts import Order, dense_strides
 from .arrangement import Arrangement
 from .graph import Node
 from .plan import Plan, Stale
@@ -29,8 +30,8 @@ _CPU_PIECES = 64
 _WORTH_TUNING = 1 << 16  # terms, which repay another launch, or compiling another form
 
 
-def reduce(terms: Node, op: str, axes: Ints, dtype: DType, shape: Ints) -> View:
-    """There is at least one term. The result has `shape`, with or without ones for the axes.
+def reduce(terms: Node, op: str, axes: Ints, dtype: DType, shape: Ints, order: Order = None) -> View:
+    """There is at least one term. The result has `shape`, with or without ones for the axes, and that `order`.
 
     "argmin" and "argmax" are only for a result of one element.
     """
@@ -38,13 +39,14 @@ def reduce(terms: Node, op: str, axes: Ints, dtype: DType, shape: Ints) -> View:
         with contextlib.suppress(Stale):
             plan, slot = _planned(terms)
             if plan.is_small:
-                return _in_numpy(plan, slot, op, axes, new_view(plan.engine, shape, dtype), scans=False)
+                return _in_numpy(plan, slot, op, axes, new_view(plan.engine, shape, dtype, order), scans=False)
             if math.prod(shape) == 1:
                 return _whole(plan, Whole(slot, op, dtype, False), new_view(plan.engine, shape, dtype))
-            totals = _along(plan, slot, op, axes, dtype, shape)
-            if totals.shape[0] == 1:
-                return totals.reshaped(shape, row_major(shape))
-            return reduce(Node.of_view(totals), op, (0,), dtype, shape)
+            strides = dense_strides(shape, order)
+            totals = _along(plan, slot, op, axes, dtype, shape, strides)
+            if totals.shape[0] > 1:
+                totals = reduce(Node.of_view(totals), op, (0,), dtype, totals.shape[1:])
+            return totals.reshaped(shape, strides)
 
 
 def scan(terms: Node, op: str, axis: int | None, out: View) -> None:
@@ -70,6 +72,7 @@ def _planned(terms: Node) -> tuple[Plan, int]:
 
 def _in_numpy(plan: Plan, slot: int, op: str, axes: Any, out: View, scans: bool) -> View:
     shape, target = plan.shape, out.as_numpy()
+    held = running_dtype(out.dtype) if op == "sum" else out.dtype
 
     def finish(values: list[Any]) -> None:
         terms = values[slot] if np.shape(values[slot]) == shape else np.broadcast_to(values[slot], shape)
@@ -79,7 +82,7 @@ def _in_numpy(plan: Plan, slot: int, op: str, axes: Any, out: View, scans: bool)
             totals = UFUNCS[op].accumulate(np.ravel(terms) if axes is None else terms, axes or 0, target.dtype)
             target[...] = totals.reshape(shape)
         else:
-            target[...] = np.reshape(UFUNCS[op].reduce(terms, axes, target.dtype), target.shape)
+            target[...] = np.reshape(UFUNCS[op].reduce(terms, axes, held), target.shape)
 
     plan.writes.append(out)
     plan.run_in_numpy(finish)
@@ -101,14 +104,17 @@ def _whole(plan: Plan, sink: Whole, out: View) -> View:
     return out
 
 
-def _along(plan: Plan, slot: int, op: str, axes: Ints, dtype: DType, shape: Ints) -> View:
+def _along(plan: Plan, slot: int, op: str, axes: Ints, dtype: DType, shape: Ints, strides: Ints) -> View:
     """The totals of each segment of the terms, one segment after another."""
     kept = tuple(1 if axis in axes else extent for axis, extent in enumerate(plan.shape))
     leader = _leader(plan)
-    plan.operands.append(Ramp(kept, row_major(kept), is_ramp=False))
+    moving = (stride for extent, stride in zip(shape, strides, strict=True) if extent > 1)
+    plan.operands.append(Ramp(kept, tuple(next(moving) if extent > 1 else 0 for extent in kept), is_ramp=False))
     arranged = plan.arrangement(axes, leader=leader)
     sink, segments = _form(Along(slot, op, dtype, False, "serial", 1), arranged, leader, plan.engine.gpu is not None)
-    totals = new_view(plan.engine, (segments, math.prod(shape)), dtype)
+    if segments > 1 and op == "sum":
+        sink = sink._replace(dtype=running_dtype(dtype))  # so that only the last total is rounded
+    totals = new_view(plan.engine, (segments, math.prod(shape)), sink.dtype)
     count = arranged.loops.kept
     sizes = segments, *arranged.lengths[:count], math.prod(shape), *arranged.strides[-1][:count]
     plan.writes.append(totals)

@@ -15,6 +15,8 @@ from towpath.runtime.queues import current_lane, current_scope
 from towpath.runtime.state import claims, lock
 from towpath.runtime.views import View
 
+from .. import layouts
+
 if TYPE_CHECKING:
     from ..array import Array
 
@@ -40,6 +42,7 @@ class Node(Deferred):
         "detail",
         "dtype",
         "leaves",
+        "order",
         "shape",
         "size",
         "step",
@@ -52,6 +55,7 @@ class Node(Deferred):
     costly: bool  # whether it, or a step below it, is more than an instruction
     detail: Any  # a ramp's strides, a check's site, or the view that is loaded from
     dtype: DType
+    order: layouts.Order  # of its axes in memory, or of those of work on it alone if it has a view
     shape: tuple[int, ...]
     size: int
     step: Step
@@ -65,8 +69,14 @@ class Node(Deferred):
     def of_view(view: View, base: Array | None = None) -> Node:
         node = Node(Node if base is None else base)
         node.engine, node.shape, node.size, node.dtype = view.engine, view.shape, view.size, view.dtype
+        node.order = layouts.of_view(view.shape, view.strides) if len(view.shape) > 1 else None
         node.become(view)
         return node
+
+    def strided(self) -> layouts.Strided:
+        """Its shape, and the strides that it has or will have."""
+        view = self.view
+        return self.shape, layouts.dense_strides(self.shape, self.order) if view is None else view.strides
 
     def below(self) -> list[Node]:
         """Itself and the nodes that it still needs, each once."""
@@ -120,7 +130,7 @@ def attach(
 ) -> None:
     """Makes a blank array stand for a step. It must be deferred or consumed before the caller returns."""
     array._node = node = Node(array, _forget)
-    array._base = node.view = None
+    array._base = node.view = node.order = None
     node.step, node.args, node.detail = step, args, detail
     node.engine, node.shape, node.size, node.dtype = engine, shape, size, step.dtype
     node.number, node.scope, node.computed = next(_numbers), current_scope(), False
@@ -129,6 +139,8 @@ def attach(
         if type(each) is Node:
             depth = each.depth if each.depth > depth else depth
             steps, leaves, costly = steps + each.steps, leaves + each.leaves, costly or each.costly
+            if each.order:
+                node.order = layouts.of_elementwise(shape, tuple(arg.strided() for arg in args if type(arg) is Node))
     node.depth, node.steps, node.leaves, node.costly = depth + 1, steps, leaves, costly
 
 

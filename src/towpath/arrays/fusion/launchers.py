@@ -63,24 +63,30 @@ class _Writer:
     def launcher(self, root: Node, program: Program, operation: Operation) -> Launcher | None:
         plan, (_, written) = self._plan, self._plan.stores[0]
         self._guard(f"root.engine is not engine or destination is {'not ' * bool(plan.results)}None")
-        if not plan.results:
+        if plan.results:
+            self._guard(f"root.order != {root.order}" if root.order else "root.order")
+        else:
             self._guard(self._differs("destination", plan.operands[written]))
         try:
             self._match(root, "root")
         except LookupError:
             return None  # Another thread has evaluated part of it.
-        reads = ", ".join(self._operands.values())
+        if (len(self._operands), len(self._steps)) != (len(plan.reads), len(plan.nodes)):
+            return None  # The kernel also has work that is no part of this expression.
+        reads = "".join(f"{name}, " for name in self._operands.values())
         if plan.results:
             shape, dtype = self._constant(root.shape), self._constant(root.dtype)
             self._lines.append("lane = current_lane(engine) if root.scope else engine.default_lane")
             self._lines.append(f"destination = engine.new_view({shape}, {dtype}, lane)")
+            if root.order:
+                self._lines.append(f"destination = destination.reshaped({shape}, {plan.operands[written].strides})")
         for at, name in self._operands.items() if not plan.results else ():
             self._guard(f"{name}.packed != destination.packed" if at == written else f"{name}.overlaps(destination)")
         operands = [self._packed(name, at) for at, name in sorted((self._operands | {written: "destination"}).items())]
         ranges = [str(each) for each in plan.ranges(self._arranged.lengths)]
         arguments = f"{self._constant(program.pack)}(0, {', '.join([*ranges, *operands, *self._numbers])})"
         payload = f"(({', '.join(self._steps)},), ({plan.size}, {arguments}))"
-        self._lines.append(f"submit({self._constant(operation)}, ({reads},), (destination,), {payload})")
+        self._lines.append(f"submit({self._constant(operation)}, ({reads}), (destination,), {payload})")
         self._lines += [f"{each}.computed = True" for each in self._steps]
         self._lines += ["publish(root, destination)"] * bool(plan.results)
         text = "\n    ".join(["def launch(root, destination):", *self._lines, "return True"])

@@ -18,6 +18,7 @@ from towpath.runtime.queues import Scope, current_lane, current_recording, curre
 from towpath.runtime.submit import Operation, submit
 from towpath.runtime.views import View
 
+from ..layouts import dense_strides
 from . import launchers, small
 from .arrangement import Arrangement, arrange
 from .graph import MOST_OPERANDS, MOST_STEPS, Node, publish
@@ -120,6 +121,8 @@ class Plan:
         lane = current_lane(engine)
         for node in nodes:
             view = engine.new_view(node.shape, node.dtype, lane)
+            if node.order:
+                view = view.reshaped(node.shape, dense_strides(node.shape, node.order))
             self.results.append((node, view))
             self.stores.append((self._slots[node], len(self.operands)))
             self.operands.append(view)
@@ -283,7 +286,8 @@ def _evaluate_with_others(first: Node, others: Sequence[Node]) -> None:
     plan.add(first)
     for node in others:
         has_room = len(plan.reads) < MOST_OPERANDS and len(plan.code) < MOST_STEPS and len(plan.held) < _MOST_RESULTS
-        if has_room and node.engine is engine and node.shape == first.shape and _is_alike(node.scope, plan.scope):
+        fits = node.view is None and node.engine is engine and node.shape == first.shape
+        if has_room and fits and _is_alike(node.scope, plan.scope):
             plan.add(node)
     results = plan.held[-_MOST_RESULTS:]
     plan.keep(results if first in results else [*results, first])
@@ -292,4 +296,4 @@ def _evaluate_with_others(first: Node, others: Sequence[Node]) -> None:
 
 
 def _is_alike(first: Scope | None, second: Scope | None) -> bool:
-    return (first and first[:2]) == (second and second[:2])
+    return (first and (first.queue, first.recording)) == (second and (second.queue, second.recording))

@@ -12,8 +12,8 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from towpath.runtime.queues import current_engine
 
 from ..array import Array
-from ..creation import Place, empty, zeros
-from ..elementwise import as_arrays, ramp
+from ..creation import Place, empty_like, zeros
+from ..elementwise import as_arrays, as_result, ramp
 from ..public import xp
 from .products import conjugated
 
@@ -67,7 +67,7 @@ def _interpolated(x: Array, knots: Array, values: Array, left: Any, right: Any) 
     between = xp.where(onwards == onwards, onwards, slope * (x - x1) + y1)  # An infinite end gives NaN from its side.
     inside = xp.where((x == x0) | (y0 == y1) & (x == x), y0, between)
     inside = xp.where(x < knots[0, ...], values[0, ...] if left is None else left, inside)
-    return xp.where(x > knots[-1, ...], values[-1, ...] if right is None else right, inside)
+    return as_result(xp.where(x > knots[-1, ...], values[-1, ...] if right is None else right, inside))
 
 
 def gradient(f: Any, *varargs: Any, axis: int | tuple[int, ...] | None = None, edge_order: int = 1) -> Any:
@@ -87,7 +87,7 @@ def gradient(f: Any, *varargs: Any, axis: int | tuple[int, ...] | None = None, e
 def _derivative(f: Array, axis: int, spacing: Any, order: int) -> Array:
     if f.shape[axis] <= order:
         raise ValueError(f"gradient needs at least {order + 1} samples along axis {axis}, which has {f.shape[axis]}.")
-    result = empty(f.shape, f.dtype, device=f.device)
+    result = empty_like(f)
     y, slope = xp.moveaxis(f, axis, -1), xp.moveaxis(result, axis, -1)
     if np.ndim(spacing):
         x = _inexact(as_arrays(f, spacing)[1])
@@ -203,4 +203,4 @@ def polyval(p: Any, x: Any) -> Any:
 
 def sinc(x: Any) -> Any:
     angle = math.pi * _inexact(as_arrays(x)[0])
-    return xp.where(angle == 0, 1, xp.sin(angle) / angle)
+    return as_result(xp.where(angle == 0, 1, xp.sin(angle) / angle))

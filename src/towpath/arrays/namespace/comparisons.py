@@ -9,7 +9,7 @@ import numpy as np
 
 from ..array import Array
 from ..creation import full
-from ..elementwise import as_arrays
+from ..elementwise import as_arrays, as_result
 from ..public import xp
 
 __all__ = ["allclose", "array_equal", "isclose", "iscomplexobj", "isrealobj", "isscalar", "shares_memory"]
@@ -37,13 +37,13 @@ def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
     """A 0-d array, so nothing waits until it is tested."""
     a, b = as_arrays(a1, a2)
     if a.shape != b.shape:
-        return full((), False, device=a.device)
+        return as_result(full((), False, device=a.device))
     return xp.all((a == b) | (a != a) & (b != b) if equal_nan else a == b)
 
 
 def isscalar(element: Any) -> bool:
-    """True of a 0-d array too, which is what Towpath gives where NumPy gives a scalar."""
-    return element.ndim == 0 if isinstance(element, Array) else np.isscalar(element)
+    """True of the 0-d arrays that Towpath gives where NumPy gives a scalar."""
+    return element._is_scalar if isinstance(element, Array) else np.isscalar(element)
 
 
 def iscomplexobj(x: Any) -> bool:

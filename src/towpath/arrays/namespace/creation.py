@@ -12,14 +12,15 @@ from numpy.typing import DTypeLike
 from towpath.runtime.engines import Engine
 from towpath.runtime.queues import current_engine
 
+from .. import layouts
 from ..array import Array
 from ..creation import Place, asarray, checked_layout, empty, full, zeros
-from ..elementwise import as_arrays, cast, ramp, where
-from .manipulation import atleast_1d, broadcast_to, diagonal, memory_order, permute_dims, reshape
+from ..elementwise import as_arrays, cast, copied, ramp, where
+from .manipulation import atleast_1d, broadcast_to, diagonal, reshape
 
 __all__ = [
-    *("array", "asanyarray", "ascontiguousarray", "copy", "diag", "eye", "fromfunction", "identity", "indices"),
-    *("meshgrid", "tril", "triu"),
+    *("array", "asanyarray", "ascontiguousarray", "asfortranarray", "copy", "diag", "eye", "fromfunction"),
+    *("identity", "indices", "meshgrid", "tril", "triu"),
 ]
 
 asanyarray = asarray
@@ -35,17 +36,8 @@ def array(
     device: Place = None,
 ) -> Array:
     """`asarray`, but it copies unless told otherwise."""
-    result = asarray(object, dtype, device=device, copy=copy)
-    if result.ndim < ndmin:
-        result = result[(None,) * (ndmin - result.ndim)]
-    if order in ("K", "A", None):
-        return result
-    axes = memory_order(result, order)
-    if permute_dims(result, axes)._view.contiguous:
-        return result
-    if copy is False:
-        raise ValueError(f"array: putting this array in order {order!r} takes a copy. Leave copy=False out.")
-    return permute_dims(permute_dims(result, axes).copy(), axes)
+    result = asarray(object, dtype, order, device=device, copy=copy)
+    return result[(None,) * (ndmin - result.ndim)] if result.ndim < ndmin else result
 
 
 def copy(a: Any, order: str | None = "K") -> Array:
@@ -53,7 +45,12 @@ def copy(a: Any, order: str | None = "K") -> Array:
 
 
 def ascontiguousarray(a: Any, dtype: DTypeLike | None = None) -> Array:
-    contiguous: Array = atleast_1d(array(a, dtype, copy=None, order="C"))
+    contiguous: Array = atleast_1d(asarray(a, dtype, "C"))
+    return contiguous
+
+
+def asfortranarray(a: Any, dtype: DTypeLike | None = None) -> Array:
+    contiguous: Array = atleast_1d(asarray(a, dtype, "F"))
     return contiguous
 
 
@@ -65,10 +62,13 @@ def _within_int64(k: int) -> int:
     return max(-(2**62), min(operator.index(k), 2**62))
 
 
-def eye(N: int, M: int | None = None, k: int = 0, dtype: DTypeLike | None = None, *, device: Place = None) -> Array:
+def eye(
+    N: int, M: int | None = None, k: int = 0, dtype: DTypeLike | None = None, order: str = "C", *, device: Place = None
+) -> Array:
     """`N` rows and `M` columns, with ones on the diagonal that lies `k` above the main one."""
     (rows, columns), element = checked_layout((N, N if M is None else M), dtype)
-    return cast(_diagonal_numbers(rows, columns, current_engine(device)) == _within_int64(k), element)
+    is_one: Array = _diagonal_numbers(rows, columns, current_engine(device)) == _within_int64(k)
+    return copied(is_one, layouts.of_copy(*is_one._strided, layouts.checked_letter(order, "C", "CF")), element)
 
 
 def identity(n: int, dtype: DTypeLike | None = None, *, device: Place = None) -> Array:

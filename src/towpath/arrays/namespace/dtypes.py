@@ -12,6 +12,7 @@ from towpath.compiler.types import DType
 
 from ..array import Array
 from ..creation import Place, asarray
+from .manipulation import like_scalar
 
 __all__ = [
     *("astype", "bool_", "can_cast", "complexfloating", "dtype", "finfo", "floating", "generic", "iinfo", "inexact"),
@@ -52,7 +53,8 @@ def _for_numpy(value: Any) -> Any:
 
 
 def astype(x: Any, dtype: DTypeLike, /, *, copy: bool = True, device: Place = None) -> Array:
-    return asarray(x, np.dtype(dtype), device=device, copy=True if copy else None)
+    converted = asarray(x, np.dtype(dtype), device=device, copy=True if copy else None)
+    return like_scalar(x, converted)
 
 
 def can_cast(from_: Any, to: DTypeLike, casting: Any = "safe") -> bool:

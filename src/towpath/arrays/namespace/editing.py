@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from .. import layouts
 from ..array import Array
 from ..creation import asarray, full
-from ..elementwise import as_arrays
+from ..elementwise import as_arrays, laid_out
 from ..masked import host_array, refuse_masked
 from ..public import xp
 
@@ -26,9 +27,16 @@ def _on_host(obj: Any) -> Any:
     return np.asarray(obj) if isinstance(obj, Array) else obj
 
 
+def _in_order_of(x: Array, result: Array) -> Array:
+    return laid_out(result, layouts.of_copy(*x._strided, "A", result.shape))
+
+
 def delete(arr: Any, obj: Any, axis: int | None = None) -> Any:
     x, axis = _with_axis(arr, axis)
-    return xp.take(x, np.delete(np.arange(x.shape[axis]), _on_host(obj)), axis=axis)
+    kept = np.delete(np.arange(x.shape[axis]), obj := _on_host(obj))
+    if isinstance(obj, slice) or (np.size(obj) == 1 and np.asarray(obj).dtype != bool):
+        return _in_order_of(x, xp.take(x, kept, axis=axis))
+    return x[(slice(None),) * axis + (kept,)]
 
 
 def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
@@ -43,4 +51,4 @@ def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
         count = values.shape[axis]
     order = np.insert(np.arange(length), places if count else [], length + np.arange(count))
     added = full((*x.shape[:axis], count, *x.shape[axis + 1 :]), values, device=x.device)
-    return xp.take(xp.concat([x, added], axis=axis), order, axis=axis)
+    return _in_order_of(x, xp.take(xp.concat([x, added], axis=axis), order, axis=axis))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 
 from towpath.runtime.deferred import pending
 
-from .. import elementwise, ufuncs
+from .. import elementwise, layouts, ufuncs
 from ..array import Array
 from ..fusion import plan
 
@@ -98,7 +99,7 @@ def clip(x: Any, /, min: Any = None, max: Any = None, out: Any = None, *, a_min:
         low = None if type(low) is int and low <= np.iinfo(x.dtype).min else low
         high = None if type(high) is int and high >= np.iinfo(x.dtype).max else high
     if low is None and high is None:
-        return elementwise.into(out, x.copy() if isinstance(x, Array) else np.asarray(x)[()])
+        return elementwise.into(out, elementwise.cast(x, x.dtype) if isinstance(x, Array) else np.asarray(x)[()])
     if high is None:
         return ufuncs.call(np.maximum, (x, low), out)
     return ufuncs.call(np.minimum, (x if low is None else ufuncs.call(np.maximum, (x, low)), high), out)
@@ -109,18 +110,24 @@ def round(x: Any, /, decimals: int = 0, out: Any = None) -> Any:
         return np.round(x, decimals)
     (x,) = elementwise.as_arrays(x)
     if x.dtype.kind in "iu" and decimals >= 0:
-        return elementwise.into(out, x.copy())
+        return elementwise.into(out, x.copy("K"))
     if not decimals:
         return ufuncs.call(np.rint, (x,), out)
+    order = layouts.of_copy(*x._strided, "A")
     if x.dtype.kind == "c":
         parts = (round(each, decimals) for each in (x.real, x.imag))
         joined = elementwise.special("complex", (x.real.dtype,) * 2, x.dtype, *parts)
-        return elementwise.into(out, elementwise.deferred(joined))
-    scale = 10.0 ** builtins.abs(decimals)
+        return elementwise.into(out, elementwise.deferred(elementwise.in_order(joined, order)))
+    scale = _power_of_ten(builtins.abs(operator.index(decimals)))
     rounded = (
         elementwise.apply(np.rint, x * scale) / scale if decimals > 0 else elementwise.apply(np.rint, x / scale) * scale
     )
-    return elementwise.into(out, rounded if x.dtype.kind == "f" else rounded.astype(x.dtype))
+    return elementwise.into(out, elementwise.laid_out(rounded.astype(x.dtype, copy=False), order))
+
+
+def _power_of_ten(exponent: int) -> float:
+    """By repeated products, whose roundings and overflow are NumPy's."""
+    return math.prod([10.0] * min(exponent, 309), start=1.0)
 
 
 around = round

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..array import Array
 from ..creation import asarray
-from ..elementwise import as_arrays, cast, ramp
+from ..elementwise import as_arrays, cast, laid_out, ramp
 from ..public import xp
 
 __all__ = ["copyto", "fill_diagonal", "select"]
@@ -30,7 +30,7 @@ def select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0)
     *choices, chosen = (dtype.type(each) if type(each) in _WEAK else cast(each, dtype) for each in choices)
     for condition, choice in zip(conditions[::-1], choices[::-1], strict=True):
         chosen = xp.where(condition, choice, chosen)
-    return chosen
+    return laid_out(chosen, None)
 
 
 def copyto(

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..array import Array
 from ..creation import full, zeros
-from ..elementwise import as_arrays, cast, ramp
+from ..elementwise import as_arrays, as_result, cast, ramp
 from ..public import xp
 from ..requirements import refuse
 from ..scattering import combine
@@ -120,4 +120,4 @@ def digitize(x: Any, bins: Any, right: bool = False) -> Any:
     falls = xp.any(bins[1:] < bins[:-1])
     refuse(falls & xp.any(bins[1:] > bins[:-1]), "digitize: bins must either increase or decrease.")
     places = xp.searchsorted(xp.where(falls, bins[::-1], bins), x, side="left" if right else "right")
-    return xp.where(falls, len(bins) - places, places)
+    return as_result(xp.where(falls, len(bins) - places, places))

@@ -11,8 +11,9 @@ from numpy.typing import DTypeLike
 
 from towpath.compiler.types import DType
 
+from .. import layouts
 from ..array import Array
-from ..creation import empty
+from ..creation import empty_in_order
 from ..elementwise import as_arrays
 from ._outputs import into_same_shape
 from .manipulation import along, atleast_1d, atleast_2d, atleast_3d, reshape
@@ -61,7 +62,8 @@ def concat(
         if (each.ndim, each.shape[:axis], each.shape[axis + 1 :]) != (first.ndim, before, after):
             raise ValueError(f"Shapes {first.shape} and {each.shape} cannot be joined: only axis {axis} may differ.")
     shape = (*before, sum(each.shape[axis] for each in parts), *after)
-    joined, start = empty(shape, _joined_dtype(parts, out, dtype, casting), device=first.device), 0
+    order = layouts.of_joined(shape, [part._strided for part in parts]) if len(shape) > 1 else None
+    joined, start = empty_in_order(shape, _joined_dtype(parts, out, dtype, casting), order, first.device), 0
     for each in parts:
         joined[along(joined, axis, slice(start, start + each.shape[axis]))] = each
         start += each.shape[axis]
@@ -88,7 +90,9 @@ def stack(
             raise ValueError(f"Arrays that are stacked have one shape, and these have {first.shape} and {each.shape}.")
     axis = normalize_axis_index(axis, first.ndim + 1)
     shape = (*first.shape[:axis], len(parts), *first.shape[axis:])
-    joined = empty(shape, _joined_dtype(parts, out, dtype, casting), device=first.device)
+    widened = [tuple((*each[:axis], 1, *each[axis:]) for each in part._strided) for part in parts]
+    order = layouts.of_joined(shape, widened) if first.ndim > 1 else None  # type: ignore[arg-type]
+    joined = empty_in_order(shape, _joined_dtype(parts, out, dtype, casting), order, first.device)
     for at, each in enumerate(parts):
         joined[along(joined, axis, at)] = each
     return into_same_shape(out, joined)  # type: ignore[no-any-return]

@@ -12,7 +12,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from towpath.runtime.views import View
 
-from .. import elementwise, indexing
+from .. import elementwise, indexing, layouts
 from ..array import Array, as_shape
 from ..creation import Shape, asarray, checked_layout
 from ..elementwise import as_arrays
@@ -32,8 +32,13 @@ def along(x: Array, axis: int, key: Any) -> tuple[Any, ...]:
 
 
 def _with_axes(x: Array, axes: Sequence[int]) -> Array:
-    view = x._view
-    return x._viewing(view.reshaped(tuple(view.shape[at] for at in axes), tuple(view.strides[at] for at in axes)))
+    return x._viewing(layouts.permuted(x._view, axes))
+
+
+def like_scalar(given: Any, result: Array) -> Array:
+    """For the functions that NumPy hands to a scalar's own method, which gives a scalar again."""
+    is_scalar = given._is_scalar if isinstance(given, Array) else isinstance(given, np.generic)
+    return elementwise.as_result(result) if is_scalar else result
 
 
 def _read_only(x: Array, view: View) -> Array:
@@ -42,11 +47,11 @@ def _read_only(x: Array, view: View) -> Array:
 
 def permute_dims(x: Any, /, axes: Sequence[int] | None = None) -> Array:
     """Without `axes`, reverses them."""
-    x = asarray(x)
-    order = range(x.ndim)[::-1] if axes is None else normalize_axis_tuple(axes, x.ndim)
-    if len(order) != x.ndim:
-        raise ValueError(f"The axes {axes} do not match an array of {x.ndim} dimensions. Name each axis once.")
-    return _with_axes(x, order)
+    array = asarray(x)
+    order = range(array.ndim)[::-1] if axes is None else normalize_axis_tuple(axes, array.ndim)
+    if len(order) != array.ndim:
+        raise ValueError(f"The axes {axes} do not match an array of {array.ndim} dimensions. Name each axis once.")
+    return like_scalar(x, _with_axes(array, order))
 
 
 transpose = permute_dims
@@ -59,13 +64,14 @@ def swapaxes(a: Any, axis1: int, axis2: int) -> Array:
 
 
 def moveaxis(x: Any, /, source: Axes, destination: Axes) -> Array:
-    x = asarray(x)
+    given, x = x, asarray(x)
     moved = normalize_axis_tuple(source, x.ndim, "source")
     places = normalize_axis_tuple(destination, x.ndim, "destination")
     if len(moved) != len(places):
         raise ValueError(f"moveaxis: source names {len(moved)} axes, but destination names {len(places)}.")
     others = (axis for axis in range(x.ndim) if axis not in moved)
-    return _with_axes(x, [moved[places.index(at)] if at in places else next(others) for at in range(x.ndim)])
+    axes = [moved[places.index(at)] if at in places else next(others) for at in range(x.ndim)]
+    return like_scalar(given, _with_axes(x, axes))
 
 
 def expand_dims(x: Any, /, axis: Axes = 0) -> Array:
@@ -77,12 +83,12 @@ def expand_dims(x: Any, /, axis: Axes = 0) -> Array:
 
 def squeeze(x: Any, /, axis: Axes | None = None) -> Array:
     """Without `axis`, drops every axis of length 1."""
-    x = asarray(x)
+    given, x = x, asarray(x)
     single = {at for at, extent in enumerate(x.shape) if extent == 1}
     dropped = single if axis is None else set(normalize_axis_tuple(axis, x.ndim))
     if dropped - single:
         raise ValueError(f"squeeze: axis {min(dropped - single)} of shape {x.shape} does not have length 1.")
-    return _with_axes(x, [at for at in range(x.ndim) if at not in dropped])
+    return like_scalar(given, _with_axes(x, [at for at in range(x.ndim) if at not in dropped]))
 
 
 def _at_least(arrays: Sequence[Any], added_axes: Sequence[Axes]) -> Any:
@@ -106,24 +112,19 @@ def atleast_3d(*arrays: Any) -> Any:
 
 def memory_order(x: Array, order: str | None) -> list[int]:
     """The axes from slowest to fastest, for one of NumPy's orders."""
-    axes = list(range(x.ndim))
-    if order == "A":
-        order = "F" if x.T._view.contiguous and not x._view.contiguous else "C"
-    if order == "K":
-        return sorted(axes, key=lambda axis: -abs(x._view.strides[axis]))
-    if order not in ("C", "F", None):
-        raise ValueError(f"order is {order!r}, but must be 'C', 'F', 'A' or 'K'.")
-    return axes[::-1] if order == "F" else axes
+    axes, letter = list(range(x.ndim)), layouts.checked_letter(order, "C")
+    if letter == "K":
+        return layouts.loop_order(x.ndim, [x._strided])
+    return axes[::-1] if letter == "F" or (letter == "A" and layouts.is_column_major(*x._strided)) else axes
 
 
 def reshape(x: Any, /, shape: Shape, order: str | None = "C", *, copy: bool | None = None) -> Array:
     """A view where the layout allows one, else a copy."""
-    return _reshaped(asarray(x), as_shape(shape), order, copy)
+    array = asarray(x, copy=False if copy is False else None)
+    return like_scalar(x, _reshaped(array, as_shape(shape), layouts.checked_letter(order, "C", "CFA"), copy))
 
 
 def _reshaped(x: Array, shape: tuple[int, ...], order: str | None, copy: bool | None) -> Array:
-    if order == "K":
-        raise ValueError("reshape: order is 'K', but must be 'C', 'F' or 'A'.")
     if order == "F" or memory_order(x, order) != list(range(x.ndim)):
         return _reshaped(x.T, shape[::-1], "C", copy).T
     final, view = indexing.reshape(x._view, shape)
@@ -161,7 +162,7 @@ def broadcast_arrays(*arrays: Any) -> tuple[Array, ...]:
     """Those that change shape are read-only."""
     given = as_arrays(*arrays) if arrays else ()
     shape = broadcast_shapes(*(each.shape for each in given))
-    return tuple(each if each.shape == shape else broadcast_to(each, shape) for each in given)
+    return tuple(each._to_view() if each.shape == shape else broadcast_to(each, shape) for each in given)
 
 
 def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
@@ -177,7 +178,7 @@ def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
 def flip(x: Any, /, axis: Axes | None = None) -> Array:
     array = asarray(x)
     flipped = range(array.ndim) if axis is None else normalize_axis_tuple(axis, array.ndim)
-    return array[(*(slice(None, None, -1 if at in flipped else 1) for at in range(array.ndim)), ...)]
+    return array[(*(slice(None, None, -1 if at in flipped else 1) for at in range(array.ndim)),)]
 
 
 def flipud(m: Any) -> Array:
@@ -200,7 +201,7 @@ def rot90(m: Any, k: int = 1, axes: Sequence[int] = (0, 1)) -> Array:
 
 def unstack(x: Any, /, *, axis: int = 0) -> tuple[Array, ...]:
     leading = moveaxis(x, axis, 0)
-    return tuple(leading[at, ...] for at in range(len(leading)))
+    return tuple(leading[at] for at in range(len(leading)))
 
 
 def _is_count(indices_or_sections: Any) -> bool:

@@ -8,8 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from towpath.compiler.types import running_dtype
+
+from .. import layouts
 from ..array import Array
-from ..elementwise import as_arrays, cast, into
+from ..elementwise import as_arrays, as_result, cast, deferred, into, laid_out, special
 from ..public import xp
 from ..requirements import refuse
 from ._outputs import into_same_shape
@@ -48,8 +51,7 @@ def nanmean(a: Any, axis: Axes = None, dtype: Type = None, out: Array | None = N
     (a,) = as_arrays(a)
     if a.dtype.kind not in "fc":
         return xp.mean(a, axis=axis, dtype=dtype, out=out, keepdims=keepdims)
-    total = nansum(a, axis, dtype, keepdims=keepdims)
-    return into_same_shape(out, cast(total / xp.count_nonzero(a == a, axis=axis, keepdims=keepdims), total.dtype))
+    return into_same_shape(out, xp.mean(a, axis=axis, dtype=dtype, keepdims=keepdims, where=a == a))
 
 
 def nanvar(
@@ -59,9 +61,11 @@ def nanvar(
     if a.dtype.kind not in "fc":
         return xp.var(a, axis=axis, dtype=dtype, out=out, ddof=ddof, keepdims=keepdims)
     mean = nanmean(a, axis, dtype, keepdims=True)
-    total = xp.sum(xp.where(a == a, abs(a - mean) ** 2, 0), axis=axis, dtype=dtype, keepdims=keepdims)
+    squares = xp.where(a == a, abs(a - mean) ** 2, 0)
+    element = squares.dtype if dtype is None else np.dtype(dtype)
+    total = xp.sum(squares, axis=axis, dtype=running_dtype(element), keepdims=keepdims)
     freedom = xp.count_nonzero(a == a, axis=axis, keepdims=keepdims) - ddof
-    return into_same_shape(out, cast(xp.where(freedom > 0, total / freedom, np.nan), total.dtype))
+    return into_same_shape(out, cast(xp.where(freedom > 0, total / freedom, np.nan), element))
 
 
 def nanstd(
@@ -101,18 +105,20 @@ def _with_numbers(a: Any, axis: int | None) -> Array:
 def nan_to_num(
     x: Any, copy: bool = True, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Any:
-    result: Array = as_arrays(x)[0]
-    if result.dtype.kind not in "fc":
-        return result.copy() if copy else result
-    most = float(np.finfo(result.dtype).max)
+    given: Array = as_arrays(x)[0]
+    if given.dtype.kind not in "fc":
+        return as_result(given.copy("K") if copy else given)
+    most = float(np.finfo(given.dtype).max)
     above, below = most if posinf is None else posinf, -most if neginf is None else neginf
 
     def replaced(part: Array) -> Any:
         finite = xp.where(part == np.inf, above, xp.where(part == -np.inf, below, part))
         return cast(xp.where(xp.isnan(part), nan, finite), part.dtype)
 
-    if result.dtype.kind == "f":
-        return into(None if copy else result, replaced(result))
-    result = result.copy() if copy else result
-    result.real[...], result.imag[...] = replaced(result.real), replaced(result.imag)
-    return result
+    if given.dtype.kind == "f":
+        result = laid_out(replaced(given), layouts.of_copy(*given._strided))
+    else:
+        parts = replaced(given.real), replaced(given.imag)
+        result = deferred(special("complex", (parts[0].dtype,) * 2, given.dtype, *parts))
+    in_place = not copy and not given._is_scalar and not isinstance(x, list | tuple) and not np.isscalar(x)
+    return as_result(into(x if isinstance(x, np.ndarray) else given, result) if in_place else result)

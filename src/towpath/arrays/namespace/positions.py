@@ -24,7 +24,7 @@ def flatnonzero(a: Any) -> Any:
 
 def argwhere(a: Any) -> Array:
     (a,) = as_arrays(a)
-    return xp.stack(xp.nonzero(a), axis=1) if a.ndim else empty((int(bool(a)), 0), np.int64, device=a.device)
+    return xp.stack(xp.nonzero(a)).T if a.ndim else empty((int(bool(a)), 0), np.int64, device=a.device)
 
 
 def unravel_index(indices: Any, shape: Shape) -> tuple[Array, ...]:

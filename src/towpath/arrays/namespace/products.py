@@ -15,7 +15,7 @@ from towpath.runtime.libraries import Routine
 
 from ..array import Array
 from ..delegation import check_out, delegate_into, promoted
-from ..elementwise import apply, as_arrays, into
+from ..elementwise import apply, as_arrays, into, laid_out
 from . import reductions
 from ._outputs import into_same_shape
 from .joining import stack
@@ -92,7 +92,7 @@ def tensordot(x1: Any, x2: Any, /, axes: int | Sequence[Any] = 2) -> Any:
     first, second = normalize_axis_tuple(first, a.ndim), normalize_axis_tuple(second, b.ndim)
     if len(first) != len(second):
         raise ValueError(f"tensordot: the axes {first} and {second} do not pair up. Give as many of each.")
-    return _contract("tensordot", a, first, b, second)
+    return _contract("tensordot", a, first, b, second)._to_view()  # which is never a scalar in NumPy
 
 
 def _contract(name: str, a: Array, first: Sequence[int], b: Array, second: Sequence[int]) -> Any:
@@ -123,11 +123,17 @@ def dot(a: Any, b: Any, out: Array | None = None) -> Any:
     """NumPy's `dot`: sums products over the last axis of `a` and the last but one of `b`."""
     x, y = as_arrays(a, b)
     if not (x.ndim and y.ndim):
-        return into(out, x * y)
+        return into(out, _scaled(x, y))
     if y.ndim > 2:
         return into_same_shape(out, _contract("dot", x, (x.ndim - 1,), y, (y.ndim - 2,)))
     _check_lengths("dot", x, -1, y, 0)
     return matmul(x, y, out)
+
+
+def _scaled(x: Array, y: Array) -> Array:
+    """NumPy hands a matrix of floats to BLAS even if the other operand is a number, and so gets a row-major result."""
+    product: Array = x * y
+    return laid_out(product, None) if product.ndim == 2 and product.dtype.kind in "fc" else product
 
 
 def vdot(a: Any, b: Any, /) -> Any:
@@ -141,7 +147,7 @@ def vdot(a: Any, b: Any, /) -> Any:
 def inner(a: Any, b: Any, /) -> Any:
     """Sums products over the last axis of each."""
     x, y = as_arrays(a, b)
-    return _contract("inner", x, (x.ndim - 1,), y, (y.ndim - 1,)) if x.ndim and y.ndim else x * y
+    return _contract("inner", x, (x.ndim - 1,), y, (y.ndim - 1,)) if x.ndim and y.ndim else _scaled(x, y)
 
 
 def outer(a: Any, b: Any, out: Array | None = None) -> Any:
@@ -174,4 +180,5 @@ def cross(a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axi
     x, y = moveaxis(x, axisa, -1), moveaxis(y, axisb, -1)
     if (x.shape[-1], y.shape[-1]) != (3, 3):
         raise ValueError(f"cross takes vectors of 3 elements, and these have {x.shape[-1]} and {y.shape[-1]}.")
-    return stack([x[..., i] * y[..., j] - x[..., j] * y[..., i] for i, j in ((1, 2), (2, 0), (0, 1))], axis=axisc)
+    parts = [x[..., i] * y[..., j] - x[..., j] * y[..., i] for i, j in ((1, 2), (2, 0), (0, 1))]
+    return moveaxis(stack([laid_out(part, None) for part in parts], axis=-1), -1, axisc)

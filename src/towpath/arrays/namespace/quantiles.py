@@ -10,11 +10,12 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from ..array import Array
 from ..creation import asarray, full
-from ..elementwise import as_arrays, cast, into
+from ..elementwise import as_arrays, cast, into, laid_out
 from ..masked import host_array
 from ..public import xp
 from ..requirements import refuse
 from ._outputs import into_same_shape
+from .reductions import reduced_order
 from .statistics import Axes
 
 __all__ = ["median", "nanmedian", "nanpercentile", "nanquantile", "percentile", "quantile"]
@@ -79,10 +80,13 @@ def _spoiled_by_nan(results: Array, rows: Array, skip_nan: bool) -> Array:
 
 
 def _median(a: Any, axis: Axes, keepdims: bool, skip_nan: bool) -> Array:
-    rows, shape = _sorted_rows(as_arrays(a)[0], axis, keepdims)
+    (a,) = as_arrays(a)
+    rows, shape = _sorted_rows(a, axis, keepdims)
     last, dtype = _last_places(rows, skip_nan), np.result_type(rows.dtype, 1.0)
     below, above = (cast(xp.take_along_axis(rows, (last + up) // 2, axis=1), dtype) for up in (0, 1))
-    return _spoiled_by_nan(xp.where(below == above, below, (below + above) / 2), rows, skip_nan).reshape(shape)
+    medians = _spoiled_by_nan(xp.where(below == above, below, (below + above) / 2), rows, skip_nan).reshape(shape)
+    axes = () if axis is None else normalize_axis_tuple(axis, a.ndim)
+    return laid_out(medians, reduced_order(a, axes, shape)) if len(axes) == 1 else medians
 
 
 def _quantile(a: Any, q: Any, whole: int, axis: Axes, method: str, keepdims: bool, skip_nan: bool) -> Array:

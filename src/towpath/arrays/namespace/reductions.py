@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from towpath.compiler.types import DType, Scalar, sum_dtype
+from towpath.compiler.types import DType, Scalar, running_dtype, sum_dtype
 from towpath.runtime.views import row_major
 
-from .. import assignment, elementwise
+from .. import assignment, elementwise, layouts
 from ..array import Array, checked_dtype
 from ..fusion import folding
 from ..fusion.graph import node_of
@@ -24,6 +24,7 @@ __all__ = [
 ]
 
 _IDENTITIES = {"sum": 0, "prod": 1, "any": False, "all": True}
+_MANY_TERMS = 16
 _BOOL, _INT64 = np.dtype(bool), np.dtype(np.int64)
 
 
@@ -41,6 +42,14 @@ def _masked(x: Array, where: Any, otherwise: Any) -> Array:
     return x if where is True else elementwise.where(elementwise.mask_of(where, x.shape), x, otherwise)
 
 
+def reduced_order(x: Array, axes: tuple[int, ...], shape: tuple[int, ...]) -> layouts.Order:
+    """Of a reduction's result, whose axes lie as they do in `x`."""
+    if len(shape) < 2 or (order := node_of(x).order) is None:
+        return None
+    kept = [axis for axis in range(x.ndim) if len(shape) == x.ndim or axis not in axes]
+    return layouts.as_order(shape, [kept.index(axis) for axis in order if axis in kept])
+
+
 def _reduced(x: Array, op: str, axes: tuple[int, ...], dtype: DType, keepdims: bool) -> Array:
     shape = tuple(1 if axis in axes else extent for axis, extent in enumerate(x.shape) if keepdims or axis not in axes)
     terms = math.prod(x.shape[axis] for axis in axes)
@@ -55,7 +64,7 @@ def _reduced(x: Array, op: str, axes: tuple[int, ...], dtype: DType, keepdims: b
         result = elementwise.cast(x, dtype)
         result = result if result.shape == shape else result.reshape(shape)
     else:
-        result = Array(folding.reduce(node_of(x), op, axes, dtype, shape))
+        result = Array(folding.reduce(node_of(x), op, axes, dtype, shape, reduced_order(x, axes, shape)))
     if not shape:
         result._is_scalar = True
     return result
@@ -167,9 +176,8 @@ def _position(op: str, x: Any, axis: Any, out: Any, keepdims: bool) -> Any:
     shape = (x.shape[axis], *(1,) * (x.ndim - axis - 1))
     best = _reduced(x, op, axes, x.dtype, keepdims=True)
     positions = elementwise.ramp(shape, row_major(shape), x._engine)
-    return _into(
-        out, _reduced(elementwise.where((x == best) | (x != x), positions, x.size), "min", axes, _INT64, keepdims)
-    )
+    candidates = elementwise.choice((x == best) | (x != x), positions, x.size)
+    return _into(out, _reduced(elementwise.in_order(candidates, None), "min", axes, _INT64, keepdims))
 
 
 def argmin(x: Any, /, axis: Any = None, out: Any = None, *, keepdims: bool = False) -> Any:
@@ -186,9 +194,13 @@ def _count(x: Array, axis: Any, keepdims: bool, where: Any) -> Any:
     return sum(elementwise.where(x, True, True), axis, keepdims=keepdims, where=where)
 
 
-def _divided(total: Array, count: Any) -> Array:
-    quotient: Array = total / (count if isinstance(count, Array) else float(count))
-    return quotient if quotient.dtype == total.dtype else elementwise.cast(quotient, total.dtype)
+def _sum_over(divisor: Any, x: Array, axis: Any, dtype: Any, keepdims: bool, where: Any) -> Any:
+    """Single precision is rounded once, after the division. With few terms, wider totals would cost bandwidth."""
+    dtype = _total_dtype(x, dtype, None)
+    held = running_dtype(dtype) if isinstance(divisor, Array) or divisor >= _MANY_TERMS else dtype
+    total = sum(x, axis, held, keepdims=keepdims, where=where)
+    quotient = total / (divisor if isinstance(divisor, Array) else float(divisor))
+    return quotient if quotient.dtype == dtype else quotient.astype(dtype)
 
 
 def mean(
@@ -196,7 +208,7 @@ def mean(
 ) -> Any:
     x = _array(x)
     dtype = float if dtype is None and x.dtype.kind in "biu" else dtype
-    return _into(out, _divided(sum(x, axis, dtype, keepdims=keepdims, where=where), _count(x, axis, keepdims, where)))
+    return _into(out, _sum_over(_count(x, axis, keepdims, where), x, axis, dtype, keepdims, where))
 
 
 def var(
@@ -217,7 +229,7 @@ def var(
     squares = elementwise.apply(np.square, abs(x - mean(x, axis, dtype, keepdims=True, where=where)))
     freedom = _count(x, axis, keepdims, where) - (ddof or correction)
     freedom = elementwise.apply(np.maximum, freedom, 0) if isinstance(freedom, Array) else builtins.max(freedom, 0)
-    return _into(out, _divided(sum(squares, axis, dtype, keepdims=keepdims, where=where), freedom))
+    return _into(out, _sum_over(freedom, squares, axis, dtype, keepdims, where))
 
 
 def std(
@@ -244,7 +256,8 @@ def _cumulative(op: str, x: Any, axis: Any, dtype: Any, out: Any, include_initia
     axis, dtype = None if axis is None else normalize_axis_index(axis, x.ndim), _total_dtype(x, dtype, out)
     shape = [x.size] if axis is None else list(x.shape)
     shape[axis or 0] += include_initial
-    result = Array(assignment.new_view(x._engine, tuple(shape), dtype))
+    order = None if axis is None else node_of(x).order
+    result = Array(assignment.new_view(x._engine, tuple(shape), dtype, order))
     before = (slice(None),) * (axis or 0)
     if include_initial:
         result[(*before, 0)] = _IDENTITIES[op]
@@ -254,7 +267,7 @@ def _cumulative(op: str, x: Any, axis: Any, dtype: Any, out: Any, include_initia
     if axis is not None and x.shape[axis] == 1:
         totals[...] = x
     elif x.size:
-        folding.scan(node_of(x), op, axis, totals.reshape(x.shape)._view)
+        folding.scan(node_of(x), op, axis, (totals.reshape(x.shape) if axis is None else totals)._view)
     return _into(out, result)
 
 

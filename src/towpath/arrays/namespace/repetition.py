@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from .. import layouts
 from ..array import Array, as_shape
-from ..creation import Shape, asarray, checked_layout, empty, empty_like, zeros
-from ..elementwise import apply, as_arrays, ramp
+from ..creation import Shape, asarray, checked_layout, empty, empty_in_order, empty_like, zeros
+from ..elementwise import apply, as_arrays, laid_out, ramp
 from ..masked import host_array
+from ..selecting import gather
 from .manipulation import Axes, along, reshape
 from .reductions import cumulative_sum
 from .selection import nonzero, take
@@ -59,6 +61,8 @@ def tile(x: Any, /, reps: Shape) -> Array:
     x, counts = asarray(x), as_shape(reps)
     if min(counts, default=0) < 0:
         raise ValueError(f"tile: the repetitions {counts} cannot be negative.")
+    if set(counts) <= {1}:
+        return asarray(x, copy=True)[(*(None,) * (len(counts) - x.ndim), ...)]
     pairs = list(itertools.zip_longest(counts[::-1], x.shape[::-1], fillvalue=1))[::-1]
     axes = [axis for count, extent in pairs for axis in ((count, 1), (extent, extent))]
     return _spread(x, tuple(count * extent for count, extent in pairs), axes)
@@ -146,13 +150,17 @@ def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: 
         later = x.ndim - axis - 1
         at = ramp((shape[axis],) + (1,) * later, (1,) + (0,) * later, x._engine) - before
         sources.append(_SOURCES[mode](at, x.shape[axis]))
-    return x[tuple(sources)]
+    return laid_out(gather(x, tuple(sources), row_major_result=True), _padded_order(x, shape))
+
+
+def _padded_order(x: Array, shape: tuple[int, ...]) -> layouts.Order:
+    return layouts.of_copy(*x._strided, "A", shape)
 
 
 def _pad_with(values: Any, x: Array, widths: list[list[int]], shape: tuple[int, ...]) -> Array:
     on_device = isinstance(values, Array) and not values.ndim
     sides = [[values, values]] * x.ndim if on_device else _for_each_side("constant_values", values, x.ndim)
-    padded = empty(shape, x.dtype, device=x.device)
+    padded = empty_in_order(shape, x.dtype, _padded_order(x, shape), x.device)
     inside = [slice(before, before + extent) for extent, (before, _) in zip(x.shape, widths, strict=True)]
     padded[(*inside, ...)] = x
     for axis, (middle, (first, last)) in enumerate(zip(inside, sides, strict=True)):

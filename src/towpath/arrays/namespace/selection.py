@@ -45,7 +45,8 @@ def take(x: Any, indices: Any, /, axis: int | None = None, out: Any = None, mode
     if mode != "raise":
         indices = indices.astype(np.int64) if indices.dtype == np.uint64 else indices
         indices = indices % np.int64(x.shape[axis] or 1) if mode == "wrap" else indices.clip(0, x.shape[axis] - 1)
-    taken = x[(slice(None),) * axis + (indices if indices.ndim else indices[None],)]
+    key = (slice(None),) * axis + (indices if indices.ndim else indices[None],)
+    taken = selecting.gather(x, key, row_major_result=True)
     return into_same_shape(out, taken if indices.ndim else taken.reshape(x.shape[:axis] + x.shape[axis + 1 :]))
 
 

@@ -11,11 +11,11 @@ import numpy as np
 from ..array import Array
 from ..creation import full, ones
 from ..delegation import promoted
-from ..elementwise import apply, as_arrays
+from ..elementwise import apply, as_arrays, laid_out
 from . import reductions
 from .joining import concat
 from .manipulation import moveaxis
-from .selection import nonzero
+from .selection import nonzero, take
 from .sorting import argsort, comparable_arrays, searchsorted, sort
 
 __all__ = ["isin", "unique", "unique_all", "unique_counts", "unique_inverse", "unique_values"]
@@ -45,13 +45,13 @@ def isin(x1: Any, x2: Any, /, assume_unique: bool = False, invert: bool = False)
         # Floats would round them. As int64 the two agree below 2⁶³, and the rest, which cannot match, is negative.
         wanted, known = wanted.astype(np.int64, copy=False), known.astype(np.int64, copy=False)
         found = isin(wanted, known) & (wanted >= 0)
-        return ~found if invert else found
+        return laid_out(~found if invert else found, None)._to_view()
     wanted, known = promoted(wanted, known)
     known = sort(known, axis=None, stable=False)
     if not known.size:
         return full(wanted.shape, bool(invert), device=wanted.device)
     nearest = known[searchsorted(known[:-1], wanted)]
-    return nearest != wanted if invert else nearest == wanted
+    return laid_out(nearest != wanted if invert else nearest == wanted, None)._to_view()
 
 
 def unique(
@@ -77,7 +77,7 @@ def unique(
     is_first = ones(len(items), np.bool_, device=x.device)
     is_first[1:] = _differ(items[1:], items[:-1], equal_nan and axis is None)
     (starts,) = nonzero(is_first)
-    results = [items[starts] if axis is None else moveaxis(items[starts], 0, axis)]
+    results = [items[starts] if axis is None else moveaxis(take(items, starts, axis=0), 0, axis)]
     if order is not None and return_index:
         results.append(order[starts])
     if order is not None and return_inverse:

@@ -11,9 +11,11 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from towpath.runtime.libraries import Routine
 
+from .. import layouts
 from ..array import Array
 from ..delegation import delegate, promoted
 from ..elementwise import as_arrays
+from .manipulation import permute_dims
 from .selection import take
 
 __all__ = ["argsort", "searchsorted", "sort"]
@@ -64,8 +66,12 @@ def sort(
 ) -> Array:
     """A sorted copy. NaN comes last, whichever the direction."""
     array, axis, stable = _prepare(as_arrays(x)[0], axis, kind, stable)
-    routine = Routine("sort", functools.partial(_sort, axis, stable))
-    (result,) = delegate(routine, [_reversed_order(array) if descending else array], (array.shape, array.dtype))
+    keys = _reversed_order(array) if descending else array
+    if order := layouts.of_copy(*array._strided):  # A library's results are row-major, so it sees the axes so.
+        keys, axis = permute_dims(keys, order), order.index(axis)
+    (result,) = delegate(Routine("sort", functools.partial(_sort, axis, stable)), [keys], (keys.shape, keys.dtype))
+    if order:
+        result = permute_dims(result, np.argsort(order).tolist())
     return _reversed_order(result) if descending else result
 
 

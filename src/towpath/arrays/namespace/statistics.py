@@ -8,9 +8,11 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import DTypeLike
 
+from towpath.compiler.types import running_dtype
+
 from ..array import Array
 from ..creation import full
-from ..elementwise import as_arrays, cast
+from ..elementwise import as_arrays, as_result, cast
 from ..public import xp
 from ..requirements import refuse
 from ._outputs import into_same_shape
@@ -38,7 +40,9 @@ def average(a: Any, axis: Axes = None, weights: Any = None, returned: bool = Fal
     if weights is None:
         (a,) = as_arrays(a)
         mean = xp.mean(a, axis=axis, keepdims=keepdims)
-        return (mean, full(mean.shape, a.size / mean.size, mean.dtype, device=a.device)) if returned else mean
+        return (
+            (mean, as_result(full(mean.shape, a.size / mean.size, mean.dtype, device=a.device))) if returned else mean
+        )
     a, weights = as_arrays(a, weights)
     if weights.shape != a.shape:
         if axis is None:
@@ -51,10 +55,11 @@ def average(a: Any, axis: Axes = None, weights: Any = None, returned: bool = Fal
         spread = [extent if each in axes else 1 for each, extent in enumerate(a.shape)]
         weights = xp.permute_dims(weights, tuple(np.argsort(axes).tolist())).reshape(spread)
     dtype = np.result_type(a.dtype, weights.dtype, *([np.float64] if a.dtype.kind in "biu" else []))
-    total = xp.sum(cast(weights, dtype), axis=axis, keepdims=keepdims)
+    total = xp.sum(cast(weights, dtype), axis=axis, dtype=running_dtype(dtype), keepdims=keepdims)
     refuse(total == 0, "average: the weights add up to zero.", ZeroDivisionError)
-    mean = xp.sum(cast(a, dtype) * cast(weights, dtype), axis=axis, keepdims=keepdims) / total
-    return (mean, full(mean.shape, total, device=a.device)) if returned else mean
+    terms = cast(a, dtype) * cast(weights, dtype)
+    mean = (xp.sum(terms, axis=axis, dtype=total.dtype, keepdims=keepdims) / total).astype(dtype, copy=False)
+    return (mean, as_result(full(mean.shape, total, dtype, device=a.device))) if returned else mean
 
 
 def cov(

@@ -176,7 +176,7 @@ class AlongLoops:
         return start, cast(call(np.minimum, stop, _add(start, stretch)), INT), step
 
     def _term(self, counters: Sequence[ir.Expr]) -> ir.Expr:
-        return cast(cast(self._element.lower(counters)[self._along.slot], Scalar(self._along.dtype)), self._held)
+        return cast(self._element.lower(counters)[self._along.slot], self._held)
 
     def _combined(self, total: ir.Expr, term: ir.Expr) -> ir.Apply:
         combined = call(UFUNCS[self._along.op], total, term)

@@ -8,7 +8,7 @@ from .. import ir
 from ..arithmetic import cast, row_major_position, truth
 from ..builder import Builder
 from ..reducers import Folds, Reduction
-from ..types import Scalar
+from ..types import ArrayType, Scalar, running_dtype
 from .along import AlongLoops
 from .element import Element
 from .recipe import Along, Recipe, Scatter, Whole
@@ -47,9 +47,11 @@ def fused_kernel(recipe: Recipe) -> ir.Kernel:
 
 
 def _folds(sink: Whole, term: ir.Expr, dimensions: Sequence[ir.Dimension], builder: Builder) -> tuple[ir.Fold, ...]:
-    asked = Reduction(
-        1, (sink.op,), (None if "arg" in sink.op else sink.dtype,), (None,), "inclusive" if sink.scans else None
-    )
+    if sink.op == "sum" and not sink.scans:
+        asked = Reduction(1, ("sum",), (running_dtype(sink.dtype),), (ArrayType(sink.dtype, 0, True),), None)
+    else:
+        dtype = None if "arg" in sink.op else sink.dtype
+        asked = Reduction(1, (sink.op,), (dtype,), (None,), "inclusive" if sink.scans else None)
     return Folds(builder, asked, row_major_position(dimensions)).of(term)
 
 

@@ -1,0 +1,68 @@
+"""The function that is written for a repeated expression serves that expression alone."""
+
+import random
+
+import numpy as np
+import pytest
+
+import towpath as tp
+from towpath.arrays.fusion import launchers
+
+
+@pytest.fixture(autouse=True)
+def _none_written_yet():
+    launchers.by_step.clear()
+    launchers._sightings.clear()
+
+
+def written():
+    return sum(map(len, launchers.by_step.values()))
+
+
+def test_beside_an_expression_that_another_kernel_has_worked_out(device):
+    x, side = tp.ones(100_000), tp.Queue()
+    for _ in range(5):
+        with side:
+            a = x + 1
+        b = x * 2
+        with side:
+            c = x - 1
+        tp.wait()
+    assert [float(each[0]) for each in (a, b, c, x * 2)] == [2, 2, 0, 2] and written()
+
+
+def test_an_expression_of_numbers_alone(gpu):
+    assert [float(tp.add(np.array(1.0), np.array(float(n)))) for n in range(6)] == [1, 2, 3, 4, 5, 6] and written()
+
+
+EXPRESSIONS = [
+    lambda a, b, n: a * n,
+    lambda a, b, n: a * b,
+    lambda a, b, n: n * a,
+    lambda a, b, n: (a + n) * (b + n),
+    lambda a, b, n: (a + n) * (b + 1.0),
+    lambda a, b, n: (shared := a + n) * shared,
+]
+
+
+def test_expressions_that_differ_a_little_are_told_apart(monkeypatch):
+    monkeypatch.setenv("TOWPATH_SMALL", "0")
+    monkeypatch.setattr(launchers, "_SIGHTINGS", 1)
+    tp.init("cpu")
+
+    def program(xp):
+        rng, results = random.Random(0), []
+        first, second, out = (xp.arange(9.0).reshape(3, 3) + start for start in (1, 10, 0))
+        for _ in range(400):
+            held = []
+            for _ in range(rng.choice([1, 1, 2])):
+                a, b = (rng.choice([first, second, first.T, out]) for _ in range(2))
+                held.append(rng.choice(EXPRESSIONS)(a, b, rng.choice([1.0, 2.0])))
+            if rng.random() < 0.3:
+                out[...] = held.pop()
+                results.append(out.tolist())
+                out[...] = first
+            results += [(each.tolist(), each.strides) for each in held]
+        return results
+
+    assert program(tp) == program(np) and written()
