@@ -1,10 +1,13 @@
 """G4: work is ordered across queues by the device, and a value that reaches the host is final."""
 
+import contextlib
+import sys
 import threading
 
 import numpy as np
 import pytest
-from support import counted, slow_fill
+from libraries import Mock, with_interface
+from support import counted, in_new_thread, slow_fill
 
 import towpath as tp
 from towpath.runtime.lanes import Lane
@@ -261,3 +264,122 @@ def test_dropped_queues_are_reused(gpu):
             tp.parallel_for(4, add, x, x, 1.0)
     assert float(x[0]) == 200
     assert len(x._view.engine.lanes) < 40
+
+
+def zero(i, x):
+    x[i] = 0
+
+
+def by_replay(part):
+    with tp.record() as recording:
+        part[...] = 0
+    recording.replay()
+
+
+def on_another_queue(part):
+    with tp.Queue():
+        part[...] = 0
+
+
+ZEROINGS = {
+    "fill": lambda part: part.fill(0),
+    "in place": lambda part: part.__imul__(0),
+    "NumPy": lambda part: part.__setitem__(..., np.zeros(())),
+    "kernel": lambda part: tp.parallel_for(1, zero, part.reshape(1)),
+    "reduction": lambda part: tp.parallel_reduce(4, term, tp.zeros(4), out=part),
+    "replay": by_replay,
+    "queue": on_another_queue,
+    "thread": lambda part: in_new_thread(lambda: part.fill(0)),
+}
+
+
+@pytest.mark.parametrize("write", ZEROINGS.values(), ids=ZEROINGS)
+def test_a_write_to_part_of_a_sum_is_seen(gpu, write):
+    z = tp.full(8, 1 + 2j)
+    for name, expected in [("imag", 8), ("real", 16j)] * 2:  # The second time, the block has the parts' old stamps.
+        total = tp.parallel_reduce(8, term, z)
+        tp.wait()
+        write(getattr(total, name))
+        tp.wait()
+        assert complex(total) == expected
+        del total
+
+
+def test_a_sum_that_is_only_read_still_comes_from_the_mailbox(driver):
+    tp.init("sim")
+    total = tp.parallel_reduce(8, term, tp.full(8, 1 + 2j))
+    tp.evaluate(total.imag + 1)
+    tp.wait()
+    before = driver.calls["copy"]
+    assert (complex(total), driver.calls["copy"]) == (8 + 16j, before)
+
+
+def read_of_a_sum_orders_two_queues(seed, monkeypatch):
+    monkeypatch.setenv("TOWPATH_SIM_SEED", str(seed))
+    tp.init("sim")
+    x, ones, first, second = *settled(tp.zeros(4), tp.ones(4)), tp.Queue(), tp.Queue()
+    with first:
+        tp.parallel_for(4, add, x, x, 1.0)
+        total = tp.parallel_reduce(4, term, ones)
+    for _ in range(20):
+        tp.ones(4).tolist()  # Meanwhile the simulator may run the other queue's work.
+    float(total)
+    with second:
+        tp.parallel_for(4, add, x, x, 1.0)
+    assert x.tolist() == [2] * 4
+    tp.finalize()
+
+
+def test_the_simulator_knows_that_reading_a_sum_orders_the_host(monkeypatch):
+    for seed in range(6):
+        read_of_a_sum_orders_two_queues(seed, monkeypatch)
+
+
+def test_twin_if_it_is_not_told_it_reports_a_race(driver, monkeypatch):
+    monkeypatch.setattr(driver, "note_started", lambda *args: None)
+    with pytest.raises(tp.DeviceError, match="race"):
+        test_the_simulator_knows_that_reading_a_sum_orders_the_host(monkeypatch)
+
+
+def test_a_write_by_the_host_takes_a_sum_out_of_the_mailbox(gpu):
+    total = tp.parallel_reduce(64, term, tp.ones(64))
+    tp.wait()
+    total[...] = tp.asarray(3.0, device="cpu")  # Ordinary host memory, so the host makes the copy.
+    assert float(total) == 3
+
+
+def lines_run(function):
+    count = 0
+
+    def trace(*_):
+        nonlocal count
+        count += 1
+        return trace
+
+    outer = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        function()
+    finally:
+        sys.settrace(outer)
+    return count
+
+
+@pytest.mark.parametrize("queue_count", [1, 2])
+@pytest.mark.parametrize("shared", [False, True])
+def test_launches_on_many_slices_take_linear_work(queue_count, shared):
+    tp.init("sim")
+    queues = [tp.Queue() for _ in range(queue_count)]
+
+    def sweep(rows):
+        x = tp.zeros((rows, 4), tp.int64)
+        if shared:
+            x = tp.asarray(with_interface(library.call("allocate", x.nbytes), shape=x.shape), copy=False)
+        for at, row in enumerate(x):
+            with queues[at * queue_count // rows]:
+                tp.parallel_for(4, zero, row)
+        tp.wait()
+
+    with contextlib.closing(Mock()) as library:
+        sweep(2)
+        assert lines_run(lambda: sweep(400)) < 4.5 * lines_run(lambda: sweep(100))

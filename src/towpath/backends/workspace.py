@@ -26,6 +26,7 @@ _FORMATS = {dtype: struct.Struct({"F": "ff", "D": "dd"}.get(dtype.char, dtype.ch
 
 class Fault(NamedTuple):
     number: int  # of the submission
+    thread: int | None  # the tag in its upper bits. None if later faults may have been lost, whoever's they were
     site: int
     index: int  # type: ignore[assignment]
     extent: int
@@ -45,8 +46,11 @@ class Mailbox:
     def take_faults(self) -> list[Fault]:
         written, read = self._words[0], self._words[1]
         starts = (2 + 4 * (at % _FAULT_SLOTS) for at in range(read, written))
-        faults = [Fault(*self._words[start : start + 4]) for start in starts]
+        slots = (self._words[start : start + 4] for start in starts)
+        faults = [Fault(word & NUMBER_MASK, word & ~NUMBER_MASK, *details) for word, *details in slots]
         self._words[1] = written
+        if faults and self._words[0] - read >= _FAULT_SLOTS:
+            faults[-1] = faults[-1]._replace(thread=None)
         return faults
 
     def result(self, number: int, term: int, dtype: DType, tries: int) -> Any:

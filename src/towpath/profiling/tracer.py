@@ -13,6 +13,7 @@ from towpath.runtime.foreign import LibraryWork
 from towpath.runtime.lanes import Lane
 from towpath.runtime.state import lock
 from towpath.runtime.submit import Operation
+from towpath.runtime.submitters import this_thread
 from towpath.runtime.views import View
 
 from .device_clock import Begun, DeviceClock
@@ -72,7 +73,7 @@ class Tracer:
         """On an idle GPU, whatever the host does between the events counts as the operation's time."""
         kind, begun = timed.activity.kind, clock.begin(lane)
         try:
-            operation.start(lane.stream, lane.number, payload)
+            operation.start(lane.stream, lane.number + this_thread.submitter.tag, payload)
         except BaseException:
             clock.abandon(begun)
             raise

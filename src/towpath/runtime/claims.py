@@ -12,6 +12,7 @@ from towpath.errors import DeviceError
 
 from . import events, ordering
 from .deferred import pending, submit_readers
+from .fault_delivery import overdue, raise_overdue
 from .state import REENTERED, acquire_lock, claims, held_here, release_lock, sleepers, without_lock
 from .views import View
 
@@ -56,6 +57,8 @@ class Claim:
                 pass  # Ctrl-C came before the lock did.
         for lane, (number, view) in needed.items():
             lane.wait(number, view)
+        if overdue and (self.reads or self.writes):
+            raise_overdue()
 
     def release(self) -> None:
         claims.pop(self, None)
@@ -138,11 +141,13 @@ def wait_until(condition: Callable[[], bool]) -> None:
                 without_lock(functools.partial(sleeper.acquire, timeout=_RECHECK_SECONDS))
 
 
-def wait_for_lane(engine: Engine, lane: Lane, number: int, cause: object) -> None:
+def wait_for_lane(engine: Engine, lane: Lane, number: int, cause: object, for_anyone: bool = False) -> None:
     """Also lets go of what was kept only for the work that has now finished."""
 
     def wait_and_tidy() -> None:
-        lane.wait(number, cause)
+        lane.wait(number, cause, for_anyone=for_anyone)
+        if overdue:
+            raise_overdue()
         lane.stream.gpu.destroy_retired_graphs()
 
     while_open(engine, wait_and_tidy)

@@ -6,15 +6,18 @@ import bisect
 from collections import deque
 from operator import itemgetter
 from time import perf_counter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from towpath.backends.cuda import Stream
-from towpath.backends.workspace import Fault
 from towpath.compiler.types import DType
 from towpath.errors import DeviceError
 
-from . import events, faults
+from . import events, fault_delivery
+from .fault_delivery import Failure, Suspects, is_overdue_here, overdue
 from .state import lock
+
+if TYPE_CHECKING:
+    from .views import View
 
 _MOST_MARKS = 256
 _LOOKS_FOR_A_SUM = 500  # about 40 µs, with the GIL held
@@ -22,8 +25,9 @@ _LOOKS_FOR_A_SUM = 500  # about 40 µs, with the GIL held
 
 class Lane:
     __slots__ = (
-        *("_caught_up_for", "_faults", "_marks", "adopted", "closed", "completed", "foreign", "follows", "handed_out"),
-        *("_joining_event", "is_ready", "marks_to_make", "name", "number", "sharers", "stream"),
+        *("_caught_up_for", "_joining_event", "_marks", "adopted", "closed", "completed", "failures", "followers"),
+        *("follows", "foreign", "handed_out", "is_ready", "marks_to_make", "name", "number", "sharers", "stream"),
+        "suspect",
     )
 
     def __init__(self, stream: Stream, name: str, foreign: bool = False) -> None:
@@ -42,7 +46,9 @@ class Lane:
         self.marks_to_make = 0  # how many more submissions get an event at once
         self.closed = ""  # why it cannot be used
         self._marks: deque[tuple[int, int]] = deque()  # a submission's number, and an event behind it
-        self._faults: list[Fault] = []
+        self.followers: set[Lane] = set()  # the lanes that have waited for this one
+        self.failures: list[Failure] = []  # the faults that their own threads have yet to get
+        self.suspect: list[Suspects] = []  # submissions that may depend on a fault which some thread has not had
         self._caught_up_for: tuple[Lane, int] | None = None
         self._joining_event: int | None = None
 
@@ -92,6 +98,7 @@ class Lane:
         reached, event = other._first_mark(number)
         assert event is not None
         self.stream.make_wait(self.stream.handle, event)
+        other.followers.add(self)
         self.follows[other] = reached
         events.totals.queue_waits += 1
         if events.listeners:
@@ -116,8 +123,11 @@ class Lane:
         events.totals.queue_waits += 1
         events.emit(events.WAITS, "wait", f"{self.name} waits for stream {stream:#x}, because of shared memory")
 
-    def wait(self, number: int, cause: object, raising: bool = True) -> None:
-        """Makes the host wait for a submission, and raises the first fault that this covers."""
+    def wait(self, number: int, cause: object, raising: bool = True, for_anyone: bool = False) -> None:
+        """Makes the host wait for a submission, and raises the first fault that this covers and that is this thread's.
+
+        A wait `for_anyone` also raises other threads' faults, if nobody has had them yet.
+        """
         with lock:
             if number <= self.completed:
                 return
@@ -132,23 +142,35 @@ class Lane:
             if tracer := events.tracer:
                 tracer.host_waited(self, number, cause, since)
         with lock:
-            self._finished(reached, raising)
+            self._finished(reached, raising, for_anyone)
 
-    def await_sum(self, number: int, term: int, dtype: DType, cause: object) -> Any:
-        """Watches the mailbox for a moment, which is quicker than asking the driver. None means `wait` instead."""
+    def await_sum(self, number: int, term: int, dtype: DType, view: View) -> Any:
+        """Watches the mailbox for a moment, which is quicker than asking the driver. None means `wait` instead.
+
+        The view's own stamp must still be clear. This lane's writes to a part of it, which have others, are seen here.
+        """
+        for stamp in view.block.stamps:
+            if stamp.number > number and stamp.writes and stamp.lane is self:
+                return None
         mailbox, since = self.stream.mailbox, perf_counter() if events.tracer else 0.0
         value = mailbox.result(number, term, dtype, _LOOKS_FOR_A_SUM if number > self.completed else 0)
         if value is None:
             return None
         with lock:
-            if self.closed or self._covered_faults(number):
+            if self.closed or self.covered_failures(number):
+                return None
+            if (overdue and is_overdue_here()) or (self.suspect and self.is_suspect(number)):
                 return None
             if number > self.completed:
                 self.completed = number - 1  # The kernel itself may still be writing its arrays.
-                self._count_host_wait(number, cause)
+                self.stream.gpu.driver.note_started(self.stream.handle, number)
+                self._count_host_wait(number, view)
                 if since and (tracer := events.tracer):
-                    tracer.host_waited(self, number, cause, since)
+                    tracer.host_waited(self, number, view, since)
         return value
+
+    def is_suspect(self, number: int) -> bool:
+        return any(number in suspects.numbers for suspects in self.suspect)
 
     def _count_host_wait(self, number: int, cause: object) -> None:
         events.totals.host_waits += 1
@@ -165,22 +187,21 @@ class Lane:
                 self._finished(reached, raising=False)
             return done
 
-    def _finished(self, number: int, raising: bool) -> None:
-        covered = self._covered_faults(number)
-        if covered and not raising:
-            return  # The work stays unfinished in our books, so that the wait which needs it raises.
-        self.completed = max(self.completed, number)
-        if covered:
-            for lane, fault in covered:
-                lane._faults.remove(fault)
-            error = faults.exception(*covered[0][1][1:])
-            if len(covered) > 1:
-                error.add_note(f"At least {len(covered) - 1} more kernel launches failed too.")
-            raise error
+    def _finished(self, number: int, raising: bool, for_anyone: bool = False) -> None:
+        covered = self.covered_failures(number)
+        error = fault_delivery.take(covered, for_anyone) if covered and raising else None
+        # Until its own thread has had a fault, the work stays unfinished in our books, so that its wait raises.
+        if not (covered and self.covered_failures(number)):
+            self.completed = max(self.completed, number)
+        if error:
+            try:
+                raise error
+            finally:
+                del error  # A cycle through the traceback would keep the callers' arrays alive.
 
-    def _covered_faults(self, number: int) -> list[tuple[Lane, Fault]]:
-        """Those of this lane so far, and of the work that it waited for, causes first."""
-        if not (self.follows or self._faults or self.stream.mailbox.has_faults()):
+    def covered_failures(self, number: int) -> list[Failure]:
+        """Those of this lane up to a submission, and of the work that it waited for, causes first. Under the lock."""
+        if not (self.follows or self.failures or self.stream.mailbox.has_faults()):
             return []
         reach, unvisited = {self: number}, [self]
         while unvisited:
@@ -191,6 +212,6 @@ class Lane:
         covered = []
         for lane, limit in reversed(reach.items()):
             if lane.stream.mailbox.has_faults():
-                lane._faults += lane.stream.mailbox.take_faults()
-            covered += [(lane, fault) for fault in lane._faults if fault.number <= limit]
+                lane.failures += [Failure(lane, fault) for fault in lane.stream.mailbox.take_faults()]
+            covered += [failure for failure in lane.failures if failure.number <= limit]
         return covered

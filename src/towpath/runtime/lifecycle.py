@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import ctypes
+import functools
 import os
 import sys
 import traceback
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 
 from towpath.backends.driver import FORKED
 from towpath.backends.locks import new_lock
 from towpath.errors import DeviceError
 
-from . import claims, deferred, events, forking, orphans, state
+from . import claims, deferred, events, fault_delivery, forking, orphans, state
 from . import devices as naming
 from .devices import CPU, Device
 from .engines import Engine
@@ -104,7 +107,7 @@ def wait() -> None:
     deferred.submit_pending()
     for engine in list(_engines.values()):
         for lane in list(engine.lanes):
-            claims.wait_for_lane(engine, lane, lane.end(), "tp.wait()")
+            claims.wait_for_lane(engine, lane, lane.end(), "tp.wait()", for_anyone=True)
 
 
 def finalize() -> None:
@@ -130,7 +133,7 @@ def finalize() -> None:
         for lane in (lane for engine in engines for lane in engine.lanes):
             steps.callback(_close_lane, lane)
         for lane in (lane for engine in engines for lane in engine.lanes):
-            steps.callback(lane.wait, lane.end(), "tp.finalize()")
+            steps.callback(lane.wait, lane.end(), "tp.finalize()", for_anyone=True)
 
 
 def _withdraw(engines: list[Engine]) -> None:
@@ -139,6 +142,7 @@ def _withdraw(engines: list[Engine]) -> None:
         engine.closed = _FINALIZED
     _engines.clear()
     deferred.pending.clear()
+    fault_delivery.overdue.clear()
     _default = None
     state.forget_last_lane()
 
@@ -148,14 +152,38 @@ def _close_lane(lane: Lane) -> None:
         lane.closed = _FINALIZED
 
 
+@contextlib.contextmanager
+def failing_the_process() -> Iterator[None]:
+    """For exit handlers, whose errors Python ignores. One is printed, and makes the exit status 1."""
+    try:
+        yield
+    except Exception as error:
+        _exit_with_failure()
+        text = "".join(traceback.format_exception_only(error))
+        print(f"towpath: work that nobody waited for failed:\n{text}", end="", file=sys.stderr)
+
+
+@functools.cache
+def _exit_with_failure() -> None:
+    """Python has chosen its status by now, so C's `exit` is told to change it.
+
+    That is after Python's other exit handlers, the flushing of its files, and MPI_Finalize.
+    """
+    libc = ctypes.CDLL(None)
+    at_exit = libc["__cxa_atexit"]
+    at_exit.argtypes = [ctypes.c_void_p] * 3
+    if hasattr(libc, "gnu_get_libc_version"):
+        at_exit(libc.exit, 1, None)  # In glibc a nested `exit` runs the remaining handlers, and its status counts.
+    else:
+        at_exit(libc._exit, 1, None)
+        at_exit(libc.fflush, None, None)  # The last runs first.
+
+
 @atexit.register
 def _report_faults_at_exit() -> None:
     for lane in [lane for engine in list(_engines.values()) for lane in engine.lanes]:
-        try:
-            lane.wait(lane.number, "the end of the program")
-        except Exception as error:
-            text = "".join(traceback.format_exception_only(error))
-            print(f"towpath: work that nobody waited for failed:\n{text}", end="", file=sys.stderr)
+        with failing_the_process():
+            lane.wait(lane.number, "the end of the program", for_anyone=True)
 
 
 def _prepare_to_fork() -> None:

@@ -13,7 +13,7 @@ from .engines import Engine
 from .foreign import LibraryWork
 from .queues import current_lane, current_queue
 from .submit import Operation, submit
-from .transfers import on_host
+from .transfers import connect, on_host
 from .views import View
 
 
@@ -30,6 +30,7 @@ def copy_matrix(engine: Engine, destination: View, source: View) -> None:
     to, of, size = _column_major(destination), _column_major(source), source.dtype.itemsize
     copy = PitchedCopy(direction, to.address, of.address, of.rows * size, of.columns, to.pitch * size, of.pitch * size)
     ends = into or engine.gpu, out_of or engine.gpu
+    connect(destination.engine, source.engine)
     operation = Operation(
         f"copy ({direction})", engine, start=lambda stream, *_: stream.copy_pitched(copy, *ends), marked=True
     )

@@ -5,12 +5,13 @@ Everything here runs under the lock.
 
 from __future__ import annotations
 
-import heapq
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from . import neighbours
+from .fault_delivery import note_input
 from .lanes import Lane
+from .submitters import SEVERAL, Submitter, this_thread
 from .views import FEW_STAMPS, Block, Stamp, View
 
 if TYPE_CHECKING:
@@ -25,18 +26,23 @@ def _overlapping(block: Block, start: int, stop: int, reads_too: bool) -> list[S
     return [each for each in block.stamps if (reads_too or each.writes) and each.start < stop and start < each.stop]
 
 
-def order_on_device(lane: Lane, view: View, writes: bool) -> Stamp:
+def order_on_device(lane: Lane, submitter: Submitter, view: View, writes: bool) -> Stamp:
     """Makes the lane wait for what this use must follow, and returns the stamp that stands for it."""
     block = view.block
     # On an adopted stream, the library's own work may follow ours and write what we only read.
     writes = writes or lane.adopted
     repeatable = not ((block.shared or view.buffer.origin) and _note_sharers(lane, view))
-    for each in block.stamps if repeatable else ():
-        if each.clear_for is lane and each.writes is writes and each.start == view.start and each.stop == view.stop:
-            return each
+    for own in block.stamps if repeatable else ():
+        is_clear = own.clear_for is lane and own.submitter is submitter
+        if is_clear and own.writes is writes and own.start == view.start and own.stop == view.stop:
+            own.buffer_number = view.buffer.number
+            return own
     covered = []
     # The latest first, since waiting for that covers the same lane's others.
     for other in sorted(conflicts(view, writes), key=lambda each: -each.number):
+        if other.submitter is not submitter:
+            note_input(submitter, other, view)
+            other.clear_for = None
         if other.lane is not lane:
             lane.follow(other.lane, _latest(other), view)
             other.clear_for = None
@@ -45,7 +51,7 @@ def order_on_device(lane: Lane, view: View, writes: bool) -> Stamp:
             elif other.lane.adopted:
                 repeatable = False
     stamp = _stamp(block, lane, view.start, view.stop, writes)
-    stamp.number = lane.number
+    stamp.number, stamp.submitter, stamp.buffer_number = lane.number, submitter, view.buffer.number
     for other in covered:  # Only now, so that Ctrl-C cannot leave the bytes with no stamp.
         block.stamps.remove(other)
     if repeatable:
@@ -132,7 +138,7 @@ def revoke_clearances(block: Block) -> None:
     for at, old in enumerate(block.stamps):
         old.clear_for = None
         new = block.stamps[at] = Stamp(old.lane, old.start, old.stop, old.writes)
-        new.number = old.number
+        new.number, new.submitter, new.buffer_number = old.number, old.submitter, old.buffer_number
 
 
 def last_uses(block: Block, start: int, stop: int) -> list[tuple[Lane, int]]:
@@ -140,25 +146,43 @@ def last_uses(block: Block, start: int, stop: int) -> list[tuple[Lane, int]]:
 
 
 def _make_room(block: Block, own: list[Stamp]) -> None:
-    oldest, next_oldest = heapq.nsmallest(2, own, key=lambda each: each.number)
-    # On an adopted stream, a stamp also stands for the library's work to come.
-    if oldest.number > oldest.lane.completed or oldest.lane.adopted:
-        if len(own) < block.most_stamps:
-            return
-        next_oldest.clear_for = None
-        next_oldest.start, next_oldest.stop = min(oldest.start, next_oldest.start), max(oldest.stop, next_oldest.stop)
+    """Keeps the stamps few, as every unchecked use of the block goes through them all."""
+    own.sort(key=lambda stamp: stamp.number)
+    finished = [stamp for stamp in own[: len(own) + 1 - FEW_STAMPS] if _is_needless(stamp)]
+    for stamp in finished:
+        stamp.clear_for = None
+        block.stamps.remove(stamp)
+    if finished:
+        return
+    oldest, next_oldest = own[:2]
+    are_apart = oldest.stop < next_oldest.start or next_oldest.stop < oldest.start
+    if are_apart and len(own) < block.most_stamps:
+        return
+    next_oldest.clear_for = None
+    next_oldest.start, next_oldest.stop = min(oldest.start, next_oldest.start), max(oldest.stop, next_oldest.stop)
+    if next_oldest.submitter is not oldest.submitter:
+        next_oldest.submitter = SEVERAL
     oldest.clear_for = None
     block.stamps.remove(oldest)
+
+
+def _is_needless(stamp: Stamp) -> bool:
+    lane = stamp.lane
+    # On an adopted stream, a stamp also stands for the library's work to come.
+    return stamp.number <= lane.completed and not (lane.adopted or lane.is_suspect(stamp.number))
 
 
 def needed_by_host(reads: Sequence[View], writes: Sequence[View]) -> dict[Lane, tuple[int, View]]:
     """The submission that the host must wait for on each lane, and the view that needs it."""
     needed: dict[Lane, tuple[int, View]] = {}
+    submitter = this_thread.submitter
     for views, writing in ((reads, False), (writes, True)):
         for view in views:
             if view.block.shared or view.buffer.origin:
                 _stamp_foreign_use(view, None)
             for stamp in conflicts(view, writing) if view.block.stamps else ():
+                if stamp.submitter is not submitter:
+                    note_input(submitter, stamp, view)
                 if writing:
                     stamp.clear_for = None
                 number = _latest(stamp)

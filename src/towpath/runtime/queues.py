@@ -178,7 +178,7 @@ class Queue:
         self._engine.check_open()
         submit_pending(self._is_to_run)
         if self._lane:
-            wait_for_lane(self._engine, self._lane, self._lane.end(), "Queue.wait()")
+            wait_for_lane(self._engine, self._lane, self._lane.end(), "Queue.wait()", for_anyone=True)
 
     def done(self) -> bool:
         """Whether they have all finished. Never waits."""

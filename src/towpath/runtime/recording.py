@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from towpath.backends.cuda import Stream
 
-from . import events
+from . import events, faults
 from .claims import while_open
 from .deferred import Deferred, submit_pending, submit_readers
 from .engines import Engine
@@ -43,6 +43,7 @@ class Recording:
         self._steps: list[_Step] = []
         self._parts: list[_Part] | None = None
         self._first_buffer = 0
+        self._sites: set[faults.Sites] = set()
         self._older_reads: dict[int, tuple[weakref.ref[Buffer], tuple[int, ...]]] = {}
 
     def __enter__(self) -> Recording:
@@ -80,6 +81,7 @@ class Recording:
                     f"The recorded block reads an older array (of shape {shape}) that has since been dropped.\n"
                     f"Every replay would read its same old values. Update arrays in place, not with x = f(x).{hint}"
                 )
+        self._sites.update(faults.recent())
         self._parts = [_Part(list(group)) for _, group in itertools.groupby(steps, _part_key)]
 
     def _is_of_block(self, work: Deferred) -> bool:
@@ -105,6 +107,7 @@ class Recording:
             raise RuntimeError("replay: the recording's block has not finished, or ended in an error.")
         if outer := current_recording():
             submit_pending(outer._is_of_block)
+            outer._sites |= self._sites
             outer._steps += [step for part in self._parts for step in part.steps] * times
         elif len(self._parts) == 1 and times:
             self._parts[0].replay(times)

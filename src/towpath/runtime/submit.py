@@ -10,7 +10,7 @@ from towpath.backends.cuda import Stream
 from towpath.backends.driver import Copy, KernelNode
 from towpath.errors import DeviceError
 
-from . import events, state
+from . import events, faults, state
 from .claims import Claim, claimed_call, make_way, wait_for_lane
 from .deferred import pending
 from .engines import Engine
@@ -19,6 +19,7 @@ from .lanes import Lane
 from .ordering import order_on_device
 from .queues import current_lane, current_recording, current_scope
 from .state import REENTERED, acquire_lock, claims, release_lock
+from .submitters import this_thread
 from .views import View
 
 if TYPE_CHECKING:
@@ -32,7 +33,7 @@ _MARKS_AFTER_A_TURN = 256
 class Operation:
     """A kind of work. What varies from one submission to the next is its payload."""
 
-    __slots__ = ("claimed", "engine", "kernel", "lane", "launches", "marked", "name", "nodes", "run", "start")
+    __slots__ = ("claimed", "engine", "kernel", "lane", "launches", "marked", "name", "nodes", "run", "sites", "start")
 
     def __init__(
         self,
@@ -50,12 +51,13 @@ class Operation:
     ) -> None:
         self.name, self.engine, self.launches = name, engine, launches
         self.run: Any = run  # carries it out on the host; or else
-        self.start: Any = start  # hands it to a stream, as the submission with that number
+        self.start: Any = start  # hands it to a stream, with the submission's number and its thread's tag
         self.nodes = nodes  # describes it for a graph, if it can be in one
         self.marked = marked  # whether the host is likely to wait for it while later work is queued
         self.claimed = claimed  # whether the submitter already holds a claim on the operands
         self.lane = lane  # inside any scope, this takes the place of the current one
         self.kernel = kernel  # for a profile to describe
+        self.sites = faults.numbered(kernel.sites) if kernel else None  # kept for as long as it can be launched
 
 
 def submit(operation: Operation, reads: Sequence[View], writes: Sequence[View], payload: Any) -> Any:
@@ -84,18 +86,19 @@ def submit(operation: Operation, reads: Sequence[View], writes: Sequence[View], 
         try:
             lane.is_ready = False
             lane.number = number = lane.number + 1
+            submitter = this_thread.submitter
             for view in reads:
                 stamp = view.read_stamp
-                if stamp.clear_for is not lane:
-                    stamp = view.read_stamp = order_on_device(lane, view, False)
+                if stamp.clear_for is not lane or stamp.submitter is not submitter:
+                    stamp = view.read_stamp = order_on_device(lane, submitter, view, False)
                 stamp.number = number
             for view in writes:
                 stamp = view.write_stamp
-                if stamp.clear_for is not lane:
-                    stamp = view.write_stamp = order_on_device(lane, view, True)
+                if stamp.clear_for is not lane or stamp.submitter is not submitter:
+                    stamp = view.write_stamp = order_on_device(lane, submitter, view, True)
                 stamp.number = number
             if not listeners:
-                operation.start(lane.stream, number, payload)
+                operation.start(lane.stream, number + submitter.tag, payload)
             else:
                 _announce_and_start(operation, lane, reads, writes, payload)
             totals.launches += operation.launches
@@ -131,7 +134,7 @@ def _announce_and_start(
     if tracer := events.tracer:
         tracer.start(operation, lane, reads, writes, payload)
     else:
-        operation.start(lane.stream, lane.number, payload)
+        operation.start(lane.stream, lane.number + this_thread.submitter.tag, payload)
 
 
 def _may_be_read(writes: Sequence[View], lane: Lane) -> bool:

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from .engines import Engine
     from .imports import Origin
     from .lanes import Lane
+    from .submitters import Submitter
 
 FEW_STAMPS = 8
 
@@ -32,12 +33,15 @@ buffer_numbers = itertools.count(1)
 class Stamp:
     """The latest submission of one lane that read, or wrote, these bytes of a block."""
 
-    __slots__ = ("clear_for", "lane", "number", "start", "stop", "writes")
+    __slots__ = ("buffer_number", "clear_for", "lane", "number", "start", "stop", "submitter", "writes")
 
     def __init__(self, lane: Lane, start: int, stop: int, writes: bool) -> None:
         self.lane, self.start, self.stop, self.writes = lane, start, stop, writes
         self.number = 0
-        # The lane, for as long as nobody else has made a conflicting use: it may then repeat its own unchecked.
+        # Who made it, and through which buffer. They decide which threads get a fault of that submission.
+        self.submitter: Submitter | None = None
+        self.buffer_number = 0
+        # The lane, until anyone else makes a conflicting use. Till then its submitter may repeat the use unchecked.
         self.clear_for: Lane | None = None
 
 
