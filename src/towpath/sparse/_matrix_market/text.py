@@ -5,6 +5,7 @@ import codecs
 import gzip
 import io
 import os
+import re
 import zlib
 from collections.abc import Generator
 from contextlib import ExitStack
@@ -17,6 +18,11 @@ from towpath.sparse._matrix_market.limits import MAX_LINE_LENGTH
 
 # Blocks bound the memory in use, keep Ctrl-C prompt, and confine the slow parser to where it is needed.
 BLOCK_LENGTH = 1 << 22
+
+# What shows that a program wrote a file's numbers in one format: many decimals, or an exponent, in several entries.
+_FIXED_FORMAT = re.compile(r"\.(0{6,}|0+e\+0+)")
+_FORMAT_SYMBOLS = str.maketrans("123456789-EDd", "000000000+eee")
+_LEAST_ALIKE, _SAMPLE_LENGTH = 4, 1 << 14
 
 _UNPACK = "Unpack it and give the .mtx file inside."
 _CONVERT = "Load the matrix in Python and save it with scipy.io.mmwrite."
@@ -93,10 +99,11 @@ def _encoding(start: bytes) -> str:
 
 
 def _split(stream: io.TextIOWrapper) -> Generator[Block, None, None]:
-    line = 1
+    line, end = 1, ""
     while text := stream.read(BLOCK_LENGTH):
         rest = stream.readline(MAX_LINE_LENGTH)
         text += rest
+        end = (end + text[-_SAMPLE_LENGTH:])[-_SAMPLE_LENGTH:]
         if "\0" in text:
             raise BadFile(
                 "the file holds binary data, not Matrix Market text. Check that it is the right file, "
@@ -109,7 +116,30 @@ def _split(stream: io.TextIOWrapper) -> Generator[Block, None, None]:
                     f"the line is over the limit of {MAX_LINE_LENGTH:,} characters. Put one entry on a line.",
                     line + text.count("\n"),
                 )
+            _check_last_number(end, line + text.count("\n"))
             text += "\n"
         yield Block(text, line)
         # Several times as fast as str.count.
         line += int(np.count_nonzero(np.frombuffer(text.encode("ascii", "replace"), np.uint8) == ord("\n")))
+
+
+def _check_last_number(end: str, line: int) -> None:
+    """Without a final line feed, a number that stops part of the way through the others' format has been cut."""
+    *lines, last = end.split("\n")
+    # The first is the size line, or a part of a line.
+    entries = [text for text in lines if text.strip() and not text.lstrip().startswith(("%", "#"))][1:]
+    formats = {_format_of(text.rstrip()) for text in entries}
+    if len(entries) < _LEAST_ALIKE or len(formats) > 1 or not re.fullmatch(r"[^%#]*[0-9.]", last):
+        return
+    usual, found = formats.pop(), _format_of(last)
+    if _FIXED_FORMAT.fullmatch(usual) and usual.startswith(found) and usual != found:
+        raise BadFile(
+            "the last number has fewer digits than all before it, and no line end, so the file seems cut short. "
+            "Copy or export it again. If it is whole, add a line end.",
+            line,
+        )
+
+
+def _format_of(entry: str) -> str:
+    """That of the last number, from its decimal point on: ".00e+00" for -1.25E-03."""
+    return "".join(re.split(r"[\s,;]", entry)[-1].partition(".")[1:]).translate(_FORMAT_SYMBOLS)
