@@ -1,8 +1,6 @@
 """The sizes that are refused before anything is allocated."""
 
-import os
-from contextlib import suppress
-from pathlib import Path
+from towpath.backends.cgroups import memory_bytes
 
 MAX_ROWS = 2**31 - 1  # and columns, so that a row or column index is an int32
 MAX_ENTRIES = 10**10
@@ -11,17 +9,6 @@ MAX_LINE_LENGTH = 1 << 20
 # Rows cost memory even when empty, so a large matrix must back its size with entries.
 MAX_UNBACKED_ROWS = 10**7
 MAX_ROWS_PER_ENTRY = 100
-
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
-
-
-def memory_bytes() -> int:
-    """Return the host's memory, or the container's share where that is less."""
-    limit = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    for name in _CONTAINER_LIMITS:
-        with suppress(OSError, ValueError):  # The file is absent, or says "max".
-            limit = min(limit, int(Path(name).read_text()))
-    return limit
 
 
 def memory_shortfall(needed: int) -> str | None:
