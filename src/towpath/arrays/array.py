@@ -28,12 +28,14 @@ from .operators import Operators
 from .protocols import adoption, cuda_interface, dlpack
 from .public import xp
 
+_DTYPES = {dtype: dtype for dtype in C_NAMES}  # It also turns an alias, such as longlong, into the usual one.
+
 
 def checked_dtype(dtype: DTypeLike) -> DType:
-    native = np.dtype(dtype).newbyteorder("=")
-    if native not in C_NAMES:
-        raise TypeError(f"Towpath arrays cannot hold {np.dtype(dtype)}. They hold {SUPPORTED}.")
-    return np.dtype(native.name)
+    given = np.dtype(dtype)
+    if (native := _DTYPES.get(given if given.isnative else given.newbyteorder("="))) is None:
+        raise TypeError(f"Towpath arrays cannot hold {given}. They hold {SUPPORTED}.")
+    return native
 
 
 def as_shape(shape: int | Sequence[int]) -> tuple[int, ...]:

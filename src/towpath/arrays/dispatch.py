@@ -41,7 +41,7 @@ def array_function(x: Array, function: Function, types: Collection[type], args: 
     if function in _ASK_ABOUT_MEMORY:
         return xp.shares_memory(*args[:2])
     if function in _WRITE_VALUES_OUT:
-        return _on_host(function, args, kwargs)[0]
+        return _undispatched(function)(*_replaced(args, Array.__array__), **_replaced(kwargs, Array.__array__))
     ours, obstacle = _ours(function), _obstacle(function, types, args, kwargs)
     if ours is None or obstacle:
         _warn(function, obstacle or "Towpath has no such function.")
@@ -93,6 +93,8 @@ def _arrays_in(items: Any) -> Iterator[Array]:
             yield each
         elif type(each) in (list, tuple):
             yield from _arrays_in(each)
+        elif type(each) is dict:
+            yield from _arrays_in(each.values())
 
 
 def _warn(function: Function, reason: str) -> None:
@@ -107,14 +109,17 @@ def _warn(function: Function, reason: str) -> None:
 def _on_host(function: Function, args: Any, kwargs: dict[str, Any]) -> tuple[Any, list[_Copy]]:
     """NumPy's result, and the copies that it was given."""
     copies = {id(array): _Copy(array) for array in _arrays_in([*args, *kwargs.values()])}
+    args, kwargs = _replaced((args, kwargs), lambda array: copies[id(array)].values)
+    return _undispatched(function)(*args, **kwargs), list(copies.values())
 
-    def copied(value: Any) -> Any:
-        if type(value) in (list, tuple):
-            return type(value)(map(copied, value))
-        return copies[id(value)].values if id(value) in copies else value
 
-    result = _undispatched(function)(*copied(args), **{name: copied(each) for name, each in kwargs.items()})
-    return result, list(copies.values())
+def _replaced(value: Any, replacement: Callable[[Array], Any]) -> Any:
+    """The arguments, with something else in place of each Towpath array."""
+    if type(value) in (list, tuple):
+        return type(value)(_replaced(item, replacement) for item in value)
+    if type(value) is dict:
+        return {name: _replaced(item, replacement) for name, item in value.items()}
+    return replacement(value) if isinstance(value, Array) else value
 
 
 class _Copy:

@@ -97,7 +97,7 @@ def _write_diagonal(row: int, diagonal: Any, store: Any) -> None:
         store.values[at] = diagonal[row]
 
 
-@kernel
+@kernel(fma=True)
 def _multiply_row(row: int, vector: int, store: Any, vectors: Any, result: Any) -> None:
     pattern, total = store.pattern, 0.0
     i, within = _block_row(pattern, row)

@@ -146,7 +146,7 @@ def _mirror(team: Any, store: Any, conjugate: bool, out: Any) -> None:
             out[origin + i * n + j] = own if own == other else own / 2 + other / 2
 
 
-@kernel
+@kernel(fma=True)
 def _measure(team: Any, offset: Any, values: Any, width: int, norms: Any) -> None:
     first, stop = width * offset[team.index], width * offset[team.index + 1]
     square = team.sum(np.float64(values[at]) ** 2 for at in team.range(first, stop))

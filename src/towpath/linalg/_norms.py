@@ -98,4 +98,4 @@ def cond(x: Any, p: Order = None) -> Array:
         return where(s[..., 0] == 0, math.inf, s[..., -1] / s[..., 0] if p == -2 else s[..., 0] / s[..., -1])
     size, singular = matrix_norm(a, ord=p), slogdet(a).sign == 0
     invertible = where(singular[..., None, None], eye(a.shape[-1], dtype=a.dtype, device=a.device), a)
-    return where(singular, math.inf, size * matrix_norm(inv(invertible), ord=p))
+    return where(singular & (size == size), math.inf, size * matrix_norm(inv(invertible), ord=p))

@@ -160,18 +160,19 @@ def correlate(a: Any, v: Any, mode: str = "valid") -> Any:
     return convolve(a, v[::-1], mode) if len(a) >= len(v) else convolve(v, a[::-1], mode)[::-1]
 
 
-def hanning(M: int, *, device: Place = None) -> Any:
+def hanning(M: float, *, device: Place = None) -> Any:
     return _raised_cosine(0.5, M, device)
 
 
-def hamming(M: int, *, device: Place = None) -> Any:
+def hamming(M: float, *, device: Place = None) -> Any:
     return _raised_cosine(0.54, M, device)
 
 
-def _raised_cosine(mean: float, length: int, device: Place) -> Any:
-    length = max(operator.index(length), 0)
-    offsets = ramp((length,), (2,), current_engine(device)) + (1 - length)
-    return mean + (1 - mean) * xp.cos(math.pi * offsets / max(length - 1, 1))
+def _raised_cosine(mean: float, length: float, device: Place) -> Any:
+    length = float(length)
+    count = 0 if length < 1 else math.ceil(length - 0.5)
+    offsets = ramp((count,), (2,), current_engine(device)) + (1 - length)
+    return mean + (1 - mean) * xp.cos(math.pi * offsets / (length - 1 or 1))
 
 
 def polyfit(x: Any, y: Any, deg: int, rcond: float | None = None, *, w: Any = None) -> Any:

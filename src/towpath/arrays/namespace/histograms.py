@@ -95,7 +95,6 @@ def _even_edges(a: Array, count: int, limits: Any) -> Array:
     low, high = xp.where(low == high, low - 0.5, low), xp.where(low == high, high + 0.5, high)
     steps = ramp((count + 1,), (1,), a._engine)
     offsets = cast(steps, low.dtype) * ((high - low) / count)
-    xp.evaluate(offsets)  # A fused multiply-add would move the edges from NumPy's, and so values that lie on them.
     edges = cast(xp.where(steps == count, high, offsets + low), dtype)
     xp.evaluate(edges)
     refuse(

@@ -100,14 +100,16 @@ def _quantile(a: Any, q: Any, whole: int, axis: Axes, method: str, keepdims: boo
     if a.dtype.kind == "b" and method in ("linear", "midpoint"):
         raise TypeError("Quantiles cannot interpolate between bools. Convert them with astype(float).")
     rows, shape = _sorted_rows(a, axis, keepdims)
-    fractions = cast(asarray(q if q.ndim or isinstance(q, Array) else q[()], device=a.device), np.dtype(float))
-    place = _last_places(rows, skip_nan) * xp.fmin(xp.fmax(fractions.reshape(-1) / whole, 0), 1)
+    working = np.result_type(q.dtype, 1.0)  # In float32, 0.3 of 10 is 3. In float64, that same q gives a little more.
+    fractions = cast(asarray(q if q.ndim or isinstance(q, Array) else q[()], device=a.device), working)
+    last = _last_places(rows, skip_nan)
+    place = cast(last, working) * xp.fmin(xp.fmax(fractions.reshape(-1) / whole, 0), 1)
 
     def pick(rounded: Array) -> Any:
-        return xp.take_along_axis(rows, cast(rounded, np.dtype(np.int64)), axis=1)
+        return xp.take_along_axis(rows, xp.minimum(cast(rounded, np.dtype(np.int64)), last), axis=1)
 
     if method in ("linear", "midpoint"):
-        dtype = np.result_type(rows.dtype, 1.0 if is_weak else np.result_type(q.dtype, 1.0))
+        dtype = np.result_type(rows.dtype, 1.0 if is_weak else working)
         below, above = cast(pick(xp.floor(place)), dtype), cast(pick(xp.ceil(place)), dtype)
         part = cast(place - xp.floor(place), dtype) if method == "linear" else 0.5
         # From the nearer end, which keeps the result between the two.
