@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from random_kernels import DTYPES, INTEGERS, LENGTH, PRELUDE, Case, Term, Writer, applied, cast, literal
+from random_kernels import DTYPES, INTEGERS, LENGTH, PRELUDE, Case, Term, Writer, applied, cast, literal, stored_as
 
 # The kinds of term that each combines to the same bits in any grouping.
 OPS = {
@@ -94,7 +94,8 @@ class ArrayWriter(Writer):
             return super().statement(depth, in_loop)
         if self.own and self.chance(0.3):
             name, op = self.choice(list(self.atomics.items()))
-            value = self.term("f") if "float" in self.outputs[name][0] else self.integer(1).text
+            dtype = self.outputs[name][0]
+            value = self.term("f") if "float" in dtype else stored_as(self.integer(1), dtype)
             return [f"tp.atomic_{op}({name}, {self.index(5)}, {value})"]
         target = self.choice(self.vectors)
         name, dtype = target.text, target.sample.dtype
@@ -161,7 +162,7 @@ class ArrayWriter(Writer):
         policy, parameters = self.policy()
         if self.pattern != "parallel_scan":
             self.own = ", ".join(self.counters)
-            self.stores = lambda: f"stored[{self.own}] = {self.real(2).text}"
+            self.stores = lambda: f"stored[{self.own}] = {stored_as(self.real(2), self.outputs['stored'][0])}"
         self.outputs["stored"] = self.choice(DTYPES), self.own_shape
         self.outputs["rows"] = self.choice(DTYPES), (*self.own_shape, 3)
         for op in ["add", *self.random.sample(["add", "min", "max", "and", "or", "xor"], 2)]:

@@ -1,6 +1,7 @@
 """Writes random kernels whose results are defined bit for bit, whatever the device.
 
-Floats are multiplied only where the product is exact, so fusing it with an addition changes nothing. What a
+Each name keeps one type, and only an index can fault: `random_python_kernels` does the opposite. Floats are
+multiplied only where the product is exact, as complex products and sums may be worked out in another order. What a
 library may round differently goes straight to the array `rough`, and feeds nothing else.
 """
 
@@ -58,6 +59,10 @@ def _promoted(*samples):
 
 def applied(template, *terms):
     """Plain Python gives the type. None where it refuses, or gives a float16."""
+    operands = terms[: template.count("{}")]
+    if len(operands) > 1 and all(term.kind in "biu" for term in operands):
+        # Python's ints can overflow a narrow operand, or be divided by zero.
+        terms = [cast(term, np.int64(1)) if type(term.sample) in (bool, int) else term for term in terms]
     try:
         with np.errstate(all="ignore"):
             text = template.format(*"abc")
@@ -66,8 +71,6 @@ def applied(template, *terms):
         return None
     if isinstance(result, np.float16):
         return None
-    if type(result) is complex and any(isinstance(each.sample, np.generic) for each in terms):
-        result = np.complex128(result)  # Python's complex takes an np.float64 for a float
     return Term(template.format(*(each.text for each in terms)), type(result)(1))
 
 
@@ -79,22 +82,22 @@ def literal(value):
     return f"({value!r})".replace("inf", "math.inf").replace("nan", "math.nan")
 
 
-def _variable(term):
-    """A constant int that does not fit its variable is refused, where any other wraps."""
-    return term._replace(text=f"({term.text} + 0 * i)") if type(term.sample) is int else term
-
-
-def _converted(term, sample):
-    """The term, converted unless a variable of the sample's type holds it."""
-    if type(_promoted(term.sample, sample)) is type(sample):
-        return _variable(term)
-    return cast(term, sample)
-
-
 def cast(term, sample):
     name = f"np.{sample.dtype}" if isinstance(sample, np.generic) else type(sample).__name__
     real = ".real" if term.kind == "c" and "complex" not in name else ""
-    return Term(f"{name}({term.text}{real})", sample)
+    text = term.text + real
+    if isinstance(sample, int | np.integer) and type(sample) is not bool:
+        # Only NumPy's own numbers wrap.
+        text = (
+            text if isinstance(term.sample, np.generic) else f"np.{'int64' if term.kind in 'bi' else 'float64'}({text})"
+        )
+        text = f"np.int64({text})" if type(sample) is int else text
+    return Term(f"{name}({text})", sample)
+
+
+def stored_as(term, dtype):
+    """The text of a value that an array of this dtype takes without a fault."""
+    return cast(term, np.dtype(dtype).type(1)).text if np.dtype(dtype).kind in "iu" else term.text
 
 
 class Writer:
@@ -250,9 +253,9 @@ class Writer:
             return [f"if {self.test(1)}:", f"    {way}"]
         if form == "store" and self.stores:
             return [self.stores()]
-        value = _converted(self.expression(2), target.sample)
+        value = cast(self.expression(2), target.sample)
         if form == "pair":
-            return [f"{target.text}, {other.text} = {value.text}, {_converted(target, other.sample).text}"]
+            return [f"{target.text}, {other.text} = {value.text}, {cast(target, other.sample).text}"]
         return [f"{target.text} {'+=' if form == 'update' and target.kind != 'b' else '='} {value.text}"]
 
     def way_out(self):
@@ -271,16 +274,13 @@ class Writer:
         return [*lines, "else:", *self.block(0, in_loop)] if self.chance(0.3) else lines
 
     def body(self, statements, depth):
-        """Each variable starts in a type of its own, and may be widened by the last lines."""
-        lines, widening, self.variables = [], [], []
+        lines, self.variables = [], []
         for _ in range(3):
-            name, start, later = self.name("v"), _variable(self.expression(1)), self.number()
-            sample = _promoted(start.sample, later) if self.chance(0.4) else start.sample
+            name, start = self.name("v"), self.expression(1)
             lines.append(f"{name} = {start.text}")
-            widening.append(f"{name} = {cast(Term(name, sample), sample).text}")
-            self.variables.append(Term(name, sample))
+            self.variables.append(Term(name, start.sample))
         lines += [line for _ in range(statements) for line in self.statement(depth, False)]
-        return [f"    {line}" for line in [*lines, *widening]]
+        return [f"    {line}" for line in lines]
 
     def helper(self):
         name = self.name("helper")
@@ -323,7 +323,8 @@ class Writer:
         sums = self.choice(["", "", "i", "f", "if"])
         self.result = lambda: ", ".join(map(self.term, sums))
         stored = Term("", np.dtype(self.choice(DTYPES)).type(1))
-        self.stores = lambda: f"stored[{own}] = {(self.expression if stored.kind == 'c' else self.real)(2).text}"
+        value = self.expression if stored.kind == "c" else self.real
+        self.stores = lambda: f"stored[{own}] = {stored_as(value(2), stored.sample.dtype)}"
         self.may_fault = self.chance(0.4)
         body = self.body(3, 2)
 

@@ -4,7 +4,7 @@ import contextlib
 
 import numpy as np
 from random_array_kernels import ArrayWriter
-from random_kernels import DTYPES, LENGTH, Term, cast
+from random_kernels import DTYPES, LENGTH, Term, cast, stored_as
 
 import towpath as tp
 
@@ -12,7 +12,7 @@ import towpath as tp
 class TeamWriter(ArrayWriter):
     def __init__(self, seed):
         super().__init__(seed)
-        self.scratch = []
+        self.scratch = {}  # the dtype of each scratch array
 
     def policy(self):
         self.own_shape = self.choice([(3,), (3,), (2, 2)])
@@ -26,14 +26,14 @@ class TeamWriter(ArrayWriter):
         for _ in range(2):
             name, dtype = self.name("a"), self.choice(DTYPES)
             self.counters.append("k0")
-            value = self.real(1).text
+            value = stored_as(self.real(1), dtype)
             self.counters.pop()
             lines += [f"{name} = team.scratch({LENGTH}, np.{dtype})", f"for k0 in team.range({LENGTH}):"]
             lines.append(f"    {name}[k0] = {value}")
             scratch[name] = self.arrays[name] = dtype, (LENGTH,)
         self.has_private = self.chance(0.5)
         lines += ["kept = team.private(2, np.int64)"] * self.has_private
-        self.scratch = list(scratch)
+        self.scratch = {name: dtype for name, (dtype, _) in scratch.items()}
         self.outputs["wide"] = self.choice(DTYPES), (*self.own_shape, LENGTH)
         body = self.body(3, 1)
         for name, (dtype, _) in scratch.items() if self.own else ():
@@ -48,7 +48,8 @@ class TeamWriter(ArrayWriter):
         if self.sharing or not self.scratch or self.chance(0.4):
             return super().statement(depth, in_loop)
         if self.chance(0.1):
-            return [f"{self.choice(self.scratch)}[{self.index(LENGTH)}] = {self.real(1).text}"]
+            name = self.choice(list(self.scratch))
+            return [f"{name}[{self.index(LENGTH)}] = {stored_as(self.real(1), self.scratch[name])}"]
         return self.choice([self.shared_loop, self.team_fold, self.team_scan])()
 
     @contextlib.contextmanager
@@ -80,11 +81,15 @@ class TeamWriter(ArrayWriter):
         with self.shared() as (target, source, _):
             term = self.vector_of(self.choice(["int8", "uint32"]), 0).text if whole else self.term(self.choice("if"))
             fold = f"(team.{op}({self.generator(term, target, source)}) + 0)"
-        value = f"{fold}.astype({result.text}.dtype)" if whole else cast(Term(fold, 1.0), result.sample).text
+        value = (
+            f"{fold}.astype({result.text}.dtype)"
+            if whole
+            else cast(Term(f"np.float64({fold})", np.float64(1)), result.sample).text
+        )
         return [f"{result.text} = {value}"]
 
     def team_scan(self):
-        total, kind, written = self.name("p"), self.choice("if"), self.choice(self.scratch)
+        total, kind, written = self.name("p"), self.choice("if"), self.choice(list(self.scratch))
         op = self.choice(["sum", "min", "max", "sum" if kind == "f" else "prod"])
         with self.shared() as (target, source, position):
             del self.arrays[written]
@@ -92,17 +97,24 @@ class TeamWriter(ArrayWriter):
             terms = self.generator(f"np.{sample.dtype}({self.term(kind)}) + 0", target, source)
             head = f"for ({target}), {total} in team.scan(({terms}), op={op!r}, exclusive={self.chance(0.5)}):"
             self.fixed.append(Term(total, sample))
-            return [head, f"    {written}[{position}] = {total}", *self.shared_body(written, position)]
+            store = f"    {written}[{position}] = {stored_as(Term(total, sample), self.scratch[written])}"
+            return [head, store, *self.shared_body(written, position)]
 
     def shared_loop(self):
-        written = self.choice(self.scratch)
+        written = self.choice(list(self.scratch))
         with self.shared() as (target, source, position):
             del self.arrays[written]
             return [f"for {target} in {source}:", *self.shared_body(written, position)]
 
     def shared_body(self, written, position):
-        places = [f"{written}[{position}]", *([f"wide[{self.own}, {position}]"] if self.own else [])]
-        self.stores = lambda: f"{self.choice(places)} = {self.real(1).text}"
+        places = [(f"{written}[{position}]", self.scratch[written])]
+        places += [(f"wide[{self.own}, {position}]", self.outputs["wide"][0])] if self.own else []
+
+        def store():
+            place, dtype = self.choice(places)
+            return f"{place} = {stored_as(self.real(1), dtype)}"
+
+        self.stores = store
         lines = self.body(1, 1)
         if self.has_private:
             lines.append(f"    kept[{self.index(2)}] += np.int64({self.integer(1).text})")

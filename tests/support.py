@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 import towpath as tp
@@ -27,6 +28,19 @@ def counted():
     grown, before = SimpleNamespace(), vars(tp.counters())
     yield grown
     vars(grown).update({name: value - before[name] for name, value in vars(tp.counters()).items()})
+
+
+def assert_as_in_python(function, count, *args):
+    """The kernel leaves its arrays as a plain loop over the function leaves NumPy's."""
+    expected = [each.copy() if isinstance(each, np.ndarray) else each for each in args]
+    found = [tp.asarray(each, copy=True) if isinstance(each, np.ndarray) else each for each in args]
+    with np.errstate(all="ignore"):
+        for i in range(count):
+            function(i, *expected)
+    tp.parallel_for(count, function, *found)
+    for one, other in zip(found, expected, strict=True):
+        if isinstance(other, np.ndarray):
+            np.testing.assert_array_equal(tp.to_numpy(one), other, strict=True)
 
 
 def in_new_thread(function):

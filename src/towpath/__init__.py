@@ -48,6 +48,7 @@ from .compiler.atomics import (
     atomic_or,
     atomic_xor,
 )
+from .compiler.fma import fma
 from .errors import CompileError, DeviceError
 from .parallel.kernels import kernel
 from .parallel.patterns import parallel_for, parallel_reduce, parallel_scan
@@ -92,6 +93,7 @@ _CORE = [
     "finalize",
     "float32",
     "float64",
+    "fma",
     "foreign",
     "from_dlpack",
     "full",

@@ -4,19 +4,9 @@ import math
 
 import numpy as np
 import pytest
+from support import assert_as_in_python
 
 import towpath as tp
-
-
-def assert_as_in_python(function, count, *args):
-    expected = [each.copy() if isinstance(each, np.ndarray) else each for each in args]
-    found = [tp.asarray(each, copy=True) if isinstance(each, np.ndarray) else each for each in args]
-    for i in range(count):
-        function(i, *expected)
-    tp.parallel_for(count, function, *found)
-    for one, other in zip(found, expected, strict=True):
-        if isinstance(other, np.ndarray):
-            np.testing.assert_array_equal(tp.to_numpy(one), other, strict=True)
 
 
 def loops(i, out):
@@ -103,41 +93,6 @@ def test_statements(device, monkeypatch, function, args):
     assert_as_in_python(function, 14, *args)
 
 
-def test_a_variable_has_the_promotion_of_all_that_it_is_given(either_way):
-    def promoted(i, single, small):
-        total, count, mixed, turning = 0.0, 0, small[0], 1
-        first = second = third = 0
-        for k in range(3):
-            total += single[k]
-            count += small[k]
-            mixed = mixed / 2
-            turning *= 1j
-            first, second, third = second, third, single[k]
-        return total, count, mixed, turning, first
-
-    single, small = np.float32([0.1, 0.2, 0.3]), np.int8([100, 100, 1])
-    sums = tp.parallel_reduce(1, promoted, tp.asarray(single), tp.asarray(small))
-    with np.errstate(over="ignore"):
-        assert [each.item() for each in sums] == list(promoted(0, single, small))
-    assert [each.dtype for each in sums] == ["float32", "int64", "float64", "complex128", "float32"]
-
-
-def test_a_later_line_can_make_an_earlier_one_valid(either_way):
-    def root(x):
-        return np.sqrt(x)
-
-    def widened(i, byte):
-        value, total, huge = byte, 0.0, 10**30
-        for _ in range(2):
-            if root(value) > 0:
-                total += np.sqrt(value)
-                value = value * 4.0
-        huge /= 2
-        return total, huge
-
-    assert [each.item() for each in tp.parallel_reduce(1, widened, np.int8(4))] == [6.0, 5e29]
-
-
 def test_a_constant_test_compiles_one_side(either_way):
     def weighted(i, x, weights=None):
         value = x[i] if x.ndim == 1 else x[i, 0]
@@ -152,10 +107,10 @@ def test_a_constant_test_compiles_one_side(either_way):
 
 def test_python_ints_have_64_bits(either_way):
     def wrapped(i, n):
-        return n * n * 2 + 5, n / 2**64, 2**-i, i ** (i - 3), np.uint64(n) * (2**64 - 1), np.cbrt(2**63) > 0
+        return n * n * 2 + 5, n / 2**64, 2**-i, np.uint64(n) * (2**64 - 1), np.cbrt(2**63) > 0
 
     sums = tp.parallel_reduce(range(2, 3), wrapped, 2**32)
-    assert [each.item() for each in sums] == [5, 2.0**-32, 0.25, 0, 2**64 - 2**32, 1]
+    assert [each.item() for each in sums] == [5, 2.0**-32, 0.25, 2**64 - 2**32, 1]
     with pytest.raises(OverflowError, match="64 bits"):
         tp.parallel_reduce(1, wrapped, 2**63)
 

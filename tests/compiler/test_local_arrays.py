@@ -191,7 +191,9 @@ def two_targets(i, x):
 
 def view_and_copy(i, x):
     p = x[i]
-    p = p + 1
+    if i:
+        p = p + 1
+    x[i] = p
 
 
 def narrowing(i, x):

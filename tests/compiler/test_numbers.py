@@ -82,6 +82,23 @@ def in_python(code, a, b):
     return None if type(result) is int and not -(2**63) <= result < 2**63 else result
 
 
+def faults(code, a, b):
+    """Whether Python raises on integers, or gives a fraction for a power of them, or an int beyond 64 bits."""
+    text = code.co_filename
+    makes_int = text.startswith(("int(", "round(", "math.trunc", "math.floor", "math.ceil"))
+    if makes_int and isinstance(a, float | np.floating):
+        return in_python(code, a, b) is None
+    if not all(isinstance(number, int | np.integer | np.bool_) for number in (a, b)):
+        return False
+    if text in ("a ** b", "pow(a, b)") and (b < 0 or type(a) is type(b) is int):
+        return b < 0
+    try:
+        eval(code, NAMES, {"a": a, "b": min(b, 99) if "<<" in text and type(a) is int else b})
+    except (ArithmeticError, ValueError):
+        return not text.startswith("math.")
+    return False
+
+
 def available(texts, left, right):
     """The expressions that plain Python has for these types, with a sample result of each."""
     samples = {text: in_python(compile(text, text, "eval"), number(left, 1), number(right, 1)) for text in texts}
@@ -99,21 +116,31 @@ def check_table(load, monkeypatch, texts, left, right, ulps=0, keep=lambda value
     pairs = [(number(left, a), number(right, b)) for a, b in itertools.product(*values)]
     dtypes = sorted({np.asarray(each).dtype.name for each in samples.values()})
     reads = [f"{kind[5:] if kind in WEAK else ''}({name}[i])" for kind, name in ((left, "x"), (right, "y"))]
-    lines = ["import cmath, math, numpy as np", f"def table(i, x, y, {', '.join(f'out_{each}' for each in dtypes)}):"]
+    outputs = ", ".join(f"out_{dtype}" for dtype in dtypes)
+    lines = ["import cmath, math, numpy as np", f"def table(i, x, y, runs, {outputs}):"]
     lines.append(f"    a, b = {', '.join(reads)}")
-    lines += [f"    out_{np.asarray(samples[text]).dtype}[{at}, i] = {text}" for at, text in enumerate(samples)]
+    for at, (text, sample) in enumerate(samples.items()):
+        lines.append(f"    if runs[{at}, i]: out_{np.asarray(sample).dtype}[{at}, i] = {text}")
     table = load("\n".join(lines)).table
+    with np.errstate(all="ignore"):
+        codes = [compile(text, text, "eval") for text in samples]
+        runs = np.array([[not faults(code, a, b) for a, b in pairs] for code in codes])
 
-    def run():
+    def run(runs):
         outs = {dtype: tp.zeros((len(samples), len(pairs)), dtype) for dtype in dtypes}
         inputs = (tp.asarray(np.array(column)) for column in zip(*pairs, strict=True))
-        tp.parallel_for(len(pairs), table, *inputs, *outs.values())
+        tp.parallel_for(len(pairs), table, *inputs, tp.asarray(runs), *outs.values())
         return {dtype: tp.to_numpy(each) for dtype, each in outs.items()}
 
-    compiled = run()
+    compiled = run(runs)
+    for at, pair in np.argwhere(~runs)[::5]:
+        alone = np.zeros_like(runs)
+        alone[at, pair] = True
+        with pytest.raises((ArithmeticError, ValueError)):
+            run(alone)
     with monkeypatch.context() as patch:
         patch.setenv("TOWPATH_INTERPRET", "1")
-        interpreted = run()
+        interpreted = run(runs)
     wrong = []
     with np.errstate(all="ignore"):
         for at, (text, sample) in enumerate(samples.items()):
@@ -188,8 +215,6 @@ def test_results_have_the_types_that_numpy_gives(load):
     cases += [([*EXACT, *ROUNDED, *PYTHON_MATH], kind, kind) for kind in kinds if "complex" not in kind]
     cases += [([*COMPLEX_EXACT, *COMPLEX_ROUNDED], kind, kind) for kind in kinds if "complex" in kind]
     for texts, left, right in cases:
-        if (left, right) == ("weak complex", "float64"):
-            continue  # Python's complex takes an np.float64 for a float
         if "complex" in left + right and texts is binary:
             texts = texts[:-2]
         with np.errstate(all="ignore"):
@@ -199,8 +224,8 @@ def test_results_have_the_types_that_numpy_gives(load):
         source = f"import cmath, math, numpy as np\ndef terms(i, a, b): return {', '.join(samples)},"
         module = modules[source] = modules.get(source) or load(source)
         args = number(left, 1), number(right, 1)
-        typing = lower(module.terms, args, [True], None, True, lambda value: None).typing
-        for (text, sample), found in zip(samples.items(), typing.kinds["the result"].items, strict=True):
+        result = lower(module.terms, args, [True], None, True, lambda value: None).result
+        for (text, sample), found in zip(samples.items(), result.items, strict=True):
             if (found.dtype, found.weak) != (np.asarray(sample).dtype, type(sample) in (bool, int, float, complex)):
                 wrong.append(f"{text} of {left}, {right}: {found}, not {type(sample).__name__}")
     assert not wrong, "\n".join(wrong)
@@ -208,11 +233,11 @@ def test_results_have_the_types_that_numpy_gives(load):
 
 def test_floor_division_and_zero_divisors(device):
     def divide(i, whole, real, a, b, zero):
-        whole[0], whole[1], whole[2], whole[3], whole[4], whole[5] = a // b, a % b, -7 // 2, -7 % 2, a // zero, 1 % 0
+        whole[0], whole[1], whole[2], whole[3], whole[4], whole[5] = a // b, a % b, -7 // 2, -7 % 2, a // zero, 1 % zero
         real[0], real[1], real[2], real[3] = a / zero, zero / zero, 1.0 // zero, 1.0 % zero
 
     whole, real = tp.ones(6, tp.int64), tp.ones(4)
-    tp.parallel_for(1, divide, whole, real, -7, 2, 0)
+    tp.parallel_for(1, divide, whole, real, -7, 2, np.int64(0))
     assert whole.tolist() == [-4, 1, -4, 1, 0, 0]
     np.testing.assert_array_equal(real, [-math.inf, math.nan, math.inf, math.nan])
 
@@ -231,7 +256,7 @@ def test_a_python_float_adopts_float32(device):
 def test_a_python_int_is_not_wrapped_before_it_is_used(device, monkeypatch, mode):
     def use(i, out, byte, wide, n):
         out[0], out[1], out[2], out[3] = min(byte, n), max(byte, -1), min(300, byte, 400), max(wide, -n)
-        out[4], out[5], out[6], out[7] = byte % 256, byte // n, byte >> n, np.minimum(byte, n)
+        out[4], out[5], out[6], out[7] = int(byte) % n, max(byte, n), min(wide, -1), byte / n * n
         out[8], out[9] = np.clip(byte, -n, n), np.clip(wide, -n, n)
         out[10] = 1 if byte and n else 0
         out[11] = not (n if byte else byte)
@@ -240,11 +265,11 @@ def test_a_python_int_is_not_wrapped_before_it_is_used(device, monkeypatch, mode
     monkeypatch.setenv("TOWPATH_INTERPRET", mode)
     out = tp.zeros(13, tp.int64)
     tp.parallel_for(1, use, out, np.uint8(200), np.uint64(5), 256)
-    assert out.tolist() == [200, 200, 200, 5, 200, 0, 0, 200, 200, 5, 1, 0, 1]
+    assert out.tolist() == [200, 200, 200, 5, 200, 256, -1, 200, 200, 5, 1, 0, 1]
 
 
 def test_conversions_of_floats_agree_on_all_devices(device, load, monkeypatch):
-    stores = "; ".join(f"out[{at}, i] = np.{dtype}(x[i])" for at, dtype in enumerate(INTEGERS))
+    stores = "; ".join(f"out[{at}, i] = np.int64(np.{dtype}(x[i]))" for at, dtype in enumerate(INTEGERS))
     convert = load(f"import numpy as np\ndef convert(i, x, out): {stores}").convert
     x = tp.asarray([0.9, 100.9, -1.5, 300.0, 2.0**31, -(2.0**40), 1.5 * 2.0**63, 1e30, math.inf, math.nan])
     compiled, interpreted = tp.zeros((8, 10), tp.int64), tp.zeros((8, 10), tp.int64)

@@ -1,10 +1,11 @@
-"""Seeded random kernels equal their interpreted run. TOWPATH_TEST_SEEDS=500 tries more of each kind."""
+"""Seeded random kernels equal plain Python, or their interpreted run. TOWPATH_TEST_SEEDS=500 tries more."""
 
 import os
 import re
 
 import numpy as np
 import pytest
+import random_python_kernels
 from random_array_kernels import ArrayWriter
 from random_kernels import Writer
 from random_team_kernels import TeamWriter
@@ -17,6 +18,38 @@ CASES = [
     for writer, count in DEFAULT_SEEDS.items()
     for seed in range(int(os.environ.get("TOWPATH_TEST_SEEDS", count)))
 ]
+
+
+PYTHON_SEEDS = range(int(os.environ.get("TOWPATH_TEST_SEEDS", 16)))
+
+
+def assert_as_in_python(seed, load):
+    writer = random_python_kernels.Writer(seed)
+    print(source := writer.source())
+    expected, ending, raising = random_python_kernels.in_python(writer, source)
+    kernel, found = tp.kernel(load(source).kernel, independent=True), [tp.asarray(out) for out in writer.outputs()]
+    args = *found, *map(tp.asarray, writer.arrays.values()), writer.number
+
+    def launch(iterations):
+        tp.parallel_for(len(iterations), kernel, tp.asarray(iterations, tp.int64), *args)
+        tp.wait()
+
+    launch(ending)
+    for ours, pythons in zip(found, expected, strict=True):
+        assert_same_bits(tp.to_numpy(ours)[ending], pythons[ending], "")
+    for iteration, error in raising.items():
+        with pytest.raises(error):
+            launch([iteration])
+
+
+@pytest.mark.parametrize("seed", PYTHON_SEEDS)
+def test_a_random_kernel_equals_the_plain_function(device, seed, load):
+    assert_as_in_python(seed, load)
+
+
+@pytest.mark.parametrize("seed", PYTHON_SEEDS)
+def test_an_interpreted_random_kernel_equals_the_plain_function(cpu, interpreted, seed, load):
+    assert_as_in_python(seed, load)
 
 
 def run(case, module):

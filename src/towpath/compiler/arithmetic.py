@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from . import ir
-from .types import BOOL, C_NAMES, FLOAT, INT, UINT64, DType, Scalar, convert, fits
-from .values import Unsupported
+from .types import BOOL, C_NAMES, COMPLEX, FLOAT, INT, UINT64, DType, Scalar, convert, fits
+from .values import Unsupported, is_huge
 
 COMPARISONS = {"less", "less_equal", "greater", "greater_equal", "equal", "not_equal"}
 BITWISE = {"bitwise_and", "bitwise_or", "bitwise_xor"}
-# Wrapping an operand of these first would change even a result that fits: `byte % 256`.
+# Wrapping an operand of these first would change even a result that fits: `n % 2**63`.
 NOT_MODULAR = set("floor_divide remainder fmod left_shift right_shift power gcd lcm minimum maximum fmin fmax".split())
 
 # NumPy's name and the C library's, for the functions that the library has.
@@ -55,6 +55,7 @@ _UNCHANGED |= dict.fromkeys(("floor", "ceil", "trunc"), "biu")
 _SCALINGS = {"deg2rad": math.pi / 180, "radians": math.pi / 180}
 _SCALINGS |= {"rad2deg": 180 / math.pi, "degrees": 180 / math.pi}
 _MULTIPLIED_POWERS = (2, 3, 4)
+_SHRINKING = (np.floor_divide, np.remainder, np.right_shift)
 
 
 def integer(value: int) -> ir.Const:
@@ -69,17 +70,6 @@ def cast(value: ir.Expr, to: Scalar) -> ir.Expr:
             raise Unsupported(f"{value.value:#x} does not fit in 64 bits. Write it as a float.")
         return ir.Const(convert(value.value, to.dtype).item(), to)
     return value if value.type == to else ir.Apply("cast", (value,), to)
-
-
-def check_literal(value: ir.Expr, to: Scalar) -> None:
-    """Refuses a literal that Python would keep as it is, and that the one type `to` would change."""
-    if isinstance(value, ir.Const) and value.type == INT and to.is_integer and not to.weak:
-        lowest, highest = np.iinfo(to.dtype).min, np.iinfo(to.dtype).max
-        if not lowest <= value.value <= highest:
-            raise Unsupported(
-                f"{value.value} does not fit {to}, the one type that it shares with other values here.\n"
-                "Apply int() to those."
-            )
 
 
 def check_signed(*values: ir.Expr) -> None:
@@ -126,24 +116,40 @@ def row_major_position(dimensions: Sequence[ir.Dimension]) -> ir.Expr:
 
 def operator(ufunc: np.ufunc, *args: ir.Expr) -> ir.Expr:
     """A Python operator. On Python numbers alone it gives a Python number."""
+    if [arg.type for arg in args] == [COMPLEX, Scalar(FLOAT.dtype)]:
+        args = (args[0], cast(args[1], FLOAT))  # Python's complex takes an np.float64 for a float.
     if not all(arg.type.weak for arg in args):
         return call(ufunc, *args)
     if ufunc.__name__ in COMPARISONS - {"equal", "not_equal"} and any(arg.type.kind == "c" for arg in args):
         raise Unsupported("Python's complex numbers have no order. Compare their abs() or .real.")
     if ufunc.__name__ not in BITWISE:
         args = tuple(cast(arg, INT) if arg.type == BOOL else arg for arg in args)
-    if ufunc is np.power and args[0].type == INT == args[1].type and _looks_negative(args[1]):
+    if ufunc is np.power and args[0].type == INT == args[1].type and looks_negative(args[1]):
         args = (cast(args[0], FLOAT), args[1])
+    if ufunc in _SHRINKING and is_huge(args[0]) and args[0].value > 0 and args[1].type == INT:
+        return _shrunk(ufunc, *args)
     result = call(ufunc, *args)
     return cast(result, Scalar(result.type.dtype, weak=True))
 
 
-def _looks_negative(exponent: ir.Expr) -> bool:
+def looks_negative(exponent: ir.Expr) -> bool:
     while isinstance(exponent, ir.Apply) and exponent.op == "cast":
         exponent = exponent.args[0]
     if isinstance(exponent, ir.Const):
         return bool(exponent.value < 0)
     return isinstance(exponent, ir.Apply) and exponent.op == "negative"
+
+
+def _shrunk(ufunc: np.ufunc, literal: ir.Expr, other: ir.Expr) -> ir.Expr:
+    """`//`, `%` or `>>` of a literal that only a uint64 holds, such as the first value of a hash."""
+    check_signed(other)
+    unsigned = cast(literal, UINT64), cast(call(np.absolute, other), UINT64)
+    result, rest = (cast(call(function, *unsigned), INT) for function in (ufunc, np.remainder))
+    if ufunc is np.remainder:
+        flipped = select(rest, call(np.add, rest, other), rest, INT)
+    else:
+        flipped = call(np.subtract, call(np.negative, result), cast(truth(rest), INT))
+    return select(call(np.less, other, integer(0)), flipped, result, INT)
 
 
 def call(ufunc: np.ufunc, *args: ir.Expr) -> ir.Expr:
@@ -157,30 +163,35 @@ def call(ufunc: np.ufunc, *args: ir.Expr) -> ir.Expr:
         return _compare_int_with_float(name, *args)
     if name.startswith("logical_"):
         args = tuple(cast(arg, Scalar(BOOL.dtype)) for arg in args)
-    all_weak = all(arg.type.weak for arg in args)
-    operands: list[Any] = [
-        arg.type.python if arg.type.weak and arg.type != BOOL and not all_weak else arg.type.dtype for arg in args
-    ]
-    given = " and ".join(str(arg.type) for arg in args)
-    try:
-        *inner, result = ufunc.resolve_dtypes((*operands, None))
-    except TypeError:
-        raise Unsupported(f"NumPy has no {name} for {given}. Convert the number first.") from None
-    if any(dtype not in C_NAMES for dtype in (*inner, result)):
-        raise Unsupported(f"{name} of {given} works in {inner[0]}, which kernels lack. Apply np.float32 first.")
+    *inner, result = working_dtypes(ufunc, args)
     if name in NOT_MODULAR and result.kind in "iu" and result != UINT64.dtype:
         check_signed(*args)
-        if result.itemsize < 8 and _may_not_fit(args, result):
-            return cast(call(ufunc, *(cast(arg, Scalar(INT.dtype)) for arg in args)), Scalar(result))
     typed = tuple(cast(arg, Scalar(dtype)) for arg, dtype in zip(args, inner, strict=True))
     found = _rewrite(name, typed, Scalar(result))
     if found is None:
-        raise Unsupported(f"{name} of {given} is not available in kernels.")
+        raise Unsupported(f"{name} of {_listed(args)} is not available in kernels.")
     return found
 
 
-def _may_not_fit(args: tuple[ir.Expr, ...], dtype: DType) -> bool:
-    return any(arg.type == INT and not (isinstance(arg, ir.Const) and fits(arg.value, dtype)) for arg in args)
+def working_dtypes(ufunc: np.ufunc, args: Sequence[ir.Expr]) -> tuple[DType, ...]:
+    """Those to which NumPy converts the operands, and then the result's."""
+    name, all_weak = ufunc.__name__, all(arg.type.weak for arg in args)
+    operands: list[Any] = [
+        arg.type.python if arg.type.weak and arg.type != BOOL and not all_weak else arg.type.dtype for arg in args
+    ]
+    try:
+        dtypes: tuple[DType, ...] = ufunc.resolve_dtypes((*operands, None))
+    except TypeError:
+        raise Unsupported(f"NumPy has no {name} for {_listed(args)}. Convert the number first.") from None
+    if any(dtype not in C_NAMES for dtype in dtypes):
+        raise Unsupported(
+            f"{name} of {_listed(args)} works in {dtypes[0]}, which kernels lack. Apply np.float32 first."
+        )
+    return dtypes
+
+
+def _listed(args: Sequence[ir.Expr]) -> str:
+    return " and ".join(str(arg.type) for arg in args)
 
 
 def _rewrite(name: str, args: tuple[ir.Expr, ...], result: Scalar) -> ir.Expr | None:

@@ -10,8 +10,23 @@ from typing import TYPE_CHECKING
 
 from . import ir
 from .arithmetic import cast, integer
-from .types import INT, UINT64, Scalar
-from .values import Local, Row, Unsupported, Value, describe, kind_of, parts, scalars_in, variable
+from .types import BOOL, INT, Scalar
+from .values import (
+    Conflict,
+    Kind,
+    Local,
+    Member,
+    Mixed,
+    Number,
+    Row,
+    Unsupported,
+    Value,
+    describe,
+    join,
+    kind_of,
+    scalars_in,
+    variable,
+)
 
 if TYPE_CHECKING:
     from .messages import Message
@@ -40,6 +55,8 @@ class Builder:
         self.made_in_team_loop: set[ir.Array] = set()
         self.saw_arrays = False
         self.check, self.team_size = check, team_size
+        self.splits = 0  # how many operations have needed different code for the types of a mixed value
+        self._tags: dict[Member, ir.Const] = {}
         self._numbers = itertools.count()
 
     @property
@@ -63,6 +80,12 @@ class Builder:
 
     def label(self) -> int:
         return next(self._numbers)
+
+    def tag_of(self, member: Member) -> ir.Const:
+        return self._tags.setdefault(member, integer(len(self._tags)))
+
+    def is_member(self, value: Mixed, member: Member) -> ir.Expr:
+        return ir.Apply("equal", (value.tag, self.tag_of(member)), BOOL)
 
     def temporary(self, scalar: Scalar) -> ir.Var:
         return ir.Var(f"t{next(self._numbers)}", scalar)
@@ -121,21 +144,39 @@ class Builder:
         return value
 
     def assign(self, target: Value, value: Value) -> None:
+        """Converts numbers to the types of their targets."""
         for place, scalar in zip(scalars_in(target), scalars_in(value), strict=True):
             assert isinstance(place, ir.Var)
-            if scalar.type.kind == "c" and place.type.kind != "c":
-                continue  # The variable is about to be widened, and the function lowered again.
             self.emit(ir.Assign(place, cast(scalar, place.type)))
-        for row, local in zip(parts(target), parts(value), strict=True):
-            if isinstance(row, Row) and isinstance(local, Local):
-                self._keep(row.array, local)
+
+    def bind(self, name: str, value: Value) -> Value:
+        """Puts a value, with the type that it has, in the variables of `name`, and gives those."""
+        if isinstance(value, tuple):
+            return tuple(self.bind(f"{name}_{at}", item) for at, item in enumerate(value))
+        kind = kind_of(value)
+        target = variable(name, kind)
+        if isinstance(value, Mixed) and value.name != name:
+            for member in value.members if value.is_array else ():
+                with self.nested() as copying:
+                    self.bind(name, self.detached(value.own(member)))
+                self.emit(ir.If(self.is_member(value, member), tuple(copying)))
+            self.emit(ir.Define(name, ((None, value),)))
+        elif isinstance(value, Local):
+            assert isinstance(target, Row)
+            self._keep(target.array, value)
+            self.emit(ir.Define(name, ((None, value),)))
+        elif isinstance(value, ir.Expr):
+            if isinstance(target, ir.Var):
+                self.emit(ir.Assign(target, value))
+            self.emit(ir.Define(name, ((None, target),)))
+        else:
+            self.assign(target, value)
+        return target
 
     def _keep(self, array: ir.Array, local: Local) -> None:
         element = Scalar(array.type.dtype)
         self.emit(ir.Note("copied", array, local.identity))
         self.made_in_team_loop.add(array)
-        if local.type.kind == "c" and element.kind != "c":
-            return  # As for a number, it is about to be widened.
         if len(local.items) > _LONGEST_FILL and all(each is local.items[0] for each in local.items):
             counters = tuple(self.temporary(INT) for _ in local.shape)
             fill: ir.Statement = ir.Store(array, counters, cast(local.items[0], element))
@@ -154,9 +195,10 @@ class Builder:
             return value
         if isinstance(value, Local):
             return replace(value, items=tuple(map(self.hold_number, value.items)))
-        held = variable(f"t{next(self._numbers)}", kind_of(value))
-        self.assign(held, value)
-        return held
+        if isinstance(value, ir.Expr):
+            self.assign(held := self.temporary(value.type), value)
+            return held
+        return self.bind(f"t{self.label()}", value)
 
     def hold_number(self, value: Value) -> ir.Expr:
         return self.number(self.hold(self.number(value)))
@@ -176,33 +218,45 @@ class Builder:
             return self.load(value.array, value.indexes)
         return value
 
-    def number(self, value: Value) -> ir.Expr:
+    def any_number(self, value: Value) -> Number:
         value = self.read_scalars(value)
-        if not isinstance(value, ir.Expr):
-            hint = " Index it to get one element." if isinstance(value, Row | Local) else ""
+        if not (isinstance(value, ir.Expr) or (isinstance(value, Mixed) and not value.is_array)):
+            hint = " Index it to get one element." if isinstance(value, Row | Local | Mixed) else ""
             raise Unsupported(f"a number is needed here, but this is {describe(kind_of(value))}.{hint}")
         return value
 
-    def whole_number(self, value: Value, purpose: str) -> ir.Expr:
-        number = self.number(value)
-        if not number.type.is_integer:
-            raise Unsupported(
-                f"{purpose} must be an integer, but this is a {number.type}.\n"
-                "Use // or int(). A variable has one type, which holds all that it is given."
-            )
+    def number(self, value: Value) -> ir.Expr:
+        """A number of one type."""
+        number = self.any_number(value)
+        if isinstance(number, Mixed):
+            raise Unsupported(f"one type is needed here, but this is {describe(kind_of(number))}. Convert it first.")
         return number
 
-    def index(self, value: Value, extent: ir.Expr, what: str, where: str) -> ir.Var:
+    def index(self, position: ir.Expr, extent: ir.Expr, what: str, where: str) -> ir.Var:
         """An index from 0 to `extent`, wrapped and checked."""
-        number = self.whole_number(value, "an index")
-        if isinstance(number, ir.Const) and number.value >= 2**63:
-            number = cast(number, UINT64)
-        if number.type == UINT64:
-            # Beyond 2⁶³ it would turn negative, and count from the end.
-            number = ir.Apply("minimum", (number, ir.Const(2**63 - 1, UINT64)), UINT64)
         what = what.replace("{", "{{").replace("}", "}}")
         problem = f"index {{index}} is out of bounds for {what} with size {{extent}}"
         site = self.site(ir.Site(IndexError, problem, where)) if self.check else None
         target = self.temporary(INT)
-        self.emit(ir.Index(target, cast(number, INT), extent, site))
+        self.emit(ir.Index(target, position, extent, site))
         return target
+
+
+class Joined:
+    """A value that several paths give, each with its own type."""
+
+    def __init__(self, builder: Builder, what: str = "this expression") -> None:
+        self.kind: Kind | None = None
+        self._builder, self._what, self._name = builder, what, f"t{builder.label()}"
+
+    def give(self, value: Value) -> None:
+        value = self._builder.detached(self._builder.read_scalars(value))
+        self.kind = join(self.kind or kind_of(value), kind_of(value))
+        if isinstance(self.kind, Conflict):
+            raise self.kind.error(self._what)
+        self._builder.bind(self._name, value)
+
+    @property
+    def value(self) -> Value:
+        assert self.kind is not None
+        return variable(self._name, self.kind)

@@ -5,14 +5,15 @@ from __future__ import annotations
 import ast
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import FunctionType
 
 import numpy as np
 
-from . import arithmetic, atomics, functions, ir, local_functions, messages
+from . import atomics, checks, functions, ir, local_functions, messages, mixed
 from .builder import Builder
 from .expressions import Expressions
+from .fma import fma
 from .inputs import Inputs, numpy_twin
 from .local_arrays import is_array
 from .teams import Method, TeamCalls
@@ -20,6 +21,8 @@ from .types import Scalar
 from .values import NONE, Row, Static, Unsupported, Value, describe, kind_of
 
 Inline = Callable[[ast.Call, Static, list[Value], dict[str, Value]], Value]
+# Their operand may become the element, so it must fit. For the others, wrapping it changes nothing.
+STORING_ATOMICS = (atomics.atomic_min, atomics.atomic_max, atomics.atomic_exchange)
 
 
 class Calls:
@@ -34,7 +37,7 @@ class Calls:
             return self._call(self._expressions.value(node.func), node)
         owner, name = self._expressions.value(node.func.value), node.func.attr
         if name in ("conj", "conjugate") and not (node.args or node.keywords):
-            return self._locals.map(functools.partial(arithmetic.operator, np.conjugate), [owner])
+            return self._locals.operate(np.conjugate, owner)
         if is_array(owner) and name in local_functions.METHODS:
             return self._by_rule(local_functions.METHODS[name], [owner, *self._expressions.items(node.args)], node)
         return self._call(self._expressions.attribute(owner, node.func), node)
@@ -59,17 +62,39 @@ class Calls:
             return self._atomic(function, args, node)
         if callee.input and hasattr(function, "kernel_function"):
             callee = self._inputs.attribute(callee, "kernel_function", ast.unparse(node.func))
-        if isinstance(callee, Static) and isinstance(callee.value, FunctionType) and callee.input:
+        if (
+            isinstance(callee, Static)
+            and isinstance(callee.value, FunctionType)
+            and callee.input
+            and function is not fma
+        ):
             return self._inline(node, callee, args, self._keywords(node))
         if node.keywords:
             raise Unsupported(f"{ast.unparse(node.func)} takes no keyword arguments in kernels.")
         if function is len and len(args) == 1:
             return expressions.length(args[0])
-        if (function is min or function is max) and len(args) == 1:
-            args = list(local_functions.items_of(self._locals, args[0]))
+        if function is min or function is max:
+            return self._extreme(function, local_functions.items_of(self._locals, args[0]) if len(args) == 1 else args)
+        on_numbers = functools.partial(self._on_numbers, function)
         if local_functions.works_on_arrays(function):
-            return self._builder.shortened(self._locals.map(lambda *each: functions.apply(function, each), args))
-        return self._builder.shortened(functions.apply(function, map(self._builder.number, args)))
+            return self._builder.shortened(self._locals.map(on_numbers, args))
+        return self._builder.shortened(mixed.by_type(self._builder, on_numbers, *args))
+
+    def _on_numbers(self, function: object, *args: Value) -> Value:
+        rule = functions.rule_for(function, len(args))
+        numbers = list(map(self._builder.number, args))
+        result = rule(*numbers)
+        checks.of_call(self._builder, function, numbers)
+        return result
+
+    def _extreme(self, function: Callable[..., Value], args: Sequence[Value]) -> Value:
+        if not args:
+            raise Unsupported(f"{function.__name__} needs at least one number.")
+        builder, beats = self._builder, np.less if function is min else np.greater
+        best, *rivals = map(builder.any_number, args)
+        for rival in rivals:
+            best = builder.any_number(builder.shortened(mixed.extreme(builder, beats, best, rival)))
+        return best
 
     def _keywords(self, node: ast.Call) -> dict[str, Value]:
         if any(keyword.arg is None for keyword in node.keywords):
@@ -82,7 +107,7 @@ class Calls:
             inspect.signature(rule).bind(self._locals, *args, **keywords)
         except TypeError as error:
             raise Unsupported(f"{ast.unparse(node.func)} cannot be called like this in kernels: {error}.") from None
-        return rule(self._locals, *args, **keywords)
+        return self._expressions.on_arrays(functools.partial(rule, self._locals, **keywords), *args)
 
     def _atomic(self, function: FunctionType, args: list[Value], node: ast.Call) -> Value:
         name, kinds = function.__name__, atomics.KINDS[function]
@@ -98,7 +123,10 @@ class Calls:
         place = self._expressions.indexed(self._expressions.writable(args[0], label), args[1], label, node)
         if place.ndim:
             raise Unsupported(f"'{label}' has {args[0].ndim} dimensions. Give an index for each.")
-        operands = tuple(arithmetic.cast(self._builder.number(each), element) for each in args[2:])
+        if function in STORING_ATOMICS:
+            operands: tuple[ir.Expr, ...] = (self._locals.element(args[2], element.dtype),)
+        else:
+            operands = tuple(mixed.converted(self._builder, operand, element) for operand in args[2:])
         old, site = self._builder.temporary(element), self._builder.use(array, "atomically changes")
         self._builder.emit(ir.Atomic(old, name.removeprefix("atomic_"), array, place.indexes, operands, site))
         return old

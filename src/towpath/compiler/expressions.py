@@ -12,14 +12,14 @@ import numpy as np
 
 from towpath.errors import CompileError
 
-from . import arithmetic, ir, local_functions
-from .builder import Builder
+from . import arithmetic, ir, local_functions, mixed
+from .builder import Builder, Joined
 from .frame import Frame
 from .inputs import Inputs
-from .local_arrays import LocalArrays
+from .local_arrays import LocalArrays, is_array
 from .teams import Team
 from .types import BOOL, READ_ONLY, type_of
-from .values import NONE, Local, Row, Static, Unsupported, Value, describe, kind_of
+from .values import NONE, Local, LocalKind, Mixed, Number, Row, Static, Unsupported, Value, describe, kind_of
 
 OPERATORS: dict[type[ast.AST], np.ufunc] = {
     ast.Add: np.add,
@@ -91,22 +91,27 @@ class Expressions:
             self._builder.saw_arrays |= isinstance(value, Row)
             return value
 
-    def number(self, node: ast.expr) -> ir.Expr:
+    def number(self, node: ast.expr) -> Number:
         with self.at(node):
-            return self._builder.number(self.value(node))
+            return self._builder.any_number(self.value(node))
 
     def test(self, node: ast.expr) -> ir.Expr:
-        """Only the truth of each operand counts, so they need not share a type, which could change it."""
+        """Only the truth of each operand counts, so their types need not be kept."""
         if isinstance(node, ast.BoolOp):
             return self._builder.number(self._either(node, self.test))
         if isinstance(node, ast.IfExp):
             return self._builder.number(self._choice(node, self.test))
-        return arithmetic.truth(self.number(node))
+        return mixed.truth(self._builder, self.number(node))
 
-    def operate(self, op: ast.AST, *args: ir.Expr) -> ir.Expr:
+    def operate(self, op: ast.AST, *args: Value) -> Value:
+        """On numbers or small arrays."""
         if type(op) not in OPERATORS:
             raise unsupported(op)
-        return arithmetic.operator(OPERATORS[type(op)], *args)
+        return self.locals.operate(OPERATORS[type(op)], *args)
+
+    def on_arrays(self, lower: Callable[..., Value], *operands: Value) -> Value:
+        """`lower(*operands)`, for each dtype that a local array among them may have."""
+        return mixed.by_type(self._builder, lower, *operands, arrays_only=True)
 
     def element(self, row: Row, node: ast.Subscript) -> Row:
         """`row` with the node's indexes applied."""
@@ -125,12 +130,9 @@ class Expressions:
             raise Unsupported(f"'{name}' is read-only.\n{advice if row.array.space == 'table' else READ_ONLY}")
         return row
 
-    def stored(self, value: Value, node: ast.AST) -> Value:
+    def stored(self, value: Value) -> Value:
         """The value, with a small array put where it can be indexed."""
-        if not isinstance(value, Local):
-            return value
-        self._frame.write((node, "stored"), value)
-        return self._frame.read((node, "stored"))
+        return self._builder.bind(f"t{self._builder.label()}", value) if isinstance(value, Local) else value
 
     def indexed(self, row: Row, index: Value, name: str, node: ast.AST) -> Row:
         return self._indexed(row, index if isinstance(index, tuple) else (index,), name, node)
@@ -145,29 +147,30 @@ class Expressions:
                 row = row if bounds == [NONE] * 3 else self.locals.sliced(row, kept, bounds)
                 kept += 1
             else:
-                row = row.at(self._builder.index(key, row.shape[kept], f"axis {axis} of '{name}'", where), axis=kept)
+                position = mixed.whole_number(self._builder, key, "an index")
+                position = self._builder.index(position, row.shape[kept], f"axis {axis} of '{name}'", where)
+                row = row.at(position, axis=kept)
         return row
 
-    def operate_on_any(self, op: ast.AST, *args: Value) -> Value:
-        """On numbers or small arrays."""
-        return self.locals.map(functools.partial(self.operate, op), args)
-
-    def item(self, sequence: Row | tuple[Value, ...], position: ir.Expr, node: ast.AST) -> Value:
+    def item(self, sequence: Value, position: ir.Expr) -> Value:
         """The item at a position that is known to be in range."""
-        if isinstance(sequence, Row):
-            return self._builder.read_scalars(sequence.at(position))
+        if not isinstance(sequence, tuple):
+            return self.on_arrays(lambda row: self._builder.read_scalars(row.at(position)), sequence)
+        joined = Joined(self._builder)
         for at, item in enumerate(sequence):
             with self._builder.nested() as body:
-                self._frame.write(node, self._builder.read_scalars(item))
+                joined.give(item)
             chosen = arithmetic.operator(np.equal, position, arithmetic.integer(at))
             self._builder.emit(*([ir.If(chosen, tuple(body))] if at else body))
-        return self._frame.read(node)
+        return joined.value
 
     def length(self, value: Value) -> ir.Expr:
         if isinstance(value, tuple):
             return arithmetic.integer(len(value))
         if isinstance(value, Local):
             return arithmetic.integer(value.shape[0])
+        if isinstance(value, Mixed) and isinstance(member := value.members[0], LocalKind):
+            return arithmetic.integer(member.shape[0])
         if isinstance(value, Row) and value.ndim:
             return value.shape[0]
         raise Unsupported(f"an array or a tuple is needed here, but this is {describe(kind_of(value))}.")
@@ -209,7 +212,7 @@ class Expressions:
     def _UnaryOp(self, node: ast.UnaryOp) -> Value:
         if isinstance(node.op, ast.Not):
             return arithmetic.negate(self.test(node.operand))
-        return self.operate_on_any(node.op, self._operand(node.operand))
+        return self.operate(node.op, self._operand(node.operand))
 
     def _operand(self, node: ast.expr) -> Value:
         return self._builder.read_scalars(self.value(node))
@@ -217,37 +220,38 @@ class Expressions:
     def _BinOp(self, node: ast.BinOp) -> Value:
         left, right = self._operand(node.left), self._operand(node.right)
         if isinstance(node.op, ast.MatMult):
-            return local_functions.matmul(self.locals, left, right)
-        return self._builder.shortened(self.operate_on_any(node.op, left, right))
+            return self.on_arrays(functools.partial(local_functions.matmul, self.locals), left, right)
+        return self._builder.shortened(self.operate(node.op, left, right))
 
-    def _branch(self, node: ast.expr, test: ir.Expr, *sides: Callable[[], Value]) -> Value:
+    def _branch(self, test: ir.Expr, *sides: Callable[[], Value]) -> Value:
         """The first side if the test holds, else the second. The other is not evaluated."""
         if isinstance(test, ir.Const):
             return self._builder.read_scalars(sides[0 if test.value else 1]())
-        bodies = []
+        bodies, joined = [], Joined(self._builder)
         for side in sides:
             with self._builder.nested() as body:
-                self._frame.write(node, self._builder.read_scalars(side()))
+                joined.give(side())
             bodies.append(tuple(body))
-        self._builder.emit(ir.If(arithmetic.truth(test), *bodies))
-        return self._frame.read(node)
+        self._builder.emit(ir.If(test, *bodies))
+        return joined.value
 
     def _IfExp(self, node: ast.IfExp) -> Value:
         return self._choice(node, self.value)
 
     def _choice(self, node: ast.IfExp, lower: Callable[[ast.expr], Value]) -> Value:
         sides = (functools.partial(lower, each) for each in (node.body, node.orelse))
-        return self._branch(node, self.test(node.test), *sides)
+        return self._branch(self.test(node.test), *sides)
 
     def _BoolOp(self, node: ast.BoolOp) -> Value:
         return self._either(node, self.number)
 
-    def _either(self, node: ast.BoolOp, lower: Callable[[ast.expr], ir.Expr], start: int = 0) -> Value:
-        first = self._builder.hold_number(lower(node.values[start]))
+    def _either(self, node: ast.BoolOp, lower: Callable[[ast.expr], Number], start: int = 0) -> Value:
+        first = self._builder.hold(lower(node.values[start]))
         if start == len(node.values) - 1:
             return first
-        goes_on = arithmetic.truth(first) if isinstance(node.op, ast.And) else arithmetic.negate(first)
-        return self._branch(node, goes_on, lambda: self._either(node, lower, start + 1), lambda: first)
+        is_true = mixed.truth(self._builder, first)
+        goes_on = is_true if isinstance(node.op, ast.And) else arithmetic.negate(is_true)
+        return self._branch(goes_on, lambda: self._either(node, lower, start + 1), lambda: first)
 
     def _Compare(self, node: ast.Compare) -> Value:
         def chain(left: Value, at: int) -> Value:
@@ -255,7 +259,7 @@ class Expressions:
             holds = self._compare(node.ops[at], left, right)
             if at == len(node.ops) - 1:
                 return holds
-            return self._branch(node, self._builder.number(holds), lambda: chain(right, at + 1), lambda: holds)
+            return self._branch(mixed.truth(self._builder, holds), lambda: chain(right, at + 1), lambda: holds)
 
         return chain(self.value(node.left), 0)
 
@@ -268,34 +272,35 @@ class Expressions:
         if isinstance(op, ast.In | ast.NotIn):
             if not isinstance(right, tuple):
                 raise Unsupported("'in' looks only in tuples in kernels.")
-            wanted = self._builder.hold_number(left)
+            wanted = self._builder.hold(self._builder.any_number(left))
             found: ir.Expr = ir.Const(False, BOOL)
             for each in right:
-                same = arithmetic.truth(self.operate(ast.Eq(), wanted, self._builder.number(each)))
-                found = self.operate(ast.BitOr(), found, same)
+                same = self.operate(ast.Eq(), wanted, self._builder.any_number(each))
+                found = arithmetic.operator(np.bitwise_or, found, mixed.truth(self._builder, same))
             return found if isinstance(op, ast.In) else arithmetic.negate(found)
-        return self.operate_on_any(op, left, right)
+        return self.operate(op, left, right)
 
     def _Subscript(self, node: ast.Subscript) -> Value:
-        owner = self.stored(self.value(node.value), node)
-        if isinstance(owner, Row):
-            return self._builder.read_scalars(self.element(owner, node))
+        owner = self.stored(self.value(node.value))
+        if is_array(owner) or isinstance(owner, Row):
+            return self.on_arrays(lambda row: self._builder.read_scalars(self.element(row, node)), owner)
         length = self.length(owner)
         assert isinstance(owner, tuple)
-        index = self._builder.whole_number(self.value(node.slice), "an index")
+        index = mixed.whole_number(self._builder, self.value(node.slice), "an index")
         name = ast.unparse(node.value)
         if isinstance(index, ir.Const) or not owner:
             if not (isinstance(index, ir.Const) and -len(owner) <= index.value < len(owner)):
                 raise Unsupported(f"this index is out of range: '{name}' has {len(owner)} items.")
             return owner[int(index.value)]
-        position = self._builder.index(index, length, f"'{name}'", self._frame.source.where(node))
-        return self.item(owner, position, node)
+        return self.item(owner, self._builder.index(index, length, f"'{name}'", self._frame.source.where(node)))
 
     def _Attribute(self, node: ast.Attribute) -> Value:
         return self.attribute(self.value(node.value), node)
 
     def attribute(self, owner: Value, node: ast.Attribute) -> Value:
-        owner = self.stored(owner, node)
+        if isinstance(owner, Mixed):
+            return mixed.by_type(self._builder, lambda member: self.attribute(member, node), owner)
+        owner = self.stored(owner)
         if isinstance(owner, Static) and isinstance(owner.value, Team):
             return owner.value.attribute(node.attr)
         if isinstance(owner, Static):
@@ -304,7 +309,7 @@ class Expressions:
         if isinstance(owner, Row):
             size: ir.Expr = arithmetic.integer(1)
             for extent in owner.shape:
-                size = self.operate(ast.Mult(), size, extent)
+                size = arithmetic.operator(np.multiply, size, extent)
             known: dict[str, Value] = {
                 "shape": owner.shape,
                 "ndim": arithmetic.integer(owner.ndim),

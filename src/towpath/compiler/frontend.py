@@ -16,17 +16,14 @@ from .builder import Builder
 from .inputs import Inputs, identifier
 from .local_arrays import VARYING_SHAPE
 from .messages import LOG, POSITION, Message
+from .mixed_slots import expanded
 from .native import Native
 from .reducers import Folds, Reduction
 from .source import source_of, too_deep
 from .statements import Call, Pass
 from .teams import Team
 from .types import ArrayType
-from .values import Static, Typing, Unsupported, Value, scalars_in
-
-# Types that have not settled after this many passes are only widened, which must end.
-_FREE_PASSES = 8
-_MOST_FAILED_PASSES = 32
+from .values import Kind, Static, TupleKind, Typing, Unsupported, Value, kind_of, scalars_in
 
 
 class Teams(NamedTuple):
@@ -40,10 +37,14 @@ class Lowered(NamedTuple):
     function: Any
     arguments: tuple[Value, ...]
     typing: Typing
-    returns_tuple: bool
+    result: Kind
     combiners: dict[str, tuple[Any, Typing]]  # the function of each custom fold, by its first variable
     teams: Teams | None
     messages: tuple[Message, ...]  # what it can print
+
+    @property
+    def returns_tuple(self) -> bool:
+        return isinstance(self.result, TupleKind)
 
 
 def lower(
@@ -90,7 +91,7 @@ def lower(
             else ()
         )
         scan = reduction.scan if reduction else None
-        body = tuple(builder.statements)
+        body = expanded(builder)
         if scan and any(
             isinstance(each, ir.Store | ir.Atomic) and each.array.space == "argument" for each in ir.walk(body)
         ):
@@ -131,7 +132,7 @@ def lower(
         native=next((each for each in args if isinstance(each, Native)), None),
     )
     given, messages = tuple(values[len(indexes) :]), tuple(builder.messages)
-    return Lowered(kernel, inputs, function, given, typings[0], isinstance(result, tuple), combiners, teams, messages)
+    return Lowered(kernel, inputs, function, given, typings[0], kind_of(result), combiners, teams, messages)
 
 
 def _lower_until_settled(
@@ -143,24 +144,13 @@ def _lower_until_settled(
     check: bool = True,
     team_size: int = 0,
 ) -> tuple[Builder, Value]:
-    def settle() -> bool:
-        unsettled = [frame for frame in state.frames if not frame.settle(passes > _FREE_PASSES)]
-        return not unsettled
-
-    passes = 0
     while True:
-        passes += 1
         state = Pass(Builder(check, team_size), inputs, typings)
-        try:
-            result = Call(state, function, typing).lower(list(values), {})
-        except CompileError:
-            if settle() or passes >= _MOST_FAILED_PASSES:
-                raise
-        else:
-            if settle():
-                builder, name = state.builder, state.frames[0].source.name
-                builder.statements = list(aliases.checked(tuple(builder.statements), name, builder.array_names))
-                return builder, result
+        result = Call(state, function, typing).lower(list(values), {})
+        if state.settled:
+            builder, name = state.builder, source_of(function.value).name
+            builder.statements = list(aliases.checked(tuple(builder.statements), name, builder.array_names))
+            return builder, result
 
 
 def _index(dimension: ir.Dimension, unit_step: bool) -> ir.Expr:

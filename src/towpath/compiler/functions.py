@@ -6,13 +6,14 @@ import cmath
 import functools
 import inspect
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from . import ir
-from .arithmetic import LIBRARY_FUNCTIONS, call, cast, check_literal, check_signed, integer, operator, part, select
+from .arithmetic import LIBRARY_FUNCTIONS, call, cast, check_signed, integer, operator, part, select
+from .fma import fma
 from .types import BOOL, C_NAMES, COMPLEX, FLOAT, INT, UINT64, Scalar, promote
 from .values import Unsupported, Value
 
@@ -32,23 +33,22 @@ COMPLEX_TWINS: dict[Any, np.ufunc] = {
 COMPLEX_TWINS |= {getattr(cmath, name): getattr(np, name) for name in ("isnan", "isinf", "isfinite")}
 
 
-def apply(function: Any, operands: Iterable[ir.Expr]) -> Value:
-    """An unknown function is reported before anything is asked of its operands."""
+def rule_for(function: Any, count: int) -> Rule:
+    """What lowers a call of the function with this many numbers."""
     name = getattr(function, "__name__", type(function).__name__)
     if isinstance(function, np.ufunc):
-        return call(function, *operands)
+        return functools.partial(call, function)
     rule = _conversion(function) or next((rule for known, rule in _RULES.items() if known is function), None)
     if rule is None:
         raise Unsupported(
             f"'{name}' cannot be called in a kernel.\n"
             "Kernels call plain Python functions, and math and NumPy functions of numbers."
         )
-    args = list(operands)
     try:
-        inspect.signature(rule).bind(*args)
+        inspect.signature(rule).bind(*range(count))
     except TypeError:
-        raise Unsupported(f"{name} with {len(args)} arguments is not available in kernels.") from None
-    return rule(*args)
+        raise Unsupported(f"{name} with {count} arguments is not available in kernels.") from None
+    return rule
 
 
 def _conversion(function: Any) -> Rule | None:
@@ -69,22 +69,6 @@ def _special(name: str) -> Rule:
 
 def _to_int(rounding: np.ufunc) -> Rule:
     return lambda value: cast(call(rounding, value) if value.type.kind == "f" else value, INT)
-
-
-def _extreme(replaces: np.ufunc) -> Rule:
-    """Python's min and max keep the earlier value unless the later one beats it."""
-
-    def choose(best: ir.Expr, value: ir.Expr) -> ir.Expr:
-        return ir.Apply(f"first_unless_{replaces.__name__}", (best, value), best.type)
-
-    def rule(first: ir.Expr, *rest: ir.Expr) -> ir.Expr:
-        result, ordered = _comparable(first, *rest)
-        for each in (first, *rest):
-            if isinstance(each, ir.Const) and each.type == INT and replaces(each.value, 0, dtype=object):
-                check_literal(each, result)
-        return cast(functools.reduce(choose, ordered), result)
-
-    return rule
 
 
 def _comparable(*values: ir.Expr) -> tuple[Scalar, list[ir.Expr]]:
@@ -141,6 +125,15 @@ def _clip(value: ir.Expr, low: ir.Expr, high: ir.Expr) -> ir.Expr:
     return cast(call(np.minimum, call(np.maximum, value, low), high), result)
 
 
+def _fma(a: ir.Expr, b: ir.Expr, c: ir.Expr) -> ir.Expr:
+    plain = operator(np.add, operator(np.multiply, a, b), c)
+    if plain.type.kind == "c":
+        raise Unsupported("fma takes real numbers. Write a * b + c.")
+    if plain.type.kind != "f":
+        return plain
+    return ir.Apply("fma", tuple(cast(arg, plain.type) for arg in (a, b, c)), plain.type)
+
+
 def _angle(value: ir.Expr) -> ir.Expr:
     return call(np.arctan2, part("imag", value) if value.type.kind == "c" else integer(0), _strong(part("real", value)))
 
@@ -162,8 +155,7 @@ _RULES: dict[Any, Rule] = {
     abs: lambda value: operator(np.absolute, value),
     pow: lambda base, exponent: operator(np.power, base, exponent),
     divmod: lambda a, b: (operator(np.floor_divide, a, b), operator(np.remainder, a, b)),
-    min: _extreme(np.less),
-    max: _extreme(np.greater),
+    fma: _fma,
     np.real: lambda value: part("real", value),
     np.imag: lambda value: part("imag", value),
     np.angle: _angle,

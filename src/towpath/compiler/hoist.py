@@ -1,4 +1,4 @@
-"""Moves bounds checks out of loops.
+"""Moves checks out of loops.
 
 An index that is affine in a loop's counter is in range throughout if it is at both ends. So a loop comes
 in two versions: a bare one, for when one test shows that for all such indexes, and the careful original.
@@ -75,7 +75,22 @@ class _Hoister:
 
     def _rewrite(self, body: ir.Body, known: Definitions) -> ir.Body:
         """`known` gives variables in terms of the counters and of what the loop does not change."""
-        return tuple(self._rewrite_one(each, known) for each in body)
+        kept = (statement for statement in body if not self._hoists(statement, known))
+        return tuple(self._rewrite_one(statement, known) for statement in kept)
+
+    def _hoists(self, statement: ir.Statement, known: Definitions) -> bool:
+        """Takes over a check whose outcome is the same throughout, or that keeps an affine integer within bounds."""
+        test = self._expand(statement.test, known) if ir.is_check(statement) else None
+        if not isinstance(test, ir.Apply):
+            return False
+        if not self._counters(test):
+            self._tests[ir.Apply("not", (test,), BOOL)] = None
+            return True
+        if test.op != "outside":
+            return False
+        value, lowest, highest = test.args
+        span = ir.Apply("add", (ir.Apply("subtract", (highest, lowest), INT), integer(1)), INT)
+        return self._tests_range(ir.Apply("subtract", (value, lowest), INT), span)
 
     def _rewrite_one(self, statement: ir.Statement, known: Definitions) -> ir.Statement:
         if isinstance(statement, ir.Index):
@@ -97,11 +112,15 @@ class _Hoister:
         if isinstance(value, ir.Const) and value.value < 0:
             value = ir.Apply("add", (check.extent, value), INT)
         index, extent = self._expand(value, known), self._expand(check.extent, known)
-        if index is None or extent is None or self._counters(extent):
+        if index is None or extent is None or self._counters(extent) or not self._tests_range(index, extent):
             return check
+        return ir.Assign(check.target, value)
+
+    def _tests_range(self, index: ir.Expr, extent: ir.Expr) -> bool:
+        """Adds the test that `index` stays in [0, extent), if it is affine in at most one counter."""
         counters = self._counters(index)
         if len(counters) > 1 or not self._is_affine(index):
-            return check
+            return False
         first: ir.Expr = index
         stride: ir.Expr = integer(0)
         count: ir.Expr = integer(1)
@@ -112,7 +131,7 @@ class _Hoister:
             stride = ir.Apply("subtract", (at_one, at_zero), INT)
             count = ir.Apply("subtract", (stop, start), INT)
         self._tests[ir.Apply("in_range", (first, stride, count, extent), BOOL)] = None
-        return ir.Assign(check.target, value)
+        return True
 
     def _expand(self, expr: ir.Expr, known: Definitions) -> ir.Expr | None:
         if any(each in self._varying and each not in known for each in _variables(expr)):

@@ -1,4 +1,4 @@
-"""Arithmetic for interpreted kernels: Python's and NumPy's own, except that it has 64 bits and never raises."""
+"""Arithmetic for interpreted kernels: Python's and NumPy's, except that ints have 64 bits and floats never raise."""
 
 from __future__ import annotations
 
@@ -10,10 +10,12 @@ from typing import Any
 import numpy as np
 
 from . import atomics, standard_values
-from .arithmetic import BITWISE, COMPARISONS, NOT_MODULAR
+from .arithmetic import BITWISE, COMPARISONS
+from .calls import STORING_ATOMICS
+from .fma import fma
 from .functions import COMPLEX_TWINS, NUMPY_TWINS
 from .inputs import numpy_twin
-from .types import INT, UINT64, Scalar, convert, promote, type_of
+from .types import INT, Scalar, convert, promote, type_of
 
 
 def read_scalars(value: Any) -> Any:
@@ -51,29 +53,48 @@ def element_wise(function: Callable[..., Any]) -> Callable[..., Any]:
     return apply
 
 
-def converted(values: Any, dtype: Any = None) -> Any:
-    """`np.array`, or a number as it would be stored."""
-    values = read_scalars(values)
-    if not (_is_array(values) or isinstance(values, tuple | list)):
-        return convert(values, np.dtype(_type(values).dtype if dtype is None else dtype))
-    return np.array([converted(each, dtype) for each in values])
+def converted(values: Any, dtype: Any) -> Any:
+    """As `astype`, with the integers that compiled code makes of floats that do not fit."""
+    if _is_array(values := read_scalars(values)):
+        return np.array([converted(item, dtype) for item in values])
+    return convert(values, np.dtype(dtype))
+
+
+def _storable(values: Any, dtype: Any) -> Any:
+    """What NumPy is to put in an array. It raises for the numbers that it is left to convert."""
+    if isinstance(values := read_scalars(values), tuple | list):
+        return [_storable(item, dtype) for item in values]
+    dtype = np.dtype(dtype)
+    wraps = _is_array(values) or (dtype.kind == "u" and not _type(values).weak)
+    return converted(values, dtype) if wraps or (type(values) is int and dtype.itemsize == 8) else values
+
+
+def _array(values: Any, dtype: Any = None) -> Any:
+    return np.array(values) if dtype is None else np.array(_storable(values, dtype), dtype)
+
+
+def _full(shape: Any, fill_value: Any, dtype: Any = None) -> Any:
+    if dtype is None:
+        return np.full(shape, fill_value)
+    is_int = type(fill_value) is int
+    return np.full(shape, _of_type(np.dtype(dtype).type, fill_value) if is_int else converted(fill_value, dtype))
+
+
+def _of_type(scalar_type: Any, value: Any) -> Any:
+    """`np.uint8(value)` and its kin."""
+    value = read_scalars(value)
+    is_python = not _is_array(value) and _type(value).weak
+    return scalar_type(_storable(value, scalar_type)) if is_python else converted(value, scalar_type)
 
 
 def _numpy(ufunc: np.ufunc, *args: Any) -> Any:
     args = read_scalars(args)
-    common = functools.reduce(promote, map(_type, args))
-    narrow = common.is_integer and common.dtype.itemsize < 8
-    if narrow and ufunc.__name__ in NOT_MODULAR and INT in map(_type, args):
-        return convert(_numpy(ufunc, *(convert(each, INT.dtype) for each in args)), common.dtype)
-    name = ufunc.__name__
-    if (common.weak or common.is_integer) and name not in COMPARISONS and not name.startswith("logical"):
-        # NumPy refuses a Python int that does not fit, where kernels wrap it.
-        dtypes = [_type(each).dtype if ufunc is np.ldexp else common.dtype for each in args]
-        working = ufunc.resolve_dtypes((*dtypes, None))
-        args = tuple(map(convert, args, working))
-    if ufunc is np.power and common.is_integer and args[1] < 0:
-        base, odd = args[0], args[1] & 1
-        return common.dtype.type((base if odd else 1) if base in (1, -1) else 0)
+    common, name = functools.reduce(promote, map(_type, args)), ufunc.__name__
+    has_64_bits = common.weak or (common.is_integer and common.dtype.itemsize == 8)
+    if has_64_bits and name not in COMPARISONS and not name.startswith("logical"):
+        # NumPy refuses a Python int that does not fit, where kernels keep its bits.
+        dtypes = [_type(arg).dtype if ufunc is np.ldexp else common.dtype for arg in args]
+        args = tuple(map(convert, args, ufunc.resolve_dtypes((*dtypes, None))))
     if ufunc is np.reciprocal and common.is_integer and args[0] == 0:
         return convert(math.inf if common.kind == "i" else 0, common.dtype)
     return standard_values.evaluate(ufunc, *args)
@@ -82,23 +103,41 @@ def _numpy(ufunc: np.ufunc, *args: Any) -> Any:
 def operator(ufunc: np.ufunc | None) -> Callable[..., Any]:
     def operate(*args: Any) -> Any:
         assert ufunc is not None, "the compiler admits only known operators here"
-        if not all(_type(each).weak for each in read_scalars(args)):
+        args = read_scalars(args)
+        if type(args[0]) is complex and isinstance(args[-1], np.float64):
+            args = (args[0], float(args[1]))
+        if not all(_type(arg).weak for arg in args):
             return _numpy(ufunc, *args)
         if ufunc.__name__ not in BITWISE:
-            args = tuple(int(each) if isinstance(each, bool) else each for each in args)
+            args = tuple(int(arg) if isinstance(arg, bool) else arg for arg in args)
+        if any(type(arg) is int and not -(2**63) <= arg < 2**64 for arg in args):
+            args = tuple(map(float, args))  # Only a literal is so large, and only where it stands for a float.
+        if ufunc in _ON_INTS and all(type(arg) is int for arg in args):
+            return as_type(_ON_INTS[ufunc](*args), INT)
+        if ufunc is np.divide and all(type(arg) is int for arg in args) and not args[1]:
+            raise ZeroDivisionError("division by zero")
         return _numpy(ufunc, *args).item()
 
     return element_wise(operate)
 
 
-def in_place(ufunc: np.ufunc | None) -> Callable[[Any, Any], Any]:
+# Python's own operators, where NumPy's would not raise.
+_ON_INTS: dict[np.ufunc, Callable[[int, int], int]] = {
+    np.floor_divide: lambda a, b: a // b,
+    np.remainder: lambda a, b: a % b,
+    np.left_shift: lambda a, b: a << min(b, 64),
+    np.right_shift: lambda a, b: a >> b,
+}
+
+
+def in_place(operate: Callable[..., Any]) -> Callable[[Any, Any], Any]:
     """`+=` and its kin."""
 
     def update(old: Any, other: Any) -> Any:
-        new = operator(ufunc)(old, other)
+        new = operate(old, other)
         if not _is_array(old):
             return new
-        Converting(old)[...] = new
+        Indexed(old)[...] = new
         return old
 
     return update
@@ -110,14 +149,21 @@ def negative_power(base: Any, exponent: Any) -> Any:
     return operator(np.power)(float(base) if whole else base, exponent)
 
 
-class Converting:
-    """An array that converts what is stored in it as compiled code does."""
+class Indexed:
+    """An array or a tuple, whose items are read and stored as compiled code does it."""
 
-    def __init__(self, array: np.ndarray[Any, Any]) -> None:
-        self._array = array
+    def __init__(self, items: Any) -> None:
+        self._items = items
+
+    def __getitem__(self, index: Any) -> Any:
+        try:
+            return self._items[index]
+        except OverflowError as error:  # NumPy's complaint about an index beyond 2⁶³
+            raise IndexError(str(error)) from None
 
     def __setitem__(self, index: Any, value: Any) -> None:
-        self._array[index] = converted(value, self._array.dtype)
+        self[index]  # A bad index comes first.
+        self._items[index] = _storable(value, self._items.dtype)
 
 
 class ByValue(tuple[Any, ...]):
@@ -131,13 +177,15 @@ class Element:
     """The target of an augmented assignment, read before the right-hand side is evaluated."""
 
     def __init__(self, array: np.ndarray[Any, Any], index: Any) -> None:
-        self.old = array[index]
-        self.store = functools.partial(Converting(array).__setitem__, index)
+        self.old = Indexed(array)[index]
+        self.store = functools.partial(Indexed(array).__setitem__, index)
 
 
 def function(callee: Any) -> Callable[..., Any]:
     """What a kernel gets when it calls a built-in, `math` or NumPy function."""
     callee = numpy_twin(callee) or callee
+    if callee in STORING_ATOMICS:
+        return lambda array, index, value: callee(array, read_scalars(index), _array((value,), array.dtype)[0])
     if callee in atomics.KINDS:
         return lambda array, *args: callee(array, *read_scalars(args))
     if getattr(callee, "__name__", None) == "astype":
@@ -145,7 +193,7 @@ def function(callee: Any) -> Callable[..., Any]:
     if isinstance(callee, np.ufunc) and callee is not np.matmul:
         return element_wise(functools.partial(_numpy, callee))
     if isinstance(callee, type) and issubclass(callee, np.generic):
-        return lambda value: converted(value, callee)
+        return functools.partial(_of_type, callee)
     if callee in NUMPY_TWINS or callee in COMPLEX_TWINS or callee in (math.gamma, math.lgamma):
         return functools.partial(_without_raising, callee)
     changed = _CHANGED.get(callee, callee)
@@ -167,18 +215,11 @@ def _without_raising(callee: Any, *args: Any) -> Any:
         return math.nan if args[0] <= -1 else math.copysign(math.inf, args[0])
 
 
-def _extreme(choose: Callable[..., Any]) -> Callable[..., Any]:
-    def extreme(*args: Any) -> Any:
-        items = tuple(args[0]) if len(args) == 1 else args
-        common = functools.reduce(promote, map(_type, items))
-        best = choose(int(each) if common.is_integer else as_type(each, common) for each in items)
-        return as_type(max(best, 0) if common == UINT64 else best, common)
-
-    return extreme
-
-
 def _to_int(rounding: np.ufunc) -> Callable[..., Any]:
-    return lambda value: as_type(rounding(value) if _type(value).kind == "f" else value, INT)
+    def rounded(value: Any) -> Any:
+        return int(np.int64(int(rounding(value)))) if _type(value).kind == "f" else as_type(value, INT)
+
+    return rounded
 
 
 def _where(test: Any, *sides: Any) -> Any:
@@ -195,12 +236,11 @@ _CHANGED: dict[Any, Callable[..., Any]] = {
     abs: operator(np.absolute),
     pow: operator(np.power),
     divmod: lambda a, b: (operator(np.floor_divide)(a, b), operator(np.remainder)(a, b)),
-    min: _extreme(min),
-    max: _extreme(max),
+    fma: element_wise(fma),
     np.where: element_wise(_where),
-    np.array: converted,
+    np.array: _array,
     np.empty: np.zeros,
     np.empty_like: np.zeros_like,
-    np.full: lambda shape, fill_value, dtype=None: np.full(shape, converted(fill_value, dtype)),
+    np.full: _full,
     sum: lambda items, start=0: functools.reduce(operator(np.add), items, start),
 }

@@ -1,7 +1,7 @@
-"""Runs a kernel as Python, on its own lines, for the debugger and as the compiler's oracle.
+"""Runs a kernel as Python, on its own lines, for the debugger.
 
-The function is rewritten only where kernels differ from Python: each variable keeps its one type, and
-arithmetic goes through `interpreted_numbers`. Of the compiler's work, only its types and inputs are used.
+The function is rewritten only where kernels differ from Python: its arithmetic goes through `interpreted_numbers`.
+Of the compiler's work, only its inputs and the types of its sums are used.
 """
 
 from __future__ import annotations
@@ -19,13 +19,13 @@ import numpy as np
 from . import interpreted_numbers as numbers
 from . import ir
 from .expressions import OPERATORS
-from .frame import RESULT
+from .frame import assigned_names
 from .frontend import Lowered
 from .interpreted_folds import running_totals
 from .interpreted_teams import InterpretedTeam
 from .source import compile_within, copied, source_of
-from .types import Scalar, convert
-from .values import Kind, LocalKind, Row, Static, TupleKind, Typing, Value
+from .types import convert
+from .values import Row, Static, Typing, Value
 
 _SUPPORT = "<support>"  # which no variable of the user's can be called
 
@@ -55,8 +55,8 @@ def interpret(lowered: Lowered, ranges: Sequence[range], values: Mapping[object,
     with np.errstate(all="ignore"):
         try:
             run_iterations()
-        except (IndexError, OverflowError) as error:  # NumPy's complaint about an index beyond 2⁶³
-            raise IndexError(f"{error}\n{_last_user_line(error)}").with_traceback(error.__traceback__) from None
+        except (IndexError, OverflowError, ValueError, ZeroDivisionError) as error:
+            raise type(error)(f"{error}\n{_last_user_line(error)}").with_traceback(error.__traceback__) from None
         for fold in kernel.folds:
             first, combiner = kernel.outs.index(fold.outs[0]), lowered.combiners.get(fold.left[0].name)
             terms = [each[first : first + len(fold.outs)] for each in results]
@@ -68,17 +68,9 @@ def interpret(lowered: Lowered, ranges: Sequence[range], values: Mapping[object,
 
 
 def _last_user_line(error: Exception) -> str:
-    frames = traceback.extract_tb(error.__traceback__)
-    frame = next(each for each in reversed(frames) if each.filename not in (__file__, numbers.__file__))
+    frames = traceback.walk_tb(error.__traceback__)
+    frame = traceback.StackSummary.extract(found for found in frames if _SUPPORT in found[0].f_code.co_freevars)[-1]
     return f'  File "{frame.filename}", line {frame.lineno}, in {frame.name}\n    {frame.line}'
-
-
-def _as_kind(kind: Kind, value: Any) -> Any:
-    if isinstance(kind, TupleKind):
-        return tuple(_as_kind(*pair) for pair in zip(kind.items, value, strict=True))
-    if isinstance(kind, LocalKind):
-        return value.astype(kind.type.dtype, copy=False)
-    return numbers.as_type(value, kind) if isinstance(kind, Scalar) else value
 
 
 class _Rewriter(ast.NodeTransformer):
@@ -90,7 +82,8 @@ class _Rewriter(ast.NodeTransformer):
         self._originals: dict[ast.AST, ast.AST] = {}
         node = copied(source.node, self._originals)
         self.generic_visit(node)
-        node.body[:0] = self._settle([each.arg for each in ast.walk(node.args) if isinstance(each, ast.arg)], node)
+        parameters = (found.arg for found in ast.walk(node.args) if isinstance(found, ast.arg))
+        node.body[:0] = [self._reading(name, node) for name in parameters if name in assigned_names(source.node)[0]]
         defaults = {name: resolve(value) for name, value in typing.outside.items() if isinstance(name, str)}
         by_position = tuple(defaults.get(each.arg) for each in (*node.args.posonlyargs, *node.args.args))
         code = _compile(node, source.file)
@@ -103,21 +96,10 @@ class _Rewriter(ast.NodeTransformer):
         found = ast.Subscript(ast.Name(_SUPPORT, ast.Load()), ast.Constant(len(self._support) - 1), ast.Load())
         return ast.copy_location(ast.Call(found, list(args), []), place)
 
-    def _typed(self, key: object, node: ast.expr) -> ast.expr:
-        kind = self._typing.kinds.get(key)
-        return node if kind is None else self._through(lambda value: _as_kind(kind, value), node, node)
-
-    def _settle(self, names: Sequence[str], place: ast.AST) -> list[ast.stmt]:
-        """Statements that give these variables their types."""
-        values = (self._typed(name, ast.copy_location(ast.Name(name, ast.Load()), place)) for name in names)
-        return [
-            ast.copy_location(ast.Assign([ast.Name(name, ast.Store())], value), place)
-            for name, value in zip(names, values, strict=True)
-        ]
-
-    def _settle_targets(self, targets: Sequence[ast.expr], place: ast.AST) -> list[ast.stmt]:
-        nodes = [each for target in targets for each in ast.walk(target) if isinstance(each, ast.Name)]
-        return self._settle([each.id for each in nodes if isinstance(each.ctx, ast.Store)], place)
+    def _reading(self, name: str, place: ast.AST) -> ast.stmt:
+        """A statement that reads a parameter as a number, if it is a 0-d array."""
+        value = self._through(numbers.read_scalars, place, ast.copy_location(ast.Name(name, ast.Load()), place))
+        return ast.copy_location(ast.Assign([ast.Name(name, ast.Store())], value), place)
 
     def _visit_input(self, node: ast.expr) -> ast.AST:
         """Globals and closures have the values that they had at the launch, also in a replay."""
@@ -129,18 +111,18 @@ class _Rewriter(ast.NodeTransformer):
 
     visit_Name = visit_Attribute = _visit_input
 
-    def visit_Assign(self, node: ast.Assign) -> list[ast.stmt]:
+    def visit_Assign(self, node: ast.Assign) -> ast.stmt:
         self.generic_visit(node)
         node.value = self._through(numbers.read_scalars, node.value, node.value)
-        return [node, *self._settle_targets(node.targets, node)]
+        return node
 
-    def visit_AnnAssign(self, node: ast.AnnAssign) -> list[ast.stmt]:
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.stmt:
         if node.value is None:
-            return [ast.copy_location(ast.Pass(), node)]
+            return ast.copy_location(ast.Pass(), node)
         return self.visit_Assign(ast.copy_location(ast.Assign([node.target], node.value), node))
 
-    def visit_AugAssign(self, node: ast.AugAssign) -> list[ast.stmt]:
-        target, operate = node.target, numbers.in_place(OPERATORS.get(type(node.op)))
+    def visit_AugAssign(self, node: ast.AugAssign) -> ast.stmt:
+        target, operate = node.target, numbers.in_place(_operator(node.op, node.value))
         if isinstance(target, ast.Subscript):
             element = self._through(numbers.Element, target, self.visit(target.value), self.visit(target.slice))
             update = self._through(
@@ -149,35 +131,25 @@ class _Rewriter(ast.NodeTransformer):
                 element,
                 self.visit(node.value),
             )
-            return [ast.copy_location(ast.Expr(update), node)]
+            return ast.copy_location(ast.Expr(update), node)
         name = getattr(target, "id", "_")
         value = self._through(operate, node, ast.Name(name, ast.Load()), self.visit(node.value))
-        return [ast.copy_location(ast.Assign([target], self._typed(name, value)), node)]
-
-    def visit_For(self, node: ast.For) -> ast.stmt:
-        self.generic_visit(node)
-        if kind := self._typing.kinds.get(self._originals[node]):
-            node.iter = self._through(lambda items: [_as_kind(kind, each) for each in items], node.iter, node.iter)
-        node.body[:0] = self._settle_targets([node.target], node.target)
-        return node
+        return ast.copy_location(ast.Assign([target], value), node)
 
     def visit_Return(self, node: ast.Return) -> ast.stmt:
         self.generic_visit(node)
-        node.value = node.value and self._typed(RESULT, node.value)
+        node.value = node.value and self._through(numbers.read_scalars, node.value, node.value)
         return node
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
         self.generic_visit(node)
-        if isinstance(node.ctx, ast.Store):
-            node.value = self._through(numbers.Converting, node.value, node.value)
-            return node
-        return self._typed(self._originals[node], node)
+        node.value = self._through(numbers.Indexed, node.value, node.value)
+        return node
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
         if isinstance(node.op, ast.MatMult):
             return self._through(np.matmul, node, self.visit(node.left), self.visit(node.right))
-        negative = isinstance(node.op, ast.Pow) and _is_negated(node.right)
-        operate = numbers.negative_power if negative else numbers.operator(OPERATORS.get(type(node.op)))
+        operate = _operator(node.op, node.right)
         return self._through(operate, node, self.visit(node.left), self.visit(node.right))
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
@@ -186,25 +158,19 @@ class _Rewriter(ast.NodeTransformer):
             return node
         return self._through(numbers.operator(OPERATORS[type(node.op)]), node, node.operand)
 
-    def _visit_join(self, node: ast.expr) -> ast.expr:
-        self.generic_visit(node)
-        return self._typed(self._originals[node], node)
-
-    visit_IfExp = visit_BoolOp = _visit_join
-
     def visit_Compare(self, node: ast.Compare) -> ast.expr:
-        joined = self._visit_join(node)
+        self.generic_visit(node)
         for at, (op, right) in enumerate(zip(node.ops, node.comparators, strict=True)):
             if isinstance(op, ast.In | ast.NotIn):
                 node.comparators[at] = self._through(numbers.ByValue, right, right)
-        return joined
+        return node
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
         typing = self._typing.calls.get(self._originals[node])
         negative = bool(node.args) and _is_negated(node.args[-1])
         self.generic_visit(node)
         rewriters: list[_Rewriter] = []
-        kind = self._typing.kinds.get(self._originals[node])
+        kind = self._typing.totals.get(self._originals[node])
 
         def stand_in(callee: Any) -> Any:
             if isinstance(getattr(callee, "__self__", None), InterpretedTeam):
@@ -217,6 +183,11 @@ class _Rewriter(ast.NodeTransformer):
 
         node.func = self._through(stand_in, node.func, node.func)
         return node
+
+
+def _operator(op: ast.operator, right: ast.expr) -> Callable[..., Any]:
+    negative = isinstance(op, ast.Pow) and _is_negated(right)
+    return numbers.negative_power if negative else numbers.operator(OPERATORS.get(type(op)))
 
 
 def _is_negated(node: ast.expr) -> bool:

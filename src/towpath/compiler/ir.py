@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, NamedTuple, TypeVar, dataclass_transform
+from typing import Any, Literal, NamedTuple, TypeGuard, TypeVar, dataclass_transform
 
 from .native import Native
 from .types import INT, ArrayType, Scalar
@@ -133,6 +133,7 @@ class Index:
 @_node
 class Fault:
     site: int
+    value: Expr | None = None  # an integer for the site's message
 
 
 @_node
@@ -185,7 +186,17 @@ class Note:
     where: str = ""
 
 
-Statement = Assign | Load | Store | Atomic | Prefix | Index | Fault | If | For | Forever | Block | Exit | Note
+@_node
+class Define:
+    """Gives a value to a name whose type may depend on the path taken. `mixed_slots` turns these into assignments."""
+
+    name: str
+    cases: tuple[tuple[Expr | None, Any], ...]  # a test, or None for "else", and the value if it is the first to hold
+    shortcut: Expr | None = None  # the value converted to one dtype, worked out without the tests
+    exact: bool = False  # whether that conversion changes no value
+
+
+Statement = Assign | Load | Store | Atomic | Prefix | Index | Fault | If | For | Forever | Block | Exit | Note | Define
 Body = tuple[Statement, ...]
 Scan = Literal["inclusive", "exclusive"]
 
@@ -315,6 +326,27 @@ def map_bodies(statement: Statement, change: Callable[[Body], Body]) -> Statemen
     if isinstance(statement, For | Forever | Block):
         return replace(statement, body=change(statement.body))
     return statement
+
+
+def map_expressions(statement: Statement, change: Callable[[Expr], Expr]) -> Statement:
+    """The statement with `change` applied to each expression that it reads, at any depth."""
+
+    def changed(part: Any) -> Any:
+        if isinstance(part, tuple):
+            return tuple(map(changed, part))
+        if isinstance(part, Expr):
+            return change(part)
+        return map_expressions(part, change) if isinstance(part, Statement) else part
+
+    read = {name: changed(part) for name, part in vars(statement).items() if name not in ("target", "counter")}
+    return replace(statement, **read)
+
+
+def is_check(statement: Statement) -> TypeGuard[If]:
+    """Whether all that the statement does is to fault if its test holds."""
+    if not isinstance(statement, If) or statement.orelse or not statement.body:
+        return False
+    return isinstance(statement.body[-1], Fault) and all(map(is_check, statement.body[:-1]))
 
 
 def runs_to_its_end(block: Block) -> bool:

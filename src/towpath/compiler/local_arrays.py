@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -10,11 +11,25 @@ from typing import Any
 
 import numpy as np
 
-from . import arithmetic, ir
+from . import arithmetic, checks, ir, mixed
 from .builder import Builder, positions
 from .inputs import Inputs
 from .types import C_NAMES, SUPPORTED, DType, Scalar, wrap
-from .values import NONE, Axis, Local, Row, Static, Unsupported, Value, describe, kind_of
+from .values import (
+    NONE,
+    Axis,
+    Local,
+    Mixed,
+    Row,
+    Static,
+    Unsupported,
+    Value,
+    describe,
+    kind_of,
+    members_of,
+    parts,
+    type_of_member,
+)
 
 LARGEST = 1024  # elements
 LARGEST_ROW = 64  # of an argument, each of whose sizes is compiled anew
@@ -34,6 +49,7 @@ _ON_CONSTANTS: dict[str, Callable[..., int]] = {
     "negative": operator.neg,
     "first_unless_less": min,
     "first_unless_greater": max,
+    "minimum": min,
     "cast": int,
 }
 
@@ -41,6 +57,8 @@ Grid = np.ndarray[Any, Any]  # of expressions, so that NumPy broadcasts and tran
 
 
 def is_array(value: Value) -> bool:
+    if isinstance(value, Mixed):
+        return value.is_array
     return isinstance(value, Local) or (isinstance(value, Row) and value.ndim > 0)
 
 
@@ -70,7 +88,7 @@ class LocalArrays:
 
     def known_shape(self, value: Value) -> tuple[int, ...]:
         sizes = value if isinstance(value, tuple) else (value,)
-        shape = tuple(self._known(self.builder.whole_number(each, "a size")) for each in sizes)
+        shape = tuple(self._known(mixed.whole_number(self.builder, each, "a size")) for each in sizes)
         if min(shape, default=0) < 0:
             raise Unsupported(f"{shape} is not a shape.")
         return shape
@@ -109,26 +127,56 @@ class LocalArrays:
         strong = (arithmetic.cast(each, Scalar(each.type.dtype)) for each in items)
         return Local(check_size(shape), tuple(map(self.builder.hold_number, strong)))
 
-    def converted(self, value: Value, dtype: DType | None = None) -> Local:
+    def converted(self, value: Value, dtype: DType | None = None) -> Value:
         """What `np.array` makes of an array, or of nested tuples."""
-        shape, items = self._flattened(value)
-        if items and dtype is None:
-            dtype = np.result_type(*{each.type.dtype for each in items})
-        return self.made_of(shape, [arithmetic.cast(each, Scalar(np.dtype(dtype))) for each in items])
+        if dtype is not None:
+            return self._converted_to(value, dtype)
+        possible = {np.dtype(bool)}
+        for part in parts(value):
+            members = members_of(kind_of(part))
+            dtypes = (
+                [part.array.type.dtype] if isinstance(part, Row) else [type_of_member(one).dtype for one in members]
+            )
+            possible = {np.promote_types(first, second) for first in possible for second in dtypes} or possible
+        if len(possible) > 1:
+            return mixed.by_type(self.builder, self.converted, value)
+        return self._converted_to(value, possible.pop())
 
-    def _flattened(self, value: Value) -> tuple[tuple[int, ...], list[ir.Expr]]:
+    def _converted_to(self, value: Value, dtype: DType) -> Local:
+        return self.made_of(*self._flattened(value, dtype))
+
+    def _flattened(self, value: Value, dtype: DType) -> tuple[tuple[int, ...], list[ir.Expr]]:
         if is_array(value):
             local = self.read(value)
-            return local.shape, list(local.items)
+            return local.shape, [arithmetic.cast(item, Scalar(dtype)) for item in local.items]
         if not isinstance(value, tuple):
-            return (), [self.builder.number(value)]
-        rows = [self._flattened(each) for each in value]
+            return (), [self.element(value, dtype)]
+        rows = [self._flattened(row, dtype) for row in value]
         if len(shapes := {shape for shape, _ in rows}) > 1:
             raise Unsupported("the rows of an array must have one length, and these differ.")
-        return (len(rows), *next(iter(shapes), ())), [each for _, items in rows for each in items]
+        return (len(rows), *next(iter(shapes), ())), [item for _, items in rows for item in items]
+
+    def element(self, value: Value, dtype: DType) -> ir.Expr:
+        """A number as an array of this dtype takes it."""
+        builder = self.builder
+        stored = mixed.by_type(builder, lambda number: checks.stored(builder, number, dtype), builder.any_number(value))
+        return builder.number(stored)
 
     def map(self, function: Callable[..., Value], args: Sequence[Value]) -> Value:
         """A function of numbers, applied as a ufunc is."""
+        return mixed.by_type(self.builder, functools.partial(self._map, function), *args)
+
+    def operate(self, ufunc: np.ufunc, *args: Value) -> Value:
+        """A Python operator, on numbers or small arrays."""
+
+        def on_numbers(*numbers: ir.Expr) -> ir.Expr:
+            result = arithmetic.operator(ufunc, *numbers)
+            checks.of_operator(self.builder, ufunc, numbers)
+            return result
+
+        return self.map(on_numbers, args)
+
+    def _map(self, function: Callable[..., Value], *args: Value) -> Value:
         if not any(map(is_array, args)):
             return function(*map(self.builder.number, args))
         operands = [
@@ -150,7 +198,10 @@ class LocalArrays:
 
     def sliced(self, row: Row, axis: int, bounds: Sequence[Value]) -> Row:
         """`bounds` are the start, stop and step."""
-        known = (None if each == NONE else self._known(self.builder.whole_number(each, "a bound")) for each in bounds)
+        known = (
+            None if bound == NONE else self._known(mixed.whole_number(self.builder, bound, "a bound"))
+            for bound in bounds
+        )
         cut, (number, span) = slice(*known), row.axes[axis]
         if cut.step == 0 or not (span := (span or range(self._known(row.shape[axis])))[cut]):
             raise Unsupported("this slice is empty or has a step of zero. In kernels it needs at least one element.")
@@ -158,6 +209,8 @@ class LocalArrays:
 
     def unpacked(self, value: Value) -> Value:
         """An array as the tuple of its rows. Anything else as it is."""
+        if isinstance(value, Mixed) and value.is_array:
+            return mixed.by_type(self.builder, self.unpacked, value)
         if isinstance(value, Row) and value.ndim:
             rows = (value.at(*at) for at in positions(self._shape_of(value)[:1]))
             return self.builder.read_scalars(tuple(rows))
@@ -170,13 +223,13 @@ class LocalArrays:
 
     def store(self, place: Row, value: Value) -> None:
         if not place.ndim:
-            self.builder.store(place.array, place.indexes, self.builder.number(value))
+            self.builder.store(place.array, place.indexes, self.element(value, place.array.type.dtype))
             return
         shape = self._shape_of(place)
         if is_array(value) or isinstance(value, tuple):
-            given = self.converted(value, place.array.type.dtype)
+            given = self._converted_to(value, place.array.type.dtype)
         else:
-            given = Local((), (self.builder.hold_number(value),))
+            given = Local((), (self.builder.hold_number(self.element(value, place.array.type.dtype)),))
         try:
             items = np.broadcast_to(grid_of(given), shape).flat
         except ValueError:

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from . import ir
-from .arithmetic import call, cast, integer, operator, part, select
+from . import checks, ir, mixed
+from .arithmetic import call, cast, integer, part, select
+from .fma import fma
 from .local_arrays import LocalArrays, check_size, grid_of, known_dtype
 from .reducers import UFUNCS
 from .types import BOOL, FLOAT, INT, DType, Scalar, sum_dtype
@@ -24,11 +25,16 @@ def _dtype(given: Value) -> DType | None:
     return None if given == NONE else known_dtype(given)
 
 
-def _full(arrays: LocalArrays, shape: Value, fill_value: Value, dtype: Value = NONE) -> Local:
-    sizes, number = check_size(arrays.known_shape(shape)), arrays.builder.number(fill_value)
-    chosen = _dtype(dtype)
-    item = arrays.builder.hold_number(cast(number, Scalar(number.type.dtype if chosen is None else chosen)))
-    return Local(sizes, (item,) * int(np.prod(sizes)))
+def _full(arrays: LocalArrays, shape: Value, fill_value: Value, dtype: Value = NONE) -> Value:
+    sizes, chosen, builder = check_size(arrays.known_shape(shape)), _dtype(dtype), arrays.builder
+
+    def filled(number: ir.Expr) -> Local:
+        if number.type == INT and chosen is not None:
+            checks.of_python_number(builder, number, chosen)
+        item = builder.hold_number(cast(number, Scalar(number.type.dtype if chosen is None else chosen)))
+        return Local(sizes, (item,) * int(np.prod(sizes)))
+
+    return mixed.by_type(builder, filled, builder.any_number(fill_value))
 
 
 def _filled(value: float) -> Rule:
@@ -44,7 +50,7 @@ def _filled_like(value: float) -> Rule:
     return rule
 
 
-def _array(arrays: LocalArrays, a: Value, dtype: Value = NONE) -> Local:
+def _array(arrays: LocalArrays, a: Value, dtype: Value = NONE) -> Value:
     return arrays.converted(a, _dtype(dtype))
 
 
@@ -127,7 +133,7 @@ def _mean(arrays: LocalArrays, a: Value) -> ir.Expr:
     return call(np.divide, total, integer(len(local.items)))
 
 
-def _eye(arrays: LocalArrays, n: Value, *, dtype: Value = NONE) -> Local:
+def _eye(arrays: LocalArrays, n: Value, *, dtype: Value = NONE) -> Value:
     size, _ = check_size(arrays.known_shape((n, n)))
     rows = tuple(tuple(ir.Const(float(row == column), FLOAT) for column in range(size)) for row in range(size))
     return arrays.converted(rows, _dtype(dtype))
@@ -150,7 +156,7 @@ def items_of(arrays: LocalArrays, sequence: Value) -> tuple[Value, ...]:
 def _python_sum(arrays: LocalArrays, sequence: Value, start: Value = integer(0)) -> Value:  # noqa: B008
     total = start
     for each in items_of(arrays, sequence):
-        total = arrays.builder.hold(arrays.map(functools.partial(operator, np.add), [total, each]))
+        total = arrays.builder.hold(arrays.operate(np.add, total, each))
     return total
 
 
@@ -199,4 +205,4 @@ def works_on_arrays(function: object) -> bool:
     return is_type or isinstance(function, np.ufunc) or any(function is each for each in _ELEMENT_WISE)
 
 
-_ELEMENT_WISE = (abs, pow, np.where, np.clip, np.round, np.angle)
+_ELEMENT_WISE = (abs, pow, np.where, np.clip, np.round, np.angle, fma)

@@ -14,11 +14,27 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import ir
-from .arithmetic import cast, integer, operator, part
+from . import ir, mixed
+from .arithmetic import cast, integer, operator, part, select
+from .builder import Builder
 from .local_arrays import LocalArrays, is_array
 from .types import FLOAT, INT, ArrayType, Scalar, convert
-from .values import NONE, Kind, Local, LocalKind, TupleKind, Unsupported, Value, describe, kind_of, parts
+from .values import (
+    NONE,
+    Kind,
+    Local,
+    LocalKind,
+    Mixed,
+    MixedKind,
+    TupleKind,
+    Unsupported,
+    Value,
+    describe,
+    is_huge,
+    kind_of,
+    members_of,
+    parts,
+)
 
 LOG = ir.Array("printed", ArrayType(INT.dtype, 1, True))
 POSITION = ir.Var("printing_position", INT)
@@ -55,6 +71,8 @@ def lower_print(node: ast.Call, evaluate: Callable[[ast.expr], Value], arrays: L
     def readable(value: Value) -> Value:
         if isinstance(value, tuple):
             return tuple(map(readable, value))
+        if isinstance(value, Mixed):
+            return value
         if not (value == NONE or is_array(value) or isinstance(value := builder.read_scalars(value), ir.Expr)):
             raise Unsupported(f"print takes literal text, numbers and small arrays, not {describe(kind_of(value))}.")
         return arrays.read(value) if is_array(value) else value
@@ -68,7 +86,7 @@ def lower_print(node: ast.Call, evaluate: Callable[[ast.expr], Value], arrays: L
         else:
             value = builder.hold(readable(evaluate(item.value if isinstance(item, ast.FormattedValue) else item)))
             pieces.append(_field(kind_of(value), item))
-            words.extend(_words_of(value))
+            words.extend(_words_of(builder, value))
 
     for keyword in node.keywords:
         if keyword.arg in options:
@@ -100,14 +118,19 @@ def _field(kind: Kind, node: ast.expr) -> Field:
         return Field(kind)
     field = Field(kind, node.conversion, _literal(node.format_spec) if node.format_spec else "")
     try:
-        field.text(itertools.repeat(0))
+        for member in members_of(kind) or [kind]:
+            field._replace(kind=member).text(itertools.repeat(0))
     except (TypeError, ValueError) as error:
         raise Unsupported(f"{describe(kind)} cannot have the format {field.specification!r}: {error}.") from None
     return field
 
 
-def _words_of(value: Value) -> Iterator[ir.Expr]:
+def _words_of(builder: Builder, value: Value) -> Iterator[ir.Expr]:
     for each in parts(value):
+        if isinstance(each, Mixed):
+            yield from _words_of_mixed(builder, each)
+        if is_huge(each):
+            continue  # Its kind is its value.
         for number in each.items if isinstance(each, Local) else [each] if isinstance(each, ir.Expr) else []:
             if number.type.kind in "biu":
                 yield cast(number, INT)
@@ -115,7 +138,21 @@ def _words_of(value: Value) -> Iterator[ir.Expr]:
                 yield ir.Apply("as_word", (cast(part(name, number), FLOAT),), INT)
 
 
+def _words_of_mixed(builder: Builder, value: Mixed) -> Iterator[ir.Expr]:
+    """Which member it is, and then the words of every member, with zeros for the others."""
+    tests = [builder.is_member(value, member) for member in value.members]
+    yield mixed.first_that_holds([(test, integer(at)) for at, test in enumerate(tests)])
+    for test, member in zip(tests, value.members, strict=True):
+        for word in _words_of(builder, builder.detached(value.own(member))):
+            yield select(test, word, integer(0), INT)
+
+
 def _rebuilt(kind: Kind, words: Iterator[int]) -> Any:
+    if isinstance(kind, MixedKind):
+        chosen = next(words)
+        return [_rebuilt(member, words) for member in kind.members][chosen]
+    if isinstance(kind, ir.Const):
+        return kind.value
     if isinstance(kind, TupleKind):
         return tuple(_rebuilt(each, words) for each in kind.items)
     if isinstance(kind, LocalKind):

@@ -122,8 +122,8 @@ class Printer:
                 yield f"{target.name} = {self.expression(value)};"
                 arguments = f"{target.name}, {self.expression(extent)}"
                 yield f"TP_WRAP({arguments});" if site is None else f"TP_CHECK({arguments}, {site});"
-            case ir.Fault(site):
-                yield f"TP_FAIL({site}, 0, 0);"
+            case ir.Fault(site, value):
+                yield f"TP_FAIL({site}, {self.expression(value) if value else 0}, 0);"
             case ir.If(test, body, orelse):
                 yield f"if ({self.expression(test)}) {{"
                 yield from indented(self._body(body))

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import ir
+from . import intervals, ir, mixed
 from .arithmetic import call, cast, integer, select
 from .builder import Builder
-from .types import BOOL, INT, ArrayType, DType, Scalar, convert, promote, sum_dtype, type_of
-from .values import Unsupported, Value, describe, kind_of
+from .mixed_slots import expanded
+from .types import BOOL, INT, ArrayType, DType, Scalar, convert, fits, promote, sum_dtype, type_of
+from .values import Mixed, Number, Unsupported, Value, describe, is_huge, kind_of
 
 UFUNCS: dict[str, np.ufunc] = {
     "sum": np.add,
@@ -50,7 +52,7 @@ class Folds:
     def of(self, result: Value) -> tuple[ir.Fold, ...]:
         """The folds of what the kernel returns."""
         values = result if isinstance(result, tuple) else (result,)
-        terms = [each for each in values if isinstance(each, ir.Expr)]
+        terms = _numbers_in(result)
         if not terms or len(terms) != len(values):
             raise Unsupported(
                 "the kernel of a reduction or scan returns its term, a number or a tuple of numbers, "
@@ -74,12 +76,13 @@ class Folds:
         ops, dtypes, outs = self._reduction.ops, self._reduction.dtypes, self._reduction.outs
         return ops[at % len(ops)], dtypes[at % len(dtypes)], outs[at % len(outs)]
 
-    def _built_in(self, at: int, term: ir.Expr) -> ir.Fold:
+    def _built_in(self, at: int, term: Number) -> ir.Fold:
         op, dtype, out = self._asked(at)
         if op in ("any", "all"):
-            term, dtype = term if dtype is None else cast(term, Scalar(dtype)), BOOL.dtype
+            term, dtype = term if dtype is None else mixed.converted(self._builder, term, Scalar(dtype)), BOOL.dtype
         elif dtype is None:
-            dtype = sum_dtype(term.type) if op in ("sum", "prod") else term.type.dtype
+            common = _type_of_term(self._builder, term)
+            dtype = sum_dtype(common) if op in ("sum", "prod") else common.dtype
             if out and out.dtype.kind == dtype.kind and op in UFUNCS:
                 dtype = np.promote_types(dtype, out.dtype)
         held = Scalar(dtype)
@@ -95,7 +98,7 @@ class Folds:
         identity = [identity_of(op[3:], held), integer(_NO_POSITION)]
         return self._fold(at, op, [term, self._position], identity, sides, _keep_extreme(op, *sides), [found])
 
-    def _custom(self, at: int, terms: Sequence[ir.Expr]) -> ir.Fold:
+    def _custom(self, at: int, terms: Sequence[Number]) -> ir.Fold:
         assert self._combiner, "a Reducer needs a way to lower its function"
         reducer = self._asked(at)[0]
         together = isinstance(reducer.identity, tuple)
@@ -103,51 +106,82 @@ class Folds:
             ir.Const(each, type_of(each) or INT) for each in (reducer.identity if together else [reducer.identity])
         ]
         fixed = [self._asked(at + part)[1] for part in range(len(terms))]
-        types = [promote(term.type, start.type) for term, start in zip(terms, identity, strict=True)]
+        pairs = zip(terms, identity, strict=True)
+        types = [promote(_type_of_term(self._builder, term), start.type) for term, start in pairs]
         for _ in range(_MOST_WIDENINGS):
             types = [Scalar(each.dtype if dtype is None else dtype) for each, dtype in zip(types, fixed, strict=True)]
             left, right = _sides(at, types)
             builder, value = self._combiner(
                 at % len(self._reduction.ops), *((left, right) if together else (*left, *right))
             )
-            results = [each for each in (value if isinstance(value, tuple) else (value,)) if isinstance(each, ir.Expr)]
+            results = _numbers_in(value)
             if isinstance(value, tuple) != together or len(results) != len(terms):
                 wanted = f"a tuple of {len(terms)} numbers" if together else "a number"
                 raise Unsupported(
                     f"its Reducer's function returns {describe(kind_of(value))}, but must return {wanted}."
                 )
             wider = [
-                old if dtype is not None else promote(old, new.type)
+                old if dtype is not None else promote(old, _type_of_term(builder, new))
                 for old, new, dtype in zip(types, results, fixed, strict=True)
             ]
             if wider == types:
                 break
             types = wider
-        builder.assign(left, tuple(cast(each, old.type) for each, old in zip(results, left, strict=True)))
-        uses_memory = any(isinstance(each, ir.Load | ir.Store) for each in ir.walk(tuple(builder.statements)))
+        converted = [mixed.converted(builder, new, old.type) for new, old in zip(results, left, strict=True)]
+        builder.assign(left, tuple(converted))
         for start, held in zip(identity, types, strict=True):
             if held.is_integer and convert(start.value.real, held.dtype).item() != start.value:
                 raise Unsupported(f"its Reducer's identity, {start.value}, does not fit {held}. Pass a wider dtype=.")
-        if builder.sites or builder.saw_arrays or uses_memory:
+        combine = self._without_faults(builder, {*left, *right})
+        return self._fold(at, "custom", terms, identity, (left, right), combine, left)._replace(takes_tuples=together)
+
+    def _without_faults(self, builder: Builder, operands: set[ir.Var]) -> ir.Body:
+        """A Reducer's code, which cannot report a fault. The kernel makes the checks that need no operand."""
+        body = intervals.simplified(expanded(builder), {}, operands)
+        sites = (builder.sites[found.site] for found in ir.walk(body) if isinstance(found, ir.Fault))
+        is_arithmetic = not any(isinstance(found, ir.Load | ir.Store | ir.Index) for found in ir.walk(body))
+        if builder.saw_arrays or not is_arithmetic or any(site[0] is AssertionError for site in sites):
             raise Unsupported(
                 "its Reducer's function uses an array, a varying index, assert or print. It may only do arithmetic."
             )
-        return self._fold(at, "custom", terms, identity, (left, right), tuple(builder.statements), left)._replace(
-            takes_tuples=together
-        )
+        varying = {*operands, *ir.assigned(body)}
+
+        def in_inputs(expr: ir.Expr) -> ir.Expr:
+            if isinstance(expr, ir.Apply):
+                return replace(expr, args=tuple(map(in_inputs, expr.args)))
+            if not isinstance(expr, ir.Var) or expr not in varying:
+                return expr
+            if expr in operands or not (definition := builder.definitions.get(expr)):
+                raise Unsupported(
+                    "its Reducer's function could raise on integers, which it has no way to report.\n"
+                    "Convert with NumPy's types, as in np.int64(a), and not with int(). For powers, use floats."
+                )
+            return in_inputs(definition.value)
+
+        def moved(statement: ir.Statement) -> ir.Statement:
+            if isinstance(statement, ir.Fault):
+                return replace(statement, site=self._builder.site(builder.sites[statement.site]))
+            return ir.map_bodies(statement, lambda inner: tuple(map(moved, inner)))
+
+        def stripped(inner: ir.Body) -> ir.Body:
+            self._builder.emit(*(moved(ir.map_expressions(check, in_inputs)) for check in filter(ir.is_check, inner)))
+            return tuple(ir.map_bodies(statement, stripped) for statement in inner if not ir.is_check(statement))
+
+        return stripped(body)
 
     def _fold(
         self,
         at: int,
         op: str,
-        terms: Sequence[ir.Expr],
+        terms: Sequence[Number],
         identity: Sequence[ir.Expr],
         sides: tuple[tuple[ir.Var, ...], tuple[ir.Var, ...]],
         combine: ir.Body,
         results: Sequence[ir.Expr],
     ) -> ir.Fold:
         held = tuple(self._builder.temporary(each.type) for each in sides[0])
-        self._builder.emit(*(ir.Assign(place, cast(term, place.type)) for place, term in zip(held, terms, strict=True)))
+        for place, term in zip(held, terms, strict=True):
+            self._builder.assign(place, mixed.converted(self._builder, term, place.type))
         outs = []
         for number, result in enumerate(results, at):
             dtype = result.type.dtype
@@ -159,6 +193,27 @@ class Folds:
             outs.append(ir.Array(f"out{number}", out))
         starts = tuple(cast(start, place.type) for start, place in zip(identity, held, strict=True))
         return ir.Fold(op, held, starts, *sides, combine, tuple(results), tuple(outs))
+
+
+def _numbers_in(result: Value) -> list[Number]:
+    values = result if isinstance(result, tuple) else (result,)
+    return [
+        value for value in values if isinstance(value, ir.Expr) or (isinstance(value, Mixed) and not value.is_array)
+    ]
+
+
+def _type_of_term(builder: Builder, term: Number) -> Scalar:
+    """`x32[i] if wanted else 0` keeps its 32 bits, as all the Python ints that it can be are literals that fit."""
+
+    def ints_fit(narrow: Scalar) -> bool:
+        assert isinstance(term, Mixed)
+        ints = term.own(INT)
+        if any(map(is_huge, term.members)) or not isinstance(ints, ir.Var):
+            return False
+        bounds = intervals.of_literals(expanded(builder, [ints])).get(ints)
+        return bounds is not None and all(fits(bound, narrow.dtype) for bound in bounds)
+
+    return mixed.common_type(term, ints_fit)
 
 
 def _sides(at: int, types: Sequence[Scalar]) -> tuple[tuple[ir.Var, ...], tuple[ir.Var, ...]]:

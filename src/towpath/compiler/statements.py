@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,34 +13,53 @@ import numpy as np
 
 from towpath.errors import CompileError
 
-from . import arithmetic, ir
+from . import arithmetic, ir, mixed
 from .builder import Builder
 from .calls import Calls
 from .expressions import Expressions, unsupported
-from .frame import RESULT, Frame, assigned_names, meet
+from .frame import Frame, assigned_names
 from .inputs import Inputs
+from .local_arrays import is_array
 from .source import source_of
 from .teams import Iteration, TeamCalls
-from .types import BOOL, INT
-from .values import NONE, Row, Static, Typing, Unsupported, Value, describe, kind_of
+from .types import INT
+from .values import (
+    NONE,
+    Kinds,
+    MixedKind,
+    Row,
+    Static,
+    TupleKind,
+    Typing,
+    Unsupported,
+    Value,
+    describe,
+    join,
+    kind_of,
+    meet,
+)
 
 
 @dataclass
 class Pass:
-    """One lowering of a kernel with all that it calls."""
+    """One lowering of a kernel with all that it calls.
+
+    The types at the top of a loop depend on its body, so a kernel is lowered again until they have settled.
+    """
 
     builder: Builder
     inputs: Inputs
     typings: list[Typing]
-    frames: list[Frame] = field(default_factory=list)
     active: list[object] = field(default_factory=list)  # the code objects being inlined
+    settled: bool = True
 
 
 @dataclass
 class _Loop:
     break_label: int
     continue_label: int
-    bound_at_breaks: list[frozenset[str] | None] = field(default_factory=list)
+    bound_at_breaks: list[Kinds | None] = field(default_factory=list)
+    bound_at_continues: list[Kinds | None] = field(default_factory=list)
 
 
 class Call:
@@ -55,8 +75,6 @@ class Call:
         calls = Calls(state.builder, state.inputs, self._expressions, self._team, self._inline)
         self._expressions.call = calls.lower
         self._loops: list[_Loop] = []
-        self._problem: CompileError | None = None
-        state.frames.append(self._frame)
 
     def lower(self, args: list[Value], keywords: dict[str, Value]) -> Value:
         frame, node = self._frame, self._frame.source.node
@@ -64,39 +82,20 @@ class Call:
             raise Unsupported("recursion is not supported in kernels. Use a loop.")
         arguments = self._match(args, keywords)
         self._state.active.append(frame.function.value.__code__)
-        for name, value in arguments.items():
-            if isinstance(value, Row) and value.ndim == 0:
-                frame.zero_d_parameters.add(name)
-            with self._noting_problems(node):
+        with self._expressions.at(node):
+            for name, value in arguments.items():
+                if isinstance(value, Row) and value.ndim == 0:
+                    frame.zero_d_parameters.add(name)
                 value = self._builder.read_scalars(value) if name in frame.reassigned else value
                 frame.write(name, value, by_reference=name not in frame.rebound)
-        body = self._body(node.body)
-        with self._noting_problems(node):
+            body = self._body(node.body)
             if inspect.isgeneratorfunction(frame.function.value):
                 raise Unsupported("a generator is not supported in kernels. Use a for loop.")
-            if frame.bound is not None:
-                if frame.has(RESULT) and frame.read(RESULT) != NONE:
-                    raise Unsupported("some paths return a value and some do not. Return one on every path.")
-                frame.write(RESULT, NONE)
+            if frame.bound is not None and frame.result.kind not in (None, NONE):
+                raise Unsupported("some paths return a value and some do not. Return one on every path.")
         self._builder.emit(ir.Block(frame.return_label, body))
         self._state.active.pop()
-        if self._problem:
-            raise self._problem
-        return frame.read(RESULT) if frame.has(RESULT) else NONE
-
-    @contextmanager
-    def _noting_problems(self, node: ast.AST) -> Iterator[None]:
-        """Goes on after an error, as a later line may widen a variable to a type that cures it."""
-        try:
-            with self._expressions.at(node):
-                yield
-        except CompileError as problem:
-            self._problem = self._problem or problem
-
-    def _test(self, node: ast.expr) -> ir.Expr:
-        with self._noting_problems(node):
-            return self._expressions.test(node)
-        return self._builder.temporary(BOOL)
+        return frame.result.value if frame.result.kind else NONE
 
     def _match(self, args: list[Value], keywords: dict[str, Value]) -> dict[str, Value]:
         """The value of each parameter, defaults included."""
@@ -133,7 +132,7 @@ class Call:
             for node in nodes:
                 if self._frame.bound is None:
                     break
-                with self._noting_problems(node):
+                with self._expressions.at(node):
                     lower: Callable[[ast.stmt], None] | None = getattr(self, f"_{type(node).__name__}", None)
                     if lower is None:
                         raise unsupported(node)
@@ -164,15 +163,27 @@ class Call:
         target, expressions = node.target, self._expressions
         if isinstance(target, ast.Name) and target.id in self._frame.zero_d_parameters:
             raise Unsupported(f"'{target.id}' is a 0-d array. To change it, assign to {target.id}[()].")
-        place = expressions.value(target) if isinstance(target, ast.Name) else self._place(target)
-        old = self._builder.read_scalars(place)
-        new = expressions.operate_on_any(node.op, old, expressions.value(node.value))
-        if isinstance(old, Row):
+
+        def in_place(old: Row, other: Value) -> Value:
+            new = expressions.operate(node.op, old, other)
             self._locals.update(expressions.writable(old, ast.unparse(target)), new)
-        elif isinstance(target, ast.Name):
-            self._assign(target, new)
-        elif isinstance(place, Row):
-            self._locals.store(place, new)
+            return NONE
+
+        def update(place: Value) -> Value:
+            old, other = self._builder.read_scalars(place), expressions.value(node.value)
+            if is_array(old):
+                return mixed.by_type(self._builder, in_place, old, other)
+            new = expressions.operate(node.op, old, other)
+            if isinstance(target, ast.Name):
+                self._assign(target, new)
+            elif isinstance(place, Row):
+                self._locals.store(place, new)
+            return NONE
+
+        if isinstance(target, ast.Name):
+            update(expressions.value(target))
+        else:
+            self._at_place(target, update)
 
     def _assign(self, target: ast.expr, value: Value) -> None:
         if isinstance(target, ast.Name):
@@ -187,15 +198,23 @@ class Call:
             for each, item in zip(target.elts, items, strict=True):
                 self._assign(each, item)
         else:
-            value = self._builder.read_scalars(value)
-            self._locals.store(self._place(target), value)
+            self._at_place(target, self._store, self._builder.read_scalars(value))
 
-    def _place(self, target: ast.expr) -> Row:
-        """The array element, or the row, that a target names."""
-        owner = self._expressions.value(target.value) if isinstance(target, ast.Subscript) else None
-        if not (isinstance(target, ast.Subscript) and isinstance(owner, Row)):
-            raise Unsupported("a kernel can assign only to its variables and to array elements.")
-        return self._expressions.element(self._expressions.writable(owner, ast.unparse(target.value)), target)
+    def _store(self, place: Row, value: Value) -> Value:
+        self._locals.store(place, value)
+        return NONE
+
+    def _at_place(self, target: ast.expr, change: Callable[..., Value], *operands: Value) -> None:
+        """Calls `change` with the array element, or the row, that a target names, and then the operands."""
+        expressions = self._expressions
+
+        def on_owner(owner: Value, *others: Value) -> Value:
+            if not (isinstance(target, ast.Subscript) and isinstance(owner, Row)):
+                raise Unsupported("a kernel can assign only to its variables and to array elements.")
+            return change(expressions.element(expressions.writable(owner, ast.unparse(target.value)), target), *others)
+
+        owner = expressions.value(target.value) if isinstance(target, ast.Subscript) else NONE
+        expressions.on_arrays(on_owner, owner, *operands)
 
     def _Assert(self, node: ast.Assert) -> None:
         message = node.msg.value if isinstance(node.msg, ast.Constant) else None
@@ -206,8 +225,7 @@ class Call:
         self._builder.emit(ir.If(arithmetic.negate(self._expressions.test(node.test)), (ir.Fault(site),)))
 
     def _Return(self, node: ast.Return) -> None:
-        value = NONE if node.value is None else self._expressions.value(node.value)
-        self._frame.write(RESULT, self._builder.read_scalars(value))
+        self._frame.result.give(NONE if node.value is None else self._expressions.value(node.value))
         self._leave(self._frame.return_label)
 
     def _Break(self, node: ast.Break) -> None:
@@ -215,6 +233,7 @@ class Call:
         self._leave(self._loops[-1].break_label)
 
     def _Continue(self, node: ast.Continue) -> None:
+        self._loops[-1].bound_at_continues.append(self._frame.bound)
         self._leave(self._loops[-1].continue_label)
 
     def _leave(self, label: int) -> None:
@@ -223,7 +242,7 @@ class Call:
 
     def _If(self, node: ast.If) -> None:
         frame = self._frame
-        test = self._test(node.test)
+        test = self._expressions.test(node.test)
         if isinstance(test, ir.Const):
             self._builder.emit(*self._body(node.body if test.value else node.orelse))
             return
@@ -236,23 +255,39 @@ class Call:
 
     def _While(self, node: ast.While) -> None:
         finished = self._builder.label()
-        with self._builder.nested() as head:
-            stops = arithmetic.negate(self._test(node.test))
+        bound_at_ends: list[Kinds | None] = []
+
+        def head() -> None:
+            stops = arithmetic.negate(self._expressions.test(node.test))
             self._builder.emit(ir.If(stops, (ir.Exit(finished),)))
-        endless = isinstance(stops, ir.Const) and not stops.value
-        after = None if endless else self._frame.bound
-        self._loop(node, after, lambda body: ir.Block(finished, (ir.Forever((*head, *body)),)))
+            if not isinstance(stops, ir.Const) or stops.value:
+                bound_at_ends.append(self._frame.bound)
+
+        with self._loop(node, finished) as loop:
+            if node in self._frame.typing.peeled:
+                self._builder.emit(*self._round(node, loop, head))
+            self._builder.emit(ir.Forever(self._repeated(node, loop, head)))
+            self._frame.bound = meet(*bound_at_ends)
 
     def _For(self, node: ast.For) -> None:
         if self._team.is_loop(node.iter):
             self._shared_loop(node)
             return
-        counter = self._builder.temporary(INT)
-        before = self._frame.bound
-        start, stop, item = self._iteration(node, counter)
-        with self._builder.nested() as head:
-            self._assign(node.target, item())
-        self._loop(node, before, lambda body: ir.For(counter, start, stop, (*head, *body)))
+        builder, frame, finished = self._builder, self._frame, self._builder.label()
+        counter = builder.temporary(INT)
+        start, stop, item = self._iteration(node)
+        is_empty = arithmetic.operator(np.greater_equal, start, stop)
+        # A loop that is sure to run leaves its variables as its body does.
+        bound_at_ends = [None if isinstance(is_empty, ir.Const) and not is_empty.value else frame.bound]
+        with self._loop(node, finished) as loop:
+            if node in frame.typing.peeled:
+                builder.emit(ir.If(is_empty, (ir.Exit(finished),)))
+                builder.emit(*self._round(node, loop, lambda: self._assign(node.target, item(start))))
+                bound_at_ends.append(frame.bound)
+                start = _successor(start)
+            body = self._repeated(node, loop, lambda: self._assign(node.target, item(counter)))
+            builder.emit(ir.For(counter, start, stop, body))
+            frame.bound = meet(*bound_at_ends, frame.bound)
 
     def _shared_loop(self, node: ast.For) -> None:
         loop = _Loop(self._builder.label(), self._builder.label())
@@ -270,50 +305,91 @@ class Call:
             )
         self._builder.emit(*made)
 
-    def _loop(
-        self,
-        node: ast.For | ast.While,
-        after: frozenset[str] | None,
-        build: Callable[[ir.Body], ir.Statement],
-    ) -> None:
+    @contextmanager
+    def _loop(self, node: ast.For | ast.While, finished: int) -> Iterator[_Loop]:
+        """Puts the loop that the block emits, which may leave by `finished`, before its `else`."""
         loop = _Loop(self._builder.label(), self._builder.label())
         self._loops.append(loop)
-        body = ir.Block(loop.continue_label, self._body(node.body))
+        with self._builder.nested() as rounds:
+            yield loop
         self._loops.pop()
-        self._frame.bound = after
-        self._builder.emit(ir.Block(loop.break_label, (build((body,)), *self._body(node.orelse))))
+        if ir.Exit(finished) in ir.walk(tuple(rounds)):
+            rounds = [ir.Block(finished, tuple(rounds))]
+        self._builder.emit(ir.Block(loop.break_label, (*rounds, *self._body(node.orelse))))
         self._frame.bound = meet(self._frame.bound, *loop.bound_at_breaks)
 
-    def _iteration(self, node: ast.For, counter: ir.Var) -> Iteration:
+    def _round(self, node: ast.For | ast.While, loop: _Loop, head: Callable[[], None]) -> ir.Body:
+        """One round of a loop. Afterwards the names are bound as the next round finds them."""
+        loop.bound_at_continues.clear()
+        with self._builder.nested() as body:
+            head()
+            self._builder.emit(ir.Block(loop.continue_label, self._body(node.body)))
+        self._frame.bound = meet(self._frame.bound, *loop.bound_at_continues)
+        return tuple(body)
+
+    def _repeated(self, node: ast.For | ast.While, loop: _Loop, head: Callable[[], None]) -> ir.Body:
+        """A round that is right for the types on entry, and for those that it leaves itself."""
+        frame, typing, splits = self._frame, self._frame.typing, self._builder.splits
+        if frame.bound is None:
+            return ()
+        carried = typing.carried.setdefault((node, node in typing.peeled), {})
+        frame.bound = before = {name: join(kind, carried.get(name, kind)) for name, kind in frame.bound.items()}
+        body = self._round(node, loop, head)
+        after = {name: (frame.bound or before)[name] for name in before}
+        if grown := {name: kind for name, kind in after.items() if join(before[name], kind) != before[name]}:
+            carried |= {name: join(carried.get(name, kind), kind) for name, kind in grown.items()}
+            self._state.settled = False
+        elif self._builder.splits > splits and node not in typing.peeled and _is_worth_peeling(body, before, after):
+            typing.peeled.add(node)
+            self._state.settled = False
+        return body
+
+    def _iteration(self, node: ast.For) -> Iteration:
         source = node.iter
         callee = self._expressions.value(source.func) if isinstance(source, ast.Call) else None
         if not (isinstance(source, ast.Call) and isinstance(callee, Static) and callee.value is range):
             sequence = self._expressions.value(source)
             if any(isinstance(each, ast.Name) and each.id in assigned_names(node)[1] for each in ast.walk(source)):
                 sequence = self._builder.detached(sequence)  # The loop keeps the array that it began with.
-            sequence = self._builder.hold(self._expressions.stored(sequence, node))
+            sequence = self._builder.hold(self._expressions.stored(sequence))
             length = self._expressions.length(sequence)
-            assert isinstance(sequence, Row | tuple)
             if sequence == ():
                 raise Unsupported("this tuple is empty, so its items have no type.")
-            return arithmetic.integer(0), length, lambda: self._expressions.item(sequence, counter, node)
-        return self._range(source, counter)
+            return arithmetic.integer(0), length, functools.partial(self._expressions.item, sequence)
+        return self._range(source)
 
-    def _range(self, source: ast.Call, counter: ir.Var) -> Iteration:
+    def _range(self, source: ast.Call) -> Iteration:
         zero, one = arithmetic.integer(0), arithmetic.integer(1)
         if source.keywords or not 1 <= len(source.args) <= 3:
             raise Unsupported("range takes one to three integers.")
         bounds = [self._bound(each) for each in source.args]
         start, stop, step = [zero, *bounds, one] if len(bounds) == 1 else [*bounds, one][:3]
         if step == one:
-            return start, stop, lambda: counter
+            return start, stop, lambda counter: counter
         site = ir.Site(ValueError, "range() arg 3 must not be zero", self._frame.source.where(source))
+        length: ir.Expr = ir.Apply("range_length", (start, stop, step), INT)
         if not (isinstance(step, ir.Const) and step.value):
             self._builder.emit(ir.If(arithmetic.negate(step), (ir.Fault(self._builder.site(site)),)))
-        length = self._builder.hold_number(ir.Apply("range_length", (start, stop, step), INT))
-        item = arithmetic.operator(np.add, start, arithmetic.operator(np.multiply, counter, step))
-        return zero, length, lambda: item
+        elif isinstance(start, ir.Const) and isinstance(stop, ir.Const):
+            length = arithmetic.integer(max(0, -((start.value - stop.value) // step.value)))
+
+        def item(counter: ir.Expr) -> ir.Expr:
+            return arithmetic.operator(np.add, start, arithmetic.operator(np.multiply, counter, step))
+
+        return zero, self._builder.hold_number(length), item
 
     def _bound(self, node: ast.expr) -> ir.Expr:
-        number = self._builder.whole_number(self._expressions.value(node), "a bound of range")
-        return self._builder.hold_number(arithmetic.cast(number, INT))
+        bound = mixed.whole_number(self._builder, self._expressions.value(node), "a bound of range")
+        return self._builder.hold_number(bound)
+
+
+def _successor(number: ir.Expr) -> ir.Expr:
+    if isinstance(number, ir.Const):
+        return arithmetic.integer(number.value + 1)
+    return arithmetic.operator(np.add, number, arithmetic.integer(1))
+
+
+def _is_worth_peeling(body: ir.Body, before: Kinds, after: Kinds) -> bool:
+    """Whether later rounds have fewer types to tell apart than the first. Only innermost loops are copied."""
+    narrowed = any(isinstance(kind, MixedKind | TupleKind) and after[name] != kind for name, kind in before.items())
+    return narrowed and not any(isinstance(statement, ir.For | ir.Forever) for statement in ir.walk(body))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
@@ -10,13 +11,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from . import arithmetic, ir
+from . import arithmetic, ir, mixed
 from .builder import Builder, positions
 from .frame import Frame
 from .local_arrays import check_size, is_array, known_dtype
 from .reducers import UFUNCS, identity_of
 from .types import BOOL, INT, ArrayType, Scalar, running_dtype, sum_dtype
-from .values import Local, Row, Static, Unsupported, Value, describe, kind_of
+from .values import Local, Mixed, Number, Row, Static, Unsupported, Value, describe, kind_of
 
 if TYPE_CHECKING:
     from .expressions import Expressions
@@ -46,7 +47,7 @@ class Team(NamedTuple):
         return known[name]
 
 
-Iteration = tuple[ir.Expr, ir.Expr, Callable[[], Value]]  # a counter's bounds, and the item that it stands for
+Iteration = tuple[ir.Expr, ir.Expr, Callable[[ir.Expr], Value]]  # a counter's bounds, and its item
 
 
 class _Total(NamedTuple):
@@ -65,7 +66,7 @@ class TeamCalls:
         frame: Frame,
         builder: Builder,
         expressions: Expressions,
-        range_of: Callable[[ast.Call, ir.Var], Iteration],
+        range_of: Callable[[ast.Call], Iteration],
     ) -> None:
         self._frame, self._builder, self._expressions, self._range_of = frame, builder, expressions, range_of
         self._locals = expressions.locals
@@ -90,34 +91,34 @@ class TeamCalls:
             raise Unsupported("a team's loops cannot be nested. Use range for the inner one, or team.range((m, n)).")
         counter, before = builder.temporary(INT), frame.bound
         coordinates: list[tuple[ir.Var, ir.Expr]] = []
-        start, stop, item = self._iteration(call, counter, coordinates)
+        start, stop, item = self._iteration(call, coordinates)
         made: list[ir.Statement] = []
-        builder.in_team_loop, frame.held_by_team = True, before or frozenset()
+        builder.in_team_loop, frame.held_by_team = True, frozenset(before or ())
         builder.made_in_team_loop.clear()
         try:
             with builder.nested() as body:
-                yield item(), made
+                yield item(counter), made
         finally:
             builder.in_team_loop, frame.held_by_team, frame.bound = False, frozenset(), before
         made.append(ir.For(counter, start, stop, tuple(body), shared=True, coordinates=tuple(coordinates)))
 
-    def _iteration(self, call: ast.Call, counter: ir.Var, coordinates: list[tuple[ir.Var, ir.Expr]]) -> Iteration:
+    def _iteration(self, call: ast.Call, coordinates: list[tuple[ir.Var, ir.Expr]]) -> Iteration:
         builder, zero = self._builder, arithmetic.integer(0)
         if len(call.args) != 1 or call.keywords:
-            return self._range_of(call, counter)
+            return self._range_of(call)
         given = self._expressions.value(call.args[0])
         sizes = [
-            builder.hold_number(arithmetic.cast(builder.whole_number(each, "a size of team.range"), INT))
+            builder.hold_number(mixed.whole_number(builder, each, "a size of team.range"))
             for each in (given if isinstance(given, tuple) else (given,))
         ]
         count: ir.Expr = arithmetic.integer(1)
         for size in sizes:
             count = ir.Apply("multiply", (count, ir.Apply("maximum", (size, zero), INT)), INT)
 
-        def item() -> Value:
+        def item(counter: ir.Expr) -> Value:
             if not isinstance(given, tuple):
                 return counter
-            rest: ir.Expr = counter
+            rest = counter
             for axis, size in reversed(list(enumerate(sizes))):
                 coordinates.insert(0, (coordinate := builder.temporary(INT), size))
                 builder.assign(coordinate, ir.Apply("fmod", (rest, size), INT) if axis else rest)
@@ -159,16 +160,17 @@ class TeamCalls:
         finally:
             frame.of_generator = {}
 
-    def _total(self, op: str, term: ir.Expr) -> _Total:
-        if term.type.kind == "c" and op in ("min", "max"):
+    def _total(self, op: str, term: Number) -> _Total:
+        common = mixed.common_type(term)
+        if common.kind == "c" and op in ("min", "max"):
             raise Unsupported("complex numbers have no order. Use their abs() or .real.")
         grows = op in ("sum", "prod")
-        result = Scalar(sum_dtype(term.type) if grows else term.type.dtype, term.type.weak)
+        result = Scalar(sum_dtype(common) if grows else common.dtype, common.weak)
         held = Scalar(running_dtype(result.dtype) if grows else result.dtype)
         total, other = self._builder.temporary(held), self._builder.temporary(held)
         combined = arithmetic.call(UFUNCS[op], total, other)
         assert isinstance(combined, ir.Apply)
-        self._builder.emit(ir.Assign(other, arithmetic.cast(term, held)))
+        self._builder.emit(ir.Assign(other, mixed.converted(self._builder, term, held)))
         return _Total(result, total, other, combined, arithmetic.cast(identity_of(op, held), held))
 
     def _fold(self, op: str, node: ast.Call) -> Value:
@@ -177,8 +179,12 @@ class TeamCalls:
         with self.loop(terms.generators[0].iter) as (item, made):
             with builder.nested() as body:
                 term = self._term(terms, item, skip)
+                if isinstance(term, Mixed) and term.is_array:
+                    widened = functools.partial(self._locals.converted, dtype=mixed.common_type(term).dtype)
+                    term = mixed.by_type(builder, widened, term)
                 vector = self._locals.read(term) if is_array(term) else None
-                totals = [self._total(op, each) for each in (vector.items if vector else [builder.number(term)])]
+                numbers = vector.items if vector else [builder.any_number(term)]
+                totals = [self._total(op, number) for number in numbers]
                 builder.emit(*(ir.Assign(each.total, each.combined) for each in totals))
             builder.emit(ir.Block(skip, tuple(body)))
         (loop,) = made
@@ -186,8 +192,9 @@ class TeamCalls:
         builder.emit(*(ir.Assign(each.total, each.identity) for each in totals))
         builder.emit(replace(loop, gathers=tuple(each.combined for each in totals)))
         results = tuple(arithmetic.cast(each.total, each.result) for each in totals)
-        self._frame.write(node, Local(vector.shape, results) if vector else results[0])
-        return self._frame.read(node)
+        result = Local(vector.shape, results) if vector else results[0]
+        self._frame.typing.totals[node] = kind_of(result)
+        return builder.hold(result)
 
     @contextmanager
     def _scan(self, node: ast.Call) -> Iterator[tuple[Value, list[ir.Statement]]]:
@@ -202,12 +209,12 @@ class TeamCalls:
         with self.loop(terms.generators[0].iter) as (item, made):
             item, counts = builder.hold(item), builder.temporary(BOOL)
             with builder.nested() as head:
-                total = self._total(op, builder.number(self._term(terms, item, skip)))
+                total = self._total(op, builder.any_number(self._term(terms, item, skip)))
                 builder.emit(ir.Assign(counts, ir.Const(True, BOOL)))
             so_far = builder.temporary(total.total.type)
             with builder.nested() as tail:
-                self._frame.write(node, arithmetic.cast(so_far, total.result))
-                yield (item, self._frame.read(node)), made
+                self._frame.typing.totals[node] = total.result
+                yield (item, arithmetic.cast(so_far, total.result)), made
             builder.statements[:0] = [ir.Assign(counts, ir.Const(False, BOOL)), ir.Assign(total.term, total.identity)]
             builder.emit(ir.Block(skip, tuple(head)), ir.Prefix(so_far, total.combined, exclusive))
             builder.emit(ir.If(counts, tuple(tail)))

@@ -18,6 +18,7 @@ typedef double f64;
 #define TP_UNROLL _Pragma("unroll")
 #define TP_ROLLED _Pragma("unroll 1")
 #define TP_NARROW i32  /* for a counter that fits: a GPU takes two instructions for each step in 64 bits */
+#define TP_FMA(F) fma##F
 #define TP_INFINITY __longlong_as_double(0x7ff0000000000000ll)
 #define TP_NAN __longlong_as_double(0x7ff8000000000000ll)
 #else
@@ -27,6 +28,7 @@ typedef double f64;
 #define TP_UNROLL
 #define TP_ROLLED
 #define TP_NARROW i64
+#define TP_FMA(F) __builtin_fma##F
 #define TP_INFINITY __builtin_inf()
 #define TP_NAN __builtin_nan("")
 #endif
@@ -47,6 +49,8 @@ TP_FUNCTION int tp_in_range_i64(i64 first, i64 stride, i64 count, i64 extent) {
     int cannot_wrap = (u64)stride + 1 <= 2 ? count > 0 : ((u64)stride + 0x80000000ull) >> 32 == 0 && steps >> 31 == 0;
     return cannot_wrap && (u64)first < (u64)extent && (u64)first + (u64)stride * steps < (u64)extent;
 }
+
+TP_FUNCTION int tp_outside_i64(i64 a, i64 lowest, i64 highest) { return (u64)a - (u64)lowest > (u64)highest - (u64)lowest; }
 
 TP_FUNCTION i64 tp_range_length_i64(i64 start, i64 stop, i64 step) {
     if (step > 0) return start < stop ? (i64)(((u64)stop - (u64)start - 1) / (u64)step + 1) : 0;
@@ -132,6 +136,7 @@ TP_FUNCTION f32 tp_i64_to_f32(i64 a) { return tp_i64_to_f64(tp_sticky(a, a < 0 ?
     TP_ORDERED(T)                                                                       \
     TP_FUNCTION T tp_negative_##T(T a) { return -a; }                                   \
     TP_FUNCTION T tp_square_##T(T a) { return a * a; }                                  \
+    TP_FUNCTION T tp_fma_##T(T a, T b, T c) { return TP_FMA(F)(a, b, c); }              \
     TP_FUNCTION T tp_small_power_##T(T a, i64 n) { return n == 2 ? a * a : n == 3 ? a * a * a : (a * a) * (a * a); } \
     TP_FUNCTION T tp_sign_##T(T a) { return a > 0 ? 1 : a < 0 ? -1 : a == 0 ? 0 : a; }  \
     /* In two steps, as gcc gives up SIMD for a chain of them otherwise. */             \
