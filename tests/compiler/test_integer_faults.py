@@ -1,6 +1,5 @@
 """Where Python or NumPy raises on integers, a kernel faults, and names its line."""
 
-
 import numpy as np
 import pytest
 

@@ -133,6 +133,14 @@ def test_a_term_has_a_dtype_that_holds_every_paths_value(either_way):
     assert [result.dtype for result in found] == ["int64", "int64", "uint8", "float32"]
 
 
+def test_a_shape_may_come_from_integers_of_several_types(either_way):
+    def length(i, wanted):
+        size = max(wanted, 2)
+        return np.ones(size + 1).sum()
+
+    assert [tp.parallel_reduce(1, length, np.int64(wanted)).item() for wanted in (1, 5)] == [3, 6]
+
+
 def test_a_teams_terms_keep_their_values(device):
     def extremes(team, m, out):
         out[0] = team.max(max(m[k], k) for k in team.range(len(m)))

@@ -40,6 +40,11 @@ def positions(shape: tuple[int, ...]) -> list[tuple[ir.Expr, ...]]:
     return [tuple(map(integer, each)) for each in itertools.product(*map(range, shape))]
 
 
+def _as_int(define: ir.Define) -> ir.Var:
+    """The slot that a shape reads."""
+    return Mixed(define.name, ()).converted(INT.dtype)
+
+
 class Builder:
     def __init__(self, check: bool, team_size: int = 0) -> None:
         self.statements: list[ir.Statement] = []
@@ -48,7 +53,7 @@ class Builder:
         self.array_names: dict[object, str] = {}  # the variable that each local array belongs to
         self.where: Callable[[], str] = str  # describes the line that is being lowered
         self.scratch: list[ir.Scratch] = []
-        self.definitions: dict[ir.Var, ir.Assign | None] = {}  # None for a variable with several
+        self.definitions: dict[ir.Var, ir.Assign | ir.Define | None] = {}  # None for a variable with several
         self.taken_as_constant: set[ir.Var] = set()
         self.private_bytes = 0
         self.in_team_loop = False
@@ -65,9 +70,11 @@ class Builder:
 
     def emit(self, *statements: ir.Statement) -> None:
         self.statements += statements
-        for each in statements:
-            if isinstance(each, ir.Assign) and self.definitions.setdefault(each.target, each) is not each:
-                self.definitions[each.target] = None
+        for statement in statements:
+            if isinstance(statement, ir.Assign | ir.Define):
+                target = statement.target if isinstance(statement, ir.Assign) else _as_int(statement)
+                if self.definitions.setdefault(target, statement) is not statement:
+                    self.definitions[target] = None
 
     @contextmanager
     def nested(self) -> Iterator[list[ir.Statement]]:

@@ -14,7 +14,8 @@ import numpy as np
 from . import arithmetic, checks, ir, mixed
 from .builder import Builder, positions
 from .inputs import Inputs
-from .types import C_NAMES, SUPPORTED, DType, Scalar, wrap
+from .mixed_slots import conversion
+from .types import C_NAMES, INT, SUPPORTED, DType, Scalar, wrap
 from .values import (
     NONE,
     Axis,
@@ -93,7 +94,7 @@ class LocalArrays:
             raise Unsupported(f"{shape} is not a shape.")
         return shape
 
-    def _known(self, expr: ir.Expr) -> int:
+    def _known(self, expr: ir.Expr | None) -> int:
         if isinstance(expr, ir.Const):
             return int(expr.value)
         if isinstance(expr, ir.Apply) and expr.op in _ON_CONSTANTS and all(each.type.is_integer for each in expr.args):
@@ -101,7 +102,9 @@ class LocalArrays:
         if isinstance(expr, ir.Var):
             if definition := self.builder.definitions.get(expr):
                 self.builder.taken_as_constant.add(expr)
-                return self._known(definition.value)
+                return self._known(
+                    definition.value if isinstance(definition, ir.Assign) else conversion(definition, INT.dtype)
+                )
             if (value := self._inputs.freeze(expr)) is not None:
                 return value
         raise Unsupported(VARYING_SHAPE)

@@ -71,8 +71,8 @@ def _slots(builder: Builder, define: ir.Define, wanted: set[ir.Var]) -> Iterator
         if isinstance(slot, ir.Var) and slot in wanted and (value := _own(define, member)) != slot:
             yield slot, value
     for dtype in C_NAMES if not target.is_array else ():
-        if (slot := target.converted(dtype)) in wanted and (conversion := _converted(define, dtype)):
-            yield slot, conversion
+        if (slot := target.converted(dtype)) in wanted and (converted := conversion(define, dtype)):
+            yield slot, converted
 
 
 def _tag(builder: Builder, value: Value) -> ir.Expr:
@@ -92,7 +92,8 @@ def _own(define: ir.Define, member: Member) -> ir.Expr:
     return first_that_holds(cases)
 
 
-def _converted(define: ir.Define, dtype: DType) -> ir.Expr | None:
+def conversion(define: ir.Define, dtype: DType) -> ir.Expr | None:
+    """The value that `define` gives, converted to a dtype."""
     if define.shortcut and (define.exact or define.shortcut.type.dtype == dtype):
         return cast(define.shortcut, Scalar(dtype))
     cases = []

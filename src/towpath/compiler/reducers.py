@@ -151,7 +151,7 @@ class Folds:
                 return replace(expr, args=tuple(map(in_inputs, expr.args)))
             if not isinstance(expr, ir.Var) or expr not in varying:
                 return expr
-            if expr in operands or not (definition := builder.definitions.get(expr)):
+            if expr in operands or not isinstance(definition := builder.definitions.get(expr), ir.Assign):
                 raise Unsupported(
                     "its Reducer's function could raise on integers, which it has no way to report.\n"
                     "Convert with NumPy's types, as in np.int64(a), and not with int(). For powers, use floats."
