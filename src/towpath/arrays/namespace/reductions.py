@@ -71,7 +71,7 @@ def _reduced(x: Array, op: str, axes: tuple[int, ...], dtype: DType, keepdims: b
 
 
 def _into(out: Any, result: Array) -> Any:
-    return into_same_shape(out, result, "unsafe")
+    return result if out is None else into_same_shape(out, result, "unsafe")
 
 
 def _total_dtype(x: Array, dtype: Any, out: Any) -> DType:
