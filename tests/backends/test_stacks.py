@@ -75,3 +75,15 @@ def test_a_stack_that_cannot_be_had_is_a_memory_error(cache, monkeypatch):
     monkeypatch.setattr(c_compiler, "_stack_bytes", lambda _: 1 << 60)
     with pytest.raises(MemoryError, match="bytes of stack"):
         tp.parallel_reduce(1, lambda i, x: x[i] - 19, x)
+
+
+def test_nvrtc_compiles_for_a_thread_with_a_short_stack(tmp_path, cache):
+    program = """
+        import threading
+        from towpath.backends import nvrtc
+        source = 'extern "C" __global__ void wave(double *x) { *x = sin(*x) + pow(*x, x[1]); }'
+        threading.stack_size(64 << 10)
+        threading.Thread(target=lambda: print(b"wave" in nvrtc.cubin(source, 90).content)).start()
+    """
+    result = run_script(tmp_path, program)
+    assert (result.returncode, result.stdout) == (0, "True\n"), result.stderr

@@ -7,6 +7,7 @@ from typing import Any
 from towpath.errors import CompileError
 
 from . import cache
+from .deep_stack import on_deep_stack
 
 HOW_TO_INSTALL = (
     'Install Towpath\'s cuda extra: pip install ".[cuda]" in its source folder, '
@@ -73,7 +74,8 @@ def _compile(source: str, options: list[str]) -> bytes:
 
     _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
     try:
-        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [each.encode() for each in options])
+        encoded = [option.encode() for option in options]
+        (status,) = on_deep_stack(lambda: nvrtc.nvrtcCompileProgram(program, len(encoded), encoded))
         if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
             log = fetch(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog).decode(errors="replace")
             raise CompileError(
