@@ -5,20 +5,19 @@ import os
 import collectives
 import messages
 import ranks
+import reductions
+import refusals
+from helpers import pretend_mpi_takes_simulated_memory
 
 import towpath as tp
 from towpath import mpi
-from towpath.backends.sim.memory import real_address
-from towpath.mpi import _collectives, _library, _memory, _paths, _staging
+from towpath.mpi import _collectives, _staging
 
 # Scaled down, so that arrays of a few hundred kilobytes take the ways of large ones.
 _staging.CHUNK, _collectives.LARGE = 48 << 10, 32 << 10
 
 if tp.device().kind == "sim" and os.environ.get("TOWPATH_MPI_PATH") == "direct":
-    # Any MPI is then aware of the simulator, and as blind to its held-back work as a CUDA-aware one is to a GPU's.
-    device_buffer = _memory.device_buffer
-    _memory.device_buffer = lambda address, size: device_buffer(real_address(address), size)
-    _library.is_cuda_aware = _paths.takes_memory_of = lambda *_: True
+    pretend_mpi_takes_simulated_memory()
 
 world = mpi.Comm()
 # Four ranks also check as three and one, and as two pairs.
@@ -34,5 +33,6 @@ def in_each_group(check):
     return run
 
 
-found = {f"{name} ({each.__name__})": check for each in (collectives, messages) for name, check in vars(each).items()}
+modules = collectives, reductions, refusals, messages
+found = {f"{name} ({module.__name__})": check for module in modules for name, check in vars(module).items()}
 ranks.main({name: in_each_group(check) for name, check in found.items()})

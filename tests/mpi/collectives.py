@@ -151,13 +151,13 @@ def check_collectives_in_place_on_strided_arrays(comm):
         everyone = np.array([values(rank, size) for rank in range(comm.size)])
         own_row = everyone * (np.arange(comm.size) == comm.rank)[:, None]
         for make in makers(comm):
-            comm.Allgather(mpi.IN_PLACE, whole := make(own_row.T.copy()).T)
+            comm.Allgather(mpi.IN_PLACE, whole := make(np.repeat(own_row.T, 2, 1))[:, ::2].T)
             same(whole, everyone)
             comm.Alltoall(mpi.IN_PLACE, whole)
             same(whole, everyone[[comm.rank] * comm.size])
             comm.Gather(whole[0] if comm.rank else mpi.IN_PLACE, whole)
             same(whole, everyone[[comm.rank] * comm.size] if comm.rank else everyone)
-            comm.Scatter(whole + 1, whole[0] if comm.rank else mpi.IN_PLACE)
+            comm.Scatter((whole + 1).copy(), whole[0] if comm.rank else mpi.IN_PLACE)
             same(whole[0], everyone[comm.rank] + bool(comm.rank))
 
 

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 import numpy as np
 
 import towpath as tp
+from towpath.backends.sim.memory import real_address
+from towpath.mpi import _library, _memory, _paths
 from towpath.runtime import events
 
 LARGE = 40_000  # elements
@@ -37,6 +39,13 @@ def on_cpu(array):
 def makers(comm):
     """The last gives the ranks different kinds of array."""
     return tp.asarray, np.array, (tp.asarray, np.array, on_cpu)[comm.rank % 3]
+
+
+def pretend_mpi_takes_simulated_memory():
+    """Any MPI is then aware of the simulator, and as blind to its held-back work as a CUDA-aware one is to a GPU's."""
+    device_buffer = _memory.device_buffer
+    _memory.device_buffer = lambda address, size: device_buffer(real_address(address), size)
+    _library.is_cuda_aware = _paths.takes_memory_of = lambda *_: True
 
 
 @contextmanager

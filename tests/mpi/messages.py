@@ -29,7 +29,7 @@ def check_any_kind_of_array_at_either_end(comm):
 
 
 def check_blocking_calls(comm):
-    for size in (0, 8, _header.SIZE - 1, _header.SIZE, _header.SIZE + 1, 8 * LARGE):
+    for size in (0, 8, 127, _header.INLINE, _header.INLINE + 1, 8 * LARGE):
         sent = (np.arange(size) % 251).astype(np.uint8)
         for make_source in (tp.asarray, np.array):
             for make_target in (tp.asarray, np.array, on_cpu):
@@ -312,3 +312,16 @@ def check_a_send_outlasts_finalize(comm):
     comm.Recv(target := values(0, LARGE), before)
     sending.Wait()
     same(target, values(before, LARGE))
+
+
+def check_null_requests_are_passed_over(comm):
+    for wait, first, none_left in (
+        (mpi.Request.Waitany, 2, MPI.UNDEFINED),
+        (mpi.Request.Waitsome, [2], None),
+    ):
+        requests = [mpi.Request(), MPI.Request(), comm.Irecv(target := blank(1), comm.rank)]
+        assert mpi.Request.Testany(requests) == (MPI.UNDEFINED, False) and mpi.Request.Testsome(requests) == []
+        comm.Isend(values(7, 1), comm.rank).Wait()
+        assert (wait(requests), wait(requests)) == (first, none_left) and mpi.Request.Testall(requests)
+        same(target, values(7, 1))
+    assert mpi.Request() == MPI.REQUEST_NULL and mpi.Request.Waitany([comm.Isend(None, mpi.PROC_NULL)]) == 0

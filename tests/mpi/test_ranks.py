@@ -15,7 +15,7 @@ pytestmark = ranks.needs_mpi
 @pytest.mark.parametrize(("device", "path"), [("cpu", "auto"), ("sim", "ipc"), ("sim", "staged"), ("sim", "direct")])
 def test_one_to_four_ranks(device, path):
     # Collectives are made of messages, so on the other paths one of them will do.
-    names = ("(messages)", "same_bits") if path in ("staged", "direct") else ()
+    names = ("(messages)", "same_bits", "another_dtype") if path in ("staged", "direct") else ()
     assert ranks.passed(4, HERE / "checks.py", *names, TOWPATH_DEVICE=device, TOWPATH_MPI_PATH=path, **SMALL_MAILBOX)
 
 
@@ -96,6 +96,80 @@ def test_one_rank_ends_them_all(tmp_path, ending):
     result = ranks.run_script(tmp_path, 2, program, seconds=60)
     assert result.returncode != 0
     assert "kill" in ending or ("KeyError: 'lost'" in result.stderr and "line 8" in result.stderr)
+
+
+FAILURES = {
+    "sys.exit(3)": 3,
+    "raise SystemExit(4)": 4,
+    "exit_imported_first('no input')": 1,
+    "sys.excepthook = sys.__excepthook__; raise KeyError": 1,
+}
+
+
+def run_with_ending(folder, ending, rest):
+    program = f"""
+        import sys, time
+        from sys import exit as exit_imported_first
+        import numpy as np
+        from towpath import mpi
+
+        mpi._job.PATIENCE_SECONDS = 0.1
+        comm, log = mpi.Comm(), open({str(folder / "log")!r}, "a")
+        try:
+            sys.exit(7)
+        except SystemExit as caught:
+            assert caught.code == 7
+        if comm.rank == 1:
+            log.write("never flushed")
+            {ending}
+        {rest}
+    """
+    return ranks.run_script(folder, 2, program, seconds=60)
+
+
+@pytest.mark.parametrize("ending", FAILURES)
+def test_one_rank_that_exits_with_a_failure_ends_them_all(tmp_path, ending):
+    result = run_with_ending(tmp_path, ending, "comm.Allreduce(mpi.IN_PLACE, np.zeros(1))")
+    assert (result.returncode, (tmp_path / "log").read_text()) == (FAILURES[ending], "never flushed")
+    assert ("no input" in result.stderr) == ("no input" in ending)
+
+
+@pytest.mark.parametrize("ending", ["sys.exit(0)", "raise SystemExit"])
+def test_one_rank_that_exits_well_lets_the_others_finish(tmp_path, ending):
+    result = run_with_ending(tmp_path, ending, "time.sleep(0.5); print('finished')")
+    assert (result.returncode, result.stdout) == (0, "finished\n"), result.stderr
+
+
+def test_ranks_that_all_exit_with_a_failure_are_not_cut_short(tmp_path):
+    ending = "mpi._job.PATIENCE_SECONDS = 50; sys.exit(2)"
+    result = run_with_ending(tmp_path, ending, "time.sleep(0.5); print('finished'); sys.exit(2)")
+    assert (result.returncode, result.stdout) == (2, "finished\n") and "MPI_ABORT" not in result.stderr
+
+
+def test_the_query_that_aborts_in_mpich_3_4_is_the_last_resort(tmp_path):
+    program = """
+        import ctypes, os, types
+        from towpath.mpi import _library
+
+        def is_aware(**functions):
+            ctypes.CDLL = lambda path: types.SimpleNamespace(**functions)
+            return _library.is_cuda_aware.__wrapped__()
+
+        for answer in (1, 0):
+            @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int, ctypes.POINTER(ctypes.c_int))
+            def query(kind, is_supported):
+                is_supported[0] = kind == 0 and answer
+                return 0
+
+            print(is_aware(MPIX_GPU_query_support=query, MPIX_Query_cuda_support=os.abort))
+            print(is_aware(MPIX_Query_cuda_support=lambda: answer))
+        print(is_aware())
+    """
+    assert ranks.run_script(tmp_path, 1, program).stdout.split() == ["True", "True", "False", "False", "False"]
+
+
+def test_every_call_has_the_context_while_a_direct_message_is_in_flight():
+    assert ranks.passed(2, HERE / "contexts.py", TOWPATH_DEVICE="sim", TOWPATH_MPI_PATH="direct")
 
 
 def test_info_shows_the_path():

@@ -1,17 +1,20 @@
 """Checks that need a fresh process, or a driver that misbehaves. They run once, on all ranks, in this order."""
 
+import pickle
 import sys
 
 import libraries
 import numpy as np
 import pytest
 import ranks
+import scipy.sparse
 from helpers import LARGE, blank, on_cpu, paths_taken, ring, same, values
 from mpi4py import MPI
 
 import towpath as tp
-from towpath import mpi
+from towpath import blocks, mpi, sparse
 from towpath.backends import libcuda, sim
+from towpath.runtime import neighbours
 
 
 def pass_on(comm, make=tp.asarray, times=3):
@@ -50,6 +53,33 @@ def check_each_rank_holds_one_context(comm):
     assert sorted(comm.allgather(tp.device().index)) == list(range(comm.size))
 
 
+def check_objects_arrive_on_the_receivers_device(comm):
+    (after, before), x, everyone = ring(comm), tp.full(3, comm.rank + 1.0), comm.size * (comm.size + 1) // 2
+    receiving = comm.irecv(source=before)
+    comm.send({"nested": [x]}, after)
+    arrived = [
+        (receiving.wait()["nested"][0], before + 1),
+        (comm.sendrecv(x, after, source=before), before + 1),
+        (comm.bcast(x), 1),
+        (comm.scatter([x] * comm.size), 1),
+        (comm.allgather(x)[-1], comm.size),
+        (comm.alltoall([x] * comm.size)[0], 1),
+        (comm.scan(x), (comm.rank + 1) * (comm.rank + 2) // 2),
+        (total := comm.allreduce(tp.sum(x)), 3 * everyone),
+        (comm.bcast(sparse.csr(scipy.sparse.eye_array(3) * (comm.rank + 2))) @ x, 2 * (comm.rank + 1)),
+        (comm.bcast(blocks.BlockMatrix.from_dense(tp.eye(3) * (comm.rank + 2), [1, 2])) @ x, 2 * (comm.rank + 1)),
+    ]
+    at_root = comm.gather(x), comm.reduce(x)
+    arrived += [] if comm.rank else [(at_root[0][-1], comm.size), (at_root[1], everyone)]
+    total *= 2  # A scalar stays one, so this leaves the list's alone.
+    for array, expected in arrived:
+        assert array.device == tp.device()
+        same(array, expected)
+    assert sim.driver().devices_with_context() == [tp.device().index]
+    assert comm.bcast(on_cpu([1])).device.kind == "cpu"
+    assert str(x.device).encode() in pickle.dumps(x)  # Stored pickles still name their device.
+
+
 def check_a_full_mailbox_means_staging(comm):
     pass_on(comm)
     with paths_taken() as taken:
@@ -80,6 +110,27 @@ def exchange_arrays_of(comm, library):
         assert library.get(library.copy(target)) == ring(comm)[1] + 1
         comm.Allreduce(source, target)
         assert library.get(target) == comm.size * (comm.size + 1) // 2
+
+
+def receive_behind_the_current_stream(comm, library):
+    """The library's write comes after the array was handed over, and before the `Wait`."""
+    target = library.full(0)
+    receiving = comm.Irecv(target, comm.rank)
+    comm.Send(np.full(libraries.SIZE, 7), comm.rank)
+    with library.other_stream():
+        library.delay()
+        library.fill(target, 1)
+        receiving.Wait()
+        return library.get(target)
+
+
+def check_a_receive_follows_the_current_stream(comm):
+    with pytest.MonkeyPatch.context() as patch:
+        library = libraries.NamedMock("cupy", patch, tp.device().index)
+        assert receive_behind_the_current_stream(comm, library) == 7
+        patch.setattr(neighbours, "current_streams", lambda device: [])
+        assert libraries.goes_wrong(lambda: receive_behind_the_current_stream(comm, library), 7)
+        library.close()
 
 
 def finalize_together(comm):
@@ -155,7 +206,8 @@ def check_bad_input(comm):
 
 if __name__ == "__main__":
     if sys.argv[1:] == ["libraries"]:
-        for library in (libraries.CuPy, libraries.PyTorch):
-            exchange_arrays_of(mpi.Comm(), library())
+        for kind in (libraries.CuPy, libraries.PyTorch):
+            exchange_arrays_of(mpi.Comm(), library := kind())
+            assert receive_behind_the_current_stream(mpi.Comm(), library) == 7
     else:
         ranks.main(globals())

@@ -34,7 +34,7 @@ def to_numpy(x: Array, out: Host | None = None) -> Host:
     """Waits, and copies the array's values into a new NumPy array, or into `out`."""
     view = _view_of(x, "to_numpy")
     if out is None:
-        out = np.empty(view.shape, view.dtype)
+        out = assignment.host_like(view)
     elif not isinstance(out, np.ndarray) or not np.can_cast(view.dtype, out.dtype, "same_kind"):
         raise TypeError(f"to_numpy: out must be a NumPy array that can hold {view.dtype}.")
     elif out.shape != view.shape or not out.flags.writeable:

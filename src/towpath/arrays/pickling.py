@@ -7,27 +7,44 @@ and arguments never change: another format would get another function beside it.
 from __future__ import annotations
 
 import warnings
+from contextvars import ContextVar
 from typing import Any
 
+import numpy as np
+
 from towpath.errors import DeviceError
+from towpath.runtime.devices import Device
+from towpath.runtime.lifecycle import open_default_engine
 from towpath.runtime.queues import current_engine
 from towpath.runtime.transfers import Host
 
 from .array import Array
 from .creation import asarray
 
+for_another_rank: ContextVar[bool] = ContextVar("towpath_pickling_for_another_rank", default=False)
+
 
 def reduced(x: Array) -> tuple[Any, ...]:
-    return _restore_array_v1, (x.__array__(), str(x.device))
+    values = x.__array__()[()] if x._is_scalar else x.__array__()
+    if for_another_rank.get() and (x._engine.gpu or x._engine is open_default_engine()):
+        return _restore_here, (values, None)  # A `cpu` array of a rank that has a GPU is on the host by choice.
+    return _restore_array_v1, (values, str(x.device))
 
 
-def _restore_array_v1(values: Host, device: str) -> Array:
+def _restore_here(values: Host | np.generic, device: Device | None) -> Array:
+    """By default on the current device. Only messages name this function, and they are not stored."""
+    array = asarray(values, device=device)
+    array._is_scalar = isinstance(values, np.generic)
+    return array
+
+
+def _restore_array_v1(values: Host | np.generic, device: str) -> Array:
     try:
         engine = current_engine(device)
     except DeviceError as error:
         engine = current_engine(None)
         warnings.warn(f"An array pickled on {device} is loaded on {engine.device}. {error}", RuntimeWarning, 2)
-    return asarray(values, device=engine.device)
+    return _restore_here(values, engine.device)
 
 
 _restore_array_v1.__module__ = "towpath"

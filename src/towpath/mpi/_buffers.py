@@ -13,12 +13,27 @@ import numpy as np
 
 from towpath.arrays.array import Array
 from towpath.arrays.protocols import adoption
-from towpath.runtime.queues import refuse_in_recording
+from towpath.compiler.types import C_NAMES
+from towpath.runtime.queues import current_scope, refuse_in_recording
 from towpath.runtime.sharing import share_with_host
+from towpath.runtime.transfers import Host
 from towpath.runtime.views import View
 
+from . import _types
 from ._library import MPI
-from ._memory import BYTES, Data, copy, empty_beside, flat, gpu_engine, is_contiguous, part
+from ._memory import (
+    BYTES,
+    Data,
+    copy,
+    empty_beside,
+    flat,
+    gpu_engine,
+    is_column_major,
+    is_contiguous,
+    lend,
+    part,
+)
+from ._types import BYTES_LABEL, label_of
 
 
 class Buffer(NamedTuple):
@@ -27,11 +42,12 @@ class Buffer(NamedTuple):
     data: Data
     start: int
     size: int
-    given_type: MPI.Datatype | None = None
+    label: bytes  # of its elements' type
+    given_type: MPI.Datatype | None
 
     @staticmethod
-    def of(data: Data, given_type: MPI.Datatype | None = None) -> Buffer:
-        return Buffer(data, 0, data.size * data.dtype.itemsize, given_type)
+    def of(data: Data, label: bytes = BYTES_LABEL, given_type: MPI.Datatype | None = None) -> Buffer:
+        return Buffer(data, 0, data.size * data.dtype.itemsize, label, given_type)
 
     @property
     def on_gpu(self) -> bool:
@@ -45,6 +61,11 @@ class Buffer(NamedTuple):
     @property
     def datatype(self) -> MPI.Datatype:
         return MPI.Datatype.fromcode(self.data.dtype.char) if self.given_type is None else self.given_type
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """Of what counts count."""
+        return self.data.dtype if self.given_type is None else np.dtype(self.given_type.typestr)
 
     def packed(self) -> Data:
         """Its bytes, where the array lives. They are the array's own if that is contiguous."""
@@ -65,13 +86,48 @@ class Buffer(NamedTuple):
         if data is not self.data:
             copy(self.data, data)
 
+    @property
+    def is_whole_on_host(self) -> bool:
+        """Whether MPI can take the array as it is, which saves making views of its bytes."""
+        data = self.data
+        return 0 < self.size == data.size * data.dtype.itemsize and is_contiguous(data) and not gpu_engine(data)
+
+    def load(self, run: Host) -> None:
+        """Copies all its bytes."""
+        if not self.is_whole_on_host:
+            copy(run, self.packed())
+        elif isinstance(data := self.data, View):
+            lend([data], [], lambda: _copy_bytes(run, data.as_numpy()))
+        else:
+            _copy_bytes(run, data)
+
     def store(self, run: Data) -> None:
-        if run.size:
-            with self.written(run.size) as target:
-                copy(target, run)
+        if run.size != self.size or isinstance(run, View) or not self.is_whole_on_host:
+            if run.size:
+                with self.written(run.size) as target:
+                    copy(target, run)
+        elif isinstance(data := self.data, View):
+            lend([], [data], lambda: _copy_bytes(data.as_numpy(), run))
+        else:
+            _copy_bytes(data, run)
+
+
+def _copy_bytes(destination: Host, source: Host) -> None:
+    MPI.buffer(destination)[:] = MPI.buffer(source)
 
 
 NO_BUFFER = Buffer.of(np.empty(0, BYTES))
+
+
+PLAIN_LABELS = {dtype: label_of(dtype) for dtype in C_NAMES}
+_new = tuple.__new__  # A named tuple's own constructor takes twice as long.
+
+
+def plain_label(array: Any, writes: bool) -> bytes | None:
+    """None unless it is a NumPy array of numbers, with nothing more to check."""
+    return (
+        PLAIN_LABELS.get(array.dtype) if type(array) is np.ndarray and (not writes or array.flags.writeable) else None
+    )
 
 
 class Blocks(NamedTuple):
@@ -114,6 +170,26 @@ def _data_of(array: Any, call: str, writes: bool) -> Data:
     return data
 
 
+def _label(array: Any, data: Data, datatype: MPI.Datatype | None, call: str) -> bytes:
+    # An array of uint8 holds numbers like any other, where a bytearray or an mmap has no type.
+    is_untyped = data.dtype.char in "BSc" and not (isinstance(data, View) or isinstance(array, np.ndarray | np.generic))
+    if datatype is None:
+        return BYTES_LABEL if is_untyped else label_of(data.dtype)
+    if _types.means_bytes(datatype):
+        return BYTES_LABEL
+    if data.size and not is_untyped:
+        _types.check_describes(datatype, data.dtype, call)
+    return label_of(np.dtype(datatype.typestr))
+
+
+def column_major(what_happened: str) -> ValueError:
+    return ValueError(
+        f"{what_happened} mpi4py counts such an array's elements down its columns, and Towpath along its rows.\n"
+        "For mpi4py's result, pass the transpose (array.T) of every column-major buffer, at both ends. To go by rows, "
+        'pass a row-major array, such as array.copy(order="C").'
+    )
+
+
 def _split(spec: Any, call: str, writes: bool) -> tuple[Buffer, Any, Any]:
     """The whole array, and the counts and displacements that came with it."""
     refuse_in_recording(call)
@@ -122,7 +198,8 @@ def _split(spec: Any, call: str, writes: bool) -> tuple[Buffer, Any, Any]:
     if spec is None:
         raise TypeError(f"{call}: this rank's buffer is None. Give an array, which a receiver too must create first.")
     if not isinstance(spec, list | tuple):
-        return Buffer.of(_data_of(spec, call, writes)), None, None
+        data = _data_of(spec, call, writes)
+        return Buffer.of(data, _label(spec, data, None, call)), None, None
     if not 1 <= len(spec) <= 4:
         raise ValueError(f"{call}: a buffer is an array, or a list such as [array, count, datatype].")
     array, *rest = spec
@@ -139,7 +216,16 @@ def _split(spec: Any, call: str, writes: bool) -> tuple[Buffer, Any, Any]:
     ):
         rest = list(rest[0])
     counts, displacements = [*rest, None, None][:2]
-    return Buffer.of(_data_of(array, call, writes), datatype), counts, displacements
+    data = _data_of(array, call, writes)
+    return Buffer.of(data, _label(array, data, datatype, call), datatype), counts, displacements
+
+
+def _split_among_ranks(spec: Any, call: str, writes: bool) -> tuple[Buffer, Any, Any]:
+    whole, counts, displacements = _split(spec, call, writes)
+    if is_column_major(whole.data):
+        role = "receive" if writes else "send"
+        raise column_major(f"{call}: the {role} buffer is column-major, and is to be split among the ranks.")
+    return whole, counts, displacements
 
 
 def _check_fits(whole: Buffer, start: int, size: int, call: str) -> None:
@@ -151,6 +237,8 @@ def _check_fits(whole: Buffer, start: int, size: int, call: str) -> None:
 
 
 def buffer(spec: Any, call: str, writes: bool = False) -> Buffer:
+    if (label := plain_label(spec, writes)) and current_scope() is None:
+        return _new(Buffer, (spec, 0, spec.nbytes, label, None))
     whole, count, displacement = _split(spec, call, writes)
     if count is None and displacement is None and whole.given_type is None:
         return whole
@@ -159,6 +247,8 @@ def buffer(spec: Any, call: str, writes: bool = False) -> Buffer:
     if size % whole.unit:
         raise ValueError(f"{call}: {size} bytes are no whole number of {whole.datatype.name}. Leave the datatype out.")
     _check_fits(whole, start, size, call)
+    if 0 < size < whole.size and is_column_major(whole.data):
+        raise column_major(f"{call}: the array is column-major, and the count names only a part of it.")
     return whole._replace(start=start, size=size)
 
 
@@ -167,7 +257,7 @@ def message(spec: Any, peer: int, call: str, writes: bool = False) -> Buffer:
 
 
 def equal_blocks(spec: Any, ranks: int, call: str, writes: bool = False) -> Blocks:
-    whole, count, displacement = _split(spec, call, writes)
+    whole, count, displacement = _split_among_ranks(spec, call, writes)
     start = operator.index(displacement or 0) * whole.unit
     if count is None:
         count, left = divmod(elements := (whole.size - start) // whole.unit, ranks)
@@ -179,7 +269,7 @@ def equal_blocks(spec: Any, ranks: int, call: str, writes: bool = False) -> Bloc
 
 
 def blocks(spec: Any, ranks: int, call: str, writes: bool = False) -> Blocks:
-    whole, counts, displacements = _split(spec, call, writes)
+    whole, counts, displacements = _split_among_ranks(spec, call, writes)
     if counts is None:
         share, left = divmod(whole.size // whole.unit, ranks)
         counts = [share + (rank < left) for rank in range(ranks)]

@@ -5,9 +5,10 @@ from __future__ import annotations
 import functools
 import itertools
 import weakref
+from collections import deque
 from typing import Any
 
-from . import _paths, _progress
+from . import _job, _paths, _progress
 from ._library import MPI
 
 COLLECTIVE_TAG = 0
@@ -18,18 +19,32 @@ class Channel:
         self.choice = _paths.chosen()
         self.rank, self.size = comm.rank, comm.size
         # For chunks, replies and the messages of collectives, which the program's receives must never match.
-        self.private = comm.Dup()
-        self.private.Set_errhandler(MPI.ERRORS_RETURN)
-        weakref.finalize(self, _Retired, self.private).atexit = False
+        self.private = self._duplicate(comm)
+        # For Iallreduce, whose data may start out at a different point among each rank's other collectives.
+        self.background = self._duplicate(comm)
+        self.awaiting_votes: deque[object] = deque()
+        self._background_count = itertools.count()
         node = comm.Split_type(MPI.COMM_TYPE_SHARED)
         self.neighbours = set(MPI.Intracomm(node).allgather(self.rank))
         node.Free()
+        self.may_go_direct = self.choice == "direct" or (self.choice == "auto" and len(self.neighbours) < self.size)
+        _job.note_communicator(comm)
         comm.allreduce(0)  # The first holds the GIL while it waits, which later would stop messages from moving.
         # By rank and mailbox: whether that rank could open it. None while the answer is on its way.
         self.opened: dict[tuple[int, int], bool | None] = {}
         self._count = itertools.count()
         self._tickets = (MPI.COMM_WORLD.Get_attr(MPI.TAG_UB) or 32767) // 3 - 1
         self.lasting_tickets: set[int] = set()  # still in use when the count comes round
+
+    def _duplicate(self, comm: MPI.Intracomm) -> MPI.Intracomm:
+        duplicate = comm.Dup()
+        duplicate.Set_errhandler(MPI.ERRORS_RETURN)
+        weakref.finalize(self, _Retired, duplicate).atexit = False
+        return duplicate
+
+    def background_tag(self) -> int:
+        """Each Iallreduce has its own, so that the messages of one that was refused match nothing later."""
+        return next(self._background_count) % (3 * self._tickets)
 
     def ticket(self) -> int:
         """The first of three tags."""
@@ -38,7 +53,7 @@ class Channel:
 
 
 class _Retired:
-    """The private communicator of a freed one, whose wrappers and unfinished messages have all gone."""
+    """A private duplicate of a freed communicator, whose wrappers and unfinished messages have all gone."""
 
     def __init__(self, private: MPI.Comm) -> None:
         self._private = private

@@ -1,29 +1,32 @@
 """Collectives that move data. MPI's own serve host memory and small arrays; the rest are made of our messages.
 
-Ranks may hold different kinds of array, so where the size does not settle the method, they vote. Sizes that
-disagree never reach MPI, which would hang or write past the end of a buffer.
+Ranks may hold different kinds of array, so where the size does not settle the method, they vote.
 """
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-from . import _library, _progress
+from . import _agreement, _library, _progress, _types
+from ._agreement import fingerprint
 from ._buffers import Blocks, Buffer
 from ._channel import COLLECTIVE_TAG, Channel
 from ._library import BYTE, IN_PLACE, MPI
 from ._memory import Data, copy, empty_on_host, exposed, gpu_engine, lend, parts
-from ._receiving import Receive, receive, too_small
+from ._receiving import Receive, receive, refusal
 from ._requests import Request
 from ._sending import Sender
+from ._types import BYTES_LABEL, LABEL_SIZE
 
 LARGE = 256 << 10
+_BROADCAST = struct.Struct(f"=q{LABEL_SIZE}s")  # the root's size and label. A negative size says that it has failed.
 
 
-def any_rank(channel: Channel, wish: bool) -> bool:
+def _any_rank(channel: Channel, wish: bool) -> bool:
     votes = np.array([wish], np.intc)
     _progress.blocking(channel.private.Allreduce, IN_PLACE, votes, MPI.MAX)
     return bool(votes[0])
@@ -31,19 +34,19 @@ def any_rank(channel: Channel, wish: bool) -> bool:
 
 def exchange(channel: Channel, outgoing: Mapping[int, Data], incoming: Mapping[int, Data]) -> None:
     """Runs of bytes, by rank."""
-    Request.Waitall(start_exchange(channel, outgoing, incoming))
+    Request.Waitall(start_exchange(channel, outgoing, incoming, channel.private, COLLECTIVE_TAG))
 
 
-def start_exchange(channel: Channel, outgoing: Mapping[int, Data], incoming: Mapping[int, Data]) -> list[Request]:
-    comm, own = channel.private, channel.rank
+def start_exchange(
+    channel: Channel, outgoing: Mapping[int, Data], incoming: Mapping[int, Data], comm: MPI.Comm, tag: int
+) -> list[Request]:
+    own = channel.rank
     requests: list[Request] = [
-        Receive(channel, Buffer.of(run)).post(comm, peer, COLLECTIVE_TAG)
-        for peer, run in incoming.items()
-        if peer != own
+        Receive(channel, Buffer.of(run)).post(comm, peer, tag) for peer, run in incoming.items() if peer != own
     ]
     # Each rank starts with its successor, so that they do not all send to the same one.
     for peer in sorted(outgoing.keys() - {own}, key=lambda peer: (peer - own) % channel.size):
-        requests.append(Sender(channel, comm, peer, COLLECTIVE_TAG).start(Buffer.of(outgoing[peer])))
+        requests.append(Sender(channel, comm, peer, tag).start(Buffer.of(outgoing[peer])))
     if own in outgoing and own in incoming and outgoing[own] is not incoming[own]:
         Buffer.of(incoming[own]).store(outgoing[own])
     return requests
@@ -71,19 +74,22 @@ def call_mpi(reads: list[Data], writes: list[Data], call: Callable[[], Any]) -> 
     lend(reads, writes, lambda: _progress.blocking(call))
 
 
-def broadcast(channel: Channel, buffer: Buffer, root: int) -> None:
-    sent = np.array([buffer.size], np.int64)
-    _progress.blocking(channel.private.Bcast, sent, root)
-    size = int(sent[0])
-    if size <= buffer.size:
-        _broadcast(channel, buffer._replace(size=size), root)
-        return
-    _broadcast(channel, Buffer.of(empty_on_host(size, False)), root)  # Other ranks may get theirs through this one.
-    raise too_small(buffer.size, root, None, size)
+def broadcast(channel: Channel, buffer: Buffer, root: int, mistake: Exception | None) -> None:
+    """A rank whose own arguments hold a `mistake` takes part all the same, and then raises it."""
+    sent = bytearray(_BROADCAST.pack(-1 if mistake else buffer.size, buffer.label))
+    _progress.blocking(channel.private.Bcast, [sent, BYTE], root)
+    size, label = _BROADCAST.unpack(sent)
+    if size < 0:
+        roots = _progress.blocking(channel.private.bcast, mistake and _agreement.portable(mistake), root)
+        raise mistake or _agreement.raised_on(root, roots)
+    if mistake := mistake or refusal(buffer, root, None, size, label):
+        _broadcast(channel, Buffer.of(empty_on_host(size, False)), root)  # Other ranks may get theirs through this one.
+        raise mistake
+    _broadcast(channel, Buffer(buffer.data, buffer.start, size, BYTES_LABEL, None), root)
 
 
 def _broadcast(channel: Channel, buffer: Buffer, root: int) -> None:
-    if buffer.size >= LARGE and any_rank(channel, buffer.on_gpu):
+    if buffer.size >= LARGE and _any_rank(channel, buffer.on_gpu):
         _broadcast_by_tree(channel, buffer, root)
         return
 
@@ -121,6 +127,7 @@ class Side:
         self.blocks = given if isinstance(given, Blocks) else None
         self.buffer = given.whole if isinstance(given, Blocks) else given
         self.sizes = self.blocks.sizes if self.blocks else [self.buffer.size]
+        self.label = self.buffer.label if any(self.sizes) else BYTES_LABEL
 
     def pieces(self, run: Data) -> list[Data]:
         return self.blocks.within(run) if self.blocks else [run]
@@ -140,37 +147,34 @@ class Side:
         return self.buffer.size > _library.LARGEST or (self.buffer.on_gpu and max(self.sizes) >= LARGE)
 
 
-def _needs_messages(channel: Channel, sent: Side, received: Side) -> bool:
+def _needs_messages(channel: Channel, call: str, sent: Side, received: Side) -> bool:
     """Also if the two ends of any block disagree about its size, as a message may be short, or says what is wrong."""
     own = channel.rank
     # Each block's fingerprint is added by its sender and taken away by its receiver.
-    balance = sum(_fingerprint(own, *each) for each in sent.sizes_by_rank().items())
-    balance -= sum(_fingerprint(peer, own, size) for peer, size in received.sizes_by_rank().items())
-    votes = np.array([sent.wants_messages() or received.wants_messages(), balance], np.int64)
-    _progress.blocking(channel.private.Allreduce, IN_PLACE, votes, MPI.SUM)
-    return any(votes.tolist())
-
-
-def _fingerprint(sender: int, receiver: int, size: int) -> int:
-    return hash((size, sender, receiver)) % (2**31 - 1)
+    balance = sum([fingerprint(size, own, peer) for peer, size in sent.sizes_by_rank().items()])
+    balance -= sum([fingerprint(size, peer, own) for peer, size in received.sizes_by_rank().items()])
+    wish = sent.wants_messages() or received.wants_messages()
+    votes = _agreement.ballot(wish, balance, sent.label, received.label)
+    _agreement.vote(channel, call, votes, sent.label, received.label)
+    return bool(votes[_agreement.WISHES] or votes[_agreement.BALANCE])
 
 
 def redistribute(
-    channel: Channel, method: str, source: Buffer | Blocks, target: Buffer | Blocks, root: int | None, equal: bool
+    channel: Channel, call: str, source: Buffer | Blocks, target: Buffer | Blocks, root: int | None
 ) -> None:
-    """`method` is MPI's name for it. With `equal` blocks, the call was the one without the v."""
+    """A gather, a scatter or an all-to-all, by its name in MPI."""
+    method = call.removesuffix("v") + "v"
     own, everyone = channel.rank, range(channel.size)
     at_root = everyone if root is None else range(root, root + 1)
     from_root = everyone if own in at_root else range(0)
     sent = Side(source, from_root if method == "Scatterv" else at_root)
     received = Side(target, from_root if method == "Gatherv" else at_root)
     mine = sent.sizes[own if sent.blocks else 0], received.sizes[own if received.blocks else 0]
-    if own in at_root and (mine[0] > mine[1] or (equal and method != "Scatterv" and mine[0] != mine[1])):
-        raise ValueError(
-            f"{method.removesuffix('v' * equal)}: this rank sends itself {mine[0]:,} bytes, and its receive buffer has "
-            f"{mine[1]:,} for them.\nCheck the sizes and dtypes of the two arrays."
-        )
-    by_messages = _needs_messages(channel, sent, received)
+    misfits = mine[0] > mine[1] or (call != method and method != "Scatterv")
+    if own in at_root and mine[0] != mine[1] and misfits and not _types.differ(sent.label, received.label):
+        sizes = f"{call}: this rank sends itself {mine[0]:,} bytes, and its receive buffer has {mine[1]:,} for them."
+        _agreement.refuse(channel, call, ValueError(f"{sizes}\nCheck the sizes of the two arrays."))
+    by_messages = _needs_messages(channel, call, sent, received)
     outgoing = sent.buffer.packed()
     with received.buffer.written(0) as incoming:
         if by_messages:

@@ -10,53 +10,69 @@ from typing import Any
 
 import numpy as np
 
-from towpath.compiler.types import C_NAMES
+from towpath.arrays import pickling
 from towpath.runtime import events
 from towpath.runtime.queues import current_scope
 
-from . import _collectives, _header, _job, _library, _progress, _reductions
-from ._buffers import NO_BUFFER, Blocks, Buffer, blocks, buffer, equal_blocks, message
+from . import _collectives, _header, _iallreduce, _job, _library, _progress, _reductions
+from ._agreement import MISTAKES, refuse
+from ._buffers import NO_BUFFER, PLAIN_LABELS, Blocks, Buffer, blocks, buffer, equal_blocks, message
 from ._channel import Channel, channel_of
+from ._context import in_context, needs
+from ._header import INLINE
 from ._library import ANY_SOURCE, ANY_TAG, BYTE, IN_PLACE, MPI, SUM, Status
 from ._progress import expecting
-from ._receiving import Receive, check_source, receive, too_small
+from ._receiving import Receive, check_source, receive
 from ._requests import Posted, Request
 from ._sending import Sender
+from ._types import LABEL_SIZE
 
 # mpi4py's other methods that would read a buffer unordered, see a header, or give a bare communicator.
 _UNWRAPPED = re.compile(
     r"(?=[A-Z])(?i:.*(send|recv|probe|cast|gather|scatter|alltoall|reduce|scan).*)|(i?m|i)?probe|Idup.*"
 )
-_PLAIN_DTYPES = frozenset(C_NAMES)
 _NEVER_WAITS = re.compile(r"(Get|Set|Is)_.*|Shift|Abort")
 _UNUSED = NO_BUFFER.data  # in place of a buffer that only the root gives
 
-_job.abort_on_uncaught_exceptions()
+_job.end_job_on_failure()
 
 
 class _Scratch(threading.local):
     def __init__(self) -> None:
-        self.first = memoryview(bytearray(_header.INLINE))
+        memory = bytearray(_header.ROOM)
+        self.first = memory, memoryview(memory)  # The one is quicker to compare, and the other to copy from.
 
 
 _scratch = _Scratch()
 
 
-def _is_plain(array: Any) -> bool:
-    """Whether a blocking call can hand it to MPI as it is."""
-    return (
+def _plain_label(array: Any) -> bytes | None:
+    """None unless a blocking call can hand it to MPI as it is."""
+    is_plain = (
         type(array) is np.ndarray
         and array.flags.c_contiguous
         and 0 < array.nbytes <= _library.LARGEST
-        and array.dtype in _PLAIN_DTYPES
-        and not expecting
+        and not (expecting or needs)
         and current_scope() is None
     )
+    return PLAIN_LABELS.get(array.dtype) if is_plain else None
 
 
 def _is_in_place(spec: Any) -> bool:
     """In a collective, mpi4py takes None for it too."""
     return spec is IN_PLACE or spec is None
+
+
+def _operands(call: str, sendbuf: Any, recvbuf: Any, op: Any, receives: bool = True) -> tuple[Buffer, Buffer | None]:
+    """A reduction's source and target."""
+    if not isinstance(op, MPI.Op):
+        raise TypeError(f"{call}: op must be an MPI operation, such as mpi.SUM, not a {type(op).__name__}.")
+    if not receives:
+        return buffer(sendbuf, call), None
+    target = buffer(recvbuf, call, True)
+    source = target if _is_in_place(sendbuf) else buffer(sendbuf, call)
+    _reductions.check_alike(call, source, target)
+    return source, target
 
 
 class Comm:
@@ -72,7 +88,6 @@ class Comm:
         self.mpi4py_comm: MPI.Intracomm = comm
         self._channel = channel_of(comm)
         self.rank, self.size = self._channel.rank, self._channel.size
-        _job.finish_before_mpi_does()
         events.emit(events.OPERATIONS, "communicator", f"rank {self.rank} of {self.size}")
 
     def __repr__(self) -> str:
@@ -101,32 +116,34 @@ class Comm:
         return functools.partial(_forward, found)
 
     def Send(self, buf: Any, dest: int, tag: int = 0) -> None:
-        if not (_is_plain(buf) and 0 <= dest < self.size):
+        if not ((label := _plain_label(buf)) and 0 <= dest < self.size):
             Sender(self._channel, self.mpi4py_comm, dest, tag).send(message(buf, dest, "Send"))
-        elif _header.is_needed(buf.nbytes):
+        elif buf.nbytes > INLINE:
             ticket = self._channel.ticket()
-            self.mpi4py_comm.Send([_header.for_one_chunk(buf.nbytes, ticket), BYTE], dest, tag)
+            self.mpi4py_comm.Send([_header.for_one_chunk(buf.nbytes, label, ticket), BYTE], dest, tag)
             self._channel.private.Send([buf, BYTE], dest, ticket)
         else:
-            self.mpi4py_comm.Send([buf, BYTE], dest, tag)
+            self.mpi4py_comm.Send([b"".join((buf, label)), BYTE], dest, tag)
 
     def Recv(self, buf: Any, source: int = ANY_SOURCE, tag: int = ANY_TAG, status: Status | None = None) -> None:
-        if not (_is_plain(buf) and buf.flags.writeable and (0 <= source < self.size or source == ANY_SOURCE)):
+        label = _plain_label(buf)
+        if not (label and buf.flags.writeable and (0 <= source < self.size or source == ANY_SOURCE)):
             receive(self._channel, self.mpi4py_comm, message(buf, source, "Recv", True), source, tag, status)
             return
-        room, first, found = buf.nbytes, _scratch.first, Status() if status is None else status
+        (memory, first), found = _scratch.first, Status() if status is None else status
         self.mpi4py_comm.Recv([first, BYTE], source, tag, found)
-        size = found.Get_count(BYTE)
-        if size != _header.SIZE:
-            if size > room:
-                raise too_small(room, found.source, found.tag, size)
+        size = found.Get_count(BYTE) - LABEL_SIZE
+        ending = memory[size : size + LABEL_SIZE]
+        if ending == label and size <= buf.nbytes:
             MPI.buffer(buf)[:size] = first[:size]
-        elif ticket := _header.ticket_of_one_chunk(first, room):
+            if status is not None:
+                status.Set_elements(BYTE, size)
+        elif ending == _header.MARK and (ticket := _header.ticket_of_one_chunk(first, buf.nbytes, label)):
             tag = found.tag
             self._channel.private.Recv([buf, BYTE], found.source, ticket, found)
             found.tag = tag
         else:
-            rest = Receive(self._channel, Buffer.of(buf), in_place=True)
+            rest = Receive(self._channel, Buffer.of(buf, label), in_place=True)
             rest.arrived(np.array(first), found)
             rest.Wait(status)
 
@@ -164,25 +181,41 @@ class Comm:
         self.Sendrecv(buf, dest, sendtag, buf, source, recvtag, status)
 
     def Ibarrier(self) -> Request:
-        return Request(Posted([self.mpi4py_comm.Ibarrier()]))
+        return Request(Posted([in_context(self.mpi4py_comm.Ibarrier)]))
 
     def Bcast(self, buf: Any, root: int = 0) -> None:
-        _collectives.broadcast(self._live_channel(), buffer(buf, "Bcast", not self._is_root(root)), root)
+        channel, writes, mistake = self._live_channel(), not self._is_root(root), None
+        try:
+            given = buffer(buf, "Bcast", writes)
+        except MISTAKES as error:
+            given, mistake = NO_BUFFER, error
+        _collectives.broadcast(channel, given, root, mistake)
 
     def Reduce(self, sendbuf: Any, recvbuf: Any, op: MPI.Op = SUM, root: int = 0) -> None:
-        target = buffer(recvbuf, "Reduce", True) if self._is_root(root) else None
-        source = target if _is_in_place(sendbuf) and target is not None else buffer(sendbuf, "Reduce")
-        _reductions.reduce(self._live_channel(), source, target, op, root)
+        channel, receives = self._live_channel(), self._is_root(root)
+        try:
+            source, target = _operands("Reduce", sendbuf, recvbuf, op, receives)
+        except MISTAKES as error:
+            refuse(channel, "Reduce", error)
+        _reductions.reduce(channel, source, target, op, root)
 
     def Allreduce(self, sendbuf: Any, recvbuf: Any, op: MPI.Op = SUM) -> None:
-        target = buffer(recvbuf, "Allreduce", True)
-        source = target if _is_in_place(sendbuf) else buffer(sendbuf, "Allreduce")
-        _reductions.reduce(self._live_channel(), source, target, op, None)
+        channel = self._live_channel()
+        try:
+            source, target = _operands("Allreduce", sendbuf, recvbuf, op)
+        except MISTAKES as error:
+            refuse(channel, "Allreduce", error)
+        _reductions.reduce(channel, source, target, op, None)
 
     def Iallreduce(self, sendbuf: Any, recvbuf: Any, op: MPI.Op = SUM) -> Request:
-        target = buffer(recvbuf, "Iallreduce", True)
-        source = target if _is_in_place(sendbuf) else buffer(sendbuf, "Iallreduce")
-        return _reductions.start_allreduce(self._live_channel(), source, target, op)
+        channel = self._live_channel()
+        try:
+            source, target = _operands("Iallreduce", sendbuf, recvbuf, op)
+        except MISTAKES:
+            _iallreduce.report_mistake(channel)
+            raise
+        assert target is not None
+        return _iallreduce.start(channel, source, target, op)
 
     def Gather(self, sendbuf: Any, recvbuf: Any, root: int = 0) -> None:
         self._gather("Gather", sendbuf, recvbuf, root)
@@ -220,25 +253,34 @@ class Comm:
         return among.whole._replace(start=among.starts[self.rank], size=among.sizes[self.rank])
 
     def _gather(self, call: str, sendbuf: Any, recvbuf: Any, root: int | None) -> None:
-        receives = root is None or self._is_root(root)
-        target = self._blocks(call, recvbuf if receives else _UNUSED, True)
-        source = self._own_block(target) if _is_in_place(sendbuf) and receives else buffer(sendbuf, call)
-        self._redistribute(call, source, target, root)
+        channel, receives = self._live_channel(), root is None or self._is_root(root)
+        try:
+            target = self._blocks(call, recvbuf if receives else _UNUSED, True)
+            source = self._own_block(target) if _is_in_place(sendbuf) and receives else buffer(sendbuf, call)
+        except MISTAKES as error:
+            refuse(channel, call, error)
+        _collectives.redistribute(channel, call, source, target, root)
 
     def _scatter(self, call: str, sendbuf: Any, recvbuf: Any, root: int) -> None:
-        sends = self._is_root(root)
-        source = self._blocks(call, sendbuf if sends else _UNUSED, False)
-        if _is_in_place(recvbuf) and sends:  # The root's array may be read-only, so its block goes to a spare one.
-            recvbuf = np.empty(source.sizes[root], np.uint8)
-        self._redistribute(call, source, buffer(recvbuf, call, True), root)
+        channel, sends = self._live_channel(), self._is_root(root)
+        try:
+            source = self._blocks(call, sendbuf if sends else _UNUSED, False)
+            if _is_in_place(recvbuf) and sends:  # The root's array may be read-only, so its block goes to a spare one.
+                target = Buffer.of(np.empty(source.sizes[root], np.uint8))
+            else:
+                target = buffer(recvbuf, call, True)
+        except MISTAKES as error:
+            refuse(channel, call, error)
+        _collectives.redistribute(channel, call, source, target, root)
 
     def _all_to_all(self, call: str, sendbuf: Any, recvbuf: Any) -> None:
-        target = self._blocks(call, recvbuf, True)
-        self._redistribute(call, target if _is_in_place(sendbuf) else self._blocks(call, sendbuf, False), target, None)
-
-    def _redistribute(self, call: str, source: Buffer | Blocks, target: Buffer | Blocks, root: int | None) -> None:
-        method = call.removesuffix("v") + "v"
-        _collectives.redistribute(self._live_channel(), method, source, target, root, call != method)
+        channel = self._live_channel()
+        try:
+            target = self._blocks(call, recvbuf, True)
+            source = target if _is_in_place(sendbuf) else self._blocks(call, sendbuf, False)
+        except MISTAKES as error:
+            refuse(channel, call, error)
+        _collectives.redistribute(channel, call, source, target, None)
 
     def _live_channel(self) -> Channel:
         """Collectives use only the private communicator, so MPI would not notice."""
@@ -253,5 +295,9 @@ def _unwrapped(value: Any) -> Any:
 
 def _forward(method: Callable[..., Any], *args: Any, **options: Any) -> Any:
     named = {name: _unwrapped(each) for name, each in options.items()}
-    result = _progress.blocking(method, *map(_unwrapped, args), **named)
+    before = pickling.for_another_rank.set(True)
+    try:
+        result = _progress.blocking(method, *map(_unwrapped, args), **named)
+    finally:
+        pickling.for_another_rank.reset(before)
     return Comm(result) if isinstance(result, MPI.Intracomm) and result else result

@@ -20,6 +20,7 @@ Status = MPI.Status
 
 # The most bytes in one call. Before MPI 4, a count is a 32-bit integer.
 LARGEST = 1 << 30
+_GPU_SUPPORT_CUDA = 0
 
 
 def is_running() -> bool:
@@ -28,7 +29,12 @@ def is_running() -> bool:
 
 @functools.cache
 def is_cuda_aware() -> bool:
-    query = getattr(ctypes.CDLL(MPI.__file__), "MPIX_Query_cuda_support", None)
+    library = ctypes.CDLL(MPI.__file__)
+    # MPICH and its relatives have both. In MPICH 3.4 the second aborts, as it asserts that the first has failed.
+    if query := getattr(library, "MPIX_GPU_query_support", None):
+        is_supported = ctypes.c_int(0)
+        return query(_GPU_SUPPORT_CUDA, ctypes.byref(is_supported)) == MPI.SUCCESS and is_supported.value == 1
+    query = getattr(library, "MPIX_Query_cuda_support", None)
     return query is not None and query() == 1
 
 

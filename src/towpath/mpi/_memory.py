@@ -14,7 +14,8 @@ from towpath.runtime.lifecycle import engine_of
 from towpath.runtime.transfers import Host, on_host
 from towpath.runtime.views import View
 
-from ._library import MPI
+from ._context import in_context
+from ._library import BYTE, MPI
 
 Data = View | Host
 BYTES = np.dtype(np.uint8)
@@ -26,6 +27,15 @@ def gpu_engine(data: Data) -> Engine | None:
 
 def is_contiguous(data: Data) -> bool:
     return data.contiguous if isinstance(data, View) else data.flags.c_contiguous
+
+
+def is_column_major(data: Data) -> bool:
+    """Whether mpi4py would take it, but with its elements in another order."""
+    if len(data.shape) < 2 or is_contiguous(data):
+        return False
+    if isinstance(data, View):
+        return data.reshaped(data.shape[::-1], data.strides[::-1]).contiguous
+    return data.flags.f_contiguous
 
 
 def flat(data: Data, dtype: np.dtype[Any] = BYTES) -> Data:
@@ -73,7 +83,8 @@ def copy(destination: Data, source: Data) -> None:
 
 def lend(reads: Sequence[Data], writes: Sequence[Data], call: Callable[[], Any]) -> None:
     """Makes an MPI call on this memory, ordered like any other work of the host."""
-    read, written = ([each for each in group if isinstance(each, View)] for group in (reads, writes))
+    read = [data for data in reads if isinstance(data, View)]
+    written = [data for data in writes if isinstance(data, View)]
     if views := read + written:
         on_host("MPI", views[0].engine, read, written, call)
     else:
@@ -98,8 +109,9 @@ def device_buffer(address: int, size: int) -> Any:
     return MPI.buffer.fromaddress(address, size)
 
 
-def in_context(run: Data | None, function: Callable[..., Any], *args: Any) -> Any:
-    """A CUDA-aware library uses whatever context is current, and would otherwise create one on GPU 0."""
-    if isinstance(run, View) and run.engine.gpu:
-        return run.engine.gpu.call(function, *args)
-    return function(*args)
+def post_chunk(start: Callable[..., MPI.Request], chunk: Data, peer: int, tag: int) -> MPI.Request:
+    """`start` is an Isend or an Irecv. Device memory needs its own context, whatever else is in flight."""
+    engine = gpu_engine(chunk)
+    call = engine.gpu.call if engine and engine.gpu else in_context
+    request: MPI.Request = call(start, [exposed(chunk), BYTE], peer, tag)
+    return request

@@ -7,6 +7,7 @@ So nothing here blocks inside MPI while a receive still expects its first messag
 from __future__ import annotations
 
 import ctypes
+import functools
 import os
 import threading
 import weakref
@@ -16,8 +17,8 @@ from typing import Any, Protocol
 from towpath.backends.locks import new_lock
 from towpath.runtime.queues import refuse_in_recording
 
+from ._context import in_context, needs
 from ._library import MPI, is_running
-from ._memory import Data, in_context
 
 _BACKGROUND_PAUSE = 0.001
 
@@ -52,7 +53,7 @@ def _look() -> None:
     refuse_in_recording("Waiting for a message")
     with lock:
         for receive in list(expecting):
-            receive.look()
+            in_context(receive.look)
 
 
 def do_chores() -> None:
@@ -63,7 +64,7 @@ def do_chores() -> None:
 
 def _attempt_chores() -> None:
     for chore in list(chores):
-        if chore.attempt():
+        if in_context(chore.attempt):
             del chores[chore]
 
 
@@ -80,9 +81,13 @@ def finish_chores() -> None:
     with lock:
         for chore in list(chores):
             del chores[chore]
-            chore.finish()
-        # MPI_Finalize comes after Python has freed everything, and still moves messages that nobody waited for.
-        keep_for_ever([*in_flight, *expecting])
+            in_context(chore.finish)
+        keep_memory()
+
+
+def keep_memory() -> None:
+    """MPI ends after Python has freed everything, and until then moves messages that nobody waited for."""
+    keep_for_ever([*in_flight, *expecting, *chores])
 
 
 def keep_for_ever(kept: object) -> None:
@@ -98,26 +103,29 @@ def until(condition: Callable[[], Any]) -> None:
         os.sched_yield()
 
 
-def wait(request: MPI.Request, memory: Data | None = None, status: MPI.Status | None = None) -> None:
+def wait(request: MPI.Request, status: MPI.Status | None = None) -> None:
     while expecting:
-        if in_context(memory, request.Test, status):
+        if in_context(request.Test, status):
             return
         advance()
         os.sched_yield()
-    in_context(memory, request.Wait, status)
+    in_context(request.Wait, status)
 
 
 def blocking(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
     """Makes a call that cannot be polled, since other ranks would not match its non-blocking form."""
+    if not (expecting or chores or needs):
+        return function(*args, **options)
     if expecting:
         advance()
     do_chores()
-    result = _while_advancing(function, *args, **options) if expecting else function(*args, **options)
+    call = functools.partial(function, *args, **options)
+    result = in_context(_while_advancing, call) if expecting else in_context(call)
     settle()
     return result
 
 
-def _while_advancing(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
+def _while_advancing(call: Callable[[], Any]) -> Any:
     returned = threading.Event()
 
     def advance_meanwhile() -> None:
@@ -127,7 +135,7 @@ def _while_advancing(function: Callable[..., Any], *args: Any, **options: Any) -
     thread = threading.Thread(target=advance_meanwhile, name="towpath-mpi", daemon=True)
     thread.start()
     try:
-        return function(*args, **options)
+        return call()
     finally:
         returned.set()
         thread.join()

@@ -3,40 +3,54 @@
 from __future__ import annotations
 
 from contextlib import nullcontext
+from typing import Any
 
 from towpath.runtime import ipc
 from towpath.runtime.transfers import copy_bytes
 from towpath.runtime.views import View
 
-from . import _header, _paths, _progress, _replies, _staging
-from ._buffers import NO_BUFFER, Buffer
+from . import _header, _paths, _progress, _replies, _staging, _types
+from ._buffers import NO_BUFFER, Buffer, column_major
 from ._channel import Channel
+from ._context import Binding, in_context
 from ._header import Header
 from ._library import ANY_SOURCE, BYTE, MPI, PROC_NULL, Status
 from ._memory import (
     BYTES,
-    Data,
     copy,
     empty_beside,
     empty_on_host,
     exposed,
     gpu_engine,
-    in_context,
+    is_column_major,
     is_contiguous,
     lend,
     part,
     parts,
+    post_chunk,
     settled,
 )
-from ._requests import Posted, Request
+from ._requests import NOTHING, Posted, Request
+from ._types import BYTES_LABEL, LABEL_SIZE
 
 
-def too_small(room: int, source: int, tag: int | None, size: int) -> ValueError:
+def refusal(buffer: Buffer, source: int, tag: int | None, size: int, label: bytes) -> ValueError | None:
+    """Why the buffer cannot take that message, if it cannot."""
+    if size == buffer.size and label == buffer.label:
+        return None
     message = f"the message from rank {source}" + ("" if tag is None else f" with tag {tag}")
-    return ValueError(
-        f"The receive buffer is too small: it has {room:,} bytes, and {message} has {size:,}.\n"
-        "Receive into an array with the sender's dtype, and at least as many elements."
-    )
+    if not _types.is_label(label):
+        return ValueError(f"No mpi.Comm sent {message}. Use one at both ends, or mpi4py's own at both.")
+    if size and _types.differ(label, buffer.label):
+        return _types.mismatch("The receive buffer", buffer.label, message, label)
+    if size > buffer.size:
+        return ValueError(
+            f"The receive buffer is too small: it has {buffer.size:,} bytes, and {message} has {size:,}.\n"
+            "Receive into an array with the sender's dtype, and at least as many elements."
+        )
+    if 0 < size < buffer.size and is_column_major(buffer.data):
+        return column_major(f"The receive buffer is column-major, and {message} fills only a part of it.")
+    return None
 
 
 def check_source(channel: Channel, source: int) -> None:
@@ -50,18 +64,23 @@ class Receive(Request):
 
         One that `may_block` is waited for as soon as it is posted.
         """
-        super().__init__()
+        super().__init__(NOTHING)
         self._reply: _replies.Owed | None = None
         self._channel, self._buffer, self._in_place, self._may_block = channel, buffer, in_place, may_block
-        self._landing = empty_on_host(_header.INLINE, False)
+        self._landing = empty_on_host(_header.ROOM, False)
         self._status, self._is_collective = Status(), False
         self._header: Header | None = None
         self._error: Exception | None = None
+        self._binding: Binding | None = None
+        engine = channel.may_go_direct and gpu_engine(buffer.data)
+        if engine and _paths.takes_memory_of(engine.device.kind):
+            # Another thread may fetch the data, while this one is inside an MPI call that it began before then.
+            self._binding = Binding(engine, outlasts_finalize=False)
 
     def post(self, comm: MPI.Comm, source: int, tag: int) -> Receive:
         check_source(self._channel, source)
         with _progress.lock:
-            self._first = comm.Irecv([self._landing, BYTE], source, tag)
+            self._first = in_context(comm.Irecv, [self._landing, BYTE], source, tag)
             self._source, self._is_collective = source, comm is self._channel.private
             _progress.expecting[self] = None
         return self
@@ -80,12 +99,16 @@ class Receive(Request):
         if was_freed:
             self.Free()
 
-    def arrived(self, first: Data, status: Status) -> None:
-        self._landing, self._status, size = first, status, status.Get_count(BYTE)
-        header = self._header = Header.unpack(first) if size == _header.SIZE else None
-        self._size = size = header.size if header else size
-        if size > self._buffer.size:
-            self._error = too_small(self._buffer.size, status.source, None if self._is_collective else status.tag, size)
+    def arrived(self, first: Any, status: Status) -> None:
+        size, source = status.Get_count(BYTE) - LABEL_SIZE, status.source
+        label, header = first[size : size + LABEL_SIZE].tobytes(), None  # empty, if the message is shorter
+        if source == PROC_NULL or status.Is_cancelled():
+            size, label = 0, BYTES_LABEL
+        elif label == _header.MARK:
+            header = Header.unpack(first)
+            size, label = header.size, header.label
+        self._landing, self._status, self._header, self._size = first, status, header, size
+        self._error = refusal(self._buffer, source, None if self._is_collective else status.tag, size, label)
         if header and header.mailbox:
             self._reply = _replies.Owed(self._channel, status.source, header.ticket)
         if header and header.chunk:
@@ -108,12 +131,12 @@ class Receive(Request):
         self._landing, self._posted = run, Posted([], run)
         start, peer = self._channel.private.Irecv, self._status.source
         for chunk in parts(run, header.chunk):
-            self._posted.requests.append(in_context(run, start, [exposed(chunk), BYTE], peer, header.ticket))
+            self._posted.requests.append(post_chunk(start, chunk, peer, header.ticket))
 
     def Cancel(self) -> None:
         with _progress.lock:
             if self in _progress.expecting:
-                self._first.Cancel()
+                in_context(self._first.Cancel)
 
     def Free(self) -> None:
         # Another thread may be acting on the header. A finaliser must not wait for the lock, and need not.
@@ -124,7 +147,7 @@ class Receive(Request):
         """Lets go of the memory. Whatever became of the message, the sender hears that its slot is free."""
         super()._retire()
         if self not in _progress.expecting:
-            self._buffer, self._landing = NO_BUFFER, NO_BUFFER.data
+            self._buffer, self._landing, self._binding = NO_BUFFER, NO_BUFFER.data, None
         if self._reply:
             _progress.chores[self._reply], self._reply = None, None
 
@@ -181,7 +204,7 @@ class Receive(Request):
             with self._buffer.written(header.size) as target:
                 chunks = parts(target, header.chunk), parts(run, header.chunk)
                 for request, into, chunk in zip(self._posted.requests, *chunks, strict=True):
-                    _progress.wait(request, run)
+                    _progress.wait(request)
                     copy(into, chunk)
 
 
@@ -190,5 +213,5 @@ def receive(channel: Channel, comm: MPI.Comm, buffer: Buffer, source: int, tag: 
         Receive(channel, buffer, may_block=True).post(comm, source, tag).Wait(status)
     else:
         run = buffer.packed()
-        own = exposed(run)
-        lend([], [run], lambda: Receive(channel, Buffer.of(own), in_place=True).post(comm, source, tag).Wait(status))
+        own = Buffer.of(exposed(run), buffer.label)
+        lend([], [run], lambda: Receive(channel, own, in_place=True).post(comm, source, tag).Wait(status))

@@ -10,68 +10,107 @@ from typing import Any
 import numpy as np
 
 from towpath.arrays.array import Array
-from towpath.compiler.types import C_NAMES
 from towpath.runtime.views import View
 
-from . import _collectives, _library
+from . import _agreement, _collectives, _library, _operations
+from ._agreement import BALANCE, MOST_SUMS, SUMS, WISHES, Ballot
 from ._buffers import Buffer
 from ._channel import Channel
-from ._collectives import any_rank, apart_from, call_mpi, exchange, on_host, start_exchange
-from ._library import MPI
-from ._memory import BYTES, Data, copy, empty_beside, empty_on_host, exposed, flat, part, settled
-from ._requests import Joined, Posted, Request
+from ._collectives import apart_from, call_mpi, exchange, on_host
+from ._library import IN_PLACE, MPI
+from ._memory import BYTES, Data, copy, empty_beside, empty_on_host, exposed, flat, part
+from ._operations import Operation
+from ._types import label_of
 
-# Up to this many, each rank of an Iallreduce sends its whole array to the others. A second round, as in Allreduce,
-# would stall while any rank was busy outside MPI.
-_FEW_RANKS = 4
-
-# With the kinds of dtype for which MPI defines each.
-_UFUNCS = [
-    (MPI.SUM, np.add, "iufc"),
-    (MPI.PROD, np.multiply, "iufc"),
-    (MPI.MAX, np.maximum, "iuf"),
-    (MPI.MIN, np.minimum, "iuf"),
-    (MPI.BAND, np.bitwise_and, "iu"),
-    (MPI.BOR, np.bitwise_or, "iu"),
-    (MPI.BXOR, np.bitwise_xor, "iu"),
-    (MPI.LAND, np.logical_and, "biu"),
-    (MPI.LOR, np.logical_or, "biu"),
-    (MPI.LXOR, np.logical_xor, "biu"),
-]
+_FLOAT64 = np.dtype(np.float64)
 
 
-def _check_alike(call: str, source: Buffer, target: Buffer) -> None:
-    named = source.given_type is not None or target.given_type is not None
-    if source.size != target.size or not (
-        source.unit == target.unit if named else source.data.dtype == target.data.dtype
-    ):
-        sent, received = (f"{each.size // each.unit} of {each.data.dtype}" for each in (source, target))
+def check_alike(call: str, source: Buffer, target: Buffer) -> None:
+    if source is not target and (source.size != target.size or source.dtype != target.dtype):
+        sent, received = (f"{buffer.size // buffer.unit} of {buffer.dtype}" for buffer in (source, target))
         raise ValueError(f"{call}: the send buffer has {sent}, and the receive buffer {received}. They must agree.")
+
+
+def disagreement(call: str, count: int, dtype: np.dtype[Any]) -> ValueError:
+    return ValueError(
+        f"{call}: the ranks differ in the dtype, the number of elements or the operation. This one has {count} of "
+        f"{dtype}.\nGive the same on every rank."
+    )
+
+
+def fits_in_ballot(source: Buffer, found: Operation | None) -> bool:
+    return found is not None and found.ufunc is np.add and found.dtype == _FLOAT64 and source.size <= 8 * MOST_SUMS
+
+
+def ballot(channel: Channel, source: Buffer, found: Operation | None, wish: bool) -> Ballot:
+    # The balance adds up to 0 if every rank has the first one's size and operation.
+    own, label = _agreement.fingerprint(source.size, found.number if found else 0), label_of(source.dtype)
+    votes = _agreement.ballot(wish, -own if channel.rank else own * (channel.size - 1), label, label)
+    if fits_in_ballot(source, found):
+        source.load(np.frombuffer(votes, BYTES, source.size, 8 * SUMS))
+    return votes
+
+
+def store_sums(target: Buffer, votes: Ballot) -> None:
+    target.store(np.frombuffer(votes, BYTES, target.size, 8 * SUMS))
+
+
+def for_mpi(source: Buffer, op: MPI.Op, found: Operation | None) -> tuple[MPI.Datatype, MPI.Op]:
+    return (found.datatype, found.op) if found else (source.datatype, op)
 
 
 def reduce(channel: Channel, source: Buffer, target: Buffer | None, op: MPI.Op, root: int | None) -> None:
     """With no root, every rank gets the result."""
-    if target is not None:
-        _check_alike("Allreduce" if root is None else "Reduce", source, target)
-    if source.size >= _collectives.LARGE:
-        found = _as_ufunc(source, op)
-        if found and any_rank(channel, source.on_gpu):
-            _by_segments(channel, source, target, *found, root)
-            return
-    if target is None:
-        _in_mpi(channel, source, empty_on_host(source.size, False), op, root)
+    call, dtype = "Allreduce" if root is None else "Reduce", source.dtype
+    found, label = _operations.find(op, dtype), label_of(dtype)
+    wish = source.size >= _collectives.LARGE and found is not None and found.runs_on_devices and source.on_gpu
+    _agreement.vote(channel, call, votes := ballot(channel, source, found, wish), label, label)
+    if votes[BALANCE]:
+        raise disagreement(call, source.size // source.unit, dtype)
+    if fits_in_ballot(source, found):
+        if target is not None:
+            store_sums(target, votes)
         return
-    with target.written(target.size) as run:
-        _in_mpi(channel, source, results := on_host(run, with_values=False), op, root)
-        if results is not run:
-            copy(run, results)
+    # With one rank MPI only copies, where a logical operation must give 0 or 1.
+    if found and (votes[WISHES] or (channel.size == 1 and found.is_logical)):
+        _by_segments(channel, source, target, found, root)
+        return
+    datatype, op = for_mpi(source, op, found)
+    if source.is_whole_on_host and (target is None or target.is_whole_on_host) and source.size <= _library.LARGEST:
+        _in_mpi_as_they_are(channel, source.data, target and target.data, datatype, op, root)
+    elif target is None:
+        _in_mpi(channel, source, empty_on_host(source.size, False), datatype, op, root)
+    else:
+        with target.written(target.size) as run:
+            _in_mpi(channel, source, results := on_host(run, with_values=False), datatype, op, root)
+            if results is not run:
+                copy(run, results)
 
 
-def _in_mpi(channel: Channel, source: Buffer, results: Data, op: MPI.Op, root: int | None) -> None:
+def _in_mpi_as_they_are(
+    channel: Channel, source: Data, target: Data | None, datatype: MPI.Datatype, op: MPI.Op, root: int | None
+) -> None:
+    def call() -> None:
+        values, results = exposed(source), None if target is None else exposed(target)
+        if source is target and root is None:
+            sent: Any = IN_PLACE
+        else:  # MPI forbids an alias.
+            sent = [values.copy() if target is not None and np.may_share_memory(values, results) else values, datatype]
+        if root is None:
+            channel.private.Allreduce(sent, [results, datatype], op)
+        else:
+            channel.private.Reduce(sent, [results, datatype], op, root)
+
+    call_mpi([source], [] if target is None else [target], call)
+
+
+def _in_mpi(
+    channel: Channel, source: Buffer, results: Data, datatype: MPI.Datatype, op: MPI.Op, root: int | None
+) -> None:
     values = apart_from(results, on_host(source.packed()))
 
     def call() -> None:
-        for sent, received in _chunks(source, values, results):
+        for sent, received in chunks(source, datatype, values, results):
             if root is None:
                 channel.private.Allreduce(sent, received, op)
             else:
@@ -80,49 +119,15 @@ def _in_mpi(channel: Channel, source: Buffer, results: Data, op: MPI.Op, root: i
     call_mpi([values], [results], call)
 
 
-def start_allreduce(channel: Channel, source: Buffer, target: Buffer, op: MPI.Op) -> Request:
-    _check_alike("Iallreduce", source, target)
-    # Ranks cannot ask each other where their arrays are without blocking, so the choice cannot depend on that.
-    found = source.size >= _collectives.LARGE and channel.size <= _FEW_RANKS and _as_ufunc(source, op)
-    if found and _rounds_alike_everywhere(*found):
-        run = source.packed()
-        terms = {rank: empty_beside(target.data, run.shape, BYTES) for rank in range(channel.size)}
-        messages = start_exchange(channel, dict.fromkeys(terms, run), terms)
-        return Joined(messages, lambda: target.store(_combined(terms, *found)))
-    values, results = empty_on_host(source.size, source.on_gpu), empty_on_host(source.size, target.on_gpu)
-    copy(values, source.packed())
-    settled(values)
-    settled(results)
-    requests = [channel.private.Iallreduce(sent, into, op) for sent, into in _chunks(source, values, results)]
-    return Request(Posted(requests, values, results), lambda: target.store(results))
-
-
-def _chunks(like: Buffer, *runs: Data) -> Iterator[list[Any]]:
-    datatype, step = like.datatype, _library.LARGEST // like.unit * like.unit
+def chunks(like: Buffer, datatype: MPI.Datatype, *runs: Data) -> Iterator[list[Any]]:
+    step = _library.LARGEST // like.unit * like.unit
     for start in range(0, like.size, step):
         yield [[exposed(part(run, start, step)), datatype] for run in runs]
 
 
-def _as_ufunc(source: Buffer, op: MPI.Op) -> tuple[np.ufunc, np.dtype[Any]] | None:
-    """It depends only on the datatype and the operation, which all ranks share."""
-    try:
-        dtype = np.dtype(source.datatype.typestr)
-    except TypeError:  # such as the pairs of MINLOC
-        return None
-    found = (ufunc for known, ufunc, kinds in _UFUNCS if known == op and dtype.kind in kinds and dtype in C_NAMES)
-    return next(((ufunc, dtype) for ufunc in found), None)
-
-
-def _rounds_alike_everywhere(ufunc: np.ufunc, dtype: np.dtype[Any]) -> bool:
-    """Only some processors and compilers fuse the multiplications and additions of a complex product."""
-    return not (ufunc is np.multiply and dtype.kind == "c")
-
-
-def _by_segments(
-    channel: Channel, source: Buffer, target: Buffer | None, ufunc: np.ufunc, dtype: np.dtype[Any], root: int | None
-) -> None:
+def _by_segments(channel: Channel, source: Buffer, target: Buffer | None, found: Operation, root: int | None) -> None:
     """Each rank combines one segment, in the order of the ranks, and passes it on. So all get the same bits."""
-    ranks, values = range(channel.size), source.packed()
+    ranks, values, dtype = range(channel.size), source.packed(), found.dtype
     edges = [source.size // dtype.itemsize * rank // len(ranks) * dtype.itemsize for rank in range(len(ranks) + 1)]
 
     def segments(run: Data) -> dict[int, Data]:
@@ -135,7 +140,7 @@ def _by_segments(
     if isinstance(own, View) and not own.engine.gpu:
         terms[channel.rank] = np.empty(own.size, BYTES)  # like the other terms, so that NumPy combines them
         copy(terms[channel.rank], own)
-    results = dict.fromkeys(ranks if root is None else [root], _combined(terms, ufunc, dtype))
+    results = dict.fromkeys(ranks if root is None else [root], combined(terms, found))
     if target is None:
         exchange(channel, results, {})
     else:
@@ -143,9 +148,12 @@ def _by_segments(
             exchange(channel, results, segments(run))
 
 
-def _combined(terms: dict[int, Data], ufunc: np.ufunc, dtype: np.dtype[Any]) -> Data:
-    typed = [flat(each, dtype) for each in terms.values()]
-    operands: list[Any] = [Array(each) if isinstance(each, View) else each for each in typed]
-    with np.errstate(all="ignore"):
-        total = functools.reduce(ufunc, operands).astype(dtype, copy=len(terms) == 1)
+@np.errstate(all="ignore")
+def combined(terms: dict[int, Data], found: Operation) -> Data:
+    dtype = found.dtype
+    operands: list[Any] = [
+        Array(flat(run, dtype)) if isinstance(run, View) else run.view(dtype) for run in terms.values()
+    ]
+    total = functools.reduce(found.ufunc, operands)
+    total = (total != 0 if found.is_logical else total).astype(dtype, copy=len(terms) == 1)
     return flat(total._view if isinstance(total, Array) else total)

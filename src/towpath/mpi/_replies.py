@@ -8,6 +8,7 @@ from towpath.runtime import ipc
 
 from . import _library, _progress
 from ._channel import Channel
+from ._context import in_context
 from ._library import BYTE
 
 # After OPENED, a notice follows when the receiver closes the mailbox.
@@ -21,7 +22,7 @@ class Awaited:
     def __init__(self, channel: Channel, peer: int, ticket: int, hold: ipc.Hold, then: Callable[[bytes], None]) -> None:
         self._channel, self._peer, self._ticket, self._hold, self._then = channel, peer, ticket, hold, then
         self._answer, self._is_open = bytearray(1), False
-        self._request = channel.private.Irecv([self._answer, BYTE], peer, ticket + _REPLY)
+        self._request = in_context(channel.private.Irecv, [self._answer, BYTE], peer, ticket + _REPLY)
         _progress.chores[self] = None
 
     def attempt(self) -> bool:
@@ -41,7 +42,7 @@ class Awaited:
         """For a header that was never sent."""
         with _progress.lock:
             del _progress.chores[self]
-            self._cancel()
+            in_context(self._cancel)
         self._then(ASK_AGAIN)
         self._hold.release()
 
@@ -82,4 +83,4 @@ class Owed:
 
     def _send(self, answer: bytes, kind: int) -> None:
         """The answers are constants, so they outlive the request."""
-        self._channel.private.Isend([answer, BYTE], self._peer, self._ticket + kind).Free()
+        in_context(self._channel.private.Isend, [answer, BYTE], self._peer, self._ticket + kind).Free()

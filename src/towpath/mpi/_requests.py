@@ -10,37 +10,44 @@ from towpath.runtime.queues import refuse_in_recording
 from towpath.runtime.views import View
 
 from . import _progress
+from ._context import Binding, in_context
 from ._library import MPI, Status
-from ._memory import Data, in_context
+from ._memory import Data
 
 
 class Posted:
     """MPI's own requests, and the memory that must outlive them."""
 
     def __init__(self, requests: list[MPI.Request], memory: Data | None = None, also_kept: object = None) -> None:
-        self.requests, self.memory, self._also_kept = requests, memory, also_kept
+        self.requests, self._kept = requests, (memory, also_kept)
         if memory is not None or also_kept is not None:
             _progress.in_flight.add(self)
         if isinstance(memory, View) and memory.engine.gpu:  # `finalize` would free it under MPI.
             self._hold = Hold(memory.engine, memory.buffer)
+            self._binding = Binding(memory.engine, outlasts_finalize=True)
 
     def attempt(self) -> bool:
-        return not self.requests or bool(in_context(self.memory, MPI.Request.Testall, self.requests))
+        return not self.requests or bool(in_context(MPI.Request.Testall, self.requests))
 
     def finish(self) -> None:
         for request in self.requests:
-            _progress.wait(request, self.memory)
+            _progress.wait(request)
 
 
-_NOTHING = Posted([])
+NOTHING = Posted([])
 
 
 class Request:
-    """What a non-blocking call returns. A receive writes its array at `Wait`, or at the `Test` that succeeds."""
+    """What a non-blocking call returns. A receive writes its array at `Wait`, or at the `Test` that succeeds.
+
+    `Request()` is a null request, like one that has been waited for.
+    """
+
+    _posted = NOTHING  # for `__del__`, if a subclass fails before it has posted anything
 
     def __init__(self, posted: Posted | None = None, then: Callable[[], None] | None = None) -> None:
-        self._posted, self._then = posted or _NOTHING, then
-        self._active = True
+        self._posted, self._then = posted or NOTHING, then
+        self._active = posted is not None
 
     def __bool__(self) -> bool:
         return self._active
@@ -62,8 +69,14 @@ class Request:
     def Cancel(self) -> None:
         """Only a receive can be in time. Wait for it afterwards, and the status says whether it was."""
 
+    def _abandon(self) -> None:
+        """For a message whose other end may never come. Nothing waits for it, even at exit, so its memory stays."""
+        self.Cancel()
+        _progress.keep_for_ever(self._posted)
+        self._retire()
+
     def _retire(self) -> None:
-        self._active, self._posted, self._then = False, _NOTHING, None
+        self._active, self._posted, self._then = False, NOTHING, None
 
     def _is_ready(self) -> bool:
         return self._posted.attempt()
@@ -114,7 +127,7 @@ class Request:
                 if isinstance(request, Request):
                     request.Wait(status)
                 else:
-                    _progress.wait(request, status=status)
+                    _progress.wait(request, status)
             except Exception as error:
                 errors.append(error)
         if errors:
@@ -137,7 +150,7 @@ class Request:
         _progress.advance()
         for at, request in enumerate(requests):
             if request and _is_ready(request):
-                return at, request.Wait(status)
+                return at, Request.Waitall([request], None if status is None else [status])
         MPI.Request().Wait(None if any(requests) else status)
         return MPI.UNDEFINED, not any(requests)
 
@@ -157,28 +170,9 @@ class Request:
         return ready
 
 
-class Joined(Request):
-    """Several requests as one."""
-
-    def __init__(self, members: list[Request], then: Callable[[], None]) -> None:
-        super().__init__(then=then)
-        self._members = members
-
-    def _retire(self) -> None:
-        super()._retire()
-        self._members = []
-
-    def _is_ready(self) -> bool:
-        return all(map(_is_ready, self._members))
-
-    def _complete(self, status: Status | None) -> None:
-        Request.Waitall(self._members)
-        super()._complete(status)
-
-
 def _until_one_is_ready(requests: Sequence[Request | MPI.Request]) -> None:
     _progress.until(lambda: not any(requests) or any(each and _is_ready(each) for each in requests))
 
 
 def _is_ready(request: Any) -> bool:
-    return not request or bool(request._is_ready() if isinstance(request, Request) else request.Get_status())
+    return not request or bool(request._is_ready() if isinstance(request, Request) else in_context(request.Get_status))

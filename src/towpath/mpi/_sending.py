@@ -4,18 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
 
 from towpath.runtime import ipc
 from towpath.runtime.engines import Engine
 from towpath.runtime.views import View
 
-from . import _header, _library, _paths, _progress, _replies, _staging
+from . import _library, _paths, _progress, _replies, _staging
 from ._buffers import Buffer
 from ._channel import Channel
-from ._header import Header
+from ._context import in_context
+from ._header import INLINE, Header
 from ._library import BYTE, MPI, PROC_NULL
-from ._memory import BYTES, Data, copy, empty_beside, empty_on_host, exposed, in_context, lend, parts, settled
-from ._requests import Posted, Request
+from ._memory import BYTES, Data, copy, empty_beside, empty_on_host, exposed, lend, parts, post_chunk, settled
+from ._requests import NOTHING, Posted, Request
+from ._types import BYTES_LABEL
+
+_SMALLEST_FORCED = 127  # bytes, from which TOWPATH_MPI_PATH is followed
 
 
 class Sender:
@@ -23,21 +28,24 @@ class Sender:
         if not (0 <= peer < channel.size or peer == PROC_NULL):
             raise ValueError(f"There is no rank {peer} to send to. This communicator has {channel.size}.")
         self._channel, self._comm, self._peer, self._tag = channel, comm, peer, tag
+        self._label = BYTES_LABEL
 
     def send(self, buffer: Buffer) -> None:
         if buffer.on_gpu:
             self.start(buffer, may_block=True).Wait()
         elif self._peer != PROC_NULL:
-            run = buffer.packed()
+            run, self._label = buffer.packed(), buffer.label
             lend([run], [], lambda: self._from_host(run).finish())
 
     def start(self, buffer: Buffer, may_block: bool = False) -> Request:
         """Has finished with the buffer on return, as far as later operations can tell."""
         if self._peer == PROC_NULL:
-            return Request()
-        run = buffer.packed()
+            return Request(NOTHING)
+        run, self._label = buffer.packed(), buffer.label
         if isinstance(run, View) and run.engine.gpu:
             request = Request(self._from_device(run, may_block))
+        elif run.size <= INLINE and not isinstance(run, View):
+            request = Request(self._from_host(run))  # which copies it
         else:
             copy(snapshot := empty_on_host(run.size, False), run)
             request = Request(self._from_host(snapshot))
@@ -46,20 +54,25 @@ class Sender:
 
     def _from_host(self, run: Data) -> Posted:
         _paths.note("host", run.size, self._peer)
-        if not _header.is_needed(run.size):
-            return Posted([self._post(exposed(run))], run)
-        return self._in_chunks(run, Header(run.size, self._channel.ticket(), _library.LARGEST))
+        if run.size <= INLINE:
+            return self._inline(exposed(run))
+        return self._in_chunks(run, Header(run.size, self._label, self._channel.ticket(), _library.LARGEST))
+
+    def _inline(self, memory: Any) -> Posted:
+        labelled = b"".join((memory, self._label))
+        return Posted([self._post(labelled)], None, labelled)
 
     def _from_device(self, run: View, may_block: bool) -> Posted:
         channel, path = self._channel, "staged"
         # One small staged message is quicker than a header and what follows it.
-        if run.size >= (_header.INLINE if channel.choice == "auto" else _header.SIZE):
+        if run.size >= (INLINE if channel.choice == "auto" else _SMALLEST_FORCED):
             path = _paths.for_device(channel.choice, run.engine.device.kind, self._peer in channel.neighbours)
         if path == "direct":
             _paths.note(path, run.size, self._peer)
             copy(snapshot := empty_beside(run, run.shape, BYTES), run)
             settled(snapshot)
-            return self._in_chunks(snapshot, Header(run.size, channel.ticket(), _library.LARGEST, direct=True))
+            header = Header(run.size, self._label, channel.ticket(), _library.LARGEST, direct=True)
+            return self._in_chunks(snapshot, header)
         if path == "ipc" and (mailbox := ipc.mailbox_of(run.engine, _progress.settle)):
             key = self._peer, mailbox.address.number
             if channel.opened.get(key) and (slot := mailbox.put(run)):
@@ -73,7 +86,9 @@ class Sender:
 
     def _by_mailbox(self, mailbox: ipc.Mailbox, slot: ipc.Slot) -> Posted:
         _paths.note("ipc", slot.view.size, self._peer)
-        header = Header(slot.view.size, self._channel.ticket(), 0, slot.view.offset, mailbox=mailbox.address)
+        header = Header(
+            slot.view.size, self._label, self._channel.ticket(), 0, slot.view.offset, mailbox=mailbox.address
+        )
         packed = header.pack()  # The receiver is idle until it hears, so all else is done while the copy runs.
         with self._awaiting(header, ipc.Hold(slot.view.engine, mailbox.buffer), lambda _: slot.release()):
             slot.wait()
@@ -81,10 +96,11 @@ class Sender:
 
     def _staged(self, run: View, may_block: bool, offer: ipc.Mailbox | None = None) -> Posted:
         _paths.note("staged", run.size, self._peer)
-        if offer is None and not _header.is_needed(run.size):
+        if offer is None and run.size <= INLINE:
             copy(staging := empty_on_host(run.size, True), run)
-            return Posted([self._post(settled(staging))], staging)
-        header = Header(run.size, self._channel.ticket(), _staging.CHUNK, mailbox=offer.address if offer else None)
+            return self._inline(settled(staging))
+        mailbox = offer.address if offer else None
+        header = Header(run.size, self._label, self._channel.ticket(), _staging.CHUNK, mailbox=mailbox)
         chunks = _staging.Outgoing(run)
         with self._offering(header, run.engine, offer) if offer else nullcontext():
             chunks.requests.append(self._post(header.pack()))
@@ -114,10 +130,12 @@ class Sender:
             raise
 
     def _in_chunks(self, run: Data, header: Header) -> Posted:
-        posted, start = Posted([self._post(header.pack())], run), self._channel.private.Isend
+        posted, start = Posted([], run), self._channel.private.Isend
+        posted.requests.append(self._post(header.pack()))
         for chunk in parts(run, header.chunk):
-            posted.requests.append(in_context(run, start, [exposed(chunk), BYTE], self._peer, header.ticket))
+            posted.requests.append(post_chunk(start, chunk, self._peer, header.ticket))
         return posted
 
     def _post(self, memory: object) -> MPI.Request:
-        return self._comm.Isend([memory, BYTE], self._peer, self._tag)
+        request: MPI.Request = in_context(self._comm.Isend, [memory, BYTE], self._peer, self._tag)
+        return request

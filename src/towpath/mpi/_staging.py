@@ -10,6 +10,7 @@ from towpath.runtime.views import View
 
 from . import _progress
 from ._channel import Channel
+from ._context import in_context
 from ._header import Header
 from ._library import BYTE
 from ._memory import Data, copy, empty_on_host, part, settled
@@ -48,7 +49,8 @@ class Outgoing(Posted):
                 _progress.wait(self.requests[-_SENT_AT_ONCE])
                 del self._chunks[at - _SENT_AT_ONCE]
             self._download_up_to(at + 1 + _DOWNLOADS_AHEAD)
-            self.requests.append(channel.private.Isend([settled(self._chunks[at]), BYTE], peer, header.ticket))
+            memory = [settled(self._chunks[at]), BYTE]
+            self.requests.append(in_context(channel.private.Isend, memory, peer, header.ticket))
         del self._run
 
 
@@ -65,7 +67,8 @@ class Incoming(Posted):
         header = self._header
         for at in range(len(self.requests), min(count, self._count)):
             chunk = self._chunks[at] = empty_on_host(self._spans[at][1], for_gpu)
-            self.requests.append(self._channel.private.Irecv([settled(chunk), BYTE], self._peer, header.ticket))
+            memory = [settled(chunk), BYTE]
+            self.requests.append(in_context(self._channel.private.Irecv, memory, self._peer, header.ticket))
 
     def upload(self, target: Data) -> None:
         for at in range(self._count):

@@ -34,7 +34,7 @@ def as_numpy(array: Any) -> np.ndarray[Any, Any] | None:
     return np.asarray(exposed)
 
 
-def view_of(array: Any, lasting: bool = False) -> View | None:
+def view_of(array: Any) -> View | None:
     """A view that shares the array's memory, or None if it is no array."""
     stream = None
     if _is_plain(array):
