@@ -17,7 +17,7 @@ from towpath import mpi
 RATE = 0.2  # diffusivity × time step / spacing², which is stable up to 0.25
 
 
-@tp.kernel
+@tp.kernel(fma=True)
 def diffuse(i, j, new, old):
     new[i, j] = old[i, j] + RATE * (old[i - 1, j] + old[i + 1, j] + old[i, j - 1] + old[i, j + 1] - 4 * old[i, j])
 

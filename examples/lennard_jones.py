@@ -73,12 +73,12 @@ def interactions(i, x, starts, box, cells):
     return force, energy
 
 
-@tp.kernel
+@tp.kernel(fma=True)
 def find_force(i, force, x, starts, box, cells):
     force[i] = interactions(i, x, starts, box, cells)[0]
 
 
-@tp.kernel
+@tp.kernel(fma=True)
 def energy_of(i, v, x, starts, box, cells):
     return v[i] @ v[i] / 2 + interactions(i, x, starts, box, cells)[1]
 

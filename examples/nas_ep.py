@@ -47,7 +47,7 @@ def deviate(state):
     return np.int32(state >> 23) * 2.0**-22 + np.int32(state & (2**23 - 1)) * 2.0**-45 - 1
 
 
-@tp.kernel
+@tp.kernel(fma=True)
 def gaussian_pair(batch, i, starts, powers):
     """X, Y, and whether the pair is accepted and reaches each bin. Having no loop or branch, it runs in SIMD."""
     first = (starts[batch] * powers[i]) & MASK

@@ -64,17 +64,17 @@ def stencil(weights, x, i, j, k):
     return total
 
 
-@tp.kernel
+@tp.kernel(fma=True)
 def residual(i, j, k, r, v, u):
     r[i, j, k] = v[i, j, k] - stencil(LAPLACIAN, u, i, j, k)
 
 
-@tp.kernel
+@tp.kernel(fma=True)
 def smooth(i, j, k, u, r, smoother):
     u[i, j, k] += stencil(smoother, r, i, j, k)
 
 
-@tp.kernel
+@tp.kernel(fma=True)
 def restrict(i, j, k, coarse, fine):
     coarse[i, j, k] = stencil(RESTRICTION, fine, 2 * i + 1, 2 * j + 1, 2 * k + 1)
 

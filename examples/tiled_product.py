@@ -37,7 +37,7 @@ def fetch(matrix, i, j, count, down, across):
     return values
 
 
-@tp.kernel
+@tp.kernel(fma=True)
 def multiply_tile(team, out, a, b, side, rows, columns):
     top, left = team.index[0] * side * rows, team.index[1] * side * columns
     # The padding spreads neighbouring threads over the banks of a GPU's shared memory, and keeps pairs aligned.

@@ -48,7 +48,7 @@ def entry(rows: Any, i: int, j: int) -> Any:
     return 0.0
 
 
-@kernel
+@kernel(fma=True)
 def _multiply(i: int, rows: Any, limit: Any, x: Any, y: Any) -> None:
     y[i] = row_product(rows, limit, i, x, y)
 

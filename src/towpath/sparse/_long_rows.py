@@ -28,7 +28,7 @@ def is_idle(gate: Any) -> Any:
     return gate is not None and not gate[0] > gate[1]
 
 
-@kernel(check=False)
+@kernel(check=False, fma=True)
 def _sum_row(team: Any, rows: Any, x: Any, y: Any, gate: Any) -> None:
     start, column, value = rows
     first, stop = start[team.index], start[team.index + 1]
@@ -36,7 +36,7 @@ def _sum_row(team: Any, rows: Any, x: Any, y: Any, gate: Any) -> None:
         y[team.index] = team.sum(value[k] * x[column[k]] for k in team.range(first, stop))
 
 
-@kernel(check=False)
+@kernel(check=False, fma=True)
 def _sum_segments(team: Any, segments: Any, rows: Any, x: Any, partial_sums: Any, y: Any, gate: Any) -> None:
     if is_idle(gate):
         return

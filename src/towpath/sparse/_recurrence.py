@@ -33,7 +33,7 @@ def preconditioned(inverse: Any, i: int, residual: Any) -> Any:
     return residual if inverse is None else inverse[i] * residual
 
 
-@kernel
+@kernel(fma=True)
 def _restart(i: int, rows: Any, limit: Any, b: Any, x: Any, inverse: Any, r: Any, p: Any) -> Any:
     residual = b[i] - row_product(rows, limit, i, x, r)
     z = preconditioned(inverse, i, residual)
@@ -41,7 +41,7 @@ def _restart(i: int, rows: Any, limit: Any, b: Any, x: Any, inverse: Any, r: Any
     return dot(residual, residual), dot(residual, z)
 
 
-@kernel
+@kernel(fma=True)
 def _product(i: int, rows: Any, limit: Any, p: Any, q: Any, rr: Any, goal: float) -> Any:
     if not rr > goal:
         return 0.0
@@ -50,7 +50,7 @@ def _product(i: int, rows: Any, limit: Any, p: Any, q: Any, rr: Any, goal: float
     return dot(p[i], product)
 
 
-@kernel
+@kernel(fma=True)
 def _update_residual(i: int, q: Any, r: Any, inverse: Any, pq: Any, rz: Any) -> Any:
     if pq == 0:
         return 0.0, 0.0
@@ -59,7 +59,7 @@ def _update_residual(i: int, q: Any, r: Any, inverse: Any, pq: Any, rz: Any) -> 
     return dot(residual, residual), dot(residual, preconditioned(inverse, i, residual))
 
 
-@kernel
+@kernel(fma=True)
 def _update_direction(i: int, r: Any, inverse: Any, x: Any, p: Any, pq: Any, rz: Any, new_rz: Any) -> None:
     if pq != 0:
         direction = p[i]

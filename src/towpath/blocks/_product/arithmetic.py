@@ -37,7 +37,7 @@ def add_products(lists: Lists, operands: Operands, result: Store, accumulate: bo
     parallel_for(Teams(tasks * parts, 32), block_products, *arrays, parts, accumulate, operands, native)
 
 
-@kernel
+@kernel(fma=True, independent=True)
 def block_products(
     team: Any,
     tasks: Any,

@@ -72,7 +72,7 @@ def _index_row(team: Any, c: Any, first_row: int, table: Any) -> None:
             tried = next_slot(tried, slots)
 
 
-@kernel(check=False)
+@kernel(check=False, independent=True)
 def _visit_products(
     team: Any, terms: Any, operands: Any, c: Any, first_row: int, table: Any, cursor: Any, lists: Any, listing: bool
 ) -> None:

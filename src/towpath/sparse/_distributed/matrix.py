@@ -17,7 +17,7 @@ from towpath.sparse._csr import CsrMatrix
 from .halo import Exchange, Halo
 
 
-@kernel
+@kernel(independent=True)
 def _add_to_rows(k: int, rows: Any, terms: Any, y: Any) -> None:
     y[rows[k]] += terms[k]
 

@@ -18,21 +18,21 @@ from .halo import Exchange
 from .matrix import RowBlocks
 
 
-@kernel
+@kernel(fma=True)
 def _own_product(i: int, rows: Any, limit: Any, p: Any, q: Any) -> Any:
     product = row_product(rows, limit, i, p, q)
     q[i] = product
     return dot(p[i], product)
 
 
-@kernel
+@kernel(fma=True, independent=True)
 def _halo_product(k: int, rows: Any, limit: Any, received: Any, long_sums: Any, places: Any, p: Any, q: Any) -> Any:
     product = row_product(rows, limit, k, received, long_sums)
     q[places[k]] += product
     return dot(p[places[k]], product)
 
 
-@kernel
+@kernel(fma=True)
 def _restart_from_product(i: int, b: Any, inverse: Any, r: Any, p: Any) -> Any:
     residual = b[i] - r[i]
     z = preconditioned(inverse, i, residual)
