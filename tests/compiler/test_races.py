@@ -32,14 +32,24 @@ def two_teams(team, x):
         x[k + 3 * team.index] = 1
 
 
+def scatter(i, x):
+    x[int(x[9])] = i
+
+
+def promised(kernel, **options):
+    """Without the promise, these launches would be refused."""
+    return tp.kernel(kernel, independent=True, **options)
+
+
 RACES = {
-    r"x\[i // 2\] = i\nand another writes it\n.*line 10": lambda x: tp.parallel_for(8, same_element, x),
-    r"x\[i\] = y\[i - 1\]\nand another": lambda x: tp.parallel_for(8, shift, x, x),
-    "as part of": lambda x: tp.parallel_for(4, shift, x[1:], x[::2]),
-    "atomically changes": lambda x: tp.parallel_for(8, peeks, x),
-    "of 'team.scratch'": lambda x: tp.parallel_for(tp.Teams(1), no_barrier, x),
-    r"element 3 \(in row-major order\) of 'x'": lambda x: tp.parallel_for(tp.Teams(2), two_teams, x),
-    "A race": lambda x: tp.parallel_for(8, tp.kernel(same_element, check=False), x),
+    r"x\[i // 2\] = i\nand another writes it\n.*line 10": lambda x: tp.parallel_for(8, promised(same_element), x),
+    r"x\[i\] = y\[i - 1\]\nand another": lambda x: tp.parallel_for(8, promised(shift), x, x),
+    "as part of": lambda x: tp.parallel_for(4, promised(shift), x[1:], x[::2]),
+    "atomically changes": lambda x: tp.parallel_for(8, promised(peeks), x),
+    "of 'team.scratch'": lambda x: tp.parallel_for(tp.Teams(1), promised(no_barrier), x),
+    r"element 3 \(in row-major order\) of 'x'": lambda x: tp.parallel_for(tp.Teams(2), promised(two_teams), x),
+    "A race": lambda x: tp.parallel_for(8, promised(same_element, check=False), x),
+    "writes element 0": lambda x: tp.parallel_for(8, scatter, x),
 }
 
 

@@ -56,6 +56,7 @@ class Inputs:
         self.objects: dict[str, Any] = {"function": function, "args": args, "builtins": builtins}
         self.frozen: dict[ir.Var, int] = {}  # the integers that the code is compiled for
         self.frozen_extents: list[tuple[Input, int, int]] = []  # an array, an axis and its size
+        self.tables: dict[str, ir.Array] = {}  # by their inputs' names
         self._array_type = array_type
         self._room_for_lists = _MOST_LISTED
         self._values: dict[str, Value] = {}
@@ -134,7 +135,8 @@ class Inputs:
         if type(value) is np.ndarray and value.dtype in C_NAMES and 0 < value.size <= LARGEST_TABLE and value.ndim:
             note("table", table_contents(value))
             table = ArrayType(value.dtype, value.ndim, True, writable=False)
-            return Row.whole(ir.Array(c_name, table, "table", value.shape, value.tobytes(), label))
+            self.tables[name] = ir.Array(c_name, table, "table", value.shape, value.tobytes(), label)
+            return Row.whole(self.tables[name])
         is_table = type(value) is list and len(value) <= self._room_for_lists and not expression.startswith("args[")
         self._room_for_lists -= len(value) if is_table else 0
         if is_table or (isinstance(value, tuple) and not hasattr(value, "_fields")):

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from . import ir
 from .printer import Printer, indented
 
-_WAYS = {ir.Load: "READS", ir.Store: "WRITES", ir.Atomic: "CHANGES_ATOMICALLY"}
+_WAYS: dict[type, str] = {ir.Load: "READS", ir.Store: "WRITES"}
 
 
 def watched_arrays(kernel: ir.Kernel) -> set[ir.Array]:
@@ -32,12 +32,16 @@ class SimulatedPrinter(Printer):
             skipped += math.prod(array.shape)
 
     def _statement(self, statement: ir.Statement) -> Iterator[str]:
-        if isinstance(statement, ir.Load | ir.Store | ir.Atomic) and statement.array in self._watched:
+        if (
+            isinstance(statement, ir.Load | ir.Store | ir.Atomic)
+            and statement.site is not None
+            and statement.array in self._watched
+        ):
             array, position = statement.array, "0"
             for axis, index in enumerate(statement.indexes):
                 position = f"({position}) * {self.expression(array.extent(axis))} + {self.expression(index)}"
             record = f"{self._records[array]} + ({self._offset(array, statement.indexes)})"
-            way, is_scratch = _WAYS[type(statement)], int(array.space == "scratch")
+            way, is_scratch = _WAYS.get(type(statement), "CHANGES_ATOMICALLY"), int(array.space == "scratch")
             yield f"TP_USE({record}, {way}, {is_scratch}, {statement.site}, {position});"
         if isinstance(statement, ir.For) and statement.shared:
             yield from self._shared_loop(statement)

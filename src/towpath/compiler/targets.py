@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
-from . import hoist, ir, layout, native, tuning
+from . import atomic_updates, hoist, ir, layout, native, tuning
 from .arithmetic import LIBRARY_FUNCTIONS, cast, integer
 from .interleaving import interleaved
 from .loop_order import nesting
@@ -27,7 +27,7 @@ def cpu_source(kernel: ir.Kernel, vector_functions: Collection[str] = ()) -> str
     """`vector_functions` are the C library's functions that have SIMD versions."""
     if kernel.native:
         return native.filled(kernel.native.cpu, kernel)
-    parts = _Parts(kernel, Printer(kernel.team_size))
+    parts = _Parts(kernel, Printer(kernel.team_size), atomic_updates.local_sums(kernel))
     *outer, inner = dimensions = nesting(kernel)
     versions = hoist.split(kernel, {inner.counter: (ir.Var("first", INT), ir.Var("last", INT))})
     whole = hoist.split(kernel, {each.counter: (integer(0), each.length) for each in dimensions}) if outer else None
@@ -68,7 +68,7 @@ def simulated_source(kernel: ir.Kernel) -> str:
 def gpu_source(kernel: ir.Kernel) -> str:
     if kernel.native:
         return _read("gpu_limits.cu") + native.filled(kernel.native.gpu, kernel)
-    parts = _Parts(kernel, TeamPrinter(kernel) if kernel.team_size else Printer())
+    parts = _Parts(kernel, TeamPrinter(kernel) if kernel.team_size else Printer(), tuning.sums_in_blocks(kernel))
     dimensions, shape = nesting(kernel), tuning.gpu_shape(kernel)
     versions = hoist.split(kernel, {each.counter: (integer(0), each.length) for each in dimensions})
     counters = [f"const i64 {each.counter.name} = at[{axis}];" for axis, each in enumerate(dimensions)]
@@ -108,8 +108,9 @@ def gpu_source(kernel: ir.Kernel) -> str:
 class _Parts:
     """The text that all targets share."""
 
-    def __init__(self, kernel: ir.Kernel, printer: Printer) -> None:
+    def __init__(self, kernel: ir.Kernel, printer: Printer, summed_locally: Sequence[ir.Array] = ()) -> None:
         self._kernel = kernel
+        self._summed_locally = summed_locally
         self._printer = printer
         self._slots = layout.slots(kernel)
         self._state = [each for fold in kernel.folds for each in fold.left]
@@ -119,6 +120,7 @@ class _Parts:
     def common(self, versions: hoist.Versions) -> Fields:
         return {
             **layout.declarations(self._slots),
+            **atomic_updates.template_fields(self._summed_locally),
             "invariants": self._printer.scope(versions.invariants),
             "in_range": self._printer.expression(versions.in_range),
         }
@@ -190,6 +192,7 @@ class _Parts:
     def helpers(self) -> str:
         """The tables, and the helper functions for the types that have been printed, so this comes last."""
         tables = [self._printer.table(each) for each in ir.arrays_in(self._kernel.body, "table")]
+        updates = list(atomic_updates.functions(self._kernel, self._summed_locally, self._printer.expression))
         for each in (
             *(each.type for each in self._kernel.scalars),
             *(Scalar(a.type.dtype) for a in self._kernel.arrays),
@@ -202,8 +205,10 @@ class _Parts:
             callers = {scalar for op, scalar in self._printer.calls if op in _defined_in(header)}
             if wanted := [each for each in used if each in callers and each.kind in kinds]:
                 lines += [_read(header), *(_instantiation(each, "_FUNCTIONS") for each in wanted)]
-        if atomic := [each for each in used if each in self._printer.atomic_types]:
-            lines += [_read("atomics.h"), *map(_atomic_instantiation, atomic)]
+        if self._printer.atomic_types:
+            called = {each.array.type.dtype for each in ir.walk(self._kernel.body) if type(each) is ir.Atomic}
+            lines += [_read("atomics.h"), *(_atomic_instantiation(each) for each in used if each.dtype in called)]
+        lines += [_read("updates.h"), *updates] if updates else []
         return "\n".join(lines)
 
 

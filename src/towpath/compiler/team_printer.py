@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from . import ir
+from .atomic_updates import AtomicUpdate, updates_in
 from .printer import MOST_UNROLLED, Printer, indented, trips, unrolled_size
 from .tuning import gpu_shape
 
@@ -24,6 +25,7 @@ class TeamPrinter(Printer):
     def __init__(self, kernel: ir.Kernel) -> None:
         super().__init__()
         self._written = kernel.writes | kernel.reads if kernel.aliased else kernel.writes
+        self._updated_by_others = {update.array for update in updates_in(kernel)}
         self._in_shared_loop = False
         self._threads = gpu_shape(kernel).team_threads
         # Which private array an iteration gets must not depend on how the team was rounded up.
@@ -37,7 +39,14 @@ class TeamPrinter(Printer):
             yield from super()._statement(statement)
         elif isinstance(statement, ir.Store | ir.Atomic):
             yield f"if (MEMBER == 0) {' '.join(super()._statement(statement))}"
-            yield _BARRIER if isinstance(statement, ir.Store) else f"from_first_thread({statement.target.name});"
+            yield (
+                _BARRIER
+                if isinstance(statement, ir.Store | AtomicUpdate)
+                else f"from_first_thread({statement.target.name});"
+            )
+        elif isinstance(statement, ir.Load) and uses in self._updated_by_others:
+            # Threads that saw different values could part ways before a barrier.
+            yield from (*super()._statement(statement), f"from_first_thread({statement.target.name});")
         else:
             yield from super()._statement(statement)
             if uses in self._written:

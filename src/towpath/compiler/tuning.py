@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from . import ir
 from .arithmetic import LIBRARY_FUNCTIONS
+from .atomic_updates import local_sums
 from .interleaving import is_straight
 
 _WORK_PER_CHUNK = 1 << 16  # in statements: about what repays waking another thread
@@ -36,7 +37,14 @@ def smallest_cpu_chunk(kernel: ir.Kernel) -> int:
 def gpu_shape(kernel: ir.Kernel) -> GpuShape:
     if kernel.native or kernel.team_size:
         return _for_teams(kernel)
-    return _for_loops(kernel) or _for_heavy_work(kernel) or _for_ordered_terms(kernel) or _for_light_work(kernel)
+    shape = _for_loops(kernel) or _for_heavy_work(kernel) or _for_ordered_terms(kernel) or _for_light_work(kernel)
+    # Each block adds its copy to the array at its end, so there should be few.
+    return shape._replace(always_limited=True) if sums_in_blocks(kernel) else shape
+
+
+def sums_in_blocks(kernel: ir.Kernel) -> list[ir.Array]:
+    """The arrays of which each block has a copy. Teams need their shared memory for scratch."""
+    return [] if kernel.team_size or kernel.ordered else local_sums(kernel)
 
 
 def _for_teams(kernel: ir.Kernel) -> GpuShape:

@@ -25,18 +25,20 @@ from towpath.compiler.inputs import Input, table_contents
 from towpath.compiler.messages import LOG
 from towpath.compiler.printer import indented
 from towpath.compiler.reducers import Reduction
+from towpath.compiler.tables import as_argument, with_tables_passed
 from towpath.compiler.targets import MIRRORED_RESULTS
 from towpath.compiler.types import ArrayType
 from towpath.errors import DeviceError
 from towpath.runtime import faults
 from towpath.runtime.engines import Engine
-from towpath.runtime.programs import Program
 from towpath.runtime.queues import current_engine, current_lane, current_scope
 from towpath.runtime.submit import submit
 
+from . import tables
 from .kernels import Launcher, Options, interpreting
 from .printing import Log
 from .teams import Teams
+from .versions import Choice, Versions
 
 _MOST_DIMENSIONS = 6
 _MOST_ITERATIONS = 1 << 62
@@ -59,14 +61,17 @@ def build_launcher(
     args: tuple[Any, ...],
     reduction: Reduction | None,
     out: Any,
+    earlier: Sequence[Launcher],
 ) -> Launcher:
+    """`earlier` are the kernel's other launchers, none of which fits this call."""
     teams = frontend.Teams(policy.size, isinstance(policy.count_or_shape, tuple)) if isinstance(policy, Teams) else None
     policy = policy.count_or_shape if teams else policy
     ranges = _checked_ranges(policy)
     unit_steps = [not isinstance(each, range) or each.step == 1 for each in ranges]
     lowered = lower(function, args, unit_steps, reduction, options.check, _array_type, teams)
     kernel = dataclasses.replace(lowered.kernel, fma=options.fma, independent=options.independent)
-    lowered = lowered._replace(kernel=kernel)
+    contents, passed = _tables(lowered, earlier)
+    lowered = lowered._replace(kernel=with_tables_passed(kernel, list(passed.values())) if passed else kernel)
     objects = lowered.inputs.objects
     arrays = [(each.label, objects[each.name]) for each in lowered.inputs.found if each.guard == "array"]
     outs = () if out is None else out if isinstance(out, tuple) else (out,)
@@ -80,7 +85,10 @@ def build_launcher(
         writer.match_teams(teams.size)
     writer.match_policy(policy, ranges)
     for each in lowered.inputs.found:
-        writer.match_input(each, objects[each.name])
+        if each.name in passed:
+            writer.match_passed_table(each, passed[each.name])
+        else:
+            writer.match_input(each, objects[each.name])
     for each, axis, size in lowered.inputs.frozen_extents:
         writer.guard(f"{each.name}_view.shape[{axis}] != {size}")
     for each, size in lowered.inputs.packed_rows():
@@ -90,7 +98,18 @@ def build_launcher(
     if not arrays:
         writer.guard("current_engine() is not engine")
     objects.clear()  # The launcher outlives this call, and must not keep its arrays alive.
-    return writer.finish(allocates=out is None)
+    launcher = writer.finish(allocates=out is None)
+    vars(launcher)["tables"] = contents
+    return launcher
+
+
+def _tables(lowered: Lowered, earlier: Sequence[Launcher]) -> tuple[tables.Contents, dict[str, ir.Array]]:
+    """The kernel's tables, and those that are to be passed at each launch, by their inputs' names."""
+    found = {(each.expression, *each.expected[:2]): each for each in lowered.inputs.found if each.guard == "table"}
+    contents = {key: each.expected[2] for key, each in found.items()}
+    changing = set() if interpreting() else tables.changing(contents, [vars(other)["tables"] for other in earlier])
+    passed = {each.name: lowered.inputs.tables[each.name] for key, each in found.items() if key in changing}
+    return {**contents, **dict.fromkeys(changing)}, passed
 
 
 def _array_type(value: Any) -> ArrayType | None:
@@ -141,6 +160,7 @@ class _Writer:
         self._lowered, self._kernel, self._engine = lowered, lowered.kernel, engine
         self._matching: list[str] = []
         self._unpacked: list[str] = []
+        self._copying_tables: list[str] = []
         self._ranges: list[tuple[str, str, str]] = []  # the start, length and step of each
         self._names = {each.parameter: each.name for each in lowered.inputs.found if each.parameter}
         self._names |= {each: each.name for each in (*self._kernel.outs, LOG)}
@@ -200,6 +220,14 @@ class _Writer:
             self._matching.append(f"{found.name} = {found.expression}")
         self.guard(_GUARDS[found.guard].format(name=found.name, expected=self.constant(expected)))
 
+    def match_passed_table(self, found: Input, table: ir.Array) -> None:
+        name, layout = found.name, self.constant((np.ndarray, table.type.dtype, table.shape))
+        if name not in self._unpacked:
+            self._matching.append(f"{name} = {found.expression}")
+        self.guard(f"(type({name}), {name}.dtype, {name}.shape) != {layout}")
+        self._names[as_argument(table)] = name
+        self._copying_tables.append(f"{name}_view = {self.constant(tables.Copies(self._engine).of)}({name})")
+
     def match_outs(self, out: Any, outs: Sequence[Array]) -> None:
         if out is None:
             self.guard("out is not None")
@@ -226,8 +254,9 @@ class _Writer:
                 for each in given
                 if scan
             ),
+            *self._copying_tables,
             *self._allocate(fresh),
-            *(self._interpreted() if interpreting() else self._compiled(fresh)),
+            *(self._interpreted(fresh) if interpreting() else self._compiled(fresh)),
         ]
         results = ", ".join(f"Array({self._view(each)})" for each in fresh) + "," * self._lowered.returns_tuple
         lines.append(f"return {results if fresh else 'out' if outs else True}")
@@ -249,21 +278,35 @@ class _Writer:
     def _views(self, arrays: Sequence[ir.Array]) -> str:
         return f"({''.join(f'{self._view(each)}, ' for each in arrays)})"
 
+    def _overlap(self, fresh: Sequence[ir.Array]) -> tuple[list[ir.Array], str]:
+        """The caller's arrays that the kernel writes, and a test of whether one overlaps another that it uses."""
+        kernel = self._kernel
+        older = [each for each in kernel.arrays if each in kernel.writes and each not in (*fresh, LOG)]
+        reads = [each for each in kernel.arrays if each in kernel.reads and each not in kernel.writes]
+        pairs = [(self._view(a), self._view(b)) for at, a in enumerate(older) for b in [*older[:at], *reads]]
+        return older, " or ".join(f"{a}.block is {b}.block and {a}.overlaps({b})" for a, b in pairs) or "False"
+
+    def _choice(self) -> Choice:
+        kernel = self._kernel
+        views = {array: self._view(array) for array in kernel.arrays if array != LOG}
+        numbers = {scalar.name: self._number(scalar) for scalar in kernel.scalars}
+        for dimension, texts in zip(kernel.dimensions, self._ranges, strict=True):
+            numbers |= {variable.name: text for variable, text in zip(dimension[1:], texts, strict=True)}
+        for array, view in views.items():
+            extents = enumerate(map(array.extent, range(array.type.ndim)))
+            numbers |= {extent.name: f"{view}.shape[{axis}]" for axis, extent in extents if isinstance(extent, ir.Var)}
+        versions = Versions(self._engine, kernel, [start == "0" for start, _, _ in self._ranges])
+        return Choice(versions, self._scope, views, numbers)
+
+    def _number(self, scalar: ir.Var) -> str:
+        name = self._names[scalar]
+        return f"int({name})" if scalar.type.kind in "biu" and not scalar.type.weak else name
+
     def _compiled(self, fresh: Sequence[ir.Array]) -> list[str]:
         kernel, engine = self._kernel, self._engine
         writes = [each for each in kernel.arrays if each in kernel.writes]
         reads = [each for each in kernel.arrays if each in kernel.reads and each not in writes]
-        older = [each for each in writes if each not in (*fresh, LOG)]
-        pairs = [(self._view(a), self._view(b)) for at, a in enumerate(older) for b in [*older[:at], *reads]]
-        scope = self._scope
-
-        def load(aliased: bool) -> object:
-            program = Program(engine, dataclasses.replace(kernel, aliased=aliased))
-            loaded = scope["aliased" if aliased else "apart"] = program.pack, program.operation
-            return loaded
-
-        scope.update(load=load, aliased=None, apart=None)
-        overlap = " or ".join(f"{a}.block is {b}.block and {a}.overlaps({b})" for a, b in pairs) or "False"
+        older, overlap = self._overlap(fresh)
         values = [part for each in self._ranges for part in each]
         values += [f"{self._view(each)}.packed" for each in kernel.arrays]
         for scalar in kernel.scalars:
@@ -271,18 +314,13 @@ class _Writer:
             forms = {"c": f"{name}.real, {name}.imag", "b": f"1 if {name} else 0"}
             values.append(forms.get(scalar.type.kind, name))
         mirrored = [self._view(each) for each in fresh[:MIRRORED_RESULTS]] if engine.gpu and not kernel.scan else []
-        # Each version is compiled when a launch first needs it.
-        before = [f"pack, operation = (aliased or load(True)) if {overlap} else (apart or load(False))"]
+        before = self._choice().choosing("False" if kernel.scan else overlap)
         after = [
             f"{view}.mirror = {view}.write_stamp, {view}.write_stamp.number, {at}" for at, view in enumerate(mirrored)
         ]
-        if kernel.scan and pairs:
+        if kernel.scan and overlap != "False":
             # One part of a scan must not write over the terms that another has yet to read.
-            before = [
-                f"if detour := {overlap}:",
-                *indented(self._allocate(older)),
-                "pack, operation = apart or load(False)",
-            ]
+            before = [f"if detour := {overlap}:", *indented(self._allocate(older)), *before]
             after = ["if detour:", *indented([f"assign({each.name}._view, {self._view(each)})" for each in older])]
         submission = f"submit(operation, {self._views(reads)}, {self._views(writes)}, (iterations, arguments))"
         if messages := self._lowered.messages:
@@ -296,11 +334,12 @@ class _Writer:
             *after,
         ]
 
-    def _interpreted(self) -> list[str]:
+    def _interpreted(self, fresh: Sequence[ir.Array]) -> list[str]:
         from .interpreted import submit_interpreted  # only for debugging, so not loaded at import
 
         run = self.constant(functools.partial(submit_interpreted, self._engine, self._lowered))
         ranges = "".join(f"range({start}, {start} + {n} * {step}, {step}), " for start, n, step in self._ranges)
         numbers = "".join(f"{self._names[each]}, " for each in self._kernel.scalars)
         arrays = [each for each in self._kernel.arrays if each != LOG]
-        return [f"{run}(({ranges}), {self._views(arrays)}, ({numbers}))"]
+        checks = self._choice().checking("False" if self._kernel.scan else self._overlap(fresh)[1])
+        return [*checks, f"{run}(({ranges}), {self._views(arrays)}, ({numbers}))"]

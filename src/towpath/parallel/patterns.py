@@ -96,7 +96,7 @@ def _launch_new(
             return result
     from .launchers import build_launcher  # with the compiler's front end, which importing Towpath can do without
 
-    launch = build_launcher(kernel.kernel_function, kernel._options, policy, args, reduction, out)
+    launch = build_launcher(kernel.kernel_function, kernel._options, policy, args, reduction, out, launchers)
     launchers.insert(0, launch)
     del launchers[_MOST_LAUNCHERS:]
     try:

@@ -18,7 +18,18 @@ typedef struct { $slots } arguments;
 #define TP_LANES(T, name) T name##_lanes[LANES];
 #define TP_KEEP(T, name) terms->name[$counter - from] = term.name;
 #define TP_TERM(...) { folded term = {__VA_ARGS__}; FIELDS(TP_KEEP) }
-typedef struct { FIELDS(TP_COLUMN) } columns;
+typedef struct {
+    FIELDS(TP_COLUMN)
+    $local_sums
+} columns;
+
+TP_FUNCTION void clear_local_sums($parameters, columns *terms) {
+    $clear_local_sums
+}
+
+TP_FUNCTION void add_local_sums($parameters, columns *terms) {
+    $add_local_sums
+}
 
 static __attribute__((noinline, cold)) int
 run_carefully($parameters, const i64 *at, i64 from, i64 first, i64 last, columns *terms, tp_fault *fault) {
@@ -119,6 +130,7 @@ static void run_chunk(void *shared, i64 chunk) {
     folded total = SCAN && work->writes_scan ? work->results[chunk].total : identity();
     tp_fault fault = {-1, 0, 0};
     columns terms;
+    clear_local_sums($fields, &terms);
     while (position < end) {
         i64 from = at[DIMENSIONS - 1], count = work->lengths[DIMENSIONS - 1] - from;
         if (count > end - position) count = end - position;
@@ -138,6 +150,7 @@ static void run_chunk(void *shared, i64 chunk) {
             ++at[axis - 1];
         }
     }
+    add_local_sums($fields, &terms);
     work->results[chunk].total = total;
     work->results[chunk].fault = fault;
 }

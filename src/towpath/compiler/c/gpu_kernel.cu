@@ -10,6 +10,8 @@ extern "C" __global__ void TP_LAUNCH_BOUNDS
 $entry(tp_workspace *workspace, u64 number, $parameters) {
     $prologue
     $invariants
+    $local_sums
+    $clear_local_sums
 #if FOLDS
     tp_mailbox *const mailbox = mailbox_of(workspace);
     const constants given = {CONSTANTS(TP_NAME)};
@@ -79,6 +81,7 @@ $entry(tp_workspace *workspace, u64 number, $parameters) {
             }
         }
     }
+    $add_local_sums
     if (fault.site >= 0) tp_report(workspace, number, fault);
 #if FOLDS
     if (fold_grid(given, total, workspace)) {

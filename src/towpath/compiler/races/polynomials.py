@@ -1,0 +1,131 @@
+"""Polynomials in integer terms, and conditions on them that a launch can test."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple, TypeAlias
+
+Atom = tuple[int, int]  # a term's number, and which of two iterations it is taken in
+Monomial = tuple[Atom, ...]
+
+
+class Polynomial:
+    __slots__ = ("coefficients",)
+
+    def __init__(self, coefficients: Mapping[Monomial, int]) -> None:
+        self.coefficients = {monomial: factor for monomial, factor in coefficients.items() if factor}
+
+    @classmethod
+    def of(cls, value: int | Atom) -> Polynomial:
+        return cls({(value,): 1} if isinstance(value, tuple) else {(): int(value)})
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Polynomial) and self.coefficients == other.coefficients
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self.coefficients.items()))
+
+    def __add__(self, other: Polynomial | int) -> Polynomial:
+        total = dict(self.coefficients)
+        for monomial, factor in other.coefficients.items() if isinstance(other, Polynomial) else [((), other)]:
+            total[monomial] = total.get(monomial, 0) + factor
+        return Polynomial(total)
+
+    def __neg__(self) -> Polynomial:
+        return Polynomial({monomial: -factor for monomial, factor in self.coefficients.items()})
+
+    def __sub__(self, other: Polynomial | int) -> Polynomial:
+        return self + -other
+
+    def __mul__(self, other: Polynomial) -> Polynomial:
+        total: dict[Monomial, int] = {}
+        for left, first in self.coefficients.items():
+            for right, second in other.coefficients.items():
+                monomial = tuple(sorted(left + right))
+                total[monomial] = total.get(monomial, 0) + first * second
+        return Polynomial(total)
+
+    @property
+    def atoms(self) -> set[Atom]:
+        return {atom for monomial in self.coefficients for atom in monomial}
+
+    def split(self, atom: Atom) -> tuple[Polynomial, Polynomial]:
+        """The factor and the rest, in `factor * atom + rest`. The rest does not hold the atom."""
+        factor, rest = {}, {}
+        for monomial, coefficient in self.coefficients.items():
+            if atom in monomial:
+                at = monomial.index(atom)
+                factor[monomial[:at] + monomial[at + 1 :]] = coefficient
+            else:
+                rest[monomial] = coefficient
+        return Polynomial(factor), Polynomial(rest)
+
+    def substituted(self, replacement: Callable[[Atom], Polynomial]) -> Polynomial:
+        total = Polynomial({})
+        for monomial, coefficient in self.coefficients.items():
+            product = Polynomial.of(coefficient)
+            for atom in monomial:
+                product *= replacement(atom)
+            total += product
+        return total
+
+
+class Junction(NamedTuple):
+    needs_all: bool  # or else any
+    parts: tuple[Condition, ...]
+
+
+# A polynomial stands for the claim that it is not negative.
+Condition: TypeAlias = "bool | Polynomial | Junction"
+
+
+def all_of(parts: Iterable[Condition]) -> Condition:
+    return _joined(True, parts)
+
+
+def any_of(parts: Iterable[Condition]) -> Condition:
+    return _joined(False, parts)
+
+
+def _joined(needs_all: bool, parts: Iterable[Condition]) -> Condition:
+    kept: dict[Condition, None] = {}
+    for part in parts:
+        if isinstance(part, bool):
+            if part != needs_all:
+                return part
+        elif isinstance(part, Junction) and part.needs_all == needs_all:
+            kept |= dict.fromkeys(part.parts)
+        else:
+            kept[part] = None
+    return Junction(needs_all, tuple(kept)) if len(kept) > 1 else next(iter(kept), needs_all)
+
+
+def atoms_in(condition: Condition) -> set[Atom]:
+    if isinstance(condition, Junction):
+        return {atom for part in condition.parts for atom in atoms_in(part)}
+    return set() if isinstance(condition, bool) else condition.atoms
+
+
+def holds(condition: Condition, value_of: Callable[[Atom], int]) -> bool:
+    if isinstance(condition, Junction):
+        return (all if condition.needs_all else any)(holds(part, value_of) for part in condition.parts)
+    if isinstance(condition, bool):
+        return condition
+    return condition.substituted(lambda atom: Polynomial.of(value_of(atom))).coefficients.get((), 0) >= 0
+
+
+def as_python(condition: Condition, text_of: Callable[[Atom], str | None]) -> str:
+    """An expression that is true only if the condition is. A claim about an atom that has no text counts as false."""
+    if isinstance(condition, bool):
+        return str(condition)
+    if isinstance(condition, Junction):
+        word = " and " if condition.needs_all else " or "
+        return f"({word.join(as_python(part, text_of) for part in condition.parts)})"
+    texts = {atom: text_of(atom) for atom in condition.atoms}
+    if None in texts.values():
+        return "False"
+    sides: tuple[list[str], list[str]] = [], []
+    for monomial, factor in condition.coefficients.items():
+        factors = [abs(factor)] * (abs(factor) != 1 or not monomial) + [texts[atom] for atom in monomial]
+        sides[factor < 0].append(" * ".join(map(str, factors)))
+    return " >= ".join(" + ".join(side) or "0" for side in sides)

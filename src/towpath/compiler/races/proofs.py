@@ -1,0 +1,323 @@
+"""Finds a condition on a launch's numbers under which two accesses cannot meet in different iterations.
+
+If they did meet, each axis would give an equation between their indexes. In `n * i + j == n * i' + j'`, `i` equals
+`i'` if `j` and `j'` differ by less than `n`. Such steps go on until the iterations are shown to be one, or an
+equation is shown to be false.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from .polynomials import Atom, Condition, Polynomial, all_of, any_of
+from .terms import Term
+from .trace import Access, Trace
+
+_ZERO, _ONE = Polynomial.of(0), Polynomial.of(1)
+_MOST_STEPS = 24  # of one proof
+_MOST_MONOMIALS = 32
+_MOST_NESTED_BOUNDS = 10
+_LEAST = ("minimum", "first_unless_less")
+_GREATEST = ("maximum", "first_unless_greater")
+# For `a op b`: the sign and the constant that make `sign * (a - b) + constant` not negative.
+_ORDERS = {"greater_equal": (1, 0), "greater": (1, -1), "less_equal": (-1, 0), "less": (-1, -1)}
+
+
+class _Equation(NamedTuple):
+    difference: Polynomial  # which is zero
+    given: Condition  # as long as this holds
+
+
+class Prover:
+    def __init__(self, trace: Trace) -> None:
+        self._trace = trace
+        self._proved: dict[object, Condition] = {}
+
+    def apart(self, first: Access, second: Access) -> Condition:
+        """The accesses are to arrays of one layout, in which different indexes are different elements."""
+        if differ_always(first, second):
+            return True
+        pairs = tuple(zip(first.indexes, second.indexes, strict=True))
+        loop = first.shared_loop
+        # Different teams, and then different passes of one team's shared loop.
+        goals = [(self._trace.counters, 0)] if first.array.space == "argument" else []
+        goals += [(loop.counters, loop.born)] if loop and loop is second.shared_loop else []
+        alike = tuple(pair for pair in pairs if pair[0] is pair[1])
+        found = []
+        for counters, born in goals:
+            # Most accesses are told apart by an index that they have in common, and so share one proof.
+            condition = self._proof(counters, born, alike, (), ())
+            if condition is not True:
+                condition = any_of([condition, self._proof(counters, born, pairs, first.guards, second.guards)])
+            found.append(condition)
+        return all_of(found)
+
+    def all_apart(self, accesses: Sequence[Access]) -> Condition:
+        """A condition for every pair of accesses to one array, from the indexes that they all have in common."""
+        axes = zip(*(access.indexes for access in accesses), strict=True)
+        alike = tuple((indexes[0], indexes[0]) for indexes in axes if len(set(indexes)) == 1)
+        goals = [(self._trace.counters, 0)] if accesses[0].array.space == "argument" else []
+        goals += {(loop.counters, loop.born): None for access in accesses if (loop := access.shared_loop)}
+        return all_of(self._proof(counters, born, alike, (), ()) for counters, born in goals)
+
+    def _proof(
+        self, counters: tuple[Term, ...], born: int, pairs: tuple[tuple[Term, Term], ...], *guards: tuple[Term, ...]
+    ) -> Condition:
+        if (key := (counters, pairs, guards)) not in self._proved:
+            self._proved[key] = _Proof(self._trace, counters, born, guards).of(pairs)
+        return self._proved[key]
+
+
+def differ_always(first: Access, second: Access) -> bool:
+    """Whether two accesses to one array have different constants for an index."""
+    return any(
+        a is not b and a.op == b.op == "const" and a.value != b.value
+        for a, b in zip(first.indexes, second.indexes, strict=True)
+    )
+
+
+def _constants_among(term: Term) -> list[int]:
+    """The values of a choice among constants, as in a loop over a tuple. Empty for any other term."""
+    parts = [term]
+    for part in parts:
+        parts += (choice for choice in part.args[1:] if part.op == "select" and choice not in parts)
+    return [part.value for part in parts if part.op == "const"] * all(part.op in ("select", "const") for part in parts)
+
+
+class _Proof:
+    def __init__(self, trace: Trace, counters: Sequence[Term], born: int, guards: Sequence[Sequence[Term]]) -> None:
+        """The iterations differ in one of `counters`, and agree on the terms from before `born`."""
+        self._trace, self._terms = trace, trace.terms.numbered
+        self._counters, self._born, self._guards = counters, born, guards
+        self._steps = 0
+        self._is_one_access = False  # If so it meets itself, and no equation can be false.
+        self._solved: dict[Atom, Polynomial] = {}  # the second iteration's atoms, in terms of the first's
+        self._polynomials: dict[tuple[Term, int], tuple[Polynomial, Condition]] = {}
+
+    def of(self, pairs: Sequence[tuple[Term, Term]]) -> Condition:
+        self._is_one_access = self._guards[0] == self._guards[1] and all(a is b for a, b in pairs)
+        equations = [self._equation(*pair) for pair in pairs]
+        for guard in self._guards[0]:
+            if guard in self._guards[1] and guard.op == "equal" and guard.args[0].dtype.kind in "iu":
+                gap = self._trace.terms.apply("subtract", guard.args)
+                equations.append(self._equation(gap, gap))
+        return self._continued([equation for equation in equations if equation.given is not False])
+
+    def _polynomial(self, term: Term, side: int) -> tuple[Polynomial, Condition]:
+        """The term's value, as long as the condition keeps narrow integers from overflowing."""
+        if (term, side) not in self._polynomials:
+            self._polynomials[term, side] = self._expanded(term, side) or (self._atom(term, side), True)
+        return self._polynomials[term, side]
+
+    def _atom(self, term: Term, side: int) -> Polynomial:
+        return Polynomial.of((term.number, side if term.born >= self._born else 0))
+
+    def _expanded(self, term: Term, side: int) -> tuple[Polynomial, Condition] | None:
+        if term.op == "const":
+            return Polynomial.of(term.value), True
+        if term.op not in ("add", "subtract", "multiply", "negative", "cast") or term.is_deep:
+            return None
+        if any(arg.dtype.kind not in "iu" for arg in term.args):
+            return None
+        (a, fits), (b, also_fits) = (self._polynomial(arg, side) for arg in (term.args[0], term.args[-1]))
+        value = a * b if term.op == "multiply" else {"add": a + b, "subtract": a - b, "negative": -a}.get(term.op, a)
+        if len(value.coefficients) > _MOST_MONOMIALS:
+            return None
+        if term.dtype != np.int64:
+            limits = np.iinfo(term.dtype)
+            fits = all_of([fits, self._always(value - int(limits.min)), self._always(-value + int(limits.max))])
+        return None if fits is False else (value, all_of([fits, also_fits]))
+
+    def _equation(self, first: Term, second: Term, inside: bool = False) -> _Equation:
+        """That two indexes are equal. If they wrap, or are remainders, what they came from may differ by a period.
+
+        One remainder on both sides stays whole, unless asked for `inside`.
+        """
+        ops = ("wrap", "remainder") if inside or first is not second else ("wrap",)
+        op, period = next(((t.op, t.args[1]) for t in (first, second) if t.op in ops), ("", None))
+        if period and period.born >= self._born:
+            op, period = "", None
+        inner = [t.args[0] if t.op == op and (op == "wrap" or t.args[1] is period) else t for t in (first, second)]
+        if op == "wrap" and any(term.op == "remainder" and term.args[1].born < self._born for term in inner):
+            equation = self._equation(inner[0], inner[1])
+            signs = (self._at_least(term, side, 0) for side, term in enumerate(inner))
+            return _Equation(equation.difference, all_of([equation.given, *signs]))
+        (a, fits), (b, also_fits) = (self._polynomial(term, side) for side, term in enumerate(inner))
+        unwrapped: Condition = True
+        if period:
+            size, size_fits = self._polynomial(period, 0)
+            unwrapped = op == "wrap" and all_of([self._always(a), self._always(b)])
+            if unwrapped is not True:
+                unwrapped = any_of([unwrapped, all_of([size_fits, self._smaller(a - b, size)])])
+        return _Equation(a - b, all_of([fits, also_fits, unwrapped]))
+
+    def _at_least(self, term: Term, side: int, least: int) -> Condition:
+        value, fits = self._polynomial(term, side)
+        return all_of([fits, self._always(value - least)])
+
+    def _is_equal(self, term: Term) -> bool:
+        """Whether both iterations have been shown to agree on it."""
+
+        def is_solved(part: Term) -> bool:
+            return part.born < self._born or self._solved.get((part.number, 1)) == Polynomial.of((part.number, 0))
+
+        return is_solved(term) or all(map(is_solved, term.sources))
+
+    def _current(self, value: Polynomial) -> Polynomial:
+        def replacement(atom: Atom) -> Polynomial:
+            if atom in self._solved:
+                return self._solved[atom]
+            return Polynomial.of((atom[0], 0) if atom[1] and self._is_equal(self._terms[atom[0]]) else atom)
+
+        return value.substituted(replacement) if self._solved else value
+
+    def _continued(self, equations: list[_Equation]) -> Condition:
+        if all(map(self._is_equal, self._counters)):
+            return True
+        self._steps += 1
+        if self._steps > _MOST_STEPS:
+            return False
+        equations = [_Equation(self._current(difference), given) for difference, given in equations]
+        equations = [equation for equation in equations if equation.difference != _ZERO]
+        ways: list[Condition] = []
+        for condition, atom, value in self._deductions(equations):
+            self._solved[atom] = value
+            ways.append(all_of([condition, self._continued([*equations, *self._implied(atom, value)])]))
+            del self._solved[atom]
+            if ways[-1] is True:
+                return True
+        if not self._is_one_access:
+            ways += [all_of([given, self._nonzero(difference)]) for difference, given in equations]
+        return any_of(ways)
+
+    def _deductions(self, equations: list[_Equation]) -> Iterator[tuple[Condition, Atom, Polynomial]]:
+        """Each is a condition, an atom of the second iteration, and its value under that condition."""
+        found = []
+        for difference, given in sorted(equations, key=lambda equation: equation.given is not True):
+            varying = sorted(atom for atom in difference.atoms if self._terms[atom[0]].born >= self._born)
+            for own, other in itertools.product(varying, varying):
+                if own[1] or not other[1]:
+                    continue
+                factor, rest = difference.split(own)
+                opposite, rest = rest.split(other)
+                if factor != -opposite or factor.atoms & set(varying):
+                    continue
+                if rest == _ZERO:  # Nothing more can be learnt, so the order of the other steps does not matter.
+                    yield all_of([given, self._nonzero(factor)]), other, Polynomial.of(own)
+                    return
+                if factor in (_ONE, -_ONE) and not rest.atoms & set(varying):
+                    found.append((given, other, Polynomial.of(own) + rest * factor))
+                if (small := any_of(self._smaller(rest, size) for size in (factor, -factor))) is not False:
+                    found.append((all_of([given, small]), other, Polynomial.of(own)))
+        yield from found
+
+    def _implied(self, atom: Atom, value: Polynomial) -> list[_Equation]:
+        """What follows from both iterations having the same value of a wrapped index, a remainder or a quotient."""
+        term = self._terms[atom[0]]
+        if value != Polynomial.of((atom[0], 0)) or term.op not in ("wrap", "remainder", "floor_divide"):
+            return []
+        if term.op != "floor_divide":
+            equation = self._equation(term, term, inside=True)
+        elif self._is_equal(term.args[1]):
+            # With equal quotients, the dividends differ by as much as the remainders do.
+            rest = self._trace.terms.apply("remainder", term.args, term.dtype)
+            (a, fits), (b, also_fits) = (self._polynomial(term.args[0], side) for side in (0, 1))
+            equation = _Equation(a - b - self._atom(rest, 0) + self._atom(rest, 1), all_of([fits, also_fits]))
+        else:
+            return []
+        return [] if equation.given is False else [equation]
+
+    def _smaller(self, value: Polynomial, size: Polynomial) -> Condition:
+        return all_of(self._always(size - 1 + signed) for signed in (value, -value))
+
+    def _nonzero(self, value: Polynomial) -> Condition:
+        if any(value in (step, -step) for step in (self._atom(term, 0) for term in self._trace.steps)):
+            return True
+        ways = [self._always(signed - 1) for signed in (value, -value)]
+        for side, guards in enumerate(self._guards):
+            for guard in guards:
+                test = guard.args[0] if guard.op == "not" else guard
+                if test.op not in (*_ORDERS, "equal", "not_equal") or test.args[0].dtype.kind not in "iu":
+                    continue
+                (a, fits), (b, also_fits) = (self._polynomial(arg, side) for arg in test.args)
+                gap = self._current(a - b)
+                if test.op in _ORDERS and gap.atoms & value.atoms:
+                    sign, constant = _ORDERS[test.op]
+                    slack = (gap if sign > 0 else -gap) + constant
+                    slack = slack if test is guard else -slack - 1
+                    ways += [all_of([fits, also_fits, self._always(signed - 1 - slack)]) for signed in (value, -value)]
+                elif test.op == ("not_equal" if test is guard else "equal") and value in (gap, -gap):
+                    ways.append(all_of([fits, also_fits]))
+        return any_of(ways)
+
+    def _always(self, value: Polynomial, depth: int = 0) -> Condition:
+        """A condition under which the value is negative in no iteration."""
+        terms = self._terms
+        unknown = [atom for atom in value.atoms if terms[atom[0]].sources or not terms[atom[0]].known]
+        if not unknown:
+            return self._settled(value)
+        atom = max(unknown)  # The bounds of the others do not depend on it.
+        factor, rest = value.split(atom)
+        if depth > _MOST_NESTED_BOUNDS or factor.atoms & set(unknown):
+            return False
+
+        def ways() -> Iterator[Condition]:
+            for lowest in (True, False):
+                if (sign := self._settled(factor if lowest else -factor)) is not False:
+                    for bound, valid in self._bounds(atom, lowest):
+                        if valid is not False:
+                            # A factor of unknown sign doubles the condition, so it uses up more of the depth.
+                            deeper = depth + (1 if sign is True else 3)
+                            yield all_of([sign, valid, self._always(factor * self._current(bound) + rest, deeper)])
+                if sign is True:
+                    return
+
+        return any_of(ways())
+
+    def _bounds(self, atom: Atom, lowest: bool) -> Iterator[tuple[Polynomial, Condition]]:
+        """Values that the atom is never below, or never above, each under a condition."""
+        term, side = self._terms[atom[0]], atom[1]
+        if term.is_deep:
+            return
+        if term.op in ("counter", "wrap", "remainder"):
+            size, fits = self._polynomial(term.args[-1], side)
+            valid = self._always(size - 1) if term.op == "remainder" else True
+            yield (_ZERO, valid) if lowest else (self._entered(size) - 1, all_of([valid, fits]))
+        elif term.op in (_GREATEST if lowest else _LEAST):
+            yield from (self._polynomial(arg, side) for arg in term.args)
+        elif term.op == "select" and (choices := _constants_among(term)):
+            yield Polynomial.of(min(choices) if lowest else max(choices)), True
+        elif term.op == "bitwise_and" and (mask := term.args[1]).op == "const" and mask.value >= 0:
+            yield Polynomial.of(0 if lowest else mask.value), True
+        elif term.op == "floor_divide" and lowest:
+            yield _ZERO, all_of(self._at_least(arg, side, 0) for arg in term.args)
+        elif term.dtype != np.int64 and term.dtype.kind in "iu":
+            yield Polynomial.of(np.iinfo(term.dtype).min if lowest else np.iinfo(term.dtype).max), True
+
+    def _entered(self, count: Polynomial) -> Polynomial:
+        """A count of `max(n, 0)` is `n` for whatever is inside its loop."""
+        if len(count.atoms) == 1 and count == Polynomial.of(atom := count.atoms.pop()):
+            term = self._terms[atom[0]]
+            if term.op == "maximum" and term.args[1].op == "const" and term.args[1].value == 0:
+                size, fits = self._polynomial(term.args[0], atom[1])
+                return size if fits is True else count
+        return count
+
+    def _settled(self, value: Polynomial) -> Condition:
+        """That a polynomial in the launch's numbers is not negative. Lengths are positive, and extents may be 0."""
+        terms, trace = self._terms, self._trace
+        if not all(terms[number] in trace.extents or terms[number] in trace.lengths for number, _ in value.atoms):
+            return value
+        factors = [factor for monomial, factor in value.coefficients.items() if monomial]
+        at_least_values = sum(
+            factor
+            for monomial, factor in value.coefficients.items()
+            if all(terms[number] in trace.lengths for number, _ in monomial)
+        )
+        if at_least_values >= 0 and all(factor > 0 for factor in factors):
+            return True
+        return False if at_least_values < 0 and all(factor < 0 for factor in factors) else value

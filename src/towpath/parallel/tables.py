@@ -1,0 +1,51 @@
+"""Passes a NumPy table whose values change to the kernels that read it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from towpath.arrays.creation import asarray
+from towpath.runtime.engines import Engine
+from towpath.runtime.queues import current_recording, within
+from towpath.runtime.views import View
+
+_MOST_KEPT = 8  # copies of one table, for programs that go back and forth between a few sets of values
+
+# For each table of a launcher: where the kernel finds it, its dtype and its shape; and its bytes, unless passed.
+Contents = Mapping[tuple[object, ...], bytes | None]
+
+
+def changing(tables: Contents, earlier: Iterable[Contents]) -> set[tuple[object, ...]]:
+    """Those tables that have had other values in the kernel's earlier launchers. After a second change, all of them."""
+    changed, passed = set(), set()
+    for contents in earlier:
+        passed |= {table for table in tables if contents.get(table, b"") is None}
+        changed |= {table for table, values in tables.items() if contents.get(table, values) != values}
+    return set(tables) if passed and changed - passed else changed
+
+
+class Copies:
+    """One table's values on a device. A copy never changes, so launches that are queued or recorded keep theirs."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._views: dict[bytes, View] = {}
+
+    def of(self, table: np.ndarray[Any, Any]) -> View:
+        values = table.tobytes()
+        if current_recording():
+            # The recording holds its own copy, which is filled once and not at each replay.
+            made: list[View] = []
+            within(None, lambda: made.append(self._new(table)))
+            return made[0]
+        if (view := self._views.get(values)) is None:
+            view = self._new(table)
+            self._views = dict([*list(self._views.items())[1 - _MOST_KEPT :], (values, view)])
+        return view
+
+    def _new(self, table: np.ndarray[Any, Any]) -> View:
+        self._engine.check_open()
+        return asarray(np.ascontiguousarray(table), device=self._engine.device, copy=True)._view
