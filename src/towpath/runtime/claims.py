@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from towpath.errors import DeviceError
 
-from . import events, ordering
+from . import events, ordering, unreplayed
 from .deferred import pending, submit_readers
 from .fault_delivery import overdue, raise_overdue
 from .state import REENTERED, acquire_lock, claims, held_here, release_lock, sleepers, without_lock
+from .unreplayed import marks as unreplayed_marks
 from .views import View
 
 if TYPE_CHECKING:
@@ -40,6 +41,8 @@ class Claim:
         """Returns when everything that must come first has finished."""
         if held_here():
             raise RuntimeError(REENTERED)
+        if unreplayed_marks:
+            unreplayed.refuse((*self.reads, *self.writes))
         try:
             acquire_lock()
             if claims or pending:

@@ -12,7 +12,7 @@ from .state import lock, refuse_reentry, without_lock
 
 if TYPE_CHECKING:
     from .engines import Engine
-    from .queues import Scope
+    from .scopes import Scope
     from .views import View
 
 _MOST_SEARCHED_AGAIN = 16  # With more pending, a write takes all of its block's readers, so the next need not search.

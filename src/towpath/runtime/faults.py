@@ -15,7 +15,7 @@ from .state import lock
 if TYPE_CHECKING:
     from towpath.compiler import ir
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _MOST_RECENT = 1024  # as many as a driver's queue holds
 
 
@@ -75,7 +75,7 @@ def _site(number: int) -> ir.Site | ir.Use | None:
 def caller() -> str:
     """The line of the user's program that is running, laid out as in a traceback."""
     frame = sys._getframe()
-    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+    while frame.f_back and frame.f_code.co_filename.startswith(PACKAGE):
         frame = frame.f_back
     file, line = frame.f_code.co_filename, frame.f_lineno
     return f'  File "{file}", line {line}, in {frame.f_code.co_name}\n    {linecache.getline(file, line).strip()}'

@@ -15,6 +15,7 @@ from towpath.backends.locks import new_lock
 from towpath.errors import DeviceError
 
 from .lanes import Lane
+from .scopes import current_recording, open_recordings
 from .state import REENTERED, held_here
 from .views import Block, Buffer, buffer_numbers
 
@@ -26,7 +27,7 @@ _CACHE_ALWAYS_ALLOWED = 64 << 20
 _MOST_BUSY_BLOCKS = 16
 _MOST_BUSY_BYTES = 1 << 30
 # The garbage collector does not know NumPy's arrays. So a token lasts while any finaliser can still reach its buffer.
-_new_token = np.empty(0).view
+new_token = np.empty(0).view
 _blank = object.__new__
 
 
@@ -46,7 +47,7 @@ class _OverLimit(MemoryError):
     pass
 
 
-class _Lease(weakref.ref[Any]):
+class Lease(weakref.ref[Any]):
     """A weak reference to a buffer's token."""
 
     __slots__ = ()
@@ -62,8 +63,8 @@ class Pool:
         self._source, self._largest_kept = source, largest_kept
         self._blocks: set[Block] = set()  # all that may be kept, free or not
         # Each with its block, if that is to be kept, and the size asked for.
-        self._leases: dict[_Lease, tuple[Block | None, int]] = {}
-        self._returned: deque[_Lease] = deque()
+        self._leases: dict[Lease, tuple[Block | None, int]] = {}
+        self._returned: deque[Lease] = deque()
         self._return = self._returned.append
         self._free: defaultdict[int, deque[Block]] = defaultdict(deque)  # by size, the latest last
         self._in_use = self._peak = self._cached = self._held = 0
@@ -80,8 +81,10 @@ class Pool:
         self._acquire, self._release = self.lock.acquire, self.lock.release
         self._must_recount = True  # also while the books are being changed
 
-    def allocate(self, size: int, lane: Lane | None) -> Buffer:
+    def allocate(self, size: int, lane: Lane | None, for_recording: bool = False) -> Buffer:
         """`lane` is where the memory will probably be used first."""
+        if open_recordings and not for_recording and (recording := current_recording()):
+            return recording._memory.allocate(self, size, lane)
         if held_here() or (self._must_recount and self._held_here()):
             raise RuntimeError(REENTERED)
         try:
@@ -101,9 +104,9 @@ class Pool:
                         break
                     else:
                         buffer = _blank(Buffer)
-                        buffer.block, buffer.size, buffer.token = block, size, _new_token()
+                        buffer.block, buffer.size, buffer.token = block, size, new_token()
                         buffer.number, buffer.heir = next(buffer_numbers), None
-                        self._leases[_Lease(buffer.token, self._return)] = terms
+                        self._leases[Lease(buffer.token, self._return)] = terms
                         block.has_readers = self._must_recount = False
                         return buffer
                 self._take_back(block, old_size)
@@ -181,8 +184,8 @@ class Pool:
         self._held = sum(block.size for block in self._blocks)
 
     def _lend(self, block: Block, size: int) -> Buffer:
-        token = _new_token()
-        self._leases[_Lease(token, self._return)] = block if block.size <= self._largest_kept else None, size
+        token = new_token()
+        self._leases[Lease(token, self._return)] = block if block.size <= self._largest_kept else None, size
         block.has_readers = self._must_recount = False
         return Buffer(block, size, token)
 
@@ -200,7 +203,7 @@ class Pool:
             self._cached += block.size
 
     def _find(self, size: int, lane: Lane | None) -> Block:
-        rounded = _SMALLEST_BLOCK if size <= _SMALLEST_BLOCK else size_class(size)
+        rounded = block_size(size)
         block = self._reuse(rounded, lane)
         if block is None:
             if self._cached > max(self._peak, self._in_use, _CACHE_ALWAYS_ALLOWED):
@@ -279,6 +282,10 @@ class Pool:
             if not free:
                 del self._free[size]
         return cached - self._cached
+
+
+def block_size(size: int) -> int:
+    return _SMALLEST_BLOCK if size <= _SMALLEST_BLOCK else size_class(size)
 
 
 def size_class(size: int) -> int:

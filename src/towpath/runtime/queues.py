@@ -1,11 +1,8 @@
-"""Queues, and what is current in a thread or task."""
+"""Queues, and where new work goes."""
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Callable
-from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 from towpath.errors import DeviceError
 
@@ -14,71 +11,24 @@ from .claims import wait_for_lane, while_open
 from .deferred import Deferred, submit_pending
 from .devices import Device
 from .engines import Engine
-from .interrupts import Farewell, Rescue, rescued_by
+from .interrupts import Farewell, rescued_by
 from .lanes import Lane
+from .scopes import (
+    Scope,
+    current_recording,
+    current_scope,
+    enter_queue,
+    inner_scope,
+    leave_scope,
+    refuse_in_recording,
+    scope_rescue,
+    within,
+)
 
-if TYPE_CHECKING:
-    from .recording import Recording
-
-
-class Scope(NamedTuple):
-    queue: Queue | None
-    recording: Recording | None
-    outer: Scope | None
-
-
-_scope: ContextVar[Scope | None] = ContextVar("towpath_scope", default=None)
-current_scope = _scope.get
-
-
-def inner_scope(queue: Queue | None = None, recording: Recording | None = None) -> Scope:
-    outer = current_scope()
-    return Scope(queue or (outer and outer.queue), recording or (outer and outer.recording), outer)
-
-
-def enter_scope(queue: Queue | None = None, recording: Recording | None = None) -> None:
-    _scope.set(inner_scope(queue, recording))
-
-
-def leave_scope() -> None:
-    current = current_scope()
-    _scope.set(current and current.outer)
-
-
-def within(scope: Scope | None, function: Callable[..., None], *args: Any) -> None:
-    outer = current_scope()
-    try:
-        _scope.set(scope)
-        function(*args)
-    finally:
-        _scope.set(outer)
-
-
-def scope_rescue(block: Queue | Recording) -> Rescue:
-    """For a block that is about to begin: leaves its scope, if that is still current."""
-    outer = current_scope()
-
-    def leave() -> None:
-        current = current_scope()
-        if current and current.outer is outer and block in (current.queue, current.recording):
-            leave_scope()
-
-    return leave
-
-
-def current_recording() -> Recording | None:
-    current = current_scope()
-    recording = current and current.recording
-    # A context can be copied to another thread, or outlive the block.
-    return recording if recording and recording._thread == threading.get_ident() else None
-
-
-def refuse_in_recording(what: str) -> None:
-    if current_recording():
-        raise RuntimeError(
-            f"{what} is not possible inside tp.record(), where operations are recorded and not run.\n"
-            "Do it before or after the block."
-        )
+__all__ = [
+    "Queue", "Scope", "current_device", "current_engine", "current_lane", "current_queue", "current_recording",
+    "current_scope", "inner_scope", "refuse_in_recording", "within",
+]  # fmt: skip
 
 
 def current_engine(device: str | Device | None = None) -> Engine:
@@ -144,12 +94,12 @@ class Queue:
 
     def __enter__(self) -> Queue:
         self._engine.check_open()
-        enter_scope(queue=self)
+        enter_queue(self)
         return self
 
     @rescued_by(scope_rescue)
     def __exit__(self, *exception: object) -> None:
-        leave_scope()
+        leave_scope(self)
 
     def __repr__(self) -> str:
         return f"<towpath.Queue: {self._lane.name if self._lane else self.device}>"

@@ -4,21 +4,27 @@ from __future__ import annotations
 
 import itertools
 import operator
+import sys
 import threading
 import weakref
 from collections.abc import Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from towpath.backends.cuda import Stream
 
-from . import events, faults
+from . import events, faults, unreplayed
 from .claims import while_open
 from .deferred import Deferred, submit_pending, submit_readers
 from .engines import Engine
 from .interrupts import Farewell, Rescue, rescued_by
-from .queues import current_lane, current_recording, enter_scope, leave_scope, refuse_in_recording, scope_rescue
+from .queues import current_lane
+from .recorded_memory import RecordedMemory
+from .scopes import current_recording, enter_recording, leave_scope, open_recordings, refuse_in_recording, scope_rescue
 from .submit import Operation, submit
 from .views import Buffer, View, buffer_numbers, bytes_view
+
+if TYPE_CHECKING:
+    from .rebinding import Bindings
 
 # Launching a graph costs as much as several of its kernels, so a short recording is repeated inside one.
 _NODES_PER_GRAPH = 128
@@ -43,16 +49,23 @@ class Recording:
         self._steps: list[_Step] = []
         self._parts: list[_Part] | None = None
         self._first_buffer = 0
-        self._sites: set[faults.Sites] = set()
+        self._bindings: Bindings | None = None
+        self._memory = RecordedMemory()
+        self._marks: list[unreplayed.Mark] = []  # of the arrays that get their values from the first replay
+        self._sites: set[faults.Sites] = set()  # where its kernels can fault
         self._older_reads: dict[int, tuple[weakref.ref[Buffer], tuple[int, ...]]] = {}
 
     def __enter__(self) -> Recording:
+        from .rebinding import Bindings  # Importing Towpath does not need it.
+
         refuse_in_recording("Starting another recording")
         if self._first_buffer:
             raise RuntimeError("A recording holds one block. Call tp.record() again for another.")
         submit_pending()
+        self._bindings = Bindings(sys._getframe(1))
         self._thread, self._first_buffer = threading.get_ident(), next(buffer_numbers)
-        enter_scope(recording=self)
+        open_recordings.add(self)
+        enter_recording(self)
         return self
 
     def _rescue(self) -> Rescue:
@@ -61,28 +74,46 @@ class Recording:
         def abandon() -> None:
             leave()
             if is_new:
-                self._steps, self._thread = [], None
+                self._stop()
 
         return abandon
 
+    def _stop(self) -> None:
+        self._thread, self._steps, self._bindings, self._memory = None, [], None, RecordedMemory()
+        open_recordings.discard(self)
+
     @rescued_by(_rescue)
     def __exit__(self, exception: object, *details: object) -> None:
+        steps, bindings, memory = self._steps, self._bindings, self._memory
         try:
-            submit_pending(self._is_of_block if exception is None else lambda _: False)
+            # After an error too. An expression that stayed pending would later be computed from the wrong values.
+            submit_pending(self._is_of_block)
+        except Exception:
+            if exception is None:
+                raise
         finally:
-            leave_scope()
-            steps, self._steps, self._thread = self._steps, [], None
-        if exception is not None:
+            leave_scope(self)
+            self._stop()
+        if exception is not None or bindings is None:
             return
-        for buffer, shape in self._older_reads.values():
-            if buffer() is None:
-                hint = "" if shape else " A scalar such as x.sum() is replaced even by +=, so start from tp.array(s)."
-                raise RuntimeError(
-                    f"The recorded block reads an older array (of shape {shape}) that has since been dropped.\n"
-                    f"Every replay would read its same old values. Update arrays in place, not with x = f(x).{hint}"
-                )
+        self._refuse_dropped_operands()
+        bindings.check(operand[1:] for step in steps for operand in (*step.reads, *step.writes))
+        memory.finish()
+        self._marks += memory.marks
         self._sites.update(faults.recent())
         self._parts = [_Part(list(group)) for _, group in itertools.groupby(steps, _part_key)]
+
+    def _refuse_dropped_operands(self) -> None:
+        """It catches `x = f(x)` even where no name leads to `x`."""
+        from .rebinding import scalar_hint
+
+        for buffer, shape in self._older_reads.values():
+            if buffer() is None:
+                raise RuntimeError(
+                    f"The recorded block reads an older array (of shape {shape}) that has since been dropped.\n"
+                    "Every replay would read its same old values. Update arrays in place, not with x = f(x)."
+                    + scalar_hint(shape)
+                )
 
     def _is_of_block(self, work: Deferred) -> bool:
         return work.scope is not None and work.scope.recording is self
@@ -93,6 +124,7 @@ class Recording:
     def _add(self, operation: Operation, reads: Sequence[View], writes: Sequence[View], payload: Any) -> None:
         operation.engine.check_open()
         submit_readers(writes)
+        self._memory.note_writes(writes)
         for view in reads:
             if view.buffer.number < self._first_buffer:
                 self._older_reads[view.buffer.number] = weakref.ref(view.buffer), view.shape
@@ -106,14 +138,42 @@ class Recording:
         if self._parts is None:
             raise RuntimeError("replay: the recording's block has not finished, or ended in an error.")
         if outer := current_recording():
-            submit_pending(outer._is_of_block)
-            outer._sites |= self._sites
-            outer._steps += [step for part in self._parts for step in part.steps] * times
-        elif len(self._parts) == 1 and times:
-            self._parts[0].replay(times)
+            outer._add_replays(self, times)
+        elif self._marks and times:
+            self._replay_first(self._parts, times)
         else:
-            for _, part in itertools.product(range(times), self._parts):
-                part.replay(1)
+            _replay(self._parts, times)
+
+    def _replay_first(self, parts: list[_Part], times: int) -> None:
+        marks = [mark for mark in self._marks if mark in unreplayed.marks and mark() is not None]
+        for part in parts:
+            submit_readers(part.writes)  # An expression from before this replay has no values to read.
+        try:
+            unreplayed.marks.difference_update(marks)
+            _replay(parts, times)
+        except BaseException:
+            unreplayed.marks.update(marks)
+            raise
+        self._marks = []
+
+    def _add_replays(self, inner: Recording, times: int) -> None:
+        submit_pending(self._is_of_block)
+        steps = [step for part in inner._parts or () for step in part.steps] * times
+        if steps and inner._marks:
+            # What this block has used already still needs a replay of its own to come first.
+            used = {operand[1].block.unreplayed for step in self._steps for operand in (*step.reads, *step.writes)}
+            self._marks += [mark for mark in inner._marks if mark not in used]
+        self._sites |= inner._sites
+        self._steps += steps
+
+
+def _replay(parts: list[_Part], times: int) -> None:
+    if len(parts) == 1 and times:
+        return parts[0].replay(times)
+    for part in parts if unreplayed.marks and times else ():
+        unreplayed.refuse((*part.reads, *part.writes))  # before any part has run
+    for _, part in itertools.product(range(times), parts):
+        part.replay(1)
 
 
 def record() -> Recording:
@@ -148,8 +208,8 @@ class _Part:
         self.steps = steps
         self._engine = steps[0].operation.engine
         self._graphs: dict[tuple[Stream, int], int] = {}  # by how many repeats each holds
-        self._reads = _union({each for step in steps for each in step.reads})
-        self._writes = _union({each for step in steps for each in step.writes})
+        self.reads = _union({each for step in steps for each in step.reads})
+        self.writes = _union({each for step in steps for each in step.writes})
         self._launches = sum(step.operation.launches for step in steps)
         if self._engine.gpu:
             self._retirement = Farewell(self._engine.gpu.retired_graphs.append, self._graphs)
@@ -162,15 +222,15 @@ class _Part:
         elif first.operation.run:
             submit(
                 Operation("replay", engine, run=self._run, launches=launches),
-                self._reads,
-                self._writes,
+                self.reads,
+                self.writes,
                 times,
             )
         elif first.operation.nodes:
             self._replay_graphs(times)
         else:
             for _ in range(times):
-                submit(first.operation, self._reads, self._writes, first.payload)
+                submit(first.operation, self.reads, self.writes, first.payload)
 
     def _submit_each(self, times: int) -> None:
         for _, (operation, reads, writes, payload) in itertools.product(range(times), self.steps):
@@ -198,7 +258,7 @@ class _Part:
             operation = Operation(
                 "replay", engine, start=Stream.launch_graphs, launches=self._launches * count, marked=True
             )
-            submit(operation, self._reads, self._writes, graphs)
+            submit(operation, self.reads, self.writes, graphs)
             submitted.append(lane.number)
             times -= count
 

@@ -10,7 +10,7 @@ from towpath.backends.cuda import Stream
 from towpath.backends.driver import Copy, KernelNode
 from towpath.errors import DeviceError
 
-from . import events, faults, state
+from . import events, faults, state, unreplayed
 from .claims import Claim, claimed_call, make_way, wait_for_lane
 from .deferred import pending
 from .engines import Engine
@@ -20,6 +20,7 @@ from .ordering import order_on_device
 from .queues import current_lane, current_recording, current_scope
 from .state import REENTERED, acquire_lock, claims, release_lock
 from .submitters import this_thread
+from .unreplayed import marks as unreplayed_marks
 from .views import View
 
 if TYPE_CHECKING:
@@ -76,6 +77,8 @@ def submit(operation: Operation, reads: Sequence[View], writes: Sequence[View], 
         if lane:
             operation.engine.imports.release_finished()
         return result
+    if unreplayed_marks:
+        unreplayed.refuse((*reads, *writes))
     try:
         acquire_lock()
         if (claims or (pending and _may_be_read(writes, lane))) and not operation.claimed:

@@ -50,7 +50,7 @@ class Block:
 
     __slots__ = (
         *("__weakref__", "address", "exports", "has_readers", "mapped_address", "memory", "pinnable", "pinned_for"),
-        *("is_freed", "is_spent", "most_stamps", "shared", "size", "stamps", "strayed"),
+        *("is_freed", "is_spent", "most_stamps", "shared", "size", "stamps", "strayed", "unreplayed"),
     )
 
     def __init__(self, address: int, size: int, memory: Bytes | None = None, pinnable: bool = False) -> None:
@@ -65,6 +65,7 @@ class Block:
         self.strayed = False  # whether it was exported to a stream that we cannot follow
         self.is_spent = False  # whether it is fit only to be given back
         self.is_freed = False  # whether the driver has been asked to take it
+        self.unreplayed: object = None  # a mark, which counts while it is in `unreplayed.marks`
         self.most_stamps = FEW_STAMPS  # of one lane's unfinished reads, or writes
 
     def is_exported(self, loans_too: bool) -> bool:
