@@ -216,6 +216,20 @@ def test_a_fault_that_nobody_waited_for_fails_the_process(gpu, tmp_path):
     assert (tmp_path / "script.py.txt").read_text() == "kept"
 
 
+def test_a_fault_that_another_thread_dealt_with_does_not_fail_the_process(gpu, tmp_path):
+    program = """
+        from concurrent.futures import ThreadPoolExecutor
+        import towpath as tp
+        def shifted(i, x):
+            x[i + 1] = 1
+        x = tp.zeros(4)
+        tp.parallel_for(4, shifted, x)
+        print(type(ThreadPoolExecutor().submit(x.tolist).exception()).__name__)
+    """
+    ended = run_script(tmp_path, program, TOWPATH_DEVICE=str(gpu))
+    assert (ended.returncode, ended.stdout, ended.stderr) == (0, "IndexError\n", "")
+
+
 def test_the_sites_of_dropped_kernels_are_forgotten_and_the_others_kept(device):
     x, out, indexes = tp.ones(4), tp.zeros(4), tp.asarray([0, 7, 1, 2])
     tp.parallel_for(4, shifted, out, x, 0)

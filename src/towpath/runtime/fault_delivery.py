@@ -84,13 +84,23 @@ def take(covered: list[Failure], for_anyone: bool) -> Exception | None:
         if thread not in failure.told
         and (thread in failure.owners or failure in used or (for_anyone and not failure.told))
     ]
-    error = taken[0].exception() if taken else None
-    for failure in taken:
-        failure.tell_this_thread()
+    error = _tell_this_thread(taken)
     running = set(threading.enumerate())
     _settle([found for found in covered if found.told & found.owners or (found.told and not found.owners & running)])
-    if error and len(taken) > 1:
-        error.add_note(f"At least {len(taken) - 1} more kernel launches failed too.")
+    return error
+
+
+def take_unseen(covered: list[Failure]) -> Exception | None:
+    """The first of these faults that no thread has had. Under the lock."""
+    return _tell_this_thread([failure for failure in covered if not failure.told])
+
+
+def _tell_this_thread(failures: list[Failure]) -> Exception | None:
+    error = failures[0].exception() if failures else None
+    for failure in failures:
+        failure.tell_this_thread()
+    if error and len(failures) > 1:
+        error.add_note(f"At least {len(failures) - 1} more kernel launches failed too.")
     return error
 
 

@@ -181,9 +181,14 @@ def _exit_with_failure() -> None:
 
 @atexit.register
 def _report_faults_at_exit() -> None:
+    """Only those that no thread has had. The program has dealt with the others, even if not in their own thread."""
     for lane in [lane for engine in list(_engines.values()) for lane in engine.lanes]:
         with failing_the_process():
-            lane.wait(lane.number, "the end of the program", for_anyone=True)
+            lane.wait(lane.number, "the end of the program", raising=False)
+            with state.lock:
+                error = fault_delivery.take_unseen(lane.covered_failures(lane.number))
+            if error:
+                raise error
 
 
 def _prepare_to_fork() -> None:
