@@ -4,6 +4,7 @@ import collections
 import contextlib
 import dataclasses
 import functools  # noqa: F401, for the programs below
+import re
 import textwrap
 import weakref
 from types import ModuleType, SimpleNamespace  # noqa: F401
@@ -23,6 +24,39 @@ class Slotted:
 
     def advance(self):
         self.u = self.u + 1
+
+
+class Solver:
+    total = residual = 0.0
+
+    def accumulate(self, x):
+        self.total += x.sum()
+
+    def measure(self, x):
+        self.residual = x.sum()
+        x += self.residual
+
+    def has_converged(self):
+        return self.residual < 1
+
+
+def swapping(old, new):
+    while True:
+        new[...] = old + 1
+        old, new = new, old
+        yield
+
+
+def delegating(generator):
+    yield from generator
+
+
+def tripling(x):
+    twice = x
+    while True:
+        yield
+        twice = x * 2
+        x += twice
 
 
 @tp.kernel
@@ -57,6 +91,24 @@ REFUSED = {
     "g": ("def bump():\n    global g\n    g = g + 1\nglobals()['g'] = a", "bump()", "g"),
     "seen": ("seen = a\nfollowing = lambda: seen + 1", "seen = following()", "seen"),
     "p.args[0].u": ("p = functools.partial(Slotted.advance, Slotted(a))", "p()", "a"),
+    "handled": ("handled = a", "try:\n    {}[0]\nexcept KeyError:\n    handled = handled + 1", "a"),
+    "looped": ("looped = a", "for _ in range(2):\n    b += 1\nlooped = looped + b", "a"),
+    "cells[0]": ("cells = np.empty(1, object); cells[0] = a", "cells[0] = cells[0] + 1", "a"),
+    "f.__kwdefaults__['s'].u": ("def f(*, s=Slotted(a)):\n    s.advance()", "f()", "a"),
+}
+IN_GENERATORS = {
+    "new": ("steps = swapping(a, b)", "next(steps)", "a"),
+    "started": ("steps = swapping(a, b); next(steps)", "next(steps)", "a"),
+    "delegated": ("steps = delegating(swapping(a, b)); next(steps)", "next(steps)", "a"),
+}
+FROM_NUMBERS = {
+    "total": ("total = 0", "total += a.sum()", "a"),
+    "mean": ("mean = np.float32(0)", "mean = mean + a / 3", "a"),
+    "s.total": ("s = Solver(); s.total = 0.0", "s.accumulate(a)", "a"),
+    "t.total": ("t = Solver()", "t.accumulate(a)", "a"),
+    "d['mass']": ("d = {'mass': 0.0}", "d['mass'] = d['mass'] + a.sum()", "a"),
+    "sums[0]": ("sums = [0, 0]", "for k in range(2):\n    sums[k] += a[k]", "a"),
+    "g": ("def add():\n    global g\n    g += a.sum()\nglobals()['g'] = 0", "add()", "a"),
 }
 RIGHT = {
     "in place": ("x = a", "x += 1\nx[...] = x * 2", "x"),
@@ -69,6 +121,13 @@ RIGHT = {
     "same view": ("x = a[1:]", "x += 1\nx = x[...]", "a"),
     "unused names": ("x, y = b, c", "a += 1\nx, y = y, x", "a"),
     "growing list": ("kept = [a]", "a += 1\nkept.append(a * 2)", "kept[-1]"),
+    "temporary of a loop": ("t = a", "for _ in range(2):\n    t = a * 2\nb += t", "b"),
+    "temporary of a generator": ("steps = tripling(a); next(steps)", "next(steps)", "a"),
+    "use after the block": ("t = a", "try:\n    a += abs(a)\nfinally:\n    b += 1\nt = a * 2", "t"),
+    "replaced number": ("s = Solver()", "s.measure(a)", "a"),
+    "number replaced on a branch": ("dt = 0.5", "if b is not None:\n    dt = b.max()\na += dt", "a"),
+    "number set in the block": ("total = 0", "total = 0\nfor x in (a, b):\n    total += x.sum()", "total"),
+    "number beside a counter": ("d = {'n': 0, 'sum': 0}", "d['n'] += 1\nd['sum'] = a.sum()", "d['sum']"),
     "helper's temporary": ("def f(x):\n    global g\n    g = x * 2\n    x += g\nglobals()['g'] = a", "f(a)", "a"),
 }
 
@@ -99,6 +158,22 @@ def test_a_name_that_moves_to_another_array_is_refused(name, in_function):
         with pytest.raises(RuntimeError, match="leaves another under that name") as caught:
             run(REFUSED[name], header, in_function)
         assert f"'{name}'" in str(caught.value) or name in ("old", "u")
+
+
+@pytest.mark.parametrize("name", IN_GENERATORS)
+def test_a_generators_variables_count(name):
+    tp.init("cpu")
+    with pytest.raises(RuntimeError, match="leaves another under that name"):
+        run(IN_GENERATORS[name], HEADERS[0], False)
+
+
+@pytest.mark.parametrize("in_function", [False, True])
+@pytest.mark.parametrize("name", FROM_NUMBERS)
+def test_a_number_that_grows_into_an_array_is_refused(name, in_function):
+    tp.init("cpu")
+    for header in HEADERS:
+        with pytest.raises(RuntimeError, match=re.escape(f"reads the number that '{name}' names")):
+            run(FROM_NUMBERS[name], header, in_function)
 
 
 @pytest.mark.parametrize("name", RIGHT)

@@ -1,4 +1,4 @@
-"""What a Python object leads to: items, attributes, and a function's variables. No property is run."""
+"""What a Python object leads to: items, attributes, and a function's or generator's variables. No property is run."""
 
 from __future__ import annotations
 
@@ -8,19 +8,26 @@ import inspect
 import itertools
 import sys
 from collections import deque
-from types import FrameType, FunctionType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
+from collections.abc import Iterable
+from types import FrameType, FunctionType, GeneratorType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
-from .live_names import outer_names
+import numpy as np
+
+from .live_names import Names, names_after, outer_names
 
 MOST_OBJECTS = 20_000
+_MOST_NUMBERS = 64  # A longer container of plain values is data, and is not searched.
 
 # How to write a step from one object to the next, given the path so far and a key.
 VARIABLE, ATTRIBUTE, ITEM, SAME = "{1}", "{0}.{1}", "{0}[{1!r}]", "{0}"
+CLASS = SAME, "class"  # the step from an instance to its class
 Parts = dict[tuple[str, Any], Any]
 
 _SEQUENCES = (list, tuple, deque)
-_ATOMS = frozenset({bool, int, float, complex, str, bytes, range, slice, type(None)})
+_DEFAULTS = ("__defaults__", "__kwdefaults__")
+_INERT = frozenset({str, bytes, range, slice, type(None)})
+_PLAIN = _INERT | {bool, int, float, complex}
 # Their own objects lead far, and to none of the program's variables.
 _LIBRARIES = sys.stdlib_module_names | {"towpath", "numpy", "scipy", "cupy", "torch", "jax", "mpi4py", "matplotlib"}
 _WRAPPERS: dict[type, tuple[str, ...]] = {
@@ -42,21 +49,34 @@ def variables(frame: FrameType, names: frozenset[str]) -> Parts:
     if code.co_flags & inspect.CO_OPTIMIZED and type(local) is dict and sys.getrefcount(local) <= 3:
         for name in own:
             local.pop(name, None)
-    return _without_atoms(found)
+    return _without_inert(found)
 
 
 def parts(holder: Any) -> Parts:
-    return _without_atoms(_parts(holder))
+    return _without_inert(_parts(holder))
 
 
-def _without_atoms(found: Parts) -> Parts:
-    return {step: part for step, part in found.items() if type(part) not in _ATOMS}
+def names(holder: Any) -> Names | None:
+    """What one of the program's own functions, or the rest of one of its generators, does with names."""
+    if type(holder) is FunctionType and not _is_library(holder.__module__):
+        return outer_names(holder.__code__)
+    frame = holder.gi_frame if type(holder) is GeneratorType and not holder.gi_running else None
+    if frame and not _is_library(frame.f_globals.get("__name__")):
+        return names_after(frame.f_code, frame.f_lasti, False)
+    return None
+
+
+def _without_inert(found: Parts) -> Parts:
+    return {step: part for step, part in found.items() if type(part) not in _INERT}
 
 
 def _parts(holder: Any) -> Parts:
     kind = type(holder)
     if kind is FunctionType:
         return _attributes(holder) | ({} if _is_library(holder.__module__) else _outer_variables(holder))
+    if kind is GeneratorType:
+        used = names(holder)
+        return variables(holder.gi_frame, used.read_first) | {(SAME, None): holder.gi_yieldfrom} if used else {}
     if kind in _WRAPPERS:
         return {(ATTRIBUTE, name): getattr(holder, name) for name in _WRAPPERS[kind]}
     if issubclass(kind, ModuleType):
@@ -67,7 +87,7 @@ def _parts(holder: Any) -> Parts:
         return {(ATTRIBUTE, name): part for base in bases for name, part in list(vars(base).items())}
     found = _items(holder)
     if kind is SimpleNamespace or not _is_library(kind.__module__):
-        return found | _attributes(holder) | {(SAME, None): kind}
+        return found | _attributes(holder) | {CLASS: kind}
     if found or kind.__module__.startswith(("builtins", __package__)):
         return found
     found = _attributes(holder)
@@ -82,12 +102,21 @@ def _is_library(module: object) -> bool:
 
 def _items(holder: Any) -> Parts:
     if issubclass(type(holder), dict):
-        return {(ITEM, key): item for key, item in list(itertools.islice(dict.items(holder), MOST_OBJECTS))}
+        items = dict(itertools.islice(dict.items(holder), MOST_OBJECTS))
+        return _unless_data(items, list(items.values()))
+    if type(holder) is np.ndarray and holder.dtype == object:
+        holder = holder.tolist()
     for sequence in _SEQUENCES:
         if issubclass(type(holder), sequence):
-            items: list[Any] = list(itertools.islice(sequence.__iter__(holder), MOST_OBJECTS))
-            return {} if _ATOMS.issuperset(map(type, items)) else {(ITEM, at): item for at, item in enumerate(items)}
+            values: list[Any] = list(itertools.islice(sequence.__iter__(holder), MOST_OBJECTS))
+            return _unless_data(range(len(values)), values)
     return {}
+
+
+def _unless_data(keys: Iterable[Any], values: list[Any]) -> Parts:
+    if len(values) > _MOST_NUMBERS and _PLAIN.issuperset(map(type, values)):
+        return {}
+    return {(ITEM, key): value for key, value in zip(keys, values, strict=True)}
 
 
 def _attributes(holder: Any) -> Parts:
@@ -103,9 +132,9 @@ def _attributes(holder: Any) -> Parts:
 
 
 def _outer_variables(function: FunctionType) -> Parts:
-    code, found = function.__code__, {(ATTRIBUTE, "__defaults__"): function.__defaults__}
+    code, found = function.__code__, {(ATTRIBUTE, name): getattr(function, name) for name in _DEFAULTS}
     cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
-    for name in sorted(outer_names(code)):
+    for name in sorted(outer_names(code).read_first):
         with contextlib.suppress(KeyError, ValueError):  # a builtin, or not assigned yet
             found[VARIABLE, name] = cells[name].cell_contents if name in cells else function.__globals__[name]
     return found

@@ -1,6 +1,7 @@
 """Refuses a recorded block that leaves a name on another array than it began with, as `x = x + 1` does.
 
-Running such a block again would use the new array, whereas a replay uses the old one.
+Running such a block again would use the new array, whereas a replay uses the old one. The same goes for a number
+that the block turns into an array, as `total += x.sum()` does.
 """
 
 from __future__ import annotations
@@ -12,9 +13,11 @@ from collections.abc import Iterable
 from types import FrameType, MemberDescriptorType
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from . import neighbours, reachable
 from .faults import PACKAGE
-from .live_names import names_in_block
+from .live_names import names_after
 from .views import Buffer, View
 
 _FOREIGN = 0  # in place of a buffer's number. The range is then of addresses.
@@ -31,6 +34,8 @@ class _Memory(NamedTuple):
 
 
 _PENDING = _Memory(-1, 0, 0, (), None)
+_NUMBER = _Memory(-1, 0, 0, (), "number")
+_NUMBERS = (int, float, complex, np.number, np.bool_)
 _Tree = dict[tuple[str, Any], "_Tree | _Memory"]  # as `reachable.Parts`. Objects that are met twice share theirs.
 
 
@@ -38,8 +43,11 @@ class Bindings:
     """The arrays that a `with` block can reach as it begins, through variables that it may read before assigning."""
 
     def __init__(self, caller: FrameType) -> None:
-        self._frames = [(frame, names_in_block(frame.f_code, frame.f_lasti)) for frame in _with_statements(caller)]
-        self._trees = [_snapshot(reachable.variables(frame, names)) for frame, names in self._frames]
+        self._frames = [(frame, names_after(frame.f_code, frame.f_lasti, True)) for frame in _with_statements(caller)]
+        self._updated = {name for _, names in self._frames for name in names.updated}  # by any code within reach
+        self._trees = [
+            _snapshot(reachable.variables(frame, names.read_first), self._updated) for frame, names in self._frames
+        ]
 
     def check(self, used: Iterable[tuple[Buffer, int, int]]) -> None:
         """`used` gives the bytes of every operand in the block."""
@@ -49,12 +57,19 @@ class Bindings:
             if buffer.origin:
                 ranges.setdefault(_FOREIGN, set()).add((buffer.block.address + start, buffer.block.address + stop))
         for (frame, names), tree in zip(self._frames, self._trees, strict=True):
-            for path, old in _rebound(tree, reachable.variables(frame, names)):
+            for path, old in _rebound(tree, reachable.variables(frame, names.read_first), self._updated):
+                if old is _NUMBER:
+                    raise RuntimeError(
+                        f"The recorded block reads the number that '{path}' names, and leaves an array under that "
+                        "name.\nEvery replay would start from that number again. To carry the value on, start from an "
+                        "array, such as tp.zeros(()), and update it in place. To start afresh, set it inside the block."
+                    )
                 if any(start < old.stop and old.start < stop for start, stop in ranges.get(old.buffer, ())):
                     raise RuntimeError(
                         f"The recorded block uses the array that '{path}' names, and leaves another under that name.\n"
                         "Every replay would use the first again. Update it in place, as in x[...] = f(x), or record an "
-                        f"even number of swaps.{scalar_hint(old.shape)}"
+                        "even number of swaps. If the block never reads that name's first value, set it to None "
+                        f"beforehand.{scalar_hint(old.shape)}"
                     )
 
 
@@ -96,14 +111,17 @@ def _memory(value: Any) -> _Memory | None:
     return None
 
 
-def _snapshot(roots: reachable.Parts) -> _Tree:
-    """The nearest objects come first, in case there are too many."""
+def _snapshot(roots: reachable.Parts, updated: set[str]) -> _Tree:
+    """The nearest objects come first, in case there are too many. It adds the names that their code updates."""
     whole: _Tree = {}
     trees: dict[int, _Tree | _Memory] = {}
     objects: list[tuple[_Tree, Any]] = []  # It keeps them alive, so that no `id` is reused.
 
     def fill(tree: _Tree, parts: reachable.Parts) -> None:
         for step, part in parts.items():
+            if issubclass(type(part), _NUMBERS):
+                tree[step] = _NUMBER
+                continue
             if id(part) not in trees:
                 found = trees[id(part)] = _memory(part) or {}
                 if isinstance(found, dict):
@@ -115,22 +133,31 @@ def _snapshot(roots: reachable.Parts) -> _Tree:
         if len(trees) > reachable.MOST_OBJECTS:
             break
         fill(tree, reachable.parts(holder))
+        if names := reachable.names(holder):
+            updated |= names.updated
     return whole
 
 
-def _rebound(whole: _Tree, roots: reachable.Parts) -> list[tuple[str, _Memory]]:
-    """Each path that leads to another array than it did, with the earlier one."""
+def _rebound(whole: _Tree, roots: reachable.Parts, updated: set[str]) -> list[tuple[str, _Memory]]:
+    """Each path that leads to another array than it did, with the earlier one, or with a number that was updated."""
     rebound = []
     seen: dict[tuple[int, int], object] = {}
-    unvisited = deque([("", whole, roots)])
+    unvisited = deque([("", "", whole, roots)])
     while unvisited:
-        path, tree, parts = unvisited.popleft()
+        path, container, tree, parts = unvisited.popleft()
+        if isinstance(defaults := tree.get(reachable.CLASS), dict):  # Assigning to `self.x` hides the class's `x`.
+            tree = tree | {step: defaults[step] for step in parts if step in defaults and step not in tree}
         for step, old in tree.items():
             part = parts.get(step)
-            if isinstance(old, _Memory):
+            name = step[1] if type(step[1]) is str else container
+            if old is _NUMBER:
+                # Merely replacing one is right, as when a residual starts as 1.0.
+                if (name in updated or (step[0] == reachable.ITEM and container in updated)) and _memory(part):
+                    rebound.append((step[0].format(path, step[1]), _NUMBER))
+            elif isinstance(old, _Memory):
                 if (new := _memory(part)) and new.layout != old.layout:
                     rebound.append((step[0].format(path, step[1]), old))
             elif old and part is not None and (id(old), id(part)) not in seen:
                 seen[id(old), id(part)] = part
-                unvisited.append((step[0].format(path, step[1]), old, reachable.parts(part)))
+                unvisited.append((step[0].format(path, step[1]), name, old, reachable.parts(part)))
     return rebound
