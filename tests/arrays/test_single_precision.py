@@ -1,4 +1,4 @@
-"""Sums in single precision are at least as exact as NumPy's."""
+"""Sums and solvers in single precision are at least as exact as NumPy's."""
 
 import numpy as np
 import pytest
@@ -44,3 +44,35 @@ def test_a_sum_is_rounded_once(every_way):
 def test_equal_values_do_not_deviate(every_way):
     x = tp.full(100_000, 1000.1, tp.float32)
     assert (float(x.mean()), float(x.std())) == (np.float32(1000.1), 0)
+
+
+def test_least_squares_keep_a_small_singular_value(device):
+    x = np.arange(1000, 1050, dtype=np.float32)
+    a, b = tp.asarray(np.stack([np.ones_like(x), x + 9000], axis=1)), tp.asarray(x)
+    solution, residuals, rank, s = tp.linalg.lstsq(a, b)
+    assert (solution.tolist(), int(rank)) == ([-9000, 1], 2)
+    assert solution.dtype == residuals.dtype == s.dtype == np.float32
+
+
+def test_pinv_has_numpys_cutoffs(device):
+    a = np.diag(np.float32([1, 2**-24]))
+    assert tp.linalg.pinv(a).tolist() == [[1, 0], [0, 2**24]]
+    assert tp.linalg.pinv(a, rtol=None).tolist() == tp.linalg.pinv(a, 1e-3).tolist() == [[1, 0], [0, 0]]
+
+
+HILBERT = np.float32(1 / (1 + np.add.outer(np.arange(6), np.arange(6))))
+SOLVERS = {
+    "solve": lambda linalg, a: linalg.solve(a, a[0] * a[1]),
+    "qr": lambda linalg, a: abs(linalg.qr(a, "r")),
+    "slogdet": lambda linalg, a: linalg.slogdet(a)[1],
+    **{
+        name: lambda linalg, a, name=name: getattr(linalg, name)(a)
+        for name in ("inv", "det", "cholesky", "svdvals", "eigvalsh")
+    },
+}
+
+
+@pytest.mark.parametrize("name", SOLVERS)
+def test_solvers_work_in_double_precision(device, name):
+    got, expected = (np.asarray(SOLVERS[name](xp.linalg, xp.asarray(HILBERT))) for xp in (tp, np))
+    np.testing.assert_allclose(got, expected, rtol=1e-6, strict=True)

@@ -1,4 +1,4 @@
-"""Operands as stacks of matrices."""
+"""Operands as stacks of matrices, and in the precision that the solvers work in."""
 
 from __future__ import annotations
 
@@ -7,8 +7,11 @@ from typing import Any
 from numpy.linalg import LinAlgError
 
 from towpath.arrays.array import Array
-from towpath.arrays.delegation import inexact
-from towpath.arrays.elementwise import as_arrays
+from towpath.arrays.delegation import converted, inexact
+from towpath.arrays.elementwise import as_arrays, where
+from towpath.arrays.namespace.products import conjugated
+from towpath.arrays.namespace.ranges import arange
+from towpath.compiler.types import running_dtype
 
 
 def matrices(name: str, x: Any, square: bool = False) -> Array:
@@ -16,6 +19,18 @@ def matrices(name: str, x: Any, square: bool = False) -> Array:
     (a,) = inexact(*as_arrays(x))
     check_matrices(name, a, square)
     return a
+
+
+def from_lower_triangle(name: str, a: Array) -> Array:
+    """The Hermitian matrices that have the lower triangle of `a`, which is all that NumPy reads for `hermitian=True`."""
+    check_matrices(name, a, square=True)
+    rows = arange(a.shape[-1], device=a.device)[:, None]
+    return where(rows > rows.T, a, where(rows < rows.T, conjugated(a.mT), a.real))
+
+
+def in_double(a: Array) -> Array:
+    """NumPy solves in double precision and rounds the results. CuPy would keep to single precision."""
+    return converted(a, running_dtype(a.dtype))
 
 
 def check_matrices(name: str, a: Array, square: bool = False) -> None:

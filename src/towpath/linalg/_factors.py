@@ -12,7 +12,7 @@ from towpath.arrays.array import Array
 from towpath.arrays.delegation import Layout, complex_dtype, delegate, real_dtype
 from towpath.runtime.libraries import Routine
 
-from ._checks import matrices
+from ._checks import from_lower_triangle, in_double, matrices
 
 _LARGEST_JACOBI = 32  # cuSOLVER's batched solvers are made for matrices up to this size.
 
@@ -42,7 +42,7 @@ def cholesky(x: Any, /, *, upper: bool = False) -> Array:
     """The triangular factor of a positive definite matrix, from that same triangle of it."""
     a = matrices("cholesky", x, square=True)
     routine = Routine("cholesky", lambda library, a, _: library.linalg.cholesky(a), "Matrix is not positive definite")
-    (lower,) = delegate(routine, [a.mT if upper else a], (a.shape, a.dtype), stacks=True)
+    (lower,) = delegate(routine, [in_double(a.mT if upper else a)], (a.shape, a.dtype), stacks=True)
     return lower.mT if upper else lower
 
 
@@ -55,14 +55,14 @@ def qr(x: Any, /, mode: str = "reduced") -> Any:
     inner = rows if mode == "complete" else min(rows, columns)
     q, r = ((*batch, rows, inner), a.dtype), ((*batch, inner, columns), a.dtype)
     routine = Routine("qr", lambda library, a, *_: library.linalg.qr(a, mode))
-    *others, upper = delegate(routine, [a], *([r] if mode == "r" else [q, r]), stacks=True)
+    *others, upper = delegate(routine, [in_double(a)], *([r] if mode == "r" else [q, r]), stacks=True)
     return QRResult(others[0], upper) if others else upper
 
 
 def det(x: Any, /) -> Array:
     a = matrices("det", x, square=True)
     routine = Routine("det", lambda library, a, _: library.linalg.det(a))
-    return delegate(routine, [a], (a.shape[:-2], a.dtype), stacks=True)[0]
+    return delegate(routine, [in_double(a)], (a.shape[:-2], a.dtype), stacks=True)[0]
 
 
 def slogdet(x: Any, /) -> SlogdetResult:
@@ -70,7 +70,7 @@ def slogdet(x: Any, /) -> SlogdetResult:
     a = matrices("slogdet", x, square=True)
     routine = Routine("slogdet", lambda library, a, *_: library.linalg.slogdet(a))
     return SlogdetResult(
-        *delegate(routine, [a], (a.shape[:-2], a.dtype), (a.shape[:-2], real_dtype(a.dtype)), stacks=True)
+        *delegate(routine, [in_double(a)], (a.shape[:-2], a.dtype), (a.shape[:-2], real_dtype(a.dtype)), stacks=True)
     )
 
 
@@ -89,7 +89,7 @@ def _run_iterative(name: str, a: Array, options: dict[str, Any], *results: Layou
         return _on_stack_in_cupy(library, lambda each: solver(each, **options), a, outputs, name in ("eig", "eigvals"))
 
     failure = f"{name} did not converge, or the matrix holds NaN or an infinity."
-    return delegate(Routine(name, call, failure), [a], *results, stacks=True)
+    return delegate(Routine(name, call, failure), [in_double(a)], *results, stacks=True)
 
 
 def _on_stack_in_cupy(cupy: Any, solver: Callable[[Any], Any], a: Any, outputs: tuple[Any, ...], singly: bool) -> Any:
@@ -105,8 +105,9 @@ def _on_stack_in_cupy(cupy: Any, solver: Callable[[Any], Any], a: Any, outputs: 
 
 
 def svd(x: Any, /, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False) -> Any:
-    """U, S and Vh, or only S. `hermitian` is a hint, which is not used."""
+    """U, S and Vh, or only S. With `hermitian`, only the lower triangle is read."""
     a = matrices("svd", x)
+    a = from_lower_triangle("svd", a) if hermitian else a
     *batch, rows, columns = a.shape
     count = min(rows, columns)
     s = (*batch, count), real_dtype(a.dtype)

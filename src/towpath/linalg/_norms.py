@@ -18,7 +18,7 @@ from towpath.arrays.namespace.creation import eye
 from towpath.arrays.namespace.manipulation import moveaxis
 
 from ._checks import matrices
-from ._factors import slogdet, svdvals
+from ._factors import slogdet, svd, svdvals
 from ._solvers import default_rtol, inv, significant
 
 Axes = int | Sequence[int] | None
@@ -76,13 +76,13 @@ def norm(x: Any, ord: Order = None, axis: Axes = None, keepdims: bool = False) -
 
 
 def matrix_rank(x: Any, /, tol: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Any:
-    """How many singular values are above `tol`, or `rtol` times the largest. `hermitian` is not used."""
+    """How many singular values are above `tol`, or `rtol` times the largest."""
     if tol is not None and rtol is not None:
         raise ValueError("matrix_rank: give tol or rtol, not both.")
     (a,) = inexact(*as_arrays(x))
     if a.ndim < 2:
         return reductions.any(a != 0).astype(np.int64)
-    s = svdvals(a)
+    s = svd(a, compute_uv=False, hermitian=hermitian)
     if tol is not None:
         return reductions.count_nonzero(s > as_arrays(s, tol)[1][..., None], axis=-1)
     return reductions.count_nonzero(significant(s, default_rtol(a) if rtol is None else rtol), axis=-1)

@@ -9,16 +9,17 @@ from numpy.linalg import LinAlgError
 
 from towpath.arrays.array import Array
 from towpath.arrays.creation import empty
-from towpath.arrays.delegation import delegate, inexact
+from towpath.arrays.delegation import converted, delegate, inexact, real_dtype
 from towpath.arrays.elementwise import apply, as_arrays, where
 from towpath.arrays.namespace import reductions
 from towpath.arrays.namespace.manipulation import broadcast_to
 from towpath.arrays.namespace.products import conjugated, matmul
 from towpath.runtime.libraries import Routine
 
-from ._checks import check_matrices, matrices
+from ._checks import check_matrices, in_double, matrices
 from ._factors import svd
 
+_NUMPYS_RTOL = 1e-15
 _SOLVE = Routine("solve", lambda library, a, b, _: library.linalg.solve(a, b), "Singular matrix")
 _INVERT = Routine("inv", lambda library, a, _: library.linalg.inv(a), "Singular matrix")
 
@@ -31,14 +32,14 @@ def solve(x1: Any, x2: Any, /) -> Array:
     if not b.ndim or columns.shape[-2] != a.shape[-1]:
         raise ValueError(f"solve: a right-hand side of shape {b.shape} does not fit matrices of shape {a.shape}.")
     batch = np.broadcast_shapes(a.shape[:-2], columns.shape[:-2])
-    a, columns = broadcast_to(a, batch + a.shape[-2:]), broadcast_to(columns, batch + columns.shape[-2:])
-    (solution,) = delegate(_SOLVE, [a, columns], (columns.shape, a.dtype), stacks=True)
+    operands = [broadcast_to(in_double(operand), batch + operand.shape[-2:]) for operand in (a, columns)]
+    (solution,) = delegate(_SOLVE, operands, (operands[1].shape, a.dtype), stacks=True)
     return solution[..., 0] if b.ndim == 1 else solution
 
 
 def inv(x: Any, /) -> Array:
     a = matrices("inv", x, square=True)
-    return delegate(_INVERT, [a], (a.shape, a.dtype), stacks=True)[0]
+    return delegate(_INVERT, [in_double(a)], (a.shape, a.dtype), stacks=True)[0]
 
 
 def significant(singular_values: Array, rtol: Any) -> Any:
@@ -52,12 +53,15 @@ def default_rtol(a: Array) -> float:
     return max(a.shape[-2:]) * float(np.finfo(a.dtype).eps)
 
 
-def pinv(x: Any, /, rcond: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Any:
-    """The pseudo-inverse. `rcond` is another name for `rtol`, and `hermitian` a hint that is not used."""
-    if rcond is not None and rtol is not None:
+def pinv(x: Any, /, rcond: Any = None, hermitian: bool = False, *, rtol: Any = _NUMPYS_RTOL) -> Any:
+    """The pseudo-inverse. `rcond` is another name for `rtol`. With `hermitian`, only the lower triangle is read.
+
+    As in NumPy, `rtol=None` asks for the Array API's cutoff, which grows with the size and the dtype's epsilon.
+    """
+    if rcond is not None and rtol is not None and rtol is not _NUMPYS_RTOL:
         raise ValueError("pinv: rcond and rtol mean the same. Give only one.")
     a = matrices("pinv", x)
-    u, s, vh = svd(a, full_matrices=False)
+    u, s, vh = svd(a, full_matrices=False, hermitian=hermitian)
     kept = significant(s, next(each for each in (rcond, rtol, default_rtol(a)) if each is not None))
     return matmul(conjugated(vh.mT) * where(kept, 1 / s, 0)[..., None, :], conjugated(u).mT)
 
@@ -69,6 +73,8 @@ def lstsq(a: Any, b: Any, rcond: float | None = None) -> tuple[Array, Array, Arr
         raise LinAlgError(
             f"lstsq takes a matrix, and a vector or matrix with as many rows, not {matrix.shape} and {given.shape}."
         )
+    dtype, real = matrix.dtype, real_dtype(matrix.dtype)
+    matrix, given = in_double(matrix), in_double(given)  # The cutoff is that of double precision too.
     if rcond is not None and not 0 <= rcond < 1:
         rcond = float(np.finfo(matrix.dtype).eps)  # as in LAPACK
     columns = given[:, None] if given.ndim == 1 else given
@@ -80,4 +86,5 @@ def lstsq(a: Any, b: Any, rcond: float | None = None) -> tuple[Array, Array, Arr
         residuals = reductions.sum(apply(np.absolute, columns - matmul(matrix, solution)) ** 2, axis=0)
     else:
         residuals = empty(0, s.dtype, device=s.device)
-    return solution[:, 0] if given.ndim == 1 else solution, residuals, rank, s
+    solution = converted(solution[:, 0] if given.ndim == 1 else solution, dtype)
+    return solution, converted(residuals, real), rank, converted(s, real)
