@@ -1,5 +1,7 @@
 """A masked array that hides an element is refused by every way in. One that hides none counts as its data."""
 
+from collections import deque
+
 import numpy as np
 import pytest
 
@@ -40,6 +42,8 @@ WAYS_IN = {
     "array": lambda m: tp.array(m, float),
     "full": lambda m: tp.full(2, m),
     "a list": lambda m: tp.asarray([[m], [m]]),
+    "a deque": lambda m: tp.mean(deque([m, m])),
+    "initial=": lambda m: tp.max(tp.ones(2), initial=m[1]) + tp.sum(tp.ones(2), initial=m[1]),
     "a list with an array": lambda m: tp.asarray([tp.ones(2), m]),
     "a list of elements": lambda m: tp.asarray(list(m)),
     "__array__": lambda m: tp.asarray(Variable(m)),

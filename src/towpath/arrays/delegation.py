@@ -67,7 +67,9 @@ def check_out(name: str, out: Array | None, result: Layout) -> None:
 
 def promoted(*arrays: Array) -> list[Array]:
     """The arrays in their common dtype, since a library may promote otherwise than NumPy."""
-    dtype = np.result_type(*(each.dtype for each in arrays))
+    if len(dtypes := {array.dtype for array in arrays}) == 1:
+        return list(arrays)
+    dtype = np.result_type(*dtypes)
     return [converted(each, dtype) for each in arrays]
 
 

@@ -38,6 +38,8 @@ def array_function(x: Array, function: Function, types: Collection[type], args: 
         return NotImplemented
     if function in _NEED_NO_VALUES:
         return _undispatched(function)(*args, **kwargs)
+    if function is np.may_share_memory and any(type(a) is np.ndarray and not a.flags.writeable for a in args[:2]):
+        return True  # It may be `np.asarray(x)`. NumPy's `permutation` asks this, to learn whether it may write that.
     if function in _ASK_ABOUT_MEMORY:
         return xp.shares_memory(*args[:2])
     if function in _WRITE_VALUES_OUT:

@@ -39,7 +39,8 @@ def to_numpy(x: Array, out: Host | None = None) -> Host:
         raise TypeError(f"to_numpy: out must be a NumPy array that can hold {view.dtype}.")
     elif out.shape != view.shape or not out.flags.writeable:
         raise ValueError(f"to_numpy: out must be writable and have shape {view.shape}. Its shape is {out.shape}.")
-    refuse_masked(out)
+    else:
+        refuse_masked(out)
     assignment.read(view, out)
     return out
 

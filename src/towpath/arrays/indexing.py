@@ -32,8 +32,12 @@ def select(view: View, keys: tuple[Any, ...]) -> View:
 
 def layout_of(extents: Ints, steps: Ints, keys: tuple[Any, ...]) -> tuple[tuple[Ints, Ints], int]:
     """The shape and strides that basic indexes select, and how many elements further on they start."""
-    ellipses = sum(each is Ellipsis for each in keys)
-    given = len(keys) - ellipses - sum(each is None for each in keys)
+    ellipses = given = 0
+    for key in keys:
+        if key is Ellipsis:
+            ellipses += 1
+        elif key is not None:
+            given += 1
     if ellipses > 1:
         raise IndexError("an index can have only one ellipsis (...)")
     if given > len(extents):
@@ -95,8 +99,8 @@ def broadcast(view: View, shape: tuple[int, ...]) -> View:
 
 def reshape(view: View, wanted: tuple[int, ...]) -> tuple[tuple[int, ...], View | None]:
     """The shape with any -1 worked out, and the view, unless that takes a copy."""
-    known = math.prod(each for each in wanted if each != -1)
-    shape = tuple(view.size // known if each == -1 and known else each for each in wanted)
+    known = math.prod([extent for extent in wanted if extent != -1])
+    shape = tuple([view.size // known if extent == -1 and known else extent for extent in wanted])
     if wanted.count(-1) > 1 or min(shape, default=0) < 0 or math.prod(shape) != view.size:
         raise ValueError(f"an array of size {view.size} cannot be reshaped to {wanted}")
     if view.contiguous:

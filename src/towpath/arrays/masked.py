@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections import deque
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,10 @@ from .nesting import nested_instances
 
 
 def refuse_masked(value: Any) -> None:
-    """Also looks inside lists and tuples. A masked array with nothing masked passes."""
+    """Also looks inside lists, tuples and deques. A masked array with nothing masked passes."""
     if type(value) is np.ndarray or "numpy.ma" not in sys.modules:
         return
-    for array in nested_instances((value,), np.ma.MaskedArray):
+    for array in nested_instances(value if isinstance(value, deque) else (value,), np.ma.MaskedArray):
         if np.ma.flatten_mask(array.mask).any() if array.dtype.names else np.ma.is_masked(array):
             raise TypeError(
                 "This NumPy array has a mask that hides some of its elements, and Towpath arrays have no mask.\n"

@@ -100,8 +100,16 @@ class Methods:
         return reduced(self)
 
 
+def _comparison(name: str) -> Callable[[Any, Any], Any]:
+    return lambda flat, other: getattr(flat[:], name)(other[:] if isinstance(other, Flat) else other)
+
+
 class Flat:
-    """An array's elements in row-major order, to go through, index or assign."""
+    """An array's elements in row-major order, to go through, index, assign or compare."""
+
+    __eq__, __ne__, __lt__, __le__, __gt__, __ge__ = (
+        _comparison(f"__{name}__") for name in ("eq", "ne", "lt", "le", "gt", "ge")
+    )
 
     def __init__(self, array: Array) -> None:
         self._array = array
@@ -110,7 +118,7 @@ class Flat:
         return self._array.size
 
     def __iter__(self) -> Iterator[Array]:
-        return iter(self._array.reshape(-1))
+        return (self._array[index] for index in np.ndindex(self._array.shape))  # A copy would miss later writes.
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Any:
         return self._array.reshape(-1).__array__(dtype, copy)

@@ -47,6 +47,11 @@ def _binary(ufunc: np.ufunc, reflected: bool = False) -> Operator:
                 key = own.dtype, operand.dtype
         elif not _takes(other) or _repeats(ufunc, self, other):
             return NotImplemented
+        elif ufunc is np.multiply and isinstance(other, np.matrix) and own.shape:
+            raise TypeError(
+                "With an np.matrix, * is a matrix product, and Towpath's arrays multiply element by element.\n"
+                "Write @ for the first, or tp.multiply for the second."
+            )
         if (step := steps.get(key)) and own.shape:
             array = _blank(arrays.Array)
             attach(array, step, (operand, own) if reflected else (own, operand), own.shape, own.size, own.engine, None)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+import warnings
 from typing import Any
 
 import numpy as np
@@ -188,7 +189,11 @@ def polyfit(x: Any, y: Any, deg: int, rcond: float | None = None, *, w: Any = No
         powers, y = powers * w[:, None], y * w[column]
     norms = xp.sqrt(xp.sum(abs(powers) ** 2, axis=0))  # Columns of one length are better conditioned.
     rcond = len(x) * float(np.finfo(x.dtype).eps) if rcond is None else rcond
-    return xp.linalg.lstsq(powers / norms, y, rcond=rcond)[0] / norms[column]
+    scaled, _, rank, _ = xp.linalg.lstsq(powers / norms, y, rcond=rcond)
+    if int(rank) <= deg:
+        message = f"polyfit: the points fix only {int(rank)} of {deg + 1} coefficients. Lower deg, or centre x on 0."
+        warnings.warn(message, np.exceptions.RankWarning, 2)
+    return scaled / norms[column]
 
 
 def polyval(p: Any, x: Any) -> Any:

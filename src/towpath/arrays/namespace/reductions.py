@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import functools
 import math
 from typing import Any
 
@@ -16,6 +17,7 @@ from .. import assignment, elementwise, layouts
 from ..array import Array, checked_dtype
 from ..fusion import folding
 from ..fusion.graph import node_of
+from ..masked import refuse_masked
 from ._outputs import into_same_shape
 
 __all__ = [
@@ -50,9 +52,15 @@ def reduced_order(x: Array, axes: tuple[int, ...], shape: tuple[int, ...]) -> la
     return layouts.as_order(shape, [kept.index(axis) for axis in order if axis in kept])
 
 
+@functools.lru_cache(maxsize=1024)
+def _shape_and_terms(shape: tuple[int, ...], axes: tuple[int, ...], keepdims: bool) -> tuple[tuple[int, ...], int]:
+    """A reduction's shape, and how many terms each of its elements has."""
+    kept = tuple(1 if axis in axes else extent for axis, extent in enumerate(shape) if keepdims or axis not in axes)
+    return kept, math.prod(shape[axis] for axis in axes)
+
+
 def _reduced(x: Array, op: str, axes: tuple[int, ...], dtype: DType, keepdims: bool) -> Array:
-    shape = tuple(1 if axis in axes else extent for axis, extent in enumerate(x.shape) if keepdims or axis not in axes)
-    terms = math.prod(x.shape[axis] for axis in axes)
+    shape, terms = _shape_and_terms(x.shape, axes, bool(keepdims))
     if not terms and op not in _IDENTITIES:
         raise ValueError(f"{op} of no elements has no value: the array has shape {x.shape}, and the axes are {axes}.")
     if x.dtype.kind == "c" and dtype.kind not in "bc" and op in _IDENTITIES:
@@ -87,6 +95,7 @@ def _total(op: str, x: Any, axis: Any, dtype: Any, out: Any, keepdims: bool, ini
     terms = _masked(x, where, x.dtype.type(_IDENTITIES[op]))
     result = _reduced(terms, op, _axes(x, axis), dtype, keepdims)
     if initial is not None:
+        refuse_masked(initial)
         result = elementwise.apply(np.add if op == "sum" else np.multiply, result, dtype.type(initial))
     return _into(out, result)
 
@@ -131,6 +140,7 @@ def _extreme(op: str, x: Any, axis: Any, out: Any, keepdims: bool, initial: Any,
         if where is not True:
             raise ValueError(f"{op} with where= needs initial=, for where no element is chosen.")
         return _into(out, _reduced(x, op, axes, x.dtype, keepdims))
+    refuse_masked(initial)
     start = x.dtype.type(initial)
     if not x.size:
         return _into(out, elementwise.where(_reduced(x, "any", axes, _BOOL, keepdims), start, start))

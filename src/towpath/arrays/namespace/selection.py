@@ -69,6 +69,8 @@ def take_along_axis(x: Any, indices: Any, /, axis: int | None = -1) -> Array:
 
 
 def put_along_axis(x: Array, indices: Any, values: Any, axis: int | None) -> None:
+    if not isinstance(x, Array):
+        raise TypeError(f"put_along_axis changes a Towpath array, not a {type(x).__name__}. Use tp.asarray first.")
     indices = elementwise.as_arrays(indices, x)[0]
     if axis is None:
         x.flat[_index_arrays(x.reshape(-1), indices, 0)[0]] = values
