@@ -265,6 +265,8 @@ OWN = [
     (6, "for j in range(i + 1, n):\n    a[i * n + j] += j"),
     (6, "for j in range(i, 100, n):\n    a[j] += j"),
     (17, "for j in range(i * n, min((i + 1) * n, len(a))):\n    a[j] += j"),
+    (6, "for j in range(i * len(a) // n, (i + 1) * len(a) // n):\n    a[j] += j"),
+    (6, "j = i\nwhile j < len(a):\n    a[j] += j\n    j += n"),
     (10, "for j in (0, 1, 2):\n    a[3 * i + j] += j"),
     (10, "for k in range(n):\n    b[i, int(a[k]) % 3] += 1"),
     (10, "row = b[:, i]\nrow[2:5] += 1"),
@@ -285,6 +287,10 @@ SHARED = [
     (100, "a[i] += 1\na[-1] += 1"),
     (10, "a[i * (n - 6)] += 1"),
     (10, "for j in range(n + 1):\n    a[i * n + j] += j"),
+    (5, "for j in range(i * len(a) // n, (i + 2) * len(a) // n):\n    a[j] += j"),
+    (range(-6, 6), "for j in range(i * len(a) // n, (i + 1) * len(a) // n):\n    a[j] += j"),
+    (7, "j = i\nwhile j < len(a):\n    a[j] += j\n    j += n"),
+    (6, "j = i\nwhile j < len(a):\n    a[j] += j\n    j += n + i"),
     (12, "a[(i + 3) % 10] += 1"),
     (60, "b[i // n, i % 5] += 1"),
     ((10, 7), "a[i * n + j] += 1"),
@@ -367,8 +373,53 @@ def test_mixed_kinds_are_refused(either_way, kernel_of, lines):
         tp.parallel_for(8, kernel_of("i, a, key", lines), tp.zeros(9), tp.arange(8))
 
 
+def shift_and_scale(i, start, a):
+    for k in range(start[i], start[i + 1]):
+        a[k] -= i
+    for k in range(start[i], start[i + 1]):
+        a[k] *= 3
+
+
+def test_segments_may_have_several_kinds(device, launched):
+    assert_like_the_loop(4, shift_and_scale, np.array([0, 3, 3, 10, 20]), np.arange(20.0))
+    assert not has_atomics(launched[0])
+
+
+def test_the_simulator_reports_segments_that_overlap():
+    tp.init("sim")
+    with pytest.raises(tp.DeviceError, match="A race"):
+        tp.parallel_for(3, shift_and_scale, tp.asarray([0, 9, 3, 10]), tp.zeros(10))
+        tp.wait()
+
+
+def add_wider(i, h, key, v):
+    h[key[i]] += v[i]
+
+
+@pytest.mark.parametrize("dtype", [np.int16, np.int32])
+def test_a_shared_sum_faults_when_it_no_longer_fits(device, dtype):
+    n, key = 4096, np.zeros(4096, np.int64)
+    step = (np.iinfo(dtype).max + 1) // n
+    terms = np.full(n, step)
+    assert_like_the_loop(n - 1, add_wider, np.zeros(2, dtype), key, terms)
+    with pytest.raises(OverflowError, match=f"{n * step} does not fit"):
+        tp.parallel_for(n, add_wider, tp.zeros(2, dtype), tp.asarray(key), tp.asarray(terms))
+        tp.wait()
+
+
+def relax(i, j, d, k):
+    d[i, j] = min(d[i, j], d[i, k] + d[k, j])
+
+
+def test_floyd_and_warshall_may_store_row_and_column_k_unchanged(cpu):
+    lengths = np.random.default_rng(0).random((30, 30)) * (1 - np.eye(30))
+    for k in (0, 7, 29):
+        assert_like_the_loop((30, 30), relax, lengths, k)
+
+
 DEPENDENT = [
     (range(1, 10_000), "a[i] = a[i - 1] + 1"),
+    (range(1, 10_000), "a[i] = max(a[i], a[i - 1])"),
     (5000, "a[i] = a[i + 2345]"),
     (7, "a[i] = a[i + n]"),
     (10_000, "a[i] = a[len(a) - 1 - i]"),

@@ -17,7 +17,7 @@ Print = Callable[[ir.Expr], str]
 
 @dataclass(unsafe_hash=True, kw_only=True)
 class AtomicUpdate(ir.Atomic):  # type: ignore[misc]
-    """`op` names a function of its own. Nothing uses `target`, which need not get the old value."""
+    """`op` names a function of its own. `target` gets the old value if that is an integer, and the sum is not local."""
 
     change: ir.Expr  # the new value, from `old_value` and `operand_value`
     is_sum: bool

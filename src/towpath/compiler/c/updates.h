@@ -1,5 +1,6 @@
 /* Updates of an element that iterations share, for every dtype. compiler/atomic_updates.py chooses among these.
-   T is the element's type, W the operand's, and U the unsigned type of T's size. What they return is not used. */
+   T is the element's type, W the operand's, and U the unsigned type of T's size.
+   Those of integers return the old value. */
 
 enum { TP_LOCKS = 1024 };  /* for complex numbers, which are too wide to swap */
 #define TP_LOCK_OF(place) (tp_locks + (u64)(place) / 16 % TP_LOCKS)
@@ -8,13 +9,19 @@ enum { TP_LOCKS = 1024 };  /* for complex numbers, which are too wide to swap */
 
 static __device__ u32 tp_locks[TP_LOCKS];
 
-/* Applies the operands of all the lanes in `peers`. */
-template <class T, class W, class Change> TP_FUNCTION T tp_changed_by_all(T value, W operand, u32 peers, Change change) {
-    for (u32 rest = peers; rest; rest &= rest - 1) {
-        union { W whole; u32 parts[(sizeof(W) + 3) / 4]; } moved = {operand};
+template <class T> TP_FUNCTION T tp_from_peer(T value, u32 peers, int lane) {
+    union { T whole; u32 parts[(sizeof(T) + 3) / 4]; } moved = {value};
 #pragma unroll
-        for (int at = 0; at < (int)sizeof(moved) / 4; ++at) moved.parts[at] = __shfl_sync(peers, moved.parts[at], __ffs(rest) - 1);
-        value = change(value, moved.whole);
+    for (int at = 0; at < (int)sizeof(moved) / 4; ++at) moved.parts[at] = __shfl_sync(peers, moved.parts[at], lane);
+    return moved.whole;
+}
+
+/* Applies the operands of all the lanes in `peers`. `met` gets the value to which this lane's was applied. */
+template <class T, class W, class Change> TP_FUNCTION T tp_changed_by_all(T value, W operand, u32 peers, Change change, T &met) {
+    for (u32 rest = peers; rest; rest &= rest - 1) {
+        const int lane = __ffs(rest) - 1;
+        if (lane == threadIdx.x % 32) met = value;
+        value = change(value, tp_from_peer(operand, peers, lane));
     }
     return value;
 }
@@ -48,13 +55,14 @@ template <class T, class U, class Word> struct tp_in_word {
 
 /* The lanes of a warp that want one element go together, and the first of them writes for all. */
 template <class Element, class T, class W, class Change>
-static __device__ __noinline__ void tp_retry(T *place, W operand, Change change) {
+static __device__ __noinline__ T tp_retry(T *place, W operand, Change change) {
     const u32 peers = __match_any_sync(__activemask(), (u64)place);
     const bool leads = threadIdx.x % 32 == __ffs(peers) - 1;
     Element element(place);
     for (u32 pause = 32;; tp_back_off(pause)) {
-        const T value = tp_changed_by_all(leads ? element.read() : T(), operand, peers, change);
-        if (__any_sync(peers, leads && element.write(value))) return;
+        T met = tp_from_peer(leads ? element.read() : T(), peers, __ffs(peers) - 1);
+        const T value = tp_changed_by_all(met, operand, peers, change, met);
+        if (__any_sync(peers, leads && element.write(value))) return met;
     }
 }
 
@@ -63,10 +71,10 @@ template <class T, class W, class Change> static __device__ __noinline__ void tp
     const bool leads = threadIdx.x % 32 == __ffs(peers) - 1;
     for (u32 pause = 32; !__any_sync(peers, leads && atomicCAS(TP_LOCK_OF(place), 0u, 1u) == 0);) tp_back_off(pause);
     volatile T *const shared = place;
-    T value = {};
+    T value = {}, met;
     __threadfence();
     if (leads) value.real = shared->real, value.imag = shared->imag;
-    value = tp_changed_by_all(value, operand, peers, change);
+    value = tp_changed_by_all(value, operand, peers, change, met);
     if (leads) {
         shared->real = value.real, shared->imag = value.imag;
         __threadfence();
@@ -82,8 +90,8 @@ template <> struct tp_word_for<8> { typedef u64 type; };
     TP_FUNCTION T tp_atomic_##name(T *place, W operand) {                               \
         tp_in_word<T, U, tp_word_for<sizeof(T)>::type> element(place);                  \
         const auto changed = TP_CHANGE(T, W, change);                                   \
-        if (!element.write(changed(element.read(), operand))) tp_retry<decltype(element)>(place, operand, changed); \
-        return T();                                                                     \
+        const T met = element.read();                                                   \
+        return element.write(changed(met, operand)) ? met : tp_retry<decltype(element)>(place, operand, changed); \
     }
 
 #define TP_UPDATE_BY_LOCKING(name, T, W, change)                                        \

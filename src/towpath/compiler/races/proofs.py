@@ -88,6 +88,22 @@ def _constants_among(term: Term) -> list[int]:
     return [part.value for part in parts if part.op == "const"] * all(part.op in ("select", "const") for part in parts)
 
 
+def _range_of(index: Term) -> tuple[Term, Term] | None:
+    """The start and stop of the loop whose variable an index is."""
+    variable = index.args[0] if index.op == "wrap" else index
+    if variable.op != "add" or variable.args[1].op != "counter":
+        return None
+    start, count = variable.args[0], variable.args[1].args[0]
+    return (start, count.args[0]) if count.op == "subtract" and count.args[1] is start else None
+
+
+def _step_of(term: Term) -> Term | None:
+    """The number that each pass of a loop adds to a variable, if that is all that changes it."""
+    if term.op != "merge" or term.dtype != np.int64 or (last := term.args[-1]).op != "add":
+        return None
+    return last.args[1] if last.args[0] is term and not last.args[1].sources else None
+
+
 class _Proof:
     def __init__(self, trace: Trace, counters: Sequence[Term], born: int, guards: Sequence[Sequence[Term]]) -> None:
         """The iterations differ in one of `counters`, and agree on the terms from before `born`."""
@@ -96,16 +112,36 @@ class _Proof:
         self._steps = 0
         self._is_one_access = False  # If so it meets itself, and no equation can be false.
         self._solved: dict[Atom, Polynomial] = {}  # the second iteration's atoms, in terms of the first's
+        self._passes: dict[Term, Term] = {}  # how often each stepped variable has been stepped
         self._polynomials: dict[tuple[Term, int], tuple[Polynomial, Condition]] = {}
 
     def of(self, pairs: Sequence[tuple[Term, Term]]) -> Condition:
         self._is_one_access = self._guards[0] == self._guards[1] and all(a is b for a, b in pairs)
         equations = [self._equation(*pair) for pair in pairs]
+        equations += [equation for pair in pairs if (equation := self._same_chunk(*pair))]
         for guard in self._guards[0]:
             if guard in self._guards[1] and guard.op == "equal" and guard.args[0].dtype.kind in "iu":
                 gap = self._trace.terms.apply("subtract", guard.args)
                 equations.append(self._equation(gap, gap))
         return self._continued([equation for equation in equations if equation.given is not False])
+
+    def _same_chunk(self, first: Term, second: Term) -> _Equation | None:
+        """Equal indexes from `range(t * n // parts, (t + 1) * n // parts)` have the same `t`."""
+        bounds = _range_of(first)
+        if not bounds or bounds != _range_of(second):
+            return None
+        start, stop = bounds
+        if not all(bound.op == "floor_divide" and bound.dtype == np.int64 for bound in bounds):
+            return None
+        (low, fits), (high, also_fits) = (self._polynomial(bound.args[0], 0) for bound in bounds)
+        varying = [atom for atom in low.atoms if self._terms[atom[0]].born >= self._born]
+        if len(varying) != 1 or start.args[1] is not stop.args[1] or start.args[1].born >= self._born:
+            return None
+        factor, rest = low.split(part := varying[0])
+        if part in factor.atoms | rest.atoms or high - low != factor:
+            return None
+        difference = Polynomial.of(part) - Polynomial.of((part[0], 1))
+        return _Equation(difference, all_of([fits, also_fits, self._at_least(start, 0, 0)]))
 
     def _polynomial(self, term: Term, side: int) -> tuple[Polynomial, Condition]:
         """The term's value, as long as the condition keeps narrow integers from overflowing."""
@@ -119,6 +155,11 @@ class _Proof:
     def _expanded(self, term: Term, side: int) -> tuple[Polynomial, Condition] | None:
         if term.op == "const":
             return Polynomial.of(term.value), True
+        if (step := _step_of(term)) and term.born >= self._born and not term.is_deep:
+            if term not in self._passes:
+                self._passes[term] = self._trace.terms.fresh("opaque")
+            (start, fits), (stride, also_fits) = (self._polynomial(part, side) for part in (term.args[0], step))
+            return start + stride * self._atom(self._passes[term], side), all_of([fits, also_fits])
         if term.op not in ("add", "subtract", "multiply", "negative", "cast") or term.is_deep:
             return None
         if any(arg.dtype.kind not in "iu" for arg in term.args):
@@ -287,6 +328,8 @@ class _Proof:
             size, fits = self._polynomial(term.args[-1], side)
             valid = self._always(size - 1) if term.op == "remainder" else True
             yield (_ZERO, valid) if lowest else (self._entered(size) - 1, all_of([valid, fits]))
+        elif lowest and term in self._passes.values():
+            yield _ZERO, True
         elif term.op in (_GREATEST if lowest else _LEAST):
             yield from (self._polynomial(arg, side) for arg in term.args)
         elif term.op == "select" and (choices := _constants_among(term)):

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from .. import ir
-from ..arithmetic import cast
+from ..arithmetic import cast, integer
 from ..atomic_updates import AtomicUpdate, old_value, operand_value
 from ..types import BOOL, FLOAT, INT, Scalar, convert
 from .terms import Term
@@ -97,7 +97,7 @@ class _Rewriter:
             operand = self._gathered()
             if step.op == "subtract":
                 operand = ir.Apply("negative", (operand,), self._working)
-            yield self._atomic(self._change(update.store.value), operand)
+            yield from self._checked(self._atomic(self._change(update.store.value), operand))
         elif update.kind in IDEMPOTENT:
             sides = (old_value(element), operand_value(element))
             yield self._atomic(ir.Apply(step.op, sides[::-1] if step.side else sides, element), store.value)
@@ -106,7 +106,7 @@ class _Rewriter:
             change = cast(ir.Apply(GATHERED[update.kind][0], widened, self._working), element)
             atomic = self._atomic(change, self._gathered())
             if element.kind != "f" or self._is_local:
-                yield atomic
+                yield from self._checked(atomic)
                 return
             # Gathered operands round otherwise than Python's, so they are used only if another iteration came between.
             seen, found = self._variable("seen", element), self._variable("found", element)
@@ -116,6 +116,15 @@ class _Rewriter:
             yield ir.Atomic(found, "cas", store.array, store.indexes, (seen, store.value), store.site)
             bits = tuple(ir.Apply("as_word", (cast(value, FLOAT),), INT) for value in (seen, found))
             yield ir.If(ir.Apply("not_equal", bits, BOOL), (atomic,))
+
+    def _checked(self, atomic: AtomicUpdate) -> ir.Body:
+        """The kernel's own test for overflow saw a value that other iterations may have changed since."""
+        if (site := self._update.overflow_site) is None:
+            return (atomic,)
+        sides = (cast(atomic.target, INT), cast(atomic.operands[0], INT))
+        new, limits = ir.Apply(GATHERED[str(self._update.kind)][0], sides, INT), np.iinfo(self._element.dtype)
+        outside = ir.Apply("outside", (new, integer(limits.min), integer(limits.max)), BOOL)
+        return atomic, ir.If(outside, (ir.Fault(site, new),))
 
     def _atomic(self, change: ir.Expr, operand: ir.Expr) -> AtomicUpdate:
         store, is_sum, target = self._store, self._update.is_sum, self._variable("old", self._element)

@@ -18,7 +18,7 @@ from ..types import INT
 from .placements import Placement, may_repeat_elements
 from .polynomials import Atom, Condition, all_of, as_python, holds
 from .proofs import Prover
-from .terms import Term
+from .terms import Term, reachable
 from .trace import Access, Trace
 from .updates import Update, find_updates, kind_of, observed_terms
 
@@ -109,7 +109,8 @@ class Sharing:
 
     def summable(self) -> list[ir.Array]:
         """The arguments that the usual launch only adds to, atomically."""
-        sums = {update.store for update in self.usual_atomics if update.is_sum and not update.crossed}
+        plain = (update for update in self.usual_atomics if not update.crossed and update.overflow_site is None)
+        sums = {update.store for update in plain if update.is_sum}
         return [array for array in self.arrays if sums.issuperset(self._uses[array])]
 
     def atomics(self, numbers: Mapping[str, Any], placements: Mapping[ir.Array, Placement]) -> Atomics:
@@ -121,17 +122,22 @@ class Sharing:
         sharers = [(a, b) for a, b in itertools.permutations(self.arrays, 2) if placements[a].may_share(placements[b])]
         atomics: list[Access] = []
         suspects = []
+        in_segments: set[Access] = set()
         for first, second, _ in self._meeting(numbers, placements, sharers):
             if self._commute(first, second):
                 atomics += (first, second)
-            elif self._is_indivisible(first) and self._is_indivisible(second):
-                raise self._mixed_kinds(first, second)
-            else:
+            elif not (self._is_indivisible(first) and self._is_indivisible(second)):
                 suspects.append((first, second))
+            elif self._sweeps_segment(first) and self._sweeps_segment(second):
+                # Atomics could not make several kinds right. Left plain, segments that overlap are reported by `sim`.
+                in_segments |= {first, second}
+            else:
+                raise self._mixed_kinds(first, second)
+        atomics = [access for access in atomics if access not in in_segments]
         if suspects:
             from .witnesses import Search  # which most programs never need
 
-            search = Search(self._trace, numbers, placements)
+            search = Search(self._trace, self._updates, numbers, placements)
             for first, second in suspects:
                 if (element := search.element(first, second)) is not None:
                     raise self._dependence(first, second, element)
@@ -183,8 +189,7 @@ class Sharing:
 
     def _relevant(self, array: ir.Array, other: ir.Array) -> Iterator[_Pair]:
         """The pairs whose meeting would need atomics, or could be certain."""
-        uses = {*self._uses[array], *self._uses[other]}
-        certain = {use for use in uses if all(self._trace.is_known(use, term) for term in self._trace.deciding(use))}
+        certain = set(filter(self._is_certain, {*self._uses[array], *self._uses[other]}))
         for first in (use for use in self._uses[array] if use.writes):
             for second in self._uses[other]:
                 if second.writes and second.position < first.position:
@@ -194,6 +199,18 @@ class Sharing:
                         yield _Pair(first, second, False)
                 elif first in certain and second in certain and "none" not in map(self._kind, (first, second)):
                     yield _Pair(first, second, False)
+
+    def _is_certain(self, access: Access) -> bool:
+        """Whether the launch's numbers say where and when it happens."""
+        return all(self._trace.is_known(access, term) for term in self._trace.deciding(access))
+
+    def _sweeps_segment(self, access: Access) -> bool:
+        """Whether the only data in an update's index are a loop's bounds, as in `range(start[i], start[i + 1])`."""
+        terms = set(reachable(access.indexes))
+        loads = {term for term in terms if term.op == "load"}
+        if access not in self._updates or len(loads) < 2 or terms.isdisjoint(self._trace.counters):
+            return False
+        return any(loads.issubset(reachable(term.args)) for term in terms if term.op == "counter")
 
     def _is_indivisible(self, access: Access) -> bool:
         return access in self._updates or isinstance(access.statement, ir.Atomic)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from .. import ir
 from ..types import BOOL, INT, Scalar
-from .terms import Term, Terms
+from .terms import Term, Terms, uncast
 
 
 class Loop(NamedTuple):
@@ -65,6 +65,7 @@ class Trace:
         self.definitions: dict[Term, list[Definition]] = {}
         self.term_of: dict[tuple[int, int], Term] = {}  # by a statement's position and the id of an expression in it
         self.observed: list[Term] = []  # what matters to the kernel, apart from what its accesses use
+        self.range_checks: dict[Term, int] = {}  # the fault site of each integer that must fit a narrower dtype
         self._positions, self._position = itertools.count(), 0
         self._loops: tuple[Loop, ...] = ()
         self._exits: dict[int, list[_Path]] = {}
@@ -149,6 +150,8 @@ class Trace:
                 self._skip(statement.body)
                 if getattr(self.kernel.sites[site], "error", None) is AssertionError:
                     self.observed += (self._term(test, path), *path.guards)
+                elif isinstance(test, ir.Apply) and test.op == "outside":
+                    self.range_checks[uncast(self._term(test.args[0], path))] = site
             case ir.If(test, body, orelse):
                 holds = self._term(test, path)
                 sides = [

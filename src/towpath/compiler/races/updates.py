@@ -46,6 +46,7 @@ class Update:
     # The iteration's own writes between the load and the store: those to this array, and the other arrays.
     crossed: list[Access] = field(default_factory=list)
     crossed_arrays: set[ir.Array] = field(default_factory=set)
+    overflow_site: int | None = None  # if it is worked out in wider integers, and faults where the result does not fit
 
     @property
     def kind(self) -> str | None:
@@ -93,6 +94,8 @@ def find_updates(trace: Trace) -> dict[Access, Update]:
                         update.crossed_arrays.add(write.array)
                     elif not differ_always(write, access):
                         update.crossed.append(write)
+                if update.kind in GATHERED and (value := uncast(access.value)).dtype != old.dtype:
+                    update.overflow_site = trace.range_checks.get(value)
                 updates[access] = update
                 break
         writes.append(access)

@@ -17,6 +17,7 @@ from ..types import convert
 from .placements import Placement
 from .terms import Term, reachable, uncast
 from .trace import Access, Trace
+from .updates import IDEMPOTENT, Update
 
 Numbers = np.ndarray[Any, Any]
 _SAMPLES = 1024  # about this many points of each access's loops
@@ -71,8 +72,14 @@ class Points:
 
 
 class Search:
-    def __init__(self, trace: Trace, given: Mapping[str, Any], placements: Mapping[ir.Array, Placement]) -> None:
-        self._trace, self._given, self._placements = trace, given, placements
+    def __init__(
+        self,
+        trace: Trace,
+        updates: Mapping[Access, Update],
+        given: Mapping[str, Any],
+        placements: Mapping[ir.Array, Placement],
+    ) -> None:
+        self._trace, self._updates, self._given, self._placements = trace, updates, given, placements
         self._samples: dict[Access, Points] = {}
 
     def element(self, first: Access, second: Access) -> int | None:
@@ -211,9 +218,11 @@ class Search:
         """Whether the order of the two makes a difference, for all that the indexes show."""
         if not isinstance(first.statement, ir.Store):
             return ours.column(True)
-        if not second.writes:  # x[i] = x[0] leaves x[0] as it is.
-            source = self._source_of(first)
-            return ours.column(source is None or self._addresses(source, ours) != self._addresses(first, ours))
+        if not second.writes:
+            changes = ours.column(True)
+            for source in self._sources_of(first):
+                changes = changes & (self._addresses(source, ours) != self._addresses(first, ours))
+            return changes
         if not isinstance(second.statement, ir.Store) or self._reads_what_is_written(first):
             return ours.column(True)
         if first.value is not second.value:
@@ -234,10 +243,16 @@ class Search:
                 differs = differs | (ours[term] != theirs[term])
         return differs
 
-    def _source_of(self, store: Access) -> Access | None:
-        """The load whose value a store copies, if its indexes are known."""
-        loads = (load for load in self._trace.accesses if not load.writes and load.value is uncast(store.value))
-        return next((load for load in loads if all(self._trace.is_known(store, index) for index in load.indexes)), None)
+    def _sources_of(self, store: Access) -> list[Access]:
+        """Loads with known indexes. Where one is of the stored element, the store may leave that as it is.
+
+        So it is with `x[0]` in `x[i] = x[0]`, and with row and column `k` in Floyd and Warshall's
+        `d[i, j] = min(d[i, j], d[i, k] + d[k, j])`.
+        """
+        update = self._updates.get(store)
+        values = set(reachable(update.operands)) if update and update.kind in IDEMPOTENT else {uncast(store.value)}
+        loads = (load for load in self._trace.accesses if not load.writes and load.value in values)
+        return [load for load in loads if all(self._trace.is_known(store, index) for index in load.indexes)]
 
     def _reads_what_is_written(self, store: Access) -> bool:
         return any(
