@@ -22,7 +22,7 @@ def matrices(name: str, x: Any, square: bool = False) -> Array:
 
 
 def from_lower_triangle(name: str, a: Array) -> Array:
-    """The Hermitian matrices that have the lower triangle of `a`, which is all that NumPy reads for `hermitian=True`."""
+    """The Hermitian matrices with the lower triangle of `a`, which is all that NumPy reads for `hermitian=True`."""
     check_matrices(name, a, square=True)
     rows = arange(a.shape[-1], device=a.device)[:, None]
     return where(rows > rows.T, a, where(rows < rows.T, conjugated(a.mT), a.real))

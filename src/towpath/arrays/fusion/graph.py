@@ -102,7 +102,8 @@ class Node(Deferred):
     def become(self, view: View) -> None:
         """The view comes before the operands go, so that another thread always finds one or the other."""
         view.block.has_readers = True
-        self.view, self.depth, self.steps, self.leaves, self.costly = view, 0, 0, 1, False
+        self.view, self.leaves, self.costly = view, 1, False
+        self.depth = self.steps = 0
         self.args, self.detail, self.scope = (), None, None
 
 
@@ -132,16 +133,21 @@ def attach(
     array._node = node = Node(array, _forget)
     array._base = node.view = node.order = None
     node.step, node.args, node.detail = step, args, detail
-    node.engine, node.shape, node.size, node.dtype = engine, shape, size, step.dtype
+    # At most three to a line, as Python builds a tuple for more, and every operator comes here.
+    node.engine, node.shape, node.size = engine, shape, size
     node.number, node.scope, node.computed = next(_numbers), current_scope(), False
-    depth, steps, leaves, costly = 0, 1, 0 if args else 1, step.costly
+    node.dtype, costly = step.dtype, step.costly
+    depth, steps, leaves = 0, 1, 0 if args else 1
     for each in args:
         if type(each) is Node:
-            depth = each.depth if each.depth > depth else depth
-            steps, leaves, costly = steps + each.steps, leaves + each.leaves, costly or each.costly
+            leaves += each.leaves
+            if below := each.depth:  # It is 0 for memory, which adds no steps.
+                depth = below if below > depth else depth
+                steps, costly = steps + each.steps, costly or each.costly
             if each.order:
                 node.order = layouts.of_elementwise(shape, tuple(arg.strided() for arg in args if type(arg) is Node))
-    node.depth, node.steps, node.leaves, node.costly = depth + 1, steps, leaves, costly
+    node.depth, node.steps, node.leaves = depth + 1, steps, leaves
+    node.costly = costly
 
 
 def publish(node: Node, view: View) -> None:
