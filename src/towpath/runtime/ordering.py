@@ -33,10 +33,10 @@ def order_on_device(lane: Lane, submitter: Submitter, view: View, writes: bool) 
     writes = writes or lane.adopted
     repeatable = not ((block.shared or view.buffer.origin) and _note_sharers(lane, view))
     for own in block.stamps if repeatable else ():
-        is_clear = own.clear_for is lane and own.submitter is submitter
-        if is_clear and own.writes is writes and own.start == view.start and own.stop == view.stop:
-            own.buffer_number = view.buffer.number
-            return own
+        if own.start == view.start and own.stop == view.stop and own.writes is writes:  # noqa: SIM102
+            if own.clear_for is lane and own.submitter is submitter:
+                own.buffer_number = view.buffer.number
+                return own
     covered = []
     # The latest first, since waiting for that covers the same lane's others.
     for other in sorted(conflicts(view, writes), key=lambda each: -each.number):

@@ -56,7 +56,8 @@ def inner_scope() -> Scope:
 
 
 def enter_queue(queue: Queue) -> None:
-    scope = Scope(_unskipped(current_scope()), queue, _calling_generator())
+    outer = current_scope()
+    scope = Scope(outer and _unskipped(outer), queue, _calling_generator())
     scope.queue = queue
     _enter(scope)
 
@@ -97,23 +98,21 @@ def _current_scopes() -> Iterator[Scope]:
 
 
 def _end(scope: Scope) -> None:
-    _in_generators.pop(scope, None)
-    if not (current_scope() is scope and _was_entered_here(scope)):
+    if scope.generator:
+        _in_generators.pop(scope, None)
+    token, scope.token = scope.token, None
+    is_taken_off = current_scope() is scope
+    try:
+        if is_taken_off and token:
+            _scope.reset(token)
+    except ValueError:  # It was entered by the task that created this one.
+        is_taken_off = False
+    if not is_taken_off:
         # Inner scopes, or another thread or task, still lead to it.
         scope.__class__, scope.is_skipped = _WithoutQueue, True
-    scope.token = None
     current = current_scope()
-    _scope.set(_unskipped(scope.outer if current is scope else current))
-
-
-def _was_entered_here(scope: Scope) -> bool:
-    """A task starts with a copy of its creator's scopes. If so, the scope is taken off."""
-    try:
-        if scope.token:
-            _scope.reset(scope.token)
-    except ValueError:
-        return False
-    return True
+    if current and (current is scope or current.is_skipped):
+        _scope.set(_unskipped(scope.outer if current is scope else current))
 
 
 def _unskipped(scope: Scope | None) -> Scope | None:

@@ -8,7 +8,7 @@ import os
 import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from .. import settings
 from ..driver import (
@@ -44,9 +44,9 @@ def driver_call(
     @functools.wraps(method)
     def call(self: Simulator, /, *args: Params.args, **kwargs: Params.kwargs) -> Result:
         with self._lock:
-            return undisturbed(lambda: checked_call(self, *args, **kwargs))
+            return undisturbed(checked_call, self, args, kwargs)
 
-    def checked_call(self: Simulator, /, *args: Params.args, **kwargs: Params.kwargs) -> Result:
+    def checked_call(self: Simulator, args: Any, kwargs: Any) -> Result:
         self.calls[name] += 1
         try:
             if self._failures.get(name) == self.calls[name]:
@@ -111,8 +111,9 @@ class ContextCalls(Driver):
         context = self.current_context()
         if context not in self._contexts.values():
             raise Rejected("no live context is current in this thread")
-        if any(self._owner(handle) != context for handle in handles):
-            raise Rejected("the current context is another device's")
+        for handle in handles:
+            if self._owner(handle) != context:
+                raise Rejected("the current context is another device's")
         return context
 
     def _owner(self, handle: int) -> int:

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import bisect
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from operator import attrgetter
-from typing import NamedTuple
 
 from ..cpu import Bytes, host_memory
 from .schedule import Schedule, Work
@@ -14,13 +13,15 @@ from .schedule import Schedule, Work
 DEVICE_TAG = 1 << 62
 _POISON = 0xFF  # NaN as any float
 _ACCESSES_KEPT = 64
+_START, _STOP = attrgetter("start"), attrgetter("stop")
 
 
 class IllegalAddress(Exception):
     pass
 
 
-class Access(NamedTuple):
+@dataclass(slots=True)
+class Access:
     start: int
     stop: int
     position: int  # in its stream
@@ -36,17 +37,21 @@ class Accesses:
         self.ranges: list[Access] = []
 
     def overlapping(self, start: int, stop: int) -> slice:
-        first = bisect.bisect_right(self.ranges, start, key=attrgetter("stop"))
-        return slice(first, bisect.bisect_left(self.ranges, stop, first, key=attrgetter("start")))
+        first = bisect.bisect_right(self.ranges, start, key=_STOP)
+        return slice(first, bisect.bisect_left(self.ranges, stop, first, key=_START))
 
     def add(self, access: Access) -> None:
+        ranges, self.latest = self.ranges, access.position
+        if not ranges or (access.start <= ranges[0].start and ranges[-1].stop <= access.stop):
+            self.ranges = [access]
+            return
         place, pieces = self.overlapping(access.start, access.stop), [access]
-        if older := self.ranges[place]:
+        if older := ranges[place]:
             if older[0].start < access.start:
-                pieces.insert(0, older[0]._replace(stop=access.start))
+                pieces.insert(0, replace(older[0], stop=access.start))
             if access.stop < older[-1].stop:
-                pieces.append(older[-1]._replace(start=access.stop))
-        self.ranges[place], self.latest = pieces, access.position
+                pieces.append(replace(older[-1], start=access.stop))
+        ranges[place] = pieces
 
 
 @dataclass

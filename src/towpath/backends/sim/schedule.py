@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import random
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from ..workspace import NUMBER_MASK
 
@@ -24,7 +24,8 @@ _NUMBERS_KEPT = 2 * _MOST_HELD_BACK
 _CHANCE_OF_UNREQUIRED_WORK = 0.25
 
 
-class Work(NamedTuple):
+@dataclass(slots=True)
+class Work:
     name: str
     stream: int
     position: Position
@@ -51,22 +52,22 @@ class Schedule:
         self._host: Clock = {}  # what the host has seen finish
         self._finished: Clock = {}
         self._held: dict[int, deque[Work]] = {}
-        self._numbered: dict[int, deque[tuple[int, Clock]]] = {}  # each stream's launches, and what they come after
+        # Each stream's launches by their submissions' numbers, and what they come after.
+        self._numbered: dict[int, deque[tuple[int, Clock]]] = defaultdict(lambda: deque(maxlen=_NUMBERS_KEPT))
 
     def enqueue(self, stream: int, name: str, run: Callable[[Work], None]) -> None:
         clock = self.clocks[stream]
         merge(clock, self._host)
         position = Position(clock.get(stream, 0) + 1)
-        held = self._held.setdefault(stream, deque())
-        held.append(Work(name, stream, position, dict(clock), run, time.perf_counter()))
+        held = self._held.get(stream) or self._held.setdefault(stream, deque())
+        held.append(Work(name, stream, position, clock.copy(), run, time.perf_counter()))
         clock[stream] = position
         if len(held) > _MOST_HELD_BACK:
             self._run_up_to({stream: Position(position - _MOST_HELD_BACK // 2)})
 
     def number_latest(self, stream: int, number: int) -> None:
         """Notes the submission's number for the operation that was just enqueued."""
-        numbered = self._numbered.setdefault(stream, deque(maxlen=_NUMBERS_KEPT))
-        numbered.append((number & NUMBER_MASK, self._held[stream][-1].after))
+        self._numbered[stream].append((number & NUMBER_MASK, self._held[stream][-1].after))
 
     def note_started(self, stream: int, number: int) -> None:
         """The host has seen that this submission is running, and so follows all that it came after."""

@@ -14,7 +14,7 @@ Result = TypeVar("Result")
 _put_aside: list[tuple[object, bool]] = []  # by each call in hand: a handler, and whether the collector was on
 
 
-def undisturbed(function: Callable[[], Result]) -> Result:
+def undisturbed(function: Callable[..., Result], *args: object) -> Result:
     """One thread at a time may call this."""
     handler, collects = _signal.getsignal(_signal.SIGINT), gc.isenabled()
     defers = callable(handler) and threading.get_ident() == threading.main_thread().ident
@@ -25,7 +25,7 @@ def undisturbed(function: Callable[[], Result]) -> Result:
         if defers:
             _signal.signal(_signal.SIGINT, lambda *details: caught.append(details))
         gc.disable()
-        return function()
+        return function(*args)
     finally:
         if collects:
             gc.enable()
