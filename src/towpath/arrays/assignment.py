@@ -160,7 +160,7 @@ def assign_from_host(destination: View, data: Any) -> None:
 
 def host_like(view: View) -> Host:
     """An empty NumPy array with the view's shape and dtype, and with its axes in the same order in memory."""
-    if view.contiguous or (order := layouts.of_view(view.shape, view.strides)) is None:
+    if len(view.shape) < 2 or (order := layouts.of_view(view.shape, view.strides)) is None:
         return np.empty(view.shape, view.dtype)
     return np.empty([view.shape[axis] for axis in order], view.dtype).transpose(np.argsort(order))
 
