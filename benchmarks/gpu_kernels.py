@@ -1,4 +1,4 @@
-"""The examples' kernels beside the same algorithms in tuned CUDA C."""
+"""The examples' kernels, and a histogram, beside the same algorithms in tuned CUDA C."""
 
 import itertools
 import runpy
@@ -63,6 +63,38 @@ def tiled_product():
     yield Row("Tiled matrix product, 4,096²", "TFLOP/s", our_rate, "cuBLAS", library_rate)
 
 
+@tp.kernel
+def count_key(i, counts, keys):
+    counts[keys[i]] += 1
+
+
+def histogram():
+    """The plain loop, which the compiler makes atomic. Few bins fit a block's shared memory, and many do not."""
+    n, count, shared_bins = 2**26, 5, 256
+    kernels = _by_hand("histogram.cu", "histogram", [(0,), (shared_bins,)])
+    for bins in (shared_bins, 2**20):
+        keys = np.random.default_rng(0).integers(0, bins, n, np.int32)
+        expected = np.bincount(keys, minlength=bins)
+        ours, theirs = (tp.zeros(bins, np.int32), tp.asarray(keys)), (cupy.zeros(bins, np.int32), cupy.asarray(keys))
+        tp.parallel_for(n, count_key, *ours)
+        np.testing.assert_array_equal(tp.to_numpy(ours[0]), expected)
+        runs = {
+            "ours": repeated(count, tp.parallel_for, n, count_key, *ours, then=tp.wait),
+            "CuPy": repeated(count, cupy.bincount, theirs[1], None, bins, then=wait_for_peers),
+        }
+        kernel = kernels[(bins if bins == shared_bins else 0,)]
+        for blocks, threads in itertools.product((1024, 4096, 65536), (256, 1024)):
+            call = (kernel, (blocks,), (threads,), (*theirs, np.int32(n)))
+            theirs[0].fill(0)
+            kernel(*call[1:])
+            np.testing.assert_array_equal(theirs[0].get(), expected)
+            runs[blocks, threads] = repeated(count, *call, then=wait_for_peers)
+        times = {name: seconds / count * 1e3 for name, seconds in medians(runs, rounds=7).items()}
+        work, our_time, library_time = f"Histogram of 2²⁶ keys, {bins:,} bins", times.pop("ours"), times.pop("CuPy")
+        yield Row(work, "ms", our_time, PEER, min(times.values()))
+        yield Row(work, "ms", our_time, "cupy.bincount", library_time)
+
+
 def _by_hand(file, template, forms):
     """A kernel for each tuple of template arguments."""
     names = {form: f"{template}<{', '.join(map(str, form))}>" for form in forms}
@@ -78,4 +110,4 @@ def _result(out, kernel, *launch):
     return out.get()
 
 
-BENCHMARKS = [forces, tiled_product]
+BENCHMARKS = [forces, tiled_product, histogram]
