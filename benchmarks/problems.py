@@ -7,12 +7,12 @@ from towpath import sparse
 from towpath.cli.poisson import poisson
 
 
-@tp.kernel
+@tp.kernel(fma=True)
 def triad(i, a, b, c, scale):
     a[i] = b[i] + scale * c[i]
 
 
-@tp.kernel
+@tp.kernel(fma=True)
 def dot(i, a, b):
     return a[i] * b[i]
 
@@ -22,7 +22,7 @@ def element(i, a):
     return a[i]
 
 
-@tp.kernel
+@tp.kernel(fma=True)
 def stencil(i, j, k, new, u):
     along_i, along_j = u[i - 1, j, k] + u[i + 1, j, k], u[i, j - 1, k] + u[i, j + 1, k]
     new[i, j, k] = along_i + along_j + u[i, j, k - 1] + u[i, j, k + 1] - 6 * u[i, j, k]

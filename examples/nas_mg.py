@@ -79,7 +79,7 @@ def restrict(i, j, k, coarse, fine):
     coarse[i, j, k] = stencil(RESTRICTION, fine, 2 * i + 1, 2 * j + 1, 2 * k + 1)
 
 
-@tp.kernel
+@tp.kernel(fma=True)
 def prolong(i, j, k, fine, coarse, add):
     """Each coarse point fills the eight fine points that lie between it and its lower neighbours."""
     for a in (0, 1):
@@ -93,7 +93,7 @@ def prolong(i, j, k, fine, coarse, add):
                 fine[2 * i + a, 2 * j + b, 2 * k + c] = old + total / 8
 
 
-@tp.kernel
+@tp.kernel(fma=True)
 def square(i, j, k, r):
     return r[i, j, k] ** 2
 
