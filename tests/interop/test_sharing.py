@@ -1,12 +1,13 @@
 """Shared arrays are ordered both ways, with no waits written by hand."""
 
+import contextlib
 import gc
 import weakref
 from contextlib import nullcontext
 
 import numpy as np
 import pytest
-from libraries import SIZE, add, goes_wrong, last, unshared, with_interface, zeros
+from libraries import SIZE, NamedMock, add, goes_wrong, last, unshared, with_interface, zeros
 from support import counted, needs_gpu, run_script, slow_fill
 
 import towpath as tp
@@ -152,11 +153,16 @@ def test_an_external_queue_records_events_only_when_needed(mock):
 
 
 def with_a_temporary(library):
+    """Its stream is not current at the launch, or that would wait for the kernel and hide a missing hold."""
     y = zeros()
+    with library.other_stream():
+        temporary = library.full(1)
+        library.get(temporary)
     slow_fill(zeros(), 0)
     slow_fill(y, 0)
+    tp.parallel_for(SIZE, add, y, temporary, 0)
+    del temporary
     with library.other_stream():
-        tp.parallel_for(SIZE, add, y, library.full(1), 0)
         usurper = library.full(9)
         library.get(usurper)
     return last(y)
@@ -169,6 +175,15 @@ def test_a_temporary_is_held_until_the_kernel_has_read_it(library):
 def test_twin_a_temporary_that_is_let_go_is_overwritten(library, monkeypatch):
     monkeypatch.setattr(Imports, "retire", lambda *args: None)
     assert goes_wrong(lambda: with_a_temporary(library), 1)
+
+
+@pytest.mark.parametrize("name", ["cupy", "torch"])
+def test_twin_following_the_current_stream_does_not_protect_a_temporary(name, monkeypatch):
+    tp.init("sim:0")
+    with contextlib.closing(NamedMock(name, monkeypatch)) as library:
+        assert with_a_temporary(library) == 1
+        monkeypatch.setattr(Imports, "retire", lambda *args: None)
+        assert goes_wrong(lambda: with_a_temporary(library), 1)
 
 
 def test_imports_are_let_go_once_used_and_never_pile_up(mock):
