@@ -146,3 +146,30 @@ def test_a_reducer_checks_its_constants_and_refuses_other_faults(either_way):
         tp.parallel_reduce(3, lambda i, x: x[i], x, op=add_modulo(300))
     with pytest.raises(tp.CompileError, match="could raise"):
         tp.parallel_reduce(3, lambda i, x: x[i], x, op=tp.Reducer(lambda a, b: int(a) // int(b), 1))
+
+
+def test_a_power_with_a_written_minus_is_a_float_only_if_it_is_negative(either_way):
+    def powers(i, k, whole, real):
+        whole[i] = 3 ** -int(k[i]) + pow(3, -int(k[i]))
+        real[i] = 2 ** -int(k[i]) * np.int8(100) * 2
+
+    args = np.array([-6, -1, 0, 1, 5]), np.zeros(5, np.int64), np.zeros(5)
+    whole, real = tp.zeros(5, tp.int64), tp.zeros(5)
+    tp.parallel_for(5, powers, tp.asarray(args[0]), whole, real)
+    with np.errstate(over="ignore"):
+        for i in range(5):
+            powers(i, *args)
+    assert (whole.tolist(), real.tolist()) == (args[1].tolist(), args[2].tolist())
+    assert tp.parallel_reduce(1, lambda i, k: int(3**-k), -38).item() == 3**38
+
+
+def test_a_float_may_be_spelt(either_way):
+    def least(i, x):
+        best = float("inf")
+        for value in x:
+            best = min(best, value)
+        return max(best, float("-inf"))
+
+    assert tp.parallel_reduce(1, least, tp.asarray([4, 2, 3])).item() == 2
+    with pytest.raises(tp.CompileError, match="does not spell a float"):
+        tp.parallel_reduce(1, lambda i: float("large"))

@@ -12,6 +12,7 @@ from . import ir
 from .types import BOOL, C_NAMES, COMPLEX, FLOAT, INT, UINT64, DType, Scalar, convert, fits
 from .values import Unsupported, is_huge
 
+EXACT_IN_FLOAT = 2**53  # No integer up to this size is rounded.
 COMPARISONS = {"less", "less_equal", "greater", "greater_equal", "equal", "not_equal"}
 BITWISE = {"bitwise_and", "bitwise_or", "bitwise_xor"}
 # Wrapping an operand of these first would change even a result that fits: `n % 2**63`.
@@ -124,20 +125,27 @@ def operator(ufunc: np.ufunc, *args: ir.Expr) -> ir.Expr:
         raise Unsupported("Python's complex numbers have no order. Compare their abs() or .real.")
     if ufunc.__name__ not in BITWISE:
         args = tuple(cast(arg, INT) if arg.type == BOOL else arg for arg in args)
-    if ufunc is np.power and args[0].type == INT == args[1].type and looks_negative(args[1]):
-        args = (cast(args[0], FLOAT), args[1])
     if ufunc in _SHRINKING and is_huge(args[0]) and args[0].value > 0 and args[1].type == INT:
         return _shrunk(ufunc, *args)
+    if ufunc is np.divide and args[0].type == INT == args[1].type:
+        return _quotient(*args)
     result = call(ufunc, *args)
     return cast(result, Scalar(result.type.dtype, weak=True))
 
 
-def looks_negative(exponent: ir.Expr) -> bool:
-    while isinstance(exponent, ir.Apply) and exponent.op == "cast":
-        exponent = exponent.args[0]
-    if isinstance(exponent, ir.Const):
-        return bool(exponent.value < 0)
-    return isinstance(exponent, ir.Apply) and exponent.op == "negative"
+def _quotient(a: ir.Expr, b: ir.Expr) -> ir.Expr:
+    """Python's `/` of ints, which rounds once however large they are."""
+    if isinstance(a, ir.Const) and isinstance(b, ir.Const) and b.value and abs(a.value) < 2**1023:
+        return ir.Const(a.value / b.value, FLOAT)
+    only_scales = isinstance(b, ir.Const) and b.value.bit_count() == 1
+    if only_scales or is_huge(a) or is_huge(b):
+        return rounded_quotient(a, b)
+    return ir.Apply("quotient", (a, b), FLOAT)
+
+
+def rounded_quotient(a: ir.Expr, b: ir.Expr) -> ir.Expr:
+    """Of two ints that are made floats first. It is Python's, up to `EXACT_IN_FLOAT`."""
+    return ir.Apply("divide", (cast(a, FLOAT), cast(b, FLOAT)), FLOAT)
 
 
 def _shrunk(ufunc: np.ufunc, literal: ir.Expr, other: ir.Expr) -> ir.Expr:
@@ -243,7 +251,7 @@ def _compare_integers(name: str, *args: ir.Expr) -> ir.Expr:
 
 
 def _is_small(value: ir.Expr) -> bool:
-    return isinstance(value, ir.Const) and abs(value.value) < 2**53
+    return isinstance(value, ir.Const) and abs(value.value) < EXACT_IN_FLOAT
 
 
 def _compare_int_with_float(name: str, left: ir.Expr, right: ir.Expr) -> ir.Expr:

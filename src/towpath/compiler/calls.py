@@ -17,7 +17,7 @@ from .fma import fma
 from .inputs import Inputs, numpy_twin
 from .local_arrays import is_array
 from .teams import Method, TeamCalls
-from .types import Scalar
+from .types import FLOAT, Scalar
 from .values import NONE, Row, Static, Unsupported, Value, describe, kind_of
 
 Inline = Callable[[ast.Call, Static, list[Value], dict[str, Value]], Value]
@@ -55,6 +55,8 @@ class Calls:
             return NONE
         if function is bool and len(node.args) == 1 and not (node.keywords or isinstance(node.args[0], ast.Starred)):
             return expressions.test(node.args[0])
+        if function is float and not node.keywords and (spelt := _spelt_float(node.args)):
+            return spelt
         args = expressions.items([_lists_as_tuples(each) for each in node.args] if function is np.array else node.args)
         if rule := local_functions.rule_for(function):
             return self._by_rule(rule, args, node)
@@ -75,6 +77,10 @@ class Calls:
             return expressions.length(args[0])
         if function is min or function is max:
             return self._extreme(function, local_functions.items_of(self._locals, args[0]) if len(args) == 1 else args)
+        if function is pow:
+            if len(args) != 2:
+                raise Unsupported(f"pow with {len(args)} arguments is not available in kernels.")
+            return self._builder.shortened(self._locals.operate(np.power, *map(self._builder.read_scalars, args)))
         on_numbers = functools.partial(self._on_numbers, function)
         if local_functions.works_on_arrays(function):
             return self._builder.shortened(self._locals.map(on_numbers, args))
@@ -130,6 +136,17 @@ class Calls:
         old, site = self._builder.temporary(element), self._builder.use(array, "atomically changes")
         self._builder.emit(ir.Atomic(old, name.removeprefix("atomic_"), array, place.indexes, operands, site))
         return old
+
+
+def _spelt_float(args: Sequence[ast.expr]) -> ir.Const | None:
+    """The value of `float("inf")` and its kin."""
+    match args:
+        case [ast.Constant(str(text))]:
+            try:
+                return ir.Const(float(text), FLOAT)
+            except ValueError:
+                raise Unsupported(f'{text!r} does not spell a float, as "inf" and "nan" do.') from None
+    return None
 
 
 def _lists_as_tuples(node: ast.expr) -> ast.expr:

@@ -18,7 +18,6 @@ from .types import BOOL, INT, UINT64, DType, Scalar, fits
 
 _DIVISIONS = (np.divide, np.floor_divide, np.remainder)
 _SHIFTS = (np.left_shift, np.right_shift)
-_OPERATORS = {pow: np.power, divmod: np.floor_divide}
 _TO_INT = (int, round, math.floor, math.ceil, math.trunc)
 _HOW_TO_FIT = "Use a wider dtype, apply int() to the other operand, or keep the low bits with &."
 
@@ -32,7 +31,7 @@ def of_operator(builder: Builder, ufunc: np.ufunc, args: Sequence[ir.Expr]) -> N
             _require(builder, call(np.equal, args[1], integer(0)), ZeroDivisionError, problem)
         elif ufunc in _SHIFTS:
             _not_negative(builder, args[1], "the shift count {index} is negative.\nShift the other way.")
-        elif ufunc is np.power and not arithmetic.looks_negative(args[1]):
+        elif ufunc is np.power:
             _of_power(builder, args[1])
 
 
@@ -40,8 +39,8 @@ def of_call(builder: Builder, function: Any, args: Sequence[ir.Expr]) -> None:
     """For a function of numbers that has a rule in `functions`."""
     if isinstance(function, np.ufunc):
         _of_ufunc(builder, function, args)
-    elif function in _OPERATORS:
-        of_operator(builder, _OPERATORS[function], args)
+    elif function is divmod:
+        of_operator(builder, np.floor_divide, args)
     elif function in _TO_INT:
         _fits(builder, args[0], INT.dtype, "a Python int of 64 bits", only_floats=True)
     elif function is np.clip and args[0].type.is_integer and all(arg.type.kind in "biu" for arg in args):
@@ -111,14 +110,14 @@ def _float_fits(builder: Builder, value: ir.Expr, dtype: DType, name: str) -> No
     below = int(own.dtype.type(lowest - 1))  # which may round up to the lowest value
     if isinstance(value, ir.Const) and lowest - 1 < value.value < highest + 1:
         return
-    above_lowest = call(np.greater if below < lowest else np.greater_equal, value, ir.Const(float(below), own))
-    inside = call(np.logical_and, above_lowest, call(np.less, value, ir.Const(float(highest + 1), own)))
+    least = np.nextafter(own.dtype.type(below), np.inf) if below < lowest else below
+    outside = ir.Apply("beyond", (value, ir.Const(float(least), own), ir.Const(float(highest + 1), own)), BOOL)
     with builder.nested() as faults:
         problem = f"NaN cannot become {name}.\nTest for it first, with math.isnan."
         _require(builder, call(np.isnan, value), ValueError, problem)
         problem = f"a float is infinite or out of range for {name}.\nLimit it first, with min and max."
         builder.emit(ir.Fault(builder.site(ir.Site(OverflowError, problem, builder.where()))))
-    builder.emit(ir.If(arithmetic.negate(inside), tuple(faults)))
+    builder.emit(ir.If(outside, tuple(faults)))
 
 
 def _require(

@@ -153,7 +153,6 @@ _RULES: dict[Any, Rule] = {
     complex: _complex,
     round: _to_int(np.rint),
     abs: lambda value: operator(np.absolute, value),
-    pow: lambda base, exponent: operator(np.power, base, exponent),
     divmod: lambda a, b: (operator(np.floor_divide, a, b), operator(np.remainder, a, b)),
     fma: _fma,
     np.real: lambda value: part("real", value),

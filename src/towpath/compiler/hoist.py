@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from . import ir
-from .arithmetic import integer
+from .arithmetic import EXACT_IN_FLOAT, integer, rounded_quotient
 from .types import BOOL, INT
 
 # Variables are replaced by their definitions, which must not grow without bound.
@@ -95,6 +95,8 @@ class _Hoister:
     def _rewrite_one(self, statement: ir.Statement, known: Definitions) -> ir.Statement:
         if isinstance(statement, ir.Index):
             statement = self._without_check(statement, known)
+        if isinstance(statement, ir.Assign | ir.Store):
+            statement = replace(statement, value=self._with_plain_quotients(statement.value, known))
         if isinstance(statement, ir.Assign):
             if statement.target not in self._bounds and (definition := self._expand(statement.value, known)):
                 known[statement.target] = definition
@@ -107,6 +109,20 @@ class _Hoister:
         inside = known if isinstance(statement, ir.For | ir.Forever) else on_entry
         return ir.map_bodies(statement, lambda body: self._rewrite(body, dict(inside)))
 
+    def _with_plain_quotients(self, expr: ir.Expr, known: Definitions) -> ir.Expr:
+        """Takes over the test of whether ints that are divided are small enough to be floats."""
+        if not isinstance(expr, ir.Apply) or expr.op in ("select", "all"):  # whose operands may have no value
+            return expr
+        args = tuple(self._with_plain_quotients(arg, known) for arg in expr.args)
+        if expr.op == "quotient":
+            operands = [found for arg in args if (found := self._expand(arg, known)) and self._has_ends(found)]
+            if len(operands) == len(args):
+                for operand in operands:
+                    raised = ir.Apply("add", (operand, integer(EXACT_IN_FLOAT)), INT)
+                    self._tests_range(raised, integer(2 * EXACT_IN_FLOAT))
+                return rounded_quotient(*args)
+        return replace(expr, args=args) if args != expr.args else expr
+
     def _without_check(self, check: ir.Index, known: Definitions) -> ir.Statement:
         value = check.value
         if isinstance(value, ir.Const) and value.value < 0:
@@ -117,14 +133,13 @@ class _Hoister:
         return ir.Assign(check.target, value)
 
     def _tests_range(self, index: ir.Expr, extent: ir.Expr) -> bool:
-        """Adds the test that `index` stays in [0, extent), if it is affine in at most one counter."""
-        counters = self._counters(index)
-        if len(counters) > 1 or not self._is_affine(index):
+        """Adds the test that `index` stays in [0, extent), if its ends show that."""
+        if not self._has_ends(index):
             return False
         first: ir.Expr = index
         stride: ir.Expr = integer(0)
         count: ir.Expr = integer(1)
-        for counter in counters:
+        for counter in self._counters(index):
             start, stop = self._bounds[counter]
             first = ir.substitute(index, {counter: start})
             at_one, at_zero = (ir.substitute(index, {counter: integer(at)}) for at in (1, 0))
@@ -141,6 +156,10 @@ class _Hoister:
 
     def _counters(self, expr: ir.Expr) -> set[ir.Var]:
         return {each for each in _variables(expr) if each in self._bounds}
+
+    def _has_ends(self, expr: ir.Expr) -> bool:
+        """Whether it is affine in at most one counter, and so lies between its first value and its last."""
+        return len(self._counters(expr)) <= 1 and self._is_affine(expr)
 
     def _is_affine(self, expr: ir.Expr) -> bool:
         if not isinstance(expr, ir.Apply) or not self._counters(expr):

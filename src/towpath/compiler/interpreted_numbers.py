@@ -114,8 +114,8 @@ def operator(ufunc: np.ufunc | None) -> Callable[..., Any]:
             args = tuple(map(float, args))  # Only a literal is so large, and only where it stands for a float.
         if ufunc in _ON_INTS and all(type(arg) is int for arg in args):
             return as_type(_ON_INTS[ufunc](*args), INT)
-        if ufunc is np.divide and all(type(arg) is int for arg in args) and not args[1]:
-            raise ZeroDivisionError("division by zero")
+        if ufunc is np.divide and all(type(arg) is int for arg in args):
+            return args[0] / args[1]
         return _numpy(ufunc, *args).item()
 
     return element_wise(operate)
@@ -144,9 +144,9 @@ def in_place(operate: Callable[..., Any]) -> Callable[[Any, Any], Any]:
 
 
 def negative_power(base: Any, exponent: Any) -> Any:
-    """`2 ** -k` is a float, as in Python."""
-    whole = all(type(each) in (bool, int) for each in (base, exponent))
-    return operator(np.power)(float(base) if whole else base, exponent)
+    """`2 ** -k` is a float if the exponent is negative, as in Python."""
+    is_fraction = all(type(operand) in (bool, int) for operand in (base, exponent)) and exponent < 0
+    return operator(np.power)(float(base) if is_fraction else base, exponent)
 
 
 class Indexed:

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from . import ir
+from .arithmetic import EXACT_IN_FLOAT, rounded_quotient
 from .types import INT, Scalar
 
 Interval = tuple[int, int]  # both ends included
@@ -112,6 +113,8 @@ def _expr(expr: ir.Expr, known: Known) -> tuple[ir.Expr, Interval]:
             bounds = int(limits.min), int(limits.max)
         elif expr.op == "cast" and expr.type.dtype == INT.dtype and args[0].type.kind == "b":
             bounds = 0, 1
+        elif expr.op == "quotient" and all(max(-low, high) <= EXACT_IN_FLOAT for low, high in intervals):
+            expr = rounded_quotient(*args)
         elif all(each.type.dtype == INT.dtype for each in (expr, *args)):
             bounds = _bounds(expr.op, *intervals)
             if expr.op in _DIVISIONS and all(low >= 0 and high < 2**32 for low, high in intervals):

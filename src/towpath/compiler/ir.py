@@ -15,6 +15,7 @@ from .native import Native
 from .types import INT, ArrayType, Scalar
 
 _Node = TypeVar("_Node")
+_WRITTEN = ("target", "counter")  # the fields of statements that hold a variable to assign
 
 
 @dataclass_transform(frozen_default=True)
@@ -338,8 +339,25 @@ def map_expressions(statement: Statement, change: Callable[[Expr], Expr]) -> Sta
             return change(part)
         return map_expressions(part, change) if isinstance(part, Statement) else part
 
-    read = {name: changed(part) for name, part in vars(statement).items() if name not in ("target", "counter")}
+    read = {name: changed(part) for name, part in vars(statement).items() if name not in _WRITTEN}
     return replace(statement, **read)
+
+
+def nodes_read(body: Body) -> list[Expr]:
+    """Every expression that a body reads, with all its parts."""
+    found: list[Expr] = []
+
+    def search(part: Any) -> None:
+        if isinstance(part, Expr):
+            found.extend(nodes(part))
+        elif isinstance(part, tuple):
+            for item in part:
+                search(item)
+        elif isinstance(part, Statement):
+            search(tuple(field for name, field in vars(part).items() if name not in _WRITTEN))
+
+    search(body)
+    return found
 
 
 def is_check(statement: Statement) -> TypeGuard[If]:

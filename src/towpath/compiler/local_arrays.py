@@ -15,7 +15,7 @@ from . import arithmetic, checks, ir, mixed
 from .builder import Builder, positions
 from .inputs import Inputs
 from .mixed_slots import conversion
-from .types import C_NAMES, INT, SUPPORTED, DType, Scalar, wrap
+from .types import BOOL, C_NAMES, INT, SUPPORTED, DType, Scalar, wrap
 from .values import (
     NONE,
     Axis,
@@ -172,7 +172,10 @@ class LocalArrays:
     def operate(self, ufunc: np.ufunc, *args: Value) -> Value:
         """A Python operator, on numbers or small arrays."""
 
-        def on_numbers(*numbers: ir.Expr) -> ir.Expr:
+        def on_numbers(*numbers: ir.Expr) -> Value:
+            are_ints = all(number.type in (BOOL, INT) for number in numbers)
+            if ufunc is np.power and are_ints and mixed.has_minus(numbers[1]):
+                return mixed.power_of_ints(self.builder, *numbers)
             result = arithmetic.operator(ufunc, *numbers)
             checks.of_operator(self.builder, ufunc, numbers)
             return result

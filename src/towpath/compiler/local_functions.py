@@ -205,4 +205,4 @@ def works_on_arrays(function: object) -> bool:
     return is_type or isinstance(function, np.ufunc) or any(function is each for each in _ELEMENT_WISE)
 
 
-_ELEMENT_WISE = (abs, pow, np.where, np.clip, np.round, np.angle, fma)
+_ELEMENT_WISE = (abs, np.where, np.clip, np.round, np.angle, fma)

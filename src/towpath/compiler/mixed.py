@@ -243,6 +243,34 @@ def common_type(value: Value, ints_fit: Callable[[Scalar], bool] = lambda _: Fal
     return Scalar(INT.dtype) if too_narrow else common
 
 
+def has_minus(exponent: ir.Expr) -> bool:
+    """Whether it is written with one."""
+    exponent = _uncast(exponent)
+    if isinstance(exponent, ir.Const):
+        return bool(exponent.value < 0)
+    return isinstance(exponent, ir.Apply) and exponent.op == "negative"
+
+
+def _uncast(expr: ir.Expr) -> ir.Expr:
+    """Without what only makes an int64 a Python int, or the reverse."""
+    while isinstance(expr, ir.Apply) and expr.op == "cast" and expr.args[0].type.dtype == expr.type.dtype:
+        expr = expr.args[0]
+    return expr
+
+
+def power_of_ints(builder: Builder, base: ir.Expr, exponent: ir.Expr) -> Number:
+    """Python's `2 ** -k`: a float if the exponent is negative, and else an int."""
+    written = _uncast(exponent)
+    size = written.args[0] if isinstance(written, ir.Apply) else None
+    if size is None or (isinstance(size, ir.Const) and size.value > 0):
+        return arithmetic.operator(np.power, arithmetic.cast(base, FLOAT), exponent)
+    base, exponent, name = builder.hold_number(base), builder.hold_number(exponent), f"t{builder.label()}"
+    is_negative = arithmetic.call(np.less, exponent, arithmetic.integer(0))
+    fraction = arithmetic.operator(np.power, arithmetic.cast(base, FLOAT), exponent)
+    builder.emit(ir.Define(name, ((is_negative, fraction), (None, arithmetic.operator(np.power, base, exponent)))))
+    return Mixed(name, members_of(join(FLOAT, INT)))
+
+
 def extreme(builder: Builder, beats: np.ufunc, best: Number, rival: Number) -> Number:
     """Python's `min` or `max`: the earlier operand, with its own type, unless the later one beats it."""
     kind = join(kind_of(best), kind_of(rival))

@@ -22,7 +22,7 @@ def expanded(builder: Builder, also_read: Iterable[ir.Var] = ()) -> ir.Body:
     """The builder's statements, with assignments in place of each `Define`."""
     body = tuple(builder.statements)
     defines = [statement for statement in ir.walk(body) if isinstance(statement, ir.Define)]
-    read = {*also_read, *_read_by(_replaced(body, {}))}
+    read = {*also_read, *(node for node in ir.nodes_read(_replaced(body, {})) if isinstance(node, ir.Var))}
     assignments: dict[int, dict[ir.Var, ir.Expr]] = {id(define): {} for define in defines}
     fresh = set(read)
     while fresh:
@@ -35,18 +35,6 @@ def expanded(builder: Builder, also_read: Iterable[ir.Var] = ()) -> ir.Body:
         fresh = found - read
         read |= fresh
     return _replaced(body, assignments)
-
-
-def _read_by(body: ir.Body) -> set[ir.Var]:
-    read: set[ir.Var] = set()
-
-    def note(expr: ir.Expr) -> ir.Expr:
-        read.update(node for node in ir.nodes(expr) if isinstance(node, ir.Var))
-        return expr
-
-    for statement in body:
-        ir.map_expressions(statement, note)
-    return read
 
 
 def _replaced(body: ir.Body, assignments: dict[int, dict[ir.Var, ir.Expr]]) -> ir.Body:

@@ -7,17 +7,18 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
-from . import atomic_updates, hoist, ir, layout, native, tuning
+from . import atomic_updates, hoist, ir, layout, native, speculation, tuning
 from .arithmetic import LIBRARY_FUNCTIONS, cast, integer
 from .interleaving import interleaved
 from .loop_order import nesting
 from .printer import Printer, indented
 from .simulated_printer import SimulatedPrinter, scratch_elements
 from .team_printer import TeamPrinter, skipping_to
-from .types import C_NAMES, INT, Scalar
+from .types import C_NAMES, INT, ArrayType, Scalar
 
 MIRRORED_RESULTS = 4  # how many of a reduction's results fit a slot of the mailbox
 
+_SIMD = "#pragma omp simd"
 _BINARY_FUNCTIONS = {"fmod", "hypot", "copysign", "nextafter", "atan2", "pow"}
 
 Fields = Mapping[str, str | int | Sequence[str]]
@@ -32,8 +33,6 @@ def cpu_source(kernel: ir.Kernel, vector_functions: Collection[str] = ()) -> str
     versions = hoist.split(kernel, {inner.counter: (ir.Var("first", INT), ir.Var("last", INT))})
     whole = hoist.split(kernel, {each.counter: (integer(0), each.length) for each in dimensions}) if outer else None
     all_in_range = whole.in_range if whole and whole.bare == versions.bare else integer(0)
-    obstacle = ir.Index | ir.Fault | ir.For | ir.Forever | ir.Atomic
-    straight = not any(isinstance(each, obstacle) for each in ir.walk(versions.bare))
     fields: Fields = {
         **parts.common(versions),
         "smallest_chunk": tuning.smallest_cpu_chunk(kernel),
@@ -41,8 +40,7 @@ def cpu_source(kernel: ir.Kernel, vector_functions: Collection[str] = ()) -> str
         "all_in_range": Printer().expression(all_in_range),
         "unpack_scalars": layout.unpack_scalars(kernel.scalars),
         "counter": inner.counter.name,
-        "simd": "#pragma omp simd" if straight and not (kernel.aliased or kernel.scratch) else "",
-        "bare": parts.iteration(versions.bare),
+        **parts.bare_cpu_loop(versions.bare, inner.counter),
         "careful": parts.iteration(versions.careful),
         "store_scan": parts.store("") if kernel.scan else "",
         "store_totals": "" if kernel.scan else parts.store("args->"),
@@ -173,9 +171,29 @@ class _Parts:
         }
         return _fill("folds.h", fields)
 
-    def iteration(self, body: ir.Body) -> list[str]:
+    def bare_cpu_loop(self, body: ir.Body, counter: ir.Var) -> Fields:
+        kernel, printer = self._kernel, self._printer
+        straight = speculation.is_straight(body) and not (kernel.aliased or kernel.scratch)
+        position = ir.Apply("subtract", (counter, ir.Var("first", INT)), INT)
+
+        def new_array(at: int, array_type: ArrayType) -> ir.Array:
+            return ir.Array(f"pending{at}", array_type, "scratch", (0,))  # which the printer leaves to us to declare
+
+        if not (straight and (passes := speculation.passes(body, position, new_array))):
+            body = body if kernel.aliased else speculation.in_inner_loops(body)
+            simd = _SIMD if straight and not speculation.is_needed(body) else ""
+            return {"has_trial": 0, "pending": "", "trial": "", "simd": simd, "bare": self.iteration(body)}
+        return {
+            "has_trial": 1,
+            "pending": [f"{printer.type(Scalar(array.type.dtype))} {array.name}[PIECE];" for array in passes.pending],
+            "trial": self.iteration(passes.trial, [speculation.FAILED]),
+            "simd": _SIMD,
+            "bare": printer.scope(passes.commit),
+        }
+
+    def iteration(self, body: ir.Body, declared: Sequence[ir.Var] = ()) -> list[str]:
         terms = ", ".join(term.name for fold in self._kernel.folds for term in fold.terms)
-        return [*self._printer.scope(body), *([f"TP_TERM({terms});"] if terms else [])]
+        return [*self._printer.scope(body, declared), *([f"TP_TERM({terms});"] if terms else [])]
 
     def store(self, owner: str, mirrored: bool = False) -> list[str]:
         """Writes the results of `total`. A scan's go to `position`."""

@@ -60,6 +60,15 @@ run_piece($parameters, int tested, const i64 *at, i64 from, i64 to, columns *__r
         if (trimmed || first >= last) return run_carefully($names, at, from, from, to, terms, fault);
     }
     if (from < first && run_carefully($names, at, from, from, first, terms, fault)) return 1;
+#if $has_trial  /* see speculation.py */
+    $pending
+    i32 failed = 0;
+#pragma omp simd reduction(|:failed)
+    for (i64 $counter = first; $counter < last; ++$counter) {
+        $trial
+    }
+    if (failed) return run_carefully($names, at, from, first, to, terms, fault);
+#endif
     $simd
     for (i64 $counter = first; $counter < last; ++$counter) {
         $bare

@@ -84,7 +84,10 @@ TP_FUNCTION f64 tp_u64_to_f64(u64 a) { return tp_from_halves(a, 0); }
 TP_FUNCTION f64 tp_i64_to_f64(i64 a) { return tp_from_halves(a ^ 1ull << 63, 0x1p63); }
 TP_FUNCTION f32 tp_u64_to_f32(u64 a) { return tp_u64_to_f64(tp_sticky(a, a)); }
 TP_FUNCTION f32 tp_i64_to_f32(i64 a) { return tp_i64_to_f64(tp_sticky(a, a < 0 ? ~a : a)); }
+/* For a number below 2^51 in size, which the sum leaves in the low bits. */
+TP_FUNCTION i64 tp_small_to_int_f64(f64 a) { return tp_as_word_f64(__builtin_trunc(a) + 0x1.8p52) - tp_as_word_f64(0x1.8p52); }
 #else
+#define tp_small_to_int_f64 tp_f64_to_i64
 #define tp_u64_to_f64 (f64)
 #define tp_i64_to_f64 (f64)
 #define tp_u64_to_f32 (f32)
@@ -161,6 +164,7 @@ TP_FUNCTION f32 tp_i64_to_f32(i64 a) { return tp_i64_to_f64(tp_sticky(a, a < 0 ?
         T below = floor##F(whole);                                                      \
         return whole - below > (T)0.5 ? below + 1 : below;                              \
     }                                                                                   \
+    TP_FUNCTION b8 tp_beyond_##T(T a, T least, T end) { return !((a >= least) & (a < end)); } \
     /* What does not fit becomes the lowest value, on every device as on x86-64. */     \
     TP_FUNCTION i32 tp_##T##_to_i32(T a) { return fabs##F(a) < (T)2147483648.0 ? (i32)a : (i32)0x80000000u; } \
     TP_FUNCTION i64 tp_##T##_to_i64(T a) {                                              \

@@ -2,14 +2,35 @@
 
 #ifdef __CUDACC__
 #define TP_COUNT_BITS __popcll
+#define TP_SELDOM static __device__ __noinline__
 #else
+#define TP_SELDOM static __attribute__((noinline, const))
 #define TP_COUNT_BITS __builtin_popcountll
 double ldexp(double, int);
 float ldexpf(float, int);
 #endif
 
+/* Rounds once: it finds more bits than a double has, and sets the last of them if anything remains. b <= 2^63. */
+TP_SELDOM f64 tp_long_division(u64 a, u64 b) {
+    if (a == 0 || b == 0) return (f64)a / (f64)b;
+    u64 bits = a / b, rest = a % b;
+    f64 scale = 1;
+    for (; bits >> 55 == 0; scale *= 0.5) {
+        rest *= 2;
+        bits = 2 * bits + (rest >= b);
+        if (rest >= b) rest -= b;
+    }
+    return (f64)(bits | (rest != 0)) * scale;
+}
+
 #define TP_INTEGER_FUNCTIONS(T, U)                                                      \
     TP_FUNCTION U tp_magnitude_##T(T a) { return a < 0 ? 0 - (U)a : (U)a; }             \
+    /* Python's / of ints. */                                                           \
+    TP_FUNCTION f64 tp_quotient_##T(T a, T b) {                                         \
+        if ((((u64)a + (1ull << 53)) | ((u64)b + (1ull << 53))) >> 54 == 0) return (f64)a / (f64)b; \
+        f64 size = tp_long_division(tp_magnitude_##T(a), tp_magnitude_##T(b));          \
+        return (a < 0) != (b < 0) ? -size : size;                                       \
+    }                                                                                   \
     TP_FUNCTION u8 tp_bitwise_count_##T(T a) { return (u8)TP_COUNT_BITS(tp_magnitude_##T(a)); } \
     TP_FUNCTION U tp_common_divisor_##T(T a, T b) {                                     \
         U x = tp_magnitude_##T(a), y = tp_magnitude_##T(b);                             \
