@@ -173,3 +173,12 @@ def test_a_float_may_be_spelt(either_way):
     assert tp.parallel_reduce(1, least, tp.asarray([4, 2, 3])).item() == 2
     with pytest.raises(tp.CompileError, match="does not spell a float"):
         tp.parallel_reduce(1, lambda i: float("large"))
+
+
+def test_powers_of_two_are_exact(device):
+    def halve(i, out):
+        out[i] = 2.0 ** (1030 - i)
+
+    out = tp.empty(2200)
+    tp.parallel_for(2200, halve, out)
+    assert out.tolist() == [float("inf")] * 7 + [2.0**exponent for exponent in range(1023, -1170, -1)]

@@ -159,7 +159,7 @@ def test_a_scan_beyond_2_to_the_32_on_cuda():
     tp.init("cuda")
     n = 2**32 + 1_000_003
     totals = tp.parallel_scan(n, lambda i: i % 3, dtype=np.uint16)
-    expected = tp.kernel(lambda i, totals: totals[i] == np.uint16(i // 3 * 3 + (0, 1, 3)[i % 3]))
+    expected = tp.kernel(lambda i, totals: totals[i] == (i // 3 * 3 + (0, 1, 3)[i % 3]) & 0xFFFF)
     assert tp.parallel_reduce(n, expected, totals, op="all")
 
 

@@ -174,6 +174,9 @@ def call(ufunc: np.ufunc, *args: ir.Expr) -> ir.Expr:
     *inner, result = working_dtypes(ufunc, args)
     if name in NOT_MODULAR and result.kind in "iu" and result != UINT64.dtype:
         check_signed(*args)
+    is_of_two = name == "power" and isinstance(args[0], ir.Const) and args[0].value == 2
+    if is_of_two and result == FLOAT.dtype and args[1].type.kind == "i":  # A GPU's `pow` can be an ulp off.
+        return ir.Apply("power_of_two", (cast(args[1], INT),), Scalar(result))
     typed = tuple(cast(arg, Scalar(dtype)) for arg, dtype in zip(args, inner, strict=True))
     found = _rewrite(name, typed, Scalar(result))
     if found is None:

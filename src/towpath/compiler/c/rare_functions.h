@@ -31,6 +31,12 @@ TP_SELDOM f64 tp_long_division(u64 a, u64 b) {
         f64 size = tp_long_division(tp_magnitude_##T(a), tp_magnitude_##T(b));          \
         return (a < 0) != (b < 0) ? -size : size;                                       \
     }                                                                                   \
+    /* In two factors, as a subnormal number has no exponent of its own. */             \
+    TP_FUNCTION f64 tp_power_of_two_##T(T n) {                                          \
+        u64 both = (n < -1100 ? -1100 : n > 1100 ? 1100 : (i64)n) + 2 * 1023;           \
+        union { u64 bits; f64 number; } a = {both / 2 << 52}, b = {(both - both / 2) << 52}; \
+        return a.number * b.number;                                                     \
+    }                                                                                   \
     TP_FUNCTION u8 tp_bitwise_count_##T(T a) { return (u8)TP_COUNT_BITS(tp_magnitude_##T(a)); } \
     TP_FUNCTION U tp_common_divisor_##T(T a, T b) {                                     \
         U x = tp_magnitude_##T(a), y = tp_magnitude_##T(b);                             \
