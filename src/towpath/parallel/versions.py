@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from towpath.compiler.races.sharing import Atomics, Sharing
 
 _MOST_VERDICTS = 4096
+_MOST_QUICK_COMPARISONS = 8  # More take longer than looking up a verdict.
 _SUMS_AN_ELEMENT = 8  # from which on a local copy of the array pays
 
 
@@ -88,9 +89,16 @@ class Choice:
         if not self._sharing:
             return [f"pack, operation = (aliased or load(True)) if {overlap} else (apart or load(False))"]
         sums = "".join(f", {test}" for test in self._local_sum_tests())
+        is_usual = self._sharing.is_usual(self._numbers)
+        # A red-black sweep fails a long test at every launch, so an earlier verdict is looked for first.
+        remembered = (
+            f"elif verdicts and (verdict := verdicts.get({self._key(False)})): "
+            f"pack, operation = versions[False, verdict[0]{sums}]"
+        )
         return [
             f"if {self._overlap(overlap)}: pack, operation = versions[True, {self._verdict(True)}]",
-            f"elif {self._sharing.is_usual(self._numbers)}: "
+            *([remembered] if is_usual.count(">=") > _MOST_QUICK_COMPARISONS else []),
+            f"elif {is_usual}: "
             f"pack, operation = {f'versions[False, usual_atomics{sums}]' if sums else 'apart or load(False)'}",
             f"else: pack, operation = versions[False, {self._verdict(False)}{sums}]",
         ]
@@ -115,17 +123,19 @@ class Choice:
     def _verdict(self, overlapping: bool) -> str:
         """An expression for the atomic updates, which are worked out once for all launches that are alike."""
         assert self._sharing
-        periods, views = (
-            self._sharing.deciding_numbers(overlapping),
-            [self._views[array] for array in self._sharing.arrays],
-        )
+        numbers = ", ".join(f"{name!r}: {text}" for name, text in self._numbers.items())
+        views = ", ".join(self._views[array] for array in self._sharing.arrays)
+        return f"(verdicts.get(key := {self._key(overlapping)}) or versions.decide(key, {{{numbers}}}, [{views}]))[0]"
+
+    def _key(self, overlapping: bool) -> str:
+        """An expression for all that a verdict depends on."""
+        assert self._sharing
+        periods = self._sharing.deciding_numbers(overlapping)
         key = [
             f"{self._numbers[name]} % {period}" if period else self._numbers[name] for name, period in periods.items()
         ]
-        key += [f"{view}.packed" for view in views] if overlapping else []
-        numbers = ", ".join(f"{name!r}: {text}" for name, text in self._numbers.items())
-        decision = f"versions.decide(key, {{{numbers}}}, [{', '.join(views)}])"
-        return f"(verdicts.get(key := ({', '.join([str(overlapping), *key])},)) or {decision})[0]"
+        key += [f"{self._views[array]}.packed" for array in self._sharing.arrays] if overlapping else []
+        return f"({', '.join([str(overlapping), *key])},)"
 
     def _local_sum_tests(self) -> Iterator[str]:
         """For each summable array, whether it is small enough."""
