@@ -128,6 +128,7 @@ def test_everyday_checks_leave_the_loop(cpu):
         out[i] = i % n + i // 3 & 255
         out[i] = x[i] if x[i] > 0 else -1
         out[i] = x[i] * n
+        out[i] = min(max(x[i] + 5, 0), 1000)
 
     x = tp.zeros(4, tp.int32)
     kernel = lower(everyday, (x, x, 3), [True], None, True, lambda v: v is x and x._view.signature.type).kernel

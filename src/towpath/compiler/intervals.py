@@ -113,6 +113,8 @@ def _expr(expr: ir.Expr, known: Known) -> tuple[ir.Expr, Interval]:
             bounds = int(limits.min), int(limits.max)
         elif expr.op == "cast" and expr.type.dtype == INT.dtype and args[0].type.kind == "b":
             bounds = 0, 1
+        elif expr.op == "select" and expr.type.dtype == INT.dtype:
+            bounds = min(low for low, _ in intervals[1:]), max(high for _, high in intervals[1:])
         elif expr.op == "quotient" and all(max(-low, high) <= EXACT_IN_FLOAT for low, high in intervals):
             expr = rounded_quotient(*args)
         elif all(each.type.dtype == INT.dtype for each in (expr, *args)):
