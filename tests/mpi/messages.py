@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import libraries
@@ -259,8 +260,10 @@ def check_dropped_requests_leave_nothing_behind(comm):
             receiving.Free()
             freed.append(receiving)
         del receiving
-        comm.Send(tp.asarray(values(0, LARGE)), after)
-        comm.Sendrecv(np.zeros(1), after, recvbuf=np.zeros(1), source=before)
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            comm.Send(tp.asarray(values(0, LARGE)), after)
+            comm.Sendrecv(np.zeros(1), after, recvbuf=np.zeros(1), source=before)
+        assert ["Irecv was dropped" in str(warning.message) for warning in caught] == [True] * (1 - step % 2)
         if step == 3:
             comm.Sendrecv_replace(blank(LARGE), after, source=before)
     same(target, -1)

@@ -1,5 +1,7 @@
 """Checks that reductions give NumPy's values, which every rank of a communicator runs."""
 
+import itertools
+
 import numpy as np
 import pytest
 from helpers import makers
@@ -73,6 +75,16 @@ def check_numpys_values_on_every_path(comm):
         for size in (5, _collectives.LARGE // np.dtype(dtype).itemsize + 3):
             for make in makers(comm):
                 compare(comm, dtype, name, size, make)
+
+
+def check_extremes_that_travel_with_the_vote(comm):
+    for size, name in itertools.product((1, 2, 8, 9), ("MAX", "MIN")):
+        compare(comm, "d", name, size, tp.asarray)
+    for own in (-0.0, -1.0 - comm.rank, -np.inf if comm.rank else np.inf):
+        for op, ufunc in ((mpi.MAX, np.maximum), (mpi.MIN, np.minimum)):
+            expected = ufunc.reduce(comm.allgather(own))
+            for result in reduced_every_way(comm, np.array([own]), op, np.array):
+                assert result.tobytes() == expected.tobytes()
 
 
 def check_layouts_do_not_matter_to_a_reduction(comm):

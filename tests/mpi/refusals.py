@@ -10,7 +10,7 @@ from mpi4py import MPI
 
 from towpath import mpi
 from towpath.compiler.types import C_NAMES
-from towpath.mpi import _agreement, _iallreduce, _types
+from towpath.mpi import _agreement, _collectives, _iallreduce, _types
 
 
 def refused(words, here=True):
@@ -117,13 +117,20 @@ def check_collectives_of_different_dtypes(comm):
 
 
 def check_reductions_of_different_sizes_or_operations(comm):
-    for size, op in ((3, mpi.SUM), (LARGE, mpi.SUM), (2, mpi.MAX))[: 3 * (comm.size > 1)]:
+    for size, op in ((3, mpi.SUM), (100, mpi.SUM), (LARGE, mpi.SUM), (2, mpi.MAX))[: 4 * (comm.size > 1)]:
         array, op = (np.ones(size), op) if comm.rank else (np.ones(2), mpi.SUM)
         with refused("the ranks differ"):
             comm.Allreduce(mpi.IN_PLACE, array, op)
         with refused("the ranks differ"):
             comm.Iallreduce(mpi.IN_PLACE, array, op).Wait()
         still_works(comm)
+
+
+def check_a_medium_and_a_large_iallreduce_do_not_meet(comm):
+    with pytest.MonkeyPatch.context() as patch, refused("the ranks differ", comm.size > 1):
+        patch.setattr(_collectives, "LARGE", 8 * LARGE)
+        comm.Iallreduce(mpi.IN_PLACE, np.ones(LARGE if comm.rank else LARGE // 2)).Wait()
+    still_works(comm)
 
 
 def check_the_vote_tells_all_plain_dtypes_apart(comm):
@@ -160,6 +167,37 @@ def check_a_column_major_buffer_is_not_split(comm):
             comm.Allgather(own, whole.T)
             comm.mpi4py_comm.Allgather(np.array(own), theirs := np.zeros((3, ranks), order="F"))
             same(whole, theirs)
+
+
+def check_a_column_major_array_is_not_reshaped(comm):
+    (after, before), both_fixes = ring(comm), r'differ in shape(?s:.*)array\.T.*order="C"'
+    for columns, make in itertools.product((2, LARGE // 3), makers(comm)):
+        size = 3 * columns
+        by_columns = make(np.arange(float(size)).reshape(columns, 3)).T
+        for shape in ((size,), (columns, 3)):
+            other, whole = make(np.zeros(shape)), make(np.zeros((comm.size, *shape)))
+            for sent, into in ((by_columns, other), (other, by_columns)):
+                sending = comm.Isend(sent, after)
+                with refused(both_fixes):
+                    comm.Recv(into, before)
+                sending.Wait()
+                with refused(both_fixes):
+                    comm.Allreduce(sent, into)
+                with refused(both_fixes, comm.rank > 0):
+                    comm.Bcast(into if comm.rank else sent)
+            own = by_columns if comm.rank == comm.size - 1 else other
+            for call, arguments in ((comm.Gather, (own, whole)), (comm.Scatter, (whole, own))):
+                with refused(both_fixes):
+                    call(*arguments)
+            same(other, 0)
+            comm.Allgather(by_columns.T, whole)
+            comm.mpi4py_comm.Allgather(np.asfortranarray(by_columns), theirs := np.zeros(whole.shape))
+            same(whole, theirs)
+        if comm.rank == 0 and comm.size > 1:  # NumPy arrays take a shorter way.
+            comm.Send(np.zeros(size), 1)
+        elif comm.rank == 1:
+            with refused(both_fixes):
+                comm.Recv(by_columns, 0)
 
 
 def check_a_whole_array_arrives_equal_in_either_layout(comm):

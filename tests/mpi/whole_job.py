@@ -65,6 +65,7 @@ def check_objects_arrive_on_the_receivers_device(comm):
         (comm.allgather(x)[-1], comm.size),
         (comm.alltoall([x] * comm.size)[0], 1),
         (comm.scan(x), (comm.rank + 1) * (comm.rank + 2) // 2),
+        (comm.mpi4py_comm.allreduce(tp.sum(x)), 3 * everyone),
         (total := comm.allreduce(tp.sum(x)), 3 * everyone),
         (comm.bcast(sparse.csr(scipy.sparse.eye_array(3) * (comm.rank + 2))) @ x, 2 * (comm.rank + 1)),
         (comm.bcast(blocks.BlockMatrix.from_dense(tp.eye(3) * (comm.rank + 2), [1, 2])) @ x, 2 * (comm.rank + 1)),

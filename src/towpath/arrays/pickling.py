@@ -6,6 +6,7 @@ and arguments never change: another format would get another function beside it.
 
 from __future__ import annotations
 
+import sys
 import warnings
 from contextvars import ContextVar
 from typing import Any
@@ -14,7 +15,7 @@ import numpy as np
 
 from towpath.errors import DeviceError
 from towpath.runtime.devices import Device
-from towpath.runtime.lifecycle import open_default_engine
+from towpath.runtime.lifecycle import open_default_engine, open_engines
 from towpath.runtime.queues import current_engine
 from towpath.runtime.transfers import Host
 
@@ -38,7 +39,17 @@ def _restore_here(values: Host | np.generic, device: Device | None) -> Array:
     return array
 
 
+def _is_another_ranks_gpu(device: str) -> bool:
+    """For arrays that come by mpi4py's own communicators. Such a GPU is one that this rank has not used."""
+    library = sys.modules.get("mpi4py.MPI")
+    if device == "cpu" or not library or not library.Is_initialized() or library.Is_finalized():
+        return False
+    return library.COMM_WORLD.size > 1 and all(str(engine.device) != device for engine in open_engines())
+
+
 def _restore_array_v1(values: Host | np.generic, device: str) -> Array:
+    if _is_another_ranks_gpu(device):
+        return _restore_here(values, None)
     try:
         engine = current_engine(device)
     except DeviceError as error:

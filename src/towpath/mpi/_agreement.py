@@ -21,9 +21,9 @@ from ._types import BYTES_LABEL
 MISTAKES = TypeError, ValueError, BufferError, DeviceError  # what a rank's own arguments can raise
 
 # Places in a ballot. The ranks' ballots are added up as float64, which is exact for these whole numbers.
-_FAILED, WISHES, BALANCE, _LABELS, _TOTAL, _SQUARES, SUMS = range(7)
-MOST_SUMS = 8  # The last places are for the terms of a short sum, which then takes no second round.
-_NO_SUMS = (0.0,) * MOST_SUMS
+_FAILED, WISHES, BALANCE, COLUMN_MAJOR, _LABELS, _TOTAL, _SQUARES, SUMS = range(8)
+MOST_SUMS = 8  # The last places are for the terms of a short reduction, which then takes no second round.
+_NO_SUMS = (-0.0,) * MOST_SUMS  # Adding this changes no number, not even the sign of a zero.
 Ballot: TypeAlias = "array.array[float]"
 
 
@@ -44,7 +44,8 @@ def failed_ballot() -> Ballot:
 def _blank_ballot(*labels: bytes) -> Ballot:
     """Numbers are all equal just if their variance is 0, which sums can show while leaving out bytes."""
     numbers = [zlib.crc32(label) >> 16 for label in labels if label != BYTES_LABEL]
-    return array.array("d", (0, 0, 0, len(numbers), sum(numbers), sum(number**2 for number in numbers), *_NO_SUMS))
+    moments = len(numbers), sum(numbers), sum(number**2 for number in numbers)
+    return array.array("d", (0, 0, 0, 0, *moments, *_NO_SUMS))
 
 
 def has_failed(votes: Ballot) -> bool:

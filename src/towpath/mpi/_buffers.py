@@ -20,6 +20,7 @@ from towpath.runtime.transfers import Host
 from towpath.runtime.views import View
 
 from . import _types
+from ._layouts import ANY_ROWS, column_major, row_code
 from ._library import MPI
 from ._memory import (
     BYTES,
@@ -35,6 +36,8 @@ from ._memory import (
 )
 from ._types import BYTES_LABEL, label_of
 
+_new = tuple.__new__  # A named tuple's own constructor takes twice as long.
+
 
 class Buffer(NamedTuple):
     """Some of an array's bytes, counted as if it were contiguous."""
@@ -44,10 +47,13 @@ class Buffer(NamedTuple):
     size: int
     label: bytes  # of its elements' type
     given_type: MPI.Datatype | None
+    rows: int = ANY_ROWS  # its row code
 
     @staticmethod
-    def of(data: Data, label: bytes = BYTES_LABEL, given_type: MPI.Datatype | None = None) -> Buffer:
-        return Buffer(data, 0, data.size * data.dtype.itemsize, label, given_type)
+    def of(
+        data: Data, label: bytes = BYTES_LABEL, given_type: MPI.Datatype | None = None, rows: int = ANY_ROWS
+    ) -> Buffer:
+        return _new(Buffer, (data, 0, data.size * data.dtype.itemsize, label, given_type, rows))
 
     @property
     def on_gpu(self) -> bool:
@@ -120,7 +126,6 @@ NO_BUFFER = Buffer.of(np.empty(0, BYTES))
 
 
 PLAIN_LABELS = {dtype: label_of(dtype) for dtype in C_NAMES}
-_new = tuple.__new__  # A named tuple's own constructor takes twice as long.
 
 
 def plain_label(array: Any, writes: bool) -> bytes | None:
@@ -182,14 +187,6 @@ def _label(array: Any, data: Data, datatype: MPI.Datatype | None, call: str) -> 
     return label_of(np.dtype(datatype.typestr))
 
 
-def column_major(what_happened: str) -> ValueError:
-    return ValueError(
-        f"{what_happened} mpi4py counts such an array's elements down its columns, and Towpath along its rows.\n"
-        "For mpi4py's result, pass the transpose (array.T) of every column-major buffer, at both ends. To go by rows, "
-        'pass a row-major array, such as array.copy(order="C").'
-    )
-
-
 def _split(spec: Any, call: str, writes: bool) -> tuple[Buffer, Any, Any]:
     """The whole array, and the counts and displacements that came with it."""
     refuse_in_recording(call)
@@ -199,7 +196,7 @@ def _split(spec: Any, call: str, writes: bool) -> tuple[Buffer, Any, Any]:
         raise TypeError(f"{call}: this rank's buffer is None. Give an array, which a receiver too must create first.")
     if not isinstance(spec, list | tuple):
         data = _data_of(spec, call, writes)
-        return Buffer.of(data, _label(spec, data, None, call)), None, None
+        return Buffer.of(data, _label(spec, data, None, call), None, row_code(data)), None, None
     if not 1 <= len(spec) <= 4:
         raise ValueError(f"{call}: a buffer is an array, or a list such as [array, count, datatype].")
     array, *rest = spec
@@ -217,7 +214,7 @@ def _split(spec: Any, call: str, writes: bool) -> tuple[Buffer, Any, Any]:
         rest = list(rest[0])
     counts, displacements = [*rest, None, None][:2]
     data = _data_of(array, call, writes)
-    return Buffer.of(data, _label(array, data, datatype, call), datatype), counts, displacements
+    return Buffer.of(data, _label(array, data, datatype, call), datatype, row_code(data)), counts, displacements
 
 
 def _split_among_ranks(spec: Any, call: str, writes: bool) -> tuple[Buffer, Any, Any]:
@@ -238,7 +235,7 @@ def _check_fits(whole: Buffer, start: int, size: int, call: str) -> None:
 
 def buffer(spec: Any, call: str, writes: bool = False) -> Buffer:
     if (label := plain_label(spec, writes)) and current_scope() is None:
-        return _new(Buffer, (spec, 0, spec.nbytes, label, None))
+        return _new(Buffer, (spec, 0, spec.nbytes, label, None, row_code(spec)))
     whole, count, displacement = _split(spec, call, writes)
     if count is None and displacement is None and whole.given_type is None:
         return whole

@@ -5,13 +5,14 @@ Ranks may hold different kinds of array, so where the size does not settle the m
 
 from __future__ import annotations
 
+import itertools
 import struct
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-from . import _agreement, _library, _progress, _types
+from . import _agreement, _layouts, _library, _progress, _types
 from ._agreement import fingerprint
 from ._buffers import Blocks, Buffer
 from ._channel import COLLECTIVE_TAG, Channel
@@ -23,7 +24,7 @@ from ._sending import Sender
 from ._types import BYTES_LABEL, LABEL_SIZE
 
 LARGE = 256 << 10
-_BROADCAST = struct.Struct(f"=q{LABEL_SIZE}s")  # the root's size and label. A negative size says that it has failed.
+_BROADCAST = struct.Struct(f"=q{LABEL_SIZE}sq")  # the root's size, label and row code. A negative size is a failure.
 
 
 def _any_rank(channel: Channel, wish: bool) -> bool:
@@ -76,13 +77,13 @@ def call_mpi(reads: list[Data], writes: list[Data], call: Callable[[], Any]) -> 
 
 def broadcast(channel: Channel, buffer: Buffer, root: int, mistake: Exception | None) -> None:
     """A rank whose own arguments hold a `mistake` takes part all the same, and then raises it."""
-    sent = bytearray(_BROADCAST.pack(-1 if mistake else buffer.size, buffer.label))
+    sent = bytearray(_BROADCAST.pack(-1 if mistake else buffer.size, buffer.label, buffer.rows))
     _progress.blocking(channel.private.Bcast, [sent, BYTE], root)
-    size, label = _BROADCAST.unpack(sent)
+    size, label, rows = _BROADCAST.unpack(sent)
     if size < 0:
         roots = _progress.blocking(channel.private.bcast, mistake and _agreement.portable(mistake), root)
         raise mistake or _agreement.raised_on(root, roots)
-    if mistake := mistake or refusal(buffer, root, None, size, label):
+    if mistake := mistake or refusal(buffer, root, None, size, label, rows):
         _broadcast(channel, Buffer.of(empty_on_host(size, False)), root)  # Other ranks may get theirs through this one.
         raise mistake
     _broadcast(channel, Buffer(buffer.data, buffer.start, size, BYTES_LABEL, None), root)
@@ -155,8 +156,23 @@ def _needs_messages(channel: Channel, call: str, sent: Side, received: Side) -> 
     balance -= sum([fingerprint(size, peer, own) for peer, size in received.sizes_by_rank().items()])
     wish = sent.wants_messages() or received.wants_messages()
     votes = _agreement.ballot(wish, balance, sent.label, received.label)
+    votes[_agreement.COLUMN_MAJOR] = (sent.buffer.rows | received.buffer.rows) & 1
     _agreement.vote(channel, call, votes, sent.label, received.label)
+    if votes[_agreement.COLUMN_MAJOR]:
+        _compare_rows(channel, call, sent, received)
     return bool(votes[_agreement.WISHES] or votes[_agreement.BALANCE])
+
+
+def _compare_rows(channel: Channel, call: str, *sides: Side) -> None:
+    """Raises on every rank if a column-major buffer's other end has another shape."""
+    codes = np.empty((channel.size, 2), np.int64)
+    codes[channel.rank] = [side.buffer.rows if any(side.sizes) else _layouts.ANY_ROWS for side in sides]
+    _progress.blocking(channel.private.Allgather, IN_PLACE, [codes, BYTE])
+    senders, receivers = codes.T.tolist()
+    for sent, received in itertools.product(set(senders), set(receivers)):
+        if _layouts.differ(sent, received):
+            sender, receiver = senders.index(sent), receivers.index(received)
+            raise _layouts.mismatch(f"{call}: rank {sender}'s send buffer", f"rank {receiver}'s receive buffer")
 
 
 def redistribute(

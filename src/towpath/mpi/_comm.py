@@ -14,12 +14,12 @@ from towpath.arrays import pickling
 from towpath.runtime import events
 from towpath.runtime.queues import current_scope
 
-from . import _collectives, _header, _iallreduce, _job, _library, _progress, _reductions
+from . import _collectives, _header, _iallreduce, _job, _layouts, _library, _progress, _reductions
 from ._agreement import MISTAKES, refuse
 from ._buffers import NO_BUFFER, PLAIN_LABELS, Blocks, Buffer, blocks, buffer, equal_blocks, message
 from ._channel import Channel, channel_of
 from ._context import in_context, needs
-from ._header import INLINE
+from ._header import ENDING, INLINE
 from ._library import ANY_SOURCE, ANY_TAG, BYTE, IN_PLACE, MPI, SUM, Status
 from ._progress import expecting
 from ._receiving import Receive, check_source, receive
@@ -33,6 +33,8 @@ _UNWRAPPED = re.compile(
 )
 _NEVER_WAITS = re.compile(r"(Get|Set|Is)_.*|Shift|Abort")
 _UNUSED = NO_BUFFER.data  # in place of a buffer that only the root gives
+
+_FLAT = _layouts.PACKED.pack(0)
 
 _job.end_job_on_failure()
 
@@ -118,12 +120,14 @@ class Comm:
     def Send(self, buf: Any, dest: int, tag: int = 0) -> None:
         if not ((label := _plain_label(buf)) and 0 <= dest < self.size):
             Sender(self._channel, self.mpi4py_comm, dest, tag).send(message(buf, dest, "Send"))
-        elif buf.nbytes > INLINE:
+            return
+        rows = _FLAT if buf.ndim < 2 else _layouts.PACKED.pack(2 * buf.shape[-1])
+        if buf.nbytes > INLINE:
             ticket = self._channel.ticket()
-            self.mpi4py_comm.Send([_header.for_one_chunk(buf.nbytes, label, ticket), BYTE], dest, tag)
+            self.mpi4py_comm.Send([_header.for_one_chunk(buf.nbytes, rows, label, ticket), BYTE], dest, tag)
             self._channel.private.Send([buf, BYTE], dest, ticket)
         else:
-            self.mpi4py_comm.Send([b"".join((buf, label)), BYTE], dest, tag)
+            self.mpi4py_comm.Send([b"".join((buf, rows, label)), BYTE], dest, tag)
 
     def Recv(self, buf: Any, source: int = ANY_SOURCE, tag: int = ANY_TAG, status: Status | None = None) -> None:
         label = _plain_label(buf)
@@ -132,8 +136,9 @@ class Comm:
             return
         (memory, first), found = _scratch.first, Status() if status is None else status
         self.mpi4py_comm.Recv([first, BYTE], source, tag, found)
-        size = found.Get_count(BYTE) - LABEL_SIZE
-        ending = memory[size : size + LABEL_SIZE]
+        size = found.Get_count(BYTE) - ENDING
+        is_row_major = size >= 0 and not memory[size] & 1
+        ending = is_row_major and memory[size + ENDING - LABEL_SIZE : size + ENDING]
         if ending == label and size <= buf.nbytes:
             MPI.buffer(buf)[:size] = first[:size]
             if status is not None:
@@ -143,7 +148,7 @@ class Comm:
             self._channel.private.Recv([buf, BYTE], found.source, ticket, found)
             found.tag = tag
         else:
-            rest = Receive(self._channel, Buffer.of(buf, label), in_place=True)
+            rest = Receive(self._channel, buffer(buf, "Recv", True), in_place=True)
             rest.arrived(np.array(first), found)
             rest.Wait(status)
 
@@ -151,7 +156,8 @@ class Comm:
         return Sender(self._channel, self.mpi4py_comm, dest, tag).start(message(buf, dest, "Isend"))
 
     def Irecv(self, buf: Any, source: int = ANY_SOURCE, tag: int = ANY_TAG) -> Request:
-        return Receive(self._channel, message(buf, source, "Irecv", True)).post(self.mpi4py_comm, source, tag)
+        request = Receive(self._channel, message(buf, source, "Irecv", True))
+        return request.post(self.mpi4py_comm, source, tag).hand_over()
 
     def Sendrecv(
         self,

@@ -8,18 +8,20 @@ from typing import Any, NamedTuple
 
 from towpath.runtime.ipc import Address
 
+from . import _layouts
 from ._types import LABEL_SIZE
 
-# A first message ends in the label of its elements' type, or in this mark if it is a header.
+# A first message ends in its array's row code and the label of its elements' type. A header has this mark for a label.
 MARK = b"towpath2"
+ENDING = _layouts.PACKED.size + LABEL_SIZE
 # Longer data gets a header, and every first message is given this much room. So MPI never truncates one, which
 # Open MPI does by writing past the end of the buffer.
 INLINE = 32 << 10
-ROOM = INLINE + LABEL_SIZE
+ROOM = INLINE + ENDING
 _DATA, _MAILBOX = struct.Struct(f"=q{LABEL_SIZE}siiq?"), struct.Struct("=4sqiiq64s2x")
 _NO_MAILBOX = bytes(_MAILBOX.size)
-# Its last field before the mark is whether there is a mailbox.
-_PLAIN = struct.Struct(f"{_DATA.format}?{_MAILBOX.size - 1}x{LABEL_SIZE}s")
+# Its last field before the ending is whether there is a mailbox.
+_PLAIN = struct.Struct(f"{_DATA.format}?{_MAILBOX.size - 1}x{ENDING}s")
 
 
 class Header(NamedTuple):
@@ -31,9 +33,9 @@ class Header(NamedTuple):
     direct: bool = False  # whether the chunks come from device memory
     mailbox: Address | None = None  # With chunks, it is an offer for later messages.
 
-    def pack(self) -> bytes:
+    def pack(self, rows: bytes) -> bytes:
         mailbox = _MAILBOX.pack(self.mailbox.kind.encode(), *self.mailbox[1:]) if self.mailbox else _NO_MAILBOX
-        return _DATA.pack(*self[:6]) + mailbox + MARK
+        return _DATA.pack(*self[:6]) + mailbox + rows + MARK
 
     @staticmethod
     def unpack(memory: Any) -> Header:
@@ -48,8 +50,8 @@ def _address(packed: bytes) -> Address | None:
     return Address(kind.rstrip(b"\0").decode(), *rest) if kind[0] else None
 
 
-def for_one_chunk(size: int, label: bytes, ticket: int) -> bytes:
-    return _PLAIN.pack(size, label, ticket, size, 0, False, False, MARK)
+def for_one_chunk(size: int, rows: bytes, label: bytes, ticket: int) -> bytes:
+    return _PLAIN.pack(size, label, ticket, size, 0, False, False, rows + MARK)
 
 
 def ticket_of_one_chunk(memory: Any, room: int, wanted: bytes) -> int:

@@ -1,6 +1,6 @@
 """The non-blocking reduction. It cannot wait for its vote, yet MPI must not see buffers that disagree.
 
-So a short sum is part of the vote, a few ranks use our own messages, and otherwise MPI's reduction starts later.
+So a short one is part of the vote, a few ranks use our own messages, and otherwise MPI's reduction starts later.
 """
 
 from __future__ import annotations
@@ -14,7 +14,6 @@ from ._agreement import BALANCE, Ballot
 from ._buffers import Buffer
 from ._channel import Channel
 from ._context import in_context
-from ._header import INLINE, ROOM
 from ._library import BYTE, IN_PLACE, MPI, Status
 from ._memory import BYTES, Data, copy, empty_beside, empty_on_host, settled
 from ._operations import Operation
@@ -29,8 +28,8 @@ def start(channel: Channel, source: Buffer, target: Buffer, op: MPI.Op) -> Reque
     # Ranks cannot ask each other where their arrays are without blocking, so the choice cannot depend on that.
     found, tag = _operations.find(op, source.dtype), channel.background_tag()
     votes = _reductions.ballot(channel, source, found, wish=False)
-    if _reductions.fits_in_ballot(source, found):
-        return _Voted(channel, source, votes, lambda: _reductions.store_sums(target, votes))
+    if found and _reductions.fits_in_ballot(channel, source, found):
+        return _Voted(channel, source, votes, lambda: _reductions.store_from_ballot(channel, target, found, votes))
     if found and found.rounds_alike_everywhere and channel.size <= FEW_RANKS:
         return _ByMessages(channel, source, target, found, votes, tag)
     return _AfterVote(channel, source, target, *_reductions.for_mpi(source, op, found), votes)
@@ -78,10 +77,10 @@ class _ByMessages(_Voted):
             target.store(_reductions.combined(terms, found))
 
         super().__init__(channel, source, votes, combine)
-        if source.size <= INLINE:
-            messages.append(_exchange_at_once(channel, source, terms, tag))
+        if source.size < _collectives.LARGE:
+            messages.append(_exchange_at_once(channel, source, terms, tag + 1))
             return
-        run, on_device = source.packed(), source.size >= _collectives.LARGE and found.runs_on_devices
+        run, on_device = source.packed(), found.runs_on_devices
         for rank in range(channel.size):
             terms[rank] = empty_beside(target.data, run.shape, BYTES) if on_device else np.empty(run.size, BYTES)
         messages += _collectives.start_exchange(channel, dict.fromkeys(terms, run), terms, channel.background, tag)
@@ -106,7 +105,7 @@ def _exchange_at_once(channel: Channel, source: Buffer, terms: dict[int, Data], 
     source.load(own := np.empty(source.size, BYTES))
     requests, comm = [], channel.background
     for rank in range(channel.size):
-        landing = own if rank == channel.rank else np.empty(ROOM, BYTES)
+        landing = own if rank == channel.rank else np.empty(_collectives.LARGE, BYTES)
         terms[rank] = landing[: source.size]
         if landing is not own:
             requests.append(in_context(comm.Irecv, [landing, BYTE], rank, tag))

@@ -92,4 +92,5 @@ def _through_numpy(ufunc: np.ufunc, commutes: bool) -> MPI.Op:
         total = np.frombuffer(totals, dtype)
         ufunc(np.frombuffer(terms, dtype), total, total)
 
-    return MPI.Op.Create(np.errstate(all="ignore")(combine), commutes)
+    may_warn = ufunc in (np.add, np.multiply)
+    return MPI.Op.Create(np.errstate(all="ignore")(combine) if may_warn else combine, commutes)

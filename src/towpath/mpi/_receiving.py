@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from contextlib import nullcontext
 from typing import Any
 
@@ -9,11 +10,11 @@ from towpath.runtime import ipc
 from towpath.runtime.transfers import copy_bytes
 from towpath.runtime.views import View
 
-from . import _header, _paths, _progress, _replies, _staging, _types
-from ._buffers import NO_BUFFER, Buffer, column_major
+from . import _header, _layouts, _paths, _progress, _replies, _staging, _types
+from ._buffers import NO_BUFFER, Buffer
 from ._channel import Channel
 from ._context import Binding, in_context
-from ._header import Header
+from ._header import ENDING, Header
 from ._library import ANY_SOURCE, BYTE, MPI, PROC_NULL, Status
 from ._memory import (
     BYTES,
@@ -34,9 +35,13 @@ from ._requests import NOTHING, Posted, Request
 from ._types import BYTES_LABEL, LABEL_SIZE
 
 
-def refusal(buffer: Buffer, source: int, tag: int | None, size: int, label: bytes) -> ValueError | None:
+def refusal(buffer: Buffer, source: int, tag: int | None, size: int, label: bytes, rows: int) -> ValueError | None:
     """Why the buffer cannot take that message, if it cannot."""
-    if size == buffer.size and label == buffer.label:
+    if (
+        size == buffer.size
+        and label == buffer.label
+        and (rows == buffer.rows or not _layouts.differ(rows, buffer.rows))
+    ):
         return None
     message = f"the message from rank {source}" + ("" if tag is None else f" with tag {tag}")
     if not _types.is_label(label):
@@ -49,7 +54,9 @@ def refusal(buffer: Buffer, source: int, tag: int | None, size: int, label: byte
             "Receive into an array with the sender's dtype, and at least as many elements."
         )
     if 0 < size < buffer.size and is_column_major(buffer.data):
-        return column_major(f"The receive buffer is column-major, and {message} fills only a part of it.")
+        return _layouts.column_major(f"The receive buffer is column-major, and {message} fills only a part of it.")
+    if size and _layouts.differ(rows, buffer.rows):
+        return _layouts.mismatch("The receive buffer", message)
     return None
 
 
@@ -59,6 +66,9 @@ def check_source(channel: Channel, source: int) -> None:
 
 
 class Receive(Request):
+    _size = 0  # of the message, once it has come
+    _is_the_programs = False  # to wait for
+
     def __init__(self, channel: Channel, buffer: Buffer, in_place: bool = False, may_block: bool = False) -> None:
         """`in_place` is for contiguous host memory that the caller has claimed, where chunks can land at once.
 
@@ -85,6 +95,10 @@ class Receive(Request):
             _progress.expecting[self] = None
         return self
 
+    def hand_over(self) -> Receive:
+        self._is_the_programs = True
+        return self
+
     def look(self) -> None:
         try:
             if not self._first.Test(self._status):
@@ -100,15 +114,16 @@ class Receive(Request):
             self.Free()
 
     def arrived(self, first: Any, status: Status) -> None:
-        size, source = status.Get_count(BYTE) - LABEL_SIZE, status.source
-        label, header = first[size : size + LABEL_SIZE].tobytes(), None  # empty, if the message is shorter
+        size, source = status.Get_count(BYTE) - ENDING, status.source
+        ending = first[size : size + ENDING].tobytes()  # empty, if the message is shorter
+        label, rows, header = ending[-LABEL_SIZE:], _layouts.PACKED.unpack_from(ending)[0] if ending else 0, None
         if source == PROC_NULL or status.Is_cancelled():
             size, label = 0, BYTES_LABEL
         elif label == _header.MARK:
             header = Header.unpack(first)
             size, label = header.size, header.label
         self._landing, self._status, self._header, self._size = first, status, header, size
-        self._error = refusal(self._buffer, source, None if self._is_collective else status.tag, size, label)
+        self._error = refusal(self._buffer, source, None if self._is_collective else status.tag, size, label, rows)
         if header and header.mailbox:
             self._reply = _replies.Owed(self._channel, status.source, header.ticket)
         if header and header.chunk:
@@ -132,6 +147,17 @@ class Receive(Request):
         start, peer = self._channel.private.Irecv, self._status.source
         for chunk in parts(run, header.chunk):
             self._posted.requests.append(post_chunk(start, chunk, peer, header.ticket))
+
+    def __del__(self) -> None:
+        is_lost = self._active and self._is_the_programs and self._size
+        self.Free()
+        if is_lost:
+            warnings.warn(
+                f"The message from rank {self._status.source} with tag {self._status.tag} was discarded, as the "
+                "request of its Irecv was dropped. Keep the request and Wait for it, or call Free to discard it.",
+                RuntimeWarning,
+                stacklevel=1,
+            )
 
     def Cancel(self) -> None:
         with _progress.lock:
@@ -213,5 +239,5 @@ def receive(channel: Channel, comm: MPI.Comm, buffer: Buffer, source: int, tag: 
         Receive(channel, buffer, may_block=True).post(comm, source, tag).Wait(status)
     else:
         run = buffer.packed()
-        own = Buffer.of(exposed(run), buffer.label)
+        own = Buffer.of(exposed(run), buffer.label, None, buffer.rows)
         lend([], [run], lambda: Receive(channel, own, in_place=True).post(comm, source, tag).Wait(status))

@@ -12,7 +12,7 @@ import numpy as np
 from towpath.arrays.array import Array
 from towpath.runtime.views import View
 
-from . import _agreement, _collectives, _library, _operations
+from . import _agreement, _collectives, _layouts, _library, _operations
 from ._agreement import BALANCE, MOST_SUMS, SUMS, WISHES, Ballot
 from ._buffers import Buffer
 from ._channel import Channel
@@ -23,12 +23,15 @@ from ._operations import Operation
 from ._types import label_of
 
 _FLOAT64 = np.dtype(np.float64)
+_EXTREMES = np.maximum, np.minimum
 
 
 def check_alike(call: str, source: Buffer, target: Buffer) -> None:
     if source is not target and (source.size != target.size or source.dtype != target.dtype):
         sent, received = (f"{buffer.size // buffer.unit} of {buffer.dtype}" for buffer in (source, target))
         raise ValueError(f"{call}: the send buffer has {sent}, and the receive buffer {received}. They must agree.")
+    if source.rows != target.rows and _layouts.differ(source.rows, target.rows):
+        raise _layouts.mismatch(f"{call}: the send buffer", "the receive buffer")
 
 
 def disagreement(call: str, count: int, dtype: np.dtype[Any]) -> ValueError:
@@ -38,21 +41,29 @@ def disagreement(call: str, count: int, dtype: np.dtype[Any]) -> ValueError:
     )
 
 
-def fits_in_ballot(source: Buffer, found: Operation | None) -> bool:
-    return found is not None and found.ufunc is np.add and found.dtype == _FLOAT64 and source.size <= 8 * MOST_SUMS
+def fits_in_ballot(channel: Channel, source: Buffer, found: Operation | None) -> bool:
+    """The terms of a sum share their places. For any other operation each rank has its own."""
+    if source.size > 8 * MOST_SUMS or found is None or found.dtype != _FLOAT64:
+        return False
+    return found.ufunc is np.add or (found.ufunc in _EXTREMES and source.size * channel.size <= 8 * MOST_SUMS)
 
 
 def ballot(channel: Channel, source: Buffer, found: Operation | None, wish: bool) -> Ballot:
     # The balance adds up to 0 if every rank has the first one's size and operation.
     own, label = _agreement.fingerprint(source.size, found.number if found else 0), label_of(source.dtype)
     votes = _agreement.ballot(wish, -own if channel.rank else own * (channel.size - 1), label, label)
-    if fits_in_ballot(source, found):
-        source.load(np.frombuffer(votes, BYTES, source.size, 8 * SUMS))
+    if found and fits_in_ballot(channel, source, found):
+        place = 0 if found.ufunc is np.add else channel.rank * source.size
+        source.load(np.frombuffer(votes, BYTES, source.size, 8 * SUMS + place))
     return votes
 
 
-def store_sums(target: Buffer, votes: Ballot) -> None:
-    target.store(np.frombuffer(votes, BYTES, target.size, 8 * SUMS))
+def store_from_ballot(channel: Channel, target: Buffer, found: Operation, votes: Ballot) -> None:
+    if found.ufunc is np.add:
+        target.store(np.frombuffer(votes, BYTES, target.size, 8 * SUMS))
+    else:
+        terms = np.ndarray((channel.size, target.size // 8), _FLOAT64, votes, 8 * SUMS)
+        target.store(found.ufunc.reduce(terms).view(BYTES))
 
 
 def for_mpi(source: Buffer, op: MPI.Op, found: Operation | None) -> tuple[MPI.Datatype, MPI.Op]:
@@ -67,9 +78,9 @@ def reduce(channel: Channel, source: Buffer, target: Buffer | None, op: MPI.Op, 
     _agreement.vote(channel, call, votes := ballot(channel, source, found, wish), label, label)
     if votes[BALANCE]:
         raise disagreement(call, source.size // source.unit, dtype)
-    if fits_in_ballot(source, found):
+    if found and fits_in_ballot(channel, source, found):
         if target is not None:
-            store_sums(target, votes)
+            store_from_ballot(channel, target, found, votes)
         return
     # With one rank MPI only copies, where a logical operation must give 0 or 1.
     if found and (votes[WISHES] or (channel.size == 1 and found.is_logical)):
@@ -155,5 +166,6 @@ def combined(terms: dict[int, Data], found: Operation) -> Data:
         Array(flat(run, dtype)) if isinstance(run, View) else run.view(dtype) for run in terms.values()
     ]
     total = functools.reduce(found.ufunc, operands)
-    total = (total != 0 if found.is_logical else total).astype(dtype, copy=len(terms) == 1)
+    if found.is_logical or len(terms) == 1:
+        total = (total != 0 if found.is_logical else total).astype(dtype)
     return flat(total._view if isinstance(total, Array) else total)

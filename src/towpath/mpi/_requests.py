@@ -61,7 +61,7 @@ class Request:
         self.Free()
 
     def Free(self) -> None:
-        """Like dropping it. A send still arrives, and a receive discards its message."""
+        """A send still arrives, and a receive discards its message."""
         if self._posted.requests:
             _progress.chores[self._posted] = None
         self._retire()

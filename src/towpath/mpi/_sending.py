@@ -10,7 +10,7 @@ from towpath.runtime import ipc
 from towpath.runtime.engines import Engine
 from towpath.runtime.views import View
 
-from . import _library, _paths, _progress, _replies, _staging
+from . import _layouts, _library, _paths, _progress, _replies, _staging
 from ._buffers import Buffer
 from ._channel import Channel
 from ._context import in_context
@@ -18,7 +18,6 @@ from ._header import INLINE, Header
 from ._library import BYTE, MPI, PROC_NULL
 from ._memory import BYTES, Data, copy, empty_beside, empty_on_host, exposed, lend, parts, post_chunk, settled
 from ._requests import NOTHING, Posted, Request
-from ._types import BYTES_LABEL
 
 _SMALLEST_FORCED = 127  # bytes, from which TOWPATH_MPI_PATH is followed
 
@@ -28,20 +27,23 @@ class Sender:
         if not (0 <= peer < channel.size or peer == PROC_NULL):
             raise ValueError(f"There is no rank {peer} to send to. This communicator has {channel.size}.")
         self._channel, self._comm, self._peer, self._tag = channel, comm, peer, tag
-        self._label = BYTES_LABEL
+
+    def _take(self, buffer: Buffer) -> Data:
+        self._label, self._rows = buffer.label, _layouts.PACKED.pack(buffer.rows)
+        return buffer.packed()
 
     def send(self, buffer: Buffer) -> None:
         if buffer.on_gpu:
             self.start(buffer, may_block=True).Wait()
         elif self._peer != PROC_NULL:
-            run, self._label = buffer.packed(), buffer.label
+            run = self._take(buffer)
             lend([run], [], lambda: self._from_host(run).finish())
 
     def start(self, buffer: Buffer, may_block: bool = False) -> Request:
         """Has finished with the buffer on return, as far as later operations can tell."""
         if self._peer == PROC_NULL:
             return Request(NOTHING)
-        run, self._label = buffer.packed(), buffer.label
+        run = self._take(buffer)
         if isinstance(run, View) and run.engine.gpu:
             request = Request(self._from_device(run, may_block))
         elif run.size <= INLINE and not isinstance(run, View):
@@ -59,7 +61,7 @@ class Sender:
         return self._in_chunks(run, Header(run.size, self._label, self._channel.ticket(), _library.LARGEST))
 
     def _inline(self, memory: Any) -> Posted:
-        labelled = b"".join((memory, self._label))
+        labelled = b"".join((memory, self._rows, self._label))
         return Posted([self._post(labelled)], None, labelled)
 
     def _from_device(self, run: View, may_block: bool) -> Posted:
@@ -89,7 +91,8 @@ class Sender:
         header = Header(
             slot.view.size, self._label, self._channel.ticket(), 0, slot.view.offset, mailbox=mailbox.address
         )
-        packed = header.pack()  # The receiver is idle until it hears, so all else is done while the copy runs.
+        # The receiver is idle until it hears, so all else is done while the copy runs.
+        packed = header.pack(self._rows)
         with self._awaiting(header, ipc.Hold(slot.view.engine, mailbox.buffer), lambda _: slot.release()):
             slot.wait()
             return Posted([self._post(packed)])
@@ -103,7 +106,7 @@ class Sender:
         header = Header(run.size, self._label, self._channel.ticket(), _staging.CHUNK, mailbox=mailbox)
         chunks = _staging.Outgoing(run)
         with self._offering(header, run.engine, offer) if offer else nullcontext():
-            chunks.requests.append(self._post(header.pack()))
+            chunks.requests.append(self._post(header.pack(self._rows)))
         chunks.send(self._channel, self._peer, header, may_block)
         return chunks
 
@@ -131,7 +134,7 @@ class Sender:
 
     def _in_chunks(self, run: Data, header: Header) -> Posted:
         posted, start = Posted([], run), self._channel.private.Isend
-        posted.requests.append(self._post(header.pack()))
+        posted.requests.append(self._post(header.pack(self._rows)))
         for chunk in parts(run, header.chunk):
             posted.requests.append(post_chunk(start, chunk, self._peer, header.ticket))
         return posted
