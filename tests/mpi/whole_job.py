@@ -115,7 +115,7 @@ def exchange_arrays_of(comm, library):
 
 def receive_behind_the_current_stream(comm, library):
     """The library's write comes after the array was handed over, and before the `Wait`."""
-    target = library.full(0)
+    library.get(target := library.full(0))  # or this write would race with the next
     receiving = comm.Irecv(target, comm.rank)
     comm.Send(np.full(libraries.SIZE, 7), comm.rank)
     with library.other_stream():

@@ -43,8 +43,8 @@ class Channel:
         return duplicate
 
     def background_tag(self) -> int:
-        """The first of two. Each Iallreduce has its own, so that a refused one's messages match nothing later."""
-        return 2 * (next(self._background_count) % self._tickets)
+        """The first of three. Each Iallreduce has its own, so that a refused one's messages match nothing later."""
+        return 3 * (next(self._background_count) % self._tickets)
 
     def ticket(self) -> int:
         """The first of three tags."""

@@ -42,7 +42,8 @@ _job.end_job_on_failure()
 class _Scratch(threading.local):
     def __init__(self) -> None:
         memory = bytearray(_header.ROOM)
-        self.first = memory, memoryview(memory)  # The one is quicker to compare, and the other to copy from.
+        # The first is quicker to compare, and the second to copy from.
+        self.first = memory, memoryview(memory), [memory, BYTE], Status()
 
 
 _scratch = _Scratch()
@@ -134,11 +135,13 @@ class Comm:
         if not (label and buf.flags.writeable and (0 <= source < self.size or source == ANY_SOURCE)):
             receive(self._channel, self.mpi4py_comm, message(buf, source, "Recv", True), source, tag, status)
             return
-        (memory, first), found = _scratch.first, Status() if status is None else status
-        self.mpi4py_comm.Recv([first, BYTE], source, tag, found)
-        size = found.Get_count(BYTE) - ENDING
-        is_row_major = size >= 0 and not memory[size] & 1
-        ending = is_row_major and memory[size + ENDING - LABEL_SIZE : size + ENDING]
+        memory, first, landing, found = _scratch.first
+        if status is not None:
+            found = status
+        self.mpi4py_comm.Recv(landing, source, tag, found)
+        end = found.count
+        size = end - ENDING
+        ending = b"" if size < 0 or memory[size] & 1 else memory[end - LABEL_SIZE : end]  # not from a column-major one
         if ending == label and size <= buf.nbytes:
             MPI.buffer(buf)[:size] = first[:size]
             if status is not None:

@@ -14,6 +14,7 @@ from ._agreement import BALANCE, Ballot
 from ._buffers import Buffer
 from ._channel import Channel
 from ._context import in_context
+from ._header import INLINE
 from ._library import BYTE, IN_PLACE, MPI, Status
 from ._memory import BYTES, Data, copy, empty_beside, empty_on_host, settled
 from ._operations import Operation
@@ -78,7 +79,7 @@ class _ByMessages(_Voted):
 
         super().__init__(channel, source, votes, combine)
         if source.size < _collectives.LARGE:
-            messages.append(_exchange_at_once(channel, source, terms, tag + 1))
+            messages.append(_exchange_at_once(channel, source, terms, tag))
             return
         run, on_device = source.packed(), found.runs_on_devices
         for rank in range(channel.size):
@@ -101,11 +102,12 @@ class _ByMessages(_Voted):
 
 
 def _exchange_at_once(channel: Channel, source: Buffer, terms: dict[int, Data], tag: int) -> Request:
-    """Fills `terms` by bare messages, which is quicker. Each has room for whatever a rank that disagrees may send."""
+    """Fills `terms` by bare messages, which is quicker. Each has room for the most that any rank sends with its tag."""
     source.load(own := np.empty(source.size, BYTES))
     requests, comm = [], channel.background
+    room, tag = (INLINE, tag + 1) if source.size <= INLINE else (_collectives.LARGE, tag + 2)
     for rank in range(channel.size):
-        landing = own if rank == channel.rank else np.empty(_collectives.LARGE, BYTES)
+        landing = own if rank == channel.rank else np.empty(room, BYTES)
         terms[rank] = landing[: source.size]
         if landing is not own:
             requests.append(in_context(comm.Irecv, [landing, BYTE], rank, tag))
