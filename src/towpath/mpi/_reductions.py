@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -163,7 +163,7 @@ def _by_segments(channel: Channel, source: Buffer, target: Buffer | None, found:
 def combined(terms: dict[int, Data], found: Operation) -> Data:
     dtype = found.dtype
     operands: list[Any] = [
-        Array(flat(run, dtype)) if isinstance(run, View) else run.view(dtype) for run in terms.values()
+        Array(cast(View, flat(run, dtype))) if isinstance(run, View) else run.view(dtype) for run in terms.values()
     ]
     total = functools.reduce(found.ufunc, operands)
     if found.is_logical or len(terms) == 1:
