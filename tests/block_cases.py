@@ -12,7 +12,7 @@ from support import DATA
 import towpath as tp
 from towpath.blocks import BlockMatrix, multiply
 from towpath.blocks._product import terms
-from towpath.runtime.pool import Pool
+from towpath.runtime.memory.pool import Pool
 
 WATER = DATA / "water" / "water32.npz"
 WATER_EXAMPLE = Path(__file__).parents[1] / "examples" / "water_density.py"

@@ -10,8 +10,9 @@ from hypothesis import settings
 from support import HAS_GPU, needs_gpu
 
 import towpath as tp
-from towpath.backends import cache, libcuda, nvrtc, sim
-from towpath.compiler import targets
+from towpath.backends import cache, sim
+from towpath.backends.cuda import libcuda, nvrtc
+from towpath.compiler.codegen import sources
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
@@ -45,7 +46,7 @@ def _cuda_code_is_compiled():
     load = sim.SimulatedDriver.load
 
     def load_and_compile(self, kernel, source, device):
-        text = targets.gpu_source(kernel)
+        text = sources.gpu_source(kernel)
         cache.fetch([text, *CHECKING], ".cubin", lambda: nvrtc._compile(text, CHECKING))
         return load(self, kernel, source, device)
 

@@ -32,8 +32,8 @@ COMPILE_FOR_A_GPU = """
 import sys
 
 import towpath as tp
-from towpath.backends import nvrtc, sim
-from towpath.compiler import targets
+from towpath.backends.cuda import nvrtc; from towpath.backends import sim
+from towpath.compiler.codegen import sources as targets
 
 major, architecture = map(int, sys.argv[1:])
 assert nvrtc.version()[0] == major, nvrtc.version()
@@ -106,7 +106,12 @@ def check(url, extra, lowest=()):
             (folder / "compile.py").write_text(COMPILE_FOR_A_GPU)
             run(tools / "python", "compile.py", *((12, 70) if extra.endswith("12") else (13, 75)), **there)
         if extra and extra.startswith("cuda"):
-            run(tools / "python", "-c", "import cupy; from towpath.backends import cublas; cublas._library()", **there)
+            run(
+                tools / "python",
+                "-c",
+                "import cupy; from towpath.backends.cuda import cublas; cublas._library()",
+                **there,
+            )
         if not extra:
             assert "--rtol" in run(tools / "towpath", "solve", "--help", **there)
             assert "C compiler" in run(tools / "towpath", "info", **there)

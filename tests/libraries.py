@@ -13,8 +13,8 @@ import pytest
 
 import towpath as tp
 from towpath.backends import sim
-from towpath.backends.driver import Copy
-from towpath.runtime import neighbours
+from towpath.backends.gpu.driver import Copy
+from towpath.runtime.core import neighbours
 
 SIZE = 8
 SLOW_CYCLES = 100_000_000

@@ -20,8 +20,8 @@ from numpy import (
     uint64,
 )
 
-from .arrays.array import Array
-from .arrays.creation import (
+from .arrays.core.array import Array
+from .arrays.core.creation import (
     asarray,
     empty,
     empty_like,
@@ -34,11 +34,11 @@ from .arrays.creation import (
     zeros,
     zeros_like,
 )
-from .arrays.host import host_view, to_numpy
-from .arrays.interop import foreign, locate
-from .arrays.missing import missing as _missing
-from .arrays.pickling import _restore_array_v1
-from .compiler.atomics import (
+from .arrays.core.missing import missing as _missing
+from .arrays.core.pickling import _restore_array_v1
+from .arrays.interop.foreign import foreign, locate
+from .arrays.interop.host import host_view, to_numpy
+from .compiler.intrinsics.atomics import (
     atomic_add,
     atomic_and,
     atomic_cas,
@@ -48,18 +48,18 @@ from .compiler.atomics import (
     atomic_or,
     atomic_xor,
 )
-from .compiler.fma import fma
+from .compiler.intrinsics.fma import fma
 from .errors import CompileError, DeviceError
 from .parallel.kernels import kernel
 from .parallel.patterns import parallel_for, parallel_reduce, parallel_scan
 from .parallel.philox import random_normal, random_uniform
 from .parallel.reducers import Reducer
 from .parallel.teams import Teams
-from .runtime.devices import Device
-from .runtime.lifecycle import counters, device, devices, finalize, init, wait
-from .runtime.memory import memory_usage, set_memory_limit, trim
-from .runtime.queues import Queue
-from .runtime.recording import Recording, record
+from .runtime.core.devices import Device
+from .runtime.devices.lifecycle import counters, device, devices, finalize, init, wait
+from .runtime.submission.memory_controls import memory_usage, set_memory_limit, trim
+from .runtime.submission.queues import Queue
+from .runtime.submission.recordings.recording import Recording, record
 
 __version__ = "0.1.0"
 

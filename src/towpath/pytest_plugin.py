@@ -7,7 +7,8 @@ from collections.abc import Iterator
 import pytest
 
 import towpath as tp
-from towpath.runtime.devices import Device
+
+from .runtime.core.devices import Device
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as npst
 
 import towpath as tp
-from towpath.compiler.types import C_NAMES
+from towpath.compiler.ir.types import C_NAMES
 
 SHAPE = (4, 3, 5)
 

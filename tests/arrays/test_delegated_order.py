@@ -7,8 +7,9 @@ import pytest
 from support import counted, slow_fill
 
 import towpath as tp
-from towpath.runtime import libraries, submit
-from towpath.runtime.views import Stamp
+from towpath.runtime.core.views import Stamp
+from towpath.runtime.interop import libraries
+from towpath.runtime.submission import submit
 
 CALLS = {
     "matmul": lambda xp, x: x.reshape(8, 8) @ x.reshape(8, 8).T,

@@ -59,7 +59,7 @@ def test_a_later_write_does_not_reach_an_expression(device, write):
 
 
 def test_it_would_without_the_flush(device, monkeypatch):
-    monkeypatch.setattr("towpath.runtime.claims.submit_readers", lambda *_, **__: False)
+    monkeypatch.setattr("towpath.runtime.core.claims.submit_readers", lambda *_, **__: False)
     a = tp.ones(4)
     y = a + 1
     tp.parallel_for(4, clear, a)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import towpath as tp
-from towpath.arrays.fusion import launchers
+from towpath.arrays.core.fusion import launchers
 
 
 @pytest.fixture(autouse=True)

@@ -10,7 +10,7 @@ from libraries import Mock
 from support import counted, in_new_thread
 
 import towpath as tp
-from towpath.arrays.fusion import graph, plan
+from towpath.arrays.core.fusion import graph, plan
 
 
 @pytest.fixture

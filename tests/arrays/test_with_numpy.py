@@ -9,7 +9,7 @@ import pytest
 from support import run_script
 
 import towpath as tp
-from towpath.arrays import assignment
+from towpath.arrays.core import assignment
 
 pytestmark = pytest.mark.filterwarnings("error::towpath.HostFallbackWarning")
 

@@ -8,9 +8,10 @@ from pathlib import Path
 import pytest
 
 import towpath as tp
-from towpath.backends import c_compiler, libcuda, nvrtc
+from towpath.backends.cpu import c_compiler
+from towpath.backends.cuda import libcuda, nvrtc
 from towpath.cli import info
-from towpath.runtime import devices
+from towpath.runtime.core import devices
 
 
 @pytest.fixture(scope="module")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import towpath as tp
-from towpath.runtime import transfers
+from towpath.runtime.submission import transfers
 
 
 def send(source, *destinations):

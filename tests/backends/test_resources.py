@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from towpath.backends import cgroups, settings
+from towpath.support import cgroups, settings
 
 GIB = 1 << 30
 V2 = "0::/job/step/task", ["/ {}/all rw shared:9 - cgroup2 cgroup2 rw,nsdelegate"]

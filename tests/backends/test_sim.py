@@ -7,7 +7,7 @@ import pytest
 from support import run_script
 
 import towpath as tp
-from towpath.backends.driver import Copy
+from towpath.backends.gpu.driver import Copy
 from towpath.backends.sim import SimulatedDriver
 
 

@@ -6,7 +6,7 @@ import pytest
 from support import run_script
 
 import towpath as tp
-from towpath.backends import c_compiler
+from towpath.backends.cpu import c_compiler
 
 PROGRAM = """
     import os, threading, numpy as np, towpath as tp
@@ -41,7 +41,7 @@ PROGRAM = """
             print("40" in str(error), flush=True)
 
     if os.environ.get("UNGUARDED"):
-        from towpath.backends import c_compiler
+        from towpath.backends.cpu import c_compiler
         c_compiler._stack_bytes = lambda _: 0
     check()
     threading.stack_size(192 << 10)
@@ -80,7 +80,7 @@ def test_a_stack_that_cannot_be_had_is_a_memory_error(cache, monkeypatch):
 def test_nvrtc_compiles_for_a_thread_with_a_short_stack(tmp_path, cache):
     program = """
         import threading
-        from towpath.backends import nvrtc
+        from towpath.backends.cuda import nvrtc
         source = 'extern "C" __global__ void wave(double *x) { *x = sin(*x) + pow(*x, x[1]); }'
         threading.stack_size(64 << 10)
         threading.Thread(target=lambda: print(b"wave" in nvrtc.cubin(source, 90).content)).start()

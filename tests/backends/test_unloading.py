@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 import towpath as tp
-from towpath.backends import cuda
+from towpath.backends.gpu import device as cuda
 from towpath.parallel import kernels
-from towpath.runtime import engines
+from towpath.runtime.devices import engines
 
 
 @pytest.fixture(autouse=True)

@@ -16,10 +16,10 @@ from support import counted, needs_gpu, run_script, slow_fill
 
 import towpath as tp
 from towpath import blas
-from towpath.backends import cuda
-from towpath.blas import _arithmetic, _triangles
-from towpath.runtime import events, lanes, matrices, state
-from towpath.runtime.staging import Staging
+from towpath.backends.gpu import device as cuda
+from towpath.blas import _arithmetic, _tile_operations, _triangles
+from towpath.blas._staging import Staging
+from towpath.runtime.core import events, lanes, state
 
 N = 64
 TILE = 16 * 16 * 8  # the bytes of the smallest
@@ -336,7 +336,7 @@ def test_cuda_copies_between_devices_with_a_pitch():
     # One GPU stands at both ends, as the driver's call is the same.
     tp.init("cuda:0")
     source, destination = tp.asarray(A), tp.zeros((N, 50))
-    matrices.copy_matrix(source._engine, destination[1:21, 3:33].T._view, source[2:22, 5:35].T._view)
+    _tile_operations.copy_matrix(source._engine, destination[1:21, 3:33].T._view, source[2:22, 5:35].T._view)
     expected = np.zeros((N, 50))
     expected[1:21, 3:33] = A[2:22, 5:35]
     np.testing.assert_array_equal(tp.to_numpy(destination), expected)

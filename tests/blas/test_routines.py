@@ -9,9 +9,9 @@ import scipy.linalg
 
 import towpath as tp
 from towpath import blas
-from towpath.backends import host_copy
+from towpath.backends.cpu import host_copy
 from towpath.blas import _arithmetic, _solving
-from towpath.runtime.queues import current_lane
+from towpath.runtime.submission.queues import current_lane
 
 DTYPES = [np.float32, np.float64, np.complex64, np.complex128]
 SHAPES = [(37, 50, 41), (50, 18, 35), (33, 33, 70), (1, 40, 35), (45, 1, 20), (20, 35, 1), (3, 2, 300), (300, 2, 3)]

@@ -16,7 +16,7 @@ from towpath.cli.poisson import poisson
 PROGRAM = """
 import os, signal, sys
 import towpath.cli, towpath.cli.poisson
-from towpath.backends.launcher import launched_rank
+from towpath.support.mpi_launcher import launched_rank
 {}
 sys.argv[1:] = {!r}.split()
 towpath.cli.main()
@@ -123,7 +123,7 @@ def test_without_a_launcher_it_needs_no_mpi4py(tmp_path):
 def test_a_rank_that_the_launcher_ends_leaves_no_partial_file(tmp_path):
     program = f"""
         import signal
-        from towpath.outputs import atomic_file
+        from towpath.support.outputs import atomic_file
 
         with atomic_file({str(tmp_path / "x.npy")!r}):
             signal.raise_signal(signal.SIGTERM)

@@ -15,8 +15,8 @@ from towpath.cli.outputs import SOLUTION_SUFFIXES, write_solution
 from towpath.cli.plot import require_matplotlib, write_plot
 from towpath.cli.poisson import MAX_SIDE
 from towpath.cli.progress import fraction_done
-from towpath.outputs import atomic_file, check_output
 from towpath.sparse._matrix_market import limits
+from towpath.support.outputs import atomic_file, check_output
 
 
 @pytest.fixture(autouse=True)

@@ -8,10 +8,11 @@ import pytest
 from support import needs_gpu
 
 import towpath as tp
-from towpath.compiler import hoist, ir
-from towpath.compiler.arithmetic import integer
-from towpath.compiler.frontend import lower
-from towpath.compiler.types import ArrayType
+from towpath.compiler.frontend.lowering import lower
+from towpath.compiler.ir import nodes as ir
+from towpath.compiler.ir.arithmetic import integer
+from towpath.compiler.ir.types import ArrayType
+from towpath.compiler.passes import hoist
 
 
 @pytest.mark.parametrize("rank", range(8))

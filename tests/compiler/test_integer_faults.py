@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 import towpath as tp
-from towpath.compiler import hoist, ir
-from towpath.compiler.arithmetic import integer
-from towpath.compiler.frontend import lower
+from towpath.compiler.frontend.lowering import lower
+from towpath.compiler.ir import nodes as ir
+from towpath.compiler.ir.arithmetic import integer
+from towpath.compiler.passes import hoist
 
 # Each is given zero = 0, large = 300 and minus = -1, and arrays of three ones.
 RAISING = {

@@ -5,9 +5,9 @@ import pytest
 from support import counted
 
 import towpath as tp
-from towpath.compiler import frontend
-from towpath.compiler.printer import Printer
-from towpath.compiler.types import ArrayType
+from towpath.compiler.codegen.printer import Printer
+from towpath.compiler.frontend import lowering
+from towpath.compiler.ir.types import ArrayType
 
 WEIGHTS = np.array([[1.0, -2.0, np.inf], [0.5, np.nan, 3.0]])
 PHASES = np.array([1j, -1, 2 - 1j], np.complex64)
@@ -140,7 +140,7 @@ def long_loops(i, x):
 def test_long_loops_are_not_written_out_for_a_gpu():
     """NVRTC would take minutes."""
     array = ArrayType(np.dtype(float), 1, True)
-    kernel = frontend.lower(
+    kernel = lowering.lower(
         long_loops, (array,), [True], None, True, lambda each: each if each is array else None
     ).kernel
     assert "TP_UNROLL" not in Printer().scope(kernel.body)

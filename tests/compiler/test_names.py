@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import towpath as tp
-from towpath.compiler import targets
-from towpath.compiler.frontend import lower
+from towpath.compiler.codegen import sources as targets
+from towpath.compiler.frontend.lowering import lower
 from towpath.parallel.launchers import _array_type
 
 AWKWARD = "\"' \\ */ /* $x ${y} %s %n {z} {\n#define é数\r\x0c\u2028??/"

@@ -9,7 +9,7 @@ import pytest
 from random_kernels import DTYPES, INTEGERS
 
 import towpath as tp
-from towpath.compiler.frontend import lower
+from towpath.compiler.frontend.lowering import lower
 
 pytestmark = pytest.mark.filterwarnings("ignore:Bitwise inversion:DeprecationWarning")
 

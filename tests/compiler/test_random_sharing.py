@@ -14,9 +14,9 @@ import numpy as np
 import pytest
 
 import towpath as tp
-from towpath.compiler import ir
+from towpath.compiler.ir import nodes as ir
 from towpath.parallel import versions
-from towpath.runtime.submit import Operation
+from towpath.runtime.submission.submit import Operation
 
 SIZE = 48
 SEEDS = int(os.environ.get("TOWPATH_TEST_SEEDS", "60"))

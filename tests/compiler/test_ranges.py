@@ -5,8 +5,8 @@ import pytest
 from support import run_script
 
 import towpath as tp
-from towpath.compiler.frontend import lower
-from towpath.compiler.loop_order import nesting
+from towpath.compiler.frontend.lowering import lower
+from towpath.compiler.passes.loop_order import nesting
 
 KERNELS = {
     2: lambda a, b, x: tp.atomic_add(x, (a, b), 1) + 1,

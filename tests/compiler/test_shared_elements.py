@@ -7,8 +7,9 @@ import pytest
 from numpy.lib.stride_tricks import as_strided
 
 import towpath as tp
-from towpath.compiler import ir, targets
-from towpath.compiler.races import sharing, witnesses
+from towpath.compiler.codegen import sources
+from towpath.compiler.ir import nodes as ir
+from towpath.compiler.passes.races import sharing, witnesses
 from towpath.parallel import versions
 
 DTYPES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float32 float64 complex64 complex128".split()
@@ -304,7 +305,7 @@ SHARED = [
 @pytest.mark.parametrize(("policy", "lines"), OWN + SHARED)
 def test_only_updates_that_may_be_shared_are_atomic(kernel_of, launched, monkeypatch, policy, lines):
     tp.init("sim")
-    monkeypatch.setattr(targets, "gpu_source", lambda kernel: "")  # Nothing here is new to NVRTC.
+    monkeypatch.setattr(sources, "gpu_source", lambda kernel: "")  # Nothing here is new to NVRTC.
     kernel = kernel_of(f"{'i, j' if isinstance(policy, tuple) else 'i'}, a, b, n", lines)
     assert_like_the_loop(policy, kernel, np.arange(100.0), np.arange(100.0).reshape(10, 10), 6)
     assert has_atomics(launched[0]) == ((policy, lines) in SHARED)

@@ -8,8 +8,8 @@ import pytest
 from support import assert_as_in_python
 
 import towpath as tp
-from towpath.compiler import ir
-from towpath.compiler.frontend import lower
+from towpath.compiler.frontend.lowering import lower
+from towpath.compiler.ir import nodes as ir
 
 MISSING = -1
 N = 300

@@ -8,8 +8,11 @@ from random_kernels import DTYPES
 from support import needs_gpu
 
 import towpath as tp
-from towpath.compiler import arithmetic, ir, standard_values, targets
-from towpath.compiler.types import C_NAMES, Scalar
+from towpath.compiler.codegen import sources as targets
+from towpath.compiler.intrinsics import standard_values
+from towpath.compiler.ir import arithmetic
+from towpath.compiler.ir import nodes as ir
+from towpath.compiler.ir.types import C_NAMES, Scalar
 
 UFUNCS = {each.__name__: each for each in vars(np).values() if isinstance(each, np.ufunc)}
 UFUNCS = {name: each for name, each in sorted(UFUNCS.items()) if each.nout == 1 and not each.signature}

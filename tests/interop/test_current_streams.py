@@ -9,7 +9,7 @@ from support import counted, in_new_thread, needs_gpu, slow_fill
 
 import towpath as tp
 from towpath import blas
-from towpath.runtime import neighbours
+from towpath.runtime.core import neighbours
 
 
 def imported(library):

@@ -11,7 +11,7 @@ from libraries import SIZE, add, goes_wrong, last, unshared, zeros
 from support import counted, in_new_thread, slow_fill
 
 import towpath as tp
-from towpath.runtime import devices
+from towpath.runtime.core import devices
 
 
 def test_the_stream_contract_waits_on_the_device_alone_and_leaves_no_mark(library):

@@ -8,8 +8,8 @@ from libraries import SIZE, add, goes_wrong, last, zeros
 from support import counted, slow_fill
 
 import towpath as tp
-from towpath.arrays import host
-from towpath.runtime import foreign
+from towpath.arrays.interop import host
+from towpath.runtime.interop import foreign
 
 CONTRACTS = ["stream", "blocking", "unknown"]
 

@@ -6,7 +6,7 @@ from libraries import SIZE, add, with_interface
 from support import in_new_thread, needs_gpu, run_script
 
 import towpath as tp
-from towpath.backends import pointers
+from towpath.backends.gpu import pointers
 
 
 def place(target):

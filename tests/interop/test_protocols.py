@@ -11,7 +11,7 @@ from libraries import SIZE, add, capsule_fields, last, with_interface, zeros
 from support import counted, slow_fill
 
 import towpath as tp
-from towpath.compiler.types import C_NAMES
+from towpath.compiler.ir.types import C_NAMES
 
 
 def only_dlpack(x, old=False):

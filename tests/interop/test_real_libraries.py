@@ -122,7 +122,7 @@ def test_other_pools_are_asked_for_memory_before_giving_up(tmp_path):
     # The driver is made to refuse once they have memory cached, so that the test need not fill a shared card.
     program = """
         import cupy, torch, towpath as tp
-        from towpath.backends.cuda import Gpu
+        from towpath.backends.gpu.device import Gpu
         tp.init("cuda")
         cupy.zeros(1 << 20), torch.zeros(1 << 20, device="cuda")
         cached = lambda: cupy.get_default_memory_pool().total_bytes() + torch.cuda.memory_reserved()

@@ -11,7 +11,7 @@ from libraries import SIZE, NamedMock, add, goes_wrong, last, unshared, with_int
 from support import counted, needs_gpu, run_script, slow_fill
 
 import towpath as tp
-from towpath.runtime.imports import Imports
+from towpath.runtime.memory.imports import Imports
 
 
 def there_and_back(library, take):

@@ -8,7 +8,7 @@ import numpy as np
 import towpath as tp
 from towpath.backends.sim.memory import real_address
 from towpath.mpi import _library, _memory, _paths
-from towpath.runtime import events
+from towpath.runtime.core import events
 
 LARGE = 40_000  # elements
 SIZES = (0, 1, 100, LARGE)

@@ -14,8 +14,8 @@ from support import slow_fill
 
 import towpath as tp
 from towpath import mpi
-from towpath.mpi import _header, _library, _memory, _staging
-from towpath.runtime import ipc, pool
+from towpath.mpi import _header, _ipc, _library, _memory, _staging
+from towpath.runtime.memory import pool
 
 
 def check_any_kind_of_array_at_either_end(comm):
@@ -64,7 +64,7 @@ def check_a_send_is_stale_without_its_wait(comm):
     tp.wait()
     if comm.rank == 0:
         with pytest.MonkeyPatch.context() as patch:
-            for module in (_memory, ipc):
+            for module in (_memory, _ipc):
                 patch.setattr(module, "on_host", lambda *_: None)
             slow_fill(source, -99)
             comm.Send(source, 1)

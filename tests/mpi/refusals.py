@@ -9,7 +9,7 @@ from helpers import LARGE, makers, ring, same, values
 from mpi4py import MPI
 
 from towpath import mpi
-from towpath.compiler.types import C_NAMES
+from towpath.compiler.ir.types import C_NAMES
 from towpath.mpi import _agreement, _collectives, _iallreduce, _types
 
 

@@ -13,8 +13,9 @@ from mpi4py import MPI
 
 import towpath as tp
 from towpath import blocks, mpi, sparse
-from towpath.backends import libcuda, sim
-from towpath.runtime import neighbours
+from towpath.backends import sim
+from towpath.backends.cuda import libcuda
+from towpath.runtime.core import neighbours
 
 
 def pass_on(comm, make=tp.asarray, times=3):

@@ -10,7 +10,7 @@ from support import slow_fill
 from traces import Trace, rows
 
 import towpath as tp
-from towpath.runtime import events
+from towpath.runtime.core import events
 
 
 @pytest.mark.parametrize("error", [ZeroDivisionError, SystemExit])

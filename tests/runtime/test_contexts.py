@@ -7,8 +7,9 @@ from support import in_new_thread, needs_gpu, run_script
 
 import towpath as tp
 from towpath import sparse
-from towpath.backends.cuda import Gpu
-from towpath.runtime import devices, lifecycle
+from towpath.backends.gpu.device import Gpu
+from towpath.runtime.core import devices
+from towpath.runtime.devices import lifecycle
 
 
 @tp.kernel
@@ -21,8 +22,8 @@ def test_import_loads_no_extra_and_starts_no_driver(tmp_path):
     program = """
         import sys, towpath as tp
         from towpath import sparse
-        assert "towpath.compiler.ir" not in sys.modules
-        from towpath.backends import libcuda, sim
+        assert "towpath.compiler.ir.nodes" not in sys.modules
+        from towpath.backends.cuda import libcuda; from towpath.backends import sim
         assert not {"scipy", "cuda", "cupy", "matplotlib", "mpi4py", "typer"} & set(sys.modules)
         assert float(tp.ones(3, device="cpu")[0]) == 1 and tp.pinned(3).device == tp.device("cpu")
         assert libcuda.driver.cache_info().misses == 0 and "libcuda" not in open("/proc/self/maps").read()

@@ -6,8 +6,8 @@ import pytest
 from support import counted, in_new_thread, run_script, slow_fill
 
 import towpath as tp
-from towpath.compiler import ir
-from towpath.runtime import faults
+from towpath.compiler.ir import nodes as ir
+from towpath.runtime.core import faults
 
 
 @tp.kernel

@@ -6,9 +6,9 @@ import pytest
 from support import HAS_GPU, run_script
 
 import towpath as tp
-from towpath.backends import libcuda
+from towpath.backends.cuda import libcuda
 from towpath.errors import CompileError
-from towpath.runtime import devices
+from towpath.runtime.core import devices
 
 
 @tp.kernel

@@ -10,7 +10,7 @@ from libraries import Mock, with_interface
 from support import counted, in_new_thread, slow_fill
 
 import towpath as tp
-from towpath.runtime.lanes import Lane
+from towpath.runtime.core.lanes import Lane
 
 
 @tp.kernel

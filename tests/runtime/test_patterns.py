@@ -9,7 +9,7 @@ import pytest
 from support import counted, slow_fill
 
 import towpath as tp
-from towpath.runtime.lanes import Lane
+from towpath.runtime.core.lanes import Lane
 
 SIZE, THREADS = 24, 3
 

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import towpath as tp
-from towpath.runtime import recording
+from towpath.runtime.submission.recordings import recording
 
 SIZE, PART, MODULUS = 12, 4, 97
 

@@ -7,7 +7,7 @@ import pytest
 from support import counted, in_new_thread
 
 import towpath as tp
-from towpath.runtime import unreplayed
+from towpath.runtime.core import unreplayed
 
 STEP = 1.0
 

@@ -7,8 +7,8 @@ import pytest
 from support import in_new_thread
 
 import towpath as tp
-from towpath.runtime import state
-from towpath.runtime.queues import current_scope
+from towpath.runtime.core import state
+from towpath.runtime.submission.queues import current_scope
 
 BLOCKS = {
     "Queue": tp.Queue,

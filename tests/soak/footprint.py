@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import towpath as tp
-from towpath.runtime.queues import current_engine
+from towpath.runtime.submission.queues import current_engine
 
 
 class Footprint(NamedTuple):

@@ -8,8 +8,8 @@ import numpy as np
 
 import towpath as tp
 from towpath import blas, blocks
-from towpath.backends.driver import Copy
-from towpath.runtime.devices import driver_for
+from towpath.backends.gpu.driver import Copy
+from towpath.runtime.core.devices import driver_for
 
 PRIME = 1021
 EDGE = 8

@@ -9,9 +9,11 @@ from soak.operations import PRIME, SIZE, mix, term
 
 import towpath as tp
 from towpath import blas, blocks
-from towpath.backends.driver import Copy
-from towpath.runtime import lifecycle, queues, state
-from towpath.runtime.devices import driver_for
+from towpath.backends.gpu.driver import Copy
+from towpath.runtime.core import state
+from towpath.runtime.core.devices import driver_for
+from towpath.runtime.devices import lifecycle
+from towpath.runtime.submission import queues
 
 EXHAUSTIVE = bool(os.environ.get("TOWPATH_TEST_EXHAUSTIVE"))  # as in `make soak`
 VALUES = np.arange(SIZE, dtype=float)

@@ -7,9 +7,10 @@ import pytest
 from soak.small_program import EXHAUSTIVE, SmallProgram, bytes_in_use, noted
 
 import towpath as tp
-from towpath.backends import cpu, workspace
-from towpath.runtime import sources
-from towpath.runtime.pool import Pool
+from towpath.backends.cpu import device
+from towpath.backends.gpu import workspace
+from towpath.runtime.memory import sources
+from towpath.runtime.memory.pool import Pool
 
 
 def calls_of(driver, function):
@@ -121,7 +122,7 @@ class Shortage:
         monkeypatch.setattr(driver, "allocate", failing(from_driver))
         monkeypatch.setattr(driver, "register", failing(driver.register))
         for module in (sources, workspace):
-            monkeypatch.setattr(module, "host_memory", failing(cpu.host_memory))
+            monkeypatch.setattr(module, "host_memory", failing(device.host_memory))
 
     def is_due(self):
         self.allocations_left -= 1

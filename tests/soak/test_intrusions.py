@@ -16,9 +16,10 @@ from soak.operations import PRIME, SIZE, mix
 from soak.small_program import EXHAUSTIVE, VALUES, SmallProgram, add, bytes_in_use, noted
 
 import towpath as tp
-from towpath.backends import locks
-from towpath.runtime import addresses, state
-from towpath.runtime.queues import current_recording
+from towpath.runtime.core import state
+from towpath.runtime.memory import addresses
+from towpath.runtime.submission.queues import current_recording
+from towpath.support import locks
 
 STATEFUL = tuple(os.path.join(PACKAGE, each) for each in ("runtime", "backends", "arrays/fusion/graph", "arrays/host"))
 

@@ -8,8 +8,8 @@ from soak.operations import WrongValue
 from soak.stress import Stress
 
 import towpath as tp
-from towpath.runtime import deferred
-from towpath.runtime.lanes import Lane
+from towpath.runtime.core import deferred
+from towpath.runtime.core.lanes import Lane
 
 
 def test_it_gives_the_sequential_answer_and_keeps_no_array(gpu):

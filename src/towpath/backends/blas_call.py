@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from towpath.compiler.types import DType
+from towpath.compiler.ir.types import DType
 
 _SIDED, _RANK = "side uplo m n alpha a b beta c", "uplo trans_a n k alpha a b beta c"
 # In cuBLAS's order. A matrix stands for its address and its pitch.

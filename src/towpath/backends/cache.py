@@ -13,7 +13,9 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from . import cache_upkeep, settings
+from towpath.support import settings
+
+from . import cache_upkeep
 
 _DIGEST_BYTES = 32
 _PATIENCE_SECONDS = 10.0  # for another process that is building the same entry, and may have been suspended

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from towpath.arrays import creation
-from towpath.arrays.protocols import adoption
-from towpath.runtime.devices import CPU
-from towpath.runtime.lifecycle import engine_of
-from towpath.runtime.queues import current_engine, refuse_in_recording
-from towpath.runtime.views import View
+from towpath.arrays.core import creation
+from towpath.arrays.core.protocols import adoption
+from towpath.runtime.core.devices import CPU
+from towpath.runtime.core.views import View
+from towpath.runtime.devices.lifecycle import engine_of
+from towpath.runtime.submission.queues import current_engine, refuse_in_recording
 
 from . import _checks
 from ._checks import Data

@@ -11,15 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from towpath.arrays.array import Array
-from towpath.arrays.creation import asarray, holds_arrays
-from towpath.arrays.masked import host_array, refuse_masked
-from towpath.arrays.protocols import adoption
-from towpath.compiler.types import DType
+from towpath.arrays.core.array import Array
+from towpath.arrays.core.creation import asarray, holds_arrays
+from towpath.arrays.core.masked import host_array, refuse_masked
+from towpath.arrays.core.protocols import adoption
+from towpath.compiler.ir.types import DType
 from towpath.errors import DeviceError
-from towpath.runtime.devices import Device, parse
-from towpath.runtime.transfers import Host, address_of
-from towpath.runtime.views import View
+from towpath.runtime.core.devices import Device, parse
+from towpath.runtime.core.views import View
+from towpath.runtime.submission.transfers import Host, address_of
 
 Data = View | Host
 

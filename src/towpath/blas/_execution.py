@@ -8,20 +8,20 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 
-from towpath.compiler.types import DType
-from towpath.runtime.backlog import Backlog
-from towpath.runtime.claims import while_open
-from towpath.runtime.engines import Engine
-from towpath.runtime.foreign import stand_in
-from towpath.runtime.lifecycle import open_default_engine
-from towpath.runtime.matrices import prepare_for_blas
-from towpath.runtime.queues import current_queue, current_scope
-from towpath.runtime.staging import Copier
-from towpath.runtime.views import View
+from towpath.compiler.ir.types import DType
+from towpath.runtime.core.claims import while_open
+from towpath.runtime.core.views import View
+from towpath.runtime.devices.engines import Engine
+from towpath.runtime.devices.lifecycle import open_default_engine
+from towpath.runtime.interop.foreign import stand_in
+from towpath.runtime.submission.queues import current_queue, current_scope
 
 from . import _tiling
+from ._backlog import Backlog
 from ._problems import Product
 from ._relays import Relays
+from ._staging import Copier
+from ._tile_operations import prepare_for_blas
 from ._tiling import Grid
 from ._worker import NoRoomToTurn, Worker
 

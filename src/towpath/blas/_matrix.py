@@ -5,12 +5,13 @@ from __future__ import annotations
 import enum
 from typing import NamedTuple
 
-from towpath.backends.host_blas import LARGEST_PITCH
-from towpath.compiler.types import DType
-from towpath.runtime.engines import Engine
-from towpath.runtime.staging import HostMatrix
-from towpath.runtime.transfers import Host, pin
-from towpath.runtime.views import View
+from towpath.backends.cpu.host_blas import LARGEST_PITCH
+from towpath.compiler.ir.types import DType
+from towpath.runtime.core.views import View
+from towpath.runtime.devices.engines import Engine
+from towpath.runtime.submission.transfers import Host, pin
+
+from ._staging import HostMatrix
 
 
 class Route(enum.Enum):

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from towpath.arrays.assignment import assign, new_view
-from towpath.compiler.types import DType
-from towpath.runtime.engines import Engine
-from towpath.runtime.foreign import stand_in
-from towpath.runtime.pool import size_class
-from towpath.runtime.queues import current_queue
-from towpath.runtime.staging import packed
-from towpath.runtime.views import View
+from towpath.arrays.core.assignment import assign, new_view
+from towpath.compiler.ir.types import DType
+from towpath.runtime.core.views import View
+from towpath.runtime.devices.engines import Engine
+from towpath.runtime.interop.foreign import stand_in
+from towpath.runtime.memory.pool import size_class
+from towpath.runtime.submission.queues import current_queue
 
 from ._matrix import turned
+from ._staging import packed
 from ._triangles import copy_by_kernel
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from towpath.runtime.devices import Device
+from towpath.runtime.core.devices import Device
 
 from . import _checks
 from ._call import Call

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import OrderedDict, deque
 
-from towpath.runtime.views import View
+from towpath.runtime.core.views import View
 
 from ._matrix import Region
 

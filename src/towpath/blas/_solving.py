@@ -10,14 +10,15 @@ import functools
 import itertools
 from collections.abc import Generator
 
-from towpath.backends.cublas import WORKSPACE_BYTES
-from towpath.runtime.devices import Device
-from towpath.runtime.foreign import stand_in
-from towpath.runtime.interrupts import sure_block
-from towpath.runtime.lanes import Lane
-from towpath.runtime.matrices import prepare_for_blas
-from towpath.runtime.queues import Queue
-from towpath.runtime.views import View
+from towpath.backends.cuda.cublas import WORKSPACE_BYTES
+from towpath.runtime.core.devices import Device
+from towpath.runtime.core.lanes import Lane
+from towpath.runtime.core.views import View
+from towpath.runtime.interop.foreign import stand_in
+from towpath.runtime.submission.queues import Queue
+from towpath.support.interrupts import sure_block
+
+from ._tile_operations import prepare_for_blas
 
 _ROWS_A_QUEUE = 16_384
 _MOST_EXTRA_QUEUES = 3

@@ -7,14 +7,14 @@ import functools
 
 import numpy as np
 
-from towpath.compiler.types import INT, ArrayType
-from towpath.runtime.engines import Engine
-from towpath.runtime.matrices import copy_matrix
-from towpath.runtime.programs import Program
-from towpath.runtime.submit import submit
-from towpath.runtime.views import View
+from towpath.compiler.ir.types import INT, ArrayType
+from towpath.runtime.core.views import View
+from towpath.runtime.devices.engines import Engine
+from towpath.runtime.submission.programs import Program
+from towpath.runtime.submission.submit import submit
 
 from ._matrix import turned
+from ._tile_operations import copy_matrix
 
 # Powers of two, as the kernel tells by xor whether a row and a column are in one block.
 _STRIP = 512
@@ -45,9 +45,9 @@ def copy_by_kernel(engine: Engine, destination: View, source: View, lower: bool,
 
 @functools.lru_cache(maxsize=64)
 def _program(engine: Engine, destination: ArrayType, source: ArrayType) -> Program:
-    from towpath.compiler import ir  # Most calls do not need the compiler.
-    from towpath.compiler.arithmetic import call, integer
-    from towpath.compiler.copying import assignment_kernel
+    from towpath.compiler.fused.copying import assignment_kernel
+    from towpath.compiler.ir import nodes as ir  # Most calls do not need the compiler.
+    from towpath.compiler.ir.arithmetic import call, integer
 
     whole = assignment_kernel(destination, source)
     column, row = (each.counter for each in whole.dimensions)

@@ -5,16 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from towpath.arrays.assignment import assign, new_view
-from towpath.compiler.types import DType
-from towpath.runtime.engines import Engine
-from towpath.runtime.foreign import stand_in
-from towpath.runtime.matrices import copy_matrix
-from towpath.runtime.pool import size_class
-from towpath.runtime.queues import Queue, current_queue
-from towpath.runtime.staging import Copier, Staging, packed
-from towpath.runtime.transfers import Host
-from towpath.runtime.views import View
+from towpath.arrays.core.assignment import assign, new_view
+from towpath.compiler.ir.types import DType
+from towpath.runtime.core.views import View
+from towpath.runtime.devices.engines import Engine
+from towpath.runtime.interop.foreign import stand_in
+from towpath.runtime.memory.pool import size_class
+from towpath.runtime.submission.queues import Queue, current_queue
+from towpath.runtime.submission.transfers import Host
 
 from . import _arithmetic, _schedule, _triangles
 from ._arithmetic import Tile
@@ -23,6 +21,8 @@ from ._problems import Product, Step
 from ._relays import Relays
 from ._slots import Slots
 from ._solving import SolvingQueues
+from ._staging import Copier, Staging, packed
+from ._tile_operations import copy_matrix
 from ._tiling import Grid
 
 _SCRATCH_SLOTS = 2

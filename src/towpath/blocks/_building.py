@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from towpath.arrays.array import Array
-from towpath.arrays.creation import Place, asarray, empty
-from towpath.arrays.masked import host_array
+from towpath.arrays.core.array import Array
+from towpath.arrays.core.creation import Place, asarray, empty
+from towpath.arrays.core.masked import host_array
 
 from . import _checks, _dense, _host
 from ._checks import Symmetry

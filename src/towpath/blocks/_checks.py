@@ -8,10 +8,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from towpath.arrays.array import Array, checked_dtype
-from towpath.arrays.host import to_numpy
-from towpath.arrays.masked import host_array, refuse_masked
-from towpath.compiler.types import DType
+from towpath.arrays.core.array import Array, checked_dtype
+from towpath.arrays.core.masked import host_array, refuse_masked
+from towpath.arrays.interop.host import to_numpy
+from towpath.compiler.ir.types import DType
 
 from ._pattern import Axis
 

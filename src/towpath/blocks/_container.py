@@ -10,11 +10,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from towpath.arrays.array import Array
-from towpath.arrays.creation import Place, asarray
-from towpath.backends.locks import library_lock
-from towpath.compiler.types import DType
-from towpath.runtime.devices import Device
+from towpath.arrays.core.array import Array
+from towpath.arrays.core.creation import Place, asarray
+from towpath.compiler.ir.types import DType
+from towpath.runtime.core.devices import Device
+from towpath.support.locks import library_lock
 
 from . import _building, _checks, _dense, _host, _picture, _symmetry
 from ._checks import Symmetry

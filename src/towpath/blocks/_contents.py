@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from towpath.arrays.host import to_numpy
-from towpath.backends.locks import library_lock
+from towpath.arrays.interop.host import to_numpy
+from towpath.support.locks import library_lock
 
 from ._host import Block, Place, from_places
 from ._pattern import missing_from

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from towpath.arrays.array import Array
-from towpath.arrays.creation import empty
-from towpath.arrays.host import to_numpy
-from towpath.runtime.devices import Device
-from towpath.runtime.queues import Queue
+from towpath.arrays.core.array import Array
+from towpath.arrays.core.creation import empty
+from towpath.arrays.interop.host import to_numpy
+from towpath.runtime.core.devices import Device
+from towpath.runtime.submission.queues import Queue
 
 from ._grid import Grid
 from ._pattern import Pattern, missing_from

@@ -6,9 +6,9 @@ import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from towpath.arrays.array import Array
-from towpath.arrays.creation import empty_like
-from towpath.arrays.namespace.elementwise import evaluate
+from towpath.arrays.core.array import Array
+from towpath.arrays.core.creation import empty_like
+from towpath.arrays.namespace.mathematics.elementwise import evaluate
 from towpath.groups.group import ALONE
 
 Result = TypeVar("Result")

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from towpath.arrays.creation import asarray
-from towpath.arrays.host import to_numpy
-from towpath.compiler.types import DType
+from towpath.arrays.core.creation import asarray
+from towpath.arrays.interop.host import to_numpy
+from towpath.compiler.ir.types import DType
 
 from . import _checks
 from ._checks import Symmetry

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from towpath.arrays.array import Array
-from towpath.arrays.creation import asarray, empty
+from towpath.arrays.core.array import Array
+from towpath.arrays.core.creation import asarray, empty
 from towpath.errors import DeviceError
 
 from . import _building, _checks, _dense, _symmetry

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from towpath.arrays.array import Array
-from towpath.arrays.creation import full
-from towpath.arrays.host import to_numpy
-from towpath.arrays.namespace.elementwise import evaluate
-from towpath.compiler.types import DType
+from towpath.arrays.core.array import Array
+from towpath.arrays.core.creation import full
+from towpath.arrays.interop.host import to_numpy
+from towpath.arrays.namespace.mathematics.elementwise import evaluate
+from towpath.compiler.ir.types import DType
 
 from . import _checks
 from ._grid import Grid

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from towpath.arrays.array import Array
-from towpath.arrays.creation import asarray, empty, zeros
-from towpath.arrays.host import to_numpy
-from towpath.compiler.atomics import atomic_add
+from towpath.arrays.core.array import Array
+from towpath.arrays.core.creation import asarray, empty, zeros
+from towpath.arrays.interop.host import to_numpy
+from towpath.compiler.intrinsics.atomics import atomic_add
 from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_for, parallel_scan
-from towpath.runtime.devices import Device
+from towpath.runtime.core.devices import Device
 
 from ._sorted import blocks_before, first_not_below, sort_rows, starts
 

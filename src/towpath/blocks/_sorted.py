@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from towpath.arrays.array import Array
+from towpath.arrays.core.array import Array
 from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_for, parallel_scan
 from towpath.parallel.teams import Teams

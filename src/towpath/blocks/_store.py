@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from towpath.arrays.array import Array
-from towpath.arrays.creation import empty
-from towpath.compiler.types import DType
+from towpath.arrays.core.array import Array
+from towpath.arrays.core.creation import empty
+from towpath.compiler.ir.types import DType
 from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_for
 from towpath.parallel.teams import Teams

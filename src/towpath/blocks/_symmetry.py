@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from towpath.arrays.host import to_numpy
+from towpath.arrays.interop.host import to_numpy
 
 from ._checks import Symmetry
 from ._exchange import delivered

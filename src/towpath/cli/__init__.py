@@ -10,8 +10,8 @@ def main() -> None:
     """Run the command line, and exit with its status."""
     try:
         # Imported here so that Ctrl-C during start-up is caught too.
-        from towpath.backends.launcher import launched_rank, launched_ranks
         from towpath.cli.app import app, only_prints_usage
+        from towpath.support.mpi_launcher import launched_rank, launched_ranks
 
         if launched_ranks() > 1 and launched_rank() > 0 and only_prints_usage(sys.argv[1:]):
             return  # Rank 0 prints it, and gives the job its exit status.

@@ -14,9 +14,12 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 import towpath
-from towpath.backends import c_compiler, cache, cache_upkeep, nvrtc, settings
+from towpath.backends import cache, cache_upkeep
+from towpath.backends.cpu import c_compiler
+from towpath.backends.cuda import nvrtc
 from towpath.errors import CompileError, DeviceError
-from towpath.runtime import devices
+from towpath.runtime.core import devices
+from towpath.support import settings
 
 
 def info() -> None:

@@ -9,9 +9,9 @@ import typer
 from numpy.typing import NDArray
 
 from towpath import sparse
-from towpath.backends.settings import local_rank
 from towpath.cli import INTERRUPTED
 from towpath.cli.job import Job
+from towpath.support.settings import local_rank
 
 # How long a rank that has failed waits to hear that the others have too.
 _PATIENCE_SECONDS = 3

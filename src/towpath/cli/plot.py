@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from towpath.outputs import atomic_file, suffix_of
+from towpath.support.outputs import atomic_file, suffix_of
 
 PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 

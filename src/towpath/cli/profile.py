@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
-from towpath.backends.launcher import launched_ranks
 from towpath.cli import INTERRUPTED
+from towpath.support.mpi_launcher import launched_ranks
 
 if TYPE_CHECKING:
     from towpath.profiling.profiler import Profiler

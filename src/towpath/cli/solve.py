@@ -15,13 +15,13 @@ import typer
 
 import towpath as tp
 from towpath import sparse
-from towpath.backends.launcher import launched_ranks
 from towpath.cli import INTERRUPTED
 from towpath.cli.job import Job
 from towpath.cli.outputs import SOLUTION_SUFFIXES, write_solution
 from towpath.cli.plot import PLOT_SUFFIXES, require_matplotlib, write_plot
 from towpath.cli.progress import solve_progress
-from towpath.outputs import check_output
+from towpath.support.mpi_launcher import launched_ranks
+from towpath.support.outputs import check_output
 
 NOT_CONVERGED = 1
 BAD_INPUT = 2

@@ -9,13 +9,13 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import DTypeLike
 
-from towpath.arrays.array import Array, checked_dtype
-from towpath.arrays.creation import Place
-from towpath.arrays.delegation import converted
-from towpath.arrays.elementwise import as_arrays, ramp, where
-from towpath.arrays.namespace.repetition import roll
-from towpath.compiler.types import DType
-from towpath.runtime.queues import current_engine
+from towpath.arrays.core.array import Array, checked_dtype
+from towpath.arrays.core.creation import Place
+from towpath.arrays.core.elementwise import as_arrays, ramp, where
+from towpath.arrays.interop.delegation import converted
+from towpath.arrays.namespace.shapes.repetition import roll
+from towpath.compiler.ir.types import DType
+from towpath.runtime.submission.queues import current_engine
 
 
 def _checked(n: int, dtype: DTypeLike | None) -> DType:

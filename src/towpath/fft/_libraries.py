@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from towpath.backends import settings
+from towpath.support import settings
 
 MOST_AXES = 3  # that cuFFT transforms at once
 _PLANS_KEPT = 16

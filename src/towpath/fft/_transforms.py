@@ -8,14 +8,14 @@ from typing import Any
 
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from towpath.arrays import layouts
-from towpath.arrays.array import Array
-from towpath.arrays.creation import zeros
-from towpath.arrays.delegation import check_out, complex_dtype, converted, delegate, inexact, real_dtype
-from towpath.arrays.elementwise import as_arrays, into, laid_out
-from towpath.arrays.namespace.manipulation import moveaxis
-from towpath.arrays.namespace.products import conjugated
-from towpath.runtime.libraries import Routine
+from towpath.arrays.core import layouts
+from towpath.arrays.core.array import Array
+from towpath.arrays.core.creation import zeros
+from towpath.arrays.core.elementwise import as_arrays, into, laid_out
+from towpath.arrays.interop.delegation import check_out, complex_dtype, converted, delegate, inexact, real_dtype
+from towpath.arrays.namespace.mathematics.products import conjugated
+from towpath.arrays.namespace.shapes.manipulation import moveaxis
+from towpath.runtime.interop.libraries import Routine
 
 from ._libraries import MOST_AXES, Transform
 

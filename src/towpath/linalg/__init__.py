@@ -2,7 +2,7 @@
 
 from numpy.linalg import LinAlgError
 
-from towpath.arrays.namespace.products import matmul, matrix_transpose, tensordot, vecdot
+from towpath.arrays.namespace.mathematics.products import matmul, matrix_transpose, tensordot, vecdot
 
 from ._factors import cholesky, det, eig, eigh, eigvals, eigvalsh, qr, slogdet, svd, svdvals
 from ._norms import cond, matrix_norm, matrix_rank, norm, vector_norm

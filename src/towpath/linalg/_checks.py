@@ -6,12 +6,12 @@ from typing import Any
 
 from numpy.linalg import LinAlgError
 
-from towpath.arrays.array import Array
-from towpath.arrays.delegation import converted, inexact
-from towpath.arrays.elementwise import as_arrays, where
-from towpath.arrays.namespace.products import conjugated
-from towpath.arrays.namespace.ranges import arange
-from towpath.compiler.types import running_dtype
+from towpath.arrays.core.array import Array
+from towpath.arrays.core.elementwise import as_arrays, where
+from towpath.arrays.interop.delegation import converted, inexact
+from towpath.arrays.namespace.creating.ranges import arange
+from towpath.arrays.namespace.mathematics.products import conjugated
+from towpath.compiler.ir.types import running_dtype
 
 
 def matrices(name: str, x: Any, square: bool = False) -> Array:

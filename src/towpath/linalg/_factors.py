@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from towpath.arrays.array import Array
-from towpath.arrays.delegation import Layout, complex_dtype, delegate, real_dtype
-from towpath.runtime.libraries import Routine
+from towpath.arrays.core.array import Array
+from towpath.arrays.interop.delegation import Layout, complex_dtype, delegate, real_dtype
+from towpath.runtime.interop.libraries import Routine
 
 from ._checks import from_lower_triangle, in_double, matrices
 

@@ -10,12 +10,12 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.linalg import LinAlgError
 
-from towpath.arrays.array import Array
-from towpath.arrays.delegation import inexact, real_dtype
-from towpath.arrays.elementwise import apply, as_arrays, cast, where
-from towpath.arrays.namespace import reductions
-from towpath.arrays.namespace.creation import eye
-from towpath.arrays.namespace.manipulation import moveaxis
+from towpath.arrays.core.array import Array
+from towpath.arrays.core.elementwise import apply, as_arrays, cast, where
+from towpath.arrays.interop.delegation import inexact, real_dtype
+from towpath.arrays.namespace.creating.creation import eye
+from towpath.arrays.namespace.shapes.manipulation import moveaxis
+from towpath.arrays.namespace.summaries import reductions
 
 from ._checks import matrices
 from ._factors import slogdet, svd, svdvals

@@ -7,10 +7,11 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
-from towpath.arrays.array import Array
-from towpath.arrays.elementwise import as_arrays
-from towpath.arrays.namespace import manipulation, products
-from towpath.arrays.namespace.creation import eye
+from towpath.arrays.core.array import Array
+from towpath.arrays.core.elementwise import as_arrays
+from towpath.arrays.namespace.creating.creation import eye
+from towpath.arrays.namespace.mathematics import products
+from towpath.arrays.namespace.shapes import manipulation
 
 from ._checks import check_matrices
 from ._solvers import inv

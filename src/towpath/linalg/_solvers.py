@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from towpath.arrays.array import Array
-from towpath.arrays.creation import empty
-from towpath.arrays.delegation import converted, delegate, inexact, real_dtype
-from towpath.arrays.elementwise import apply, as_arrays, where
-from towpath.arrays.namespace import reductions
-from towpath.arrays.namespace.manipulation import broadcast_to
-from towpath.arrays.namespace.products import conjugated, matmul
-from towpath.runtime.libraries import Routine
+from towpath.arrays.core.array import Array
+from towpath.arrays.core.creation import empty
+from towpath.arrays.core.elementwise import apply, as_arrays, where
+from towpath.arrays.interop.delegation import converted, delegate, inexact, real_dtype
+from towpath.arrays.namespace.mathematics.products import conjugated, matmul
+from towpath.arrays.namespace.shapes.manipulation import broadcast_to
+from towpath.arrays.namespace.summaries import reductions
+from towpath.runtime.interop.libraries import Routine
 
 from ._checks import check_matrices, in_double, matrices
 from ._factors import svd

@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from towpath.arrays.array import Array
-from towpath.arrays.protocols import adoption
-from towpath.compiler.types import C_NAMES
-from towpath.runtime.queues import current_scope, refuse_in_recording
-from towpath.runtime.sharing import share_with_host
-from towpath.runtime.transfers import Host
-from towpath.runtime.views import View
+from towpath.arrays.core.array import Array
+from towpath.arrays.core.protocols import adoption
+from towpath.compiler.ir.types import C_NAMES
+from towpath.runtime.core.views import View
+from towpath.runtime.interop.sharing import share_with_host
+from towpath.runtime.submission.queues import current_scope, refuse_in_recording
+from towpath.runtime.submission.transfers import Host
 
 from . import _types
 from ._layouts import ANY_ROWS, column_major, row_code

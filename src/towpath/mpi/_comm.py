@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from towpath.arrays import pickling
-from towpath.runtime import events
-from towpath.runtime.queues import current_scope
+from towpath.arrays.core import pickling
+from towpath.runtime.core import events
+from towpath.runtime.submission.queues import current_scope
 
 from . import _collectives, _header, _iallreduce, _job, _layouts, _library, _progress, _reductions
 from ._agreement import MISTAKES, refuse

@@ -10,8 +10,8 @@ import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from towpath.backends.cuda import Gpu
-from towpath.runtime.engines import Engine
+from towpath.backends.gpu.device import Gpu
+from towpath.runtime.devices.engines import Engine
 
 
 class _Need(NamedTuple):

@@ -6,9 +6,8 @@ import functools
 import struct
 from typing import Any, NamedTuple
 
-from towpath.runtime.ipc import Address
-
 from . import _layouts
+from ._ipc import Address
 from ._types import LABEL_SIZE
 
 # A first message ends in its array's row code and the label of its elements' type. A header has this mark for a label.

@@ -12,7 +12,7 @@ from typing import Any
 
 from mpi4py.run import set_abort_status
 
-from towpath.runtime.lifecycle import failing_the_process
+from towpath.runtime.devices.lifecycle import failing_the_process
 
 from . import _context, _exit_status, _progress
 from ._context import in_context

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from towpath.arrays import assignment
-from towpath.runtime.devices import CPU
-from towpath.runtime.engines import Engine
-from towpath.runtime.lifecycle import engine_of
-from towpath.runtime.transfers import Host, on_host
-from towpath.runtime.views import View
+from towpath.arrays.core import assignment
+from towpath.runtime.core.devices import CPU
+from towpath.runtime.core.views import View
+from towpath.runtime.devices.engines import Engine
+from towpath.runtime.devices.lifecycle import engine_of
+from towpath.runtime.submission.transfers import Host, on_host
 
 from ._context import in_context
 from ._library import BYTE, MPI

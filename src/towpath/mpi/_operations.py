@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from towpath.compiler.types import C_NAMES
+from towpath.compiler.ir.types import C_NAMES
 
 from ._library import MPI
 

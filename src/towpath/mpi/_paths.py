@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from towpath.errors import DeviceError
-from towpath.runtime import events
+from towpath.runtime.core import events
 
 from . import _library
 

@@ -14,8 +14,8 @@ import weakref
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from towpath.backends.locks import new_lock
-from towpath.runtime.queues import refuse_in_recording
+from towpath.runtime.submission.queues import refuse_in_recording
+from towpath.support.locks import new_lock
 
 from ._context import in_context, needs
 from ._library import MPI, is_running

@@ -6,11 +6,10 @@ import warnings
 from contextlib import nullcontext
 from typing import Any
 
-from towpath.runtime import ipc
-from towpath.runtime.transfers import copy_bytes
-from towpath.runtime.views import View
+from towpath.runtime.core.views import View
+from towpath.runtime.submission.transfers import copy_bytes
 
-from . import _header, _layouts, _paths, _progress, _replies, _staging, _types
+from . import _header, _ipc, _layouts, _paths, _progress, _replies, _staging, _types
 from ._buffers import NO_BUFFER, Buffer
 from ._channel import Channel
 from ._context import Binding, in_context
@@ -199,11 +198,11 @@ class Receive(Request):
             status.Set_elements(BYTE, 0 if cancelled else self._size)
             status.Set_cancelled(cancelled)
 
-    def _answer(self, reply: _replies.Owed, offer: ipc.Address) -> None:
+    def _answer(self, reply: _replies.Owed, offer: _ipc.Address) -> None:
         if engine := gpu_engine(self._buffer.data):  # Otherwise, opening it would start CUDA, perhaps for nothing.
             engine.check_open()
             reply.answer = _replies.OPEN_ALREADY
-            if ipc.try_to_open(engine, offer, reply) is None:
+            if _ipc.try_to_open(engine, offer, reply) is None:
                 reply.answer = _replies.REFUSED
         self._reply = None
         reply.attempt()
@@ -214,10 +213,10 @@ class Receive(Request):
             place = header.mailbox, header.offset, header.size, reply
             if whole and whole.stop - whole.start == header.size:
                 whole.engine.check_open()
-                reply.after = ipc.take(whole.engine, *place, lambda slot: copy_bytes(whole, slot))
+                reply.after = _ipc.take(whole.engine, *place, lambda slot: copy_bytes(whole, slot))
             else:
                 with self._buffer.written(header.size) as target:
-                    reply.after = ipc.take(gpu_engine(target), *place, lambda slot: copy(target, slot))
+                    reply.after = _ipc.take(gpu_engine(target), *place, lambda slot: copy(target, slot))
         elif header is None:
             self._buffer.store(part(self._landing, 0, self._size))
         elif self._in_place:

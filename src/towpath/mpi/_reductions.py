@@ -9,8 +9,8 @@ from typing import Any, cast
 
 import numpy as np
 
-from towpath.arrays.array import Array
-from towpath.runtime.views import View
+from towpath.arrays.core.array import Array
+from towpath.runtime.core.views import View
 
 from . import _agreement, _collectives, _layouts, _library, _operations
 from ._agreement import BALANCE, MOST_SUMS, SUMS, WISHES, Ballot

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from towpath.runtime import ipc
-
-from . import _library, _progress
+from . import _ipc, _library, _progress
 from ._channel import Channel
 from ._context import in_context
 from ._library import BYTE
@@ -19,7 +17,9 @@ _REPLY, _NOTICE = 1, 2  # added to the ticket
 class Awaited:
     """Keeps the mailbox until the receiver has answered and, if it opened it, has closed it again."""
 
-    def __init__(self, channel: Channel, peer: int, ticket: int, hold: ipc.Hold, then: Callable[[bytes], None]) -> None:
+    def __init__(
+        self, channel: Channel, peer: int, ticket: int, hold: _ipc.Hold, then: Callable[[bytes], None]
+    ) -> None:
         self._channel, self._peer, self._ticket, self._hold, self._then = channel, peer, ticket, hold, then
         self._answer, self._is_open = bytearray(1), False
         self._request = in_context(channel.private.Irecv, [self._answer, BYTE], peer, ticket + _REPLY)
@@ -62,7 +62,7 @@ class Owed:
     def __init__(self, channel: Channel, peer: int, ticket: int) -> None:
         self._channel, self._peer, self._ticket = channel, peer, ticket
         self.answer = ASK_AGAIN
-        self.after: ipc.Reading | None = None
+        self.after: _ipc.Reading | None = None
 
     def opened(self) -> None:
         self.answer = OPENED

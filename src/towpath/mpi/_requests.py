@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from towpath.runtime.ipc import Hold
-from towpath.runtime.queues import refuse_in_recording
-from towpath.runtime.views import View
+from towpath.runtime.core.views import View
+from towpath.runtime.submission.queues import refuse_in_recording
 
 from . import _progress
 from ._context import Binding, in_context
+from ._ipc import Hold
 from ._library import MPI, Status
 from ._memory import Data
 

@@ -6,11 +6,10 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
-from towpath.runtime import ipc
-from towpath.runtime.engines import Engine
-from towpath.runtime.views import View
+from towpath.runtime.core.views import View
+from towpath.runtime.devices.engines import Engine
 
-from . import _layouts, _library, _paths, _progress, _replies, _staging
+from . import _ipc, _layouts, _library, _paths, _progress, _replies, _staging
 from ._buffers import Buffer
 from ._channel import Channel
 from ._context import in_context
@@ -75,7 +74,7 @@ class Sender:
             settled(snapshot)
             header = Header(run.size, self._label, channel.ticket(), _library.LARGEST, direct=True)
             return self._in_chunks(snapshot, header)
-        if path == "ipc" and (mailbox := ipc.mailbox_of(run.engine, _progress.settle)):
+        if path == "ipc" and (mailbox := _ipc.mailbox_of(run.engine, _progress.settle)):
             key = self._peer, mailbox.address.number
             if channel.opened.get(key) and (slot := mailbox.put(run)):
                 return self._by_mailbox(mailbox, slot)
@@ -86,18 +85,18 @@ class Sender:
                 return self._by_mailbox(mailbox, slot)
         return self._staged(run, may_block)
 
-    def _by_mailbox(self, mailbox: ipc.Mailbox, slot: ipc.Slot) -> Posted:
+    def _by_mailbox(self, mailbox: _ipc.Mailbox, slot: _ipc.Slot) -> Posted:
         _paths.note("ipc", slot.view.size, self._peer)
         header = Header(
             slot.view.size, self._label, self._channel.ticket(), 0, slot.view.offset, mailbox=mailbox.address
         )
         # The receiver is idle until it hears, so all else is done while the copy runs.
         packed = header.pack(self._rows)
-        with self._awaiting(header, ipc.Hold(slot.view.engine, mailbox.buffer), lambda _: slot.release()):
+        with self._awaiting(header, _ipc.Hold(slot.view.engine, mailbox.buffer), lambda _: slot.release()):
             slot.wait()
             return Posted([self._post(packed)])
 
-    def _staged(self, run: View, may_block: bool, offer: ipc.Mailbox | None = None) -> Posted:
+    def _staged(self, run: View, may_block: bool, offer: _ipc.Mailbox | None = None) -> Posted:
         _paths.note("staged", run.size, self._peer)
         if offer is None and run.size <= INLINE:
             copy(staging := empty_on_host(run.size, True), run)
@@ -110,7 +109,7 @@ class Sender:
         chunks.send(self._channel, self._peer, header, may_block)
         return chunks
 
-    def _offering(self, header: Header, engine: Engine, mailbox: ipc.Mailbox) -> AbstractContextManager[None]:
+    def _offering(self, header: Header, engine: Engine, mailbox: _ipc.Mailbox) -> AbstractContextManager[None]:
         opened, key = self._channel.opened, (self._peer, mailbox.address.number)
 
         def note(answer: bytes) -> None:
@@ -120,10 +119,10 @@ class Sender:
                 opened[key] = answer != _replies.REFUSED
 
         opened[key] = None
-        return self._awaiting(header, ipc.Hold(engine, mailbox.buffer), note)
+        return self._awaiting(header, _ipc.Hold(engine, mailbox.buffer), note)
 
     @contextmanager
-    def _awaiting(self, header: Header, hold: ipc.Hold, then: Callable[[bytes], None]) -> Iterator[None]:
+    def _awaiting(self, header: Header, hold: _ipc.Hold, then: Callable[[bytes], None]) -> Iterator[None]:
         """The block sends the header."""
         reply = _replies.Awaited(self._channel, self._peer, header.ticket, hold, then)
         try:

@@ -6,7 +6,7 @@ processor's cache. A non-blocking call posts them all, as the other end must not
 
 from __future__ import annotations
 
-from towpath.runtime.views import View
+from towpath.runtime.core.views import View
 
 from . import _progress
 from ._channel import Channel

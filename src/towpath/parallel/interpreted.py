@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from towpath.backends.cuda import Gpu
-from towpath.backends.driver import Copy
-from towpath.compiler.frontend import Lowered
-from towpath.compiler.interpreter import interpret
-from towpath.compiler.messages import LOG
-from towpath.compiler.types import INT, fits
-from towpath.runtime.engines import Engine
-from towpath.runtime.transfers import Host, address_of, on_host
-from towpath.runtime.views import View
+from towpath.backends.gpu.device import Gpu
+from towpath.backends.gpu.driver import Copy
+from towpath.compiler.frontend.lowering import Lowered
+from towpath.compiler.frontend.messages import LOG
+from towpath.compiler.interpreter.kernels import interpret
+from towpath.compiler.ir.types import INT, fits
+from towpath.runtime.core.views import View
+from towpath.runtime.devices.engines import Engine
+from towpath.runtime.submission.transfers import Host, address_of, on_host
 
 
 def submit_interpreted(

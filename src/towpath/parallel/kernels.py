@@ -9,7 +9,7 @@ from collections.abc import Callable
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple, overload
 
-from towpath.compiler.source import source_of
+from towpath.compiler.frontend.source import source_of
 from towpath.errors import CompileError
 
 # Takes the function, the policy, the arguments and `out`. Returns None if it was built for other ones.

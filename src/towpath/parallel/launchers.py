@@ -17,22 +17,23 @@ from typing import Any
 
 import numpy as np
 
-from towpath.arrays.array import Array
-from towpath.arrays.assignment import assign
-from towpath.compiler import frontend, ir
-from towpath.compiler.frontend import Lowered, lower
-from towpath.compiler.inputs import Input, table_contents
-from towpath.compiler.messages import LOG
-from towpath.compiler.printer import indented
-from towpath.compiler.reducers import Reduction
-from towpath.compiler.tables import as_argument, with_tables_passed
-from towpath.compiler.targets import MIRRORED_RESULTS
-from towpath.compiler.types import ArrayType
+from towpath.arrays.core.array import Array
+from towpath.arrays.core.assignment import assign
+from towpath.compiler.codegen.printer import indented
+from towpath.compiler.codegen.sources import MIRRORED_RESULTS
+from towpath.compiler.frontend import lowering
+from towpath.compiler.frontend.inputs import Input, table_contents
+from towpath.compiler.frontend.lowering import Lowered, lower
+from towpath.compiler.frontend.messages import LOG
+from towpath.compiler.frontend.reducers import Reduction
+from towpath.compiler.ir import nodes as ir
+from towpath.compiler.ir.types import ArrayType
+from towpath.compiler.passes.tables import as_argument, with_tables_passed
 from towpath.errors import DeviceError
-from towpath.runtime import faults
-from towpath.runtime.engines import Engine
-from towpath.runtime.queues import current_engine, current_lane, current_scope
-from towpath.runtime.submit import submit
+from towpath.runtime.core import faults
+from towpath.runtime.devices.engines import Engine
+from towpath.runtime.submission.queues import current_engine, current_lane, current_scope
+from towpath.runtime.submission.submit import submit
 
 from . import tables
 from .kernels import Launcher, Options, interpreting
@@ -64,7 +65,7 @@ def build_launcher(
     earlier: Sequence[Launcher],
 ) -> Launcher:
     """`earlier` are the kernel's other launchers, none of which fits this call."""
-    teams = frontend.Teams(policy.size, isinstance(policy.count_or_shape, tuple)) if isinstance(policy, Teams) else None
+    teams = lowering.Teams(policy.size, isinstance(policy.count_or_shape, tuple)) if isinstance(policy, Teams) else None
     policy = policy.count_or_shape if teams else policy
     ranges = _checked_ranges(policy)
     unit_steps = [not isinstance(each, range) or each.step == 1 for each in ranges]

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from towpath.arrays.creation import share
-from towpath.compiler.source import too_deep
+from towpath.arrays.core.creation import share
+from towpath.compiler.frontend.source import too_deep
 
 from .kernels import Kernel, Launcher
 from .reducers import checked_reduction
 from .teams import Teams
 
 if TYPE_CHECKING:
-    from towpath.compiler.ir import Scan
-    from towpath.compiler.reducers import Reduction
+    from towpath.compiler.frontend.reducers import Reduction
+    from towpath.compiler.ir.nodes import Scan
 
 Policy = int | range | tuple[int | range, ...] | Teams
 

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from towpath.arrays import assignment
-from towpath.backends.driver import Copy
-from towpath.compiler.messages import LOG, LOGGED_WORDS, Message, text_of
-from towpath.runtime.engines import Engine
-from towpath.runtime.transfers import Host, address_of, on_host
+from towpath.arrays.core import assignment
+from towpath.backends.gpu.driver import Copy
+from towpath.compiler.frontend.messages import LOG, LOGGED_WORDS, Message, text_of
+from towpath.runtime.devices.engines import Engine
+from towpath.runtime.submission.transfers import Host, address_of, on_host
 
 
 class Log:

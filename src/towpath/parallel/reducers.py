@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
-from towpath.arrays.array import Array, checked_dtype
-from towpath.compiler.types import type_of
+from towpath.arrays.core.array import Array, checked_dtype
+from towpath.compiler.ir.types import type_of
 
 if TYPE_CHECKING:
-    from towpath.compiler import ir
-    from towpath.compiler.reducers import Reduction
+    from towpath.compiler.frontend.reducers import Reduction
+    from towpath.compiler.ir import nodes as ir
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +37,7 @@ class Reducer:
 
 
 def checked_reduction(op: Any, dtype: Any, out: Any, scan: ir.Scan | None) -> Reduction:
-    from towpath.compiler.reducers import NAMES, Reduction  # Importing Towpath does not need the compiler.
+    from towpath.compiler.frontend.reducers import NAMES, Reduction  # Importing Towpath does not need the compiler.
 
     caller, ndim = ("parallel_scan", 1) if scan else ("parallel_reduce", 0)
     ops, dtypes, outs = (each if isinstance(each, tuple) else (each,) for each in (op, dtype, out))

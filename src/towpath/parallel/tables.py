@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from towpath.arrays.creation import asarray
-from towpath.runtime.engines import Engine
-from towpath.runtime.queues import current_recording, within
-from towpath.runtime.views import View
+from towpath.arrays.core.creation import asarray
+from towpath.runtime.core.views import View
+from towpath.runtime.devices.engines import Engine
+from towpath.runtime.submission.queues import current_recording, within
 
 _MOST_KEPT = 8  # copies of one table, for programs that go back and forth between a few sets of values
 

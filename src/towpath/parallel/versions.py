@@ -11,15 +11,15 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from towpath.compiler import ir
-from towpath.compiler.atomic_updates import local_capacity
-from towpath.compiler.races.placements import Placement, may_repeat_elements
-from towpath.runtime.engines import Engine
-from towpath.runtime.programs import Program
-from towpath.runtime.views import View
+from towpath.compiler.ir import nodes as ir
+from towpath.compiler.ir.atomic_updates import local_capacity
+from towpath.compiler.passes.races.placements import Placement, may_repeat_elements
+from towpath.runtime.core.views import View
+from towpath.runtime.devices.engines import Engine
+from towpath.runtime.submission.programs import Program
 
 if TYPE_CHECKING:
-    from towpath.compiler.races.sharing import Atomics, Sharing
+    from towpath.compiler.passes.races.sharing import Atomics, Sharing
 
 _MOST_VERDICTS = 4096
 _MOST_QUICK_COMPARISONS = 8  # More take longer than looking up a verdict.
@@ -38,7 +38,7 @@ class Versions(dict[tuple[Any, ...], Any]):
         self.sharing: Sharing | None = None
         stores = (statement for statement in ir.walk(kernel.body) if isinstance(statement, ir.Store | ir.Atomic))
         if not kernel.independent and any(store.site is not None for store in stores):
-            from towpath.compiler.races import sharing  # A kernel that only reads does without it.
+            from towpath.compiler.passes.races import sharing  # A kernel that only reads does without it.
 
             self.sharing = sharing.Sharing(kernel, from_zero)
         self.usual_atomics: Atomics = self.sharing.usual_atomics if self.sharing else frozenset()

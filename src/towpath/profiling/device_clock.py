@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from time import perf_counter
 from typing import NamedTuple
 
-from towpath.runtime.engines import Engine
-from towpath.runtime.lanes import Lane
+from towpath.runtime.core.lanes import Lane
+from towpath.runtime.devices.engines import Engine
 
 from .timeline import Slice
 from .timing_events import timing_events

@@ -6,9 +6,9 @@ import functools
 import itertools
 from collections.abc import Sequence
 
-from towpath.runtime.foreign import LibraryWork, start_nothing
-from towpath.runtime.submit import Operation
-from towpath.runtime.views import View
+from towpath.runtime.core.views import View
+from towpath.runtime.interop.foreign import LibraryWork, start_nothing
+from towpath.runtime.submission.submit import Operation
 
 from .places import Place, caller
 from .timeline import Activity

@@ -8,14 +8,14 @@ import time
 from collections.abc import Generator, Iterable
 from contextlib import AbstractContextManager, ExitStack
 
-from towpath.backends.launcher import launched_rank, launched_ranks
-from towpath.backends.locks import new_lock
-from towpath.outputs import check_output
-from towpath.runtime import events
-from towpath.runtime.deferred import submit_pending
-from towpath.runtime.interrupts import sure_block
-from towpath.runtime.queues import refuse_in_recording
-from towpath.runtime.state import lock
+from towpath.runtime.core import events
+from towpath.runtime.core.deferred import submit_pending
+from towpath.runtime.core.state import lock
+from towpath.runtime.submission.queues import refuse_in_recording
+from towpath.support.interrupts import sure_block
+from towpath.support.locks import new_lock
+from towpath.support.mpi_launcher import launched_rank, launched_ranks
+from towpath.support.outputs import check_output
 
 from .mpi_calls import MpiCalls
 from .tables import duration, printable

@@ -6,13 +6,13 @@ import time
 from typing import NoReturn
 
 from towpath.errors import DeviceError
-from towpath.runtime.claims import wait_for_lane
-from towpath.runtime.deferred import submit_pending
-from towpath.runtime.devices import Device
-from towpath.runtime.engines import Engine
-from towpath.runtime.lanes import Lane
-from towpath.runtime.queues import current_engine, current_lane, refuse_in_recording
-from towpath.runtime.state import lock
+from towpath.runtime.core.claims import wait_for_lane
+from towpath.runtime.core.deferred import submit_pending
+from towpath.runtime.core.devices import Device
+from towpath.runtime.core.lanes import Lane
+from towpath.runtime.core.state import lock
+from towpath.runtime.devices.engines import Engine
+from towpath.runtime.submission.queues import current_engine, current_lane, refuse_in_recording
 
 from .timing_events import poll, timing_events
 

@@ -11,8 +11,8 @@ from collections import deque
 from collections.abc import Callable
 from typing import Protocol
 
-from towpath.runtime.engines import Engine
-from towpath.runtime.state import lock
+from towpath.runtime.core.state import lock
+from towpath.runtime.devices.engines import Engine
 
 _PAUSE_SECONDS = 1e-4
 

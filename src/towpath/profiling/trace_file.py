@@ -11,8 +11,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, Any
 
-from towpath.backends.launcher import launched_job, launched_rank, launched_ranks
-from towpath.outputs import atomic_file, explained
+from towpath.support.mpi_launcher import launched_job, launched_rank, launched_ranks
+from towpath.support.outputs import atomic_file, explained
 
 from .timeline import Timeline
 from .trace_events import process_of, trace_events

@@ -8,13 +8,13 @@ from contextlib import contextmanager
 from time import perf_counter
 from typing import Any
 
-from towpath.runtime.engines import Engine
-from towpath.runtime.foreign import LibraryWork
-from towpath.runtime.lanes import Lane
-from towpath.runtime.state import lock
-from towpath.runtime.submit import Operation
-from towpath.runtime.submitters import this_thread
-from towpath.runtime.views import View
+from towpath.runtime.core.lanes import Lane
+from towpath.runtime.core.state import lock
+from towpath.runtime.core.submitters import this_thread
+from towpath.runtime.core.views import View
+from towpath.runtime.devices.engines import Engine
+from towpath.runtime.interop.foreign import LibraryWork
+from towpath.runtime.submission.submit import Operation
 
 from .device_clock import Begun, DeviceClock
 from .operations import activity_of, bytes_moved

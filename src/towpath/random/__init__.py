@@ -6,7 +6,7 @@ import typing as _typing
 
 import numpy as _np
 
-from towpath.arrays.missing import missing as _missing
+from towpath.arrays.core.missing import missing as _missing
 
 from ._generator import ON_THE_HOST as _ON_THE_HOST
 from ._generator import Generator

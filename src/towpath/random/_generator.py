@@ -11,17 +11,17 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import DTypeLike
 
-from towpath.arrays.array import Array, as_shape, checked_dtype
-from towpath.arrays.creation import Place, Shape, asarray
-from towpath.arrays.elementwise import as_result, cast, laid_out
-from towpath.arrays.masked import host_array
-from towpath.arrays.missing import missing
-from towpath.arrays.public import xp
-from towpath.arrays.requirements import refuse
-from towpath.backends.locks import library_lock
+from towpath.arrays.core.array import Array, as_shape, checked_dtype
+from towpath.arrays.core.creation import Place, Shape, asarray
+from towpath.arrays.core.elementwise import as_result, cast, laid_out
+from towpath.arrays.core.masked import host_array
+from towpath.arrays.core.missing import missing
+from towpath.arrays.core.public import xp
+from towpath.arrays.core.requirements import refuse
 from towpath.errors import DeviceError
-from towpath.runtime.engines import Engine
-from towpath.runtime.queues import current_engine, current_recording
+from towpath.runtime.devices.engines import Engine
+from towpath.runtime.submission.queues import current_engine, current_recording
+from towpath.support.locks import library_lock
 
 from . import _stream
 from ._stream import Draw, Formula

@@ -6,8 +6,8 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
-from towpath.arrays.array import Array
-from towpath.arrays.creation import Place, Shape
+from towpath.arrays.core.array import Array
+from towpath.arrays.core.creation import Place, Shape
 
 from ._generator import Generator
 

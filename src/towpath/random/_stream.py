@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from towpath.arrays.array import Array
-from towpath.arrays.creation import asarray, empty
+from towpath.arrays.core.array import Array
+from towpath.arrays.core.creation import asarray, empty
 from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_for
 from towpath.parallel.philox import philox
-from towpath.runtime.engines import Engine
+from towpath.runtime.devices.engines import Engine
 
 Formula = Callable[[Any, Any], tuple[Any, Any]]
 

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from towpath.arrays.array import Array
-from towpath.arrays.creation import empty
-from towpath.arrays.host import to_numpy
+from towpath.arrays.core.array import Array
+from towpath.arrays.core.creation import empty
+from towpath.arrays.interop.host import to_numpy
 from towpath.groups.group import ALONE, Group
 from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_reduce

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-import towpath.arrays.creation as creation
-from towpath.arrays.array import Array
-from towpath.arrays.host import to_numpy
-from towpath.arrays.masked import host_array
+from towpath.arrays.core import creation
+from towpath.arrays.core.array import Array
+from towpath.arrays.core.masked import host_array
+from towpath.arrays.interop.host import to_numpy
 from towpath.errors import DeviceError
 from towpath.groups.group import ALONE, Group
 from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_for
-from towpath.runtime.devices import Device
+from towpath.runtime.core.devices import Device
 
 from ._long_rows import LongRows, find_long_rows
 

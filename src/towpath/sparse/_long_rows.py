@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from towpath.arrays.array import Array
-from towpath.arrays.creation import asarray, empty
+from towpath.arrays.core.array import Array
+from towpath.arrays.core.creation import asarray, empty
 from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_for
 from towpath.parallel.teams import Teams
-from towpath.runtime.devices import Device
+from towpath.runtime.core.devices import Device
 
 ROW_LIMIT = 128  # the most entries that one thread takes
 SEGMENT_LIMIT = 2048

@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from towpath.arrays.array import Array
-from towpath.arrays.creation import empty, empty_like, pinned, zeros
-from towpath.arrays.host import to_numpy
+from towpath.arrays.core.array import Array
+from towpath.arrays.core.creation import empty, empty_like, pinned, zeros
+from towpath.arrays.interop.host import to_numpy
 from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_for, parallel_reduce
-from towpath.runtime.recording import Recording, record
+from towpath.runtime.submission.recordings.recording import Recording, record
 
 from ._csr import CsrMatrix, row_product
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..array import Array
-from ..elementwise import into
+from towpath.arrays.core.array import Array
+from towpath.arrays.core.elementwise import into
 
 
 def into_same_shape(out: Any, result: Array, casting: str = "same_kind") -> Any:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from ..driver import (
-    Pointer,
-)
+from towpath.backends.gpu.driver import Pointer
+
 from . import exports
 from .contexts import DEVICES, ContextCalls, Rejected, driver_call
 from .memory import DEVICE_TAG, Allocation

@@ -10,16 +10,10 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from .. import settings
-from ..driver import (
-    LEGACY_STREAM,
-    PER_THREAD_STREAM,
-    Args,
-    DeviceInfo,
-    Driver,
-    failure,
-)
-from ..locks import new_lock
+from towpath.backends.gpu.driver import LEGACY_STREAM, PER_THREAD_STREAM, Args, DeviceInfo, Driver, failure
+from towpath.support import settings
+from towpath.support.locks import new_lock
+
 from .memory import IllegalAddress, Memory
 from .schedule import Schedule
 from .undisturbed import undisturbed

@@ -7,11 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ..cpu import Bytes
-from ..driver import (
-    Copy,
-    PitchedCopy,
-)
+from towpath.backends.cpu.device import Bytes
+from towpath.backends.gpu.driver import Copy, PitchedCopy
+
 from .contexts import ContextCalls, Rejected, driver_call
 from .memory import DEVICE_TAG, real_address
 from .schedule import Work

@@ -5,21 +5,13 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 
-from towpath.compiler import ir, targets, tuning
+from towpath.backends.cpu import host_blas
+from towpath.backends.cpu.device import Bytes
+from towpath.backends.gpu.driver import Copy, DeviceInfo, Function, KernelNode, Launcher, Payload, Span, Target
+from towpath.compiler.codegen import sources, tuning
+from towpath.compiler.ir import nodes as ir
 
-from .. import host_blas
 from ..blas_call import BlasCall
-from ..cpu import Bytes
-from ..driver import (
-    Copy,
-    DeviceInfo,
-    Function,
-    KernelNode,
-    Launcher,
-    Payload,
-    Span,
-    Target,
-)
 from .allocations import MemoryCalls
 from .contexts import Rejected, driver_call
 from .copies import CopyCalls
@@ -79,7 +71,7 @@ class SimulatedDriver(MemoryCalls, StreamCalls, CopyCalls):
         self._schedule.enqueue(stream, name, run)
 
     def source(self, kernel: ir.Kernel) -> str:
-        return targets.simulated_source(kernel)
+        return sources.simulated_source(kernel)
 
     def load(self, kernel: ir.Kernel, source: str, device: DeviceInfo) -> Function:
         loaded = SimulatedKernel(kernel, source, self._seed)

@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from towpath.compiler import ir, layout
-from towpath.compiler.simulated_printer import watched_arrays
+from towpath.backends.cpu import c_compiler, device
+from towpath.compiler.codegen.simulated_printer import watched_arrays
+from towpath.compiler.ir import arguments as layout
+from towpath.compiler.ir import nodes as ir
 
-from .. import c_compiler, cpu
 from .memory import Allocation, IllegalAddress, Memory, real_address
 from .schedule import Work
 
-_RECORD_BYTES = 24  # what compiler/c/tracing.h keeps for each element
+_RECORD_BYTES = 24  # what compiler/codegen/templates/sim/tracing.h keeps for each element
 _UNTOUCHED = (2**63 - 1, -(2**63))
 _SMALL_STACK_BYTES = 16 << 10  # less than the simulator's Python needs anyway
 # tp_call expects a fault or 0. These kernels report theirs in the workspace.
@@ -32,7 +33,7 @@ class SimulatedKernel:
         self._first_slot = layout.first_array_slot(kernel)
         library, self.compiled, self._stack_bytes = c_compiler.load(source + _ENTRY_SOURCE, c_compiler.QUICK_TO_COMPILE)
         self._main = _ENTRY(("tp_start", library))
-        self._call = _CALL(("tp_call", cpu.thread_pool())) if self._stack_bytes > _SMALL_STACK_BYTES else None
+        self._call = _CALL(("tp_call", device.thread_pool())) if self._stack_bytes > _SMALL_STACK_BYTES else None
         ctypes.c_uint64.in_dll(library, "tp_seed").value = seed % 2**64
         self._records = (ctypes.c_uint64 * (len(self._arrays) + 1)).in_dll(library, "tp_records")
         self._watched = [kernel.arrays.index(each) for each in watched_arrays(kernel) if each in kernel.arrays]
@@ -64,7 +65,7 @@ class SimulatedKernel:
         if self._call is None:
             self._main(*given)
         elif self._call(self._main, self._stack_bytes, *given):
-            raise cpu.no_stack(self._stack_bytes)
+            raise device.no_stack(self._stack_bytes)
         del records
         # What the kernel really touched is checked, not what the compiler said that it would.
         touched = self._touched.tolist()

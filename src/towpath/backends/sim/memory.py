@@ -6,7 +6,8 @@ import bisect
 from dataclasses import dataclass, field, replace
 from operator import attrgetter
 
-from ..cpu import Bytes, host_memory
+from towpath.backends.cpu.device import Bytes, host_memory
+
 from .schedule import Schedule, Work
 
 # Device addresses are real ones with this added, so the host cannot read them.

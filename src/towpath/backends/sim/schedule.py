@@ -8,7 +8,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ..workspace import NUMBER_MASK
+from towpath.backends.gpu.workspace import NUMBER_MASK
 
 
 class Position(int):

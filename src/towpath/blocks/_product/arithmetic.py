@@ -7,8 +7,8 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from towpath.compiler.native import Native
-from towpath.compiler.types import C_NAMES
+from towpath.compiler.ir.native import Native
+from towpath.compiler.ir.types import C_NAMES
 from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_for
 from towpath.parallel.teams import Teams

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from towpath.compiler.atomics import atomic_cas
+from towpath.compiler.intrinsics.atomics import atomic_cas
 
 
 def home_slot(column: int, slots: int) -> int:

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from towpath.arrays.array import Array
-from towpath.arrays.creation import empty
+from towpath.arrays.core.array import Array
+from towpath.arrays.core.creation import empty
 from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_for
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from towpath.arrays.array import Array
-from towpath.arrays.host import to_numpy
+from towpath.arrays.core.array import Array
+from towpath.arrays.interop.host import to_numpy
 
 from .._pattern import united
 from .._store import Store, on_pattern, width

@@ -8,11 +8,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from .. import ir
-from ..arithmetic import call, cast, integer, operator
-from ..builder import Builder
-from ..reducers import UFUNCS, identity_of
-from ..types import BOOL, INT, ArrayType, Scalar, running_dtype
+from towpath.compiler.frontend.reducers import UFUNCS, identity_of
+from towpath.compiler.ir import nodes as ir
+from towpath.compiler.ir.arithmetic import call, cast, integer, operator
+from towpath.compiler.ir.builder import Builder
+from towpath.compiler.ir.types import BOOL, INT, ArrayType, Scalar, running_dtype
+
 from .element import Element
 from .recipe import Along, Loops
 

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .. import ir
-from ..arithmetic import astype, call, cast, integer, operator, select
-from ..builder import Builder
-from ..types import INT, UINT64, ArrayType, DType, Scalar
+from towpath.compiler.ir import nodes as ir
+from towpath.compiler.ir.arithmetic import astype, call, cast, integer, operator, select
+from towpath.compiler.ir.builder import Builder
+from towpath.compiler.ir.types import INT, UINT64, ArrayType, DType, Scalar
+
 from .recipe import NUMBER, Along, Recipe, Step
 
 

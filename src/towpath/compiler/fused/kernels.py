@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from .. import ir
-from ..arithmetic import cast, row_major_position, truth
-from ..builder import Builder
-from ..reducers import Folds, Reduction
-from ..types import ArrayType, Scalar, running_dtype
+from towpath.compiler.frontend.reducers import Folds, Reduction
+from towpath.compiler.ir import nodes as ir
+from towpath.compiler.ir.arithmetic import cast, row_major_position, truth
+from towpath.compiler.ir.builder import Builder
+from towpath.compiler.ir.types import ArrayType, Scalar, running_dtype
+
 from .along import AlongLoops
 from .element import Element
 from .recipe import Along, Recipe, Scatter, Whole

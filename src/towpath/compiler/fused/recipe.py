@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from ..types import DType
+from towpath.compiler.ir.types import DType
 
 NUMBER = -1  # in place of a slot: the next of the launch's numbers
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from towpath.arrays.creation import asarray
+from towpath.arrays.core.creation import asarray
 from towpath.groups.ranks import Ranks
-from towpath.runtime.devices import Device
+from towpath.runtime.core.devices import Device
 from towpath.sparse._csr import CsrMatrix, on_host, upload, with_pattern
 
 from .halo import Halo

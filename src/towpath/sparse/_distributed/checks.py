@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from towpath.arrays.host import to_numpy
+from towpath.arrays.interop.host import to_numpy
 from towpath.sparse._checks import BadEntry, asymmetry_tolerance, find_bad_entry
 
 from .matrix import RowBlocks

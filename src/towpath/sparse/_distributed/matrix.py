@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from towpath.arrays.array import Array
-from towpath.arrays.creation import asarray
+from towpath.arrays.core.array import Array
+from towpath.arrays.core.creation import asarray
 from towpath.groups.ranks import Ranks
 from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_for
-from towpath.runtime.queues import refuse_in_recording
+from towpath.runtime.submission.queues import refuse_in_recording
 from towpath.sparse._csr import CsrMatrix
 
 from .halo import Exchange, Halo

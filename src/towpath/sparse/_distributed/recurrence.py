@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from towpath.arrays.array import Array
-from towpath.arrays.creation import empty, empty_like, zeros
+from towpath.arrays.core.array import Array
+from towpath.arrays.core.creation import empty, empty_like, zeros
 from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_for, parallel_reduce
 from towpath.sparse._csr import row_product

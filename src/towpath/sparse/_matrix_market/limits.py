@@ -1,6 +1,6 @@
 """The sizes that are refused before anything is allocated."""
 
-from towpath.backends.cgroups import memory_bytes
+from towpath.support.cgroups import memory_bytes
 
 MAX_ROWS = 2**31 - 1  # and columns, so that a row or column index is an int32
 MAX_ENTRIES = 10**10

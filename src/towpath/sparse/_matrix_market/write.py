@@ -7,7 +7,7 @@ import numpy as np
 import scipy.io
 from numpy.typing import ArrayLike
 
-from towpath.arrays.masked import host_array
+from towpath.arrays.core.masked import host_array
 
 _BLOCK_VALUES = 1 << 18
 

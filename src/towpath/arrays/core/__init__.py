@@ -1,0 +1,1 @@
+"""`Array`: creation, views, operators, assignment and reading."""

@@ -1,0 +1,83 @@
+"""Checks another library's description of its array, before Towpath relies on it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from towpath.compiler.ir.arguments import byte_range
+from towpath.compiler.ir.types import C_NAMES, SUPPORTED, DType
+from towpath.errors import DeviceError
+from towpath.runtime.core.devices import CPU, Device, parse
+from towpath.runtime.core.views import MOST_DIMENSIONS, row_major
+from towpath.runtime.interop.sharing import ForeignMemory
+from towpath.runtime.memory.addresses import locate_address
+from towpath.runtime.submission.queues import current_device
+from towpath.runtime.submission.transfers import address_of
+
+
+def name_of(array: object) -> str:
+    return f"{type(array).__module__.partition('.')[0]}.{type(array).__name__}".removeprefix("builtins.")
+
+
+def refuse_dtype(array: object, dtype: object) -> TypeError:
+    return TypeError(f"This {name_of(array)} holds {dtype}. Convert it first: Towpath arrays hold {SUPPORTED}.")
+
+
+def confirm_on_gpu(array: object, address: int) -> Device:
+    device = locate_address(address).device
+    if device == CPU:
+        raise DeviceError(
+            f"This {name_of(array)} says that it is on a GPU, but the driver finds no GPU memory at {address:#x}.\n"
+            "If it is host memory, pass it as a NumPy array. Otherwise it has been freed, or is smaller than it says."
+        )
+    return device
+
+
+def place_of_empty(ordinal: int | None) -> Device:
+    """An empty GPU array has no address to ask about."""
+    current = current_device()
+    kind = "cuda" if current == CPU else current.kind
+    return parse(f"{kind}:{current.index if ordinal is None else ordinal}")
+
+
+def checked_memory(
+    array: object,
+    owner: object,
+    address: int,
+    dtype: DType,
+    shape: Sequence[int],
+    byte_strides: Sequence[int] | None,
+    writable: bool,
+    device: Device,
+) -> ForeignMemory:
+    if dtype not in C_NAMES:
+        raise refuse_dtype(array, dtype)
+    shape = tuple(map(int, shape))
+    if min(shape, default=0) < 0 or len(shape) > MOST_DIMENSIONS:
+        raise BufferError(f"This {name_of(array)} gives {shape} as its shape, which is none.")
+    # A GPU moves a complex number in one access, and the CPU a part at a time.
+    alignment = dtype.alignment if device == CPU else dtype.itemsize
+    strides, misplaced = row_major(shape), address % alignment
+    if byte_strides is not None:
+        used = [
+            int(stride) if extent > 1 else dtype.itemsize for extent, stride in zip(shape, byte_strides, strict=True)
+        ]
+        strides = tuple(each // dtype.itemsize for each in used)
+        misplaced = misplaced or any(each % dtype.itemsize for each in used)
+    if misplaced and all(shape):
+        raise BufferError(f"The elements of this {name_of(array)} are not aligned in memory. Pass a copy of it.")
+    if device != CPU and all(shape):
+        start, stop = byte_range(address, dtype.itemsize, shape, strides)
+        for end in {start, stop - 1} - {address}:
+            confirm_on_gpu(array, end)
+    # Writing a broadcast array would make independent iterations collide.
+    writable = writable and (0 not in strides or not all(shape))
+    return ForeignMemory(owner, address, np.dtype(dtype.name), shape, strides, writable, device)
+
+
+def from_numpy(array: np.ndarray[Any, Any]) -> ForeignMemory:
+    address = address_of(array)
+    return checked_memory(array, array, address, array.dtype, array.shape, array.strides, array.flags.writeable, CPU)

@@ -1,0 +1,1 @@
+"""Indexing with masks and arrays of integers."""

@@ -1,0 +1,1 @@
+"""Handing arrays to other libraries."""

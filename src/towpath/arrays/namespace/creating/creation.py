@@ -1,0 +1,150 @@
+"""More ways to create arrays: NumPy's copies, special matrices and grids."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from towpath.arrays.core import layouts
+from towpath.arrays.core.array import Array
+from towpath.arrays.core.creation import Place, asarray, checked_layout, empty, full, zeros
+from towpath.arrays.core.elementwise import as_arrays, cast, copied, ramp, where
+from towpath.arrays.namespace.shapes.manipulation import atleast_1d, broadcast_to, diagonal, reshape
+from towpath.runtime.devices.engines import Engine
+from towpath.runtime.submission.queues import current_engine
+
+__all__ = [
+    *("array", "asanyarray", "ascontiguousarray", "asfortranarray", "copy", "diag", "eye", "fromfunction"),
+    *("identity", "indices", "meshgrid", "tril", "triu"),
+]
+
+asanyarray = asarray
+
+
+def array(
+    object: Any,
+    dtype: DTypeLike | None = None,
+    *,
+    copy: bool | None = True,
+    order: str | None = "K",
+    ndmin: int = 0,
+    device: Place = None,
+) -> Array:
+    """`asarray`, but it copies unless told otherwise."""
+    result = asarray(object, dtype, order, device=device, copy=copy)
+    return result[(None,) * (ndmin - result.ndim)] if result.ndim < ndmin else result
+
+
+def copy(a: Any, order: str | None = "K") -> Array:
+    return array(a, order=order)
+
+
+def ascontiguousarray(a: Any, dtype: DTypeLike | None = None) -> Array:
+    contiguous: Array = atleast_1d(asarray(a, dtype, "C"))
+    return contiguous
+
+
+def asfortranarray(a: Any, dtype: DTypeLike | None = None) -> Array:
+    contiguous: Array = atleast_1d(asarray(a, dtype, "F"))
+    return contiguous
+
+
+def _diagonal_numbers(rows: int, columns: int, engine: Engine) -> Array:
+    return ramp(checked_layout((rows, columns), np.bool_)[0], (-1, 1), engine)
+
+
+def _within_int64(k: int) -> int:
+    return max(-(2**62), min(operator.index(k), 2**62))
+
+
+def eye(
+    N: int, M: int | None = None, k: int = 0, dtype: DTypeLike | None = None, order: str = "C", *, device: Place = None
+) -> Array:
+    """`N` rows and `M` columns, with ones on the diagonal that lies `k` above the main one."""
+    (rows, columns), element = checked_layout((N, N if M is None else M), dtype)
+    is_one: Array = _diagonal_numbers(rows, columns, current_engine(device)) == _within_int64(k)
+    return copied(is_one, layouts.of_copy(*is_one._strided, layouts.checked_letter(order, "C", "CF")), element)
+
+
+def identity(n: int, dtype: DTypeLike | None = None, *, device: Place = None) -> Array:
+    return eye(n, dtype=dtype, device=device)
+
+
+def _triangle(x: Array, kept: Callable[[Array, int], Any], k: int) -> Array:
+    if not x.ndim:
+        raise ValueError("A 0-d array has no triangle. Give a matrix, or a stack of matrices.")
+    rows, columns = x.shape[-2:] if x.ndim > 1 else x.shape * 2
+    return where(kept(_diagonal_numbers(rows, columns, x._engine), _within_int64(k)), x, x.dtype.type(0))
+
+
+def tril(x: Any, /, k: int = 0) -> Array:
+    """Zero above diagonal `k` of the last two axes."""
+    return _triangle(asarray(x), operator.le, k)
+
+
+def triu(x: Any, /, k: int = 0) -> Array:
+    """Zero below diagonal `k` of the last two axes."""
+    return _triangle(asarray(x), operator.ge, k)
+
+
+def diag(v: Any, k: int = 0) -> Array:
+    """A matrix's diagonal, or the matrix that has this vector as its diagonal."""
+    v, k = asarray(v), operator.index(k)
+    if v.ndim == 2:
+        return diagonal(v, k)
+    if v.ndim != 1:
+        raise ValueError(f"diag takes a vector or a matrix, and this has shape {v.shape}.")
+    side = len(v) + abs(k)
+    matrix = zeros((side, side), v.dtype, device=v.device)
+    reshape(matrix, -1)[k if k >= 0 else -k * side :: side + 1][: len(v)] = v
+    return matrix
+
+
+def _only_axis(axis: int, shape: Sequence[int]) -> tuple[int, ...]:
+    """The shape, with its other axes made 1."""
+    return tuple(extent if each == axis else 1 for each, extent in enumerate(shape))
+
+
+def meshgrid(*arrays: Any, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> tuple[Array, ...]:
+    if indexing not in ("xy", "ij"):
+        raise ValueError(f"meshgrid: indexing is {indexing!r}, but must be 'xy' or 'ij'.")
+    vectors = as_arrays(*arrays) if arrays else ()
+    axes = list(range(len(vectors)))
+    if indexing == "xy":
+        axes[:2] = axes[:2][::-1]
+    shape = tuple(vectors[each].size for each in axes)
+    grids = [reshape(vector, _only_axis(axis, shape)) for vector, axis in zip(vectors, axes, strict=True)]
+    if copy:
+        return tuple(full(each.shape if sparse else shape, each, device=each.device) for each in grids)
+    return tuple(each if sparse else broadcast_to(each, shape) for each in grids)
+
+
+def _coordinates(shape: Sequence[int], dtype: DTypeLike, sparse: bool, device: Place) -> list[Array]:
+    shape, element = checked_layout(shape, dtype)
+    engine, units = current_engine(device), np.eye(len(shape), dtype=int).tolist()
+    return [
+        cast(ramp(_only_axis(axis, shape) if sparse else shape, tuple(unit), engine), element)
+        for axis, unit in enumerate(units)
+    ]
+
+
+def indices(dimensions: Sequence[int], dtype: DTypeLike = int, sparse: bool = False, *, device: Place = None) -> Any:
+    """Each position's index along each axis, stacked. With `sparse`, a tuple of arrays that broadcast to that."""
+    coordinates = _coordinates(dimensions, dtype, sparse, device)
+    if sparse:
+        return tuple(coordinates)
+    grid = empty((len(dimensions), *dimensions), dtype, device=device)
+    while coordinates:
+        grid[len(coordinates), ...] = coordinates.pop()  # Python works out the right side first.
+    return grid
+
+
+def fromfunction(
+    function: Callable[..., Any], shape: Sequence[int], *, dtype: DTypeLike = float, device: Place = None, **kwargs: Any
+) -> Any:
+    """Calls the function once, with an array of indexes for each axis. Those take no memory, and fuse into its work."""
+    return function(*_coordinates(shape, dtype, False, device), **kwargs)

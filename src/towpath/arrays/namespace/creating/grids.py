@@ -1,0 +1,50 @@
+"""NumPy's objects that build an array from an index, as in `mgrid[0:1:5j, :3]` and `r_[0, x, 1]`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from towpath.arrays.core.creation import asarray
+from towpath.arrays.core.elementwise import as_arrays
+from towpath.arrays.core.public import xp
+
+__all__ = ["c_", "mgrid", "ogrid", "r_"]
+
+
+class _Indexed:
+    __iter__ = None  # Python would otherwise index it for ever.
+
+    def __init__(self, build: Callable[[Any], Any]) -> None:
+        self._build = build
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._build(key)
+
+
+def _open_grid(key: Any) -> Any:
+    """Only the axes are worked out on the host."""
+    axes = np.ogrid[key]
+    return tuple(map(asarray, axes)) if isinstance(key, tuple) else asarray(axes)
+
+
+def _dense_grid(key: Any) -> Any:
+    return xp.stack(xp.broadcast_arrays(*_open_grid(key))) if isinstance(key, tuple) else _open_grid(key)
+
+
+def _pieces(key: Any) -> list[Any]:
+    """With one dtype, which Python's numbers do not widen."""
+    given = [np.ogrid[each] if isinstance(each, slice) else each for each in (key if type(key) is tuple else (key,))]
+    if any(isinstance(each, str) for each in given):
+        raise TypeError("Towpath's r_ and c_ take no directives. Use concatenate, which has an axis.")
+    arrays = as_arrays(*given)
+    weak = (int, float, complex)
+    dtype = np.result_type(*(raw if type(raw) in weak else each.dtype for raw, each in zip(given, arrays, strict=True)))
+    return [xp.atleast_1d(each.astype(dtype, copy=False)) for each in arrays]
+
+
+ogrid, mgrid = _Indexed(_open_grid), _Indexed(_dense_grid)
+r_ = _Indexed(lambda key: xp.concat(_pieces(key)))
+c_ = _Indexed(lambda key: xp.concat([each[:, None] if each.ndim == 1 else each for each in _pieces(key)], axis=-1))

@@ -1,0 +1,212 @@
+"""Working with sampled functions: interpolation, derivatives, integrals, convolution and fits."""
+
+from __future__ import annotations
+
+import math
+import operator
+import warnings
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from towpath.arrays.core.array import Array
+from towpath.arrays.core.creation import Place, empty_like, zeros
+from towpath.arrays.core.elementwise import as_arrays, as_result, ramp
+from towpath.arrays.core.public import xp
+from towpath.runtime.submission.queues import current_engine
+
+from .products import conjugated
+
+__all__ = [
+    "convolve",
+    "correlate",
+    "gradient",
+    "hamming",
+    "hanning",
+    "interp",
+    "polyfit",
+    "polyval",
+    "sinc",
+    "trapezoid",
+]
+
+
+def _inexact(x: Array) -> Array:
+    return x.astype(np.result_type(x.dtype, 1.0), copy=False)
+
+
+def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: float | None = None) -> Any:
+    x, knots, values = as_arrays(x, xp, fp)
+    if knots.ndim != 1 or knots.shape != values.shape or not knots.size:
+        raise ValueError(
+            f"interp: xp and fp have shapes {knots.shape} and {values.shape}, but need one length above 0."
+        )
+    if "c" in (x.dtype.kind, knots.dtype.kind):
+        raise TypeError("interp: x and xp must be real.")
+    x, knots, values = (each.astype(np.result_type(each.dtype, np.float64), copy=False) for each in (x, knots, values))
+    if period is None:
+        return _interpolated(x, knots, values, left, right)
+    if period == 0:
+        raise ValueError("interp: the period cannot be 0.")
+    return _interpolated(x % abs(period), *_wrapped(knots, values, abs(period)), None, None)
+
+
+def _wrapped(knots: Array, values: Array, period: float) -> tuple[Array, Array]:
+    """One period in order, with a knot of each neighbouring period."""
+    order = xp.argsort(knots % period)
+    knots, values = xp.take(knots % period, order), xp.take(values, order)
+    return xp.concat([knots[-1:] - period, knots, knots[:1] + period]), xp.concat([values[-1:], values, values[:1]])
+
+
+def _interpolated(x: Array, knots: Array, values: Array, left: Any, right: Any) -> Any:
+    before = xp.maximum(xp.searchsorted(knots, x, side="right") - 1, 0)
+    after = xp.minimum(before + 1, len(knots) - 1)
+    x0, x1, y0, y1 = xp.take(knots, before), xp.take(knots, after), xp.take(values, before), xp.take(values, after)
+    slope = (y1 - y0) / (x1 - x0)
+    onwards = slope * (x - x0) + y0
+    between = xp.where(onwards == onwards, onwards, slope * (x - x1) + y1)  # An infinite end gives NaN from its side.
+    inside = xp.where((x == x0) | (y0 == y1) & (x == x), y0, between)
+    inside = xp.where(x < knots[0, ...], values[0, ...] if left is None else left, inside)
+    return as_result(xp.where(x > knots[-1, ...], values[-1, ...] if right is None else right, inside))
+
+
+def gradient(f: Any, *varargs: Any, axis: int | tuple[int, ...] | None = None, edge_order: int = 1) -> Any:
+    """Each spacing is a number, or the coordinates along its axis."""
+    f = as_arrays(f, *(each for each in varargs if isinstance(each, Array)))[0]
+    axes = tuple(range(f.ndim)) if axis is None else normalize_axis_tuple(axis, f.ndim)
+    if not varargs or (len(varargs) == 1 and not np.ndim(varargs[0])):
+        varargs = (varargs or (1.0,)) * len(axes)
+    if len(varargs) != len(axes):
+        raise TypeError(f"gradient got {len(varargs)} spacings for {len(axes)} axes. Give one for each, or one number.")
+    if edge_order not in (1, 2):
+        raise ValueError(f"gradient: edge_order is {edge_order}, but must be 1 or 2.")
+    found = tuple(_derivative(_inexact(f), *each, edge_order) for each in zip(axes, varargs, strict=True))
+    return found[0] if len(found) == 1 else found
+
+
+def _derivative(f: Array, axis: int, spacing: Any, order: int) -> Array:
+    if f.shape[axis] <= order:
+        raise ValueError(f"gradient needs at least {order + 1} samples along axis {axis}, which has {f.shape[axis]}.")
+    result = empty_like(f)
+    y, slope = xp.moveaxis(f, axis, -1), xp.moveaxis(result, axis, -1)
+    if np.ndim(spacing):
+        x = _inexact(as_arrays(f, spacing)[1])
+        if x.shape != (f.shape[axis],):
+            raise ValueError(f"gradient: axis {axis} has {f.shape[axis]} samples, but coordinates of shape {x.shape}.")
+        steps = x[1:] - x[:-1]
+        back, on = steps[:-1], steps[1:]
+        weighted = _slope_in_middle(y[..., :-2], y[..., 1:-1], y[..., 2:], back, on)
+        # With even steps the middle sample has no weight, and so must not count if it is infinite.
+        slope[..., 1:-1] = xp.where(xp.all(back == on), (y[..., 2:] - y[..., :-2]) / (back + on), weighted)
+        first, second, last_but_one, last = steps[:1], steps[1:2], steps[-2:-1], steps[-1:]
+    else:
+        slope[..., 1:-1] = (y[..., 2:] - y[..., :-2]) / (2 * spacing)
+        first = second = last_but_one = last = spacing
+    if order == 1:
+        slope[..., :1] = (y[..., 1:2] - y[..., :1]) / first
+        slope[..., -1:] = (y[..., -1:] - y[..., -2:-1]) / last
+    else:
+        slope[..., :1] = _slope_at_end(y[..., :1], y[..., 1:2], y[..., 2:3], first, second)
+        slope[..., -1:] = -_slope_at_end(y[..., -1:], y[..., -2:-1], y[..., -3:-2], last, last_but_one)
+    return result
+
+
+# These are slopes of the parabola through three samples. Each sample appears once, so an infinite one never cancels.
+def _slope_in_middle(y0: Array, y1: Array, y2: Array, back: Any, on: Any) -> Any:
+    return -on / (back + on) / back * y0 + (on - back) / back / on * y1 + back / (back + on) / on * y2
+
+
+def _slope_at_end(y0: Array, y1: Array, y2: Array, near: Any, far: Any) -> Any:
+    both = near + far
+    return y1 / near * both / far - y0 / near * (near + both) / both - y2 / far * near / both
+
+
+def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
+    y, x = (*as_arrays(y), None) if x is None else as_arrays(y, x)
+    axis = normalize_axis_index(axis, y.ndim) - y.ndim
+    rest = (slice(None),) * (-1 - axis)
+    later, earlier = (..., slice(1, None), *rest), (..., slice(None, -1), *rest)
+    if x is not None:
+        x = x.reshape(-1, *(1 for _ in rest)) if x.ndim == 1 else x
+        dx = x[later] - x[earlier]
+    return xp.sum(dx * (y[later] + y[earlier]) / 2.0, axis=axis)
+
+
+def convolve(a: Any, v: Any, mode: str = "full") -> Any:
+    """By the direct sum, as NumPy's is."""
+    signal, taps = sorted((each if each.ndim else each.reshape(1) for each in as_arrays(a, v)), key=len, reverse=True)
+    if signal.ndim != 1 or taps.ndim != 1 or not taps.size:
+        raise ValueError(f"convolve takes 1-d arrays that are not empty, not shapes {signal.shape} and {taps.shape}.")
+    n, m, dtype = len(signal), len(taps), np.result_type(signal.dtype, taps.dtype)
+    overhangs = {"full": (m - 1, m - 1), "same": (m // 2, (m - 1) // 2), "valid": (0, 0)}
+    if mode not in overhangs:
+        raise ValueError(f'convolve: mode is {mode!r}, but must be "full", "same" or "valid".')
+    before, after = overhangs[mode]
+    padded = zeros(before + n + after, dtype, device=signal.device)
+    padded[before : before + n] = signal
+    shape = (len(padded) - m + 1, m)
+    windows = padded._viewing(padded._view.reshaped(shape, (1, 1)))
+    # An infinite tap times the padding would be NaN.
+    is_sample = abs(2 * (ramp(shape, (1, 1), padded._engine) - before) - (n - 1)) < n
+    return xp.sum(xp.where(is_sample, windows * taps[::-1], dtype.type(0)), axis=1, dtype=dtype)
+
+
+def correlate(a: Any, v: Any, mode: str = "valid") -> Any:
+    a, v = as_arrays(a, v)
+    if a.ndim != 1 or v.ndim != 1:
+        raise ValueError(f"correlate takes 1-d arrays, not shapes {a.shape} and {v.shape}.")
+    v = conjugated(v)
+    # The two are equal but for where "same" cuts an even overhang, in which this follows NumPy.
+    return convolve(a, v[::-1], mode) if len(a) >= len(v) else convolve(v, a[::-1], mode)[::-1]
+
+
+def hanning(M: float, *, device: Place = None) -> Any:
+    return _raised_cosine(0.5, M, device)
+
+
+def hamming(M: float, *, device: Place = None) -> Any:
+    return _raised_cosine(0.54, M, device)
+
+
+def _raised_cosine(mean: float, length: float, device: Place) -> Any:
+    length = float(length)
+    count = 0 if length < 1 else math.ceil(length - 0.5)
+    offsets = ramp((count,), (2,), current_engine(device)) + (1 - length)
+    return mean + (1 - mean) * xp.cos(math.pi * offsets / (length - 1 or 1))
+
+
+def polyfit(x: Any, y: Any, deg: int, rcond: float | None = None, *, w: Any = None) -> Any:
+    """The least-squares coefficients, the highest power's first. Each column of `y` is a fit of its own."""
+    x, y, w = (*as_arrays(x, y), None) if w is None else as_arrays(x, y, w)
+    if operator.index(deg) < 0:
+        raise ValueError(f"polyfit: deg is {deg}, but cannot be negative.")
+    if x.ndim != 1 or not x.size or y.ndim > 2 or y.shape[:1] != x.shape or (w is not None and w.shape != x.shape):
+        raise TypeError(f"polyfit takes a 1-d x, and a y and a w for each of its points, not {x.shape} and {y.shape}.")
+    x, column = _inexact(x), (slice(None), *(None,) * (y.ndim - 1))
+    powers = x[:, None] ** (deg - ramp((deg + 1,), (1,), x._engine))
+    if w is not None:
+        powers, y = powers * w[:, None], y * w[column]
+    norms = xp.sqrt(xp.sum(abs(powers) ** 2, axis=0))  # Columns of one length are better conditioned.
+    rcond = len(x) * float(np.finfo(x.dtype).eps) if rcond is None else rcond
+    scaled, _, rank, _ = xp.linalg.lstsq(powers / norms, y, rcond=rcond)
+    if int(rank) <= deg:
+        message = f"polyfit: the points fix only {int(rank)} of {deg + 1} coefficients. Lower deg, or centre x on 0."
+        warnings.warn(message, np.exceptions.RankWarning, 2)
+    return scaled / norms[column]
+
+
+def polyval(p: Any, x: Any) -> Any:
+    """The highest power's coefficient comes first."""
+    p, x = as_arrays(p, x)
+    if not p.ndim:
+        raise TypeError("polyval takes a sequence of coefficients, not one number.")
+    total = xp.where(x, x.dtype.type(0), x.dtype.type(0))  # zeros that take no memory
+    for power in range(len(p)):
+        total = total * x + p[power, ...]
+    return total
+
+
+def sinc(x: Any) -> Any:
+    angle = math.pi * _inexact(as_arrays(x)[0])
+    return as_result(xp.where(angle == 0, 1, xp.sin(angle) / angle))

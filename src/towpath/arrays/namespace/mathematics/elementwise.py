@@ -1,0 +1,142 @@
+"""The element-wise functions. Of numbers alone they give NumPy's scalars, with no device involved."""
+
+from __future__ import annotations
+
+import builtins
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from towpath.arrays.core import elementwise, layouts
+from towpath.arrays.core.array import Array
+from towpath.arrays.core.fusion import plan
+from towpath.arrays.numpy_compat import ufuncs
+from towpath.runtime.core.deferred import pending
+
+_UFUNCS = """
+    abs absolute acos acosh add arccos arccosh arcsin arcsinh arctan arctan2 arctanh asin asinh atan atan2 atanh
+    bitwise_and bitwise_count bitwise_invert bitwise_left_shift bitwise_not bitwise_or bitwise_right_shift bitwise_xor
+    cbrt ceil conj conjugate copysign cos cosh deg2rad degrees divide equal exp exp2 expm1 fabs float_power floor
+    floor_divide fmax fmin fmod gcd greater greater_equal heaviside hypot invert isfinite isinf isnan lcm ldexp
+    left_shift less less_equal log log10 log1p log2 logaddexp logaddexp2 logical_and logical_not logical_or
+    logical_xor maximum minimum mod multiply negative nextafter not_equal positive pow power rad2deg radians
+    reciprocal remainder right_shift rint sign signbit sin sinh sqrt square subtract tan tanh true_divide trunc spacing
+""".split()
+__all__ = ["angle", "around", "clip", "divmod", "erf", "erfc", "evaluate", "imag", "real", "round"]
+
+
+def _function(name: str) -> Callable[..., Any]:
+    ufunc = getattr(np, name)
+
+    def unary(x: Any, /, out: Any = None, **options: Any) -> Any:
+        if type(x) is Array and out is None and not options:
+            return elementwise.apply(ufunc, x)
+        return ufuncs.call(ufunc, (x,), out, **options)
+
+    def binary(x1: Any, x2: Any, /, out: Any = None, **options: Any) -> Any:
+        return ufuncs.call(ufunc, (x1, x2), out, **options)
+
+    def method(kind: str) -> Callable[..., Any]:
+        return lambda *operands, **options: ufuncs.dispatch(ufunc, kind, operands, options)
+
+    function: Any = unary if ufunc.nin == 1 else binary
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = f"NumPy's `{name}`, fused with the work around it. It takes `out=`, `where=` and `dtype=`."
+    function.numpy_function = ufunc  # which is what a kernel calls
+    vars(function).update({kind: method(kind) for kind in ("reduce", "accumulate", "outer", "at") if ufunc.nin == 2})
+    return function  # type: ignore[no-any-return]
+
+
+globals().update({name: _function(name) for name in _UFUNCS})
+__all__.extend(_UFUNCS)
+
+
+def evaluate(*arrays: Array) -> None:
+    """Submits the work that these arrays are waiting for, in as few kernels as it can, without waiting for it."""
+    nodes: list[Any] = []
+    for each in arrays:
+        if not isinstance(each, Array):
+            raise TypeError(f"evaluate takes Towpath arrays, not a {type(each).__name__}. Unpack a list with *.")
+        if each._node in pending:
+            nodes.append(each._node)
+    plan.evaluate(nodes)
+
+
+def real(x: Any, /) -> Any:
+    return np.real(x) if ufuncs.is_number(x) else elementwise.as_arrays(x)[0].real
+
+
+def imag(x: Any, /) -> Any:
+    return np.imag(x) if ufuncs.is_number(x) else elementwise.as_arrays(x)[0].imag
+
+
+def angle(z: Any, deg: bool = False) -> Any:
+    radians = ufuncs.call(np.arctan2, (imag(z), real(z)))
+    return radians * (180 / np.pi) if deg else radians
+
+
+def divmod(x1: Any, x2: Any, /) -> tuple[Any, Any]:
+    return ufuncs.call(np.floor_divide, (x1, x2)), ufuncs.call(np.remainder, (x1, x2))
+
+
+def erf(x: Any, /) -> Any:
+    return ufuncs.real_function("erf", x)
+
+
+def erfc(x: Any, /) -> Any:
+    return ufuncs.real_function("erfc", x)
+
+
+def clip(x: Any, /, min: Any = None, max: Any = None, out: Any = None, *, a_min: Any = None, a_max: Any = None) -> Any:
+    low, high = (a_min if min is None else min), (a_max if max is None else max)
+    if out is None and builtins.all(each is None or ufuncs.is_number(each) for each in (x, low, high)):
+        return np.clip(x, low, high)
+    x = x if ufuncs.is_number(x) else elementwise.as_arrays(x, *(b for b in (low, high) if isinstance(b, Array)))[0]
+    if isinstance(x, Array) and x.dtype.kind in "iu":  # A bound beyond the dtype's range binds nothing.
+        low = None if type(low) is int and low <= np.iinfo(x.dtype).min else low
+        high = None if type(high) is int and high >= np.iinfo(x.dtype).max else high
+    if low is None and high is None:
+        return elementwise.into(out, elementwise.cast(x, x.dtype) if isinstance(x, Array) else np.asarray(x)[()])
+    if high is None:
+        return ufuncs.call(np.maximum, (x, low), out)
+    return ufuncs.call(np.minimum, (x if low is None else ufuncs.call(np.maximum, (x, low)), high), out)
+
+
+def round(x: Any, /, decimals: int = 0, out: Any = None) -> Any:
+    if ufuncs.is_number(x) and out is None:
+        return np.round(x, decimals)
+    (x,) = elementwise.as_arrays(x)
+    if x.dtype.kind in "iu" and decimals >= 0:
+        return elementwise.into(out, x.copy("K"))
+    if not decimals:
+        return ufuncs.call(np.rint, (x,), out)
+    order = layouts.of_copy(*x._strided, "A")
+    if x.dtype.kind == "c":
+        parts = (round(each, decimals) for each in (x.real, x.imag))
+        joined = elementwise.special("complex", (x.real.dtype,) * 2, x.dtype, *parts)
+        return elementwise.into(out, elementwise.deferred(elementwise.in_order(joined, order)))
+    scale = _power_of_ten(builtins.abs(operator.index(decimals)))
+    rounded = (
+        elementwise.apply(np.rint, x * scale) / scale if decimals > 0 else elementwise.apply(np.rint, x / scale) * scale
+    )
+    return elementwise.into(out, elementwise.laid_out(rounded.astype(x.dtype, copy=False), order))
+
+
+def _power_of_ten(exponent: int) -> float:
+    """By repeated products, whose roundings and overflow are NumPy's."""
+    return math.prod([10.0] * min(exponent, 309), start=1.0)
+
+
+around = round
+for _ours, _theirs in (
+    (clip, np.clip),
+    (round, np.round),
+    (real, np.real),
+    (imag, np.imag),
+    (erf, math.erf),
+    (erfc, math.erfc),
+):
+    vars(_ours)["numpy_function"] = _theirs

@@ -1,0 +1,1 @@
+"""Dtypes, settings, and questions about whole arrays."""

@@ -1,0 +1,69 @@
+"""Comparing whole arrays, and questions about what an array is."""
+
+from __future__ import annotations
+
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from towpath.arrays.core.array import Array
+from towpath.arrays.core.creation import full
+from towpath.arrays.core.elementwise import as_arrays, as_result
+from towpath.arrays.core.public import xp
+
+__all__ = ["allclose", "array_equal", "isclose", "iscomplexobj", "isrealobj", "isscalar", "shares_memory"]
+
+
+def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Array:
+    # A Python number stays one, so that it is compared in the other's precision.
+    if type(b) in (int, float, complex):
+        (a,), b = as_arrays(a), b * 1.0
+        finite: Any = bool(np.isfinite(b))
+    else:
+        a, b = (a, *as_arrays(b)) if type(a) in (int, float, complex) else as_arrays(a, b)
+        b = b.astype(np.result_type(b.dtype, 1.0), copy=False)
+        finite = xp.isfinite(b)
+    close: Array = (abs(a - b) <= atol + rtol * abs(b)) & finite | (a == b)
+    return close | (a != a) & (b != b) if equal_nan else close
+
+
+def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
+    """A 0-d array, so nothing waits until it is tested."""
+    return xp.all(isclose(a, b, rtol, atol, equal_nan))
+
+
+def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
+    """A 0-d array, so nothing waits until it is tested."""
+    a, b = as_arrays(a1, a2)
+    if a.shape != b.shape:
+        return as_result(full((), False, device=a.device))
+    return xp.all((a == b) | (a != a) & (b != b) if equal_nan else a == b)
+
+
+def isscalar(element: Any) -> bool:
+    """True of the 0-d arrays that Towpath gives where NumPy gives a scalar."""
+    return element._is_scalar if isinstance(element, Array) else np.isscalar(element)
+
+
+def iscomplexobj(x: Any) -> bool:
+    return np.iscomplexobj(x)
+
+
+def isrealobj(x: Any) -> bool:
+    return np.isrealobj(x)
+
+
+def shares_memory(a: Any, b: Any, /) -> bool:
+    devices = {str(each.device) if isinstance(each, Array) else "cpu" for each in (a, b)}
+    return len(devices) == 1 and np.shares_memory(_layout(a), _layout(b))
+
+
+def _layout(x: Any) -> Any:
+    """A NumPy array with the same addresses, which must never be read."""
+    if not isinstance(x, Array):
+        return x
+    if not x.size:
+        return np.empty(0)
+    interface = {"data": (x._view.address, True), "shape": x.shape, "strides": x.strides, "typestr": x.dtype.str}
+    return np.asarray(SimpleNamespace(__array_interface__={**interface, "version": 3}))

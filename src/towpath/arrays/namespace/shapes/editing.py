@@ -1,0 +1,54 @@
+"""Copies with elements put in or taken out. The positions are read on the host."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from towpath.arrays.core import layouts
+from towpath.arrays.core.array import Array
+from towpath.arrays.core.creation import asarray, full
+from towpath.arrays.core.elementwise import as_arrays, laid_out
+from towpath.arrays.core.masked import host_array, refuse_masked
+from towpath.arrays.core.public import xp
+
+__all__ = ["delete", "insert"]
+
+
+def _with_axis(arr: Any, axis: int | None) -> tuple[Array, int]:
+    (x,) = as_arrays(arr)
+    return (x.reshape(-1), 0) if axis is None else (x, normalize_axis_index(axis, x.ndim))
+
+
+def _on_host(obj: Any) -> Any:
+    refuse_masked(obj)
+    return np.asarray(obj) if isinstance(obj, Array) else obj
+
+
+def _in_order_of(x: Array, result: Array) -> Array:
+    return laid_out(result, layouts.of_copy(*x._strided, "A", result.shape))
+
+
+def delete(arr: Any, obj: Any, axis: int | None = None) -> Any:
+    x, axis = _with_axis(arr, axis)
+    kept = np.delete(np.arange(x.shape[axis]), obj := _on_host(obj))
+    if isinstance(obj, slice) or (np.size(obj) == 1 and np.asarray(obj).dtype != bool):
+        return _in_order_of(x, xp.take(x, kept, axis=axis))
+    return x[(slice(None),) * axis + (kept,)]
+
+
+def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
+    x, axis = _with_axis(arr, axis)
+    length, values = x.shape[axis], asarray(values, x.dtype, device=x.device)
+    places = np.arange(*obj.indices(length)) if isinstance(obj, slice) else host_array(obj)
+    places = np.flatnonzero(places) if places.dtype == bool and places.ndim == 1 else places
+    count = places.size
+    if count == 1:  # One position takes any number of values.
+        values = values.reshape((1,) * (x.ndim - values.ndim) + values.shape)
+        values = values if places.ndim else xp.moveaxis(values, 0, axis)
+        count = values.shape[axis]
+    order = np.insert(np.arange(length), places if count else [], length + np.arange(count))
+    added = full((*x.shape[:axis], count, *x.shape[axis + 1 :]), values, device=x.device)
+    return _in_order_of(x, xp.take(xp.concat([x, added], axis=axis), order, axis=axis))

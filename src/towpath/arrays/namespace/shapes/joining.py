@@ -1,0 +1,131 @@
+"""Functions that join arrays. Each part is computed straight into its place."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+from numpy.typing import DTypeLike
+
+from towpath.arrays.core import layouts
+from towpath.arrays.core.array import Array
+from towpath.arrays.core.creation import empty_in_order
+from towpath.arrays.core.elementwise import as_arrays
+from towpath.arrays.namespace._outputs import into_same_shape
+from towpath.compiler.ir.types import DType
+
+from .manipulation import along, atleast_1d, atleast_2d, atleast_3d, reshape
+
+__all__ = ["append", "column_stack", "concat", "concatenate", "dstack", "hstack", "stack", "vstack"]
+
+
+def _parts(arrays: Any) -> Sequence[Array]:
+    if not hasattr(arrays, "__getitem__"):
+        raise TypeError(f"The arrays to join come in a list or a tuple, not in a {type(arrays).__name__}.")
+    if not len(arrays):
+        raise ValueError("There are no arrays to join. Give at least one.")
+    return as_arrays(*arrays)
+
+
+def _joined_dtype(parts: Sequence[Array], out: Array | None, dtype: DTypeLike | None, casting: Any) -> DType:
+    if out is not None and dtype is not None:
+        raise TypeError("Give out= or dtype=, not both.")
+    dtypes = {each.dtype for each in parts}
+    joined = out.dtype if isinstance(out, Array) else np.result_type(*dtypes) if dtype is None else np.dtype(dtype)
+    for each in dtypes:
+        if not np.can_cast(each, joined, casting):
+            raise TypeError(f"casting={casting!r} does not allow {each} to become {joined}. Use astype first.")
+    return joined
+
+
+def concat(
+    arrays: Any,
+    /,
+    axis: int | None = 0,
+    out: Array | None = None,
+    *,
+    dtype: DTypeLike | None = None,
+    casting: str = "same_kind",
+) -> Array:
+    """Joins along an axis that the arrays have. With `axis=None` they are flattened first."""
+    parts = _parts(arrays)
+    if axis is None:
+        parts, axis = [reshape(each, -1) for each in parts], 0
+    first = parts[0]
+    if not first.ndim:
+        raise ValueError("0-d arrays have no axis to be joined along. Use stack.")
+    axis = normalize_axis_index(axis, first.ndim)
+    before, after = first.shape[:axis], first.shape[axis + 1 :]
+    for each in parts:
+        if (each.ndim, each.shape[:axis], each.shape[axis + 1 :]) != (first.ndim, before, after):
+            raise ValueError(f"Shapes {first.shape} and {each.shape} cannot be joined: only axis {axis} may differ.")
+    shape = (*before, sum(each.shape[axis] for each in parts), *after)
+    order = layouts.of_joined(shape, [part._strided for part in parts]) if len(shape) > 1 else None
+    joined, start = empty_in_order(shape, _joined_dtype(parts, out, dtype, casting), order, first.device), 0
+    for each in parts:
+        joined[along(joined, axis, slice(start, start + each.shape[axis]))] = each
+        start += each.shape[axis]
+    return into_same_shape(out, joined)  # type: ignore[no-any-return]
+
+
+concatenate = concat
+
+
+def stack(
+    arrays: Any,
+    /,
+    axis: int = 0,
+    out: Array | None = None,
+    *,
+    dtype: DTypeLike | None = None,
+    casting: str = "same_kind",
+) -> Array:
+    """Joins arrays of one shape along a new axis."""
+    parts = _parts(arrays)
+    first = parts[0]
+    for each in parts:
+        if each.shape != first.shape:
+            raise ValueError(f"Arrays that are stacked have one shape, and these have {first.shape} and {each.shape}.")
+    axis = normalize_axis_index(axis, first.ndim + 1)
+    shape = (*first.shape[:axis], len(parts), *first.shape[axis:])
+    widened = [tuple((*each[:axis], 1, *each[axis:]) for each in part._strided) for part in parts]
+    order = layouts.of_joined(shape, widened) if first.ndim > 1 else None  # type: ignore[arg-type]
+    joined = empty_in_order(shape, _joined_dtype(parts, out, dtype, casting), order, first.device)
+    for at, each in enumerate(parts):
+        joined[along(joined, axis, at)] = each
+    return into_same_shape(out, joined)  # type: ignore[no-any-return]
+
+
+def _are_alike(parts: Sequence[Array], ndim: int) -> bool:
+    """Such parts can be stacked, which needs no views of them, and so keeps their expressions fused."""
+    return all(each.shape == parts[0].shape for each in parts) and parts[0].ndim == ndim
+
+
+def hstack(tup: Any, *, dtype: DTypeLike | None = None, casting: str = "same_kind") -> Array:
+    parts = [atleast_1d(each) for each in _parts(tup)]
+    return concat(parts, min(parts[0].ndim - 1, 1), dtype=dtype, casting=casting)
+
+
+def vstack(tup: Any, *, dtype: DTypeLike | None = None, casting: str = "same_kind") -> Array:
+    parts = _parts(tup)
+    if _are_alike(parts, 1):
+        return stack(parts, dtype=dtype, casting=casting)
+    return concat([atleast_2d(each) for each in parts], dtype=dtype, casting=casting)
+
+
+def dstack(tup: Any) -> Array:
+    parts = _parts(tup)
+    return stack(parts, 2) if _are_alike(parts, 2) else concat([atleast_3d(each) for each in parts], 2)
+
+
+def column_stack(tup: Any) -> Array:
+    parts = _parts(tup)
+    if _are_alike(parts, 1):
+        return stack(parts, 1)
+    return concat([each if each.ndim > 1 else atleast_2d(each).T for each in parts], 1)
+
+
+def append(arr: Any, values: Any, axis: int | None = None) -> Array:
+    return concat((arr, values), axis)

@@ -1,0 +1,229 @@
+"""Functions that give another view of an array's memory, wherever NumPy's do."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from towpath.arrays.core import elementwise, indexing, layouts
+from towpath.arrays.core.array import Array, as_shape
+from towpath.arrays.core.creation import Shape, asarray, checked_layout
+from towpath.arrays.core.elementwise import as_arrays
+from towpath.runtime.core.views import View
+
+__all__ = [
+    *("array_split", "atleast_1d", "atleast_2d", "atleast_3d", "broadcast_arrays", "broadcast_shapes", "broadcast_to"),
+    *("diagonal", "expand_dims", "flip", "fliplr", "flipud", "moveaxis", "permute_dims", "ravel", "reshape", "rot90"),
+    *("split", "squeeze", "swapaxes", "transpose", "unstack"),
+]
+
+Axes = int | Sequence[int]
+
+
+def along(x: Array, axis: int, key: Any) -> tuple[Any, ...]:
+    """The index that applies `key` to one axis of `x`, and always gives an array."""
+    return (*[slice(None)] * normalize_axis_index(axis, x.ndim), key, ...)
+
+
+def _with_axes(x: Array, axes: Sequence[int]) -> Array:
+    return x._viewing(layouts.permuted(x._view, axes))
+
+
+def like_scalar(given: Any, result: Array) -> Array:
+    """For the functions that NumPy hands to a scalar's own method, which gives a scalar again."""
+    is_scalar = given._is_scalar if isinstance(given, Array) else isinstance(given, np.generic)
+    return elementwise.as_result(result) if is_scalar else result
+
+
+def _read_only(x: Array, view: View) -> Array:
+    return x._viewing(View(view.engine, view.buffer, view.dtype, view.shape, view.strides, view.offset, writable=False))
+
+
+def permute_dims(x: Any, /, axes: Sequence[int] | None = None) -> Array:
+    """Without `axes`, reverses them."""
+    array = asarray(x)
+    order = range(array.ndim)[::-1] if axes is None else normalize_axis_tuple(axes, array.ndim)
+    if len(order) != array.ndim:
+        raise ValueError(f"The axes {axes} do not match an array of {array.ndim} dimensions. Name each axis once.")
+    return like_scalar(x, _with_axes(array, order))
+
+
+transpose = permute_dims
+
+
+def swapaxes(a: Any, axis1: int, axis2: int) -> Array:
+    a = asarray(a)
+    first, second = normalize_axis_index(axis1, a.ndim, "axis1"), normalize_axis_index(axis2, a.ndim, "axis2")
+    return _with_axes(a, [{first: second, second: first}.get(axis, axis) for axis in range(a.ndim)])
+
+
+def moveaxis(x: Any, /, source: Axes, destination: Axes) -> Array:
+    given, x = x, asarray(x)
+    moved = normalize_axis_tuple(source, x.ndim, "source")
+    places = normalize_axis_tuple(destination, x.ndim, "destination")
+    if len(moved) != len(places):
+        raise ValueError(f"moveaxis: source names {len(moved)} axes, but destination names {len(places)}.")
+    others = (axis for axis in range(x.ndim) if axis not in moved)
+    axes = [moved[places.index(at)] if at in places else next(others) for at in range(x.ndim)]
+    return like_scalar(given, _with_axes(x, axes))
+
+
+def expand_dims(x: Any, /, axis: Axes = 0) -> Array:
+    array = asarray(x)
+    ndim = array.ndim + len(as_shape(axis))
+    added = normalize_axis_tuple(axis, ndim)
+    return array[(*(None if at in added else slice(None) for at in range(ndim)), ...)]
+
+
+def squeeze(x: Any, /, axis: Axes | None = None) -> Array:
+    """Without `axis`, drops every axis of length 1."""
+    given, x = x, asarray(x)
+    single = {at for at, extent in enumerate(x.shape) if extent == 1}
+    dropped = single if axis is None else set(normalize_axis_tuple(axis, x.ndim))
+    if dropped - single:
+        raise ValueError(f"squeeze: axis {min(dropped - single)} of shape {x.shape} does not have length 1.")
+    return like_scalar(given, _with_axes(x, [at for at in range(x.ndim) if at not in dropped]))
+
+
+def _at_least(arrays: Sequence[Any], added_axes: Sequence[Axes]) -> Any:
+    """`added_axes` says what to add to an array of 0 dimensions, of 1, and so on."""
+    given = map(asarray, arrays)
+    results = tuple(expand_dims(x, added_axes[x.ndim]) if x.ndim < len(added_axes) else x for x in given)
+    return results[0] if len(results) == 1 else results
+
+
+def atleast_1d(*arrays: Any) -> Any:
+    return _at_least(arrays, [0])
+
+
+def atleast_2d(*arrays: Any) -> Any:
+    return _at_least(arrays, [(0, 1), 0])
+
+
+def atleast_3d(*arrays: Any) -> Any:
+    return _at_least(arrays, [(0, 1, 2), (0, 2), 2])
+
+
+def memory_order(x: Array, order: str | None) -> list[int]:
+    """The axes from slowest to fastest, for one of NumPy's orders."""
+    axes, letter = list(range(x.ndim)), layouts.checked_letter(order, "C")
+    if letter == "K":
+        return layouts.loop_order(x.ndim, [x._strided])
+    return axes[::-1] if letter == "F" or (letter == "A" and layouts.is_column_major(*x._strided)) else axes
+
+
+def reshape(x: Any, /, shape: Shape, order: str | None = "C", *, copy: bool | None = None) -> Array:
+    """A view where the layout allows one, else a copy."""
+    array = asarray(x, copy=False if copy is False else None)
+    return like_scalar(x, _reshaped(array, as_shape(shape), layouts.checked_letter(order, "C", "CFA"), copy))
+
+
+def _reshaped(x: Array, shape: tuple[int, ...], order: str | None, copy: bool | None) -> Array:
+    if order == "F" or memory_order(x, order) != list(range(x.ndim)):
+        return _reshaped(x.T, shape[::-1], "C", copy).T
+    final, view = indexing.reshape(x._view, shape)
+    if view is None and copy is False:
+        raise ValueError(f"reshape: with strides {x.strides}, the shape {final} takes a copy. Leave copy=False out.")
+    return x.copy().reshape(final) if view is None or copy else x._viewing(view)
+
+
+def ravel(a: Any, order: str | None = "C") -> Array:
+    """A contiguous vector: a view if `a` is contiguous in that order, else a copy."""
+    a = asarray(a)
+    ordered = _with_axes(a, memory_order(a, order))
+    return reshape(ordered, -1, copy=not ordered._view.contiguous)
+
+
+def broadcast_shapes(*shapes: Shape) -> tuple[int, ...]:
+    given = [as_shape(each) for each in shapes]
+    if any(extent < 0 for each in given for extent in each):
+        raise ValueError(f"broadcast_shapes: the shapes {given} cannot have negative sizes.")
+    return elementwise.broadcast_shapes(*given)
+
+
+def broadcast_to(x: Any, /, shape: Shape) -> Array:
+    """A read-only view, since its elements share memory."""
+    x = asarray(x)
+    shape, _ = checked_layout(shape, np.bool_)
+    if x.ndim > len(shape) or any(
+        have not in (1, want) for have, want in zip(x.shape[::-1], shape[::-1], strict=False)
+    ):
+        raise ValueError(f"An array of shape {x.shape} cannot be broadcast to {shape}.")
+    return _read_only(x, indexing.broadcast(x._view, shape))
+
+
+def broadcast_arrays(*arrays: Any) -> tuple[Array, ...]:
+    """Those that change shape are read-only."""
+    given = as_arrays(*arrays) if arrays else ()
+    shape = broadcast_shapes(*(each.shape for each in given))
+    return tuple(each._to_view() if each.shape == shape else broadcast_to(each, shape) for each in given)
+
+
+def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
+    """A read-only view, with the diagonal as its last axis."""
+    a, offset = asarray(a), operator.index(offset)
+    if a.ndim < 2:
+        raise ValueError(f"diagonal takes an array of at least 2 dimensions, and this has shape {a.shape}.")
+    view = moveaxis(a, (axis1, axis2), (-2, -1))[..., max(-offset, 0) :, max(offset, 0) :]._view
+    shape, strides = (*view.shape[:-2], min(view.shape[-2:])), (*view.strides[:-2], sum(view.strides[-2:]))
+    return _read_only(a, view.reshaped(shape, strides))
+
+
+def flip(x: Any, /, axis: Axes | None = None) -> Array:
+    array = asarray(x)
+    flipped = range(array.ndim) if axis is None else normalize_axis_tuple(axis, array.ndim)
+    return array[(*(slice(None, None, -1 if at in flipped else 1) for at in range(array.ndim)),)]
+
+
+def flipud(m: Any) -> Array:
+    return flip(m, 0)
+
+
+def fliplr(m: Any) -> Array:
+    return flip(m, 1)
+
+
+def rot90(m: Any, k: int = 1, axes: Sequence[int] = (0, 1)) -> Array:
+    """Turns `k` quarters, from the first of the two axes towards the second."""
+    m = asarray(m)
+    if len(axes) != 2:
+        raise ValueError(f"rot90 turns in the plane of two axes, and axes is {axes}.")
+    first, second = normalize_axis_tuple(axes, m.ndim)
+    flipped = flip(m, [(), second, (first, second), first][k % 4])  # type: ignore[arg-type]
+    return swapaxes(flipped, first, second) if k % 2 else flipped
+
+
+def unstack(x: Any, /, *, axis: int = 0) -> tuple[Array, ...]:
+    leading = moveaxis(x, axis, 0)
+    return tuple(leading[at] for at in range(len(leading)))
+
+
+def _is_count(indices_or_sections: Any) -> bool:
+    return not getattr(indices_or_sections, "ndim", hasattr(indices_or_sections, "__len__"))
+
+
+def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Array]:
+    """Cuts at these positions, or into this many pieces, of which the first may be one longer."""
+    ary = asarray(ary)
+    extent = ary.shape[normalize_axis_index(axis, ary.ndim)]
+    if not _is_count(indices_or_sections):
+        cuts = indices_or_sections.tolist() if isinstance(indices_or_sections, Array) else indices_or_sections
+    elif (pieces := int(indices_or_sections)) > 0:
+        cuts = [at * (extent // pieces) + min(at, extent % pieces) for at in range(1, pieces)]
+    else:
+        raise ValueError(f"An array cannot be split into {pieces} pieces.")
+    return [ary[along(ary, axis, slice(*bounds))] for bounds in itertools.pairwise([0, *cuts, extent])]
+
+
+def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Array]:
+    """Cuts at these positions, or into this many equal pieces."""
+    pieces = array_split(ary, indices_or_sections, axis)
+    if _is_count(indices_or_sections) and pieces[0].shape != pieces[-1].shape:
+        extent = sum(each.shape[axis] for each in pieces)
+        raise ValueError(f"split: {extent} elements do not make {len(pieces)} equal pieces. Use array_split.")
+    return pieces

@@ -1,0 +1,122 @@
+"""Counting values into bins."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from towpath.arrays.core.array import Array
+from towpath.arrays.core.creation import full, zeros
+from towpath.arrays.core.elementwise import as_arrays, as_result, cast, ramp
+from towpath.arrays.core.public import xp
+from towpath.arrays.core.requirements import refuse
+from towpath.arrays.indexing.scattering import combine
+
+__all__ = ["bincount", "digitize", "histogram"]
+
+_INDEX = np.dtype(np.int64)
+_FEW_BINS = 1 << 16  # Threads would queue for fewer, so they count into several copies.
+
+
+def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Array:
+    """Waits, as the length depends on the largest value."""
+    x, weights = (*as_arrays(x), None) if weights is None else as_arrays(x, weights)
+    if x.dtype.kind not in "biu" and x.size:
+        raise TypeError(f"bincount counts integers, not {x.dtype}. Use histogram, or astype(int).")
+    if x.ndim != 1 or (weights is not None and weights.shape != x.shape):
+        raise ValueError("bincount takes a 1-d array, and weights of the same shape.")
+    if operator.index(minlength) < 0:
+        raise ValueError(f"bincount: minlength is {minlength}, but cannot be negative.")
+    if weights is not None and weights.dtype.kind == "c":
+        raise TypeError("bincount takes real weights. Count their real and imaginary parts separately.")
+    least, most = (xp.min(x), xp.max(x)) if x.size else (0, -1)
+    if int(least) < 0:
+        raise ValueError(f"bincount cannot count negative values, and the least here is {int(least)}.")
+    weights = None if weights is None else weights.astype(float, copy=False)
+    return _counted(x.astype(_INDEX, copy=False), max(int(most) + 1, minlength), weights)
+
+
+def _counted(bins: Array, count: int, weights: Array | None) -> Array:
+    weights = full((), 1, _INDEX, device=bins.device) if weights is None else weights
+    engine, size = bins._engine, bins.size
+    copies = max(min(_FEW_BINS, size // 16) // max(count, 1), 1) if size > engine.small else 1
+    totals = zeros((copies, count), weights.dtype, device=bins.device)
+    if copies > 1:
+        # A GPU's threads take neighbouring elements, and the CPU's take runs of them.
+        run = 1 if engine.gpu else -(-size // copies)
+        bins = bins + ramp(bins.shape, (1,), engine) // run % copies * count
+    combine("add", totals.reshape(-1), bins, weights)
+    return xp.sum(totals, axis=0) if copies > 1 else totals[0]
+
+
+def histogram(
+    a: Any, bins: Any = 10, range: Any = None, density: bool | None = None, weights: Any = None
+) -> tuple[Array, Array]:
+    """`bins` is a number of bins, or their edges."""
+    if isinstance(bins, str):
+        raise TypeError(f"histogram takes a number of bins or their edges, not the name of a rule such as {bins!r}.")
+    a, weights = (*as_arrays(a), None) if weights is None else as_arrays(a, weights)
+    if a.dtype.kind == "c":
+        raise TypeError("histogram counts real numbers. Take abs(x) or x.real.")
+    if weights is not None and weights.shape != a.shape:
+        raise ValueError(f"histogram: the weights have shape {weights.shape}, but the array has {a.shape}.")
+    a = (cast(a, np.dtype(np.uint8)) if a.dtype.kind == "b" else a).reshape(-1)
+    if np.ndim(bins):
+        a, edges = as_arrays(a, bins)
+        if edges.ndim != 1 or not edges.size:
+            raise ValueError(f"histogram: the edges must be 1-d and not empty, but have shape {edges.shape}.")
+        refuse(~(edges[:-1] <= edges[1:]), "histogram: the edges must increase, and none can be NaN.")
+        places = xp.minimum(xp.searchsorted(edges, a, side="right"), len(edges) - 1) - 1
+    else:
+        edges = _even_edges(a, operator.index(bins), range)
+        places = _even_places(a.astype(edges.dtype, copy=False), edges)
+    count = len(edges) - 1
+    # What lies outside goes to one more bin, which is dropped.
+    places = xp.where((a >= edges[:1]) & (a <= edges[-1:]) & (places >= 0), places, count)
+    if weights is None:
+        totals = _counted(places, count + 1, None)[:count]
+    else:
+        wide = cast(weights.reshape(-1), np.result_type(weights.dtype, np.float64))
+        totals = cast(_counted(places, count + 1, wide)[:count], weights.dtype)
+    if density:
+        totals = totals / cast(edges[1:] - edges[:-1], np.dtype(np.float64)) / xp.sum(totals)
+    return totals, edges
+
+
+def _even_edges(a: Array, count: int, limits: Any) -> Array:
+    if count < 1:
+        raise ValueError(f"histogram: bins is {count}, but must be at least 1.")
+    low, high = limits if limits is not None else (xp.min(a), xp.max(a)) if a.size else (0, 1)
+    dtype = np.result_type(a.dtype, *(getattr(each, "dtype", 1.0) for each in (low, high)), 1.0)
+    refuse((low > high) | (low - low != 0) | (high - high != 0), "histogram: the range must be finite and increase.")
+    low, high = (full((), each, dtype if limits is None else float, device=a.device) for each in (low, high))
+    low, high = xp.where(low == high, low - 0.5, low), xp.where(low == high, high + 0.5, high)
+    steps = ramp((count + 1,), (1,), a._engine)
+    offsets = cast(steps, low.dtype) * ((high - low) / count)
+    edges = cast(xp.where(steps == count, high, offsets + low), dtype)
+    xp.evaluate(edges)
+    refuse(
+        ~(edges[:-1] < edges[1:]), f"histogram: {dtype} cannot cut the range into {count} bins. Give another range=."
+    )
+    return edges
+
+
+def _even_places(a: Array, edges: Array) -> Any:
+    """A guess by arithmetic, which rounding can put one bin out, and its correction."""
+    last = len(edges) - 2
+    guess = cast(xp.fmin(xp.fmax((a - edges[:1]) / (edges[-1:] - edges[:1]) * (last + 1), 0), last), _INDEX)
+    return xp.minimum(guess - (a < xp.take(edges, guess)) + (a >= xp.take(edges[1:], guess)), last)
+
+
+def digitize(x: Any, bins: Any, right: bool = False) -> Any:
+    x, bins = as_arrays(x, bins)
+    if "c" in (x.dtype.kind, bins.dtype.kind):
+        raise TypeError("digitize takes real numbers. Take abs(x) or x.real.")
+    if bins.ndim != 1:
+        raise ValueError(f"digitize: bins must be 1-d, but has shape {bins.shape}.")
+    falls = xp.any(bins[1:] < bins[:-1])
+    refuse(falls & xp.any(bins[1:] > bins[:-1]), "digitize: bins must either increase or decrease.")
+    places = xp.searchsorted(xp.where(falls, bins[::-1], bins), x, side="left" if right else "right")
+    return as_result(xp.where(falls, len(bins) - places, places))

@@ -1,0 +1,121 @@
+"""Medians and quantiles, by sorting."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from towpath.arrays.core.array import Array
+from towpath.arrays.core.creation import asarray, full
+from towpath.arrays.core.elementwise import as_arrays, cast, into, laid_out
+from towpath.arrays.core.masked import host_array
+from towpath.arrays.core.public import xp
+from towpath.arrays.core.requirements import refuse
+from towpath.arrays.namespace._outputs import into_same_shape
+
+from .reductions import reduced_order
+from .statistics import Axes
+
+__all__ = ["median", "nanmedian", "nanpercentile", "nanquantile", "percentile", "quantile"]
+
+_METHODS = ("linear", "lower", "higher", "midpoint", "nearest")
+
+
+def median(a: Any, axis: Axes = None, out: Array | None = None, *, keepdims: bool = False) -> Any:
+    return into_same_shape(out, _median(a, axis, keepdims, skip_nan=False))
+
+
+def nanmedian(a: Any, axis: Axes = None, out: Array | None = None, *, keepdims: bool = False) -> Any:
+    return into_same_shape(out, _median(a, axis, keepdims, skip_nan=True))
+
+
+def quantile(
+    a: Any, q: Any, axis: Axes = None, out: Array | None = None, *, method: str = "linear", keepdims: bool = False
+) -> Any:
+    return into(out, _quantile(a, q, 1, axis, method, keepdims, skip_nan=False))
+
+
+def nanquantile(
+    a: Any, q: Any, axis: Axes = None, out: Array | None = None, *, method: str = "linear", keepdims: bool = False
+) -> Any:
+    return into(out, _quantile(a, q, 1, axis, method, keepdims, skip_nan=True))
+
+
+def percentile(
+    a: Any, q: Any, axis: Axes = None, out: Array | None = None, *, method: str = "linear", keepdims: bool = False
+) -> Any:
+    return into(out, _quantile(a, q, 100, axis, method, keepdims, skip_nan=False))
+
+
+def nanpercentile(
+    a: Any, q: Any, axis: Axes = None, out: Array | None = None, *, method: str = "linear", keepdims: bool = False
+) -> Any:
+    return into(out, _quantile(a, q, 100, axis, method, keepdims, skip_nan=True))
+
+
+def _sorted_rows(a: Array, axis: Axes, keepdims: bool) -> tuple[Array, tuple[int, ...]]:
+    """A sorted row for each result, with NaN last, and the shape of the results."""
+    if a.dtype.kind == "c":
+        raise TypeError("Medians and quantiles are of real numbers. Take abs(x) or x.real.")
+    axes = tuple(range(a.ndim)) if axis is None else normalize_axis_tuple(axis, a.ndim)
+    others = tuple(each for each in range(a.ndim) if each not in axes)
+    shape = tuple(1 if each in axes else a.shape[each] for each in (range(a.ndim) if keepdims else others))
+    length = math.prod(a.shape[each] for each in axes)
+    if not length:
+        return full((math.prod(shape), 1), np.nan, np.result_type(a.dtype, 1.0), device=a.device), shape
+    return xp.sort(xp.permute_dims(a, others + axes).reshape(math.prod(shape), length), axis=1), shape
+
+
+def _last_places(rows: Array, skip_nan: bool) -> Any:
+    """A column, of where each row's numbers end."""
+    if skip_nan:
+        return xp.maximum(xp.count_nonzero(rows == rows, axis=1, keepdims=True) - 1, 0)
+    return full((len(rows), 1), rows.shape[1] - 1, device=rows.device)
+
+
+def _spoiled_by_nan(results: Array, rows: Array, skip_nan: bool) -> Array:
+    return results if skip_nan or rows.dtype.kind != "f" else xp.where(xp.isnan(rows[:, -1:]), np.nan, results)
+
+
+def _median(a: Any, axis: Axes, keepdims: bool, skip_nan: bool) -> Array:
+    (a,) = as_arrays(a)
+    rows, shape = _sorted_rows(a, axis, keepdims)
+    last, dtype = _last_places(rows, skip_nan), np.result_type(rows.dtype, 1.0)
+    below, above = (cast(xp.take_along_axis(rows, (last + up) // 2, axis=1), dtype) for up in (0, 1))
+    medians = _spoiled_by_nan(xp.where(below == above, below, (below + above) / 2), rows, skip_nan).reshape(shape)
+    axes = () if axis is None else normalize_axis_tuple(axis, a.ndim)
+    return laid_out(medians, reduced_order(a, axes, shape)) if len(axes) == 1 else medians
+
+
+def _quantile(a: Any, q: Any, whole: int, axis: Axes, method: str, keepdims: bool, skip_nan: bool) -> Array:
+    if method not in _METHODS:
+        raise ValueError(f"method is {method!r}, but Towpath's quantiles have only {', '.join(_METHODS)}.")
+    is_weak = type(q) in (int, float)
+    a, q = as_arrays(a, q) if isinstance(q, Array) else (*as_arrays(a), host_array(q))
+    refuse(~((q >= 0) & (q <= whole)), f"q must be from 0 to {whole}.")
+    if method == "linear" and whole == 1 and q.dtype.kind in "biu":
+        method = "lower"  # 0 and 1 fall on elements, which then keep their dtype, as in NumPy.
+    if a.dtype.kind == "b" and method in ("linear", "midpoint"):
+        raise TypeError("Quantiles cannot interpolate between bools. Convert them with astype(float).")
+    rows, shape = _sorted_rows(a, axis, keepdims)
+    working = np.result_type(q.dtype, 1.0)  # In float32, 0.3 of 10 is 3. In float64, that same q gives a little more.
+    fractions = cast(asarray(q if q.ndim or isinstance(q, Array) else q[()], device=a.device), working)
+    last = _last_places(rows, skip_nan)
+    place = cast(last, working) * xp.fmin(xp.fmax(fractions.reshape(-1) / whole, 0), 1)
+
+    def pick(rounded: Array) -> Any:
+        return xp.take_along_axis(rows, xp.minimum(cast(rounded, np.dtype(np.int64)), last), axis=1)
+
+    if method in ("linear", "midpoint"):
+        dtype = np.result_type(rows.dtype, 1.0 if is_weak else working)
+        below, above = cast(pick(xp.floor(place)), dtype), cast(pick(xp.ceil(place)), dtype)
+        part = cast(place - xp.floor(place), dtype) if method == "linear" else 0.5
+        # From the nearer end, which keeps the result between the two.
+        between = xp.where(part < 0.5, below + (above - below) * part, above - (above - below) * (1 - part))
+        results = xp.where(below == above, below, between)
+    else:
+        results = pick({"lower": xp.floor, "higher": xp.ceil, "nearest": xp.round}[method](place))
+    return _spoiled_by_nan(results, rows, skip_nan).T.reshape(q.shape + shape)

@@ -1,0 +1,309 @@
+"""Reductions and cumulative operations. Each is submitted at once, and absorbs the expression that it is given."""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import math
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from towpath.arrays.core import assignment, elementwise, layouts
+from towpath.arrays.core.array import Array, checked_dtype
+from towpath.arrays.core.fusion import folding
+from towpath.arrays.core.fusion.graph import node_of
+from towpath.arrays.core.masked import refuse_masked
+from towpath.arrays.namespace._outputs import into_same_shape
+from towpath.compiler.ir.types import DType, Scalar, running_dtype, sum_dtype
+from towpath.runtime.core.views import row_major
+
+__all__ = [
+    *("all", "any", "argmax", "argmin", "count_nonzero", "cumprod", "cumsum", "cumulative_prod", "cumulative_sum"),
+    *("max", "mean", "min", "prod", "std", "sum", "var"),
+]
+
+_IDENTITIES = {"sum": 0, "prod": 1, "any": False, "all": True}
+_MANY_TERMS = 16
+_BOOL, _INT64 = np.dtype(bool), np.dtype(np.int64)
+
+
+def _array(x: Any) -> Array:
+    return x if type(x) is Array else elementwise.as_arrays(x)[0]
+
+
+def _axes(x: Array, axis: Any) -> tuple[int, ...]:
+    if axis is None or (not x.ndim and axis in (0, -1)):  # NumPy lets a 0-d array have that one axis.
+        return tuple(range(x.ndim))
+    return tuple(sorted(normalize_axis_tuple(axis, x.ndim)))
+
+
+def _masked(x: Array, where: Any, otherwise: Any) -> Array:
+    return x if where is True else elementwise.where(elementwise.mask_of(where, x.shape), x, otherwise)
+
+
+def reduced_order(x: Array, axes: tuple[int, ...], shape: tuple[int, ...]) -> layouts.Order:
+    """Of a reduction's result, whose axes lie as they do in `x`."""
+    if len(shape) < 2 or (order := node_of(x).order) is None:
+        return None
+    kept = [axis for axis in range(x.ndim) if len(shape) == x.ndim or axis not in axes]
+    return layouts.as_order(shape, [kept.index(axis) for axis in order if axis in kept])
+
+
+@functools.lru_cache(maxsize=1024)
+def _shape_and_terms(shape: tuple[int, ...], axes: tuple[int, ...], keepdims: bool) -> tuple[tuple[int, ...], int]:
+    """A reduction's shape, and how many terms each of its elements has."""
+    kept = tuple(1 if axis in axes else extent for axis, extent in enumerate(shape) if keepdims or axis not in axes)
+    return kept, math.prod(shape[axis] for axis in axes)
+
+
+def _reduced(x: Array, op: str, axes: tuple[int, ...], dtype: DType, keepdims: bool) -> Array:
+    shape, terms = _shape_and_terms(x.shape, axes, bool(keepdims))
+    if not terms and op not in _IDENTITIES:
+        raise ValueError(f"{op} of no elements has no value: the array has shape {x.shape}, and the axes are {axes}.")
+    if x.dtype.kind == "c" and dtype.kind not in "bc" and op in _IDENTITIES:
+        x = elementwise.cast(x, dtype)
+    if not x.size:
+        result = Array(assignment.new_view(x._engine, shape, dtype))
+        result[...] = _IDENTITIES.get(op, 0)
+    elif terms == 1 and math.prod(shape) > 1:
+        result = elementwise.cast(x, dtype)
+        result = result if result.shape == shape else result.reshape(shape)
+    else:
+        result = Array(folding.reduce(node_of(x), op, axes, dtype, shape, reduced_order(x, axes, shape)))
+    if not shape:
+        result._is_scalar = True
+    return result
+
+
+def _into(out: Any, result: Array) -> Any:
+    return result if out is None else into_same_shape(out, result, "unsafe")
+
+
+def _total_dtype(x: Array, dtype: Any, out: Any) -> DType:
+    if dtype is not None:
+        return checked_dtype(dtype)
+    own = sum_dtype(Scalar(x.dtype))
+    return own if out is None else np.promote_types(own, out.dtype)
+
+
+def _total(op: str, x: Any, axis: Any, dtype: Any, out: Any, keepdims: bool, initial: Any, where: Any) -> Any:
+    x = _array(x)
+    dtype = _total_dtype(x, dtype, out)
+    terms = _masked(x, where, x.dtype.type(_IDENTITIES[op]))
+    result = _reduced(terms, op, _axes(x, axis), dtype, keepdims)
+    if initial is not None:
+        refuse_masked(initial)
+        result = elementwise.apply(np.add if op == "sum" else np.multiply, result, dtype.type(initial))
+    return _into(out, result)
+
+
+def sum(
+    x: Any,
+    /,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Any:
+    return _total("sum", x, axis, dtype, out, keepdims, initial, where)
+
+
+def prod(
+    x: Any,
+    /,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = True,
+) -> Any:
+    return _total("prod", x, axis, dtype, out, keepdims, initial, where)
+
+
+def _ordered(x: Any, op: str) -> Array:
+    x = _array(x)
+    if x.dtype.kind == "c":
+        raise TypeError(f"{op} is not available for complex numbers. Take their abs() or .real first.")
+    return x  # type: ignore[no-any-return]
+
+
+def _extreme(op: str, x: Any, axis: Any, out: Any, keepdims: bool, initial: Any, where: Any) -> Any:
+    x = _ordered(x, op)
+    axes = _axes(x, axis)
+    if initial is None:
+        if where is not True:
+            raise ValueError(f"{op} with where= needs initial=, for where no element is chosen.")
+        return _into(out, _reduced(x, op, axes, x.dtype, keepdims))
+    refuse_masked(initial)
+    start = x.dtype.type(initial)
+    if not x.size:
+        return _into(out, elementwise.where(_reduced(x, "any", axes, _BOOL, keepdims), start, start))
+    found = _reduced(_masked(x, where, start), op, axes, x.dtype, keepdims)
+    return _into(out, elementwise.apply(np.minimum if op == "min" else np.maximum, found, start))
+
+
+def min(
+    x: Any, /, axis: Any = None, out: Any = None, keepdims: bool = False, initial: Any = None, where: Any = True
+) -> Any:
+    return _extreme("min", x, axis, out, keepdims, initial, where)
+
+
+def max(
+    x: Any, /, axis: Any = None, out: Any = None, keepdims: bool = False, initial: Any = None, where: Any = True
+) -> Any:
+    return _extreme("max", x, axis, out, keepdims, initial, where)
+
+
+def _logical(op: str, x: Any, axis: Any, out: Any, keepdims: bool, where: Any) -> Any:
+    x = _array(x)
+    return _into(out, _reduced(_masked(x, where, _IDENTITIES[op]), op, _axes(x, axis), _BOOL, keepdims))
+
+
+def any(x: Any, /, axis: Any = None, out: Any = None, keepdims: bool = False, *, where: Any = True) -> Any:
+    return _logical("any", x, axis, out, keepdims, where)
+
+
+def all(x: Any, /, axis: Any = None, out: Any = None, keepdims: bool = False, *, where: Any = True) -> Any:
+    return _logical("all", x, axis, out, keepdims, where)
+
+
+def count_nonzero(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Any:
+    return sum(elementwise.cast(_array(x), _BOOL), axis, keepdims=keepdims)
+
+
+def _position(op: str, x: Any, axis: Any, out: Any, keepdims: bool) -> Any:
+    x = _ordered(x, f"arg{op}")
+    axes = _axes(x, axis if axis is None or not x.ndim else normalize_axis_index(axis, x.ndim))
+    if not x.size or math.prod(x.shape[each] for each in axes) == x.size:
+        return _into(out, _reduced(x, f"arg{op}", axes, _INT64, keepdims))
+    (axis,) = axes
+    shape = (x.shape[axis], *(1,) * (x.ndim - axis - 1))
+    best = _reduced(x, op, axes, x.dtype, keepdims=True)
+    positions = elementwise.ramp(shape, row_major(shape), x._engine)
+    candidates = elementwise.choice((x == best) | (x != x), positions, x.size)
+    return _into(out, _reduced(elementwise.in_order(candidates, None), "min", axes, _INT64, keepdims))
+
+
+def argmin(x: Any, /, axis: Any = None, out: Any = None, *, keepdims: bool = False) -> Any:
+    return _position("min", x, axis, out, keepdims)
+
+
+def argmax(x: Any, /, axis: Any = None, out: Any = None, *, keepdims: bool = False) -> Any:
+    return _position("max", x, axis, out, keepdims)
+
+
+def _count(x: Array, axis: Any, keepdims: bool, where: Any) -> Any:
+    if where is True:
+        return math.prod(x.shape[each] for each in _axes(x, axis))
+    return sum(elementwise.where(x, True, True), axis, keepdims=keepdims, where=where)
+
+
+def _sum_over(divisor: Any, x: Array, axis: Any, dtype: Any, keepdims: bool, where: Any) -> Any:
+    """Single precision is rounded once, after the division. With few terms, wider totals would cost bandwidth."""
+    dtype = _total_dtype(x, dtype, None)
+    held = running_dtype(dtype) if isinstance(divisor, Array) or divisor >= _MANY_TERMS else dtype
+    total = sum(x, axis, held, keepdims=keepdims, where=where)
+    quotient = total / (divisor if isinstance(divisor, Array) else float(divisor))
+    return quotient if quotient.dtype == dtype else quotient.astype(dtype)
+
+
+def mean(
+    x: Any, /, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False, *, where: Any = True
+) -> Any:
+    x = _array(x)
+    dtype = float if dtype is None and x.dtype.kind in "biu" else dtype
+    return _into(out, _sum_over(_count(x, axis, keepdims, where), x, axis, dtype, keepdims, where))
+
+
+def var(
+    x: Any,
+    /,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+    *,
+    where: Any = True,
+    correction: float = 0.0,
+) -> Any:
+    if ddof and correction:
+        raise ValueError("ddof and correction mean the same. Give only one.")
+    x = _array(x)
+    squares = elementwise.apply(np.square, abs(x - mean(x, axis, dtype, keepdims=True, where=where)))
+    freedom = _count(x, axis, keepdims, where) - (ddof or correction)
+    freedom = elementwise.apply(np.maximum, freedom, 0) if isinstance(freedom, Array) else builtins.max(freedom, 0)
+    return _into(out, _sum_over(freedom, squares, axis, dtype, keepdims, where))
+
+
+def std(
+    x: Any,
+    /,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+    *,
+    where: Any = True,
+    correction: float = 0.0,
+) -> Any:
+    return _into(
+        out, elementwise.apply(np.sqrt, var(x, axis, dtype, None, ddof, keepdims, where=where, correction=correction))
+    )
+
+
+def _cumulative(op: str, x: Any, axis: Any, dtype: Any, out: Any, include_initial: bool) -> Any:
+    """With no axis, it goes through all the elements."""
+    x = _array(x)
+    x = x if x.ndim else x.reshape(1)
+    axis, dtype = None if axis is None else normalize_axis_index(axis, x.ndim), _total_dtype(x, dtype, out)
+    shape = [x.size] if axis is None else list(x.shape)
+    shape[axis or 0] += include_initial
+    order = None if axis is None else node_of(x).order
+    result = Array(assignment.new_view(x._engine, tuple(shape), dtype, order))
+    before = (slice(None),) * (axis or 0)
+    if include_initial:
+        result[(*before, 0)] = _IDENTITIES[op]
+    totals = result[(*before, slice(int(include_initial), None))]
+    if x.dtype.kind == "c" and dtype.kind not in "bc":
+        x = elementwise.cast(x, dtype)
+    if axis is not None and x.shape[axis] == 1:
+        totals[...] = x
+    elif x.size:
+        folding.scan(node_of(x), op, axis, (totals.reshape(x.shape) if axis is None else totals)._view)
+    return _into(out, result)
+
+
+def _along_its_only_axis(x: Any, axis: Any) -> Array:
+    x = _array(x)
+    if axis is None and x.ndim > 1:
+        raise ValueError(
+            f"An array of shape {x.shape} needs axis=. To go through all its elements, use cumsum or cumprod."
+        )
+    return x  # type: ignore[no-any-return]
+
+
+def cumulative_sum(
+    x: Any, /, *, axis: Any = None, dtype: Any = None, out: Any = None, include_initial: bool = False
+) -> Any:
+    return _cumulative("sum", _along_its_only_axis(x, axis), axis, dtype, out, include_initial)
+
+
+def cumulative_prod(
+    x: Any, /, *, axis: Any = None, dtype: Any = None, out: Any = None, include_initial: bool = False
+) -> Any:
+    return _cumulative("prod", _along_its_only_axis(x, axis), axis, dtype, out, include_initial)
+
+
+def cumsum(x: Any, /, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
+    return _cumulative("sum", x, axis, dtype, out, False)
+
+
+def cumprod(x: Any, /, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
+    return _cumulative("prod", x, axis, dtype, out, False)

@@ -1,0 +1,154 @@
+"""`np.f(x)` on a Towpath array: our function of that name if it will do, else NumPy's on a copy, with a warning."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import inspect
+import traceback
+import warnings
+from collections.abc import Callable, Collection, Iterator
+from typing import Any
+
+import numpy as np
+
+from towpath.arrays.core.array import Array
+from towpath.arrays.core.nesting import nested_instances
+from towpath.arrays.core.public import xp
+
+Function = Callable[..., Any]
+
+_MODULES = {"numpy": "towpath", "numpy.linalg": "towpath.linalg", "numpy.fft": "towpath.fft"}
+_NEED_NO_VALUES: set[Function] = {np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj}
+_ASK_ABOUT_MEMORY: set[Function] = {np.shares_memory, np.may_share_memory}  # which copies never share
+_WRITE_VALUES_OUT: set[Function] = {
+    *(np.save, np.savez, np.savez_compressed, np.savetxt),
+    *(np.array2string, np.array_repr, np.array_str),
+}
+
+
+class HostFallbackWarning(UserWarning):
+    """A NumPy function ran on the host, on copies of its Towpath arrays, because Towpath has none for that call."""
+
+    __module__ = "towpath"
+
+
+def array_function(x: Array, function: Function, types: Collection[type], args: Any, kwargs: dict[str, Any]) -> Any:
+    if not all(issubclass(each, Array | np.ndarray) for each in types):
+        return NotImplemented
+    if function in _NEED_NO_VALUES:
+        return _undispatched(function)(*args, **kwargs)
+    if function is np.may_share_memory and any(type(a) is np.ndarray and not a.flags.writeable for a in args[:2]):
+        return True  # It may be `np.asarray(x)`. NumPy's `permutation` asks this, to learn whether it may write that.
+    if function in _ASK_ABOUT_MEMORY:
+        return xp.shares_memory(*args[:2])
+    if function in _WRITE_VALUES_OUT:
+        return _undispatched(function)(*_replaced(args, Array.__array__), **_replaced(kwargs, Array.__array__))
+    ours, obstacle = _ours(function), _obstacle(function, types, args, kwargs)
+    if ours is None or obstacle:
+        _warn(function, obstacle or "Towpath has no such function.")
+        return _written_back(function, args, kwargs, *_on_host(function, args, kwargs))
+    came_by_like = _undispatched(function) is function  # as in np.zeros(3, like=x)
+    try:
+        return ours(*args, **({"device": x.device} | kwargs if came_by_like else kwargs))
+    except (TypeError, ValueError, NotImplementedError) as error:
+        if _is_fault(error):
+            raise
+        try:
+            outcome = _on_host(function, args, kwargs)
+        except Exception:
+            raise error from None  # NumPy refuses the call too, so it is simply wrong.
+        _warn(function, f"Towpath's does not take these arguments: {error}")
+        return _written_back(function, args, kwargs, *outcome)
+
+
+@functools.cache
+def _ours(function: Function) -> Function | None:
+    if function.__module__ not in _MODULES:
+        return None
+    module = importlib.import_module(_MODULES[function.__module__])
+    return getattr(module, function.__name__) if function.__name__ in module.__all__ else None
+
+
+def _undispatched(function: Function) -> Function:
+    return getattr(function, "_implementation", function)
+
+
+def _obstacle(function: Function, types: Collection[type], args: Any, kwargs: dict[str, Any]) -> str:
+    for each in types:
+        if each is not np.ndarray and not issubclass(each, Array):
+            return f"Towpath would treat the {each.__name__} as a plain array."
+    if len({each._engine for each in _arrays_in([*args, *kwargs.values()])}) > 1:
+        return "The arrays are on different devices."
+    return ""
+
+
+def _is_fault(error: Exception) -> bool:
+    """Whether the runtime raised it, as it does for earlier work that failed. That says nothing of the arguments."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    return str(frame.f_globals.get("__name__")).startswith("towpath.runtime.")
+
+
+def _arrays_in(items: Any) -> Iterator[Array]:
+    for each in items:
+        if isinstance(each, Array):
+            yield each
+        elif type(each) in (list, tuple):
+            yield from _arrays_in(each)
+        elif type(each) is dict:
+            yield from _arrays_in(each.values())
+
+
+def _warn(function: Function, reason: str) -> None:
+    warnings.warn(
+        f"{function.__module__}.{function.__name__} ran on the host, on a copy of the Towpath data. {reason}\n"
+        "To ask for that, and have no warning, pass it tp.to_numpy(x).",
+        HostFallbackWarning,
+        stacklevel=5,
+    )
+
+
+def _on_host(function: Function, args: Any, kwargs: dict[str, Any]) -> tuple[Any, list[_Copy]]:
+    """NumPy's result, and the copies that it was given."""
+    copies = {id(array): _Copy(array) for array in _arrays_in([*args, *kwargs.values()])}
+    args, kwargs = _replaced((args, kwargs), lambda array: copies[id(array)].values)
+    return _undispatched(function)(*args, **kwargs), list(copies.values())
+
+
+def _replaced(value: Any, replacement: Callable[[Array], Any]) -> Any:
+    """The arguments, with something else in place of each Towpath array."""
+    if type(value) in (list, tuple):
+        return type(value)(_replaced(item, replacement) for item in value)
+    if type(value) is dict:
+        return {name: _replaced(item, replacement) for name, item in value.items()}
+    return replacement(value) if isinstance(value, Array) else value
+
+
+class _Copy:
+    """An array's values on the host, which NumPy may change wherever it could have changed the array."""
+
+    def __init__(self, original: Array) -> None:
+        self.original, self._before = original, original.__array__()
+        self.values: Any = self._before.copy("K") if original._view.writable else self._before
+        if original._is_scalar:
+            self.values = self.values[()]
+
+    def write_back(self) -> None:
+        if self.values.tobytes() != self._before.tobytes():
+            self.original[...] = self.values
+
+
+def _written_back(function: Function, args: Any, kwargs: dict[str, Any], result: Any, copies: list[_Copy]) -> Any:
+    """What NumPy wrote into a copy reaches the original. Later writes could not, so views of a copy are read-only."""
+    try:
+        out = inspect.signature(function).bind(*args, **kwargs).arguments.get("out")
+    except (TypeError, ValueError):  # Some of NumPy's functions have no signature.
+        out = kwargs.get("out")
+    for copy in copies:
+        copy.write_back()
+        if result is copy.values and copy.original is out:
+            result = out
+        for array in nested_instances((result,), np.ndarray):
+            if np.may_share_memory(array, copy.values):
+                array.setflags(write=False)
+    return result

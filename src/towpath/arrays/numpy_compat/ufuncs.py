@@ -1,0 +1,122 @@
+"""A ufunc's whole call, with NumPy's options, whether it comes through `towpath` or through NumPy."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from towpath.arrays.core import assignment, elementwise, layouts
+from towpath.arrays.core.array import Array, checked_dtype
+from towpath.arrays.core.creation import asarray
+from towpath.arrays.core.fusion import folding
+from towpath.arrays.core.fusion.graph import node_of
+from towpath.arrays.indexing import scattering
+
+_REDUCTIONS = {"add": "sum", "multiply": "prod", "minimum": "min", "maximum": "max"}
+_REDUCTIONS |= {"logical_or": "any", "logical_and": "all"}
+_ACCUMULATIONS = {"add": "cumsum", "multiply": "cumprod"}
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, int | float | complex | np.generic)
+
+
+def call(
+    ufunc: np.ufunc,
+    operands: Sequence[Any],
+    out: Any = None,
+    *,
+    where: Any = True,
+    dtype: Any = None,
+    casting: Any = "same_kind",
+    order: str | None = "K",
+    subok: bool = True,
+) -> Any:
+    """`subok` means nothing here."""
+    letter = "K" if order == "K" else layouts.checked_letter(order, "K")
+    if out is None and all(map(is_number, operands)):
+        return ufunc(*operands, dtype=dtype)  # No array is involved, so no device is.
+    if out is None and dtype is None and where is True and casting == "same_kind" and letter == "K":
+        return elementwise.apply(ufunc, *operands)
+    out = out[0] if isinstance(out, tuple) and len(out) == 1 else out
+    if isinstance(out, Array):
+        out._view  # noqa: B018, as it may be an operand too
+        if not any(isinstance(each, Array) for each in operands):
+            operands = (elementwise.as_arrays(operands[0], out)[0], *operands[1:])
+    result = elementwise.build(ufunc, operands, None if dtype is None else checked_dtype(dtype), casting)
+    if out is None:
+        if letter != "K":
+            is_reversed = letter == "F" or (letter == "A" and all(map(_is_in_fortran_order, operands)))
+            axes = range(result.ndim)
+            elementwise.in_order(result, layouts.as_order(result.shape, reversed(axes) if is_reversed else axes))
+        return elementwise.deferred(result)
+    if where is not True and np.can_cast(result.dtype, out.dtype, casting):
+        result = elementwise.choice(
+            elementwise.mask_of(where, out.shape), elementwise.conversion(result, out.dtype), out
+        )
+    return elementwise.into(out, result, casting)
+
+
+def _is_in_fortran_order(operand: Any) -> bool:
+    return is_number(operand) or asarray(operand)._satisfies("F")
+
+
+def real_function(name: str, x: Any) -> Any:
+    """One of the C library's that NumPy lacks."""
+    (x,) = elementwise.as_arrays(x)
+    if x.dtype.kind == "c":
+        raise TypeError(f"{name} is available only for real numbers.")
+    dtype = x.dtype if x.dtype.kind == "f" else np.dtype(float)
+    return elementwise.deferred(elementwise.special(name, (dtype,), dtype, x))
+
+
+_SCIPY: dict[str, Callable[[Any], Any]] = {
+    "erf": lambda x: real_function("erf", x),
+    "erfc": lambda x: real_function("erfc", x),
+    "gamma": lambda x: real_function("gamma", x),
+    "gammaln": lambda x: real_function("lgamma", x),
+    "ndtr": lambda x: 0.5 * real_function("erfc", x * -math.sqrt(0.5)),
+    "expit": lambda x: 1 / (1 + elementwise.apply(np.exp, -1.0 * x)),
+}
+
+
+def _running_extreme(op: str, x: Any, axis: int = 0, out: Any = None) -> Any:
+    (x,) = elementwise.as_arrays(x)
+    if x.dtype.kind == "c":
+        raise TypeError(f"A running {op} is not available for complex numbers. Take their abs() or .real first.")
+    axis = normalize_axis_index(axis, x.ndim)
+    if not x.size or x.shape[axis] == 1:
+        return elementwise.into(out, x.copy("K"))
+    extremes = assignment.new_view(x._engine, x.shape, x.dtype, node_of(x).order)
+    folding.scan(node_of(x), op, axis, extremes)
+    return elementwise.into(out, Array(extremes))
+
+
+def dispatch(ufunc: np.ufunc, method: str, operands: Sequence[Any], options: dict[str, Any]) -> Any:
+    """`__array_ufunc__`."""
+    name, namespace = ufunc.__name__, sys.modules["towpath"]
+    if "out" in options and len(options["out"]) == 1:
+        options["out"] = options["out"][0]
+    if method == "__call__":
+        if ufunc.signature:
+            return getattr(namespace, name)(*operands, **options)
+        if ufunc is np.divmod and not options:
+            return call(np.floor_divide, operands), call(np.remainder, operands)
+        if getattr(np, name, None) is not ufunc and name in _SCIPY and set(options) <= {"out"}:
+            return elementwise.into(options.get("out"), _SCIPY[name](*operands))
+        return call(ufunc, operands, **options)
+    if method == "at":
+        return scattering.at(ufunc, *operands)
+    if method == "accumulate" and name in ("minimum", "maximum"):
+        return _running_extreme(_REDUCTIONS[name], *operands, **options)
+    if method == "outer":
+        first, second = elementwise.as_arrays(*operands)
+        return call(ufunc, (first.reshape(first.shape + (1,) * second.ndim), second), **options)
+    if ours := {"reduce": _REDUCTIONS, "accumulate": _ACCUMULATIONS}.get(method, {}).get(name):
+        return getattr(namespace, ours)(*operands, **({"axis": 0} if len(operands) == 1 else {}) | options)
+    raise TypeError(f"{name}.{method} is not available for Towpath arrays. Write a kernel, or use tp.to_numpy(x).")

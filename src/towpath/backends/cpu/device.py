@@ -1,0 +1,108 @@
+"""The CPU backend: host memory, and kernels compiled to vectorised C on a thread pool."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import itertools
+import threading
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from towpath.support import settings
+
+from . import c_compiler
+
+if TYPE_CHECKING:
+    from towpath.compiler.ir import nodes as ir
+
+PAGE_BYTES = 4096
+_LINE_BYTES = 64
+_HUGE_PAGES_FROM = 4 << 20  # as NumPy asks for them
+_staggers = itertools.cycle([turn * (9 * PAGE_BYTES + 17 * _LINE_BYTES) for turn in range(8)])
+_pools: list[ctypes.CDLL] = []
+
+Bytes = np.ndarray[Any, np.dtype[np.uint8]]
+
+
+def host_memory(size: int, alignment: int = _LINE_BYTES) -> tuple[int, Bytes]:
+    """An address, and the array that owns the memory there."""
+    # Large arrays of one size would otherwise lie in step on their huge pages, and compete for the same cache sets.
+    stagger = next(_staggers) if size >= _HUGE_PAGES_FROM else 0
+    padded = np.empty(stagger + size + alignment, np.uint8)[stagger:]
+    address = padded.__array_interface__["data"][0]
+    skip = -address % alignment
+    return address + skip, padded[skip : skip + size]
+
+
+@functools.cache
+def _source(name: str) -> str:
+    return Path(__file__).with_name(name).read_text(encoding="utf-8")
+
+
+def thread_pool() -> ctypes.CDLL:
+    """The library of `tp_share` and `tp_call`. There is one, which stays loaded as its threads never end."""
+    if not _pools:
+        _pools.append(c_compiler.load(_source("stacks.c") + _source("thread_pool.c"), c_compiler.PLAIN).code)
+    return _pools[0]
+
+
+def no_stack(size: int) -> MemoryError:
+    return MemoryError(
+        f"A kernel needs {size:,} bytes of stack. This thread has less, and no other could be started.\n"
+        "Raise ulimit -s or threading.stack_size, or make the kernel's own arrays smaller."
+    )
+
+
+class CpuKernel:
+    def __init__(self, source: str, fma: bool) -> None:
+        options = (*c_compiler.FAST, *["-ffp-contract=fast"] * fma)
+        self._library, self.compiled, stack_bytes = c_compiler.load(source + _source("cpu_entry.c"), options)
+        ctypes.c_int64.in_dll(self._library, "tp_stack_bytes").value = stack_bytes
+        # Takes the packed arguments, releases the GIL, and returns the address of a fault or None.
+        self.run = self._library["tp_start"]
+        self.run.restype = ctypes.c_void_p
+
+    def link_to(self, pool: ctypes.CDLL) -> None:
+        for name in ("tp_share", "tp_call"):
+            ctypes.c_void_p.in_dll(self._library, name).value = ctypes.cast(pool[name], ctypes.c_void_p).value
+
+    @staticmethod
+    def fault_at(address: int) -> tuple[int, int, int]:
+        site, index, extent = (ctypes.c_int64 * 3).from_address(address)
+        if site == -1:
+            raise no_stack(index)
+        return site, index, extent
+
+
+class Cpu:
+    def __init__(self) -> None:
+        self.threads = settings.cpu_threads()
+
+    def source(self, kernel: ir.Kernel) -> str:
+        from towpath.compiler.codegen import sources  # Importing Towpath does not need the code generator.
+
+        return sources.cpu_source(kernel, c_compiler.vector_functions())
+
+    def load(self, kernel: ir.Kernel, source: str) -> CpuKernel:
+        with contextlib.ExitStack() as stack:
+            if not _pools:
+                # With an empty cache the pool must be compiled too, which can go on beside the kernel.
+                beside = threading.Thread(target=self._try_to_load_pool)
+                with contextlib.suppress(RuntimeError):  # No thread can start while Python exits.
+                    beside.start()
+                    stack.callback(beside.join)
+            loaded = CpuKernel(source, kernel.fma)
+        loaded.link_to(self.load_pool())
+        return loaded
+
+    def _try_to_load_pool(self) -> None:
+        with contextlib.suppress(Exception):  # `load` tries again, where the error reaches the caller.
+            thread_pool()
+
+    def load_pool(self) -> ctypes.CDLL:
+        (pool := thread_pool()).tp_set_threads(self.threads)
+        return pool

@@ -1,0 +1,1 @@
+"""NVIDIA's driver, compiler and BLAS."""

@@ -1,0 +1,72 @@
+"""NVIDIA's BLAS, through ctypes and with 64-bit sizes. Every call needs its handle's context to be current."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+from ctypes import byref, c_int, c_int64, c_size_t, c_void_p
+from typing import Any
+
+from towpath.backends.blas_call import ARGUMENTS, BlasCall, ColumnMajor
+from towpath.errors import DeviceError
+
+from .nvrtc import HOW_TO_INSTALL, version
+
+WORKSPACE_BYTES = 32 << 20
+
+_ALLOCATION_FAILED = 3
+_LETTERS = {"trans_a": "NTC", "trans_b": "NTC", "side": "LR", "uplo": "LU", "diag": "NU"}  # in their enums' order
+# The others also exist without "_v2", as an older interface that takes no handle.
+_WITHOUT_VERSION = ("geam", "syrkx", "herkx")
+
+
+@functools.cache
+def _library() -> ctypes.CDLL:
+    try:
+        from cuda.pathfinder import load_nvidia_dynamic_lib
+
+        library = ctypes.CDLL(load_nvidia_dynamic_lib("cublas").abs_path or f"libcublas.so.{version()[0]}")
+    except (ImportError, OSError, RuntimeError) as error:
+        reason = str(error).partition("\n")[0]
+        raise DeviceError(f"BLAS on a GPU needs cuBLAS, which was not found ({reason}).\n{HOW_TO_INSTALL}") from None
+    library.cublasGetStatusName.restype = ctypes.c_char_p
+    return library
+
+
+def _call(name: str, *args: Any) -> None:
+    status = getattr(_library(), name)(*args)
+    if status == _ALLOCATION_FAILED:
+        raise MemoryError(f"{name}: out of memory")
+    if status:
+        raise DeviceError(f"cuBLAS failed in {name}: {_library().cublasGetStatusName(status).decode()}.")
+
+
+def create(stream: int, workspace: int) -> int:
+    handle = c_void_p()
+    _call("cublasCreate_v2", byref(handle))
+    assert handle.value
+    try:
+        _call("cublasSetStream_v2", handle, c_void_p(stream))
+        # cublasSetStream drops the workspace, so it is set afterwards.
+        _call("cublasSetWorkspace_v2", handle, c_void_p(workspace), c_size_t(WORKSPACE_BYTES))
+    except BaseException:
+        destroy(handle.value)
+        raise
+    return handle.value
+
+
+def destroy(handle: int) -> None:
+    _call("cublasDestroy_v2", c_void_p(handle))
+
+
+def run(handle: int, call: BlasCall) -> None:
+    args: list[Any] = []
+    for name, value in call.arguments(ARGUMENTS[call.routine]):
+        if isinstance(value, ColumnMajor):
+            args += c_void_p(value.address), c_int64(value.pitch)
+        elif isinstance(value, str):
+            args.append(c_int(_LETTERS[name].index(value)))
+        else:
+            args.append(c_int64(value) if isinstance(value, int) else value)
+    version = "" if call.routine in _WITHOUT_VERSION else "_v2"
+    _call(f"cublas{call.prefix.upper()}{call.routine}{version}_64", c_void_p(handle), *args)

@@ -1,0 +1,274 @@
+"""The CUDA backend: one GPU's context, streams, kernels and graphs, on a real or a simulated driver."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import struct
+import weakref
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from towpath.backends.blas_call import BlasCall
+from towpath.compiler.ir import arguments as layout
+from towpath.errors import CompileError, DeviceError
+from towpath.support.locks import new_lock
+
+from .driver import FORKED, Args, Copy, Driver, Function, KernelNode, Payload, PitchedCopy, Result, Target
+from .workspace import HEADER_BYTES, MAILBOX_BYTES, PARTIAL_TOTAL_BYTES, REPLAY_NUMBER_OFFSET, WORKSPACE_BYTES, Mailbox
+
+if TYPE_CHECKING:
+    from towpath.compiler.ir import nodes as ir
+
+_MOST_BLOCKS = 2**31 - 1
+_UNLOADED_TOGETHER = 32  # kernels, as unloading takes a wait for the whole device
+_SHARED_MEMORY_RESERVED = 3 << 10  # for combining the threads' values
+# The owners of pinned memory, by address. Were it freed while pinned, copies of what came there next would go astray.
+_pinned: dict[int, object] = {}
+_EMPTY_MAILBOX = Mailbox()  # for streams that run none of our kernels
+
+
+class Gpu:
+    def __init__(self, driver: Driver, ordinal: int) -> None:
+        if driver.forked:
+            raise DeviceError(FORKED)
+        self.driver, self.ordinal = driver, ordinal
+        self.info = driver.devices()[ordinal]
+        self.context = driver.retain(ordinal)
+        # Undoes everything that was created here, last first.
+        self._cleanup = contextlib.ExitStack()
+        self._cleanup.callback(driver.release, ordinal)
+        self._graphs: set[int] = set()
+        self._functions: dict[weakref.ref[GpuKernel], Function] = {}
+        self.peers: dict[int, bool] = {}  # by ordinal: whether copies to and from that GPU are direct
+        self.retired_graphs: deque[dict[Any, int]] = deque()  # finalisers put their own here
+        try:
+            self._transfers = self.create(driver.create_stream, driver.destroy_stream)
+        except BaseException:
+            self._cleanup.close()
+            raise
+
+    def call(self, function: Callable[[*Args], Result], *args: *Args) -> Result:
+        return self.driver.call_in(self.context, function, *args)
+
+    def create(self, create: Callable[[*Args], Result], destroy: Callable[[Result], None], *args: *Args) -> Result:
+        """A driver object that lasts until `close`."""
+        created = self.call(create, *args)
+        self.at_close(destroy, created)
+        return created
+
+    def at_close(self, destroy: Callable[[Result], None], created: Result) -> None:
+        self._cleanup.callback(lambda: self.call(destroy, created))
+
+    def close(self) -> None:
+        """All work must have finished."""
+        for function in self._functions.values():
+            self.at_close(self.driver.unload, function)
+        self._functions.clear()
+        for graph in self._graphs:
+            self.at_close(self.driver.destroy_graph, graph)
+        self._cleanup.close()
+
+    def wait(self) -> None:
+        self.call(self.driver.wait_for_device)
+
+    def free_memory(self) -> int:
+        return self.call(self.driver.free_memory)
+
+    def allocate(self, size: int) -> int:
+        return self.call(self.driver.allocate, size)
+
+    def free(self, address: int) -> None:
+        self.call(self.driver.free, address)
+
+    def register(self, address: int, size: int, owner: object) -> int:
+        """Whatever comes of it, `unregister` must follow. The owner of the memory is kept until then."""
+        _pinned[address] = owner
+        return self.call(self.driver.register, address, size)
+
+    def unregister(self, address: int, is_sure: bool) -> None:
+        """After a call that was cut short, it is not sure that the memory is pinned."""
+        with contextlib.suppress(*(() if is_sure else (DeviceError,))):
+            if not self.driver.forked:
+                self.call(self.driver.unregister, address)
+        _pinned.pop(address, None)
+
+    def copy_now(self, copy: Copy) -> None:
+        """Copies on a stream of its own, behind no queue's work, and returns when that is done."""
+        try:
+            self.call(self.driver.copy, copy, self._transfers)
+            self.call(self.driver.wait_for_stream, self._transfers)
+        except BaseException:
+            self.call(self.driver.wait_for_stream, self._transfers)  # The caller is about to let go of the memory.
+            raise
+
+    def connect(self, peer: Gpu) -> bool:
+        """Enables peer access both ways, if the driver allows. Closing leaves it on, as other libraries share it."""
+        driver = self.driver
+        direct = all(
+            driver.can_reach(near.ordinal, far.ordinal) and near.call(driver.enable_peer_access, far.context)
+            for near, far in ((self, peer), (peer, self))
+        )
+        self.peers[peer.ordinal] = peer.peers[self.ordinal] = direct
+        return direct
+
+    def source(self, kernel: ir.Kernel) -> str:
+        return self.driver.source(kernel)
+
+    def load(self, kernel: ir.Kernel, source: str) -> GpuKernel:
+        """The code stays loaded while anything holds the result, or its `start` or `nodes`. One thread at a time."""
+        if kernel.scratch_bytes > (limit := self.info.shared_memory - _SHARED_MEMORY_RESERVED):
+            raise CompileError(
+                f"{kernel.name}: a team's scratch is {kernel.scratch_bytes:,} bytes, and the limit on this GPU "
+                f"({self.info.name}) is {limit:,}.\nUse smaller tiles."
+            )
+        self._unload_unused()
+        function = self.call(self.driver.load, kernel, source, self.info)
+        try:
+            loaded = GpuKernel(self, kernel, function)
+        except BaseException:
+            self.call(self.driver.unload, function)
+            raise
+        self._functions[weakref.ref(loaded)] = function
+        return loaded
+
+    def _unload_unused(self) -> None:
+        unused = [holder for holder in self._functions if holder() is None]
+        if len(unused) >= _UNLOADED_TOGETHER:
+            self.destroy_retired_graphs()
+            self.wait()  # for their last launches, of which there is no record
+            for holder in unused:
+                self.call(self.driver.unload, self._functions.pop(holder))
+
+    def create_graph(self, nodes: Sequence[KernelNode | Copy]) -> int:
+        self.destroy_retired_graphs()
+        graph = self.call(self.driver.create_graph, nodes)
+        self._graphs.add(graph)
+        return graph
+
+    def destroy_retired_graphs(self) -> None:
+        with contextlib.suppress(IndexError):  # Another thread took the last.
+            while self.retired_graphs:
+                # They leave their owner too, which another finaliser may yet use.
+                retired = self.retired_graphs.popleft()
+                while retired:
+                    self._destroy_graph(retired.popitem()[1])
+
+    def _destroy_graph(self, graph: int) -> None:
+        self._graphs.discard(graph)
+        try:
+            self.call(self.driver.destroy_graph, graph)
+        except DeviceError:
+            self._graphs.add(graph)
+            raise
+
+
+class Stream:
+    def __init__(self, gpu: Gpu, handle: int = 0) -> None:
+        """With a handle, it stands for a stream that is not ours to destroy."""
+        self.gpu, self.context = gpu, gpu.context
+        self._driver = gpu.driver
+        self.handle = handle or gpu.create(gpu.driver.create_stream, gpu.driver.destroy_stream)
+        self.workspace = 0
+        self.mailbox = _EMPTY_MAILBOX
+        self._blas, self._using_blas = 0, new_lock()
+        self._allocated = 0  # the workspace, until it is ready
+
+    def prepare_for_kernels(self) -> None:
+        gpu, driver = self.gpu, self._driver
+        if not self.workspace:
+            workspace = self._allocated = self._allocated or gpu.create(driver.allocate, driver.free, WORKSPACE_BYTES)
+            mailbox = Mailbox()
+            gpu.at_close(lambda kept: gpu.unregister(kept.address, bool(kept.mapped_address)), mailbox)
+            mailbox.mapped_address = gpu.register(mailbox.address, MAILBOX_BYTES, mailbox)
+            header = (ctypes.c_uint64 * (HEADER_BYTES // 8))(mailbox.mapped_address)
+            gpu.copy_now(Copy("upload", workspace, ctypes.addressof(header), ctypes.sizeof(header)))
+            self.workspace, self.mailbox = workspace, mailbox
+
+    def wait(self, event: int | None = None) -> None:
+        """For the event, or for all the stream's work."""
+        if event is None:
+            self.gpu.call(self._driver.wait_for_stream, self.handle)
+        else:
+            self.gpu.call(self._driver.wait_for_event, event)
+
+    def done(self, event: int | None = None) -> bool:
+        if event is None:
+            return self.gpu.call(self._driver.stream_done, self.handle)
+        return self.gpu.call(self._driver.event_done, event)
+
+    def record(self, reused: int | None) -> int:
+        event = reused or self.gpu.create(self._driver.create_event, self._driver.destroy_event)
+        self.gpu.call(self._driver.record_event, event, self.handle)
+        return event
+
+    def make_wait(self, stream: int, event: int) -> None:
+        """`stream` is this one, or another of the same device."""
+        self.gpu.call(self._driver.order_after, stream, event)
+
+    def copy(self, copy: Copy) -> None:
+        self.gpu.call(self._driver.copy, copy, self.handle)
+
+    def copy_from_peer(self, copy: Copy, destination: Gpu, source: Gpu) -> None:
+        self.gpu.call(self._driver.copy_from_peer, copy, destination.context, source.context, self.handle)
+
+    def copy_pitched(self, copy: PitchedCopy, destination: Gpu, source: Gpu) -> None:
+        self.gpu.call(self._driver.copy_pitched, copy, destination.context, source.context, self.handle)
+
+    def prepare_for_blas(self) -> None:
+        with self._using_blas:
+            self._blas = self._blas or self.gpu.create(self._driver.create_blas, self._driver.destroy_blas, self.handle)
+
+    def call_blas(self, call: BlasCall) -> None:
+        with self._using_blas:
+            self.gpu.call(self._driver.call_blas, self._blas, call)
+
+    def launch_graphs(self, number: int, graphs: Sequence[int]) -> None:
+        # A graph's arguments are frozen, so its kernels find the submission's number in the workspace.
+        self.gpu.call(self._driver.write_word, self.workspace + REPLAY_NUMBER_OFFSET, number, self.handle)
+        for graph in graphs:
+            self.gpu.call(self._driver.launch_graph, graph, self.handle)
+
+
+class GpuKernel:
+    def __init__(self, gpu: Gpu, kernel: ir.Kernel, function: Function) -> None:
+        from towpath.compiler.codegen import tuning  # Importing Towpath does not need the compiler.
+
+        self.compiled = function.compiled
+        self._scans = kernel.scan is not None
+        self._two_passes = self._scans and bool(kernel.team_size)
+        # The launcher holds `_blocks`, and so this object, which keeps the code loaded.
+        self._launch = gpu.driver.launcher(function, struct.calcsize(layout.struct_format(kernel)), self._blocks)
+        self.start = self._start_passes if self._two_passes else self._launch
+        self._function = function
+        self._shape = tuning.gpu_shape(kernel)
+        self._iterations_a_block = self._shape.threads // (self._shape.team_threads or 1)
+        self._filling = min(function.resident_blocks, self._shape.most_resident) * gpu.info.multiprocessors
+        self._most = self._filling if self._shape.always_limited else _MOST_BLOCKS
+        if kernel.folds:
+            self._filling = self._most = min(self._filling, PARTIAL_TOTAL_BYTES // tuning.partial_bytes(kernel))
+
+    def _passes(self, payload: Payload) -> list[Payload]:
+        """A scan over teams is launched twice, the first time for its totals only."""
+        iterations, arguments = payload
+        return [(iterations, arguments[:-8] + struct.pack("=q", 1)), payload] if self._two_passes else [payload]
+
+    def _start_passes(self, stream: Target, number: int, payload: Payload) -> None:
+        for each in self._passes(payload):
+            self._launch(stream, number, each)
+
+    def nodes(self, stream: Stream, payload: Payload) -> list[KernelNode]:
+        passes = self._passes(payload)
+        return [
+            KernelNode(self._function, self._blocks(count), stream.workspace, arguments) for count, arguments in passes
+        ]
+
+    def _blocks(self, iterations: int) -> int:
+        """One iteration a thread until the GPU is full. Beyond that, threads take several."""
+        if iterations <= self._shape.one_block_up_to:
+            return 1
+        blocks = -(-iterations // self._iterations_a_block)
+        if self._scans:
+            return min(-(-blocks // self._shape.unroll), self._most)
+        return min(blocks, max(self._filling, -(-blocks // max(self._shape.unroll, self._shape.walk))), self._most)

@@ -1,0 +1,67 @@
+"""The memory through which a stream's kernels report faults and sums. compiler/codegen/templates/common/workspace.h is their side."""
+
+from __future__ import annotations
+
+import struct
+from typing import Any, NamedTuple
+
+from towpath.backends.cpu.device import PAGE_BYTES, host_memory
+from towpath.compiler.ir.types import C_NAMES, DType
+
+WORKSPACE_BYTES = 1 << 18
+HEADER_BYTES = 128 + (1 << 16)  # with the ring of a scan. It starts as zeros, but for the mailbox's address.
+PARTIAL_TOTAL_BYTES = WORKSPACE_BYTES - HEADER_BYTES
+REPLAY_NUMBER_OFFSET = 8
+MAILBOX_BYTES = 3 * PAGE_BYTES
+# A kernel is given one word: its submission's number, and above that the submitting thread's. Its fault brings it back.
+NUMBER_BITS = 44
+NUMBER_MASK = (1 << NUMBER_BITS) - 1
+
+_FAULT_SLOTS = 32
+_RESULT_SLOTS = 64
+_RESULTS_OFFSET = 16 + 32 * _FAULT_SLOTS
+_FORMATS = {dtype: struct.Struct({"F": "ff", "D": "dd"}.get(dtype.char, dtype.char)) for dtype in C_NAMES}
+
+
+class Fault(NamedTuple):
+    number: int  # of the submission
+    thread: int | None  # the tag in its upper bits. None if later faults may have been lost, whoever's they were
+    site: int
+    index: int  # type: ignore[assignment]
+    extent: int
+
+
+class Mailbox:
+    def __init__(self) -> None:
+        self.address, self._memory = host_memory(MAILBOX_BYTES, PAGE_BYTES)
+        self.mapped_address = 0  # where kernels see it, once it is pinned
+        self._memory[:] = 0
+        self._words = self._memory.data.cast("q")
+        self._results = self._memory[_RESULTS_OFFSET:].data.cast("Q")
+
+    def has_faults(self) -> bool:
+        return self._words[0] != self._words[1]
+
+    def take_faults(self) -> list[Fault]:
+        written, read = self._words[0], self._words[1]
+        starts = (2 + 4 * (at % _FAULT_SLOTS) for at in range(read, written))
+        slots = (self._words[start : start + 4] for start in starts)
+        faults = [Fault(word & NUMBER_MASK, word & ~NUMBER_MASK, *details) for word, *details in slots]
+        self._words[1] = written
+        if faults and self._words[0] - read >= _FAULT_SLOTS:
+            faults[-1] = faults[-1]._replace(thread=None)
+        return faults
+
+    def result(self, number: int, term: int, dtype: DType, tries: int) -> Any:
+        """A sum of that submission as a Python number. None if it has not arrived, or has been overwritten."""
+        words, layout, tag = self._results, _FORMATS[dtype], number & 0xFFFFFFFF
+        first = 16 * (number % _RESULT_SLOTS) + 4 * term
+        at, bits = first + (layout.size - 1) // 4, 0
+        while at >= first:
+            word = words[at]
+            if word >> 32 == tag:
+                at, bits = at - 1, bits << 32 | word & 0xFFFFFFFF
+            elif (tries := tries - 1) < 0:
+                return None
+        parts = layout.unpack(bits.to_bytes(layout.size, "little"))
+        return parts[0] if len(parts) == 1 else complex(*parts)

@@ -1,0 +1,121 @@
+"""Moves column-major matrices between ordinary host memory and a GPU, through pinned buffers."""
+
+from __future__ import annotations
+
+import itertools
+from collections import deque
+from concurrent import futures
+from typing import NamedTuple
+
+import numpy as np
+
+from towpath.backends.cpu import host_copy
+from towpath.runtime.core.devices import CPU
+from towpath.runtime.core.views import View
+from towpath.runtime.devices.engines import Engine
+from towpath.runtime.devices.lifecycle import engine_of
+from towpath.runtime.submission.transfers import Host, on_host, pin
+from towpath.support import settings
+
+from ._tile_operations import copy_matrix
+
+_UPLOAD_BUFFERS, _DOWNLOAD_BUFFERS = 4, 6
+_MOST_THREADS = 12
+_LEAST_BYTES_A_THREAD = 1 << 20
+
+
+class HostMatrix(NamedTuple):
+    array: Host
+    tracked: tuple[View, ...] = ()  # the same memory, if it is a Towpath array's
+    lower: bool | None = None  # Only this triangle is read or written, if it is not None.
+
+
+def packed(buffer: View, shape: tuple[int, ...]) -> View:
+    """A column-major matrix at the start of a one-dimensional view."""
+    return buffer.reshaped(shape, (1, shape[0]))
+
+
+class Copier(futures.ThreadPoolExecutor):
+    """Threads that share a copy, since one alone is much slower than a GPU's link. They start when first needed."""
+
+    def __init__(self) -> None:
+        self._count = min(settings.cpu_threads(), _MOST_THREADS)
+        super().__init__(self._count, "towpath-copier")
+
+    def copy(self, into: Host, values: Host, lower: bool | None = None) -> None:
+        if host_copy.copy(into, values, lower):
+            return
+        columns = into.shape[1]
+        count = max(1, min(self._count, into.nbytes // _LEAST_BYTES_A_THREAD))
+        if columns < count and lower is None and len(into) > columns:
+            return self.copy(into.T, values.T)
+
+        def copy_strip(start: int, stop: int) -> None:
+            with np.errstate(all="ignore"):  # as on a GPU
+                if lower is None:
+                    into[:, start:stop] = values[:, start:stop]
+                else:
+                    wanted = np.tri(stop - start, len(into), start - lower, bool).T ^ lower
+                    np.copyto(into[:, start:stop], values[:, start:stop], where=wanted)
+
+        own, *others = itertools.pairwise(columns * at // count for at in range(count + 1))
+        started = []
+        try:
+            for strip in others:
+                started.append(self.submit(copy_strip, *strip))
+            copy_strip(*own)
+            for each in started:
+                each.result()
+        except BaseException:
+            futures.wait(started)  # No thread may touch the memory once the caller's claim has ended.
+            raise
+
+
+class Staging:
+    """Copies go to the engine's current queue. On the CPU they are made at once, with no buffer between."""
+
+    def __init__(self, engine: Engine, copier: Copier, elements: int) -> None:
+        """No matrix has more than `elements`, and those on the device all have one dtype."""
+        self._engine, self._copier, self._elements = engine, copier, elements
+        self._uploads: deque[View] = deque()  # the longest unused first
+        self._downloads: deque[tuple[View, View, HostMatrix]] = deque()  # a buffer, its matrix, where that goes
+
+    def upload(self, destination: View, source: HostMatrix) -> None:
+        if self._engine.gpu is None:
+            return self._fill(destination, source)
+        buffer = self._uploads.popleft() if len(self._uploads) == _UPLOAD_BUFFERS else self._new_buffer(destination)
+        self._uploads.append(buffer)
+        self._fill(staged := packed(buffer, destination.shape), source)
+        copy_matrix(self._engine, destination, staged)
+
+    def download(self, destination: HostMatrix, source: View) -> None:
+        """The values are there after `finish` at the latest."""
+        if self._engine.gpu is None:
+            return self._empty(source, destination)
+        buffer = self._deliver() if len(self._downloads) == _DOWNLOAD_BUFFERS else self._new_buffer(source)
+        copy_matrix(self._engine, staged := packed(buffer, source.shape), source)
+        self._downloads.append((buffer, staged, destination))
+
+    def finish(self) -> None:
+        while self._downloads:
+            self._deliver()
+
+    def _new_buffer(self, like: View) -> View:
+        """The pool keeps it pinned for the next call."""
+        buffer = engine_of(CPU).new_view((self._elements,), like.dtype, None, pinned=True)
+        if not pin(buffer, self._engine):  # It is pinned for another driver, and stays out of the pool meanwhile.
+            return self._new_buffer(like)
+        return buffer
+
+    def _deliver(self) -> View:
+        buffer, staged, destination = self._downloads.popleft()
+        self._empty(staged, destination)
+        return buffer
+
+    def _fill(self, staged: View, source: HostMatrix) -> None:
+        into, (values, tracked, lower) = staged.as_numpy(), source
+        on_host("staging", staged.engine, tracked, (staged,), lambda: self._copier.copy(into, values, lower))
+
+    def _empty(self, staged: View, destination: HostMatrix) -> None:
+        values, (into, tracked, lower) = staged.as_numpy(), destination
+        on_host("staging", staged.engine, (staged,), tracked, lambda: self._copier.copy(into, values, lower))

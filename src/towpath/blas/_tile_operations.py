@@ -1,0 +1,60 @@
+"""Copies and BLAS calls on column-major views, each one operation on the current queue."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from towpath.backends.blas_call import BlasCall, ColumnMajor
+from towpath.backends.cpu import host_blas
+from towpath.backends.gpu.driver import Direction, PitchedCopy
+from towpath.runtime.core.claims import while_open
+from towpath.runtime.core.views import View
+from towpath.runtime.devices.engines import Engine
+from towpath.runtime.interop.foreign import LibraryWork
+from towpath.runtime.submission.queues import current_lane, current_queue
+from towpath.runtime.submission.submit import Operation, submit
+from towpath.runtime.submission.transfers import connect, on_host
+
+
+def _column_major(view: View) -> ColumnMajor:
+    rows, columns = view.shape
+    return ColumnMajor(view.address, rows, columns, view.strides[1] if columns > 1 else rows)
+
+
+def copy_matrix(engine: Engine, destination: View, source: View) -> None:
+    """One is on the engine's GPU. The other is pinned for it, or on a GPU of the same driver."""
+    assert engine.gpu is not None
+    into, out_of = destination.engine.gpu, source.engine.gpu
+    direction: Direction = "device" if into and out_of else "upload" if into else "download"
+    to, of, size = _column_major(destination), _column_major(source), source.dtype.itemsize
+    copy = PitchedCopy(direction, to.address, of.address, of.rows * size, of.columns, to.pitch * size, of.pitch * size)
+    ends = into or engine.gpu, out_of or engine.gpu
+    connect(destination.engine, source.engine)
+    operation = Operation(
+        f"copy ({direction})", engine, start=lambda stream, *_: stream.copy_pitched(copy, *ends), marked=True
+    )
+    submit(operation, (source,), (destination,), None)
+
+
+def prepare_for_blas(engine: Engine) -> None:
+    """Comes before the current queue's first `call_blas`."""
+    if lane := current_lane(engine):
+        engine.pools[0].with_room("cuBLAS's workspace", lambda: while_open(engine, lane.stream.prepare_for_blas))
+
+
+def call_blas(routine: str, a: View, b: View, c: View, alpha: complex, beta: complex, **letters: Any) -> None:
+    """The views are on one device, and `c` is written. `letters` are the options of a `BlasCall`."""
+    call = BlasCall(routine, c.dtype, _column_major(a), _column_major(b), _column_major(c), alpha, beta, **letters)
+    engine, reads, writes = c.engine, (a, b), (c,)
+    lane = current_lane(engine)
+    if lane is None:
+        on_host(routine, engine, reads, writes, lambda: host_blas.run(call))
+        return
+    # cuBLAS loads a kernel when a shape first needs it, so no call can be made under the lock.
+    work = LibraryWork(routine, reads, writes, current_queue(engine))
+    try:
+        work.begin()
+        lane.stream.call_blas(call)
+        work.release()
+    finally:
+        work.release()

@@ -1,0 +1,1 @@
+"""Turns IR into C or CUDA C."""

@@ -1,0 +1,283 @@
+"""Fills in the C and CUDA C templates with a kernel."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+
+from towpath.compiler.ir import arguments, atomic_updates, native
+from towpath.compiler.ir import nodes as ir
+from towpath.compiler.ir.arithmetic import LIBRARY_FUNCTIONS, cast, integer
+from towpath.compiler.ir.types import C_NAMES, INT, ArrayType, Scalar
+from towpath.compiler.passes import hoist, speculation
+from towpath.compiler.passes.interleaving import interleaved
+from towpath.compiler.passes.loop_order import nesting
+
+from . import tuning
+from .printer import Printer, indented
+from .simulated_printer import SimulatedPrinter, scratch_elements
+from .team_printer import TeamPrinter, skipping_to
+
+MIRRORED_RESULTS = 4  # how many of a reduction's results fit a slot of the mailbox
+
+_SIMD = "#pragma omp simd"
+_BINARY_FUNCTIONS = {"fmod", "hypot", "copysign", "nextafter", "atan2", "pow"}
+
+Fields = Mapping[str, str | int | Sequence[str]]
+
+
+def cpu_source(kernel: ir.Kernel, vector_functions: Collection[str] = ()) -> str:
+    """`vector_functions` are the C library's functions that have SIMD versions."""
+    if kernel.native:
+        return native.filled(kernel.native.cpu, kernel)
+    parts = _Parts(kernel, Printer(kernel.team_size), atomic_updates.local_sums(kernel))
+    *outer, inner = dimensions = nesting(kernel)
+    versions = hoist.split(kernel, {inner.counter: (ir.Var("first", INT), ir.Var("last", INT))})
+    whole = hoist.split(kernel, {each.counter: (integer(0), each.length) for each in dimensions}) if outer else None
+    all_in_range = whole.in_range if whole and whole.bare == versions.bare else integer(0)
+    fields: Fields = {
+        **parts.common(versions),
+        "smallest_chunk": tuning.smallest_cpu_chunk(kernel),
+        **parts.for_host(dimensions, outer),
+        "all_in_range": Printer().expression(all_in_range),
+        "unpack_scalars": arguments.unpack_scalars(kernel.scalars),
+        "counter": inner.counter.name,
+        **parts.bare_cpu_loop(versions.bare, inner.counter),
+        "careful": parts.iteration(versions.careful),
+        "store_scan": parts.store("") if kernel.scan else "",
+        "store_totals": "" if kernel.scan else parts.store("args->"),
+    }
+    folds = parts.folds()
+    headers = [_library_declarations(vector_functions), parts.helpers(), folds]
+    return _fill("cpu/kernel.c", {**fields, "prelude": "\n".join(headers)})
+
+
+def simulated_source(kernel: ir.Kernel) -> str:
+    parts = _Parts(kernel, SimulatedPrinter(kernel))
+    fields: Fields = {
+        **parts.for_host(kernel.dimensions, kernel.dimensions),
+        "iteration": parts.iteration(kernel.body),
+        "store": parts.store("", mirrored=not kernel.scan),
+    }
+    folds = parts.folds()
+    tracing = _fill("sim/tracing.h", {"arrays": len(kernel.arrays), "scratch_elements": scratch_elements(kernel)})
+    headers = [_library_declarations(()), parts.helpers(), folds, _read("common/workspace.h"), tracing]
+    return _fill("sim/kernel.c", {**fields, "prelude": "\n".join(headers)})
+
+
+def gpu_source(kernel: ir.Kernel) -> str:
+    if kernel.native:
+        return _read("gpu/limits.cu") + native.filled(kernel.native.gpu, kernel)
+    parts = _Parts(kernel, TeamPrinter(kernel) if kernel.team_size else Printer(), tuning.sums_in_blocks(kernel))
+    dimensions, shape = nesting(kernel), tuning.gpu_shape(kernel)
+    versions = hoist.split(kernel, {each.counter: (integer(0), each.length) for each in dimensions})
+    counters = [f"const i64 {each.counter.name} = at[{axis}];" for axis, each in enumerate(dimensions)]
+
+    def iteration(body: ir.Body, name: str) -> list[str]:
+        label = f"after_{name}"
+        ending = ["#undef TP_END_OF_TEAM", f"#define TP_END_OF_TEAM {label}"] if kernel.team_size else []
+        return [*ending, *skipping_to(label), *counters, *parts.iteration(body), f"{label}:;"]
+
+    fields: Fields = {
+        **parts.common(versions),
+        "entry": arguments.gpu_entry(kernel),
+        "last_start": dimensions[-1].start.name,
+        "lengths": ", ".join(each.length.name for each in dimensions),
+        "prologue": [*arguments.unpack_scalars(kernel.scalars), *parts.scratch()],
+        "unrolled": iteration(versions.bare, "unrolled") if shape.unroll > 1 else "",
+        "bare": iteration(versions.bare, "bare"),
+        "careful": iteration(versions.careful, "careful"),
+        "store": parts.store("", mirrored=not kernel.scan),
+    }
+    if shape.once:
+        copies = [ir.Var(f"TP_COUNTER({copy})", INT) for copy in range(shape.unroll)]
+        fields = {**fields, "interleaved": parts.iteration(interleaved(versions.bare, dimensions[0].counter, copies))}
+    folds = parts.folds()
+    headers = [
+        parts.helpers(),
+        folds,
+        _read("common/workspace.h"),
+        _read("gpu/limits.cu"),
+        _fill("gpu/common.cu", {name: int(each) for name, each in shape._asdict().items()}),
+    ]
+    template = "gpu/scan.cu" if kernel.scan else "gpu/ordered.cu" if kernel.ordered else "gpu/kernel.cu"
+    template = "gpu/teams.cu" if kernel.team_size else "gpu/once.cu" if shape.once else template
+    return _fill(template, {**fields, "prelude": "\n".join(headers)})
+
+
+class _Parts:
+    """The text that all targets share."""
+
+    def __init__(self, kernel: ir.Kernel, printer: Printer, summed_locally: Sequence[ir.Array] = ()) -> None:
+        self._kernel = kernel
+        self._summed_locally = summed_locally
+        self._printer = printer
+        self._slots = arguments.slots(kernel)
+        self._state = [each for fold in kernel.folds for each in fold.left]
+        used = {name for fold in kernel.folds for name in re.findall(r"\w+", " ".join(Printer().scope(fold.combine)))}
+        self._constants = [each for each in kernel.scalars if each.name in used]  # those that combining needs
+
+    def common(self, versions: hoist.Versions) -> Fields:
+        return {
+            **arguments.declarations(self._slots),
+            **atomic_updates.template_fields(self._summed_locally),
+            "invariants": self._printer.scope(versions.invariants),
+            "in_range": self._printer.expression(versions.in_range),
+        }
+
+    def for_host(self, dimensions: Sequence[ir.Dimension], given: Sequence[ir.Dimension]) -> Fields:
+        """The counters of the `given` dimensions come from the array `at`."""
+        kernel, names = self._kernel, [slot.name for slot in self._slots]
+        return {
+            **arguments.declarations(self._slots),
+            "names": ", ".join(names),
+            "fields": ", ".join(f"args->{name}" for name in names),
+            "lengths": ", ".join(f"args->{each.length.name}" for each in dimensions),
+            "prologue": [
+                *arguments.unpack_scalars(kernel.scalars),
+                *([f"char scratch[{kernel.scratch_bytes}] __attribute__((aligned(64)));"] if kernel.scratch else []),
+                *self.scratch(),
+                *(f"const i64 {each.counter.name} = at[{axis}];" for axis, each in enumerate(given)),
+            ],
+            "unpack_constants": arguments.unpack_scalars(self._constants, "args->"),
+        }
+
+    def scratch(self) -> list[str]:
+        """Declares the scratch arrays, within the bytes named `scratch`."""
+        lines = []
+        for array, offset in self._kernel.scratch:
+            c_type = self._printer.type(Scalar(array.type.dtype))
+            lines.append(f"{c_type} *const {array.name} = ({c_type} *)(scratch + {offset});")
+        return lines
+
+    def folds(self) -> str:
+        kernel, printer = self._kernel, self._printer
+        combine = [f"const {printer.type(each.type)} {each.name} = given.{each.name};" for each in self._constants]
+        for fold in kernel.folds:
+            lines = [
+                f"{printer.type(own.type)} {own.name} = {side}.{field.name};"
+                for side, variables in (("a", fold.left), ("b", fold.right))
+                for own, field in zip(variables, fold.left, strict=True)
+            ]
+            lines += [*printer.scope(fold.combine, fold.left), *(f"a.{each.name} = {each.name};" for each in fold.left)]
+            combine += ["{", *indented(lines), "}"]
+        fields: Fields = {
+            "dimensions": len(kernel.dimensions),
+            "folds": int(bool(kernel.folds)),
+            "commutes": int(all(each.op != "custom" for each in kernel.folds)),
+            "scan": {None: 0, "inclusive": 1, "exclusive": 2}[kernel.scan],
+            "fields": " ".join(f"X({printer.type(each.type)}, {each.name})" for each in self._state),
+            "constants": " ".join(f"X({printer.type(each.type)}, {each.name})" for each in self._constants),
+            "identity": " ".join(f"{printer.expression(each)}," for fold in kernel.folds for each in fold.identity),
+            "combine": combine,
+        }
+        return _fill("common/folds.h", fields)
+
+    def bare_cpu_loop(self, body: ir.Body, counter: ir.Var) -> Fields:
+        kernel, printer = self._kernel, self._printer
+        straight = speculation.is_straight(body) and not (kernel.aliased or kernel.scratch)
+        position = ir.Apply("subtract", (counter, ir.Var("first", INT)), INT)
+
+        def new_array(at: int, array_type: ArrayType) -> ir.Array:
+            return ir.Array(f"pending{at}", array_type, "scratch", (0,))  # which the printer leaves to us to declare
+
+        if not (straight and (passes := speculation.passes(body, position, new_array))):
+            body = body if kernel.aliased else speculation.in_inner_loops(body)
+            simd = _SIMD if straight and not speculation.is_needed(body) else ""
+            return {"has_trial": 0, "pending": "", "trial": "", "simd": simd, "bare": self.iteration(body)}
+        return {
+            "has_trial": 1,
+            "pending": [f"{printer.type(Scalar(array.type.dtype))} {array.name}[PIECE];" for array in passes.pending],
+            "trial": self.iteration(passes.trial, [speculation.FAILED]),
+            "simd": _SIMD,
+            "bare": printer.scope(passes.commit),
+        }
+
+    def iteration(self, body: ir.Body, declared: Sequence[ir.Var] = ()) -> list[str]:
+        terms = ", ".join(term.name for fold in self._kernel.folds for term in fold.terms)
+        return [*self._printer.scope(body, declared), *([f"TP_TERM({terms});"] if terms else [])]
+
+    def store(self, owner: str, mirrored: bool = False) -> list[str]:
+        """Writes the results of `total`. A scan's go to `position`."""
+        printer, indexes = self._printer, [ir.Var("position", INT)] if self._kernel.scan else []
+        lines = [f"const {printer.type(each.type)} {each.name} = total.{each.name};" for each in self._state]
+        results = [each for fold in self._kernel.folds for each in fold.results]
+        for at, (result, out) in enumerate(zip(results, self._kernel.outs, strict=True)):
+            value = printer.expression(cast(result, Scalar(out.type.dtype)))
+            lines.append(f"{owner}{printer.element(out, indexes, writing=True)} = {value};")
+            if mirrored and at < MIRRORED_RESULTS:
+                lines.append(f"TP_MIRROR({at}, {C_NAMES[out.type.dtype]}, {value});")
+        return lines
+
+    def helpers(self) -> str:
+        """The tables, and the helper functions for the types that have been printed, so this comes last."""
+        tables = [self._printer.table(each) for each in ir.arrays_in(self._kernel.body, "table")]
+        updates = list(atomic_updates.functions(self._kernel, self._summed_locally, self._printer.expression))
+        for each in (
+            *(each.type for each in self._kernel.scalars),
+            *(Scalar(a.type.dtype) for a in self._kernel.arrays),
+        ):
+            self._printer.type(each)
+        used = [Scalar(dtype) for dtype in C_NAMES if Scalar(dtype) in self._printer.types]
+        headers = ["common/numbers.h", *(["common/complex.h"] if any(each.kind == "c" for each in used) else [])]
+        lines = [*map(_read, headers), *map(_instantiation, used), *tables]
+        for header, kinds in (("common/rare_functions.h", "iuf"), ("common/complex_functions.h", "c")):
+            callers = {scalar for op, scalar in self._printer.calls if op in _defined_in(header)}
+            if wanted := [each for each in used if each in callers and each.kind in kinds]:
+                lines += [_read(header), *(_instantiation(each, "_FUNCTIONS") for each in wanted)]
+        if self._printer.atomic_types:
+            called = {each.array.type.dtype for each in ir.walk(self._kernel.body) if type(each) is ir.Atomic}
+            lines += [
+                _read("common/atomics.h"),
+                *(_atomic_instantiation(each) for each in used if each.dtype in called),
+            ]
+        lines += [_read("common/updates.h"), *updates] if updates else []
+        return "\n".join(lines)
+
+
+@functools.cache
+def _defined_in(header: str) -> set[str]:
+    return set(re.findall(r"FUNCTION \w+ tp_(\w+)_##T\(", _read(header)))
+
+
+def _instantiation(scalar: Scalar, family: str = "") -> str:
+    name = C_NAMES[scalar.dtype]
+    suffix = "f" if scalar.real.dtype.itemsize == 4 else ""
+    if scalar.kind == "c":
+        return f"TP_COMPLEX{family}({name}, {C_NAMES[scalar.real.dtype]}, {suffix})"
+    if scalar.kind == "f":
+        return f"TP_FLOAT{family}({name}, {suffix})"
+    return f"TP_INTEGER{family}({name}, {'u64' if scalar.dtype.itemsize == 8 else 'u32'})"
+
+
+def _atomic_instantiation(scalar: Scalar) -> str:
+    family = "FLOAT" if scalar.kind == "f" else "INTEGER"
+    return f"TP_{family}_ATOMICS({C_NAMES[scalar.dtype]}, u{8 * scalar.dtype.itemsize})"
+
+
+def _library_declarations(vector_functions: Collection[str]) -> str:
+    """In place of <math.h>, which is slow to read and offers its SIMD versions only to -ffast-math."""
+    lines = []
+    for name in sorted(set(LIBRARY_FUNCTIONS.values())):
+        simd = 'simd("notinbranch"), ' if name in vector_functions else ""
+        for c_type, suffix in (("double", ""), ("float", "f")):
+            operands = ", ".join([c_type] * (2 if name in _BINARY_FUNCTIONS else 1))
+            lines.append(f"{c_type} {name}{suffix}({operands}) __attribute__(({simd}const, nothrow));")
+    # Otherwise sin and cos of one angle merge into a call that has no SIMD version.
+    lines += [f"#define {name}(angle) {name}(0.0f - (angle))" for name in ("cos", "cosf")]
+    return "\n".join(lines)
+
+
+@functools.cache
+def _read(name: str) -> str:
+    return (Path(__file__).parent / "templates" / name).read_text(encoding="utf-8")
+
+
+def _fill(template: str, fields: Fields) -> str:
+    def text(match: re.Match[str]) -> str:
+        indent, value = match[1], fields[match[2]]
+        return indent + (str(value) if isinstance(value, str | int) else f"\n{indent}".join(value))
+
+    return re.sub(r"( *)\$(\w+)", text, _read(template))

@@ -1,0 +1,158 @@
+"""How a kernel's iterations are shared out, judged from its code alone."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from towpath.compiler.ir import nodes as ir
+from towpath.compiler.ir.arithmetic import LIBRARY_FUNCTIONS
+from towpath.compiler.ir.atomic_updates import local_sums
+from towpath.compiler.passes.interleaving import is_straight
+
+_WORK_PER_CHUNK = 1 << 16  # in statements: about what repays waking another thread
+_LOOP_WORK = 1 << 12  # a guess, as trip counts are not known
+_FUNCTION_WORK = 32
+_BYTES_IN_FLIGHT = 24  # for each GPU thread: what keeps memory busy. More only makes its streams wider apart.
+_LEAN_OPERATIONS, _LEAN_NUMBERS = 48, 16  # what 48 registers can serve
+_INSTRUCTIONS = ("sqrt", "fabs", "absolute", "floor", "ceil", "rint", "trunc")
+_SCANNED_BYTES = 128  # for each GPU thread: half of its registers
+
+
+class GpuShape(NamedTuple):
+    threads: int  # in a block
+    unroll: int  # iterations that a thread runs at once, where there are enough
+    one_block_up_to: int  # iterations
+    most_resident: int  # blocks of a reduction on each multiprocessor
+    walk: int = 1  # neighbouring iterations that a thread takes, along the first of several ranges
+    least_resident: int = 0  # blocks that must fit a multiprocessor, which limits each thread's registers
+    always_limited: bool = False  # whether `most_resident` also holds for a kernel that is no reduction
+    once: bool = False  # whether each thread runs its iterations side by side, with no loop
+    team_threads: int = 0  # fewer than `threads` where several teams share a block
+
+
+def smallest_cpu_chunk(kernel: ir.Kernel) -> int:
+    return 1 if kernel.fused and kernel.has_loops else max(1, _WORK_PER_CHUNK // _work(kernel))
+
+
+def gpu_shape(kernel: ir.Kernel) -> GpuShape:
+    if kernel.native or kernel.team_size:
+        return _for_teams(kernel)
+    shape = _for_loops(kernel) or _for_heavy_work(kernel) or _for_ordered_terms(kernel) or _for_light_work(kernel)
+    # Each block adds its copy to the array at its end, so there should be few.
+    return shape._replace(always_limited=True) if sums_in_blocks(kernel) else shape
+
+
+def sums_in_blocks(kernel: ir.Kernel) -> list[ir.Array]:
+    """The arrays of which each block has a copy. Teams need their shared memory for scratch."""
+    return [] if kernel.team_size or kernel.ordered else local_sums(kernel)
+
+
+def _for_teams(kernel: ir.Kernel) -> GpuShape:
+    if kernel.native:
+        threads, team_threads = kernel.native.threads, kernel.team_size
+    elif kernel.team_size <= 32 and not (kernel.folds or kernel.scratch):
+        # A GPU starts blocks too slowly, and holds too few, for each small team to have its own.
+        threads, team_threads = 128, 1 << (kernel.team_size - 1).bit_length()
+    else:
+        threads = team_threads = -(-kernel.team_size // 32) * 32
+    return GpuShape(threads, unroll=1, one_block_up_to=1, most_resident=32, team_threads=team_threads)
+
+
+def _for_loops(kernel: ir.Kernel) -> GpuShape | None:
+    if kernel.fused and kernel.has_loops:
+        is_light = _work(kernel) < _LOOP_WORK + _FUNCTION_WORK * 2
+        return GpuShape(256, unroll=1, one_block_up_to=256, most_resident=8, least_resident=8 if is_light else 0)
+    if kernel.folds:
+        return None
+    loops = _loops(kernel.body)
+    innermost = [each for each in loops if not _loops(each.body)]
+    if len(innermost) == len(loops) and any(map(_streams, loops)):
+        return GpuShape(256, unroll=1, one_block_up_to=256, most_resident=3, always_limited=True)
+    if len(innermost) < len(loops) and all(_is_lean(each, kernel) for each in innermost):
+        # The outer loops' variables can wait in memory, and leave their registers to more threads.
+        return GpuShape(128, unroll=1, one_block_up_to=128, most_resident=16, least_resident=10)
+    return None
+
+
+def _for_heavy_work(kernel: ir.Kernel) -> GpuShape | None:
+    if (work := _work(kernel)) <= 4 * _FUNCTION_WORK:
+        return None
+    if kernel.fused and len(kernel.dimensions) == 1 and not kernel.folds and is_straight(kernel.body):
+        # Single precision has its constants within the instructions, and a very long body would compile slowly.
+        in_double = any(each.type.dtype.char == "d" for each in _operations(kernel.body))
+        unroll = 3 if in_double and work < 32 * _FUNCTION_WORK else 1
+        return GpuShape(128, unroll, one_block_up_to=128, most_resident=8, once=True)
+    if kernel.fused and not kernel.ordered:
+        # In a loop, the functions' constants would each take a register, and leave room for few threads.
+        return GpuShape(256, unroll=1, one_block_up_to=256, most_resident=8, least_resident=4)
+    return GpuShape(256, unroll=1, one_block_up_to=256, most_resident=4 if kernel.has_loops else 8)
+
+
+def _for_ordered_terms(kernel: ir.Kernel) -> GpuShape | None:
+    if kernel.scan:
+        # Terms wait in registers until the earlier tiles' totals arrive.
+        unroll = next((rows for rows in (32, 16, 8, 4) if rows * _total_bytes(kernel) <= _SCANNED_BYTES), 2)
+        return GpuShape(512 if unroll >= 8 else 256, unroll, one_block_up_to=256, most_resident=8)
+    if kernel.ordered:
+        # Terms wait in registers for their turn, so only small ones can be many.
+        threads, unroll = (1024, 16) if _total_bytes(kernel) <= 8 else (256, 4)
+        return GpuShape(threads, unroll, one_block_up_to=threads, most_resident=8)
+    return None
+
+
+def _for_light_work(kernel: ir.Kernel) -> GpuShape:
+    if len(kernel.dimensions) > 1:
+        # A thread takes neighbours along the slowest range, and so loads what they share only once.
+        return GpuShape(512, unroll=2, one_block_up_to=512, most_resident=8, walk=16 if kernel.fused else 64)
+    threads = 512 if kernel.folds else 256
+    accesses = (each for each in ir.walk(kernel.body) if isinstance(each, ir.Load | ir.Store) and each.indexes)
+    moved = sum(each.array.type.dtype.itemsize for each in accesses)
+    unroll = next((copies for copies in (1, 2, 4) if copies * moved >= _BYTES_IN_FLIGHT), 8)
+    # Combining the totals of several blocks takes longer than a few more light iterations.
+    return GpuShape(threads, unroll, one_block_up_to=threads * (4 if kernel.folds else 1), most_resident=8)
+
+
+def _loops(body: ir.Body) -> list[ir.For | ir.Forever]:
+    return [each for each in ir.walk(body) if isinstance(each, ir.For | ir.Forever)]
+
+
+def _operations(body: ir.Body) -> list[ir.Apply]:
+    values = (each.value for each in ir.walk(body) if isinstance(each, ir.Assign | ir.Store))
+    return [node for each in values for node in ir.nodes(each) if isinstance(node, ir.Apply) and node.op != "cast"]
+
+
+def _streams(loop: ir.For | ir.Forever) -> bool:
+    """Whether a loop does little but read memory.
+
+    Threads that each walk their own stretch of it share the L1 cache. With an SM full of them they evict each
+    other's lines, and a sparse product takes three times as long.
+    """
+    loads = sum(isinstance(each, ir.Load) and each.array.space == "argument" for each in ir.walk(loop.body))
+    return isinstance(loop, ir.For) and 0 < len(_operations(loop.body)) <= loads
+
+
+def _is_lean(loop: ir.For | ir.Forever, kernel: ir.Kernel) -> bool:
+    """Whether a loop needs few registers."""
+    operations = _operations(loop.body)
+    given = {each for operation in operations for each in operation.args if isinstance(each, ir.Var)}
+    given -= {*ir.assigned(loop.body), *kernel.scalars}
+    held = len(given) + sum(each.nbytes // 8 for each in ir.arrays_in(loop.body, "local"))
+    simple = not any(each.op in LIBRARY_FUNCTIONS and each.op not in _INSTRUCTIONS for each in operations)
+    return simple and len(operations) <= _LEAN_OPERATIONS and held <= _LEAN_NUMBERS
+
+
+def partial_bytes(kernel: ir.Kernel) -> int:
+    """At least what one block's totals take in the workspace."""
+    return _total_bytes(kernel) * (gpu_shape(kernel).threads // 32 if kernel.ordered else 1)
+
+
+def _total_bytes(kernel: ir.Kernel) -> int:
+    sizes = [term.type.dtype.itemsize for each in kernel.folds for term in each.terms]
+    return len(sizes) * max(4, *sizes)
+
+
+def _work(kernel: ir.Kernel) -> int:
+    """A rough cost of one iteration."""
+    accesses = sum(isinstance(each, ir.Load | ir.Store | ir.Atomic) for each in ir.walk(kernel.body))
+    arithmetic = sum(_FUNCTION_WORK if each.op in LIBRARY_FUNCTIONS else 1 for each in _operations(kernel.body))
+    return 1 + _LOOP_WORK * kernel.has_loops + 2 * accesses + arithmetic

@@ -1,0 +1,77 @@
+"""The variables of one inlined call."""
+
+from __future__ import annotations
+
+import ast
+
+from towpath.compiler.ir.builder import Builder, Joined
+from towpath.compiler.ir.values import (
+    Conflict,
+    Kinds,
+    Mixed,
+    Row,
+    Static,
+    Typing,
+    Unsupported,
+    Value,
+    kind_of,
+    parts,
+    variable,
+)
+
+from .inputs import identifier
+from .source import Source
+
+
+class Frame:
+    """As in Python, a name has the type of what it was last given."""
+
+    def __init__(self, function: Static, source: Source, typing: Typing, builder: Builder) -> None:
+        self.function = function
+        self.source = source
+        self.typing = typing
+        self.return_label = builder.label()
+        self.result = Joined(builder, "the result")
+        self.reassigned, self.rebound = assigned_names(source.node)
+        self.of_generator: dict[str, Value] = {}  # the variables of the generator being lowered, which hide others
+        self.zero_d_parameters: set[str] = set()
+        # The names that certainly have a value here. None where control cannot arrive. It is replaced, never changed.
+        self.bound: Kinds | None = {}
+        self.held_by_team: frozenset[str] = frozenset()  # inside a team's loop, the names from outside it
+        self._builder = builder
+        self._storage: dict[str, str] = {}  # the stem of each name's IR variables
+
+    def read(self, name: str) -> Value:
+        assert self.bound is not None
+        kind = self.bound[name]
+        if isinstance(kind, Conflict):
+            raise kind.error(f"'{name}'")
+        return variable(self._storage[name], kind)
+
+    def write(self, name: str, value: Value, by_reference: bool = False) -> None:
+        """`by_reference` is for a parameter that is never rebound, and so can be the caller's own local array."""
+        assert self.bound is not None
+        if name in self.held_by_team:
+            raise Unsupported(
+                f"'{name}' belongs to the whole team, so its threads cannot assign it in a loop over team.range.\n"
+                "Use team.sum, team.min or team.max, an array, or a new name."
+            )
+        if by_reference and isinstance(value, Mixed) and value.is_array:
+            self._storage[name] = value.name
+        else:
+            value = value if by_reference else self._builder.detached(value)
+            stem = f"v{self.typing.number}_{len(self._storage)}_{identifier(name)}"
+            for part in parts(self._builder.bind(self._storage.setdefault(name, stem), value)):
+                if isinstance(part, Row):
+                    self._builder.array_names.setdefault(part.array, name)
+        self.bound = {**self.bound, name: kind_of(value)}
+
+
+def assigned_names(code: ast.AST) -> tuple[set[str], set[str]]:
+    """The names that are assigned, and those of them that are so by more than `+=` and its kin."""
+    nodes = list(ast.walk(code))
+    hidden = {name for each in nodes if isinstance(each, ast.comprehension) for name in ast.walk(each.target)}
+    updated = {each.target for each in nodes if isinstance(each, ast.AugAssign)}
+    names = [each for each in nodes if isinstance(each, ast.Name) and not isinstance(each.ctx, ast.Load)]
+    names = [each for each in names if each not in hidden]
+    return {each.id for each in names}, {each.id for each in names if each not in updated}

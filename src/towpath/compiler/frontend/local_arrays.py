@@ -1,0 +1,255 @@
+"""Arithmetic on small arrays, written out element by element. Their shapes are known when the kernel is compiled."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from towpath.compiler.ir import arithmetic, checks, mixed
+from towpath.compiler.ir import nodes as ir
+from towpath.compiler.ir.builder import Builder, positions
+from towpath.compiler.ir.mixed_slots import conversion
+from towpath.compiler.ir.types import BOOL, C_NAMES, INT, SUPPORTED, DType, Scalar, wrap
+from towpath.compiler.ir.values import (
+    NONE,
+    Axis,
+    Local,
+    Mixed,
+    Row,
+    Static,
+    Unsupported,
+    Value,
+    describe,
+    kind_of,
+    members_of,
+    parts,
+    type_of_member,
+)
+
+from .inputs import Inputs
+
+LARGEST = 1024  # elements
+LARGEST_ROW = 64  # of an argument, each of whose sizes is compiled anew
+VARYING_SHAPE = (
+    "the shape of scratch or of a private or local array, and the bounds of a slice, must be known at the launch.\n"
+    "Work it out from literals, integer arguments, globals, shapes and team.size, and assign its variables once."
+)
+_ON_CONSTANTS: dict[str, Callable[..., int]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "floor_divide": lambda a, b: a // b if b else 0,
+    "left_shift": lambda a, b: a << b if 0 <= b < 64 else 0,
+    "right_shift": lambda a, b: a >> b if b >= 0 else -(a < 0),
+    "remainder": lambda a, b: a % b if b else 0,
+    "power": lambda a, b: pow(a, b, 2**64) if b >= 0 else a**-b if abs(a) == 1 else 0,
+    "negative": operator.neg,
+    "first_unless_less": min,
+    "first_unless_greater": max,
+    "minimum": min,
+    "cast": int,
+}
+
+Grid = np.ndarray[Any, Any]  # of expressions, so that NumPy broadcasts and transposes them
+
+
+def is_array(value: Value) -> bool:
+    if isinstance(value, Mixed):
+        return value.is_array
+    return isinstance(value, Local) or (isinstance(value, Row) and value.ndim > 0)
+
+
+def grid_of(local: Local) -> Grid:
+    return np.fromiter(local.items, object).reshape(local.shape)
+
+
+def known_dtype(value: Value) -> DType:
+    named = value.value if isinstance(value, Static) else None
+    if not (isinstance(named, type | np.dtype) and np.dtype(named) in C_NAMES):
+        raise Unsupported(f"this needs a dtype such as np.float32 or x.dtype. Kernels work with {SUPPORTED}.")
+    return np.dtype(named)
+
+
+def check_size(shape: tuple[int, ...]) -> tuple[int, ...]:
+    if not (shape and min(shape) > 0 and math.prod(shape) <= LARGEST):
+        raise Unsupported(
+            f"a local array has at least one axis and 1 to {LARGEST:,} elements, and this has shape {shape}.\n"
+            "Pass a larger one as an argument, or use team.scratch."
+        )
+    return shape
+
+
+class LocalArrays:
+    def __init__(self, builder: Builder, inputs: Inputs) -> None:
+        self.builder, self._inputs = builder, inputs
+
+    def known_shape(self, value: Value) -> tuple[int, ...]:
+        sizes = value if isinstance(value, tuple) else (value,)
+        shape = tuple(self._known(mixed.whole_number(self.builder, each, "a size")) for each in sizes)
+        if min(shape, default=0) < 0:
+            raise Unsupported(f"{shape} is not a shape.")
+        return shape
+
+    def _known(self, expr: ir.Expr | None) -> int:
+        if isinstance(expr, ir.Const):
+            return int(expr.value)
+        if isinstance(expr, ir.Apply) and expr.op in _ON_CONSTANTS and all(each.type.is_integer for each in expr.args):
+            return wrap(_ON_CONSTANTS[expr.op](*map(self._known, expr.args)), expr.type.dtype)
+        if isinstance(expr, ir.Var):
+            if definition := self.builder.definitions.get(expr):
+                self.builder.taken_as_constant.add(expr)
+                return self._known(
+                    definition.value if isinstance(definition, ir.Assign) else conversion(definition, INT.dtype)
+                )
+            if (value := self._inputs.freeze(expr)) is not None:
+                return value
+        raise Unsupported(VARYING_SHAPE)
+
+    def _shape_of(self, row: Row) -> tuple[int, ...]:
+        shape, most = self.known_shape(row.shape), LARGEST_ROW if row.array.space == "argument" else LARGEST
+        if not 0 < math.prod(shape) <= most:
+            raise Unsupported(
+                f"this uses a whole array of shape {shape} from '{row.array.label}', and the limit is 1 to {most} "
+                "elements.\nIndex it to get one element, or loop over it."
+            )
+        return shape
+
+    def read(self, value: Value) -> Local:
+        if isinstance(value, Row) and value.ndim:
+            return self.builder.load_all(value, self._shape_of(value))
+        if not isinstance(value, Local):
+            raise Unsupported(f"an array is needed here, but this is {describe(kind_of(value))}.")
+        self.builder.note_read(value)
+        return value
+
+    def made_of(self, shape: tuple[int, ...], items: Sequence[ir.Expr]) -> Local:
+        strong = (arithmetic.cast(each, Scalar(each.type.dtype)) for each in items)
+        return Local(check_size(shape), tuple(map(self.builder.hold_number, strong)))
+
+    def converted(self, value: Value, dtype: DType | None = None) -> Value:
+        """What `np.array` makes of an array, or of nested tuples."""
+        if dtype is not None:
+            return self._converted_to(value, dtype)
+        possible = {np.dtype(bool)}
+        for part in parts(value):
+            members = members_of(kind_of(part))
+            dtypes = (
+                [part.array.type.dtype] if isinstance(part, Row) else [type_of_member(one).dtype for one in members]
+            )
+            possible = {np.promote_types(first, second) for first in possible for second in dtypes} or possible
+        if len(possible) > 1:
+            return mixed.by_type(self.builder, self.converted, value)
+        return self._converted_to(value, possible.pop())
+
+    def _converted_to(self, value: Value, dtype: DType) -> Local:
+        return self.made_of(*self._flattened(value, dtype))
+
+    def _flattened(self, value: Value, dtype: DType) -> tuple[tuple[int, ...], list[ir.Expr]]:
+        if is_array(value):
+            local = self.read(value)
+            return local.shape, [arithmetic.cast(item, Scalar(dtype)) for item in local.items]
+        if not isinstance(value, tuple):
+            return (), [self.element(value, dtype)]
+        rows = [self._flattened(row, dtype) for row in value]
+        if len(shapes := {shape for shape, _ in rows}) > 1:
+            raise Unsupported("the rows of an array must have one length, and these differ.")
+        return (len(rows), *next(iter(shapes), ())), [item for _, items in rows for item in items]
+
+    def element(self, value: Value, dtype: DType) -> ir.Expr:
+        """A number as an array of this dtype takes it."""
+        builder = self.builder
+        stored = mixed.by_type(builder, lambda number: checks.stored(builder, number, dtype), builder.any_number(value))
+        return builder.number(stored)
+
+    def map(self, function: Callable[..., Value], args: Sequence[Value]) -> Value:
+        """A function of numbers, applied as a ufunc is."""
+        return mixed.by_type(self.builder, functools.partial(self._map, function), *args)
+
+    def operate(self, ufunc: np.ufunc, *args: Value) -> Value:
+        """A Python operator, on numbers or small arrays."""
+
+        def on_numbers(*numbers: ir.Expr) -> Value:
+            are_ints = all(number.type in (BOOL, INT) for number in numbers)
+            if ufunc is np.power and are_ints and mixed.has_minus(numbers[1]):
+                return mixed.power_of_ints(self.builder, *numbers)
+            result = arithmetic.operator(ufunc, *numbers)
+            checks.of_operator(self.builder, ufunc, numbers)
+            return result
+
+        return self.map(on_numbers, args)
+
+    def _map(self, function: Callable[..., Value], *args: Value) -> Value:
+        if not any(map(is_array, args)):
+            return function(*map(self.builder.number, args))
+        operands = [
+            self.read(each) if is_array(each) else Local((), (self.builder.hold_number(each),)) for each in args
+        ]
+        try:
+            grids = np.broadcast_arrays(*map(grid_of, operands))
+        except ValueError:
+            shapes = " and ".join(str(each.shape) for each in operands)
+            raise Unsupported(f"arrays of shapes {shapes} cannot be broadcast together.") from None
+        shape, columns = check_size(grids[0].shape), zip(*(each.flat for each in grids), strict=True)
+        return self.made_of(shape, [self.builder.number(function(*each)) for each in columns])
+
+    def part(self, row: Row, name: str) -> Value:
+        """`.real` or `.imag`, which NumPy gives as a view."""
+        local = self.read(row)
+        items = tuple(arithmetic.part(name, each) for each in local.items)
+        return self.builder.sharing(Local(local.shape, items), row.array)
+
+    def sliced(self, row: Row, axis: int, bounds: Sequence[Value]) -> Row:
+        """`bounds` are the start, stop and step."""
+        known = (
+            None if bound == NONE else self._known(mixed.whole_number(self.builder, bound, "a bound"))
+            for bound in bounds
+        )
+        cut, (number, span) = slice(*known), row.axes[axis]
+        if cut.step == 0 or not (span := (span or range(self._known(row.shape[axis])))[cut]):
+            raise Unsupported("this slice is empty or has a step of zero. In kernels it needs at least one element.")
+        return replace(row, axes=(*row.axes[:axis], Axis(number, span), *row.axes[axis + 1 :]))
+
+    def unpacked(self, value: Value) -> Value:
+        """An array as the tuple of its rows. Anything else as it is."""
+        if isinstance(value, Mixed) and value.is_array:
+            return mixed.by_type(self.builder, self.unpacked, value)
+        if isinstance(value, Row) and value.ndim:
+            rows = (value.at(*at) for at in positions(self._shape_of(value)[:1]))
+            return self.builder.read_scalars(tuple(rows))
+        if not isinstance(value, Local):
+            return value
+        self.builder.note_read(value)
+        if len(value.shape) == 1:
+            return value.items
+        return tuple(replace(value, shape=value.shape[1:], items=tuple(each.flat)) for each in grid_of(value))
+
+    def store(self, place: Row, value: Value) -> None:
+        if not place.ndim:
+            self.builder.store(place.array, place.indexes, self.element(value, place.array.type.dtype))
+            return
+        shape = self._shape_of(place)
+        if is_array(value) or isinstance(value, tuple):
+            given = self._converted_to(value, place.array.type.dtype)
+        else:
+            given = Local((), (self.builder.hold_number(self.element(value, place.array.type.dtype)),))
+        try:
+            items = np.broadcast_to(grid_of(given), shape).flat
+        except ValueError:
+            raise Unsupported(
+                f"values of shape {given.shape} cannot be assigned to an array of shape {shape}."
+            ) from None
+        for indexes, item in zip(positions(shape), items, strict=True):
+            self.builder.store(place.array, place.at(*indexes).indexes, item)
+
+    def update(self, place: Row, value: Value) -> None:
+        """The store of `+=` and its kin."""
+        result, dtype = self.read(value).type.dtype, place.array.type.dtype
+        if not np.can_cast(result, dtype, "same_kind"):
+            raise Unsupported(f"an array of {dtype} cannot be updated in place with {result}. Give it that dtype.")
+        self.store(place, value)

@@ -1,0 +1,175 @@
+"""Turns a Python function and its arguments into a typed kernel."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from types import FunctionType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from towpath.compiler.ir import arithmetic
+from towpath.compiler.ir import nodes as ir
+from towpath.compiler.ir.builder import Builder
+from towpath.compiler.ir.mixed_slots import expanded
+from towpath.compiler.ir.native import Native
+from towpath.compiler.ir.types import ArrayType
+from towpath.compiler.ir.values import Kind, Static, TupleKind, Typing, Unsupported, Value, kind_of, scalars_in
+from towpath.compiler.passes import intervals
+from towpath.errors import CompileError
+
+from . import aliases
+from .inputs import Inputs, identifier
+from .local_arrays import VARYING_SHAPE
+from .messages import LOG, POSITION, Message
+from .reducers import Folds, Reduction
+from .source import source_of, too_deep
+from .statements import Call, Pass
+from .teams import Team
+
+
+class Teams(NamedTuple):
+    size: int
+    in_a_grid: bool  # whether a team's index is a tuple
+
+
+class Lowered(NamedTuple):
+    kernel: ir.Kernel
+    inputs: Inputs
+    function: Any
+    arguments: tuple[Value, ...]
+    typing: Typing
+    result: Kind
+    combiners: dict[str, tuple[Any, Typing]]  # the function of each custom fold, by its first variable
+    teams: Teams | None
+    messages: tuple[Message, ...]  # what it can print
+
+    @property
+    def returns_tuple(self) -> bool:
+        return isinstance(self.result, TupleKind)
+
+
+def lower(
+    function: FunctionType,
+    args: tuple[Any, ...],
+    unit_steps: Sequence[bool],
+    reduction: Reduction | None,
+    check: bool,
+    array_type: Callable[[Any], ArrayType | None],
+    teams: Teams | None = None,
+) -> Lowered:
+    """`unit_steps` has an entry for each range of the policy. `array_type` recognises arrays."""
+    source, team_size = source_of(function), teams.size if teams else 0
+    dimensions = tuple(ir.Dimension.numbered(axis) for axis in range(len(unit_steps)))
+    indexes: list[Value] = [_index(each, unit) for each, unit in zip(dimensions, unit_steps, strict=True)]
+    if teams:
+        indexes = [Static(Team(tuple(indexes) if teams.in_a_grid else indexes[0], teams.size))]
+    inputs = Inputs(function, args, array_type)
+    inputs.objects["ops"] = reduction.ops if reduction else ()
+    typings = [Typing(0)]
+    try:
+        names = _argument_names(function, len(indexes), len(args))
+        values = [*indexes, *(inputs.bind(f"args[{at}]", name) for at, name in enumerate(names))]
+    except Unsupported as problem:
+        raise TypeError(f"{source.name}: {problem}") from None
+    combiners: dict[str, tuple[Any, Typing]] = {}
+
+    def combine(at: int, left: Value, right: Value) -> tuple[Builder, Value]:
+        combiner = inputs.bind(f"ops[{at}].combine", "the Reducer's function")
+        assert isinstance(combiner, Static)
+        typings.append(typing := Typing(len(typings)))
+        first = scalars_in(left)[0]
+        assert isinstance(first, ir.Var)
+        combiners[first.name] = combiner.value, typing
+        return _lower_until_settled(combiner, typing, [left, right], inputs, typings)
+
+    try:
+        builder, result = _lower_until_settled(
+            Static(function, "function"), typings[0], values, inputs, typings, check, team_size
+        )
+        folds = (
+            Folds(builder, reduction, arithmetic.row_major_position(dimensions), combine).of(result)
+            if reduction
+            else ()
+        )
+        scan = reduction.scan if reduction else None
+        body = expanded(builder)
+        if scan and any(
+            isinstance(each, ir.Store | ir.Atomic) and each.array.space == "argument" for each in ir.walk(body)
+        ):
+            raise Unsupported(
+                "a scan's kernel may run twice, so it cannot write arrays or print. Do that in a parallel_for."
+            )
+        if not all(builder.definitions[each] for each in builder.taken_as_constant):
+            raise Unsupported(VARYING_SHAPE)
+        if builder.messages:
+            body = (ir.Assign(POSITION, arithmetic.row_major_position(dimensions)), *body)
+        for each, size in inputs.packed_rows():
+            assert isinstance(each.parameter, ir.Array)
+            stride = each.parameter.stride(each.parameter.type.ndim - 2)
+            assert isinstance(stride, ir.Var)
+            body = (ir.Assign(stride, arithmetic.integer(size)), *body)  # which hides the argument
+        body = intervals.simplified(body, inputs.frozen)
+    except RecursionError:
+        raise too_deep(source.name) from None
+    except Unsupported as problem:
+        raise CompileError(f"{source.name}: {problem}\n{source.where(source.node)}") from None
+    parameters = [each.parameter for each in inputs.found]
+    kernel = ir.Kernel(
+        name=identifier(source.name),
+        dimensions=dimensions,
+        arrays=(
+            *(each for each in parameters if isinstance(each, ir.Array)),
+            *([LOG] if builder.messages else []),
+            *(out for each in folds for out in each.outs),
+        ),
+        scalars=tuple(each for each in parameters if isinstance(each, ir.Var)),
+        body=body,
+        folds=folds,
+        scan=scan,
+        team_size=team_size,
+        scratch=tuple(builder.scratch),
+        sites=tuple(builder.sites),
+        origin=(source.name, source.file, source.node.lineno),
+        native=next((each for each in args if isinstance(each, Native)), None),
+    )
+    given, messages = tuple(values[len(indexes) :]), tuple(builder.messages)
+    return Lowered(kernel, inputs, function, given, typings[0], kind_of(result), combiners, teams, messages)
+
+
+def _lower_until_settled(
+    function: Static,
+    typing: Typing,
+    values: list[Value],
+    inputs: Inputs,
+    typings: list[Typing],
+    check: bool = True,
+    team_size: int = 0,
+) -> tuple[Builder, Value]:
+    while True:
+        state = Pass(Builder(check, team_size), inputs, typings)
+        result = Call(state, function, typing).lower(list(values), {})
+        if state.settled:
+            builder, name = state.builder, source_of(function.value).name
+            builder.statements = list(aliases.checked(tuple(builder.statements), name, builder.array_names))
+            return builder, result
+
+
+def _index(dimension: ir.Dimension, unit_step: bool) -> ir.Expr:
+    counter = dimension.counter
+    offset = counter if unit_step else arithmetic.operator(np.multiply, counter, dimension.step)
+    return arithmetic.operator(np.add, dimension.start, offset)
+
+
+def _argument_names(function: FunctionType, indexes: int, count: int) -> list[str]:
+    signature = inspect.signature(function, follow_wrapped=False)
+    try:
+        signature.bind(*range(indexes + count))
+    except TypeError as error:
+        raise Unsupported(
+            f"{error}.\nIt takes {signature}, and is given {indexes} "
+            f"{'index' if indexes == 1 else 'indexes'} by the policy and then {count} of your arguments."
+        ) from None
+    named = function.__code__.co_varnames[indexes : function.__code__.co_argcount]
+    return [named[at] if at < len(named) else f"argument {at + 1}" for at in range(count)]

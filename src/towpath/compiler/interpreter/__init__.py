@@ -1,0 +1,1 @@
+"""Runs a kernel as Python, for the debugger."""

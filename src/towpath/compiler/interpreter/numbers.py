@@ -1,0 +1,246 @@
+"""Arithmetic for interpreted kernels: Python's and NumPy's, except that ints have 64 bits and floats never raise."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from towpath.compiler.frontend.calls import STORING_ATOMICS
+from towpath.compiler.frontend.functions import COMPLEX_TWINS, NUMPY_TWINS
+from towpath.compiler.frontend.inputs import numpy_twin
+from towpath.compiler.intrinsics import atomics, standard_values
+from towpath.compiler.intrinsics.fma import fma
+from towpath.compiler.ir.arithmetic import BITWISE, COMPARISONS
+from towpath.compiler.ir.types import INT, Scalar, convert, promote, type_of
+
+
+def read_scalars(value: Any) -> Any:
+    if type(value) is tuple:
+        return tuple(map(read_scalars, value))
+    return value[()] if isinstance(value, np.ndarray) and value.ndim == 0 else value
+
+
+def as_type(value: Any, scalar: Scalar) -> Any:
+    converted = convert(read_scalars(value), scalar.dtype)
+    return converted.item() if scalar.weak else converted
+
+
+def _type(value: Any) -> Scalar:
+    found = type_of(value)
+    assert found is not None, "the compiler admits only numbers here"
+    return found
+
+
+def _is_array(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.ndim > 0
+
+
+def element_wise(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A function of numbers that also takes arrays, beside which Python's numbers stay weak."""
+
+    def apply(*args: Any) -> Any:
+        if not any(map(_is_array, args)):
+            return function(*args)
+        shape = np.broadcast_shapes(*(each.shape for each in args if _is_array(each)))
+        args = tuple(np.broadcast_to(each, shape) if _is_array(each) else each for each in args)
+        items = [function(*(each[at] if _is_array(each) else each for each in args)) for at in np.ndindex(shape)]
+        return np.array(items).reshape(shape)
+
+    return apply
+
+
+def converted(values: Any, dtype: Any) -> Any:
+    """As `astype`, with the integers that compiled code makes of floats that do not fit."""
+    if _is_array(values := read_scalars(values)):
+        return np.array([converted(item, dtype) for item in values])
+    return convert(values, np.dtype(dtype))
+
+
+def _storable(values: Any, dtype: Any) -> Any:
+    """What NumPy is to put in an array. It raises for the numbers that it is left to convert."""
+    if isinstance(values := read_scalars(values), tuple | list):
+        return [_storable(item, dtype) for item in values]
+    dtype = np.dtype(dtype)
+    wraps = _is_array(values) or (dtype.kind == "u" and not _type(values).weak)
+    return converted(values, dtype) if wraps or (type(values) is int and dtype.itemsize == 8) else values
+
+
+def _array(values: Any, dtype: Any = None) -> Any:
+    return np.array(values) if dtype is None else np.array(_storable(values, dtype), dtype)
+
+
+def _full(shape: Any, fill_value: Any, dtype: Any = None) -> Any:
+    if dtype is None:
+        return np.full(shape, fill_value)
+    is_int = type(fill_value) is int
+    return np.full(shape, _of_type(np.dtype(dtype).type, fill_value) if is_int else converted(fill_value, dtype))
+
+
+def _of_type(scalar_type: Any, value: Any) -> Any:
+    """`np.uint8(value)` and its kin."""
+    value = read_scalars(value)
+    is_python = not _is_array(value) and _type(value).weak
+    return scalar_type(_storable(value, scalar_type)) if is_python else converted(value, scalar_type)
+
+
+def _numpy(ufunc: np.ufunc, *args: Any) -> Any:
+    args = read_scalars(args)
+    common, name = functools.reduce(promote, map(_type, args)), ufunc.__name__
+    has_64_bits = common.weak or (common.is_integer and common.dtype.itemsize == 8)
+    if has_64_bits and name not in COMPARISONS and not name.startswith("logical"):
+        # NumPy refuses a Python int that does not fit, where kernels keep its bits.
+        dtypes = [_type(arg).dtype if ufunc is np.ldexp else common.dtype for arg in args]
+        args = tuple(map(convert, args, ufunc.resolve_dtypes((*dtypes, None))))
+    if ufunc is np.reciprocal and common.is_integer and args[0] == 0:
+        return convert(math.inf if common.kind == "i" else 0, common.dtype)
+    return standard_values.evaluate(ufunc, *args)
+
+
+def operator(ufunc: np.ufunc | None) -> Callable[..., Any]:
+    def operate(*args: Any) -> Any:
+        assert ufunc is not None, "the compiler admits only known operators here"
+        args = read_scalars(args)
+        if type(args[0]) is complex and isinstance(args[-1], np.float64):
+            args = (args[0], float(args[1]))
+        if not all(_type(arg).weak for arg in args):
+            return _numpy(ufunc, *args)
+        if ufunc.__name__ not in BITWISE:
+            args = tuple(int(arg) if isinstance(arg, bool) else arg for arg in args)
+        if any(type(arg) is int and not -(2**63) <= arg < 2**64 for arg in args):
+            args = tuple(map(float, args))  # Only a literal is so large, and only where it stands for a float.
+        if ufunc in _ON_INTS and all(type(arg) is int for arg in args):
+            return as_type(_ON_INTS[ufunc](*args), INT)
+        if ufunc is np.divide and all(type(arg) is int for arg in args):
+            return args[0] / args[1]
+        return _numpy(ufunc, *args).item()
+
+    return element_wise(operate)
+
+
+# Python's own operators, where NumPy's would not raise.
+_ON_INTS: dict[np.ufunc, Callable[[int, int], int]] = {
+    np.floor_divide: lambda a, b: a // b,
+    np.remainder: lambda a, b: a % b,
+    np.left_shift: lambda a, b: a << min(b, 64),
+    np.right_shift: lambda a, b: a >> b,
+}
+
+
+def in_place(operate: Callable[..., Any]) -> Callable[[Any, Any], Any]:
+    """`+=` and its kin."""
+
+    def update(old: Any, other: Any) -> Any:
+        new = operate(old, other)
+        if not _is_array(old):
+            return new
+        Indexed(old)[...] = new
+        return old
+
+    return update
+
+
+def negative_power(base: Any, exponent: Any) -> Any:
+    """`2 ** -k` is a float if the exponent is negative, as in Python."""
+    is_fraction = all(type(operand) in (bool, int) for operand in (base, exponent)) and exponent < 0
+    return operator(np.power)(float(base) if is_fraction else base, exponent)
+
+
+class Indexed:
+    """An array or a tuple, whose items are read and stored as compiled code does it."""
+
+    def __init__(self, items: Any) -> None:
+        self._items = items
+
+    def __getitem__(self, index: Any) -> Any:
+        try:
+            return self._items[index]
+        except OverflowError as error:  # NumPy's complaint about an index beyond 2⁶³
+            raise IndexError(str(error)) from None
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        self[index]  # A bad index comes first.
+        self._items[index] = _storable(value, self._items.dtype)
+
+
+class ByValue(tuple[Any, ...]):
+    """A tuple in which NaN is never found. Python finds it by identity, which numbers in kernels lack."""
+
+    def __contains__(self, wanted: object) -> bool:
+        return any(wanted == each for each in self)
+
+
+class Element:
+    """The target of an augmented assignment, read before the right-hand side is evaluated."""
+
+    def __init__(self, array: np.ndarray[Any, Any], index: Any) -> None:
+        self.old = Indexed(array)[index]
+        self.store = functools.partial(Indexed(array).__setitem__, index)
+
+
+def function(callee: Any) -> Callable[..., Any]:
+    """What a kernel gets when it calls a built-in, `math` or NumPy function."""
+    callee = numpy_twin(callee) or callee
+    if callee in STORING_ATOMICS:
+        return lambda array, index, value: callee(array, read_scalars(index), _array((value,), array.dtype)[0])
+    if callee in atomics.KINDS:
+        return lambda array, *args: callee(array, *read_scalars(args))
+    if getattr(callee, "__name__", None) == "astype":
+        return functools.partial(converted, callee.__self__)
+    if isinstance(callee, np.ufunc) and callee is not np.matmul:
+        return element_wise(functools.partial(_numpy, callee))
+    if isinstance(callee, type) and issubclass(callee, np.generic):
+        return functools.partial(_of_type, callee)
+    if callee in NUMPY_TWINS or callee in COMPLEX_TWINS or callee in (math.gamma, math.lgamma):
+        return functools.partial(_without_raising, callee)
+    changed = _CHANGED.get(callee, callee)
+    return lambda *args, **keywords: read_scalars(changed(*read_scalars(args), **keywords))
+
+
+def _without_raising(callee: Any, *args: Any) -> Any:
+    try:
+        return callee(*args)
+    except (ValueError, ArithmeticError):
+        if callee in COMPLEX_TWINS:
+            return COMPLEX_TWINS[callee](*map(complex, args)).item()
+        if callee is math.log and len(args) == 2:
+            return float(np.log(float(args[0])) / np.log(float(args[1])))
+        if callee in NUMPY_TWINS:
+            return NUMPY_TWINS[callee](*map(float, args)).item()
+        if callee is math.lgamma:
+            return math.inf
+        return math.nan if args[0] <= -1 else math.copysign(math.inf, args[0])
+
+
+def _to_int(rounding: np.ufunc) -> Callable[..., Any]:
+    def rounded(value: Any) -> Any:
+        return int(np.int64(int(rounding(value)))) if _type(value).kind == "f" else as_type(value, INT)
+
+    return rounded
+
+
+def _where(test: Any, *sides: Any) -> Any:
+    return convert(sides[0 if test else 1], promote(*map(_type, sides)).dtype)
+
+
+_CHANGED: dict[Any, Callable[..., Any]] = {
+    int: _to_int(np.trunc),
+    round: _to_int(np.rint),
+    math.floor: _to_int(np.floor),
+    math.ceil: _to_int(np.ceil),
+    math.trunc: _to_int(np.trunc),
+    math.gcd: lambda a, b: as_type(math.gcd(int(a), int(b)), INT),
+    abs: operator(np.absolute),
+    pow: operator(np.power),
+    divmod: lambda a, b: (operator(np.floor_divide)(a, b), operator(np.remainder)(a, b)),
+    fma: element_wise(fma),
+    np.where: element_wise(_where),
+    np.array: _array,
+    np.empty: np.zeros,
+    np.empty_like: np.zeros_like,
+    np.full: _full,
+    sum: lambda items, start=0: functools.reduce(operator(np.add), items, start),
+}

@@ -1,0 +1,1 @@
+"""Functions that kernels compile, with the meaning that they have in plain Python."""

@@ -1,0 +1,92 @@
+"""How a kernel's arguments are packed: eight-byte slots, the same for every target.
+
+First the number of the kernel's first fault site. Then each range's start, length and step; each array's
+address, shape and strides; each number, widened. A scan has one more, which is 1 in the first of a GPU's two launches
+over teams.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from .types import C_NAMES, Scalar
+
+if TYPE_CHECKING:
+    from . import nodes as ir
+
+SLOT_BYTES = 8
+
+_SLOTS = {"b": ("i64", "q"), "i": ("i64", "q"), "u": ("u64", "Q"), "f": ("f64", "d"), "c": ("f64", "dd")}
+
+
+class Slot(NamedTuple):
+    c_type: str
+    name: str
+
+
+def gpu_entry(kernel: ir.Kernel) -> str:
+    return f"towpath_{kernel.name}"
+
+
+def array_slots(ndim: int) -> int:
+    return 1 + 2 * ndim
+
+
+def first_array_slot(kernel: ir.Kernel) -> int:
+    return 1 + 3 * len(kernel.dimensions)
+
+
+def struct_format(kernel: ir.Kernel) -> str:
+    """For `struct`. Each array is one bytes object, and a complex number is two floats."""
+    arrays = "".join(f"{SLOT_BYTES * array_slots(each.type.ndim)}s" for each in kernel.arrays)
+    scalars = "".join(_SLOTS[each.type.kind][1] for each in kernel.scalars)
+    return f"={first_array_slot(kernel)}q{arrays}{scalars}{'8x' if kernel.scan else ''}"
+
+
+def slots(kernel: ir.Kernel) -> list[Slot]:
+    found = [Slot("i64", "first_site")]
+    for dimension in kernel.dimensions:
+        found += [Slot("i64", each.name) for each in (dimension.start, dimension.length, dimension.step)]
+    for array in kernel.arrays:
+        constant = "" if array in kernel.writes else "const "
+        # With restrict, a GPU thread keeps a value across a barrier at which another thread has changed it.
+        restrict = "" if kernel.aliased or (kernel.team_size and array in kernel.writes) else "__restrict__"
+        found.append(Slot(f"{constant}{C_NAMES[array.type.dtype]} *{restrict}", array.name))
+        sizes = (each(axis) for each in (array.extent, array.stride) for axis in range(array.type.ndim))
+        found += [Slot("i64", each.name) for each in sizes if hasattr(each, "name")]
+    for scalar in kernel.scalars:
+        found += [Slot(_SLOTS[scalar.type.kind][0], name) for name in _slot_names(scalar.name, scalar.type)]
+    return [*found, Slot("i64", "totals_only")] if kernel.scan else found
+
+
+def declarations(slots: Sequence[Slot]) -> dict[str, str]:
+    """For a template: the slots as a function's parameters, and as the fields of a structure."""
+    declared = [f"{slot.c_type} {slot.name}" for slot in slots]
+    return {"parameters": ", ".join(declared), "slots": " ".join(f"{each};" for each in declared)}
+
+
+def unpack_scalars(scalars: Sequence[ir.Var], owner: str = "") -> list[str]:
+    """C declarations that give each number its own type again. `owner` leads to the slots."""
+    lines = []
+    for scalar in scalars:
+        c_type = C_NAMES[scalar.type.dtype]
+        narrow = f"tp_complex_{c_type}" if scalar.type.kind == "c" else f"({c_type})"
+        parts = ", ".join(owner + each for each in _slot_names(scalar.name, scalar.type))
+        lines.append(f"const {c_type} {scalar.name} = {narrow}({parts});")
+    return lines
+
+
+def _slot_names(name: str, scalar: Scalar) -> list[str]:
+    return [f"{name}_real", f"{name}_imag"] if scalar.kind == "c" else [f"{name}_wide"]
+
+
+def byte_range(address: int, itemsize: int, shape: Sequence[int], strides: Sequence[int]) -> tuple[int, int]:
+    """The start and stop of the bytes that an array with at least one element spans."""
+    start, stop = address, address + itemsize
+    for extent, stride in zip(shape, strides, strict=True):
+        if stride < 0:
+            start += (extent - 1) * stride * itemsize
+        else:
+            stop += (extent - 1) * stride * itemsize
+    return start, stop

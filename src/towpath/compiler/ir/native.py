@@ -1,0 +1,35 @@
+"""Hand-written C and CUDA C that stand in for what a team kernel would compile to."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from string import Template
+from typing import TYPE_CHECKING
+
+from . import arguments
+
+if TYPE_CHECKING:
+    from . import nodes as ir
+
+
+@dataclass(frozen=True, eq=False)
+class Native:
+    """Given as one of a kernel's arguments. The Python code still declares the reads and writes, and runs on `sim`.
+
+    Each text is a whole program. In it, a dollar name is the kernel's parameter of that name, or one of `$entry`,
+    `$parameters`, `$slots` (the same, as the fields of a structure) and `$teams` (their number).
+    """
+
+    cpu: str
+    gpu: str
+    threads: int  # in a GPU's block, which holds several teams
+
+
+def filled(text: str, kernel: ir.Kernel) -> str:
+    slots = arguments.slots(kernel)
+    return Template(text).substitute(
+        {slot.name.partition("_")[2].removesuffix("_wide"): slot.name for slot in slots},
+        entry=arguments.gpu_entry(kernel),
+        **arguments.declarations(slots),
+        teams=kernel.dimensions[0].length.name,
+    )

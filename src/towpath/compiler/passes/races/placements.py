@@ -1,0 +1,52 @@
+"""Where a launch's arrays lie, and which of their elements coincide."""
+
+from __future__ import annotations
+
+import functools
+import math
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from towpath.compiler.ir.arguments import byte_range
+
+_MOST_WORK = 10_000  # for NumPy's exact test, which is exponential at worst
+
+
+class Placement(NamedTuple):
+    address: int
+    itemsize: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # in elements
+
+    def may_share(self, other: Placement) -> bool:
+        if not (all(self.shape) and all(other.shape)):
+            return False
+        (start, stop), (other_start, other_stop) = byte_range(*self), byte_range(*other)
+        if start >= other_stop or other_start >= stop:
+            return False
+        period = math.gcd(*(stride * place.itemsize for place in (self, other) for stride in place.strides))
+        if period and self.itemsize <= (other.address - self.address) % period <= period - other.itemsize:
+            return False  # as for two columns, and much quicker than what follows
+        try:
+            return self == other or np.shares_memory(self._as_numpy(), other._as_numpy(), max_work=_MOST_WORK)  # type: ignore[arg-type]
+        except np.exceptions.TooHardError:
+            return True
+
+    def _as_numpy(self) -> np.ndarray[Any, Any]:
+        """An array that must not be read, as the address may be a GPU's."""
+        strides = tuple(stride * self.itemsize for stride in self.strides)
+        interface = {"data": (self.address, True), "shape": self.shape, "strides": strides, "version": 3}
+        return np.asarray(SimpleNamespace(__array_interface__={**interface, "typestr": f"|V{self.itemsize}"}))
+
+
+@functools.lru_cache(maxsize=256)
+def may_repeat_elements(shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
+    """Whether different indexes may be one element, as after another library's `as_strided`."""
+    reach = 0
+    for stride, extent in sorted(zip(map(abs, strides), shape, strict=True)):
+        if extent > 1 and stride <= reach:
+            return True
+        reach += stride * (extent - 1)
+    return False

@@ -1,0 +1,242 @@
+"""Device memory that other processes on the node read: each GPU's one mailbox, and the mappings of others'.
+
+No event crosses processes. A slot is announced only when its copy has finished, and reused only when its reader has
+said that its own has. A mailbox never moves, so a handle cannot go stale when an array is freed. CUDA forbids
+freeing it while another process has it open, so its owner keeps a hold on it until it hears otherwise.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import os
+import weakref
+from collections.abc import Callable, Iterable
+from typing import NamedTuple, Protocol
+
+from towpath.errors import DeviceError
+from towpath.runtime.core import events, ordering
+from towpath.runtime.core.claims import while_open
+from towpath.runtime.core.devices import Device
+from towpath.runtime.core.state import lock
+from towpath.runtime.core.views import Block, Buffer, View, bytes_view
+from towpath.runtime.devices import lifecycle
+from towpath.runtime.devices.engines import Engine
+from towpath.runtime.memory import orphans
+from towpath.runtime.submission.transfers import copy_bytes, on_host
+from towpath.support import settings
+from towpath.support.locks import new_lock
+
+_ALIGNMENT = 256
+_MOST_SLOTS = 64  # Each one that is taken is looked at whenever a message is sent.
+_numbers = itertools.count()
+
+
+class Address(NamedTuple):
+    """All that another process needs to open a mailbox."""
+
+    kind: str
+    size: int
+    process: int
+    ordinal: int
+    number: int  # among the mailboxes that this process has had, so that nothing rests on handles being unique
+    handle: bytes
+
+
+def _buffer_at(address: int, size: int) -> Buffer:
+    return Buffer(Block(address, size), size)
+
+
+class Guest(Protocol):
+    """Is told if a mailbox is opened on its behalf, and then when that is closed."""
+
+    def opened(self) -> None: ...
+
+    def closed(self) -> None: ...
+
+
+class Hold:
+    """Until it is released or dropped, a buffer's memory and context outlast even `finalize`."""
+
+    def __init__(self, engine: Engine, buffer: Buffer) -> None:
+        self._engine, self._block = engine, buffer.block
+        with lock:
+            engine.check_open()
+            self._block.is_exported(loans_too=True)  # forgets the dead
+            self._block.exports[weakref.ref(self)] = False
+
+    @property
+    def is_orphaned(self) -> bool:
+        return bool(self._engine.closed)
+
+    def release(self) -> None:
+        with lock:
+            del self._block.exports[weakref.ref(self)]
+        if self.is_orphaned:
+            orphans.release_dropped()
+
+
+class Slot:
+    def __init__(self, taken: dict[int, int], view: View) -> None:
+        self._taken, self.view = taken, view
+        taken[view.offset] = view.size
+
+    def wait(self) -> None:
+        """Until the bytes are there for another process to read."""
+        on_host("hand-over to another process", self.view.engine, (self.view,), (), lambda: None)
+
+    def release(self) -> None:
+        with lock:
+            del self._taken[self.view.offset]
+
+
+class Mailbox:
+    def __init__(self, engine: Engine, size: int, settle: Callable[[], None]) -> None:
+        gpu = engine.gpu
+        assert gpu is not None
+        start, handle = gpu.call(gpu.driver.allocate_exported, size)
+        self.buffer = buffer = _buffer_at(start, size)
+        self.address = Address(engine.device.kind, size, os.getpid(), engine.device.index, next(_numbers), handle)
+        self._taken: dict[int, int] = {}  # sizes by offset
+
+        def give_back(block: Block) -> None:
+            settle()
+            with lock:
+                is_held = block.is_exported(loans_too=True)
+            if is_held:
+                orphans.keep(block, gpu)
+            else:
+                gpu.free(block.address)
+
+        gpu.at_close(give_back, buffer.block)
+
+    def put(self, source: View) -> Slot | None:
+        """Submits the copy. None if there is no room."""
+        slot = self._reserve(source.engine, source.size)
+        if slot is not None:
+            try:
+                copy_bytes(slot.view, source)
+            except BaseException:
+                slot.release()
+                raise
+        return slot
+
+    def _reserve(self, engine: Engine, size: int) -> Slot | None:
+        with lock:
+            start = 0
+            for offset, length in sorted(self._taken.items()):
+                if start + size <= offset:
+                    break
+                start = offset + -(-length // _ALIGNMENT) * _ALIGNMENT
+            if start + size > self.address.size or len(self._taken) >= _MOST_SLOTS:
+                return None
+            return Slot(self._taken, bytes_view(engine, self.buffer, start, start + size))
+
+
+class Reading:
+    """The work so far that reads a slot."""
+
+    def __init__(self, view: View) -> None:
+        with lock:
+            self._uses = ordering.last_uses(view.block, view.start, view.stop)
+            self._mark_unfinished()
+
+    def _mark_unfinished(self) -> None:
+        for lane, number in self._uses:
+            if number > lane.completed:
+                lane.mark()
+
+    def done(self) -> bool:
+        return all(lane.closed or lane.poll(number) for lane, number in self._uses)
+
+    def wait(self) -> None:
+        for lane, number in self._uses:
+            if not lane.closed:
+                lane.wait(number, "another process's mailbox", raising=False)
+
+
+class _Mapping(NamedTuple):
+    address: Address
+    buffer: Buffer
+    guest: Guest
+
+
+class _Mappings(dict[tuple[int, int], _Mapping]):
+    """By the owner's process and device."""
+
+
+_opening = new_lock()
+_mailboxes: weakref.WeakKeyDictionary[Engine, Mailbox | None] = weakref.WeakKeyDictionary()
+_mappings: weakref.WeakKeyDictionary[Engine, _Mappings] = weakref.WeakKeyDictionary()
+# Programs repeat their messages, and a view that has been used before is the quickest to submit.
+_slot_view = functools.lru_cache(maxsize=_MOST_SLOTS)(bytes_view)
+
+
+def mailbox_of(engine: Engine, settle: Callable[[], None]) -> Mailbox | None:
+    """None if this GPU cannot have one. `finalize` calls `settle`, which releases the holds that it can."""
+    with _opening:
+        if engine not in _mailboxes:
+            size = settings.whole_number("TOWPATH_MPI_MAILBOX", default=256, lowest=1) << 20
+            try:
+                _mailboxes[engine] = while_open(engine, lambda: Mailbox(engine, size, settle))
+            except (DeviceError, MemoryError) as error:
+                _mailboxes[engine] = None
+                events.emit(events.DEVICES, "ipc", f"{engine.device} has no mailbox: {error}")
+        return _mailboxes[engine]
+
+
+def try_to_open(engine: Engine, address: Address, guest: Guest) -> Buffer | None:
+    try:
+        with _opening:
+            return _open(engine, address, guest)
+    except (DeviceError, MemoryError) as error:
+        events.emit(events.DEVICES, "ipc", f"{engine.device} cannot open process {address.process}'s mailbox: {error}")
+        return None
+
+
+def take(
+    engine: Engine | None, address: Address, offset: int, size: int, guest: Guest, read: Callable[[View], None]
+) -> Reading:
+    """Has `read` submit its use of a slot. That is on this engine if it can be, else where the mailbox is open."""
+    with _opening:
+        if engine is None or (buffer := try_to_open(engine, address, guest)) is None:
+            buffer = _open(engine := _engine_for(address), address, guest)
+        read(view := _slot_view(engine, buffer, offset, offset + size))
+        return Reading(view)
+
+
+def _engine_for(address: Address) -> Engine:
+    for engine in lifecycle.open_engines():
+        if engine.device.kind == address.kind and (address.process, address.ordinal) in _mappings.get(engine, ()):
+            return engine
+    default = lifecycle.device()
+    return lifecycle.engine_of(default if default.kind == address.kind else Device(address.kind, address.ordinal))
+
+
+def _open(engine: Engine, address: Address, guest: Guest) -> Buffer:
+    gpu, own = engine.gpu, _mailboxes.get(engine)
+    engine.check_open()
+    if gpu is None or engine.device.kind != address.kind:
+        raise DeviceError(f"it is on a {address.kind} device")
+    if own and own.address == address:  # A process cannot open its own handle.
+        return own.buffer
+
+    def close(mappings: Iterable[_Mapping]) -> None:
+        for mapping in mappings:
+            gpu.call(gpu.driver.close_exported, mapping.buffer.block.address)
+            mapping.guest.closed()
+        _slot_view.cache_clear()
+
+    if (mappings := _mappings.get(engine)) is None:
+        mappings = _mappings[engine] = _Mappings()
+        gpu.at_close(close, mappings.values())
+    owner = address.process, address.ordinal
+    if owner in mappings and mappings[owner].address != address:  # The owner has finalized, and begun again.
+        stale = mappings.pop(owner)
+        view = bytes_view(engine, stale.buffer, 0, stale.buffer.size)
+        on_host("closing a mailbox", engine, (), (view,), lambda: close([stale]))
+    if owner not in mappings:
+        start = while_open(engine, lambda: gpu.call(gpu.driver.open_exported, address.handle))
+        mappings[owner] = _Mapping(address, _buffer_at(start, address.size), guest)
+        guest.opened()
+    return mappings[owner].buffer

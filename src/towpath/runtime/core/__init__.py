@@ -1,0 +1,1 @@
+"""Views of memory, the record of who has used them, and the waits that follow from it."""

@@ -1,0 +1,217 @@
+"""A lane is the inside of a GPU queue: a stream whose submissions are numbered."""
+
+from __future__ import annotations
+
+import bisect
+from collections import deque
+from operator import itemgetter
+from time import perf_counter
+from typing import TYPE_CHECKING, Any
+
+from towpath.backends.gpu.device import Stream
+from towpath.compiler.ir.types import DType
+from towpath.errors import DeviceError
+
+from . import events, fault_delivery
+from .fault_delivery import Failure, Suspects, is_overdue_here, overdue
+from .state import lock
+
+if TYPE_CHECKING:
+    from .views import View
+
+_MOST_MARKS = 256
+_LOOKS_FOR_A_SUM = 500  # about 40 µs, with the GIL held
+
+
+class Lane:
+    __slots__ = (
+        *("_caught_up_for", "_joining_event", "_marks", "adopted", "closed", "completed", "failures", "followers"),
+        *("follows", "foreign", "handed_out", "is_ready", "marks_to_make", "name", "number", "sharers", "stream"),
+        "suspect",
+    )
+
+    def __init__(self, stream: Stream, name: str, foreign: bool = False) -> None:
+        self.stream = stream
+        self.name = name
+        self.foreign = foreign  # another library's stream, or the default one
+        self.adopted = False  # a foreign stream that is also a queue
+        self.handed_out = False  # whether others know its handle, and so may have added work
+        # Who shares the operands of the submission in hand, and must follow it: a lane, the handle of a stream
+        # that has none, or None for the host.
+        self.sharers: dict[Lane | int | None, object] = {}
+        self.is_ready = False  # whether it made the last submission, and is not in the middle of that
+        self.number = 0  # of the latest submission
+        self.completed = 0  # known to have finished, with no fault left to raise
+        self.follows: dict[Lane, int] = {}  # how far this lane has waited for others
+        self.marks_to_make = 0  # how many more submissions get an event at once
+        self.closed = ""  # why it cannot be used
+        self._marks: deque[tuple[int, int]] = deque()  # a submission's number, and an event behind it
+        self.followers: set[Lane] = set()  # the lanes that have waited for this one
+        self.failures: list[Failure] = []  # the faults that their own threads have yet to get
+        self.suspect: list[Suspects] = []  # submissions that may depend on a fault which some thread has not had
+        self._caught_up_for: tuple[Lane, int] | None = None
+        self._joining_event: int | None = None
+
+    def mark(self) -> None:
+        """Records an event behind the latest submission. Under the lock."""
+        marks = self._marks
+        if not marks or marks[-1][0] < self.number:
+            # An event is only ever moved further down its own stream, which is safe for whoever waits for it.
+            reusable = marks and (len(marks) >= _MOST_MARKS or marks[0][0] <= self.completed)
+            marks.append((self.number, self.stream.record(marks.popleft()[1] if reusable else None)))
+
+    def catch_up(self, follower: Lane | None = None) -> int:
+        """Gives a number to whatever others have put on the stream so far. Under the lock.
+
+        Once is enough for all the operands of the submission that `follower` is making.
+        """
+        submission = (follower, follower.number) if follower else None
+        if submission is None or submission != self._caught_up_for:
+            self.number += 1
+            try:
+                self.mark()
+            except DeviceError:
+                self.number -= 1  # The stream may be gone, and later waits must not go looking for it.
+                raise
+            self._caught_up_for = submission
+        return self.number
+
+    def end(self) -> int:
+        """The number to wait for, to have waited for everything on the stream."""
+        with lock:
+            self.number += self.handed_out and not self.closed
+            return self.number
+
+    def _first_mark(self, number: int) -> tuple[int, int | None]:
+        """The earliest point that can be waited for, from this submission on. No event means the stream's end."""
+        marks = self._marks
+        if not marks or marks[-1][0] < number:
+            return self.number, None
+        return marks[bisect.bisect_left(marks, number, key=itemgetter(0))]
+
+    def follow(self, other: Lane, number: int, cause: object) -> None:
+        """Makes the device wait for another lane's submission. Under the lock."""
+        if number <= other.completed or number <= self.follows.get(other, 0):
+            return
+        if other._first_mark(number)[1] is None:
+            other.mark()
+        reached, event = other._first_mark(number)
+        assert event is not None
+        self.stream.make_wait(self.stream.handle, event)
+        other.followers.add(self)
+        self.follows[other] = reached
+        events.totals.queue_waits += 1
+        if events.listeners:
+            events.emit(events.WAITS, "wait", f"{self.name} waits for {other.name} #{number}, because of {cause}")
+            if tracer := events.tracer:
+                tracer.queue_waits(self, other, number, cause)
+
+    def hand_to(self, stream: int) -> None:
+        """Makes a stream that has no lane wait for all that is on this one. Under the lock."""
+        self.catch_up()
+        self.stream.make_wait(stream, self._marks[-1][1])
+        events.totals.queue_waits += 1
+        events.emit(events.WAITS, "wait", f"stream {stream:#x} waits for {self.name}, because of an export")
+        if tracer := events.tracer:
+            tracer.queue_waits(f"{self.name.split()[0]} stream {stream:#x}", self, self.number, "an export")
+
+    def take_from(self, stream: int) -> None:
+        """Makes this lane wait for all that is on a stream that has no lane. Under the lock."""
+        self._joining_event = Stream(self.stream.gpu, stream).record(self._joining_event)
+        self.stream.make_wait(self.stream.handle, self._joining_event)
+        self._caught_up_for = None
+        events.totals.queue_waits += 1
+        events.emit(events.WAITS, "wait", f"{self.name} waits for stream {stream:#x}, because of shared memory")
+
+    def wait(self, number: int, cause: object, raising: bool = True, for_anyone: bool = False) -> None:
+        """Makes the host wait for a submission, and raises the first fault that this covers and that is this thread's.
+
+        A wait `for_anyone` also raises other threads' faults, if nobody has had them yet.
+        """
+        with lock:
+            if number <= self.completed:
+                return
+            if self.closed:
+                raise DeviceError(self.closed)
+            reached, event = self._first_mark(number)
+            self._count_host_wait(number, cause)
+        since = perf_counter()
+        try:
+            self.stream.wait(event)
+        finally:
+            if tracer := events.tracer:
+                tracer.host_waited(self, number, cause, since)
+        with lock:
+            self._finished(reached, raising, for_anyone)
+
+    def await_sum(self, number: int, term: int, dtype: DType, view: View) -> Any:
+        """Watches the mailbox for a moment, which is quicker than asking the driver. None means `wait` instead.
+
+        The view's own stamp must still be clear. This lane's writes to a part of it, which have others, are seen here.
+        """
+        for stamp in view.block.stamps:
+            if stamp.number > number and stamp.writes and stamp.lane is self:
+                return None
+        mailbox, since = self.stream.mailbox, perf_counter() if events.tracer else 0.0
+        value = mailbox.result(number, term, dtype, _LOOKS_FOR_A_SUM if number > self.completed else 0)
+        if value is None:
+            return None
+        with lock:
+            if self.closed or self.covered_failures(number):
+                return None
+            if (overdue and is_overdue_here()) or (self.suspect and self.is_suspect(number)):
+                return None
+            if number > self.completed:
+                self.completed = number - 1  # The kernel itself may still be writing its arrays.
+                self.stream.gpu.driver.note_started(self.stream.handle, number)
+                self._count_host_wait(number, view)
+                if since and (tracer := events.tracer):
+                    tracer.host_waited(self, number, view, since)
+        return value
+
+    def is_suspect(self, number: int) -> bool:
+        return any(number in suspects.numbers for suspects in self.suspect)
+
+    def _count_host_wait(self, number: int, cause: object) -> None:
+        events.totals.host_waits += 1
+        if events.listeners:
+            events.emit(events.WAITS, "wait", f"the host waits for {self.name} #{number}, because of {cause}")
+
+    def poll(self, number: int) -> bool:
+        """Whether a submission has finished."""
+        with lock:
+            if number <= self.completed or self.closed:
+                return number <= self.completed
+            reached, event = self._first_mark(number)
+            if done := self.stream.done(event):
+                self._finished(reached, raising=False)
+            return done
+
+    def _finished(self, number: int, raising: bool, for_anyone: bool = False) -> None:
+        covered = self.covered_failures(number)
+        error = fault_delivery.take(covered, for_anyone) if covered and raising else None
+        # Until its own thread has had a fault, the work stays unfinished in our books, so that its wait raises.
+        if not (covered and self.covered_failures(number)):
+            self.completed = max(self.completed, number)
+        if error:
+            try:
+                raise error
+            finally:
+                del error  # A cycle through the traceback would keep the callers' arrays alive.
+
+    def covered_failures(self, number: int) -> list[Failure]:
+        """Those of this lane up to a submission, and of the work that it waited for, causes first. Under the lock."""
+        if not (self.follows or self.failures or self.stream.mailbox.has_faults()):
+            return []
+        reach, unvisited = {self: number}, [self]
+        while unvisited:
+            for other, needed in unvisited.pop().follows.items():
+                if needed > max(reach.get(other, 0), other.completed):
+                    reach[other] = needed
+                    unvisited.append(other)
+        covered = []
+        for lane, limit in reversed(reach.items()):
+            if lane.stream.mailbox.has_faults():
+                lane.failures += [Failure(lane, fault) for fault in lane.stream.mailbox.take_faults()]
+            covered += [failure for failure in lane.failures if failure.number <= limit]
+        return covered

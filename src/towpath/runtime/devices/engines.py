@@ -1,0 +1,201 @@
+"""An engine is a device that is open: its backend, memory, lanes and loaded kernels. `finalize` closes it."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import time
+from collections import OrderedDict, deque
+from typing import TYPE_CHECKING
+
+from towpath.backends.cpu.device import Cpu, CpuKernel
+from towpath.backends.gpu.device import Gpu, GpuKernel, Stream
+from towpath.backends.gpu.driver import LEGACY_STREAM
+from towpath.backends.gpu.workspace import WORKSPACE_BYTES
+from towpath.compiler.ir.types import ArrayType, DType
+from towpath.errors import DeviceError
+from towpath.runtime.core import devices, events
+from towpath.runtime.core.devices import Device
+from towpath.runtime.core.lanes import Lane
+from towpath.runtime.core.state import lock, refuse_reentry
+from towpath.runtime.core.views import Layout, Signature, View, laid_out, row_major
+from towpath.runtime.memory.imports import Imports
+from towpath.runtime.memory.pool import Pool
+from towpath.runtime.memory.sources import GpuMemory, HostMemory
+from towpath.support import cgroups, settings
+from towpath.support.locks import new_lock
+
+if TYPE_CHECKING:
+    from towpath.compiler.ir import nodes as ir
+
+# Larger blocks of ordinary host memory go straight back to the system, where NumPy can use them.
+_LARGEST_KEPT_ON_HOST = 256 << 20
+_MOST_SPARE_LANES = 32
+_MOST_LAYOUTS = 1024
+_MOST_KERNELS = 256  # Older ones stay loaded only while a launcher or a recording holds them.
+
+
+class _Signatures(dict[tuple[DType, int, bool, bool, int], Signature]):
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    def __missing__(self, key: tuple[DType, int, bool, bool, int]) -> Signature:
+        return self.setdefault(key, Signature(self._engine, ArrayType(*key)))
+
+
+class Engine:
+    def __init__(self, device: Device) -> None:
+        self.device = device
+        self.closed = ""  # why it cannot be used
+        self.signatures = _Signatures(self)
+        self.lanes: list[Lane] = []
+        self.spare_lanes: deque[Lane] = deque()  # finalisers of queues put them here
+        self.default_lane: Lane | None = None
+        self._unfinished: Stream | None = None
+        self.gpu: Gpu | None = None
+        self.has_pinned = False  # whether any of its host memory has been within a GPU's reach
+        self.has_adopted = False  # whether another library's stream is one of its queues
+        self.small = 0  # up to this many elements, NumPy works out an expression
+        self._layouts: dict[tuple[tuple[int, ...], DType], Layout] = {}
+        self._backend: Cpu | Gpu
+        self._loaded: OrderedDict[tuple[str, bool], CpuKernel | GpuKernel] = OrderedDict()  # by last use
+        self.loading = new_lock()
+        self.legacy_lane: Lane | None = None  # once anything has been shared
+        self._foreign_lanes: dict[int, Lane] = {}
+        self._adopted_streams: dict[int, object] = {}  # kept alive, as stamps name them
+        if device.kind == "cpu":
+            self._backend = Cpu()
+            self.small = settings.whole_number("TOWPATH_SMALL", default=1 << 16)
+            self.imports = Imports(None)
+            self.pools = [Pool(HostMemory(self, False), _LARGEST_KEPT_ON_HOST), Pool(HostMemory(self, True))]
+            description = f"{self._backend.threads} threads"
+        else:
+            devices.check_usable(device)
+            self._backend = self.gpu = gpu = Gpu(devices.driver_for(device.kind), device.index)
+            with contextlib.ExitStack() as on_failure:
+                on_failure.callback(gpu.close)
+                self.imports = Imports(gpu.info.memory)
+                self.pools = [Pool(GpuMemory(self, gpu))]
+                self.pools[0].limit = settings.memory_limit(gpu.info.memory)
+                self.default_lane = self.new_lane()
+                on_failure.pop_all()
+            description = gpu.info.name
+        events.emit(events.DEVICES, "device", f"opened {device} ({description})")
+
+    def check_open(self) -> None:
+        if self.closed:
+            raise DeviceError(self.closed)
+
+    def is_half_full(self) -> bool:
+        """Whether its arrays take more than half of the memory that they may."""
+        memory = self.gpu.info.memory if self.gpu else cgroups.memory_bytes()
+        return 2 * self.pools[0].usage()[0] > (self.pools[0].limit or memory)
+
+    def new_lane(self) -> Lane:
+        """A dropped queue's lane is reused once it is idle, as it would otherwise delay its new owner."""
+        assert self.gpu is not None
+        refuse_reentry()
+        with lock:
+            self.check_open()
+            spare = self.spare_lanes
+            for _ in range(len(spare)):
+                lane = spare[0]
+                if len(spare) > _MOST_SPARE_LANES or (lane.poll(lane.number) and lane.completed == lane.number):
+                    spare.remove(lane)
+                    return lane
+                spare.rotate(-1)
+        return self.pools[0].with_room(f"a new queue's {WORKSPACE_BYTES:,} bytes", self._add_lane)
+
+    def _add_lane(self) -> Lane:
+        assert self.gpu is not None
+        with self.loading:
+            self.check_open()
+            # One that could not be finished is kept for the next attempt.
+            self._unfinished = stream = self._unfinished or Stream(self.gpu)
+            stream.prepare_for_kernels()
+            self._unfinished = None
+            self.lanes.append(lane := Lane(stream, f"{self.device} queue {len(self.lanes)}"))
+            return lane
+
+    def foreign_lane(self, handle: int) -> Lane:
+        """The lane that stands for another library's stream, or for the default one."""
+        assert self.gpu is not None
+        with lock:
+            self.check_open()
+            if handle not in self._foreign_lanes:
+                name = "default stream" if handle == LEGACY_STREAM else f"stream {handle:#x}"
+                lane = self._foreign_lanes[handle] = Lane(
+                    Stream(self.gpu, handle), f"{self.device} {name}", foreign=True
+                )
+                self.lanes.append(lane)
+                self.legacy_lane = self._foreign_lanes.get(LEGACY_STREAM)
+            return self._foreign_lanes[handle]
+
+    def adopt(self, handle: int, stream: object) -> Lane:
+        """Makes a foreign stream's lane fit to be a queue's."""
+        lane = self.foreign_lane(handle)
+        with self.loading:
+            self.check_open()
+            lane.stream.prepare_for_kernels()
+            if not isinstance(stream, int) or handle not in self._adopted_streams:
+                self._adopted_streams[handle] = stream
+            lane.adopted = lane.handed_out = self.has_adopted = True
+        return lane
+
+    def adopted_lane(self, handle: int) -> Lane | None:
+        return self._foreign_lanes[handle] if handle in self._adopted_streams else None
+
+    def new_view(self, shape: tuple[int, ...], dtype: DType, lane: Lane | None, pinned: bool = False) -> View:
+        layout = self._layouts.get((shape, dtype))
+        if layout is not None:
+            return laid_out(layout, self.pools[pinned].allocate(layout[0], lane))
+        buffer = self.pools[pinned].allocate(math.prod(shape) * dtype.itemsize, lane)
+        view = View(self, buffer, dtype, shape, row_major(shape))
+        if len(self._layouts) > _MOST_LAYOUTS:
+            self._layouts.clear()
+        self._layouts[shape, dtype] = view.layout()
+        return view
+
+    def load(self, kernel: ir.Kernel) -> CpuKernel | GpuKernel:
+        refuse_reentry()
+        source = self._backend.source(kernel)
+        return self.pools[0].with_room(f"the code of {kernel.name}", lambda: self._load(kernel, source))
+
+    def _load(self, kernel: ir.Kernel, source: str) -> CpuKernel | GpuKernel:
+        with self.loading:
+            self.check_open()
+            if (key := (source, kernel.fma)) not in self._loaded:
+                events.emit(events.SOURCE, "source", f"{kernel.name} for {self.device}\n{source}")
+                start = time.perf_counter()
+                with events.span("load", f"compile or load {kernel.name}"):
+                    loaded = self._loaded[key] = self._backend.load(kernel, source)
+                with lock:
+                    events.totals.compiles += loaded.compiled
+                kind = "compile" if loaded.compiled else "cached"
+                events.emit(
+                    events.DEVICES,
+                    kind,
+                    f"{kernel.name} for {self.device}, {time.perf_counter() - start:.3f} s",
+                )
+            self._loaded.move_to_end(key)
+            if len(self._loaded) > _MOST_KERNELS:
+                self._loaded.popitem(last=False)
+            return self._loaded[key]
+
+    def close(self) -> None:
+        """Once it is marked closed and its work has finished."""
+        with self.loading, contextlib.ExitStack() as steps:
+            if self.gpu:
+                steps.callback(self.gpu.close)
+            for pool in self.pools:
+                steps.callback(pool.close, self.closed)
+            steps.callback(self._loaded.clear)
+            steps.callback(self._adopted_streams.clear)
+            steps.callback(self.imports.close)
+        events.emit(events.DEVICES, "device", f"closed {self.device}")
+
+    def reset_after_fork(self) -> None:
+        self.loading = new_lock()
+        for pool in self.pools:
+            pool.reset_after_fork()
+            pool.closed = self.closed

@@ -1,0 +1,55 @@
+"""Other libraries' CUDA streams: their handles, and the devices that they are on."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Callable
+from typing import Any
+
+from towpath.backends.gpu.driver import LEGACY_STREAM, PER_THREAD_STREAM
+from towpath.errors import DeviceError
+from towpath.runtime.core.devices import Device, driver_for
+
+_LOWEST_HANDLE = 4096  # Any other is an address, which the driver would follow.
+
+
+def checked_handle(stream: object) -> int:
+    """A handle as DLPack and the CUDA Array Interface give it, where 0 is forbidden."""
+    if not isinstance(stream, numbers.Integral) or isinstance(stream, bool):
+        raise TypeError(f"A stream is given by its handle, an integer, and this is a {type(stream).__name__}.")
+    handle = int(stream)
+    if handle in (LEGACY_STREAM, PER_THREAD_STREAM):
+        # CUDA orders each thread's default stream against the legacy one, which every thread can name.
+        return LEGACY_STREAM
+    if not _LOWEST_HANDLE <= handle < 2**64:
+        raise ValueError(f"{handle} is not a stream. Give 1 for the default stream, 2 for this thread's, or a handle.")
+    return handle
+
+
+def handle_of(stream: Any) -> int:
+    """Of an object with `__cuda_stream__`, or of an integer. Here 0 is the default stream."""
+    if hasattr(stream, "__cuda_stream__"):
+        version, stream = stream.__cuda_stream__()
+        if version != 0:
+            raise ValueError(f"__cuda_stream__ gave version {version!r}, and Towpath knows only 0.")
+    return checked_handle(LEGACY_STREAM if type(stream) is int and stream == 0 else stream)
+
+
+def device_of(handle: int, wanted: Device | None, current: Callable[[], Device]) -> Device:
+    device = wanted or current()
+    if device.kind == "cpu" and (wanted or handle == LEGACY_STREAM):
+        raise DeviceError("from_external: the CPU has no CUDA streams. Give the stream's GPU as device=.")
+    if handle == LEGACY_STREAM:
+        return device
+    kind = "cuda" if device.kind == "cpu" else device.kind
+    driver = driver_for(kind)
+    ordinal, context = driver.owner_of_stream(handle)
+    found = Device(kind, ordinal)
+    if wanted not in (None, found):
+        raise DeviceError(f"The stream is on {found}, not on {wanted}. Give one of that device.")
+    primary = driver.has_context(ordinal) and driver.retain(ordinal)
+    if primary:
+        driver.release(ordinal)
+    if primary != context:
+        raise DeviceError(f"The stream is not in the primary context of {found}, which Towpath uses.")
+    return found

@@ -1,0 +1,1 @@
+"""Ordering other libraries' work with Towpath's."""

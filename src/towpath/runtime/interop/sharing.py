@@ -1,0 +1,134 @@
+"""Handing memory to other libraries, and taking theirs."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from towpath.backends.gpu.driver import LEGACY_STREAM
+from towpath.compiler.ir.arguments import byte_range
+from towpath.compiler.ir.types import DType
+from towpath.runtime.core import neighbours
+from towpath.runtime.core.claims import make_way, wait_for_lane
+from towpath.runtime.core.deferred import submit_readers
+from towpath.runtime.core.devices import CPU, Device
+from towpath.runtime.core.lanes import Lane
+from towpath.runtime.core.state import lock, refuse_reentry
+from towpath.runtime.core.views import View
+from towpath.runtime.devices import streams
+from towpath.runtime.devices.lifecycle import engine_of
+from towpath.runtime.memory import addresses
+from towpath.runtime.memory.exports import hold
+from towpath.runtime.memory.imports import ImportedBuffer, Origin
+from towpath.runtime.submission.queues import Queue, current_device, refuse_in_recording
+from towpath.runtime.submission.transfers import on_host
+
+from .foreign import ForeignBlock, open_blocks, stand_in
+
+
+class ForeignMemory(NamedTuple):
+    owner: object  # keeps it alive
+    address: int
+    dtype: DType
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # in elements
+    writable: bool
+    device: Device
+
+
+def export(view: View, holder: object, stream: int | None, consumer_waits: bool = False) -> int | None:
+    """Lets another library use the view for as long as `holder` lives.
+
+    `stream` is made to wait for the work so far. None asks for no ordering. Returns a stream on which
+    the data is ready, or None if it is ready now. If the `consumer_waits` for that, any stream will do.
+    """
+    refuse_in_recording("Exporting an array")
+    refuse_reentry()
+    engine = view.engine
+    engine.check_open()
+    lender = next((block for block in open_blocks() if block.lends(view)), None)
+    if lender:
+        lender.lend(view, holder)
+        return _order_loan(lender, view, None if consumer_waits else stream)
+    submit_readers((view,), whole_blocks=True)
+    ready_on = _share(view, holder, stream, consumer_waits)
+    submit_readers((view,), whole_blocks=True)  # what another thread wrote before it could see the export
+    return ready_on
+
+
+def _share(view: View, holder: object, stream: int | None, consumer_waits: bool) -> int | None:
+    engine = view.engine
+    if engine.gpu is None:
+        on_host("export", engine, (), (view,), lambda: hold(view, holder, shares=True))
+        return None
+    default = engine.foreign_lane(LEGACY_STREAM)
+    with lock:
+        if stream is not None:
+            # Everything that is shared passes through the default stream, so waiting for that is enough.
+            adopted = engine.adopted_lane(stream)
+            make_way((), (view,))
+            stand_in(Queue._on(engine, default), "export", (), (view,), claimed=True)
+            _order_stream_after(stream, default)
+            if adopted:
+                stand_in(Queue._on(engine, adopted), "export", (), (view,), claimed=True)
+            elif stream != LEGACY_STREAM:
+                view.block.strayed = True
+            # PyTorch does not wait for the stream that an array interface names.
+            for current in neighbours.current_streams(engine.device) if consumer_waits else ():
+                _order_stream_after(current, default)
+                view.block.strayed = True
+        hold(view, holder, shares=True)
+    return LEGACY_STREAM
+
+
+def _order_loan(block: ForeignBlock, view: View, stream: int | None) -> int | None:
+    lane = block.queue._lane
+    if lane is None or not block.on_stream:
+        return None
+    if view.engine.gpu is None:  # pinned memory, for a consumer on the host
+        wait_for_lane(block.queue._engine, lane, lane.end(), view)
+        return None
+    if stream is not None:
+        with lock:
+            _order_stream_after(stream, lane)
+        block.used_default_stream |= stream == LEGACY_STREAM
+    return lane.stream.handle
+
+
+def _order_stream_after(stream: int, lane: Lane) -> None:
+    if stream != lane.stream.handle:
+        lane.hand_to(stream)
+
+
+def receiving_stream(ordinal: int) -> int:
+    """The stream before which another library should order its work, when it hands over memory on that GPU."""
+    receivers = (each for each in open_blocks() if each.on_stream and each.queue.device.index == ordinal)
+    return next((each.queue.handle for each in receivers), LEGACY_STREAM)
+
+
+def adopt(memory: ForeignMemory, producer_stream: int | None) -> View:
+    """A view of another library's memory. Its work so far is before `receiving_stream`, or on `producer_stream`."""
+    if memory.device == CPU:
+        refuse_in_recording("Using NumPy data")
+    if producer_stream not in (None, LEGACY_STREAM):
+        streams.device_of(producer_stream or 0, memory.device, current_device)
+    engine = engine_of(memory.device)
+    engine.imports.release_finished(bounded=True)
+    receiver = next((each for each in open_blocks() if each.on_stream and each.queue._engine is engine), None)
+    lanes = {engine.foreign_lane(each) for each in (producer_stream, LEGACY_STREAM) if each and engine.gpu}
+    span = byte_range(memory.address, memory.dtype.itemsize, memory.shape, memory.strides)
+    own, owner = addresses.own_block(memory.address) or (None, None)
+    block = own if own and owner is engine else engine.imports.block
+    # Our own block is not reused before its last use, so its importer need not be held for that.
+    origin = Origin(memory.owner, None if own else engine.imports.retire(memory.owner, *span))
+    layout = memory.dtype, memory.shape, memory.strides
+    view = View(engine, ImportedBuffer(block, origin), *layout, memory.address - block.address, memory.writable)
+    if receiver:
+        receiver.receive(view, lanes)
+    origin.sharers.update(lanes or [None])
+    return view
+
+
+def share_with_host(view: View) -> None:
+    """Makes the host wait for each use of an import, whose library may then go on with it on any stream."""
+    if view.buffer.origin:
+        view.buffer.origin.sharers.add(None)

@@ -1,0 +1,1 @@
+"""Memory pools, and memory that is shared with other libraries."""

@@ -1,0 +1,39 @@
+"""GPU memory that other libraries still held at `finalize`. It keeps its context until they let go."""
+
+from __future__ import annotations
+
+from towpath.backends.gpu.device import Gpu
+from towpath.runtime.core.state import lock
+from towpath.runtime.core.views import Block
+
+_orphans: list[tuple[Block, Gpu]] = []
+
+
+def keep(block: Block, gpu: Gpu) -> None:
+    gpu.driver.retain(gpu.ordinal)
+    with lock:
+        _orphans.append((block, gpu))
+
+
+def release_dropped() -> int:
+    """Returns the number of bytes that were freed."""
+    with lock:
+        dropped = _take_dropped()
+    for block, gpu in dropped:
+        try:
+            gpu.wait()  # for the last holder's work
+            gpu.free(block.address)
+        finally:
+            gpu.driver.release(gpu.ordinal)
+    return sum(block.size for block, _ in dropped)
+
+
+def _take_dropped() -> list[tuple[Block, Gpu]]:
+    dropped = [each for each in _orphans if not each[0].is_exported(loans_too=True)]
+    _orphans[:] = [each for each in _orphans if each not in dropped]
+    return dropped
+
+
+def forget() -> None:
+    """In a forked child, which has no driver."""
+    _orphans.clear()

@@ -1,0 +1,1 @@
+"""Queues, and the one path by which operations reach a device."""

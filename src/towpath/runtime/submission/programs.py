@@ -1,0 +1,47 @@
+"""Launching IR on views."""
+
+from __future__ import annotations
+
+import math
+import struct
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from towpath.backends.cpu.device import CpuKernel
+from towpath.backends.gpu.driver import Payload
+from towpath.compiler.ir import arguments as layout
+from towpath.runtime.core import faults
+from towpath.runtime.devices.engines import Engine
+
+from .submit import Operation
+
+if TYPE_CHECKING:
+    from towpath.compiler.ir import nodes as ir
+
+
+class Program:
+    """A kernel that is ready to be submitted to one engine."""
+
+    def __init__(self, engine: Engine, kernel: ir.Kernel) -> None:
+        self.first_site = faults.register(kernel.sites)
+        self.pack = struct.Struct(layout.struct_format(kernel)).pack
+        loaded, name = engine.load(kernel), f"kernel {kernel.name}"
+        if isinstance(loaded, CpuKernel):
+            self.operation = Operation(name, engine, run=_raising_faults(loaded), launches=1, kernel=kernel)
+        else:
+            self.operation = Operation(name, engine, start=loaded.start, nodes=loaded.nodes, launches=1, kernel=kernel)
+
+    def payload(self, lengths: Sequence[int], *arguments: Any) -> Payload:
+        """For ranges from 0 in steps of 1. Launchers of user kernels write this out for themselves."""
+        ranges = (each for length in lengths for each in (0, length, 1))
+        return math.prod(lengths), self.pack(self.first_site, *ranges, *arguments)
+
+
+def _raising_faults(kernel: CpuKernel) -> Callable[[Payload], None]:
+    main = kernel.run
+
+    def run(payload: Payload) -> None:
+        if fault := main(payload[1]):
+            raise faults.exception(*kernel.fault_at(fault))
+
+    return run

@@ -1,0 +1,1 @@
+"""Recording operations once, to replay them as one."""

@@ -1,0 +1,150 @@
+"""Moves the bytes of contiguous views between devices, and to and from NumPy."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from towpath.backends.gpu.device import Stream
+from towpath.backends.gpu.driver import Copy, Direction
+from towpath.runtime.core import events
+from towpath.runtime.core.claims import while_open
+from towpath.runtime.core.devices import CPU
+from towpath.runtime.core.views import View
+from towpath.runtime.devices.engines import Engine
+from towpath.runtime.devices.lifecycle import engine_of
+from towpath.runtime.memory.sources import unpin
+
+from .queues import current_lane, current_scope, refuse_in_recording
+from .submit import Operation, submit
+
+Host = np.ndarray[Any, Any]
+
+# Up to this size, NumPy data passes through pinned memory, so that the host need not wait for the queue.
+_LARGEST_STAGED = 1 << 20
+
+
+def on_host(
+    name: str,
+    engine: Engine,
+    reads: Sequence[View],
+    writes: Sequence[View],
+    run: Callable[[], Any],
+    launches: int = 0,
+) -> None:
+    """Submits work that the host carries out. For a recording's sake, `run` must not hold the views."""
+    submit(Operation(name, engine, run=lambda _: run(), launches=launches), reads, writes, None)
+
+
+def pin(view: View, engine: Engine) -> bool:
+    """Whether this engine's GPU can reach the view's host memory while the host goes on."""
+    block, gpu = view.block, engine.gpu
+    assert gpu is not None
+
+    def register() -> None:
+        with pool.lock:
+            if not block.mapped_address:
+                view.engine.check_open()
+                unpin(block)
+                block.pinned_for, view.engine.has_pinned = gpu, True
+                block.mapped_address = gpu.register(block.address, block.size, block.memory)
+
+    if block.pinnable and not block.mapped_address:
+        pool = view.engine.pools[True]
+        pool.with_room(f"pinning {block.size:,} bytes", lambda: while_open(engine, register))
+    return block.pinned_for is not None and block.pinned_for.driver is gpu.driver
+
+
+def connect(first: Engine, second: Engine) -> None:
+    """Comes before a copy between two GPUs. Each can have only a few peers, so those that never meet stay apart."""
+    near, far = first.gpu, second.gpu
+    if near and far and near is not far and far.ordinal not in near.peers:
+        second.check_open()
+        way = "directly" if while_open(first, lambda: near.connect(far)) else "through the host"
+        events.emit(events.DEVICES, "device", f"{first.device} and {second.device} copy {way}")
+
+
+def copy_bytes(destination: View, source: View) -> None:
+    """At least one of the two is on a GPU, and they do not overlap."""
+    into, out_of = destination.engine.gpu, source.engine.gpu
+    direction: Direction = "device" if into and out_of else "upload" if into else "download"
+    copy = Copy(direction, destination.address, source.address, source.stop - source.start)
+    engine, host = (destination.engine, source) if into else (source.engine, destination)
+    gpu = engine.gpu
+    assert gpu is not None
+    if into is out_of or (direction != "device" and pin(host, engine)):
+        marked = direction == "download"
+        operation = Operation(f"copy ({direction})", engine, start=_start_copy, nodes=_copy_nodes, marked=marked)
+        submit(operation, (source,), (destination,), copy)
+    elif into is None or out_of is None:
+        on_host(f"copy ({direction})", engine, (source,), (destination,), lambda: gpu.copy_now(copy))
+    elif into.driver is out_of.driver:
+        connect(destination.engine, source.engine)
+        if current_lane(source.engine) is not source.engine.default_lane:
+            engine = source.engine
+        operation = Operation(
+            "copy (peer)", engine, start=lambda stream, _, copy: stream.copy_from_peer(copy, into, out_of)
+        )
+        submit(operation, (source,), (destination,), copy)
+    else:
+        between = engine_of(CPU).new_view(source.shape, source.dtype, None)
+        copy_bytes(between, source)
+        copy_bytes(destination, between)
+
+
+def _start_copy(stream: Stream, number: int, copy: Copy) -> None:
+    stream.copy(copy)
+
+
+def _copy_nodes(stream: Stream, copy: Copy) -> list[Copy]:
+    return [copy]
+
+
+def address_of(array: Host) -> int:
+    return int(array.__array_interface__["data"][0])
+
+
+def upload(destination: View, values: Host) -> None:
+    """Has finished with `values`, which has the view's dtype and size and is contiguous, on return."""
+    refuse_in_recording("Using NumPy data")
+    gpu = destination.engine.gpu
+    assert gpu is not None
+    if values.nbytes <= _LARGEST_STAGED:
+        staging = engine_of(CPU).new_view(values.shape, values.dtype, None, pinned=True)
+        on_host("staging", staging.engine, (), (staging,), lambda: np.copyto(staging.as_numpy(), values))
+        copy_bytes(destination, staging)
+    else:
+        copy = Copy("upload", destination.address, address_of(values), values.nbytes)
+        on_host("copy (upload)", destination.engine, (), (destination,), lambda: gpu.copy_now(copy))
+
+
+def download(source: View, into: Host) -> None:
+    """`into` has the view's dtype and size and is contiguous."""
+    gpu = source.engine.gpu
+    assert gpu is not None
+    copy = Copy("download", address_of(into), source.address, into.nbytes)
+    on_host("copy (download)", source.engine, (source,), (), lambda: gpu.copy_now(copy))
+
+
+def read_number(view: View) -> Any:
+    """The final value of a view of one element, as a Python number."""
+    if current_scope():
+        refuse_in_recording("Reading a value")
+    if view.mirror:
+        stamp, number, term = view.mirror
+        # Any later write to the view moves its stamp on, or takes its clearance.
+        if (lane := stamp.clear_for) and stamp.number == number and not lane.adopted:
+            value = lane.await_sum(number, term, view.dtype, view)
+            if value is not None:
+                return value
+    return submit(Operation("read", view.engine, run=_read_number), (view,), (), view)
+
+
+def _read_number(view: View) -> Any:
+    if view.engine.gpu is None:
+        return view.as_numpy().item()
+    single = np.empty(1, view.dtype)
+    view.engine.gpu.copy_now(Copy("download", address_of(single), view.address, single.nbytes))
+    return single.item()

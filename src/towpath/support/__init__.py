@@ -1,0 +1,1 @@
+"""Helpers that know nothing of devices or arrays: locks, settings, the launcher's environment and output files."""
