@@ -7,7 +7,7 @@ import tempfile
 
 import pytest
 from hypothesis import settings
-from support import HAS_GPU, needs_gpu
+from support.common import HAS_GPU, needs_gpu
 
 import towpath as tp
 from towpath.backends import cache, sim

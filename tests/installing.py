@@ -16,7 +16,7 @@ import tomllib
 import zipfile
 from pathlib import Path
 
-import ranks
+from support import ranks
 
 ROOT = Path(__file__).resolve().parents[1]
 UV = [sys.executable, "-m", "uv", "--quiet"]

@@ -7,8 +7,8 @@ import shlex
 from pathlib import Path
 
 import pytest
-import ranks
 import typer
+from support import ranks
 
 from towpath.cli.app import app
 

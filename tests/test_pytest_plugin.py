@@ -2,7 +2,7 @@
 
 import re
 
-from support import HAS_GPU, run_script
+from support.common import HAS_GPU, run_script
 
 THEIR_TESTS = """
     import pytest

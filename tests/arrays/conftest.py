@@ -1,5 +1,5 @@
 import pytest
-from support import needs_gpu
+from support.common import needs_gpu
 
 import towpath as tp
 

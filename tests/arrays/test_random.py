@@ -6,7 +6,7 @@ import pickle
 import numpy as np
 import pytest
 from scipy import stats
-from support import counted
+from support.common import counted
 
 import towpath as tp
 from towpath.parallel.philox import philox

@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from random_programs import Program
+from support.random_programs import Program
 
 import towpath as tp
 

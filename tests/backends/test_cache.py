@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 import pytest
-from support import counted
+from support.common import counted
 
 import towpath as tp
 from towpath.backends import cache as disk_cache

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support import counted, needs_gpu, run_script, slow_fill
+from support.common import counted, needs_gpu, run_script, slow_fill
 
 import towpath as tp
 from towpath import blas

@@ -1,7 +1,7 @@
 """Keeps a device open from test to test, as a product's dozens of kernels are translated again after `finalize`."""
 
 import pytest
-from support import needs_gpu
+from support.common import needs_gpu
 
 import towpath as tp
 

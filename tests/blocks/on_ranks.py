@@ -7,10 +7,10 @@ import sys
 import time
 from unittest import mock
 
-import block_cases as cases
 import numpy as np
 import pytest
-import ranks
+from support import block_cases as cases
+from support import ranks
 
 from towpath.blocks import BlockMatrix, _summa, density_matrix, multiply
 

@@ -3,12 +3,12 @@
 import runpy
 import sys
 
-import block_cases as cases
 import numpy as np
 import pytest
 import scipy.linalg
-from block_cases import WATER, WATER_EXAMPLE
-from support import needs_data
+from support import block_cases as cases
+from support.block_cases import WATER, WATER_EXAMPLE
+from support.common import needs_data
 
 import towpath as tp
 from towpath.blocks import BlockMatrix, density_matrix

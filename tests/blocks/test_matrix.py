@@ -3,11 +3,11 @@
 import base64
 import pickle
 
-import block_cases as cases
 import numpy as np
 import pytest
 import scipy.sparse
-from support import counted
+from support import block_cases as cases
+from support.common import counted
 
 import towpath as tp
 from towpath.blocks import BlockMatrix

@@ -2,12 +2,12 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-import block_cases as cases
 import numpy as np
 import pytest
 import scipy.sparse
-from block_cases import assert_same, random_dense, sizes
-from support import HAS_GPU, counted
+from support import block_cases as cases
+from support.block_cases import assert_same, random_dense, sizes
+from support.common import HAS_GPU, counted
 
 import towpath as tp
 from towpath.blocks import BlockMatrix, multiply

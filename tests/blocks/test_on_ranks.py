@@ -3,8 +3,8 @@
 from pathlib import Path
 
 import pytest
-import ranks
-from support import DATA, needs_gpu
+from support import ranks
+from support.common import DATA, needs_gpu
 
 
 def assert_passed(count, device, *checks):

@@ -1,4 +1,4 @@
-from support import run_script
+from support.common import run_script
 
 PROGRAM = """
     import sys

@@ -6,9 +6,9 @@ import signal
 
 import numpy as np
 import pytest
-import ranks
 import scipy.io
-from support import needs_gpu, run_script
+from support import ranks
+from support.common import needs_gpu, run_script
 
 from towpath.cli.poisson import poisson
 

@@ -5,10 +5,10 @@ import re
 
 import numpy as np
 import pytest
-import random_python_kernels
-from random_array_kernels import ArrayWriter
-from random_kernels import Writer
-from random_team_kernels import TeamWriter
+from support import random_python_kernels
+from support.random_array_kernels import ArrayWriter
+from support.random_kernels import Writer
+from support.random_team_kernels import TeamWriter
 
 import towpath as tp
 

@@ -4,10 +4,10 @@ import os
 
 import collectives
 import messages
-import ranks
 import reductions
 import refusals
 from helpers import pretend_mpi_takes_simulated_memory
+from support import ranks
 
 import towpath as tp
 from towpath import mpi

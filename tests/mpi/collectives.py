@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from helpers import LARGE, SIZES, blank, makers, ring, same, values
 from mpi4py import MPI
-from support import counted, slow_fill
+from support.common import counted, slow_fill
 
 import towpath as tp
 from towpath import mpi

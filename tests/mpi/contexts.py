@@ -4,9 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-import ranks
 from helpers import LARGE, blank, pretend_mpi_takes_simulated_memory, same, values
 from mpi4py import MPI
+from support import ranks
 
 import towpath as tp
 from towpath import mpi

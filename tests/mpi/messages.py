@@ -5,12 +5,12 @@ import os
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
-import libraries
 import numpy as np
 import pytest
 from helpers import LARGE, SIZES, blank, makers, on_cpu, paths_taken, ring, same, values
 from mpi4py import MPI
-from support import slow_fill
+from support import libraries
+from support.common import slow_fill
 
 import towpath as tp
 from towpath import mpi

@@ -4,8 +4,8 @@ import importlib.util
 from pathlib import Path
 
 import pytest
-import ranks
-from support import needs_gpu, run_script
+from support import ranks
+from support.common import needs_gpu, run_script
 
 HERE = Path(__file__).parent
 SMALL_MAILBOX = {"TOWPATH_MPI_MAILBOX": "1"}

@@ -3,13 +3,12 @@
 import pickle
 import sys
 
-import libraries
 import numpy as np
 import pytest
-import ranks
 import scipy.sparse
 from helpers import LARGE, blank, on_cpu, paths_taken, ring, same, values
 from mpi4py import MPI
+from support import libraries, ranks
 
 import towpath as tp
 from towpath import blocks, mpi, sparse

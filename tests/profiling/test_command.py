@@ -9,8 +9,8 @@ import time
 from pathlib import Path
 
 import pytest
-import ranks
-from traces import Trace, rows
+from support import ranks
+from support.traces import Trace, rows
 from typer.testing import CliRunner
 
 import towpath as tp

@@ -6,8 +6,8 @@ import runpy
 from contextlib import redirect_stderr
 
 import pytest
-from support import slow_fill
-from traces import Trace, rows
+from support.common import slow_fill
+from support.traces import Trace, rows
 
 import towpath as tp
 from towpath.runtime.core import events

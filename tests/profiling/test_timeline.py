@@ -7,8 +7,8 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from support import counted, in_new_thread, needs_gpu, slow_fill
-from traces import Trace, rows
+from support.common import counted, in_new_thread, needs_gpu, slow_fill
+from support.traces import Trace, rows
 
 import towpath as tp
 from towpath import blas

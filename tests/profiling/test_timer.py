@@ -5,8 +5,8 @@ import time
 from types import SimpleNamespace
 
 import pytest
-from support import counted, needs_gpu, slow_fill
-from traces import Trace
+from support.common import counted, needs_gpu, slow_fill
+from support.traces import Trace
 
 import towpath as tp
 from towpath.backends.sim import schedule, streams

@@ -10,10 +10,10 @@ import os
 import threading
 
 import pytest
-from libraries import Mock
 from soak.intrusions import PACKAGE, Intruder, places_of
 from soak.operations import PRIME, SIZE, mix
 from soak.small_program import EXHAUSTIVE, VALUES, SmallProgram, add, bytes_in_use, noted
+from support.libraries import Mock
 
 import towpath as tp
 from towpath.runtime.core import state

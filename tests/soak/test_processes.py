@@ -5,10 +5,10 @@ import gc
 import inspect
 import textwrap
 
-from libraries import Mock, with_interface
 from soak.operations import PRIME, SIZE, SLOW_ROUNDS, mix
 from soak.small_program import VALUES, add
-from support import run_script
+from support.common import run_script
+from support.libraries import Mock, with_interface
 
 import towpath as tp
 

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import ranks
 import scipy.io
 import scipy.sparse
 from mpi4py import MPI
-from support import DATA
+from support import ranks
+from support.common import DATA
 
 import towpath as tp
 from towpath import mpi, sparse

@@ -5,7 +5,7 @@ import pytest
 import scipy.io
 import scipy.sparse
 import scipy.sparse.linalg
-from support import DATA, counted, needs_data
+from support.common import DATA, counted, needs_data
 
 import towpath as tp
 from towpath import sparse

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 import scipy.sparse.linalg
-from support import counted
+from support.common import counted
 
 import towpath as tp
 from towpath import sparse

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 import pytest
-import ranks
-from support import DATA, needs_gpu
+from support import ranks
+from support.common import DATA, needs_gpu
 
 CHECKS = Path(__file__).with_name("row_block_checks.py")
 # Every rank compiles every kernel, so each device gets the checks that say most about it.

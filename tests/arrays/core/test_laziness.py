@@ -1,0 +1,146 @@
+"""Pending work beside recordings, threads, interruptions, exports, memory limits and long loops."""
+
+import contextlib
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from support.common import counted, in_new_thread
+from support.libraries import Mock
+
+import towpath as tp
+from towpath.arrays.core.fusion import graph, plan
+
+
+@pytest.fixture
+def steps_run(monkeypatch):
+    """How many steps each fused kernel on the CPU works out."""
+    tp.init("cpu")
+    counts, run = [], plan.Plan.run_in_numpy
+    monkeypatch.setattr(plan.Plan, "run_in_numpy", lambda self, end: (counts.append(len(self.nodes)), run(self, end)))
+    return counts
+
+
+@pytest.mark.parametrize("shape", [(), (4,), (3, 4)])
+def test_a_loop_does_not_work_out_its_history_again(steps_run, shape):
+    u, clock = tp.zeros((3, 4)), tp.zeros(shape)
+    for _ in range(100):
+        clock = clock + 1
+        u += clock * 2
+    assert max(steps_run) <= 4 and u.tolist() == [[10100] * 4] * 3
+
+
+@pytest.mark.parametrize("other", [lambda x, y: [y + each for each in range(300)], lambda x, y: x.fill(3)])
+def test_another_thread_takes_nothing_out_of_a_recording(other):
+    tp.init("cpu")
+    x, y = tp.ones(4), tp.ones(4)
+    with tp.record() as step:
+        result = x + 1
+        in_new_thread(lambda: other(x, y))
+    x[...] = 5
+    step.replay()
+    assert result.tolist() == [6] * 4
+
+
+def test_a_recording_says_how_to_update_a_scalar():
+    tp.init("cpu")
+    x = tp.ones(4)
+    total = tp.array(x.sum())
+    with tp.record() as step:
+        total += x.sum()
+    step.replay(2)
+    assert float(total) == 12
+    total = x.sum()
+    with pytest.raises(RuntimeError, match=r"start from tp\.array"), tp.record():
+        total += x.sum()
+
+
+def test_ctrl_c_on_entering_any_function_changes_no_result():
+    tp.init("cpu")
+
+    def interrupt(frame, event, _):
+        nonlocal calls
+        if event == "call" and frame.f_code.co_name not in ("__del__", "<genexpr>"):  # These may swallow it.
+            calls -= 1
+            if not calls:
+                raise KeyboardInterrupt
+
+    for last in range(1, 1000):
+        a, calls = tp.ones(4), last
+        y = a + 1
+        z = y * 2
+        with contextlib.suppress(KeyboardInterrupt):
+            sys.setprofile(interrupt)
+            try:
+                a[...] = 7
+            finally:
+                sys.setprofile(None)
+        a[...] = 9
+        y[0] = 0
+        tp.wait()
+        assert (y.tolist(), z.tolist()) == ([0, 2, 2, 2], [4] * 4)
+        if calls > 0:
+            break
+    assert 30 < last < 999
+
+
+def test_threads_share_pending_arrays_while_their_operand_is_written(device):
+    a = tp.zeros(4)
+    latest = [a + 0.0]
+
+    def work(_):
+        for _ in range(40):
+            own, other = a + 0.0, latest[0]
+            latest[0], doubled, total = own, own * 2.0, other.sum()
+            a.__iadd__(1.0)
+            assert doubled.tolist() == [2 * each for each in own.tolist()] and float(total) == sum(other.tolist())
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(3) as pool:
+            list(pool.map(work, range(3)))
+    finally:
+        sys.setswitchinterval(interval)
+    assert a.tolist() == [120] * 4
+
+
+def test_fusion_resumes_when_an_export_has_gone():
+    tp.init("cpu")
+    a = tp.ones(4)
+    np.from_dlpack(a)[:] = 2
+    with counted() as count:
+        assert ((a + 1) * (a + 2)).tolist() == [12] * 4
+    assert count.launches == 1
+
+
+def test_a_gpu_librarys_writes_do_not_reach_an_expression():
+    tp.init("sim")
+    with contextlib.closing(Mock()) as library:
+        ours, theirs = tp.ones(8, int), library.full(3)
+        before = ours + 1
+        library.fill(exported := library.take(ours), 5)
+        during, imported, element = ours + 1, before + theirs, tp.from_dlpack(theirs)[0]
+        library.fill(exported, 0)
+        library.fill(theirs, 0)
+        assert [each.tolist() for each in (before, during, imported, element)] == [[2] * 8, [6] * 8, [5] * 8, 3]
+
+
+def test_dropped_arrays_are_let_go_sooner_when_memory_is_short(monkeypatch):
+    tp.init("sim")
+    monkeypatch.setattr(graph, "_BYTES_BETWEEN_SURVEYS", 1 << 20)
+    size = 1 << 18
+    tp.set_memory_limit(int(4.5 * 8 * size))
+    masks = [tp.ones(size) > 0 for _ in range(6)]
+    assert masks[0].tolist() == [True] * size
+
+
+def test_a_loop_of_writes_does_not_search_many_elements_each_time(monkeypatch):
+    tp.init("cpu")
+    a = tp.asarray(np.arange(200))
+    held, searched, operands = list(a[:100]), [], graph.Node.operands
+    monkeypatch.setattr(graph.Node, "operands", lambda node: searched.append(1) or operands(node))
+    for at in range(100, 200):
+        a[at] = 0
+    assert len(searched) <= 100 and [int(each) for each in held] == list(range(100))

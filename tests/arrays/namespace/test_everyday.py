@@ -1,0 +1,197 @@
+"""NumPy's everyday functions, and its arrays' methods, give what NumPy gives."""
+
+import io
+import warnings
+
+import numpy as np
+import pytest
+from support.common import HAS_GPU, counted
+
+import towpath as tp
+
+rng = np.random.default_rng(0)
+DATA = {
+    "x": rng.normal(size=11),
+    "t": np.sort(rng.random(11)),
+    "f": rng.normal(size=(4, 6)).astype(np.float32),
+    "m": rng.normal(size=(3, 4, 5)),
+    "i": rng.integers(0, 7, 11),
+    "b": rng.integers(-100, 100, (4, 5)).astype(np.int8),
+    "z": rng.normal(size=(3, 4)) + 1j * rng.normal(size=(3, 4)),
+    "n": np.array([[1, np.nan, 3, -2], [np.nan] * 4, [4, 0, 2, 7]], np.float32),
+    "w": np.array([np.inf, -np.inf, np.nan, 0, 1]),
+    "v": np.array([1, np.inf, 2, 4, 3, 5, -np.inf]),
+    "s": np.array([2**63 - 1, 2**63 - 3, -1, -(2**63), 5]),
+    "u": np.array([2**63, 2**63 - 2, 2**63 - 3, 2**64 - 1, 5], np.uint64),
+    "e": np.empty(0),
+}
+
+CALLS = """
+np.isclose(w[:, None], w); np.isclose(w, w, equal_nan=True); np.isclose(i, 3, atol=1); np.isclose(1, f, rtol=0.5)
+np.isclose(w, np.inf); np.allclose(x, x + 1e-9); np.allclose(b, -b); np.isclose(1.0, 1.0); np.allclose([1, 2], x[:2])
+np.array_equal(w, w); np.array_equal(w, w, True); np.array_equal(x, f); np.array_equal(i, i.tolist())
+np.isscalar(x.sum()), np.isscalar(x), np.isscalar(2), np.iscomplexobj(z), np.isrealobj(z), np.iscomplexobj([1])
+np.shares_memory(x[::2], x[1::2]), np.shares_memory(x, x[::-1]), np.shares_memory(x, x + 0), np.shares_memory(e, e)
+np.amin(m, 1); np.amax(b, keepdims=True); np.ptp(m, (0, 2)); np.ptp(b)
+np.average(f, 1, returned=True); np.average(x, weights=t); np.average(b, 0, [1, 2, 3, 4], True, keepdims=True)
+np.average(m, (2, 0), abs(m[:, 0].T)); np.cov(f); np.cov(x, t, ddof=0); np.cov(x); np.cov(z, rowvar=False, bias=True)
+np.corrcoef(b); np.corrcoef(x, t); np.corrcoef(z); np.corrcoef(x); np.cov(f[:1], rowvar=False).shape
+np.median(x); np.median(b, 0); np.median(m, (0, 2), keepdims=True); np.median(n, 1); np.median(w[[0, 0]]); np.median(e)
+np.nanmedian(n, 1); np.nanmedian(i); np.quantile(f, 0.3); np.percentile(m, [[0, 25], [99, 100]], 1, keepdims=True)
+np.percentile(i, 50); np.quantile(n, t, 1); np.nanquantile(n, 0.4, 1); np.nanpercentile(n, [10, 90]); np.quantile(f, t)
+[np.quantile(i, [0.25, 0.35, 0.5], method=way) for way in ("lower", "higher", "midpoint", "nearest")]
+np.nansum(n, 1); np.nanprod(n); np.nanmean(n, 1); np.nanmean(i); np.nanvar(n, 0, ddof=1); np.nanstd(n, 1); np.nanstd(b)
+np.nanmin(n, 1); np.nanmax(n, 0, keepdims=True); np.nanmax(b); np.nanargmin(n, 0); np.nanargmax(n); np.nanvar(z)
+np.nancumsum(n); np.nancumprod(n, 1); np.nan_to_num(w); np.nan_to_num(n, nan=5); np.nan_to_num(i)
+np.nan_to_num(w, False, 1, 2, 3), w; np.nan_to_num(w.astype(complex), posinf=9)
+np.histogram(x); np.histogram(f, 4, (-1, 1), True); np.histogram(i, 6); np.histogram(x, [-1, 0, 0.5, 1], weights=t)
+np.histogram(i, np.arange(5), weights=i); np.histogram(e); np.histogram(x * 0, 3); np.histogram(w, 2, (0, 1))
+np.histogram(np.arange(10, 21) / 10); np.histogram(b, 7); np.histogram(f, 5); np.histogram(x, 3, (x.min(), x.max()))
+np.bincount(i); np.bincount(i, t, 12); np.bincount(i[:0], minlength=2); np.bincount(i > 3)
+np.digitize(f, t); np.digitize(i, [5, 3, 1], True); np.digitize(i, [5, 3, 1]); np.digitize(w, [0, 1], True)
+np.interp(f, t, x); np.interp(t, t, x); np.interp(w, t, i, -1, 9); np.interp(0.5, [0, 1], [1j, 2])
+np.interp(x, [0], [3]); np.interp(t * 3, [0, 1, 3], [1, np.inf, 2]); np.interp(x, [-np.inf, 0], [1, 2])
+np.histogram(i > 3)
+np.interp(x, t, x, period=0.7); np.gradient(m); np.gradient(i, 0.5); np.gradient(f, 2, t[:6], edge_order=2)
+np.gradient(x, t); np.gradient(m, 0.1, axis=1, edge_order=2); np.gradient(x, t[1] - t[0]); np.gradient(b)
+np.gradient(v, t[:7]); np.gradient(v, np.arange(7)); np.gradient(v, 0.5, edge_order=2)
+np.gradient(v, t[:7], edge_order=2); np.gradient(x[:2], t[:2]); np.isin(s, u); np.isin(u, s, invert=True)
+np.isin(s, [2**63]); np.isin(u, -1); np.quantile(s, [0, 1]); np.nanquantile(i > 3, 1); np.percentile(i, [0, 100])
+np.trapezoid(x, t); np.trapezoid(m, dx=2, axis=0); np.trapezoid(m, t[:4], axis=1); np.trapezoid(f, f); np.trapezoid(i)
+[np.convolve(*pair, way) for way in ("full", "same", "valid") for pair in ((x, t[:4]), (i[:3], i), (x[:4], t[:4]))]
+[np.correlate(*pair, way) for way in ("full", "same", "valid") for pair in ((x, z[0]), (z[0], x), (t[:4], z[0]))]
+np.unravel_index(m.argmax(), m.shape); np.unravel_index(i, (2, 4)); np.triu_indices(4, 1); np.tril_indices(3, 0, 2)
+np.mgrid[0:1:3j, 2:6]; np.mgrid[1:4]; np.ogrid[:2, 0:1:0.4]; np.r_[0, f[0], 1.5]; np.r_[1:4, i]; np.c_[x, t]
+np.c_[f, b]
+np.delete(x, -1); np.delete(f, i[:2] % 4, 0); np.delete(x, x > 0); np.delete(m, slice(1, 3), 2); np.insert(x, 0, 9)
+np.insert(f, 1, x[:4], 1); np.insert(f, [1], f[:, :2], 1); np.insert(i, [3, -1, 3], [7, 8, 9]); np.insert(b, 2, [1, 2])
+np.hanning(6); np.hamming(5); np.hanning(1); np.hamming(0); np.polyfit(t, x, 2); np.polyfit(i[:4], m[0], 1, w=t[:4])
+[0] * i[0], i[0] * (1, 2), [2.0] * i
+f[np.ix_([0, 2], f[0] > 0)]; np.ix_([], i)
+np.convolve(x, [np.inf, 1]); np.convolve(b[0], b[1]); np.convolve(z[0], 2); np.convolve(i > 3, i < 2)
+np.polyval([1, -2, 3], f); np.polyval(x, 0.5); np.polyval(i[:3], b); np.polyval([], x); np.sinc(i); np.sinc(f)
+np.flatnonzero(f > 0); np.argwhere(m > 1); np.argwhere(x[0]); np.select([f > 1, f > 0], [f, 2], -1)
+np.select([i > 3, i > 1], [1, 2]); np.copyto(f, 1.5, where=f > 0), f; np.copyto(m, [1, 2, 3, 4, 5]), m
+np.fill_diagonal(f, 0), f; np.fill_diagonal(b.T, [1, 2, 3]), b; np.fill_diagonal(m[:, :3, :3], x[:3]), m
+np.add.at(x, i, t), x; np.add.at(b, (i % 4, i % 5), 100), b; np.maximum.at(f[:, ::2], [0, 0, -1], f[1:, :3]), f
+np.subtract.at(z, [1, 1], 2j), z; np.add.at(x, i, x), x; np.add.reduce(b); np.maximum.reduce(m, 1, keepdims=True)
+np.multiply.accumulate(f, 1); np.subtract.outer(x, f); np.logical_or.reduce([x > 1, x < 0]); np.add.accumulate(i)
+np.maximum.accumulate(x); np.minimum.accumulate(n, 1)
+m.mean(1), m.std(ddof=1), m.var((0, 1)), m.sum(), m.prod(0), m.min(), m.max(2), b.any(), b.all(0), m.argmin()
+m.argmax(1)
+m.ravel(), m.T.flatten(), m.ravel("F"), m.transpose(), m.transpose(1, 0, 2), m.transpose((2, 0, 1)), m.swapaxes(0, 2)
+m[:1].squeeze(), m[:1, :1].squeeze(1), f.clip(0, 1), f.clip(max=0), m.round(2), z.conj(), z.conjugate(), f.dot(f.T)
+m.fill(2), m; f.sort(), f; m.sort(0), m; f.argsort(), b.nonzero(), f.take([1, 7]), f.take([1], 1), i.repeat(2)
+f.cumsum(), f.cumprod(1), f.itemsize, f.T.tobytes(), f.tobytes("F"), f.diagonal(1), f.trace(), t.searchsorted(0.5)
+f.view(np.int32), f.view(np.float64), z.view(float), f.T.view(np.uint32), x[1:].view(np.uint8), x.view()
+f[0, 0].view("i4"); f.copy("F").strides, f.T.copy("K").strides, f.reshape(3, 8, order="F"); len({*i, 1, 2, 3})
+f.T.flat.__setitem__(slice(0, 9, 2), 5), f; b.flat.__setitem__([1, 7], [8, 9]), b
+np.shares_memory(f, f.ravel()), np.shares_memory(f, f.flatten()); f.view(np.int32).fill(0), f; f.item(3), f.item(1, 2)
+round(x[0]), round(x[0], 2), round(i[0]), 3 in i, 9 in i, x[2] in x, list(b.flat), b.flat[7]
+"""
+
+
+def outcome(call, namespace):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore" if namespace is np else "error")
+        return eval(call, {"np": namespace} | {name: namespace.asarray(each.copy()) for name, each in DATA.items()})
+
+
+def assert_same(ours, numpys):
+    if isinstance(numpys, tuple | list):
+        assert len(ours) == len(numpys)
+        for pair in zip(ours, numpys, strict=True):
+            assert_same(*pair)
+    elif isinstance(numpys, np.ndarray | np.generic):
+        assert isinstance(ours, tp.Array) and (ours.shape, ours.dtype) == (numpys.shape, numpys.dtype)
+        tolerance = 1e3 * np.finfo(numpys.dtype).eps if numpys.dtype.kind in "fc" else 0
+        np.testing.assert_allclose(ours, numpys, tolerance, tolerance)
+    else:
+        assert ours == numpys
+
+
+@pytest.mark.parametrize("place", ["cpu", "cuda:0"] if HAS_GPU else ["cpu"])
+@pytest.mark.parametrize("call", CALLS.strip().replace("\n", "; ").split("; "))
+def test_equals_numpy(call, place):
+    tp.init(place)
+    assert_same(outcome(call, tp), outcome(call, np))
+
+
+@pytest.mark.parametrize(
+    "call", ["np.allclose(x, t)", "np.convolve(x, t)", "np.add.at(x, i, t), x", "np.nanmean(n, 1)"]
+)
+def test_on_a_gpu_nothing_waits(gpu, call):
+    names = {name: tp.asarray(each) for name, each in DATA.items()}
+    with counted() as grown:
+        found = eval(call, {"np": tp} | names)
+    assert grown.host_waits == 0
+    assert_same(found, outcome(call, np))
+
+
+def test_a_gpu_counts_into_copies_of_few_bins(gpu):
+    values = rng.integers(0, 5, 3000)
+    assert_same(tp.bincount(values), np.bincount(values))
+
+
+def test_a_gpu_checks_values_without_waiting(gpu):
+    x, weights = tp.ones(2), tp.asarray([1.0, -1.0])
+    tp.average(x, weights=weights)
+    with pytest.raises(ZeroDivisionError, match="add up to zero"):
+        tp.wait()
+
+
+@pytest.mark.parametrize(
+    "call",
+    """
+np.average(f, weights=t); np.average(f, 0, t); np.average(x, weights=0 * t); np.quantile(x, 1.5); np.percentile(x, -t)
+np.median(x, 1); np.nanargmax(n, 1); np.nanmin(e); np.histogram(w); np.histogram(x, 0); np.histogram(x, [1, 0])
+np.histogram(x, 3, (1, 0)); np.bincount(x); np.bincount(-i); np.bincount(b); np.digitize(x, x); np.interp(x, t, t[1:])
+np.gradient(x[:1]); np.gradient(m, 1, 2); np.gradient(x, t[1:]); np.convolve(x, e); np.convolve(x, t, "wide"); np.cov(m)
+np.select([x], [x]); np.select([x > 0], []); np.copyto(i, x); np.copyto(b, 300); np.fill_diagonal(x, 0)
+np.add.at(x, [11], 1); np.add.at(x, i, t[1:]); f.T.view(np.float64); b.view(np.int16); round(x); x[0].sort()
+x.fill(t); hash(x); np.histogram([1, 1 + 2**-52])
+""".strip().replace("\n", "; ").split("; "),
+)  # fmt: skip
+def test_raises_as_numpy_does(call):
+    tp.init("cpu")
+    with pytest.raises((ArithmeticError, IndexError, TypeError, ValueError)) as numpys:
+        outcome(call, np)
+    with pytest.raises(numpys.type):
+        outcome(call, tp)
+
+
+def test_files(device, tmp_path):
+    x = tp.asarray(DATA["f"])
+    tp.save(tmp_path / "one", x)
+    tp.savez(tmp_path / "two", x, other=DATA["i"])
+    tp.savetxt(text := io.StringIO(), x, delimiter=",")
+    assert_same(tp.load(tmp_path / "one.npy"), DATA["f"])
+    with tp.load(tmp_path / "two.npz") as archive:
+        assert sorted(archive) == sorted(archive.files) == ["arr_0", "other"] and archive["other"].device == device
+        assert_same(archive["arr_0"], DATA["f"])
+    assert_same(tp.loadtxt(io.StringIO(text.getvalue()), np.float32, delimiter=","), DATA["f"])
+
+
+def test_files_that_cannot_be_loaded(tmp_path):
+    tp.init("cpu")
+    np.savez(tmp_path / "mixed.npz", x=DATA["x"], label="text")
+    with tp.load(tmp_path / "mixed.npz") as archive, pytest.raises(TypeError, match="'label' in the archive"):
+        dict(archive)
+    np.save(whole := io.BytesIO(), DATA["x"])
+    for length in (20, -3):
+        with pytest.raises(ValueError, match="EOF"):
+            tp.load(io.BytesIO(whole.getvalue()[:length]))
+
+
+def test_histogram_edges_cannot_be_nan():
+    tp.init("cpu")
+    with pytest.raises(ValueError, match="NaN"):
+        tp.histogram(DATA["x"], [0, 1, np.nan])
+
+
+def test_floating_point_errors_can_only_be_ignored():
+    with tp.errstate(divide="ignore"):
+        assert np.geterr()["divide"] == "ignore"
+    for setting in (tp.errstate, tp.seterr):
+        with pytest.raises(ValueError, match="isfinite"):
+            setting(all="raise")

@@ -1,0 +1,1 @@
+"""Helpers for the tests, and the tests of `towpath.support`."""
