@@ -243,7 +243,7 @@ def test_ctrl_c_anywhere_after_a_library_began_leaves_its_work_ordered(monkeypat
             raise KeyboardInterrupt
 
     def call_and_arm(stream, call):
-        lane.mark()  # as when queues take turns
+        lane.record_event()  # as when queues take turns
         call_blas(stream, call)
         calls.append(call)
         sys.setprofile(interrupt)

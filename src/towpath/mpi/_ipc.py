@@ -19,7 +19,7 @@ from towpath.runtime.core import events, ordering
 from towpath.runtime.core.claims import while_open
 from towpath.runtime.core.devices import Device
 from towpath.runtime.core.state import lock
-from towpath.runtime.core.views import Block, Buffer, View, bytes_view
+from towpath.runtime.core.views import Buffer, MemoryBlock, View, bytes_view
 from towpath.runtime.devices import lifecycle
 from towpath.runtime.devices.engines import Engine
 from towpath.runtime.memory import orphans
@@ -44,7 +44,7 @@ class Address(NamedTuple):
 
 
 def _buffer_at(address: int, size: int) -> Buffer:
-    return Buffer(Block(address, size), size)
+    return Buffer(MemoryBlock(address, size), size)
 
 
 class Guest(Protocol):
@@ -99,7 +99,7 @@ class Mailbox:
         self.address = Address(engine.device.kind, size, os.getpid(), engine.device.index, next(_numbers), handle)
         self._taken: dict[int, int] = {}  # sizes by offset
 
-        def give_back(block: Block) -> None:
+        def give_back(block: MemoryBlock) -> None:
             settle()
             with lock:
                 is_held = block.is_exported(loans_too=True)
@@ -144,7 +144,7 @@ class Reading:
     def _mark_unfinished(self) -> None:
         for lane, number in self._uses:
             if number > lane.completed:
-                lane.mark()
+                lane.record_event()
 
     def done(self) -> bool:
         return all(lane.closed or lane.poll(number) for lane, number in self._uses)

@@ -111,7 +111,7 @@ class _DeviceInterval:
                 )
             self._events.gpu.call(self._record_ends)
             for lane in self._numbers:
-                lane.mark()  # so that reading the time does not wait for later work
+                lane.record_event()  # so that reading the time does not wait for later work
             self._events.readers.add(self)
 
     def _record_ends(self) -> None:

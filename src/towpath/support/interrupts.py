@@ -21,7 +21,7 @@ Exit = TypeVar("Exit", bound=Callable[..., Any])
 Rescue = Callable[[], object]
 
 
-class Farewell:
+class Finalizer:
     """Makes a call when it is dropped. The function must be written in C, as a deque's `append` is."""
 
     __slots__ = ("__del__",)

@@ -1,4 +1,4 @@
-"""The memory through which a stream's kernels report faults and sums. compiler/codegen/templates/common/workspace.h is their side."""
+"""The memory through which a stream's kernels report faults and sums. Their side is workspace.h."""
 
 from __future__ import annotations
 

@@ -47,7 +47,7 @@ class Claim:
         try:
             acquire_lock()
             if claims or pending:
-                make_way(self.reads, self.writes, self.lent)
+                wait_for_conflicts(self.reads, self.writes, self.lent)
             if engine.closed:
                 raise DeviceError(engine.closed)
             claims[self] = None
@@ -97,7 +97,7 @@ def held_by_this_thread() -> list[Claim]:
     return [claim for claim in list(claims) if claim.thread == get_ident()]
 
 
-def make_way(reads: Sequence[View], writes: Sequence[View], lent: bool = False) -> None:
+def wait_for_conflicts(reads: Sequence[View], writes: Sequence[View], lent: bool = False) -> None:
     """Returns once no claim conflicts, and no deferred work has yet to read what is written or lent.
 
     Under the lock, which is let go meanwhile.

@@ -52,7 +52,7 @@ class Lane:
         self._caught_up_for: tuple[Lane, int] | None = None
         self._joining_event: int | None = None
 
-    def mark(self) -> None:
+    def record_event(self) -> None:
         """Records an event behind the latest submission. Under the lock."""
         marks = self._marks
         if not marks or marks[-1][0] < self.number:
@@ -69,7 +69,7 @@ class Lane:
         if submission is None or submission != self._caught_up_for:
             self.number += 1
             try:
-                self.mark()
+                self.record_event()
             except DeviceError:
                 self.number -= 1  # The stream may be gone, and later waits must not go looking for it.
                 raise
@@ -94,7 +94,7 @@ class Lane:
         if number <= other.completed or number <= self.follows.get(other, 0):
             return
         if other._first_mark(number)[1] is None:
-            other.mark()
+            other.record_event()
         reached, event = other._first_mark(number)
         assert event is not None
         self.stream.make_wait(self.stream.handle, event)

@@ -12,7 +12,7 @@ from . import neighbours
 from .fault_delivery import note_input
 from .lanes import Lane
 from .submitters import SEVERAL, Submitter, this_thread
-from .views import FEW_STAMPS, Block, Stamp, View
+from .views import FEW_STAMPS, MemoryBlock, Stamp, View
 
 if TYPE_CHECKING:
     from towpath.runtime.devices.engines import Engine
@@ -22,7 +22,7 @@ def conflicts(view: View, writes: bool) -> list[Stamp]:
     return _overlapping(view.block, view.start, view.stop, writes)
 
 
-def _overlapping(block: Block, start: int, stop: int, reads_too: bool) -> list[Stamp]:
+def _overlapping(block: MemoryBlock, start: int, stop: int, reads_too: bool) -> list[Stamp]:
     return [each for each in block.stamps if (reads_too or each.writes) and each.start < stop and start < each.stop]
 
 
@@ -64,7 +64,7 @@ def _latest(stamp: Stamp) -> int:
     return stamp.lane.catch_up() if stamp.lane.adopted and not stamp.lane.closed else stamp.number
 
 
-def _stamp(block: Block, lane: Lane, start: int, stop: int, writes: bool) -> Stamp:
+def _stamp(block: MemoryBlock, lane: Lane, start: int, stop: int, writes: bool) -> Stamp:
     if stamp := _existing_stamp(block, lane, start, stop, writes):
         return stamp
     own = [stamp for stamp in block.stamps if stamp.lane is lane and stamp.writes == writes]
@@ -74,7 +74,7 @@ def _stamp(block: Block, lane: Lane, start: int, stop: int, writes: bool) -> Sta
     return stamp
 
 
-def _existing_stamp(block: Block, lane: Lane, start: int, stop: int, writes: bool) -> Stamp | None:
+def _existing_stamp(block: MemoryBlock, lane: Lane, start: int, stop: int, writes: bool) -> Stamp | None:
     for stamp in block.stamps:
         if stamp.start == start and stamp.lane is lane and stamp.stop == stop and stamp.writes == writes:
             return stamp
@@ -111,7 +111,7 @@ def _stamp_foreign_use(view: View, user: Lane | None) -> set[Lane | int | None]:
     return sharers.union(streams) if streams else sharers
 
 
-def _end_sharing(block: Block | None, engine: Engine) -> None:
+def _end_sharing(block: MemoryBlock | None, engine: Engine) -> None:
     """If the block's last holder is gone. Its work may not be."""
     if block and block.shared and not block.is_exported(loans_too=False):
         if default := engine.legacy_lane:
@@ -133,7 +133,7 @@ def _join_current_streams(default: Lane, engine: Engine, user: Lane | None) -> l
     return streams
 
 
-def revoke_clearances(block: Block) -> None:
+def revoke_clearances(block: MemoryBlock) -> None:
     """Sends every view of the block through `order_on_device` again. Views keep old stamps, so those go."""
     for at, old in enumerate(block.stamps):
         old.clear_for = None
@@ -141,11 +141,11 @@ def revoke_clearances(block: Block) -> None:
         new.number, new.submitter, new.buffer_number = old.number, old.submitter, old.buffer_number
 
 
-def last_uses(block: Block, start: int, stop: int) -> list[tuple[Lane, int]]:
+def last_uses(block: MemoryBlock, start: int, stop: int) -> list[tuple[Lane, int]]:
     return [(each.lane, _latest(each)) for each in _overlapping(block, start, stop, True)]
 
 
-def _make_room(block: Block, own: list[Stamp]) -> None:
+def _make_room(block: MemoryBlock, own: list[Stamp]) -> None:
     """Keeps the stamps few, as every unchecked use of the block goes through them all."""
     own.sort(key=lambda stamp: stamp.number)
     finished = [stamp for stamp in own[: len(own) + 1 - FEW_STAMPS] if _is_needless(stamp)]

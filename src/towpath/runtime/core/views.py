@@ -45,12 +45,12 @@ class Stamp:
         self.clear_for: Lane | None = None
 
 
-class Block:
+class MemoryBlock:
     """Memory as the backend gave it. Its stamps outlive a buffer, which is how a free is ordered as a write."""
 
     __slots__ = (
         *("__weakref__", "address", "exports", "has_readers", "mapped_address", "memory", "pinnable", "pinned_for"),
-        *("is_freed", "is_spent", "most_stamps", "shared", "size", "stamps", "strayed", "unreplayed"),
+        *("is_freed", "is_spent", "most_stamps", "shared", "size", "stamps", "used_by_unknown_stream", "unreplayed"),
     )
 
     def __init__(self, address: int, size: int, memory: Bytes | None = None, pinnable: bool = False) -> None:
@@ -62,7 +62,7 @@ class Block:
         self.exports: dict[weakref.ref[Any], bool] = {}
         self.shared = False  # stays set until a use finds the exports gone, and has ordered itself after them
         self.has_readers = False  # whether deferred work may have yet to read it
-        self.strayed = False  # whether it was exported to a stream that we cannot follow
+        self.used_by_unknown_stream = False  # whether it was exported to a stream that we cannot follow
         self.is_spent = False  # whether it is fit only to be given back
         self.is_freed = False  # whether the driver has been asked to take it
         self.unreplayed: object = None  # a mark, which counts while it is in `unreplayed.marks`
@@ -80,7 +80,7 @@ class Buffer:
     __slots__ = ("__weakref__", "block", "heir", "number", "size", "token")
     origin: Origin | None = None
 
-    def __init__(self, block: Block, size: int, token: object = None) -> None:
+    def __init__(self, block: MemoryBlock, size: int, token: object = None) -> None:
         self.block, self.size, self.token = block, size, token
         self.number = next(buffer_numbers)
         self.heir: Buffer | None = None

@@ -12,7 +12,7 @@ from towpath.backends.gpu.device import Gpu
 from towpath.backends.gpu.driver import LEGACY_STREAM
 from towpath.errors import DeviceError
 from towpath.runtime.core import events, neighbours, ordering
-from towpath.runtime.core.claims import Claim, make_way
+from towpath.runtime.core.claims import Claim, wait_for_conflicts
 from towpath.runtime.core.lanes import Lane
 from towpath.runtime.core.state import claims, lock, refuse_reentry
 from towpath.runtime.core.views import Buffer, View, bytes_view
@@ -74,7 +74,7 @@ class LibraryWork(Claim):
         refuse_reentry()
         with lock:
             # On an adopted stream, its owner's work may follow and write what is only read here.
-            make_way(reads, (*reads, *writes) if lane.adopted and not self.lent else writes, self.lent)
+            wait_for_conflicts(reads, (*reads, *writes) if lane.adopted and not self.lent else writes, self.lent)
             claims[self] = None
         stand_in(self.queue, f"start of {self.name}", reads, writes, claimed=True, work=self)
         self.is_loose = True

@@ -8,7 +8,7 @@ from towpath.backends.gpu.driver import LEGACY_STREAM
 from towpath.compiler.ir.arguments import byte_range
 from towpath.compiler.ir.types import DType
 from towpath.runtime.core import neighbours
-from towpath.runtime.core.claims import make_way, wait_for_lane
+from towpath.runtime.core.claims import wait_for_conflicts, wait_for_lane
 from towpath.runtime.core.deferred import submit_readers
 from towpath.runtime.core.devices import CPU, Device
 from towpath.runtime.core.lanes import Lane
@@ -65,17 +65,17 @@ def _share(view: View, holder: object, stream: int | None, consumer_waits: bool)
         if stream is not None:
             # Everything that is shared passes through the default stream, so waiting for that is enough.
             adopted = engine.adopted_lane(stream)
-            make_way((), (view,))
+            wait_for_conflicts((), (view,))
             stand_in(Queue._on(engine, default), "export", (), (view,), claimed=True)
             _order_stream_after(stream, default)
             if adopted:
                 stand_in(Queue._on(engine, adopted), "export", (), (view,), claimed=True)
             elif stream != LEGACY_STREAM:
-                view.block.strayed = True
+                view.block.used_by_unknown_stream = True
             # PyTorch does not wait for the stream that an array interface names.
             for current in neighbours.current_streams(engine.device) if consumer_waits else ():
                 _order_stream_after(current, default)
-                view.block.strayed = True
+                view.block.used_by_unknown_stream = True
         hold(view, holder, shares=True)
     return LEGACY_STREAM
 

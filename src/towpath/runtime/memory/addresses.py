@@ -13,7 +13,7 @@ from towpath.backends.gpu.driver import MemoryKind
 from towpath.backends.gpu.pointers import confirmed_pointer
 from towpath.runtime.core.devices import CPU, Device, driver_for
 from towpath.runtime.core.state import lock
-from towpath.runtime.core.views import Block
+from towpath.runtime.core.views import MemoryBlock
 
 if TYPE_CHECKING:
     from towpath.runtime.devices.engines import Engine
@@ -26,10 +26,10 @@ class Location:
 
 
 _starts: list[int] = []  # in order. Ctrl-C can leave some that have no block.
-_blocks: dict[int, tuple[weakref.ref[Block], Engine]] = {}
+_blocks: dict[int, tuple[weakref.ref[MemoryBlock], Engine]] = {}
 
 
-def add(block: Block, engine: Engine) -> Block:
+def add(block: MemoryBlock, engine: Engine) -> MemoryBlock:
     with lock:
         _starts[_place_of(block.address)] = [block.address]
         _blocks[block.address] = weakref.ref(block), engine
@@ -46,13 +46,13 @@ def _place_of(address: int) -> slice:
     return slice(bisect.bisect_left(_starts, address), bisect.bisect_right(_starts, address))
 
 
-def own_block(address: int) -> tuple[Block, Engine] | None:
+def own_block(address: int) -> tuple[MemoryBlock, Engine] | None:
     with lock:
         found = _last_block_up_to(address)
     return found if found and address < found[0].address + found[0].size else None
 
 
-def _last_block_up_to(address: int) -> tuple[Block, Engine] | None:
+def _last_block_up_to(address: int) -> tuple[MemoryBlock, Engine] | None:
     while at := bisect.bisect_right(_starts, address):
         found = _blocks.get(_starts[at - 1])
         if found and (block := found[0]()) and not found[1].closed:
@@ -61,7 +61,7 @@ def _last_block_up_to(address: int) -> tuple[Block, Engine] | None:
     return None
 
 
-def locate_block(block: Block, engine: Engine) -> Location:
+def locate_block(block: MemoryBlock, engine: Engine) -> Location:
     return Location("device" if engine.gpu else "pinned" if block.pinnable else "host", engine.device)
 
 

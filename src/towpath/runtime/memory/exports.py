@@ -7,14 +7,14 @@ from typing import Any
 
 from towpath.runtime.core import ordering
 from towpath.runtime.core.state import lock
-from towpath.runtime.core.views import Block, View
+from towpath.runtime.core.views import MemoryBlock, View
 
 
 class _Export(weakref.ref[Any]):
     """A weak reference to what another library holds."""
 
     __slots__ = ("block",)
-    block: weakref.ref[Block]
+    block: weakref.ref[MemoryBlock]
 
 
 def hold(view: View, holder: object, shares: bool) -> None:

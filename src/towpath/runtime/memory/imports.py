@@ -8,8 +8,8 @@ from typing import Any
 from towpath.runtime.core import ordering
 from towpath.runtime.core.lanes import Lane
 from towpath.runtime.core.state import lock
-from towpath.runtime.core.views import Block, Buffer
-from towpath.support.interrupts import Farewell
+from towpath.runtime.core.views import Buffer, MemoryBlock
+from towpath.support.interrupts import Finalizer
 
 # A host that runs far ahead would hold every temporary that it passed in. Past these, it waits for the oldest.
 _MOST_HELD = 1024
@@ -31,7 +31,7 @@ class Imports:
     """An engine's imported memory. It is all one block from address 0, so that overlap is judged by address."""
 
     def __init__(self, device_memory: int | None) -> None:
-        self.block = Block(0, 1 << 63)
+        self.block = MemoryBlock(0, 1 << 63)
         self.block.most_stamps = _MOST_HELD  # Merging would join unrelated arrays.
         self._most_bytes = (device_memory or 0) // _SHARE_OF_MEMORY_HELD
         self._asynchronous = device_memory is not None
@@ -43,11 +43,11 @@ class Imports:
         # Dead references to what other libraries held of our memory. Each has a weak reference to its `block`.
         self.dropped_exports: deque[Any] = deque(maxlen=_MOST_HELD)
 
-    def retire(self, owner: object, start: int, stop: int) -> Farewell | None:
+    def retire(self, owner: object, start: int, stop: int) -> Finalizer | None:
         """Holds the owner until the result is dropped, and then for the last uses of those addresses."""
         if not self._asynchronous:
             return None
-        retirement = Farewell(self._dropped.append, imported := _Import(owner, start, stop))
+        retirement = Finalizer(self._dropped.append, imported := _Import(owner, start, stop))
         self._in_use.add(imported)
         return retirement
 
@@ -91,7 +91,7 @@ class Imports:
 class Origin:
     """What an imported buffer came from."""
 
-    def __init__(self, owner: object, retirement: Farewell | None) -> None:
+    def __init__(self, owner: object, retirement: Finalizer | None) -> None:
         self._owner, self._retirement = owner, retirement
         self.sharers: set[Lane | None] = set()  # the streams on which the other library may use it. None is the host.
 
@@ -100,7 +100,7 @@ class ImportedBuffer(Buffer):
     __slots__ = ("origin",)
     origin: Origin
 
-    def __init__(self, block: Block, origin: Origin) -> None:
+    def __init__(self, block: MemoryBlock, origin: Origin) -> None:
         super().__init__(block, 0)
         self.origin = origin
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from towpath.backends.gpu.device import Gpu
 from towpath.runtime.core.state import lock
-from towpath.runtime.core.views import Block
+from towpath.runtime.core.views import MemoryBlock
 
-_orphans: list[tuple[Block, Gpu]] = []
+_orphans: list[tuple[MemoryBlock, Gpu]] = []
 
 
-def keep(block: Block, gpu: Gpu) -> None:
+def keep(block: MemoryBlock, gpu: Gpu) -> None:
     gpu.driver.retain(gpu.ordinal)
     with lock:
         _orphans.append((block, gpu))
@@ -28,7 +28,7 @@ def release_dropped() -> int:
     return sum(block.size for block, _ in dropped)
 
 
-def _take_dropped() -> list[tuple[Block, Gpu]]:
+def _take_dropped() -> list[tuple[MemoryBlock, Gpu]]:
     dropped = [each for each in _orphans if not each[0].is_exported(loans_too=True)]
     _orphans[:] = [each for each in _orphans if each not in dropped]
     return dropped

@@ -15,7 +15,7 @@ from towpath.errors import DeviceError
 from towpath.runtime.core.lanes import Lane
 from towpath.runtime.core.scopes import current_recording, open_recordings
 from towpath.runtime.core.state import REENTERED, held_here
-from towpath.runtime.core.views import Block, Buffer, buffer_numbers
+from towpath.runtime.core.views import Buffer, MemoryBlock, buffer_numbers
 from towpath.support.locks import new_lock
 
 Result = TypeVar("Result")
@@ -31,9 +31,9 @@ _blank = object.__new__
 
 
 class Source(Protocol):
-    def obtain(self, size: int) -> Block: ...
+    def obtain(self, size: int) -> MemoryBlock: ...
 
-    def give_back(self, block: Block) -> None:
+    def give_back(self, block: MemoryBlock) -> None:
         """If this is cut short, it is called again."""
 
     def reclaim(self, from_others: bool) -> None:
@@ -60,12 +60,12 @@ class Pool:
         self.closed = ""
         self.limit: int | None = None  # on the blocks that it holds, free or not
         self._source, self._largest_kept = source, largest_kept
-        self._blocks: set[Block] = set()  # all that may be kept, free or not
+        self._blocks: set[MemoryBlock] = set()  # all that may be kept, free or not
         # Each with its block, if that is to be kept, and the size asked for.
-        self._leases: dict[Lease, tuple[Block | None, int]] = {}
+        self._leases: dict[Lease, tuple[MemoryBlock | None, int]] = {}
         self._returned: deque[Lease] = deque()
         self._return = self._returned.append
-        self._free: defaultdict[int, deque[Block]] = defaultdict(deque)  # by size, the latest last
+        self._free: defaultdict[int, deque[MemoryBlock]] = defaultdict(deque)  # by size, the latest last
         self._in_use = self._peak = self._cached = self._held = 0
         self._reset_lock()
 
@@ -95,7 +95,7 @@ class Pool:
             self._must_recount = True
             if self._returned:
                 block, old_size = terms = self._leases.pop(self._returned.popleft(), (None, 0))
-                if block and old_size == size and not block.strayed:
+                if block and old_size == size and not block.used_by_unknown_stream:
                     # A loop's temporary takes the place of the last one. Calls would add much to the cost of that.
                     for stamp in block.stamps:
                         if stamp.lane is lane or stamp.number <= stamp.lane.completed:
@@ -156,7 +156,7 @@ class Pool:
             for _ in range(len(self._blocks)):
                 steps.callback(self._close_block, self._blocks.pop())
 
-    def _close_block(self, block: Block) -> None:
+    def _close_block(self, block: MemoryBlock) -> None:
         self._source.give_back(block)
         block.memory = None
 
@@ -182,7 +182,7 @@ class Pool:
         self._in_use = sum(size for _, size in self._leases.values())
         self._held = sum(block.size for block in self._blocks)
 
-    def _lend(self, block: Block, size: int) -> Buffer:
+    def _lend(self, block: MemoryBlock, size: int) -> Buffer:
         token = new_token()
         self._leases[Lease(token, self._return)] = block if block.size <= self._largest_kept else None, size
         block.has_readers = self._must_recount = False
@@ -192,16 +192,16 @@ class Pool:
         while self._returned:
             self._take_back(*self._leases.pop(self._returned.popleft(), (None, 0)))
 
-    def _take_back(self, block: Block | None, size: int) -> None:
+    def _take_back(self, block: MemoryBlock | None, size: int) -> None:
         if self._in_use > self._peak:
             self._peak = self._in_use
         self._in_use -= size
         if block is not None:
             # One that a stream unknown to us may still be using is never reused, only given back.
-            self._free[0 if block.strayed or block.is_spent else block.size].append(block)
+            self._free[0 if block.used_by_unknown_stream or block.is_spent else block.size].append(block)
             self._cached += block.size
 
-    def _find(self, size: int, lane: Lane | None) -> Block:
+    def _find(self, size: int, lane: Lane | None) -> MemoryBlock:
         rounded = block_size(size)
         block = self._reuse(rounded, lane)
         if block is None:
@@ -211,7 +211,7 @@ class Pool:
         self._in_use += size
         return block
 
-    def _reuse(self, size: int, lane: Lane | None) -> Block | None:
+    def _reuse(self, size: int, lane: Lane | None) -> MemoryBlock | None:
         free = self._free.get(size)
         if not free:
             return None
@@ -253,7 +253,7 @@ class Pool:
             f"Drop arrays that you have finished with, or {'raise the limit' if over_limit else 'use smaller ones'}."
         )
 
-    def _obtain(self, size: int) -> Block:
+    def _obtain(self, size: int) -> MemoryBlock:
         if self.closed:
             raise DeviceError(self.closed)
         if self.limit is not None and self._held + size > self.limit:
@@ -293,12 +293,12 @@ def size_class(size: int) -> int:
     return -(-size // step) * step
 
 
-def _is_idle(block: Block, lane: Lane | None) -> bool:
+def _is_idle(block: MemoryBlock, lane: Lane | None) -> bool:
     for stamp in block.stamps:  # noqa: SIM110, as a generator would double the cost of an allocation
         if stamp.lane is not lane and stamp.number > stamp.lane.completed:
             return False
     return True
 
 
-def _has_finished(block: Block) -> bool:
+def _has_finished(block: MemoryBlock) -> bool:
     return all(stamp.lane.poll(stamp.number) for stamp in block.stamps)

@@ -10,7 +10,7 @@ from towpath.backends.gpu.device import Gpu
 from towpath.errors import DeviceError
 from towpath.runtime.core import neighbours
 from towpath.runtime.core.state import lock
-from towpath.runtime.core.views import Block
+from towpath.runtime.core.views import MemoryBlock
 
 from . import addresses, orphans
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from towpath.runtime.devices.engines import Engine
 
 
-def unpin(block: Block) -> None:
+def unpin(block: MemoryBlock) -> None:
     if gpu := block.pinned_for:
         was_mapped, block.mapped_address = bool(block.mapped_address), 0
         gpu.unregister(block.address, is_sure=was_mapped)
@@ -29,14 +29,14 @@ class HostMemory:
     def __init__(self, engine: Engine, pinnable: bool) -> None:
         self._engine, self._pinnable = engine, pinnable
 
-    def obtain(self, size: int) -> Block:
+    def obtain(self, size: int) -> MemoryBlock:
         # A driver pins whole pages, and each only once.
         address, memory = (
             host_memory(-(-size // PAGE_BYTES) * PAGE_BYTES, PAGE_BYTES) if self._pinnable else host_memory(size)
         )
-        return addresses.add(Block(address, size, memory, self._pinnable), self._engine)
+        return addresses.add(MemoryBlock(address, size, memory, self._pinnable), self._engine)
 
-    def give_back(self, block: Block) -> None:
+    def give_back(self, block: MemoryBlock) -> None:
         addresses.remove(block.address)
         unpin(block)
 
@@ -51,16 +51,18 @@ class GpuMemory:
     def __init__(self, engine: Engine, gpu: Gpu) -> None:
         self._engine, self._gpu = engine, gpu
 
-    def obtain(self, size: int) -> Block:
-        return addresses.add(Block(self._gpu.allocate(size), size), self._engine)
+    def obtain(self, size: int) -> MemoryBlock:
+        return addresses.add(MemoryBlock(self._gpu.allocate(size), size), self._engine)
 
-    def give_back(self, block: Block) -> None:
+    def give_back(self, block: MemoryBlock) -> None:
         if block.is_freed:
             return
         addresses.remove(block.address)
         with lock:
             exported = block.is_exported(loans_too=True)
-        if not exported and (block.shared or block.strayed or any(stamp.lane.adopted for stamp in block.stamps)):
+        if not exported and (
+            block.shared or block.used_by_unknown_stream or any(stamp.lane.adopted for stamp in block.stamps)
+        ):
             self._gpu.wait()  # for other libraries' work, of which there is no record
         block.is_freed = True  # Ctrl-C hides whether it was freed. Leaking it is better than freeing it twice.
         try:

@@ -22,7 +22,7 @@ from towpath.runtime.core.scopes import (
 )
 from towpath.runtime.devices import lifecycle, streams
 from towpath.runtime.devices.engines import Engine
-from towpath.support.interrupts import Farewell, rescued_by
+from towpath.support.interrupts import Finalizer, rescued_by
 
 __all__ = [
     "Queue", "Scope", "current_device", "current_engine", "current_lane", "current_queue", "current_recording",
@@ -70,7 +70,7 @@ class Queue:
         self._engine = current_engine(device)
         if self._engine.gpu:
             self._lane = self._engine.new_lane()
-            self._hand_back = Farewell(self._engine.spare_lanes.append, self._lane)
+            self._hand_back = Finalizer(self._engine.spare_lanes.append, self._lane)
 
     @classmethod
     def _on(cls, engine: Engine, lane: Lane | None) -> Queue:

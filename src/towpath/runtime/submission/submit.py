@@ -10,7 +10,7 @@ from towpath.backends.gpu.device import Stream
 from towpath.backends.gpu.driver import Copy, KernelNode
 from towpath.errors import DeviceError
 from towpath.runtime.core import events, faults, state, unreplayed
-from towpath.runtime.core.claims import Claim, claimed_call, make_way, wait_for_lane
+from towpath.runtime.core.claims import Claim, claimed_call, wait_for_conflicts, wait_for_lane
 from towpath.runtime.core.deferred import pending
 from towpath.runtime.core.events import listeners, totals
 from towpath.runtime.core.lanes import Lane
@@ -83,7 +83,7 @@ def submit(operation: Operation, reads: Sequence[View], writes: Sequence[View], 
         acquire_lock()
         if (claims or (pending and _may_be_read(writes, lane))) and not operation.claimed:
             # On an adopted stream, the library's own work may follow ours and write what we only read.
-            make_way(reads, (*reads, *writes) if lane.adopted and pending else writes)
+            wait_for_conflicts(reads, (*reads, *writes) if lane.adopted and pending else writes)
         if not lane.is_ready:
             _take_turn(operation.engine, lane)
         try:
@@ -151,7 +151,7 @@ def _pass_on(lane: Lane) -> object:
     """Marks the latest submission, for those who follow it. Returns a view that the host must wait for, if any."""
     lane.marks_to_make = max(lane.marks_to_make - 1, 0)
     if not lane.foreign:
-        lane.mark()
+        lane.record_event()
     sharers = lane.sharers
     for sharer, view in sharers.items():
         if isinstance(sharer, int):
@@ -168,6 +168,6 @@ def _take_turn(engine: Engine, lane: Lane) -> None:
     if (last := state.last_lane) is not None and not last.is_ready:
         raise RuntimeError(REENTERED)
     if last is not None and last.completed < last.number and not (last.foreign or lane.foreign):
-        last.mark()
+        last.record_event()
         last.marks_to_make = lane.marks_to_make = _MARKS_AFTER_A_TURN
     (state.last_lane or lane).is_ready, lane.is_ready, state.last_lane = False, True, lane

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from towpath.runtime.core import unreplayed
 from towpath.runtime.core.lanes import Lane
-from towpath.runtime.core.views import Block, Buffer, View
+from towpath.runtime.core.views import Buffer, MemoryBlock, View
 from towpath.runtime.memory.pool import Lease, Pool, block_size, new_token
 
 
@@ -19,7 +19,7 @@ class RecordedMemory:
         self._leases: dict[Lease, tuple[Pool, Buffer]] = {}
         self._returned: deque[Lease] = deque()
         self._free: defaultdict[tuple[Pool, int], list[Buffer]] = defaultdict(list)
-        self._unwritten: dict[Block, bool] = {}  # by the latest array in each, with whether it had another before
+        self._unwritten: dict[MemoryBlock, bool] = {}  # by the latest array in each, with whether it had another before
 
     def allocate(self, pool: Pool, size: int, lane: Lane | None) -> Buffer:
         while self._returned:

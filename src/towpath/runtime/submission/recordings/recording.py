@@ -26,7 +26,7 @@ from towpath.runtime.core.views import Buffer, View, buffer_numbers, bytes_view
 from towpath.runtime.devices.engines import Engine
 from towpath.runtime.submission.queues import current_lane
 from towpath.runtime.submission.submit import Operation, submit
-from towpath.support.interrupts import Farewell, Rescue, rescued_by
+from towpath.support.interrupts import Finalizer, Rescue, rescued_by
 
 from .recorded_memory import RecordedMemory
 
@@ -219,7 +219,7 @@ class _Part:
         self.writes = _union({each for step in steps for each in step.writes})
         self._launches = sum(step.operation.launches for step in steps)
         if self._engine.gpu:
-            self._retirement = Farewell(self._engine.gpu.retired_graphs.append, self._graphs)
+            self._retirement = Finalizer(self._engine.gpu.retired_graphs.append, self._graphs)
 
     def replay(self, times: int) -> None:
         first, engine, launches = self.steps[0], self._engine, self._launches * times
