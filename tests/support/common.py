@@ -52,7 +52,7 @@ def run_script(folder, text, **variables):
     """Runs a program in a fresh interpreter, with these environment variables added."""
     script = folder / "script.py"
     script.write_text(textwrap.dedent(text))
-    path = os.pathsep.join([str(Path(tp.__file__).parents[1]), str(Path(__file__).parent)])
+    path = os.pathsep.join([str(Path(tp.__file__).parents[1]), str(Path(__file__).parents[1])])
     environment = {**os.environ, "PYTHONPATH": path, **variables}
     return subprocess.run([sys.executable, script], env=environment, capture_output=True, text=True, timeout=120)
 

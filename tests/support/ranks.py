@@ -42,7 +42,7 @@ def run(count, *arguments, seconds=100, cwd=None, **variables):
     """Runs `python *arguments` on each of `count` ranks. Past the limit, ends them and fails with their output."""
     if not HAS_MPI:
         pytest.skip("no mpi4py, or no mpiexec")
-    path = os.pathsep.join(map(str, [Path(tp.__file__).parents[1], Path(__file__).parent, *_INHERITED_PATH]))
+    path = os.pathsep.join(map(str, [Path(tp.__file__).parents[1], Path(__file__).parents[1], *_INHERITED_PATH]))
     environment = {**OPEN_MPI, "OPENBLAS_NUM_THREADS": "1", **os.environ, "PYTHONPATH": path, **variables}
     # mpiexec keeps to this even if pytest is killed, and a stuck file of checks says where it is just before.
     environment |= {"MPIEXEC_TIMEOUT": str(seconds + 20), "TOWPATH_TEST_SECONDS": str(seconds)}
