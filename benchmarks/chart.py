@@ -5,8 +5,8 @@ import sys
 from pathlib import Path
 
 import matplotlib
+from harness.report import from_json
 from matplotlib.figure import Figure
-from report import from_json
 
 HEADLINES = {
     "CG iteration, Poisson 200³": "Conjugate gradients, 8 million unknowns",

@@ -7,9 +7,9 @@ import os
 import sys
 
 import numpy as np
-from measure import Row, medians, repeated
+from harness.measure import Row, medians, repeated
+from harness.report import show, write
 from mpi4py import MPI
-from report import show, write
 
 import towpath as tp
 from towpath import mpi

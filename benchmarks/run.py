@@ -7,12 +7,12 @@ import sys
 import time
 import traceback
 
-from report import show, write
+from harness.report import show, write
 
 import towpath as tp
 
-ON_CPU = ["on_cpu", "cpu_forces", "cpu_arrays", "cpu_ranks", "cpu_blocks", "jobs"]
-ON_GPU = ["on_gpu", "gpu_kernels", "gpu_sparse", "gpu_arrays", "gpu_blas", "gpu_blocks", "jobs"]
+ON_CPU = ["cpu.basics", "cpu.forces", "cpu.arrays", "cpu.ranks", "cpu.blocks", "harness.jobs"]
+ON_GPU = ["gpu.basics", "gpu.kernels", "gpu.sparse", "gpu.arrays", "gpu.blas", "gpu.blocks", "harness.jobs"]
 
 
 def available(modules):

@@ -68,7 +68,7 @@ def per_iteration(solvers, few, many, **options):
 
 def seconds_in_new_process(program, rounds, **variables):
     """The median of what the program prints. Each run has an empty kernel cache, and cached bytecode."""
-    path = os.pathsep.join([str(Path(tp.__file__).parents[1]), str(Path(__file__).parent)])
+    path = os.pathsep.join([str(Path(tp.__file__).parents[1]), str(Path(__file__).parents[1])])
     seconds = []
     for _ in range(rounds):
         with tempfile.TemporaryDirectory() as cache:

@@ -1,7 +1,7 @@
 """Block-sparse products on the CPU, beside SciPy's."""
 
-from lattice import check_square, lattice, square, water_chain
-from measure import Row, medians
+from harness.measure import Row, medians
+from problems.lattice import check_square, lattice, square, water_chain
 
 SIDE = 5
 

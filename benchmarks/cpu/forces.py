@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numba
 import numpy as np
-from measure import Row, medians, repeated
+from harness.measure import Row, medians, repeated
 
 import towpath as tp
 
-EXAMPLE = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "lennard_jones.py"))
+EXAMPLE = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "lennard_jones.py"))
 CUTOFF = EXAMPLE["CUTOFF"]
 
 

@@ -7,7 +7,7 @@ from ctypes import byref, c_double, c_int, c_size_t, c_void_p
 
 import numpy as np
 from cuda.pathfinder import load_nvidia_dynamic_lib
-from measure import Row, medians
+from harness.measure import Row, medians
 
 import towpath as tp
 from towpath import blas

@@ -7,12 +7,12 @@ from pathlib import Path
 import numba
 import numpy as np
 import scipy.sparse.linalg
-from measure import Row, medians, per_iteration, repeated, seconds_in_new_process
-from problems import poisson_system, stencil, towpath_solver, triad
+from harness.measure import Row, medians, per_iteration, repeated, seconds_in_new_process
+from problems.kernels import poisson_system, stencil, towpath_solver, triad
 
 import towpath as tp
 
-sys.path.append(str(Path(__file__).parents[1] / "examples"))
+sys.path.append(str(Path(__file__).parents[2] / "examples"))
 import nas_ep
 import nas_random
 
@@ -160,7 +160,7 @@ def launches():
 def first_call():
     """In a new process with an empty cache, so the thread pool is compiled too."""
     program = (
-        "import time, towpath as tp; from problems import triad; arrays = [tp.ones(1024) for _ in range(3)]\n"
+        "import time, towpath as tp; from problems.kernels import triad; arrays = [tp.ones(1024) for _ in range(3)]\n"
         "start = time.perf_counter(); tp.parallel_for(1024, triad, *arrays, 0.4); print(time.perf_counter() - start)"
     )
     yield Row("First call of a new kernel", "s", seconds_in_new_process(program, 5, TOWPATH_DEVICE="cpu"), target=0.3)

@@ -7,11 +7,11 @@ from pathlib import Path
 import cupy
 import numpy as np
 import torch
-from measure import Row, medians, repeated
+from harness.measure import Row, medians, repeated
 
 import towpath as tp
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
+EXAMPLES = Path(__file__).parents[2] / "examples"
 PEER = "CUDA C"  # the same algorithm, tuned by hand
 FORCE_FORMS = list(itertools.product((1, 2, 4), (48, 56, 64)))  # pairs unrolled, and most registers
 # The side of a square of threads, the rows and columns of each thread, and blocks on a multiprocessor

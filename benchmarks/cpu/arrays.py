@@ -2,8 +2,8 @@
 
 import numpy as np
 import scipy.special
-from measure import Row, medians, repeated
-from numpy_style import black_scholes, options, priced_by_towpath, stencil_step
+from harness.measure import Row, medians, repeated
+from problems.numpy_style import black_scholes, options, priced_by_towpath, stencil_step
 
 import towpath as tp
 

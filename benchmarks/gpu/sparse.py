@@ -4,7 +4,7 @@ import cupy
 import cupyx.scipy.sparse
 import numpy as np
 import scipy.sparse
-from measure import Row, medians, repeated
+from harness.measure import Row, medians, repeated
 
 import towpath as tp
 from towpath import sparse

@@ -6,8 +6,8 @@ import cupy
 import cupyx.scipy.special
 import numpy as np
 import torch
-from measure import Row, medians, repeated, seconds_in_new_process
-from numpy_style import black_scholes, laplacian, options, priced_by_towpath, softmax, stencil_step
+from harness.measure import Row, medians, repeated, seconds_in_new_process
+from problems.numpy_style import black_scholes, laplacian, options, priced_by_towpath, softmax, stencil_step
 
 import towpath as tp
 
@@ -41,7 +41,8 @@ def fused_black_scholes():
     yield Row("Black-Scholes, 2²⁷", "ms", each["ours"], "torch.compile", each["torch"], 0.95)
     yield Row("Black-Scholes, 2²⁷", "ms", each["ours"], "CuPy", each["cupy"])
     program = (
-        "import time, towpath as tp, numpy_style as style; given = [tp.ones(2**27) for _ in range(3)]; tp.wait()\n"
+        "import time, towpath as tp, problems.numpy_style as style\n"
+        "given = [tp.ones(2**27) for _ in range(3)]; tp.wait()\n"
         "start = time.perf_counter(); style.priced_by_towpath(*given); tp.wait(); print(time.perf_counter() - start)"
     )
     cupy.get_default_memory_pool().free_all_blocks()

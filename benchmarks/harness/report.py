@@ -5,12 +5,12 @@ import json
 import platform
 from pathlib import Path
 
-from measure import Row
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 import towpath as tp
+from harness.measure import Row
 
 
 def show(rows):

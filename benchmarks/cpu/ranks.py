@@ -10,8 +10,8 @@ import sys
 import time
 
 import numpy as np
-from jobs import environment, mpiexec
-from measure import Row
+from harness.jobs import environment, mpiexec
+from harness.measure import Row
 
 import towpath as tp
 from towpath import sparse
@@ -22,7 +22,7 @@ SIDE, TURNS = 200, 7
 
 
 def start_job(launcher, threads):
-    command = [*launcher, sys.executable, __file__, *(["ranks"] if launcher else [])]
+    command = [*launcher, sys.executable, "-m", __name__, *(["ranks"] if launcher else [])]
     variables = environment(TOWPATH_DEVICE="cpu", TOWPATH_THREADS=str(threads))
     return subprocess.Popen(command, env=variables, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 

@@ -8,9 +8,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from report import from_json
-
 import towpath as tp
+from harness.report import from_json
 
 _OPEN_MPI = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
@@ -30,13 +29,14 @@ def mpiexec(count):
 
 
 def environment(**variables):
-    path = os.pathsep.join([str(Path(tp.__file__).parents[1]), os.environ.get("PYTHONPATH", "")])
+    folders = [str(Path(file).parents[1]) for file in (tp.__file__, __file__)]
+    path = os.pathsep.join([*folders, os.environ.get("PYTHONPATH", "")])
     return os.environ | _OPEN_MPI | {"PYTHONPATH": path, "MPIEXEC_TIMEOUT": "300"} | variables
 
 
 def messages():
     with tempfile.NamedTemporaryFile("r", encoding="utf-8") as results:
-        command = [*mpiexec(2), sys.executable, Path(__file__).with_name("gpu_mpi.py"), results.name]
+        command = [*mpiexec(2), sys.executable, Path(__file__).parents[1] / "gpu_mpi.py", results.name]
         subprocess.run(command, env=environment(TOWPATH_DEVICE=str(tp.device())), check=True)
         return [*map(from_json, json.load(results)["rows"])]
 

@@ -5,8 +5,8 @@ from unittest import mock
 import cupy
 import cupyx.scipy.sparse
 from cupy_backends.cuda.libs.cusparse import CuSparseError
-from lattice import check_square, lattice, square, water_chain
-from measure import Row, medians, repeated
+from harness.measure import Row, medians, repeated
+from problems.lattice import check_square, lattice, square, water_chain
 
 import towpath as tp
 from towpath.blocks._product import multiply

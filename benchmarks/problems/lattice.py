@@ -5,7 +5,7 @@ import runpy
 from pathlib import Path
 
 import numpy as np
-from measure import Row, medians
+from harness.measure import Row, medians
 
 import towpath as tp
 from towpath import blocks
@@ -13,7 +13,7 @@ from towpath.blocks._pattern import Pattern
 from towpath.blocks._store import Store
 
 REACH = 10  # a squared distance, which gives 147 blocks in a row
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 WATER = Path(os.environ.get("TOWPATH_TEST_DATA", ROOT.parent / "shared" / "data"), "water", "water32.npz")
 
 

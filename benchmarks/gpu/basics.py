@@ -9,9 +9,9 @@ import cupyx.scipy.sparse
 import cupyx.scipy.sparse.linalg
 import numpy as np
 import torch
-from measure import Row, medians, per_iteration, repeated
-from numpy_style import laplacian
-from problems import dot, element, poisson_system, stencil, towpath_solver, triad
+from harness.measure import Row, medians, per_iteration, repeated
+from problems.kernels import dot, element, poisson_system, stencil, towpath_solver, triad
+from problems.numpy_style import laplacian
 
 import towpath as tp
 
@@ -152,7 +152,7 @@ def stencil_and_scan():
 
 def streaming():
     """The example, with as many layers as make computing take about as long as copying."""
-    example = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "stream_file.py"))
+    example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "stream_file.py"))
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "signals.npy")
         np.save(path, np.tile(np.random.default_rng(0).standard_normal((4, 4096, 4096)), (8, 1, 1)))  # 4 GiB

@@ -1,0 +1,1 @@
+"""Benchmarks for the CPU. Each module lists its own in `BENCHMARKS`, and is named in `run.py`."""

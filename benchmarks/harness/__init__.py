@@ -1,0 +1,1 @@
+"""Timing, reporting and the starting of MPI jobs, which all benchmarks share."""

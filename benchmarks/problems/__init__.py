@@ -1,0 +1,1 @@
+"""The work that is measured on both the CPU and the GPU."""
