@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import deque
 
 from towpath.runtime.core.claims import wait_for_lane
-from towpath.runtime.submission.queues import Queue
+from towpath.runtime.submission.queues import Queue, queue_engine, queue_lane
 
 
 class Backlog:
@@ -16,13 +16,13 @@ class Backlog:
 
     def add(self) -> None:
         """Counts what was submitted since the last call as one piece of work."""
-        if self._queue._lane:
-            self._numbers.append(self._queue._lane.number)
+        if lane := queue_lane(self._queue):
+            self._numbers.append(lane.number)
         else:
             self.finished += 1
 
     def shorten_to(self, pieces: int) -> None:
-        lane = self._queue._lane
+        lane = queue_lane(self._queue)
         while lane and len(self._numbers) > pieces:
-            wait_for_lane(self._queue._engine, lane, self._numbers.popleft(), "a report of progress")
+            wait_for_lane(queue_engine(self._queue), lane, self._numbers.popleft(), "a report of progress")
             self.finished += 1

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from towpath.arrays.core import creation
+from towpath.arrays.core.access import view_of
 from towpath.arrays.core.protocols import adoption
 from towpath.runtime.core.devices import CPU
 from towpath.runtime.core.views import View
@@ -118,13 +119,13 @@ class Call:
         )
         if zeroed:
             result[...] = 0
-        return result._view
+        return view_of(result)
 
     def _scaling(self, kind: type[Product], routine: str, out: Matrix, lower: bool) -> Product:
         """`out *= beta` as a product of zeros, so that NaN in the operands cannot reach the result."""
         zeros = creation.Array(engine_of(CPU).new_view((max(out.shape), 1), self.dtype, None, pinned=True))
         zeros[...] = 0
-        a, b = (Matrix.of(zeros[:extent]._view) for extent in out.shape)
+        a, b = (Matrix.of(view_of(zeros[:extent])) for extent in out.shape)
         if kind is RankUpdate:
             return RankUpdate(routine, a, b, out, 1, self._beta, lower)
         return Product("gemm", a, b.T, out, 1, self._beta)

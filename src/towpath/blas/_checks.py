@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from towpath.arrays.core.access import view_of
 from towpath.arrays.core.array import Array
 from towpath.arrays.core.creation import asarray, holds_arrays
 from towpath.arrays.core.masked import host_array, refuse_masked
@@ -29,7 +30,7 @@ _MOST_WORK_ON_OVERLAP = 1 << 20
 
 def operand(name: str, label: str, given: Any) -> Data:
     given = asarray(given) if holds_arrays(given) else given
-    data: Data = given._view if isinstance(given, Array) else adoption.source_view(given) or host_array(given)
+    data: Data = view_of(given) if isinstance(given, Array) else adoption.source_view(given) or host_array(given)
     if isinstance(data, View):
         data.engine.check_open()
     if data.dtype.kind not in "biufc" or data.dtype.char in "gG":

@@ -14,7 +14,7 @@ from towpath.runtime.core.views import View
 from towpath.runtime.devices.engines import Engine
 from towpath.runtime.devices.lifecycle import open_default_engine
 from towpath.runtime.interop.foreign import stand_in
-from towpath.runtime.submission.queues import current_queue, current_scope
+from towpath.runtime.submission.queues import current_queue, current_scope, queue_engine
 
 from . import _tiling
 from ._backlog import Backlog
@@ -128,7 +128,7 @@ def _order_caller_after(name: str, problem: Product, workers: list[Worker]) -> N
     """Waiting for the current queue, or for that of the result's device, covers the other devices' shares too."""
     out, gpu, scope = problem.out.storage.data, workers[0].engine.gpu, current_scope()
     if gpu and isinstance(out, View):
-        for engine in {out.engine, scope.queue._engine if scope and scope.queue else open_default_engine()}:
+        for engine in {out.engine, queue_engine(scope.queue) if scope and scope.queue else open_default_engine()}:
             if (
                 engine
                 and engine.gpu

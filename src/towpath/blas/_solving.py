@@ -15,7 +15,7 @@ from towpath.runtime.core.devices import Device
 from towpath.runtime.core.lanes import Lane
 from towpath.runtime.core.views import View
 from towpath.runtime.interop.foreign import stand_in
-from towpath.runtime.submission.queues import Queue
+from towpath.runtime.submission.queues import Queue, queue_engine, queue_lane
 from towpath.support.interrupts import sure_block
 
 from ._tile_operations import prepare_for_blas
@@ -30,7 +30,8 @@ class SolvingQueues:
         """`rows` is the sum over all the solves. The other two are in bytes."""
         spare = min(room * _SHARE_OF_ROOM, room - least_for_tiles)
         wanted = min((rows - 1) // _ROWS_A_QUEUE, _MOST_EXTRA_QUEUES, spare / WORKSPACE_BYTES)
-        extra = [_extra_queue(own.device, own._lane, at) for at in range(int(wanted))] if own._lane else []
+        lane = queue_lane(own)
+        extra = [_extra_queue(own.device, lane, at) for at in range(int(wanted))] if lane else []
         self.bytes = len(extra) * WORKSPACE_BYTES
         self._own, self._turns = own, itertools.cycle([own, *extra])
 
@@ -51,5 +52,5 @@ class SolvingQueues:
 def _extra_queue(device: Device, own: Lane, number: int) -> Queue:
     """Kept for the same lane's later calls, since each has a cuBLAS handle."""
     with Queue(device) as queue:
-        prepare_for_blas(queue._engine)
+        prepare_for_blas(queue_engine(queue))
     return queue

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from towpath.arrays.core.access import view_of
 from towpath.arrays.core.array import Array
 from towpath.arrays.core.creation import empty
 from towpath.compiler.ir.types import DType
@@ -114,7 +115,7 @@ def width(store: Store) -> int:
 
 def as_real(values: Array) -> Array:
     """The same memory, with each complex number as two real ones."""
-    return Array(values.real._view.reshaped((2 * len(values),), (1,))) if values.dtype.kind == "c" else values
+    return Array(view_of(values.real).reshaped((2 * len(values),), (1,))) if values.dtype.kind == "c" else values
 
 
 @kernel(check=False)

@@ -9,6 +9,7 @@ from typing import Any
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from towpath.arrays.core import layouts
+from towpath.arrays.core.access import as_nonscalar, shape_and_strides
 from towpath.arrays.core.array import Array
 from towpath.arrays.core.creation import zeros
 from towpath.arrays.core.elementwise import as_arrays, into, laid_out
@@ -108,7 +109,7 @@ def _transform(name: str, x: Any, sizes: Sequence[int | None] | None, axes: Size
         a = _run(name, a, step, inverse, norm, real and step is steps[real_step])
     check_out(name, out, (a.shape, a.dtype))
     if out is None:
-        return laid_out(a, layouts.of_copy(*given._strided, "K", a.shape)) if steps else given._to_view()
+        return laid_out(a, layouts.of_copy(*shape_and_strides(given), "K", a.shape)) if steps else as_nonscalar(given)
     result: Array = into(out, a)
     return result
 

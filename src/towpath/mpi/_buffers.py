@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from towpath.arrays.core.access import view_of
 from towpath.arrays.core.array import Array
 from towpath.arrays.core.protocols import adoption
 from towpath.compiler.ir.types import C_NAMES
@@ -149,7 +150,7 @@ class Blocks(NamedTuple):
 def _data_of(array: Any, call: str, writes: bool) -> Data:
     data: Data | None
     if isinstance(array, Array):
-        data = array._view
+        data = view_of(array)
         data.engine.check_open()
     elif array is None:
         data = np.empty(0, BYTES)

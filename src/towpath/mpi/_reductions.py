@@ -9,6 +9,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from towpath.arrays.core.access import view_of
 from towpath.arrays.core.array import Array
 from towpath.runtime.core.views import View
 
@@ -168,4 +169,4 @@ def combined(terms: dict[int, Data], found: Operation) -> Data:
     total = functools.reduce(found.ufunc, operands)
     if found.is_logical or len(terms) == 1:
         total = (total != 0 if found.is_logical else total).astype(dtype)
-    return flat(total._view if isinstance(total, Array) else total)
+    return flat(view_of(total) if isinstance(total, Array) else total)

@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 
+from towpath.arrays.core.access import view_of
 from towpath.arrays.core.array import Array
 from towpath.arrays.core.assignment import assign
 from towpath.compiler.codegen.printer import indented
@@ -114,7 +115,7 @@ def _tables(lowered: Lowered, earlier: Sequence[Launcher]) -> tuple[tables.Conte
 
 
 def _array_type(value: Any) -> ArrayType | None:
-    return value._view.signature.type if isinstance(value, Array) else None
+    return view_of(value).signature.type if isinstance(value, Array) else None
 
 
 def _checked_ranges(policy: Any) -> tuple[Any, ...]:
@@ -134,13 +135,13 @@ def _common_engine(kernel: str, arrays: Sequence[tuple[str, Array]]) -> Engine:
         return current_engine()
     first_name, first = arrays[0]
     for name, array in arrays:
-        array._view.engine.check_open()
+        view_of(array).engine.check_open()
         if array.device != first.device:
             raise DeviceError(
                 f"{kernel}: argument '{first_name}' is on {first.device} but '{name}' is on {array.device}.\n"
                 f'A kernel\'s arrays must share one device. Move one with {name}.to_device("{first.device}").'
             )
-    return first._view.engine
+    return view_of(first).engine
 
 
 def _too_large(kernel: str) -> OverflowError:
@@ -216,7 +217,7 @@ class _Writer:
         self._matching.append(f"[{', '.join(self._unpacked)}] = args")
 
     def match_input(self, found: Input, value: Any) -> None:
-        expected = value._view.signature if found.guard == "array" else found.expected
+        expected = view_of(value).signature if found.guard == "array" else found.expected
         if found.name not in self._unpacked:
             self._matching.append(f"{found.name} = {found.expression}")
         self.guard(_GUARDS[found.guard].format(name=found.name, expected=self.constant(expected)))
@@ -237,7 +238,7 @@ class _Writer:
         self.guard(f"type(out) is not {self.constant(type(out))}")
         self._matching.append(f"{', '.join(names)}{',' * isinstance(out, tuple)} = out")
         for name, each in zip(names, outs, strict=True):
-            self.guard(_GUARDS["array"].format(name=name, expected=self.constant(each._view.signature)))
+            self.guard(_GUARDS["array"].format(name=name, expected=self.constant(view_of(each).signature)))
 
     def finish(self, allocates: bool) -> Launcher:
         outs, scan = self._kernel.outs, self._kernel.scan

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
+from towpath.arrays.core.access import view_of
 from towpath.arrays.core.array import Array, checked_dtype
 from towpath.compiler.ir.types import type_of
 
@@ -57,7 +58,7 @@ def checked_reduction(op: Any, dtype: Any, out: Any, scan: ir.Scan | None) -> Re
             raise TypeError(
                 f"{caller}: out must be a {ndim}-d Towpath array or a tuple of them, not {type(each).__name__}."
             )
-        if each.ndim != ndim or not each._view.writable:
+        if each.ndim != ndim or not view_of(each).writable:
             advice = "" if scan else "\nUse tp.empty(()), or x[i, ...] for one element of x."
             problem = "read-only" if each.ndim == ndim else f"not {ndim}-d"
             raise ValueError(f"{caller}: out is {problem}. It must be a writable {ndim}-d array.{advice}")
@@ -68,6 +69,6 @@ def checked_reduction(op: Any, dtype: Any, out: Any, scan: ir.Scan | None) -> Re
         counts.pop() if counts else None,
         ops,
         tuple(None if each is None else checked_dtype(each) for each in dtypes),
-        tuple(None if each is None else each._view.signature.type for each in outs),
+        tuple(None if each is None else view_of(each).signature.type for each in outs),
         scan,
     )

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from towpath.arrays.core.access import view_of
 from towpath.arrays.core.creation import asarray
 from towpath.runtime.core.views import View
 from towpath.runtime.devices.engines import Engine
@@ -48,4 +49,4 @@ class Copies:
 
     def _new(self, table: np.ndarray[Any, Any]) -> View:
         self._engine.check_open()
-        return asarray(np.ascontiguousarray(table), device=self._engine.device, copy=True)._view
+        return view_of(asarray(np.ascontiguousarray(table), device=self._engine.device, copy=True))

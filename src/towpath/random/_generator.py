@@ -11,6 +11,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import DTypeLike
 
+from towpath.arrays.core.access import as_nonscalar
 from towpath.arrays.core.array import Array, as_shape, checked_dtype
 from towpath.arrays.core.creation import Place, Shape, asarray
 from towpath.arrays.core.elementwise import as_result, cast, laid_out
@@ -248,7 +249,7 @@ def _drawn(numbers: Any, size: Shape | None) -> Any:
     """As in NumPy, it is row-major whatever its parameters are, and a scalar only if no size was given."""
     if not isinstance(numbers, Array):
         return numbers
-    return laid_out(as_result(numbers) if size is None else numbers._to_view(), None)
+    return laid_out(as_result(numbers) if size is None else as_nonscalar(numbers), None)
 
 
 def _shape(size: Shape) -> tuple[int, ...]:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from towpath.arrays.core.access import view_of
 from towpath.arrays.core.array import Array
 from towpath.arrays.core.creation import empty
 from towpath.arrays.interop.host import to_numpy
@@ -47,8 +48,8 @@ class RowWork:
 
     def batches(self, other_costs: np.ndarray[Any, Any]) -> Iterator[range]:
         limit = BATCH_LIMITS[self.like.device.kind]
-        if gpu := self.like._view.engine.gpu:
-            limit = min(limit, (self.like._view.engine.pools[0].limit or gpu.info.memory) // _BYTES_OF_DEVICE_FOR_EACH)
+        if gpu := (engine := view_of(self.like).engine).gpu:
+            limit = min(limit, (engine.pools[0].limit or gpu.info.memory) // _BYTES_OF_DEVICE_FOR_EACH)
         ends, first = np.cumsum(self.candidates + other_costs), 0
         while first < len(ends):
             stop = max(first + 1, int(np.searchsorted(ends, (ends[first - 1] if first else 0) + limit, "right")))

@@ -26,7 +26,7 @@ from towpath.support.interrupts import Finalizer, rescued_by
 
 __all__ = [
     "Queue", "Scope", "current_device", "current_engine", "current_lane", "current_queue", "current_recording",
-    "current_scope", "inner_scope", "refuse_in_recording", "within",
+    "current_scope", "inner_scope", "queue_engine", "queue_lane", "refuse_in_recording", "within",
 ]  # fmt: skip
 
 
@@ -56,6 +56,15 @@ def current_lane(engine: Engine) -> Lane | None:
     """Where work on this engine goes. The CPU has no lanes."""
     current = current_scope()
     return current.queue._lane if current and current.queue and current.queue._engine is engine else engine.default_lane
+
+
+def queue_engine(queue: Queue) -> Engine:
+    return queue._engine
+
+
+def queue_lane(queue: Queue) -> Lane | None:
+    """None for a CPU queue."""
+    return queue._lane
 
 
 class Queue:
