@@ -1,9 +1,9 @@
 """A file's text in blocks of whole lines, whatever its compression, encoding and line ends."""
 
 import bz2
-import codecs
 import gzip
 import io
+import json
 import os
 import re
 import zlib
@@ -55,11 +55,11 @@ def read_blocks(path: str | os.PathLike[str]) -> Generator[Block, None, None]:
                 stream = stack.enter_context(_decompressed(stream))
             start = stream.peek(512)
             _refuse_other_formats(start)
-            encoding = _encoding(start)
             # Bytes that are not UTF-8 are harmless in comments, and are refused elsewhere as not numbers.
-            errors = "surrogateescape" if encoding == "utf-8-sig" else "replace"
-            text = stack.enter_context(io.TextIOWrapper(stream, encoding, errors))
+            text = stack.enter_context(io.TextIOWrapper(stream, json.detect_encoding(start), "surrogateescape"))
             yield from _split(text)
+        except UnicodeDecodeError as error:
+            raise BadFile(f"the text is cut short or damaged ({error.reason}). Copy or export it again.") from None
         except (EOFError, zlib.error, OSError) as error:
             if getattr(error, "errno", None) is not None:  # The disk failed, not the decompressor.
                 raise
@@ -82,20 +82,6 @@ def _refuse_other_formats(start: bytes) -> None:
     for offset, signature, name, fix in _OTHER_FORMATS:
         if start.startswith(signature, offset):
             raise BadFile(f"the file is {name}, not Matrix Market text. {fix}")
-
-
-def _encoding(start: bytes) -> str:
-    if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    # A file begins with ASCII, so UTF-16 without a mark shows by its zero bytes.
-    zeros = [byte == 0 for byte in start[:4]]
-    if zeros == [False, True, False, True]:
-        return "utf-16-le"
-    if zeros == [True, False, True, False]:
-        return "utf-16-be"
-    return "utf-8-sig"
 
 
 def _split(stream: io.TextIOWrapper) -> Generator[Block, None, None]:
