@@ -15,7 +15,7 @@ import pytest
 
 import towpath
 from towpath.cli.poisson import poisson
-from towpath.sparse._matrix_market import read_vector, write_vector
+from towpath.sparse._files import read_vector, write_vector
 
 COMMAND = [sys.executable, "-m", "towpath"]
 KEYS = ["n", "nnz", "device", "iterations", "converged", "relative_residual", "seconds"]

@@ -15,7 +15,7 @@ from towpath.cli.outputs import SOLUTION_SUFFIXES, write_solution
 from towpath.cli.plot import require_matplotlib, write_plot
 from towpath.cli.poisson import MAX_SIDE
 from towpath.cli.progress import fraction_done
-from towpath.sparse._matrix_market import limits
+from towpath.sparse._files import limits
 from towpath.support.outputs import atomic_file, check_output
 
 

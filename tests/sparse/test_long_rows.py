@@ -11,7 +11,7 @@ from support.common import counted
 
 import towpath as tp
 from towpath import sparse
-from towpath.sparse._long_rows import ROW_LIMIT, SEGMENT_LIMIT
+from towpath.sparse._matrix.long_rows import ROW_LIMIT, SEGMENT_LIMIT
 
 COLUMNS = 3 * SEGMENT_LIMIT + 50
 AROUND_THE_LIMITS = [limit + step for limit in (ROW_LIMIT, SEGMENT_LIMIT, 2 * SEGMENT_LIMIT) for step in (-1, 0, 1)]

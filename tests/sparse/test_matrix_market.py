@@ -17,7 +17,8 @@ import scipy.sparse
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from towpath.sparse._matrix_market import limits, parse, plain, read_matrix, read_vector, text, write_vector
+from towpath.sparse._files import limits
+from towpath.sparse._files.matrix_market import parse, plain, read_matrix, read_vector, text, write_vector
 
 DATA = Path(os.environ.get("TOWPATH_TEST_DATA", Path(__file__).parents[2] / "../shared/data"))
 needs_data = pytest.mark.skipif(not DATA.is_dir(), reason=f"no test data in {DATA}; set TOWPATH_TEST_DATA")

@@ -11,7 +11,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from towpath.sparse._matrix_market import limits, read_matrix, read_vector, text
+from towpath.sparse._files import limits
+from towpath.sparse._files.matrix_market import read_matrix, read_vector, text
 
 MEMORY = 32 << 20
 fuzzed = settings(max_examples=2 * settings.default.max_examples)

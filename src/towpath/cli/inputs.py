@@ -9,7 +9,7 @@ import scipy.sparse
 from numpy.typing import NDArray
 
 from towpath.cli.poisson import parse_side, poisson
-from towpath.sparse._matrix_market import read_matrix, read_vector
+from towpath.sparse._files import read_matrix, read_vector
 
 
 def poisson_side(source: str, share: float = 1) -> int | None:

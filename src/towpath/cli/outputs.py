@@ -11,7 +11,7 @@ SOLUTION_SUFFIXES = (".mtx", ".npy")
 
 
 def write_solution(name: str, x: NDArray[Any]) -> None:
-    from towpath.sparse._matrix_market import write_vector
+    from towpath.sparse._files import write_vector
 
     with atomic_file(name) as file:
         if suffix_of(name) == ".npy":

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 
-from towpath.sparse._matrix_market.limits import memory_shortfall
+from towpath.sparse._files.limits import memory_shortfall
 
 MAX_SIDE = 674  # the last whose 7 N³ - 6 N² entries an int32 can count
 

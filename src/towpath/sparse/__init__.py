@@ -1,6 +1,6 @@
 """Sparse matrices and the conjugate gradient method, written as ordinary Towpath kernels."""
 
 from ._cg import SolveInfo, cg
-from ._csr import CsrMatrix, _restore_v1, csr  # noqa: F401 (pickles name it)
+from ._matrix.csr import CsrMatrix, _restore_v1, csr  # noqa: F401 (pickles name it)
 
 __all__ = ["CsrMatrix", "SolveInfo", "cg", "csr"]

@@ -17,8 +17,8 @@ from towpath.groups.group import ALONE, Group
 from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_reduce
 
-from ._checks import check_matrix, find_bad_entry, inverse_diagonal
-from ._csr import CsrMatrix, csr
+from ._matrix.checks import check_matrix, find_bad_entry, inverse_diagonal
+from ._matrix.csr import CsrMatrix, csr
 from ._recurrence import CURVATURE, RESIDUAL, Recurrence
 
 Callback = Callable[[int, float], object]

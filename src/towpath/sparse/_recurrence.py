@@ -19,7 +19,7 @@ from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_for, parallel_reduce
 from towpath.runtime.submission.recordings.recording import Recording, record
 
-from ._csr import CsrMatrix, row_product
+from ._matrix.csr import CsrMatrix, row_product
 
 BATCH = 16
 CURVATURE, RESIDUAL = 0, 1  # the log's columns for p·Ap and r·r. The third has r·z.

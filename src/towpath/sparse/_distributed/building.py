@@ -11,7 +11,7 @@ import scipy.sparse
 from towpath.arrays.core.creation import asarray
 from towpath.groups.ranks import Ranks
 from towpath.runtime.core.devices import Device
-from towpath.sparse._csr import CsrMatrix, on_host, upload, with_pattern
+from towpath.sparse._matrix.csr import CsrMatrix, on_host, upload, with_pattern
 
 from .halo import Halo
 from .matrix import RowBlocks

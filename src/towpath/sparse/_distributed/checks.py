@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from towpath.arrays.interop.host import to_numpy
-from towpath.sparse._checks import BadEntry, asymmetry_tolerance, find_bad_entry
+from towpath.sparse._matrix.checks import BadEntry, asymmetry_tolerance, find_bad_entry
 
 from .matrix import RowBlocks
 

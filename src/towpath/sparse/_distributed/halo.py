@@ -13,7 +13,7 @@ from towpath.arrays.core.array import Array
 from towpath.arrays.core.creation import empty
 from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_for
-from towpath.sparse._csr import CsrMatrix
+from towpath.sparse._matrix.csr import CsrMatrix
 
 
 @kernel

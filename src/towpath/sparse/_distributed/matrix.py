@@ -12,7 +12,7 @@ from towpath.groups.ranks import Ranks
 from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_for
 from towpath.runtime.submission.queues import refuse_in_recording
-from towpath.sparse._csr import CsrMatrix
+from towpath.sparse._matrix.csr import CsrMatrix
 
 from .halo import Exchange, Halo
 

@@ -11,7 +11,7 @@ from towpath.arrays.core.array import Array
 from towpath.arrays.core.creation import empty, empty_like, zeros
 from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_for, parallel_reduce
-from towpath.sparse._csr import row_product
+from towpath.sparse._matrix.csr import row_product
 from towpath.sparse._recurrence import BATCH, _update_direction, _update_residual, dot, preconditioned
 
 from .halo import Exchange

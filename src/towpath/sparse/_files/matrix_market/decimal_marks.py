@@ -4,8 +4,8 @@ import re
 
 import numpy as np
 
-from towpath.sparse._matrix_market.errors import BadFile, quote
-from towpath.sparse._matrix_market.text import Block
+from towpath.sparse._files.errors import BadFile, quote
+from towpath.sparse._files.matrix_market.text import Block
 
 _GROUPING_COMMA = re.compile(r"(?<!\S)[-+]?[1-9][0-9]{0,2},[0-9]{3}(?!\S)")
 _FIX = "Save the file with decimal points and no thousands separators."

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from towpath.sparse._matrix_market.decimal_marks import DecimalMarks
-from towpath.sparse._matrix_market.errors import BadFile, quote
-from towpath.sparse._matrix_market.header import Header
-from towpath.sparse._matrix_market.parse import Lines, Parsed, parse
-from towpath.sparse._matrix_market.text import Block
+from towpath.sparse._files.errors import BadFile, quote
+from towpath.sparse._files.matrix_market.decimal_marks import DecimalMarks
+from towpath.sparse._files.matrix_market.header import Header
+from towpath.sparse._files.matrix_market.parse import Lines, Parsed, parse
+from towpath.sparse._files.matrix_market.text import Block
 
 
 @dataclass(frozen=True)

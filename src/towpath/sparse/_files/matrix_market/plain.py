@@ -12,7 +12,7 @@ import numpy as np
 import scipy.io
 from numpy.typing import NDArray
 
-from towpath.sparse._matrix_market.header import Header
+from towpath.sparse._files.matrix_market.header import Header
 
 # Newer SciPy warns unless the result's type is chosen, and older SciPy offers no choice.
 _MMREAD_OPTIONS: dict[str, Any] = (

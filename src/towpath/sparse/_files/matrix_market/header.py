@@ -5,9 +5,10 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from towpath.sparse._matrix_market import limits, spelling
-from towpath.sparse._matrix_market.errors import BadFile, quote
-from towpath.sparse._matrix_market.text import Block
+from towpath.sparse._files import limits
+from towpath.sparse._files.errors import BadFile, quote
+from towpath.sparse._files.matrix_market import spelling
+from towpath.sparse._files.matrix_market.text import Block
 
 _EXAMPLE = "'%%MatrixMarket matrix coordinate real general'"
 _BANNER = re.compile(r"%+ *matrix ?market\b(.*)", re.IGNORECASE)

@@ -14,8 +14,8 @@ from towpath.arrays.interop.host import to_numpy
 from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_reduce
 
-from ._csr import CsrMatrix, entry
-from ._long_rows import ROW_LIMIT
+from .csr import CsrMatrix, entry
+from .long_rows import ROW_LIMIT
 
 # Assembly in floating point leaves a symmetric matrix slightly unsymmetric.
 _ASYMMETRY_IN_EPSILONS = {"float32": 64, "float64": 4096}

@@ -7,9 +7,9 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 
-from towpath.sparse._matrix_market.entries import Entries, first
-from towpath.sparse._matrix_market.errors import BadFile
-from towpath.sparse._matrix_market.header import Header
+from towpath.sparse._files.errors import BadFile
+from towpath.sparse._files.matrix_market.entries import Entries, first
+from towpath.sparse._files.matrix_market.header import Header
 
 # A product such as B @ B.conj().T leaves rounding errors in the imaginary part of its diagonal.
 _DIAGONAL_ROUNDING = 1e-14

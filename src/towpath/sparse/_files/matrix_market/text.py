@@ -13,8 +13,8 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from towpath.sparse._matrix_market.errors import BadFile
-from towpath.sparse._matrix_market.limits import MAX_LINE_LENGTH
+from towpath.sparse._files.errors import BadFile
+from towpath.sparse._files.limits import MAX_LINE_LENGTH
 
 # Blocks bound the memory in use, keep Ctrl-C prompt, and confine the slow parser to where it is needed.
 BLOCK_LENGTH = 1 << 22

@@ -9,11 +9,11 @@ from typing import Any
 import scipy.sparse
 from numpy.typing import NDArray
 
-from towpath.sparse._matrix_market.assemble import assemble_matrix, assemble_vector
-from towpath.sparse._matrix_market.entries import read_entries
-from towpath.sparse._matrix_market.errors import BadFile
-from towpath.sparse._matrix_market.header import Header, read_header
-from towpath.sparse._matrix_market.text import Block, read_blocks
+from towpath.sparse._files.errors import BadFile
+from towpath.sparse._files.matrix_market.assemble import assemble_matrix, assemble_vector
+from towpath.sparse._files.matrix_market.entries import read_entries
+from towpath.sparse._files.matrix_market.header import Header, read_header
+from towpath.sparse._files.matrix_market.text import Block, read_blocks
 
 _FIXES = {
     errno.ENOENT: "no such file. Check the name and the folder.",

@@ -17,7 +17,7 @@ from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_for
 from towpath.runtime.core.devices import Device
 
-from ._long_rows import LongRows, find_long_rows
+from .long_rows import LongRows, find_long_rows
 
 # Where each row starts, and each entry's column and value. The columns of a row ascend.
 Rows = tuple[Array, Array, Array]
@@ -137,7 +137,7 @@ def csr(matrix: Any, device: str | Device | None = None, comm: Any = None, *, lo
     With `local` as well, each rank gives its own block instead.
     """
     if comm is not None:
-        from ._distributed.building import distribute
+        from .._distributed.building import distribute
 
         return distribute(matrix, device, comm, local)
     if isinstance(matrix, CsrMatrix) and matrix._group is ALONE:
@@ -157,7 +157,7 @@ def on_host(matrix: Any) -> Any:
         start, column, value = map(to_numpy, matrix._rows)
         matrix = scipy.sparse.csr_array((value, column, start), shape=matrix.shape)
     if isinstance(matrix, str | os.PathLike):
-        from ._matrix_market import read_matrix
+        from .._files import read_matrix
 
         matrix = read_matrix(matrix)
     if not scipy.sparse.issparse(matrix):

@@ -4,7 +4,7 @@ Reading runs `text` (bytes to blocks of lines), `header`, `parse` (a block to nu
 it can), `entries` (their checks) and `assemble` (numbers to a matrix).
 """
 
-from towpath.sparse._matrix_market.read import read_matrix, read_vector
-from towpath.sparse._matrix_market.write import write_vector
+from towpath.sparse._files.matrix_market.read import read_matrix, read_vector
+from towpath.sparse._files.matrix_market.write import write_vector
 
 __all__ = ["read_matrix", "read_vector", "write_vector"]

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from towpath.sparse._matrix_market import spelling
-from towpath.sparse._matrix_market.decimal_marks import DecimalMarks
-from towpath.sparse._matrix_market.errors import BadFile, quote
-from towpath.sparse._matrix_market.header import Header
-from towpath.sparse._matrix_market.plain import read_plain
-from towpath.sparse._matrix_market.text import Block
+from towpath.sparse._files.errors import BadFile, quote
+from towpath.sparse._files.matrix_market import spelling
+from towpath.sparse._files.matrix_market.decimal_marks import DecimalMarks
+from towpath.sparse._files.matrix_market.header import Header
+from towpath.sparse._files.matrix_market.plain import read_plain
+from towpath.sparse._files.matrix_market.text import Block
 
 Lines = range | NDArray[np.intp]
 

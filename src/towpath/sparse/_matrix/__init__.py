@@ -1,0 +1,1 @@
+"""The CSR matrix and its operations."""
