@@ -114,8 +114,12 @@ class Staging:
 
     def _fill(self, staged: View, source: HostMatrix) -> None:
         into, (values, tracked, lower) = staged.as_numpy(), source
-        on_host("staging", staged.engine, tracked, (staged,), lambda: self._copier.copy(into, values, lower))
+        on_host(
+            "staging", staged.engine, tracked, (staged,), lambda: self._copier.copy(into, values, lower), kind="copy"
+        )
 
     def _empty(self, staged: View, destination: HostMatrix) -> None:
         values, (into, tracked, lower) = staged.as_numpy(), destination
-        on_host("staging", staged.engine, (staged,), tracked, lambda: self._copier.copy(into, values, lower))
+        on_host(
+            "staging", staged.engine, (staged,), tracked, lambda: self._copier.copy(into, values, lower), kind="copy"
+        )

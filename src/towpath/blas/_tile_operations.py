@@ -31,7 +31,11 @@ def copy_matrix(engine: Engine, destination: View, source: View) -> None:
     ends = into or engine.gpu, out_of or engine.gpu
     connect(destination.engine, source.engine)
     operation = Operation(
-        f"copy ({direction})", engine, start=lambda stream, *_: stream.copy_pitched(copy, *ends), marked=True
+        f"copy ({direction})",
+        engine,
+        kind="copy",
+        start=lambda stream, *_: stream.copy_pitched(copy, *ends),
+        marked=True,
     )
     submit(operation, (source,), (destination,), None)
 
@@ -53,7 +57,7 @@ def call_blas(routine: str, a: View, b: View, c: View, alpha: complex, beta: com
     # cuBLAS loads a kernel when a shape first needs it, so no call can be made under the lock.
     work = LibraryWork(routine, reads, writes, current_queue(engine))
     try:
-        work.begin()
+        work.acquire(engine)
         lane.stream.call_blas(call)
         work.release()
     finally:

@@ -38,7 +38,7 @@ def copy_by_kernel(engine: Engine, destination: View, source: View, lower: bool,
     """The triangles of the diagonal's blocks. Each view is on the engine's GPU or pinned for it, with any strides."""
     views = turned(destination), turned(source)
     program = _program(engine, views[0].signature.type, views[1].signature.type._replace(writable=True))
-    packed = (each.packed if each.engine is engine else each.pack(each.block.mapped_address) for each in views)
+    packed = (view.packed_for(engine) for view in views)
     payload = program.payload(source.shape, *packed, 1 if lower else -1, block)
     submit(program.operation, (source,), (destination,), payload)
 

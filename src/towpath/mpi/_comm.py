@@ -25,6 +25,7 @@ from ._progress import expecting
 from ._receiving import Receive, check_source, receive
 from ._requests import Posted, Request
 from ._sending import Sender
+from ._spans import is_outermost, timed
 from ._types import LABEL_SIZE
 
 # mpi4py's other methods that would read a buffer unordered, see a header, or give a bare communicator.
@@ -119,6 +120,8 @@ class Comm:
         return functools.partial(_forward, found)
 
     def Send(self, buf: Any, dest: int, tag: int = 0) -> None:
+        if events.tracer and is_outermost():
+            return timed("Send", Comm.Send, self, buf, dest, tag)
         if not ((label := _plain_label(buf)) and 0 <= dest < self.size):
             Sender(self._channel, self.mpi4py_comm, dest, tag).send(message(buf, dest, "Send"))
             return
@@ -131,6 +134,8 @@ class Comm:
             self.mpi4py_comm.Send([b"".join((buf, rows, label)), BYTE], dest, tag)
 
     def Recv(self, buf: Any, source: int = ANY_SOURCE, tag: int = ANY_TAG, status: Status | None = None) -> None:
+        if events.tracer and is_outermost():
+            return timed("Recv", Comm.Recv, self, buf, source, tag, status)
         label = _plain_label(buf)
         if not (label and buf.flags.writeable and (0 <= source < self.size or source == ANY_SOURCE)):
             receive(self._channel, self.mpi4py_comm, message(buf, source, "Recv", True), source, tag, status)
@@ -156,9 +161,13 @@ class Comm:
             rest.Wait(status)
 
     def Isend(self, buf: Any, dest: int, tag: int = 0) -> Request:
+        if events.tracer and is_outermost():
+            return timed("Isend", Comm.Isend, self, buf, dest, tag)
         return Sender(self._channel, self.mpi4py_comm, dest, tag).start(message(buf, dest, "Isend"))
 
     def Irecv(self, buf: Any, source: int = ANY_SOURCE, tag: int = ANY_TAG) -> Request:
+        if events.tracer and is_outermost():
+            return timed("Irecv", Comm.Irecv, self, buf, source, tag)
         request = Receive(self._channel, message(buf, source, "Irecv", True))
         return request.post(self.mpi4py_comm, source, tag).hand_over()
 
@@ -172,6 +181,8 @@ class Comm:
         recvtag: int = ANY_TAG,
         status: Status | None = None,
     ) -> None:
+        if events.tracer and is_outermost():
+            return timed("Sendrecv", Comm.Sendrecv, self, sendbuf, dest, sendtag, recvbuf, source, recvtag, status)
         outgoing, incoming = message(sendbuf, dest, "Sendrecv"), message(recvbuf, source, "Sendrecv", True)
         check_source(self._channel, source)
         sending = Sender(self._channel, self.mpi4py_comm, dest, sendtag).start(outgoing)
@@ -187,12 +198,18 @@ class Comm:
         recvtag: int = ANY_TAG,
         status: Status | None = None,
     ) -> None:
+        if events.tracer and is_outermost():
+            return timed("Sendrecv_replace", Comm.Sendrecv_replace, self, buf, dest, sendtag, source, recvtag, status)
         self.Sendrecv(buf, dest, sendtag, buf, source, recvtag, status)
 
     def Ibarrier(self) -> Request:
+        if events.tracer and is_outermost():
+            return timed("Ibarrier", Comm.Ibarrier, self)
         return Request(Posted([in_context(self.mpi4py_comm.Ibarrier)]))
 
     def Bcast(self, buf: Any, root: int = 0) -> None:
+        if events.tracer and is_outermost():
+            return timed("Bcast", Comm.Bcast, self, buf, root)
         channel, writes, mistake = self._live_channel(), not self._is_root(root), None
         try:
             given = buffer(buf, "Bcast", writes)
@@ -201,6 +218,8 @@ class Comm:
         _collectives.broadcast(channel, given, root, mistake)
 
     def Reduce(self, sendbuf: Any, recvbuf: Any, op: MPI.Op = SUM, root: int = 0) -> None:
+        if events.tracer and is_outermost():
+            return timed("Reduce", Comm.Reduce, self, sendbuf, recvbuf, op, root)
         channel, receives = self._live_channel(), self._is_root(root)
         try:
             source, target = _operands("Reduce", sendbuf, recvbuf, op, receives)
@@ -209,6 +228,8 @@ class Comm:
         _reductions.reduce(channel, source, target, op, root)
 
     def Allreduce(self, sendbuf: Any, recvbuf: Any, op: MPI.Op = SUM) -> None:
+        if events.tracer and is_outermost():
+            return timed("Allreduce", Comm.Allreduce, self, sendbuf, recvbuf, op)
         channel = self._live_channel()
         try:
             source, target = _operands("Allreduce", sendbuf, recvbuf, op)
@@ -217,6 +238,8 @@ class Comm:
         _reductions.reduce(channel, source, target, op, None)
 
     def Iallreduce(self, sendbuf: Any, recvbuf: Any, op: MPI.Op = SUM) -> Request:
+        if events.tracer and is_outermost():
+            return timed("Iallreduce", Comm.Iallreduce, self, sendbuf, recvbuf, op)
         channel = self._live_channel()
         try:
             source, target = _operands("Iallreduce", sendbuf, recvbuf, op)
@@ -262,6 +285,8 @@ class Comm:
         return among.whole._replace(start=among.starts[self.rank], size=among.sizes[self.rank])
 
     def _gather(self, call: str, sendbuf: Any, recvbuf: Any, root: int | None) -> None:
+        if events.tracer and is_outermost():
+            return timed(call, Comm._gather, self, call, sendbuf, recvbuf, root)
         channel, receives = self._live_channel(), root is None or self._is_root(root)
         try:
             target = self._blocks(call, recvbuf if receives else _UNUSED, True)
@@ -271,6 +296,8 @@ class Comm:
         _collectives.redistribute(channel, call, source, target, root)
 
     def _scatter(self, call: str, sendbuf: Any, recvbuf: Any, root: int) -> None:
+        if events.tracer and is_outermost():
+            return timed(call, Comm._scatter, self, call, sendbuf, recvbuf, root)
         channel, sends = self._live_channel(), self._is_root(root)
         try:
             source = self._blocks(call, sendbuf if sends else _UNUSED, False)
@@ -283,6 +310,8 @@ class Comm:
         _collectives.redistribute(channel, call, source, target, root)
 
     def _all_to_all(self, call: str, sendbuf: Any, recvbuf: Any) -> None:
+        if events.tracer and is_outermost():
+            return timed(call, Comm._all_to_all, self, call, sendbuf, recvbuf)
         channel = self._live_channel()
         try:
             target = self._blocks(call, recvbuf, True)
@@ -303,6 +332,8 @@ def _unwrapped(value: Any) -> Any:
 
 
 def _forward(method: Callable[..., Any], *args: Any, **options: Any) -> Any:
+    if events.tracer and is_outermost():
+        return timed(method.__name__, _forward, method, *args, **options)
     named = {name: _unwrapped(each) for name, each in options.items()}
     before = pickling.for_another_rank.set(True)
     try:

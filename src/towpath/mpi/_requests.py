@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from towpath.runtime.core import events
 from towpath.runtime.core.views import View
 from towpath.runtime.submission.queues import refuse_in_recording
 
@@ -13,6 +14,7 @@ from ._context import Binding, in_context
 from ._ipc import Hold
 from ._library import MPI, Status
 from ._memory import Data
+from ._spans import is_outermost, timed
 
 
 class Posted:
@@ -88,6 +90,8 @@ class Request:
         MPI.Request().Wait(status)  # which empties it
 
     def Wait(self, status: Status | None = None) -> bool:
+        if events.tracer and is_outermost():
+            return timed("Wait", Request.Wait, self, status)
         refuse_in_recording("Waiting for a message")
         if not self._active:
             return MPI.Request().Wait(status)
@@ -100,6 +104,8 @@ class Request:
         return True
 
     def Test(self, status: Status | None = None) -> bool:
+        if events.tracer and is_outermost():
+            return timed("Test", Request.Test, self, status)
         _progress.advance()
         return _is_ready(self) and self.Wait(status)
 
@@ -118,6 +124,8 @@ class Request:
     @staticmethod
     def Waitall(requests: Sequence[Request | MPI.Request], statuses: list[Status] | None = None) -> bool:
         """If one fails, the others are still completed."""
+        if events.tracer and is_outermost():
+            return timed("Waitall", Request.Waitall, requests, statuses)
         if statuses is not None:
             statuses.extend(Status() for _ in range(len(requests) - len(statuses)))
         errors = []
@@ -136,17 +144,23 @@ class Request:
 
     @staticmethod
     def Testall(requests: Sequence[Request | MPI.Request], statuses: list[Status] | None = None) -> bool:
+        if events.tracer and is_outermost():
+            return timed("Testall", Request.Testall, requests, statuses)
         _progress.advance()
         return all(map(_is_ready, requests)) and Request.Waitall(requests, statuses)
 
     @staticmethod
     def Waitany(requests: Sequence[Request | MPI.Request], status: Status | None = None) -> int:
         """The index of the one that it completed, or `MPI.UNDEFINED` if none was active."""
+        if events.tracer and is_outermost():
+            return timed("Waitany", Request.Waitany, requests, status)
         _until_one_is_ready(requests)
         return Request.Testany(requests, status)[0]
 
     @staticmethod
     def Testany(requests: Sequence[Request | MPI.Request], status: Status | None = None) -> tuple[int, bool]:
+        if events.tracer and is_outermost():
+            return timed("Testany", Request.Testany, requests, status)
         _progress.advance()
         for at, request in enumerate(requests):
             if request and _is_ready(request):
@@ -157,11 +171,15 @@ class Request:
     @staticmethod
     def Waitsome(requests: Sequence[Request | MPI.Request], statuses: list[Status] | None = None) -> list[int] | None:
         """The indexes of those that it completed, or None if none was active."""
+        if events.tracer and is_outermost():
+            return timed("Waitsome", Request.Waitsome, requests, statuses)
         _until_one_is_ready(requests)
         return Request.Testsome(requests, statuses)
 
     @staticmethod
     def Testsome(requests: Sequence[Request | MPI.Request], statuses: list[Status] | None = None) -> list[int] | None:
+        if events.tracer and is_outermost():
+            return timed("Testsome", Request.Testsome, requests, statuses)
         if not any(requests):
             return None
         _progress.advance()

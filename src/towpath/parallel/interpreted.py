@@ -39,7 +39,9 @@ def submit_interpreted(
         finally:
             images.upload([kept[at] for at in writes])
 
-    on_host(f"kernel {kernel.name}", engine, [views[at] for at in reads], [views[at] for at in writes], run, 1)
+    on_host(
+        f"kernel {kernel.name}", engine, [views[at] for at in reads], [views[at] for at in writes], run, 1, "kernel"
+    )
 
 
 class _HostImages:

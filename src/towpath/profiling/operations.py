@@ -5,28 +5,21 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
 from towpath.runtime.core.views import View
-from towpath.runtime.interop.foreign import LibraryWork, start_nothing
 from towpath.runtime.submission.submit import Operation
 
 from .places import Place, caller
 from .timeline import Activity
 
-# By the first word of an operation's name.
-_KINDS = {"kernel": "kernel", "fill": "kernel", "copy": "copy", "staging": "copy", "replay": "replay"}
 
-
-def activity_of(operation: Operation, payload: object) -> Activity:
+def activity_of(operation: Operation, payload: Any) -> Activity:
     if operation.kernel and operation.kernel.origin:
         name, file, line = operation.kernel.origin
-        return Activity(name, "kernel", caller(), Place(file, line))
-    if isinstance(payload, LibraryWork):
-        return Activity(payload.name, "library", caller())
-    if operation.start is start_nothing:
-        return Activity(operation.name, "marker", caller())
-    kind = _KINDS.get(operation.name.partition(" ")[0], "operation")
-    return Activity(operation.name.removeprefix("kernel "), kind, caller())
+        return Activity(name, operation.kind, caller(), Place(file, line))
+    name = payload.name if operation.kind == "library" else operation.name.removeprefix("kernel ")
+    return Activity(name, operation.kind, caller())
 
 
 def bytes_moved(activity: Activity, operation: Operation, reads: Sequence[View], writes: Sequence[View]) -> int:

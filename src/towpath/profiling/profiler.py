@@ -17,7 +17,6 @@ from towpath.support.locks import new_lock
 from towpath.support.mpi_launcher import launched_rank, launched_ranks
 from towpath.support.outputs import check_output
 
-from .mpi_calls import MpiCalls
 from .tables import duration, printable
 from .timing_events import poll
 from .trace_file import write_trace
@@ -70,7 +69,6 @@ class Profiler:
         self.path = path and os.path.realpath(path)  # The program may change its folder.
         self._table = table
         self._tracer = Tracer(split_replays)
-        self._mpi_calls = MpiCalls(self._tracer)
         self._began = 0.0
         self._process: int | None = None  # in which it is running
         self._finishing = new_lock()
@@ -85,16 +83,11 @@ class Profiler:
                     "Use one tp.profile block at a time, and none under `towpath profile`."
                 )
             self._began, self._process, _running = time.perf_counter(), os.getpid(), self
-            self._mpi_calls.wrap()
             events.tracer = self._tracer
             events.listeners.append(self._listen)
 
     def _listen(self, event: events.Event) -> None:
-        if event.kind == "communicator":
-            with lock:
-                if not self._tracer.stopped:
-                    self._mpi_calls.wrap()
-        elif event.kind == "message" and (call := self._tracer.thread.mpi_call):
+        if event.kind == "message" and (call := self._tracer.thread.mpi_call):
             call.detail = f"{call.detail}; {event.text}" if call.detail else event.text
 
     def stop(self) -> None:
@@ -105,7 +98,6 @@ class Profiler:
                 _running = events.tracer = None
             if self._listen in events.listeners:
                 events.listeners.remove(self._listen)
-            self._mpi_calls.unwrap()
 
     def finish(self, waits: bool = True) -> None:
         """Whatever cuts the wait short, the file is written. A second call, or a forked child's, does nothing."""

@@ -103,18 +103,15 @@ class Tracer:
             return operation.run(payload)
 
     @contextmanager
-    def span(self, kind: str, name: str) -> Iterator[None]:
-        with self._timed(Activity(name, kind, caller()), is_wait=kind == "wait"):
-            yield
-
-    @contextmanager
-    def mpi_call(self, name: str, blocks: bool) -> Iterator[None]:
-        with self._timed(Activity(f"MPI {name}", "mpi", caller()), is_wait=blocks) as timed:
+    def span(self, kind: str, name: str, waits: bool = False) -> Iterator[None]:
+        thread, enclosing_call = self.thread, self.thread.mpi_call
+        with self._timed(Activity(name, kind, caller()), is_wait=waits or kind == "wait") as timed:
             try:
-                self.thread.mpi_call = timed
+                if kind == "mpi":
+                    thread.mpi_call = timed
                 yield
             finally:
-                self.thread.mpi_call = None
+                thread.mpi_call = enclosing_call
 
     @contextmanager
     def _timed(self, activity: Activity, is_wait: bool, is_work: bool = False) -> Iterator[Slice]:

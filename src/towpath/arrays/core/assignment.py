@@ -55,7 +55,7 @@ def _assign(destination: View, source: View) -> None:
     if not (into or out_of):
         target, values = destination.as_numpy(), source.as_numpy()
         transfers.on_host(
-            "copy", destination.engine, (source,), (destination,), lambda: _assign_on_host(target, values)
+            "copy", destination.engine, (source,), (destination,), lambda: _assign_on_host(target, values), kind="copy"
         )
     elif destination.overlaps(source):
         _assign_on_gpu(destination, copy_of(source))
@@ -90,7 +90,7 @@ def _assign_on_gpu(destination: View, source: View) -> None:
 def _copy_by_kernel(engine: Engine, destination: View, source: View) -> None:
     views = _for_kernel(destination, broadcast(source, destination.shape))
     program = _program(engine, views[0].signature.type, views[1].signature.type._replace(writable=True))
-    packed = (each.packed if each.engine is engine else each.pack(each.block.mapped_address) for each in views)
+    packed = (view.packed_for(engine) for view in views)
     submit(program.operation, (source,), (destination,), program.payload(views[0].shape, *packed))
 
 
@@ -128,7 +128,7 @@ def fill(destination: View, number: Any) -> None:
         return
     if engine.gpu is None:
         target = destination.as_numpy()
-        transfers.on_host("fill", engine, (), (destination,), lambda: np.copyto(target, holder))
+        transfers.on_host("fill", engine, (), (destination,), lambda: np.copyto(target, holder), kind="kernel")
         return
     (view,) = _for_kernel(destination)
     program = _program(engine, view.signature.type, Scalar(view.dtype))
@@ -147,7 +147,9 @@ def assign_from_host(destination: View, data: Any) -> None:
     if not destination.size:
         return
     if engine.gpu is None:
-        transfers.on_host("copy", engine, (), (destination,), lambda: _assign_on_host(destination.as_numpy(), values))
+        transfers.on_host(
+            "copy", engine, (), (destination,), lambda: _assign_on_host(destination.as_numpy(), values), kind="copy"
+        )
         return
     if values.shape == destination.shape and (order := layouts.of_view(destination.shape, destination.strides)):
         destination, values = layouts.permuted(destination, order), values.transpose(order)
@@ -172,7 +174,7 @@ def read(source: View, out: Host) -> None:
     if not source.size:
         return
     if source.engine.gpu is None:
-        transfers.on_host("copy", source.engine, (source,), (), lambda: np.copyto(out, source.as_numpy()))
+        transfers.on_host("copy", source.engine, (source,), (), lambda: np.copyto(out, source.as_numpy()), kind="copy")
         return
     if not out.flags.c_contiguous and (order := layouts.of_view(out.shape, out.strides)):
         source, out = layouts.permuted(source, order), out.transpose(order)

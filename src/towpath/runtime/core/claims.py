@@ -31,15 +31,18 @@ _RECHECK_SECONDS = 0.1  # Ctrl-C can come between the end of a claim and its ann
 class Claim:
     """Call `release` whether or not `acquire` succeeded."""
 
-    __slots__ = ("lent", "reads", "thread", "writes")
+    __slots__ = ("lane", "lent", "reads", "thread", "writes")
 
-    def __init__(self, reads: Sequence[View], writes: Sequence[View], lent: bool = False) -> None:
+    def __init__(
+        self, reads: Sequence[View], writes: Sequence[View], lent: bool = False, lane: Lane | None = None
+    ) -> None:
         self.reads, self.writes = reads, writes
+        self.lane = lane  # on which the holder queues its work, or None if the host does the work
         self.lent = lent  # whether user code runs while the claim is held
         self.thread = get_ident()
 
     def acquire(self, engine: Engine) -> None:
-        """Returns when everything that must come first has finished."""
+        """Waits for conflicting claims and, unless the claim has a lane, for the GPUs' work on the operands."""
         if held_here():
             raise RuntimeError(REENTERED)
         if unreplayed_marks:
@@ -47,11 +50,13 @@ class Claim:
         try:
             acquire_lock()
             if claims or pending:
-                wait_for_conflicts(self.reads, self.writes, self.lent)
+                # On an adopted stream, its owner's work may follow and write what is only read here.
+                writes_all = self.lane and self.lane.adopted and not self.lent
+                wait_for_conflicts(self.reads, (*self.reads, *self.writes) if writes_all else self.writes, self.lent)
             if engine.closed:
                 raise DeviceError(engine.closed)
             claims[self] = None
-            if not (engine.gpu or engine.has_pinned):  # Only a GPU's work leaves stamps.
+            if self.lane or not (engine.gpu or engine.has_pinned):  # Only a GPU's work leaves stamps.
                 return
             needed = ordering.needed_by_host(self.reads, self.writes)
         finally:

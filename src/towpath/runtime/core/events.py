@@ -44,8 +44,8 @@ class Tracer(Protocol):
     def host_waited(self, lane: Lane, number: int, cause: object, since: float) -> None:
         """`since` is from `time.perf_counter`."""
 
-    def span(self, kind: str, name: str) -> AbstractContextManager[object]:
-        """Times anything else that this thread does."""
+    def span(self, kind: str, name: str, waits: bool = False) -> AbstractContextManager[object]:
+        """Times anything else that this thread does. With `waits`, or the kind "wait", the host counts as waiting."""
 
 
 @dataclass(slots=True)
@@ -63,9 +63,8 @@ tracer: Tracer | None = None
 _UNTIMED = nullcontext()
 
 
-def span(kind: str, name: str) -> AbstractContextManager[object]:
-    """The kind "wait" counts as making the host wait."""
-    return tracer.span(kind, name) if tracer else _UNTIMED
+def span(kind: str, name: str, waits: bool = False) -> AbstractContextManager[object]:
+    return tracer.span(kind, name, waits) if tracer else _UNTIMED
 
 
 def emit(level: int, kind: str, text: str) -> None:

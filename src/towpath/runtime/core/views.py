@@ -150,6 +150,10 @@ class View:
         """The view as a kernel argument."""
         return _PACKERS[len(self.shape)](base + self.offset, *self.shape, *self.strides)
 
+    def packed_for(self, engine: Engine) -> bytes:
+        """The view as an argument of that engine's kernels. It is on the engine's device, or pinned for it."""
+        return self.packed if self.engine is engine else self.pack(self.block.mapped_address)
+
     def __str__(self) -> str:
         return f"buffer {self.buffer.number} on {self.engine.device}, bytes {self.start} to {self.stop}"
 

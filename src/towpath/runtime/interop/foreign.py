@@ -12,9 +12,9 @@ from towpath.backends.gpu.device import Gpu
 from towpath.backends.gpu.driver import LEGACY_STREAM
 from towpath.errors import DeviceError
 from towpath.runtime.core import events, neighbours, ordering
-from towpath.runtime.core.claims import Claim, wait_for_conflicts
+from towpath.runtime.core.claims import Claim
 from towpath.runtime.core.lanes import Lane
-from towpath.runtime.core.state import claims, lock, refuse_reentry
+from towpath.runtime.core.state import claims, lock
 from towpath.runtime.core.views import Buffer, View, bytes_view
 from towpath.runtime.devices.engines import Engine
 from towpath.runtime.memory.exports import hold
@@ -26,15 +26,15 @@ from towpath.runtime.submission.queues import (
     refuse_in_recording,
     within,
 )
-from towpath.runtime.submission.submit import Operation, submit
+from towpath.runtime.submission.submit import Operation, OperationKind, submit
 from towpath.runtime.submission.transfers import pin
 from towpath.support.interrupts import sure_block
 
 CONTRACTS = ("stream", "blocking", "unknown")
 
 
-def start_nothing(*_: object) -> None:
-    """By this a profile knows a stand-in."""
+def _start_nothing(*_: object) -> None:
+    """The launch of an operation that only orders its queue."""
 
 
 def stand_in(
@@ -47,13 +47,16 @@ def stand_in(
     work: LibraryWork | None = None,
 ) -> None:
     """Submits nothing, in place of another library's work on the queue's stream, so that it is ordered like ours."""
-    operation = Operation(name, queue._engine, start=start_nothing, claimed=claimed, marked=marked, lane=queue._lane)
+    kind: OperationKind = "library" if work else "marker"
+    operation = Operation(
+        name, queue._engine, kind=kind, start=_start_nothing, claimed=claimed, marked=marked, lane=queue._lane
+    )
     # The queue is not made current, as it may be unfit for a signal handler's kernels.
     within(inner_scope(), submit, operation, reads, writes, work)  # A profile times the work from its start to its end.
 
 
 class LibraryWork(Claim):
-    """What another library puts on a queue's stream, outside the lock, between `begin` and `release`.
+    """What another library puts on a queue's stream, outside the lock, between `acquire` and `release`.
 
     Call `release` at the end of a `try`, and again in its `finally`: Python looks for Ctrl-C on entering a function.
     """
@@ -63,21 +66,16 @@ class LibraryWork(Claim):
     def __init__(
         self, name: str, reads: Sequence[View], writes: Sequence[View], queue: Queue, lent: bool = False
     ) -> None:
-        super().__init__(reads, writes, lent)
+        super().__init__(reads, writes, lent, queue._lane)
         self.name, self.queue = name, queue
         self.is_loose = False  # whether there may be work that later operations would not follow
 
-    def begin(self) -> None:
+    def acquire(self, engine: Engine) -> None:
         """Claims the operands, and makes the stream wait for what must come first."""
-        reads, writes, lane = self.reads, self.writes, self.queue._lane
-        assert lane is not None
-        refuse_reentry()
-        with lock:
-            # On an adopted stream, its owner's work may follow and write what is only read here.
-            wait_for_conflicts(reads, (*reads, *writes) if lane.adopted and not self.lent else writes, self.lent)
-            claims[self] = None
-        stand_in(self.queue, f"start of {self.name}", reads, writes, claimed=True, work=self)
-        self.is_loose = True
+        super().acquire(engine)
+        if self.lane:
+            stand_in(self.queue, f"start of {self.name}", self.reads, self.writes, claimed=True, work=self)
+            self.is_loose = True
 
     def release(self) -> None:
         try:
@@ -101,6 +99,8 @@ class ForeignBlock(LibraryWork):
     def __init__(self, reads: Sequence[View], writes: Sequence[View], queue: Queue, on_stream: bool, name: str) -> None:
         super().__init__(name, reads, writes, queue, lent=True)
         self.on_stream = on_stream  # whether the library's work is still to run when the block ends
+        if not on_stream:
+            self.lane = None
         self.imported: weakref.WeakKeyDictionary[Buffer, tuple[int, int]] = weakref.WeakKeyDictionary()
         self.lent_reads: list[View] = []
         self.loans: weakref.WeakKeyDictionary[object, View] = weakref.WeakKeyDictionary()  # by holder
@@ -192,11 +192,8 @@ def foreign_block(
     block = ForeignBlock(reads, writes, queue, on_stream=contract == "stream" and gpu is not None, name=name)
     outer_blocks = _blocks.get()
     try:
-        if block.on_stream:
-            block.begin()
-        else:
-            block.acquire(engine)
-            block.is_loose = contract == "unknown" and gpu is not None
+        block.acquire(engine)
+        block.is_loose |= contract == "unknown" and gpu is not None
         _blocks.set((block, *outer_blocks))
         with _context_of(gpu), queue, ExitStack() as stack:
             if block.on_stream:

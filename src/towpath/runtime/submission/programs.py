@@ -27,9 +27,13 @@ class Program:
         self.pack = struct.Struct(layout.struct_format(kernel)).pack
         loaded, name = engine.load(kernel), f"kernel {kernel.name}"
         if isinstance(loaded, CpuKernel):
-            self.operation = Operation(name, engine, run=_raising_faults(loaded), launches=1, kernel=kernel)
+            self.operation = Operation(
+                name, engine, kind="kernel", run=_raising_faults(loaded), launches=1, kernel=kernel
+            )
         else:
-            self.operation = Operation(name, engine, start=loaded.start, nodes=loaded.nodes, launches=1, kernel=kernel)
+            self.operation = Operation(
+                name, engine, kind="kernel", start=loaded.start, nodes=loaded.nodes, launches=1, kernel=kernel
+            )
 
     def payload(self, lengths: Sequence[int], *arguments: Any) -> Payload:
         """For ranges from 0 in steps of 1. Launchers of user kernels write this out for themselves."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from towpath.backends.gpu.device import Stream
 from towpath.backends.gpu.driver import Copy, KernelNode
@@ -30,17 +30,23 @@ if TYPE_CHECKING:
 # submission, until one of them has made this many in a row.
 _MARKS_AFTER_A_TURN = 256
 
+# How a profile shows an operation. A "marker" only orders a queue, and "library" brackets another library's work.
+OperationKind = Literal["kernel", "copy", "replay", "library", "marker", "operation"]
+
 
 class Operation:
     """A kind of work. What varies from one submission to the next is its payload."""
 
-    __slots__ = ("claimed", "engine", "kernel", "lane", "launches", "marked", "name", "nodes", "run", "sites", "start")
+    __slots__ = (
+        "claimed", "engine", "kernel", "kind", "lane", "launches", "marked", "name", "nodes", "run", "sites", "start",
+    )  # fmt: skip
 
     def __init__(
         self,
         name: str,
         engine: Engine,
         *,
+        kind: OperationKind = "operation",
         run: Callable[[Any], Any] | None = None,
         start: Callable[[Stream, int, Any], None] | None = None,
         nodes: Callable[[Stream, Any], Sequence[KernelNode | Copy]] | None = None,
@@ -50,7 +56,7 @@ class Operation:
         kernel: ir.Kernel | None = None,
         lane: Lane | None = None,
     ) -> None:
-        self.name, self.engine, self.launches = name, engine, launches
+        self.name, self.kind, self.engine, self.launches = name, kind, engine, launches
         self.run: Any = run  # carries it out on the host; or else
         self.start: Any = start  # hands it to a stream, with the submission's number and its thread's tag
         self.nodes = nodes  # describes it for a graph, if it can be in one

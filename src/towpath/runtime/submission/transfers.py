@@ -18,7 +18,7 @@ from towpath.runtime.devices.lifecycle import engine_of
 from towpath.runtime.memory.sources import unpin
 
 from .queues import current_lane, current_scope, refuse_in_recording
-from .submit import Operation, submit
+from .submit import Operation, OperationKind, submit
 
 Host = np.ndarray[Any, Any]
 
@@ -33,9 +33,10 @@ def on_host(
     writes: Sequence[View],
     run: Callable[[], Any],
     launches: int = 0,
+    kind: OperationKind = "operation",
 ) -> None:
     """Submits work that the host carries out. For a recording's sake, `run` must not hold the views."""
-    submit(Operation(name, engine, run=lambda _: run(), launches=launches), reads, writes, None)
+    submit(Operation(name, engine, kind=kind, run=lambda _: run(), launches=launches), reads, writes, None)
 
 
 def pin(view: View, engine: Engine) -> bool:
@@ -76,16 +77,18 @@ def copy_bytes(destination: View, source: View) -> None:
     assert gpu is not None
     if into is out_of or (direction != "device" and pin(host, engine)):
         marked = direction == "download"
-        operation = Operation(f"copy ({direction})", engine, start=_start_copy, nodes=_copy_nodes, marked=marked)
+        operation = Operation(
+            f"copy ({direction})", engine, kind="copy", start=_start_copy, nodes=_copy_nodes, marked=marked
+        )
         submit(operation, (source,), (destination,), copy)
     elif into is None or out_of is None:
-        on_host(f"copy ({direction})", engine, (source,), (destination,), lambda: gpu.copy_now(copy))
+        on_host(f"copy ({direction})", engine, (source,), (destination,), lambda: gpu.copy_now(copy), kind="copy")
     elif into.driver is out_of.driver:
         connect(destination.engine, source.engine)
         if current_lane(source.engine) is not source.engine.default_lane:
             engine = source.engine
         operation = Operation(
-            "copy (peer)", engine, start=lambda stream, _, copy: stream.copy_from_peer(copy, into, out_of)
+            "copy (peer)", engine, kind="copy", start=lambda stream, _, copy: stream.copy_from_peer(copy, into, out_of)
         )
         submit(operation, (source,), (destination,), copy)
     else:
@@ -113,11 +116,11 @@ def upload(destination: View, values: Host) -> None:
     assert gpu is not None
     if values.nbytes <= _LARGEST_STAGED:
         staging = engine_of(CPU).new_view(values.shape, values.dtype, None, pinned=True)
-        on_host("staging", staging.engine, (), (staging,), lambda: np.copyto(staging.as_numpy(), values))
+        on_host("staging", staging.engine, (), (staging,), lambda: np.copyto(staging.as_numpy(), values), kind="copy")
         copy_bytes(destination, staging)
     else:
         copy = Copy("upload", destination.address, address_of(values), values.nbytes)
-        on_host("copy (upload)", destination.engine, (), (destination,), lambda: gpu.copy_now(copy))
+        on_host("copy (upload)", destination.engine, (), (destination,), lambda: gpu.copy_now(copy), kind="copy")
 
 
 def download(source: View, into: Host) -> None:
@@ -125,7 +128,7 @@ def download(source: View, into: Host) -> None:
     gpu = source.engine.gpu
     assert gpu is not None
     copy = Copy("download", address_of(into), source.address, into.nbytes)
-    on_host("copy (download)", source.engine, (source,), (), lambda: gpu.copy_now(copy))
+    on_host("copy (download)", source.engine, (source,), (), lambda: gpu.copy_now(copy), kind="copy")
 
 
 def read_number(view: View) -> Any:

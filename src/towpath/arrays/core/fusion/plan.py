@@ -231,7 +231,9 @@ def _guarded(operation: Operation) -> Operation:
         start(stream, number, payload[1])
 
     name, engine = operation.name, operation.engine
-    return Operation(name, engine, run=run and run_unless_stale, start=start and start_unless_stale, launches=1)
+    return Operation(
+        name, engine, kind="kernel", run=run and run_unless_stale, start=start and start_unless_stale, launches=1
+    )
 
 
 @functools.lru_cache(maxsize=4096)
@@ -244,7 +246,7 @@ def _program(engine: Engine, *recipe: Any) -> tuple[Program, Operation]:
 
 @functools.lru_cache(maxsize=4)
 def _numpy_operations(engine: Engine) -> tuple[Operation, Operation]:
-    operation = Operation("kernel fused", engine, run=small.Work.run, launches=1)
+    operation = Operation("kernel fused", engine, kind="kernel", run=small.Work.run, launches=1)
     return operation, _guarded(operation)
 
 

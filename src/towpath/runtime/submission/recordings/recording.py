@@ -228,7 +228,7 @@ class _Part:
             self._submit_each(times)
         elif first.operation.run:
             submit(
-                Operation("replay", engine, run=self._run, launches=launches),
+                Operation("replay", engine, kind="replay", run=self._run, launches=launches),
                 self.reads,
                 self.writes,
                 times,
@@ -263,7 +263,12 @@ class _Part:
             sizes = [most_repeats] * whole + [1 << bit for bit in range(rest.bit_length()) if rest >> bit & 1]
             graphs = [self._graphs.get((lane.stream, each)) or self._build(lane.stream, each) for each in sizes]
             operation = Operation(
-                "replay", engine, start=Stream.launch_graphs, launches=self._launches * count, marked=True
+                "replay",
+                engine,
+                kind="replay",
+                start=Stream.launch_graphs,
+                launches=self._launches * count,
+                marked=True,
             )
             submit(operation, self.reads, self.writes, graphs)
             submitted.append(lane.number)

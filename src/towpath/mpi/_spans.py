@@ -1,0 +1,38 @@
+"""Shows MPI calls in a profile.
+
+A call starts with `if events.tracer and is_outermost(): return timed(...)`, which calls it again inside a span.
+A decorator would be shorter, but would slow every small message when no profile runs.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from towpath.runtime.core import events
+
+Result = TypeVar("Result")
+
+_NON_BLOCKING = ("I", "Test", "isend", "irecv", "issend", "ibsend")  # how mpi4py's names for such calls begin
+
+
+class _Thread(threading.local):
+    in_span = False
+
+
+_thread = _Thread()
+
+
+def is_outermost() -> bool:
+    """Whether this thread is outside any timed MPI call. Calls are built from others, which a profile leaves out."""
+    return not _thread.in_span
+
+
+def timed(name: str, call: Callable[..., Result], /, *args: Any, **options: Any) -> Result:
+    with events.span("mpi", f"MPI {name}", waits=not name.startswith(_NON_BLOCKING)):
+        try:
+            _thread.in_span = True
+            return call(*args, **options)
+        finally:
+            _thread.in_span = False
