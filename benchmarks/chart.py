@@ -21,7 +21,7 @@ HEADLINES = {
 
 
 def main(results, picture):
-    rows = [from_json(each) for each in json.loads(Path(results).read_text(encoding="utf-8"))["rows"]]
+    rows = [from_json(entry) for entry in json.loads(Path(results).read_text(encoding="utf-8"))["rows"]]
     shown = [(label, row) for work, label in HEADLINES.items() for row in rows if row.work == work]
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "towpath", "font.size": 10})
     figure = Figure((8, 0.32 * len(shown) + 0.8), layout="constrained")

@@ -17,13 +17,13 @@ from towpath.mpi._library import is_cuda_aware
 
 ELEMENTS = 8 << 20  # 64 MiB
 TRIPS = 4  # in one timing
-SUSTAINED = 10  # times as many. A few trips by IPC end before the caches have recovered from the peer's turn.
+SUSTAINED = 10  # times as many trips. A short run by IPC ends before the caches have warmed up after the peer's run.
 
 bare = MPI.COMM_WORLD
 
 
 def on_path(path):
-    """A communicator reads the variable when it is first wrapped."""
+    """Returns a new communicator that uses this path. TOWPATH_MPI_PATH is read when a communicator is first wrapped."""
     os.environ["TOWPATH_MPI_PATH"] = path
     return mpi.Comm(bare.Dup())
 
@@ -75,7 +75,7 @@ def on_gpu():
     runs["by hand"] = repeated(TRIPS, round_trip(send_by_hand, receive_by_hand, theirs))
     if is_cuda_aware():
         runs["aware"] = repeated(TRIPS, round_trip(bare.Send, bare.Recv, theirs), then=wait)
-    speed = {name: 2 * TRIPS * ours.nbytes / each / 1e9 for name, each in medians(runs, rounds=9).items()}
+    speed = {name: 2 * TRIPS * ours.nbytes / seconds / 1e9 for name, seconds in medians(runs, rounds=9).items()}
     assert float(ours[-1]) == float(theirs[-1]) == 1
     for path in comms:
         target = {"ipc": 40, "staged": 1.2}.get(path)
@@ -97,7 +97,7 @@ def on_gpu():
     }
     if is_cuda_aware():
         runs["CUDA-aware MPI"] = repeated(TRIPS, bare.Allreduce, theirs, their_sum, then=wait)
-    times = {name: each / TRIPS * 1e3 for name, each in medians(runs, rounds=3).items()}
+    times = {name: seconds / TRIPS * 1e3 for name, seconds in medians(runs, rounds=3).items()}
     assert float(our_sum[-1]) == float(their_sum[-1]) == 2
     for peer in list(runs)[1:]:
         yield Row("64 MiB Allreduce", "ms", times["ours"], peer, times[peer], 50 if "aware" in peer else None)

@@ -20,8 +20,8 @@ def axpy(i, y, a, x):
     y[i] += a * x[i]
 
 
-def seconds_a_launch(launches, x, y):
-    """On the host's clock, with the final wait."""
+def seconds_per_launch(launches, x, y):
+    """Times a run of launches on the host's clock, including the final wait."""
     n = len(x)
     tp.wait()
     start = time.perf_counter()
@@ -36,20 +36,20 @@ def compare(launches, n):
     for _ in range(ROUNDS):
         for times, block in ((off, nullcontext()), (on, tp.profile(table=False))):
             with block:
-                times.append(seconds_a_launch(launches, x, y))
+                times.append(seconds_per_launch(launches, x, y))
     with tp.Timer() as timer:
         for _ in range(launches):
             tp.parallel_for(n, axpy, y, 2.0, x)
-    off, on, timed = (1e6 * each for each in (statistics.median(off), statistics.median(on), timer.seconds / launches))
+    off, on, timed = 1e6 * statistics.median(off), 1e6 * statistics.median(on), 1e6 * timer.seconds / launches
     print(f"axpy of {n:>11,}: {off:8.2f} us off, {on:8.2f} us on, {timed:8.2f} us by tp.Timer")
 
 
-def writing(launches):
+def time_trace_file(launches):
     x, y = tp.ones(32), tp.zeros(32)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "run.json"
         with tp.profile(path, table=False):
-            seconds_a_launch(launches, x, y)
+            seconds_per_launch(launches, x, y)
             start = time.perf_counter()
         seconds = time.perf_counter() - start
         print(f"the file: {1e6 * seconds / launches:.1f} us and {path.stat().st_size // launches} bytes a launch")
@@ -60,7 +60,7 @@ def main(launches=5000):
     compare(launches, 32)
     for n in (1 << 22, 1 << 25) if tp.device().kind == "cuda" else (1 << 20,):
         compare(max(launches // 25, 1), n)
-    writing(launches)
+    time_trace_file(launches)
 
 
 if __name__ == "__main__":

@@ -11,23 +11,23 @@ from harness.report import show, write
 
 import towpath as tp
 
-ON_CPU = ["cpu.basics", "cpu.forces", "cpu.arrays", "cpu.ranks", "cpu.blocks", "harness.jobs"]
-ON_GPU = ["gpu.basics", "gpu.kernels", "gpu.sparse", "gpu.arrays", "gpu.blas", "gpu.blocks", "harness.jobs"]
+ON_CPU = ["cpu.basics", "cpu.forces", "cpu.arrays", "cpu.ranks", "cpu.blocks", "problems.messages"]
+ON_GPU = ["gpu.basics", "gpu.kernels", "gpu.sparse", "gpu.arrays", "gpu.blas", "gpu.blocks", "problems.messages"]
 
 
 def available(modules):
-    """The benchmarks by name, and why each of the other modules is left out."""
+    """Imports the modules. Returns their benchmarks by name, and the reason for any module that was left out."""
     by_name, left_out = {}, {}
     for module in modules:
         try:
-            by_name |= {each.__name__: each for each in importlib.import_module(module).BENCHMARKS}
+            by_name |= {function.__name__: function for function in importlib.import_module(module).BENCHMARKS}
         except ModuleNotFoundError as error:
             left_out[module] = f"it needs {error.name}"
     return by_name, left_out
 
 
 def release_memory():
-    """So that one benchmark's pools do not starve the next."""
+    """Empties the peers' memory pools, so that one benchmark does not starve the next."""
     gc.collect()
     if cupy := sys.modules.get("cupy"):
         cupy.get_default_memory_pool().free_all_blocks()

@@ -23,13 +23,13 @@ def diffuse(i, j, new, old):
 
 
 def starting_heat(rows, columns, size):
-    """These points of a plate with one hot rectangle."""
+    """Returns the starting temperatures at these rows and columns. The plate has one hot rectangle."""
     i, j = np.ix_(rows, columns)
     return 100.0 * ((i >= size // 4) & (i < 2 * size // 3) & (j >= size // 3) & (j <= 3 * size // 5))
 
 
 class Block:
-    """One rank's points, in a frame that holds its neighbours' edges, or zero where the plate ends."""
+    """One rank's points, with a halo that holds its neighbours' edges, or zero where the plate ends."""
 
     def __init__(self, comm, size):
         shape = MPI.Compute_dims(comm.size, 2)
@@ -41,7 +41,7 @@ class Block:
         self.new = tp.zeros_like(self.old)
 
         (up, down), (left, right), inner = self.grid.Shift(0, 1), self.grid.Shift(1, 1), slice(1, -1)
-        self.sides = [  # the neighbour, our edge, and the place for its edge
+        self.sides = [  # the neighbour, our edge, and the halo for its edge
             (up, (1, inner), (0, inner)),
             (down, (-2, inner), (-1, inner)),
             (left, (inner, 1), (inner, 0)),
@@ -54,7 +54,7 @@ class Block:
 
     def step(self):
         new, old = self.new, self.old
-        requests = [self.grid.Irecv(old[frame], rank) for rank, _, frame in self.sides]
+        requests = [self.grid.Irecv(old[halo], rank) for rank, _, halo in self.sides]
         requests += [self.grid.Isend(old[edge], rank) for rank, edge, _ in self.sides]
         tp.parallel_for(self.inside, diffuse, new, old)
         mpi.Request.Waitall(requests)
@@ -63,7 +63,7 @@ class Block:
         self.new, self.old = old, new
 
     def whole_plate(self):
-        """On rank 0. The others get None."""
+        """Gathers the temperatures on rank 0. The other ranks get None."""
         blocks = self.grid.gather((self.points, tp.to_numpy(self.old[1:-1, 1:-1])))
         if blocks is None:
             return None

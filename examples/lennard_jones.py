@@ -19,7 +19,7 @@ DENSITY = 0.8442  # the liquid near its triple point
 
 
 def cell_of(position, box, cells):
-    """The last cell includes its far face, where rounding can leave a particle."""
+    """Returns a position's cell. The last cell includes its far face, where rounding can leave a particle."""
     a, b, c = position * (cells / box)
     return min(int(a), cells - 1), min(int(b), cells - 1), min(int(c), cells - 1)
 
@@ -44,7 +44,7 @@ def move_to_cell(i, sorted_x, sorted_v, x, v, homes, ranks, starts):
 
 
 def wrap(cell, box, cells):
-    """The cell that this one repeats, along one axis, and how far away it does so."""
+    """Wraps a cell's index into the periodic box, along one axis. Also returns the offset of that periodic image."""
     if cell < 0:
         return cell + cells, -box
     return (cell, 0.0) if cell < cells else (cell - cells, box)
@@ -127,7 +127,7 @@ class Liquid:
         tp.parallel_for(self.n, kick, self.v, self.force, dt / 2)
 
     def energy(self):
-        """For each particle, kinetic and potential together."""
+        """Returns the kinetic plus potential energy, per particle."""
         return float(tp.parallel_reduce(self.n, energy_of, self.v, self.x, self.starts, self.box, self.cells)) / self.n
 
 

@@ -43,7 +43,7 @@ def tabulate(i, table, seed, stride):
 
 
 def deviate(state):
-    """In (-1, 1). Converted in two halves, as AVX2 has no SIMD conversion of 64-bit integers."""
+    """Maps a state into (-1, 1). It is converted in two halves, as AVX2 cannot convert 64-bit integers in SIMD."""
     return np.int32(state >> 23) * 2.0**-22 + np.int32(state & (2**23 - 1)) * 2.0**-45 - 1
 
 
@@ -65,8 +65,8 @@ def tally(batches):
     tp.parallel_for(batches, tabulate, starts, SEED, 2 * BATCH)
     tp.parallel_for(BATCH, tabulate, powers, MULTIPLIER, 2)
     totals = tp.parallel_reduce((batches, BATCH), gaussian_pair, starts, powers)
-    at_least = [int(each) for each in totals[2:]]
-    return [float(each) for each in totals[:2]], [a - b for a, b in itertools.pairwise([*at_least, 0])]
+    at_least = [int(total) for total in totals[2:]]
+    return [float(total) for total in totals[:2]], [a - b for a, b in itertools.pairwise([*at_least, 0])]
 
 
 def run(size_class):

@@ -74,7 +74,7 @@ def probe(i, found, positions, keys, ranks):
 
 @tp.kernel
 def place_key(i, placed, keys, ranks):
-    """Equal keys take successive places, which uses up `ranks`."""
+    """Puts a key in its sorted place. Equal keys take successive places, so `ranks` is changed."""
     placed[tp.atomic_add(ranks, keys[i], 1)] = keys[i]
 
 

@@ -40,7 +40,7 @@ class Result(NamedTuple):
 
 
 def neighbours(i, n):
-    """Sides are powers of two, so a mask wraps round."""
+    """Returns the periodic neighbours of an index. Sides are powers of two, so a mask wraps them."""
     return (i - 1) & (n - 1), (i + 1) & (n - 1)
 
 
@@ -111,7 +111,7 @@ def element(i, x):
 @tp.kernel
 def place_charges(_, v, draws, lowest, highest):
     v[lowest], v[highest] = -1.0, 1.0
-    draws[lowest], draws[highest] = 0.5, 0.5  # out of the running
+    draws[lowest], draws[highest] = 0.5, 0.5  # so that they are not chosen again
 
 
 def right_hand_side(n):

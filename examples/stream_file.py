@@ -42,7 +42,7 @@ class Pipeline:
             x, weights = torch.from_dlpack(chunk), torch.from_dlpack(self.weights)
             for _ in range(self.layers):
                 torch.tanh(x @ weights, out=x)
-            del x, weights  # A loan that outlives its block is ordered against the default stream from then on.
+            del x, weights  # A tensor that outlives the block would make every later use wait for the default stream.
         with tp.foreign(reads=[chunk], writes=[energies], contract="stream"):
             cupy.square(cupy.from_dlpack(chunk)).sum(axis=1, out=cupy.from_dlpack(energies))
 

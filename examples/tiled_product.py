@@ -28,7 +28,7 @@ def fetch(matrix, i, j, count, down, across):
     """Evenly spaced elements from [i, j] on, with zeros for those beyond the matrix."""
     values = np.zeros(count, matrix.dtype)
     if i + (count - 1) * down < matrix.shape[0] and j + (count - 1) * across < matrix.shape[1]:
-        for n in range(count):  # Nearly all come this way, and are spared a test for each element.
+        for n in range(count):  # the usual case, which needs no test for each element
             values[n] = matrix[i + n * down, j + n * across]
     else:
         for n in range(count):
@@ -56,7 +56,7 @@ def multiply_tile(team, out, a, b, side, rows, columns):
         for i, j in team.range((side, side)):
             of_a = fetch(a, top + i, start + j, rows, side, 0)
             of_b = fetch(b, start + i, left + j, columns, 0, side)
-            next_a[:], next_b[:] = of_a, of_b  # only now, or a GPU waits for the first before asking for the second
+            next_a[:], next_b[:] = of_a, of_b  # after both fetches, so that their loads overlap on a GPU
             for k in range(side):
                 for m in range(rows):
                     for n in range(columns):

@@ -19,7 +19,7 @@ PERIOD, REACH = 2, 12  # in molecules: the zigzag repeats, and couplings further
 
 
 def long_chain(matrix, molecules):
-    """A sparse matrix in which each molecule meets those after it as one of the middle ones does."""
+    """Builds the sparse matrix of a longer chain, by repeating the couplings of the two middle molecules."""
     pairs = matrix.reshape(-1, ORBITALS, len(matrix) // ORBITALS, ORBITALS).swapaxes(1, 2)
     first, distance = np.nonzero(np.add.outer(np.arange(molecules), np.arange(REACH + 1)) < molecules)
     model = len(pairs) // 2 - PERIOD + first % PERIOD
@@ -30,14 +30,14 @@ def long_chain(matrix, molecules):
 
 
 def load(path, molecules, filter_eps, comm=None):
-    """F, S and the number of occupied states."""
+    """Returns F and S as block matrices, and the number of occupied states."""
     with np.load(path) as file:
-        F, S, sizes, occupied = (file[each] for each in ("F", "S", "block_sizes", "n_occupied"))
+        F, S, sizes, occupied = (file[name] for name in ("F", "S", "block_sizes", "n_occupied"))
     make = blocks.BlockMatrix.from_dense
     if molecules:
         F, S, make = long_chain(F, molecules), long_chain(S, molecules), blocks.BlockMatrix.from_scipy
         sizes, occupied = np.tile(sizes[:ATOMS], molecules), OCCUPIED * molecules
-    return *(make(each, sizes, eps=filter_eps, comm=comm, symmetry="symmetric") for each in (F, S)), occupied
+    return *(make(matrix, sizes, eps=filter_eps, comm=comm, symmetry="symmetric") for matrix in (F, S)), occupied
 
 
 def main():

@@ -10,7 +10,7 @@ import towpath as tp
 
 def fused_black_scholes():
     theirs = options(10**7)
-    ours = [tp.asarray(each) for each in theirs]
+    ours = [tp.asarray(array) for array in theirs]
     runs = {"ours": lambda: priced_by_towpath(*ours), "theirs": lambda: black_scholes(np, scipy.special.erf, *theirs)}
     np.testing.assert_allclose(tp.to_numpy(runs["ours"]()[1]), runs["theirs"]()[1], atol=1e-12)
     seconds = medians(runs, rounds=7)
@@ -19,7 +19,7 @@ def fused_black_scholes():
 
 def fused_stencil():
     theirs = np.zeros((216,) * 3), np.random.default_rng(0).random((216,) * 3)
-    ours = [tp.asarray(each) for each in theirs]
+    ours = [tp.asarray(array) for array in theirs]
     seconds = medians({"ours": repeated(1, stencil_step, *ours), "theirs": repeated(1, stencil_step, *theirs)})
     np.testing.assert_array_equal(tp.to_numpy(ours[0]), theirs[0])
     yield Row("Slice stencil, 216³", "ms", seconds["ours"] * 1e3, "NumPy", seconds["theirs"] * 1e3, 4)

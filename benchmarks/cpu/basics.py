@@ -1,4 +1,4 @@
-"""Towpath beside SciPy and Numba."""
+"""CG, simple kernels, launches and start-up on the CPU, beside SciPy and Numba."""
 
 import math
 import sys
@@ -73,12 +73,12 @@ def numba_stencil(new, u):
 def seven_point_stencil():
     side, count = 256, 5
     theirs = np.zeros((side,) * 3), np.random.default_rng(0).random((side,) * 3)
-    ours = [tp.asarray(each) for each in theirs]
+    ours = [tp.asarray(array) for array in theirs]
     runs = {
         "ours": repeated(count, tp.parallel_for, (range(1, side - 1),) * 3, stencil, *ours),
         "theirs": repeated(count, numba_stencil, *theirs),
     }
-    rates = [16 * (side - 2) ** 3 * count / each / 1e9 for each in medians(runs, pause=0.05).values()]
+    rates = [16 * (side - 2) ** 3 * count / seconds / 1e9 for seconds in medians(runs, pause=0.05).values()]
     np.testing.assert_allclose(ours[0], theirs[0], atol=1e-13)
     yield Row("7-point stencil, 256³", "GB/s", rates[0], "parallel Numba", rates[1], 1)
 
@@ -88,7 +88,7 @@ numba_jump, numba_draw = numba.njit(nas_random.jump), numba.njit(nas_random.draw
 
 @numba.njit(parallel=True, fastmath={"contract"})
 def numba_ep(batches):
-    """The usual form, which draws in turn and skips rejected pairs. A row of bins is faster here than a tuple."""
+    """NAS EP in its usual form, which draws numbers in sequence and skips rejected pairs. Bins are a row, for speed."""
     sum_x, sum_y, counts = 0.0, 0.0, np.zeros((batches, 10), np.int32)
     for batch in numba.prange(batches):
         state = numba_jump(nas_ep.SEED, 2 * nas_ep.BATCH * np.int64(batch))
@@ -111,7 +111,7 @@ numba_deviate = numba.njit(nas_ep.deviate)
 
 @numba.njit(parallel=True, fastmath={"reassoc", "contract"})
 def numba_tabulated_ep(batches):
-    """The example's algorithm."""
+    """NAS EP by the algorithm of examples/nas_ep.py, with a table of the multiplier's powers."""
     powers = np.array([numba_jump(nas_random.MULTIPLIER, 2 * i) for i in range(nas_ep.BATCH)])
     sum_x, sum_y, counts = 0.0, 0.0, np.zeros((batches, 10), np.int32)
     for batch in numba.prange(batches):
@@ -153,12 +153,12 @@ def launches():
         "ours": repeated(count, tp.parallel_for, n, triad, *ours, 0.4),
         "theirs": repeated(count, numba_triad, *theirs, 0.4),
     }
-    each = {name: seconds / count * 1e6 for name, seconds in medians(runs, pause=0.05).items()}
-    yield Row("Launch", "µs", each["ours"], f"parallel Numba ({numba.threading_layer()})", each["theirs"], 1)
+    times = {name: seconds / count * 1e6 for name, seconds in medians(runs, pause=0.05).items()}
+    yield Row("Launch", "µs", times["ours"], f"parallel Numba ({numba.threading_layer()})", times["theirs"], 1)
 
 
 def first_call():
-    """In a new process with an empty cache, so the thread pool is compiled too."""
+    """Times a first launch in a new process with an empty cache, so the thread pool is compiled too."""
     program = (
         "import time, towpath as tp; from problems.kernels import triad; arrays = [tp.ones(1024) for _ in range(3)]\n"
         "start = time.perf_counter(); tp.parallel_for(1024, triad, *arrays, 0.4); print(time.perf_counter() - start)"

@@ -12,7 +12,7 @@ def block_products():
         theirs = A.to_scipy().tobsr((size, size))
         check_square(A)
         seconds = medians({"ours": lambda A=A: square(A), "theirs": lambda B=theirs: B @ B}, rounds=1)
-        ours, peer = (flops / seconds[each] / 1e9 for each in ("ours", "theirs"))
+        ours, peer = (flops / seconds[name] / 1e9 for name in ("ours", "theirs"))
         yield Row(f"Block multiply, blocks of {size}, {SIDE}³ sites", "GFLOP/s", ours, "SciPy BSR", peer, 5)
 
 

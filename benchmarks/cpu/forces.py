@@ -22,7 +22,7 @@ def _wrap(cell, own, box, cells):
 
 @numba.njit(parallel=True, fastmath={"reassoc", "contract"}, error_model="numpy")
 def numba_forces(force, x, starts, box, cells):
-    """In scalars, as Numba would allocate each small array, and with an unsigned index, which it need not wrap."""
+    """Uses scalars, as Numba would allocate small arrays, and an unsigned index, which needs no test for negatives."""
     scale = cells / box
     for i in numba.prange(len(x)):
         own_x, own_y, own_z = x[i, 0], x[i, 1], x[i, 2]
@@ -58,9 +58,9 @@ def forces():
     x, starts = tp.to_numpy(liquid.x), tp.to_numpy(liquid.starts)
     force = np.empty_like(x)
     runs = {"ours": liquid.find_forces, "theirs": repeated(1, numba_forces, force, x, starts, liquid.box, liquid.cells)}
-    each = {name: seconds * 1e3 for name, seconds in medians(runs, pause=0.05).items()}
+    times = {name: seconds * 1e3 for name, seconds in medians(runs, pause=0.05).items()}
     np.testing.assert_allclose(tp.to_numpy(liquid.force), force, rtol=0, atol=1e-9)
-    yield Row("Lennard-Jones forces, 32³ particles", "ms", each["ours"], "parallel Numba", each["theirs"], 1)
+    yield Row("Lennard-Jones forces, 32³ particles", "ms", times["ours"], "parallel Numba", times["theirs"], 1)
 
 
 BENCHMARKS = [forces]

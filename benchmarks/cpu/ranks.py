@@ -31,7 +31,7 @@ def next_report(job):
     """The seconds of an iteration in the job's latest batch, and its residual."""
     if not (line := job.stdout.readline()):
         raise RuntimeError(f"{job.args[0]} ended early, with status {job.wait()}.")
-    return [float(each) for each in line.split()]
+    return [float(word) for word in line.split()]
 
 
 def take_turn(job):

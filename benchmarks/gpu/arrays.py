@@ -15,9 +15,9 @@ wait_for_peers = cupy.cuda.runtime.deviceSynchronize
 
 
 def _milliseconds(count, ours, **peers):
-    runs = {name: repeated(count, each, then=wait_for_peers) for name, each in peers.items()}
+    runs = {name: repeated(count, function, then=wait_for_peers) for name, function in peers.items()}
     seconds = medians({"ours": repeated(count, ours, then=tp.wait), **runs}, rounds=7)
-    return {name: each / count * 1e3 for name, each in seconds.items()}
+    return {name: total / count * 1e3 for name, total in seconds.items()}
 
 
 def _random(*shape):
@@ -27,19 +27,19 @@ def _random(*shape):
 
 
 def fused_black_scholes():
-    in_cupy = [cupy.tile(cupy.asarray(each), 2**7) for each in options(2**20)]
-    ours, in_torch = [tp.asarray(each) for each in in_cupy], [torch.from_dlpack(each) for each in in_cupy]
+    in_cupy = [cupy.tile(cupy.asarray(array), 2**7) for array in options(2**20)]
+    ours, in_torch = [tp.asarray(array) for array in in_cupy], [torch.from_dlpack(array) for array in in_cupy]
     compiled = torch.compile(lambda *given: black_scholes(torch, torch.erf, *given))
     for found, expected in zip(priced_by_towpath(*ours), compiled(*in_torch), strict=True):
         np.testing.assert_allclose(tp.to_numpy(found[::4097]), expected[::4097].cpu(), atol=1e-12)
-    each = _milliseconds(
+    times = _milliseconds(
         10,
         lambda: priced_by_towpath(*ours),
         torch=lambda: compiled(*in_torch),
         cupy=lambda: black_scholes(cupy, cupyx.scipy.special.erf, *in_cupy),
     )
-    yield Row("Black-Scholes, 2²⁷", "ms", each["ours"], "torch.compile", each["torch"], 0.95)
-    yield Row("Black-Scholes, 2²⁷", "ms", each["ours"], "CuPy", each["cupy"])
+    yield Row("Black-Scholes, 2²⁷", "ms", times["ours"], "torch.compile", times["torch"], 0.95)
+    yield Row("Black-Scholes, 2²⁷", "ms", times["ours"], "CuPy", times["cupy"])
     program = (
         "import time, towpath as tp, problems.numpy_style as style\n"
         "given = [tp.ones(2**27) for _ in range(3)]; tp.wait()\n"
@@ -53,22 +53,22 @@ def fused_stencil():
     u, in_cupy = _random(512, 512, 512)
     new, their_new, in_torch = tp.zeros_like(u), cupy.zeros_like(in_cupy), torch.from_dlpack(in_cupy)
     compiled = torch.compile(laplacian)
-    each = _milliseconds(
+    times = _milliseconds(
         10,
         lambda: stencil_step(new, u),
         torch=lambda: compiled(in_torch),
         cupy=lambda: stencil_step(their_new, in_cupy),
     )
     np.testing.assert_array_equal(tp.to_numpy(new[77]), their_new[77].get())
-    yield Row("Slice stencil, 512³", "ms", each["ours"], "torch.compile", each["torch"], 0.85)
-    yield Row("Slice stencil, 512³", "ms", each["ours"], "CuPy", each["cupy"])
+    yield Row("Slice stencil, 512³", "ms", times["ours"], "torch.compile", times["torch"], 0.85)
+    yield Row("Slice stencil, 512³", "ms", times["ours"], "CuPy", times["cupy"])
 
 
 def small_expression():
     b, c = tp.ones(1024), tp.ones(1024)
     x, y = (torch.ones(1024, dtype=torch.float64, device="cuda") for _ in range(2))
-    each = _milliseconds(5000, lambda: tp.evaluate(b + 0.4 * c), torch=lambda: x + 0.4 * y)
-    yield Row("b + 0.4 * c, 1,024 elements", "µs", each["ours"] * 1e3, "PyTorch", each["torch"] * 1e3, 1)
+    times = _milliseconds(5000, lambda: tp.evaluate(b + 0.4 * c), torch=lambda: x + 0.4 * y)
+    yield Row("b + 0.4 * c, 1,024 elements", "µs", times["ours"] * 1e3, "PyTorch", times["torch"] * 1e3, 1)
 
 
 def sums_along_axes():
@@ -77,15 +77,17 @@ def sums_along_axes():
         for axis in range(len(shape)):
             np.testing.assert_allclose(tp.to_numpy(ours.sum(axis)), theirs.sum(axis).get(), rtol=1e-11)
             count = 1 if (shape[-1], axis) == (32, 0) else 20  # CuPy takes a tenth of a second over that one.
-            each = _milliseconds(count, functools.partial(ours.sum, axis), cupy=functools.partial(theirs.sum, axis))
-            yield Row(f"Sum of {' × '.join(map(str, shape))}, axis {axis}", "ms", each["ours"], "CuPy", each["cupy"], 1)
+            times = _milliseconds(count, functools.partial(ours.sum, axis), cupy=functools.partial(theirs.sum, axis))
+            yield Row(
+                f"Sum of {' × '.join(map(str, shape))}, axis {axis}", "ms", times["ours"], "CuPy", times["cupy"], 1
+            )
 
 
 def fused_softmax():
     ours, theirs = _random(8192, 16384)
     np.testing.assert_allclose(tp.to_numpy(softmax(tp, ours)[77]), softmax(cupy, theirs)[77].get(), rtol=1e-12)
-    each = _milliseconds(5, lambda: tp.evaluate(softmax(tp, ours)), cupy=lambda: softmax(cupy, theirs))
-    yield Row("Softmax of 8192 × 16384", "ms", each["ours"], "CuPy", each["cupy"], 1.5)
+    times = _milliseconds(5, lambda: tp.evaluate(softmax(tp, ours)), cupy=lambda: softmax(cupy, theirs))
+    yield Row("Softmax of 8192 × 16384", "ms", times["ours"], "CuPy", times["cupy"], 1.5)
 
 
 BENCHMARKS = [fused_black_scholes, fused_stencil, small_expression, sums_along_axes, fused_softmax]

@@ -1,4 +1,4 @@
-"""Towpath beside CuPy, PyTorch, CUDA C and cuBLAS."""
+"""CG, launches, simple kernels and streaming on a GPU, beside CuPy, PyTorch, CUDA C and cuBLAS."""
 
 import runpy
 import tempfile
@@ -52,7 +52,7 @@ def _cupy_solver(matrix, b):
 def launches():
     n, count = 1024, 5000
     ours, theirs = [tp.ones(n) for _ in range(3)], [cupy.ones(n) for _ in range(3)]
-    shared = [tp.from_dlpack(each) for each in theirs]
+    shared = [tp.from_dlpack(array) for array in theirs]
     with tp.record() as step:
         tp.parallel_for(n, triad, *ours, 0.4)
     by_hand = (BY_HAND.get_function("triad"), (n // 256,), (256,), (*theirs, np.float64(0.4), np.int64(n)))
@@ -64,10 +64,10 @@ def launches():
             "replayed": repeated(1, step.replay, count, then=tp.wait),
         }
     )
-    each = {name: total / count * 1e6 for name, total in seconds.items()}
-    yield Row("Tracked launch", "µs", each["ours"], "CuPy RawKernel", each["theirs"], 1)
-    yield Row("Launch on arrays shared with CuPy", "µs", each["shared"])
-    yield Row("Replayed launch", "µs", each["replayed"], target=1.5)
+    times = {name: total / count * 1e6 for name, total in seconds.items()}
+    yield Row("Tracked launch", "µs", times["ours"], "CuPy RawKernel", times["theirs"], 1)
+    yield Row("Launch on arrays shared with CuPy", "µs", times["shared"])
+    yield Row("Replayed launch", "µs", times["replayed"], target=1.5)
 
 
 def small_reduction():
@@ -105,7 +105,7 @@ def bandwidth():
     np.testing.assert_array_equal(tp.to_numpy(ours[0][::4097]), theirs[0][::4097].get())
     yield Row("Triad, 2²⁷", "GB/s", rates.pop("ours"), "CUDA C", max(rates.values()), 0.97)
 
-    x, y = (torch.from_dlpack(each) for each in theirs[1:])
+    x, y = (torch.from_dlpack(array) for array in theirs[1:])
     np.testing.assert_allclose(float(tp.parallel_reduce(n, dot, *ours[1:])), torch.dot(x, y).item(), rtol=1e-12)
     seconds = medians(
         {
@@ -128,7 +128,7 @@ def stencil_and_scan():
     torch.manual_seed(0)
     old = torch.rand((side,) * 3, dtype=torch.float64, device="cuda")
     new, inner = torch.zeros_like(old), (range(1, side - 1),) * 3
-    ours = [tp.asarray(each) for each in (new, old)]
+    ours = [tp.asarray(array) for array in (new, old)]
     compiled = torch.compile(laplacian)
     seconds = medians(
         {
@@ -140,18 +140,18 @@ def stencil_and_scan():
     rates = [16 * (side - 2) ** 3 * count / seconds[name] / 1e9 for name in ("ours", "theirs")]
     yield Row("7-point stencil, 512³", "GB/s", rates[0], "torch.compile", rates[1], 0.9)
 
-    (our_totals, our_terms), totals, terms = (each.reshape(n) for each in ours), new.view(n), old.view(n)
+    (our_totals, our_terms), totals, terms = (array.reshape(n) for array in ours), new.view(n), old.view(n)
     scans = {
         "ours": repeated(count, lambda: tp.parallel_scan(n, element, our_terms, out=our_totals), then=tp.wait),
         "theirs": repeated(count, lambda: torch.cumsum(terms, 0, out=totals), then=wait_for_peers),
     }
-    rates = [16 * n * count / each / 1e9 for each in medians(scans).values()]
+    rates = [16 * n * count / total / 1e9 for total in medians(scans).values()]
     np.testing.assert_allclose(tp.to_numpy(our_totals[::4097]), totals[::4097].cpu(), rtol=1e-11)
     yield Row("Scan, 2²⁷", "GB/s", rates[0], "torch.cumsum", rates[1], 0.85)
 
 
 def streaming():
-    """The example, with as many layers as make computing take about as long as copying."""
+    """Times examples/stream_file.py, with enough layers that computing takes about as long as copying."""
     example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "stream_file.py"))
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "signals.npy")

@@ -19,7 +19,7 @@ PLAIN, TRANSPOSED, LOWER, RIGHT, NON_UNIT = 0, 1, 0, 1, 0
 
 
 class Nvidia:
-    """Both libraries are column-major, so they solve the transposed equations."""
+    """Calls cuBLAS and cuBLASXt through ctypes. Both are column-major, so they solve the transposed equations."""
 
     def __init__(self):
         self._library = ctypes.CDLL(load_nvidia_dynamic_lib("cublas").abs_path)
@@ -45,22 +45,26 @@ class Nvidia:
 
     def gemm(self, a, b, c, tile):
         n = c_size_t(N)
-        self._call_xt(tile, "cublasXtDgemm", PLAIN, PLAIN, n, n, n, ONE, _at(b), n, _at(a), n, ZERO, _at(c), n)
+        self._call_xt(
+            tile, "cublasXtDgemm", PLAIN, PLAIN, n, n, n, ONE, _address(b), n, _address(a), n, ZERO, _address(c), n
+        )
 
     def syrk(self, a, c, tile):
         n = c_size_t(N)
-        self._call_xt(tile, "cublasXtDsyrk", LOWER, TRANSPOSED, n, n, ONE, _at(a), n, ZERO, _at(c), n)
+        self._call_xt(tile, "cublasXtDsyrk", LOWER, TRANSPOSED, n, n, ONE, _address(a), n, ZERO, _address(c), n)
 
     def trsm(self, a, b, tile):
         n = c_size_t(N)
-        self._call_xt(tile, "cublasXtDtrsm", RIGHT, LOWER, PLAIN, NON_UNIT, n, n, ONE, _at(a), n, _at(b), n)
+        self._call_xt(tile, "cublasXtDtrsm", RIGHT, LOWER, PLAIN, NON_UNIT, n, n, ONE, _address(a), n, _address(b), n)
 
     def resident_gemm(self, a, b, c):
         with tp.foreign([a, b], [c]):
-            self._call("cublasDgemm_v2", self._plain, 0, 0, N, N, N, ONE, _at(b), N, _at(a), N, ZERO, _at(c), N)
+            self._call(
+                "cublasDgemm_v2", self._plain, 0, 0, N, N, N, ONE, _address(b), N, _address(a), N, ZERO, _address(c), N
+            )
 
 
-def _at(array):
+def _address(array):
     return c_void_p(array.ctypes.data if isinstance(array, np.ndarray) else array.data_ptr())
 
 
@@ -75,7 +79,7 @@ def _seconds(function, *args):
 
 
 def _beside_xt(ours, theirs, rounds):
-    """Median seconds, with the peer's under its name and its best tile size."""
+    """Returns the median seconds by name, and cuBLASXt's label and milliseconds at its best tile size."""
     theirs(TILE_SIZES[2])  # loads its kernels
     tile = min(TILE_SIZES, key=functools.partial(_seconds, theirs))
     seconds = medians({**ours, "theirs": lambda: theirs(tile)}, rounds)
@@ -83,7 +87,7 @@ def _beside_xt(ours, theirs, rounds):
 
 
 def _check(run, out, expected_row):
-    """On a row that crosses every column of tiles."""
+    """Checks the result's first row, which crosses every column of tiles."""
     out[0, :] = np.nan
     run()
     np.testing.assert_allclose(np.asarray(out[0]), expected_row, rtol=1e-9)
@@ -101,7 +105,7 @@ def blas_products():
     c = tp.empty((N, N))
     seconds = medians({"ours": _waited(blas.gemm, a, b, c), "theirs": lambda: nvidia.resident_gemm(a, b, c)}, rounds=5)
     yield Row("gemm, n = 16,384, on the device", "ms", 1e3 * seconds["ours"], "cuBLAS", 1e3 * seconds["theirs"], 0.98)
-    product, on_host = tp.to_numpy(c[0]), [_pinned_copy(each) for each in (a, b, c)]
+    product, on_host = tp.to_numpy(c[0]), [_pinned_copy(matrix) for matrix in (a, b, c)]
     yield from _from_pinned(nvidia, *on_host, product)
     yield from _from_numpy(nvidia, *map(tp.to_numpy, on_host), product)
     yield from _syrk_and_trsm(nvidia, *on_host)

@@ -13,7 +13,7 @@ from towpath.blocks._product import multiply
 
 SIDE = 12
 DBCSR = {5: 1.85, 13: 5.85, 23: 11.4, 32: 12.8}  # TFLOP/s
-TRIAL = {5: 3.6, 13: 11, 23: 13, 32: 17}  # a hand-written kernel for this lattice alone
+HAND_WRITTEN = {5: 3.6, 13: 11, 23: 13, 32: 17}  # TFLOP/s of a kernel written for this lattice alone
 
 
 def block_products():
@@ -25,8 +25,8 @@ def block_products():
         (call,) = spy.call_args_list
         arithmetic = repeated(1, lambda call=call: multiply.add_products(*call.args, **call.kwargs), then=tp.wait)
         seconds = medians({"arithmetic": arithmetic, "whole": lambda A=A: square(A)}, rounds=5)
-        alone, whole = (flops / seconds[each] / 1e12 for each in ("arithmetic", "whole"))
-        target = max(1.5, TRIAL[size] / theirs)
+        alone, whole = (flops / seconds[name] / 1e12 for name in ("arithmetic", "whole"))
+        target = max(1.5, HAND_WRITTEN[size] / theirs)
         yield Row(f"Block arithmetic, blocks of {size}", "TFLOP/s", alone, "DBCSR's kernels", theirs, target)
         yield Row(
             f"Block multiply, blocks of {size}", "TFLOP/s", whole, "DBCSR's kernels", theirs, 1 if size > 5 else None
@@ -35,7 +35,7 @@ def block_products():
 
 
 def mixed_block_product():
-    """On the largest lattice that CuPy can multiply."""
+    """Times mixed block sizes, on the largest lattice that CuPy can multiply."""
 
     def their_square(matrix):
         matrix @ matrix

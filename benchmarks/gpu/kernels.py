@@ -25,7 +25,7 @@ def forces():
     liquid = example["Liquid"](*example["lattice"](100))
     for _ in range(500):  # melts the lattice
         liquid.step(0.004)
-    x, starts = (cupy.asarray(tp.to_numpy(each)) for each in (liquid.x, liquid.starts))
+    x, starts = (cupy.asarray(tp.to_numpy(array)) for array in (liquid.x, liquid.starts))
     force, expected = cupy.empty_like(x), tp.to_numpy(liquid.force)
     arguments = (force, x, starts, np.float64(liquid.box), np.int32(liquid.cells), np.int32(liquid.n))
 
@@ -35,8 +35,8 @@ def forces():
         call = (kernel, (-(-liquid.n // threads),), (threads,), arguments)
         np.testing.assert_allclose(_result(force, *call), expected, rtol=0, atol=1e-9)
         runs[form, threads] = repeated(count, *call, then=wait_for_peers)
-    each = {name: seconds / count * 1e3 for name, seconds in medians(runs, rounds=7).items()}
-    yield Row("Lennard-Jones forces, 10⁶ particles", "ms", each.pop("ours"), PEER, min(each.values()), 0.9)
+    times = {name: seconds / count * 1e3 for name, seconds in medians(runs, rounds=7).items()}
+    yield Row("Lennard-Jones forces, 10⁶ particles", "ms", times.pop("ours"), PEER, min(times.values()), 0.9)
 
 
 def tiled_product():
@@ -44,7 +44,7 @@ def tiled_product():
     factors = np.random.default_rng(0).random((2, n, n))
     ours = [tp.empty((n, n)), *map(tp.asarray, factors)]
     theirs = [cupy.empty((n, n)), *map(cupy.asarray, factors)]
-    a, b = (torch.from_dlpack(each) for each in theirs[1:])
+    a, b = (torch.from_dlpack(array) for array in theirs[1:])
     expected = (a @ b).cpu().numpy()
 
     runs = {
@@ -69,7 +69,7 @@ def count_key(i, counts, keys):
 
 
 def histogram():
-    """The plain loop, which the compiler makes atomic. Few bins fit a block's shared memory, and many do not."""
+    """Times a plain `+=`, which the compiler makes atomic, with bins that fit shared memory and bins that do not."""
     n, count, shared_bins = 2**26, 5, 256
     kernels = _by_hand("histogram.cu", "histogram", [(0,), (shared_bins,)])
     for bins in (shared_bins, 2**20):
@@ -96,7 +96,7 @@ def histogram():
 
 
 def _by_hand(file, template, forms):
-    """A kernel for each tuple of template arguments."""
+    """Compiles a CUDA C template. Returns a kernel for each tuple of template arguments."""
     names = {form: f"{template}<{', '.join(map(str, form))}>" for form in forms}
     source = Path(__file__).with_name(file).read_text()
     module = cupy.RawModule(code=source, options=("--std=c++17",), name_expressions=list(names.values()))
@@ -104,7 +104,7 @@ def _by_hand(file, template, forms):
 
 
 def _result(out, kernel, *launch):
-    """What the kernel writes to `out`, with nothing left over from the one before."""
+    """Runs the kernel and returns `out`, which is first filled with NaN so that an earlier result cannot pass."""
     out.fill(np.nan)
     kernel(*launch)
     return out.get()

@@ -13,7 +13,7 @@ PRODUCTS = 10  # in one timing
 
 
 def long_rows(n=5_000_000):
-    """Every matrix has n columns and 10 n entries."""
+    """Times products with rows of several lengths. Every matrix has n columns and 10 n entries."""
     even = _product_seconds(_banded(n, n, 10))
     yield _beside_cupy("Sparse product, 10 entries a row", even)
     long = _product_seconds(scipy.sparse.vstack([_scattered(8, n, 5 * n // 8), _banded(n, n, 5)], format="csr"))
@@ -41,11 +41,11 @@ def _scattered(rows, columns, length):
     return _with_columns(random.integers(edges[:-1], edges[1:], (rows, length), dtype=np.int32), columns)
 
 
-def _with_columns(of_each_row, columns):
-    rows, length = of_each_row.shape
-    values = np.random.default_rng(1).random(of_each_row.size)
+def _with_columns(row_columns, columns):
+    rows, length = row_columns.shape
+    values = np.random.default_rng(1).random(row_columns.size)
     start = np.arange(rows + 1, dtype=np.int32) * length
-    return scipy.sparse.csr_matrix((values, of_each_row.ravel(), start), shape=(rows, columns))
+    return scipy.sparse.csr_matrix((values, row_columns.ravel(), start), shape=(rows, columns))
 
 
 def _product_seconds(host):

@@ -1,24 +1,24 @@
 """Timing that treats Towpath and its peers alike."""
 
-import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from pathlib import Path
 from typing import NamedTuple
 
-import towpath as tp
+from harness.jobs import environment
 
 
 class Row(NamedTuple):
+    """One line of the results: Towpath's figure for some work, and optionally a peer library's."""
+
     work: str
     unit: str
     ours: float
     peer: str | None = None
     theirs: float | None = None
-    target: float | None = None  # the least ratio to the peer or, with no peer, the most that we may take
+    target: float | None = None  # the lowest acceptable `ratio` or, with no peer, the highest acceptable `ours`
 
     @property
     def ratio(self):
@@ -46,10 +46,12 @@ def medians(contenders, rounds=15, pause=0.0):
             start = time.perf_counter()
             function()
             times[name].append(time.perf_counter() - start)
-    return {name: statistics.median(each[1:]) for name, each in times.items()}
+    return {name: statistics.median(samples[1:]) for name, samples in times.items()}
 
 
 def repeated(count, function, *args, then=None):
+    """Returns a function that makes `count` calls, and then calls `then`, which is usually a wait."""
+
     def run():
         for _ in range(count):
             function(*args)
@@ -60,18 +62,17 @@ def repeated(count, function, *args, then=None):
 
 
 def per_iteration(solvers, few, many, **options):
-    """Seconds an iteration, from two solves of different lengths, so that setting up counts for nobody."""
+    """Returns each solver's seconds per iteration: the difference of two solves, which cancels the setup time."""
     runs = {(name, count): (lambda s=solve, c=count: s(c)) for name, solve in solvers.items() for count in (few, many)}
     seconds = medians(runs, **options)
     return {name: (seconds[name, many] - seconds[name, few]) / (many - few) for name in solvers}
 
 
 def seconds_in_new_process(program, rounds, **variables):
-    """The median of what the program prints. Each run has an empty kernel cache, and cached bytecode."""
-    path = os.pathsep.join([str(Path(tp.__file__).parents[1]), str(Path(__file__).parents[1])])
+    """Returns the median of the number that `program` prints. Runs have an empty kernel cache and cached bytecode."""
     seconds = []
     for _ in range(rounds):
         with tempfile.TemporaryDirectory() as cache:
-            environment = {**os.environ, "PYTHONPATH": path, "PYTHONDONTWRITEBYTECODE": "", "TOWPATH_CACHE": cache}
-            seconds.append(float(subprocess.check_output([sys.executable, "-c", program], env=environment | variables)))
+            settings = environment(PYTHONDONTWRITEBYTECODE="", TOWPATH_CACHE=cache, **variables)
+            seconds.append(float(subprocess.check_output([sys.executable, "-c", program], env=settings)))
     return statistics.median(seconds)

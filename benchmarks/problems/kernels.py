@@ -1,4 +1,4 @@
-"""The work that both sets of benchmarks give Towpath. Bounds checks are on throughout."""
+"""Kernels and a Poisson system for both the CPU and the GPU. Bounds checks are on throughout."""
 
 import numpy as np
 
@@ -35,7 +35,7 @@ def poisson_system(side):
 
 
 def towpath_solver(matrix, b):
-    """A function that runs exactly that many iterations, and returns the solution."""
+    """Returns a function that runs exactly the given number of CG iterations, and returns the solution."""
     on_device, rhs = sparse.csr(matrix), tp.asarray(b)
 
     def solve(iterations):

@@ -1,4 +1,4 @@
-"""The block problems that both sets of benchmarks share."""
+"""Block-sparse problems for both the CPU and the GPU: a periodic lattice, and a chain of water molecules."""
 
 import os
 import runpy
@@ -31,7 +31,7 @@ def lattice(side, cycle):
 
 
 def square(A):
-    """Nothing is kept from one call to the next, so each finds its pattern anew."""
+    """Computes A @ A and waits. Nothing is cached between calls, so the time includes finding the pattern."""
     C = A @ A
     tp.wait()
     return C

@@ -19,7 +19,7 @@ def black_scholes(xp, erf, price, strike, years):
 
 def options(count):
     random = np.random.default_rng(0)
-    return [random.uniform(*each, count) for each in ((5, 30), (1, 100), (0.25, 10))]
+    return [random.uniform(*limits, count) for limits in ((5, 30), (1, 100), (0.25, 10))]
 
 
 def laplacian(u):
