@@ -13,7 +13,7 @@ from mpi4py import MPI
 
 import towpath as tp
 from towpath import mpi
-from towpath.mpi._library import is_cuda_aware
+from towpath.mpi._core.library import is_cuda_aware
 
 ELEMENTS = 8 << 20  # 64 MiB
 TRIPS = 4  # in one timing

@@ -9,8 +9,8 @@ from harness.measure import Row, medians
 
 import towpath as tp
 from towpath import blocks
-from towpath.blocks._pattern import Pattern
-from towpath.blocks._store import Store
+from towpath.blocks._storage.pattern import Pattern
+from towpath.blocks._storage.store import Store
 
 REACH = 10  # a squared distance, which gives 147 blocks in a row
 ROOT = Path(__file__).parents[2]

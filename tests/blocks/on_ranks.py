@@ -12,7 +12,8 @@ import pytest
 from support import block_cases as cases
 from support import ranks
 
-from towpath.blocks import BlockMatrix, _summa, density_matrix, multiply
+from towpath.blocks import BlockMatrix, density_matrix, multiply
+from towpath.blocks._distributed import summa
 
 ON_EACH_GRID = [
     lambda comm: cases.check_every_option_of_multiply(comm, seeds=range(comm.size, comm.size + 4)),
@@ -58,7 +59,7 @@ def check_a_failure_on_one_rank_is_raised_on_all(comm):
     for method in "take", "make_room":
         with pytest.MonkeyPatch.context() as patch, pytest.raises(MemoryError, match="no room"):
             if comm.rank == 1:
-                patch.setattr(_summa._Operand, method, without_memory)
+                patch.setattr(summa._Operand, method, without_memory)
             multiply(A, A, C)
     cases.assert_same(multiply(A, A, C, beta=1), a @ a + a)
     with pytest.raises(ValueError, match=r"Block \(0, 0\) is given by two ranks"):
@@ -98,12 +99,12 @@ def check_panels_travel_during_a_product(comm):
             assert time.monotonic() < deadline, "the panels did not move"
             time.sleep(0.002)
 
-    def post(self, stage, post=_summa._Operand.post):
+    def post(self, stage, post=summa._Operand.post):
         posted.extend(requests := post(self, stage))
         return requests
 
-    with mock.patch.object(_summa._Operand, "post", post):
-        _summa.for_each_panel(A._store, A._store, A._grid, slow_product)
+    with mock.patch.object(summa._Operand, "post", post):
+        summa.for_each_panel(A._store, A._store, A._grid, slow_product)
     assert posted
 
 

@@ -11,7 +11,7 @@ from support.common import HAS_GPU, counted
 
 import towpath as tp
 from towpath.blocks import BlockMatrix, multiply
-from towpath.blocks._grid import share_of
+from towpath.blocks._distributed.grid import share_of
 from towpath.blocks._product.hashing import home_slot
 
 

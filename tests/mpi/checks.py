@@ -11,10 +11,11 @@ from support import ranks
 
 import towpath as tp
 from towpath import mpi
-from towpath.mpi import _collectives, _staging
+from towpath.mpi._collectives import movement
+from towpath.mpi._messages import staging
 
 # Scaled down, so that arrays of a few hundred kilobytes take the ways of large ones.
-_staging.CHUNK, _collectives.LARGE = 48 << 10, 32 << 10
+staging.CHUNK, movement.LARGE = 48 << 10, 32 << 10
 
 if tp.device().kind == "sim" and os.environ.get("TOWPATH_MPI_PATH") == "direct":
     pretend_mpi_takes_simulated_memory()

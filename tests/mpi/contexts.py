@@ -11,7 +11,7 @@ from support import ranks
 import towpath as tp
 from towpath import mpi
 from towpath.backends import sim
-from towpath.mpi import _context
+from towpath.mpi._core import context as _context
 
 pretend_mpi_takes_simulated_memory()
 calls = []  # each with the context that it found

@@ -7,7 +7,8 @@ import numpy as np
 
 import towpath as tp
 from towpath.backends.sim.memory import real_address
-from towpath.mpi import _library, _memory, _paths
+from towpath.mpi._core import library, paths
+from towpath.mpi._data import memory
 from towpath.runtime.core import events
 
 LARGE = 40_000  # elements
@@ -43,9 +44,9 @@ def makers(comm):
 
 def pretend_mpi_takes_simulated_memory():
     """Any MPI is then aware of the simulator, and as blind to its held-back work as a CUDA-aware one is to a GPU's."""
-    device_buffer = _memory.device_buffer
-    _memory.device_buffer = lambda address, size: device_buffer(real_address(address), size)
-    _library.is_cuda_aware = _paths.takes_memory_of = lambda *_: True
+    device_buffer = memory.device_buffer
+    memory.device_buffer = lambda address, size: device_buffer(real_address(address), size)
+    library.is_cuda_aware = paths.takes_memory_of = lambda *_: True
 
 
 @contextmanager

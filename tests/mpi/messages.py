@@ -14,7 +14,9 @@ from support.common import slow_fill
 
 import towpath as tp
 from towpath import mpi
-from towpath.mpi import _header, _ipc, _library, _memory, _staging
+from towpath.mpi._core import library
+from towpath.mpi._data import memory
+from towpath.mpi._messages import headers, ipc, staging
 from towpath.runtime.memory import pool
 
 
@@ -30,7 +32,7 @@ def check_any_kind_of_array_at_either_end(comm):
 
 
 def check_blocking_calls(comm):
-    for size in (0, 8, 127, _header.INLINE, _header.INLINE + 1, 8 * LARGE):
+    for size in (0, 8, 127, headers.INLINE, headers.INLINE + 1, 8 * LARGE):
         sent = (np.arange(size) % 251).astype(np.uint8)
         for make_source in (tp.asarray, np.array):
             for make_target in (tp.asarray, np.array, on_cpu):
@@ -64,7 +66,7 @@ def check_a_send_is_stale_without_its_wait(comm):
     tp.wait()
     if comm.rank == 0:
         with pytest.MonkeyPatch.context() as patch:
-            for module in (_memory, _ipc):
+            for module in (memory, ipc):
                 patch.setattr(module, "on_host", lambda *_: None)
             slow_fill(source, -99)
             comm.Send(source, 1)
@@ -112,7 +114,7 @@ def messages_spoilt_in_a_reused_chunk(comm, guard):
     tp.trim()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(pool, "_MOST_BUSY_BLOCKS", 1)
-        patch.setattr(_staging, "settled", guard)
+        patch.setattr(staging, "settled", guard)
         slow_fill(blank(8), 0)
         for step, target in enumerate(targets):
             if comm.rank == 0:
@@ -124,9 +126,9 @@ def messages_spoilt_in_a_reused_chunk(comm, guard):
 
 def check_a_staged_chunk_lands_after_the_last_ones_upload(comm):
     if comm.size == 2:
-        assert not messages_spoilt_in_a_reused_chunk(comm, _staging.settled)
+        assert not messages_spoilt_in_a_reused_chunk(comm, staging.settled)
         if tp.device().kind == "sim":
-            assert messages_spoilt_in_a_reused_chunk(comm, _memory.exposed)
+            assert messages_spoilt_in_a_reused_chunk(comm, memory.exposed)
 
 
 def check_a_receive_writes_at_its_wait(comm):
@@ -283,7 +285,7 @@ def check_a_receive_can_be_cancelled(comm):
 def check_messages_longer_than_a_count(comm):
     after, before = ring(comm)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_library, "LARGEST", 100_000)
+        patch.setattr(library, "LARGEST", 100_000)
         for make in makers(comm):
             comm.Sendrecv(make(values(comm.rank, LARGE)), after, recvbuf=(target := make(values(0, LARGE))))
             same(target, values(before, LARGE))

@@ -9,7 +9,7 @@ from mpi4py import MPI
 
 import towpath as tp
 from towpath import mpi
-from towpath.mpi import _collectives, _iallreduce
+from towpath.mpi._collectives import iallreduce, movement
 
 UFUNCS = {
     "SUM": np.add,
@@ -45,7 +45,7 @@ def reduced_every_way(comm, own, op, make):
     comm.Allreduce(make(own), targets[0], op)
     comm.Iallreduce(make(own), targets[1], op).Wait()
     with pytest.MonkeyPatch.context() as patch:  # as on many ranks
-        patch.setattr(_iallreduce, "FEW_RANKS", 1)
+        patch.setattr(iallreduce, "FEW_RANKS", 1)
         comm.Iallreduce(make(own), targets[2], op).Wait()
     comm.Reduce(mpi.IN_PLACE if comm.rank == 0 else make(own), at_root := make(own), op)
     return [*targets, *[at_root] * (comm.rank == 0)]
@@ -72,7 +72,7 @@ def check_every_dtype_and_operation_on_the_host(comm):
 def check_numpys_values_on_every_path(comm):
     cases = [("h", "SUM"), ("f", "MAX"), ("?", "SUM"), ("B", "PROD"), ("L", "MIN"), ("D", "MAX"), ("d", "LOR")]
     for dtype, name in cases[: None if comm.size < 3 else 2]:  # Each is a kernel for each number of ranks.
-        for size in (5, _collectives.LARGE // np.dtype(dtype).itemsize + 3):
+        for size in (5, movement.LARGE // np.dtype(dtype).itemsize + 3):
             for make in makers(comm):
                 compare(comm, dtype, name, size, make)
 
@@ -88,7 +88,7 @@ def check_extremes_that_travel_with_the_vote(comm):
 
 
 def check_layouts_do_not_matter_to_a_reduction(comm):
-    for columns in (2, 50, _collectives.LARGE // 8):
+    for columns in (2, 50, movement.LARGE // 8):
         own = np.arange(3.0 * columns).reshape(3, columns)
         for make in makers(comm):
             source = make(own.T.copy()).T if comm.rank % 2 else make(own)
@@ -101,7 +101,7 @@ def check_reductions_that_wait_for_their_votes_keep_their_order(comm):
     difference = MPI.Op.Create(lambda a, b, _: np.subtract(*(np.frombuffer(m) for m in (a, b)), np.frombuffer(b)))
     arrays = [tp.asarray(np.full(20, 1.0 + at)) for at in range(3)]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_iallreduce, "FEW_RANKS", 1)
+        patch.setattr(iallreduce, "FEW_RANKS", 1)
         requests = [comm.Iallreduce(mpi.IN_PLACE, array) for array in arrays]
     comm.Iallreduce(mpi.IN_PLACE, np.zeros(20), difference).Free()
     if comm.rank % 2:

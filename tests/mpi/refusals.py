@@ -10,7 +10,8 @@ from mpi4py import MPI
 
 from towpath import mpi
 from towpath.compiler.ir.types import C_NAMES
-from towpath.mpi import _agreement, _collectives, _iallreduce, _types
+from towpath.mpi._collectives import agreement, iallreduce, movement
+from towpath.mpi._data import type_labels
 
 
 def refused(words, here=True):
@@ -109,7 +110,7 @@ def check_collectives_of_different_dtypes(comm):
                 comm.Bcast(own)
             for few in (1, 4):
                 with pytest.MonkeyPatch.context() as patch, refused("the ranks differ in the dtype"):
-                    patch.setattr(_iallreduce, "FEW_RANKS", few)
+                    patch.setattr(iallreduce, "FEW_RANKS", few)
                     comm.Iallreduce(mpi.IN_PLACE, own).Wait()
         same(own, 1)
         same(whole, 0)
@@ -128,15 +129,15 @@ def check_reductions_of_different_sizes_or_operations(comm):
 
 def check_a_medium_and_a_large_iallreduce_do_not_meet(comm):
     with pytest.MonkeyPatch.context() as patch, refused("the ranks differ", comm.size > 1):
-        patch.setattr(_collectives, "LARGE", 8 * LARGE)
+        patch.setattr(movement, "LARGE", 8 * LARGE)
         comm.Iallreduce(mpi.IN_PLACE, np.ones(LARGE if comm.rank else LARGE // 2)).Wait()
     still_works(comm)
 
 
 def check_the_vote_tells_all_plain_dtypes_apart(comm):
     for first, second in itertools.product([*C_NAMES, np.dtype("e"), np.dtype("g"), np.dtype("G")], repeat=2):
-        votes = _agreement.ballot(False, 0, _types.label_of(first), _types.label_of(second))
-        assert _agreement.needs_explaining(votes) == (first != second)
+        votes = agreement.ballot(False, 0, type_labels.label_of(first), type_labels.label_of(second))
+        assert agreement.needs_explaining(votes) == (first != second)
 
 
 def check_one_ranks_mistake_in_a_broadcast(comm):

@@ -22,7 +22,7 @@ def test_one_to_four_ranks(device, path):
 @needs_gpu
 @pytest.mark.parametrize("path", ["ipc", "staged", "direct"], ids="cuda-{}".format)
 def test_two_ranks(path):
-    query = "from towpath.mpi import _library; print(_library.is_cuda_aware())"
+    query = "from towpath.mpi._core import library; print(library.is_cuda_aware())"
     if path == "direct" and "True" not in ranks.run(1, "-c", query).stdout:
         pytest.skip("the MPI library is not CUDA-aware")
     assert ranks.passed(2, HERE / "checks.py", TOWPATH_DEVICE="cuda", TOWPATH_MPI_PATH=path, TOWPATH_MPI_MAILBOX="2")
@@ -52,7 +52,7 @@ def test_more_than_two_to_the_31_elements_and_a_send_that_nobody_waits_for(tmp_p
             never_waited_for = comm.Isend(np.ones(2**25, np.uint8), 1)
         else:
             comm.Recv(array, status=(status := mpi.Status()))
-            print(array[marks], status.Get_elements(mpi._library.BYTE))
+            print(array[marks], status.Get_elements(mpi._core.library.BYTE))
             comm.Recv(array)
             print(array[: 2**25].all())
     """
@@ -113,7 +113,7 @@ def run_with_ending(folder, ending, rest):
         import numpy as np
         from towpath import mpi
 
-        mpi._job.PATIENCE_SECONDS = 0.1
+        mpi._core.job.PATIENCE_SECONDS = 0.1
         comm, log = mpi.Comm(), open({str(folder / "log")!r}, "a")
         try:
             sys.exit(7)
@@ -141,7 +141,7 @@ def test_one_rank_that_exits_well_lets_the_others_finish(tmp_path, ending):
 
 
 def test_ranks_that_all_exit_with_a_failure_are_not_cut_short(tmp_path):
-    ending = "mpi._job.PATIENCE_SECONDS = 50; sys.exit(2)"
+    ending = "mpi._core.job.PATIENCE_SECONDS = 50; sys.exit(2)"
     result = run_with_ending(tmp_path, ending, "time.sleep(0.5); print('finished'); sys.exit(2)")
     assert (result.returncode, result.stdout) == (2, "finished\n") and "MPI_ABORT" not in result.stderr
 
@@ -149,11 +149,11 @@ def test_ranks_that_all_exit_with_a_failure_are_not_cut_short(tmp_path):
 def test_the_query_that_aborts_in_mpich_3_4_is_the_last_resort(tmp_path):
     program = """
         import ctypes, os, types
-        from towpath.mpi import _library
+        from towpath.mpi._core import library
 
         def is_aware(**functions):
             ctypes.CDLL = lambda path: types.SimpleNamespace(**functions)
-            return _library.is_cuda_aware.__wrapped__()
+            return library.is_cuda_aware.__wrapped__()
 
         for answer in (1, 0):
             @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int, ctypes.POINTER(ctypes.c_int))

@@ -16,13 +16,14 @@ from towpath.compiler.ir.types import DType
 from towpath.runtime.core.devices import Device
 from towpath.support.locks import library_lock
 
-from . import _building, _checks, _dense, _host, _picture, _symmetry
-from ._checks import Symmetry
-from ._contents import Contents
-from ._grid import Grid
-from ._handing_out import read_only, will_store_back
-from ._pattern import Axis
-from ._store import Store, converted
+from ._distributed import building, picture, triangles
+from ._distributed.grid import Grid
+from ._storage import checks, dense, host
+from ._storage.checks import Symmetry
+from ._storage.contents import Contents
+from ._storage.pattern import Axis
+from ._storage.read_only import read_only, will_store_back
+from ._storage.store import Store, converted
 
 
 class Container:
@@ -43,10 +44,10 @@ class Container:
     ) -> None:
         self._grid = Grid(comm)
         with self._grid.group.together():
-            rows, columns = _building.axes(row_sizes, column_sizes, device)
-            self._symmetry = _checks.known_symmetry(symmetry, rows, columns)
-            store = Store.without_blocks(rows, columns, _checks.element_type(dtype))
-        _building.check_agreement(store, self._symmetry, self._grid)
+            rows, columns = building.axes(row_sizes, column_sizes, device)
+            self._symmetry = checks.known_symmetry(symmetry, rows, columns)
+            store = Store.without_blocks(rows, columns, checks.element_type(dtype))
+        building.check_agreement(store, self._symmetry, self._grid)
         self._changing = library_lock()
         self._hold(store)
 
@@ -64,8 +65,8 @@ class Container:
     ) -> Self:
         """Leaves out blocks of zeros, and those whose Frobenius norm is below eps."""
         grid, device = Grid(comm), a.device if device is None and isinstance(a, Array) else device
-        store = grid.locally(lambda: _building.from_dense(a, *_building.axes(row_sizes, column_sizes, device), grid))
-        return cls._of(_building.settled(store, grid, symmetry, eps), grid, symmetry)
+        store = grid.locally(lambda: building.from_dense(a, *building.axes(row_sizes, column_sizes, device), grid))
+        return cls._of(building.settled(store, grid, symmetry, eps), grid, symmetry)
 
     @classmethod
     def from_scipy(
@@ -81,10 +82,8 @@ class Container:
     ) -> Self:
         """As `from_dense`, from any of SciPy's sparse matrices."""
         grid = Grid(comm)
-        store = grid.locally(
-            lambda: _building.from_scipy(matrix, *_building.axes(row_sizes, column_sizes, device), grid)
-        )
-        return cls._of(_building.settled(store, grid, symmetry, eps), grid, symmetry)
+        store = grid.locally(lambda: building.from_scipy(matrix, *building.axes(row_sizes, column_sizes, device), grid))
+        return cls._of(building.settled(store, grid, symmetry, eps), grid, symmetry)
 
     @classmethod
     def from_blocks(
@@ -101,8 +100,8 @@ class Container:
     ) -> Self:
         """From `(i, j, values)` triples, or a dictionary keyed by `(i, j)`. With `local`, each rank gives any share."""
         grid = Grid(comm)
-        axes = grid.locally(_building.axes, row_sizes, column_sizes, device)
-        return cls._of(_building.from_blocks(blocks, *axes, dtype, grid, symmetry, local), grid, symmetry)
+        axes = grid.locally(building.axes, row_sizes, column_sizes, device)
+        return cls._of(building.from_blocks(blocks, *axes, dtype, grid, symmetry, local), grid, symmetry)
 
     @classmethod
     def _of(cls, store: Store, grid: Grid, symmetry: Symmetry) -> Self:
@@ -135,7 +134,7 @@ class Container:
         return self._contents.base.pattern.columns
 
     def _whole(self) -> Store:
-        return _symmetry.both_triangles(self._grid.locally(self._contents.store), self._grid, self._symmetry)
+        return triangles.both_triangles(self._grid.locally(self._contents.store), self._grid, self._symmetry)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -184,13 +183,13 @@ class Container:
 
     def to_dense(self) -> Array:
         """The whole matrix, on every rank."""
-        return self._grid.summed(_dense.spread_out, self._whole())
+        return self._grid.summed(dense.spread_out, self._whole())
 
     def to_scipy(self) -> Any:
         """The whole matrix as a `csr_array`, on every rank."""
         import scipy.sparse
 
-        shares = self._grid.gathered(_host.entries, self._whole())
+        shares = self._grid.gathered(host.entries, self._whole())
         values, row, column = map(np.concatenate, zip(*shares, strict=True))
         return scipy.sparse.csr_array((values, (row, column)), self.shape)
 
@@ -199,13 +198,13 @@ class Container:
             arrays = (
                 asarray(each, device=device) for each in (store.pattern.start, store.pattern.column, store.values)
             )
-            return _building.assembled(self.row_sizes, self.column_sizes, *arrays)
+            return building.assembled(self.row_sizes, self.column_sizes, *arrays)
 
         return self._mapped(moved)
 
     def astype(self, dtype: DTypeLike) -> Self:
-        wanted = _checks.element_type(dtype)
-        _checks.holds("astype: the new dtype", wanted, self.dtype)
+        wanted = checks.element_type(dtype)
+        checks.holds("astype: the new dtype", wanted, self.dtype)
         return self._mapped(converted, wanted)
 
     def copy(self) -> Self:
@@ -219,21 +218,21 @@ class Container:
     def with_symmetry(self, symmetry: Symmetry) -> Self:
         """The same matrix, stored in another way."""
         store = self._whole()
-        if _checks.known_symmetry(symmetry, self._rows, self._columns):
-            store = _symmetry.upper_triangle(store, self._grid, symmetry, _host.symmetry_tolerance(self.dtype))
+        if checks.known_symmetry(symmetry, self._rows, self._columns):
+            store = triangles.upper_triangle(store, self._grid, symmetry, host.symmetry_tolerance(self.dtype))
         return self._like(store, symmetry)
 
     def picture(self, width: int = 80) -> str:
         """The pattern as text, with at most `width` characters in a line."""
         if not isinstance(width, int | np.integer) or width < 2:
             raise ValueError(f"A picture's width is a whole number of characters, 2 or more, not {width!r}.")
-        return _picture.picture(self._whole().pattern, self._grid, width)
+        return picture.picture(self._whole().pattern, self._grid, width)
 
     # Single blocks
 
     def blocks(self) -> Iterator[tuple[int, int, np.ndarray[Any, Any]]]:
         """Read-only copies of the blocks that this rank stores, as `(i, j, values)`, row by row."""
-        return ((i, j, read_only(values)) for i, j, values in _host.each_block(self._store))
+        return ((i, j, read_only(values)) for i, j, values in host.each_block(self._store))
 
     __iter__ = blocks
 
@@ -245,28 +244,28 @@ class Container:
         values = self._block(key)
         return values if will_store_back(sys._getframe(1)) else read_only(values)
 
-    def _block(self, key: Any) -> _host.Block:
+    def _block(self, key: Any) -> host.Block:
         answers = self._grid.gathered(lambda: self._contents.get(self._stored_place(key)))
-        i, j = _checks.block_place(key, self._rows, self._columns)
+        i, j = checks.block_place(key, self._rows, self._columns)
         for found in answers:
             if found is not None:
-                return _host.reflected(found, self._symmetry) if self._symmetry and i > j else found
+                return host.reflected(found, self._symmetry) if self._symmetry and i > j else found
         return np.zeros((self.row_sizes[i], self.column_sizes[j]), self.dtype)
 
     def __setitem__(self, key: Any, given: Any) -> None:
         with self._grid.group.together():
-            place, values = _host.as_stored(key, given, self._rows, self._columns, self._symmetry)
-            _checks.holds("The matrix", self.dtype, values.dtype)
+            place, values = host.as_stored(key, given, self._rows, self._columns, self._symmetry)
+            checks.holds("The matrix", self.dtype, values.dtype)
         self._change(place, values)
 
     def __delitem__(self, key: Any) -> None:
         self._change(self._grid.locally(self._stored_place, key), None)
 
-    def _stored_place(self, key: Any) -> _host.Place:
-        i, j = _checks.block_place(key, self._rows, self._columns)
+    def _stored_place(self, key: Any) -> host.Place:
+        i, j = checks.block_place(key, self._rows, self._columns)
         return (j, i) if self._symmetry and i > j else (i, j)
 
-    def _change(self, place: _host.Place, values: _host.Block | None) -> None:
+    def _change(self, place: host.Place, values: host.Block | None) -> None:
         self._grid.check_agreement(
             place,
             "blocks to change",

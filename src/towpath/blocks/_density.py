@@ -10,12 +10,12 @@ from contextlib import ExitStack, contextmanager
 
 import numpy as np
 
-from . import _checks
-from ._grid import Grid
+from ._distributed.grid import Grid
+from ._distributed.triangles import upper_triangle
 from ._matrix import BlockMatrix, check_together
 from ._multiply import multiply
-from ._store import Store
-from ._symmetry import upper_triangle
+from ._storage import checks
+from ._storage.store import Store
 
 Report = Callable[[str, int, float], object]
 
@@ -37,9 +37,9 @@ def density_matrix(
     check_together("density_matrix", F=F, S=S)
     for name, each in ("F", F), ("S", S):
         each._check_square(f"density_matrix: in {name}")
-    _checks.same_sizes("density_matrix", "F's block rows", F._rows, "S's", S._rows)
+    checks.same_sizes("density_matrix", "F's block rows", F._rows, "S's", S._rows)
     with F._grid.group.together():
-        eps, occupied = _checks.threshold("filter_eps", filter_eps), _count_of_states(n_occupied, F.shape[0])
+        eps, occupied = checks.threshold("filter_eps", filter_eps), _count_of_states(n_occupied, F.shape[0])
     dtype = np.result_type(F.dtype, S.dtype)
     rounding = float(np.finfo(dtype).eps)
     noise = max(eps, rounding)
@@ -150,7 +150,7 @@ def _hermitian(name: str, matrix: BlockMatrix, noise: float) -> BlockMatrix:
 
 
 def _count_of_states(given: int, most: int) -> int:
-    count = _checks.number("n_occupied", given)
+    count = checks.number("n_occupied", given)
     if count.imag or count.real % 1 or not 0 <= count.real <= most:
         raise ValueError(f"density_matrix: n_occupied is {count}, and must be a whole number from 0 to {most}.")
     return int(count.real)

@@ -12,12 +12,13 @@ from towpath.arrays.core.array import Array
 from towpath.arrays.core.creation import asarray, empty
 from towpath.errors import DeviceError
 
-from . import _building, _checks, _dense, _symmetry
-from ._checks import Symmetry
 from ._container import Container
-from ._grid import Grid
-from ._pattern import shared
-from ._store import Store, combined, converted, filtered, on_pattern
+from ._distributed import building, triangles
+from ._distributed.grid import Grid
+from ._storage import checks, dense
+from ._storage.checks import Symmetry
+from ._storage.pattern import shared
+from ._storage.store import Store, combined, converted, filtered, on_pattern
 
 
 class BlockMatrix(Container):
@@ -50,14 +51,14 @@ class BlockMatrix(Container):
     def _transposed(self, conjugate: bool) -> BlockMatrix:
         if self._symmetry:
             return self.copy() if conjugate == (self._symmetry == "hermitian") else self.conj()
-        return self._like(_symmetry.transpose(self._grid.locally(self._contents.store), self._grid, conjugate), None)
+        return self._like(triangles.transpose(self._grid.locally(self._contents.store), self._grid, conjugate), None)
 
     def conj(self) -> BlockMatrix:
         return self._mapped(lambda store: Store(store.pattern, store.values.conj()))
 
     def filtered(self, eps: float) -> BlockMatrix:
         """Without the blocks whose Frobenius norm is below eps."""
-        return self._mapped(lambda store: filtered(store, _checks.threshold("eps", eps)))
+        return self._mapped(lambda store: filtered(store, checks.threshold("eps", eps)))
 
     def plus_diagonal(self, values: Any) -> BlockMatrix:
         """With a number, or a vector, added to its diagonal."""
@@ -65,13 +66,13 @@ class BlockMatrix(Container):
         return self + self._like(*self._grid.locally(self._as_diagonal, values))
 
     def _as_diagonal(self, values: Any) -> tuple[Store, Symmetry]:
-        given = _checks.number("The number", values) if _checks.is_number(values) else self._vectors(values)
+        given = checks.number("The number", values) if checks.is_number(values) else self._vectors(values)
         if isinstance(given, Array) and given.shape != self.shape[:1]:
             raise ValueError(f"plus_diagonal takes a number or {self.shape[0]} of them, not shape {given.shape}.")
         added = given.dtype if isinstance(given, Array) else np.result_type(self.dtype, given)
         diagonal = empty(self.shape[0], np.result_type(self.dtype, added), device=self.device)
         diagonal[...] = given
-        store = _dense.with_diagonal(_building.diagonal_pattern(self._rows, self._grid), diagonal)
+        store = dense.with_diagonal(building.diagonal_pattern(self._rows, self._grid), diagonal)
         is_real = given.dtype.kind != "c" if isinstance(given, Array) else not given.imag
         return store, self._symmetry if is_real or not self._symmetry else "symmetric"
 
@@ -86,14 +87,14 @@ class BlockMatrix(Container):
 
     def __mul__(self, other: BlockMatrix | complex) -> BlockMatrix:
         """By a number, or element by element."""
-        if _checks.is_number(other):
-            return self._scaled(self._grid.locally(_checks.number, "The factor", other), np.multiply)
+        if checks.is_number(other):
+            return self._scaled(self._grid.locally(checks.number, "The factor", other), np.multiply)
         return self._with_other(other, "*", _elementwise_product)
 
     __rmul__ = __mul__
 
     def __truediv__(self, other: complex) -> BlockMatrix:
-        if not (divisor := self._grid.locally(_checks.number, "A BlockMatrix's divisor", other)):
+        if not (divisor := self._grid.locally(checks.number, "A BlockMatrix's divisor", other)):
             raise ZeroDivisionError("A BlockMatrix cannot be divided by zero.")
         return self._scaled(divisor, np.divide)
 
@@ -110,7 +111,7 @@ class BlockMatrix(Container):
 
     def _with_other(self, other: Any, symbol: str, operation: Callable[[Store, Store], Store]) -> BlockMatrix:
         if not isinstance(other, BlockMatrix):
-            if not (_checks.is_number(other) or isinstance(other, np.ndarray | Array)):
+            if not (checks.is_number(other) or isinstance(other, np.ndarray | Array)):
                 return NotImplemented  # type: ignore[no-any-return]
             raise TypeError(
                 f"A {symbol} B takes two BlockMatrix, but one is of type {type(other).__name__}.\n"
@@ -126,8 +127,8 @@ class BlockMatrix(Container):
 
     def _check_alike(self, other: BlockMatrix, call: str) -> None:
         check_together(call, A=self, B=other)
-        _checks.same_sizes(call, "A's block rows", self._rows, "B's", other._rows)
-        _checks.same_sizes(call, "A's block columns", self._columns, "B's", other._columns)
+        checks.same_sizes(call, "A's block rows", self._rows, "B's", other._rows)
+        checks.same_sizes(call, "A's block columns", self._columns, "B's", other._columns)
 
     def _symmetries(self) -> set[Symmetry]:
         """Those that its storage guarantees. A real matrix with either has both."""
@@ -146,7 +147,7 @@ class BlockMatrix(Container):
             if x.ndim not in (1, 2) or len(x) != self.shape[1]:
                 raise ValueError(f"A @ x: A has shape {self.shape}, so x needs {self.shape[1]} rows, but is {x.shape}.")
             vectors = (x if x.ndim == 2 else x[:, None]).astype(np.result_type(self.dtype, x.dtype), copy=False)
-        result = self._grid.summed(_dense.times_vectors, self._whole(), vectors)
+        result = self._grid.summed(dense.times_vectors, self._whole(), vectors)
         return result if x.ndim == 2 else result[:, 0]
 
     def __rmatmul__(self, other: Any) -> Any:
@@ -169,11 +170,11 @@ class BlockMatrix(Container):
 
     def diagonal(self) -> Array:
         self._check_square("diagonal")
-        return self._grid.summed(lambda: _dense.diagonal_of(self._store))
+        return self._grid.summed(lambda: dense.diagonal_of(self._store))
 
     def trace(self) -> Any:
         self._check_square("trace")
-        return sum(self._grid.gathered(lambda: _accurate_sum(_dense.diagonal_of(self._store))))
+        return sum(self._grid.gathered(lambda: _accurate_sum(dense.diagonal_of(self._store))))
 
     def dot(self, other: BlockMatrix) -> Any:
         """The sum of conj(A) * B over all elements, which is the trace of `A.H @ B`."""
@@ -186,7 +187,7 @@ class BlockMatrix(Container):
     def norm(self, ord: Any = "fro") -> float:
         """`ord` is "fro", 1 or `inf`, as in NumPy, or "max" for the largest magnitude of an element."""
         if ord in ("fro", None):
-            return _symmetry.frobenius_norm(self._stored_as(self._symmetry), self._grid, bool(self._symmetry))
+            return triangles.frobenius_norm(self._stored_as(self._symmetry), self._grid, bool(self._symmetry))
         if ord not in ("max", 1, math.inf):
             raise ValueError(f'A BlockMatrix\'s norm is "fro", "max", 1 or inf, not {ord!r}.')
         values = self._stored_as(self._symmetry).values if ord == "max" else (self.T if ord == 1 else self)._row_sums()
@@ -204,10 +205,10 @@ class BlockMatrix(Container):
         return self._grid.group.gather(bounds)[0]  # MPI may round the sums differently on each rank.
 
     def _row_sums(self) -> Array:
-        return self._grid.summed(_dense.absolute_row_sums, self._whole())
+        return self._grid.summed(dense.absolute_row_sums, self._whole())
 
     def _check_square(self, call: str) -> None:
-        _checks.same_sizes(call, "the block rows", self._rows, "the block columns", self._columns)
+        checks.same_sizes(call, "the block rows", self._rows, "the block columns", self._columns)
 
 
 def check_together(call: str, **matrices: Any) -> None:
@@ -230,7 +231,7 @@ def check_together(call: str, **matrices: Any) -> None:
 
 def restore_v1(row_sizes: Any, column_sizes: Any, symmetry: Symmetry, *arrays: Array) -> BlockMatrix:
     """Pickles name this function, so its arguments never change: the arrays are a store's start, column and values."""
-    return BlockMatrix._of(_building.assembled(row_sizes, column_sizes, *arrays), Grid(None), symmetry)
+    return BlockMatrix._of(building.assembled(row_sizes, column_sizes, *arrays), Grid(None), symmetry)
 
 
 restore_v1.__module__, restore_v1.__qualname__ = "towpath.blocks", "_restore_v1"

@@ -13,12 +13,12 @@ from towpath.arrays.interop.host import to_numpy
 from towpath.arrays.namespace.mathematics.elementwise import evaluate
 from towpath.compiler.ir.types import DType
 
-from . import _checks
-from ._grid import Grid
+from ._distributed.grid import Grid
+from ._distributed.summa import for_each_panel
 from ._matrix import BlockMatrix, check_together
 from ._product import product
-from ._store import Store, block_norms, combined, converted, filtered, kept, mirrored
-from ._summa import for_each_panel
+from ._storage import checks
+from ._storage.store import Store, block_norms, combined, converted, filtered, kept, mirrored
 
 
 def multiply(
@@ -43,11 +43,11 @@ def multiply(
     check_together("multiply", A=A, B=B, **({} if C is None else {"C": C}))
     grid = A._grid
     with grid.group.together():
-        alpha, beta = _checks.number("alpha", alpha), _checks.number("beta", beta)
-        eps, retain = _checks.threshold("filter_eps", filter_eps), bool(retain_sparsity)
-        _checks.same_sizes("multiply", "A's block columns", A._columns, "B's block rows", B._rows)
-        rows, columns = _checks.block_range("rows", rows, A._rows), _checks.block_range("columns", columns, B._columns)
-        inner = _checks.block_range("inner", inner, A._columns)
+        alpha, beta = checks.number("alpha", alpha), checks.number("beta", beta)
+        eps, retain = checks.threshold("filter_eps", filter_eps), bool(retain_sparsity)
+        checks.same_sizes("multiply", "A's block columns", A._columns, "B's block rows", B._rows)
+        rows, columns = checks.block_range("rows", rows, A._rows), checks.block_range("columns", columns, B._columns)
+        inner = checks.block_range("inner", inner, A._columns)
         dtype = np.result_type(A.dtype, B.dtype, alpha, beta, *([] if C is None else [C.dtype]))
         _check_result(A, B, C, dtype, beta, retain, rows == columns)
     options = _Options(alpha, beta, eps, retain, rows, columns, inner, dtype)
@@ -113,9 +113,9 @@ def _check_result(
         if beta or retain:
             raise ValueError(f"multiply: {'beta' if beta else 'retain_sparsity'} applies to C, and none is given.")
         return
-    _checks.same_sizes("multiply", "A's block rows", A._rows, "C's", C._rows)
-    _checks.same_sizes("multiply", "B's block columns", B._columns, "C's", C._columns)
-    _checks.holds("multiply: C", C.dtype, dtype)
+    checks.same_sizes("multiply", "A's block rows", A._rows, "C's", C._rows)
+    checks.same_sizes("multiply", "B's block columns", B._columns, "C's", C._columns)
+    checks.holds("multiply: C", C.dtype, dtype)
     if C.symmetry and not same_ranges:
         raise ValueError(f"multiply: C is {C.symmetry}, so rows and columns must be the same range.")
     if C.symmetry == "hermitian" and beta.imag:

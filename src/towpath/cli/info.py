@@ -99,10 +99,10 @@ def _plot_extra() -> Iterator[str]:
 
 def _mpi_extra() -> Iterator[str]:
     try:
-        from towpath.mpi import _library, _paths  # This starts MPI, which only then says whether it is CUDA-aware.
+        from towpath.mpi._core import library, paths  # This starts MPI, which only then says whether it is CUDA-aware.
     except ImportError as error:
         yield from f"missing: {error}".splitlines()
         return
-    awareness = "CUDA-aware" if _library.is_cuda_aware() else "not CUDA-aware"
-    yield f"installed: mpi4py {importlib.metadata.version('mpi4py')} on {_library.name()}, {awareness}"
-    yield _paths.describe()
+    awareness = "CUDA-aware" if library.is_cuda_aware() else "not CUDA-aware"
+    yield f"installed: mpi4py {importlib.metadata.version('mpi4py')} on {library.name()}, {awareness}"
+    yield paths.describe()

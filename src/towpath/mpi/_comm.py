@@ -14,19 +14,22 @@ from towpath.arrays.core import pickling
 from towpath.runtime.core import events
 from towpath.runtime.submission.queues import current_scope
 
-from . import _collectives, _header, _iallreduce, _job, _layouts, _library, _progress, _reductions
-from ._agreement import MISTAKES, refuse
-from ._buffers import NO_BUFFER, PLAIN_LABELS, Blocks, Buffer, blocks, buffer, equal_blocks, message
-from ._channel import Channel, channel_of
-from ._context import in_context, needs
-from ._header import ENDING, INLINE
-from ._library import ANY_SOURCE, ANY_TAG, BYTE, IN_PLACE, MPI, SUM, Status
-from ._progress import expecting
-from ._receiving import Receive, check_source, receive
-from ._requests import Posted, Request
-from ._sending import Sender
-from ._spans import is_outermost, timed
-from ._types import LABEL_SIZE
+from ._collectives import iallreduce, movement, reductions
+from ._collectives.agreement import MISTAKES, refuse
+from ._core import job, library, progress
+from ._core.channel import Channel, channel_of
+from ._core.context import in_context, needs
+from ._core.library import ANY_SOURCE, ANY_TAG, BYTE, IN_PLACE, MPI, SUM, Status
+from ._core.progress import expecting
+from ._core.spans import is_outermost, timed
+from ._data import layouts
+from ._data.buffers import NO_BUFFER, PLAIN_LABELS, Blocks, Buffer, blocks, buffer, equal_blocks, message
+from ._data.type_labels import LABEL_SIZE
+from ._messages import headers
+from ._messages.headers import ENDING, INLINE
+from ._messages.receiving import Receive, check_source, receive
+from ._messages.requests import Posted, Request
+from ._messages.sending import Sender
 
 # mpi4py's other methods that would read a buffer unordered, see a header, or give a bare communicator.
 _UNWRAPPED = re.compile(
@@ -35,14 +38,14 @@ _UNWRAPPED = re.compile(
 _NEVER_WAITS = re.compile(r"(Get|Set|Is)_.*|Shift|Abort")
 _UNUSED = NO_BUFFER.data  # in place of a buffer that only the root gives
 
-_FLAT = _layouts.PACKED.pack(0)
+_FLAT = layouts.PACKED.pack(0)
 
-_job.end_job_on_failure()
+job.end_job_on_failure()
 
 
 class _Scratch(threading.local):
     def __init__(self) -> None:
-        memory = bytearray(_header.ROOM)
+        memory = bytearray(headers.ROOM)
         # The first is quicker to compare, and the second to copy from.
         self.first = memory, memoryview(memory), [memory, BYTE], Status()
 
@@ -55,7 +58,7 @@ def _plain_label(array: Any) -> bytes | None:
     is_plain = (
         type(array) is np.ndarray
         and array.flags.c_contiguous
-        and 0 < array.nbytes <= _library.LARGEST
+        and 0 < array.nbytes <= library.LARGEST
         and not (expecting or needs)
         and current_scope() is None
     )
@@ -75,7 +78,7 @@ def _operands(call: str, sendbuf: Any, recvbuf: Any, op: Any, receives: bool = T
         return buffer(sendbuf, call), None
     target = buffer(recvbuf, call, True)
     source = target if _is_in_place(sendbuf) else buffer(sendbuf, call)
-    _reductions.check_alike(call, source, target)
+    reductions.check_alike(call, source, target)
     return source, target
 
 
@@ -125,10 +128,10 @@ class Comm:
         if not ((label := _plain_label(buf)) and 0 <= dest < self.size):
             Sender(self._channel, self.mpi4py_comm, dest, tag).send(message(buf, dest, "Send"))
             return
-        rows = _FLAT if buf.ndim < 2 else _layouts.PACKED.pack(2 * buf.shape[-1])
+        rows = _FLAT if buf.ndim < 2 else layouts.PACKED.pack(2 * buf.shape[-1])
         if buf.nbytes > INLINE:
             ticket = self._channel.ticket()
-            self.mpi4py_comm.Send([_header.for_one_chunk(buf.nbytes, rows, label, ticket), BYTE], dest, tag)
+            self.mpi4py_comm.Send([headers.for_one_chunk(buf.nbytes, rows, label, ticket), BYTE], dest, tag)
             self._channel.private.Send([buf, BYTE], dest, ticket)
         else:
             self.mpi4py_comm.Send([b"".join((buf, rows, label)), BYTE], dest, tag)
@@ -151,7 +154,7 @@ class Comm:
             MPI.buffer(buf)[:size] = first[:size]
             if status is not None:
                 status.Set_elements(BYTE, size)
-        elif ending == _header.MARK and (ticket := _header.ticket_of_one_chunk(first, buf.nbytes, label)):
+        elif ending == headers.MARK and (ticket := headers.ticket_of_one_chunk(first, buf.nbytes, label)):
             tag = found.tag
             self._channel.private.Recv([buf, BYTE], found.source, ticket, found)
             found.tag = tag
@@ -215,7 +218,7 @@ class Comm:
             given = buffer(buf, "Bcast", writes)
         except MISTAKES as error:
             given, mistake = NO_BUFFER, error
-        _collectives.broadcast(channel, given, root, mistake)
+        movement.broadcast(channel, given, root, mistake)
 
     def Reduce(self, sendbuf: Any, recvbuf: Any, op: MPI.Op = SUM, root: int = 0) -> None:
         if events.tracer and is_outermost():
@@ -225,7 +228,7 @@ class Comm:
             source, target = _operands("Reduce", sendbuf, recvbuf, op, receives)
         except MISTAKES as error:
             refuse(channel, "Reduce", error)
-        _reductions.reduce(channel, source, target, op, root)
+        reductions.reduce(channel, source, target, op, root)
 
     def Allreduce(self, sendbuf: Any, recvbuf: Any, op: MPI.Op = SUM) -> None:
         if events.tracer and is_outermost():
@@ -235,7 +238,7 @@ class Comm:
             source, target = _operands("Allreduce", sendbuf, recvbuf, op)
         except MISTAKES as error:
             refuse(channel, "Allreduce", error)
-        _reductions.reduce(channel, source, target, op, None)
+        reductions.reduce(channel, source, target, op, None)
 
     def Iallreduce(self, sendbuf: Any, recvbuf: Any, op: MPI.Op = SUM) -> Request:
         if events.tracer and is_outermost():
@@ -244,10 +247,10 @@ class Comm:
         try:
             source, target = _operands("Iallreduce", sendbuf, recvbuf, op)
         except MISTAKES:
-            _iallreduce.report_mistake(channel)
+            iallreduce.report_mistake(channel)
             raise
         assert target is not None
-        return _iallreduce.start(channel, source, target, op)
+        return iallreduce.start(channel, source, target, op)
 
     def Gather(self, sendbuf: Any, recvbuf: Any, root: int = 0) -> None:
         self._gather("Gather", sendbuf, recvbuf, root)
@@ -293,7 +296,7 @@ class Comm:
             source = self._own_block(target) if _is_in_place(sendbuf) and receives else buffer(sendbuf, call)
         except MISTAKES as error:
             refuse(channel, call, error)
-        _collectives.redistribute(channel, call, source, target, root)
+        movement.redistribute(channel, call, source, target, root)
 
     def _scatter(self, call: str, sendbuf: Any, recvbuf: Any, root: int) -> None:
         if events.tracer and is_outermost():
@@ -307,7 +310,7 @@ class Comm:
                 target = buffer(recvbuf, call, True)
         except MISTAKES as error:
             refuse(channel, call, error)
-        _collectives.redistribute(channel, call, source, target, root)
+        movement.redistribute(channel, call, source, target, root)
 
     def _all_to_all(self, call: str, sendbuf: Any, recvbuf: Any) -> None:
         if events.tracer and is_outermost():
@@ -318,7 +321,7 @@ class Comm:
             source = target if _is_in_place(sendbuf) else self._blocks(call, sendbuf, False)
         except MISTAKES as error:
             refuse(channel, call, error)
-        _collectives.redistribute(channel, call, source, target, None)
+        movement.redistribute(channel, call, source, target, None)
 
     def _live_channel(self) -> Channel:
         """Collectives use only the private communicator, so MPI would not notice."""
@@ -337,7 +340,7 @@ def _forward(method: Callable[..., Any], *args: Any, **options: Any) -> Any:
     named = {name: _unwrapped(each) for name, each in options.items()}
     before = pickling.for_another_rank.set(True)
     try:
-        result = _progress.blocking(method, *map(_unwrapped, args), **named)
+        result = progress.blocking(method, *map(_unwrapped, args), **named)
     finally:
         pickling.for_another_rank.reset(before)
     return Comm(result) if isinstance(result, MPI.Intracomm) and result else result

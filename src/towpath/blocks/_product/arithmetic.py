@@ -7,13 +7,13 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
+from towpath.blocks._storage.store import Store, as_real
 from towpath.compiler.ir.native import Native
 from towpath.compiler.ir.types import C_NAMES
 from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_for
 from towpath.parallel.teams import Teams
 
-from .._store import Store, as_real
 from .lists import TASK_WORDS, Lists, Operands
 from .packing import FOR_TENSOR_CORES, UNIT, position
 

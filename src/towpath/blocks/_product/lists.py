@@ -9,12 +9,12 @@ import numpy as np
 
 from towpath.arrays.core.array import Array
 from towpath.arrays.core.creation import empty
+from towpath.blocks._storage.pattern import Pattern
+from towpath.blocks._storage.sorted_rows import blocks_before, starts
+from towpath.blocks._storage.store import block_shape
 from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_for
 
-from .._pattern import Pattern
-from .._sorted import blocks_before, starts
-from .._store import block_shape
 from .hashing import claim, home_slot, next_slot
 from .packing import Layout, Packed, padded
 from .terms import RowWork, Terms, counts

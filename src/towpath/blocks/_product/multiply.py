@@ -6,9 +6,9 @@ import numpy as np
 
 from towpath.arrays.core.array import Array
 from towpath.arrays.interop.host import to_numpy
+from towpath.blocks._storage.pattern import united
+from towpath.blocks._storage.store import Store, on_pattern, width
 
-from .._pattern import united
-from .._store import Store, on_pattern, width
 from .arithmetic import add_products, only
 from .lists import Operands, list_products
 from .packing import FOR_TENSOR_CORES, FOR_VECTORS, packed, padded

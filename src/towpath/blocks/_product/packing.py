@@ -14,10 +14,9 @@ import numpy as np
 
 from towpath.arrays.core.array import Array
 from towpath.arrays.core.creation import empty
+from towpath.blocks._storage.store import Store, as_real, block_shape, block_teams, width
 from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_for, parallel_scan
-
-from .._store import Store, as_real, block_shape, block_teams, width
 
 UNIT = 4  # numbers. Blocks start at whole units, which lets 32 bits say where.
 _MOST_UNITS = 2**31 - 1

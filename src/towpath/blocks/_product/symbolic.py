@@ -8,11 +8,11 @@ import numpy as np
 
 from towpath.arrays.core.array import Array
 from towpath.arrays.core.creation import asarray
+from towpath.blocks._storage.pattern import Pattern, edges
+from towpath.blocks._storage.sorted_rows import sort_rows, starts
 from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_for
 
-from .._pattern import Pattern, edges
-from .._sorted import sort_rows, starts
 from .hashing import claim, home_slot, next_slot
 from .terms import RowWork, Terms, counts
 

@@ -12,12 +12,11 @@ from towpath.arrays.core.access import view_of
 from towpath.arrays.core.array import Array
 from towpath.arrays.core.creation import empty
 from towpath.arrays.interop.host import to_numpy
+from towpath.blocks._storage.pattern import Pattern
+from towpath.blocks._storage.sorted_rows import row_teams
 from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_for
 from towpath.parallel.teams import Teams
-
-from .._pattern import Pattern
-from .._sorted import row_teams
 
 # A batch lists at most this many products, unless one row has more. Each takes 12 bytes.
 BATCH_LIMITS = {"cpu": 1 << 24, "cuda": 1 << 26, "sim": 1 << 20}

@@ -1,0 +1,122 @@
+"""Moving blocks between ranks."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from towpath.arrays.core.array import Array
+from towpath.arrays.core.creation import empty
+from towpath.arrays.interop.host import to_numpy
+from towpath.blocks._storage.pattern import Pattern, missing_from
+from towpath.blocks._storage.store import Store, combined, kept
+from towpath.runtime.core.devices import Device
+from towpath.runtime.submission.queues import Queue
+
+from .grid import Grid
+
+_POLLING_SECONDS = 0.001
+
+
+class Parcel(NamedTuple):
+    """A store as it travels."""
+
+    start: Array
+    column: Array
+    values: Array
+
+    @staticmethod
+    def of(store: Store) -> Parcel:
+        return Parcel(store.pattern.start, store.pattern.column, store.values)
+
+    @staticmethod
+    def unset(sizes: tuple[int, int], like: Store) -> Parcel:
+        start = empty(like.pattern.start.shape, np.int64, device=like.pattern.device)
+        return Parcel(start, like.pattern.new_indexes(sizes[0]), empty(sizes[1], like.dtype, device=start.device))
+
+    @property
+    def sizes(self) -> tuple[int, int]:
+        return len(self.column), len(self.values)
+
+    def send(self, grid: Grid, rank: int) -> list[Any]:
+        return [grid.channel.Isend(each, rank) for each in self]
+
+    def receive(self, grid: Grid, rank: int) -> list[Any]:
+        return [grid.channel.Irecv(each, rank, 0) for each in self]
+
+    def opened(self, like: Store) -> Store:
+        return Store(Pattern.of(like.pattern.rows, like.pattern.columns, self.start, self.column), self.values)
+
+
+def finish(requests: list[Any]) -> None:
+    if requests:
+        type(requests[0]).Waitall(requests)
+
+
+@contextmanager
+def under_way(requests: list[Any], device: Device) -> Iterator[None]:
+    """MPI moves messages only within its calls, so a thread makes those during the block, with a queue of its own."""
+    ended = threading.Event()
+
+    def keep_moving() -> None:
+        with Queue(device):
+            _test_until(ended, requests)
+
+    try:
+        with ThreadPoolExecutor(1, "towpath-panels") as thread:
+            try:
+                moving = thread.submit(keep_moving) if requests else None
+                yield
+            finally:
+                ended.set()
+        if moving:
+            moving.result()
+    except Exception:
+        finish(requests)  # so that no message is left to meet a later one's receive
+        raise
+    finish(requests)
+
+
+def _test_until(ended: threading.Event, requests: list[Any]) -> None:
+    while sum(each.Test() for each in requests) < len(requests) and not ended.wait(_POLLING_SECONDS):
+        pass
+
+
+def delivered(store: Store, grid: Grid) -> Store:
+    """Takes any blocks from each rank, and gives it those that it owns."""
+    if grid.size == 1:
+        return store
+    outgoing = grid.locally(_by_owner, store, grid)
+    announced = grid.channel.alltoall([outgoing[to].sizes if to in outgoing else None for to in range(grid.size)])
+    with grid.group.together():
+        others = ((rank, sizes) for rank, sizes in enumerate(announced) if sizes and rank != grid.rank)
+        incoming = {rank: Parcel.unset(sizes, store) for rank, sizes in others}
+    own = [outgoing.pop(grid.rank)] if grid.rank in outgoing else []
+    requests = [each for rank, parcel in incoming.items() for each in parcel.receive(grid, rank)]
+    finish(requests + [each for rank, parcel in outgoing.items() for each in parcel.send(grid, rank)])
+    with grid.group.together():
+        parts = [parcel.opened(store) for parcel in (*own, *incoming.values())]
+        nothing = Store.without_blocks(store.pattern.rows, store.pattern.columns, store.dtype)
+        return functools.reduce(_joined, parts) if parts else nothing
+
+
+def _by_owner(store: Store, grid: Grid) -> dict[int, Parcel]:
+    owner = grid.owner(store.pattern.row, store.pattern.column)
+    return {int(to): Parcel.of(kept(store, owner == to)) for to in np.flatnonzero(np.bincount(to_numpy(owner)))}
+
+
+def _joined(first: Store, second: Store) -> Store:
+    both = combined(first, second)
+    if both.pattern.count < first.pattern.count + second.pattern.count:
+        block, places = np.argmin(to_numpy(missing_from(first.pattern, second.pattern))), second.pattern.on_host
+        raise ValueError(
+            f"Block ({places.row[block]}, {places.column[block]}) is given by two ranks.\n"
+            "With local=True, one rank gives each block. If every rank gives them all, leave it out."
+        )
+    return both

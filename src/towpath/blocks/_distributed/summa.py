@@ -1,0 +1,62 @@
+"""A product over a grid of ranks, by SUMMA. The next panels travel while the present ones are multiplied."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from towpath.blocks._storage.store import Store, kept
+
+from .exchange import Parcel, finish, under_way
+from .grid import Grid, share_of
+
+
+class _Operand:
+    """One side's panels, which pass along a line of the grid: a row for A, and a column for B."""
+
+    def __init__(self, store: Store, inner: Any, line: range, stages: int, grid: Grid) -> None:
+        self._like, self._line, self._grid = store, line, grid
+        self._holders = [line[stage * len(line) // stages] for stage in range(stages)]
+        with grid.group.together():
+            stage_of = share_of(inner, stages)
+            own = (stage for stage, holder in enumerate(self._holders) if holder == grid.rank)
+            self._panels = {stage: Parcel.of(kept(store, stage_of == stage)) for stage in own}
+        self._sizes = grid.group.gather({stage: panel.sizes for stage, panel in self._panels.items()})
+
+    def make_room(self, stage: int) -> None:
+        if stage not in self._panels:
+            self._panels[stage] = Parcel.unset(self._sizes[self._holders[stage]][stage], self._like)
+
+    def post(self, stage: int) -> list[Any]:
+        panel, holder, grid = self._panels[stage], self._holders[stage], self._grid
+        if holder != grid.rank:
+            return panel.receive(grid, holder)
+        return [each for rank in self._line if rank != holder for each in panel.send(grid, rank)]
+
+    def take(self, stage: int) -> Store:
+        return self._panels.pop(stage).opened(self._like)
+
+
+def for_each_panel(a: Store, b: Store, grid: Grid, add_product: Callable[[Store, Store], None]) -> None:
+    """The products of the panels that `add_product` is given sum to this rank's part of a·b."""
+    if grid.size == 1:
+        return add_product(a, b)
+    stages = math.lcm(grid.height, grid.width)
+    left = _Operand(a, a.pattern.column, range(grid.row * grid.width, (grid.row + 1) * grid.width), stages, grid)
+    right = _Operand(b, b.pattern.row, range(grid.column, grid.size, grid.width), stages, grid)
+
+    def post(stage: int) -> list[Any]:
+        if stage == stages:
+            return []
+        with grid.group.together():
+            left.make_room(stage)
+            right.make_room(stage)
+        return left.post(stage) + right.post(stage)
+
+    finish(post(0))
+    for stage in range(stages):
+        travelling = post(stage + 1)
+        with grid.group.together(), under_way(travelling, a.pattern.device):
+            add_product(left.take(stage), right.take(stage))
+    return None

@@ -1,0 +1,51 @@
+"""Between all of a matrix's blocks and those on and above its diagonal. Every rank makes these calls."""
+
+from __future__ import annotations
+
+import math
+
+from towpath.arrays.interop.host import to_numpy
+from towpath.blocks._storage.checks import Symmetry
+from towpath.blocks._storage.store import Store, block_norms, combined, kept, turned
+
+from .exchange import delivered
+from .grid import Grid
+
+
+def transpose(store: Store, grid: Grid, conjugate: bool) -> Store:
+    return delivered(grid.locally(turned, store, conjugate), grid)
+
+
+def both_triangles(store: Store, grid: Grid, symmetry: Symmetry) -> Store:
+    if not symmetry:
+        return store
+    above = grid.locally(lambda: kept(store, store.pattern.column > store.pattern.row))
+    return grid.locally(combined, store, transpose(above, grid, symmetry == "hermitian"))
+
+
+def upper_triangle(store: Store, grid: Grid, symmetry: Symmetry, tolerance: float, name: str = "The matrix") -> Store:
+    """Of the matrix's symmetric or Hermitian part, from which it may differ by `tolerance` times its norm."""
+    other = transpose(store, grid, symmetry == "hermitian")
+    rest, norm = (frobenius_norm(each, grid) for each in (grid.locally(combined, store, other, 0.5, -0.5), store))
+    if not math.isfinite(norm):
+        raise ValueError(f"{name} holds NaN or infinity, so it cannot be shown to be {symmetry}.")
+    if rest > tolerance * norm:
+        raise ValueError(
+            f"{name} is not {symmetry}: the part that is not has {rest / norm:.1e} of its norm.\n"
+            f"If that is only noise, use (A + A.{'H' if symmetry == 'hermitian' else 'T'}) / 2."
+        )
+    with grid.group.together():
+        mean = combined(store, other, 0.5, 0.5)
+        return kept(mean, mean.pattern.column >= mean.pattern.row)
+
+
+def frobenius_norm(store: Store, grid: Grid, of_triangle: bool = False) -> float:
+    return math.hypot(*grid.gathered(_own_norm, store, of_triangle))
+
+
+def _own_norm(store: Store, of_triangle: bool) -> float:
+    norms, own = block_norms(store), 0.0
+    if len(norms) and (own := float(to_numpy(norms.max()))) > 0 and math.isfinite(own):
+        weights = 1 + (store.pattern.column > store.pattern.row) if of_triangle else 1
+        own *= math.sqrt(float((weights * (norms / own) ** 2).sum()))  # scaled, as squares can overflow
+    return own

@@ -1,0 +1,130 @@
+"""Arguments, as users give them."""
+
+from __future__ import annotations
+
+import cmath
+import operator
+from typing import Any, Literal
+
+import numpy as np
+
+from towpath.arrays.core.array import Array, checked_dtype
+from towpath.arrays.core.masked import host_array, refuse_masked
+from towpath.arrays.interop.host import to_numpy
+from towpath.compiler.ir.types import DType
+
+from .pattern import Axis
+
+Symmetry = Literal["symmetric", "hermitian"] | None
+LARGEST_BLOCK = 1 << 14
+
+
+def block_sizes(name: str, given: Any) -> np.ndarray[Any, Any]:
+    sizes = host_array(given)
+    if sizes.ndim != 1 or (sizes.size and sizes.dtype.kind not in "iu"):
+        raise TypeError(
+            f"{name} is a list of integers, one for each block, not {given!r:.60}.\nFor n of 8, give [8] * n."
+        )
+    wrong = np.flatnonzero((sizes < 1) | (sizes > LARGEST_BLOCK))
+    if wrong.size:
+        raise ValueError(f"{name}[{wrong[0]}] is {sizes[wrong[0]]}, and a block's size is from 1 to {LARGEST_BLOCK:,}.")
+    return sizes
+
+
+def element_type(dtype: Any, integers_too: bool = False) -> DType:
+    native = np.dtype(dtype).newbyteorder("=")
+    if integers_too and native.kind in "biu":
+        return np.dtype(np.float64)
+    if native.char not in "fdFD":
+        raise TypeError(f"A BlockMatrix holds float32, float64, complex64 or complex128, not {native}. Convert it.")
+    return checked_dtype(native)
+
+
+def known_symmetry(symmetry: Any, rows: Axis, columns: Axis) -> Symmetry:
+    if symmetry not in (None, "symmetric", "hermitian"):
+        raise ValueError(f'symmetry is None, "symmetric" or "hermitian", not {symmetry!r}.')
+    if symmetry:
+        same_sizes(f"A {symmetry} matrix", "its block rows", rows, "its block columns", columns)
+    found: Symmetry = symmetry
+    return found
+
+
+def same_sizes(call: str, first_name: str, first: Axis, second_name: str, second: Axis) -> None:
+    if first is second or np.array_equal(first.host, second.host):
+        return
+    if len(first) != len(second):
+        difference = f"there are {len(first)} and {len(second)} of them"
+    else:
+        at = np.argmax(first.host != second.host)
+        difference = f"number {at} has sizes {first.host[at]} and {second.host[at]}"
+    raise ValueError(
+        f"{call}: {first_name} and {second_name} must have the same sizes, but {difference}.\n"
+        "Give both the same list of block sizes."
+    )
+
+
+def same_shape(shape: tuple[int, ...], rows: Axis, columns: Axis) -> None:
+    if tuple(shape) != (rows.length, columns.length):
+        raise ValueError(
+            f"The matrix has shape {tuple(shape)}, but the block sizes add up to {(rows.length, columns.length)}.\n"
+            "Give row_sizes, and for a matrix that is not square column_sizes, that add up to its shape."
+        )
+
+
+def is_number(value: Any) -> bool:
+    """A 0-d array counts."""
+    is_array = isinstance(value, np.ndarray | np.generic | Array)
+    return isinstance(value, int | float | complex) or (is_array and value.ndim == 0 and value.dtype.kind in "biufc")
+
+
+def number(name: str, value: Any) -> complex:
+    """As a Python number, which does not widen a matrix's dtype."""
+    if not is_number(value):
+        raise TypeError(f"{name} is a number, not {type(value).__name__}.")
+    refuse_masked(value)
+    found: complex = value.item() if hasattr(value, "item") else value
+    if not cmath.isfinite(found):
+        raise ValueError(f"{name} is {found}, and must be finite.")
+    return found
+
+
+def threshold(name: str, value: Any) -> float:
+    found = number(name, value)
+    if isinstance(found, complex) or found < 0:
+        raise ValueError(f"{name} is {found}, and must be a real number that is 0 or more.")
+    return float(found)
+
+
+def block_place(key: Any, rows: Axis, columns: Axis) -> tuple[int, int]:
+    try:
+        i, j = map(operator.index, key)
+    except (TypeError, ValueError):
+        raise TypeError(f"A block is named by two integers, its block row and column, not by {key!r:.60}.") from None
+    if not (-len(rows) <= i < len(rows) and -len(columns) <= j < len(columns)):
+        raise IndexError(f"There is no block ({i}, {j}) among {len(rows)} block rows and {len(columns)} block columns.")
+    return i % len(rows), j % len(columns)
+
+
+def block_values(i: int, j: int, given: Any, rows: Axis, columns: Axis) -> np.ndarray[Any, Any]:
+    values = (
+        to_numpy(given) if hasattr(given, "__dlpack__") and not isinstance(given, np.ndarray) else host_array(given)
+    )
+    if values.shape != (shape := (int(rows.host[i]), int(columns.host[j]))):
+        raise ValueError(f"Block ({i}, {j}) has shape {values.shape}, but its row and column have sizes {shape}.")
+    element_type(values.dtype, integers_too=True)
+    return values
+
+
+def holds(call: str, dtype: DType, given: DType) -> None:
+    if not np.can_cast(given, dtype, "same_kind"):
+        raise TypeError(f"{call} is {dtype}, and would lose the imaginary part of {given} values.\nMake it complex.")
+
+
+def block_range(name: str, given: Any, axis: Axis) -> range:
+    whole = range(len(axis))
+    chosen = whole if given is None else whole[given] if isinstance(given, slice) else given
+    if not isinstance(chosen, range) or chosen.step != 1:
+        raise TypeError(f"{name} is a range or a slice of blocks, with a step of 1, not {given!r:.60}.")
+    if chosen and not 0 <= chosen.start < chosen.stop <= len(axis):
+        raise IndexError(f"{name} is {chosen}, but the blocks are numbered from 0 to {len(axis) - 1}.")
+    return chosen

@@ -1,0 +1,92 @@
+"""Stores to and from the host's forms: single blocks, and SciPy's sparse matrices."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from towpath.arrays.core.creation import asarray
+from towpath.arrays.interop.host import to_numpy
+from towpath.compiler.ir.types import DType
+
+from . import checks
+from .checks import Symmetry
+from .pattern import Axis, Pattern, edges
+from .store import Store
+
+Block = np.ndarray[Any, Any]
+Place = tuple[int, int]
+
+
+def reflected(values: Block, symmetry: Symmetry) -> Block:
+    return values.conj().T if symmetry == "hermitian" else values.T
+
+
+def symmetry_tolerance(dtype: DType) -> float:
+    """Relative to the norm: what rounding can explain."""
+    return 256 * float(np.finfo(dtype if dtype.kind in "fc" else np.float64).eps)
+
+
+def as_stored(key: Any, given: Any, rows: Axis, columns: Axis, symmetry: Symmetry) -> tuple[Place, Block]:
+    """With a symmetry, a block below the diagonal stands for the one above it."""
+    i, j = checks.block_place(key, rows, columns)
+    values = checks.block_values(i, j, given, rows, columns)
+    if symmetry and i == j and not np.array_equal(values, other := reflected(values, symmetry), equal_nan=True):
+        if abs(1.0 * values - other).max() > symmetry_tolerance(values.dtype) * abs(values).max():
+            raise ValueError(f"Block ({i}, {i}) is not {symmetry}, so it cannot be on a {symmetry} matrix's diagonal.")
+        values = (values + other) / 2
+    return ((j, i), reflected(values, symmetry)) if symmetry and i > j else ((i, j), values)
+
+
+def by_place(blocks: Iterable[Any], rows: Axis, columns: Axis, symmetry: Symmetry) -> dict[Place, Block]:
+    found: dict[Place, Block] = {}
+    for each in blocks.items() if isinstance(blocks, Mapping) else blocks:
+        if not isinstance(each, tuple | list) or len(each) != (2 if isinstance(blocks, Mapping) else 3):
+            raise TypeError(f"Each block is given as (block row, block column, values), not as {each!r:.60}.")
+        place, values = as_stored(each[0] if len(each) == 2 else each[:2], each[-1], rows, columns, symmetry)
+        if place in found:
+            twins = f" In a {symmetry} matrix, (i, j) and (j, i) are one block." if symmetry else ""
+            raise ValueError(
+                f"Block {place} is given twice.{twins}\nGive it once, as the sum if that is what you mean."
+            )
+        found[place] = values.copy()  # A generator may reuse its array.
+    return found
+
+
+def from_places(blocks: Mapping[Place, Block], rows: Axis, columns: Axis, dtype: DType) -> Store:
+    places = sorted(blocks)
+    values = np.concatenate([np.empty(0, dtype), *(blocks[each].ravel() for each in places)], dtype=dtype)
+    pattern = Pattern.from_host(rows, columns, *np.array(places, np.int64).reshape(-1, 2).T)
+    return Store(pattern, asarray(values, device=pattern.device))
+
+
+def each_block(store: Store) -> Iterator[tuple[int, int, Block]]:
+    places, values = store.pattern.on_host, to_numpy(store.values)
+    heights, offset = store.pattern.rows.host.tolist(), places.offset.tolist()
+    for block, (i, j) in enumerate(zip(places.row.tolist(), places.column.tolist(), strict=True)):
+        yield i, j, values[offset[block] : offset[block + 1]].reshape(heights[i], -1)
+
+
+def from_entries(matrix: Any, rows: Axis, columns: Axis, dtype: DType, is_own: Callable[[Any, Any], Any]) -> Store:
+    """`matrix` is in SciPy's coordinate form, where repeated entries add up. `is_own` picks blocks by their places."""
+    tops, lefts = edges(rows.host), edges(columns.host)
+    i, j = np.searchsorted(tops, matrix.row, "right") - 1, np.searchsorted(lefts, matrix.col, "right") - 1
+    own = is_own(i, j)
+    i, j, row, column, data = (each[own] for each in (i, j, matrix.row, matrix.col, matrix.data))
+    keys, block = np.unique(i * len(columns) + j, return_inverse=True)
+    pattern = Pattern.from_host(rows, columns, *np.divmod(keys, max(len(columns), 1)))
+    values = np.zeros(pattern.elements, dtype)
+    at = to_numpy(pattern.offset)[block] + (row - tops[i]) * columns.host[j] + column - lefts[j]
+    np.add.at(values, at, data.astype(dtype, copy=False))
+    return Store(pattern, asarray(values, device=pattern.device))
+
+
+def entries(store: Store) -> tuple[Block, Block, Block]:
+    """Each number's value, row and column."""
+    pattern, places = store.pattern, store.pattern.on_host
+    block = np.repeat(np.arange(pattern.count), np.diff(places.offset))
+    i, j = np.divmod(np.arange(pattern.elements) - places.offset[block], pattern.columns.host[places.column][block])
+    top, left = edges(pattern.rows.host)[places.row], edges(pattern.columns.host)[places.column]
+    return to_numpy(store.values), top[block] + i, left[block] + j

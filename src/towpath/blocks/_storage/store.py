@@ -1,0 +1,159 @@
+"""The blocks that one device holds, and the ways to move their values from one pattern to another."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from towpath.arrays.core.access import view_of
+from towpath.arrays.core.array import Array
+from towpath.arrays.core.creation import empty
+from towpath.compiler.ir.types import DType
+from towpath.parallel.kernels import kernel
+from towpath.parallel.patterns import parallel_for
+from towpath.parallel.teams import Teams
+
+from .pattern import Axis, Pattern, find_block, selected, transposed, united
+
+_SMALLEST_SAFE_SQUARE = 1e-280
+
+
+@dataclass(frozen=True, eq=False)
+class Store:
+    pattern: Pattern
+    values: Array  # block after block, each in row-major order
+
+    @staticmethod
+    def unset(pattern: Pattern, dtype: DType) -> Store:
+        return Store(pattern, empty(pattern.elements, dtype, device=pattern.device))
+
+    @staticmethod
+    def without_blocks(rows: Axis, columns: Axis, dtype: DType) -> Store:
+        nothing = np.empty(0, np.int32)
+        return Store.unset(Pattern.from_host(rows, columns, nothing, nothing), dtype)
+
+    @property
+    def dtype(self) -> DType:
+        return self.values.dtype
+
+
+def block_teams(pattern: Pattern) -> Teams:
+    return Teams(pattern.count, 32)
+
+
+def block_shape(pattern: Any, block: int) -> Any:
+    """For kernels."""
+    return pattern.rows.sizes[pattern.row[block]], pattern.columns.sizes[pattern.column[block]]
+
+
+def place(
+    target: Store,
+    source: Store,
+    scale: complex = 1,
+    *,
+    transpose: bool = False,
+    conjugate: bool = False,
+    add: bool = False,
+) -> Store:
+    """Sets each block of the target to the scaled source's, or to zero where that has none; or adds it."""
+    factor = target.dtype.type(scale)
+    parallel_for(block_teams(target.pattern), _place, target, source, factor, transpose, conjugate, add)
+    return target
+
+
+def on_pattern(store: Store, pattern: Pattern, scale: complex = 1) -> Store:
+    """A copy with these blocks."""
+    return place(Store.unset(pattern, store.dtype), store, scale)
+
+
+def kept(store: Store, keep: Array) -> Store:
+    """The blocks for which `keep` is true. If that is all of them, it is the same store."""
+    pattern = selected(store.pattern, keep)
+    return store if pattern is store.pattern else on_pattern(store, pattern)
+
+
+def filtered(store: Store, eps: float) -> Store:
+    """NaN is not below eps, so it is never lost."""
+    return kept(store, ~(block_norms(store) < eps))
+
+
+def converted(store: Store, dtype: DType) -> Store:
+    return store if dtype == store.dtype else Store(store.pattern, store.values.astype(dtype))
+
+
+def turned(store: Store, conjugate: bool = False) -> Store:
+    target = Store.unset(transposed(store.pattern), store.dtype)
+    return place(target, store, transpose=True, conjugate=conjugate)
+
+
+def combined(first: Store, second: Store, first_scale: complex = 1, second_scale: complex = 1) -> Store:
+    total = on_pattern(first, united(first.pattern, second.pattern), first_scale)
+    return place(total, second, second_scale, add=True)
+
+
+def mirrored(store: Store, conjugate: bool) -> Store:
+    """The same blocks, with each one on the diagonal replaced by its symmetric or Hermitian part."""
+    result = Store(store.pattern, store.values.copy())
+    parallel_for(Teams(len(store.pattern.rows), 32), _mirror, store, conjugate, result.values)
+    return result
+
+
+def block_norms(store: Store) -> Array:
+    """Frobenius norms, in float64. That of a block with NaN or infinity is not finite."""
+    norms = empty(store.pattern.count, np.float64, device=store.pattern.device)
+    parallel_for(block_teams(store.pattern), _measure, store.pattern.offset, as_real(store.values), width(store), norms)
+    return norms
+
+
+def width(store: Store) -> int:
+    """Real numbers in each element."""
+    return 2 if store.dtype.kind == "c" else 1
+
+
+def as_real(values: Array) -> Array:
+    """The same memory, with each complex number as two real ones."""
+    return Array(view_of(values.real).reshaped((2 * len(values),), (1,))) if values.dtype.kind == "c" else values
+
+
+@kernel(check=False)
+def _place(team: Any, target: Any, source: Any, scale: Any, transpose: bool, conjugate: bool, add: bool) -> None:
+    i, j = target.pattern.row[team.index], target.pattern.column[team.index]
+    m, n = block_shape(target.pattern, team.index)
+    found = find_block(source.pattern, j if transpose else i, i if transpose else j)
+    to, origin = target.pattern.offset[team.index], source.pattern.offset[max(found, 0)]
+    if found >= 0:
+        down, across = (1, m) if transpose else (n, 1)
+        for row, column in team.range((m, n)):
+            at, value = row * n + column, source.values[origin + row * down + column * across]
+            value = value.conjugate() if conjugate else value
+            scaled = value if scale == 1 else scale * value  # A complex 1 would turn infinity into NaN.
+            target.values[to + at] = target.values[to + at] + scaled if add else scaled
+    elif not add:
+        for at in team.range(m * n):
+            target.values[to + at] = 0
+
+
+@kernel
+def _mirror(team: Any, store: Any, conjugate: bool, out: Any) -> None:
+    block, n = find_block(store.pattern, team.index, team.index), store.pattern.rows.sizes[team.index]
+    if block >= 0:
+        origin = store.pattern.offset[block]
+        for i, j in team.range((n, n)):
+            own, other = store.values[origin + i * n + j], store.values[origin + j * n + i]
+            other = other.conjugate() if conjugate else other
+            out[origin + i * n + j] = own if own == other else own / 2 + other / 2
+
+
+@kernel(fma=True)
+def _measure(team: Any, offset: Any, values: Any, width: int, norms: Any) -> None:
+    first, stop = width * offset[team.index], width * offset[team.index + 1]
+    square = team.sum(np.float64(values[at]) ** 2 for at in team.range(first, stop))
+    unit = np.float64(1)
+    if not _SMALLEST_SAFE_SQUARE < square < math.inf:
+        unit = team.max(abs(np.float64(values[at])) for at in team.range(first, stop))
+        if unit > 0:
+            square = team.sum((values[at] / unit) ** 2 for at in team.range(first, stop))
+    norms[team.index] = unit * math.sqrt(square)

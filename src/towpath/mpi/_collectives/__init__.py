@@ -1,0 +1,1 @@
+"""Broadcasts, gathers, scatters, all-to-alls and reductions."""

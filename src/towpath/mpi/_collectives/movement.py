@@ -1,0 +1,209 @@
+"""Collectives that move data. MPI's own serve host memory and small arrays; the rest are made of our messages.
+
+Ranks may hold different kinds of array, so where the size does not settle the method, they vote.
+"""
+
+from __future__ import annotations
+
+import itertools
+import struct
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from towpath.mpi._core import library, progress
+from towpath.mpi._core.channel import COLLECTIVE_TAG, Channel
+from towpath.mpi._core.library import BYTE, IN_PLACE, MPI
+from towpath.mpi._data import layouts, type_labels
+from towpath.mpi._data.buffers import Blocks, Buffer
+from towpath.mpi._data.memory import Data, copy, empty_on_host, exposed, gpu_engine, lend, parts
+from towpath.mpi._data.type_labels import BYTES_LABEL, LABEL_SIZE
+from towpath.mpi._messages.receiving import Receive, receive, refusal
+from towpath.mpi._messages.requests import Request
+from towpath.mpi._messages.sending import Sender
+
+from . import agreement
+from .agreement import fingerprint
+
+LARGE = 256 << 10
+_BROADCAST = struct.Struct(f"=q{LABEL_SIZE}sq")  # the root's size, label and row code. A negative size is a failure.
+
+
+def _any_rank(channel: Channel, wish: bool) -> bool:
+    votes = np.array([wish], np.intc)
+    progress.blocking(channel.private.Allreduce, IN_PLACE, votes, MPI.MAX)
+    return bool(votes[0])
+
+
+def exchange(channel: Channel, outgoing: Mapping[int, Data], incoming: Mapping[int, Data]) -> None:
+    """Runs of bytes, by rank."""
+    Request.Waitall(start_exchange(channel, outgoing, incoming, channel.private, COLLECTIVE_TAG))
+
+
+def start_exchange(
+    channel: Channel, outgoing: Mapping[int, Data], incoming: Mapping[int, Data], comm: MPI.Comm, tag: int
+) -> list[Request]:
+    own = channel.rank
+    requests: list[Request] = [
+        Receive(channel, Buffer.of(run)).post(comm, peer, tag) for peer, run in incoming.items() if peer != own
+    ]
+    # Each rank starts with its successor, so that they do not all send to the same one.
+    for peer in sorted(outgoing.keys() - {own}, key=lambda peer: (peer - own) % channel.size):
+        requests.append(Sender(channel, comm, peer, tag).start(Buffer.of(outgoing[peer])))
+    if own in outgoing and own in incoming and outgoing[own] is not incoming[own]:
+        Buffer.of(incoming[own]).store(outgoing[own])
+    return requests
+
+
+def on_host(run: Data, with_values: bool = True) -> Data:
+    """The run itself, if it is there already."""
+    if gpu_engine(run) is None:
+        return run
+    mirror = empty_on_host(run.size, True)
+    if with_values:
+        copy(mirror, run)
+    return mirror
+
+
+def apart_from(written: Data, read: Data) -> Data:
+    """MPI forbids an alias, which is what IN_PLACE has become here."""
+    if not np.may_share_memory(exposed(written), exposed(read)):
+        return read
+    copy(apart := empty_on_host(read.size, False), read)
+    return apart
+
+
+def call_mpi(reads: list[Data], writes: list[Data], call: Callable[[], Any]) -> None:
+    lend(reads, writes, lambda: progress.blocking(call))
+
+
+def broadcast(channel: Channel, buffer: Buffer, root: int, mistake: Exception | None) -> None:
+    """A rank whose own arguments hold a `mistake` takes part all the same, and then raises it."""
+    sent = bytearray(_BROADCAST.pack(-1 if mistake else buffer.size, buffer.label, buffer.rows))
+    progress.blocking(channel.private.Bcast, [sent, BYTE], root)
+    size, label, rows = _BROADCAST.unpack(sent)
+    if size < 0:
+        roots = progress.blocking(channel.private.bcast, mistake and agreement.portable(mistake), root)
+        raise mistake or agreement.raised_on(root, roots)
+    if mistake := mistake or refusal(buffer, root, None, size, label, rows):
+        _broadcast(channel, Buffer.of(empty_on_host(size, False)), root)  # Other ranks may get theirs through this one.
+        raise mistake
+    _broadcast(channel, Buffer(buffer.data, buffer.start, size, BYTES_LABEL, None), root)
+
+
+def _broadcast(channel: Channel, buffer: Buffer, root: int) -> None:
+    if buffer.size >= LARGE and _any_rank(channel, buffer.on_gpu):
+        _broadcast_by_tree(channel, buffer, root)
+        return
+
+    def send_or_receive(run: Data) -> None:
+        for chunk in parts(run, library.LARGEST):
+            channel.private.Bcast([exposed(chunk), BYTE], root)
+
+    if channel.rank == root:
+        run = on_host(buffer.packed())
+        call_mpi([run], [], lambda: send_or_receive(run))
+        return
+    with buffer.written(buffer.size) as target:
+        run = on_host(target, with_values=False)
+        call_mpi([], [run], lambda: send_or_receive(run))
+        if run is not target:
+            copy(target, run)
+
+
+def _broadcast_by_tree(channel: Channel, buffer: Buffer, root: int) -> None:
+    comm, ranks = channel.private, channel.size
+    place = (channel.rank - root) % ranks
+    step = 1 << place.bit_length()
+    if place:
+        receive(channel, comm, buffer, (channel.rank - step // 2) % ranks, COLLECTIVE_TAG, None)
+    while place + step < ranks:
+        Sender(channel, comm, (channel.rank + step) % ranks, COLLECTIVE_TAG).send(buffer)
+        step *= 2
+
+
+class Side:
+    """What one rank sends or receives in a collective: one buffer, or a block for each rank."""
+
+    def __init__(self, given: Buffer | Blocks, peers: range) -> None:
+        self.peers = peers
+        self.blocks = given if isinstance(given, Blocks) else None
+        self.buffer = given.whole if isinstance(given, Blocks) else given
+        self.sizes = self.blocks.sizes if self.blocks else [self.buffer.size]
+        self.label = self.buffer.label if any(self.sizes) else BYTES_LABEL
+
+    def pieces(self, run: Data) -> list[Data]:
+        return self.blocks.within(run) if self.blocks else [run]
+
+    def by_rank(self, run: Data) -> dict[int, Data]:
+        pieces = self.pieces(run)
+        return {peer: pieces[peer if self.blocks else 0] for peer in self.peers}
+
+    def sizes_by_rank(self) -> dict[int, int]:
+        return {peer: self.sizes[peer if self.blocks else 0] for peer in self.peers}
+
+    def for_mpi(self, run: Data) -> list[Any]:
+        layout = (self.blocks.sizes, self.blocks.starts) if self.blocks else ()
+        return [exposed(run), *layout, BYTE]
+
+    def wants_messages(self) -> bool:
+        return self.buffer.size > library.LARGEST or (self.buffer.on_gpu and max(self.sizes) >= LARGE)
+
+
+def _needs_messages(channel: Channel, call: str, sent: Side, received: Side) -> bool:
+    """Also if the two ends of any block disagree about its size, as a message may be short, or says what is wrong."""
+    own = channel.rank
+    # Each block's fingerprint is added by its sender and taken away by its receiver.
+    balance = sum([fingerprint(size, own, peer) for peer, size in sent.sizes_by_rank().items()])
+    balance -= sum([fingerprint(size, peer, own) for peer, size in received.sizes_by_rank().items()])
+    wish = sent.wants_messages() or received.wants_messages()
+    votes = agreement.ballot(wish, balance, sent.label, received.label)
+    votes[agreement.COLUMN_MAJOR] = (sent.buffer.rows | received.buffer.rows) & 1
+    agreement.vote(channel, call, votes, sent.label, received.label)
+    if votes[agreement.COLUMN_MAJOR]:
+        _compare_rows(channel, call, sent, received)
+    return bool(votes[agreement.WISHES] or votes[agreement.BALANCE])
+
+
+def _compare_rows(channel: Channel, call: str, *sides: Side) -> None:
+    """Raises on every rank if a column-major buffer's other end has another shape."""
+    codes = np.empty((channel.size, 2), np.int64)
+    codes[channel.rank] = [side.buffer.rows if any(side.sizes) else layouts.ANY_ROWS for side in sides]
+    progress.blocking(channel.private.Allgather, IN_PLACE, [codes, BYTE])
+    senders, receivers = codes.T.tolist()
+    for sent, received in itertools.product(set(senders), set(receivers)):
+        if layouts.differ(sent, received):
+            sender, receiver = senders.index(sent), receivers.index(received)
+            raise layouts.mismatch(f"{call}: rank {sender}'s send buffer", f"rank {receiver}'s receive buffer")
+
+
+def redistribute(
+    channel: Channel, call: str, source: Buffer | Blocks, target: Buffer | Blocks, root: int | None
+) -> None:
+    """A gather, a scatter or an all-to-all, by its name in MPI."""
+    method = call.removesuffix("v") + "v"
+    own, everyone = channel.rank, range(channel.size)
+    at_root = everyone if root is None else range(root, root + 1)
+    from_root = everyone if own in at_root else range(0)
+    sent = Side(source, from_root if method == "Scatterv" else at_root)
+    received = Side(target, from_root if method == "Gatherv" else at_root)
+    mine = sent.sizes[own if sent.blocks else 0], received.sizes[own if received.blocks else 0]
+    misfits = mine[0] > mine[1] or (call != method and method != "Scatterv")
+    if own in at_root and mine[0] != mine[1] and misfits and not type_labels.differ(sent.label, received.label):
+        sizes = f"{call}: this rank sends itself {mine[0]:,} bytes, and its receive buffer has {mine[1]:,} for them."
+        agreement.refuse(channel, call, ValueError(f"{sizes}\nCheck the sizes of the two arrays."))
+    by_messages = _needs_messages(channel, call, sent, received)
+    outgoing = sent.buffer.packed()
+    with received.buffer.written(0) as incoming:
+        if by_messages:
+            exchange(channel, sent.by_rank(outgoing), received.by_rank(incoming))
+            return
+        into = on_host(incoming, with_values=False)
+        out_of = apart_from(into, on_host(outgoing))
+        arguments = sent.for_mpi(out_of), received.for_mpi(into), *([] if root is None else [root])
+        call_mpi([out_of], [into], lambda: getattr(channel.private, method)(*arguments))
+        if into is not incoming:
+            is_filled = sum(received.sizes) == incoming.size
+            for pair in [(incoming, into)] if is_filled else zip(*map(received.pieces, (incoming, into)), strict=True):
+                copy(*pair)

@@ -1,0 +1,105 @@
+"""How a rank ends: a failure ends the whole job, and a normal end leaves no work behind."""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import math
+import os
+import sys
+import time
+from typing import Any
+
+from mpi4py.run import set_abort_status
+
+from towpath.runtime.devices.lifecycle import failing_the_process
+
+from . import context, exit_status, progress
+from .context import in_context
+from .library import MPI, is_running
+
+# How long a rank that exits with a failure waits for the others to exit too. They may have results to write.
+PATIENCE_SECONDS = 5.0
+_BLIND_PATIENCE_SECONDS = 1.0  # before any communicator of all ranks has been wrapped
+_PAUSE_SECONDS = 1e-4
+
+_process = os.getpid()  # A forked child is no rank.
+_everyone: list[MPI.Intracomm] = []  # a communicator of all ranks, used only to leave together
+
+
+def end_job_on_failure() -> None:
+    """The other ranks would wait for this one for ever, while it waited for them in MPI_Finalize."""
+    earlier = sys.excepthook
+
+    def report_and_abort(*exception: Any) -> None:
+        try:
+            earlier(*exception)
+            sys.stdout.flush()
+            sys.stderr.flush()
+        finally:
+            if _is_rank() and MPI.COMM_WORLD.size > 1:
+                MPI.COMM_WORLD.Abort(1)
+
+    sys.excepthook = report_and_abort
+    exit_status.watch()
+    atexit.register(_at_exit)
+
+
+def note_communicator(comm: MPI.Intracomm) -> None:
+    """Collective."""
+    _watch_finalize()
+    if not _everyone and 1 < comm.size == MPI.COMM_WORLD.size:
+        _everyone.append(comm.Dup())
+
+
+@functools.cache
+def _watch_finalize() -> None:
+    """For a program that calls Finalize itself."""
+
+    def finish(*_: object) -> None:
+        if _is_rank():
+            _finish()
+
+    MPI.COMM_SELF.Set_attr(MPI.Comm.Create_keyval(delete_fn=finish), True)
+
+
+def _is_rank() -> bool:
+    return os.getpid() == _process and is_running()
+
+
+def _at_exit() -> None:
+    if not _is_rank():
+        return
+    status = exit_status.status()
+    if status and MPI.COMM_WORLD.size > 1 and not _others_leave(PATIENCE_SECONDS):
+        set_abort_status(status)  # It aborts in place of MPI_Finalize, when Python has flushed its files.
+        progress.keep_memory()
+    else:
+        with failing_the_process():  # A message's last copy may bring a kernel's fault to light.
+            _finish()
+    if gpu := context.needed_gpu():  # MPI_Finalize still moves messages that nobody waited for.
+        gpu.driver.push_context(gpu.context)
+
+
+def _finish() -> None:
+    """Ranks leave MPI_Finalize together, so no mailbox goes while another rank is still copying from it."""
+    try:
+        progress.finish_chores()
+    finally:
+        if _everyone:
+            _others_leave(math.inf)
+
+
+def _others_leave(seconds: float) -> bool:
+    """Says that this rank is leaving, and returns whether all the others do so in time."""
+    if not _everyone:  # Nobody can be asked.
+        time.sleep(min(seconds, _BLIND_PATIENCE_SECONDS))
+        return False
+    deadline, comm = time.monotonic() + seconds, _everyone.pop()
+    all_leaving = in_context(comm.Ibarrier)
+    while not in_context(all_leaving.Test):
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(_PAUSE_SECONDS)
+    comm.Free()
+    return True

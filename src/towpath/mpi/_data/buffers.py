@@ -1,0 +1,275 @@
+"""mpi4py's ways to name a buffer, for any library's arrays. Elements travel in row-major order."""
+
+from __future__ import annotations
+
+import ctypes
+import itertools
+import operator
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from towpath.arrays.core.access import view_of
+from towpath.arrays.core.array import Array
+from towpath.arrays.core.protocols import adoption
+from towpath.compiler.ir.types import C_NAMES
+from towpath.mpi._core.library import MPI
+from towpath.runtime.core.views import View
+from towpath.runtime.interop.sharing import share_with_host
+from towpath.runtime.submission.queues import current_scope, refuse_in_recording
+from towpath.runtime.submission.transfers import Host
+
+from . import type_labels
+from .layouts import ANY_ROWS, column_major, row_code
+from .memory import BYTES, Data, copy, empty_beside, flat, gpu_engine, is_column_major, is_contiguous, lend, part
+from .type_labels import BYTES_LABEL, label_of
+
+_new = tuple.__new__  # A named tuple's own constructor takes twice as long.
+
+
+class Buffer(NamedTuple):
+    """Some of an array's bytes, counted as if it were contiguous."""
+
+    data: Data
+    start: int
+    size: int
+    label: bytes  # of its elements' type
+    given_type: MPI.Datatype | None
+    rows: int = ANY_ROWS  # its row code
+
+    @staticmethod
+    def of(
+        data: Data, label: bytes = BYTES_LABEL, given_type: MPI.Datatype | None = None, rows: int = ANY_ROWS
+    ) -> Buffer:
+        return _new(Buffer, (data, 0, data.size * data.dtype.itemsize, label, given_type, rows))
+
+    @property
+    def on_gpu(self) -> bool:
+        return gpu_engine(self.data) is not None
+
+    @property
+    def unit(self) -> int:
+        """The bytes of what counts count."""
+        return self.data.dtype.itemsize if self.given_type is None else self.given_type.extent
+
+    @property
+    def datatype(self) -> MPI.Datatype:
+        return MPI.Datatype.fromcode(self.data.dtype.char) if self.given_type is None else self.given_type
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """Of what counts count."""
+        return self.data.dtype if self.given_type is None else np.dtype(self.given_type.typestr)
+
+    def packed(self) -> Data:
+        """Its bytes, where the array lives. They are the array's own if that is contiguous."""
+        data = self.data
+        if not is_contiguous(data):
+            copy(data := empty_beside(data, data.shape, data.dtype), self.data)
+        return part(flat(data), self.start, self.size)
+
+    @contextmanager
+    def written(self, size: int) -> Iterator[Data]:
+        """Its first bytes, which are in the array after the block. Give 0 to have them all, with their values."""
+        data = self.data
+        if not is_contiguous(data):
+            data = empty_beside(data, data.shape, data.dtype)
+            if size < data.size * data.dtype.itemsize:
+                copy(data, self.data)
+        yield part(flat(data), self.start, size or self.size)
+        if data is not self.data:
+            copy(self.data, data)
+
+    @property
+    def is_whole_on_host(self) -> bool:
+        """Whether MPI can take the array as it is, which saves making views of its bytes."""
+        data = self.data
+        return 0 < self.size == data.size * data.dtype.itemsize and is_contiguous(data) and not gpu_engine(data)
+
+    def load(self, run: Host) -> None:
+        """Copies all its bytes."""
+        if not self.is_whole_on_host:
+            copy(run, self.packed())
+        elif isinstance(data := self.data, View):
+            lend([data], [], lambda: _copy_bytes(run, data.as_numpy()))
+        else:
+            _copy_bytes(run, data)
+
+    def store(self, run: Data) -> None:
+        if run.size != self.size or isinstance(run, View) or not self.is_whole_on_host:
+            if run.size:
+                with self.written(run.size) as target:
+                    copy(target, run)
+        elif isinstance(data := self.data, View):
+            lend([], [data], lambda: _copy_bytes(data.as_numpy(), run))
+        else:
+            _copy_bytes(data, run)
+
+
+def _copy_bytes(destination: Host, source: Host) -> None:
+    MPI.buffer(destination)[:] = MPI.buffer(source)
+
+
+NO_BUFFER = Buffer.of(np.empty(0, BYTES))
+
+
+PLAIN_LABELS = {dtype: label_of(dtype) for dtype in C_NAMES}
+
+
+def plain_label(array: Any, writes: bool) -> bytes | None:
+    """None unless it is a NumPy array of numbers, with nothing more to check."""
+    return (
+        PLAIN_LABELS.get(array.dtype) if type(array) is np.ndarray and (not writes or array.flags.writeable) else None
+    )
+
+
+class Blocks(NamedTuple):
+    """A buffer with a part for each rank."""
+
+    whole: Buffer
+    starts: list[int]  # in bytes
+    sizes: list[int]
+
+    def within(self, run: Data) -> list[Data]:
+        return [part(run, start, size) for start, size in zip(self.starts, self.sizes, strict=True)]
+
+
+def _data_of(array: Any, call: str, writes: bool) -> Data:
+    data: Data | None
+    if isinstance(array, Array):
+        data = view_of(array)
+        data.engine.check_open()
+    elif array is None:
+        data = np.empty(0, BYTES)
+    elif type(array) is np.ndarray:
+        data = array
+    elif isinstance(array, np.generic):
+        data = np.frombuffer(array.tobytes(), array.dtype)
+    elif isinstance(array, ctypes._SimpleCData):
+        data = np.asarray(memoryview(array))
+    elif isinstance(array, np.ndarray) or not any(
+        map(hasattr, [array] * 2, ("__dlpack__", "__cuda_array_interface__"))
+    ):
+        data = adoption.as_numpy(array)
+    elif data := adoption.view_of(array):
+        share_with_host(data)  # An MPI program counts on having the array back when the call returns.
+    if data is None or data.dtype.hasobject:
+        what = type(array).__name__ if data is None else "NumPy array of objects"
+        raise TypeError(f"{call} takes arrays of numbers, not a {what}. The lower-case methods take Python objects.")
+    if not data.dtype.isnative:
+        raise TypeError(f"{call}: the array's byte order is not this machine's. Convert it with astype first.")
+    if writes and not (data.writable if isinstance(data, View) else data.flags.writeable):
+        raise ValueError(f"{call}: the array that would receive is read-only. Receive into a copy of it.")
+    return data
+
+
+def _label(array: Any, data: Data, datatype: MPI.Datatype | None, call: str) -> bytes:
+    # An array of uint8 holds numbers like any other, where a bytearray or an mmap has no type.
+    is_untyped = data.dtype.char in "BSc" and not (isinstance(data, View) or isinstance(array, np.ndarray | np.generic))
+    if datatype is None:
+        return BYTES_LABEL if is_untyped else label_of(data.dtype)
+    if type_labels.means_bytes(datatype):
+        return BYTES_LABEL
+    if data.size and not is_untyped:
+        type_labels.check_describes(datatype, data.dtype, call)
+    return label_of(np.dtype(datatype.typestr))
+
+
+def _split(spec: Any, call: str, writes: bool) -> tuple[Buffer, Any, Any]:
+    """The whole array, and the counts and displacements that came with it."""
+    refuse_in_recording(call)
+    if spec is MPI.IN_PLACE:
+        raise ValueError(f"{call}: this buffer cannot be IN_PLACE on this rank. Give an array.")
+    if spec is None:
+        raise TypeError(f"{call}: this rank's buffer is None. Give an array, which a receiver too must create first.")
+    if not isinstance(spec, list | tuple):
+        data = _data_of(spec, call, writes)
+        return Buffer.of(data, _label(spec, data, None, call), None, row_code(data)), None, None
+    if not 1 <= len(spec) <= 4:
+        raise ValueError(f"{call}: a buffer is an array, or a list such as [array, count, datatype].")
+    array, *rest = spec
+    datatype = rest.pop() if rest and (len(rest) == 3 or isinstance(rest[-1], MPI.Datatype | str)) else None
+    if isinstance(datatype, str):
+        datatype = MPI.Datatype.fromcode(datatype)
+    if datatype is not None and not datatype.is_predefined:
+        raise TypeError(f"{call}: derived datatypes are not supported. Pass a slice of the array, with any strides.")
+    if (
+        rest
+        and isinstance(rest[0], tuple)
+        and len(rest[0]) == 2
+        and (len(rest) == 1 or (rest[1] is None and len(spec) == 3))
+    ):
+        rest = list(rest[0])
+    counts, displacements = [*rest, None, None][:2]
+    data = _data_of(array, call, writes)
+    return Buffer.of(data, _label(array, data, datatype, call), datatype, row_code(data)), counts, displacements
+
+
+def _split_among_ranks(spec: Any, call: str, writes: bool) -> tuple[Buffer, Any, Any]:
+    whole, counts, displacements = _split(spec, call, writes)
+    if is_column_major(whole.data):
+        role = "receive" if writes else "send"
+        raise column_major(f"{call}: the {role} buffer is column-major, and is to be split among the ranks.")
+    return whole, counts, displacements
+
+
+def _check_fits(whole: Buffer, start: int, size: int, call: str) -> None:
+    if min(start, size) < 0 or (size and start + size > whole.size):
+        raise ValueError(
+            f"{call}: {size // whole.unit} elements from element {start // whole.unit} do not fit in an array of "
+            f"{whole.size // whole.unit}. Check the counts and displacements."
+        )
+
+
+def buffer(spec: Any, call: str, writes: bool = False) -> Buffer:
+    if (label := plain_label(spec, writes)) and current_scope() is None:
+        return _new(Buffer, (spec, 0, spec.nbytes, label, None, row_code(spec)))
+    whole, count, displacement = _split(spec, call, writes)
+    if count is None and displacement is None and whole.given_type is None:
+        return whole
+    start = operator.index(displacement or 0) * whole.unit
+    size = whole.size - start if count is None else operator.index(count) * whole.unit
+    if size % whole.unit:
+        raise ValueError(f"{call}: {size} bytes are no whole number of {whole.datatype.name}. Leave the datatype out.")
+    _check_fits(whole, start, size, call)
+    if 0 < size < whole.size and is_column_major(whole.data):
+        raise column_major(f"{call}: the array is column-major, and the count names only a part of it.")
+    return whole._replace(start=start, size=size)
+
+
+def message(spec: Any, peer: int, call: str, writes: bool = False) -> Buffer:
+    return NO_BUFFER if spec is None and peer == MPI.PROC_NULL else buffer(spec, call, writes)
+
+
+def equal_blocks(spec: Any, ranks: int, call: str, writes: bool = False) -> Blocks:
+    whole, count, displacement = _split_among_ranks(spec, call, writes)
+    start = operator.index(displacement or 0) * whole.unit
+    if count is None:
+        count, left = divmod(elements := (whole.size - start) // whole.unit, ranks)
+        if left:
+            raise ValueError(f"{call}: {elements} elements cannot be shared equally by {ranks} ranks. Use {call}v.")
+    size = operator.index(count) * whole.unit
+    _check_fits(whole, start, size * ranks, call)
+    return Blocks(whole, [start + size * rank for rank in range(ranks)], [size] * ranks)
+
+
+def blocks(spec: Any, ranks: int, call: str, writes: bool = False) -> Blocks:
+    whole, counts, displacements = _split_among_ranks(spec, call, writes)
+    if counts is None:
+        share, left = divmod(whole.size // whole.unit, ranks)
+        counts = [share + (rank < left) for rank in range(ranks)]
+    counts = np.asarray(counts).tolist()
+    sizes = [operator.index(each) * whole.unit for each in (counts if isinstance(counts, list) else [counts] * ranks)]
+    if displacements is None:
+        starts = [0, *itertools.accumulate(sizes)][:-1]
+    else:
+        steps = np.asarray(displacements).tolist()
+        steps = steps if isinstance(steps, list) else [steps * rank for rank in range(ranks)]
+        starts = [operator.index(each) * whole.unit for each in steps]
+    if not len(sizes) == len(starts) == ranks:
+        raise ValueError(f"{call}: give a count and a displacement for each of the {ranks} ranks.")
+    for start, size in zip(starts, sizes, strict=True):
+        _check_fits(whole, start, size, call)
+    return Blocks(whole, [start if size else 0 for start, size in zip(starts, sizes, strict=True)], sizes)

@@ -1,0 +1,1 @@
+"""Point-to-point messages, by the host, IPC, direct and staged paths."""

@@ -1,0 +1,196 @@
+"""Requests, with mpi4py's methods."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from towpath.mpi._core import progress
+from towpath.mpi._core.context import Binding, in_context
+from towpath.mpi._core.library import MPI, Status
+from towpath.mpi._core.spans import is_outermost, timed
+from towpath.mpi._data.memory import Data
+from towpath.runtime.core import events
+from towpath.runtime.core.views import View
+from towpath.runtime.submission.queues import refuse_in_recording
+
+from .ipc import Hold
+
+
+class Posted:
+    """MPI's own requests, and the memory that must outlive them."""
+
+    def __init__(self, requests: list[MPI.Request], memory: Data | None = None, also_kept: object = None) -> None:
+        self.requests, self._kept = requests, (memory, also_kept)
+        if memory is not None or also_kept is not None:
+            progress.in_flight.add(self)
+        if isinstance(memory, View) and memory.engine.gpu:  # `finalize` would free it under MPI.
+            self._hold = Hold(memory.engine, memory.buffer)
+            self._binding = Binding(memory.engine, outlasts_finalize=True)
+
+    def attempt(self) -> bool:
+        return not self.requests or bool(in_context(MPI.Request.Testall, self.requests))
+
+    def finish(self) -> None:
+        for request in self.requests:
+            progress.wait(request)
+
+
+NOTHING = Posted([])
+
+
+class Request:
+    """What a non-blocking call returns. A receive writes its array at `Wait`, or at the `Test` that succeeds.
+
+    `Request()` is a null request, like one that has been waited for.
+    """
+
+    _posted = NOTHING  # for `__del__`, if a subclass fails before it has posted anything
+
+    def __init__(self, posted: Posted | None = None, then: Callable[[], None] | None = None) -> None:
+        self._posted, self._then = posted or NOTHING, then
+        self._active = posted is not None
+
+    def __bool__(self) -> bool:
+        return self._active
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (not self and isinstance(other, Request | MPI.Request) and not other)
+
+    __hash__ = object.__hash__
+
+    def __del__(self) -> None:
+        self.Free()
+
+    def Free(self) -> None:
+        """A send still arrives, and a receive discards its message."""
+        if self._posted.requests:
+            progress.chores[self._posted] = None
+        self._retire()
+
+    def Cancel(self) -> None:
+        """Only a receive can be in time. Wait for it afterwards, and the status says whether it was."""
+
+    def _abandon(self) -> None:
+        """For a message whose other end may never come. Nothing waits for it, even at exit, so its memory stays."""
+        self.Cancel()
+        progress.keep_for_ever(self._posted)
+        self._retire()
+
+    def _retire(self) -> None:
+        self._active, self._posted, self._then = False, NOTHING, None
+
+    def _is_ready(self) -> bool:
+        return self._posted.attempt()
+
+    def _complete(self, status: Status | None) -> None:
+        self._posted.finish()
+        if self._then:
+            self._then()
+        MPI.Request().Wait(status)  # which empties it
+
+    def Wait(self, status: Status | None = None) -> bool:
+        if events.tracer and is_outermost():
+            return timed("Wait", Request.Wait, self, status)
+        refuse_in_recording("Waiting for a message")
+        if not self._active:
+            return MPI.Request().Wait(status)
+        try:
+            self._complete(status)
+        finally:
+            # After Ctrl-C it can be waited for again.
+            if self._is_ready():
+                self._retire()
+        return True
+
+    def Test(self, status: Status | None = None) -> bool:
+        if events.tracer and is_outermost():
+            return timed("Test", Request.Test, self, status)
+        progress.advance()
+        return _is_ready(self) and self.Wait(status)
+
+    def wait(self, status: Status | None = None) -> None:
+        self.Wait(status)
+
+    def test(self, status: Status | None = None) -> tuple[bool, None]:
+        return self.Test(status), None
+
+    def cancel(self) -> None:
+        self.Cancel()
+
+    def free(self) -> None:
+        self.Free()
+
+    @staticmethod
+    def Waitall(requests: Sequence[Request | MPI.Request], statuses: list[Status] | None = None) -> bool:
+        """If one fails, the others are still completed."""
+        if events.tracer and is_outermost():
+            return timed("Waitall", Request.Waitall, requests, statuses)
+        if statuses is not None:
+            statuses.extend(Status() for _ in range(len(requests) - len(statuses)))
+        errors = []
+        for at, request in enumerate(requests):
+            status = None if statuses is None else statuses[at]
+            try:
+                if isinstance(request, Request):
+                    request.Wait(status)
+                else:
+                    progress.wait(request, status)
+            except Exception as error:
+                errors.append(error)
+        if errors:
+            raise errors[0]
+        return True
+
+    @staticmethod
+    def Testall(requests: Sequence[Request | MPI.Request], statuses: list[Status] | None = None) -> bool:
+        if events.tracer and is_outermost():
+            return timed("Testall", Request.Testall, requests, statuses)
+        progress.advance()
+        return all(map(_is_ready, requests)) and Request.Waitall(requests, statuses)
+
+    @staticmethod
+    def Waitany(requests: Sequence[Request | MPI.Request], status: Status | None = None) -> int:
+        """The index of the one that it completed, or `MPI.UNDEFINED` if none was active."""
+        if events.tracer and is_outermost():
+            return timed("Waitany", Request.Waitany, requests, status)
+        _until_one_is_ready(requests)
+        return Request.Testany(requests, status)[0]
+
+    @staticmethod
+    def Testany(requests: Sequence[Request | MPI.Request], status: Status | None = None) -> tuple[int, bool]:
+        if events.tracer and is_outermost():
+            return timed("Testany", Request.Testany, requests, status)
+        progress.advance()
+        for at, request in enumerate(requests):
+            if request and _is_ready(request):
+                return at, Request.Waitall([request], None if status is None else [status])
+        MPI.Request().Wait(None if any(requests) else status)
+        return MPI.UNDEFINED, not any(requests)
+
+    @staticmethod
+    def Waitsome(requests: Sequence[Request | MPI.Request], statuses: list[Status] | None = None) -> list[int] | None:
+        """The indexes of those that it completed, or None if none was active."""
+        if events.tracer and is_outermost():
+            return timed("Waitsome", Request.Waitsome, requests, statuses)
+        _until_one_is_ready(requests)
+        return Request.Testsome(requests, statuses)
+
+    @staticmethod
+    def Testsome(requests: Sequence[Request | MPI.Request], statuses: list[Status] | None = None) -> list[int] | None:
+        if events.tracer and is_outermost():
+            return timed("Testsome", Request.Testsome, requests, statuses)
+        if not any(requests):
+            return None
+        progress.advance()
+        ready = [at for at, request in enumerate(requests) if request and _is_ready(request)]
+        Request.Waitall([requests[at] for at in ready], statuses)
+        return ready
+
+
+def _until_one_is_ready(requests: Sequence[Request | MPI.Request]) -> None:
+    progress.until(lambda: not any(requests) or any(each and _is_ready(each) for each in requests))
+
+
+def _is_ready(request: Any) -> bool:
+    return not request or bool(request._is_ready() if isinstance(request, Request) else in_context(request.Get_status))
