@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike
 from towpath.arrays.core.array import Array
 from towpath.arrays.core.creation import Place, asarray
 from towpath.compiler.ir.types import DType
+from towpath.errors import DeviceError
 from towpath.runtime.core.devices import Device
 from towpath.support.locks import library_lock
 
@@ -274,3 +275,21 @@ class Container:
         is_own = self._grid.size == 1 or self._grid.owner(*np.array(place)) == self._grid.rank
         with self._changing:
             self._block_count += self._grid.total(self._contents.change(place, values) if is_own else 0)
+
+
+def check_together(call: str, **matrices: Any) -> None:
+    """Raises unless they are block matrices on one device, and on the same ranks."""
+    first_name, first = next(iter(matrices.items()))
+    for name, matrix in matrices.items():
+        if not isinstance(matrix, Container):
+            raise TypeError(
+                f"{call}: {name} is a {type(matrix).__name__}, not a BlockMatrix.\n"
+                "Make one with BlockMatrix.from_dense, from_scipy or from_blocks."
+            )
+        if matrix.device != first.device:
+            raise DeviceError(
+                f"{call}: {first_name} is on {first.device} but {name} is on {matrix.device}.\n"
+                f'Move one with {name}.to_device("{first.device}").'
+            )
+        if max(matrix._grid.size, first._grid.size) > 1 and matrix._grid.channel != first._grid.channel:
+            raise ValueError(f"{call}: {first_name} and {name} are not on the same ranks.\nGive both the same comm=.")

@@ -10,9 +10,10 @@ from contextlib import ExitStack, contextmanager
 
 import numpy as np
 
+from ._container import check_together
 from ._distributed.grid import Grid
 from ._distributed.triangles import upper_triangle
-from ._matrix import BlockMatrix, check_together
+from ._matrix import BlockMatrix
 from ._multiply import multiply
 from ._storage import checks
 from ._storage.store import Store

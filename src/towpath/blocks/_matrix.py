@@ -12,9 +12,10 @@ from towpath.arrays.core.array import Array
 from towpath.arrays.core.creation import asarray, empty
 from towpath.errors import DeviceError
 
-from ._container import Container
+from ._container import Container, check_together
 from ._distributed import building, triangles
 from ._distributed.grid import Grid
+from ._multiply import multiply
 from ._storage import checks, dense
 from ._storage.checks import Symmetry
 from ._storage.pattern import shared
@@ -138,8 +139,6 @@ class BlockMatrix(Container):
 
     def __matmul__(self, other: Any) -> Any:
         """With a BlockMatrix, or with a dense vector or matrix, which every rank then gives and gets whole."""
-        from ._multiply import multiply
-
         if isinstance(other, BlockMatrix):
             return multiply(self, other)
         with self._grid.group.together():
@@ -209,24 +208,6 @@ class BlockMatrix(Container):
 
     def _check_square(self, call: str) -> None:
         checks.same_sizes(call, "the block rows", self._rows, "the block columns", self._columns)
-
-
-def check_together(call: str, **matrices: Any) -> None:
-    """That they are block matrices on one device, and on the same ranks."""
-    first_name, first = next(iter(matrices.items()))
-    for name, each in matrices.items():
-        if not isinstance(each, BlockMatrix):
-            raise TypeError(
-                f"{call}: {name} is a {type(each).__name__}, not a BlockMatrix.\n"
-                "Make one with BlockMatrix.from_dense, from_scipy or from_blocks."
-            )
-        if each.device != first.device:
-            raise DeviceError(
-                f"{call}: {first_name} is on {first.device} but {name} is on {each.device}.\n"
-                f'Move one with {name}.to_device("{first.device}").'
-            )
-        if max(each._grid.size, first._grid.size) > 1 and each._grid.channel != first._grid.channel:
-            raise ValueError(f"{call}: {first_name} and {name} are not on the same ranks.\nGive both the same comm=.")
 
 
 def restore_v1(row_sizes: Any, column_sizes: Any, symmetry: Symmetry, *arrays: Array) -> BlockMatrix:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -13,18 +13,20 @@ from towpath.arrays.interop.host import to_numpy
 from towpath.arrays.namespace.mathematics.elementwise import evaluate
 from towpath.compiler.ir.types import DType
 
+from ._container import Container, check_together
 from ._distributed.grid import Grid
 from ._distributed.summa import for_each_panel
-from ._matrix import BlockMatrix, check_together
 from ._product import product
 from ._storage import checks
 from ._storage.store import Store, block_norms, combined, converted, filtered, kept, mirrored
 
+Matrix = TypeVar("Matrix", bound=Container)  # BlockMatrix, whose module imports this one
+
 
 def multiply(
-    A: BlockMatrix,
-    B: BlockMatrix,
-    C: BlockMatrix | None = None,
+    A: Matrix,
+    B: Matrix,
+    C: Matrix | None = None,
     alpha: complex = 1,
     beta: complex = 0,
     filter_eps: float = 0,
@@ -33,7 +35,7 @@ def multiply(
     rows: range | slice | None = None,
     columns: range | slice | None = None,
     inner: range | slice | None = None,
-) -> BlockMatrix:
+) -> Matrix:
     """Sets C to alpha·A·B + beta·C, and returns it. After an error, C is as it was.
 
     A product of two blocks is skipped if |alpha|·‖a‖·‖b‖ < filter_eps / (the blocks in that row of A), and result
@@ -72,7 +74,7 @@ class _Options(NamedTuple):
     dtype: DType
 
 
-def _result(A: BlockMatrix, B: BlockMatrix, C: BlockMatrix | None, given: _Options) -> Store:
+def _result(A: Container, B: Container, C: Container | None, given: _Options) -> Store:
     alpha, beta, eps, retain_sparsity, rows, columns, inner, dtype = given
     grid, symmetry, a = A._grid, None if C is None else C.symmetry, A._whole()
     b, floors = a if B is A else B._whole(), _floors(a, grid, eps / abs(alpha) if alpha else math.inf)
@@ -107,7 +109,7 @@ def _result(A: BlockMatrix, B: BlockMatrix, C: BlockMatrix | None, given: _Optio
 
 
 def _check_result(
-    A: BlockMatrix, B: BlockMatrix, C: BlockMatrix | None, dtype: Any, beta: complex, retain: bool, same_ranges: bool
+    A: Container, B: Container, C: Container | None, dtype: Any, beta: complex, retain: bool, same_ranges: bool
 ) -> None:
     if C is None:
         if beta or retain:

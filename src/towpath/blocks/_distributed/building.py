@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import weakref
 import zlib
 from collections.abc import Iterable
 from typing import Any
@@ -13,8 +14,7 @@ import numpy as np
 from towpath.arrays.core.array import Array
 from towpath.arrays.core.creation import Place, asarray, empty
 from towpath.arrays.core.masked import host_array
-from towpath.blocks._storage import checks, host
-from towpath.blocks._storage import dense as _dense
+from towpath.blocks._storage import checks, dense, host
 from towpath.blocks._storage.checks import Symmetry
 from towpath.blocks._storage.pattern import Axis, Pattern
 from towpath.blocks._storage.store import Store, filtered
@@ -24,6 +24,8 @@ from .grid import Grid, share_of
 from .triangles import upper_triangle
 
 _SMALLEST_NORM = 5e-324  # so that only blocks of zeros are below it
+# A cached Pattern would keep its own key alive, so this holds its other fields.
+_diagonals: weakref.WeakKeyDictionary[Axis, dict[tuple[int, int], Any]] = weakref.WeakKeyDictionary()
 
 
 def axes(row_sizes: Any, column_sizes: Any, device: Place) -> tuple[Axis, Axis]:
@@ -39,12 +41,12 @@ def from_dense(a: Any, rows: Axis, columns: Axis, grid: Grid) -> Store:
     if isinstance(a, np.ndarray):
         checks.element_type(a.dtype, integers_too=True)
     checks.same_shape(a.shape, rows, columns)
-    dense = asarray(a, device=rows.sizes.device)
+    on_device = asarray(a, device=rows.sizes.device)
     own_rows = np.flatnonzero(share_of(np.arange(len(rows)), grid.height) == grid.row)
     own_columns = np.flatnonzero(share_of(np.arange(len(columns)), grid.width) == grid.column)
     pattern = Pattern.from_host(rows, columns, own_rows.repeat(len(own_columns)), np.tile(own_columns, len(own_rows)))
-    dtype = checks.element_type(dense.dtype, integers_too=True)
-    return filtered(_dense.cut_from(dense.astype(dtype, copy=False), pattern), _SMALLEST_NORM)
+    dtype = checks.element_type(on_device.dtype, integers_too=True)
+    return filtered(dense.cut_from(on_device.astype(dtype, copy=False), pattern), _SMALLEST_NORM)
 
 
 def from_scipy(matrix: Any, rows: Axis, columns: Axis, grid: Grid) -> Store:
@@ -91,9 +93,14 @@ def assembled(row_sizes: Any, column_sizes: Any, *arrays: Array) -> Store:
 
 
 def diagonal_pattern(axis: Axis, grid: Grid) -> Pattern:
-    every = np.arange(len(axis))
-    own = every[grid.owner(every, every) == grid.rank]
-    return Pattern.from_host(axis, axis, own, own)
+    """This rank's blocks on the diagonal. Iterations ask at every step, so the arrays are cached on the device."""
+    cached, key = _diagonals.setdefault(axis, {}), (grid.rank, grid.size)
+    if key not in cached:
+        every = np.arange(len(axis))
+        own = every[grid.owner(every, every) == grid.rank]
+        pattern = Pattern.from_host(axis, axis, own, own)
+        cached[key] = pattern.start, pattern.row, pattern.column, pattern.offset, pattern.elements
+    return Pattern(axis, axis, *cached[key])
 
 
 def check_agreement(store: Store, symmetry: Symmetry, grid: Grid) -> None:

@@ -27,8 +27,7 @@ from towpath.mpi._data.memory import (
 from towpath.runtime.core.views import View
 from towpath.runtime.devices.engines import Engine
 
-from . import ipc, replies
-from . import staging as _staging
+from . import ipc, replies, staging
 from .headers import INLINE, Header
 from .requests import NOTHING, Posted, Request
 
@@ -113,11 +112,11 @@ class Sender:
     def _staged(self, run: View, may_block: bool, offer: ipc.Mailbox | None = None) -> Posted:
         paths.note("staged", run.size, self._peer)
         if offer is None and run.size <= INLINE:
-            copy(staging := empty_on_host(run.size, True), run)
-            return self._inline(settled(staging))
+            copy(pinned := empty_on_host(run.size, True), run)
+            return self._inline(settled(pinned))
         mailbox = offer.address if offer else None
-        header = Header(run.size, self._label, self._channel.ticket(), _staging.CHUNK, mailbox=mailbox)
-        chunks = _staging.Outgoing(run)
+        header = Header(run.size, self._label, self._channel.ticket(), staging.CHUNK, mailbox=mailbox)
+        chunks = staging.Outgoing(run)
         with self._offering(header, run.engine, offer) if offer else nullcontext():
             chunks.requests.append(self._post(header.pack(self._rows)))
         chunks.send(self._channel, self._peer, header, may_block)
