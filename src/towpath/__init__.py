@@ -1,7 +1,7 @@
 """Towpath: write a sequential program, run it asynchronously on CPUs and GPUs, get the sequential answer."""
 
 import importlib as _importlib
-import sys as _sys
+import types as _types
 import typing as _typing
 
 from numpy import (
@@ -113,6 +113,7 @@ _CORE = [
     "parallel_reduce",
     "parallel_scan",
     "pinned",
+    "polyfit",
     "profile",
     "random_normal",
     "random_uniform",
@@ -130,26 +131,28 @@ _CORE = [
 ]
 _SUBMODULES = ["blas", "blocks", "fft", "linalg", "random", "sparse"]
 
+# These load at their first use, as most array functions do, which keeps `import towpath` quick.
+_LOADED_LATE = {"Timer": ".profiling", "profile": ".profiling", "polyfit": ".linalg._solvers"}
+
 if _typing.TYPE_CHECKING:
     from .arrays.namespace import *  # noqa: F403
+    from .linalg._solvers import polyfit
     from .profiling import Timer, profile
 
 
 def _load_namespace() -> None:
-    """Most array functions load at the first use of one, which keeps `import towpath` quick."""
-    namespace = _importlib.import_module(".arrays.namespace", __name__)
-    # Its attributes would lack the modules that loaded before Ctrl-C cut an earlier attempt short.
-    modules = [module for name, module in list(_sys.modules.items()) if name.startswith(f"{namespace.__name__}.")]
-    found = {name: getattr(module, name) for module in modules for name in getattr(module, "__all__", ())}
+    names = vars(_importlib.import_module(".arrays.namespace", __name__))
+    public = (name for name in names if not name.startswith("_") or name.startswith("__array"))
+    found = {name: names[name] for name in public if not isinstance(names[name], _types.ModuleType)}
     globals().update(found, __all__=sorted({*_CORE, *_SUBMODULES, *found}))
 
 
 def __getattr__(name: str) -> _typing.Any:
     if name in _SUBMODULES or name == "mpi":  # which is not in __all__, as importing it starts MPI
         return _importlib.import_module(f".{name}", __name__)
-    if name in ("Timer", "profile"):
-        return globals().setdefault(name, getattr(_importlib.import_module(".profiling", __name__), name))
-    if "__all__" not in globals() and (not name.startswith("_") or name == "__all__" or name.startswith("__array")):
+    if name in _LOADED_LATE:
+        return globals().setdefault(name, getattr(_importlib.import_module(_LOADED_LATE[name], __name__), name))
+    if "__all__" not in globals() and (not name.startswith("_") or name.startswith(("__all__", "__array"))):
         _load_namespace()
     if name not in globals():
         advice = f"Use np.{name}, with tp.to_numpy(x) for an array. tp.asarray brings a result back."

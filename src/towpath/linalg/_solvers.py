@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import operator
+import warnings
 from typing import Any
 
 import numpy as np
@@ -9,12 +11,13 @@ from numpy.linalg import LinAlgError
 
 from towpath.arrays.core.array import Array
 from towpath.arrays.core.creation import empty
-from towpath.arrays.core.elementwise import apply, as_arrays, where
+from towpath.arrays.core.elementwise import apply, as_arrays, ramp, where
 from towpath.arrays.interop.delegation import converted, delegate, inexact, real_dtype
 from towpath.arrays.namespace.mathematics.products import conjugated, matmul
 from towpath.arrays.namespace.shapes.manipulation import broadcast_to
 from towpath.arrays.namespace.summaries import reductions
 from towpath.runtime.interop.libraries import Routine
+from towpath.runtime.submission.queues import current_engine
 
 from ._checks import check_matrices, in_double, matrices
 from ._factors import svd
@@ -88,3 +91,23 @@ def lstsq(a: Any, b: Any, rcond: float | None = None) -> tuple[Array, Array, Arr
         residuals = empty(0, s.dtype, device=s.device)
     solution = converted(solution[:, 0] if given.ndim == 1 else solution, dtype)
     return solution, converted(residuals, real), rank, converted(s, real)
+
+
+def polyfit(x: Any, y: Any, deg: int, rcond: float | None = None, *, w: Any = None) -> Any:
+    """The least-squares coefficients, the highest power's first. Each column of `y` is a fit of its own."""
+    x, y, w = (*as_arrays(x, y), None) if w is None else as_arrays(x, y, w)
+    if operator.index(deg) < 0:
+        raise ValueError(f"polyfit: deg is {deg}, but cannot be negative.")
+    if x.ndim != 1 or not x.size or y.ndim > 2 or y.shape[:1] != x.shape or (w is not None and w.shape != x.shape):
+        raise TypeError(f"polyfit takes a 1-d x, and a y and a w for each of its points, not {x.shape} and {y.shape}.")
+    x, column = x.astype(np.result_type(x.dtype, 1.0), copy=False), (slice(None), *(None,) * (y.ndim - 1))
+    powers = x[:, None] ** (deg - ramp((deg + 1,), (1,), current_engine(x.device)))
+    if w is not None:
+        powers, y = powers * w[:, None], y * w[column]
+    norms = apply(np.sqrt, reductions.sum(abs(powers) ** 2, axis=0))  # Columns of one length are better conditioned.
+    rcond = len(x) * float(np.finfo(x.dtype).eps) if rcond is None else rcond
+    scaled, _, rank, _ = lstsq(powers / norms, y, rcond=rcond)
+    if int(rank) <= deg:
+        message = f"polyfit: the points fix only {int(rank)} of {deg + 1} coefficients. Lower deg, or centre x on 0."
+        warnings.warn(message, np.exceptions.RankWarning, 2)
+    return scaled / norms[column]

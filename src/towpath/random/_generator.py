@@ -11,13 +11,13 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import DTypeLike
 
+from towpath.arrays import namespace
 from towpath.arrays.core.access import as_nonscalar
 from towpath.arrays.core.array import Array, as_shape, checked_dtype
 from towpath.arrays.core.creation import Place, Shape, asarray
-from towpath.arrays.core.elementwise import as_result, cast, laid_out
+from towpath.arrays.core.elementwise import apply, as_result, cast, laid_out
 from towpath.arrays.core.masked import host_array
 from towpath.arrays.core.missing import missing
-from towpath.arrays.core.public import xp
 from towpath.arrays.core.requirements import refuse
 from towpath.errors import DeviceError
 from towpath.runtime.devices.engines import Engine
@@ -89,7 +89,7 @@ class Generator:
     ) -> Any:
         shape, device, (low, high) = _parameters(size, device, dtype, low, high)
         width = high - low
-        endless = ~xp.isfinite(width) if isinstance(width, Array) else not math.isfinite(width)
+        endless = ~apply(np.isfinite, width) if isinstance(width, Array) else not math.isfinite(width)
         refuse(endless, "uniform: the range from low to high is not finite.", OverflowError)
         return _drawn(low + width * self.random(shape, dtype, device=device), size)
 
@@ -116,7 +116,7 @@ class Generator:
         device: Place = None,
     ) -> Any:
         exponent = self.normal(mean, sigma, size, dtype=dtype, device=device)
-        return _drawn(xp.exp(exponent), size) if isinstance(exponent, Array) else float(np.exp(exponent))
+        return _drawn(apply(np.exp, exponent), size) if isinstance(exponent, Array) else float(np.exp(exponent))
 
     def exponential(
         self, scale: Any = 1.0, size: Shape | None = None, *, dtype: DTypeLike = np.float64, device: Place = None
@@ -189,14 +189,14 @@ class Generator:
         chosen = chosen.reshape(shape) if isinstance(chosen, Array) else chosen
         if population is None:
             return int(chosen) if size is None else chosen
-        return _drawn(xp.take(population, chosen, axis=axis), size)
+        return _drawn(namespace.take(population, chosen, axis=axis), size)
 
     def permutation(self, x: Any, axis: int = 0, *, device: Place = None) -> Any:
         """A copy of `x` in random order along an axis, or `range(x)` in random order."""
         engine = _engine(device, x)
         population, count = _population(x, axis, engine)
         order = self._order(count, engine)
-        return order if population is None else xp.take(population, order, axis=axis)
+        return order if population is None else namespace.take(population, order, axis=axis)
 
     def shuffle(self, x: Any, axis: int = 0) -> None:
         """Puts an array or a list in random order, in place."""
@@ -235,14 +235,14 @@ class Generator:
         return self._draw().pairs(formula, math.prod(shape), element, engine).reshape(shape)
 
     def _order(self, count: int, engine: Engine) -> Any:
-        return xp.argsort(self._draw().pairs(_stream.bits, count, np.uint64, engine), stable=True)
+        return namespace.argsort(self._draw().pairs(_stream.bits, count, np.uint64, engine), stable=True)
 
     def _weighted(self, p: Array, wanted: int, replace: bool) -> Any:
         if replace:
-            totals = xp.cumsum(p)
-            return xp.searchsorted(totals / totals[-1], self.random(wanted, device=p.device), side="right")
+            totals = namespace.cumsum(p)
+            return namespace.searchsorted(totals / totals[-1], self.random(wanted, device=p.device), side="right")
         # Of exponential clocks with rates p, each is the next to ring with a chance in proportion to its rate.
-        return xp.argsort(self.exponential(size=len(p), device=p.device) / p, stable=True)[:wanted].copy()
+        return namespace.argsort(self.exponential(size=len(p), device=p.device) / p, stable=True)[:wanted].copy()
 
 
 def _drawn(numbers: Any, size: Shape | None) -> Any:

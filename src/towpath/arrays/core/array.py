@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import operator
-import sys
 from collections.abc import Iterator, Sequence
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -26,7 +25,7 @@ from .missing import missing
 from .nesting import nested_instances
 from .operators import Operators
 from .protocols import adoption, cuda_interface, dlpack
-from .public import xp
+from .upper_layers import namespace, selecting, towpath
 
 _DTYPES = {dtype: dtype for dtype in C_NAMES}  # It also turns an alias, such as longlong, into the usual one.
 
@@ -201,7 +200,7 @@ class Array(Operators, Methods):
     def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
         if api_version not in (None, "2021.12", "2022.12", "2023.12", "2024.12", "2025.12"):
             raise ValueError(f"Towpath follows the Array API standard up to 2025.12, not {api_version!r}.")
-        return sys.modules["towpath"]
+        return towpath
 
     def __len__(self) -> int:
         if not self.shape:
@@ -216,9 +215,7 @@ class Array(Operators, Methods):
         keys, view = key if isinstance(key, tuple) else (key,), self._view
         view.engine.check_open()
         if any(map(indexing.is_advanced, keys)):
-            from towpath.arrays.indexing.selecting import gather
-
-            return gather(self, keys)
+            return selecting.gather(self, keys)
         selected = self._viewing(indexing.select(view, keys))
         if selected._view.shape or any(each is Ellipsis for each in keys):
             return selected if view.shape or not self._is_scalar else self._to_view()[key]
@@ -231,9 +228,7 @@ class Array(Operators, Methods):
             raise ValueError(f"This array is read-only.\n{READ_ONLY}")
         keys = key if isinstance(key, tuple) else (key,)
         if any(map(indexing.is_advanced, keys)):
-            from towpath.arrays.indexing.selecting import scatter
-
-            scatter(self, keys, value)
+            selecting.scatter(self, keys, value)
         else:
             self._assign(indexing.select(self._view, keys), value)
 
@@ -264,7 +259,7 @@ class Array(Operators, Methods):
     def reshape(self, *shape: Any, **options: Any) -> Array:
         """A view where the layout allows one, else a copy. It takes NumPy's `order=` and `copy=`."""
         if options:
-            return cast("Array", xp.reshape(self, shape[0] if len(shape) == 1 else shape, **options))
+            return namespace.reshape(self, shape[0] if len(shape) == 1 else shape, **options)
         self._view.engine.check_open()
         final, view = indexing.reshape(self._view, as_shape(shape[0] if len(shape) == 1 else shape))
         if not self.shape and self._is_scalar:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Callable, Iterator
+from types import MethodType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,29 +13,56 @@ from numpy.typing import DTypeLike
 from towpath.runtime.core.views import View
 
 from . import array as arrays
-from .public import xp
+from .upper_layers import dispatch, namespace
 
 if TYPE_CHECKING:
     from .array import Array
 
 
-def forward(name: str) -> Callable[..., Any]:
-    def method(self: Any, *args: Any, **options: Any) -> Any:
-        return getattr(xp, name)(self, *args, **options)
+class _FromNamespace:
+    """A method that is one of the namespace's functions. At its first use it puts that function in its own place."""
 
-    method.__name__, method.__doc__ = name, f"`tp.{name}` of this array."
-    return method
+    def __init__(self, find: Callable[[], Callable[..., Any]]) -> None:
+        self._find = find
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._owner, self._name = owner, name
+
+    def __get__(self, array: object, owner: type | None = None) -> Callable[..., Any]:
+        function = self._find()
+        setattr(self._owner, self._name, function)
+        return function if array is None else MethodType(function, array)
 
 
 class Methods:
     __slots__ = ()
 
-    sum, prod, min, max, any, all = map(forward, ("sum", "prod", "min", "max", "any", "all"))
-    mean, var, std, argmin, argmax = map(forward, ("mean", "var", "std", "argmin", "argmax"))
-    cumsum, cumprod, nonzero, take = map(forward, ("cumsum", "cumprod", "nonzero", "take"))
-    clip, round = map(forward, ("clip", "round"))
-    ravel, squeeze, swapaxes, repeat = map(forward, ("ravel", "squeeze", "swapaxes", "repeat"))
-    dot, diagonal, trace, argsort, searchsorted = map(forward, ("dot", "diagonal", "trace", "argsort", "searchsorted"))
+    all = _FromNamespace(lambda: namespace.all)
+    any = _FromNamespace(lambda: namespace.any)
+    argmax = _FromNamespace(lambda: namespace.argmax)
+    argmin = _FromNamespace(lambda: namespace.argmin)
+    argsort = _FromNamespace(lambda: namespace.argsort)
+    clip = _FromNamespace(lambda: namespace.clip)
+    cumprod = _FromNamespace(lambda: namespace.cumprod)
+    cumsum = _FromNamespace(lambda: namespace.cumsum)
+    diagonal = _FromNamespace(lambda: namespace.diagonal)
+    dot = _FromNamespace(lambda: namespace.dot)
+    max = _FromNamespace(lambda: namespace.max)
+    mean = _FromNamespace(lambda: namespace.mean)
+    min = _FromNamespace(lambda: namespace.min)
+    nonzero = _FromNamespace(lambda: namespace.nonzero)
+    prod = _FromNamespace(lambda: namespace.prod)
+    ravel = _FromNamespace(lambda: namespace.ravel)
+    repeat = _FromNamespace(lambda: namespace.repeat)
+    round = _FromNamespace(lambda: namespace.round)
+    searchsorted = _FromNamespace(lambda: namespace.searchsorted)
+    squeeze = _FromNamespace(lambda: namespace.squeeze)
+    std = _FromNamespace(lambda: namespace.std)
+    sum = _FromNamespace(lambda: namespace.sum)
+    swapaxes = _FromNamespace(lambda: namespace.swapaxes)
+    take = _FromNamespace(lambda: namespace.take)
+    trace = _FromNamespace(lambda: namespace.trace)
+    var = _FromNamespace(lambda: namespace.var)
 
     @property
     def itemsize(self: Any) -> int:
@@ -46,11 +74,11 @@ class Methods:
 
     def transpose(self: Any, *axes: Any) -> Any:
         is_whole = len(axes) == 1 and not isinstance(axes[0], int | np.integer)
-        return xp.transpose(self, axes[0] if is_whole else axes or None)
+        return namespace.transpose(self, axes[0] if is_whole else axes or None)
 
     def conjugate(self: Any, out: Any = None) -> Any:
         """A real array gives itself."""
-        return self if out is None and self.dtype.kind != "c" else xp.conjugate(self, out)
+        return self if out is None and self.dtype.kind != "c" else namespace.conjugate(self, out)
 
     conj = conjugate
 
@@ -67,7 +95,7 @@ class Methods:
     def sort(self: Any, axis: int = -1, *args: Any, **options: Any) -> None:
         """In place."""
         axis = np.lib.array_utils.normalize_axis_index(axis, self.ndim)
-        self[...] = xp.sort(self, axis, *args, **options)
+        self[...] = namespace.sort(self, axis, *args, **options)
 
     def tobytes(self: Any, order: str = "C") -> bytes:
         """Waits, and gives the elements' bytes."""
@@ -90,9 +118,7 @@ class Methods:
         return builtins.round(self.item()) if ndigits is None else self.round(ndigits)
 
     def __array_function__(self: Any, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        from towpath.arrays.numpy_compat.dispatch import array_function
-
-        return array_function(self, function, types, args, kwargs)
+        return dispatch.array_function(self, function, types, args, kwargs)
 
     def __reduce__(self: Any) -> tuple[Any, ...]:
         from .pickling import reduced

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +12,7 @@ from towpath.compiler.fused.recipe import Step
 from . import array as arrays
 from . import elementwise
 from .fusion.graph import attach, defer, node_of
+from .upper_layers import dispatch, namespace
 
 Operator = Callable[[Any, Any], Any]
 
@@ -128,15 +128,13 @@ class Operators:
         return (self.__rfloordiv__(other), self.__rmod__(other)) if _takes(other) else NotImplemented
 
     def __matmul__(self, other: Any) -> Any:
-        return sys.modules["towpath"].matmul(self, other) if _takes(other) else NotImplemented
+        return namespace.matmul(self, other) if _takes(other) else NotImplemented
 
     def __rmatmul__(self, other: Any) -> Any:
-        return sys.modules["towpath"].matmul(other, self) if _takes(other) else NotImplemented
+        return namespace.matmul(other, self) if _takes(other) else NotImplemented
 
-    def __imatmul__(self, other: Any) -> Any:
-        return sys.modules["towpath"].matmul(self, other, out=self) if _takes(other) else NotImplemented
+    def __imatmul__(self: Any, other: Any) -> Any:
+        return namespace.matmul(self, other, out=self) if _takes(other) else NotImplemented
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
-        from towpath.arrays.numpy_compat.ufuncs import dispatch
-
-        return dispatch(ufunc, method, operands, options) if all(map(_takes, operands)) else NotImplemented
+        return dispatch.array_ufunc(ufunc, method, operands, options) if all(map(_takes, operands)) else NotImplemented

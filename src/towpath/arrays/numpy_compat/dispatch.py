@@ -3,34 +3,55 @@
 from __future__ import annotations
 
 import functools
-import importlib
 import inspect
+import math
 import traceback
 import warnings
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+import towpath
+from towpath import fft, linalg
+from towpath.arrays import namespace
+from towpath.arrays.core import elementwise
 from towpath.arrays.core.array import Array
 from towpath.arrays.core.nesting import nested_instances
-from towpath.arrays.core.public import xp
+from towpath.arrays.namespace.mathematics.ufuncs import call, call_method, real_function
 
 Function = Callable[..., Any]
 
-_MODULES = {"numpy": "towpath", "numpy.linalg": "towpath.linalg", "numpy.fft": "towpath.fft"}
+_MODULES = {"numpy": towpath, "numpy.linalg": linalg, "numpy.fft": fft}
 _NEED_NO_VALUES: set[Function] = {np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj}
 _ASK_ABOUT_MEMORY: set[Function] = {np.shares_memory, np.may_share_memory}  # which copies never share
 _WRITE_VALUES_OUT: set[Function] = {
     *(np.save, np.savez, np.savez_compressed, np.savetxt),
     *(np.array2string, np.array_repr, np.array_str),
 }
+_PRODUCTS: dict[np.ufunc, Function] = {np.matmul: namespace.matmul, np.vecdot: namespace.vecdot}
+_SCIPY_UFUNCS: dict[str, Callable[[Any], Any]] = {
+    "erf": lambda x: real_function("erf", x),
+    "erfc": lambda x: real_function("erfc", x),
+    "gamma": lambda x: real_function("gamma", x),
+    "gammaln": lambda x: real_function("lgamma", x),
+    "ndtr": lambda x: 0.5 * real_function("erfc", x * -math.sqrt(0.5)),
+    "expit": lambda x: 1 / (1 + elementwise.apply(np.exp, -1.0 * x)),
+}
 
 
-class HostFallbackWarning(UserWarning):
-    """A NumPy function ran on the host, on copies of its Towpath arrays, because Towpath has none for that call."""
-
-    __module__ = "towpath"
+def array_ufunc(ufunc: np.ufunc, method: str, operands: Sequence[Any], options: dict[str, Any]) -> Any:
+    if method != "__call__":
+        return call_method(ufunc, method, *operands, **options)
+    if "out" in options and len(options["out"]) == 1:
+        options["out"] = options["out"][0]
+    if ufunc in _PRODUCTS:
+        return _PRODUCTS[ufunc](*operands, **options)
+    if ufunc is np.divmod and not options:
+        return namespace.divmod(*operands)
+    if (name := ufunc.__name__) in _SCIPY_UFUNCS and getattr(np, name, None) is not ufunc and set(options) <= {"out"}:
+        return elementwise.into(options.get("out"), _SCIPY_UFUNCS[name](*operands))
+    return call(ufunc, operands, **options)
 
 
 def array_function(x: Array, function: Function, types: Collection[type], args: Any, kwargs: dict[str, Any]) -> Any:
@@ -41,7 +62,7 @@ def array_function(x: Array, function: Function, types: Collection[type], args: 
     if function is np.may_share_memory and any(type(a) is np.ndarray and not a.flags.writeable for a in args[:2]):
         return True  # It may be `np.asarray(x)`. NumPy's `permutation` asks this, to learn whether it may write that.
     if function in _ASK_ABOUT_MEMORY:
-        return xp.shares_memory(*args[:2])
+        return namespace.shares_memory(*args[:2])
     if function in _WRITE_VALUES_OUT:
         return _undispatched(function)(*_replaced(args, Array.__array__), **_replaced(kwargs, Array.__array__))
     ours, obstacle = _ours(function), _obstacle(function, types, args, kwargs)
@@ -64,10 +85,8 @@ def array_function(x: Array, function: Function, types: Collection[type], args: 
 
 @functools.cache
 def _ours(function: Function) -> Function | None:
-    if function.__module__ not in _MODULES:
-        return None
-    module = importlib.import_module(_MODULES[function.__module__])
-    return getattr(module, function.__name__) if function.__name__ in module.__all__ else None
+    module = _MODULES.get(function.__module__)
+    return getattr(module, function.__name__) if module and function.__name__ in module.__all__ else None
 
 
 def _undispatched(function: Function) -> Function:
@@ -103,7 +122,7 @@ def _warn(function: Function, reason: str) -> None:
     warnings.warn(
         f"{function.__module__}.{function.__name__} ran on the host, on a copy of the Towpath data. {reason}\n"
         "To ask for that, and have no warning, pass it tp.to_numpy(x).",
-        HostFallbackWarning,
+        namespace.HostFallbackWarning,
         stacklevel=5,
     )
 

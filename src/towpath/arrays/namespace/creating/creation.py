@@ -18,9 +18,9 @@ from towpath.runtime.devices.engines import Engine
 from towpath.runtime.submission.queues import current_engine
 
 __all__ = [
-    *("array", "asanyarray", "ascontiguousarray", "asfortranarray", "copy", "diag", "eye", "fromfunction"),
-    *("identity", "indices", "meshgrid", "tril", "triu"),
-]
+    "array", "asanyarray", "ascontiguousarray", "asfortranarray", "copy", "diag", "eye", "fromfunction",
+    "identity", "indices", "meshgrid", "tril", "triu",
+]  # fmt: skip
 
 asanyarray = asarray
 

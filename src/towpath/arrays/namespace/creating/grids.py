@@ -9,7 +9,8 @@ import numpy as np
 
 from towpath.arrays.core.creation import asarray
 from towpath.arrays.core.elementwise import as_arrays
-from towpath.arrays.core.public import xp
+from towpath.arrays.namespace.shapes.joining import concat, stack
+from towpath.arrays.namespace.shapes.manipulation import atleast_1d, broadcast_arrays
 
 __all__ = ["c_", "mgrid", "ogrid", "r_"]
 
@@ -31,7 +32,7 @@ def _open_grid(key: Any) -> Any:
 
 
 def _dense_grid(key: Any) -> Any:
-    return xp.stack(xp.broadcast_arrays(*_open_grid(key))) if isinstance(key, tuple) else _open_grid(key)
+    return stack(broadcast_arrays(*_open_grid(key))) if isinstance(key, tuple) else _open_grid(key)
 
 
 def _pieces(key: Any) -> list[Any]:
@@ -42,9 +43,9 @@ def _pieces(key: Any) -> list[Any]:
     arrays = as_arrays(*given)
     weak = (int, float, complex)
     dtype = np.result_type(*(raw if type(raw) in weak else each.dtype for raw, each in zip(given, arrays, strict=True)))
-    return [xp.atleast_1d(each.astype(dtype, copy=False)) for each in arrays]
+    return [atleast_1d(each.astype(dtype, copy=False)) for each in arrays]
 
 
 ogrid, mgrid = _Indexed(_open_grid), _Indexed(_dense_grid)
-r_ = _Indexed(lambda key: xp.concat(_pieces(key)))
-c_ = _Indexed(lambda key: xp.concat([each[:, None] if each.ndim == 1 else each for each in _pieces(key)], axis=-1))
+r_ = _Indexed(lambda key: concat(_pieces(key)))
+c_ = _Indexed(lambda key: concat([each[:, None] if each.ndim == 1 else each for each in _pieces(key)], axis=-1))

@@ -13,8 +13,8 @@ from towpath.arrays.core.array import Array
 from towpath.arrays.core.creation import Place, asarray, checked_layout, empty
 from towpath.arrays.core.elementwise import apply, as_arrays, cast, ramp, where
 from towpath.arrays.core.masked import refuse_masked
+from towpath.arrays.namespace.mathematics.ufuncs import is_number
 from towpath.arrays.namespace.shapes.manipulation import moveaxis
-from towpath.arrays.numpy_compat.ufuncs import is_number
 from towpath.compiler.ir.types import DType
 from towpath.runtime.submission.queues import current_engine
 

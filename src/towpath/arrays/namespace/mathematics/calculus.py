@@ -1,10 +1,8 @@
-"""Working with sampled functions: interpolation, derivatives, integrals, convolution and fits."""
+"""Working with sampled functions: interpolation, derivatives, integrals, convolution and polynomials."""
 
 from __future__ import annotations
 
 import math
-import operator
-import warnings
 from typing import Any
 
 import numpy as np
@@ -12,24 +10,17 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from towpath.arrays.core.array import Array
 from towpath.arrays.core.creation import Place, empty_like, zeros
-from towpath.arrays.core.elementwise import as_arrays, as_result, ramp
-from towpath.arrays.core.public import xp
+from towpath.arrays.core.elementwise import apply, as_arrays, as_result, ramp
+from towpath.arrays.namespace.searching.selection import take, where
+from towpath.arrays.namespace.searching.sorting import argsort, searchsorted
+from towpath.arrays.namespace.shapes.joining import concat
+from towpath.arrays.namespace.shapes.manipulation import moveaxis
+from towpath.arrays.namespace.summaries import reductions
 from towpath.runtime.submission.queues import current_engine
 
 from .products import conjugated
 
-__all__ = [
-    "convolve",
-    "correlate",
-    "gradient",
-    "hamming",
-    "hanning",
-    "interp",
-    "polyfit",
-    "polyval",
-    "sinc",
-    "trapezoid",
-]
+__all__ = ["convolve", "correlate", "gradient", "hamming", "hanning", "interp", "polyval", "sinc", "trapezoid"]
 
 
 def _inexact(x: Array) -> Array:
@@ -54,21 +45,21 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period
 
 def _wrapped(knots: Array, values: Array, period: float) -> tuple[Array, Array]:
     """One period in order, with a knot of each neighbouring period."""
-    order = xp.argsort(knots % period)
-    knots, values = xp.take(knots % period, order), xp.take(values, order)
-    return xp.concat([knots[-1:] - period, knots, knots[:1] + period]), xp.concat([values[-1:], values, values[:1]])
+    order = argsort(knots % period)
+    knots, values = take(knots % period, order), take(values, order)
+    return concat([knots[-1:] - period, knots, knots[:1] + period]), concat([values[-1:], values, values[:1]])
 
 
 def _interpolated(x: Array, knots: Array, values: Array, left: Any, right: Any) -> Any:
-    before = xp.maximum(xp.searchsorted(knots, x, side="right") - 1, 0)
-    after = xp.minimum(before + 1, len(knots) - 1)
-    x0, x1, y0, y1 = xp.take(knots, before), xp.take(knots, after), xp.take(values, before), xp.take(values, after)
+    before = apply(np.maximum, searchsorted(knots, x, side="right") - 1, 0)
+    after = apply(np.minimum, before + 1, len(knots) - 1)
+    x0, x1, y0, y1 = take(knots, before), take(knots, after), take(values, before), take(values, after)
     slope = (y1 - y0) / (x1 - x0)
     onwards = slope * (x - x0) + y0
-    between = xp.where(onwards == onwards, onwards, slope * (x - x1) + y1)  # An infinite end gives NaN from its side.
-    inside = xp.where((x == x0) | (y0 == y1) & (x == x), y0, between)
-    inside = xp.where(x < knots[0, ...], values[0, ...] if left is None else left, inside)
-    return as_result(xp.where(x > knots[-1, ...], values[-1, ...] if right is None else right, inside))
+    between = where(onwards == onwards, onwards, slope * (x - x1) + y1)  # An infinite end gives NaN from its side.
+    inside = where((x == x0) | (y0 == y1) & (x == x), y0, between)
+    inside = where(x < knots[0, ...], values[0, ...] if left is None else left, inside)
+    return as_result(where(x > knots[-1, ...], values[-1, ...] if right is None else right, inside))
 
 
 def gradient(f: Any, *varargs: Any, axis: int | tuple[int, ...] | None = None, edge_order: int = 1) -> Any:
@@ -89,7 +80,7 @@ def _derivative(f: Array, axis: int, spacing: Any, order: int) -> Array:
     if f.shape[axis] <= order:
         raise ValueError(f"gradient needs at least {order + 1} samples along axis {axis}, which has {f.shape[axis]}.")
     result = empty_like(f)
-    y, slope = xp.moveaxis(f, axis, -1), xp.moveaxis(result, axis, -1)
+    y, slope = moveaxis(f, axis, -1), moveaxis(result, axis, -1)
     if np.ndim(spacing):
         x = _inexact(as_arrays(f, spacing)[1])
         if x.shape != (f.shape[axis],):
@@ -98,7 +89,7 @@ def _derivative(f: Array, axis: int, spacing: Any, order: int) -> Array:
         back, on = steps[:-1], steps[1:]
         weighted = _slope_in_middle(y[..., :-2], y[..., 1:-1], y[..., 2:], back, on)
         # With even steps the middle sample has no weight, and so must not count if it is infinite.
-        slope[..., 1:-1] = xp.where(xp.all(back == on), (y[..., 2:] - y[..., :-2]) / (back + on), weighted)
+        slope[..., 1:-1] = where(reductions.all(back == on), (y[..., 2:] - y[..., :-2]) / (back + on), weighted)
         first, second, last_but_one, last = steps[:1], steps[1:2], steps[-2:-1], steps[-1:]
     else:
         slope[..., 1:-1] = (y[..., 2:] - y[..., :-2]) / (2 * spacing)
@@ -130,7 +121,7 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
     if x is not None:
         x = x.reshape(-1, *(1 for _ in rest)) if x.ndim == 1 else x
         dx = x[later] - x[earlier]
-    return xp.sum(dx * (y[later] + y[earlier]) / 2.0, axis=axis)
+    return reductions.sum(dx * (y[later] + y[earlier]) / 2.0, axis=axis)
 
 
 def convolve(a: Any, v: Any, mode: str = "full") -> Any:
@@ -149,7 +140,7 @@ def convolve(a: Any, v: Any, mode: str = "full") -> Any:
     windows = padded._viewing(padded._view.reshaped(shape, (1, 1)))
     # An infinite tap times the padding would be NaN.
     is_sample = abs(2 * (ramp(shape, (1, 1), padded._engine) - before) - (n - 1)) < n
-    return xp.sum(xp.where(is_sample, windows * taps[::-1], dtype.type(0)), axis=1, dtype=dtype)
+    return reductions.sum(where(is_sample, windows * taps[::-1], dtype.type(0)), axis=1, dtype=dtype)
 
 
 def correlate(a: Any, v: Any, mode: str = "valid") -> Any:
@@ -173,27 +164,7 @@ def _raised_cosine(mean: float, length: float, device: Place) -> Any:
     length = float(length)
     count = 0 if length < 1 else math.ceil(length - 0.5)
     offsets = ramp((count,), (2,), current_engine(device)) + (1 - length)
-    return mean + (1 - mean) * xp.cos(math.pi * offsets / (length - 1 or 1))
-
-
-def polyfit(x: Any, y: Any, deg: int, rcond: float | None = None, *, w: Any = None) -> Any:
-    """The least-squares coefficients, the highest power's first. Each column of `y` is a fit of its own."""
-    x, y, w = (*as_arrays(x, y), None) if w is None else as_arrays(x, y, w)
-    if operator.index(deg) < 0:
-        raise ValueError(f"polyfit: deg is {deg}, but cannot be negative.")
-    if x.ndim != 1 or not x.size or y.ndim > 2 or y.shape[:1] != x.shape or (w is not None and w.shape != x.shape):
-        raise TypeError(f"polyfit takes a 1-d x, and a y and a w for each of its points, not {x.shape} and {y.shape}.")
-    x, column = _inexact(x), (slice(None), *(None,) * (y.ndim - 1))
-    powers = x[:, None] ** (deg - ramp((deg + 1,), (1,), x._engine))
-    if w is not None:
-        powers, y = powers * w[:, None], y * w[column]
-    norms = xp.sqrt(xp.sum(abs(powers) ** 2, axis=0))  # Columns of one length are better conditioned.
-    rcond = len(x) * float(np.finfo(x.dtype).eps) if rcond is None else rcond
-    scaled, _, rank, _ = xp.linalg.lstsq(powers / norms, y, rcond=rcond)
-    if int(rank) <= deg:
-        message = f"polyfit: the points fix only {int(rank)} of {deg + 1} coefficients. Lower deg, or centre x on 0."
-        warnings.warn(message, np.exceptions.RankWarning, 2)
-    return scaled / norms[column]
+    return mean + (1 - mean) * apply(np.cos, math.pi * offsets / (length - 1 or 1))
 
 
 def polyval(p: Any, x: Any) -> Any:
@@ -201,7 +172,7 @@ def polyval(p: Any, x: Any) -> Any:
     p, x = as_arrays(p, x)
     if not p.ndim:
         raise TypeError("polyval takes a sequence of coefficients, not one number.")
-    total = xp.where(x, x.dtype.type(0), x.dtype.type(0))  # zeros that take no memory
+    total = where(x, x.dtype.type(0), x.dtype.type(0))  # zeros that take no memory
     for power in range(len(p)):
         total = total * x + p[power, ...]
     return total
@@ -209,4 +180,4 @@ def polyval(p: Any, x: Any) -> Any:
 
 def sinc(x: Any) -> Any:
     angle = math.pi * _inexact(as_arrays(x)[0])
-    return as_result(xp.where(angle == 0, 1, xp.sin(angle) / angle))
+    return as_result(where(angle == 0, 1, apply(np.sin, angle) / angle))

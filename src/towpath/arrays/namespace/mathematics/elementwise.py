@@ -13,19 +13,20 @@ import numpy as np
 from towpath.arrays.core import elementwise, layouts
 from towpath.arrays.core.array import Array
 from towpath.arrays.core.fusion import plan
-from towpath.arrays.numpy_compat import ufuncs
 from towpath.runtime.core.deferred import pending
+
+from . import ufuncs
 
 _UFUNCS = """
     abs absolute acos acosh add arccos arccosh arcsin arcsinh arctan arctan2 arctanh asin asinh atan atan2 atanh
     bitwise_and bitwise_count bitwise_invert bitwise_left_shift bitwise_not bitwise_or bitwise_right_shift bitwise_xor
-    cbrt ceil conj conjugate copysign cos cosh deg2rad degrees divide equal exp exp2 expm1 fabs float_power floor
+    cbrt ceil conj copysign cos cosh deg2rad degrees divide equal exp exp2 expm1 fabs float_power floor
     floor_divide fmax fmin fmod gcd greater greater_equal heaviside hypot invert isfinite isinf isnan lcm ldexp
     left_shift less less_equal log log10 log1p log2 logaddexp logaddexp2 logical_and logical_not logical_or
     logical_xor maximum minimum mod multiply negative nextafter not_equal positive pow power rad2deg radians
     reciprocal remainder right_shift rint sign signbit sin sinh sqrt square subtract tan tanh true_divide trunc spacing
 """.split()
-__all__ = ["angle", "around", "clip", "divmod", "erf", "erfc", "evaluate", "imag", "real", "round"]
+__all__ = ["angle", "around", "clip", "conjugate", "divmod", "erf", "erfc", "evaluate", "imag", "real", "round"]
 
 
 def _function(name: str) -> Callable[..., Any]:
@@ -40,7 +41,7 @@ def _function(name: str) -> Callable[..., Any]:
         return ufuncs.call(ufunc, (x1, x2), out, **options)
 
     def method(kind: str) -> Callable[..., Any]:
-        return lambda *operands, **options: ufuncs.dispatch(ufunc, kind, operands, options)
+        return lambda *operands, **options: ufuncs.call_method(ufunc, kind, *operands, **options)
 
     function: Any = unary if ufunc.nin == 1 else binary
     function.__name__ = function.__qualname__ = name
@@ -52,6 +53,7 @@ def _function(name: str) -> Callable[..., Any]:
 
 globals().update({name: _function(name) for name in _UFUNCS})
 __all__.extend(_UFUNCS)
+conjugate = _function("conjugate")  # written out for type checkers, as `Array.conjugate` calls it
 
 
 def evaluate(*arrays: Array) -> None:

@@ -21,9 +21,9 @@ from towpath.arrays.namespace.summaries import reductions
 from towpath.runtime.interop.libraries import Routine
 
 __all__ = [
-    *("cross", "dot", "inner", "kron", "matmul", "matrix_transpose"),
-    *("outer", "tensordot", "trace", "vdot", "vecdot"),
-]
+    "cross", "dot", "inner", "kron", "matmul", "matrix_transpose",
+    "outer", "tensordot", "trace", "vdot", "vecdot",
+]  # fmt: skip
 
 
 def _multiply_matrices(library: Any, a: Any, b: Any, out: Any) -> None:

@@ -9,8 +9,8 @@ import numpy as np
 
 from towpath.arrays.core.array import Array
 from towpath.arrays.core.creation import full
-from towpath.arrays.core.elementwise import as_arrays, as_result
-from towpath.arrays.core.public import xp
+from towpath.arrays.core.elementwise import apply, as_arrays, as_result
+from towpath.arrays.namespace.summaries import reductions
 
 __all__ = ["allclose", "array_equal", "isclose", "iscomplexobj", "isrealobj", "isscalar", "shares_memory"]
 
@@ -23,14 +23,14 @@ def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool 
     else:
         a, b = (a, *as_arrays(b)) if type(a) in (int, float, complex) else as_arrays(a, b)
         b = b.astype(np.result_type(b.dtype, 1.0), copy=False)
-        finite = xp.isfinite(b)
+        finite = apply(np.isfinite, b)
     close: Array = (abs(a - b) <= atol + rtol * abs(b)) & finite | (a == b)
     return close | (a != a) & (b != b) if equal_nan else close
 
 
 def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
     """A 0-d array, so nothing waits until it is tested."""
-    return xp.all(isclose(a, b, rtol, atol, equal_nan))
+    return reductions.all(isclose(a, b, rtol, atol, equal_nan))
 
 
 def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
@@ -38,7 +38,7 @@ def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
     a, b = as_arrays(a1, a2)
     if a.shape != b.shape:
         return as_result(full((), False, device=a.device))
-    return xp.all((a == b) | (a != a) & (b != b) if equal_nan else a == b)
+    return reductions.all((a == b) | (a != a) & (b != b) if equal_nan else a == b)
 
 
 def isscalar(element: Any) -> bool:

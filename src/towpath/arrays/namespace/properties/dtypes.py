@@ -14,9 +14,9 @@ from towpath.arrays.namespace.shapes.manipulation import like_scalar
 from towpath.compiler.ir.types import DType
 
 __all__ = [
-    *("astype", "bool_", "can_cast", "complexfloating", "dtype", "finfo", "floating", "generic", "iinfo", "inexact"),
-    *("integer", "intp", "isdtype", "issubdtype", "number", "result_type", "signedinteger", "unsignedinteger"),
-]
+    "astype", "bool_", "can_cast", "complexfloating", "dtype", "finfo", "floating", "generic", "iinfo", "inexact",
+    "integer", "intp", "isdtype", "issubdtype", "number", "result_type", "signedinteger", "unsignedinteger",
+]  # fmt: skip
 
 bool_, intp, dtype, isdtype, issubdtype = np.bool_, np.intp, np.dtype, np.isdtype, np.issubdtype
 generic, number, inexact, floating, complexfloating = np.generic, np.number, np.inexact, np.floating, np.complexfloating

@@ -10,7 +10,8 @@ import numpy as np
 from towpath.arrays.core.array import Array
 from towpath.arrays.core.creation import asarray
 from towpath.arrays.core.elementwise import as_arrays, cast, laid_out, ramp
-from towpath.arrays.core.public import xp
+
+from . import selection
 
 __all__ = ["copyto", "fill_diagonal", "select"]
 
@@ -29,7 +30,7 @@ def select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0)
     dtype = np.result_type(*(getattr(each, "dtype", each) for each in choices))
     *choices, chosen = (dtype.type(each) if type(each) in _WEAK else cast(each, dtype) for each in choices)
     for condition, choice in zip(conditions[::-1], choices[::-1], strict=True):
-        chosen = xp.where(condition, choice, chosen)
+        chosen = selection.where(condition, choice, chosen)
     return laid_out(chosen, None)
 
 
@@ -46,7 +47,7 @@ def copyto(
     src = asarray(src, device=dst.device)
     if not np.can_cast(src.dtype, dst.dtype, casting):
         raise TypeError(f"copyto cannot cast {src.dtype} to {dst.dtype} with casting={casting!r}. Use astype first.")
-    dst[...] = src if where is True else xp.where(where, cast(src, dst.dtype), dst)
+    dst[...] = src if where is True else selection.where(where, cast(src, dst.dtype), dst)
 
 
 def fill_diagonal(a: Array, val: Any) -> None:
@@ -61,5 +62,5 @@ def fill_diagonal(a: Array, val: Any) -> None:
         if not val.size:
             return
         if 1 < len(val) != len(diagonal):
-            val = xp.take(val, ramp(diagonal.shape, (1,), a._engine) % len(val))
+            val = selection.take(val, ramp(diagonal.shape, (1,), a._engine) % len(val))
     diagonal[...] = val

@@ -10,20 +10,22 @@ import numpy as np
 from towpath.arrays.core.array import Array, as_shape
 from towpath.arrays.core.creation import Place, Shape, asarray, empty
 from towpath.arrays.core.elementwise import as_arrays
-from towpath.arrays.core.public import xp
 from towpath.arrays.core.requirements import refuse
+from towpath.arrays.namespace.shapes.joining import stack
 from towpath.runtime.core.views import row_major
+
+from .selection import nonzero
 
 __all__ = ["argwhere", "flatnonzero", "ix_", "tril_indices", "triu_indices", "unravel_index"]
 
 
 def flatnonzero(a: Any) -> Any:
-    return xp.nonzero(as_arrays(a)[0].reshape(-1))[0]
+    return nonzero(as_arrays(a)[0].reshape(-1))[0]
 
 
 def argwhere(a: Any) -> Array:
     (a,) = as_arrays(a)
-    return xp.stack(xp.nonzero(a)).T if a.ndim else empty((int(bool(a)), 0), np.int64, device=a.device)
+    return stack(nonzero(a)).T if a.ndim else empty((int(bool(a)), 0), np.int64, device=a.device)
 
 
 def unravel_index(indices: Any, shape: Shape) -> tuple[Array, ...]:

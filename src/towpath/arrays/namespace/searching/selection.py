@@ -12,7 +12,7 @@ from towpath.arrays.core.array import Array
 from towpath.arrays.core.masked import host_array
 from towpath.arrays.indexing import selecting
 from towpath.arrays.namespace._outputs import into_same_shape
-from towpath.arrays.numpy_compat import ufuncs
+from towpath.arrays.namespace.mathematics import ufuncs
 
 __all__ = ["nonzero", "put_along_axis", "take", "take_along_axis", "where"]
 

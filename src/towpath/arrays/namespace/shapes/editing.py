@@ -12,7 +12,10 @@ from towpath.arrays.core.array import Array
 from towpath.arrays.core.creation import asarray, full
 from towpath.arrays.core.elementwise import as_arrays, laid_out
 from towpath.arrays.core.masked import host_array, refuse_masked
-from towpath.arrays.core.public import xp
+from towpath.arrays.namespace.searching.selection import take
+
+from .joining import concat
+from .manipulation import moveaxis
 
 __all__ = ["delete", "insert"]
 
@@ -35,7 +38,7 @@ def delete(arr: Any, obj: Any, axis: int | None = None) -> Any:
     x, axis = _with_axis(arr, axis)
     kept = np.delete(np.arange(x.shape[axis]), obj := _on_host(obj))
     if isinstance(obj, slice) or (np.size(obj) == 1 and np.asarray(obj).dtype != bool):
-        return _in_order_of(x, xp.take(x, kept, axis=axis))
+        return _in_order_of(x, take(x, kept, axis=axis))
     return x[(slice(None),) * axis + (kept,)]
 
 
@@ -47,8 +50,8 @@ def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
     count = places.size
     if count == 1:  # One position takes any number of values.
         values = values.reshape((1,) * (x.ndim - values.ndim) + values.shape)
-        values = values if places.ndim else xp.moveaxis(values, 0, axis)
+        values = values if places.ndim else moveaxis(values, 0, axis)
         count = values.shape[axis]
     order = np.insert(np.arange(length), places if count else [], length + np.arange(count))
     added = full((*x.shape[:axis], count, *x.shape[axis + 1 :]), values, device=x.device)
-    return _in_order_of(x, xp.take(xp.concat([x, added], axis=axis), order, axis=axis))
+    return _in_order_of(x, take(concat([x, added], axis=axis), order, axis=axis))

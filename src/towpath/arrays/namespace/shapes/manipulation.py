@@ -17,10 +17,10 @@ from towpath.arrays.core.elementwise import as_arrays
 from towpath.runtime.core.views import View
 
 __all__ = [
-    *("array_split", "atleast_1d", "atleast_2d", "atleast_3d", "broadcast_arrays", "broadcast_shapes", "broadcast_to"),
-    *("diagonal", "expand_dims", "flip", "fliplr", "flipud", "moveaxis", "permute_dims", "ravel", "reshape", "rot90"),
-    *("split", "squeeze", "swapaxes", "transpose", "unstack"),
-]
+    "array_split", "atleast_1d", "atleast_2d", "atleast_3d", "broadcast_arrays", "broadcast_shapes", "broadcast_to",
+    "diagonal", "expand_dims", "flip", "fliplr", "flipud", "moveaxis", "permute_dims", "ravel", "reshape", "rot90",
+    "split", "squeeze", "swapaxes", "transpose", "unstack",
+]  # fmt: skip
 
 Axes = int | Sequence[int]
 

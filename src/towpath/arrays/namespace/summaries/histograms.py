@@ -9,10 +9,14 @@ import numpy as np
 
 from towpath.arrays.core.array import Array
 from towpath.arrays.core.creation import full, zeros
-from towpath.arrays.core.elementwise import as_arrays, as_result, cast, ramp
-from towpath.arrays.core.public import xp
+from towpath.arrays.core.elementwise import apply, as_arrays, as_result, cast, ramp
 from towpath.arrays.core.requirements import refuse
 from towpath.arrays.indexing.scattering import combine
+from towpath.arrays.namespace.mathematics.elementwise import evaluate
+from towpath.arrays.namespace.searching.selection import take, where
+from towpath.arrays.namespace.searching.sorting import searchsorted
+
+from . import reductions
 
 __all__ = ["bincount", "digitize", "histogram"]
 
@@ -31,7 +35,7 @@ def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Array:
         raise ValueError(f"bincount: minlength is {minlength}, but cannot be negative.")
     if weights is not None and weights.dtype.kind == "c":
         raise TypeError("bincount takes real weights. Count their real and imaginary parts separately.")
-    least, most = (xp.min(x), xp.max(x)) if x.size else (0, -1)
+    least, most = (reductions.min(x), reductions.max(x)) if x.size else (0, -1)
     if int(least) < 0:
         raise ValueError(f"bincount cannot count negative values, and the least here is {int(least)}.")
     weights = None if weights is None else weights.astype(float, copy=False)
@@ -48,7 +52,7 @@ def _counted(bins: Array, count: int, weights: Array | None) -> Array:
         run = 1 if engine.gpu else -(-size // copies)
         bins = bins + ramp(bins.shape, (1,), engine) // run % copies * count
     combine("add", totals.reshape(-1), bins, weights)
-    return xp.sum(totals, axis=0) if copies > 1 else totals[0]
+    return reductions.sum(totals, axis=0) if copies > 1 else totals[0]
 
 
 def histogram(
@@ -68,35 +72,35 @@ def histogram(
         if edges.ndim != 1 or not edges.size:
             raise ValueError(f"histogram: the edges must be 1-d and not empty, but have shape {edges.shape}.")
         refuse(~(edges[:-1] <= edges[1:]), "histogram: the edges must increase, and none can be NaN.")
-        places = xp.minimum(xp.searchsorted(edges, a, side="right"), len(edges) - 1) - 1
+        places = apply(np.minimum, searchsorted(edges, a, side="right"), len(edges) - 1) - 1
     else:
         edges = _even_edges(a, operator.index(bins), range)
         places = _even_places(a.astype(edges.dtype, copy=False), edges)
     count = len(edges) - 1
     # What lies outside goes to one more bin, which is dropped.
-    places = xp.where((a >= edges[:1]) & (a <= edges[-1:]) & (places >= 0), places, count)
+    places = where((a >= edges[:1]) & (a <= edges[-1:]) & (places >= 0), places, count)
     if weights is None:
         totals = _counted(places, count + 1, None)[:count]
     else:
         wide = cast(weights.reshape(-1), np.result_type(weights.dtype, np.float64))
         totals = cast(_counted(places, count + 1, wide)[:count], weights.dtype)
     if density:
-        totals = totals / cast(edges[1:] - edges[:-1], np.dtype(np.float64)) / xp.sum(totals)
+        totals = totals / cast(edges[1:] - edges[:-1], np.dtype(np.float64)) / reductions.sum(totals)
     return totals, edges
 
 
 def _even_edges(a: Array, count: int, limits: Any) -> Array:
     if count < 1:
         raise ValueError(f"histogram: bins is {count}, but must be at least 1.")
-    low, high = limits if limits is not None else (xp.min(a), xp.max(a)) if a.size else (0, 1)
+    low, high = limits if limits is not None else (reductions.min(a), reductions.max(a)) if a.size else (0, 1)
     dtype = np.result_type(a.dtype, *(getattr(each, "dtype", 1.0) for each in (low, high)), 1.0)
     refuse((low > high) | (low - low != 0) | (high - high != 0), "histogram: the range must be finite and increase.")
     low, high = (full((), each, dtype if limits is None else float, device=a.device) for each in (low, high))
-    low, high = xp.where(low == high, low - 0.5, low), xp.where(low == high, high + 0.5, high)
+    low, high = where(low == high, low - 0.5, low), where(low == high, high + 0.5, high)
     steps = ramp((count + 1,), (1,), a._engine)
     offsets = cast(steps, low.dtype) * ((high - low) / count)
-    edges = cast(xp.where(steps == count, high, offsets + low), dtype)
-    xp.evaluate(edges)
+    edges = cast(where(steps == count, high, offsets + low), dtype)
+    evaluate(edges)
     refuse(
         ~(edges[:-1] < edges[1:]), f"histogram: {dtype} cannot cut the range into {count} bins. Give another range=."
     )
@@ -106,8 +110,10 @@ def _even_edges(a: Array, count: int, limits: Any) -> Array:
 def _even_places(a: Array, edges: Array) -> Any:
     """A guess by arithmetic, which rounding can put one bin out, and its correction."""
     last = len(edges) - 2
-    guess = cast(xp.fmin(xp.fmax((a - edges[:1]) / (edges[-1:] - edges[:1]) * (last + 1), 0), last), _INDEX)
-    return xp.minimum(guess - (a < xp.take(edges, guess)) + (a >= xp.take(edges[1:], guess)), last)
+    guess = cast(
+        apply(np.fmin, apply(np.fmax, (a - edges[:1]) / (edges[-1:] - edges[:1]) * (last + 1), 0), last), _INDEX
+    )
+    return apply(np.minimum, guess - (a < take(edges, guess)) + (a >= take(edges[1:], guess)), last)
 
 
 def digitize(x: Any, bins: Any, right: bool = False) -> Any:
@@ -116,7 +122,7 @@ def digitize(x: Any, bins: Any, right: bool = False) -> Any:
         raise TypeError("digitize takes real numbers. Take abs(x) or x.real.")
     if bins.ndim != 1:
         raise ValueError(f"digitize: bins must be 1-d, but has shape {bins.shape}.")
-    falls = xp.any(bins[1:] < bins[:-1])
-    refuse(falls & xp.any(bins[1:] > bins[:-1]), "digitize: bins must either increase or decrease.")
-    places = xp.searchsorted(xp.where(falls, bins[::-1], bins), x, side="left" if right else "right")
-    return as_result(xp.where(falls, len(bins) - places, places))
+    falls = reductions.any(bins[1:] < bins[:-1])
+    refuse(falls & reductions.any(bins[1:] > bins[:-1]), "digitize: bins must either increase or decrease.")
+    places = searchsorted(where(falls, bins[::-1], bins), x, side="left" if right else "right")
+    return as_result(where(falls, len(bins) - places, places))

@@ -10,48 +10,49 @@ from numpy.typing import DTypeLike
 
 from towpath.arrays.core import layouts
 from towpath.arrays.core.array import Array
-from towpath.arrays.core.elementwise import as_arrays, as_result, cast, deferred, into, laid_out, special
-from towpath.arrays.core.public import xp
+from towpath.arrays.core.elementwise import apply, as_arrays, as_result, cast, deferred, into, laid_out, special
 from towpath.arrays.core.requirements import refuse
 from towpath.arrays.namespace._outputs import into_same_shape
+from towpath.arrays.namespace.searching.selection import where
 from towpath.compiler.ir.types import running_dtype
 
+from . import reductions
 from .statistics import Axes
 
 __all__ = [
-    *("nan_to_num", "nanargmax", "nanargmin", "nancumprod", "nancumsum", "nanmax"),
-    *("nanmean", "nanmin", "nanprod", "nanstd", "nansum", "nanvar"),
-]
+    "nan_to_num", "nanargmax", "nanargmin", "nancumprod", "nancumsum", "nanmax",
+    "nanmean", "nanmin", "nanprod", "nanstd", "nansum", "nanvar",
+]  # fmt: skip
 
 Type = DTypeLike | None
 
 
 def _filled(a: Any, value: float) -> Array:
     x: Array = as_arrays(a)[0]
-    return xp.where(xp.isnan(x), value, x) if x.dtype.kind in "fc" else x
+    return where(apply(np.isnan, x), value, x) if x.dtype.kind in "fc" else x
 
 
 def nansum(a: Any, axis: Axes = None, dtype: Type = None, out: Array | None = None, keepdims: bool = False) -> Any:
-    return xp.sum(_filled(a, 0), axis=axis, dtype=dtype, out=out, keepdims=keepdims)
+    return reductions.sum(_filled(a, 0), axis=axis, dtype=dtype, out=out, keepdims=keepdims)
 
 
 def nanprod(a: Any, axis: Axes = None, dtype: Type = None, out: Array | None = None, keepdims: bool = False) -> Any:
-    return xp.prod(_filled(a, 1), axis=axis, dtype=dtype, out=out, keepdims=keepdims)
+    return reductions.prod(_filled(a, 1), axis=axis, dtype=dtype, out=out, keepdims=keepdims)
 
 
 def nancumsum(a: Any, axis: int | None = None, dtype: Type = None, out: Array | None = None) -> Any:
-    return xp.cumsum(_filled(a, 0), axis=axis, dtype=dtype, out=out)
+    return reductions.cumsum(_filled(a, 0), axis=axis, dtype=dtype, out=out)
 
 
 def nancumprod(a: Any, axis: int | None = None, dtype: Type = None, out: Array | None = None) -> Any:
-    return xp.cumprod(_filled(a, 1), axis=axis, dtype=dtype, out=out)
+    return reductions.cumprod(_filled(a, 1), axis=axis, dtype=dtype, out=out)
 
 
 def nanmean(a: Any, axis: Axes = None, dtype: Type = None, out: Array | None = None, keepdims: bool = False) -> Any:
     (a,) = as_arrays(a)
     if a.dtype.kind not in "fc":
-        return xp.mean(a, axis=axis, dtype=dtype, out=out, keepdims=keepdims)
-    return into_same_shape(out, xp.mean(a, axis=axis, dtype=dtype, keepdims=keepdims, where=a == a))
+        return reductions.mean(a, axis=axis, dtype=dtype, out=out, keepdims=keepdims)
+    return into_same_shape(out, reductions.mean(a, axis=axis, dtype=dtype, keepdims=keepdims, where=a == a))
 
 
 def nanvar(
@@ -59,46 +60,46 @@ def nanvar(
 ) -> Any:
     (a,) = as_arrays(a)
     if a.dtype.kind not in "fc":
-        return xp.var(a, axis=axis, dtype=dtype, out=out, ddof=ddof, keepdims=keepdims)
+        return reductions.var(a, axis=axis, dtype=dtype, out=out, ddof=ddof, keepdims=keepdims)
     mean = nanmean(a, axis, dtype, keepdims=True)
-    squares = xp.where(a == a, abs(a - mean) ** 2, 0)
+    squares = where(a == a, abs(a - mean) ** 2, 0)
     element = squares.dtype if dtype is None else np.dtype(dtype)
-    total = xp.sum(squares, axis=axis, dtype=running_dtype(element), keepdims=keepdims)
-    freedom = xp.count_nonzero(a == a, axis=axis, keepdims=keepdims) - ddof
-    return into_same_shape(out, cast(xp.where(freedom > 0, total / freedom, np.nan), element))
+    total = reductions.sum(squares, axis=axis, dtype=running_dtype(element), keepdims=keepdims)
+    freedom = reductions.count_nonzero(a == a, axis=axis, keepdims=keepdims) - ddof
+    return into_same_shape(out, cast(where(freedom > 0, total / freedom, np.nan), element))
 
 
 def nanstd(
     a: Any, axis: Axes = None, dtype: Type = None, out: Array | None = None, ddof: float = 0, keepdims: bool = False
 ) -> Any:
-    return into_same_shape(out, xp.sqrt(nanvar(a, axis, dtype, None, ddof, keepdims)))
+    return into_same_shape(out, apply(np.sqrt, nanvar(a, axis, dtype, None, ddof, keepdims)))
 
 
 def nanmin(a: Any, axis: Axes = None, out: Array | None = None, keepdims: bool = False) -> Any:
-    return into_same_shape(out, _extreme(xp.min, np.inf, as_arrays(a)[0], axis, keepdims))
+    return into_same_shape(out, _extreme(reductions.min, np.inf, as_arrays(a)[0], axis, keepdims))
 
 
 def nanmax(a: Any, axis: Axes = None, out: Array | None = None, keepdims: bool = False) -> Any:
-    return into_same_shape(out, _extreme(xp.max, -np.inf, as_arrays(a)[0], axis, keepdims))
+    return into_same_shape(out, _extreme(reductions.max, -np.inf, as_arrays(a)[0], axis, keepdims))
 
 
 def _extreme(reduce: Callable[..., Array], loser: float, a: Array, axis: Axes, keepdims: bool) -> Array:
     found = reduce(_filled(a, loser), axis=axis, keepdims=keepdims)
-    return xp.where(xp.all(a != a, axis=axis, keepdims=keepdims), np.nan, found) if a.dtype.kind in "fc" else found
+    return where(reductions.all(a != a, axis=axis, keepdims=keepdims), np.nan, found) if a.dtype.kind in "fc" else found
 
 
 def nanargmin(a: Any, axis: int | None = None, out: Array | None = None, *, keepdims: bool = False) -> Any:
-    return xp.argmin(_filled(_with_numbers(a, axis), np.inf), axis=axis, out=out, keepdims=keepdims)
+    return reductions.argmin(_filled(_with_numbers(a, axis), np.inf), axis=axis, out=out, keepdims=keepdims)
 
 
 def nanargmax(a: Any, axis: int | None = None, out: Array | None = None, *, keepdims: bool = False) -> Any:
-    return xp.argmax(_filled(_with_numbers(a, axis), -np.inf), axis=axis, out=out, keepdims=keepdims)
+    return reductions.argmax(_filled(_with_numbers(a, axis), -np.inf), axis=axis, out=out, keepdims=keepdims)
 
 
 def _with_numbers(a: Any, axis: int | None) -> Array:
     x: Array = as_arrays(a)[0]
     if x.dtype.kind in "fc" and x.size:
-        refuse(xp.all(x != x, axis=axis), "A slice holds only NaN, so it has no least or greatest element.")
+        refuse(reductions.all(x != x, axis=axis), "A slice holds only NaN, so it has no least or greatest element.")
     return x
 
 
@@ -112,8 +113,8 @@ def nan_to_num(
     above, below = most if posinf is None else posinf, -most if neginf is None else neginf
 
     def replaced(part: Array) -> Any:
-        finite = xp.where(part == np.inf, above, xp.where(part == -np.inf, below, part))
-        return cast(xp.where(xp.isnan(part), nan, finite), part.dtype)
+        finite = where(part == np.inf, above, where(part == -np.inf, below, part))
+        return cast(where(apply(np.isnan, part), nan, finite), part.dtype)
 
     if given.dtype.kind == "f":
         result = laid_out(replaced(given), layouts.of_copy(*given._strided))

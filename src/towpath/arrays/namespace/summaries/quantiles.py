@@ -10,13 +10,15 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from towpath.arrays.core.array import Array
 from towpath.arrays.core.creation import asarray, full
-from towpath.arrays.core.elementwise import as_arrays, cast, into, laid_out
+from towpath.arrays.core.elementwise import apply, as_arrays, cast, into, laid_out
 from towpath.arrays.core.masked import host_array
-from towpath.arrays.core.public import xp
 from towpath.arrays.core.requirements import refuse
 from towpath.arrays.namespace._outputs import into_same_shape
+from towpath.arrays.namespace.searching.selection import take_along_axis, where
+from towpath.arrays.namespace.searching.sorting import sort
+from towpath.arrays.namespace.shapes.manipulation import permute_dims
 
-from .reductions import reduced_order
+from . import reductions
 from .statistics import Axes
 
 __all__ = ["median", "nanmedian", "nanpercentile", "nanquantile", "percentile", "quantile"]
@@ -66,28 +68,28 @@ def _sorted_rows(a: Array, axis: Axes, keepdims: bool) -> tuple[Array, tuple[int
     length = math.prod(a.shape[each] for each in axes)
     if not length:
         return full((math.prod(shape), 1), np.nan, np.result_type(a.dtype, 1.0), device=a.device), shape
-    return xp.sort(xp.permute_dims(a, others + axes).reshape(math.prod(shape), length), axis=1), shape
+    return sort(permute_dims(a, others + axes).reshape(math.prod(shape), length), axis=1), shape
 
 
 def _last_places(rows: Array, skip_nan: bool) -> Any:
     """A column, of where each row's numbers end."""
     if skip_nan:
-        return xp.maximum(xp.count_nonzero(rows == rows, axis=1, keepdims=True) - 1, 0)
+        return apply(np.maximum, reductions.count_nonzero(rows == rows, axis=1, keepdims=True) - 1, 0)
     return full((len(rows), 1), rows.shape[1] - 1, device=rows.device)
 
 
 def _spoiled_by_nan(results: Array, rows: Array, skip_nan: bool) -> Array:
-    return results if skip_nan or rows.dtype.kind != "f" else xp.where(xp.isnan(rows[:, -1:]), np.nan, results)
+    return results if skip_nan or rows.dtype.kind != "f" else where(apply(np.isnan, rows[:, -1:]), np.nan, results)
 
 
 def _median(a: Any, axis: Axes, keepdims: bool, skip_nan: bool) -> Array:
     (a,) = as_arrays(a)
     rows, shape = _sorted_rows(a, axis, keepdims)
     last, dtype = _last_places(rows, skip_nan), np.result_type(rows.dtype, 1.0)
-    below, above = (cast(xp.take_along_axis(rows, (last + up) // 2, axis=1), dtype) for up in (0, 1))
-    medians = _spoiled_by_nan(xp.where(below == above, below, (below + above) / 2), rows, skip_nan).reshape(shape)
+    below, above = (cast(take_along_axis(rows, (last + up) // 2, axis=1), dtype) for up in (0, 1))
+    medians = _spoiled_by_nan(where(below == above, below, (below + above) / 2), rows, skip_nan).reshape(shape)
     axes = () if axis is None else normalize_axis_tuple(axis, a.ndim)
-    return laid_out(medians, reduced_order(a, axes, shape)) if len(axes) == 1 else medians
+    return laid_out(medians, reductions.reduced_order(a, axes, shape)) if len(axes) == 1 else medians
 
 
 def _quantile(a: Any, q: Any, whole: int, axis: Axes, method: str, keepdims: bool, skip_nan: bool) -> Array:
@@ -104,18 +106,18 @@ def _quantile(a: Any, q: Any, whole: int, axis: Axes, method: str, keepdims: boo
     working = np.result_type(q.dtype, 1.0)  # In float32, 0.3 of 10 is 3. In float64, that same q gives a little more.
     fractions = cast(asarray(q if q.ndim or isinstance(q, Array) else q[()], device=a.device), working)
     last = _last_places(rows, skip_nan)
-    place = cast(last, working) * xp.fmin(xp.fmax(fractions.reshape(-1) / whole, 0), 1)
+    place = cast(last, working) * apply(np.fmin, apply(np.fmax, fractions.reshape(-1) / whole, 0), 1)
 
     def pick(rounded: Array) -> Any:
-        return xp.take_along_axis(rows, xp.minimum(cast(rounded, np.dtype(np.int64)), last), axis=1)
+        return take_along_axis(rows, apply(np.minimum, cast(rounded, np.dtype(np.int64)), last), axis=1)
 
     if method in ("linear", "midpoint"):
         dtype = np.result_type(rows.dtype, 1.0 if is_weak else working)
-        below, above = cast(pick(xp.floor(place)), dtype), cast(pick(xp.ceil(place)), dtype)
-        part = cast(place - xp.floor(place), dtype) if method == "linear" else 0.5
+        below, above = cast(pick(apply(np.floor, place)), dtype), cast(pick(apply(np.ceil, place)), dtype)
+        part = cast(place - apply(np.floor, place), dtype) if method == "linear" else 0.5
         # From the nearer end, which keeps the result between the two.
-        between = xp.where(part < 0.5, below + (above - below) * part, above - (above - below) * (1 - part))
-        results = xp.where(below == above, below, between)
+        between = where(part < 0.5, below + (above - below) * part, above - (above - below) * (1 - part))
+        results = where(below == above, below, between)
     else:
-        results = pick({"lower": xp.floor, "higher": xp.ceil, "nearest": xp.round}[method](place))
+        results = pick(apply({"lower": np.floor, "higher": np.ceil, "nearest": np.rint}[method], place))
     return _spoiled_by_nan(results, rows, skip_nan).T.reshape(q.shape + shape)

@@ -20,9 +20,9 @@ from towpath.compiler.ir.types import DType, Scalar, running_dtype, sum_dtype
 from towpath.runtime.core.views import row_major
 
 __all__ = [
-    *("all", "any", "argmax", "argmin", "count_nonzero", "cumprod", "cumsum", "cumulative_prod", "cumulative_sum"),
-    *("max", "mean", "min", "prod", "std", "sum", "var"),
-]
+    "all", "any", "argmax", "argmin", "count_nonzero", "cumprod", "cumsum", "cumulative_prod", "cumulative_sum",
+    "max", "mean", "min", "prod", "std", "sum", "var",
+]  # fmt: skip
 
 _IDENTITIES = {"sum": 0, "prod": 1, "any": False, "all": True}
 _MANY_TERMS = 16

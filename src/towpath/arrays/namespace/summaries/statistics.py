@@ -10,12 +10,16 @@ from numpy.typing import DTypeLike
 
 from towpath.arrays.core.array import Array
 from towpath.arrays.core.creation import full
-from towpath.arrays.core.elementwise import as_arrays, as_result, cast
-from towpath.arrays.core.public import xp
+from towpath.arrays.core.elementwise import apply, as_arrays, as_result, cast
 from towpath.arrays.core.requirements import refuse
 from towpath.arrays.namespace._outputs import into_same_shape
+from towpath.arrays.namespace.mathematics.elementwise import clip
 from towpath.arrays.namespace.mathematics.products import conjugated
+from towpath.arrays.namespace.shapes.joining import concat
+from towpath.arrays.namespace.shapes.manipulation import permute_dims
 from towpath.compiler.ir.types import running_dtype
+
+from . import reductions
 
 __all__ = ["amax", "amin", "average", "corrcoef", "cov", "ptp"]
 
@@ -23,11 +27,11 @@ Axes = int | tuple[int, ...] | None
 
 
 def amin(a: Any, axis: Axes = None, out: Array | None = None, keepdims: bool = False) -> Any:
-    return xp.min(a, axis=axis, out=out, keepdims=keepdims)
+    return reductions.min(a, axis=axis, out=out, keepdims=keepdims)
 
 
 def amax(a: Any, axis: Axes = None, out: Array | None = None, keepdims: bool = False) -> Any:
-    return xp.max(a, axis=axis, out=out, keepdims=keepdims)
+    return reductions.max(a, axis=axis, out=out, keepdims=keepdims)
 
 
 def ptp(a: Any, axis: Axes = None, out: Array | None = None, keepdims: bool = False) -> Any:
@@ -38,7 +42,7 @@ def ptp(a: Any, axis: Axes = None, out: Array | None = None, keepdims: bool = Fa
 def average(a: Any, axis: Axes = None, weights: Any = None, returned: bool = False, *, keepdims: bool = False) -> Any:
     if weights is None:
         (a,) = as_arrays(a)
-        mean = xp.mean(a, axis=axis, keepdims=keepdims)
+        mean = reductions.mean(a, axis=axis, keepdims=keepdims)
         return (
             (mean, as_result(full(mean.shape, a.size / mean.size, mean.dtype, device=a.device))) if returned else mean
         )
@@ -52,12 +56,12 @@ def average(a: Any, axis: Axes = None, weights: Any = None, returned: bool = Fal
                 f"average: the weights have shape {weights.shape}, but along {axis} the array has {needed}."
             )
         spread = [extent if each in axes else 1 for each, extent in enumerate(a.shape)]
-        weights = xp.permute_dims(weights, tuple(np.argsort(axes).tolist())).reshape(spread)
+        weights = permute_dims(weights, tuple(np.argsort(axes).tolist())).reshape(spread)
     dtype = np.result_type(a.dtype, weights.dtype, *([np.float64] if a.dtype.kind in "biu" else []))
-    total = xp.sum(cast(weights, dtype), axis=axis, dtype=running_dtype(dtype), keepdims=keepdims)
+    total = reductions.sum(cast(weights, dtype), axis=axis, dtype=running_dtype(dtype), keepdims=keepdims)
     refuse(total == 0, "average: the weights add up to zero.", ZeroDivisionError)
     terms = cast(a, dtype) * cast(weights, dtype)
-    mean = (xp.sum(terms, axis=axis, dtype=total.dtype, keepdims=keepdims) / total).astype(dtype, copy=False)
+    mean = (reductions.sum(terms, axis=axis, dtype=total.dtype, keepdims=keepdims) / total).astype(dtype, copy=False)
     return (mean, as_result(full(mean.shape, total, dtype, device=a.device))) if returned else mean
 
 
@@ -75,9 +79,9 @@ def cov(
         raise ValueError("cov takes arrays of one or two dimensions.")
     element = np.result_type(*(each.dtype for each in parts), np.float64) if dtype is None else np.dtype(dtype)
     rows = [cast(each.reshape(1, -1) if each.ndim < 2 else each if rowvar else each.T, element) for each in parts]
-    data = rows[0] if y is None else xp.concat(rows)
+    data = rows[0] if y is None else concat(rows)
     freedom = max(data.shape[1] - (int(not bias) if ddof is None else ddof), 0)
-    data = data - xp.mean(data, axis=1, keepdims=True)
+    data = data - reductions.mean(data, axis=1, keepdims=True)
     products: Array = data @ conjugated(data).T / freedom
     return products.reshape(()) if len(data) == 1 else products
 
@@ -86,7 +90,7 @@ def corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: DTypeLike | N
     c: Any = cov(x, y, rowvar, dtype=dtype)
     if not c.ndim:
         return c / c
-    deviations = xp.sqrt(c.reshape(-1)[:: len(c) + 1].real)
+    deviations = apply(np.sqrt, c.reshape(-1)[:: len(c) + 1].real)
     c = c / deviations[:, None] / deviations
     # Rounding can take a coefficient past 1.
-    return xp.clip(c.real, -1, 1) + 1j * xp.clip(c.imag, -1, 1) if c.dtype.kind == "c" else xp.clip(c, -1, 1)
+    return clip(c.real, -1, 1) + 1j * clip(c.imag, -1, 1) if c.dtype.kind == "c" else clip(c, -1, 1)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,10 +14,18 @@ from towpath.arrays.core.creation import asarray
 from towpath.arrays.core.fusion import folding
 from towpath.arrays.core.fusion.graph import node_of
 from towpath.arrays.indexing import scattering
+from towpath.arrays.namespace.summaries import reductions
 
-_REDUCTIONS = {"add": "sum", "multiply": "prod", "minimum": "min", "maximum": "max"}
-_REDUCTIONS |= {"logical_or": "any", "logical_and": "all"}
-_ACCUMULATIONS = {"add": "cumsum", "multiply": "cumprod"}
+_Functions = dict[np.ufunc, Callable[..., Any]]
+_REDUCTIONS: _Functions = {
+    np.add: reductions.sum,
+    np.multiply: reductions.prod,
+    np.minimum: reductions.min,
+    np.maximum: reductions.max,
+    np.logical_or: reductions.any,
+    np.logical_and: reductions.all,
+}
+_ACCUMULATIONS: _Functions = {np.add: reductions.cumsum, np.multiply: reductions.cumprod}
 
 
 def is_number(value: Any) -> bool:
@@ -75,16 +81,6 @@ def real_function(name: str, x: Any) -> Any:
     return elementwise.deferred(elementwise.special(name, (dtype,), dtype, x))
 
 
-_SCIPY: dict[str, Callable[[Any], Any]] = {
-    "erf": lambda x: real_function("erf", x),
-    "erfc": lambda x: real_function("erfc", x),
-    "gamma": lambda x: real_function("gamma", x),
-    "gammaln": lambda x: real_function("lgamma", x),
-    "ndtr": lambda x: 0.5 * real_function("erfc", x * -math.sqrt(0.5)),
-    "expit": lambda x: 1 / (1 + elementwise.apply(np.exp, -1.0 * x)),
-}
-
-
 def _running_extreme(op: str, x: Any, axis: int = 0, out: Any = None) -> Any:
     (x,) = elementwise.as_arrays(x)
     if x.dtype.kind == "c":
@@ -97,26 +93,19 @@ def _running_extreme(op: str, x: Any, axis: int = 0, out: Any = None) -> Any:
     return elementwise.into(out, Array(extremes))
 
 
-def dispatch(ufunc: np.ufunc, method: str, operands: Sequence[Any], options: dict[str, Any]) -> Any:
-    """`__array_ufunc__`."""
-    name, namespace = ufunc.__name__, sys.modules["towpath"]
-    if "out" in options and len(options["out"]) == 1:
-        options["out"] = options["out"][0]
-    if method == "__call__":
-        if ufunc.signature:
-            return getattr(namespace, name)(*operands, **options)
-        if ufunc is np.divmod and not options:
-            return call(np.floor_divide, operands), call(np.remainder, operands)
-        if getattr(np, name, None) is not ufunc and name in _SCIPY and set(options) <= {"out"}:
-            return elementwise.into(options.get("out"), _SCIPY[name](*operands))
-        return call(ufunc, operands, **options)
+def call_method(ufunc: np.ufunc, method: str, /, *operands: Any, **options: Any) -> Any:
+    """A ufunc's `reduce`, `accumulate`, `outer` or `at`."""
+    if isinstance(out := options.get("out"), tuple) and len(out) == 1:
+        options["out"] = out[0]
     if method == "at":
         return scattering.at(ufunc, *operands)
-    if method == "accumulate" and name in ("minimum", "maximum"):
-        return _running_extreme(_REDUCTIONS[name], *operands, **options)
+    if method == "accumulate" and ufunc in (np.minimum, np.maximum):
+        return _running_extreme(_REDUCTIONS[ufunc].__name__, *operands, **options)
     if method == "outer":
         first, second = elementwise.as_arrays(*operands)
         return call(ufunc, (first.reshape(first.shape + (1,) * second.ndim), second), **options)
-    if ours := {"reduce": _REDUCTIONS, "accumulate": _ACCUMULATIONS}.get(method, {}).get(name):
-        return getattr(namespace, ours)(*operands, **({"axis": 0} if len(operands) == 1 else {}) | options)
-    raise TypeError(f"{name}.{method} is not available for Towpath arrays. Write a kernel, or use tp.to_numpy(x).")
+    if function := {"reduce": _REDUCTIONS, "accumulate": _ACCUMULATIONS}.get(method, {}).get(ufunc):
+        return function(*operands, **({"axis": 0} if len(operands) == 1 else {}) | options)
+    raise TypeError(
+        f"{ufunc.__name__}.{method} is not available for Towpath arrays. Write a kernel, or use tp.to_numpy(x)."
+    )

@@ -1,0 +1,36 @@
+"""The modules above `core` that `Array`'s methods call: its only upward imports, each listed in pyproject.toml.
+
+They import `Array` themselves, and `import towpath` is quicker without them, so each loads at its first use.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+import towpath
+
+__all__ = ["dispatch", "namespace", "selecting", "towpath"]
+
+
+class _LazyModule:
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __getattr__(self, attribute: str) -> Any:
+        """Runs once for each attribute, which is an ordinary one from then on."""
+        if attribute.startswith("_"):  # Tools that probe for special names must not cause the import.
+            raise AttributeError(attribute)
+        value = getattr(importlib.import_module(self._name), attribute)
+        setattr(self, attribute, value)
+        return value
+
+
+if TYPE_CHECKING:
+    from towpath.arrays import namespace
+    from towpath.arrays.indexing import selecting
+    from towpath.arrays.numpy_compat import dispatch
+else:
+    namespace = _LazyModule("towpath.arrays.namespace")
+    selecting = _LazyModule("towpath.arrays.indexing.selecting")
+    dispatch = _LazyModule("towpath.arrays.numpy_compat.dispatch")
