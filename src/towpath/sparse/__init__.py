@@ -2,5 +2,6 @@
 
 from ._cg import SolveInfo, cg
 from ._matrix.csr import CsrMatrix, _restore_v1, csr  # noqa: F401 (pickles name it)
+from ._preconditioners import Preconditioner, ilu
 
-__all__ = ["CsrMatrix", "SolveInfo", "cg", "csr"]
+__all__ = ["CsrMatrix", "Preconditioner", "SolveInfo", "cg", "csr", "ilu"]
