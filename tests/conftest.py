@@ -46,7 +46,7 @@ def _cuda_code_is_compiled():
     load = sim.SimulatedDriver.load
 
     def load_and_compile(self, kernel, source, device):
-        text = sources.gpu_source(kernel)
+        text = sources.gpu_source(kernel, device.target)
         cache.fetch([text, *CHECKING], ".cubin", lambda: nvrtc._compile(text, CHECKING))
         return load(self, kernel, source, device)
 

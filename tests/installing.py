@@ -42,9 +42,9 @@ driver, cubins = sim.driver(), []
 load = driver.load
 
 
-def compile_too(kernel, *rest):
-    cubins.append(nvrtc.cubin(targets.gpu_source(kernel), architecture))
-    return load(kernel, *rest)
+def compile_too(kernel, source, device):
+    cubins.append(nvrtc.cubin(targets.gpu_source(kernel, device.target), architecture))
+    return load(kernel, source, device)
 
 
 driver.load = compile_too

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import pytest
 
 import towpath as tp
+from towpath.runtime.core.devices import gpus, target_of
 
 from .runtime.core.devices import Device
 
@@ -32,7 +33,11 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if "towpath_device" not in metafunc.fixturenames or _chooses_its_devices(metafunc):
         return
     seeds = range(metafunc.config.getoption("towpath_seeds"))
-    runs = [(each, seed) for each in _devices(metafunc.config) for seed in (seeds if each.kind == "sim" else [None])]
+    runs = [
+        (each, seed)
+        for each in _devices(metafunc.config)
+        for seed in (seeds if target_of(each).is_simulated else [None])
+    ]
     labels = [str(each) if seed is None else f"{each}-seed{seed}" for each, seed in runs]
     metafunc.parametrize("towpath_device", runs, ids=labels, indirect=True)
 
@@ -40,7 +45,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 def _devices(config: pytest.Config) -> list[Device]:
     if chosen := config.getoption("towpath_devices"):
         return [tp.device(each) for each in chosen.split(",")]
-    return [tp.device("cpu"), tp.device("sim"), *(each for each in tp.devices() if each.kind == "cuda")]
+    return [tp.device("cpu"), tp.device("sim"), *gpus()]
 
 
 def _chooses_its_devices(metafunc: pytest.Metafunc) -> bool:

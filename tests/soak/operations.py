@@ -8,8 +8,8 @@ import numpy as np
 
 import towpath as tp
 from towpath import blas, blocks
-from towpath.backends.gpu.driver import Copy
-from towpath.runtime.core.devices import driver_for
+from towpath.backends.contract import Copy
+from towpath.backends.registry import driver_for
 
 PRIME = 1021
 EDGE = 8

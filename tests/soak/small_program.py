@@ -9,9 +9,9 @@ from soak.operations import PRIME, SIZE, mix, term
 
 import towpath as tp
 from towpath import blas, blocks
-from towpath.backends.gpu.driver import Copy
+from towpath.backends.contract import Copy
+from towpath.backends.registry import driver_for
 from towpath.runtime.core import state
-from towpath.runtime.core.devices import driver_for
 from towpath.runtime.devices import lifecycle
 from towpath.runtime.submission import queues
 

@@ -56,7 +56,7 @@ def assert_same(found, expected, dtype=None):
 @contextlib.contextmanager
 def small_batches(limit):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(terms.BATCH_LIMITS, tp.device().kind, limit)
+        patch.setattr(terms, "batch_limit", lambda engine: limit)
         yield
 
 

@@ -13,7 +13,7 @@ import pytest
 
 import towpath as tp
 from towpath.backends import sim
-from towpath.backends.gpu.driver import Copy
+from towpath.backends.contract import Copy
 from towpath.runtime.core import neighbours
 
 SIZE = 8

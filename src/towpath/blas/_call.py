@@ -40,7 +40,11 @@ class Call:
             raise TypeError(f"{name}: progress is {progress!r}. Give True for a bar, or a function of the part done.")
         self._limit = _checks.limit(name, memory_limit)
         self.dtype = _checks.working_dtype(name, [self._a, self._b], self._out, [self._alpha, self._beta])
-        on_gpus = [each.engine for each in (self._out, self._a, self._b) if isinstance(each, View) and each.engine.gpu]
+        on_gpus = [
+            each.engine
+            for each in (self._out, self._a, self._b)
+            if isinstance(each, View) and each.engine.target.is_gpu
+        ]
         if devices is None:
             self._engines = on_gpus[:1] or [current_engine()]
         else:
@@ -89,7 +93,7 @@ class Call:
 
     def _matrix(self, data: Data) -> Matrix:
         matrix = Matrix.of(data)
-        if isinstance(data, View) or self._engines[0].gpu or not data.size:
+        if isinstance(data, View) or self._engines[0].target.is_gpu or not data.size:
             return matrix
         # The CPU's BLAS can work on NumPy's memory itself.
         usable = data.dtype == self.dtype and data.flags.aligned and matrix.storage.has_pitch
@@ -110,7 +114,9 @@ class Call:
 
     def _new_result(self, shape: tuple[int, ...], zeroed: bool) -> Data:
         views = [each for each in (self._a, self._b) if isinstance(each, View)]
-        homes = sorted((each.engine for each in views if not each.block.pinnable), key=lambda each: not each.gpu)
+        homes = sorted(
+            (each.engine for each in views if not each.block.pinnable), key=lambda each: not each.target.is_gpu
+        )
         if not homes and len(views) < 2:
             self._result = array = np.zeros(shape, self.dtype) if zeroed else np.empty(shape, self.dtype)
             return array

@@ -39,7 +39,7 @@ def execute(
         prepare_for_blas(engine)
     workers = [Worker(engine, problem, dtype) for engine in engines]
     first, *others = workers
-    if first.engine.gpu and not (others or first.copies) and (limit is None or not first.scratch_slots):
+    if first.engine.target.is_gpu and not (others or first.copies) and (limit is None or not first.scratch_slots):
         with contextlib.suppress(NoRoomToTurn):  # a whole operand, where there may be room for a tile
             return _run(name, problem, dtype, workers, _tiling.one_tile(problem), [math.inf], limit, report)
         workers = [Worker(first.engine, problem, dtype)]
@@ -88,10 +88,10 @@ def _choose_tiles(
 
 
 def _room(engine: Engine, limit: int | None) -> float:
-    if engine.gpu is None:
+    if not engine.target.is_gpu:
         return _ROOM_ON_THE_HOST if limit is None else limit
     pool = engine.pools[0]
-    free = while_open(engine, engine.gpu.free_memory) + pool.usage()[1]
+    free = while_open(engine, engine.free_memory) + pool.usage()[1]
     return min(free * _SHARE_OF_FREE_MEMORY, pool.room(), math.inf if limit is None else limit)
 
 
@@ -126,13 +126,8 @@ def _run_and_report(turns: Iterator[Worker], workers: list[Worker], report: Repo
 
 def _order_caller_after(name: str, problem: Product, workers: list[Worker]) -> None:
     """Waiting for the current queue, or for that of the result's device, covers the other devices' shares too."""
-    out, gpu, scope = problem.out.storage.data, workers[0].engine.gpu, current_scope()
-    if gpu and isinstance(out, View):
+    out, first, scope = problem.out.storage.data, workers[0].engine, current_scope()
+    if first.target.is_gpu and isinstance(out, View):
         for engine in {out.engine, queue_engine(scope.queue) if scope and scope.queue else open_default_engine()}:
-            if (
-                engine
-                and engine.gpu
-                and engine.gpu.driver is gpu.driver
-                and [engine] != [each.engine for each in workers]
-            ):
+            if engine and engine.shares_driver(first) and [engine] != [each.engine for each in workers]:
                 stand_in(current_queue(engine), f"end of {name}", (out,), ())

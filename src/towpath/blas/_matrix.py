@@ -5,7 +5,6 @@ from __future__ import annotations
 import enum
 from typing import NamedTuple
 
-from towpath.backends.cpu.host_blas import LARGEST_PITCH
 from towpath.compiler.ir.types import DType
 from towpath.runtime.core.views import View
 from towpath.runtime.devices.engines import Engine
@@ -48,14 +47,14 @@ class Storage:
         data = self.data
         if not isinstance(data, View):
             return Route.STAGED
-        as_it_is, own, theirs = self.has_pitch and data.dtype == dtype, engine.gpu, data.engine.gpu
-        if as_it_is and data.engine is engine and (engine.device.kind == "cuda" or data.strides[1] <= LARGEST_PITCH):
+        as_it_is = self.has_pitch and data.dtype == dtype
+        if as_it_is and data.engine is engine and data.strides[1] <= engine.target.largest_blas_pitch:
             return Route.IN_PLACE
-        if theirs:
-            if own is theirs:
+        if data.engine.target.is_gpu:
+            if data.engine is engine:
                 return Route.ASSIGNED
-            return Route.PITCHED if as_it_is and own and own.driver is theirs.driver else Route.RELAYED
-        if own and pin(data, engine):
+            return Route.PITCHED if as_it_is and engine.shares_driver(data.engine) else Route.RELAYED
+        if engine.target.is_gpu and pin(data, engine):
             return Route.PITCHED if as_it_is else Route.ASSIGNED
         return Route.STAGED
 

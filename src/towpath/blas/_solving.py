@@ -10,7 +10,7 @@ import functools
 import itertools
 from collections.abc import Generator
 
-from towpath.backends.cuda.cublas import WORKSPACE_BYTES
+from towpath.backends.contract import BLAS_WORKSPACE_BYTES
 from towpath.runtime.core.devices import Device
 from towpath.runtime.core.lanes import Lane
 from towpath.runtime.core.views import View
@@ -29,10 +29,10 @@ class SolvingQueues:
     def __init__(self, own: Queue, rows: int, room: float, least_for_tiles: int) -> None:
         """`rows` is the sum over all the solves. The other two are in bytes."""
         spare = min(room * _SHARE_OF_ROOM, room - least_for_tiles)
-        wanted = min((rows - 1) // _ROWS_A_QUEUE, _MOST_EXTRA_QUEUES, spare / WORKSPACE_BYTES)
+        wanted = min((rows - 1) // _ROWS_A_QUEUE, _MOST_EXTRA_QUEUES, spare / BLAS_WORKSPACE_BYTES)
         lane = queue_lane(own)
         extra = [_extra_queue(own.device, lane, at) for at in range(int(wanted))] if lane else []
-        self.bytes = len(extra) * WORKSPACE_BYTES
+        self.bytes = len(extra) * BLAS_WORKSPACE_BYTES
         self._own, self._turns = own, itertools.cycle([own, *extra])
 
     @sure_block

@@ -81,7 +81,7 @@ class Staging:
         self._downloads: deque[tuple[View, View, HostMatrix]] = deque()  # a buffer, its matrix, where that goes
 
     def upload(self, destination: View, source: HostMatrix) -> None:
-        if self._engine.gpu is None:
+        if not self._engine.target.is_gpu:
             return self._fill(destination, source)
         buffer = self._uploads.popleft() if len(self._uploads) == _UPLOAD_BUFFERS else self._new_buffer(destination)
         self._uploads.append(buffer)
@@ -90,7 +90,7 @@ class Staging:
 
     def download(self, destination: HostMatrix, source: View) -> None:
         """The values are there after `finish` at the latest."""
-        if self._engine.gpu is None:
+        if not self._engine.target.is_gpu:
             return self._empty(source, destination)
         buffer = self._deliver() if len(self._downloads) == _DOWNLOAD_BUFFERS else self._new_buffer(source)
         copy_matrix(self._engine, staged := packed(buffer, source.shape), source)

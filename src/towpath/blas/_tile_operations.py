@@ -5,15 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from towpath.backends.blas_call import BlasCall, ColumnMajor
+from towpath.backends.contract import Direction, PitchedCopy
 from towpath.backends.cpu import host_blas
-from towpath.backends.gpu.driver import Direction, PitchedCopy
 from towpath.runtime.core.claims import while_open
 from towpath.runtime.core.views import View
 from towpath.runtime.devices.engines import Engine
 from towpath.runtime.interop.foreign import LibraryWork
 from towpath.runtime.submission.queues import current_lane, current_queue
-from towpath.runtime.submission.submit import Operation, submit
-from towpath.runtime.submission.transfers import connect, on_host
+from towpath.runtime.submission.transfers import copy_pitched, on_host
 
 
 def _column_major(view: View) -> ColumnMajor:
@@ -23,21 +22,11 @@ def _column_major(view: View) -> ColumnMajor:
 
 def copy_matrix(engine: Engine, destination: View, source: View) -> None:
     """One is on the engine's GPU. The other is pinned for it, or on a GPU of the same driver."""
-    assert engine.gpu is not None
-    into, out_of = destination.engine.gpu, source.engine.gpu
+    into, out_of = destination.engine.target.is_gpu, source.engine.target.is_gpu
     direction: Direction = "device" if into and out_of else "upload" if into else "download"
     to, of, size = _column_major(destination), _column_major(source), source.dtype.itemsize
     copy = PitchedCopy(direction, to.address, of.address, of.rows * size, of.columns, to.pitch * size, of.pitch * size)
-    ends = into or engine.gpu, out_of or engine.gpu
-    connect(destination.engine, source.engine)
-    operation = Operation(
-        f"copy ({direction})",
-        engine,
-        kind="copy",
-        start=lambda stream, *_: stream.copy_pitched(copy, *ends),
-        marked=True,
-    )
-    submit(operation, (source,), (destination,), None)
+    copy_pitched(engine, destination, source, copy)
 
 
 def prepare_for_blas(engine: Engine) -> None:

@@ -82,7 +82,7 @@ class Worker:
 
     def finish(self) -> None:
         self._staging.finish()
-        if self.engine.gpu and self._slots.buffers:
+        if self.engine.target.is_gpu and self._slots.buffers:
             # The queue then follows the copies, and the pool can give its next call these same buffers.
             stand_in(self.queue, f"end of {self._problem.routine}", (), self._slots.buffers)
 
@@ -90,7 +90,7 @@ class Worker:
         return self._routes[matrix.storage] is not Route.IN_PLACE
 
     def _is_on_another_gpu(self, data: View | Host) -> bool:
-        return isinstance(data, View) and data.engine.gpu not in (None, self.engine.gpu)
+        return isinstance(data, View) and data.engine.target.is_gpu and data.engine is not self.engine
 
     def _triangle(self, rows: range, columns: range) -> bool | None:
         """Whether a tile of the result is a lower triangle, as it is stored. None if it is whole."""

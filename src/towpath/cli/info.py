@@ -10,11 +10,12 @@ import sys
 import textwrap
 import warnings
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 
 import towpath
-from towpath.backends import cache, cache_upkeep
+from towpath.backends import cache, cache_upkeep, registry
 from towpath.backends.cpu import c_compiler
 from towpath.backends.cuda import nvrtc
 from towpath.errors import CompileError, DeviceError
@@ -28,7 +29,7 @@ def info() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # A path may hold bytes that are not text.
     print(f"Towpath {towpath.__version__}, Python {platform.python_version()}, NumPy {np.__version__}")
     sections: dict[str, dict[str, Callable[[], Iterator[str]]]] = {
-        "Devices": {"default": _default, "cpu": _cpu, "cuda": _gpus, "sim": _simulated},
+        "Devices": {"default": _default, "cpu": _cpu, **{kind: partial(_gpus, kind) for kind in registry.GPU_BACKENDS}},
         "Kernels": {"C compiler": _compiler, "cache": _cache},
         "Extras": {"cuda": _cuda_extra, "plot": _plot_extra, "mpi": _mpi_extra},
     }
@@ -52,19 +53,8 @@ def _cpu() -> Iterator[str]:
     yield f"{platform.machine()}, {settings.cpu_threads()} threads (TOWPATH_THREADS)"
 
 
-def _gpus() -> Iterator[str]:
-    driver = devices.driver_for("cuda")
-    yield f"a driver for CUDA {driver.version // 1000}.{driver.version % 1000 // 10}"
-    for index, gpu in enumerate(driver.devices()):
-        yield f"cuda:{index}  {gpu.name}, {gpu.memory / 2**30:.0f} GiB, sm_{gpu.architecture}"
-        try:
-            devices.check_usable(devices.Device("cuda", index))
-        except DeviceError as error:
-            yield from f"unusable: {error}".splitlines()
-
-
-def _simulated() -> Iterator[str]:
-    yield f"{len(devices.driver_for('sim').devices())} simulated GPUs, for testing (TOWPATH_DEVICE=sim)"
+def _gpus(kind: str) -> Iterator[str]:
+    return registry.driver_for(kind).describe()
 
 
 def _compiler() -> Iterator[str]:

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from towpath.backends.gpu.device import Gpu
-from towpath.backends.gpu.driver import Copy
+from towpath.backends.contract import Copy
 from towpath.compiler.frontend.lowering import Lowered
 from towpath.compiler.frontend.messages import LOG
 from towpath.compiler.interpreter.kernels import interpret
@@ -30,7 +29,7 @@ def submit_interpreted(
     kept = [view.kept() for view in views]
 
     def run() -> None:
-        images = _HostImages(engine.gpu, kept)
+        images = _HostImages(engine, kept)
         values: dict[object, Any] = dict(zip(kernel.scalars, numbers, strict=True))
         values |= dict(zip(arrays, map(images.as_numpy, kept), strict=True))
         images.download([kept[at] for at in {*reads, *writes}])
@@ -47,11 +46,11 @@ def submit_interpreted(
 class _HostImages:
     """A host copy of each stretch of GPU memory, so that arrays which overlap there overlap here."""
 
-    def __init__(self, gpu: Gpu | None, views: Sequence[View]) -> None:
-        self._gpu = gpu
+    def __init__(self, engine: Engine, views: Sequence[View]) -> None:
+        self._engine = engine
         self._images: dict[View, tuple[Host, int]] = {}
         stretches: list[list[View]] = []
-        for view in sorted(views if gpu else (), key=lambda each: (each.block.address, each.start)):
+        for view in sorted(views if engine.target.is_gpu else (), key=lambda each: (each.block.address, each.start)):
             if stretches and any(view.overlaps(each) for each in stretches[-1]):
                 stretches[-1].append(view)
             else:
@@ -66,13 +65,13 @@ class _HostImages:
 
     def download(self, views: Sequence[View]) -> None:
         for view in views:
-            if self._gpu and view.size:
-                self._gpu.copy_now(Copy("download", *self._addresses(view), view.stop - view.start))
+            if view in self._images and view.size:
+                self._engine.copy_now(Copy("download", *self._addresses(view), view.stop - view.start))
 
     def upload(self, views: Sequence[View]) -> None:
         for view in views:
-            if self._gpu and view.size:
-                self._gpu.copy_now(Copy("upload", *self._addresses(view)[::-1], view.stop - view.start))
+            if view in self._images and view.size:
+                self._engine.copy_now(Copy("upload", *self._addresses(view)[::-1], view.stop - view.start))
 
     def _addresses(self, view: View) -> tuple[int, int]:
         image, start = self._images[view]

@@ -315,7 +315,9 @@ class _Writer:
             name = self._names[scalar]
             forms = {"c": f"{name}.real, {name}.imag", "b": f"1 if {name} else 0"}
             values.append(forms.get(scalar.type.kind, name))
-        mirrored = [self._view(each) for each in fresh[:MIRRORED_RESULTS]] if engine.gpu and not kernel.scan else []
+        mirrored = (
+            [self._view(each) for each in fresh[:MIRRORED_RESULTS]] if engine.target.is_gpu and not kernel.scan else []
+        )
         before = self._choice().choosing("False" if kernel.scan else overlap)
         after = [
             f"{view}.mirror = {view}.write_stamp, {view}.write_stamp.number, {at}" for at, view in enumerate(mirrored)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from towpath.arrays.core import assignment
-from towpath.backends.gpu.driver import Copy
+from towpath.backends.contract import Copy
 from towpath.compiler.frontend.messages import LOG, LOGGED_WORDS, Message, text_of
 from towpath.runtime.devices.engines import Engine
 from towpath.runtime.submission.transfers import Host, address_of, on_host
@@ -47,9 +47,9 @@ class Log:
             )
 
     def _words(self, count: int) -> Host:
-        gpu = self.view.engine.gpu
-        if gpu is None:
+        engine = self.view.engine
+        if not engine.target.is_gpu:
             return self.view.as_numpy()[:count]
         words = np.empty(count, self.view.dtype)
-        gpu.copy_now(Copy("download", address_of(words), self.view.address, words.nbytes))
+        engine.copy_now(Copy("download", address_of(words), self.view.address, words.nbytes))
         return words

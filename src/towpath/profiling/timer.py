@@ -34,7 +34,7 @@ class Timer:
             raise RuntimeError("A timer times one block. Call tp.Timer() again for another.")
         self._engine.check_open()
         self._submit_expressions()
-        self._interval = _DeviceInterval(self._engine) if self._engine.gpu else _HostInterval()
+        self._interval = _DeviceInterval(self._engine) if self._engine.target.is_gpu else _HostInterval()
         return self
 
     def __exit__(self, exception: object, *details: object) -> None:

@@ -97,7 +97,7 @@ class Tracer:
         activity = activity_of(operation, None)
         size = bytes_moved(activity, operation, reads, writes)
         # What the host carries out for a GPU is a blocking copy, or the like.
-        is_wait = operation.engine.gpu is not None and not self.thread.mpi_call
+        is_wait = operation.engine.target.is_gpu and not self.thread.mpi_call
         with self._timed(activity, is_wait, is_work=True) as timed:
             timed.size = size
             return operation.run(payload)

@@ -17,6 +17,7 @@ from towpath.arrays.core.creation import empty, empty_like, pinned, zeros
 from towpath.arrays.interop.host import to_numpy
 from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_for, parallel_reduce
+from towpath.runtime.core.devices import target_of
 from towpath.runtime.submission.recordings.recording import Recording, record
 
 from ._matrix.csr import CsrMatrix, row_product
@@ -99,7 +100,7 @@ class Recurrence:
             if waiting is not None:
                 yield to_numpy(waiting)
             waiting = logs[number % 2][:count]
-            if self.x.device.kind == "cpu":  # The batch has already run, so there is nothing to overlap.
+            if not target_of(self.x.device).is_gpu:  # The batch has already run, so there is nothing to overlap.
                 yield to_numpy(waiting)
                 waiting = None
         if waiting is not None:

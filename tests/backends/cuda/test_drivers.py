@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 import towpath as tp
+from towpath.backends import registry
 from towpath.backends.cpu import c_compiler
 from towpath.backends.cuda import libcuda, nvrtc
-from towpath.cli import info
 from towpath.runtime.core import devices
 
 
@@ -64,9 +64,20 @@ def test_a_mismatch_is_named_with_its_fix(machine, setup, message):
         assert devices.choose_default() == devices.CPU
 
 
+def test_an_unusable_gpu_gets_one_warning_that_names_the_fix(machine, monkeypatch):
+    def missing():
+        raise tp.CompileError(f"no NVRTC. {nvrtc.HOW_TO_INSTALL}")
+
+    machine(13000, 90)
+    monkeypatch.setattr(nvrtc, "version", missing)
+    with pytest.warns(RuntimeWarning, match="cuda extra") as warned:
+        assert [str(tp.zeros(1).device) for _ in range(2)] == ["cpu", "cpu"]
+    assert len(warned) == 1
+
+
 def test_info_says_why_a_gpu_is_unusable(machine):
     machine(12040, 80, 13)
-    lines = list(info._gpus())
+    lines = list(libcuda.driver().describe())
     assert lines[0] == "a driver for CUDA 12.4" and lines[2].startswith("unusable: NVRTC 13.2")
 
 
@@ -74,7 +85,7 @@ def test_the_oldest_driver_names_its_limit_on_arguments(machine, monkeypatch):
     machine(12000, 80, 12)
     driver = libcuda.driver()
     tp.init("sim")
-    monkeypatch.setattr(devices.driver_for("sim"), "load", driver.load)
+    monkeypatch.setattr(registry.driver_for("sim"), "load", driver.load)
     with pytest.raises(tp.CompileError, match=r"(?s)allows 4,096.*version 530"):
         tp.parallel_reduce(1, lambda i, numbers: numbers[0] + numbers[511], (1.0,) * 512)
 

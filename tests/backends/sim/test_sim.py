@@ -7,7 +7,7 @@ import pytest
 from support.common import run_script
 
 import towpath as tp
-from towpath.backends.gpu.driver import Copy
+from towpath.backends.contract import Copy
 from towpath.backends.sim import SimulatedDriver
 
 

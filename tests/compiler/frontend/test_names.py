@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import towpath as tp
+from towpath.backends.registry import target
 from towpath.compiler.codegen import sources as targets
 from towpath.compiler.frontend.lowering import lower
 from towpath.parallel.launchers import _array_type
@@ -51,7 +52,7 @@ def test_only_letters_and_digits_of_a_name_reach_the_code(cpu, load):
 
     def sources(function):
         lowered = lower(function, (tp.zeros(2),), [True], None, True, _array_type).kernel
-        return [each(lowered) for each in (targets.cpu_source, targets.simulated_source, targets.gpu_source)]
+        return [targets.cpu_source(lowered), *(write(lowered, target("sim", 0)) for write in targets.DIALECTS.values())]
 
     plain = sources(kernel)
     kernel.__name__ = kernel.__doc__ = kernel.__module__ = AWKWARD
@@ -81,7 +82,7 @@ def test_a_name_in_every_role(either_way, load, name):
             x[i] = Settings.{name} + {name} * by_default(i) + by_default(2, {name}=i) + as_local(closure()) + helper(i)
     """)
     lowered = lower(module.kernel, (tp.zeros(2),), [True], None, True, _array_type).kernel
-    assert targets.gpu_source(lowered).isascii()
+    assert targets.gpu_source(lowered, target("sim", 0)).isascii()
     assert run(module.kernel) == as_in_python(module.kernel)
 
 

@@ -305,7 +305,7 @@ SHARED = [
 @pytest.mark.parametrize(("policy", "lines"), OWN + SHARED)
 def test_only_updates_that_may_be_shared_are_atomic(kernel_of, launched, monkeypatch, policy, lines):
     tp.init("sim")
-    monkeypatch.setattr(sources, "gpu_source", lambda kernel: "")  # Nothing here is new to NVRTC.
+    monkeypatch.setattr(sources, "gpu_source", lambda kernel, target: "")  # Nothing here is new to NVRTC.
     kernel = kernel_of(f"{'i, j' if isinstance(policy, tuple) else 'i'}, a, b, n", lines)
     assert_like_the_loop(policy, kernel, np.arange(100.0), np.arange(100.0).reshape(10, 10), 6)
     assert has_atomics(launched[0]) == ((policy, lines) in SHARED)

@@ -7,8 +7,8 @@ from support.common import in_new_thread, needs_gpu, run_script
 
 import towpath as tp
 from towpath import sparse
+from towpath.backends import registry
 from towpath.backends.gpu.device import Gpu
-from towpath.runtime.core import devices
 from towpath.runtime.devices import lifecycle
 
 
@@ -165,13 +165,13 @@ def _operations():
 
 
 def test_every_operation_works_as_a_new_threads_first_call(gpu):
-    driver = devices.driver_for(gpu.kind)
+    driver = registry.driver_for(gpu.kind)
     for name, operation in _operations().items():
         assert in_new_thread(lambda run=operation: (run(), driver.current_context())) == (True, 0), name
 
 
 def test_every_operation_leaves_a_foreign_context_current(gpu):
-    driver = devices.driver_for(gpu.kind)
+    driver = registry.driver_for(gpu.kind)
     if gpu.kind == "sim":
         foreign, drop = driver.retain(2), lambda: driver.release(2)
     else:

@@ -6,9 +6,6 @@ import pytest
 from support.common import HAS_GPU, run_script
 
 import towpath as tp
-from towpath.backends.cuda import libcuda
-from towpath.errors import CompileError
-from towpath.runtime.core import devices
 
 
 @tp.kernel
@@ -59,18 +56,6 @@ def test_no_driver_is_a_clear_error_and_the_next_call_works(monkeypatch, recwarn
     with pytest.raises(tp.DeviceError, match=r"CUDA is not available: .*driver"):
         tp.zeros(3, device="cuda")
     assert str(tp.zeros(3).device) == "cpu" and not recwarn
-
-
-def test_an_unusable_gpu_gets_one_warning_that_names_the_fix(monkeypatch, driver):
-    def missing():
-        raise CompileError(f"no NVRTC. {devices.nvrtc.HOW_TO_INSTALL}")
-
-    monkeypatch.delenv("TOWPATH_DEVICE", raising=False)
-    monkeypatch.setattr(libcuda, "driver", lambda: driver)
-    monkeypatch.setattr(devices.nvrtc, "version", missing)
-    with pytest.warns(RuntimeWarning, match="cuda extra") as warned:
-        assert [str(tp.zeros(1).device) for _ in range(2)] == ["cpu", "cpu"]
-    assert len(warned) == 1
 
 
 def test_a_forked_child_has_the_cpu_but_not_the_parents_gpu(gpu, tmp_path):

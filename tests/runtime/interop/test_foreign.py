@@ -11,7 +11,7 @@ from support.common import counted, in_new_thread, slow_fill
 from support.libraries import SIZE, add, goes_wrong, last, unshared, zeros
 
 import towpath as tp
-from towpath.runtime.core import devices
+from towpath.backends import registry
 
 
 def test_the_stream_contract_waits_on_the_device_alone_and_leaves_no_mark(library):
@@ -118,7 +118,7 @@ def test_operands_are_claimed_until_the_block_ends_even_by_an_exception(device, 
 
 @pytest.mark.parametrize("contract", ["stream", "blocking", "unknown"])
 def test_the_operands_context_is_current_in_the_block_only(gpu, contract):
-    x, driver = zeros(), devices.driver_for(gpu.kind)
+    x, driver = zeros(), registry.driver_for(gpu.kind)
 
     def call():
         with tp.foreign([x], contract=contract):

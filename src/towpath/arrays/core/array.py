@@ -271,7 +271,7 @@ class Array(Operators, Methods):
         self._engine.check_open()
         engine = current_engine(device)
         if stream is not None:
-            with _queue_for_copy(stream, engine if engine.gpu else self._engine):
+            with _queue_for_copy(stream, engine if engine.target.is_gpu else self._engine):
                 return self.to_device(device)
         if engine is self._engine:
             return self

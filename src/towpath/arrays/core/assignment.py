@@ -51,8 +51,7 @@ def assign(destination: View, source: View) -> None:
 
 
 def _assign(destination: View, source: View) -> None:
-    into, out_of = destination.engine.gpu, source.engine.gpu
-    if not (into or out_of):
+    if not (destination.engine.target.is_gpu or source.engine.target.is_gpu):
         target, values = destination.as_numpy(), source.as_numpy()
         transfers.on_host(
             "copy", destination.engine, (source,), (destination,), lambda: _assign_on_host(target, values), kind="copy"
@@ -71,13 +70,13 @@ def _assign_on_host(target: Host, values: Host) -> None:
 
 
 def _assign_on_gpu(destination: View, source: View) -> None:
-    into, out_of = destination.engine.gpu, source.engine.gpu
+    into, out_of = destination.engine.target.is_gpu, source.engine.target.is_gpu
     if destination.shape == source.shape and (order := layouts.of_view(destination.shape, destination.strides)):
         destination, source = layouts.permuted(destination, order), layouts.permuted(source, order)
     same_bytes = destination.dtype == source.dtype and destination.size == source.size
     if same_bytes and destination.contiguous and source.contiguous:
         transfers.copy_bytes(destination, source)
-    elif into and (into is out_of or transfers.pin(source, destination.engine)):
+    elif into and (destination.engine is source.engine or transfers.pin(source, destination.engine)):
         _copy_by_kernel(destination.engine, destination, source)
     elif out_of and transfers.pin(destination, source.engine):
         _copy_by_kernel(source.engine, destination, source)
@@ -126,7 +125,7 @@ def fill(destination: View, number: Any) -> None:
     engine.check_open()
     if not destination.size:
         return
-    if engine.gpu is None:
+    if not engine.target.is_gpu:
         target = destination.as_numpy()
         transfers.on_host("fill", engine, (), (destination,), lambda: np.copyto(target, holder), kind="kernel")
         return
@@ -146,7 +145,7 @@ def assign_from_host(destination: View, data: Any) -> None:
     engine.check_open()
     if not destination.size:
         return
-    if engine.gpu is None:
+    if not engine.target.is_gpu:
         transfers.on_host(
             "copy", engine, (), (destination,), lambda: _assign_on_host(destination.as_numpy(), values), kind="copy"
         )
@@ -173,7 +172,7 @@ def read(source: View, out: Host) -> None:
     source.engine.check_open()
     if not source.size:
         return
-    if source.engine.gpu is None:
+    if not source.engine.target.is_gpu:
         transfers.on_host("copy", source.engine, (source,), (), lambda: np.copyto(out, source.as_numpy()), kind="copy")
         return
     if not out.flags.c_contiguous and (order := layouts.of_view(out.shape, out.strides)):

@@ -239,6 +239,6 @@ def pinned(shape: Shape, dtype: DTypeLike | None = None) -> Array:
     """A `cpu` array, with unspecified values, whose copies to and from a GPU are asynchronous."""
     view = engine_of(CPU).new_view(*checked_layout(shape, dtype), None, pinned=True)
     # Pinning needs a context, and must not create one. Without one it happens at the first copy.
-    if (engine := open_default_engine()) and engine.gpu:
+    if (engine := open_default_engine()) and engine.target.is_gpu:
         transfers.pin(view, engine)
     return Array(view)

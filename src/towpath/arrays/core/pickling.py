@@ -27,7 +27,7 @@ for_another_rank: ContextVar[bool] = ContextVar("towpath_pickling_for_another_ra
 
 def reduced(x: Array) -> tuple[Any, ...]:
     values = x.__array__()[()] if x._is_scalar else x.__array__()
-    if for_another_rank.get() and (x._engine.gpu or x._engine is open_default_engine()):
+    if for_another_rank.get() and (x._engine.target.is_gpu or x._engine is open_default_engine()):
         return _restore_here, (values, None)  # A `cpu` array of a rank that has a GPU is on the host by choice.
     return _restore_array_v1, (values, str(x.device))
 

@@ -21,7 +21,7 @@ from .array import Array
 def refuse(invalid: Any, message: str, error: Any = ValueError) -> None:
     """Raises if any of `invalid` is true. What is on a GPU is checked there, and raises at the next wait."""
     invalid = invalid if isinstance(invalid, bool) else invalid.any()
-    if isinstance(invalid, Array) and (invalid._engine.gpu or current_recording()):
+    if isinstance(invalid, Array) and (invalid._engine.target.is_gpu or current_recording()):
         flag = invalid._view
         program = _check(flag.engine, flag.signature.type, message, error, caller())
         submit(program.operation, (flag,), (), program.payload((1,), flag.packed))

@@ -56,7 +56,7 @@ def host_view(x: Array) -> SureBlock[Host]:
 def _lend(x: Array, caller: FrameType) -> Generator[Host]:
     view = _view_of(x, "host_view")
     refuse_in_recording("host_view")
-    if view.engine.gpu:
+    if view.engine.target.is_gpu:
         raise DeviceError(f"host_view lends cpu arrays, and this is on {x.device}. Use tp.to_numpy(x) for a copy.")
     claim = Claim((), (view,), lent=True)
     lent = np.asarray(holder := Holder(view))

@@ -8,11 +8,13 @@ import functools
 import itertools
 import threading
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from towpath.support import settings
+from towpath.backends.contract import Bytes, OpenDevice
+from towpath.compiler.codegen.target import HOST
+from towpath.support import cgroups, settings
 
 from . import c_compiler
 
@@ -24,8 +26,6 @@ _LINE_BYTES = 64
 _HUGE_PAGES_FROM = 4 << 20  # as NumPy asks for them
 _staggers = itertools.cycle([turn * (9 * PAGE_BYTES + 17 * _LINE_BYTES) for turn in range(8)])
 _pools: list[ctypes.CDLL] = []
-
-Bytes = np.ndarray[Any, np.dtype[np.uint8]]
 
 
 def host_memory(size: int, alignment: int = _LINE_BYTES) -> tuple[int, Bytes]:
@@ -78,9 +78,19 @@ class CpuKernel:
         return site, index, extent
 
 
-class Cpu:
+class Cpu(OpenDevice):
+    target = HOST
+
     def __init__(self) -> None:
         self.threads = settings.cpu_threads()
+        self.description = f"{self.threads} threads"
+
+    @property
+    def memory(self) -> int:
+        return cgroups.memory_bytes()
+
+    def close(self) -> None:
+        """The thread pool lasts as long as the process."""
 
     def source(self, kernel: ir.Kernel) -> str:
         from towpath.compiler.codegen import sources  # Importing Towpath does not need the code generator.

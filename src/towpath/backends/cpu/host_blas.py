@@ -12,8 +12,6 @@ import numpy as np
 
 from towpath.backends.blas_call import ARGUMENTS, BlasCall, ColumnMajor
 
-LARGEST_PITCH = 2**31 - 1
-
 _STRIP = 256  # columns
 
 

@@ -8,11 +8,10 @@ from ctypes import byref, c_int, c_int64, c_size_t, c_void_p
 from typing import Any
 
 from towpath.backends.blas_call import ARGUMENTS, BlasCall, ColumnMajor
+from towpath.backends.contract import BLAS_WORKSPACE_BYTES
 from towpath.errors import DeviceError
 
 from .nvrtc import HOW_TO_INSTALL, version
-
-WORKSPACE_BYTES = 32 << 20
 
 _ALLOCATION_FAILED = 3
 _LETTERS = {"trans_a": "NTC", "trans_b": "NTC", "side": "LR", "uplo": "LU", "diag": "NU"}  # in their enums' order
@@ -48,7 +47,7 @@ def create(stream: int, workspace: int) -> int:
     try:
         _call("cublasSetStream_v2", handle, c_void_p(stream))
         # cublasSetStream drops the workspace, so it is set afterwards.
-        _call("cublasSetWorkspace_v2", handle, c_void_p(workspace), c_size_t(WORKSPACE_BYTES))
+        _call("cublasSetWorkspace_v2", handle, c_void_p(workspace), c_size_t(BLAS_WORKSPACE_BYTES))
     except BaseException:
         destroy(handle.value)
         raise

@@ -6,27 +6,35 @@ import ctypes
 import functools
 import os
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from ctypes import addressof, byref, c_int, c_uint64, c_void_p
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from towpath.backends.blas_call import BlasCall
-from towpath.backends.gpu.driver import (
+from towpath.backends.contract import (
+    BLAS_WORKSPACE_BYTES,
     LEGACY_STREAM,
     Args,
+    Blas,
     Copy,
     DeviceInfo,
     Driver,
     Function,
+    Graphs,
+    Ipc,
     KernelNode,
     Launcher,
+    LaunchStream,
+    NoGpu,
     Payload,
+    PeerAccess,
     PitchedCopy,
     Pointer,
+    PointerQueries,
     Result,
-    Target,
     failure,
 )
+from towpath.compiler.codegen.target import Target
 from towpath.compiler.ir import arguments as layout
 from towpath.errors import CompileError, DeviceError
 
@@ -40,6 +48,7 @@ _PEER_ALREADY_ENABLED = 704
 _PEER_DECLINED = {_OUT_OF_MEMORY, 205, 217, 711}  # no room for the mapping, mapping failed, unsupported, too many peers
 _STICKY = {700, 702, 710, *range(714, 720)}
 _MULTIPROCESSORS, _MAJOR, _MINOR, _SHARED_MEMORY = 16, 75, 76, 97
+_WARP_WIDTH, _RESIDENT_THREADS = 10, 39
 _MOST_DYNAMIC_SHARED_MEMORY = 8
 _NON_BLOCKING, _NO_TIMING, _PORTABLE_AND_MAPPED = 1, 2, 3
 _MEMORY_TYPE, _HOST, _DEVICE = 2, 1, 2
@@ -62,10 +71,6 @@ _COPY_2D = struct.Struct("=" + "16xI4xQQ8xQ" * 2 + "2Q")  # CUDA_MEMCPY2D, likew
 _PEER_COPY_3D = struct.Struct("=" + "32xI12xQ8x3Q" * 2 + "3Q")  # CUDA_MEMCPY3D_PEER, likewise
 
 
-class NoGpu(DeviceError):
-    """The machine has no driver or no GPU, as opposed to one that does not work."""
-
-
 class _IpcHandle(ctypes.Structure):
     _fields_ = [("reserved", ctypes.c_ubyte * 64)]
 
@@ -76,7 +81,7 @@ class _Handles(NamedTuple):
     function: int  # the same, in the context that loaded it
 
 
-class Libcuda(Driver):
+class Libcuda(Driver, Graphs, Ipc, PeerAccess, Blas, PointerQueries):
     def __init__(self) -> None:
         try:
             self._library = ctypes.CDLL("libcuda.so.1")
@@ -94,7 +99,7 @@ class Libcuda(Driver):
             raise NoGpu("the NVIDIA driver sees no GPU. Check nvidia-smi and CUDA_VISIBLE_DEVICES")
         if status:
             raise DeviceError(f"the NVIDIA driver did not start ({self._name(status)}). Check nvidia-smi")
-        self.version = self._get("cuDriverGetVersion")
+        self.version = self._get("cuDriverGetVersion")  # the newest CUDA that it runs: 12020 for 12.2
         if self.version < _OLDEST_DRIVER:
             raise DeviceError(f"the NVIDIA driver is for CUDA {self.version // 1000}. Install version 525 or later")
 
@@ -133,16 +138,32 @@ class Libcuda(Driver):
         for ordinal in range(self._get("cuDeviceGetCount")):
             device, name = self._get("cuDeviceGet", ordinal), ctypes.create_string_buffer(256)
             self._call("cuDeviceGetName", addressof(name), len(name), device)
-            major, minor, units, shared = (
-                self._get("cuDeviceGetAttribute", at, device)
-                for at in (_MAJOR, _MINOR, _MULTIPROCESSORS, _SHARED_MEMORY)
+            major, minor, units, shared, warp_width, resident_threads = (
+                self._get("cuDeviceGetAttribute", attribute, device)
+                for attribute in (_MAJOR, _MINOR, _MULTIPROCESSORS, _SHARED_MEMORY, _WARP_WIDTH, _RESIDENT_THREADS)
             )
-            found.append(
-                DeviceInfo(
-                    name.value.decode(), 10 * major + minor, units, self._get("cuDeviceTotalMem_v2", device), shared
-                )
+            target = Target(
+                "cuda", warp_width, resident_threads, shared, matrix_instructions=True, largest_blas_pitch=2**63 - 1
             )
+            memory = self._get("cuDeviceTotalMem_v2", device)
+            found.append(DeviceInfo(name.value.decode(), 10 * major + minor, units, memory, target))
         return found
+
+    def describe(self) -> Iterator[str]:
+        yield f"a driver for CUDA {self.version // 1000}.{self.version % 1000 // 10}"
+        for ordinal, gpu in enumerate(self._devices):
+            yield f"cuda:{ordinal}  {gpu.name}, {gpu.memory / 2**30:.0f} GiB, sm_{gpu.architecture}"
+            try:
+                self.check_usable(ordinal)
+            except DeviceError as error:
+                yield from f"unusable: {error}".splitlines()
+
+    def check_usable(self, ordinal: int) -> None:
+        gpu = self._devices[ordinal]
+        try:
+            nvrtc.check_suits(f"cuda:{ordinal} ({gpu.name})", gpu.architecture, self.version)
+        except CompileError as error:
+            raise DeviceError(str(error)) from None
 
     def retain(self, ordinal: int) -> int:
         return self._get("cuDevicePrimaryCtxRetain", self._get("cuDeviceGet", ordinal))
@@ -330,7 +351,7 @@ class Libcuda(Driver):
             self.copy_from_peer(copy, destination_context, source_context, stream)
 
     def create_blas(self, stream: int) -> int:
-        workspace = self.allocate(cublas.WORKSPACE_BYTES)
+        workspace = self.allocate(BLAS_WORKSPACE_BYTES)
         try:
             handle = cublas.create(stream, workspace)
         except BaseException:
@@ -352,11 +373,6 @@ class Libcuda(Driver):
     def write_word(self, address: int, value: int, stream: int) -> None:
         self._call("cuStreamWriteValue64_v2", stream, address, value, 0)
 
-    def source(self, kernel: ir.Kernel) -> str:
-        from towpath.compiler.codegen import sources  # Importing Towpath does not need the code generator.
-
-        return sources.gpu_source(kernel)
-
     def load(self, kernel: ir.Kernel, source: str, device: DeviceInfo) -> Function:
         from towpath.compiler.codegen import tuning
 
@@ -373,7 +389,7 @@ class Libcuda(Driver):
             handle = self._get("cuLibraryGetKernel", library, addressof(name))
             # This loads the code now. Left to the first launch, it could wait under the submit lock.
             function = self._get("cuKernelGetFunction", handle)
-            threads = tuning.gpu_shape(kernel).threads
+            threads = tuning.gpu_shape(kernel, device.target).threads
             if kernel.scratch:
                 self._call("cuFuncSetAttribute", function, _MOST_DYNAMIC_SHARED_MEMORY, kernel.scratch_bytes)
             resident = self._get("cuOccupancyMaxActiveBlocksPerMultiprocessor", function, threads, kernel.scratch_bytes)
@@ -393,21 +409,21 @@ class Libcuda(Driver):
         extra = _argument_buffer(addressof(packed) + _LAUNCH.size - 8, 16 + argument_bytes)
         config, kernel, options = byref(packed), c_void_p.from_param(function.handle.kernel), byref(extra)
         launch = self._library.cuLaunchKernelEx
-        last_target, last_iterations = None, 0
+        last_stream, last_iterations = None, 0
 
-        def start(target: Target, number: int, payload: Payload) -> None:
-            nonlocal last_target, last_iterations
+        def start(stream: LaunchStream, number: int, payload: Payload) -> None:
+            nonlocal last_stream, last_iterations
             iterations, arguments[:] = payload
             numbers[0] = number
-            if target is not last_target or iterations != last_iterations:
-                last_target = None
+            if stream is not last_stream or iterations != last_iterations:
+                last_stream = None
                 shape = (blocks(iterations), 1, 1, function.threads, 1, 1, function.scratch_bytes)
-                _LAUNCH.pack_into(memory, 0, *shape, target.handle, target.workspace)
-                if target.handle == LEGACY_STREAM:
-                    if status := self.call_in(target.context, launch, config, kernel, None, options):
+                _LAUNCH.pack_into(memory, 0, *shape, stream.handle, stream.workspace)
+                if stream.handle == LEGACY_STREAM:
+                    if status := self.call_in(stream.context, launch, config, kernel, None, options):
                         raise self._fail("cuLaunchKernelEx", status)
                     return
-                last_target, last_iterations = target, iterations
+                last_stream, last_iterations = stream, iterations
             if status := launch(config, kernel, None, options):
                 raise self._fail("cuLaunchKernelEx", status)
 

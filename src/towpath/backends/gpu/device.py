@@ -1,21 +1,38 @@
-"""The CUDA backend: one GPU's context, streams, kernels and graphs, on a real or a simulated driver."""
+"""One GPU's context, streams, kernels and graphs, on any backend's driver."""
 
 from __future__ import annotations
 
 import contextlib
 import ctypes
+import functools
 import struct
 import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from towpath.backends.blas_call import BlasCall
+from towpath.backends.contract import (
+    FORKED,
+    Args,
+    Blas,
+    Copy,
+    Driver,
+    Function,
+    Graphs,
+    Ipc,
+    KernelNode,
+    LaunchStream,
+    OpenDevice,
+    Payload,
+    PeerAccess,
+    PitchedCopy,
+    Result,
+)
 from towpath.compiler.ir import arguments as layout
 from towpath.errors import CompileError, DeviceError
 from towpath.support.locks import new_lock
 
-from .driver import FORKED, Args, Copy, Driver, Function, KernelNode, Payload, PitchedCopy, Result, Target
 from .workspace import HEADER_BYTES, MAILBOX_BYTES, PARTIAL_TOTAL_BYTES, REPLAY_NUMBER_OFFSET, WORKSPACE_BYTES, Mailbox
 
 if TYPE_CHECKING:
@@ -29,12 +46,15 @@ _pinned: dict[int, object] = {}
 _EMPTY_MAILBOX = Mailbox()  # for streams that run none of our kernels
 
 
-class Gpu:
+class Gpu(OpenDevice):
     def __init__(self, driver: Driver, ordinal: int) -> None:
         if driver.forked:
             raise DeviceError(FORKED)
+        driver.check_usable(ordinal)
         self.driver, self.ordinal = driver, ordinal
         self.info = driver.devices()[ordinal]
+        self.target, self.description = self.info.target, self.info.name
+        self.has_graphs = isinstance(driver, Graphs)
         self.context = driver.retain(ordinal)
         # Undoes everything that was created here, last first.
         self._cleanup = contextlib.ExitStack()
@@ -49,6 +69,25 @@ class Gpu:
             self._cleanup.close()
             raise
 
+    @property
+    def memory(self) -> int:
+        return self.info.memory
+
+    @functools.cached_property
+    def graphs(self) -> Graphs:
+        return self.driver if isinstance(self.driver, Graphs) else self._lacks("graphs")
+
+    @functools.cached_property
+    def blas(self) -> Blas:
+        return self.driver if isinstance(self.driver, Blas) else self._lacks("BLAS")
+
+    @functools.cached_property
+    def ipc(self) -> Ipc:
+        return self.driver if isinstance(self.driver, Ipc) else self._lacks("memory that processes can share")
+
+    def _lacks(self, part: str) -> NoReturn:
+        raise DeviceError(f"The backend of this GPU ({self.description}) has no {part}.\nUse another device.")
+
     def call(self, function: Callable[[*Args], Result], *args: *Args) -> Result:
         return self.driver.call_in(self.context, function, *args)
 
@@ -62,12 +101,11 @@ class Gpu:
         self._cleanup.callback(lambda: self.call(destroy, created))
 
     def close(self) -> None:
-        """All work must have finished."""
         for function in self._functions.values():
             self.at_close(self.driver.unload, function)
         self._functions.clear()
         for graph in self._graphs:
-            self.at_close(self.driver.destroy_graph, graph)
+            self.at_close(self.graphs.destroy_graph, graph)
         self._cleanup.close()
 
     def wait(self) -> None:
@@ -106,7 +144,7 @@ class Gpu:
     def connect(self, peer: Gpu) -> bool:
         """Enables peer access both ways, if the driver allows. Closing leaves it on, as other libraries share it."""
         driver = self.driver
-        direct = all(
+        direct = isinstance(driver, PeerAccess) and all(
             driver.can_reach(near.ordinal, far.ordinal) and near.call(driver.enable_peer_access, far.context)
             for near, far in ((self, peer), (peer, self))
         )
@@ -114,11 +152,13 @@ class Gpu:
         return direct
 
     def source(self, kernel: ir.Kernel) -> str:
-        return self.driver.source(kernel)
+        from towpath.compiler.codegen import sources  # Importing Towpath does not need the code generator.
+
+        return sources.DIALECTS[self.target.dialect](kernel, self.target)
 
     def load(self, kernel: ir.Kernel, source: str) -> GpuKernel:
         """The code stays loaded while anything holds the result, or its `start` or `nodes`. One thread at a time."""
-        if kernel.scratch_bytes > (limit := self.info.shared_memory - _SHARED_MEMORY_RESERVED):
+        if kernel.scratch_bytes > (limit := self.target.shared_memory - _SHARED_MEMORY_RESERVED):
             raise CompileError(
                 f"{kernel.name}: a team's scratch is {kernel.scratch_bytes:,} bytes, and the limit on this GPU "
                 f"({self.info.name}) is {limit:,}.\nUse smaller tiles."
@@ -143,7 +183,7 @@ class Gpu:
 
     def create_graph(self, nodes: Sequence[KernelNode | Copy]) -> int:
         self.destroy_retired_graphs()
-        graph = self.call(self.driver.create_graph, nodes)
+        graph = self.call(self.graphs.create_graph, nodes)
         self._graphs.add(graph)
         return graph
 
@@ -158,7 +198,7 @@ class Gpu:
     def _destroy_graph(self, graph: int) -> None:
         self._graphs.discard(graph)
         try:
-            self.call(self.driver.destroy_graph, graph)
+            self.call(self.graphs.destroy_graph, graph)
         except DeviceError:
             self._graphs.add(graph)
             raise
@@ -214,21 +254,23 @@ class Stream:
         self.gpu.call(self._driver.copy_from_peer, copy, destination.context, source.context, self.handle)
 
     def copy_pitched(self, copy: PitchedCopy, destination: Gpu, source: Gpu) -> None:
-        self.gpu.call(self._driver.copy_pitched, copy, destination.context, source.context, self.handle)
+        self.gpu.call(self.gpu.blas.copy_pitched, copy, destination.context, source.context, self.handle)
 
     def prepare_for_blas(self) -> None:
         with self._using_blas:
-            self._blas = self._blas or self.gpu.create(self._driver.create_blas, self._driver.destroy_blas, self.handle)
+            self._blas = self._blas or self.gpu.create(
+                self.gpu.blas.create_blas, self.gpu.blas.destroy_blas, self.handle
+            )
 
     def call_blas(self, call: BlasCall) -> None:
         with self._using_blas:
-            self.gpu.call(self._driver.call_blas, self._blas, call)
+            self.gpu.call(self.gpu.blas.call_blas, self._blas, call)
 
     def launch_graphs(self, number: int, graphs: Sequence[int]) -> None:
         # A graph's arguments are frozen, so its kernels find the submission's number in the workspace.
-        self.gpu.call(self._driver.write_word, self.workspace + REPLAY_NUMBER_OFFSET, number, self.handle)
+        self.gpu.call(self.gpu.graphs.write_word, self.workspace + REPLAY_NUMBER_OFFSET, number, self.handle)
         for graph in graphs:
-            self.gpu.call(self._driver.launch_graph, graph, self.handle)
+            self.gpu.call(self.gpu.graphs.launch_graph, graph, self.handle)
 
 
 class GpuKernel:
@@ -242,19 +284,21 @@ class GpuKernel:
         self._launch = gpu.driver.launcher(function, struct.calcsize(layout.struct_format(kernel)), self._blocks)
         self.start = self._start_passes if self._two_passes else self._launch
         self._function = function
-        self._shape = tuning.gpu_shape(kernel)
+        self._shape = tuning.gpu_shape(kernel, gpu.target)
         self._iterations_a_block = self._shape.threads // (self._shape.team_threads or 1)
         self._filling = min(function.resident_blocks, self._shape.most_resident) * gpu.info.multiprocessors
         self._most = self._filling if self._shape.always_limited else _MOST_BLOCKS
         if kernel.folds:
-            self._filling = self._most = min(self._filling, PARTIAL_TOTAL_BYTES // tuning.partial_bytes(kernel))
+            self._filling = self._most = min(
+                self._filling, PARTIAL_TOTAL_BYTES // tuning.partial_bytes(kernel, gpu.target)
+            )
 
     def _passes(self, payload: Payload) -> list[Payload]:
         """A scan over teams is launched twice, the first time for its totals only."""
         iterations, arguments = payload
         return [(iterations, arguments[:-8] + struct.pack("=q", 1)), payload] if self._two_passes else [payload]
 
-    def _start_passes(self, stream: Target, number: int, payload: Payload) -> None:
+    def _start_passes(self, stream: LaunchStream, number: int, payload: Payload) -> None:
         for each in self._passes(payload):
             self._launch(stream, number, each)
 

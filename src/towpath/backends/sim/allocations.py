@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from towpath.backends.gpu.driver import Pointer
+from towpath.backends.contract import Pointer
 
 from . import exports
 from .contexts import DEVICES, ContextCalls, Rejected, driver_call

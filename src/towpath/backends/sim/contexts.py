@@ -7,10 +7,11 @@ import itertools
 import os
 import threading
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from towpath.backends.gpu.driver import LEGACY_STREAM, PER_THREAD_STREAM, Args, DeviceInfo, Driver, failure
+from towpath.backends.contract import LEGACY_STREAM, PER_THREAD_STREAM, Args, DeviceInfo, Driver, failure
+from towpath.compiler.codegen.target import Target
 from towpath.support import settings
 from towpath.support.locks import new_lock
 
@@ -23,6 +24,7 @@ Result = TypeVar("Result")
 Simulator = TypeVar("Simulator", bound="ContextCalls")
 
 DEVICES = 4
+_TARGET = Target("sim", 32, 2048, 227 << 10, matrix_instructions=True, is_simulated=True)  # like an H100
 
 
 class Rejected(Exception):
@@ -137,7 +139,10 @@ class ContextCalls(Driver):
         del self._owners[handle]
 
     def devices(self) -> Sequence[DeviceInfo]:
-        return [DeviceInfo("simulated GPU", 90, 4, self.capacity, 227 << 10)] * DEVICES
+        return [DeviceInfo("simulated GPU", 90, 4, self.capacity, _TARGET)] * DEVICES
+
+    def describe(self) -> Iterator[str]:
+        yield f"{DEVICES} simulated GPUs, for testing (TOWPATH_DEVICE=sim)"
 
     @driver_call
     def retain(self, ordinal: int) -> int:

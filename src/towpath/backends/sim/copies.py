@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from towpath.backends.cpu.device import Bytes
-from towpath.backends.gpu.driver import Copy, PitchedCopy
+from towpath.backends.contract import Bytes, Copy, PitchedCopy
 
 from .contexts import ContextCalls, Rejected, driver_call
 from .memory import DEVICE_TAG, real_address

@@ -5,10 +5,25 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 
+from towpath.backends.contract import (
+    Blas,
+    Bytes,
+    Copy,
+    DeviceInfo,
+    Function,
+    Graphs,
+    Ipc,
+    KernelNode,
+    Launcher,
+    LaunchStream,
+    LibraryRoutines,
+    Payload,
+    PeerAccess,
+    PointerQueries,
+    Span,
+)
 from towpath.backends.cpu import host_blas
-from towpath.backends.cpu.device import Bytes
-from towpath.backends.gpu.driver import Copy, DeviceInfo, Function, KernelNode, Launcher, Payload, Span, Target
-from towpath.compiler.codegen import sources, tuning
+from towpath.compiler.codegen import tuning
 from towpath.compiler.ir import nodes as ir
 
 from ..blas_call import BlasCall
@@ -21,7 +36,9 @@ from .schedule import Work
 from .streams import StreamCalls
 
 
-class SimulatedDriver(MemoryCalls, StreamCalls, CopyCalls):
+class SimulatedDriver(
+    MemoryCalls, StreamCalls, CopyCalls, Graphs, Ipc, PeerAccess, Blas, PointerQueries, LibraryRoutines
+):
     def _start_afresh(self) -> None:
         super()._start_afresh()
         self._graphs: dict[int, list[KernelNode | Copy]] = {}
@@ -55,7 +72,6 @@ class SimulatedDriver(MemoryCalls, StreamCalls, CopyCalls):
 
     @driver_call
     def call_library(self, name: str, spans: Sequence[Span], call: Callable[[list[Bytes]], None], stream: int) -> None:
-        """Stands for a GPU library's kernels. In the stream's order, `call` gets each span's bytes."""
         context, stream = self._context(), self._stream(stream)
 
         def run(work: Work) -> None:
@@ -70,13 +86,10 @@ class SimulatedDriver(MemoryCalls, StreamCalls, CopyCalls):
 
         self._schedule.enqueue(stream, name, run)
 
-    def source(self, kernel: ir.Kernel) -> str:
-        return sources.simulated_source(kernel)
-
     def load(self, kernel: ir.Kernel, source: str, device: DeviceInfo) -> Function:
         loaded = SimulatedKernel(kernel, source, self._seed)
         self.load_module()
-        return Function(loaded, tuning.gpu_shape(kernel).threads, 4, loaded.compiled)
+        return Function(loaded, tuning.gpu_shape(kernel, device.target).threads, 4, loaded.compiled)
 
     @driver_call
     def load_module(self) -> None:
@@ -93,11 +106,11 @@ class SimulatedDriver(MemoryCalls, StreamCalls, CopyCalls):
 
     @driver_call
     def launch(
-        self, function: Function, blocks: Callable[[int], int], target: Target, number: int, payload: Payload
+        self, function: Function, blocks: Callable[[int], int], on: LaunchStream, number: int, payload: Payload
     ) -> None:
         iterations, arguments = payload
-        stream = self.call_in(target.context, self._stream, target.handle)
-        self._enqueue_kernel(KernelNode(function, blocks(iterations), target.workspace, arguments), number, stream)
+        stream = self.call_in(on.context, self._stream, on.handle)
+        self._enqueue_kernel(KernelNode(function, blocks(iterations), on.workspace, arguments), number, stream)
         self._schedule.number_latest(stream, number)
 
     def _enqueue_kernel(self, node: KernelNode, number: int, stream: int) -> None:

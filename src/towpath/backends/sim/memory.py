@@ -6,7 +6,8 @@ import bisect
 from dataclasses import dataclass, field, replace
 from operator import attrgetter
 
-from towpath.backends.cpu.device import Bytes, host_memory
+from towpath.backends.contract import Bytes
+from towpath.backends.cpu.device import host_memory
 
 from .schedule import Schedule, Work
 

@@ -14,13 +14,14 @@ from towpath.blocks._storage.sorted_rows import blocks_before, starts
 from towpath.blocks._storage.store import block_shape
 from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_for
+from towpath.runtime.core.devices import target_of
 
 from .hashing import claim, home_slot, next_slot
 from .packing import Layout, Packed, padded
 from .terms import RowWork, Terms, counts
 
 TASK_WORDS = 4  # a result block's first product, the end of its products, its first number, and its shape
-_PANEL_ROWS = {"cpu": 8, "cuda": 16, "sim": 16}
+_CPU_PANEL_ROWS, _GPU_PANEL_ROWS = 8, 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +51,7 @@ def list_products(terms: Terms, work: RowWork, operands: Operands, c: Pattern, r
     # Each block counts in the next one's place. Listing then moves that from its start to its end.
     bounds = starts(tally)
     parallel_for(teams, _visit_products, terms, operands, c, rows.start, table, bounds, lists, True)
-    panels = rows.start, rows.stop, _PANEL_ROWS[c.device.kind]
+    panels = rows.start, rows.stop, _GPU_PANEL_ROWS if target_of(c.device).is_gpu else _CPU_PANEL_ROWS
     parallel_for(blocks, _write_task, c, panels, bounds, operands.width, tasks)
     return lists
 

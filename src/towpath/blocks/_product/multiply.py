@@ -8,6 +8,7 @@ from towpath.arrays.core.array import Array
 from towpath.arrays.interop.host import to_numpy
 from towpath.blocks._storage.pattern import united
 from towpath.blocks._storage.store import Store, on_pattern, width
+from towpath.runtime.core.devices import target_of
 
 from .arithmetic import add_products, only
 from .lists import Operands, list_products
@@ -43,7 +44,7 @@ def product(
         pattern = product_pattern(terms, work)
         pattern = pattern if added is None else united(added.pattern, pattern)
     result = Store.unset(pattern, a.dtype) if added is None else on_pattern(added, pattern, beta)
-    layout = FOR_VECTORS if pattern.device.kind == "cpu" else FOR_TENSOR_CORES
+    layout = FOR_TENSOR_CORES if target_of(pattern.device).matrix_instructions else FOR_VECTORS
     depth = only({padded(layout, width(a) * each) for each in a.pattern.columns.distinct})
     operands = Operands(packed(a, layout, False, alpha), packed(b, layout, True), layout, width(a), depth)
     start = to_numpy(pattern.start)

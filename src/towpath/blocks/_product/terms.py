@@ -17,10 +17,16 @@ from towpath.blocks._storage.sorted_rows import row_teams
 from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_for
 from towpath.parallel.teams import Teams
+from towpath.runtime.devices.engines import Engine
 
-# A batch lists at most this many products, unless one row has more. Each takes 12 bytes.
-BATCH_LIMITS = {"cpu": 1 << 24, "cuda": 1 << 26, "sim": 1 << 20}
-_BYTES_OF_DEVICE_FOR_EACH = 512
+_DEVICE_BYTES_PER_PRODUCT = 512
+
+
+def batch_limit(engine: Engine) -> int:
+    """The most products that a batch lists, unless one row has more. Each takes 12 bytes."""
+    if not engine.target.is_gpu:
+        return 1 << 24
+    return min(1 << 20 if engine.target.is_simulated else 1 << 26, engine.usable_memory() // _DEVICE_BYTES_PER_PRODUCT)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,9 +52,7 @@ class RowWork:
         return row_teams(len(rows), self.mean_loop, self.like)
 
     def batches(self, other_costs: np.ndarray[Any, Any]) -> Iterator[range]:
-        limit = BATCH_LIMITS[self.like.device.kind]
-        if gpu := (engine := view_of(self.like).engine).gpu:
-            limit = min(limit, (engine.pools[0].limit or gpu.info.memory) // _BYTES_OF_DEVICE_FOR_EACH)
+        limit = batch_limit(view_of(self.like).engine)
         ends, first = np.cumsum(self.candidates + other_costs), 0
         while first < len(ends):
             stop = max(first + 1, int(np.searchsorted(ends, (ends[first - 1] if first else 0) + limit, "right")))

@@ -8,6 +8,7 @@ from towpath.arrays.core.array import Array
 from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_for, parallel_scan
 from towpath.parallel.teams import Teams
+from towpath.runtime.core.devices import target_of
 
 
 def first_not_below(ascending: Any, first: int, stop: int, wanted: int) -> int:
@@ -30,7 +31,8 @@ def starts(counts: Array) -> Array:
 
 def row_teams(rows: int, work: float, like: Array) -> Teams:
     """A team for each row, whose shared loops have about `work` iterations."""
-    return Teams(rows, 1 if like.device.kind == "cpu" else 32 if work <= 48 else 160)
+    target = target_of(like.device)
+    return Teams(rows, 160 if target.is_gpu and work > 48 else target.warp_width)
 
 
 def sort_rows(start: Array, column: Array) -> None:

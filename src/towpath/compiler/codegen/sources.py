@@ -18,6 +18,7 @@ from towpath.compiler.passes.loop_order import nesting
 from . import tuning
 from .printer import Printer, indented
 from .simulated_printer import SimulatedPrinter, scratch_elements
+from .target import Target
 from .team_printer import TeamPrinter, skipping_to
 
 MIRRORED_RESULTS = 4  # how many of a reduction's results fit a slot of the mailbox
@@ -54,7 +55,7 @@ def cpu_source(kernel: ir.Kernel, vector_functions: Collection[str] = ()) -> str
     return _fill("cpu/kernel.c", {**fields, "prelude": "\n".join(headers)})
 
 
-def simulated_source(kernel: ir.Kernel) -> str:
+def simulated_source(kernel: ir.Kernel, target: Target) -> str:
     parts = _Parts(kernel, SimulatedPrinter(kernel))
     fields: Fields = {
         **parts.for_host(kernel.dimensions, kernel.dimensions),
@@ -67,11 +68,13 @@ def simulated_source(kernel: ir.Kernel) -> str:
     return _fill("sim/kernel.c", {**fields, "prelude": "\n".join(headers)})
 
 
-def gpu_source(kernel: ir.Kernel) -> str:
+def gpu_source(kernel: ir.Kernel, target: Target) -> str:
     if kernel.native:
         return _read("gpu/limits.cu") + native.filled(kernel.native.gpu, kernel)
-    parts = _Parts(kernel, TeamPrinter(kernel) if kernel.team_size else Printer(), tuning.sums_in_blocks(kernel))
-    dimensions, shape = nesting(kernel), tuning.gpu_shape(kernel)
+    parts = _Parts(
+        kernel, TeamPrinter(kernel, target) if kernel.team_size else Printer(), tuning.sums_in_blocks(kernel)
+    )
+    dimensions, shape = nesting(kernel), tuning.gpu_shape(kernel, target)
     versions = hoist.split(kernel, {each.counter: (integer(0), each.length) for each in dimensions})
     counters = [f"const i64 {each.counter.name} = at[{axis}];" for axis, each in enumerate(dimensions)]
 
@@ -105,6 +108,9 @@ def gpu_source(kernel: ir.Kernel) -> str:
     template = "gpu/scan.cu" if kernel.scan else "gpu/ordered.cu" if kernel.ordered else "gpu/kernel.cu"
     template = "gpu/teams.cu" if kernel.team_size else "gpu/once.cu" if shape.once else template
     return _fill(template, {**fields, "prelude": "\n".join(headers)})
+
+
+DIALECTS = {"cuda": gpu_source, "sim": simulated_source}  # of GPUs, by `Target.dialect`
 
 
 class _Parts:

@@ -11,6 +11,7 @@ from towpath.compiler.ir import nodes as ir
 from towpath.compiler.ir.atomic_updates import AtomicUpdate, updates_in
 
 from .printer import MOST_UNROLLED, Printer, indented, trips, unrolled_size
+from .target import Target
 from .tuning import gpu_shape
 
 _BARRIER = "team_barrier();"
@@ -23,12 +24,12 @@ def skipping_to(label: str) -> list[str]:
 
 
 class TeamPrinter(Printer):
-    def __init__(self, kernel: ir.Kernel) -> None:
+    def __init__(self, kernel: ir.Kernel, target: Target) -> None:
         super().__init__()
         self._written = kernel.writes | kernel.reads if kernel.aliased else kernel.writes
         self._updated_by_others = {update.array for update in updates_in(kernel)}
         self._in_shared_loop = False
-        self._threads = gpu_shape(kernel).team_threads
+        self._threads = gpu_shape(kernel, target).team_threads
         # Which private array an iteration gets must not depend on how the team was rounded up.
         self._stride = kernel.team_size if ir.arrays_in(kernel.body, "private") else self._threads
 

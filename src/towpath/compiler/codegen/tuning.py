@@ -9,6 +9,8 @@ from towpath.compiler.ir.arithmetic import LIBRARY_FUNCTIONS
 from towpath.compiler.ir.atomic_updates import local_sums
 from towpath.compiler.passes.interleaving import is_straight
 
+from .target import Target
+
 _WORK_PER_CHUNK = 1 << 16  # in statements: about what repays waking another thread
 _LOOP_WORK = 1 << 12  # a guess, as trip counts are not known
 _FUNCTION_WORK = 32
@@ -34,10 +36,12 @@ def smallest_cpu_chunk(kernel: ir.Kernel) -> int:
     return 1 if kernel.fused and kernel.has_loops else max(1, _WORK_PER_CHUNK // _work(kernel))
 
 
-def gpu_shape(kernel: ir.Kernel) -> GpuShape:
+def gpu_shape(kernel: ir.Kernel, target: Target) -> GpuShape:
     if kernel.native or kernel.team_size:
-        return _for_teams(kernel)
+        return _for_teams(kernel, target.warp_width)
     shape = _for_loops(kernel) or _for_heavy_work(kernel) or _for_ordered_terms(kernel) or _for_light_work(kernel)
+    if shape.least_resident * shape.threads > target.resident_threads:  # No limit on registers would make them fit.
+        shape = shape._replace(least_resident=0)
     # Each block adds its copy to the array at its end, so there should be few.
     return shape._replace(always_limited=True) if sums_in_blocks(kernel) else shape
 
@@ -47,14 +51,14 @@ def sums_in_blocks(kernel: ir.Kernel) -> list[ir.Array]:
     return [] if kernel.team_size or kernel.ordered else local_sums(kernel)
 
 
-def _for_teams(kernel: ir.Kernel) -> GpuShape:
+def _for_teams(kernel: ir.Kernel, warp_width: int) -> GpuShape:
     if kernel.native:
         threads, team_threads = kernel.native.threads, kernel.team_size
-    elif kernel.team_size <= 32 and not (kernel.folds or kernel.scratch):
+    elif kernel.team_size <= warp_width and not (kernel.folds or kernel.scratch):
         # A GPU starts blocks too slowly, and holds too few, for each small team to have its own.
         threads, team_threads = 128, 1 << (kernel.team_size - 1).bit_length()
     else:
-        threads = team_threads = -(-kernel.team_size // 32) * 32
+        threads = team_threads = -(-kernel.team_size // warp_width) * warp_width
     return GpuShape(threads, unroll=1, one_block_up_to=1, most_resident=32, team_threads=team_threads)
 
 
@@ -141,9 +145,9 @@ def _is_lean(loop: ir.For | ir.Forever, kernel: ir.Kernel) -> bool:
     return simple and len(operations) <= _LEAN_OPERATIONS and held <= _LEAN_NUMBERS
 
 
-def partial_bytes(kernel: ir.Kernel) -> int:
+def partial_bytes(kernel: ir.Kernel, target: Target) -> int:
     """At least what one block's totals take in the workspace."""
-    return _total_bytes(kernel) * (gpu_shape(kernel).threads // 32 if kernel.ordered else 1)
+    return _total_bytes(kernel) * (gpu_shape(kernel, target).threads // target.warp_width if kernel.ordered else 1)
 
 
 def _total_bytes(kernel: ir.Kernel) -> int:

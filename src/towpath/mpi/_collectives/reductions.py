@@ -151,7 +151,7 @@ def _by_segments(channel: Channel, source: Buffer, target: Buffer | None, found:
     own = outgoing[channel.rank]
     terms = {rank: own if rank == channel.rank else empty_beside(own, own.shape, BYTES) for rank in ranks}
     exchange(channel, outgoing, terms)
-    if isinstance(own, View) and not own.engine.gpu:
+    if isinstance(own, View) and not own.engine.target.is_gpu:
         terms[channel.rank] = np.empty(own.size, BYTES)  # like the other terms, so that NumPy combines them
         copy(terms[channel.rank], own)
     results = dict.fromkeys(ranks if root is None else [root], combined(terms, found))

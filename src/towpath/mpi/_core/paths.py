@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 
+from towpath.backends import registry
 from towpath.errors import DeviceError
 from towpath.runtime.core import events
 
@@ -33,11 +34,11 @@ def for_device(choice: str, kind: str, same_node: bool) -> str:
 
 
 def takes_memory_of(kind: str) -> bool:
-    return kind == "cuda" and library.is_cuda_aware()
+    return registry.has_cuda_memory(kind) and library.is_cuda_aware()
 
 
 def describe() -> str:
-    near, far = (for_device(chosen(), "cuda", same_node) for same_node in (True, False))
+    near, far = (for_device(chosen(), registry.DEFAULT_GPU_KIND, same_node) for same_node in (True, False))
     return f"path for device memory: {near} within a node, {far} between nodes (TOWPATH_MPI_PATH)"
 
 

@@ -21,7 +21,7 @@ BYTES = np.dtype(np.uint8)
 
 
 def gpu_engine(data: Data) -> Engine | None:
-    return data.engine if isinstance(data, View) and data.engine.gpu else None
+    return data.engine if isinstance(data, View) and data.engine.target.is_gpu else None
 
 
 def is_contiguous(data: Data) -> bool:
@@ -101,7 +101,7 @@ def exposed(run: Data) -> Any:
     """As MPI takes it. Nothing is ordered, and the caller keeps the run alive."""
     if not isinstance(run, View):
         return run
-    return device_buffer(run.address, run.size) if run.engine.gpu else run.as_numpy()
+    return device_buffer(run.address, run.size) if run.engine.target.is_gpu else run.as_numpy()
 
 
 def device_buffer(address: int, size: int) -> Any:

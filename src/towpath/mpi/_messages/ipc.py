@@ -94,7 +94,7 @@ class Mailbox:
     def __init__(self, engine: Engine, size: int, settle: Callable[[], None]) -> None:
         gpu = engine.gpu
         assert gpu is not None
-        start, handle = gpu.call(gpu.driver.allocate_exported, size)
+        start, handle = gpu.call(gpu.ipc.allocate_exported, size)
         self.buffer = buffer = _buffer_at(start, size)
         self.address = Address(engine.device.kind, size, os.getpid(), engine.device.index, next(_numbers), handle)
         self._taken: dict[int, int] = {}  # sizes by offset
@@ -223,7 +223,7 @@ def _open(engine: Engine, address: Address, guest: Guest) -> Buffer:
 
     def close(mappings: Iterable[_Mapping]) -> None:
         for mapping in mappings:
-            gpu.call(gpu.driver.close_exported, mapping.buffer.block.address)
+            gpu.call(gpu.ipc.close_exported, mapping.buffer.block.address)
             mapping.guest.closed()
         _slot_view.cache_clear()
 
@@ -236,7 +236,7 @@ def _open(engine: Engine, address: Address, guest: Guest) -> Buffer:
         view = bytes_view(engine, stale.buffer, 0, stale.buffer.size)
         on_host("closing a mailbox", engine, (), (view,), lambda: close([stale]))
     if owner not in mappings:
-        start = while_open(engine, lambda: gpu.call(gpu.driver.open_exported, address.handle))
+        start = while_open(engine, lambda: gpu.call(gpu.ipc.open_exported, address.handle))
         mappings[owner] = _Mapping(address, _buffer_at(start, address.size), guest)
         guest.opened()
     return mappings[owner].buffer

@@ -179,7 +179,7 @@ class Receive(Request):
 
     def _complete(self, status: Status | None) -> None:
         data = self._buffer.data  # What can be is worked out now, while nothing has come.
-        whole = data if isinstance(data, View) and data.engine.gpu and data.contiguous else None
+        whole = data if isinstance(data, View) and data.engine.target.is_gpu and data.contiguous else None
         progress.do_chores()
         progress.until(lambda: self not in progress.expecting)
         header = self._header

@@ -24,7 +24,7 @@ class Posted:
         self.requests, self._kept = requests, (memory, also_kept)
         if memory is not None or also_kept is not None:
             progress.in_flight.add(self)
-        if isinstance(memory, View) and memory.engine.gpu:  # `finalize` would free it under MPI.
+        if isinstance(memory, View) and memory.engine.target.is_gpu:  # `finalize` would free it under MPI.
             self._hold = Hold(memory.engine, memory.buffer)
             self._binding = Binding(memory.engine, outlasts_finalize=True)
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
+from towpath.backends.contract import Ipc
 from towpath.mpi._core import library, paths, progress
 from towpath.mpi._core.channel import Channel
 from towpath.mpi._core.context import in_context
@@ -56,7 +57,7 @@ class Sender:
         if self._peer == PROC_NULL:
             return Request(NOTHING)
         run = self._take(buffer)
-        if isinstance(run, View) and run.engine.gpu:
+        if isinstance(run, View) and run.engine.target.is_gpu:
             request = Request(self._from_device(run, may_block))
         elif run.size <= INLINE and not isinstance(run, View):
             request = Request(self._from_host(run))  # which copies it
@@ -80,7 +81,8 @@ class Sender:
         channel, path = self._channel, "staged"
         # One small staged message is quicker than a header and what follows it.
         if run.size >= (INLINE if channel.choice == "auto" else _SMALLEST_FORCED):
-            path = paths.for_device(channel.choice, run.engine.device.kind, self._peer in channel.neighbours)
+            can_map = self._peer in channel.neighbours and run.engine.offers(Ipc)
+            path = paths.for_device(channel.choice, run.engine.device.kind, can_map)
         if path == "direct":
             paths.note(path, run.size, self._peer)
             copy(snapshot := empty_beside(run, run.shape, BYTES), run)

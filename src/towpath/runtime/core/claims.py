@@ -56,7 +56,7 @@ class Claim:
             if engine.closed:
                 raise DeviceError(engine.closed)
             claims[self] = None
-            if self.lane or not (engine.gpu or engine.has_pinned):  # Only a GPU's work leaves stamps.
+            if self.lane or not (engine.target.is_gpu or engine.has_pinned):  # Only a GPU's work leaves stamps.
                 return
             needed = ordering.needed_by_host(self.reads, self.writes)
         finally:

@@ -103,7 +103,7 @@ def _readers(views: Sequence[View], whole_blocks: bool) -> set[Deferred]:
 def is_exposed(view: View) -> bool:
     """Whether another library may write it at any moment."""
     block = view.block
-    if block.shared and view.engine.gpu is None:  # On a GPU, ordering notices that the last export has gone.
+    if block.shared and not view.engine.target.is_gpu:  # On a GPU, ordering notices that the last export has gone.
         with lock:
             block.shared = block.is_exported(loans_too=False)
     return block.shared or view.buffer.origin is not None

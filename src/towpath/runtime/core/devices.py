@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import warnings
 from dataclasses import dataclass
 
-from towpath.backends.cuda import libcuda, nvrtc
-from towpath.backends.gpu.driver import Driver
-from towpath.errors import CompileError, DeviceError
+from towpath.backends import registry
+from towpath.backends.contract import NoGpu
+from towpath.compiler.codegen.target import Target
+from towpath.errors import DeviceError
 from towpath.support import settings
 
 
@@ -21,59 +23,51 @@ class Device:
     index: int = 0
 
     def __str__(self) -> str:
-        return "cpu" if self.kind == "cpu" else f"{self.kind}:{self.index}"
+        return self.kind if self.kind == registry.HOST_KIND else f"{self.kind}:{self.index}"
 
     def __repr__(self) -> str:
         return f"device({str(self)!r})"
 
 
-CPU = Device("cpu")
+CPU = Device(registry.HOST_KIND)
+_NAME = re.compile(rf"{CPU}|({'|'.join(registry.GPU_BACKENDS)})(?::([0-9]{{1,6}}))?")
 
 
-def driver_for(kind: str) -> Driver:
-    if kind == "sim":
-        from towpath.backends import sim  # Few programs need it, so importing Towpath does not load it.
+def target_of(device: Device) -> Target:
+    return registry.target(device.kind, device.index)
 
-        return sim.driver()
-    try:
-        driver = libcuda.driver()
-    except DeviceError as error:
-        raise type(error)(f'CUDA is not available: {error}.\nThe devices "cpu" and "sim" need no GPU.') from None
-    return driver
+
+def gpu_kind(device: Device) -> str:
+    """The kind of GPU that is meant where none is named: this device's, unless it is the CPU."""
+    return registry.DEFAULT_GPU_KIND if device == CPU else device.kind
 
 
 def parse(name: str | Device) -> Device:
     if isinstance(name, Device):
-        name = "cpu" if name == CPU else f"{name.kind}:{name.index}"
-    match = re.fullmatch(r"cpu|(cuda|sim)(?::([0-9]{1,6}))?", name.strip()) if isinstance(name, str) else None
+        name = str(CPU) if name == CPU else f"{name.kind}:{name.index}"
+    match = _NAME.fullmatch(name.strip()) if isinstance(name, str) else None
     if match is None:
-        raise DeviceError(f'{name!r} is not a device. Use "cpu", "cuda", "cuda:N", "sim" or "sim:N".')
+        *forms, last = (f'"{kind}{suffix}"' for kind in registry.GPU_BACKENDS for suffix in ("", ":N"))
+        raise DeviceError(f'{name!r} is not a device. Use "{CPU}", {", ".join(forms)} or {last}.')
     kind, number = match.groups()
     if kind is None:
         return CPU
-    count = len(driver_for(kind).devices())
+    count = len(registry.driver_for(kind).devices())
     index = settings.local_rank() % max(count, 1) if number is None else int(number)
     if index >= count:
-        present = ", ".join(f"{kind}:{each}" for each in range(count)) or "none"
+        present = ", ".join(f"{kind}:{ordinal}" for ordinal in range(count)) or "none"
         raise DeviceError(f"There is no {kind}:{index}. The devices of that kind are: {present}.")
     return Device(kind, index)
 
 
-def check_usable(device: Device) -> None:
-    if device.kind == "cuda":
-        driver = driver_for("cuda")
-        info = driver.devices()[device.index]
-        try:
-            nvrtc.check_suits(f"{device} ({info.name})", info.architecture, driver.version)
-        except CompileError as error:
-            raise DeviceError(str(error)) from None
-
-
-def gpus() -> list[Device]:
-    try:
-        return [Device("cuda", index) for index in range(len(driver_for("cuda").devices()))]
-    except DeviceError:
-        return []
+def gpus(chosen: str = "") -> list[Device]:
+    """Those of the default kind, and those of the same kind as the device named `chosen`."""
+    found = []
+    for kind, backend in registry.GPU_BACKENDS.items():
+        if kind == registry.DEFAULT_GPU_KIND or chosen.startswith(kind):
+            with contextlib.suppress(DeviceError):
+                found += [Device(kind, index) for index in range(len(backend.start().devices()))]
+    return found
 
 
 def choose_default() -> Device:
@@ -83,9 +77,9 @@ def choose_default() -> Device:
         except DeviceError as error:
             raise DeviceError(f"TOWPATH_DEVICE={name}: {error}") from None
     try:
-        gpu = parse("cuda")
-        check_usable(gpu)
-    except libcuda.NoGpu:
+        gpu = parse(registry.DEFAULT_GPU_KIND)
+        registry.driver_for(gpu.kind).check_usable(gpu.index)
+    except NoGpu:
         return CPU
     except DeviceError as error:
         advice = "Set TOWPATH_DEVICE=cpu to choose the CPU without this warning."

@@ -7,7 +7,8 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from towpath.backends.gpu.driver import LEGACY_STREAM, PER_THREAD_STREAM
+from towpath.backends.contract import LEGACY_STREAM, PER_THREAD_STREAM
+from towpath.backends.registry import GPU_BACKENDS, has_cuda_memory
 
 from .devices import Device
 
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 
 Result = TypeVar("Result")
 
-DEVICE_KIND = "cuda"  # on which they run
+DEVICE_KIND = next(filter(has_cuda_memory, GPU_BACKENDS))  # on which they run
 
 
 def _libraries(device: Device) -> tuple[Any, Any]:

@@ -17,7 +17,7 @@ from towpath.compiler.ir.types import ArrayType, DType
 from .state import lock
 
 if TYPE_CHECKING:
-    from towpath.backends.cpu.device import Bytes
+    from towpath.backends.contract import Bytes
     from towpath.backends.gpu.device import Gpu
     from towpath.runtime.devices.engines import Engine
     from towpath.runtime.memory.imports import Origin

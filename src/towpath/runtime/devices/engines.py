@@ -8,13 +8,13 @@ import time
 from collections import OrderedDict, deque
 from typing import TYPE_CHECKING
 
-from towpath.backends.cpu.device import Cpu, CpuKernel
-from towpath.backends.gpu.device import Gpu, GpuKernel, Stream
-from towpath.backends.gpu.driver import LEGACY_STREAM
+from towpath.backends import registry
+from towpath.backends.contract import LEGACY_STREAM, Copy, LoadedKernel
+from towpath.backends.gpu.device import Gpu, Stream
 from towpath.backends.gpu.workspace import WORKSPACE_BYTES
 from towpath.compiler.ir.types import ArrayType, DType
 from towpath.errors import DeviceError
-from towpath.runtime.core import devices, events
+from towpath.runtime.core import events
 from towpath.runtime.core.devices import Device
 from towpath.runtime.core.lanes import Lane
 from towpath.runtime.core.state import lock, refuse_reentry
@@ -22,7 +22,7 @@ from towpath.runtime.core.views import Layout, Signature, View, laid_out, row_ma
 from towpath.runtime.memory.imports import Imports
 from towpath.runtime.memory.pool import Pool
 from towpath.runtime.memory.sources import GpuMemory, HostMemory
-from towpath.support import cgroups, settings
+from towpath.support import settings
 from towpath.support.locks import new_lock
 
 if TYPE_CHECKING:
@@ -52,44 +52,61 @@ class Engine:
         self.spare_lanes: deque[Lane] = deque()  # finalisers of queues put them here
         self.default_lane: Lane | None = None
         self._unfinished: Stream | None = None
-        self.gpu: Gpu | None = None
+        self.gpu: Gpu | None = None  # for calls into the driver. To learn what the device is like, ask `target`.
         self.has_pinned = False  # whether any of its host memory has been within a GPU's reach
         self.has_adopted = False  # whether another library's stream is one of its queues
         self.small = 0  # up to this many elements, NumPy works out an expression
         self._layouts: dict[tuple[tuple[int, ...], DType], Layout] = {}
-        self._backend: Cpu | Gpu
-        self._loaded: OrderedDict[tuple[str, bool], CpuKernel | GpuKernel] = OrderedDict()  # by last use
+        self._loaded: OrderedDict[tuple[str, bool], LoadedKernel] = OrderedDict()  # by last use
         self.loading = new_lock()
         self.legacy_lane: Lane | None = None  # once anything has been shared
         self._foreign_lanes: dict[int, Lane] = {}
         self._adopted_streams: dict[int, object] = {}  # kept alive, as stamps name them
-        if device.kind == "cpu":
-            self._backend = Cpu()
+        self._backend = opened = registry.open_device(device.kind, device.index)
+        self.target = opened.target
+        if isinstance(opened, Gpu):
+            self.gpu = opened
+            with contextlib.ExitStack() as on_failure:
+                on_failure.callback(opened.close)
+                self.imports = Imports(opened.memory)
+                self.pools = [Pool(GpuMemory(self, opened))]
+                self.pools[0].limit = settings.memory_limit(opened.memory)
+                self.default_lane = self.new_lane()
+                on_failure.pop_all()
+        else:
             self.small = settings.whole_number("TOWPATH_SMALL", default=1 << 16)
             self.imports = Imports(None)
             self.pools = [Pool(HostMemory(self, False), _LARGEST_KEPT_ON_HOST), Pool(HostMemory(self, True))]
-            description = f"{self._backend.threads} threads"
-        else:
-            devices.check_usable(device)
-            self._backend = self.gpu = gpu = Gpu(devices.driver_for(device.kind), device.index)
-            with contextlib.ExitStack() as on_failure:
-                on_failure.callback(gpu.close)
-                self.imports = Imports(gpu.info.memory)
-                self.pools = [Pool(GpuMemory(self, gpu))]
-                self.pools[0].limit = settings.memory_limit(gpu.info.memory)
-                self.default_lane = self.new_lane()
-                on_failure.pop_all()
-            description = gpu.info.name
-        events.emit(events.DEVICES, "device", f"opened {device} ({description})")
+        events.emit(events.DEVICES, "device", f"opened {device} ({opened.description})")
 
     def check_open(self) -> None:
         if self.closed:
             raise DeviceError(self.closed)
 
+    def offers(self, part: type) -> bool:
+        """Whether its backend has one of the optional parts in `backends.contract`."""
+        return self.gpu is not None and isinstance(self.gpu.driver, part)
+
+    def shares_driver(self, other: Engine) -> bool:
+        """Whether both are GPUs of one backend, and so can copy between them and wait for each other's events."""
+        return self.gpu is not None and other.gpu is not None and self.gpu.driver is other.gpu.driver
+
+    def usable_memory(self) -> int:
+        """The bytes that its arrays may take: the user's limit, or else all that the device has."""
+        return self.pools[0].limit or self._backend.memory
+
     def is_half_full(self) -> bool:
-        """Whether its arrays take more than half of the memory that they may."""
-        memory = self.gpu.info.memory if self.gpu else cgroups.memory_bytes()
-        return 2 * self.pools[0].usage()[0] > (self.pools[0].limit or memory)
+        return 2 * self.pools[0].usage()[0] > self.usable_memory()
+
+    def free_memory(self) -> int:
+        """The bytes that a GPU's driver has left."""
+        assert self.gpu is not None
+        return self.gpu.free_memory()
+
+    def copy_now(self, copy: Copy) -> None:
+        """Copies to or from a GPU, in no order with any queue. Only an operation that runs on the host may call it."""
+        assert self.gpu is not None
+        self.gpu.copy_now(copy)
 
     def new_lane(self) -> Lane:
         """A dropped queue's lane is reused once it is idle, as it would otherwise delay its new owner."""
@@ -156,12 +173,12 @@ class Engine:
         self._layouts[shape, dtype] = view.layout()
         return view
 
-    def load(self, kernel: ir.Kernel) -> CpuKernel | GpuKernel:
+    def load(self, kernel: ir.Kernel) -> LoadedKernel:
         refuse_reentry()
         source = self._backend.source(kernel)
         return self.pools[0].with_room(f"the code of {kernel.name}", lambda: self._load(kernel, source))
 
-    def _load(self, kernel: ir.Kernel, source: str) -> CpuKernel | GpuKernel:
+    def _load(self, kernel: ir.Kernel, source: str) -> LoadedKernel:
         with self.loading:
             self.check_open()
             if (key := (source, kernel.fma)) not in self._loaded:
@@ -183,10 +200,9 @@ class Engine:
             return self._loaded[key]
 
     def close(self) -> None:
-        """Once it is marked closed and its work has finished."""
+        """Frees the device's resources. Call it only after `closed` is set and all its work has ended."""
         with self.loading, contextlib.ExitStack() as steps:
-            if self.gpu:
-                steps.callback(self.gpu.close)
+            steps.callback(self._backend.close)
             for pool in self.pools:
                 steps.callback(pool.close, self.closed)
             steps.callback(self._loaded.clear)

@@ -12,7 +12,7 @@ import traceback
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 
-from towpath.backends.gpu.driver import FORKED
+from towpath.backends.contract import FORKED
 from towpath.errors import DeviceError
 from towpath.runtime.core import claims, deferred, events, fault_delivery, state
 from towpath.runtime.core import devices as naming
@@ -70,9 +70,7 @@ def device(name: str | Device | None = None) -> Device:
 
 def devices() -> list[Device]:
     """The CPU and the GPUs. Simulated GPUs are listed when the default device is one."""
-    simulated = str(_default or os.environ.get("TOWPATH_DEVICE", "")).startswith("sim")
-    count = len(naming.driver_for("sim").devices()) if simulated else 0
-    return [CPU, *naming.gpus(), *(Device("sim", index) for index in range(count))]
+    return [CPU, *naming.gpus(str(_default or os.environ.get("TOWPATH_DEVICE", "")))]
 
 
 def engine_of(device: Device) -> Engine:
@@ -121,7 +119,7 @@ def finalize() -> None:
         claims.wait_until(lambda: not state.claims)
     with _opening, contextlib.ExitStack() as steps:
         with state.lock:
-            engines = sorted(_engines.values(), key=lambda each: each.gpu is None)
+            engines = sorted(_engines.values(), key=lambda each: not each.target.is_gpu)
             try:
                 _withdraw(engines)
             except KeyboardInterrupt:
@@ -211,9 +209,9 @@ def _reset_after_fork() -> None:
     state.reset_after_fork()
     forking.forget_unfinished_imports()
     orphans.forget()
-    deferred.pending.difference_update([each for each in deferred.pending if each.engine.gpu])
+    deferred.pending.difference_update([each for each in deferred.pending if each.engine.target.is_gpu])
     for name, engine in list(_engines.items()):
-        if engine.gpu:
+        if engine.target.is_gpu:
             del _engines[name]
             engine.closed = FORKED
             for lane in engine.lanes:

@@ -6,9 +6,10 @@ import numbers
 from collections.abc import Callable
 from typing import Any
 
-from towpath.backends.gpu.driver import LEGACY_STREAM, PER_THREAD_STREAM
+from towpath.backends.contract import LEGACY_STREAM, PER_THREAD_STREAM, PointerQueries
+from towpath.backends.registry import driver_for
 from towpath.errors import DeviceError
-from towpath.runtime.core.devices import Device, driver_for
+from towpath.runtime.core.devices import CPU, Device, gpu_kind
 
 _LOWEST_HANDLE = 4096  # Any other is an address, which the driver would follow.
 
@@ -37,12 +38,13 @@ def handle_of(stream: Any) -> int:
 
 def device_of(handle: int, wanted: Device | None, current: Callable[[], Device]) -> Device:
     device = wanted or current()
-    if device.kind == "cpu" and (wanted or handle == LEGACY_STREAM):
+    if device == CPU and (wanted or handle == LEGACY_STREAM):
         raise DeviceError("from_external: the CPU has no CUDA streams. Give the stream's GPU as device=.")
     if handle == LEGACY_STREAM:
         return device
-    kind = "cuda" if device.kind == "cpu" else device.kind
-    driver = driver_for(kind)
+    driver = driver_for(kind := gpu_kind(device))
+    if not isinstance(driver, PointerQueries):
+        raise DeviceError(f"from_external: {device} cannot use other libraries' streams. Use tp.Queue().")
     ordinal, context = driver.owner_of_stream(handle)
     found = Device(kind, ordinal)
     if wanted not in (None, found):

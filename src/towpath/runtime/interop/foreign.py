@@ -8,8 +8,8 @@ from collections.abc import Generator, Iterable, Sequence
 from contextlib import ExitStack
 from contextvars import ContextVar
 
+from towpath.backends.contract import LEGACY_STREAM
 from towpath.backends.gpu.device import Gpu
-from towpath.backends.gpu.driver import LEGACY_STREAM
 from towpath.errors import DeviceError
 from towpath.runtime.core import events, neighbours, ordering
 from towpath.runtime.core.claims import Claim
@@ -121,7 +121,7 @@ class ForeignBlock(LibraryWork):
 
     def lend(self, view: View, holder: object) -> None:
         """Lets the library have an operand. CuPy and PyTorch have no read-only arrays, so it counts as written."""
-        if view.engine.gpu:
+        if view.engine.target.is_gpu:
             view.engine.foreign_lane(LEGACY_STREAM)  # in case the loan outlives the block
         if view.writable and not _is_within(view, (*self.writes, *self.lent_reads)):
             self._order_as_written(view)
@@ -229,14 +229,14 @@ def _context_of(gpu: Gpu | None) -> Generator[None]:
 def _engine_for(views: Sequence[View], contract: str) -> Engine:
     for view in views:
         view.engine.check_open()
-    gpus = list(dict.fromkeys(view.engine for view in views if view.engine.gpu))
+    gpus = list(dict.fromkeys(view.engine for view in views if view.engine.target.is_gpu))
     if len(gpus) > 1:
         raise DeviceError(f"foreign: operands are on {gpus[0].device} and on {gpus[1].device}. Move them to one GPU.")
-    on_host = [view for view in views if not view.engine.gpu]
+    on_host = [view for view in views if not view.engine.target.is_gpu]
     if not gpus and not all(view.block.pinnable for view in on_host):
         return on_host[0].engine
     engine = gpus[0] if gpus else current_engine()
-    if contract == "stream" and engine.gpu and not all(pin(view, engine) for view in on_host):
+    if contract == "stream" and engine.target.is_gpu and not all(pin(view, engine) for view in on_host):
         raise DeviceError(
             f'foreign: operands are on {engine.device} and on cpu, and contract="stream" cannot track ordinary host '
             'memory.\nUse tp.pinned, or contract="blocking".'

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from towpath.backends.cpu.device import Bytes
+from towpath.backends.contract import Bytes, LibraryRoutines, Span
 from towpath.backends.cuda.nvrtc import HOW_TO_INSTALL
 from towpath.backends.gpu.device import Stream
-from towpath.backends.gpu.driver import Span
+from towpath.backends.registry import has_cuda_memory
 from towpath.errors import DeviceError
 from towpath.runtime.core.views import View
 from towpath.runtime.submission.queues import current_queue
@@ -50,12 +50,14 @@ def run(routine: Routine, reads: Sequence[View], writes: Sequence[View]) -> None
                 for output, value in zip(arrays[len(reads) :], values, strict=True):
                     library.copyto(output, value)
 
-    if engine.gpu is None:
-        on_host(routine.name, engine, reads, writes, lambda: call(np, [each.as_numpy() for each in (*reads, *writes)]))
-    elif engine.device.kind == "sim":
-        _simulate(routine.name, call, reads, writes)
-    else:
+    if not engine.target.is_gpu:
+        on_host(routine.name, engine, reads, writes, lambda: call(np, [view.as_numpy() for view in (*reads, *writes)]))
+    elif engine.gpu and isinstance(driver := engine.gpu.driver, LibraryRoutines):
+        _run_in_driver(driver, routine.name, call, reads, writes)
+    elif has_cuda_memory(engine.device.kind):
         _run_in_cupy(routine, call, reads, writes)
+    else:
+        raise DeviceError(f'{engine.device} has no library for {routine.name}.\nMove the arrays with to_device("cpu").')
     if routine.failure:
         current_queue(engine).wait()
         if failures:
@@ -65,8 +67,10 @@ def run(routine: Routine, reads: Sequence[View], writes: Sequence[View]) -> None
 Call = Callable[[Any, Sequence[Any]], None]
 
 
-def _simulate(name: str, call: Call, reads: Sequence[View], writes: Sequence[View]) -> None:
-    # Work that is held back must not keep buffers alive, as a GPU's would not.
+def _run_in_driver(
+    driver: LibraryRoutines, name: str, call: Call, reads: Sequence[View], writes: Sequence[View]
+) -> None:
+    # Queued work must not keep buffers alive, so it holds their layouts and not the views.
     layouts = [
         (view.shape, view.dtype, view.offset - view.start, view.byte_strides, view.size) for view in (*reads, *writes)
     ]
@@ -86,7 +90,6 @@ def _simulate(name: str, call: Call, reads: Sequence[View], writes: Sequence[Vie
         call(np, arrays)
 
     def start(stream: Stream, number: int, payload: None) -> None:
-        driver: Any = stream.gpu.driver
         stream.gpu.call(driver.call_library, name, spans, call_later, stream.handle)
 
     submit(Operation(name, writes[0].engine, start=start), reads, writes, None)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from towpath.backends.gpu.driver import LEGACY_STREAM
+from towpath.backends.contract import LEGACY_STREAM
 from towpath.compiler.ir.arguments import byte_range
 from towpath.compiler.ir.types import DType
 from towpath.runtime.core import neighbours
@@ -57,7 +57,7 @@ def export(view: View, holder: object, stream: int | None, consumer_waits: bool 
 
 def _share(view: View, holder: object, stream: int | None, consumer_waits: bool) -> int | None:
     engine = view.engine
-    if engine.gpu is None:
+    if not engine.target.is_gpu:
         on_host("export", engine, (), (view,), lambda: hold(view, holder, shares=True))
         return None
     default = engine.foreign_lane(LEGACY_STREAM)
@@ -84,7 +84,7 @@ def _order_loan(block: ForeignBlock, view: View, stream: int | None) -> int | No
     lane = block.queue._lane
     if lane is None or not block.on_stream:
         return None
-    if view.engine.gpu is None:  # pinned memory, for a consumer on the host
+    if not view.engine.target.is_gpu:  # pinned memory, for a consumer on the host
         wait_for_lane(block.queue._engine, lane, lane.end(), view)
         return None
     if stream is not None:
@@ -114,7 +114,7 @@ def adopt(memory: ForeignMemory, producer_stream: int | None) -> View:
     engine = engine_of(memory.device)
     engine.imports.release_finished(bounded=True)
     receiver = next((each for each in open_blocks() if each.on_stream and each.queue._engine is engine), None)
-    lanes = {engine.foreign_lane(each) for each in (producer_stream, LEGACY_STREAM) if each and engine.gpu}
+    lanes = {engine.foreign_lane(each) for each in (producer_stream, LEGACY_STREAM) if each and engine.target.is_gpu}
     span = byte_range(memory.address, memory.dtype.itemsize, memory.shape, memory.strides)
     own, owner = addresses.own_block(memory.address) or (None, None)
     block = own if own and owner is engine else engine.imports.block

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import bisect
-import sys
 import weakref
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from towpath.backends.cuda import libcuda
-from towpath.backends.gpu.driver import MemoryKind
+from towpath.backends.contract import MemoryKind
 from towpath.backends.gpu.pointers import confirmed_pointer
-from towpath.runtime.core.devices import CPU, Device, driver_for
+from towpath.backends.registry import running_drivers
+from towpath.runtime.core.devices import CPU, Device
 from towpath.runtime.core.state import lock
 from towpath.runtime.core.views import MemoryBlock
 
@@ -62,17 +61,15 @@ def _last_block_up_to(address: int) -> tuple[MemoryBlock, Engine] | None:
 
 
 def locate_block(block: MemoryBlock, engine: Engine) -> Location:
-    return Location("device" if engine.gpu else "pinned" if block.pinnable else "host", engine.device)
+    return Location("device" if engine.target.is_gpu else "pinned" if block.pinnable else "host", engine.device)
 
 
 def locate_address(address: int) -> Location:
     """Asks only drivers that are running already. Nothing is remembered, as addresses are freed and reused."""
     if own := own_block(address):
         return locate_block(*own)
-    simulated = driver_for("sim") if "towpath.backends.sim" in sys.modules else None
-    for kind, driver in (("sim", simulated), ("cuda", libcuda.started())):
-        if driver and driver.started_in and not driver.forked:
-            found = confirmed_pointer(driver, address)
-            if found.kind != "host":
-                return Location(found.kind, CPU if found.kind == "pinned" else Device(kind, found.ordinal))
+    for kind, driver in running_drivers():
+        found = confirmed_pointer(driver, address)
+        if found.kind != "host":
+            return Location(found.kind, CPU if found.kind == "pinned" else Device(kind, found.ordinal))
     return Location("host", CPU)

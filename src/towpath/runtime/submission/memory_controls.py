@@ -34,7 +34,7 @@ def set_memory_limit(limit: int | None, device: str | Device | None = None) -> N
     if limit is not None and (not isinstance(limit, numbers.Integral) or isinstance(limit, bool) or limit < 0):
         raise ValueError(f"set_memory_limit takes a whole number of bytes, such as 8 * 2**30, or None, not {limit!r}.")
     engine = current_engine(device)
-    if engine.gpu is None:
+    if not engine.target.is_gpu:
         raise DeviceError("set_memory_limit: only a GPU's memory has a limit, and this device is the CPU.")
     pool = engine.pools[0]
     pool.limit = None if limit is None else int(limit)

@@ -7,8 +7,9 @@ import struct
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from towpath.backends.contract import Graphs, Payload
 from towpath.backends.cpu.device import CpuKernel
-from towpath.backends.gpu.driver import Payload
+from towpath.backends.gpu.device import GpuKernel
 from towpath.compiler.ir import arguments as layout
 from towpath.runtime.core import faults
 from towpath.runtime.devices.engines import Engine
@@ -31,8 +32,10 @@ class Program:
                 name, engine, kind="kernel", run=_raising_faults(loaded), launches=1, kernel=kernel
             )
         else:
+            assert isinstance(loaded, GpuKernel)
+            nodes = loaded.nodes if engine.offers(Graphs) else None
             self.operation = Operation(
-                name, engine, kind="kernel", start=loaded.start, nodes=loaded.nodes, launches=1, kernel=kernel
+                name, engine, kind="kernel", start=loaded.start, nodes=nodes, launches=1, kernel=kernel
             )
 
     def payload(self, lengths: Sequence[int], *arguments: Any) -> Payload:

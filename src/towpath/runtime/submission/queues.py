@@ -77,7 +77,7 @@ class Queue:
 
     def __init__(self, device: str | Device | None = None) -> None:
         self._engine = current_engine(device)
-        if self._engine.gpu:
+        if self._engine.target.is_gpu:
             self._lane = self._engine.new_lane()
             self._hand_back = Finalizer(self._engine.spare_lanes.append, self._lane)
 

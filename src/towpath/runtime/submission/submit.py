@@ -6,8 +6,8 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
+from towpath.backends.contract import Copy, KernelNode
 from towpath.backends.gpu.device import Stream
-from towpath.backends.gpu.driver import Copy, KernelNode
 from towpath.errors import DeviceError
 from towpath.runtime.core import events, faults, state, unreplayed
 from towpath.runtime.core.claims import Claim, claimed_call, wait_for_conflicts, wait_for_lane

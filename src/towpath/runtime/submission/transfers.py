@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from towpath.backends.contract import Copy, Direction, PitchedCopy
 from towpath.backends.gpu.device import Stream
-from towpath.backends.gpu.driver import Copy, Direction
 from towpath.runtime.core import events
 from towpath.runtime.core.claims import while_open
 from towpath.runtime.core.devices import CPU
@@ -76,10 +76,8 @@ def copy_bytes(destination: View, source: View) -> None:
     gpu = engine.gpu
     assert gpu is not None
     if into is out_of or (direction != "device" and pin(host, engine)):
-        marked = direction == "download"
-        operation = Operation(
-            f"copy ({direction})", engine, kind="copy", start=_start_copy, nodes=_copy_nodes, marked=marked
-        )
+        marked, nodes = direction == "download", _copy_nodes if gpu.has_graphs else None
+        operation = Operation(f"copy ({direction})", engine, kind="copy", start=_start_copy, nodes=nodes, marked=marked)
         submit(operation, (source,), (destination,), copy)
     elif into is None or out_of is None:
         on_host(f"copy ({direction})", engine, (source,), (destination,), lambda: gpu.copy_now(copy), kind="copy")
@@ -95,6 +93,21 @@ def copy_bytes(destination: View, source: View) -> None:
         between = engine_of(CPU).new_view(source.shape, source.dtype, None)
         copy_bytes(between, source)
         copy_bytes(destination, between)
+
+
+def copy_pitched(engine: Engine, destination: View, source: View, copy: PitchedCopy) -> None:
+    """One view is on the engine's GPU. The other is pinned for it, or on a GPU of the same driver."""
+    assert engine.gpu is not None
+    ends = destination.engine.gpu or engine.gpu, source.engine.gpu or engine.gpu
+    connect(destination.engine, source.engine)
+    operation = Operation(
+        f"copy ({copy.direction})",
+        engine,
+        kind="copy",
+        start=lambda stream, *_: stream.copy_pitched(copy, *ends),
+        marked=True,
+    )
+    submit(operation, (source,), (destination,), None)
 
 
 def _start_copy(stream: Stream, number: int, copy: Copy) -> None:
@@ -146,8 +159,8 @@ def read_number(view: View) -> Any:
 
 
 def _read_number(view: View) -> Any:
-    if view.engine.gpu is None:
+    if not view.engine.target.is_gpu:
         return view.as_numpy().item()
     single = np.empty(1, view.dtype)
-    view.engine.gpu.copy_now(Copy("download", address_of(single), view.address, single.nbytes))
+    view.engine.copy_now(Copy("download", address_of(single), view.address, single.nbytes))
     return single.item()

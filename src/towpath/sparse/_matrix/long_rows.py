@@ -15,7 +15,7 @@ from towpath.arrays.core.creation import asarray, empty
 from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_for
 from towpath.parallel.teams import Teams
-from towpath.runtime.core.devices import Device
+from towpath.runtime.core.devices import Device, target_of
 
 ROW_LIMIT = 128  # the most entries that one thread takes
 SEGMENT_LIMIT = 2048
@@ -66,7 +66,7 @@ class LongRows(NamedTuple):
 
     @property
     def takes_every_row(self) -> bool:
-        return self.small_team > 0 and self.segments.device.kind != "cpu"
+        return self.small_team > 0 and target_of(self.segments.device).is_gpu
 
     @property
     def row_limit(self) -> int | None:

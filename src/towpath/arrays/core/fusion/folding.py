@@ -99,7 +99,7 @@ def _whole(plan: Plan, sink: Whole, out: View) -> View:
     plan.writes.append(out)
     arranged = plan.arrangement(ordered=sink.scans or sink.op not in UFUNCS, leader=_leader(plan))
     plan.launch(arranged, sink, arranged.lengths, [out.packed if sink.scans else out.packed[:8]])
-    if plan.engine.gpu and not sink.scans and not current_recording():
+    if plan.engine.target.is_gpu and not sink.scans and not current_recording():
         out.mirror = out.write_stamp, out.write_stamp.number, 0
     return out
 
@@ -111,7 +111,7 @@ def _along(plan: Plan, slot: int, op: str, axes: Ints, dtype: DType, shape: Ints
     moving = (stride for extent, stride in zip(shape, strides, strict=True) if extent > 1)
     plan.operands.append(Ramp(kept, tuple(next(moving) if extent > 1 else 0 for extent in kept), is_ramp=False))
     arranged = plan.arrangement(axes, leader=leader)
-    sink, segments = _form(Along(slot, op, dtype, False, "serial", 1), arranged, leader, plan.engine.gpu is not None)
+    sink, segments = _form(Along(slot, op, dtype, False, "serial", 1), arranged, leader, plan.engine.target.is_gpu)
     if segments > 1 and op == "sum":
         sink = sink._replace(dtype=running_dtype(dtype))  # so that only the last total is rounded
     totals = new_view(plan.engine, (segments, math.prod(shape)), sink.dtype)
@@ -129,7 +129,7 @@ def _scan_along(plan: Plan, slot: int, op: str, axis: int, out: View) -> None:
     length, others = out.shape[axis], out.size // out.shape[axis]
     is_fastest = arranged.strides[-1][-1] == 1
     sink = Along(slot, op, out.dtype, True, "serial", 1)
-    if plan.engine.gpu is None:
+    if not plan.engine.target.is_gpu:
         sink = sink if is_fastest else sink._replace(form="columns", width=512)
     elif length >= 16 and (is_fastest or others < 4096):
         sink = sink._replace(form="team", width=32 if length < 256 else 256)

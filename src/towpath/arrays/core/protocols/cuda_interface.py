@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from towpath.backends.gpu.driver import LEGACY_STREAM
+from towpath.backends.contract import LEGACY_STREAM
 from towpath.runtime.core.views import View
 from towpath.runtime.devices.streams import checked_handle
 from towpath.runtime.interop import sharing
@@ -18,7 +18,7 @@ from .holder import interface_of
 
 
 def export(view: View) -> dict[str, Any]:
-    if view.engine.gpu is None:
+    if not view.engine.target.is_gpu:
         raise AttributeError("An array on the CPU has no __cuda_array_interface__.")
     interface = interface_of(view)
     if not view.size:

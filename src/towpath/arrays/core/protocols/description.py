@@ -10,7 +10,7 @@ import numpy as np
 from towpath.compiler.ir.arguments import byte_range
 from towpath.compiler.ir.types import C_NAMES, SUPPORTED, DType
 from towpath.errors import DeviceError
-from towpath.runtime.core.devices import CPU, Device, parse
+from towpath.runtime.core.devices import CPU, Device, gpu_kind, parse
 from towpath.runtime.core.views import MOST_DIMENSIONS, row_major
 from towpath.runtime.interop.sharing import ForeignMemory
 from towpath.runtime.memory.addresses import locate_address
@@ -39,8 +39,7 @@ def confirm_on_gpu(array: object, address: int) -> Device:
 def place_of_empty(ordinal: int | None) -> Device:
     """An empty GPU array has no address to ask about."""
     current = current_device()
-    kind = "cuda" if current == CPU else current.kind
-    return parse(f"{kind}:{current.index if ordinal is None else ordinal}")
+    return parse(f"{gpu_kind(current)}:{current.index if ordinal is None else ordinal}")
 
 
 def checked_memory(

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from towpath.arrays.core.assignment import copy_of
-from towpath.backends.gpu.driver import LEGACY_STREAM
+from towpath.backends.contract import LEGACY_STREAM
 from towpath.errors import DeviceError
 from towpath.runtime.core import neighbours
 from towpath.runtime.core.devices import CPU, Device
@@ -77,7 +77,7 @@ def _open(capsule: object) -> tuple[_Tensor, _Versioned | None]:
 
 
 def device_of(view: View) -> tuple[int, int]:
-    return (ON_CUDA, view.engine.device.index) if view.engine.gpu else (ON_CPU, 0)
+    return (ON_CUDA, view.engine.device.index) if view.engine.target.is_gpu else (ON_CPU, 0)
 
 
 def _device_named(pair: Any) -> tuple[int, int]:

@@ -49,7 +49,7 @@ def _counted(bins: Array, count: int, weights: Array | None) -> Array:
     totals = zeros((copies, count), weights.dtype, device=bins.device)
     if copies > 1:
         # A GPU's threads take neighbouring elements, and the CPU's take runs of them.
-        run = 1 if engine.gpu else -(-size // copies)
+        run = 1 if engine.target.is_gpu else -(-size // copies)
         bins = bins + ramp(bins.shape, (1,), engine) // run % copies * count
     combine("add", totals.reshape(-1), bins, weights)
     return reductions.sum(totals, axis=0) if copies > 1 else totals[0]
