@@ -20,6 +20,7 @@ from numpy import (
     uint64,
 )
 
+from . import _old_pickles
 from .arrays.core.array import Array
 from .arrays.core.creation import (
     asarray,
@@ -56,79 +57,27 @@ from .parallel.philox import random_normal, random_uniform
 from .parallel.reducers import Reducer
 from .parallel.teams import Teams
 from .runtime.core.devices import Device
-from .runtime.devices.lifecycle import counters, device, devices, finalize, init, wait
-from .runtime.submission.memory_controls import memory_usage, set_memory_limit, trim
+from .runtime.devices.lifecycle import Counters, counters, device, devices, finalize, init, wait
+from .runtime.memory.addresses import Location
+from .runtime.submission.memory_controls import MemoryUsage, memory_usage, set_memory_limit, trim
 from .runtime.submission.queues import Queue
 from .runtime.submission.recordings.recording import Recording, record
 
 __version__ = "0.1.0"
 
-_CORE = [
-    "Array",
-    "CompileError",
-    "Device",
-    "DeviceError",
-    "Queue",
-    "Recording",
-    "Reducer",
-    "Teams",
-    "Timer",
-    "asarray",
-    "atomic_add",
-    "atomic_and",
-    "atomic_cas",
-    "atomic_exchange",
-    "atomic_max",
-    "atomic_min",
-    "atomic_or",
-    "atomic_xor",
-    "bool",
-    "complex64",
-    "complex128",
-    "counters",
-    "device",
-    "devices",
-    "empty",
-    "empty_like",
-    "finalize",
-    "float32",
-    "float64",
-    "fma",
-    "foreign",
-    "from_dlpack",
-    "full",
-    "full_like",
-    "host_view",
-    "init",
-    "int8",
-    "int16",
-    "int32",
-    "int64",
-    "kernel",
-    "locate",
-    "memory_usage",
-    "ones",
-    "ones_like",
-    "parallel_for",
-    "parallel_reduce",
-    "parallel_scan",
-    "pinned",
-    "polyfit",
-    "profile",
-    "random_normal",
-    "random_uniform",
-    "record",
-    "set_memory_limit",
-    "to_numpy",
-    "trim",
-    "uint8",
-    "uint16",
-    "uint32",
-    "uint64",
-    "wait",
-    "zeros",
-    "zeros_like",
-]
+# A pickle names its class's module, so that must be one that never moves.
+for _class in (CompileError, Counters, Device, DeviceError, Location, MemoryUsage, Reducer, Teams):
+    _class.__module__ = __name__
+_old_pickles.install()
+
+_CORE = """
+    Array CompileError Counters Device DeviceError Location MemoryUsage Queue Recording Reducer Teams Timer asarray
+    atomic_add atomic_and atomic_cas atomic_exchange atomic_max atomic_min atomic_or atomic_xor bool complex128
+    complex64 counters device devices empty empty_like finalize float32 float64 fma foreign from_dlpack full full_like
+    host_view init int16 int32 int64 int8 kernel locate memory_usage ones ones_like parallel_for parallel_reduce
+    parallel_scan pinned polyfit profile random_normal random_uniform record set_memory_limit to_numpy trim uint16
+    uint32 uint64 uint8 wait zeros zeros_like
+""".split()
 _SUBMODULES = ["blas", "blocks", "fft", "linalg", "random", "sparse"]
 
 # These load at their first use, as most array functions do, which keeps `import towpath` quick.

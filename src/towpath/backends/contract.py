@@ -40,6 +40,9 @@ FORKED = (
 class NoGpu(DeviceError):
     """The machine has no driver or no GPU, as opposed to one that does not work."""
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return DeviceError, self.args  # A pickle names only public classes.
+
 
 class LaunchStream(Protocol):
     """A stream, with the address of the workspace that its kernels get."""

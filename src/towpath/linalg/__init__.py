@@ -4,13 +4,32 @@ from numpy.linalg import LinAlgError
 
 from towpath.arrays.namespace.mathematics.products import matmul, matrix_transpose, tensordot, vecdot
 
-from ._factors import cholesky, det, eig, eigh, eigvals, eigvalsh, qr, slogdet, svd, svdvals
+from ._factors import (
+    EigResult,
+    QRResult,
+    SlogdetResult,
+    SVDResult,
+    cholesky,
+    det,
+    eig,
+    eigh,
+    eigvals,
+    eigvalsh,
+    qr,
+    slogdet,
+    svd,
+    svdvals,
+)
 from ._norms import cond, matrix_norm, matrix_rank, norm, vector_norm
 from ._products import cross, diagonal, matrix_power, outer, trace
 from ._solvers import inv, lstsq, pinv, solve
 
 __all__ = [
+    "EigResult",
     "LinAlgError",
+    "QRResult",
+    "SVDResult",
+    "SlogdetResult",
     "cholesky",
     "cond",
     "cross",

@@ -38,6 +38,9 @@ class SVDResult(NamedTuple):
     Vh: Array
 
 
+EigResult.__module__ = QRResult.__module__ = SlogdetResult.__module__ = SVDResult.__module__ = "towpath.linalg"
+
+
 def cholesky(x: Any, /, *, upper: bool = False) -> Array:
     """The triangular factor of a positive definite matrix, from that same triangle of it."""
     a = matrices("cholesky", x, square=True)

@@ -29,6 +29,8 @@ _INDEFINITE = "the matrix is not positive definite"
 
 @dataclass(frozen=True, eq=False)
 class SolveInfo:
+    __module__ = "towpath.sparse"  # Pickles name it.
+
     iterations: int
     converged: bool
     relative_residual: float  # ‖b - A x‖ / ‖b‖, worked out from x

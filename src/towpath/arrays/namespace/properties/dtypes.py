@@ -14,8 +14,8 @@ from towpath.arrays.namespace.shapes.manipulation import like_scalar
 from towpath.compiler.ir.types import DType
 
 __all__ = [
-    "astype", "bool_", "can_cast", "complexfloating", "dtype", "finfo", "floating", "generic", "iinfo", "inexact",
-    "integer", "intp", "isdtype", "issubdtype", "number", "result_type", "signedinteger", "unsignedinteger",
+    "FloatLimits", "astype", "bool_", "can_cast", "complexfloating", "dtype", "finfo", "floating", "generic", "iinfo",
+    "inexact", "integer", "intp", "isdtype", "issubdtype", "number", "result_type", "signedinteger", "unsignedinteger",
 ]  # fmt: skip
 
 bool_, intp, dtype, isdtype, issubdtype = np.bool_, np.intp, np.dtype, np.isdtype, np.issubdtype
@@ -26,6 +26,8 @@ integer, signedinteger, unsignedinteger = np.integer, np.signedinteger, np.unsig
 @dataclass(frozen=True)
 class FloatLimits:
     """What NumPy's `finfo` says, as Python numbers."""
+
+    __module__ = "towpath"
 
     dtype: DType
     bits: int

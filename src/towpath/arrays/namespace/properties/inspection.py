@@ -16,7 +16,7 @@ from towpath.runtime.core.devices import Device
 from towpath.runtime.core.views import MOST_DIMENSIONS
 from towpath.runtime.devices import lifecycle
 
-__all__ = ["__array_api_version__", "__array_namespace_info__", "ndarray", "ndim", "shape", "size"]
+__all__ = ["NamespaceInfo", "__array_api_version__", "__array_namespace_info__", "ndarray", "ndim", "shape", "size"]
 
 __array_api_version__ = "2025.12"
 
@@ -32,6 +32,8 @@ _DEFAULT_DTYPES = {
 
 class NamespaceInfo:
     """The Array API standard's questions about a library. Every device gives the same answers."""
+
+    __module__ = "towpath"
 
     def capabilities(self) -> dict[str, Any]:
         return {"boolean indexing": True, "data-dependent shapes": True, "max dimensions": MOST_DIMENSIONS}

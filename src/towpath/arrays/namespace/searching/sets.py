@@ -19,7 +19,10 @@ from towpath.arrays.namespace.summaries import reductions
 from .selection import nonzero, take
 from .sorting import argsort, comparable_arrays, searchsorted, sort
 
-__all__ = ["isin", "unique", "unique_all", "unique_counts", "unique_inverse", "unique_values"]
+__all__ = [
+    "UniqueAllResult", "UniqueCountsResult", "UniqueInverseResult", "isin", "unique", "unique_all", "unique_counts",
+    "unique_inverse", "unique_values",
+]  # fmt: skip
 
 
 class UniqueAllResult(NamedTuple):
@@ -37,6 +40,9 @@ class UniqueCountsResult(NamedTuple):
 class UniqueInverseResult(NamedTuple):
     values: Array
     inverse_indices: Array
+
+
+UniqueAllResult.__module__ = UniqueCountsResult.__module__ = UniqueInverseResult.__module__ = "towpath"
 
 
 def isin(x1: Any, x2: Any, /, assume_unique: bool = False, invert: bool = False) -> Any:
