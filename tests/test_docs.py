@@ -1,4 +1,4 @@
-"""The manual's code samples run, its commands exist, and its links lead somewhere."""
+"""The manual's code samples run, its commands and paths exist, and its links lead somewhere."""
 
 import gzip
 import re
@@ -13,7 +13,8 @@ from support import ranks
 from towpath.cli.app import app
 
 ROOT = Path(__file__).parents[1]
-PAGES = {page: page.read_text(encoding="utf-8") for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+PACKAGE = ROOT / "src" / "towpath"
+PAGES = {page: page.read_text(encoding="utf-8") for page in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])}
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
 SAMPLES = {
     f"{page.name}-{at}": code
@@ -32,10 +33,10 @@ def prose(page):
 def anchors(page):
     """As GitHub makes them from headings."""
     headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
-    return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("name", [each for each in SAMPLES if each not in ON_RANKS])
+@pytest.mark.parametrize("name", [name for name in SAMPLES if name not in ON_RANKS])
 def test_sample(device, name, tmp_path):
     script = tmp_path / "sample.py"
     script.write_text(SAMPLES[name], encoding="utf-8")
@@ -46,7 +47,7 @@ def test_sample(device, name, tmp_path):
 
 def test_samples_on_ranks(tmp_path):
     (tmp_path / "beam.mtx.gz").write_bytes(gzip.compress(MATRIX))
-    result = ranks.run_script(tmp_path, 2, "\n".join(SAMPLES[each] for each in ON_RANKS), cwd=tmp_path)
+    result = ranks.run_script(tmp_path, 2, "\n".join(SAMPLES[name] for name in ON_RANKS), cwd=tmp_path)
     assert ON_RANKS and result.returncode == 0, result.stderr
 
 
@@ -64,14 +65,26 @@ def test_links_resolve():
             assert target.exists() and (not anchor or anchor in anchors(target)), f"{page.name}: {link}"
 
 
+def code_outside_samples(page):
+    """Its shell commands and its inline code, one to a line."""
+    lines = [line for language, code in FENCED.findall(PAGES[page]) if language == "sh" for line in code.splitlines()]
+    return "\n".join([*lines, *re.findall(r"`([^`\n]+)`", prose(page))])
+
+
+def test_source_paths_exist():
+    """A path has a slash, and ends in one or in a source file's suffix. It starts at the root or in the package."""
+    path = re.compile(r"(?<![\w/.-])(?:\w+/)+(?:\w+\.(?:py|c|cu|h|md))?(?![\w/.-])")
+    named = {(page.name, found) for page in PAGES for found in path.findall(code_outside_samples(page))}
+    missing = {(page, found) for page, found in named if not any((base / found).exists() for base in (ROOT, PACKAGE))}
+    assert ("architecture.md", "runtime/submission/submit.py") in named
+    assert not missing
+
+
 def test_commands_exist_and_take_their_options():
     commands, makefile = typer.main.get_command(app).commands, (ROOT / "Makefile").read_text(encoding="utf-8")
-    for page, text in PAGES.items():
-        lines = [line for language, code in FENCED.findall(text) if language == "sh" for line in code.splitlines()]
-        code = "\n".join([*lines, *re.findall(r"`([^`\n]+)`", prose(page))])
+    for page in PAGES:
+        code = code_outside_samples(page)
         for name, arguments in re.findall(r"\btowpath (\w+) (.+)", code):
             commands[name].make_context(name, shlex.split(arguments, comments=True))
         for target in re.findall(r"^make (\w+)", code, re.MULTILINE):
             assert f"\n{target}:" in makefile, f"{page.name}: make {target}"
-        for script in re.findall(r"\b(?:benchmarks|examples|tests)/[\w/]+\.py", code):
-            assert (ROOT / script).exists(), f"{page.name}: {script}"
