@@ -1,4 +1,4 @@
-"""Deals a matrix's rows out to the ranks, and finds what each needs from the others."""
+"""Deals a matrix's rows out to the ranks, and finds what every rank needs from the others."""
 
 from __future__ import annotations
 
@@ -19,21 +19,21 @@ from .matrix import RowBlocks
 
 def even_share(rows: int, rank: int, ranks: int) -> slice:
     """As `numpy.array_split` deals them: the first ranks take one more."""
-    each, spare = divmod(rows, ranks)
-    return slice(rank * each + min(rank, spare), (rank + 1) * each + min(rank + 1, spare))
+    least, spare = divmod(rows, ranks)
+    return slice(rank * least + min(rank, spare), (rank + 1) * least + min(rank + 1, spare))
 
 
-def distribute(matrix: Any, device: str | Device | None, comm: Any, local: bool) -> RowBlocks:
+def distribute(matrix: Any, device: str | Device | None, comm: Any, local: bool, shape: Any = None) -> RowBlocks:
     group = Ranks(comm)
     if len(set(group.gather(bool(local)))) > 1:
         raise ValueError("csr: some ranks give local=True and others do not. Give the same on every rank.")
     with group.together():
-        block = on_host(matrix) if local or group.rank == 0 else None
+        block = on_host(matrix, shape) if local or group.rank == 0 else None
     return _from_blocks(block if local else _scatter(block, group), device, group)
 
 
 def _scatter(whole: Any, group: Ranks) -> Any:
-    outlines = None
+    layouts = None
     with group.together():
         if whole is not None:
             rows, columns = whole.shape
@@ -43,10 +43,10 @@ def _scatter(whole: Any, group: Ranks) -> Any:
                     "over ranks. If each rank gives its own rows, add local=True."
                 )
             shares = [_share_of(whole, even_share(rows, rank, group.size)) for rank in range(group.size)]
-            outlines = [(columns, [(part.size, part.dtype) for part in share]) for share in shares]
-    columns, outline = group.comm.scatter(outlines)
+            layouts = [(columns, [(part.size, part.dtype) for part in share]) for share in shares]
+    columns, layout = group.comm.scatter(layouts)
     with group.together():
-        value, column, start = shares[0] if group.rank == 0 else [np.empty(*each) for each in outline]
+        value, column, start = shares[0] if group.rank == 0 else [np.empty(size, dtype) for size, dtype in layout]
     if group.rank == 0:
         for rank in range(1, group.size):
             for part in shares[rank]:
@@ -83,8 +83,8 @@ def _from_blocks(block: Any, device: str | Device | None, group: Ranks) -> RowBl
             asarray(rows, np.int64, device=own.device),
             columns,
             asarray(np.concatenate(wanted) - bounds[group.rank], np.int64, device=own.device),
-            send_counts=[len(each) for each in wanted],
-            receive_counts=[len(each) for each in needed],
+            send_counts=[len(indexes) for indexes in wanted],
+            receive_counts=[len(indexes) for indexes in needed],
         )
     return RowBlocks(own, halo, bounds, sum(counts), group)
 

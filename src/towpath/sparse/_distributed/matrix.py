@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from towpath.groups.ranks import Ranks
 from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_for
 from towpath.runtime.submission.queues import refuse_in_recording
-from towpath.sparse._matrix.csr import CsrMatrix
+from towpath.sparse._matrix.csr import CsrMatrix, is_sparse
 
 from .halo import Exchange, Halo
 
@@ -48,6 +49,8 @@ class RowBlocks(CsrMatrix):
     def __matmul__(self, x: Any) -> Array:
         with self._group.together():
             refuse_in_recording("A product across ranks")
+            if is_sparse(x) or np.ndim(x) == 2:
+                raise TypeError("A matrix that is spread over ranks multiplies only vectors, one at a time.")
             x = self._vector(x, self.shape[1], "x")
         x = asarray(x, np.result_type(*self._group.gather(x.dtype)), device=self.device)
         exchange = Exchange(self._halo, self._group.comm, x.dtype)
@@ -57,8 +60,15 @@ class RowBlocks(CsrMatrix):
             parallel_for(self._halo.rows.size, _add_to_rows, self._halo.rows, self._halo.matrix @ exchange.received, y)
         return y
 
+    def _map_values(self, function: Callable[[Array], Array]) -> CsrMatrix:
+        halo = self._halo._replace(matrix=self._halo.matrix._map_values(function))
+        return RowBlocks(self._own._map_values(function), halo, self._bounds, self._nnz, self._group)
+
+    def _value_arrays(self) -> list[Array]:
+        return [self._own.data, self._halo.matrix.data]
+
     def _vector(self, x: Any, size: int, name: str) -> Array:
-        """This rank's part, from that part or from the whole."""
+        """This rank's rows of x, which may hold only those or the whole vector."""
         count = self._own.shape[0]
         if np.shape(x) == (size,):
             x = x[self.local_rows]

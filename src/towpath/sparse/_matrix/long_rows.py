@@ -1,7 +1,7 @@
 """Rows that are too long for one thread.
 
 The longest are cut into segments, and a team takes each segment. On a GPU, small teams also take the others, unless
-those are mostly short. For speed these kernels check no indexes, as `_csr.on_host` has checked them all.
+those are mostly short. For speed these kernels check no indexes, as `csr` has checked them all.
 """
 
 from __future__ import annotations
@@ -12,8 +12,10 @@ import numpy as np
 
 from towpath.arrays.core.array import Array
 from towpath.arrays.core.creation import asarray, empty
+from towpath.arrays.interop.host import to_numpy
+from towpath.compressed.rows import rows_longer_than
 from towpath.parallel.kernels import kernel
-from towpath.parallel.patterns import parallel_for
+from towpath.parallel.patterns import parallel_for, parallel_reduce
 from towpath.parallel.teams import Teams
 from towpath.runtime.core.devices import Device, target_of
 
@@ -93,19 +95,43 @@ class LongRows(NamedTuple):
             parallel_for(Teams(len(self.cut_rows)), _join_segments, self.cut_rows, partial_sums, y, gate)
 
 
-def find_long_rows(start: Any, column: Any, like: Array) -> LongRows | None:
-    """From a matrix's indexes on the host. The tables get the dtype and the device of `like`."""
+@kernel
+def _measure_row(i: int, start: Any) -> Any:
+    length = start[i + 1] - start[i]
+    return length > ROW_LIMIT, length * (length > ROW_LIMIT)
+
+
+def find_long_rows(start: Array, column: Array) -> LongRows | None:
+    """From a pattern on the device. It waits, and only the long rows' bounds come to the host."""
+    count, entries = map(int, parallel_reduce(len(start) - 1, _measure_row, start))
+    small_team = _small_team(len(column) - entries, len(start) - 1 - count)
+    if not count:
+        return _cut_into_segments(*np.empty((4, 0), int), small_team, start) if small_team else None
+    rows = rows_longer_than(start, ROW_LIMIT)
+    return _cut_into_segments(*map(to_numpy, (rows, start[rows], start[rows + 1])), column, small_team, start)
+
+
+def long_rows_on_host(start: Any, column: Any, like: Array) -> LongRows | None:
+    """From a pattern on the host, with no wait. The tables get the dtype and the device of `like`."""
     lengths = np.diff(start)
     rows = np.flatnonzero(lengths > ROW_LIMIT)
-    mean = (start[-1] - lengths[rows].sum()) / max(len(lengths) - len(rows), 1)
-    small_team = next((size for least, size in _SMALL_TEAMS.items() if mean >= least), 0)
+    small_team = _small_team(start[-1] - lengths[rows].sum(), len(lengths) - len(rows))
     if not (rows.size or small_team):
         return None
-    counts = (start[rows + 1] - start[rows] - 1) // SEGMENT_LIMIT + 1
+    return _cut_into_segments(rows, start[rows], start[rows + 1], column, small_team, like)
+
+
+def _small_team(entries: int, rows: int) -> int:
+    return next((size for least, size in _SMALL_TEAMS.items() if entries >= least * max(rows, 1)), 0)
+
+
+def _cut_into_segments(rows: Any, firsts: Any, stops: Any, column: Any, small_team: int, like: Array) -> LongRows:
+    """Row `rows[k]` has the entries from `firsts[k]` to `stops[k]`."""
+    counts = (stops - firsts - 1) // SEGMENT_LIMIT + 1
     row = np.repeat(rows, counts)
     place_in_row = np.arange(row.size) - np.repeat(np.cumsum(counts) - counts, counts)
-    first = start[row] + place_in_row * SEGMENT_LIMIT
-    stop = np.minimum(first + SEGMENT_LIMIT, start[row + 1])
+    first = np.repeat(firsts, counts) + place_in_row * SEGMENT_LIMIT
+    stop = np.minimum(first + SEGMENT_LIMIT, np.repeat(stops, counts))
 
     is_cut = counts > 1
     has_slot = np.repeat(is_cut, counts)
@@ -114,7 +140,8 @@ def find_long_rows(start: Any, column: Any, like: Array) -> LongRows | None:
     cut_rows = np.column_stack([rows[is_cut], slot_stops - counts[is_cut], slot_stops])
 
     # Teams that run together then read the same part of x, which stays in the cache.
-    segments = np.column_stack([row, first, stop, slot])[np.argsort(column[first], kind="stable")]
+    first_columns = to_numpy(column[first]) if isinstance(column, Array) else column[first]
+    segments = np.column_stack([row, first, stop, slot])[np.argsort(first_columns, kind="stable")]
     return LongRows(
         asarray(segments, like.dtype, device=like.device),
         asarray(cut_rows, like.dtype, device=like.device),
