@@ -36,7 +36,7 @@ def compiles_in_a_fresh_run(device):
 
 def test_the_cache_is_private_and_spares_the_compiler(device, cache):
     assert [compiles_in_a_fresh_run(device) for _ in range(2)] == [1, 0]
-    assert all(each.stat().st_mode & 0o077 == 0 for each in [cache, *cache.iterdir()])
+    assert all(path.stat().st_mode & 0o077 == 0 for path in [cache, *cache.iterdir()])
 
 
 def test_a_damaged_entry_is_built_again(device, cache):
@@ -111,7 +111,7 @@ def temporary(tmp_path, monkeypatch):
 
 def swapped_for_another(entry):
     fetch("another key", b"another")
-    next(each for each in entry.parent.iterdir() if each != entry).replace(entry)
+    next(path for path in entry.parent.iterdir() if path != entry).replace(entry)
 
 
 def given_away(entry):
@@ -216,19 +216,19 @@ def test_what_a_killed_writer_leaves_is_removed_once_it_is_old(cache, temporary,
     assert killed.returncode == -signal.SIGKILL
     left = [*cache.iterdir(), *temporary.iterdir()]
     unrelated = [cache / "poetry.lock", temporary / "towpath-notes"]
-    for each in unrelated:
-        each.touch()
+    for path in unrelated:
+        path.touch()
 
     def left_after_a_run(key):
         monkeypatch.setattr(cache_upkeep, "_swept", set())
         with disk_cache.scratch():
             fetch(key)
-        return sum(each.exists() for each in left)
+        return sum(path.exists() for path in left)
 
     assert left_after_a_run("soon") == 3
-    for each in left + unrelated:
-        os.utime(each, (0, 0))
-    assert left_after_a_run("later") == 0 and all(each.exists() for each in unrelated)
+    for path in left + unrelated:
+        os.utime(path, (0, 0))
+    assert left_after_a_run("later") == 0 and all(path.exists() for path in unrelated)
 
 
 def test_awkward_folder_names(tmp_path, monkeypatch):

@@ -1,1 +1,1 @@
-"""Allocate, copy, load, launch, record, wait. No ordering logic and no array operations."""
+"""The devices' basic calls: allocate, copy, load, launch, record and wait. Start with contract.py."""

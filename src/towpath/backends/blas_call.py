@@ -32,12 +32,12 @@ class ColumnMajor(NamedTuple):
 
     @property
     def extent(self) -> int:
-        """The elements from its first to its last."""
+        """How many elements it spans in memory, from its first to its last."""
         return (self.columns - 1) * self.pitch + self.rows
 
 
 class BlasCall(NamedTuple):
-    """Only `c` is written. No matrix is empty, and a routine that takes no `b` ignores it."""
+    """One call. Only `c` is written. No matrix is empty, and a routine that takes no `b` ignores it."""
 
     routine: str
     dtype: DType
@@ -70,7 +70,7 @@ class BlasCall(NamedTuple):
         return self.a.columns if self.trans_a == "N" else self.a.rows
 
     def arguments(self, names: str) -> Iterator[tuple[str, Any]]:
-        """Each with its value. A scalar comes as the bytes of the type that the routine takes."""
+        """The named arguments and their values. A scalar comes as the bytes of the type that the routine takes."""
         for name in names.split():
             value = getattr(self, name)
             if name in ("alpha", "beta"):

@@ -21,7 +21,7 @@ _DIGEST_BYTES = 32
 _PATIENCE_SECONDS = 10.0  # for another process that is building the same entry, and may have been suspended
 _MOST_UNSAVED = 256
 _SCRATCH_PREFIX = "towpath-scratch-"
-_NO_TRAPS = os.O_NOFOLLOW | os.O_NONBLOCK  # A link could lead anywhere, and opening a pipe would hang.
+_NO_LINKS_OR_BLOCKING = os.O_NOFOLLOW | os.O_NONBLOCK  # A link could lead anywhere, and opening a pipe would hang.
 # As statfs names them: NFS, SMB in three versions, Ceph, BeeGFS and FUSE.
 _NETWORK_FILE_SYSTEMS = {0x6969, 0x517B, 0xFF534D42, 0xFE534D42, 0x00C36400, 0x19830326, 0x65735546}
 
@@ -34,7 +34,7 @@ class Entry(NamedTuple):
     loaded: Any = None
 
 
-_unsaved: dict[Path, Entry] = {}  # what the cache would not take, in order of last use
+_unsaved: dict[Path, Entry] = {}  # entries that could not be saved, in order of last use
 
 
 def folder() -> Path:
@@ -44,9 +44,10 @@ def folder() -> Path:
 
 
 def fetch(key: Sequence[str], suffix: str, build: Callable[[], bytes], load: Load | None = None) -> Entry:
-    """`load` is given a file that nobody else can replace. It holds the content and then a digest.
+    """The entry for a key, built if it is missing.
 
-    Raises `OSError` if that works neither in the cache nor in a temporary folder.
+    `load` is given a file that nobody else can replace, which holds the content and then a digest.
+    Raises `OSError` if loading works neither in the cache nor in a temporary folder.
     """
     wanted, name = folder(), _digest(suffix, repr(tuple(key)).encode()).hex()[:40] + suffix
     if entry := _unsaved.pop(wanted / name, None):
@@ -74,7 +75,7 @@ def fetch(key: Sequence[str], suffix: str, build: Callable[[], bytes], load: Loa
 
 
 def _load(path: Path, content: bytes, load: Load) -> Any:
-    """Any process that trims the cache may remove the file, before it is loaded or while it is in use."""
+    """Loads the file, or a private copy where another process that trims the cache could take it away."""
     if _is_on_network(path.parent):
         # There, a file that another node removes takes its mapped pages with it.
         with contextlib.suppress(OSError):  # Not every temporary folder allows running code.
@@ -113,13 +114,13 @@ def scratch() -> Iterator[Path]:
 
 
 def _reason(error: OSError) -> str:
-    """Without the file's name, so that all kernels share one warning."""
+    """The error's text without the file's name, so that all kernels share one warning."""
     return error.strerror or str(error).rpartition(": ")[2]
 
 
 @contextlib.contextmanager
 def _private(path: Path) -> Iterator[Path]:
-    """A name for the folder that outlasts any renaming of it or its parents, by whoever can write to those."""
+    """Checks that only this user can write to the folder, and yields a path that survives any renaming of it."""
     with contextlib.suppress(FileExistsError):
         path.mkdir(mode=0o700, parents=True)
     descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
@@ -134,7 +135,7 @@ def _private(path: Path) -> Iterator[Path]:
 
 
 def _others_can_write(descriptor: int) -> bool:
-    """If so, they could have this process run their code."""
+    """Whether another user could change the file or folder, and so have this process run their code."""
     status = os.fstat(descriptor)
     return status.st_uid != os.geteuid() or bool(status.st_mode & 0o022)
 
@@ -144,7 +145,7 @@ def _read_or_build(path: Path, build: Callable[[], bytes], cache: Path) -> tuple
         return content, False
     limit = settings.cache_limit()
     cache_upkeep.sweep(cache, path.parent, *(f"{'[0-9a-f]' * 40}*{suffix}" for suffix in (".partial", ".lock")))
-    with _turn_to_build(path):
+    with _build_lock(path):
         if (content := _read(path)) is not None:
             return content, False
         _write(path, content := build())
@@ -153,12 +154,12 @@ def _read_or_build(path: Path, build: Callable[[], bytes], cache: Path) -> tuple
 
 
 @contextlib.contextmanager
-def _turn_to_build(path: Path) -> Iterator[None]:
+def _build_lock(path: Path) -> Iterator[None]:
     """Lets one of a job's ranks build what all of them need. This only saves work, so it can do without its lock."""
     lock = path.with_suffix(".lock")
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError):  # Not every file system has locks.
-            descriptor = os.open(lock, os.O_WRONLY | os.O_CREAT | _NO_TRAPS, 0o600)
+            descriptor = os.open(lock, os.O_WRONLY | os.O_CREAT | _NO_LINKS_OR_BLOCKING, 0o600)
             stack.callback(os.close, descriptor)
             _try_to_lock(descriptor)
         try:
@@ -182,7 +183,7 @@ def _try_to_lock(descriptor: int) -> None:
 
 
 def _digest(name: str, content: bytes) -> bytes:
-    """With the name in it, one entry cannot pass for another."""
+    """A checksum that includes the name, so that one entry cannot pass for another."""
     import hashlib  # slow to import, as it loads OpenSSL
 
     return hashlib.sha256(name.encode() + content).digest()
@@ -190,7 +191,7 @@ def _digest(name: str, content: bytes) -> bytes:
 
 def _read(path: Path) -> bytes | None:
     try:
-        with open(path, "rb", opener=lambda name, flags: os.open(name, flags | _NO_TRAPS)) as file:
+        with open(path, "rb", opener=lambda name, flags: os.open(name, flags | _NO_LINKS_OR_BLOCKING)) as file:
             if _others_can_write(file.fileno()):  # It may date from when the folder was open to them.
                 return None
             stored = file.read() or b""

@@ -94,7 +94,7 @@ class Copy(NamedTuple):
 
 
 class PitchedCopy(NamedTuple):
-    """Of `lines` runs of `width` bytes. A pitch is the bytes from the start of one run to the next."""
+    """A copy of `lines` runs of `width` bytes. A pitch is the bytes from the start of one run to the next."""
 
     direction: Direction
     destination: int
@@ -175,7 +175,7 @@ class Driver(ABC):
 
     @abstractmethod
     def devices(self) -> Sequence[DeviceInfo]:
-        """Creates no context, and needs none."""
+        """Its devices, by ordinal. Creates no context, and needs none."""
 
     @abstractmethod
     def describe(self) -> Iterator[str]:
@@ -206,11 +206,11 @@ class Driver(ABC):
 
     @abstractmethod
     def current_context(self) -> int:
-        """0 if this thread has none."""
+        """This thread's current context, or 0."""
 
     @abstractmethod
     def wait_for_device(self) -> None:
-        """For all the context's streams, other libraries' too."""
+        """Waits for all the context's streams, other libraries' too."""
 
     @abstractmethod
     def free_memory(self) -> int:
@@ -267,7 +267,7 @@ class Driver(ABC):
 
     @abstractmethod
     def record_event(self, event: int, stream: int) -> None:
-        """Earlier waits for the event are not affected."""
+        """Places the event after the stream's work so far. Earlier waits for the event are not affected."""
 
     @abstractmethod
     def wait_for_event(self, event: int) -> None:
@@ -299,7 +299,7 @@ class Driver(ABC):
 
     @abstractmethod
     def launcher(self, function: Function, argument_bytes: int, blocks: Callable[[int], int]) -> Launcher:
-        """Its launches run in their stream's context, whichever is current. One thread at a time may call it.
+        """A function that launches in its stream's context, whichever is current, for one thread at a time.
 
         `blocks` gives the size of the grid for a number of iterations.
         """
@@ -313,7 +313,7 @@ class Graphs(ABC):
 
     @abstractmethod
     def create_graph(self, nodes: Sequence[KernelNode | Copy]) -> int:
-        """The nodes run one after another."""
+        """A graph whose nodes run one after another."""
 
     @abstractmethod
     def launch_graph(self, graph: int, stream: int) -> None: ...
@@ -332,7 +332,7 @@ class Ipc(ABC):
 
     @abstractmethod
     def allocate_exported(self, size: int) -> tuple[int, bytes]:
-        """Also gives a handle of 64 bytes, by which other processes on the node can map it. `free` frees it."""
+        """New memory, and a handle of 64 bytes by which other processes on the node can map it. `free` frees it."""
 
     @abstractmethod
     def open_exported(self, handle: bytes) -> int:
@@ -352,7 +352,7 @@ class PeerAccess(ABC):
 
     @abstractmethod
     def enable_peer_access(self, peer_context: int) -> bool:
-        """From the current context, until either is destroyed. True also if it was enabled already.
+        """Lets the current context reach the peer, until either is destroyed. True also if it could already.
 
         False if the driver declines, as it does for a device that has too many peers.
         """
@@ -382,7 +382,7 @@ class PointerQueries(ABC):
 
     @abstractmethod
     def describe_pointer(self, address: int) -> Pointer:
-        """The driver's first answer about an address, which is sometimes wrong. Needs no context."""
+        """What the driver says an address is. It may call host memory a device's. Needs no context."""
 
     @abstractmethod
     def allocation_at(self, address: int) -> tuple[int, int] | None:

@@ -13,7 +13,7 @@ _PROC = "/proc/self"
 
 @functools.cache
 def cores() -> int:
-    """How many the processes of this group can keep busy together."""
+    """How many cores the processes of this group can keep busy together."""
     limits = [os.cpu_count() or 1]
     for folder in _folders("cpu"):
         quota = _read(folder, "cpu.max") or f"{_read(folder, 'cpu.cfs_quota_us')} {_read(folder, 'cpu.cfs_period_us')}"

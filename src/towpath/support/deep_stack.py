@@ -14,7 +14,7 @@ _THREAD_START = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)
 
 
 def on_deep_stack(function: Callable[[], Result]) -> Result:
-    """Python can only set the stacks of all new threads at once, so this one is started through the C library."""
+    """Calls it on a large stack. The C library starts the thread, as Python sets one size for all new threads."""
     if threading.current_thread() is threading.main_thread():
         return function()
     results: list[Result] = []

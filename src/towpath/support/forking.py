@@ -8,7 +8,7 @@ import threading
 
 
 def forget_unfinished_imports() -> None:
-    """In the child, which would wait for that thread for ever. Python has no public way to do this."""
+    """Drops other threads' import locks in a child, which would wait for ever. Python has no public way to do this."""
     locks = getattr(getattr(importlib, "_bootstrap", None), "_module_locks", {})
     for name, reference in list(locks.items()):
         if getattr(reference(), "owner", None) not in (None, threading.get_ident()):

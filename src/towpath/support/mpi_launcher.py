@@ -14,7 +14,7 @@ def launched_rank() -> int:
 
 
 def launched_job() -> str:
-    """The same on all ranks of a job. It differs from other jobs' wherever the launcher names them."""
+    """A name that all ranks of a job share. It differs from other jobs' wherever the launcher names them."""
     names = ("PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid", "PMI_KVSNAME", "SLURM_JOB_ID", "SLURM_STEP_ID")
     return " ".join([f"{launched_ranks()} ranks", *(os.environ[name] for name in names if name in os.environ)])
 

@@ -16,7 +16,7 @@ def suffix_of(name: str) -> str:
 
 
 def _is_among(name: str, others: Iterable[str]) -> bool:
-    return any(os.path.exists(each) and os.path.samefile(name, each) for each in others)
+    return any(os.path.exists(other) and os.path.samefile(name, other) for other in others)
 
 
 def check_output(option: str, name: str, suffixes: tuple[str, ...], inputs: Iterable[str]) -> None:

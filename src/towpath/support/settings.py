@@ -29,7 +29,7 @@ _CACHE_BYTES = 256 << 20  # about ten thousand kernels
 
 
 def whole_number(*names: str, default: int, lowest: int = 0) -> int:
-    """The first of these variables that is set."""
+    """The value of the first of these environment variables that is set."""
     for name in names:
         if text := os.environ.get(name, "").strip():
             if not text.isdecimal() or int(text) < lowest:
@@ -72,7 +72,7 @@ def _local_ranks() -> int:
 
 
 def _slurm_tasks_on_node() -> int:
-    """Slurm lists them for all the nodes of a step, where "2(x3),1" stands for 2, 2, 2 and 1."""
+    """This node's tasks. Slurm lists them for all nodes, where "2(x3),1" stands for 2, 2, 2 and 1."""
     node = whole_number("SLURM_NODEID", default=0)
     for tasks, nodes in re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ.get("SLURM_STEP_TASKS_PER_NODE", "")):
         node -= int(nodes or 1)

@@ -47,7 +47,7 @@ def test_a_sum_has_the_same_bits_on_any_number_of_threads(tmp_path):
         print(len(os.listdir("/proc/self/task")) - before + 1, *sums)
     """
     outputs = [run_script(tmp_path, program, TOWPATH_DEVICE="cpu", TOWPATH_THREADS=n).stdout.split() for n in "125"]
-    assert [each[0] for each in outputs] == ["1", "2", "5"]
+    assert [output[0] for output in outputs] == ["1", "2", "5"]
     assert outputs[0][1:] == outputs[1][1:] == outputs[2][1:] and len(outputs[0]) == 2
 
 

@@ -63,7 +63,7 @@ def test_work_is_held_back_and_runs_in_a_seeded_order(monkeypatch):
 
     outcomes = [finished_by_one_wait(seed) for seed in range(20)]
     assert outcomes == [finished_by_one_wait(seed) for seed in range(20)]
-    assert all(0 in each for each in outcomes) and (0,) in outcomes and len(set(outcomes)) > 3
+    assert all(0 in outcome for outcome in outcomes) and (0,) in outcomes and len(set(outcomes)) > 3
 
 
 @pytest.mark.parametrize("ordered", [True, False])

@@ -88,7 +88,7 @@ def _close_unused() -> None:
 
 
 def _compile(compiler: list[str], options: list[str], source: str) -> bytes:
-    """The library, followed by eight bytes that say how much stack it needs."""
+    """Returns the shared library, followed by eight bytes that say how much stack it needs."""
     import subprocess  # Slow to import, and a run whose kernels are cached never needs it.
 
     try:
@@ -112,14 +112,14 @@ def _compile(compiler: list[str], options: list[str], source: str) -> bytes:
 
 
 def _stack_bytes(scratch: Path) -> int:
-    """From the report of -fstack-usage. No function calls itself, so the sum of their frames is enough."""
+    """The stack needed, from -fstack-usage. No function calls itself, so the sum of their frames is enough."""
     lines = [line for report in scratch.glob("*.su") for line in report.read_bytes().splitlines()]
     return sum(int(line.split(b"\t")[-2]) for line in lines) if lines else _ASSUMED_STACK_BYTES
 
 
 @functools.cache
 def _vector_options(*compiler: str) -> list[str]:
-    """gcc takes SIMD versions from a function's declaration. clang must be told which library has them."""
+    """Options that tell clang which library has SIMD functions. gcc learns that from their declarations."""
     import subprocess
 
     is_gcc = "gcc" in os.path.basename(os.path.realpath(compiler[0]))
@@ -148,14 +148,14 @@ def vectorised_functions() -> list[str]:
 
 @functools.cache
 def _processor() -> str:
-    """What native code depends on. The nodes of a cluster may share a cache and differ in this."""
-    telling = ("model name", "flags", "Features", "CPU part")
+    """The CPU and C library, for the cache's key. The nodes of a cluster may share a cache and differ in this."""
+    relevant = ("model name", "flags", "Features", "CPU part")
     try:
         with open("/proc/cpuinfo") as file:
             first = file.read(8192).partition("\n\n")[0]
     except OSError:
         first = ""
-    lines = [line for line in first.splitlines() if line.startswith(telling)]
+    lines = [line for line in first.splitlines() if line.startswith(relevant)]
     return "\n".join([platform.machine(), *platform.libc_ver(), *lines])
 
 

@@ -29,7 +29,7 @@ _pools: list[ctypes.CDLL] = []
 
 
 def host_memory(size: int, alignment: int = _LINE_BYTES) -> tuple[int, Bytes]:
-    """An address, and the array that owns the memory there."""
+    """Allocates aligned host memory. Returns its address, and the array that owns it."""
     # Large arrays of one size would otherwise lie in step on their huge pages, and compete for the same cache sets.
     stagger = next(_staggers) if size >= _HUGE_PAGES_FROM else 0
     padded = np.empty(stagger + size + alignment, np.uint8)[stagger:]
@@ -44,7 +44,7 @@ def _source(name: str) -> str:
 
 
 def thread_pool() -> ctypes.CDLL:
-    """The library of `tp_share` and `tp_call`. There is one, which stays loaded as its threads never end."""
+    """The C library that shares loops among threads. There is one, which stays loaded as its threads never end."""
     if not _pools:
         _pools.append(c_compiler.load(_source("stacks.c") + _source("thread_pool.c"), c_compiler.PLAIN).code)
     return _pools[0]

@@ -16,7 +16,7 @@ _STRIP = 256  # columns
 
 
 def run(call: BlasCall) -> None:
-    """With the GIL released."""
+    """Runs the call on host memory, with the GIL released."""
     if call.routine == "geam":
         a = _as_numpy(call, call.a)
         _as_numpy(call, call.c)[...] = a if call.trans_a == "N" else a.T if call.trans_a == "T" else a.T.conj()

@@ -21,7 +21,7 @@ _PARTS = {False: 0, True: 1, None: 2}  # from `lower` to the C file's UPPER, LOW
 
 
 def copy(into: np.ndarray[Any, Any], values: np.ndarray[Any, Any], lower: bool | None) -> bool:
-    """All, or a triangle of a square. Returns whether it could: that takes one dtype, and columns without gaps."""
+    """Copies a matrix or one triangle. Does nothing and returns False if it is small, strided or of another dtype."""
     size = into.itemsize
     suits = into.nbytes >= _LEAST_BYTES and into.dtype == values.dtype and into.strides[0] == values.strides[0] == size
     if not (suits and (run := _load())):

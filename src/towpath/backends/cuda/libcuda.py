@@ -124,7 +124,7 @@ class Libcuda(Driver, Graphs, Ipc, PeerAccess, Blas, PointerQueries):
         return status
 
     def _get(self, name: str, *args: int) -> int:
-        """For calls that give their answer through their first argument."""
+        """Calls a driver function whose first argument is an output, and returns that."""
         answer = c_uint64()
         self._call(name, addressof(answer), *args)
         return answer.value
@@ -383,7 +383,7 @@ class Libcuda(Driver, Graphs, Ipc, PeerAccess, Blas, PointerQueries):
                 f"{_ARGUMENT_BYTES_BEFORE:,}.\nPass fewer arrays, or install version 530 or later."
             )
         entry = nvrtc.cubin(source, device.architecture, kernel.fma)
-        image, name = (ctypes.create_string_buffer(each) for each in (entry.content, layout.gpu_entry(kernel).encode()))
+        image, name = (ctypes.create_string_buffer(text) for text in (entry.content, layout.gpu_entry(kernel).encode()))
         library = self._get("cuLibraryLoadData", addressof(image), 0, 0, 0, 0, 0, 0)
         try:
             handle = self._get("cuLibraryGetKernel", library, addressof(name))

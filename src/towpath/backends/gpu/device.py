@@ -41,7 +41,7 @@ if TYPE_CHECKING:
 _MOST_BLOCKS = 2**31 - 1
 _UNLOADED_TOGETHER = 32  # kernels, as unloading takes a wait for the whole device
 _SHARED_MEMORY_RESERVED = 3 << 10  # for combining the threads' values
-# The owners of pinned memory, by address. Were it freed while pinned, copies of what came there next would go astray.
+# The owners of pinned memory, by address. Were it freed while pinned, copies would still use the old pages.
 _pinned: dict[int, object] = {}
 _EMPTY_MAILBOX = Mailbox()  # for streams that run none of our kernels
 
@@ -62,7 +62,7 @@ class Gpu(OpenDevice):
         self._graphs: set[int] = set()
         self._functions: dict[weakref.ref[GpuKernel], Function] = {}
         self.peers: dict[int, bool] = {}  # by ordinal: whether copies to and from that GPU are direct
-        self.retired_graphs: deque[dict[Any, int]] = deque()  # finalisers put their own here
+        self.retired_graphs: deque[dict[Any, int]] = deque()  # those of dropped recordings, put here by finalisers
         try:
             self._transfers = self.create(driver.create_stream, driver.destroy_stream)
         except BaseException:
@@ -92,7 +92,7 @@ class Gpu(OpenDevice):
         return self.driver.call_in(self.context, function, *args)
 
     def create(self, create: Callable[[*Args], Result], destroy: Callable[[Result], None], *args: *Args) -> Result:
-        """A driver object that lasts until `close`."""
+        """Creates a driver object, and has it destroyed at `close`."""
         created = self.call(create, *args)
         self.at_close(destroy, created)
         return created
@@ -121,12 +121,12 @@ class Gpu(OpenDevice):
         self.call(self.driver.free, address)
 
     def register(self, address: int, size: int, owner: object) -> int:
-        """Whatever comes of it, `unregister` must follow. The owner of the memory is kept until then."""
+        """Pins host memory, and keeps its owner alive. `unregister` must follow, even if this raises."""
         _pinned[address] = owner
         return self.call(self.driver.register, address, size)
 
     def unregister(self, address: int, is_sure: bool) -> None:
-        """After a call that was cut short, it is not sure that the memory is pinned."""
+        """Unpins host memory. `is_sure` is False if `register` did not finish, and then errors are ignored."""
         with contextlib.suppress(*(() if is_sure else (DeviceError,))):
             if not self.driver.forked:
                 self.call(self.driver.unregister, address)
@@ -157,7 +157,7 @@ class Gpu(OpenDevice):
         return sources.DIALECTS[self.target.dialect](kernel, self.target)
 
     def load(self, kernel: ir.Kernel, source: str) -> GpuKernel:
-        """The code stays loaded while anything holds the result, or its `start` or `nodes`. One thread at a time."""
+        """One thread at a time may call it. Holding the result's `start` or `nodes` also keeps the code loaded."""
         if kernel.scratch_bytes > (limit := self.target.shared_memory - _SHARED_MEMORY_RESERVED):
             raise CompileError(
                 f"{kernel.name}: a team's scratch is {kernel.scratch_bytes:,} bytes, and the limit on this GPU "
@@ -190,7 +190,7 @@ class Gpu(OpenDevice):
     def destroy_retired_graphs(self) -> None:
         with contextlib.suppress(IndexError):  # Another thread took the last.
             while self.retired_graphs:
-                # They leave their owner too, which another finaliser may yet use.
+                # The recording's own dict is emptied, as another finaliser may yet replay it.
                 retired = self.retired_graphs.popleft()
                 while retired:
                     self._destroy_graph(retired.popitem()[1])
@@ -205,8 +205,9 @@ class Gpu(OpenDevice):
 
 
 class Stream:
+    """A new stream, or with a `handle` another library's, which is never destroyed here."""
+
     def __init__(self, gpu: Gpu, handle: int = 0) -> None:
-        """With a handle, it stands for a stream that is not ours to destroy."""
         self.gpu, self.context = gpu, gpu.context
         self._driver = gpu.driver
         self.handle = handle or gpu.create(gpu.driver.create_stream, gpu.driver.destroy_stream)
@@ -227,7 +228,7 @@ class Stream:
             self.workspace, self.mailbox = workspace, mailbox
 
     def wait(self, event: int | None = None) -> None:
-        """For the event, or for all the stream's work."""
+        """Blocks until the event is reached, or without one until all the stream's work has ended."""
         if event is None:
             self.gpu.call(self._driver.wait_for_stream, self.handle)
         else:
@@ -244,7 +245,7 @@ class Stream:
         return event
 
     def make_wait(self, stream: int, event: int) -> None:
-        """`stream` is this one, or another of the same device."""
+        """Orders a stream of this device after the event, without blocking the host."""
         self.gpu.call(self._driver.order_after, stream, event)
 
     def copy(self, copy: Copy) -> None:
@@ -285,12 +286,12 @@ class GpuKernel:
         self.start = self._start_passes if self._two_passes else self._launch
         self._function = function
         self._shape = tuning.gpu_shape(kernel, gpu.target)
-        self._iterations_a_block = self._shape.threads // (self._shape.team_threads or 1)
-        self._filling = min(function.resident_blocks, self._shape.most_resident) * gpu.info.multiprocessors
-        self._most = self._filling if self._shape.always_limited else _MOST_BLOCKS
+        self._iterations_per_block = self._shape.threads // (self._shape.team_threads or 1)
+        self._blocks_to_fill = min(function.resident_blocks, self._shape.most_resident) * gpu.info.multiprocessors
+        self._most_blocks = self._blocks_to_fill if self._shape.always_limited else _MOST_BLOCKS
         if kernel.folds:
-            self._filling = self._most = min(
-                self._filling, PARTIAL_TOTAL_BYTES // tuning.partial_bytes(kernel, gpu.target)
+            self._blocks_to_fill = self._most_blocks = min(
+                self._blocks_to_fill, PARTIAL_TOTAL_BYTES // tuning.partial_bytes(kernel, gpu.target)
             )
 
     def _passes(self, payload: Payload) -> list[Payload]:
@@ -299,8 +300,8 @@ class GpuKernel:
         return [(iterations, arguments[:-8] + struct.pack("=q", 1)), payload] if self._two_passes else [payload]
 
     def _start_passes(self, stream: LaunchStream, number: int, payload: Payload) -> None:
-        for each in self._passes(payload):
-            self._launch(stream, number, each)
+        for one_pass in self._passes(payload):
+            self._launch(stream, number, one_pass)
 
     def nodes(self, stream: Stream, payload: Payload) -> list[KernelNode]:
         passes = self._passes(payload)
@@ -309,10 +310,14 @@ class GpuKernel:
         ]
 
     def _blocks(self, iterations: int) -> int:
-        """One iteration a thread until the GPU is full. Beyond that, threads take several."""
+        """The size of the grid: one iteration per thread until the GPU is full, and beyond that several."""
         if iterations <= self._shape.one_block_up_to:
             return 1
-        blocks = -(-iterations // self._iterations_a_block)
+        blocks = -(-iterations // self._iterations_per_block)
         if self._scans:
-            return min(-(-blocks // self._shape.unroll), self._most)
-        return min(blocks, max(self._filling, -(-blocks // max(self._shape.unroll, self._shape.walk))), self._most)
+            return min(-(-blocks // self._shape.unroll), self._most_blocks)
+        return min(
+            blocks,
+            max(self._blocks_to_fill, -(-blocks // max(self._shape.unroll, self._shape.walk))),
+            self._most_blocks,
+        )

@@ -1,4 +1,4 @@
-"""The memory through which a stream's kernels report faults and sums. Their side is workspace.h."""
+"""The memory through which a stream's kernels report faults and sums. workspace.h gives kernels the same layout."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ HEADER_BYTES = 128 + (1 << 16)  # with the ring of a scan. It starts as zeros, b
 PARTIAL_TOTAL_BYTES = WORKSPACE_BYTES - HEADER_BYTES
 REPLAY_NUMBER_OFFSET = 8
 MAILBOX_BYTES = 3 * PAGE_BYTES
-# A kernel is given one word: its submission's number, and above that the submitting thread's. Its fault brings it back.
+# A kernel gets one word, which it reports with a fault: its submission's number, and above that the thread's tag.
 NUMBER_BITS = 44
 NUMBER_MASK = (1 << NUMBER_BITS) - 1
 
@@ -32,6 +32,8 @@ class Fault(NamedTuple):
 
 
 class Mailbox:
+    """Pinned host memory that kernels write faults and small results to, so that reading them takes no copy."""
+
     def __init__(self) -> None:
         self.address, self._memory = host_memory(MAILBOX_BYTES, PAGE_BYTES)
         self.mapped_address = 0  # where kernels see it, once it is pinned

@@ -1,4 +1,4 @@
-"""A simulated, hostile CUDA driver, on which the real CUDA backend runs without a GPU."""
+"""A simulated GPU driver for tests. It delays and reorders work as far as CUDA allows, and reports races."""
 
 import functools
 

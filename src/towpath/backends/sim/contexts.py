@@ -28,13 +28,13 @@ _TARGET = Target("sim", 32, 2048, 227 << 10, matrix_instructions=True, is_simula
 
 
 class Rejected(Exception):
-    pass
+    """A call that a real driver could refuse. The caller gets it as a `DeviceError`."""
 
 
 def driver_call(
     method: Callable[Concatenate[Simulator, Params], Result],
 ) -> Callable[Concatenate[Simulator, Params], Result]:
-    """What every call shares: the lock, the count, planned failures, and reporting what went wrong."""
+    """Decorates a driver call: takes the lock, counts it, injects planned failures, and translates errors."""
     name = method.__name__
 
     @functools.wraps(method)
@@ -80,9 +80,9 @@ class ContextCalls(Driver):
         self._thread = _Contexts()
         self._handles = itertools.count(0x1000, 16)
         self._contexts: dict[int, int] = {}  # by device
-        self._start_afresh()
+        self._reset()
 
-    def _start_afresh(self) -> None:
+    def _reset(self) -> None:
         self._seed = settings.whole_number("TOWPATH_SIM_SEED", default=0)
         self._schedule = Schedule(self._seed)
         self._memory = Memory(self._schedule)
@@ -118,7 +118,7 @@ class ContextCalls(Driver):
         return self._owners[handle]
 
     def _ordinal(self, context: int) -> int:
-        return next((ordinal for ordinal, each in self._contexts.items() if each == context), DEVICES)
+        return next((ordinal for ordinal, live in self._contexts.items() if live == context), DEVICES)
 
     def _stream(self, stream: int) -> int:
         """The stream of the current context that a handle means. Its default streams are one here."""
@@ -147,7 +147,7 @@ class ContextCalls(Driver):
     @driver_call
     def retain(self, ordinal: int) -> int:
         if not self._contexts:
-            self._start_afresh()
+            self._reset()
         self.started_in = os.getpid()
         self.retains[ordinal] += 1
         return self._contexts.setdefault(ordinal, next(self._handles))

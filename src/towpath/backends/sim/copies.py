@@ -23,8 +23,8 @@ def _check_direction(copy: Copy | PitchedCopy) -> None:
 class CopyCalls(ContextCalls):
     most_peers = 8  # of each device. With 0 they cannot reach one another at all.
 
-    def _start_afresh(self) -> None:
-        super()._start_afresh()
+    def _reset(self) -> None:
+        super()._reset()
         self._peers: set[tuple[int, int]] = set()  # a context, and one whose memory it reaches
         self.copies_through_host = 0  # between devices
 

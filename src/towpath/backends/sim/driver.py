@@ -1,4 +1,4 @@
-"""The simulated driver, whose calls reject whatever a real driver is allowed to. Here are those that run code."""
+"""The simulated driver's kernels, graphs and libraries. Its calls reject whatever a real driver is allowed to."""
 
 from __future__ import annotations
 
@@ -39,8 +39,8 @@ from .streams import StreamCalls
 class SimulatedDriver(
     MemoryCalls, StreamCalls, CopyCalls, Graphs, Ipc, PeerAccess, Blas, PointerQueries, LibraryRoutines
 ):
-    def _start_afresh(self) -> None:
-        super()._start_afresh()
+    def _reset(self) -> None:
+        super()._reset()
         self._graphs: dict[int, list[KernelNode | Copy]] = {}
         self._blas_streams: dict[int, int] = {}  # by handle
 
@@ -60,13 +60,13 @@ class SimulatedDriver(
     def call_blas(self, handle: int, call: BlasCall) -> None:
         self._context(handle)
         matrices = call.a, call.b, call.c
-        if not all(each.columns > 0 and 0 < each.rows <= each.pitch for each in matrices):
+        if not all(matrix.columns > 0 and 0 < matrix.rows <= matrix.pitch for matrix in matrices):
             raise Rejected("a matrix is empty, or its columns are longer than its pitch")
         spans = [
-            Span(each.address, each.address + each.extent * call.dtype.itemsize, writes)
-            for each, writes in zip(matrices, (False, False, True), strict=True)
+            Span(matrix.address, matrix.address + matrix.extent * call.dtype.itemsize, writes)
+            for matrix, writes in zip(matrices, (False, False, True), strict=True)
         ]
-        a, b, c = (each._replace(address=real_address(each.address)) for each in matrices)
+        a, b, c = (matrix._replace(address=real_address(matrix.address)) for matrix in matrices)
         real = call._replace(a=a, b=b, c=c)
         self.call_library(call.routine, spans, lambda _: host_blas.run(real), self._blas_streams[handle])
 

@@ -12,28 +12,28 @@ import numpy as np
 
 from .memory import DEVICE_TAG, Allocation
 
-_HANDLE = struct.Struct("=2q8sq32x")  # the process, its descriptor, a random mark that the file ends with, the size
+_HANDLE = struct.Struct("=2q8sq32x")  # the process, its descriptor, a random token that ends the file, the size
 
 
 def create(size: int, context: int) -> tuple[Allocation, bytes]:
     with tempfile.TemporaryFile() as file:  # Some builds of Python have no os.memfd_create.
         descriptor = os.dup(file.fileno())
-    os.pwrite(descriptor, mark := os.urandom(8), size)
+    os.pwrite(descriptor, token := os.urandom(8), size)
     allocation = _mapped(descriptor, size, context)
     weakref.finalize(allocation, os.close, descriptor).atexit = False
-    return allocation, _HANDLE.pack(os.getpid(), descriptor, mark, size)
+    return allocation, _HANDLE.pack(os.getpid(), descriptor, token, size)
 
 
 def open_handle(handle: bytes, context: int) -> Allocation:
     """Raises OSError if the handle is this process's own, or its memory has been freed."""
-    process, number, mark, size = _HANDLE.unpack(handle)
+    process, number, token, size = _HANDLE.unpack(handle)
     if process == os.getpid():
         raise OSError("a process cannot open its own handle")
     path = f"/proc/{process}/fd/{number}"
     if not os.path.isfile(path):
         raise OSError("the handle is stale")
     with open(path, "r+b") as file:
-        if os.pread(file.fileno(), len(mark), size) != mark:
+        if os.pread(file.fileno(), len(token), size) != token:
             raise OSError("the handle is stale")
         return _mapped(file.fileno(), size, context)
 

@@ -29,14 +29,14 @@ class SimulatedKernel:
     def __init__(self, kernel: ir.Kernel, source: str, seed: int) -> None:
         self.name = f"kernel {kernel.name}"
         self.loaded = True
-        self._arrays = [each.type for each in kernel.arrays]
+        self._arrays = [argument.type for argument in kernel.arrays]
         self._first_slot = layout.first_array_slot(kernel)
         library, self.compiled, self._stack_bytes = c_compiler.load(source + _ENTRY_SOURCE, c_compiler.QUICK_TO_COMPILE)
         self._main = _ENTRY(("tp_start", library))
         self._call = _CALL(("tp_call", device.thread_pool())) if self._stack_bytes > _SMALL_STACK_BYTES else None
         ctypes.c_uint64.in_dll(library, "tp_seed").value = seed % 2**64
         self._records = (ctypes.c_uint64 * (len(self._arrays) + 1)).in_dll(library, "tp_records")
-        self._watched = [kernel.arrays.index(each) for each in watched_arrays(kernel) if each in kernel.arrays]
+        self._watched = [kernel.arrays.index(watched) for watched in watched_arrays(kernel) if watched in kernel.arrays]
         self._untouched = memoryview(array.array("q", _UNTOUCHED * 2 * len(self._arrays)))
         touched = (ctypes.c_int64 * (4 * len(self._arrays) + 2)).in_dll(library, "tp_touched")
         self._touched = memoryview(touched).cast("B").cast("q")[:-2]
@@ -48,16 +48,16 @@ class SimulatedKernel:
         reached: list[tuple[int, Allocation | None]] = []
         spans: list[tuple[int, int, int]] = []
         at = self._first_slot
-        for each in self._arrays:
+        for array_type in self._arrays:
             address, shape, strides = (
                 slots[at],
-                *(slots[at + 1 + half * each.ndim :][: each.ndim] for half in (0, 1)),
+                *(slots[at + 1 + half * array_type.ndim :][: array_type.ndim] for half in (0, 1)),
             )
-            start, stop = layout.byte_range(address, each.dtype.itemsize, shape, strides)
+            start, stop = layout.byte_range(address, array_type.dtype.itemsize, shape, strides)
             reached.append((address, memory.resolve(start, stop, context) if all(shape) else None))
             spans.append((start, stop, address) if all(shape) else (0, 0, 0))
             slots[at] = real_address(address)
-            at += layout.array_slots(each.ndim)
+            at += layout.array_slots(array_type.ndim)
         memory.access(work, memory.resolve(workspace, workspace + 1, context), workspace, workspace + 1, True)
         self._touched[:] = self._untouched
         records = self._make_records(spans)

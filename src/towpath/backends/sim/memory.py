@@ -1,4 +1,4 @@
-"""Simulated device memory, which finds races from the streams' clocks alone."""
+"""Simulated device memory, which finds races from the streams' vector clocks."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _START, _STOP = attrgetter("start"), attrgetter("stop")
 
 
 class IllegalAddress(Exception):
-    pass
+    """An access outside any allocation. As on a GPU, every later call fails too."""
 
 
 @dataclass(slots=True)
@@ -91,7 +91,7 @@ class Memory:
 
     def used(self, context: int) -> int:
         return sum(
-            each.size for each in self.allocations.values() if each.context == context and each.start >= DEVICE_TAG
+            block.size for block in self.allocations.values() if block.context == context and block.start >= DEVICE_TAG
         )
 
     def find(self, address: int) -> Allocation | None:

@@ -14,7 +14,7 @@ from towpath.backends.gpu.workspace import NUMBER_MASK
 class Position(int):
     """An operation's place in its stream."""
 
-    finished_at = 0.0  # when it would have, had nothing held it back. Timing events report these times.
+    finished_at = 0.0  # when it would have ended without the simulator's delay. Timing events report these times.
 
 
 Clock = dict[int, Position]  # for each stream, how many of its operations come before
@@ -70,7 +70,7 @@ class Schedule:
         self._numbered[stream].append((number & NUMBER_MASK, self._held[stream][-1].after))
 
     def note_started(self, stream: int, number: int) -> None:
-        """The host has seen that this submission is running, and so follows all that it came after."""
+        """Orders the host after all that this submission waited for, as the host has seen it running."""
         numbered = self._numbered.get(stream)
         while numbered and numbered[0][0] < number:
             numbered.popleft()
@@ -85,7 +85,7 @@ class Schedule:
             self._run_one(ready)
 
     def poll(self, clock: Clock) -> bool:
-        """A little work gets done, so that polling ends."""
+        """Whether the clock has been reached. It first runs a little work, so that a polling loop ends."""
         for _ in range(self.random.randrange(3)):
             if ready := self._ready():
                 self._run_one(ready)

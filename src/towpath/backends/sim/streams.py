@@ -9,8 +9,8 @@ from .schedule import Clock, merge, time_after
 
 
 class StreamCalls(ContextCalls):
-    def _start_afresh(self) -> None:
-        super()._start_afresh()
+    def _reset(self) -> None:
+        super()._reset()
         self._events: dict[int, Clock] = {}
         self._recorded_at: dict[int, float | None] = {}  # for timing events
 

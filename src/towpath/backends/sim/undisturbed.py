@@ -1,4 +1,4 @@
-"""A real driver's call is C, in which Python neither collects garbage nor raises Ctrl-C. This gives ours the same."""
+"""Holds off garbage collection and Ctrl-C during a simulated call, as neither can interrupt a real driver's C."""
 
 from __future__ import annotations
 
@@ -11,17 +11,19 @@ from typing import TypeVar
 
 Result = TypeVar("Result")
 
-_put_aside: list[tuple[object, bool]] = []  # by each call in hand: a handler, and whether the collector was on
+_saved_states: list[
+    tuple[object, bool]
+] = []  # for each call under way: the SIGINT handler, and whether the collector was on
 
 
 def undisturbed(function: Callable[..., Result], *args: object) -> Result:
-    """One thread at a time may call this."""
+    """Calls the function, and then delivers any Ctrl-C that came. One thread at a time may call this."""
     handler, collects = _signal.getsignal(_signal.SIGINT), gc.isenabled()
     defers = callable(handler) and threading.get_ident() == threading.main_thread().ident
     caught: list[tuple[object, ...]] = []
-    depth = len(_put_aside)
+    depth = len(_saved_states)
     try:
-        _put_aside.append((handler if defers else None, collects))
+        _saved_states.append((handler if defers else None, collects))
         if defers:
             _signal.signal(_signal.SIGINT, lambda *details: caught.append(details))
         gc.disable()
@@ -33,15 +35,15 @@ def undisturbed(function: Callable[..., Result], *args: object) -> Result:
             if defers:
                 _signal.signal(_signal.SIGINT, handler)
         finally:
-            del _put_aside[depth:]
+            del _saved_states[depth:]
         if caught:
             handler(*caught.pop())
 
 
 def _restore_after_fork() -> None:
-    """Another thread's call never ends in the child."""
-    while _put_aside:
-        handler, collects = _put_aside.pop()
+    """Restores the handler and the collector in a child, where another thread's call never ends."""
+    while _saved_states:
+        handler, collects = _saved_states.pop()
         if collects:
             gc.enable()
         if handler:

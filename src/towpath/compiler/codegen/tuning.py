@@ -14,8 +14,8 @@ from .target import Target
 _WORK_PER_CHUNK = 1 << 16  # in statements: about what repays waking another thread
 _LOOP_WORK = 1 << 12  # a guess, as trip counts are not known
 _FUNCTION_WORK = 32
-_BYTES_IN_FLIGHT = 24  # for each GPU thread: what keeps memory busy. More only makes its streams wider apart.
-_LEAN_OPERATIONS, _LEAN_NUMBERS = 48, 16  # what 48 registers can serve
+_BYTES_IN_FLIGHT = 24  # for each GPU thread: what keeps memory busy. More only spreads its accesses further apart.
+_FEW_OPERATIONS, _FEW_NUMBERS = 48, 16  # what 48 registers can serve
 _INSTRUCTIONS = ("sqrt", "fabs", "absolute", "floor", "ceil", "rint", "trunc")
 _SCANNED_BYTES = 128  # for each GPU thread: half of its registers
 
@@ -69,10 +69,10 @@ def _for_loops(kernel: ir.Kernel) -> GpuShape | None:
     if kernel.folds:
         return None
     loops = _loops(kernel.body)
-    innermost = [each for each in loops if not _loops(each.body)]
-    if len(innermost) == len(loops) and any(map(_streams, loops)):
+    innermost = [loop for loop in loops if not _loops(loop.body)]
+    if len(innermost) == len(loops) and any(map(_is_memory_bound, loops)):
         return GpuShape(256, unroll=1, one_block_up_to=256, most_resident=3, always_limited=True)
-    if len(innermost) < len(loops) and all(_is_lean(each, kernel) for each in innermost):
+    if len(innermost) < len(loops) and all(_needs_few_registers(loop, kernel) for loop in innermost):
         # The outer loops' variables can wait in memory, and leave their registers to more threads.
         return GpuShape(128, unroll=1, one_block_up_to=128, most_resident=16, least_resident=10)
     return None
@@ -83,7 +83,7 @@ def _for_heavy_work(kernel: ir.Kernel) -> GpuShape | None:
         return None
     if kernel.fused and len(kernel.dimensions) == 1 and not kernel.folds and is_straight(kernel.body):
         # Single precision has its constants within the instructions, and a very long body would compile slowly.
-        in_double = any(each.type.dtype.char == "d" for each in _operations(kernel.body))
+        in_double = any(step.type.dtype.char == "d" for step in _operations(kernel.body))
         unroll = 3 if in_double and work < 32 * _FUNCTION_WORK else 1
         return GpuShape(128, unroll, one_block_up_to=128, most_resident=8, once=True)
     if kernel.fused and not kernel.ordered:
@@ -109,54 +109,53 @@ def _for_light_work(kernel: ir.Kernel) -> GpuShape:
         # A thread takes neighbours along the slowest range, and so loads what they share only once.
         return GpuShape(512, unroll=2, one_block_up_to=512, most_resident=8, walk=16 if kernel.fused else 64)
     threads = 512 if kernel.folds else 256
-    accesses = (each for each in ir.walk(kernel.body) if isinstance(each, ir.Load | ir.Store) and each.indexes)
-    moved = sum(each.array.type.dtype.itemsize for each in accesses)
+    accesses = (node for node in ir.walk(kernel.body) if isinstance(node, ir.Load | ir.Store) and node.indexes)
+    moved = sum(access.array.type.dtype.itemsize for access in accesses)
     unroll = next((copies for copies in (1, 2, 4) if copies * moved >= _BYTES_IN_FLIGHT), 8)
     # Combining the totals of several blocks takes longer than a few more light iterations.
     return GpuShape(threads, unroll, one_block_up_to=threads * (4 if kernel.folds else 1), most_resident=8)
 
 
 def _loops(body: ir.Body) -> list[ir.For | ir.Forever]:
-    return [each for each in ir.walk(body) if isinstance(each, ir.For | ir.Forever)]
+    return [node for node in ir.walk(body) if isinstance(node, ir.For | ir.Forever)]
 
 
 def _operations(body: ir.Body) -> list[ir.Apply]:
-    values = (each.value for each in ir.walk(body) if isinstance(each, ir.Assign | ir.Store))
-    return [node for each in values for node in ir.nodes(each) if isinstance(node, ir.Apply) and node.op != "cast"]
+    values = (statement.value for statement in ir.walk(body) if isinstance(statement, ir.Assign | ir.Store))
+    return [node for value in values for node in ir.nodes(value) if isinstance(node, ir.Apply) and node.op != "cast"]
 
 
-def _streams(loop: ir.For | ir.Forever) -> bool:
+def _is_memory_bound(loop: ir.For | ir.Forever) -> bool:
     """Whether a loop does little but read memory.
 
     Threads that each walk their own stretch of it share the L1 cache. With an SM full of them they evict each
     other's lines, and a sparse product takes three times as long.
     """
-    loads = sum(isinstance(each, ir.Load) and each.array.space == "argument" for each in ir.walk(loop.body))
+    loads = sum(isinstance(node, ir.Load) and node.array.space == "argument" for node in ir.walk(loop.body))
     return isinstance(loop, ir.For) and 0 < len(_operations(loop.body)) <= loads
 
 
-def _is_lean(loop: ir.For | ir.Forever, kernel: ir.Kernel) -> bool:
-    """Whether a loop needs few registers."""
+def _needs_few_registers(loop: ir.For | ir.Forever, kernel: ir.Kernel) -> bool:
     operations = _operations(loop.body)
-    given = {each for operation in operations for each in operation.args if isinstance(each, ir.Var)}
+    given = {arg for operation in operations for arg in operation.args if isinstance(arg, ir.Var)}
     given -= {*ir.assigned(loop.body), *kernel.scalars}
-    held = len(given) + sum(each.nbytes // 8 for each in ir.arrays_in(loop.body, "local"))
-    simple = not any(each.op in LIBRARY_FUNCTIONS and each.op not in _INSTRUCTIONS for each in operations)
-    return simple and len(operations) <= _LEAN_OPERATIONS and held <= _LEAN_NUMBERS
+    held = len(given) + sum(array.nbytes // 8 for array in ir.arrays_in(loop.body, "local"))
+    simple = not any(step.op in LIBRARY_FUNCTIONS and step.op not in _INSTRUCTIONS for step in operations)
+    return simple and len(operations) <= _FEW_OPERATIONS and held <= _FEW_NUMBERS
 
 
 def partial_bytes(kernel: ir.Kernel, target: Target) -> int:
-    """At least what one block's totals take in the workspace."""
+    """An upper bound on the bytes that one block's partial totals take in the workspace."""
     return _total_bytes(kernel) * (gpu_shape(kernel, target).threads // target.warp_width if kernel.ordered else 1)
 
 
 def _total_bytes(kernel: ir.Kernel) -> int:
-    sizes = [term.type.dtype.itemsize for each in kernel.folds for term in each.terms]
+    sizes = [term.type.dtype.itemsize for fold in kernel.folds for term in fold.terms]
     return len(sizes) * max(4, *sizes)
 
 
 def _work(kernel: ir.Kernel) -> int:
     """A rough cost of one iteration."""
-    accesses = sum(isinstance(each, ir.Load | ir.Store | ir.Atomic) for each in ir.walk(kernel.body))
-    arithmetic = sum(_FUNCTION_WORK if each.op in LIBRARY_FUNCTIONS else 1 for each in _operations(kernel.body))
+    accesses = sum(isinstance(node, ir.Load | ir.Store | ir.Atomic) for node in ir.walk(kernel.body))
+    arithmetic = sum(_FUNCTION_WORK if step.op in LIBRARY_FUNCTIONS else 1 for step in _operations(kernel.body))
     return 1 + _LOOP_WORK * kernel.has_loops + 2 * accesses + arithmetic

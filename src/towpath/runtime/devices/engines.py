@@ -55,7 +55,7 @@ class Engine:
         self.gpu: Gpu | None = None  # for calls into the driver. To learn what the device is like, ask `target`.
         self.has_pinned = False  # whether any of its host memory has been within a GPU's reach
         self.has_adopted = False  # whether another library's stream is one of its queues
-        self.small = 0  # up to this many elements, NumPy works out an expression
+        self.small = 0  # expressions of up to this many elements are left to NumPy
         self._layouts: dict[tuple[tuple[int, ...], DType], Layout] = {}
         self._loaded: OrderedDict[tuple[str, bool], LoadedKernel] = OrderedDict()  # by last use
         self.loading = new_lock()

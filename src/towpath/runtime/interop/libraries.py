@@ -32,7 +32,7 @@ class Routine(NamedTuple):
 
 
 def run(routine: Routine, reads: Sequence[View], writes: Sequence[View]) -> None:
-    """The views are on one device. Those written are contiguous, and overlap no other."""
+    """Submits the routine. The views are on one device. Those written are contiguous, and overlap no other."""
     engine = writes[0].engine
     failures: list[Exception] = []
 
