@@ -19,7 +19,9 @@ _BRANCH_SIZE, _LONG_FUNCTION_SIZE = 32, 256
 _SHORT_FUNCTIONS = "absolute fabs floor ceil trunc rint copysign fmin fmax".split()
 _SIZES = {
     **{name: _LONG_FUNCTION_SIZE for name in (*LIBRARY_FUNCTIONS, "logaddexp") if name not in _SHORT_FUNCTIONS},
-    **dict.fromkeys(("divide", "quotient", "sqrt", "floor_divide", "remainder", "fmod"), _BRANCH_SIZE),
+    **dict.fromkeys(
+        ("divide", "quotient", "unsigned_quotient", "sqrt", "floor_divide", "remainder", "fmod"), _BRANCH_SIZE
+    ),
 }
 
 _COMPARISONS = {

@@ -5,17 +5,19 @@ from __future__ import annotations
 import ast
 import functools
 import inspect
+import math
 from collections.abc import Callable, Sequence
 from types import FunctionType
+from typing import Any
 
 import numpy as np
 
 from towpath.compiler.intrinsics import atomics
 from towpath.compiler.intrinsics.fma import fma
-from towpath.compiler.ir import checks, mixed
+from towpath.compiler.ir import checks, mixed, unsigned
 from towpath.compiler.ir import nodes as ir
 from towpath.compiler.ir.builder import Builder
-from towpath.compiler.ir.types import FLOAT, Scalar
+from towpath.compiler.ir.types import FLOAT, UINT, Scalar
 from towpath.compiler.ir.values import NONE, Row, Static, Unsupported, Value, describe, kind_of
 
 from . import functions, local_functions, messages
@@ -90,9 +92,17 @@ class Calls:
             return self._builder.shortened(self._locals.map(on_numbers, args))
         return self._builder.shortened(mixed.by_type(self._builder, on_numbers, *args))
 
-    def _on_numbers(self, function: object, *args: Value) -> Value:
+    def _on_numbers(self, function: Any, *args: Value) -> Value:
+        if function is divmod and len(args) == 2:
+            numbers = list(map(self._builder.number, args))
+            return self._locals.operate(np.floor_divide, *numbers), self._locals.operate(np.remainder, *numbers)
         rule = functions.rule_for(function, len(args))
         numbers = list(map(self._builder.number, args))
+        if any(number.type == UINT for number in numbers[function is np.where :]):
+            if function is abs:
+                return numbers[0]
+            if function in (np.where, np.clip, np.round, math.gcd, fma):
+                raise unsigned.needs_dtype(function.__name__)
         result = rule(*numbers)
         checks.of_call(self._builder, function, numbers)
         return result

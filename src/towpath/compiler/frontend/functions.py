@@ -14,8 +14,8 @@ import numpy as np
 from towpath.compiler.intrinsics.fma import fma
 from towpath.compiler.ir import nodes as ir
 from towpath.compiler.ir.arithmetic import LIBRARY_FUNCTIONS, call, cast, check_signed, integer, operator, part, select
-from towpath.compiler.ir.types import BOOL, C_NAMES, COMPLEX, FLOAT, INT, UINT64, Scalar, promote
-from towpath.compiler.ir.values import Unsupported, Value
+from towpath.compiler.ir.types import BOOL, C_NAMES, COMPLEX, FLOAT, INT, UINT, UINT64, Scalar, promote
+from towpath.compiler.ir.values import Unsupported, Value, is_huge
 
 Rule = Callable[..., Value]
 
@@ -39,6 +39,8 @@ def rule_for(function: Any, count: int) -> Rule:
     if isinstance(function, np.ufunc):
         return functools.partial(call, function)
     rule = _conversion(function) or next((rule for known, rule in _RULES.items() if known is function), None)
+    if function is divmod:
+        raise Unsupported("divmod takes two numbers.")
     if rule is None:
         raise Unsupported(
             f"'{name}' cannot be called in a kernel.\n"
@@ -68,7 +70,11 @@ def _special(name: str) -> Rule:
 
 
 def _to_int(rounding: np.ufunc) -> Rule:
-    return lambda value: cast(call(rounding, value) if value.type.kind == "f" else value, INT)
+    return lambda value: _int(call(rounding, value) if value.type.kind == "f" else value)
+
+
+def _int(value: ir.Expr) -> ir.Expr:
+    return value if is_huge(value) else cast(value, UINT if value.type.dtype == UINT.dtype else INT)
 
 
 def _comparable(*values: ir.Expr) -> tuple[Scalar, list[ir.Expr]]:
@@ -148,12 +154,11 @@ _RULES: dict[Any, Rule] = {
     math.gcd: _gcd,
     cmath.phase: lambda value: cast(_angle(cast(value, COMPLEX)), FLOAT),
     bool: lambda value: cast(value, BOOL),
-    int: lambda value: cast(value, INT),
+    int: _int,
     float: lambda value: cast(value, FLOAT),
     complex: _complex,
     round: _to_int(np.rint),
     abs: lambda value: operator(np.absolute, value),
-    divmod: lambda a, b: (operator(np.floor_divide, a, b), operator(np.remainder, a, b)),
     fma: _fma,
     np.real: lambda value: part("real", value),
     np.imag: lambda value: part("imag", value),

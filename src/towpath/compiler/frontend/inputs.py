@@ -17,7 +17,7 @@ import numpy as np
 
 from towpath.compiler.ir import nodes as ir
 from towpath.compiler.ir.native import Native
-from towpath.compiler.ir.types import C_NAMES, SUPPORTED, ArrayType, type_of
+from towpath.compiler.ir.types import C_NAMES, INT, SUPPORTED, ArrayType, type_of
 from towpath.compiler.ir.values import Row, Static, Unsupported, Value
 
 LARGEST_TABLE = 4096  # elements, which each launch compares
@@ -128,6 +128,9 @@ class Inputs:
             array = ir.Array(c_name, array_type, label=label)
             note("array", array_type, array)
             return Row.whole(array)
+        if type(value) is int and 2**63 <= value <= 2**64 and not expression.startswith("args["):
+            note("value", value)  # A hash's mask or multiplier, which no argument slot holds.
+            return ir.Const(value, INT)
         if scalar := type_of(value):
             number = ir.Var(c_name, scalar)
             note("type", type(value), number)

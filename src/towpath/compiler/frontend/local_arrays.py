@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from towpath.compiler.ir import arithmetic, checks, mixed
+from towpath.compiler.ir import arithmetic, checks, mixed, unsigned
 from towpath.compiler.ir import nodes as ir
 from towpath.compiler.ir.builder import Builder, positions
 from towpath.compiler.ir.mixed_slots import conversion
-from towpath.compiler.ir.types import BOOL, C_NAMES, INT, SUPPORTED, DType, Scalar, wrap
+from towpath.compiler.ir.types import BOOL, C_NAMES, INT, SUPPORTED, UINT, DType, Scalar, wrap
 from towpath.compiler.ir.values import (
     NONE,
     Axis,
@@ -139,6 +139,8 @@ class LocalArrays:
         possible = {np.dtype(bool)}
         for part in parts(value):
             members = members_of(kind_of(part))
+            if UINT in members:
+                raise unsigned.needs_dtype("np.array")
             dtypes = (
                 [part.array.type.dtype] if isinstance(part, Row) else [type_of_member(one).dtype for one in members]
             )
@@ -178,6 +180,9 @@ class LocalArrays:
             are_ints = all(number.type in (BOOL, INT) for number in numbers)
             if ufunc is np.power and are_ints and mixed.has_minus(numbers[1]):
                 return mixed.power_of_ints(self.builder, *numbers)
+            if unsigned.applies(ufunc, numbers):
+                checks.of_operator(self.builder, ufunc, numbers)
+                return unsigned.operate(self.builder, ufunc, *numbers)
             result = arithmetic.operator(ufunc, *numbers)
             checks.of_operator(self.builder, ufunc, numbers)
             return result

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from towpath.compiler.intrinsics.fma import fma
-from towpath.compiler.ir import checks, mixed
+from towpath.compiler.ir import checks, mixed, unsigned
 from towpath.compiler.ir import nodes as ir
 from towpath.compiler.ir.arithmetic import call, cast, integer, part, select
-from towpath.compiler.ir.types import BOOL, FLOAT, INT, DType, Scalar, sum_dtype
+from towpath.compiler.ir.types import BOOL, FLOAT, INT, UINT, DType, Scalar, sum_dtype
 from towpath.compiler.ir.values import NONE, Local, Unsupported, Value
 
 from .local_arrays import LocalArrays, check_size, grid_of, known_dtype
@@ -31,7 +31,9 @@ def _full(arrays: LocalArrays, shape: Value, fill_value: Value, dtype: Value = N
     sizes, chosen, builder = check_size(arrays.known_shape(shape)), _dtype(dtype), arrays.builder
 
     def filled(number: ir.Expr) -> Local:
-        if number.type == INT and chosen is not None:
+        if number.type == UINT and chosen is None:
+            raise unsigned.needs_dtype("np.full")
+        if number.type in (INT, UINT) and chosen is not None:
             checks.of_python_number(builder, number, chosen)
         item = builder.hold_number(cast(number, Scalar(number.type.dtype if chosen is None else chosen)))
         return Local(sizes, (item,) * int(np.prod(sizes)))

@@ -210,7 +210,11 @@ def _type_of_term(builder: Builder, term: Number) -> Scalar:
     def ints_fit(narrow: Scalar) -> bool:
         assert isinstance(term, Mixed)
         ints = term.own(INT)
-        if any(map(is_huge, term.members)) or not isinstance(ints, ir.Var):
+        if any(is_huge(member) and not fits(member.value, narrow.dtype) for member in term.members):
+            return False
+        if INT not in term.members:
+            return True
+        if not isinstance(ints, ir.Var):
             return False
         bounds = intervals.of_literals(expanded(builder, [ints])).get(ints)
         return bounds is not None and all(fits(bound, narrow.dtype) for bound in bounds)

@@ -164,6 +164,9 @@ class _Rewriter(ast.NodeTransformer):
         for at, (op, right) in enumerate(zip(node.ops, node.comparators, strict=True)):
             if isinstance(op, ast.In | ast.NotIn):
                 node.comparators[at] = self._through(numbers.ByValue, right, right)
+            else:
+                node.comparators[at] = self._through(numbers.plain, right, right)
+        node.left = self._through(numbers.plain, node.left, node.left)
         return node
 
     def visit_Call(self, node: ast.Call) -> ast.expr:

@@ -15,7 +15,19 @@ from towpath.compiler.frontend.inputs import numpy_twin
 from towpath.compiler.intrinsics import atomics, standard_values
 from towpath.compiler.intrinsics.fma import fma
 from towpath.compiler.ir.arithmetic import BITWISE, COMPARISONS
-from towpath.compiler.ir.types import INT, Scalar, convert, promote, type_of
+from towpath.compiler.ir.types import INT, UINT, Scalar, convert, is_unsigned_literal, promote, type_of
+from towpath.compiler.ir.unsigned import OVERFLOWING
+
+
+class Unsigned(int):
+    """An int that compiled code keeps in a uint64, so that results computed from it wrap at 2⁶⁴ and not at 2⁶³."""
+
+
+def plain(value: Any) -> Any:
+    """With ints in place of `Unsigned` ones, which NumPy would not treat as Python's numbers."""
+    if type(value) in (tuple, list):
+        return type(value)(map(plain, value))
+    return int(value) if isinstance(value, Unsigned) else value
 
 
 def read_scalars(value: Any) -> Any:
@@ -26,7 +38,7 @@ def read_scalars(value: Any) -> Any:
 
 def as_type(value: Any, scalar: Scalar) -> Any:
     converted = convert(read_scalars(value), scalar.dtype)
-    return converted.item() if scalar.weak else converted
+    return Unsigned(converted) if scalar == UINT else converted.item() if scalar.weak else converted
 
 
 def _type(value: Any) -> Scalar:
@@ -64,6 +76,8 @@ def _storable(values: Any, dtype: Any) -> Any:
     """What NumPy is to put in an array. It raises for the numbers that it is left to convert."""
     if isinstance(values := read_scalars(values), tuple | list):
         return [_storable(item, dtype) for item in values]
+    if isinstance(values, Unsigned):
+        return int(values)
     dtype = np.dtype(dtype)
     wraps = _is_array(values) or (dtype.kind == "u" and not _type(values).weak)
     return converted(values, dtype) if wraps or (type(values) is int and dtype.itemsize == 8) else values
@@ -76,7 +90,7 @@ def _array(values: Any, dtype: Any = None) -> Any:
 def _full(shape: Any, fill_value: Any, dtype: Any = None) -> Any:
     if dtype is None:
         return np.full(shape, fill_value)
-    is_int = type(fill_value) is int
+    is_int = type(fill_value) in (int, Unsigned)
     return np.full(shape, _of_type(np.dtype(dtype).type, fill_value) if is_int else converted(fill_value, dtype))
 
 
@@ -94,10 +108,11 @@ def _numpy(ufunc: np.ufunc, *args: Any) -> Any:
     if has_64_bits and name not in COMPARISONS and not name.startswith("logical"):
         # NumPy refuses a Python int that does not fit, where kernels keep its bits.
         dtypes = [_type(arg).dtype if ufunc is np.ldexp else common.dtype for arg in args]
-        args = tuple(map(convert, args, ufunc.resolve_dtypes((*dtypes, None))))
+        working = zip(args, ufunc.resolve_dtypes((*dtypes, None)), strict=False)
+        args = tuple(dtype.type(int(arg)) if type(arg) is Unsigned else convert(arg, dtype) for arg, dtype in working)
     if ufunc is np.reciprocal and common.is_integer and args[0] == 0:
         return convert(math.inf if common.kind == "i" else 0, common.dtype)
-    return standard_values.evaluate(ufunc, *args)
+    return standard_values.evaluate(ufunc, *plain(args))
 
 
 def operator(ufunc: np.ufunc | None) -> Callable[..., Any]:
@@ -108,6 +123,9 @@ def operator(ufunc: np.ufunc | None) -> Callable[..., Any]:
             args = (args[0], float(args[1]))
         if not all(_type(arg).weak for arg in args):
             return _numpy(ufunc, *args)
+        if all(isinstance(arg, int) for arg in args) and _is_unsigned(ufunc, args):
+            return _on_unsigned(ufunc, *args)
+        args = plain(args)
         if ufunc.__name__ not in BITWISE:
             args = tuple(int(arg) if isinstance(arg, bool) else arg for arg in args)
         if any(type(arg) is int and not -(2**63) <= arg < 2**64 for arg in args):
@@ -119,6 +137,23 @@ def operator(ufunc: np.ufunc | None) -> Callable[..., Any]:
         return _numpy(ufunc, *args).item()
 
     return element_wise(operate)
+
+
+def _is_unsigned(ufunc: np.ufunc, args: tuple[int, ...]) -> bool:
+    has_literal = any(map(is_unsigned_literal, args)) and ufunc not in OVERFLOWING
+    return has_literal or Unsigned in map(type, args) or (ufunc is np.remainder and args[1] == 2**64)
+
+
+def _on_unsigned(ufunc: np.ufunc, *args: int) -> Any:
+    if ufunc is np.power:
+        if args[1] < 0:
+            raise ValueError("an integer is raised to a negative power. Make the base a float, as in 10.0 ** e.")
+        return as_type(pow(args[0], args[1], 2**64), INT if args[0] < 0 and args[1] % 2 else UINT)
+    result = _ON_INTS[ufunc](*args) if ufunc in _ON_INTS else ufunc(*args, dtype=object)
+    if ufunc is np.divide:
+        return result
+    has_signed_divisor = ufunc is np.remainder and type(args[1]) is not Unsigned and args[1] < 2**63
+    return as_type(result, INT if result < 0 or has_signed_divisor or ufunc is np.negative else UINT)
 
 
 # Python's own operators, where NumPy's would not raise.
@@ -145,7 +180,7 @@ def in_place(operate: Callable[..., Any]) -> Callable[[Any, Any], Any]:
 
 def negative_power(base: Any, exponent: Any) -> Any:
     """`2 ** -k` is a float if the exponent is negative, as in Python."""
-    is_fraction = all(type(operand) in (bool, int) for operand in (base, exponent)) and exponent < 0
+    is_fraction = all(isinstance(operand, int) for operand in (base, exponent)) and exponent < 0
     return operator(np.power)(float(base) if is_fraction else base, exponent)
 
 
@@ -170,7 +205,7 @@ class ByValue(tuple[Any, ...]):
     """A tuple in which NaN is never found. Python finds it by identity, which numbers in kernels lack."""
 
     def __contains__(self, wanted: object) -> bool:
-        return any(wanted == each for each in self)
+        return any(wanted == item for item in plain(tuple(self)))
 
 
 class Element:
@@ -187,7 +222,7 @@ def function(callee: Any) -> Callable[..., Any]:
     if callee in STORING_ATOMICS:
         return lambda array, index, value: callee(array, read_scalars(index), _array((value,), array.dtype)[0])
     if callee in atomics.KINDS:
-        return lambda array, *args: callee(array, *read_scalars(args))
+        return lambda array, *args: callee(array, *plain(read_scalars(args)))
     if getattr(callee, "__name__", None) == "astype":
         return functools.partial(converted, callee.__self__)
     if isinstance(callee, np.ufunc) and callee is not np.matmul:
@@ -217,6 +252,8 @@ def _without_raising(callee: Any, *args: Any) -> Any:
 
 def _to_int(rounding: np.ufunc) -> Callable[..., Any]:
     def rounded(value: Any) -> Any:
+        if isinstance(value, Unsigned | np.uint64) or (isinstance(value, int) and value >= 2**63):
+            return Unsigned(value)
         return int(np.int64(int(rounding(value)))) if _type(value).kind == "f" else as_type(value, INT)
 
     return rounded

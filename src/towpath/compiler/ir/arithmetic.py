@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from . import nodes as ir
-from .types import BOOL, C_NAMES, COMPLEX, FLOAT, INT, UINT64, DType, Scalar, convert, fits
+from .types import BOOL, C_NAMES, COMPLEX, FLOAT, INT, UINT, UINT64, DType, Scalar, convert, fits
 from .values import Unsupported, is_huge
 
 EXACT_IN_FLOAT = 2**53  # No integer up to this size is rounded.
@@ -56,7 +56,6 @@ _UNCHANGED |= dict.fromkeys(("floor", "ceil", "trunc"), "biu")
 _SCALINGS = {"deg2rad": math.pi / 180, "radians": math.pi / 180}
 _SCALINGS |= {"rad2deg": 180 / math.pi, "degrees": 180 / math.pi}
 _MULTIPLIED_POWERS = (2, 3, 4)
-_SHRINKING = (np.floor_divide, np.remainder, np.right_shift)
 
 
 def integer(value: int) -> ir.Const:
@@ -68,7 +67,7 @@ def cast(value: ir.Expr, to: Scalar) -> ir.Expr:
         raise Unsupported(f"a complex number cannot become {to}. Take its .real, or its abs().")
     if isinstance(value, ir.Const):
         if value.type == INT and not -(2**63) <= value.value < 2 ** (64 if to.is_integer else 1023):
-            raise Unsupported(f"{value.value:#x} does not fit in 64 bits. Write it as a float.")
+            raise Unsupported(f"{value.value:#x} does not fit in 64 bits. Write it as a float, or work in np.uint64.")
         return ir.Const(convert(value.value, to.dtype).item(), to)
     return value if value.type == to else ir.Apply("cast", (value,), to)
 
@@ -125,8 +124,6 @@ def operator(ufunc: np.ufunc, *args: ir.Expr) -> ir.Expr:
         raise Unsupported("Python's complex numbers have no order. Compare their abs() or .real.")
     if ufunc.__name__ not in BITWISE:
         args = tuple(cast(arg, INT) if arg.type == BOOL else arg for arg in args)
-    if ufunc in _SHRINKING and is_huge(args[0]) and args[0].value > 0 and args[1].type == INT:
-        return _shrunk(ufunc, *args)
     if ufunc is np.divide and args[0].type == INT == args[1].type:
         return _quotient(*args)
     result = call(ufunc, *args)
@@ -146,18 +143,6 @@ def _quotient(a: ir.Expr, b: ir.Expr) -> ir.Expr:
 def rounded_quotient(a: ir.Expr, b: ir.Expr) -> ir.Expr:
     """Of two ints that are made floats first. It is Python's, up to `EXACT_IN_FLOAT`."""
     return ir.Apply("divide", (cast(a, FLOAT), cast(b, FLOAT)), FLOAT)
-
-
-def _shrunk(ufunc: np.ufunc, literal: ir.Expr, other: ir.Expr) -> ir.Expr:
-    """`//`, `%` or `>>` of a literal that only a uint64 holds, such as the first value of a hash."""
-    check_signed(other)
-    unsigned = cast(literal, UINT64), cast(call(np.absolute, other), UINT64)
-    result, rest = (cast(call(function, *unsigned), INT) for function in (ufunc, np.remainder))
-    if ufunc is np.remainder:
-        flipped = select(rest, call(np.add, rest, other), rest, INT)
-    else:
-        flipped = call(np.subtract, call(np.negative, result), cast(truth(rest), INT))
-    return select(call(np.less, other, integer(0)), flipped, result, INT)
 
 
 def call(ufunc: np.ufunc, *args: ir.Expr) -> ir.Expr:
@@ -187,8 +172,9 @@ def call(ufunc: np.ufunc, *args: ir.Expr) -> ir.Expr:
 def working_dtypes(ufunc: np.ufunc, args: Sequence[ir.Expr]) -> tuple[DType, ...]:
     """Those to which NumPy converts the operands, and then the result's."""
     name, all_weak = ufunc.__name__, all(arg.type.weak for arg in args)
+    types = (INT if arg.type == UINT else arg.type for arg in args)
     operands: list[Any] = [
-        arg.type.python if arg.type.weak and arg.type != BOOL and not all_weak else arg.type.dtype for arg in args
+        scalar.python if scalar.weak and scalar != BOOL and not all_weak else scalar.dtype for scalar in types
     ]
     try:
         dtypes: tuple[DType, ...] = ufunc.resolve_dtypes((*operands, None))
@@ -239,7 +225,7 @@ def _compare_integers(name: str, *args: ir.Expr) -> ir.Expr:
 
     def widened(arg: ir.Expr) -> ir.Expr:
         large = isinstance(arg, ir.Const) and arg.value >= 2**63
-        return cast(arg, UINT64 if large or arg.type == UINT64 else INT)
+        return cast(arg, UINT64 if large or arg.type.dtype == UINT64.dtype else INT)
 
     left, right = args
     if isinstance(left, ir.Const) and isinstance(right, ir.Const):

@@ -1,6 +1,6 @@
 """Makes a kernel fault where Python or NumPy 2 would raise on integers.
 
-A Python int has 64 bits in a kernel, so it fits any dtype of that size: a uint64 takes its bits.
+A signed Python int has 64 bits in a kernel, so it fits any dtype of that size: a uint64 takes its bits.
 """
 
 from __future__ import annotations
@@ -20,13 +20,13 @@ from .types import BOOL, INT, UINT64, DType, Scalar, fits
 _DIVISIONS = (np.divide, np.floor_divide, np.remainder)
 _SHIFTS = (np.left_shift, np.right_shift)
 _TO_INT = (int, round, math.floor, math.ceil, math.trunc)
-_HOW_TO_FIT = "Use a wider dtype, apply int() to the other operand, or keep the low bits with &."
+_HOW_TO_FIT = "Use a wider dtype, such as np.uint64, apply int() to the other operand, or keep the low bits with &."
 
 
 def of_operator(builder: Builder, ufunc: np.ufunc, args: Sequence[ir.Expr]) -> None:
     if not all(arg.type.weak for arg in args):
         _of_ufunc(builder, ufunc, args)
-    elif all(arg.type.kind in "bi" for arg in args):
+    elif all(arg.type.kind in "biu" for arg in args):
         if ufunc in _DIVISIONS:
             problem = "an int is divided by zero.\nTest the divisor first, or divide floats, which give inf and NaN."
             _require(builder, call(np.equal, args[1], integer(0)), ZeroDivisionError, problem)
@@ -40,8 +40,6 @@ def of_call(builder: Builder, function: Any, args: Sequence[ir.Expr]) -> None:
     """For a function of numbers that has a rule in `functions`."""
     if isinstance(function, np.ufunc):
         _of_ufunc(builder, function, args)
-    elif function is divmod:
-        of_operator(builder, np.floor_divide, args)
     elif function in _TO_INT:
         _fits(builder, args[0], INT.dtype, "a Python int of 64 bits", only_floats=True)
     elif function is np.clip and args[0].type.is_integer and all(arg.type.kind in "biu" for arg in args):
@@ -100,8 +98,8 @@ def _fits(builder: Builder, value: ir.Expr, dtype: DType, name: str, only_floats
         outside: ir.Expr = ir.Apply("outside", (cast(value, INT), integer(lowest), integer(highest)), BOOL)
         if isinstance(value, ir.Const):
             outside, shown = ir.Const(not fits(value.value, dtype), BOOL), str(value.value)
-        elif value.type == UINT64:
-            outside, shown = call(np.greater, value, integer(highest)), "of type uint64"
+        elif value.type.dtype == UINT64.dtype:
+            outside, shown = call(np.greater, value, integer(highest)), "of 64 unsigned bits"
         _require(builder, outside, OverflowError, f"the integer {shown} does not fit {name}.\n{_HOW_TO_FIT}", value)
 
 

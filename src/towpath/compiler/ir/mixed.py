@@ -19,7 +19,7 @@ import numpy as np
 from . import arithmetic
 from . import nodes as ir
 from .builder import Builder, Joined
-from .types import BOOL, FLOAT, INT, UINT64, Scalar, promote
+from .types import BOOL, FLOAT, INT, UINT, UINT64, Scalar, promote
 from .values import (
     Local,
     Member,
@@ -228,9 +228,9 @@ def whole_number(builder: Builder, value: Value, purpose: str) -> ir.Expr:
     def as_int(whole: ir.Expr) -> ir.Expr:
         if isinstance(whole, ir.Const) and whole.value >= 2**63:
             whole = arithmetic.cast(whole, UINT64)
-        if whole.type == UINT64:
+        if whole.type.dtype == UINT64.dtype:
             # Beyond 2⁶³ it would turn negative, and count from the end.
-            whole = ir.Apply("minimum", (whole, ir.Const(2**63 - 1, UINT64)), UINT64)
+            whole = ir.Apply("minimum", (arithmetic.cast(whole, UINT64), ir.Const(2**63 - 1, UINT64)), UINT64)
         return arithmetic.cast(whole, INT)
 
     return builder.number(by_type(builder, as_int, number))
@@ -240,6 +240,13 @@ def common_type(value: Value, ints_fit: Callable[[Scalar], bool] = lambda _: Fal
     """One type for a term of a sum. It is narrower than a Python int only if `ints_fit` says that those fit it."""
     types = [type_of_member(member) for member in members_of(kind_of(value))]
     common = functools.reduce(promote, types)
+    if UINT in types and (common.kind == "i" or (common.kind == "u" and INT in types and not ints_fit(common))):
+        raise Unsupported(
+            "this term may be negative on one path and 2**63 or more on another, and no dtype holds both.\n"
+            "Convert it with np.uint64() or np.int64()."
+        )
+    if UINT in types and common.kind == "u":
+        return UINT
     too_narrow = INT in types and common.is_integer and common.dtype.itemsize < 8 and not ints_fit(common)
     return Scalar(INT.dtype) if too_narrow else common
 
@@ -289,9 +296,10 @@ def extreme(builder: Builder, beats: np.ufunc, best: Number, rival: Number) -> N
         return best if is_huge(best) else in_one_type(types[0])
     best, rival = (builder.any_number(builder.hold(operand)) for operand in (best, rival))
     replaces = truth(builder, by_type(builder, functools.partial(arithmetic.operator, beats), rival, best))
-    shortcut, exact, common = None, False, common_type(variable("", kind))
+    shortcut, exact = None, False
     if not any(map(is_huge, members)):
         if all(scalar.kind == "f" for scalar in types):
+            common = functools.reduce(promote, types)
             # NumPy rounds a Python float to a float32 that it meets, so a float32 result is the same either way.
             shortcut, exact = in_one_type(common), all(scalar.dtype <= common.dtype for scalar in types)
             shortcut = None if exact and FLOAT in types and Scalar(np.dtype(np.float32)) in types else shortcut

@@ -72,6 +72,7 @@ BOOL = Scalar(np.dtype(bool), weak=True)
 INT = Scalar(np.dtype(np.int64), weak=True)
 FLOAT = Scalar(np.dtype(np.float64), weak=True)
 COMPLEX = Scalar(np.dtype(np.complex128), weak=True)
+UINT = Scalar(np.dtype(np.uint64), weak=True)  # a Python int that is not negative: see `unsigned`
 UINT64 = Scalar(np.dtype(np.uint64))
 
 
@@ -84,6 +85,8 @@ def type_of(value: object) -> Scalar | None:
 
 def promote(first: Scalar, second: Scalar) -> Scalar:
     """The type that holds values of both types."""
+    if {first, second} in ({UINT}, {UINT, INT}, {UINT, BOOL}):
+        return UINT
     operands = [each.python() if each.weak else each.dtype for each in (first, second)]
     return Scalar(np.result_type(*operands), first.weak and second.weak)
 
@@ -100,6 +103,11 @@ def running_dtype(dtype: DType) -> DType:
 
 def fits(value: int, dtype: DType) -> bool:
     return wrap(value, dtype) == value
+
+
+def is_unsigned_literal(value: int) -> bool:
+    """Whether an integer fits a uint64 and not an int64."""
+    return 2**63 <= value < 2**64
 
 
 def wrap(value: int, dtype: DType) -> int:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias, TypeGuard
 
 from . import nodes as ir
-from .types import C_NAMES, INT, ArrayType, DType, Scalar, fits
+from .types import C_NAMES, INT, UINT, ArrayType, DType, Scalar, fits
 
 
 class Unsupported(Exception):
@@ -232,7 +232,8 @@ def variable(name: str, kind: Kind) -> Value:
     if isinstance(kind, MixedKind):
         return Mixed(name, kind.members)
     if isinstance(kind, Scalar):
-        return ir.Var(f"{name}_{kind if kind.weak else C_NAMES[kind.dtype]}", kind)
+        suffix = "uint" if kind == UINT else str(kind) if kind.weak else C_NAMES[kind.dtype]
+        return ir.Var(f"{name}_{suffix}", kind)
     return kind
 
 

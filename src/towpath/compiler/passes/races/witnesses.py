@@ -93,11 +93,14 @@ class Search:
                 ours.joined(self._solved(first, ours, self._addresses(second, theirs))),
                 theirs.joined(self._solved(second, theirs, self._addresses(first, ours))),
             )
-            for alike, different in self._ways_to_meet(first, second):
-                a, b = self._meetings(first, ours, second, theirs, alike, different)
-                if a.count and (rows := np.flatnonzero(self._matters(first, a, second, b))).size:
-                    indexes = [a.column(a[index])[rows[0]] for index in first.indexes]
-                    return int(np.ravel_multi_index(indexes, self._placements[first.array].shape)) if indexes else 0
+            return self._shared_element(first, ours, second, theirs)
+
+    def _shared_element(self, first: Access, ours: Points, second: Access, theirs: Points) -> int | None:
+        for alike, different in self._ways_to_meet(first, second):
+            a, b = self._meetings(first, ours, second, theirs, alike, different)
+            if a.count and (rows := np.flatnonzero(self._matters(first, a, second, b))).size:
+                indexes = [a.column(a[index])[rows[0]] for index in first.indexes]
+                return int(np.ravel_multi_index(indexes, self._placements[first.array].shape)) if indexes else 0
         return None
 
     def _ways_to_meet(self, first: Access, second: Access) -> Iterable[tuple[Sequence[Term], Sequence[Term]]]:

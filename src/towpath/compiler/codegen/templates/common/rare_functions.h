@@ -10,21 +10,22 @@ double ldexp(double, int);
 float ldexpf(float, int);
 #endif
 
-/* Rounds once: it finds more bits than a double has, and sets the last of them if anything remains. b <= 2^63. */
+/* Rounds once: it finds more bits than a double has, and sets the last of them if anything remains. */
 TP_SELDOM f64 tp_long_division(u64 a, u64 b) {
     if (a == 0 || b == 0) return (f64)a / (f64)b;
     u64 bits = a / b, rest = a % b;
     f64 scale = 1;
     for (; bits >> 55 == 0; scale *= 0.5) {
-        rest *= 2;
-        bits = 2 * bits + (rest >= b);
-        if (rest >= b) rest -= b;
+        int carries = rest >= b - rest; /* Doubling the rest first could overflow. */
+        bits = 2 * bits + carries;
+        rest = 2 * rest - (carries ? b : 0);
     }
     return (f64)(bits | (rest != 0)) * scale;
 }
 
 #define TP_INTEGER_FUNCTIONS(T, U)                                                      \
     TP_FUNCTION U tp_magnitude_##T(T a) { return a < 0 ? 0 - (U)a : (U)a; }             \
+    TP_FUNCTION f64 tp_unsigned_quotient_##T(T a, T b) { return tp_long_division(a, b); } \
     /* Python's / of ints. */                                                           \
     TP_FUNCTION f64 tp_quotient_##T(T a, T b) {                                         \
         if ((((u64)a + (1ull << 53)) | ((u64)b + (1ull << 53))) >> 54 == 0) return (f64)a / (f64)b; \
