@@ -54,17 +54,17 @@ def test_an_interpreted_random_kernel_equals_the_plain_function(cpu, interpreted
 
 def run(case, module):
     """Every buffer afterwards, and the sums or the line of the IndexError."""
-    buffers = {name: tp.asarray(each, copy=True) for name, each in case.buffers.items()}
-    args = [*(each[case.keys[name]] for name, each in buffers.items()), *case.numbers]
+    buffers = {name: tp.asarray(buffer, copy=True) for name, buffer in case.buffers.items()}
+    args = [*(buffer[case.keys[name]] for name, buffer in buffers.items()), *case.numbers]
     sums, line = [], None
     try:
         result = getattr(tp, case.pattern)(case.policy, tp.kernel(module.kernel), *args, **module.OPTIONS)
         if result is not None:
-            sums = [tp.to_numpy(each) for each in (result if isinstance(result, tuple) else [result])]
+            sums = [tp.to_numpy(part) for part in (result if isinstance(result, tuple) else [result])]
         tp.wait()
     except IndexError as error:
         line = re.search(r"line (\d+)", str(error))[1]
-    return {name: tp.to_numpy(each) for name, each in buffers.items()}, sums, line
+    return {name: tp.to_numpy(buffer) for name, buffer in buffers.items()}, sums, line
 
 
 def assert_same_bits(found, expected, name):

@@ -44,15 +44,15 @@ class ArrayWriter(Writer):
             term = self.choice(self.vectors + self.fixed_vectors)
             return term._replace(text=term.text + self.choice(["", "", "[::-1]"]))
         if self.arrays and self.chance(0.8):
-            name, (dtype, shape) = self.choice([each for each in self.arrays.items() if each[1][1]])
+            name, (dtype, shape) = self.choice([array for array in self.arrays.items() if array[1][1]])
             axis = self.choice([at for at, extent in enumerate(shape) if extent >= 3])
             keys = [self.index(extent) for extent in shape]
             keys[axis] = ":" if shape[axis] == 3 else self.choice([":3", "-3:", "4::-2", "1:8:3"])
             text = self.choice([f"{name}[{', '.join(keys)}]", f"{name}.T[{', '.join(keys[::-1])}]"])
             return Term(text, np.dtype(dtype).type(1))
         items = [super(ArrayWriter, self).leaf() for _ in range(3)]
-        dtype = np.result_type(*(np.asarray(each.sample) for each in items))
-        return Term(f"np.array([{', '.join(each.text for each in items)}])", dtype.type(1))
+        dtype = np.result_type(*(np.asarray(item.sample) for item in items))
+        return Term(f"np.array([{', '.join(item.text for item in items)}])", dtype.type(1))
 
     def real_vector(self, depth):
         term = self.vector(depth)
@@ -131,16 +131,19 @@ class ArrayWriter(Writer):
     def leaving_values(self):
         """Stores the variables, so that every mistake shows."""
         lines = []
-        for each, shape in [*((each, ()) for each in self.variables), *((each, (3,)) for each in self.vectors)]:
-            self.outputs[f"last_{each.text}"] = np.asarray(each.sample).dtype, (*self.own_shape, *shape)
-            lines.append(f"    last_{each.text}[{self.own}] = {each.text}")
+        for variable, shape in [
+            *((variable, ()) for variable in self.variables),
+            *((vector, (3,)) for vector in self.vectors),
+        ]:
+            self.outputs[f"last_{variable.text}"] = np.asarray(variable.sample).dtype, (*self.own_shape, *shape)
+            lines.append(f"    last_{variable.text}[{self.own}] = {variable.text}")
         return lines
 
     def fold(self):
         """Chooses the pattern, and gives its options."""
         self.pattern = self.choice(["parallel_for", "parallel_reduce", "parallel_reduce", "parallel_scan"])
         ops = self.random.sample(list(OPS), self.randint(1, 3))
-        kinds, op = [self.choice(OPS[each]) for each in ops], f"({', '.join(ops)})"
+        kinds, op = [self.choice(OPS[op]) for op in ops], f"({', '.join(ops)})"
         if self.chance(0.2):
             kinds, op = "ii", COMPOSITION
         self.result = lambda: ", ".join(map(self.term, kinds))
@@ -151,7 +154,10 @@ class ArrayWriter(Writer):
         """Sets the counters and their extents. Gives the policy, and the kernel's first parameters."""
         extents = self.choice([(LENGTH,), (LENGTH, 3), (5, 2, 7), (3, 1, 4, 5), (2, 3, 2, 1, 2, 3)])
         self.counters, self.own_shape = ["i", "j", "k", "l", "m", "n"][: len(extents)], extents
-        ranges = (self.choice([each, each, range(each - 1, -1, -1), range(each // 2, each, 2)]) for each in extents)
+        ranges = (
+            self.choice([extent, extent, range(extent - 1, -1, -1), range(extent // 2, extent, 2)])
+            for extent in extents
+        )
         return tuple(ranges), self.counters[:]
 
     def kernel_body(self):

@@ -52,7 +52,7 @@ class Case(NamedTuple):
 
 
 def _promoted(*samples):
-    if any(isinstance(each, np.generic) for each in samples):
+    if any(isinstance(sample, np.generic) for sample in samples):
         return np.result_type(*samples).type(1)
     return np.result_type(*samples).type(1).item()
 
@@ -71,7 +71,7 @@ def applied(template, *terms):
         return None
     if isinstance(result, np.float16):
         return None
-    return Term(template.format(*(each.text for each in terms)), type(result)(1))
+    return Term(template.format(*(term.text for term in terms)), type(result)(1))
 
 
 def literal(value):
@@ -158,12 +158,12 @@ class Writer:
     def leaf(self):
         if self.arrays and self.chance(0.5):
             name, (dtype, shape) = self.choice(list(self.arrays.items()))
-            indexes = self.choice([", ", "]["]).join(self.index(each) for each in shape)
+            indexes = self.choice([", ", "]["]).join(self.index(extent) for extent in shape)
             return self.given(f"{name}[{indexes}]" if shape else name, np.dtype(dtype).type(1))
         if self.chance(0.2):
             value = self.number()
             return self.given(literal(value), value)
-        counters = [Term(each, 1) for each in self.counters]
+        counters = [Term(counter, 1) for counter in self.counters]
         return self.choice([*self.variables, *self.variables, *self.fixed, *self.globals, *counters])
 
     def real(self, depth):
@@ -185,7 +185,7 @@ class Writer:
         """Never a constant, which would leave a branch and its types out of the kernel."""
         left, right = (self.real(depth).text for _ in range(2))
         op = self.choice(["<", "<=", ">", ">=", "==", "!=", "and", "or", "and not"])
-        varies = all(re.search(r"\b[aGkpsv]\d|\b[ij]\b", each) and "isnan" not in each for each in (left, right))
+        varies = all(re.search(r"\b[aGkpsv]\d|\b[ij]\b", side) and "isnan" not in side for side in (left, right))
         return f"{left} {op} {right}" if varies else self.test(depth)
 
     def expression(self, depth):
@@ -228,7 +228,7 @@ class Writer:
     def conversion(self, depth):
         if self.helpers and self.chance(0.6):
             name, parameters, result = self.choice(self.helpers)
-            arguments = [cast(self.expression(depth), each.sample).text for each in parameters]
+            arguments = [cast(self.expression(depth), parameter.sample).text for parameter in parameters]
             arguments[-1] = self.choice(["", f"{parameters[-1].text}="]) + arguments[-1]
             at = self.randint(0, len(result) - 1)
             return Term(f"{name}({self.choice(self.counters)}, {', '.join(arguments)})[{at}]", result[at])
@@ -286,8 +286,8 @@ class Writer:
         name = self.name("helper")
         self.counters, self.fixed = ["i"], [Term(self.name("p"), type(self.number())(1)) for _ in range(2)]
         result = [type(self.number())(1) for _ in range(2)]
-        self.result = lambda: ", ".join(cast(self.expression(1), each).text for each in result)
-        lines = [f"def {name}(i, {', '.join(each.text for each in self.fixed)}):", *self.body(1, 1)]
+        self.result = lambda: ", ".join(cast(self.expression(1), part).text for part in result)
+        lines = [f"def {name}(i, {', '.join(fixed_name.text for fixed_name in self.fixed)}):", *self.body(1, 1)]
         lines.append(f"    return {self.result()}")
         self.helpers.append((name, self.fixed, result))
         return lines
@@ -315,7 +315,7 @@ class Writer:
         shapes = [(LENGTH,), (LENGTH + 3,), (LENGTH,), self.choice([(LENGTH, 3), (2, LENGTH), (2, 3, 2)]), ()]
         self.arrays = {self.name("a"): (self.choice(DTYPES), shape) for shape in shapes}
         numbers = [self.number() for _ in range(2)]
-        self.fixed = [self.given(self.name("s"), each) for each in numbers]
+        self.fixed = [self.given(self.name("s"), number) for number in numbers]
         rows = self.choice([LENGTH, LENGTH, range(2, LENGTH - 1), range(LENGTH - 1, -1, -1), range(1, LENGTH, 3)])
         policy = self.choice([rows, rows, (rows, 2), (rows, range(1, -1, -1))])
         self.counters = ["i", "j"] if isinstance(policy, tuple) else ["i"]
@@ -329,9 +329,9 @@ class Writer:
         body = self.body(3, 2)
 
         outputs = {"stored": stored.sample.dtype, "rough": "float64"}
-        for each in self.variables:
-            outputs[f"last_{each.text}"] = np.asarray(each.sample).dtype
-            body.append(f"    last_{each.text}[{own}] = {each.text}")
+        for variable in self.variables:
+            outputs[f"last_{variable.text}"] = np.asarray(variable.sample).dtype
+            body.append(f"    last_{variable.text}[{own}] = {variable.text}")
         body.append(f"    rough[{own}] = np.{self.choice(ROUGH_FUNCTIONS)}(float({self.real(1).text}))")
         body.append(f"    return {self.result()}")
 
@@ -339,6 +339,6 @@ class Writer:
         made |= {name: self.buffer(dtype, (LENGTH, 2)[: len(self.counters)]) for name, dtype in outputs.items()}
         places = [self.randint(-LENGTH, LENGTH - 1) for _ in range(LENGTH)]
         made["places"] = np.array(places, self.choice(["int8", "int32", "int64"])), ...
-        lines += [f"def kernel({', '.join([own, *made, *(each.text for each in self.fixed)])}):", *body, ""]
+        lines += [f"def kernel({', '.join([own, *made, *(fixed_name.text for fixed_name in self.fixed)])}):", *body, ""]
         buffers, keys = ({name: pair[at] for name, pair in made.items()} for at in range(2))
         return Case("\n".join(lines), policy, buffers, keys, numbers, "parallel_reduce" if sums else "parallel_for")

@@ -88,7 +88,7 @@ def test_ranges_inside_a_kernel(device):
         (-(2**63), 2**63 - 1, 2**62),
         (1, -(2**63), -(2**63)),
     ]:
-        assert tuple(each.item() for each in tp.parallel_reduce(1, walk, *bounds)) == walk(0, *bounds)
+        assert tuple(total.item() for total in tp.parallel_reduce(1, walk, *bounds)) == walk(0, *bounds)
     with pytest.raises(ValueError, match=r"(?s)must not be zero.*for k in range"):
         tp.parallel_reduce(1, walk, 0, 1, 0)[0].item()
 
@@ -102,7 +102,7 @@ def lowered(function, arrays, check=True):
 
 
 def checks(body):
-    return sum(isinstance(each, ir.Index) and each.site is not None for each in ir.walk(body))
+    return sum(isinstance(statement, ir.Index) and statement.site is not None for statement in ir.walk(body))
 
 
 def versions(kernel):
@@ -136,8 +136,8 @@ def test_the_bare_loop_checks_only_what_is_not_affine():
     def gather(i, x, y):
         y[i] = x[int(x[i])] + x[i * i]
 
-    assert [checks(versions(lowered(each, 2)).careful) for each in (affine, gather)] == [6, 4]
-    assert [checks(versions(lowered(each, 2)).bare) for each in (affine, gather)] == [0, 2]
+    assert [checks(versions(lowered(kernel, 2)).careful) for kernel in (affine, gather)] == [6, 4]
+    assert [checks(versions(lowered(kernel, 2)).bare) for kernel in (affine, gather)] == [0, 2]
     assert checks(lowered(gather, 2, check=False).body) == 0
 
 
@@ -146,8 +146,8 @@ def test_an_inner_loop_has_a_bare_version():
         for k in range(int(y[i]), int(y[i + 1])):
             y[i] += x[k]
 
-    loops = [each for each in ir.walk(versions(lowered(rows, 2)).bare) if isinstance(each, ir.For)]
-    assert [checks(each.body) for each in loops] == [0, 1]
+    loops = [statement for statement in ir.walk(versions(lowered(rows, 2)).bare) if isinstance(statement, ir.For)]
+    assert [checks(loop.body) for loop in loops] == [0, 1]
 
 
 def test_guarded_edges_and_negative_indexes(device):
@@ -184,11 +184,11 @@ def test_affine_indexes_never_leave_their_array(device, kernel):
     for first, stride, count in itertools.product([0, 4, 9, 10, -10, -11, 2**63 - 1], strides, [1, 3, 4, 5, 11]):
         whole = tp.zeros(90, tp.int8)
         indexes = [(first + stride * k + 2**63) % 2**64 - 2**63 for k in range(count)]
-        expected = {40 + each % 10 for each in indexes if -10 <= each < 10}
+        expected = {40 + index % 10 for index in indexes if -10 <= index < 10}
         if (
             kernel is outer_affine
             and device.kind == "sim"
-            and len(expected) < sum(-10 <= each < 10 for each in indexes)
+            and len(expected) < sum(-10 <= index < 10 for index in indexes)
         ):
             continue  # Two iterations write one element, which the simulator reports.
         try:
@@ -198,7 +198,7 @@ def test_affine_indexes_never_leave_their_array(device, kernel):
         except IndexError:
             faulted = True
         written = set(np.flatnonzero(tp.to_numpy(whole)))
-        assert faulted == any(not -10 <= each < 10 for each in indexes), (first, stride, count)
+        assert faulted == any(not -10 <= index < 10 for index in indexes), (first, stride, count)
         assert written <= expected if faulted else written == expected, (first, stride, count)
 
 

@@ -113,7 +113,7 @@ def test_captured_arrays_are_ordered_and_can_be_rebound(device):
 
 def test_lambdas_on_one_line_are_told_apart(interpreted, cpu):
     both = [lambda i, n: i and n, lambda i, n: i or n, lambda i, n: i in (n,), lambda i, n: i not in (n,)]
-    assert [total(each, 2) for each in both] == [4, 5, 1, 2]
+    assert [total(result, 2) for result in both] == [4, 5, 1, 2]
 
 
 def test_a_decorated_function_runs_with_its_wrapper(either_way):

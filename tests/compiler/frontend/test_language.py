@@ -61,8 +61,8 @@ def order_of_evaluation(i, out):
 
 
 def spread(first, *rest, scale=2, shift=(1, 2)):
-    for each in rest:
-        first += each
+    for term in rest:
+        first += term
     return first * scale + shift[1], (len(rest), first)
 
 
@@ -110,7 +110,7 @@ def test_python_ints_have_64_bits(either_way):
         return n * n * 2 + 5, n / 2**64, 2**-i, np.uint64(n) * (2**64 - 1), np.cbrt(2**63) > 0
 
     sums = tp.parallel_reduce(range(2, 3), wrapped, 2**32)
-    assert [each.item() for each in sums] == [5, 2.0**-32, 0.25, 2**64 - 2**32, 1]
+    assert [total.item() for total in sums] == [5, 2.0**-32, 0.25, 2**64 - 2**32, 1]
     with pytest.raises(OverflowError, match="64 bits"):
         tp.parallel_reduce(1, wrapped, 2**63)
 

@@ -109,7 +109,7 @@ def test_a_row_keeps_its_precision_and_its_length_may_change(either_way):
 def test_rows_may_have_gaps_between_them(device):
     kernel, x = tp.kernel(lambda i, x: x[i].sum()), tp.arange(12.0)
     rows = (x.reshape(4, 3), x.reshape(2, 6)[:, :3], x.reshape(4, 3)[::-2])
-    assert [float(tp.parallel_reduce(2, kernel, each)) for each in rows] == [15, 24, 42]
+    assert [float(tp.parallel_reduce(2, kernel, row)) for row in rows] == [15, 24, 42]
 
 
 def test_a_table_is_read_at_each_launch(either_way, monkeypatch):
@@ -141,7 +141,7 @@ def test_long_loops_are_not_written_out_for_a_gpu():
     """NVRTC would take minutes."""
     array = ArrayType(np.dtype(float), 1, True)
     kernel = lowering.lower(
-        long_loops, (array,), [True], None, True, lambda each: each if each is array else None
+        long_loops, (array,), [True], None, True, lambda operand: operand if operand is array else None
     ).kernel
     assert "TP_UNROLL" not in Printer().scope(kernel.body)
 

@@ -44,8 +44,8 @@ def test_bits_repeat_on_queues_that_compete_and_in_replays(dtype):
         with tp.Queue():
             scans.append(tp.parallel_scan(LONG, element, x))
     step.replay(5)
-    for each in scans[1:]:
-        assert tp.parallel_reduce(LONG, lambda i, a, b: a[i] == b[i], scans[0], each, op="all")
+    for scan in scans[1:]:
+        assert tp.parallel_reduce(LONG, lambda i, a, b: a[i] == b[i], scans[0], scan, op="all")
     np.testing.assert_allclose(scans[0][::999], values.cumsum(dtype=np.complex128)[::999], atol=0.1)
 
 

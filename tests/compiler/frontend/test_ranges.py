@@ -51,7 +51,7 @@ def shuffled(i, j, k, x):
 def test_the_range_that_indexes_neighbouring_elements_varies_fastest(kernel, transposed, order):
     x = tp.empty((4, 4, 4), device="cpu")
     lowered = lower(kernel, (x.T if transposed else x,), [True] * 3, None, True, lambda a: a._view.signature.type)
-    assert "".join(each.counter.name[-1] for each in nesting(lowered.kernel)) == order
+    assert "".join(dimension.counter.name[-1] for dimension in nesting(lowered.kernel)) == order
 
 
 def test_assert_faults_with_its_message_and_line(device, tmp_path):

@@ -24,7 +24,7 @@ def test_a_tuple_of_sums_has_numpys_dtypes(device):
     columns = zip(*(terms(i, x) for i in range(len(x))), strict=True)
     for found, column in zip(tp.parallel_reduce(len(x), terms, tp.asarray(x)), columns, strict=True):
         np.testing.assert_array_equal(tp.to_numpy(found), np.sum(column), strict=True)
-    assert [each.item() for each in tp.parallel_reduce(0, terms, tp.asarray(x))] == [0] * 7
+    assert [total.item() for total in tp.parallel_reduce(0, terms, tp.asarray(x))] == [0] * 7
 
 
 def test_sums_repeat_bit_for_bit_at_any_length(device):
@@ -44,7 +44,7 @@ def test_dtype_converts_each_term(either_way):
     x = tp.asarray([100.75, 100.75, 0.5])
     assert tp.parallel_reduce(3, element, x, dtype=tp.int8).item() == -56
     sums = tp.parallel_reduce(3, both, x, op=("sum", "sum"), dtype=(None, bool))
-    assert [(each.dtype, each.item()) for each in sums] == [(np.float64, 202), (np.bool_, True)]
+    assert [(total.dtype, total.item()) for total in sums] == [(np.float64, 202), (np.bool_, True)]
 
 
 def test_out(device):

@@ -57,7 +57,7 @@ def samples(dtype, n):
 def test_every_op_is_numpys(device, dtype):
     for values in itertools.chain(*(samples(dtype, n) for n in SIZES)):
         x = tp.asarray(values)
-        reduced, scanned = (each(len(x), eight_times, x, op=OPS) for each in (tp.parallel_reduce, tp.parallel_scan))
+        reduced, scanned = (launch(len(x), eight_times, x, op=OPS) for launch in (tp.parallel_reduce, tp.parallel_scan))
         for op, total, totals in zip(OPS, reduced, scanned, strict=True):
             np.testing.assert_array_equal(tp.to_numpy(total), getattr(np, op)(values), op, strict=True)
             np.testing.assert_array_equal(tp.to_numpy(totals), running(op, values), op, strict=True)
@@ -66,7 +66,7 @@ def test_every_op_is_numpys(device, dtype):
 
 def test_an_empty_range_gives_identities_and_an_exclusive_scan_starts_from_them(device):
     x, identities = tp.asarray([3.0, -1.0, 2.0]), [0, 1, np.inf, -np.inf, False, True, -1, -1]
-    assert [each.item() for each in tp.parallel_reduce(0, eight_times, x, op=OPS)] == identities
+    assert [total.item() for total in tp.parallel_reduce(0, eight_times, x, op=OPS)] == identities
     scanned = tp.parallel_scan(3, eight_times, x, op=OPS, exclusive=True)
     for op, start, totals in zip(OPS, identities, scanned, strict=True):
         assert totals.tolist() == [start, *running(op, np.array([3.0, -1.0]))]
@@ -78,7 +78,7 @@ def test_a_reducer_need_not_commute(device, n):
     maps = np.random.default_rng(0).integers(1, MODULUS, (n, 2))
     expected = np.array(list(itertools.accumulate(maps.tolist(), then, initial=(1, 0))))
     x = tp.asarray(maps)
-    assert [int(each) for each in tp.parallel_reduce(n, pair, x, op=COMPOSE)] == expected[-1].tolist()
+    assert [int(total) for total in tp.parallel_reduce(n, pair, x, op=COMPOSE)] == expected[-1].tolist()
     for exclusive, part in ((False, expected[1:]), (True, expected[:-1])):
         np.testing.assert_array_equal(tp.parallel_scan(n, pair, x, op=COMPOSE, exclusive=exclusive), part.T)
 
@@ -91,7 +91,7 @@ def test_a_reducer_widens_its_terms_reads_closures_and_mixes_with_others(device)
 
     ops, x = (tp.Reducer(capped, 0), "max", "prod"), tp.arange(50, dtype=np.int32)
     kernel = tp.kernel(lambda i, x: (x[i], x[i], 1j))
-    assert [each.item() for each in tp.parallel_reduce(50, kernel, x, op=ops)] == [100, 49, -1]
+    assert [total.item() for total in tp.parallel_reduce(50, kernel, x, op=ops)] == [100, 49, -1]
     cap = 2000.5
     with counted() as count:
         total = tp.parallel_reduce(50, kernel, x, op=ops)[0]
@@ -110,7 +110,9 @@ def test_the_interpreter_agrees(device, monkeypatch):
     def results():
         patterns = (tp.parallel_reduce, tp.parallel_scan, functools.partial(tp.parallel_scan, exclusive=True))
         calls = [(tp.kernel(eight_times), x, OPS), (tp.kernel(pair), maps, COMPOSE)]
-        return [tp.to_numpy(each) for run in patterns for kernel, a, op in calls for each in run(33, kernel, a, op=op)]
+        return [
+            tp.to_numpy(total) for run in patterns for kernel, a, op in calls for total in run(33, kernel, a, op=op)
+        ]
 
     x, maps = tp.asarray(list(samples(np.float32, 33))[1]), tp.arange(66).reshape(33, 2)
     compiled = results()
@@ -123,7 +125,7 @@ def test_float_scans_repeat_bit_for_bit(device):
     values = np.random.default_rng(0).standard_normal(1_000_003)
     x = tp.asarray(values)
     scans = [tp.to_numpy(tp.parallel_scan(len(x), element, x)) for _ in range(4)]
-    assert len({each.tobytes() for each in scans}) == 1
+    assert len({scan.tobytes() for scan in scans}) == 1
     np.testing.assert_allclose(scans[0], values.cumsum(), atol=1e-8)
 
 

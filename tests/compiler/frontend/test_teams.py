@@ -39,7 +39,11 @@ def test_min_max_and_reductions_over_teams(device, kernel):
     values = np.random.default_rng(0).integers(-9, 8, (300, 41)).astype(np.int8)
     found = tp.parallel_reduce(tp.Teams(300, 64), kernel(extremes), tp.asarray(values), op=("sum", "argmin", "sum"))
     highs = np.where(values == 7, -128, values)[:, ::2].max(axis=1)
-    assert [int(each) for each in found] == [values.min(axis=1).sum(), highs.argmin(), 3 * sum(range(300)) + 64 * 300]
+    assert [int(result) for result in found] == [
+        values.min(axis=1).sum(),
+        highs.argmin(),
+        3 * sum(range(300)) + 64 * 300,
+    ]
     assert int(tp.parallel_reduce(tp.Teams(0), kernel(extremes), tp.asarray(values))[2]) == 0
 
 
@@ -119,8 +123,8 @@ def test_a_fault_ends_a_loop_that_waits_for_the_skipped_work(device):
 def test_lambdas_on_one_line_are_told_apart_and_long_sums_are_accurate(device):
     both = (lambda t, x: t.sum(x[k] for k in t.range(len(x)))), (lambda t, x: t.sum(-x[k] for k in t.range(len(x))))
     x = tp.full(4_000_000, np.float32(0.1))
-    totals = [tp.parallel_reduce(tp.Teams(1), each, x) for each in both]
-    assert [float(each) for each in totals] == [400_000, -400_000] and totals[0].dtype == np.float32
+    totals = [tp.parallel_reduce(tp.Teams(1), result, x) for result in both]
+    assert [float(total) for total in totals] == [400_000, -400_000] and totals[0].dtype == np.float32
 
 
 def compact(team, x, kept, highest):

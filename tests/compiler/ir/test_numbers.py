@@ -64,7 +64,7 @@ def special_values(dtype):
     if kind == "c":
         return [0j, 1 + 0j, -4 + 0j, 2.5j, 1.5 - 2j, -0.25 + 3j, complex(math.inf, 1), complex(1, math.nan)]
     low, high, bits = np.iinfo(dtype).min, np.iinfo(dtype).max, np.iinfo(dtype).bits
-    return sorted(each for each in {low, low + 1, -7, -1, 0, 1, 2, 7, bits - 1, bits, high} if each >= low)
+    return sorted(number for number in {low, low + 1, -7, -1, 0, 1, 2, 7, bits - 1, bits, high} if number >= low)
 
 
 def number(kind, value):
@@ -103,10 +103,12 @@ def available(texts, left, right):
     """The expressions that plain Python has for these types, with a sample result of each."""
     samples = {text: in_python(compile(text, text, "eval"), number(left, 1), number(right, 1)) for text in texts}
     if "complex" in left + right:  # Python does not order complex numbers
-        samples = {text: each for text, each in samples.items() if "<" not in text and ">" not in text}
+        samples = {text: sample for text, sample in samples.items() if "<" not in text and ">" not in text}
     if left in ("bool", "weak bool", "int8", "uint8"):
         samples.pop("np.signbit(a)", None)  # by way of float16
-    return {text: each for text, each in samples.items() if each is not None and np.asarray(each).dtype != "float16"}
+    return {
+        text: sample for text, sample in samples.items() if sample is not None and np.asarray(sample).dtype != "float16"
+    }
 
 
 def check_table(load, monkeypatch, texts, left, right, ulps=0, keep=lambda value: True):
@@ -114,7 +116,7 @@ def check_table(load, monkeypatch, texts, left, right, ulps=0, keep=lambda value
         samples = available(texts, left, right)
     values = (filter(keep, special_values(WEAK.get(kind, kind))) for kind in (left, right))
     pairs = [(number(left, a), number(right, b)) for a, b in itertools.product(*values)]
-    dtypes = sorted({np.asarray(each).dtype.name for each in samples.values()})
+    dtypes = sorted({np.asarray(sample).dtype.name for sample in samples.values()})
     reads = [f"{kind[5:] if kind in WEAK else ''}({name}[i])" for kind, name in ((left, "x"), (right, "y"))]
     outputs = ", ".join(f"out_{dtype}" for dtype in dtypes)
     lines = ["import cmath, math, numpy as np", f"def table(i, x, y, runs, {outputs}):"]
@@ -130,7 +132,7 @@ def check_table(load, monkeypatch, texts, left, right, ulps=0, keep=lambda value
         outs = {dtype: tp.zeros((len(samples), len(pairs)), dtype) for dtype in dtypes}
         inputs = (tp.asarray(np.array(column)) for column in zip(*pairs, strict=True))
         tp.parallel_for(len(pairs), table, *inputs, tp.asarray(runs), *outs.values())
-        return {dtype: tp.to_numpy(each) for dtype, each in outs.items()}
+        return {dtype: tp.to_numpy(out) for dtype, out in outs.items()}
 
     compiled = run(runs)
     for at, pair in np.argwhere(~runs)[::5]:
@@ -149,7 +151,9 @@ def check_table(load, monkeypatch, texts, left, right, ulps=0, keep=lambda value
                 expected = in_python(code, a, b)
                 # Python's ** changes type with its operands' values, where a kernel gives NumPy's result.
                 known = type(expected) is type(sample)
-                if not all(agree(text, found, each, ulps) for each in ([second, expected] if known else [second])):
+                if not all(
+                    agree(text, found, operand, ulps) for operand in ([second, expected] if known else [second])
+                ):
                     wrong.append(f"{text} of {a!r}, {b!r}: {found!r}, interpreted {second!r}, Python {expected!r}")
     assert not wrong, "\n".join(wrong[:: len(wrong) // 12 + 1])
 
@@ -189,7 +193,7 @@ def test_exact_operations(device, load, monkeypatch, kind):
 )
 def test_operators_on_mixed_and_python_numbers(device, load, monkeypatch, left, right):
     # Python divides huge ints before it rounds them.
-    texts = [each for each in OPERATORS if each != "a / b" or left != right]
+    texts = [symbol for symbol in OPERATORS if symbol != "a / b" or left != right]
     check_table(
         load, monkeypatch, [*texts, *(["a ** b"] if "int" in left and right == "weak int" else [])], left, right
     )
@@ -203,7 +207,7 @@ def test_library_functions(device, load, monkeypatch, texts, kind):
 @pytest.mark.parametrize("kind", ["complex64", "complex128"])
 def test_complex_numbers(device, load, monkeypatch, kind):
     check_table(load, monkeypatch, COMPLEX_EXACT, kind, kind)
-    texts = [each for each in COMPLEX_ROUNDED if kind == "complex128" or "cmath" not in each]
+    texts = [text for text in COMPLEX_ROUNDED if kind == "complex128" or "cmath" not in text]
     check_table(load, monkeypatch, texts, kind, kind, ulps=24, keep=cmath.isfinite)
 
 
@@ -249,7 +253,7 @@ def test_a_python_float_adopts_float32(device):
     x = np.float32(1 / 3)
     sums = tp.parallel_reduce(1, scale, tp.asarray([x]), 0.1, np.float64(0.1))
     expected = scale(0, [x], 0.1, np.float64(0.1))
-    assert [(each.dtype, each.item()) for each in sums] == [(each.dtype, each.item()) for each in expected]
+    assert [(total.dtype, total.item()) for total in sums] == [(wanted.dtype, wanted.item()) for wanted in expected]
 
 
 @pytest.mark.parametrize("mode", ["", "1"], ids=["compiled", "interpreted"])

@@ -14,8 +14,8 @@ from towpath.compiler.ir import arithmetic
 from towpath.compiler.ir import nodes as ir
 from towpath.compiler.ir.types import C_NAMES, Scalar
 
-UFUNCS = {each.__name__: each for each in vars(np).values() if isinstance(each, np.ufunc)}
-UFUNCS = {name: each for name, each in sorted(UFUNCS.items()) if each.nout == 1 and not each.signature}
+UFUNCS = {member.__name__: member for member in vars(np).values() if isinstance(member, np.ufunc)}
+UFUNCS = {name: ufunc for name, ufunc in sorted(UFUNCS.items()) if ufunc.nout == 1 and not ufunc.signature}
 ULPS = 10
 # One part of these may cancel, so it is accurate only beside the other.
 PRODUCTS = {"multiply", "square", "divide", "reciprocal", "power", "float_power"}
@@ -28,7 +28,7 @@ def loops(ufunc, dtypes):
             found = ufunc.resolve_dtypes((*map(np.dtype, given), None))
         except TypeError:
             continue
-        if all(each in C_NAMES for each in found):
+        if all(result in C_NAMES for result in found):
             yield found
 
 
@@ -43,7 +43,7 @@ def hard_reals(dtype):
 
 
 def pairs(first, second):
-    return [each.ravel() for each in np.meshgrid(first, second)]
+    return [grid.ravel() for grid in np.meshgrid(first, second)]
 
 
 def complex_grid(parts):
@@ -67,7 +67,7 @@ def operands(dtype, count):
             circle = np.exp(1j * np.linspace(0, 7, 200)).astype(dtype)
             hard, scattered = complex_grid(hard if count == 1 else few), np.append(scattered.view(dtype), circle)
     columns = [hard] if count == 1 else pairs(hard, hard)
-    return [np.concatenate([each, random.permutation(scattered)]) for each in columns]
+    return [np.concatenate([column, random.permutation(scattered)]) for column in columns]
 
 
 def mismatches(name, args, found, expected):
@@ -101,21 +101,21 @@ def check(load, dtype, count):
     expected = {}
     with np.errstate(all="ignore"):
         for name, ufunc in UFUNCS.items():
-            if ufunc.nin == count and any(each[:count] == (dtype,) * count for each in loops(ufunc, [dtype])):
+            if ufunc.nin == count and any(loop[:count] == (dtype,) * count for loop in loops(ufunc, [dtype])):
                 whole_power = name == "power" and np.dtype(dtype).kind == "i"  # NumPy refuses a negative one
                 expected[name] = ufunc(args[0], args[1] & 63) if whole_power else standard_values.evaluate(ufunc, *args)
-    lines = ["import numpy as np", f"def table(_, x, y, {', '.join(f'out_{each}' for each in expected)}):"]
+    lines = ["import numpy as np", f"def table(_, x, y, {', '.join(f'out_{wanted}' for wanted in expected)}):"]
     for name in expected:
         second = "" if count == 1 else ", y[i] & 63" if name == "power" and args[0].dtype.kind == "i" else ", y[i]"
         lines += ["    for i in range(len(x)):", f"        out_{name}[i] = np.{name}(x[i]{second})"]
-    outs = [tp.zeros(len(each), each.dtype) for each in expected.values()]
+    outs = [tp.zeros(len(wanted), wanted.dtype) for wanted in expected.values()]
     tp.parallel_for(1, load("\n".join(lines)).table, tp.asarray(args[0]), tp.asarray(args[-1]), *outs)
     report = []
     for (name, wanted), found in zip(expected.items(), map(tp.to_numpy, outs), strict=True):
         with np.errstate(all="ignore"):
             wrong = np.flatnonzero(mismatches(name, args, found, wanted))
         for at in wrong[:: len(wrong) // 6 + 1]:
-            given = ", ".join(str(each[at]) for each in args)
+            given = ", ".join(str(arg[at]) for arg in args)
             report.append(f"{name}({given}) is {found[at]!s}, not {wanted[at]!s} (one of {len(wrong)})")
     assert not report, "\n".join(report)
 
@@ -123,7 +123,7 @@ def check(load, dtype, count):
 def test_every_loop_of_every_ufunc_is_available():
     for ufunc in UFUNCS.values():
         for *given, result in set(loops(ufunc, DTYPES)):
-            assert arithmetic.call(ufunc, *(ir.Var("a", Scalar(each)) for each in given)).type == Scalar(result)
+            assert arithmetic.call(ufunc, *(ir.Var("a", Scalar(operand)) for operand in given)).type == Scalar(result)
 
 
 @pytest.mark.parametrize(("dtype", "count"), [("int8", 2), ("float32", 2), ("complex64", 1), ("complex128", 2)])
@@ -168,11 +168,11 @@ def test_long_integers_are_rounded_to_floats_once(device):
         out[0, i], out[1, i], out[2, i], out[3, i] = n[i], np.float32(n[i]), unsigned, np.float32(unsigned)
 
     ties = [(1 << top) + (odd << top - bits) for top in range(53, 64) for bits in (24, 53) for odd in (0, 1, 3)]
-    n = np.array([each + step for each in (1, 2**24, 2**32, *ties) for step in (-1, 0, 1)], np.uint64)
+    n = np.array([magnitude + step for magnitude in (1, 2**24, 2**32, *ties) for step in (-1, 0, 1)], np.uint64)
     n = np.concatenate([n, -n]).view(np.int64)
     out = tp.zeros((4, len(n)))
     tp.parallel_for(len(n), convert, out, tp.asarray(n))
-    np.testing.assert_array_equal(out, [each.astype(to) for each in (n, n.view("u8")) for to in ("f8", "f4")])
+    np.testing.assert_array_equal(out, [exponents.astype(to) for exponents in (n, n.view("u8")) for to in ("f8", "f4")])
 
 
 def test_rare_functions_are_included_only_where_they_are_called(cpu, monkeypatch):
@@ -184,6 +184,6 @@ def test_rare_functions_are_included_only_where_they_are_called(cpu, monkeypatch
 
     sources, write = [], targets.cpu_source
     monkeypatch.setattr(targets, "cpu_source", lambda *args: sources.append(write(*args)) or sources[-1])
-    for each in (multiply, invert):
-        tp.parallel_for(1, each, tp.ones(1, tp.complex128))
-    assert [("tp_arcsin_" in each, "tp_lcm_" in each) for each in sources] == [(False, False), (True, False)]
+    for function in (multiply, invert):
+        tp.parallel_for(1, function, tp.ones(1, tp.complex128))
+    assert [("tp_arcsin_" in source, "tp_lcm_" in source) for source in sources] == [(False, False), (True, False)]

@@ -92,13 +92,13 @@ def crowd(i, sums, bytes_, narrow, products, extremes, turns):
 
 
 def test_no_update_is_lost_in_a_crowd(device):
-    each = 1001 if device.kind == "sim" else 200_001
+    count = 1001 if device.kind == "sim" else 200_001
     sums, bytes_, narrow = tp.zeros(3, np.int64), tp.zeros(10_001, np.uint8), tp.zeros(10_001, np.float32)
     products, extremes, turns = tp.ones(3, np.uint16), tp.zeros(3), tp.ones(3, np.complex128)
-    tp.parallel_for(3 * each, crowd, sums, bytes_, narrow, products, extremes, turns)
-    assert sums.tolist() == [each] * 3 and bytes_[::5000].tolist() == [each % 256] * 3
-    assert narrow[::5000].tolist() == [-each] * 3 and products.tolist() == [pow(3, each, 2**16)] * 3
-    assert extremes.tolist() == [3 * each - 3, 3 * each - 2, 3 * each - 1] and turns.tolist() == [1j] * 3
+    tp.parallel_for(3 * count, crowd, sums, bytes_, narrow, products, extremes, turns)
+    assert sums.tolist() == [count] * 3 and bytes_[::5000].tolist() == [count % 256] * 3
+    assert narrow[::5000].tolist() == [-count] * 3 and products.tolist() == [pow(3, count, 2**16)] * 3
+    assert extremes.tolist() == [3 * count - 3, 3 * count - 2, 3 * count - 1] and turns.tolist() == [1j] * 3
 
 
 def count(i, h, key):

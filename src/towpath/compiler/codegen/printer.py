@@ -1,4 +1,4 @@
-"""Writes IR statements and expressions in the common ground of C and CUDA C."""
+"""Prints IR statements and expressions as code that is valid in both C and CUDA C."""
 
 from __future__ import annotations
 
@@ -47,19 +47,19 @@ def trips(loop: ir.For) -> int | None:
 
 
 def unrolled_size(body: ir.Body) -> int:
-    """How many statements the body has once its short loops are written out."""
+    """Estimates the body's size in statements after its short loops are unrolled."""
     size = 0
-    for each in body:
-        inner = unrolled_size((*getattr(each, "body", ()), *getattr(each, "orelse", ())))
-        count = (trips(each) or 1) if isinstance(each, ir.For) and not each.shared else 1
-        size += _own_size(each) + inner * (count if inner * count <= MOST_UNROLLED else 1)
+    for statement in body:
+        inner = unrolled_size((*getattr(statement, "body", ()), *getattr(statement, "orelse", ())))
+        count = (trips(statement) or 1) if isinstance(statement, ir.For) and not statement.shared else 1
+        size += _own_size(statement) + inner * (count if inner * count <= MOST_UNROLLED else 1)
     return size
 
 
 def _own_size(statement: ir.Statement) -> int:
     value = statement.test if isinstance(statement, ir.If) else getattr(statement, "value", None)
-    operations = (each for each in (ir.nodes(value) if value else ()) if isinstance(each, ir.Apply))
-    size = sum(_SIZES.get(each.op, 0) for each in operations if each.type.kind in "fc")
+    operations = (node for node in (ir.nodes(value) if value else ()) if isinstance(node, ir.Apply))
+    size = sum(_SIZES.get(operation.op, 0) for operation in operations if operation.type.kind in "fc")
     return size + (_BRANCH_SIZE if isinstance(statement, ir.If | ir.Index) else 1)
 
 
@@ -71,7 +71,7 @@ def _keeps_registers(loop: ir.For) -> bool:
 
 
 class Printer:
-    """Writes code for one thread. Where that stands for a team, it holds a private array for each of its threads."""
+    """Prints one thread's code. If that thread runs a whole team, it has a copy of each private array per member."""
 
     def __init__(self, team_size: int = 0) -> None:
         self.types: set[Scalar] = set()  # those whose helper functions are needed
@@ -86,16 +86,16 @@ class Printer:
         return C_NAMES[scalar.dtype]
 
     def scope(self, body: ir.Body, declared: Sequence[ir.Var] = ()) -> list[str]:
-        """A body with its variables. They are all declared first, as C++ cannot jump past a definition."""
-        variables = [each for each in ir.assigned(body) if each not in declared]
-        lines = [f"{self.type(each.type)} {each.name};" for each in variables]
+        """Prints a body, after declarations of all its variables: C++ cannot jump past a definition."""
+        variables = [variable for variable in ir.assigned(body) if variable not in declared]
+        lines = [f"{self.type(variable.type)} {variable.name};" for variable in variables]
         for array in ir.arrays_in(body, "local", "private"):
             size = math.prod(array.shape) * ((array.space == "private" and self._private_copies) or 1)
             lines.append(f"{self.type(Scalar(array.type.dtype))} {array.name}[{size}];")
         return [*lines, *self._body(body)]
 
     def table(self, array: ir.Array) -> str:
-        """As bits, since CUDA C has no constant expression for NaN."""
+        """Defines a constant table by its bits, since CUDA C has no constant expression for NaN."""
         element = Scalar(array.type.dtype)
         word = Scalar(np.dtype(f"u{element.real.dtype.itemsize}"))
         words = ", ".join(map(hex, np.frombuffer(array.values, word.dtype).tolist()))
@@ -147,11 +147,15 @@ class Printer:
                 if statement.coordinates and trips(statement) is None:
                     # Nested loops, as dividing the counter would cost more than most bodies do.
                     yield f"{name} = {first};"
-                    for at, (each, size) in enumerate(statement.coordinates, 1):
+                    for at, (index, size) in enumerate(statement.coordinates, 1):
                         rest = f", ++{name}) {{" if at == len(statement.coordinates) else ")"
-                        yield f"for ({each.name} = 0; {each.name} < {self.expression(size)}; ++{each.name}{rest}"
+                        yield f"for ({index.name} = 0; {index.name} < {self.expression(size)}; ++{index.name}{rest}"
                     nested = dict(statement.coordinates)
-                    body = tuple(each for each in body if not (isinstance(each, ir.Assign) and each.target in nested))
+                    body = tuple(
+                        statement
+                        for statement in body
+                        if not (isinstance(statement, ir.Assign) and statement.target in nested)
+                    )
                 elif statement.narrow and trips(statement) is None:
                     yield f"for (TP_NARROW {name}_at = {first}; {name}_at < (TP_NARROW){end}; ++{name}_at) {{"
                     yield f"    {name} = {name}_at;"
@@ -181,7 +185,7 @@ class Printer:
     def _offset(self, array: ir.Array, indexes: Sequence[ir.Expr]) -> str:
         self.type(Scalar(array.type.dtype))
         terms = [
-            f"{self.expression(each)} * {self.expression(array.stride(axis))}" for axis, each in enumerate(indexes)
+            f"{self.expression(index)} * {self.expression(array.stride(axis))}" for axis, index in enumerate(indexes)
         ]
         if indexes and array.type.unit_stride:
             terms[-1] = self.expression(indexes[-1])
@@ -195,7 +199,7 @@ class Printer:
         if isinstance(expr, ir.Const):
             return self._constant(expr)
         op, operand = expr.op, expr.args[0].type
-        args = [self.expression(each) for each in expr.args]
+        args = [self.expression(arg) for arg in expr.args]
         if op == "cast":
             return self._cast(args[0], operand, expr.type)
         if op == "not":
@@ -239,7 +243,7 @@ class Printer:
     def _constant(self, constant: ir.Const) -> str:
         name, value = self.type(constant.type), constant.value
         if constant.type.kind == "c":
-            parts = (ir.Const(each, constant.type.real) for each in (value.real, value.imag))
+            parts = (ir.Const(part, constant.type.real) for part in (value.real, value.imag))
             return f"tp_complex_{name}({', '.join(map(self._constant, parts))})"
         if constant.type.kind == "f":
             special = {math.inf: "TP_INFINITY", -math.inf: "-TP_INFINITY"}.get(value, repr(float(value)))

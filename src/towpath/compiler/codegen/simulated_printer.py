@@ -1,4 +1,4 @@
-"""Writes a kernel for the simulator, which notes what it touches and which iteration uses each element."""
+"""Prints a kernel for the simulator, with code that records which iteration accesses which element."""
 
 from __future__ import annotations
 
@@ -13,20 +13,20 @@ _WAYS: dict[type, str] = {ir.Load: "READS", ir.Store: "WRITES"}
 
 
 def watched_arrays(kernel: ir.Kernel) -> set[ir.Array]:
-    """Those on which the user's iterations can race."""
-    uses = (each for each in ir.walk(kernel.body) if isinstance(each, ir.Load | ir.Store | ir.Atomic))
-    return {each.array for each in uses if each.site is not None and (kernel.aliased or each.array in kernel.writes)}
+    """The arrays whose accesses the simulator checks for races between iterations."""
+    uses = (statement for statement in ir.walk(kernel.body) if isinstance(statement, ir.Load | ir.Store | ir.Atomic))
+    return {use.array for use in uses if use.site is not None and (kernel.aliased or use.array in kernel.writes)}
 
 
 def scratch_elements(kernel: ir.Kernel) -> int:
-    return sum(math.prod(each.array.shape) for each in kernel.scratch)
+    return sum(math.prod(scratch.array.shape) for scratch in kernel.scratch)
 
 
 class SimulatedPrinter(Printer):
     def __init__(self, kernel: ir.Kernel) -> None:
         super().__init__(kernel.team_size)
         self._arrays, self._watched = kernel.arrays, watched_arrays(kernel)
-        self._records = {each: f"(tp_record *)tp_records[{at}]" for at, each in enumerate(kernel.arrays)}
+        self._records = {array: f"(tp_record *)tp_records[{at}]" for at, array in enumerate(kernel.arrays)}
         skipped = 0
         for array, _ in kernel.scratch:
             self._records[array] = f"tp_scratch_records + {skipped}"
@@ -51,7 +51,7 @@ class SimulatedPrinter(Printer):
 
     def _shared_loop(self, loop: ir.For) -> Iterator[str]:
         has_private = bool(ir.arrays_in(loop.body, "private"))
-        ordered = has_private or loop.gathers or any(isinstance(each, ir.Prefix) for each in loop.body)
+        ordered = has_private or loop.gathers or any(isinstance(statement, ir.Prefix) for statement in loop.body)
         start, stop = self.expression(loop.start), self.expression(loop.stop)
         yield "tp_loop_start = ++tp_now;"
         yield f"for (i64 done = 0, count = {stop} - {start}, order = tp_random(); done < count; ++done, ++tp_now) {{"

@@ -6,8 +6,9 @@ import functools
 import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
+from string import Template
 
-from towpath.compiler.ir import arguments, atomic_updates, native
+from towpath.compiler.ir import arguments, atomic_updates
 from towpath.compiler.ir import nodes as ir
 from towpath.compiler.ir.arithmetic import LIBRARY_FUNCTIONS, cast, integer
 from towpath.compiler.ir.types import C_NAMES, INT, ArrayType, Scalar
@@ -30,13 +31,17 @@ Fields = Mapping[str, str | int | Sequence[str]]
 
 
 def cpu_source(kernel: ir.Kernel, vector_functions: Collection[str] = ()) -> str:
-    """`vector_functions` are the C library's functions that have SIMD versions."""
+    """The kernel as C. `vector_functions` are the C library's functions that have SIMD versions."""
     if kernel.native:
-        return native.filled(kernel.native.cpu, kernel)
+        return _fill_native(kernel.native.cpu, kernel)
     parts = _Parts(kernel, Printer(kernel.team_size), atomic_updates.local_sums(kernel))
     *outer, inner = dimensions = nesting(kernel)
     versions = hoist.split(kernel, {inner.counter: (ir.Var("first", INT), ir.Var("last", INT))})
-    whole = hoist.split(kernel, {each.counter: (integer(0), each.length) for each in dimensions}) if outer else None
+    whole = (
+        hoist.split(kernel, {dimension.counter: (integer(0), dimension.length) for dimension in dimensions})
+        if outer
+        else None
+    )
     all_in_range = whole.in_range if whole and whole.bare == versions.bare else integer(0)
     fields: Fields = {
         **parts.common(versions),
@@ -70,13 +75,13 @@ def simulated_source(kernel: ir.Kernel, target: Target) -> str:
 
 def gpu_source(kernel: ir.Kernel, target: Target) -> str:
     if kernel.native:
-        return _read("gpu/limits.cu") + native.filled(kernel.native.gpu, kernel)
+        return _read("gpu/limits.cu") + _fill_native(kernel.native.gpu, kernel)
     parts = _Parts(
         kernel, TeamPrinter(kernel, target) if kernel.team_size else Printer(), tuning.sums_in_blocks(kernel)
     )
     dimensions, shape = nesting(kernel), tuning.gpu_shape(kernel, target)
-    versions = hoist.split(kernel, {each.counter: (integer(0), each.length) for each in dimensions})
-    counters = [f"const i64 {each.counter.name} = at[{axis}];" for axis, each in enumerate(dimensions)]
+    versions = hoist.split(kernel, {dimension.counter: (integer(0), dimension.length) for dimension in dimensions})
+    counters = [f"const i64 {dimension.counter.name} = at[{axis}];" for axis, dimension in enumerate(dimensions)]
 
     def iteration(body: ir.Body, name: str) -> list[str]:
         label = f"after_{name}"
@@ -87,7 +92,7 @@ def gpu_source(kernel: ir.Kernel, target: Target) -> str:
         **parts.common(versions),
         "entry": arguments.gpu_entry(kernel),
         "last_start": dimensions[-1].start.name,
-        "lengths": ", ".join(each.length.name for each in dimensions),
+        "lengths": ", ".join(dimension.length.name for dimension in dimensions),
         "prologue": [*arguments.unpack_scalars(kernel.scalars), *parts.scratch()],
         "unrolled": iteration(versions.bare, "unrolled") if shape.unroll > 1 else "",
         "bare": iteration(versions.bare, "bare"),
@@ -103,7 +108,7 @@ def gpu_source(kernel: ir.Kernel, target: Target) -> str:
         folds,
         _read("common/workspace.h"),
         _read("gpu/limits.cu"),
-        _fill("gpu/common.cu", {name: int(each) for name, each in shape._asdict().items()}),
+        _fill("gpu/common.cu", {name: int(setting) for name, setting in shape._asdict().items()}),
     ]
     template = "gpu/scan.cu" if kernel.scan else "gpu/ordered.cu" if kernel.ordered else "gpu/kernel.cu"
     template = "gpu/teams.cu" if kernel.team_size else "gpu/once.cu" if shape.once else template
@@ -114,16 +119,16 @@ DIALECTS = {"cuda": gpu_source, "sim": simulated_source}  # of GPUs, by `Target.
 
 
 class _Parts:
-    """The text that all targets share."""
+    """Prints the pieces of source that the CPU, GPU and simulator templates have in common."""
 
     def __init__(self, kernel: ir.Kernel, printer: Printer, summed_locally: Sequence[ir.Array] = ()) -> None:
         self._kernel = kernel
         self._summed_locally = summed_locally
         self._printer = printer
         self._slots = arguments.slots(kernel)
-        self._state = [each for fold in kernel.folds for each in fold.left]
+        self._state = [field for fold in kernel.folds for field in fold.left]
         used = {name for fold in kernel.folds for name in re.findall(r"\w+", " ".join(Printer().scope(fold.combine)))}
-        self._constants = [each for each in kernel.scalars if each.name in used]  # those that combining needs
+        self._constants = [scalar for scalar in kernel.scalars if scalar.name in used]  # those that combining needs
 
     def common(self, versions: hoist.Versions) -> Fields:
         return {
@@ -134,18 +139,18 @@ class _Parts:
         }
 
     def for_host(self, dimensions: Sequence[ir.Dimension], given: Sequence[ir.Dimension]) -> Fields:
-        """The counters of the `given` dimensions come from the array `at`."""
+        """Fields of the CPU and simulator templates. The `given` dimensions' counters come from the C array `at`."""
         kernel, names = self._kernel, [slot.name for slot in self._slots]
         return {
             **arguments.declarations(self._slots),
             "names": ", ".join(names),
             "fields": ", ".join(f"args->{name}" for name in names),
-            "lengths": ", ".join(f"args->{each.length.name}" for each in dimensions),
+            "lengths": ", ".join(f"args->{dimension.length.name}" for dimension in dimensions),
             "prologue": [
                 *arguments.unpack_scalars(kernel.scalars),
                 *([f"char scratch[{kernel.scratch_bytes}] __attribute__((aligned(64)));"] if kernel.scratch else []),
                 *self.scratch(),
-                *(f"const i64 {each.counter.name} = at[{axis}];" for axis, each in enumerate(given)),
+                *(f"const i64 {dimension.counter.name} = at[{axis}];" for axis, dimension in enumerate(given)),
             ],
             "unpack_constants": arguments.unpack_scalars(self._constants, "args->"),
         }
@@ -160,23 +165,29 @@ class _Parts:
 
     def folds(self) -> str:
         kernel, printer = self._kernel, self._printer
-        combine = [f"const {printer.type(each.type)} {each.name} = given.{each.name};" for each in self._constants]
+        combine = [
+            f"const {printer.type(constant.type)} {constant.name} = given.{constant.name};"
+            for constant in self._constants
+        ]
         for fold in kernel.folds:
             lines = [
                 f"{printer.type(own.type)} {own.name} = {side}.{field.name};"
                 for side, variables in (("a", fold.left), ("b", fold.right))
                 for own, field in zip(variables, fold.left, strict=True)
             ]
-            lines += [*printer.scope(fold.combine, fold.left), *(f"a.{each.name} = {each.name};" for each in fold.left)]
+            lines += [
+                *printer.scope(fold.combine, fold.left),
+                *(f"a.{field.name} = {field.name};" for field in fold.left),
+            ]
             combine += ["{", *indented(lines), "}"]
         fields: Fields = {
             "dimensions": len(kernel.dimensions),
             "folds": int(bool(kernel.folds)),
-            "commutes": int(all(each.op != "custom" for each in kernel.folds)),
+            "commutes": int(all(fold.op != "custom" for fold in kernel.folds)),
             "scan": {None: 0, "inclusive": 1, "exclusive": 2}[kernel.scan],
-            "fields": " ".join(f"X({printer.type(each.type)}, {each.name})" for each in self._state),
-            "constants": " ".join(f"X({printer.type(each.type)}, {each.name})" for each in self._constants),
-            "identity": " ".join(f"{printer.expression(each)}," for fold in kernel.folds for each in fold.identity),
+            "fields": " ".join(f"X({printer.type(field.type)}, {field.name})" for field in self._state),
+            "constants": " ".join(f"X({printer.type(constant.type)}, {constant.name})" for constant in self._constants),
+            "identity": " ".join(f"{printer.expression(start)}," for fold in kernel.folds for start in fold.identity),
             "combine": combine,
         }
         return _fill("common/folds.h", fields)
@@ -208,8 +219,8 @@ class _Parts:
     def store(self, owner: str, mirrored: bool = False) -> list[str]:
         """Writes the results of `total`. A scan's go to `position`."""
         printer, indexes = self._printer, [ir.Var("position", INT)] if self._kernel.scan else []
-        lines = [f"const {printer.type(each.type)} {each.name} = total.{each.name};" for each in self._state]
-        results = [each for fold in self._kernel.folds for each in fold.results]
+        lines = [f"const {printer.type(field.type)} {field.name} = total.{field.name};" for field in self._state]
+        results = [result for fold in self._kernel.folds for result in fold.results]
         for at, (result, out) in enumerate(zip(results, self._kernel.outs, strict=True)):
             value = printer.expression(cast(result, Scalar(out.type.dtype)))
             lines.append(f"{owner}{printer.element(out, indexes, writing=True)} = {value};")
@@ -218,26 +229,25 @@ class _Parts:
         return lines
 
     def helpers(self) -> str:
-        """The tables, and the helper functions for the types that have been printed, so this comes last."""
-        tables = [self._printer.table(each) for each in ir.arrays_in(self._kernel.body, "table")]
+        """Prints the tables and helper functions that the code printed so far needs. Call it last."""
+        tables = [self._printer.table(array) for array in ir.arrays_in(self._kernel.body, "table")]
         updates = list(atomic_updates.functions(self._kernel, self._summed_locally, self._printer.expression))
-        for each in (
-            *(each.type for each in self._kernel.scalars),
-            *(Scalar(a.type.dtype) for a in self._kernel.arrays),
-        ):
-            self._printer.type(each)
+        for argument in (*self._kernel.scalars, *self._kernel.arrays):
+            self._printer.type(Scalar(argument.type.dtype))
         used = [Scalar(dtype) for dtype in C_NAMES if Scalar(dtype) in self._printer.types]
-        headers = ["common/numbers.h", *(["common/complex.h"] if any(each.kind == "c" for each in used) else [])]
+        headers = ["common/numbers.h", *(["common/complex.h"] if any(scalar.kind == "c" for scalar in used) else [])]
         lines = [*map(_read, headers), *map(_instantiation, used), *tables]
         for header, kinds in (("common/rare_functions.h", "iuf"), ("common/complex_functions.h", "c")):
             callers = {scalar for op, scalar in self._printer.calls if op in _defined_in(header)}
-            if wanted := [each for each in used if each in callers and each.kind in kinds]:
-                lines += [_read(header), *(_instantiation(each, "_FUNCTIONS") for each in wanted)]
+            if wanted := [scalar for scalar in used if scalar in callers and scalar.kind in kinds]:
+                lines += [_read(header), *(_instantiation(scalar, "_FUNCTIONS") for scalar in wanted)]
         if self._printer.atomic_types:
-            called = {each.array.type.dtype for each in ir.walk(self._kernel.body) if type(each) is ir.Atomic}
+            called = {
+                statement.array.type.dtype for statement in ir.walk(self._kernel.body) if type(statement) is ir.Atomic
+            }
             lines += [
                 _read("common/atomics.h"),
-                *(_atomic_instantiation(each) for each in used if each.dtype in called),
+                *(_atomic_instantiation(scalar) for scalar in used if scalar.dtype in called),
             ]
         lines += [_read("common/updates.h"), *updates] if updates else []
         return "\n".join(lines)
@@ -264,7 +274,7 @@ def _atomic_instantiation(scalar: Scalar) -> str:
 
 
 def _library_declarations(vector_functions: Collection[str]) -> str:
-    """In place of <math.h>, which is slow to read and offers its SIMD versions only to -ffast-math."""
+    """Declares the math functions, as <math.h> is slow to parse and has SIMD versions only under -ffast-math."""
     lines = []
     for name in sorted(set(LIBRARY_FUNCTIONS.values())):
         simd = 'simd("notinbranch"), ' if name in vector_functions else ""
@@ -287,3 +297,13 @@ def _fill(template: str, fields: Fields) -> str:
         return indent + (str(value) if isinstance(value, str | int) else f"\n{indent}".join(value))
 
     return re.sub(r"( *)\$(\w+)", text, _read(template))
+
+
+def _fill_native(text: str, kernel: ir.Kernel) -> str:
+    slots = arguments.slots(kernel)
+    return Template(text).substitute(
+        {slot.name.partition("_")[2].removesuffix("_wide"): slot.name for slot in slots},
+        entry=arguments.gpu_entry(kernel),
+        **arguments.declarations(slots),
+        teams=kernel.dimensions[0].length.name,
+    )

@@ -19,7 +19,7 @@ _MOST_UNROLLED_ROUNDS = 16
 
 
 def skipping_to(label: str) -> list[str]:
-    """Says where the code that follows goes on after a fault."""
+    """Preprocessor lines that make a fault in the following code jump to `label`."""
     return ["#undef TP_SKIP", f"#define TP_SKIP {label}"]
 
 
@@ -58,19 +58,19 @@ class TeamPrinter(Printer):
         self._in_shared_loop = True
         yield from self._rounds(loop)
         self._in_shared_loop = False
-        if any(isinstance(each, ir.Index | ir.Fault) for each in ir.walk(loop.body)):
+        if any(isinstance(statement, ir.Index | ir.Fault) for statement in ir.walk(loop.body)):
             # The whole team stops after a fault, or a loop that waits for the skipped work would never end.
             yield "if (in_any_member(fault.site >= 0)) goto TP_END_OF_TEAM;"
         elif not loop.gathers and ir.arrays_in(loop.body, "argument", "scratch"):
             yield _BARRIER
-        for each in loop.gathers:
-            yield f"fold_team({self.expression(each.args[0])}, {self._combining(each)});"
+        for gather in loop.gathers:
+            yield f"fold_team({self.expression(gather.args[0])}, {self._combining(gather)});"
 
     def _rounds(self, loop: ir.For) -> Iterator[str]:
         name, start, stop = loop.counter.name, self.expression(loop.start), self.expression(loop.stop)
         count, stride = trips(loop), self._stride
         in_team = f"MEMBER < {stride} && " * (stride < self._threads)
-        split = next((at for at, each in enumerate(loop.body) if isinstance(each, ir.Prefix)), None)
+        split = next((at for at, statement in enumerate(loop.body) if isinstance(statement, ir.Prefix)), None)
         rounds = -(-count // stride) if count else 0
         is_short = 0 < rounds <= _MOST_UNROLLED_ROUNDS and rounds * unrolled_size(loop.body) <= MOST_UNROLLED // 16
         if split is None and not (is_short or rounds == 1):
@@ -103,10 +103,10 @@ class TeamPrinter(Printer):
         ]
 
     def _skippable(self, body: ir.Body) -> list[str]:
-        """A thread that faults must still come to the barrier."""
+        """Prints a body so that a fault skips only the rest of it, and the thread still reaches the barrier."""
         label = f"next{next(self._label_numbers)}"
         return [*skipping_to(label), *self._body(body), f"{label}:;", *skipping_to("TP_END_OF_TEAM")]
 
     def _combining(self, combined: ir.Apply) -> str:
-        parameters = ", ".join(f"{self.type(combined.type)} {self.expression(each)}" for each in combined.args)
+        parameters = ", ".join(f"{self.type(combined.type)} {self.expression(arg)}" for arg in combined.args)
         return f"[]({parameters}) {{ return {self.expression(combined)}; }}"

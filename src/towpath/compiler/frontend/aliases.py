@@ -1,4 +1,4 @@
-"""Each variable keeps its own copy of a local array, where Python shares one. This refuses code that could tell."""
+"""Refuses kernels that rely on two names sharing one local array, as compiled code gives each name a copy."""
 
 from __future__ import annotations
 
@@ -10,16 +10,16 @@ from towpath.errors import CompileError
 
 
 class _Facts(NamedTuple):
-    """What may hold at one point in a kernel."""
+    """Which copies may alias, and which may be out of date, at one point in a kernel."""
 
     shared: frozenset[tuple[object, object]] = frozenset()  # copies of one Python array, each pair both ways round
     stale: frozenset[tuple[object, str]] = frozenset()  # a copy that has missed a change, and where that is
 
     def others(self, copy: object) -> list[object]:
-        return [other for each, other in self.shared if each == copy]
+        return [other for owner, other in self.shared if owner == copy]
 
     def missed(self, copy: object) -> list[str]:
-        return [where for each, where in self.stale if each == copy]
+        return [where for owner, where in self.stale if owner == copy]
 
 
 def _either(first: _Facts, second: _Facts) -> _Facts:
@@ -27,14 +27,14 @@ def _either(first: _Facts, second: _Facts) -> _Facts:
 
 
 def checked(body: ir.Body, kernel: str, names: Mapping[object, str]) -> ir.Body:
-    """The body without its notes. `names` has the variable that each array belongs to."""
-    if any(isinstance(each, ir.Note) and each.event == "changed" for each in ir.walk(body)):
+    """Checks the body's `Note` statements and removes them. `names` gives each array's variable, for errors."""
+    if any(isinstance(statement, ir.Note) and statement.event == "changed" for statement in ir.walk(body)):
         _Flow(kernel, names).through(body, _Facts())
     return _without_notes(body)
 
 
 def _without_notes(body: ir.Body) -> ir.Body:
-    return tuple(ir.map_bodies(each, _without_notes) for each in body if not isinstance(each, ir.Note))
+    return tuple(ir.map_bodies(statement, _without_notes) for statement in body if not isinstance(statement, ir.Note))
 
 
 class _Flow:
@@ -44,8 +44,8 @@ class _Flow:
         self._at_loops: dict[int, _Facts] = {}  # kept, or nested loops would take exponential time
 
     def through(self, body: ir.Body, facts: _Facts) -> _Facts:
-        for each in body:
-            facts = self._after(each, facts)
+        for statement in body:
+            facts = self._after(statement, facts)
         return facts
 
     def _after(self, statement: ir.Statement, facts: _Facts) -> _Facts:
@@ -61,13 +61,15 @@ class _Flow:
                 others = {source, *facts.others(source)} - {copy, None}
                 shared = {pair for pair in facts.shared if copy not in pair}
                 shared |= {pair for other in others for pair in ((copy, other), (other, copy))}
-                stale = {each for each in facts.stale if each[0] != copy} | {(copy, at) for at in facts.missed(source)}
+                stale = {entry for entry in facts.stale if entry[0] != copy} | {
+                    (copy, at) for at in facts.missed(source)
+                }
                 return _Facts(frozenset(shared), frozenset(stale))
             case ir.Note("changed", copy, _, where):
                 others = set(facts.others(copy))
-                if any(isinstance(each, ir.Array) and each.space == "table" for each in others):
+                if any(isinstance(other, ir.Array) and other.space == "table" for other in others):
                     raise CompileError(f"{self._kernel}: this changes a constant table. Apply .copy() first.\n{where}")
-                return facts._replace(stale=facts.stale | {(each, where) for each in others})
+                return facts._replace(stale=facts.stale | {(other, where) for other in others})
             case ir.If(_, body, orelse):
                 return _either(self.through(body, facts), self.through(orelse, facts))
             case ir.For() | ir.Forever():

@@ -1,4 +1,4 @@
-"""Decides what a call in a kernel is, and hands it to the part that lowers those."""
+"""Lowers calls: to built-in, math and NumPy functions, atomics, team methods and the user's functions."""
 
 from __future__ import annotations
 
@@ -22,9 +22,10 @@ from towpath.compiler.ir.values import NONE, Row, Static, Unsupported, Value, de
 
 from . import functions, local_functions, messages
 from .expressions import Expressions
-from .inputs import Inputs, numpy_twin
+from .inputs import Inputs, numpy_equivalent
 from .local_arrays import is_array
-from .teams import Method, TeamCalls
+from .team_argument import Method
+from .teams import TeamCalls
 
 Inline = Callable[[ast.Call, Static, list[Value], dict[str, Value]], Value]
 # Their operand may become the element, so it must fit. For the others, wrapping it changes nothing.
@@ -52,8 +53,8 @@ class Calls:
         if not isinstance(callee, Static):
             raise Unsupported(f"{describe(kind_of(callee))} cannot be called.")
         function, expressions = callee.value, self._expressions
-        if (twin := numpy_twin(function)) is not None:
-            return self._call(Static(twin), node)
+        if (equivalent := numpy_equivalent(function)) is not None:
+            return self._call(Static(equivalent), node)
         if isinstance(function, Method):
             return self._team.call(function, node)
         if function is print:
@@ -63,10 +64,10 @@ class Calls:
             return expressions.test(node.args[0])
         if function is float and not node.keywords and (spelt := _spelt_float(node.args)):
             return spelt
-        args = expressions.items([_lists_as_tuples(each) for each in node.args] if function is np.array else node.args)
+        args = expressions.items([_lists_as_tuples(arg) for arg in node.args] if function is np.array else node.args)
         if rule := local_functions.rule_for(function):
             return self._by_rule(rule, args, node)
-        if any(function is each for each in atomics.KINDS):
+        if any(function is known for known in atomics.KINDS):
             return self._atomic(function, args, node)
         if callee.input and hasattr(function, "kernel_function"):
             callee = self._inputs.attribute(callee, "kernel_function", ast.unparse(node.func))
@@ -153,7 +154,7 @@ class Calls:
 
 
 def _spelt_float(args: Sequence[ast.expr]) -> ir.Const | None:
-    """The value of `float("inf")` and its kin."""
+    """The value of a call such as `float("inf")`. None if the argument is not a string literal."""
     match args:
         case [ast.Constant(str(text))]:
             try:
@@ -165,5 +166,5 @@ def _spelt_float(args: Sequence[ast.expr]) -> ir.Const | None:
 
 def _lists_as_tuples(node: ast.expr) -> ast.expr:
     if isinstance(node, ast.List | ast.Tuple):
-        return ast.copy_location(ast.Tuple([_lists_as_tuples(each) for each in node.elts], ast.Load()), node)
+        return ast.copy_location(ast.Tuple([_lists_as_tuples(element) for element in node.elts], ast.Load()), node)
     return node

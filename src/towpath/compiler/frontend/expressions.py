@@ -33,7 +33,7 @@ from . import local_functions
 from .frame import Frame
 from .inputs import Inputs
 from .local_arrays import LocalArrays, is_array
-from .teams import Team
+from .team_argument import Team
 
 OPERATORS: dict[type[ast.AST], np.ufunc] = {
     ast.Add: np.add,
@@ -82,11 +82,11 @@ class Expressions:
         self._builder = builder
         self._inputs = inputs
         self.locals = LocalArrays(builder, inputs)
-        self.call: Callable[[ast.Call], Value]  # given afterwards, as each needs the other
+        self.call: Callable[[ast.Call], Value]  # set by the caller, as `Calls` and this class use each other
 
     @contextmanager
     def at(self, node: ast.AST) -> Iterator[None]:
-        """Gives the node's line to errors that have none yet."""
+        """Attaches the node's source line to errors that are raised in the block and have none yet."""
         source, outer = self._frame.source, self._builder.where
         self._builder.where = functools.partial(source.where, node)
         try:
@@ -110,7 +110,7 @@ class Expressions:
             return self._builder.any_number(self.value(node))
 
     def test(self, node: ast.expr) -> ir.Expr:
-        """Only the truth of each operand counts, so their types need not be kept."""
+        """Lowers a condition to a bool. The operands of `and` and `or` then need not keep their types."""
         if isinstance(node, ast.BoolOp):
             return self._builder.number(self._either(node, self.test))
         if isinstance(node, ast.IfExp):
@@ -118,7 +118,7 @@ class Expressions:
         return mixed.truth(self._builder, self.number(node))
 
     def operate(self, op: ast.AST, *args: Value) -> Value:
-        """On numbers or small arrays."""
+        """Applies a Python operator to numbers or small arrays."""
         if type(op) not in OPERATORS:
             raise unsupported(op)
         return self.locals.operate(OPERATORS[type(op)], *args)
@@ -131,11 +131,11 @@ class Expressions:
         """`row` with the node's indexes applied."""
         keys = list(node.slice.elts) if isinstance(node.slice, ast.Tuple) else [node.slice]
         name = ast.unparse(node.value)
-        if not any(isinstance(each, ast.Slice) for each in keys):
+        if not any(isinstance(key, ast.Slice) for key in keys):
             return self.indexed(row, self.value(node.slice), name, node)
         given: list[ast.Slice | Value] = []
-        for each in keys:
-            given += [each] if isinstance(each, ast.Slice) else self.items([each])
+        for key in keys:
+            given += [key] if isinstance(key, ast.Slice) else self.items([key])
         return self._indexed(row, given, name, node)
 
     def writable(self, row: Row, name: str) -> Row:
@@ -145,7 +145,7 @@ class Expressions:
         return row
 
     def stored(self, value: Value) -> Value:
-        """The value, with a small array put where it can be indexed."""
+        """Puts a small array in a temporary variable, so that it can be indexed. Other values are unchanged."""
         return self._builder.bind(f"t{self._builder.label()}", value) if isinstance(value, Local) else value
 
     def indexed(self, row: Row, index: Value, name: str, node: ast.AST) -> Row:
@@ -157,7 +157,7 @@ class Expressions:
         where, kept = self._frame.source.where(node), 0
         for axis, key in enumerate(keys):
             if isinstance(key, ast.Slice):
-                bounds = [self.value(each) if each else NONE for each in (key.lower, key.upper, key.step)]
+                bounds = [self.value(bound) if bound else NONE for bound in (key.lower, key.upper, key.step)]
                 row = row if bounds == [NONE] * 3 else self.locals.sliced(row, kept, bounds)
                 kept += 1
             else:
@@ -253,7 +253,7 @@ class Expressions:
         return self._choice(node, self.value)
 
     def _choice(self, node: ast.IfExp, lower: Callable[[ast.expr], Value]) -> Value:
-        sides = (functools.partial(lower, each) for each in (node.body, node.orelse))
+        sides = (functools.partial(lower, side) for side in (node.body, node.orelse))
         return self._branch(self.test(node.test), *sides)
 
     def _BoolOp(self, node: ast.BoolOp) -> Value:
@@ -279,7 +279,7 @@ class Expressions:
 
     def _compare(self, op: ast.cmpop, left: Value, right: Value) -> Value:
         if isinstance(op, ast.Is | ast.IsNot):
-            missing = [isinstance(each, Static) and each.value is None for each in (left, right)]
+            missing = [isinstance(side, Static) and side.value is None for side in (left, right)]
             if not any(missing):
                 raise Unsupported("'is' compares only with None in kernels. Use ==.")
             return ir.Const(all(missing) == isinstance(op, ast.Is), BOOL)
@@ -288,8 +288,8 @@ class Expressions:
                 raise Unsupported("'in' looks only in tuples in kernels.")
             wanted = self._builder.hold(self._builder.any_number(left))
             found: ir.Expr = ir.Const(False, BOOL)
-            for each in right:
-                same = self.operate(ast.Eq(), wanted, self._builder.any_number(each))
+            for item in right:
+                same = self.operate(ast.Eq(), wanted, self._builder.any_number(item))
                 found = arithmetic.operator(np.bitwise_or, found, mixed.truth(self._builder, same))
             return found if isinstance(op, ast.In) else arithmetic.negate(found)
         return self.operate(op, left, right)

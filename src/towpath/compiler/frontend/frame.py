@@ -24,7 +24,7 @@ from .source import Source
 
 
 class Frame:
-    """As in Python, a name has the type of what it was last given."""
+    """Maps Python names to IR variables. As in Python, a name has the type of its latest assignment."""
 
     def __init__(self, function: Static, source: Source, typing: Typing, builder: Builder) -> None:
         self.function = function
@@ -49,7 +49,7 @@ class Frame:
         return variable(self._storage[name], kind)
 
     def write(self, name: str, value: Value, by_reference: bool = False) -> None:
-        """`by_reference` is for a parameter that is never rebound, and so can be the caller's own local array."""
+        """Assigns a name. `by_reference` lets a parameter that is never rebound alias the caller's local array."""
         assert self.bound is not None
         if name in self.held_by_team:
             raise Unsupported(
@@ -68,10 +68,10 @@ class Frame:
 
 
 def assigned_names(code: ast.AST) -> tuple[set[str], set[str]]:
-    """The names that are assigned, and those of them that are so by more than `+=` and its kin."""
+    """The names that are assigned at all, and those assigned other than by operators such as `+=`."""
     nodes = list(ast.walk(code))
-    hidden = {name for each in nodes if isinstance(each, ast.comprehension) for name in ast.walk(each.target)}
-    updated = {each.target for each in nodes if isinstance(each, ast.AugAssign)}
-    names = [each for each in nodes if isinstance(each, ast.Name) and not isinstance(each.ctx, ast.Load)]
-    names = [each for each in names if each not in hidden]
-    return {each.id for each in names}, {each.id for each in names if each not in updated}
+    hidden = {name for node in nodes if isinstance(node, ast.comprehension) for name in ast.walk(node.target)}
+    updated = {node.target for node in nodes if isinstance(node, ast.AugAssign)}
+    names = [node for node in nodes if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load)]
+    names = [name for name in names if name not in hidden]
+    return {name.id for name in names}, {name.id for name in names if name not in updated}

@@ -20,21 +20,23 @@ from towpath.compiler.ir.values import Unsupported, Value, is_huge
 Rule = Callable[..., Value]
 
 # The `math` and `cmath` functions that NumPy has too, which says what they give where Python raises.
-NUMPY_TWINS: dict[Any, np.ufunc] = {
+NUMPY_EQUIVALENTS: dict[Any, np.ufunc] = {
     getattr(math, c_name): getattr(np, name)
     for name, c_name in LIBRARY_FUNCTIONS.items()
     if hasattr(np, name) and hasattr(math, c_name) and name not in ("floor", "ceil", "trunc")
 }
-NUMPY_TWINS |= {getattr(math, name): getattr(np, name) for name in ("isnan", "isinf", "isfinite", "degrees", "radians")}
-COMPLEX_TWINS: dict[Any, np.ufunc] = {
+NUMPY_EQUIVALENTS |= {
+    getattr(math, name): getattr(np, name) for name in ("isnan", "isinf", "isfinite", "degrees", "radians")
+}
+COMPLEX_EQUIVALENTS: dict[Any, np.ufunc] = {
     getattr(cmath, name.replace("arc", "a")): getattr(np, name)
     for name in "sqrt exp log log10 sin cos tan sinh cosh tanh arcsin arccos arctan arcsinh arccosh arctanh".split()
 }
-COMPLEX_TWINS |= {getattr(cmath, name): getattr(np, name) for name in ("isnan", "isinf", "isfinite")}
+COMPLEX_EQUIVALENTS |= {getattr(cmath, name): getattr(np, name) for name in ("isnan", "isinf", "isfinite")}
 
 
 def rule_for(function: Any, count: int) -> Rule:
-    """What lowers a call of the function with this many numbers."""
+    """Finds the function that lowers a call of `function` with `count` numbers."""
     name = getattr(function, "__name__", type(function).__name__)
     if isinstance(function, np.ufunc):
         return functools.partial(call, function)
@@ -55,7 +57,7 @@ def rule_for(function: Any, count: int) -> Rule:
 
 def _conversion(function: Any) -> Rule | None:
     if isinstance(function, type) and issubclass(function, np.number | np.bool_):
-        dtype = next((each for each in C_NAMES if each.type is function), None)
+        dtype = next((known for known in C_NAMES if known.type is function), None)
         if dtype is not None:
             return lambda value: cast(value, Scalar(dtype))
     return None
@@ -79,19 +81,19 @@ def _int(value: ir.Expr) -> ir.Expr:
 
 def _comparable(*values: ir.Expr) -> tuple[Scalar, list[ir.Expr]]:
     """The values' common type, and the values in one type in which no Python int has wrapped."""
-    result = functools.reduce(promote, (each.type for each in values))
+    result = functools.reduce(promote, (value.type for value in values))
     if result.kind == "c":
         raise Unsupported("complex numbers have no order. Compare their abs() or .real.")
     if result.is_integer and result != UINT64:
         check_signed(*values)
-    narrow = result.is_integer and result.dtype.itemsize < 8 and any(each.type == INT for each in values)
+    narrow = result.is_integer and result.dtype.itemsize < 8 and any(value.type == INT for value in values)
 
     def comparable(value: ir.Expr) -> ir.Expr:
         if result == UINT64 and value.type == INT:
             value = integer(max(value.value, 0)) if isinstance(value, ir.Const) else call(np.maximum, value, integer(0))
         return cast(value, INT if narrow else result)
 
-    return result, [comparable(each) for each in values]
+    return result, [comparable(value) for value in values]
 
 
 def _complex(real: ir.Expr, imag: ir.Expr | None = None) -> ir.Expr:
@@ -107,15 +109,18 @@ def _log(value: ir.Expr, base: ir.Expr | None = None) -> ir.Expr:
 
 def _hypot(first: ir.Expr, *rest: ir.Expr) -> ir.Expr:
     start = operator(np.fabs, cast(first, FLOAT))
-    return functools.reduce(lambda total, each: operator(np.hypot, total, cast(each, FLOAT)), rest, start)
+    return functools.reduce(lambda total, side: operator(np.hypot, total, cast(side, FLOAT)), rest, start)
 
 
 def _gcd(first: ir.Expr, second: ir.Expr) -> ir.Expr:
     if first.type.kind in "fc" or second.type.kind in "fc":
         raise Unsupported("gcd takes integers.")
     check_signed(first, second)
-    sizes = (each if each.type.kind == "u" else operator(np.absolute, cast(each, INT)) for each in (first, second))
-    return cast(call(np.gcd, *(cast(each, UINT64) for each in sizes)), INT)
+    sizes = (
+        operand if operand.type.kind == "u" else operator(np.absolute, cast(operand, INT))
+        for operand in (first, second)
+    )
+    return cast(call(np.gcd, *(cast(size, UINT64) for size in sizes)), INT)
 
 
 def _strong(value: ir.Expr) -> ir.Expr:
@@ -145,8 +150,8 @@ def _angle(value: ir.Expr) -> ir.Expr:
 
 
 _RULES: dict[Any, Rule] = {
-    **{function: _python_math(ufunc, FLOAT) for function, ufunc in NUMPY_TWINS.items()},
-    **{function: _python_math(ufunc, COMPLEX) for function, ufunc in COMPLEX_TWINS.items()},
+    **{function: _python_math(ufunc, FLOAT) for function, ufunc in NUMPY_EQUIVALENTS.items()},
+    **{function: _python_math(ufunc, COMPLEX) for function, ufunc in COMPLEX_EQUIVALENTS.items()},
     **{getattr(math, name): _special(name) for name in ("erf", "erfc", "gamma", "lgamma")},
     **{getattr(math, name): _to_int(getattr(np, name)) for name in ("floor", "ceil", "trunc")},
     math.log: _log,

@@ -67,30 +67,30 @@ class Inputs:
         return self._values[expression]
 
     def freeze(self, parameter: ir.Var) -> int | None:
-        """The value of an integer input or an array's size, which the code then fits only. None for any other."""
-        for at, each in enumerate(self.found if parameter not in self.frozen else ()):
-            value = self.objects[each.name]
-            if each.parameter == parameter:
-                self.found[at] = each._replace(guard="value", expected=value)
+        """Specialises the kernel on an integer input or array size, and returns its value. None for other variables."""
+        for at, entry in enumerate(self.found if parameter not in self.frozen else ()):
+            value = self.objects[entry.name]
+            if entry.parameter == parameter:
+                self.found[at] = entry._replace(guard="value", expected=value)
                 self.frozen[parameter] = int(value)
-            elif isinstance(each.parameter, ir.Array):
+            elif isinstance(entry.parameter, ir.Array):
                 for axis, size in enumerate(value.shape):
-                    if each.parameter.extent(axis) == parameter:
-                        self.frozen_extents.append((each, axis, size))
+                    if entry.parameter.extent(axis) == parameter:
+                        self.frozen_extents.append((entry, axis, size))
                         self.frozen[parameter] = size
         return self.frozen.get(parameter)
 
     def packed_rows(self) -> list[tuple[Input, int]]:
         """The arrays whose rows have a frozen length and no gaps between them, with that length."""
-        found = ((each, self.objects[each.name], axis, size) for each, axis, size in self.frozen_extents)
+        found = ((entry, self.objects[entry.name], axis, size) for entry, axis, size in self.frozen_extents)
         return [
-            (each, size)
-            for each, array, axis, size in found
+            (entry, size)
+            for entry, array, axis, size in found
             if 0 < axis == array.ndim - 1 and array.strides[-2] == size * array.dtype.itemsize
         ]
 
     def outer_name(self, function: Static, name: str) -> Value:
-        """A name that a function reads and does not assign."""
+        """Looks up a closure variable, global or built-in, and records it as an input."""
         free = function.value.__code__.co_freevars
         if name in free:
             expression = f"{function.input}.__closure__[{free.index(name)}].cell_contents"
@@ -146,7 +146,7 @@ class Inputs:
             note("length", (list if is_table else tuple, len(value)))
             return tuple(self.bind(f"{name}[{at}]", f"{label}[{at}]") for at in range(len(value)))
         _refuse_other_data(label, value)
-        if isinstance(value, FunctionType) and numpy_twin(value) is None:
+        if isinstance(value, FunctionType) and numpy_equivalent(value) is None:
             note("code", value.__code__)
         elif isinstance(value, _COMPARED_BY_IDENTITY):
             note("identity", value)
@@ -155,8 +155,8 @@ class Inputs:
         return Static(value, name)
 
 
-def numpy_twin(function: object) -> Any:
-    """What a kernel calls in place of one of Towpath's array functions. None for anything else."""
+def numpy_equivalent(function: object) -> Any:
+    """The NumPy function that a kernel calls in place of a Towpath array function. None for anything else."""
     # functools.wraps copies the attribute to a user's wrapper, but leaves the wrapper its own globals.
     is_ours = isinstance(function, FunctionType) and function.__globals__.get("__name__", "").startswith("towpath.")
     return getattr(function, "numpy_function", None) if is_ours else None
@@ -184,5 +184,5 @@ def _refuse_other_data(label: str, value: object) -> None:
 
 
 def identifier(text: str) -> str:
-    """What is safe of the user's name in generated code. A number in front of it keeps it unique."""
+    """Reduces a user's name to a valid part of a C identifier. Callers add a number to keep it unique."""
     return re.sub(r"[^A-Za-z0-9]+", "_", text).strip("_")[:24] or "x"

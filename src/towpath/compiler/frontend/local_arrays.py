@@ -91,7 +91,7 @@ class LocalArrays:
 
     def known_shape(self, value: Value) -> tuple[int, ...]:
         sizes = value if isinstance(value, tuple) else (value,)
-        shape = tuple(self._known(mixed.whole_number(self.builder, each, "a size")) for each in sizes)
+        shape = tuple(self._known(mixed.whole_number(self.builder, size, "a size")) for size in sizes)
         if min(shape, default=0) < 0:
             raise Unsupported(f"{shape} is not a shape.")
         return shape
@@ -99,7 +99,7 @@ class LocalArrays:
     def _known(self, expr: ir.Expr | None) -> int:
         if isinstance(expr, ir.Const):
             return int(expr.value)
-        if isinstance(expr, ir.Apply) and expr.op in _ON_CONSTANTS and all(each.type.is_integer for each in expr.args):
+        if isinstance(expr, ir.Apply) and expr.op in _ON_CONSTANTS and all(arg.type.is_integer for arg in expr.args):
             return wrap(_ON_CONSTANTS[expr.op](*map(self._known, expr.args)), expr.type.dtype)
         if isinstance(expr, ir.Var):
             if definition := self.builder.definitions.get(expr):
@@ -129,7 +129,7 @@ class LocalArrays:
         return value
 
     def made_of(self, shape: tuple[int, ...], items: Sequence[ir.Expr]) -> Local:
-        strong = (arithmetic.cast(each, Scalar(each.type.dtype)) for each in items)
+        strong = (arithmetic.cast(item, Scalar(item.type.dtype)) for item in items)
         return Local(check_size(shape), tuple(map(self.builder.hold_number, strong)))
 
     def converted(self, value: Value, dtype: DType | None = None) -> Value:
@@ -164,17 +164,17 @@ class LocalArrays:
         return (len(rows), *next(iter(shapes), ())), [item for _, items in rows for item in items]
 
     def element(self, value: Value, dtype: DType) -> ir.Expr:
-        """A number as an array of this dtype takes it."""
+        """Converts a number for storing in an array of this dtype, with NumPy's overflow checks."""
         builder = self.builder
         stored = mixed.by_type(builder, lambda number: checks.stored(builder, number, dtype), builder.any_number(value))
         return builder.number(stored)
 
     def map(self, function: Callable[..., Value], args: Sequence[Value]) -> Value:
-        """A function of numbers, applied as a ufunc is."""
+        """Applies a function of numbers element by element, with broadcasting."""
         return mixed.by_type(self.builder, functools.partial(self._map, function), *args)
 
     def operate(self, ufunc: np.ufunc, *args: Value) -> Value:
-        """A Python operator, on numbers or small arrays."""
+        """Applies a Python operator to numbers or small arrays, with Python's checks."""
 
         def on_numbers(*numbers: ir.Expr) -> Value:
             are_ints = all(number.type in (BOOL, INT) for number in numbers)
@@ -192,25 +192,23 @@ class LocalArrays:
     def _map(self, function: Callable[..., Value], *args: Value) -> Value:
         if not any(map(is_array, args)):
             return function(*map(self.builder.number, args))
-        operands = [
-            self.read(each) if is_array(each) else Local((), (self.builder.hold_number(each),)) for each in args
-        ]
+        operands = [self.read(arg) if is_array(arg) else Local((), (self.builder.hold_number(arg),)) for arg in args]
         try:
             grids = np.broadcast_arrays(*map(grid_of, operands))
         except ValueError:
-            shapes = " and ".join(str(each.shape) for each in operands)
+            shapes = " and ".join(str(operand.shape) for operand in operands)
             raise Unsupported(f"arrays of shapes {shapes} cannot be broadcast together.") from None
-        shape, columns = check_size(grids[0].shape), zip(*(each.flat for each in grids), strict=True)
-        return self.made_of(shape, [self.builder.number(function(*each)) for each in columns])
+        shape, columns = check_size(grids[0].shape), zip(*(grid.flat for grid in grids), strict=True)
+        return self.made_of(shape, [self.builder.number(function(*column)) for column in columns])
 
     def part(self, row: Row, name: str) -> Value:
         """`.real` or `.imag`, which NumPy gives as a view."""
         local = self.read(row)
-        items = tuple(arithmetic.part(name, each) for each in local.items)
+        items = tuple(arithmetic.part(name, item) for item in local.items)
         return self.builder.sharing(Local(local.shape, items), row.array)
 
     def sliced(self, row: Row, axis: int, bounds: Sequence[Value]) -> Row:
-        """`bounds` are the start, stop and step."""
+        """Slices a view along one axis. `bounds` are the start, stop and step, all known at the launch."""
         known = (
             None if bound == NONE else self._known(mixed.whole_number(self.builder, bound, "a bound"))
             for bound in bounds
@@ -232,7 +230,7 @@ class LocalArrays:
         self.builder.note_read(value)
         if len(value.shape) == 1:
             return value.items
-        return tuple(replace(value, shape=value.shape[1:], items=tuple(each.flat)) for each in grid_of(value))
+        return tuple(replace(value, shape=value.shape[1:], items=tuple(row.flat)) for row in grid_of(value))
 
     def store(self, place: Row, value: Value) -> None:
         if not place.ndim:
@@ -253,7 +251,7 @@ class LocalArrays:
             self.builder.store(place.array, place.at(*indexes).indexes, item)
 
     def update(self, place: Row, value: Value) -> None:
-        """The store of `+=` and its kin."""
+        """Stores the result of an in-place operator such as `+=`, under NumPy's casting rule."""
         result, dtype = self.read(value).type.dtype, place.array.type.dtype
         if not np.can_cast(result, dtype, "same_kind"):
             raise Unsupported(f"an array of {dtype} cannot be updated in place with {result}. Give it that dtype.")

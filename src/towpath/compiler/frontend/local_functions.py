@@ -59,7 +59,7 @@ def _array(arrays: LocalArrays, a: Value, dtype: Value = NONE) -> Value:
 
 
 def _chain(arrays: LocalArrays, ufunc: np.ufunc, items: Iterable[ir.Expr]) -> ir.Expr:
-    return functools.reduce(lambda total, each: arrays.builder.hold_number(call(ufunc, total, each)), items)
+    return functools.reduce(lambda total, item: arrays.builder.hold_number(call(ufunc, total, item)), items)
 
 
 def _reduction(op: str) -> Rule:
@@ -67,7 +67,7 @@ def _reduction(op: str) -> Rule:
         local = arrays.read(a)
         dtype = sum_dtype(local.type) if op in ("sum", "prod") else local.type.dtype
         held = Scalar(BOOL.dtype if op in ("any", "all") else dtype)
-        return _chain(arrays, UFUNCS[op], (cast(each, held) for each in local.items))
+        return _chain(arrays, UFUNCS[op], (cast(item, held) for item in local.items))
 
     return rule
 
@@ -76,11 +76,11 @@ def _position_of(beats: np.ufunc) -> Rule:
     def rule(arrays: LocalArrays, a: Value) -> Value:
         (best, *others), hold = arrays.read(a).items, arrays.builder.hold_number
         position = cast(integer(0), Scalar(INT.dtype))
-        for at, each in enumerate(others, 1):
-            first_nan = call(np.greater, call(np.isnan, each), call(np.isnan, best))
-            wins = hold(call(np.logical_or, call(beats, each, best), first_nan))
+        for at, rival in enumerate(others, 1):
+            first_nan = call(np.greater, call(np.isnan, rival), call(np.isnan, best))
+            wins = hold(call(np.logical_or, call(beats, rival, best), first_nan))
             position = hold(select(wins, integer(at), position, position.type))
-            best = hold(select(wins, each, best, best.type))
+            best = hold(select(wins, rival, best, best.type))
         return position
 
     return rule
@@ -121,13 +121,13 @@ def _cross(arrays: LocalArrays, a: Value, b: Value) -> Local:
 
 
 def _inexact(local: Local) -> Sequence[ir.Expr]:
-    return local.items if local.type.kind in "fc" else [cast(each, Scalar(FLOAT.dtype)) for each in local.items]
+    return local.items if local.type.kind in "fc" else [cast(item, Scalar(FLOAT.dtype)) for item in local.items]
 
 
 def _norm(arrays: LocalArrays, x: Value) -> ir.Expr:
     local = arrays.read(x)
     items = _inexact(local)
-    reals = [part(name, each) for name in ("real", "imag")[: 1 + (local.type.kind == "c")] for each in items]
+    reals = [part(name, item) for name in ("real", "imag")[: 1 + (local.type.kind == "c")] for item in items]
     return call(np.sqrt, _sum_of_products(arrays, reals, reals))
 
 
@@ -159,8 +159,8 @@ def items_of(arrays: LocalArrays, sequence: Value) -> tuple[Value, ...]:
 
 def _python_sum(arrays: LocalArrays, sequence: Value, start: Value = integer(0)) -> Value:  # noqa: B008
     total = start
-    for each in items_of(arrays, sequence):
-        total = arrays.builder.hold(arrays.operate(np.add, total, each))
+    for item in items_of(arrays, sequence):
+        total = arrays.builder.hold(arrays.operate(np.add, total, item))
     return total
 
 
@@ -206,7 +206,7 @@ def rule_for(function: object) -> Rule | None:
 def works_on_arrays(function: object) -> bool:
     """Whether this function of numbers also takes arrays, element by element."""
     is_type = isinstance(function, type) and issubclass(function, np.generic)
-    return is_type or isinstance(function, np.ufunc) or any(function is each for each in _ELEMENT_WISE)
+    return is_type or isinstance(function, np.ufunc) or any(function is known for known in _ELEMENT_WISE)
 
 
 _ELEMENT_WISE = (abs, np.where, np.clip, np.round, np.angle, fma)

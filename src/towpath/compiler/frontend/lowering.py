@@ -15,18 +15,18 @@ from towpath.compiler.ir.builder import Builder
 from towpath.compiler.ir.mixed_slots import expanded
 from towpath.compiler.ir.native import Native
 from towpath.compiler.ir.types import ArrayType
-from towpath.compiler.ir.values import Kind, Static, TupleKind, Typing, Unsupported, Value, kind_of, scalars_in
+from towpath.compiler.ir.values import Kind, Message, Static, TupleKind, Typing, Unsupported, Value, kind_of, scalars_in
 from towpath.compiler.passes import intervals
 from towpath.errors import CompileError
 
 from . import aliases
 from .inputs import Inputs, identifier
 from .local_arrays import VARYING_SHAPE
-from .messages import LOG, POSITION, Message
+from .messages import LOG, POSITION
 from .reducers import Folds, Reduction
 from .source import source_of, too_deep
 from .statements import Call, Pass
-from .teams import Team
+from .team_argument import Team
 
 
 class Teams(NamedTuple):
@@ -59,10 +59,10 @@ def lower(
     array_type: Callable[[Any], ArrayType | None],
     teams: Teams | None = None,
 ) -> Lowered:
-    """`unit_steps` has an entry for each range of the policy. `array_type` recognises arrays."""
+    """Compiles a function to IR. `unit_steps` says which ranges step by 1, and `array_type` recognises arrays."""
     source, team_size = source_of(function), teams.size if teams else 0
     dimensions = tuple(ir.Dimension.numbered(axis) for axis in range(len(unit_steps)))
-    indexes: list[Value] = [_index(each, unit) for each, unit in zip(dimensions, unit_steps, strict=True)]
+    indexes: list[Value] = [_index(dimension, unit) for dimension, unit in zip(dimensions, unit_steps, strict=True)]
     if teams:
         indexes = [Static(Team(tuple(indexes) if teams.in_a_grid else indexes[0], teams.size))]
     inputs = Inputs(function, args, array_type)
@@ -96,18 +96,19 @@ def lower(
         scan = reduction.scan if reduction else None
         body = expanded(builder)
         if scan and any(
-            isinstance(each, ir.Store | ir.Atomic) and each.array.space == "argument" for each in ir.walk(body)
+            isinstance(statement, ir.Store | ir.Atomic) and statement.array.space == "argument"
+            for statement in ir.walk(body)
         ):
             raise Unsupported(
                 "a scan's kernel may run twice, so it cannot write arrays or print. Do that in a parallel_for."
             )
-        if not all(builder.definitions[each] for each in builder.taken_as_constant):
+        if not all(builder.definitions[variable] for variable in builder.taken_as_constant):
             raise Unsupported(VARYING_SHAPE)
         if builder.messages:
             body = (ir.Assign(POSITION, arithmetic.row_major_position(dimensions)), *body)
-        for each, size in inputs.packed_rows():
-            assert isinstance(each.parameter, ir.Array)
-            stride = each.parameter.stride(each.parameter.type.ndim - 2)
+        for entry, size in inputs.packed_rows():
+            assert isinstance(entry.parameter, ir.Array)
+            stride = entry.parameter.stride(entry.parameter.type.ndim - 2)
             assert isinstance(stride, ir.Var)
             body = (ir.Assign(stride, arithmetic.integer(size)), *body)  # which hides the argument
         body = intervals.simplified(body, inputs.frozen)
@@ -115,16 +116,16 @@ def lower(
         raise too_deep(source.name) from None
     except Unsupported as problem:
         raise CompileError(f"{source.name}: {problem}\n{source.where(source.node)}") from None
-    parameters = [each.parameter for each in inputs.found]
+    parameters = [entry.parameter for entry in inputs.found]
     kernel = ir.Kernel(
         name=identifier(source.name),
         dimensions=dimensions,
         arrays=(
-            *(each for each in parameters if isinstance(each, ir.Array)),
+            *(parameter for parameter in parameters if isinstance(parameter, ir.Array)),
             *([LOG] if builder.messages else []),
-            *(out for each in folds for out in each.outs),
+            *(out for fold in folds for out in fold.outs),
         ),
-        scalars=tuple(each for each in parameters if isinstance(each, ir.Var)),
+        scalars=tuple(parameter for parameter in parameters if isinstance(parameter, ir.Var)),
         body=body,
         folds=folds,
         scan=scan,
@@ -132,7 +133,7 @@ def lower(
         scratch=tuple(builder.scratch),
         sites=tuple(builder.sites),
         origin=(source.name, source.file, source.node.lineno),
-        native=next((each for each in args if isinstance(each, Native)), None),
+        native=next((arg for arg in args if isinstance(arg, Native)), None),
     )
     given, messages = tuple(values[len(indexes) :]), tuple(builder.messages)
     return Lowered(kernel, inputs, function, given, typings[0], kind_of(result), combiners, teams, messages)

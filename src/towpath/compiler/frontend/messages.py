@@ -10,7 +10,7 @@ import ast
 import itertools
 import struct
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -21,9 +21,11 @@ from towpath.compiler.ir.builder import Builder
 from towpath.compiler.ir.types import FLOAT, INT, ArrayType, Scalar, convert
 from towpath.compiler.ir.values import (
     NONE,
+    Field,
     Kind,
     Local,
     LocalKind,
+    Message,
     Mixed,
     MixedKind,
     TupleKind,
@@ -51,20 +53,6 @@ _CONVERSIONS: dict[int, Callable[[Any], Any]] = {
 }
 
 
-class Field(NamedTuple):
-    kind: Kind
-    conversion: int = ord("s")
-    specification: str = ""
-
-    def text(self, words: Iterator[int]) -> str:
-        return format(_CONVERSIONS[self.conversion](_rebuilt(self.kind, words)), self.specification)
-
-
-class Message(NamedTuple):
-    pieces: tuple[str | Field, ...]
-    words: int  # in its record
-
-
 def lower_print(node: ast.Call, evaluate: Callable[[ast.expr], Value], arrays: LocalArrays) -> None:
     builder, options = arrays.builder, {"sep": " ", "end": "\n"}
     pieces: list[str | Field] = []
@@ -81,8 +69,8 @@ def lower_print(node: ast.Call, evaluate: Callable[[ast.expr], Value], arrays: L
 
     def add(item: ast.expr) -> None:
         if isinstance(item, ast.JoinedStr):
-            for each in item.values:
-                add(each)
+            for piece in item.values:
+                add(piece)
         elif isinstance(item, ast.Constant) and isinstance(item.value, str):
             pieces.append(item.value)
         else:
@@ -100,7 +88,7 @@ def lower_print(node: ast.Call, evaluate: Callable[[ast.expr], Value], arrays: L
         add(item)
     builder.messages.append(Message((*pieces, options["end"]), len(words)))
     used = builder.temporary(INT)
-    stores = (ir.Store(LOG, (operator(np.add, used, integer(at)),), each) for at, each in enumerate(words, 1))
+    stores = (ir.Store(LOG, (operator(np.add, used, integer(at)),), word) for at, word in enumerate(words, 1))
     builder.emit(
         ir.Atomic(used, "add", LOG, (integer(0),), (integer(len(words)),)),
         ir.If(operator(np.less, used, integer(LOGGED_WORDS)), tuple(stores)),
@@ -109,7 +97,7 @@ def lower_print(node: ast.Call, evaluate: Callable[[ast.expr], Value], arrays: L
 
 def _literal(node: ast.expr) -> str:
     pieces = node.values if isinstance(node, ast.JoinedStr) else [node]
-    texts = [each.value for each in pieces if isinstance(each, ast.Constant) and isinstance(each.value, str)]
+    texts = [piece.value for piece in pieces if isinstance(piece, ast.Constant) and isinstance(piece.value, str)]
     if len(texts) < len(pieces):
         raise Unsupported("in kernels, print's sep and end and an f-string's formats must be literal text.")
     return "".join(texts)
@@ -121,19 +109,21 @@ def _field(kind: Kind, node: ast.expr) -> Field:
     field = Field(kind, node.conversion, _literal(node.format_spec) if node.format_spec else "")
     try:
         for member in members_of(kind) or [kind]:
-            field._replace(kind=member).text(itertools.repeat(0))
+            _formatted(field._replace(kind=member), itertools.repeat(0))
     except (TypeError, ValueError) as error:
         raise Unsupported(f"{describe(kind)} cannot have the format {field.specification!r}: {error}.") from None
     return field
 
 
 def _words_of(builder: Builder, value: Value) -> Iterator[ir.Expr]:
-    for each in parts(value):
-        if isinstance(each, Mixed):
-            yield from _words_of_mixed(builder, each)
-        if is_huge(each):
+    for component in parts(value):
+        if isinstance(component, Mixed):
+            yield from _words_of_mixed(builder, component)
+        if is_huge(component):
             continue  # Its kind is its value.
-        for number in each.items if isinstance(each, Local) else [each] if isinstance(each, ir.Expr) else []:
+        for number in (
+            component.items if isinstance(component, Local) else [component] if isinstance(component, ir.Expr) else []
+        ):
             if number.type.kind in "biu":
                 yield cast(number, INT)
             for name in {"f": ["real"], "c": ["real", "imag"]}.get(number.type.kind, []):
@@ -141,12 +131,18 @@ def _words_of(builder: Builder, value: Value) -> Iterator[ir.Expr]:
 
 
 def _words_of_mixed(builder: Builder, value: Mixed) -> Iterator[ir.Expr]:
-    """Which member it is, and then the words of every member, with zeros for the others."""
+    """Logs which type the value has, and then words for every possible type, with zeros for the others."""
     tests = [builder.is_member(value, member) for member in value.members]
     yield mixed.first_that_holds([(test, integer(at)) for at, test in enumerate(tests)])
     for test, member in zip(tests, value.members, strict=True):
         for word in _words_of(builder, builder.detached(value.own(member))):
             yield select(test, word, integer(0), INT)
+
+
+def _formatted(piece: str | Field, words: Iterator[int]) -> str:
+    if isinstance(piece, str):
+        return piece
+    return format(_CONVERSIONS[piece.conversion](_rebuilt(piece.kind, words)), piece.specification)
 
 
 def _rebuilt(kind: Kind, words: Iterator[int]) -> Any:
@@ -156,7 +152,7 @@ def _rebuilt(kind: Kind, words: Iterator[int]) -> Any:
     if isinstance(kind, ir.Const):
         return kind.value
     if isinstance(kind, TupleKind):
-        return tuple(_rebuilt(each, words) for each in kind.items)
+        return tuple(_rebuilt(item, words) for item in kind.items)
     if isinstance(kind, LocalKind):
         return np.array([_rebuilt(kind.type, words) for _ in np.ndindex(kind.shape)]).reshape(kind.shape)
     if not isinstance(kind, Scalar):
@@ -169,11 +165,11 @@ def _rebuilt(kind: Kind, words: Iterator[int]) -> Any:
 
 
 def text_of(messages: Sequence[Message], log: Sequence[int]) -> str:
-    """What the records say, in the order of their iterations. `log` starts after the count."""
+    """Formats the log's records, in the order of their iterations. `log` starts after the count."""
     records, at = [], 0
     while at < min(len(log), LOGGED_WORDS):
         message = messages[log[at]]
         words = iter(log[at + 2 : at + message.words])
-        records.append((log[at + 1], at, "".join(p if isinstance(p, str) else p.text(words) for p in message.pieces)))
+        records.append((log[at + 1], at, "".join(_formatted(piece, words) for piece in message.pieces)))
         at += message.words
     return "".join(text for _, _, text in sorted(records))

@@ -1,4 +1,4 @@
-"""The folds of reductions and scans: NumPy's own, and the user's."""
+"""Lowers the combining step (the fold) of reductions and scans: NumPy's operations, and users' Reducers."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ Combiner = Callable[[int, Value, Value], tuple[Builder, Value]]
 
 
 class Reduction(NamedTuple):
-    """What the caller asked of each term. A tuple of one entry applies to all the terms."""
+    """The caller's op, dtype and out for each term. A tuple of one entry applies to all the terms."""
 
     terms: int | None  # how many the kernel must return, if the caller's tuples say
     ops: tuple[Any, ...]  # a name, or an object with `combine` and `identity`
@@ -105,13 +105,15 @@ class Folds:
         reducer = self._asked(at)[0]
         together = isinstance(reducer.identity, tuple)
         identity = [
-            ir.Const(each, type_of(each) or INT) for each in (reducer.identity if together else [reducer.identity])
+            ir.Const(start, type_of(start) or INT) for start in (reducer.identity if together else [reducer.identity])
         ]
         fixed = [self._asked(at + part)[1] for part in range(len(terms))]
         pairs = zip(terms, identity, strict=True)
         types = [promote(_type_of_term(self._builder, term), start.type) for term, start in pairs]
         for _ in range(_MOST_WIDENINGS):
-            types = [Scalar(each.dtype if dtype is None else dtype) for each, dtype in zip(types, fixed, strict=True)]
+            types = [
+                Scalar(scalar.dtype if dtype is None else dtype) for scalar, dtype in zip(types, fixed, strict=True)
+            ]
             left, right = _sides(at, types)
             builder, value = self._combiner(
                 at % len(self._reduction.ops), *((left, right) if together else (*left, *right))
@@ -138,7 +140,7 @@ class Folds:
         return self._fold(at, "custom", terms, identity, (left, right), combine, left)._replace(takes_tuples=together)
 
     def _without_faults(self, builder: Builder, operands: set[ir.Var]) -> ir.Body:
-        """A Reducer's code, which cannot report a fault. The kernel makes the checks that need no operand."""
+        """Moves a Reducer's checks into the kernel, as combining cannot fault. Refuses those that need an operand."""
         body = intervals.simplified(expanded(builder), {}, operands)
         sites = (builder.sites[found.site] for found in ir.walk(body) if isinstance(found, ir.Fault))
         is_arithmetic = not any(isinstance(found, ir.Load | ir.Store | ir.Index) for found in ir.walk(body))
@@ -181,7 +183,7 @@ class Folds:
         combine: ir.Body,
         results: Sequence[ir.Expr],
     ) -> ir.Fold:
-        held = tuple(self._builder.temporary(each.type) for each in sides[0])
+        held = tuple(self._builder.temporary(field.type) for field in sides[0])
         for place, term in zip(held, terms, strict=True):
             self._builder.assign(place, mixed.converted(self._builder, term, place.type))
         outs = []
@@ -205,7 +207,7 @@ def _numbers_in(result: Value) -> list[Number]:
 
 
 def _type_of_term(builder: Builder, term: Number) -> Scalar:
-    """`x32[i] if wanted else 0` keeps its 32 bits, as all the Python ints that it can be are literals that fit."""
+    """The type in which a term is reduced. Literals that fit do not widen it, as in `x32[i] if wanted else 0`."""
 
     def ints_fit(narrow: Scalar) -> bool:
         assert isinstance(term, Mixed)
@@ -224,7 +226,7 @@ def _type_of_term(builder: Builder, term: Number) -> Scalar:
 
 def _sides(at: int, types: Sequence[Scalar]) -> tuple[tuple[ir.Var, ...], tuple[ir.Var, ...]]:
     left, right = (
-        tuple(ir.Var(f"{side}{at}_{part}", each) for part, each in enumerate(types)) for side in ("left", "right")
+        tuple(ir.Var(f"{side}{at}_{part}", scalar) for part, scalar in enumerate(types)) for side in ("left", "right")
     )
     return left, right
 
@@ -239,7 +241,7 @@ def identity_of(op: str, scalar: Scalar) -> ir.Const:
 
 
 def _keep_extreme(op: str, left: Sequence[ir.Var], right: Sequence[ir.Var]) -> ir.Body:
-    """As in NumPy, NaN beats every number, and of equals the first wins."""
+    """The combining step of argmin or argmax. As in NumPy, NaN beats every number, and the first of equals wins."""
     (old, old_position), (new, new_position) = left, right
     old_nan, new_nan = call(np.isnan, old), call(np.isnan, new)
     beats = call(

@@ -31,7 +31,7 @@ class Source(NamedTuple):
     node: ast.FunctionDef  # a lambda becomes a function that returns its expression
 
     def where(self, node: ast.AST) -> str:
-        """A node's place, laid out as in a traceback."""
+        """A node's file, line and source text, laid out as in a traceback."""
         line = getattr(node, "lineno", self.node.lineno)
         return f'  File "{self.file}", line {line}, in {self.name}\n    {self.lines[line - 1].strip()}'
 
@@ -52,21 +52,21 @@ def too_deep(name: str) -> CompileError:
 def copied(node: Any, copies: dict[ast.AST, ast.AST]) -> Any:
     """A deep copy, in far fewer stack frames than `copy.deepcopy`. `copies` gets each new node's original."""
     if isinstance(node, list):
-        return [copied(each, copies) for each in node]
+        return [copied(child, copies) for child in node]
     if not isinstance(node, ast.AST):
         return node
-    twin = type(node).__new__(type(node))
+    duplicate = type(node).__new__(type(node))
     # To show a traceback, IPython gives nodes a `parent`, even those such as `Load` that all trees share.
     for name, value in vars(node).items():
         if name in node._fields or name in node._attributes:
-            setattr(twin, name, copied(value, copies))
-    copies[twin] = node
-    return twin
+            setattr(duplicate, name, copied(value, copies))
+    copies[duplicate] = node
+    return duplicate
 
 
 @functools.lru_cache(maxsize=4096)
 def _source_of(code: CodeType, file: str) -> Source:
-    """Once found, it outlasts edits to the file."""
+    """Finds and caches a code object's source, so that later edits to the file do not affect it."""
     if code.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
         where = f'  File "{file}", line {code.co_firstlineno}, in {code.co_name}'
         raise CompileError(f"{code.co_name}: an async function is not supported in kernels.\n{where}")
@@ -90,7 +90,7 @@ def _source_of(code: CodeType, file: str) -> Source:
 
 
 def _run_by_magics() -> Iterator[tuple[str, ...]]:
-    """The code given to IPython's magics, latest first. `%%time` and its kin compile it, and keep no source."""
+    """The code given to IPython's magics, latest first. Magics such as `%%time` keep no source file."""
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
     if shell is None:
         return
@@ -126,15 +126,15 @@ def _functions_by_line(lines: tuple[str, ...]) -> dict[int, list[FunctionNode]]:
     functions: dict[int, list[FunctionNode]] = {}
     for node in nodes:
         if isinstance(node, FunctionNode):
-            first = min(each.lineno for each in [node, *getattr(node, "decorator_list", [])])
+            first = min(child.lineno for child in [node, *getattr(node, "decorator_list", [])])
             functions.setdefault(first, []).append(node)
     return functions
 
 
 def _rename_private_names(owner: ast.ClassDef) -> None:
-    """As Python does: within the class `A`, `__x` stands for `_A__x`."""
+    """Applies Python's name mangling: within the class `A`, `__x` stands for `_A__x`."""
     prefix = owner.name.lstrip("_")
-    for node in (each for statement in owner.body for each in ast.walk(statement)):
+    for node in (child for statement in owner.body for child in ast.walk(statement)):
         if prefix and (field := _NAME_FIELDS.get(type(node))):
             name = getattr(node, field)
             if name.startswith("__") and not name.endswith("__"):
@@ -169,7 +169,7 @@ def compile_within(inner: ast.stmt, free_variables: Iterable[str], file: str) ->
     enclosing.body = [inner]
     code = compile(ast.fix_missing_locations(module), file, "exec", dont_inherit=True)
     for _ in range(2):
-        code = next(each for each in code.co_consts if isinstance(each, CodeType))
+        code = next(constant for constant in code.co_consts if isinstance(constant, CodeType))
     return code
 
 
@@ -193,11 +193,11 @@ _ALIKE = {"LOAD_METHOD": "LOAD_ATTR", "LOAD_DEREF": "LOAD_GLOBAL"}
 
 
 def _fingerprint(code: CodeType | None) -> list[object] | None:
-    """The instructions, without what varies with the surroundings."""
+    """The bytecode instructions, without the details that depend on the enclosing scope."""
     if code is None:
         return None
-    instructions = [each for each in dis.get_instructions(code) if each.opname not in _INCIDENTAL]
-    offsets = [each.offset for each in instructions]
+    instructions = [instruction for instruction in dis.get_instructions(code) if instruction.opname not in _INCIDENTAL]
+    offsets = [instruction.offset for instruction in instructions]
 
     def operand(instruction: dis.Instruction) -> object:
         if instruction.opcode in dis.hasjrel:
@@ -210,7 +210,7 @@ def _fingerprint(code: CodeType | None) -> list[object] | None:
             return constant if isinstance(constant, int | frozenset) and type(constant) is not bool else repr(constant)
         return str(instruction.argval)
 
-    steps = [(_ALIKE.get(each.opname, each.opname), operand(each)) for each in instructions]
+    steps = [(_ALIKE.get(instruction.opname, instruction.opname), operand(instruction)) for instruction in instructions]
     return [*code.co_varnames, *steps]
 
 
@@ -232,7 +232,7 @@ class _FoldConstants(ast.NodeTransformer):
         return value if isinstance(value, int | float | complex) and not isinstance(value, bool) else None
 
     def _fold(self, node: ast.expr, *operands: ast.expr) -> ast.expr:
-        if any(self._number(each) is None for each in operands):
+        if any(self._number(operand) is None for operand in operands):
             return node
         try:
             value = eval(compile(ast.Expression(node), "<constant>", "eval"))

@@ -196,8 +196,8 @@ class Call:
                 raise Unsupported(
                     f"{found or describe(kind_of(value))} cannot be unpacked into {len(target.elts)} names."
                 )
-            for each, item in zip(target.elts, items, strict=True):
-                self._assign(each, item)
+            for element, item in zip(target.elts, items, strict=True):
+                self._assign(element, item)
         else:
             self._at_place(target, self._store, self._builder.read_scalars(value))
 
@@ -206,7 +206,7 @@ class Call:
         return NONE
 
     def _at_place(self, target: ast.expr, change: Callable[..., Value], *operands: Value) -> None:
-        """Calls `change` with the array element, or the row, that a target names, and then the operands."""
+        """Calls `change(view, *operands)`, where `view` is the element or subarray that `target` names."""
         expressions = self._expressions
 
         def on_owner(owner: Value, *others: Value) -> Value:
@@ -299,7 +299,7 @@ class Call:
             self._loops.pop()
             self._builder.emit(ir.Block(loop.continue_label, body))
         if node.orelse or any(
-            each in (ir.Exit(loop.break_label), ir.Exit(self._frame.return_label)) for each in ir.walk(body)
+            statement in (ir.Exit(loop.break_label), ir.Exit(self._frame.return_label)) for statement in ir.walk(body)
         ):
             raise Unsupported(
                 "the threads share a loop over team.range, so it can have no break, return or else. Use continue."
@@ -308,7 +308,7 @@ class Call:
 
     @contextmanager
     def _loop(self, node: ast.For | ast.While, finished: int) -> Iterator[_Loop]:
-        """Puts the loop that the block emits, which may leave by `finished`, before its `else`."""
+        """Wraps the loop that the block emits with its `break` target and `else` clause. `finished` labels its end."""
         loop = _Loop(self._builder.label(), self._builder.label())
         self._loops.append(loop)
         with self._builder.nested() as rounds:
@@ -320,7 +320,7 @@ class Call:
         self._frame.bound = meet(self._frame.bound, *loop.bound_at_breaks)
 
     def _round(self, node: ast.For | ast.While, loop: _Loop, head: Callable[[], None]) -> ir.Body:
-        """One round of a loop. Afterwards the names are bound as the next round finds them."""
+        """Lowers one iteration of a loop, and leaves the names' types as the next iteration finds them."""
         loop.bound_at_continues.clear()
         with self._builder.nested() as body:
             head()
@@ -329,7 +329,7 @@ class Call:
         return tuple(body)
 
     def _repeated(self, node: ast.For | ast.While, loop: _Loop, head: Callable[[], None]) -> ir.Body:
-        """A round that is right for the types on entry, and for those that it leaves itself."""
+        """Lowers a loop's body for the types on entry and those from earlier iterations. May ask for another pass."""
         frame, typing, splits = self._frame, self._frame.typing, self._builder.splits
         if frame.bound is None:
             return ()
@@ -350,7 +350,7 @@ class Call:
         callee = self._expressions.value(source.func) if isinstance(source, ast.Call) else None
         if not (isinstance(source, ast.Call) and isinstance(callee, Static) and callee.value is range):
             sequence = self._expressions.value(source)
-            if any(isinstance(each, ast.Name) and each.id in assigned_names(node)[1] for each in ast.walk(source)):
+            if any(isinstance(child, ast.Name) and child.id in assigned_names(node)[1] for child in ast.walk(source)):
                 sequence = self._builder.detached(sequence)  # The loop keeps the array that it began with.
             sequence = self._builder.hold(self._expressions.stored(sequence))
             length = self._expressions.length(sequence)
@@ -363,7 +363,7 @@ class Call:
         zero, one = arithmetic.integer(0), arithmetic.integer(1)
         if source.keywords or not 1 <= len(source.args) <= 3:
             raise Unsupported("range takes one to three integers.")
-        bounds = [self._bound(each) for each in source.args]
+        bounds = [self._bound(arg) for arg in source.args]
         start, stop, step = [zero, *bounds, one] if len(bounds) == 1 else [*bounds, one][:3]
         if step == one:
             return start, stop, lambda counter: counter
@@ -391,6 +391,6 @@ def _successor(number: ir.Expr) -> ir.Expr:
 
 
 def _is_worth_peeling(body: ir.Body, before: Kinds, after: Kinds) -> bool:
-    """Whether later rounds have fewer types to tell apart than the first. Only innermost loops are copied."""
+    """Whether later iterations have fewer possible types than the first. Only innermost loops are peeled."""
     narrowed = any(isinstance(kind, MixedKind | TupleKind) and after[name] != kind for name, kind in before.items())
     return narrowed and not any(isinstance(statement, ir.For | ir.Forever) for statement in ir.walk(body))

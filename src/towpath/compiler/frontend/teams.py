@@ -1,4 +1,4 @@
-"""Lowers what a kernel asks of its team."""
+"""Lowers the methods of a team: range, scan, sum, min, max, scratch and private."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,36 +17,14 @@ from towpath.compiler.ir.builder import Builder, positions
 from towpath.compiler.ir.types import BOOL, INT, ArrayType, Scalar, running_dtype, sum_dtype
 from towpath.compiler.ir.values import Local, Mixed, Number, Row, Static, Unsupported, Value, describe, kind_of
 
+from .expressions import Expressions
 from .frame import Frame
 from .local_arrays import check_size, is_array, known_dtype
 from .reducers import UFUNCS, identity_of
+from .team_argument import FOLDS, METHODS, Method
 
-if TYPE_CHECKING:
-    from .expressions import Expressions
-
-FOLDS = ("sum", "min", "max")
 _MOST_BYTES = 1 << 20  # A CPU thread keeps a team's arrays on its stack. A GPU has less, and says so itself.
 _SCAN_FORM = "for k, total in team.scan(term for k in team.range(...))"
-
-
-class Method(NamedTuple):
-    name: str
-
-
-_METHODS = {name: Static(Method(name)) for name in ("range", "scan", "scratch", "private", *FOLDS)}
-
-
-class Team(NamedTuple):
-    """The kernel's first argument."""
-
-    place: Value
-    size: int
-
-    def attribute(self, name: str) -> Value:
-        known: dict[str, Value] = {"index": self.place, "size": arithmetic.integer(self.size), **_METHODS}
-        if name not in known:
-            raise Unsupported(f"a team has no '{name}'. It has {', '.join(known)}.")
-        return known[name]
 
 
 Iteration = tuple[ir.Expr, ir.Expr, Callable[[ir.Expr], Value]]  # a counter's bounds, and its item
@@ -79,10 +57,10 @@ class TeamCalls:
     def _calls(self, node: ast.expr, method: str) -> bool:
         function = node.func if isinstance(node, ast.Call) else None
         named = isinstance(function, ast.Attribute) and function.attr == method
-        return named and function is not None and self._expressions.value(function) == _METHODS[method]
+        return named and function is not None and self._expressions.value(function) == METHODS[method]
 
     def loop(self, call: ast.expr) -> AbstractContextManager[tuple[Value, list[ir.Statement]]]:
-        """Makes what the block emits the body of a shared loop. Gives its item, and a list that holds it afterwards."""
+        """Makes the block's statements the body of a shared loop. Yields its item, and a list that gets the loop."""
         assert isinstance(call, ast.Call)
         return self._scan(call) if self._calls(call, "scan") else self._shared(call)
 
@@ -110,8 +88,8 @@ class TeamCalls:
             return self._range_of(call)
         given = self._expressions.value(call.args[0])
         sizes = [
-            builder.hold_number(mixed.whole_number(builder, each, "a size of team.range"))
-            for each in (given if isinstance(given, tuple) else (given,))
+            builder.hold_number(mixed.whole_number(builder, size, "a size of team.range"))
+            for size in (given if isinstance(given, tuple) else (given,))
         ]
         count: ir.Expr = arithmetic.integer(1)
         for size in sizes:
@@ -125,7 +103,7 @@ class TeamCalls:
                 coordinates.insert(0, (coordinate := builder.temporary(INT), size))
                 builder.assign(coordinate, ir.Apply("fmod", (rest, size), INT) if axis else rest)
                 rest = builder.hold_number(arithmetic.operator(np.floor_divide, rest, size)) if axis else rest
-            return tuple(each for each, _ in coordinates)
+            return tuple(coordinate for coordinate, _ in coordinates)
 
         return zero, builder.hold_number(count), item
 
@@ -137,7 +115,9 @@ class TeamCalls:
         return self._fold(method.name, node) if method.name in FOLDS else self._storage(method.name, node)
 
     def _generator(self, node: ast.Call, form: str, keywords: Collection[str] = ()) -> ast.GeneratorExp:
-        terms = node.args[0] if len(node.args) == 1 and all(each.arg in keywords for each in node.keywords) else None
+        terms = (
+            node.args[0] if len(node.args) == 1 and all(keyword.arg in keywords for keyword in node.keywords) else None
+        )
         if not (
             isinstance(terms, ast.GeneratorExp)
             and len(terms.generators) == 1
@@ -147,11 +127,11 @@ class TeamCalls:
         return terms
 
     def _term(self, terms: ast.GeneratorExp, item: Value, skip: int) -> Value:
-        """Leaves the block `skip` unless the generator's conditions hold."""
+        """Lowers a generator's element, with a jump out of the block `skip` if one of its conditions is false."""
         (source,), frame = terms.generators, self._frame
         names = source.target.elts if isinstance(source.target, ast.Tuple) else [source.target]
         values = item if isinstance(source.target, ast.Tuple) else (item,)
-        named = [each.id for each in names if isinstance(each, ast.Name)]
+        named = [name.id for name in names if isinstance(name, ast.Name)]
         if not (isinstance(values, tuple) and len(values) == len(named) == len(names)):
             raise Unsupported(f"{describe(kind_of(item))} cannot be assigned to '{ast.unparse(source.target)}'.")
         frame.of_generator = dict(zip(named, values, strict=True))
@@ -187,13 +167,13 @@ class TeamCalls:
                 vector = self._locals.read(term) if is_array(term) else None
                 numbers = vector.items if vector else [builder.any_number(term)]
                 totals = [self._total(op, number) for number in numbers]
-                builder.emit(*(ir.Assign(each.total, each.combined) for each in totals))
+                builder.emit(*(ir.Assign(total.total, total.combined) for total in totals))
             builder.emit(ir.Block(skip, tuple(body)))
         (loop,) = made
         assert isinstance(loop, ir.For)
-        builder.emit(*(ir.Assign(each.total, each.identity) for each in totals))
-        builder.emit(replace(loop, gathers=tuple(each.combined for each in totals)))
-        results = tuple(arithmetic.cast(each.total, each.result) for each in totals)
+        builder.emit(*(ir.Assign(total.total, total.identity) for total in totals))
+        builder.emit(replace(loop, gathers=tuple(total.combined for total in totals)))
+        results = tuple(arithmetic.cast(total.total, total.result) for total in totals)
         result = Local(vector.shape, results) if vector else results[0]
         self._frame.typing.totals[node] = kind_of(result)
         return builder.hold(result)
@@ -201,7 +181,7 @@ class TeamCalls:
     @contextmanager
     def _scan(self, node: ast.Call) -> Iterator[tuple[Value, list[ir.Statement]]]:
         terms = self._generator(node, _SCAN_FORM, ("op", "exclusive"))
-        options = {each.arg: getattr(each.value, "value", None) for each in node.keywords}
+        options = {keyword.arg: getattr(keyword.value, "value", None) for keyword in node.keywords}
         op, exclusive = options.get("op", "sum"), options.get("exclusive", False)
         if op not in ("prod", *FOLDS) or not isinstance(exclusive, bool):
             raise Unsupported(
@@ -224,7 +204,7 @@ class TeamCalls:
 
     def _storage(self, method: str, node: ast.Call) -> Value:
         given = dict(zip(("shape", "dtype"), node.args, strict=False)) | {
-            each.arg: each.value for each in node.keywords
+            keyword.arg: keyword.value for keyword in node.keywords
         }
         if (
             "shape" not in given
@@ -252,7 +232,7 @@ class TeamCalls:
     def _private(self, array: ir.Array) -> ir.Array:
         builder = self._builder
         zero = arithmetic.cast(arithmetic.integer(0), Scalar(array.type.dtype))
-        clearing = tuple(ir.Store(array, each, zero) for each in positions(array.shape))
+        clearing = tuple(ir.Store(array, indexes, zero) for indexes in positions(array.shape))
         threads = arithmetic.integer(builder.team_size)
         builder.emit(ir.For(builder.temporary(INT), arithmetic.integer(0), threads, clearing, shared=True))
         builder.private_bytes += array.nbytes * builder.team_size

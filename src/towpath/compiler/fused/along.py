@@ -17,7 +17,7 @@ from towpath.compiler.ir.types import BOOL, INT, ArrayType, Scalar, running_dtyp
 from .element import Element
 from .recipe import Along, Loops
 
-_add, _subtract, _times = (functools.partial(operator, each) for each in (np.add, np.subtract, np.multiply))
+_add, _subtract, _times = (functools.partial(operator, ufunc) for ufunc in (np.add, np.subtract, np.multiply))
 _ZERO, _ONE, _BATCH = integer(0), integer(1), integer(8)
 Span = tuple[ir.Expr, ir.Expr, ir.Expr]  # a start, a stop and a step
 
@@ -42,7 +42,7 @@ class AlongLoops:
         self._width = integer(along.width)
 
     def lower(self) -> tuple[ir.Dimension, ...]:
-        along, kept = self._along, [each.counter for each in self._kept]
+        along, kept = self._along, [dimension.counter for dimension in self._kept]
         total = self._builder.temporary(self._held)
         self._builder.assign(total, self._identity)
         if along.form == "team":
@@ -76,7 +76,7 @@ class AlongLoops:
         rest = hold(_add(start, _times(_count(_add(start, _subtract(stride, step)), stop, stride), stride)))
 
         def batch(*given: ir.Expr) -> None:
-            """It has no branch, so all its loads are in flight at once."""
+            """Several terms with no branch between them, so that all their loads are in flight at once."""
             self._builder.emit(
                 self._loop(_BATCH, lambda turn: take(*given[:-1], hold(_add(given[-1], _times(turn, step)))))
             )
@@ -150,7 +150,10 @@ class AlongLoops:
         self._loops(self._spans(first, step), body)
 
     def _spans(self, first: ir.Expr, step: ir.Expr) -> list[Span]:
-        spans: list[Span] = [*((_ZERO, each, _ONE) for each in self._reduced[:-1]), (first, self._reduced[-1], step)]
+        spans: list[Span] = [
+            *((_ZERO, dimension, _ONE) for dimension in self._reduced[:-1]),
+            (first, self._reduced[-1], step),
+        ]
         if self._along.split is not None:
             spans[self._along.split] = self._of_segment(*spans[self._along.split])
         return spans

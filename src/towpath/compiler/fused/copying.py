@@ -11,9 +11,9 @@ from towpath.compiler.ir.types import ArrayType, Scalar
 
 @functools.cache
 def assignment_kernel(destination: ArrayType, source: ArrayType | Scalar) -> ir.Kernel:
-    """Gives each element of an array a number, or its twin in an array of the same shape."""
+    """A kernel that fills an array with a number, or copies an array of the same shape into it."""
     dimensions = tuple(ir.Dimension.numbered(axis) for axis in range(max(destination.ndim, 1)))
-    indexes = tuple(each.counter for each in dimensions[: destination.ndim])
+    indexes = tuple(dimension.counter for dimension in dimensions[: destination.ndim])
     target, value = ir.Array("destination", destination), ir.Var("value", Scalar(source.dtype))
     store = ir.Store(target, indexes, astype(value, destination.dtype))
     if isinstance(source, Scalar):

@@ -15,7 +15,7 @@ from .recipe import NUMBER, Along, Recipe, Step
 
 
 class Element:
-    """Its arrays, flat arrays and scalars are the kernel's arguments, in the order in which the plan gives them."""
+    """Lowers one element. Its arrays, flat arrays and scalars are the kernel's arguments, in the plan's order."""
 
     def __init__(self, recipe: Recipe, builder: Builder) -> None:
         self._recipe, self._builder = recipe, builder
@@ -23,10 +23,10 @@ class Element:
         self.numbers: list[ir.Var] = []
         self.ramp_strides: list[ir.Var] = []
         self._checks = 0
-        self.is_costly = len(recipe.code) > 16 or any(each[0].costly for each in recipe.code)
-        leaves = [each[0] for each in recipe.code if each[0].function in ("read", "ramp")]
+        self.is_costly = len(recipe.code) > 16 or any(instruction[0].costly for instruction in recipe.code)
+        leaves = [instruction[0] for instruction in recipe.code if instruction[0].function in ("read", "ramp")]
         self._leaves = len(leaves)
-        dtypes = {at: each.dtype for at, each in enumerate(leaves) if each.function == "read"}
+        dtypes = {at: leaf.dtype for at, leaf in enumerate(leaves) if leaf.function == "read"}
         dtypes |= {at: recipe.code[slot][0].dtype for slot, at in recipe.stores}
         if isinstance(recipe.sink, Along) and recipe.sink.scans:
             dtypes[len(recipe.loops.accesses) - 1] = recipe.sink.dtype

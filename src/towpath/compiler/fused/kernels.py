@@ -1,4 +1,4 @@
-"""Puts loops around a fused expression, and whatever consumes it."""
+"""Builds the kernel of a fused expression: its loops, and the store, reduction or scatter that ends it."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def fused_kernel(recipe: Recipe) -> ir.Kernel:
         dimensions = along.lower()
     else:
         dimensions = tuple(ir.Dimension.numbered(axis) for axis in range(loops.kept + loops.reduced))
-        values = element.lower([each.counter for each in dimensions])
+        values = element.lower([dimension.counter for dimension in dimensions])
         if isinstance(sink, Whole):
             folds = _folds(sink, values[sink.slot], dimensions, builder)
         elif isinstance(sink, Scatter):
@@ -36,7 +36,7 @@ def fused_kernel(recipe: Recipe) -> ir.Kernel:
         arrays=(
             *element.arrays.values(),
             *element.flat_arrays,
-            *(along.totals if along else (out for each in folds for out in each.outs)),
+            *(along.totals if along else (out for fold in folds for out in fold.outs)),
         ),
         scalars=(*element.ramp_strides, *element.numbers, *(along.lengths if along else ())),
         body=tuple(builder.statements),

@@ -18,7 +18,7 @@ def running_totals(fold: ir.Fold, terms: Sequence[tuple[Any, ...]], custom: Any)
     def typed(values: Sequence[Any]) -> tuple[Any, ...]:
         return tuple(convert(value, field.type.dtype) for value, field in zip(values, fold.left, strict=False))
 
-    total = typed([each.value for each in fold.identity if isinstance(each, ir.Const)])
+    total = typed([start.value for start in fold.identity if isinstance(start, ir.Const)])
     if fold.op in ("argmin", "argmax"):
         best, totals = total[0], [(-1,)]
         for position, (term,) in enumerate(map(typed, terms)):

@@ -1,6 +1,6 @@
 """Runs a kernel as Python, on its own lines, for the debugger.
 
-The function is rewritten only where kernels differ from Python: its arithmetic goes through `interpreted_numbers`.
+The function is rewritten only where kernels differ from Python: its arithmetic goes through `numbers`.
 Of the compiler's work, only its inputs and the types of its sums are used.
 """
 
@@ -60,7 +60,7 @@ def interpret(lowered: Lowered, ranges: Sequence[range], values: Mapping[object,
             raise type(error)(f"{error}\n{_last_user_line(error)}").with_traceback(error.__traceback__) from None
         for fold in kernel.folds:
             first, combiner = kernel.outs.index(fold.outs[0]), lowered.combiners.get(fold.left[0].name)
-            terms = [each[first : first + len(fold.outs)] for each in results]
+            terms = [part[first : first + len(fold.outs)] for part in results]
             totals = running_totals(fold, terms, combiner and _Rewriter(*combiner, resolve).function)
             wanted = totals[-1:] if not kernel.scan else totals[1:] if kernel.scan == "inclusive" else totals[:-1]
             for position, total in enumerate(wanted):
@@ -86,7 +86,7 @@ class _Rewriter(ast.NodeTransformer):
         parameters = (found.arg for found in ast.walk(node.args) if isinstance(found, ast.arg))
         node.body[:0] = [self._reading(name, node) for name in parameters if name in assigned_names(source.node)[0]]
         defaults = {name: resolve(value) for name, value in typing.outside.items() if isinstance(name, str)}
-        by_position = tuple(defaults.get(each.arg) for each in (*node.args.posonlyargs, *node.args.args))
+        by_position = tuple(defaults.get(parameter.arg) for parameter in (*node.args.posonlyargs, *node.args.args))
         code = _compile(node, source.file)
         closure = tuple(CellType(self._support) for _ in code.co_freevars)
         self.function = FunctionType(code, function.__globals__, None, by_position, closure)

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from towpath.compiler.frontend.calls import STORING_ATOMICS
-from towpath.compiler.frontend.functions import COMPLEX_TWINS, NUMPY_TWINS
-from towpath.compiler.frontend.inputs import numpy_twin
+from towpath.compiler.frontend.functions import COMPLEX_EQUIVALENTS, NUMPY_EQUIVALENTS
+from towpath.compiler.frontend.inputs import numpy_equivalent
 from towpath.compiler.intrinsics import atomics, standard_values
 from towpath.compiler.intrinsics.fma import fma
 from towpath.compiler.ir.arithmetic import BITWISE, COMPARISONS
@@ -57,9 +57,9 @@ def element_wise(function: Callable[..., Any]) -> Callable[..., Any]:
     def apply(*args: Any) -> Any:
         if not any(map(_is_array, args)):
             return function(*args)
-        shape = np.broadcast_shapes(*(each.shape for each in args if _is_array(each)))
-        args = tuple(np.broadcast_to(each, shape) if _is_array(each) else each for each in args)
-        items = [function(*(each[at] if _is_array(each) else each for each in args)) for at in np.ndindex(shape)]
+        shape = np.broadcast_shapes(*(arg.shape for arg in args if _is_array(arg)))
+        args = tuple(np.broadcast_to(arg, shape) if _is_array(arg) else arg for arg in args)
+        items = [function(*(arg[at] if _is_array(arg) else arg for arg in args)) for at in np.ndindex(shape)]
         return np.array(items).reshape(shape)
 
     return apply
@@ -73,7 +73,7 @@ def converted(values: Any, dtype: Any) -> Any:
 
 
 def _storable(values: Any, dtype: Any) -> Any:
-    """What NumPy is to put in an array. It raises for the numbers that it is left to convert."""
+    """Prepares values for storing in an array: converts those that wrap, and leaves NumPy to check the rest."""
     if isinstance(values := read_scalars(values), tuple | list):
         return [_storable(item, dtype) for item in values]
     if isinstance(values, Unsigned):
@@ -95,7 +95,7 @@ def _full(shape: Any, fill_value: Any, dtype: Any = None) -> Any:
 
 
 def _of_type(scalar_type: Any, value: Any) -> Any:
-    """`np.uint8(value)` and its kin."""
+    """Calls a NumPy scalar type, as in `np.uint8(value)`."""
     value = read_scalars(value)
     is_python = not _is_array(value) and _type(value).weak
     return scalar_type(_storable(value, scalar_type)) if is_python else converted(value, scalar_type)
@@ -166,7 +166,7 @@ _ON_INTS: dict[np.ufunc, Callable[[int, int], int]] = {
 
 
 def in_place(operate: Callable[..., Any]) -> Callable[[Any, Any], Any]:
-    """`+=` and its kin."""
+    """Turns an operator into its augmented assignment, such as `+=`."""
 
     def update(old: Any, other: Any) -> Any:
         new = operate(old, other)
@@ -217,8 +217,8 @@ class Element:
 
 
 def function(callee: Any) -> Callable[..., Any]:
-    """What a kernel gets when it calls a built-in, `math` or NumPy function."""
-    callee = numpy_twin(callee) or callee
+    """The interpreter's version of a built-in, `math` or NumPy function."""
+    callee = numpy_equivalent(callee) or callee
     if callee in STORING_ATOMICS:
         return lambda array, index, value: callee(array, read_scalars(index), _array((value,), array.dtype)[0])
     if callee in atomics.KINDS:
@@ -229,7 +229,7 @@ def function(callee: Any) -> Callable[..., Any]:
         return element_wise(functools.partial(_numpy, callee))
     if isinstance(callee, type) and issubclass(callee, np.generic):
         return functools.partial(_of_type, callee)
-    if callee in NUMPY_TWINS or callee in COMPLEX_TWINS or callee in (math.gamma, math.lgamma):
+    if callee in NUMPY_EQUIVALENTS or callee in COMPLEX_EQUIVALENTS or callee in (math.gamma, math.lgamma):
         return functools.partial(_without_raising, callee)
     changed = _CHANGED.get(callee, callee)
     return lambda *args, **keywords: read_scalars(changed(*read_scalars(args), **keywords))
@@ -239,12 +239,12 @@ def _without_raising(callee: Any, *args: Any) -> Any:
     try:
         return callee(*args)
     except (ValueError, ArithmeticError):
-        if callee in COMPLEX_TWINS:
-            return COMPLEX_TWINS[callee](*map(complex, args)).item()
+        if callee in COMPLEX_EQUIVALENTS:
+            return COMPLEX_EQUIVALENTS[callee](*map(complex, args)).item()
         if callee is math.log and len(args) == 2:
             return float(np.log(float(args[0])) / np.log(float(args[1])))
-        if callee in NUMPY_TWINS:
-            return NUMPY_TWINS[callee](*map(float, args)).item()
+        if callee in NUMPY_EQUIVALENTS:
+            return NUMPY_EQUIVALENTS[callee](*map(float, args)).item()
         if callee is math.lgamma:
             return math.inf
         return math.nan if args[0] <= -1 else math.copysign(math.inf, args[0])

@@ -63,5 +63,5 @@ def _start(op: str, result: Scalar) -> Any:
 
 def _fold(op: str, terms: Iterable[Any], result: Scalar | LocalKind) -> Any:
     start = _start(op, result) if isinstance(result, Scalar) else np.full(result.shape, _start(op, result.type))
-    total = functools.reduce(UFUNCS[op], (converted(each, start.dtype) for each in terms), start)
+    total = functools.reduce(UFUNCS[op], (converted(term, start.dtype) for term in terms), start)
     return as_type(total, result) if isinstance(result, Scalar) else converted(total, result.type.dtype)

@@ -16,7 +16,7 @@ from towpath.compiler.ir.types import convert
 def _update(array: Any, index: Any, change: Callable[..., Any], *operands: Any) -> Any:
     old = array[index]
     with np.errstate(all="ignore"):
-        array[index] = change(old, *(convert(each, array.dtype) for each in operands))
+        array[index] = change(old, *(convert(operand, array.dtype) for operand in operands))
     return old
 
 

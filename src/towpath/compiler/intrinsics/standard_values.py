@@ -1,6 +1,6 @@
 """The complex functions for which the Array API standard asks other special values than NumPy gives.
 
-Whatever computes in NumPy calls these, to agree with c/complex_functions.h.
+Whatever computes in NumPy calls these, to agree with codegen/templates/common/complex_functions.h.
 """
 
 from __future__ import annotations

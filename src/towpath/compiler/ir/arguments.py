@@ -8,12 +8,10 @@ over teams.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from . import nodes as ir
 from .types import C_NAMES, Scalar
-
-if TYPE_CHECKING:
-    from . import nodes as ir
 
 SLOT_BYTES = 8
 
@@ -39,22 +37,22 @@ def first_array_slot(kernel: ir.Kernel) -> int:
 
 def struct_format(kernel: ir.Kernel) -> str:
     """For `struct`. Each array is one bytes object, and a complex number is two floats."""
-    arrays = "".join(f"{SLOT_BYTES * array_slots(each.type.ndim)}s" for each in kernel.arrays)
-    scalars = "".join(_SLOTS[each.type.kind][1] for each in kernel.scalars)
+    arrays = "".join(f"{SLOT_BYTES * array_slots(array.type.ndim)}s" for array in kernel.arrays)
+    scalars = "".join(_SLOTS[scalar.type.kind][1] for scalar in kernel.scalars)
     return f"={first_array_slot(kernel)}q{arrays}{scalars}{'8x' if kernel.scan else ''}"
 
 
 def slots(kernel: ir.Kernel) -> list[Slot]:
     found = [Slot("i64", "first_site")]
     for dimension in kernel.dimensions:
-        found += [Slot("i64", each.name) for each in (dimension.start, dimension.length, dimension.step)]
+        found += [Slot("i64", field.name) for field in (dimension.start, dimension.length, dimension.step)]
     for array in kernel.arrays:
         constant = "" if array in kernel.writes else "const "
         # With restrict, a GPU thread keeps a value across a barrier at which another thread has changed it.
         restrict = "" if kernel.aliased or (kernel.team_size and array in kernel.writes) else "__restrict__"
         found.append(Slot(f"{constant}{C_NAMES[array.type.dtype]} *{restrict}", array.name))
-        sizes = (each(axis) for each in (array.extent, array.stride) for axis in range(array.type.ndim))
-        found += [Slot("i64", each.name) for each in sizes if hasattr(each, "name")]
+        sizes = (size_of(axis) for size_of in (array.extent, array.stride) for axis in range(array.type.ndim))
+        found += [Slot("i64", size.name) for size in sizes if hasattr(size, "name")]
     for scalar in kernel.scalars:
         found += [Slot(_SLOTS[scalar.type.kind][0], name) for name in _slot_names(scalar.name, scalar.type)]
     return [*found, Slot("i64", "totals_only")] if kernel.scan else found
@@ -63,7 +61,7 @@ def slots(kernel: ir.Kernel) -> list[Slot]:
 def declarations(slots: Sequence[Slot]) -> dict[str, str]:
     """For a template: the slots as a function's parameters, and as the fields of a structure."""
     declared = [f"{slot.c_type} {slot.name}" for slot in slots]
-    return {"parameters": ", ".join(declared), "slots": " ".join(f"{each};" for each in declared)}
+    return {"parameters": ", ".join(declared), "slots": " ".join(f"{declaration};" for declaration in declared)}
 
 
 def unpack_scalars(scalars: Sequence[ir.Var], owner: str = "") -> list[str]:
@@ -72,7 +70,7 @@ def unpack_scalars(scalars: Sequence[ir.Var], owner: str = "") -> list[str]:
     for scalar in scalars:
         c_type = C_NAMES[scalar.type.dtype]
         narrow = f"tp_complex_{c_type}" if scalar.type.kind == "c" else f"({c_type})"
-        parts = ", ".join(owner + each for each in _slot_names(scalar.name, scalar.type))
+        parts = ", ".join(owner + name for name in _slot_names(scalar.name, scalar.type))
         lines.append(f"const {c_type} {scalar.name} = {narrow}({parts});")
     return lines
 

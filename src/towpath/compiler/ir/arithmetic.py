@@ -1,4 +1,4 @@
-"""Builds typed expressions with NumPy 2's meaning. NumPy itself chooses the types that each works in."""
+"""Builds typed expressions with NumPy 2's meaning. NumPy itself chooses each operation's dtypes."""
 
 from __future__ import annotations
 
@@ -74,9 +74,9 @@ def cast(value: ir.Expr, to: Scalar) -> ir.Expr:
 
 def check_signed(*values: ir.Expr) -> None:
     """Refuses a literal that would turn negative where its sign matters: `n % 2**63`."""
-    for each in values:
-        if isinstance(each, ir.Const) and each.type == INT and each.value >= 2**63:
-            raise Unsupported(f"{each.value:#x} does not fit in an int of 64 bits. Work in np.uint64, or use &.")
+    for value in values:
+        if isinstance(value, ir.Const) and value.type == INT and value.value >= 2**63:
+            raise Unsupported(f"{value.value:#x} does not fit in an int of 64 bits. Work in np.uint64, or use &.")
 
 
 def truth(value: ir.Expr) -> ir.Expr:
@@ -102,15 +102,15 @@ def part(name: str, value: ir.Expr) -> ir.Expr:
 
 
 def astype(value: ir.Expr, dtype: DType) -> ir.Expr:
-    """As an array converts it: unlike `cast`, this drops an imaginary part that does not fit."""
+    """Converts as `ndarray.astype` does: unlike `cast`, it drops the imaginary part for a real dtype."""
     return cast(value if dtype.kind in "bc" else part("real", value), Scalar(dtype))
 
 
 def row_major_position(dimensions: Sequence[ir.Dimension]) -> ir.Expr:
-    """How many iterations come before this one."""
+    """The current iteration's number, counting from 0 in row-major order."""
     position: ir.Expr = dimensions[0].counter
-    for each in dimensions[1:]:
-        position = operator(np.add, operator(np.multiply, position, each.length), each.counter)
+    for dimension in dimensions[1:]:
+        position = operator(np.add, operator(np.multiply, position, dimension.length), dimension.counter)
     return position
 
 
@@ -141,12 +141,12 @@ def _quotient(a: ir.Expr, b: ir.Expr) -> ir.Expr:
 
 
 def rounded_quotient(a: ir.Expr, b: ir.Expr) -> ir.Expr:
-    """Of two ints that are made floats first. It is Python's, up to `EXACT_IN_FLOAT`."""
+    """Divides two ints as floats. This equals Python's `/` for operands up to `EXACT_IN_FLOAT`."""
     return ir.Apply("divide", (cast(a, FLOAT), cast(b, FLOAT)), FLOAT)
 
 
 def call(ufunc: np.ufunc, *args: ir.Expr) -> ir.Expr:
-    """A NumPy function."""
+    """Applies a NumPy ufunc, with NumPy's type promotion."""
     name = ufunc.__name__
     if len(args) != ufunc.nin or ufunc.nout != 1 or getattr(np, name, None) is not ufunc:
         raise Unsupported(f"{name} with {len(args)} arguments is not available in kernels.")
@@ -170,7 +170,7 @@ def call(ufunc: np.ufunc, *args: ir.Expr) -> ir.Expr:
 
 
 def working_dtypes(ufunc: np.ufunc, args: Sequence[ir.Expr]) -> tuple[DType, ...]:
-    """Those to which NumPy converts the operands, and then the result's."""
+    """The dtypes to which NumPy converts the operands, followed by the result's dtype."""
     name, all_weak = ufunc.__name__, all(arg.type.weak for arg in args)
     types = (INT if arg.type == UINT else arg.type for arg in args)
     operands: list[Any] = [
@@ -221,7 +221,7 @@ def _rewrite(name: str, args: tuple[ir.Expr, ...], result: Scalar) -> ir.Expr | 
 
 
 def _compare_integers(name: str, *args: ir.Expr) -> ir.Expr:
-    """Integers compare by value, whatever their widths and signs."""
+    """Compares integers by value, whatever their widths and signs."""
 
     def widened(arg: ir.Expr) -> ir.Expr:
         large = isinstance(arg, ir.Const) and arg.value >= 2**63
@@ -244,7 +244,7 @@ def _is_small(value: ir.Expr) -> bool:
 
 
 def _compare_int_with_float(name: str, left: ir.Expr, right: ir.Expr) -> ir.Expr:
-    """Python compares them by value, where NumPy would round the int first."""
+    """Compares by exact value, as Python does. NumPy would round the int first."""
     whole, other = (left, right) if left.type == INT else (right, left)
     zero = ir.Const(0.0, FLOAT)
     if isinstance(whole, ir.Const) and not fits(whole.value, INT.dtype):

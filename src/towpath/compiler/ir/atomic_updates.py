@@ -52,7 +52,7 @@ def _total_type(array: ir.Array) -> Scalar:
 
 
 def functions(kernel: ir.Kernel, summed: Collection[ir.Array], expression: Print) -> Iterator[str]:
-    """Defines the kernel's updates, by the macros of `c/updates.h`. The `summed` arrays have local copies."""
+    """Defines the kernel's updates, by the macros of `updates.h`. The `summed` arrays have local copies."""
     for array in summed:
         element, total = Scalar(array.type.dtype), _total_type(array)
         yield from _adding(f"local_{array.name}", total, total)
@@ -101,7 +101,7 @@ def _names(*scalars: Scalar) -> str:
 
 
 def _span(array: ir.Array) -> str:
-    """How many elements the array reaches over. None of its strides is negative."""
+    """The number of elements from the array's first to its last, gaps included. No stride is negative."""
     sizes = ((array.extent(axis), array.stride(axis)) for axis in range(array.type.ndim))
     return "1" + "".join(
         f" + ({n.name} - 1) * {s.name}" for n, s in sizes if isinstance(n, ir.Var) and isinstance(s, ir.Var)

@@ -6,7 +6,6 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from . import nodes as ir
 from .arithmetic import cast, integer
@@ -16,6 +15,7 @@ from .values import (
     Kind,
     Local,
     Member,
+    Message,
     Mixed,
     Number,
     Row,
@@ -28,20 +28,17 @@ from .values import (
     variable,
 )
 
-if TYPE_CHECKING:
-    from towpath.compiler.frontend.messages import Message
-
 _LARGEST_EXPRESSION = 64
 _LONGEST_FILL = 64  # More equal elements than this are stored by a loop, which compiles sooner.
 
 
 def positions(shape: tuple[int, ...]) -> list[tuple[ir.Expr, ...]]:
     """The indexes of each element, in row-major order."""
-    return [tuple(map(integer, each)) for each in itertools.product(*map(range, shape))]
+    return [tuple(map(integer, indexes)) for indexes in itertools.product(*map(range, shape))]
 
 
 def _as_int(define: ir.Define) -> ir.Var:
-    """The slot that a shape reads."""
+    """The variable that holds a defined value as an int64, which is how shapes read it."""
     return Mixed(define.name, ()).converted(INT.dtype)
 
 
@@ -102,7 +99,7 @@ class Builder:
         return len(self.sites) - 1
 
     def use(self, array: ir.Array, verb: str) -> int | None:
-        """Checks that the array may be used here. Gives the use a site, if it can race."""
+        """Checks that the array may be used here. Returns a site for race reports, if the array can be shared."""
         if array.space == "private" and not self.in_team_loop:
             raise Unsupported("each thread has its own team.private array. Use it inside a loop over team.range.")
         if array.space not in ("argument", "scratch"):
@@ -126,12 +123,12 @@ class Builder:
         self.emit(ir.Store(array, tuple(indexes), cast(value, Scalar(array.type.dtype)), self.use(array, "writes")))
 
     def load_all(self, row: Row, shape: tuple[int, ...]) -> Local:
-        return Local(shape, tuple(self.load(row.array, row.at(*each).indexes) for each in positions(shape)))
+        return Local(shape, tuple(self.load(row.array, row.at(*indexes).indexes) for indexes in positions(shape)))
 
     def sharing(self, value: Value, source: object = None) -> Value:
-        """The value, with its small arrays marked as ones that Python has in `source` too, or will have twice."""
+        """Marks the value's small arrays as aliases of `source`, or of each other, for the check in `aliases`."""
         if isinstance(value, tuple):
-            return tuple(self.sharing(each, source) for each in value)
+            return tuple(self.sharing(item, source) for item in value)
         if isinstance(value, Local) and value.identity is None:
             value = replace(value, identity=object())
             self.emit(ir.Note("copied", value.identity, source))
@@ -142,22 +139,22 @@ class Builder:
             self.emit(ir.Note("read", local.identity))
 
     def detached(self, value: Value) -> Value:
-        """The value, with each variable's local array in it read out, as the variable may be given another."""
+        """Replaces views of local arrays by their elements, so that reassigning the variable cannot change them."""
         if isinstance(value, tuple):
-            return tuple(self.detached(each) for each in value)
+            return tuple(self.detached(item) for item in value)
         if isinstance(value, Row) and value.array.space == "local":
-            shape = tuple(each.value for each in value.shape if isinstance(each, ir.Const))
+            shape = tuple(extent.value for extent in value.shape if isinstance(extent, ir.Const))
             return self.sharing(self.load_all(value, shape), value.array)
         return value
 
     def assign(self, target: Value, value: Value) -> None:
-        """Converts numbers to the types of their targets."""
+        """Assigns each number in `value` to its variable in `target`, converted to that variable's type."""
         for place, scalar in zip(scalars_in(target), scalars_in(value), strict=True):
             assert isinstance(place, ir.Var)
             self.emit(ir.Assign(place, cast(scalar, place.type)))
 
     def bind(self, name: str, value: Value) -> Value:
-        """Puts a value, with the type that it has, in the variables of `name`, and gives those."""
+        """Stores a value in the IR variables of `name` for the value's type, and returns those variables."""
         if isinstance(value, tuple):
             return tuple(self.bind(f"{name}_{at}", item) for at, item in enumerate(value))
         kind = kind_of(value)
@@ -184,7 +181,7 @@ class Builder:
         element = Scalar(array.type.dtype)
         self.emit(ir.Note("copied", array, local.identity))
         self.made_in_team_loop.add(array)
-        if len(local.items) > _LONGEST_FILL and all(each is local.items[0] for each in local.items):
+        if len(local.items) > _LONGEST_FILL and all(item is local.items[0] for item in local.items):
             counters = tuple(self.temporary(INT) for _ in local.shape)
             fill: ir.Statement = ir.Store(array, counters, cast(local.items[0], element))
             for counter, size in reversed(list(zip(counters, local.shape, strict=True))):
@@ -195,9 +192,9 @@ class Builder:
             self.emit(*(ir.Store(array, indexes, cast(item, element)) for indexes, item in pairs))
 
     def hold(self, value: Value) -> Value:
-        """The value as it is now, safe from later assignments and worked out once."""
+        """Copies a value to temporaries, so that it is computed once and later assignments do not change it."""
         if isinstance(value, tuple):
-            return tuple(self.hold(each) for each in value)
+            return tuple(self.hold(item) for item in value)
         if isinstance(value, ir.Const):
             return value
         if isinstance(value, Local):
@@ -211,16 +208,16 @@ class Builder:
         return self.number(self.hold(self.number(value)))
 
     def shortened(self, value: Value) -> Value:
-        """Holds large expressions, so that those built on them neither nest deeply nor repeat them."""
+        """Puts a large expression in a temporary, so that those built on it neither nest deeply nor repeat it."""
         if isinstance(value, tuple):
-            return tuple(self.shortened(each) for each in value)
+            return tuple(self.shortened(item) for item in value)
         large = isinstance(value, ir.Apply) and sum(1 for _ in ir.nodes(value)) > _LARGEST_EXPRESSION
         return self.hold(value) if large else value
 
     def read_scalars(self, value: Value) -> Value:
         """The value, with each 0-d array in it read as a number."""
         if isinstance(value, tuple):
-            return tuple(self.read_scalars(each) for each in value)
+            return tuple(self.read_scalars(item) for item in value)
         if isinstance(value, Row) and value.ndim == 0:
             return self.load(value.array, value.indexes)
         return value
@@ -233,7 +230,7 @@ class Builder:
         return value
 
     def number(self, value: Value) -> ir.Expr:
-        """A number of one type."""
+        """The value as a number with a single type. Raises for anything else."""
         number = self.any_number(value)
         if isinstance(number, Mixed):
             raise Unsupported(f"one type is needed here, but this is {describe(kind_of(number))}. Convert it first.")
@@ -250,7 +247,7 @@ class Builder:
 
 
 class Joined:
-    """A value that several paths give, each with its own type."""
+    """Merges the values of several control-flow paths, like a phi node. Each path keeps its own type."""
 
     def __init__(self, builder: Builder, what: str = "this expression") -> None:
         self.kind: Kind | None = None

@@ -37,7 +37,7 @@ def of_operator(builder: Builder, ufunc: np.ufunc, args: Sequence[ir.Expr]) -> N
 
 
 def of_call(builder: Builder, function: Any, args: Sequence[ir.Expr]) -> None:
-    """For a function of numbers that has a rule in `functions`."""
+    """Emits the checks for a call of one of the functions in `frontend.functions`."""
     if isinstance(function, np.ufunc):
         _of_ufunc(builder, function, args)
     elif function in _TO_INT:
@@ -53,13 +53,13 @@ def of_call(builder: Builder, function: Any, args: Sequence[ir.Expr]) -> None:
 
 
 def of_python_number(builder: Builder, value: ir.Expr, dtype: DType) -> None:
-    """For a conversion in which NumPy wraps its own numbers, and refuses Python's."""
+    """Checks that a Python number fits `dtype`. NumPy's own numbers wrap, and get no check."""
     if value.type.weak:
         _fits(builder, value, dtype, dtype.name)
 
 
 def stored(builder: Builder, value: ir.Expr, dtype: DType) -> ir.Expr:
-    """A number as an array's element. NumPy wraps its own numbers only on their way into an unsigned array."""
+    """Converts a number for a store. NumPy's own numbers wrap only if the array is unsigned, and else must fit."""
     converted = cast(value, Scalar(dtype))
     if value.type.weak or dtype.kind == "i":
         _fits(builder, value, dtype, dtype.name)
@@ -104,7 +104,7 @@ def _fits(builder: Builder, value: ir.Expr, dtype: DType, name: str, only_floats
 
 
 def _float_fits(builder: Builder, value: ir.Expr, dtype: DType, name: str) -> None:
-    """Its fraction is dropped first, so -0.5 fits any integer."""
+    """Checks that a float fits an integer dtype once its fraction is dropped, so -0.5 fits any."""
     lowest, highest, own = np.iinfo(dtype).min, np.iinfo(dtype).max, Scalar(value.type.dtype)
     below = int(own.dtype.type(lowest - 1))  # which may round up to the lowest value
     if isinstance(value, ir.Const) and lowest - 1 < value.value < highest + 1:

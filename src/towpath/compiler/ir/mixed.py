@@ -52,7 +52,7 @@ class _Version(NamedTuple):
 
 
 def by_type(builder: Builder, lower: Callable[..., Value], *operands: Value, arrays_only: bool = False) -> Value:
-    """`lower(*operands)`, where `lower` sees no mixed value or, if `arrays_only`, no mixed array."""
+    """Calls `lower` once for each combination of the operands' possible types, and merges the results."""
     found = (part for part in parts(operands) if isinstance(part, Mixed) and (part.is_array or not arrays_only))
     mixed = list(dict.fromkeys(found))
     if not mixed:
@@ -105,7 +105,7 @@ def _own(value: Mixed, member: Member) -> Value:
 
 
 def _from_shared_slots(slots: dict[Value, Mixed], expr: ir.Expr) -> ir.Expr:
-    """The expression with each operand read already converted, which is right whichever member it is."""
+    """Makes an expression read each mixed operand's converted copy, which is valid for all of its types."""
     source = expr.args[0] if isinstance(expr, ir.Apply) and expr.op == "cast" else expr
     if isinstance(source, ir.Var) and source in slots:
         return arithmetic.cast(slots[source].converted(expr.type.dtype), expr.type)
@@ -127,7 +127,7 @@ def _shared(version: _Version, share: Callable[[ir.Expr], ir.Expr]) -> _Version:
 
 
 def _key(code: Any, temporaries: Sequence[ir.Var] = ()) -> object:
-    """Equal for pieces of code that do the same, whatever their temporaries' names and whether numbers are Python's."""
+    """A key that is equal for equivalent code, ignoring temporaries' names and Python-versus-NumPy types."""
     numbers = {temporary: at for at, temporary in enumerate(temporaries)}
 
     def key(part: Any) -> object:
@@ -150,7 +150,7 @@ def _any(tests: Iterable[ir.Expr]) -> ir.Expr:
 
 
 def _emit_checks(builder: Builder, versions: Sequence[_Version], share: Callable[[ir.Expr], ir.Expr]) -> None:
-    """Apart from the operations, which often differ in nothing else."""
+    """Emits the versions' checks on their own, as the versions often differ in nothing else."""
     shared = [tuple(ir.map_expressions(check, share) for check in version.checks) for version in versions]
     errors = {
         tuple(builder.sites[fault.site] for fault in ir.walk(checks) if isinstance(fault, ir.Fault))
@@ -252,7 +252,7 @@ def common_type(value: Value, ints_fit: Callable[[Scalar], bool] = lambda _: Fal
 
 
 def has_minus(exponent: ir.Expr) -> bool:
-    """Whether it is written with one."""
+    """Whether an exponent is a negative literal or a negation, as in `2 ** -k`."""
     exponent = _uncast(exponent)
     if isinstance(exponent, ir.Const):
         return bool(exponent.value < 0)
@@ -260,7 +260,7 @@ def has_minus(exponent: ir.Expr) -> bool:
 
 
 def _uncast(expr: ir.Expr) -> ir.Expr:
-    """Without what only makes an int64 a Python int, or the reverse."""
+    """Strips the casts between int64 and Python's int, which change no bits."""
     while isinstance(expr, ir.Apply) and expr.op == "cast" and expr.args[0].type.dtype == expr.type.dtype:
         expr = expr.args[0]
     return expr

@@ -3,13 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from string import Template
-from typing import TYPE_CHECKING
-
-from . import arguments
-
-if TYPE_CHECKING:
-    from . import nodes as ir
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,13 +16,3 @@ class Native:
     cpu: str
     gpu: str
     threads: int  # in a GPU's block, which holds several teams
-
-
-def filled(text: str, kernel: ir.Kernel) -> str:
-    slots = arguments.slots(kernel)
-    return Template(text).substitute(
-        {slot.name.partition("_")[2].removesuffix("_wide"): slot.name for slot in slots},
-        entry=arguments.gpu_entry(kernel),
-        **arguments.declarations(slots),
-        teams=kernel.dimensions[0].length.name,
-    )

@@ -48,7 +48,7 @@ class Apply:
 Expr = Const | Var | Apply
 
 
-# Whose an array is: the caller's; a team's; each of a team's threads'; one iteration's; the code's own.
+# Where an array lives: passed by the caller, shared by a team, one per team thread, one per iteration, or a constant.
 Space = Literal["argument", "scratch", "private", "local", "table"]
 
 
@@ -57,8 +57,8 @@ class Array:
     name: str
     type: ArrayType
     space: Space = "argument"
-    shape: tuple[int, ...] = ()  # but for an argument's, which comes with each launch
-    values: bytes = b""  # a table's
+    shape: tuple[int, ...] = ()  # empty for an argument, whose shape comes with each launch
+    values: bytes = b""  # a table's contents
     label: str = ""  # as the user wrote it
 
     def extent(self, axis: int) -> Var | Const:
@@ -153,7 +153,7 @@ class For:
     stop: Expr
     body: Body
     shared: bool = False  # among the threads of a team, which all wait at its end
-    gathers: tuple[Apply, ...] = ()  # each then combines the threads' copies of its first operand, as it does its two
+    gathers: tuple[Apply, ...] = ()  # reductions across the team afterwards, each into its first operand
     coordinates: tuple[tuple[Var, Expr], ...] = ()  # what the body splits the counter into, each below its size
     narrow: bool = False  # whether its bounds fit in 32 bits
     rolled: bool = False  # whether a GPU is not to unroll it
@@ -166,7 +166,7 @@ class Forever:
 
 @_node
 class Block:
-    """Statements that `Exit` can leave: how break, continue and return are written."""
+    """A labelled block that `Exit` jumps out of. Break, continue and return are lowered to these."""
 
     label: int
     body: Body
@@ -179,7 +179,7 @@ class Exit:
 
 @_node
 class Note:
-    """What happens to one copy of a local array. `aliases` checks these and takes them out."""
+    """Records a copy, change or read of a local array. `frontend.aliases` checks these and removes them."""
 
     event: Literal["copied", "changed", "read"]
     copy: object
@@ -284,24 +284,26 @@ class Kernel:
 
     @cached_property
     def outs(self) -> tuple[Array, ...]:
-        return tuple(out for each in self.folds for out in each.outs)
+        return tuple(out for fold in self.folds for out in fold.outs)
 
     @cached_property
     def ordered(self) -> bool:
         """Whether terms must be combined in the order of their iterations."""
-        return self.scan is not None or any(each.op == "custom" for each in self.folds)
+        return self.scan is not None or any(fold.op == "custom" for fold in self.folds)
 
     @cached_property
     def reads(self) -> frozenset[Array]:
-        return frozenset(each.array for each in walk(self.body) if isinstance(each, Load | Atomic))
+        return frozenset(statement.array for statement in walk(self.body) if isinstance(statement, Load | Atomic))
 
     @cached_property
     def writes(self) -> frozenset[Array]:
-        return frozenset([*(each.array for each in walk(self.body) if isinstance(each, Store | Atomic)), *self.outs])
+        return frozenset(
+            [*(statement.array for statement in walk(self.body) if isinstance(statement, Store | Atomic)), *self.outs]
+        )
 
     @cached_property
     def has_loops(self) -> bool:
-        return any(isinstance(each, For | Forever) for each in walk(self.body))
+        return any(isinstance(statement, For | Forever) for statement in walk(self.body))
 
 
 def walk(body: Body) -> Iterator[Statement]:
@@ -316,8 +318,8 @@ def walk(body: Body) -> Iterator[Statement]:
 
 def arrays_in(body: Body, *spaces: Space) -> list[Array]:
     """The arrays of these spaces that a body uses, in order of appearance."""
-    used = (each.array for each in walk(body) if isinstance(each, Load | Store | Atomic))
-    return list(dict.fromkeys(each for each in used if each.space in spaces))
+    used = (statement.array for statement in walk(body) if isinstance(statement, Load | Store | Atomic))
+    return list(dict.fromkeys(array for array in used if array.space in spaces))
 
 
 def map_bodies(statement: Statement, change: Callable[[Body], Body]) -> Statement:
@@ -369,23 +371,23 @@ def is_check(statement: Statement) -> TypeGuard[If]:
 
 def runs_to_its_end(block: Block) -> bool:
     return Exit(block.label) not in walk(block.body[:-1]) and not any(
-        isinstance(each, If | For | Forever | Block) for each in block.body[-1:]
+        isinstance(statement, If | For | Forever | Block) for statement in block.body[-1:]
     )
 
 
 def assigned(body: Body) -> list[Var]:
     """The variables that a body assigns, in order of appearance."""
     found = (
-        each.counter if isinstance(each, For) else each.target
-        for each in walk(body)
-        if isinstance(each, Assign | Load | Atomic | Prefix | Index | For)
+        statement.counter if isinstance(statement, For) else statement.target
+        for statement in walk(body)
+        if isinstance(statement, Assign | Load | Atomic | Prefix | Index | For)
     )
     return list(dict.fromkeys(found))
 
 
 def substitute(expr: Expr, values: Mapping[Var, Expr]) -> Expr:
     if isinstance(expr, Apply):
-        return replace(expr, args=tuple(substitute(each, values) for each in expr.args))
+        return replace(expr, args=tuple(substitute(arg, values) for arg in expr.args))
     return values.get(expr, expr) if isinstance(expr, Var) else expr
 
 

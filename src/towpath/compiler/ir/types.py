@@ -87,7 +87,7 @@ def promote(first: Scalar, second: Scalar) -> Scalar:
     """The type that holds values of both types."""
     if {first, second} in ({UINT}, {UINT, INT}, {UINT, BOOL}):
         return UINT
-    operands = [each.python() if each.weak else each.dtype for each in (first, second)]
+    operands = [operand.python() if operand.weak else operand.dtype for operand in (first, second)]
     return Scalar(np.result_type(*operands), first.weak and second.weak)
 
 
@@ -97,7 +97,7 @@ def sum_dtype(term: Scalar) -> DType:
 
 
 def running_dtype(dtype: DType) -> DType:
-    """For a total that one thread keeps. It may add many terms in turn, which single precision cannot bear."""
+    """The dtype of a total that one thread adds up in order: double precision, or rounding errors would grow."""
     return np.promote_types(dtype, np.float64) if dtype.kind in "fc" else dtype
 
 

@@ -21,7 +21,7 @@ class Axis(NamedTuple):
 
 @dataclass(frozen=True)
 class Row:
-    """A view of an array: the axes that remain, and the index along each of the others, in the array's order."""
+    """A view of an array: its remaining axes, and the fixed index along each other axis, in the array's order."""
 
     array: ir.Array
     axes: tuple[Axis, ...]
@@ -42,20 +42,20 @@ class Row:
         )
 
     def at(self, *positions: ir.Expr, axis: int = 0) -> Row:
-        """With positions, which are in range, along the axes from `axis` on."""
+        """Indexes the view along the axes from `axis` on. The positions must be in range."""
         axes, indexes = list(self.axes), list(self.indexes)
         for position in positions:
             number, span = axes.pop(axis)
             if span is not None:
                 offset = ir.Apply("multiply", (position, ir.Const(span.step, INT)), INT)
                 position = ir.Apply("add", (ir.Const(span.start, INT), offset), INT)
-            indexes.insert(number - sum(each.number < number for each in axes), position)
+            indexes.insert(number - sum(remaining.number < number for remaining in axes), position)
         return Row(self.array, tuple(axes), tuple(indexes))
 
 
 @dataclass(frozen=True)
 class Local:
-    """The elements of a small array, in row-major order. A variable that is given one keeps them in its own array."""
+    """A small array held as one expression per element, in row-major order. Assigning it to a name copies it."""
 
     shape: tuple[int, ...]
     items: tuple[ir.Expr, ...]
@@ -96,7 +96,7 @@ class Mixed:
 
     @property
     def tag(self) -> ir.Var:
-        """Says which member it is."""
+        """The variable that says which of its possible types the value has at run time."""
         return ir.Var(f"{self.name}_tag", INT)
 
     def own(self, member: Member) -> Value:
@@ -137,7 +137,7 @@ class MixedKind:
 
 @dataclass(frozen=True)
 class Conflict:
-    """The kind of a name that two paths leave with values that no variable can both hold. It cannot be read."""
+    """The kind of a name that paths leave with incompatible values, such as a number and a tuple. Reading it fails."""
 
     first: Kind
     second: Kind
@@ -160,7 +160,7 @@ Kinds: TypeAlias = "dict[str, Kind]"  # of the names that certainly have a value
 
 @dataclass
 class Typing:
-    """What one pass over one call of a function finds out, for the next pass and for the interpreter."""
+    """The type information for one inlined call, kept for the next lowering pass and for the interpreter."""
 
     number: int
     carried: dict[object, Kinds] = field(default_factory=dict)  # what each loop's body leaves for its next round
@@ -168,6 +168,21 @@ class Typing:
     totals: dict[object, Kind] = field(default_factory=dict)  # of the team's sums and scans
     calls: dict[object, Typing] = field(default_factory=dict)
     outside: dict[object, Value] = field(default_factory=dict)  # the inputs that nodes and defaults stand for
+
+
+class Field(NamedTuple):
+    """A value in a `print` call, and how to format it."""
+
+    kind: Kind
+    conversion: int = ord("s")
+    specification: str = ""
+
+
+class Message(NamedTuple):
+    """One `print` call."""
+
+    pieces: tuple[str | Field, ...]
+    words: int  # the length of its record in the log
 
 
 def kind_of(value: Value) -> Kind:
@@ -193,7 +208,7 @@ def members_of(kind: Kind) -> tuple[Member, ...]:
 
 
 def join(first: Kind, second: Kind) -> Kind:
-    """The kind of what is the first on some paths and the second on others."""
+    """The kind of a value that has kind `first` on some paths and `second` on others."""
     if first == second or isinstance(first, Conflict):
         return first
     if isinstance(second, Conflict):
@@ -219,7 +234,7 @@ def meet(*paths: Kinds | None) -> Kinds | None:
 
 
 def variable(name: str, kind: Kind) -> Value:
-    """The IR variables in which `name` keeps a value of this kind. It has others for each type."""
+    """The IR variables in which `name` keeps a value of this kind. Each type has separate variables."""
     assert not isinstance(kind, Conflict)
     if isinstance(kind, TupleKind):
         return tuple(variable(f"{name}_{at}", item) for at, item in enumerate(kind.items))
@@ -247,7 +262,7 @@ def scalars_in(value: Value) -> list[ir.Expr]:
 
 
 def parts(value: Value) -> list[ir.Expr | Row | Local | Static | Mixed]:
-    """What a value holds, with its tuples taken apart."""
+    """Flattens nested tuples into a list of values."""
     return [part for item in value for part in parts(item)] if isinstance(value, tuple) else [value]
 
 

@@ -1,7 +1,7 @@
 """Moves checks out of loops.
 
 An index that is affine in a loop's counter is in range throughout if it is at both ends. So a loop comes
-in two versions: a bare one, for when one test shows that for all such indexes, and the careful original.
+in two versions: `bare`, without those checks, and `careful`, the original. One test before the loop chooses.
 """
 
 from __future__ import annotations
@@ -59,7 +59,7 @@ def _split_inner_loops(body: ir.Body) -> ir.Body:
                 return ir.If(in_range, (replace(statement, body=_split_inner_loops(bare)),), (statement,))
         return ir.map_bodies(statement, _split_inner_loops)
 
-    return tuple(split_loop(each) for each in body)
+    return tuple(split_loop(statement) for statement in body)
 
 
 class _Hoister:
@@ -74,12 +74,12 @@ class _Hoister:
         return (ir.Apply("all", tuple(self._tests), BOOL) if self._tests else ir.Const(True, BOOL)), bare
 
     def _rewrite(self, body: ir.Body, known: Definitions) -> ir.Body:
-        """`known` gives variables in terms of the counters and of what the loop does not change."""
+        """Drops the hoisted checks. `known` defines variables in terms of the counters and loop invariants."""
         kept = (statement for statement in body if not self._hoists(statement, known))
         return tuple(self._rewrite_one(statement, known) for statement in kept)
 
     def _hoists(self, statement: ir.Statement, known: Definitions) -> bool:
-        """Takes over a check whose outcome is the same throughout, or that keeps an affine integer within bounds."""
+        """Moves a check into the test before the loop, if it is invariant or bounds an affine integer."""
         test = self._expand(statement.test, known) if ir.is_check(statement) else None
         if not isinstance(test, ir.Apply):
             return False
@@ -110,7 +110,7 @@ class _Hoister:
         return ir.map_bodies(statement, lambda body: self._rewrite(body, dict(inside)))
 
     def _with_plain_quotients(self, expr: ir.Expr, known: Definitions) -> ir.Expr:
-        """Takes over the test of whether ints that are divided are small enough to be floats."""
+        """Turns exact int divisions into float ones, and tests before the loop that the operands are small enough."""
         if not isinstance(expr, ir.Apply) or expr.op in ("select", "all"):  # whose operands may have no value
             return expr
         args = tuple(self._with_plain_quotients(arg, known) for arg in expr.args)
@@ -133,7 +133,7 @@ class _Hoister:
         return ir.Assign(check.target, value)
 
     def _tests_range(self, index: ir.Expr, extent: ir.Expr) -> bool:
-        """Adds the test that `index` stays in [0, extent), if its ends show that."""
+        """Adds the test that `index` stays in [0, extent), if its first and last values decide that. Says if it did."""
         if not self._has_ends(index):
             return False
         first: ir.Expr = index
@@ -149,13 +149,13 @@ class _Hoister:
         return True
 
     def _expand(self, expr: ir.Expr, known: Definitions) -> ir.Expr | None:
-        if any(each in self._varying and each not in known for each in _variables(expr)):
+        if any(variable in self._varying and variable not in known for variable in _variables(expr)):
             return None
         expanded = ir.substitute(expr, known)
         return expanded if sum(1 for _ in ir.nodes(expanded)) <= _LARGEST_DEFINITION else None
 
     def _counters(self, expr: ir.Expr) -> set[ir.Var]:
-        return {each for each in _variables(expr) if each in self._bounds}
+        return {variable for variable in _variables(expr) if variable in self._bounds}
 
     def _has_ends(self, expr: ir.Expr) -> bool:
         """Whether it is affine in at most one counter, and so lies between its first value and its last."""
@@ -166,10 +166,10 @@ class _Hoister:
             return True
         if expr.type.dtype != INT.dtype or expr.op not in ("add", "subtract", "negative", "multiply", "cast"):
             return False
-        if expr.op == "multiply" and all(self._counters(each) for each in expr.args):
+        if expr.op == "multiply" and all(self._counters(arg) for arg in expr.args):
             return False
-        return all(self._is_affine(each) for each in expr.args)
+        return all(self._is_affine(arg) for arg in expr.args)
 
 
 def _variables(expr: ir.Expr) -> list[ir.Var]:
-    return [each for each in ir.nodes(expr) if isinstance(each, ir.Var)]
+    return [node for node in ir.nodes(expr) if isinstance(node, ir.Var)]

@@ -20,7 +20,7 @@ _DIVISIONS = ("floor_divide", "remainder", "fmod")
 
 
 def simplified(body: ir.Body, constants: Mapping[ir.Var, int], given: Collection[ir.Var] = ()) -> ir.Body:
-    """`given` are the variables that the body assigns, and that already have a value when it starts."""
+    """Simplifies a body by its integers' bounds. `given` are variables that already have a value on entry."""
     always = of_literals(body, given) | {variable: (value, value) for variable, value in constants.items()}
     return _body(body, dict(always), always)
 
@@ -73,7 +73,7 @@ def _is_false(test: ir.Expr, known: Known) -> bool:
 def _statement(statement: ir.Statement, known: Known, always: Known) -> ir.Statement:
     if isinstance(statement, ir.Index):
         (value, (low, high)), (extent, (least, _)) = (
-            _expr(each, known) for each in (statement.value, statement.extent)
+            _expr(part, known) for part in (statement.value, statement.extent)
         )
         if 0 <= low <= high < least:
             known[statement.target] = low, high
@@ -101,7 +101,7 @@ def _expr(expr: ir.Expr, known: Known) -> tuple[ir.Expr, Interval]:
     """The expression simplified, and its bounds. Only those of 64-bit signed integers are followed."""
     bounds = _ANY
     if isinstance(expr, ir.Apply):
-        args, intervals = zip(*(_expr(each, known) for each in expr.args), strict=True)
+        args, intervals = zip(*(_expr(arg, known) for arg in expr.args), strict=True)
         expr = replace(expr, args=args)
         if (
             expr.op == "cast"
@@ -117,10 +117,10 @@ def _expr(expr: ir.Expr, known: Known) -> tuple[ir.Expr, Interval]:
             bounds = min(low for low, _ in intervals[1:]), max(high for _, high in intervals[1:])
         elif expr.op == "quotient" and all(max(-low, high) <= EXACT_IN_FLOAT for low, high in intervals):
             expr = rounded_quotient(*args)
-        elif all(each.type.dtype == INT.dtype for each in (expr, *args)):
+        elif all(arg.type.dtype == INT.dtype for arg in (expr, *args)):
             bounds = _bounds(expr.op, *intervals)
             if expr.op in _DIVISIONS and all(low >= 0 and high < 2**32 for low, high in intervals):
-                narrow = ir.Apply(expr.op, tuple(ir.Apply("cast", (each,), _UINT32) for each in args), _UINT32)
+                narrow = ir.Apply(expr.op, tuple(ir.Apply("cast", (arg,), _UINT32) for arg in args), _UINT32)
                 expr = ir.Apply("cast", (narrow,), expr.type)
     elif expr.type.dtype == INT.dtype:
         bounds = known.get(expr, _ANY) if isinstance(expr, ir.Var) else (expr.value, expr.value)

@@ -12,7 +12,7 @@ def nesting(kernel: ir.Kernel) -> tuple[ir.Dimension, ...]:
     dimensions = kernel.dimensions
     if kernel.ordered or kernel.fused or len(dimensions) == 1:
         return dimensions
-    depends: dict[ir.Expr, set[ir.Dimension]] = {each.counter: {each} for each in dimensions}
+    depends: dict[ir.Expr, set[ir.Dimension]] = {dimension.counter: {dimension} for dimension in dimensions}
 
     def sources(expr: ir.Expr) -> set[ir.Dimension]:
         return {dimension for node in ir.nodes(expr) if isinstance(node, ir.Var) for dimension in depends.get(node, ())}
@@ -26,7 +26,7 @@ def nesting(kernel: ir.Kernel) -> tuple[ir.Dimension, ...]:
                 continue
             for dimension in sources(statement.indexes[statement.array.type.fast_axis]):
                 votes[dimension] += 1 if isinstance(statement, ir.Load) else 2  # scattered writes cost more
-    fastest = max(reversed(dimensions), key=lambda each: votes[each])
+    fastest = max(reversed(dimensions), key=lambda dimension: votes[dimension])
     if fastest == dimensions[0]:
         return dimensions[::-1]  # column-major
-    return (*(each for each in dimensions if each != fastest), fastest)
+    return (*(dimension for dimension in dimensions if dimension != fastest), fastest)

@@ -13,7 +13,7 @@ def as_argument(table: ir.Array) -> ir.Array:
 
 
 def with_tables_passed(kernel: ir.Kernel, tables: Sequence[ir.Array]) -> ir.Kernel:
-    """The tables become the kernel's first arrays, and must be row-major. Their shapes stay constants."""
+    """Turns tables into the kernel's first array arguments, row-major. Their shapes stay constants."""
     arguments = {table.name: as_argument(table) for table in tables}
 
     def changed(body: ir.Body) -> ir.Body:

@@ -1,4 +1,4 @@
-"""Where a launch's arrays lie, and which of their elements coincide."""
+"""The addresses and strides of a launch's arrays, and tests of whether they overlap."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ class Placement(NamedTuple):
             return True
 
     def _as_numpy(self) -> np.ndarray[Any, Any]:
-        """An array that must not be read, as the address may be a GPU's."""
+        """A NumPy array with this layout, for overlap tests. Never read it: the address may be a GPU's."""
         strides = tuple(stride * self.itemsize for stride in self.strides)
         interface = {"data": (self.address, True), "shape": self.shape, "strides": strides, "version": 3}
         return np.asarray(SimpleNamespace(__array_interface__={**interface, "typestr": f"|V{self.itemsize}"}))

@@ -50,7 +50,7 @@ class Polynomial:
         return {atom for monomial in self.coefficients for atom in monomial}
 
     def split(self, atom: Atom) -> tuple[Polynomial, Polynomial]:
-        """The factor and the rest, in `factor * atom + rest`. The rest does not hold the atom."""
+        """Writes the polynomial as `factor * atom + rest`, with no atom in `rest`, and returns those two."""
         factor, rest = {}, {}
         for monomial, coefficient in self.coefficients.items():
             if atom in monomial:

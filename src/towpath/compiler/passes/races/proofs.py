@@ -38,21 +38,21 @@ class Prover:
         self._proved: dict[object, Condition] = {}
 
     def apart(self, first: Access, second: Access) -> Condition:
-        """The accesses are to arrays of one layout, in which different indexes are different elements."""
+        """A condition under which two accesses never conflict. Their arrays have one layout, with no overlap inside."""
         if differ_always(first, second):
             return True
         pairs = tuple(zip(first.indexes, second.indexes, strict=True))
         loop = first.shared_loop
         # Different teams, and then different passes of one team's shared loop.
         goals = [(self._trace.counters, 0)] if first.array.space == "argument" else []
-        goals += [(loop.counters, loop.born)] if loop and loop is second.shared_loop else []
+        goals += [(loop.counters, loop.first_term)] if loop and loop is second.shared_loop else []
         alike = tuple(pair for pair in pairs if pair[0] is pair[1])
         found = []
-        for counters, born in goals:
+        for counters, first_term in goals:
             # Most accesses are told apart by an index that they have in common, and so share one proof.
-            condition = self._proof(counters, born, alike, (), ())
+            condition = self._proof(counters, first_term, alike, (), ())
             if condition is not True:
-                condition = any_of([condition, self._proof(counters, born, pairs, first.guards, second.guards)])
+                condition = any_of([condition, self._proof(counters, first_term, pairs, first.guards, second.guards)])
             found.append(condition)
         return all_of(found)
 
@@ -61,14 +61,18 @@ class Prover:
         axes = zip(*(access.indexes for access in accesses), strict=True)
         alike = tuple((indexes[0], indexes[0]) for indexes in axes if len(set(indexes)) == 1)
         goals = [(self._trace.counters, 0)] if accesses[0].array.space == "argument" else []
-        goals += {(loop.counters, loop.born): None for access in accesses if (loop := access.shared_loop)}
-        return all_of(self._proof(counters, born, alike, (), ()) for counters, born in goals)
+        goals += {(loop.counters, loop.first_term): None for access in accesses if (loop := access.shared_loop)}
+        return all_of(self._proof(counters, first_term, alike, (), ()) for counters, first_term in goals)
 
     def _proof(
-        self, counters: tuple[Term, ...], born: int, pairs: tuple[tuple[Term, Term], ...], *guards: tuple[Term, ...]
+        self,
+        counters: tuple[Term, ...],
+        first_term: int,
+        pairs: tuple[tuple[Term, Term], ...],
+        *guards: tuple[Term, ...],
     ) -> Condition:
         if (key := (counters, pairs, guards)) not in self._proved:
-            self._proved[key] = _Proof(self._trace, counters, born, guards).of(pairs)
+            self._proved[key] = _Proof(self._trace, counters, first_term, guards).of(pairs)
         return self._proved[key]
 
 
@@ -105,10 +109,12 @@ def _step_of(term: Term) -> Term | None:
 
 
 class _Proof:
-    def __init__(self, trace: Trace, counters: Sequence[Term], born: int, guards: Sequence[Sequence[Term]]) -> None:
-        """The iterations differ in one of `counters`, and agree on the terms from before `born`."""
+    def __init__(
+        self, trace: Trace, counters: Sequence[Term], first_term: int, guards: Sequence[Sequence[Term]]
+    ) -> None:
+        """The iterations differ in one of `counters`, and agree on the terms from before `first_term`."""
         self._trace, self._terms = trace, trace.terms.numbered
-        self._counters, self._born, self._guards = counters, born, guards
+        self._counters, self._first_term, self._guards = counters, first_term, guards
         self._steps = 0
         self._is_one_access = False  # If so it meets itself, and no equation can be false.
         self._solved: dict[Atom, Polynomial] = {}  # the second iteration's atoms, in terms of the first's
@@ -126,7 +132,7 @@ class _Proof:
         return self._continued([equation for equation in equations if equation.given is not False])
 
     def _same_chunk(self, first: Term, second: Term) -> _Equation | None:
-        """Equal indexes from `range(t * n // parts, (t + 1) * n // parts)` have the same `t`."""
+        """Recognises chunked ranges: equal indexes from `range(t * n // parts, (t + 1) * n // parts)` have one `t`."""
         bounds = _range_of(first)
         if not bounds or bounds != _range_of(second):
             return None
@@ -134,8 +140,8 @@ class _Proof:
         if not all(bound.op == "floor_divide" and bound.dtype == np.int64 for bound in bounds):
             return None
         (low, fits), (high, also_fits) = (self._polynomial(bound.args[0], 0) for bound in bounds)
-        varying = [atom for atom in low.atoms if self._terms[atom[0]].born >= self._born]
-        if len(varying) != 1 or start.args[1] is not stop.args[1] or start.args[1].born >= self._born:
+        varying = [atom for atom in low.atoms if self._terms[atom[0]].latest_source >= self._first_term]
+        if len(varying) != 1 or start.args[1] is not stop.args[1] or start.args[1].latest_source >= self._first_term:
             return None
         factor, rest = low.split(part := varying[0])
         if part in factor.atoms | rest.atoms or high - low != factor:
@@ -150,12 +156,12 @@ class _Proof:
         return self._polynomials[term, side]
 
     def _atom(self, term: Term, side: int) -> Polynomial:
-        return Polynomial.of((term.number, side if term.born >= self._born else 0))
+        return Polynomial.of((term.number, side if term.latest_source >= self._first_term else 0))
 
     def _expanded(self, term: Term, side: int) -> tuple[Polynomial, Condition] | None:
         if term.op == "const":
             return Polynomial.of(term.value), True
-        if (step := _step_of(term)) and term.born >= self._born and not term.is_deep:
+        if (step := _step_of(term)) and term.latest_source >= self._first_term and not term.is_deep:
             if term not in self._passes:
                 self._passes[term] = self._trace.terms.fresh("opaque")
             (start, fits), (stride, also_fits) = (self._polynomial(part, side) for part in (term.args[0], step))
@@ -180,10 +186,12 @@ class _Proof:
         """
         ops = ("wrap", "remainder") if inside or first is not second else ("wrap",)
         op, period = next(((t.op, t.args[1]) for t in (first, second) if t.op in ops), ("", None))
-        if period and period.born >= self._born:
+        if period and period.latest_source >= self._first_term:
             op, period = "", None
         inner = [t.args[0] if t.op == op and (op == "wrap" or t.args[1] is period) else t for t in (first, second)]
-        if op == "wrap" and any(term.op == "remainder" and term.args[1].born < self._born for term in inner):
+        if op == "wrap" and any(
+            term.op == "remainder" and term.args[1].latest_source < self._first_term for term in inner
+        ):
             equation = self._equation(inner[0], inner[1])
             signs = (self._at_least(term, side, 0) for side, term in enumerate(inner))
             return _Equation(equation.difference, all_of([equation.given, *signs]))
@@ -201,10 +209,12 @@ class _Proof:
         return all_of([fits, self._always(value - least)])
 
     def _is_equal(self, term: Term) -> bool:
-        """Whether both iterations have been shown to agree on it."""
+        """Whether the term is proved to have the same value in both iterations."""
 
         def is_solved(part: Term) -> bool:
-            return part.born < self._born or self._solved.get((part.number, 1)) == Polynomial.of((part.number, 0))
+            return part.latest_source < self._first_term or self._solved.get((part.number, 1)) == Polynomial.of(
+                (part.number, 0)
+            )
 
         return is_solved(term) or all(map(is_solved, term.sources))
 
@@ -236,10 +246,12 @@ class _Proof:
         return any_of(ways)
 
     def _deductions(self, equations: list[_Equation]) -> Iterator[tuple[Condition, Atom, Polynomial]]:
-        """Each is a condition, an atom of the second iteration, and its value under that condition."""
+        """Solves the equations, into triples: a condition, an atom of the second iteration, and its value then."""
         found = []
         for difference, given in sorted(equations, key=lambda equation: equation.given is not True):
-            varying = sorted(atom for atom in difference.atoms if self._terms[atom[0]].born >= self._born)
+            varying = sorted(
+                atom for atom in difference.atoms if self._terms[atom[0]].latest_source >= self._first_term
+            )
             for own, other in itertools.product(varying, varying):
                 if own[1] or not other[1]:
                     continue
@@ -320,7 +332,7 @@ class _Proof:
         return any_of(ways())
 
     def _bounds(self, atom: Atom, lowest: bool) -> Iterator[tuple[Polynomial, Condition]]:
-        """Values that the atom is never below, or never above, each under a condition."""
+        """Lower bounds of the atom if `lowest`, and else upper bounds, each with the condition under which it holds."""
         term, side = self._terms[atom[0]], atom[1]
         if term.is_deep:
             return
@@ -342,7 +354,7 @@ class _Proof:
             yield Polynomial.of(np.iinfo(term.dtype).min if lowest else np.iinfo(term.dtype).max), True
 
     def _entered(self, count: Polynomial) -> Polynomial:
-        """A count of `max(n, 0)` is `n` for whatever is inside its loop."""
+        """Simplifies a trip count `max(n, 0)` to `n`, which is valid inside the loop."""
         if len(count.atoms) == 1 and count == Polynomial.of(atom := count.atoms.pop()):
             term = self._terms[atom[0]]
             if term.op == "maximum" and term.args[1].op == "const" and term.args[1].value == 0:
@@ -351,7 +363,7 @@ class _Proof:
         return count
 
     def _settled(self, value: Polynomial) -> Condition:
-        """That a polynomial in the launch's numbers is not negative. Lengths are positive, and extents may be 0."""
+        """The condition for a polynomial in the launch's numbers to be >= 0, given lengths > 0 and extents >= 0."""
         terms, trace = self._terms, self._trace
         if not all(terms[number] in trace.extents or terms[number] in trace.lengths for number, _ in value.atoms):
             return value

@@ -43,7 +43,7 @@ def with_atomics(
 
 
 class _Changes:
-    """By the positions of statements."""
+    """The edits to make to a body, keyed by the positions of its statements."""
 
     def __init__(self) -> None:
         self.before: defaultdict[int, list[ir.Statement]] = defaultdict(list)
@@ -52,7 +52,7 @@ class _Changes:
 
 
 class _Rewriter:
-    """Each variable from the load to the store gets a twin, which holds what was combined with the old value."""
+    """Makes one update atomic. Each variable from load to store gets a companion that holds just the operand."""
 
     def __init__(self, trace: Trace, update: Update, name: str, changes: _Changes, is_local: bool) -> None:
         assert isinstance(update.store.statement, ir.Store)
@@ -119,7 +119,7 @@ class _Rewriter:
             yield ir.If(ir.Apply("not_equal", bits, BOOL), (atomic,))
 
     def _checked(self, atomic: AtomicUpdate) -> ir.Body:
-        """The kernel's own test for overflow saw a value that other iterations may have changed since."""
+        """Repeats the overflow check on the atomic's result, as the kernel's own check saw a possibly stale value."""
         if (site := self._update.overflow_site) is None:
             return (atomic,)
         sides = (cast(atomic.target, INT), cast(atomic.operands[0], INT))
@@ -142,7 +142,7 @@ class _Rewriter:
         )
 
     def _change(self, term: Term) -> ir.Expr:
-        """The one step, with its conversions."""
+        """The update's single operation on the old value, with its conversions."""
         if term is self._update.old:
             return old_value(self._element)
         if term.op == "cast":
@@ -152,28 +152,30 @@ class _Rewriter:
         return ir.Apply("add" if term.op == "subtract" else term.op, sides[::-1] if side else sides, self._working)
 
     def _gathered(self) -> ir.Expr:
-        """What the store combines with the old value."""
+        """The operand that the store combines with the element's old value."""
         update = self._update
         identity = GATHERED.get(str(update.kind), ("", 0))[1]
         zero = complex(identity, identity) if self._working.kind == "c" and update.kind == "+" else identity
         start = ir.Const(convert(zero, self._working.dtype).item(), self._working)
         for term in sorted(update.chain, key=lambda term: term.number):
             for position, target, value in self._trace.definitions.get(term, ()):
-                twin = start if value is None else self._twin(value, position)
-                self._changes.before[position].append(ir.Assign(self._variable(f"of_{target}", self._working), twin))
-        return self._twin(self._store.value, update.store.position)
+                operand_part = start if value is None else self._operand_part(value, position)
+                self._changes.before[position].append(
+                    ir.Assign(self._variable(f"of_{target}", self._working), operand_part)
+                )
+        return self._operand_part(self._store.value, update.store.position)
 
-    def _twin(self, expr: ir.Expr, position: int) -> ir.Expr:
+    def _operand_part(self, expr: ir.Expr, position: int) -> ir.Expr:
         if isinstance(expr, ir.Var):
             return self._variable(f"of_{expr.name}", self._working)
         assert isinstance(expr, ir.Apply)
         if expr.op == "cast":
-            return self._twin(expr.args[0], position)
+            return self._operand_part(expr.args[0], position)
         if expr.op == "select":
-            choices = (self._twin(choice, position) for choice in expr.args[1:])
+            choices = (self._operand_part(choice, position) for choice in expr.args[1:])
             return ir.Apply("select", (expr.args[0], *choices), self._working)
         side = self._steps[self._trace.term_of[position, id(expr)]].side
         operand = cast(expr.args[1 - side], self._working)
         if self._is_one_step:
             return operand
-        return ir.Apply(expr.op, (self._twin(expr.args[side], position), operand), self._working)
+        return ir.Apply(expr.op, (self._operand_part(expr.args[side], position), operand), self._working)

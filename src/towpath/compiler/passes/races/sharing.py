@@ -39,7 +39,7 @@ class _Pair(NamedTuple):
 
 
 class Sharing:
-    """What is known of a kernel before any launch."""
+    """A kernel's accesses and updates, analysed once and then tested against each launch's arguments."""
 
     def __init__(self, kernel: ir.Kernel, from_zero: Sequence[bool]) -> None:
         """`from_zero` says which of the policy's ranges always start at 0."""
@@ -72,11 +72,11 @@ class Sharing:
 
     @property
     def arrays(self) -> list[ir.Array]:
-        """The arguments whose places in memory matter."""
+        """The array arguments whose addresses and strides affect the analysis."""
         return [array for array in self._uses if array.space == "argument"]
 
     def is_usual(self, names: Mapping[str, str]) -> str:
-        """As a Python expression. `names` has one for each of the launch's numbers."""
+        """A Python expression for whether a launch is the usual case. `names` names each of the launch's numbers."""
 
         def text(term: Term) -> str | None:
             if term.op in ("given", "const"):
@@ -181,14 +181,14 @@ class Sharing:
                     yield from (pair for pair in self._pairs_of(array, other) if not holds(pair.apart, value_of))
 
     def _pairs_of(self, array: ir.Array, other: ir.Array) -> list[_Pair]:
-        """Those that are not always apart, if the two arrays have one layout."""
+        """The pairs of accesses to two arrays that could conflict, if the arrays have one layout."""
         if (array, other) not in self._pairs:
             pairs = (_Pair(a, b, self._prover.apart(a, b)) for a, b, _ in self._relevant(array, other))
             self._pairs[array, other] = [pair for pair in pairs if pair.apart is not True]
         return self._pairs[array, other]
 
     def _relevant(self, array: ir.Array, other: ir.Array) -> Iterator[_Pair]:
-        """The pairs whose meeting would need atomics, or could be certain."""
+        """The pairs of accesses whose conflict would need atomics, or could be a certain race."""
         certain = set(filter(self._is_certain, {*self._uses[array], *self._uses[other]}))
         for first in (use for use in self._uses[array] if use.writes):
             for second in self._uses[other]:
@@ -201,7 +201,7 @@ class Sharing:
                     yield _Pair(first, second, False)
 
     def _is_certain(self, access: Access) -> bool:
-        """Whether the launch's numbers say where and when it happens."""
+        """Whether the launch's numbers alone decide an access's indexes and whether it happens."""
         return all(self._trace.is_known(access, term) for term in self._trace.deciding(access))
 
     def _sweeps_segment(self, access: Access) -> bool:
@@ -272,7 +272,7 @@ def _in_scratch(array: ir.Array) -> Placement:
 
 
 def _period_of_operands(term: Term, period: int) -> int:
-    """Given that only the term's remainder by `period` matters. 0 stands for the whole value."""
+    """The period modulo which a term's operands matter, if the term matters modulo `period`. 0 means in full."""
     if term.dtype != INT.dtype:
         return 0
     if term.op in ("remainder", "bitwise_and") and term.args[1].op == "const" and (bound := term.args[1].value) > 0:

@@ -32,7 +32,7 @@ class Term:
     - "opaque": depends on its arguments in some other way.
     """
 
-    __slots__ = ("args", "born", "controls", "depth", "dtype", "known", "number", "op", "sources", "value")
+    __slots__ = ("args", "controls", "depth", "dtype", "known", "latest_source", "number", "op", "sources", "value")
 
     def __init__(self, number: int, op: str, args: tuple[Term, ...], dtype: DType, value: Any) -> None:
         self.number, self.op, self.args, self.dtype, self.value = number, op, args, dtype, value
@@ -45,11 +45,11 @@ class Term:
             and not self.is_deep
             and all(arg.known for arg in args)
         )
-        # Two iterations that agree on all the sources agree on the term. `born` is the number of the latest.
+        # Two iterations that agree on all the sources agree on the term. `latest_source` is the number of the latest.
         self.sources: frozenset[Term] = frozenset().union(*[arg.sources for arg in args])
-        self.born: int = max([arg.born for arg in args], default=-1)
+        self.latest_source: int = max([arg.latest_source for arg in args], default=-1)
         if op in ("counter", "merge", "opaque"):
-            self.sources, self.born = frozenset([self]), number
+            self.sources, self.latest_source = frozenset([self]), number
         elif len(self.sources) > _MOST_SOURCES:
             self.sources = frozenset([self])
 

@@ -1,4 +1,4 @@
-"""Runs through a kernel once, with terms for values, and notes each access to memory that iterations can share."""
+"""Executes a kernel symbolically, and records each access to memory that iterations can share."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from .terms import Term, Terms, uncast
 class Loop(NamedTuple):
     counters: tuple[Term, ...]
     shared: bool  # among a team's threads
-    born: int  # terms that were born earlier do not change in it
+    first_term: int  # the number of the first term made in it. Earlier terms do not change in it.
 
 
 @dataclass(eq=False)
@@ -60,7 +60,7 @@ _CELL = "__at"  # between a local array's name and the indexes of an element
 
 class Trace:
     def __init__(self, kernel: ir.Kernel, from_zero: Sequence[bool]) -> None:
-        """`from_zero` says which of the policy's ranges always start at 0."""
+        """Traces the kernel. `from_zero` says which of the policy's ranges always start at 0."""
         self.kernel, self.terms = kernel, Terms()
         self.accesses: list[Access] = []
         self.definitions: dict[Term, list[Definition]] = {}
@@ -96,11 +96,11 @@ class Trace:
             self.observed += [self._term(term, end) for fold in kernel.folds for term in fold.terms]
 
     def counters_of(self, access: Access) -> list[Term]:
-        """From the outermost in."""
+        """The counters of the loops around an access, outermost first."""
         return [*self.counters, *(counter for loop in access.loops for counter in loop.counters)]
 
     def deciding(self, access: Access) -> list[Term]:
-        """The terms that say where and when an access happens."""
+        """The terms that decide an access's indexes and whether it happens."""
         return [*access.indexes, *access.guards, *self.counters_of(access)]
 
     def is_known(self, access: Access, term: Term) -> bool:
@@ -122,7 +122,7 @@ class Trace:
         self.definitions.setdefault(term, []).append(Definition(self._position, target, value))
 
     def _body(self, body: ir.Body, path: _Path | None) -> _Path | None:
-        """None stands for a place where control cannot arrive."""
+        """Traces a body, and returns the state at its end, or None if control cannot reach that."""
         for statement in body:
             if path is None:
                 self._skip((statement,))
@@ -209,7 +209,7 @@ class Trace:
 
     def _loop(self, loop: ir.For | ir.Forever, path: _Path) -> _Path | None:
         terms, values, outer = self.terms, path.values, self._loops
-        born = len(terms.numbered)
+        first_term = len(terms.numbered)
         counters, counted = self._counters(loop, path) if isinstance(loop, ir.For) else ((), {})
         written = {access.array for access in ir.walk(loop.body) if isinstance(access, ir.Store | ir.Atomic)}
         changed = {variable.name: variable.type.dtype for variable in ir.assigned(loop.body)}
@@ -223,7 +223,7 @@ class Trace:
         # Which passes happen in a loop that can be left early is not followed.
         is_cut_short = isinstance(loop, ir.Forever) or _is_left_early(loop.body)
         guards = (*path.guards, terms.fresh("opaque", (), BOOL.dtype)) if is_cut_short else path.guards
-        self._loops = (*outer, Loop(counters, isinstance(loop, ir.For) and loop.shared, born))
+        self._loops = (*outer, Loop(counters, isinstance(loop, ir.For) and loop.shared, first_term))
         end = self._body(loop.body, _Path(values | counted, guards))
         self._loops = outer
         for name, merge in merges.items():

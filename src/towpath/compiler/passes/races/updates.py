@@ -51,7 +51,7 @@ class Update:
 
     @property
     def kind(self) -> str | None:
-        """None if it stores the old value again."""
+        """The update's operation, or None if it only stores the old value again."""
         return kind_of(self.steps[0].op, self.store.array) if self.steps else None
 
     @property
@@ -76,7 +76,7 @@ def kind_of(op: str, array: ir.Array) -> str:
 
 
 def find_updates(trace: Trace) -> dict[Access, Update]:
-    """By their stores."""
+    """Finds the trace's commutative updates, keyed by their stores."""
     loads: dict[object, list[Access]] = {}
     writes: list[Access] = []
     updates = {}
@@ -194,7 +194,7 @@ def _comparison(test: Term, new: Term, old: Term, when: bool = True) -> Step | N
 
 
 def observed_terms(trace: Trace, updates: dict[Access, Update]) -> set[Term]:
-    """Those that have an effect other than as the old value of an update."""
+    """The terms whose values are used for anything but the old value of an update."""
     roots = list(trace.observed)
     for access in trace.accesses:
         roots += access.indexes

@@ -44,7 +44,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 
 class Points:
-    """Values of counters, as columns, and the known terms at each."""
+    """Sample iterations: a column of values for each counter. Indexing by a term evaluates it at all of them."""
 
     def __init__(self, given: Mapping[str, Any], counters: Mapping[Term, Numbers], count: int = 1) -> None:
         self.given, self.counters, self.count = given, counters, count
@@ -148,7 +148,7 @@ class Search:
         return points[count.args[1]] if count.op == "subtract" else 0, 1
 
     def _happening(self, access: Access, points: Points) -> Points:
-        """Those of the points at which the access happens, within its array."""
+        """Keeps the points at which the access happens and is within its array's bounds."""
         happens = np.ones(points.count, bool)
         for counter, values in points.counters.items():
             happens &= (values >= 0) & (values < points[counter.args[0]])
@@ -200,7 +200,7 @@ class Search:
         alike: Sequence[Term],
         different: Sequence[Term],
     ) -> tuple[Points, Points]:
-        """Pairs of points, row by row."""
+        """The pairs of different iterations, row by row, in which the two accesses have one address."""
         wider = max((self._placements[access.array] for access in (first, second)), key=lambda place: place.itemsize)
         places, keys = [], []
         for access, points in ((first, ours), (second, theirs)):
@@ -219,7 +219,7 @@ class Search:
         return ours.taken(own[meet]), theirs.taken(other[meet])
 
     def _matters(self, first: Access, ours: Points, second: Access, theirs: Points) -> Numbers:
-        """Whether the order of the two makes a difference, for all that the indexes show."""
+        """Whether the order of the two accesses changes the result, as far as their indexes show."""
         if not isinstance(first.statement, ir.Store):
             return ours.column(True)
         if not second.writes:

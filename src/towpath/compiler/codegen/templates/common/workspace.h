@@ -17,7 +17,7 @@ typedef struct {
     tp_mailbox *mailbox;
     u64 replay_number, last_fault;
     u32 finished_blocks, padding;
-    u64 tickets, readings[TP_WINDOWS], spare[3], windows[TP_WINDOWS][TP_WINDOW_WORDS];  /* gpu_scan.cu's. Zero between launches. */
+    u64 tickets, readings[TP_WINDOWS], spare[3], windows[TP_WINDOWS][TP_WINDOW_WORDS];  /* gpu/scan.cu's. Zero between launches. */
     u64 partial_totals[1];
 } tp_workspace;
 

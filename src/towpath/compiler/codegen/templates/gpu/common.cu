@@ -105,7 +105,7 @@ TP_FUNCTION folded scan_warp(constants given, folded own) {
 /* Replaces each stretch's total with that of all before it. The last thread gets the total of all. */
 TP_FUNCTION folded scan_totals(constants given, words *totals, int count) {
     __shared__ folded of_warps[WARPS];
-    const int each = (count + THREADS - 1) / THREADS, from = threadIdx.x * each, to = min(from + each, count);
+    const int share = (count + THREADS - 1) / THREADS, from = threadIdx.x * share, to = min(from + share, count);
     folded own = identity(), before = identity();
     for (int at = from; at < to; ++at) own = combine(given, own, from_memory(totals + at));
     own = scan_warp(given, own);
