@@ -72,6 +72,11 @@ def number(kind, value):
     return typed.item() if kind in WEAK else typed
 
 
+def is_unsigned(text, a):
+    """Whether the expression makes a Python int of a uint64, which only a uint64 can store."""
+    return isinstance(a, np.uint64) and text in ("int(a)", "round(a)")
+
+
 def in_python(code, a, b):
     """None where Python raises, or gives an int that a kernel has no room for."""
     huge = type(a) is type(b) is int and abs(b) > 64 and any(op in code.co_filename for op in ("**", "pow", "<<"))
@@ -79,7 +84,8 @@ def in_python(code, a, b):
         result = None if huge else eval(code, NAMES, {"a": a, "b": b})
     except (ArithmeticError, AttributeError, TypeError, ValueError):
         return None
-    return None if type(result) is int and not -(2**63) <= result < 2**63 else result
+    end = 2**64 if is_unsigned(code.co_filename, a) else 2**63
+    return None if type(result) is int and not -(2**63) <= result < end else result
 
 
 def faults(code, a, b):
@@ -116,13 +122,15 @@ def check_table(load, monkeypatch, texts, left, right, ulps=0, keep=lambda value
         samples = available(texts, left, right)
     values = (filter(keep, special_values(WEAK.get(kind, kind))) for kind in (left, right))
     pairs = [(number(left, a), number(right, b)) for a, b in itertools.product(*values)]
-    dtypes = sorted({np.asarray(sample).dtype.name for sample in samples.values()})
+    stored_as = {text: np.asarray(sample).dtype.name for text, sample in samples.items()}
+    stored_as |= {text: "uint64" for text in samples if is_unsigned(text, number(left, 1))}
+    dtypes = sorted(set(stored_as.values()))
     reads = [f"{kind[5:] if kind in WEAK else ''}({name}[i])" for kind, name in ((left, "x"), (right, "y"))]
     outputs = ", ".join(f"out_{dtype}" for dtype in dtypes)
     lines = ["import cmath, math, numpy as np", f"def table(i, x, y, runs, {outputs}):"]
     lines.append(f"    a, b = {', '.join(reads)}")
-    for at, (text, sample) in enumerate(samples.items()):
-        lines.append(f"    if runs[{at}, i]: out_{np.asarray(sample).dtype}[{at}, i] = {text}")
+    for at, text in enumerate(samples):
+        lines.append(f"    if runs[{at}, i]: out_{stored_as[text]}[{at}, i] = {text}")
     table = load("\n".join(lines)).table
     with np.errstate(all="ignore"):
         codes = [compile(text, text, "eval") for text in samples]
@@ -146,7 +154,7 @@ def check_table(load, monkeypatch, texts, left, right, ulps=0, keep=lambda value
     wrong = []
     with np.errstate(all="ignore"):
         for at, (text, sample) in enumerate(samples.items()):
-            code, dtype = compile(text, text, "eval"), np.asarray(sample).dtype.name
+            code, dtype = compile(text, text, "eval"), stored_as[text]
             for (a, b), found, second in zip(pairs, compiled[dtype][at], interpreted[dtype][at], strict=True):
                 expected = in_python(code, a, b)
                 # Python's ** changes type with its operands' values, where a kernel gives NumPy's result.
@@ -230,7 +238,8 @@ def test_results_have_the_types_that_numpy_gives(load):
         args = number(left, 1), number(right, 1)
         result = lower(module.terms, args, [True], None, True, lambda value: None).result
         for (text, sample), found in zip(samples.items(), result.items, strict=True):
-            if (found.dtype, found.weak) != (np.asarray(sample).dtype, type(sample) in (bool, int, float, complex)):
+            dtype = np.dtype(np.uint64) if is_unsigned(text, args[0]) else np.asarray(sample).dtype
+            if (found.dtype, found.weak) != (dtype, type(sample) in (bool, int, float, complex)):
                 wrong.append(f"{text} of {left}, {right}: {found}, not {type(sample).__name__}")
     assert not wrong, "\n".join(wrong)
 

@@ -77,6 +77,15 @@ def test_a_masked_term_is_reduced_as_a_uint64(either_way):
     assert tp.parallel_reduce(40, term, op="max").item() == max(map(term, range(40)))
 
 
+def test_a_term_that_may_be_negative_is_an_int64_and_must_fit(either_way):
+    def step(i, shift):
+        return (splitmix(i) >> shift) * 2 - 1
+
+    assert tp.parallel_reduce(41, step, 63).item() == sum(step(i, 63) for i in range(41))
+    with pytest.raises(OverflowError):
+        tp.parallel_reduce(41, step, 1, op="max").item()
+
+
 @pytest.mark.parametrize("line", ["x[0] = z", "x[0] = x[0] + z", "x[0] = np.int64(z)", "x[0] = np.minimum(z, 5)"])
 def test_a_masked_int_that_does_not_fit_raises_as_in_python(either_way, load, line):
     kernel = load(f"import numpy as np\ndef kernel(i, x):\n    z = (i - 1) % 2**64\n    {line}").kernel
@@ -87,7 +96,7 @@ def test_a_masked_int_that_does_not_fit_raises_as_in_python(either_way, load, li
         x.tolist()
 
 
-@pytest.mark.parametrize("term", ["x[i] & (2**64 - 1)", "np.where(i, z, 0)", "np.array([z])[0]", "z - i"])
+@pytest.mark.parametrize("term", ["x[i] & (2**64 - 1)", "np.where(i, z, 0)", "np.array([z])[0]"])
 def test_what_has_no_one_dtype_is_refused(cpu, load, term):
     kernel = load(f"import numpy as np\ndef kernel(i, x):\n    z = i % 2**64\n    return {term}").kernel
     with pytest.raises(tp.CompileError, match=r"np\.uint64"):

@@ -131,7 +131,7 @@ class Folds:
             if wider == types:
                 break
             types = wider
-        converted = [mixed.converted(builder, new, old.type) for new, old in zip(results, left, strict=True)]
+        converted = [mixed.as_term(builder, new, old.type) for new, old in zip(results, left, strict=True)]
         builder.assign(left, tuple(converted))
         for start, held in zip(identity, types, strict=True):
             if held.is_integer and convert(start.value.real, held.dtype).item() != start.value:
@@ -185,7 +185,7 @@ class Folds:
     ) -> ir.Fold:
         held = tuple(self._builder.temporary(field.type) for field in sides[0])
         for place, term in zip(held, terms, strict=True):
-            self._builder.assign(place, mixed.converted(self._builder, term, place.type))
+            self._builder.assign(place, mixed.as_term(self._builder, term, place.type))
         outs = []
         for number, result in enumerate(results, at):
             dtype = result.type.dtype

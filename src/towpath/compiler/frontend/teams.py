@@ -152,7 +152,7 @@ class TeamCalls:
         total, other = self._builder.temporary(held), self._builder.temporary(held)
         combined = arithmetic.call(UFUNCS[op], total, other)
         assert isinstance(combined, ir.Apply)
-        self._builder.emit(ir.Assign(other, mixed.converted(self._builder, term, held)))
+        self._builder.emit(ir.Assign(other, mixed.as_term(self._builder, term, held)))
         return _Total(result, total, other, combined, arithmetic.cast(identity_of(op, held), held))
 
     def _fold(self, op: str, node: ast.Call) -> Value:

@@ -9,14 +9,15 @@ import numpy as np
 
 from towpath.compiler.frontend.reducers import UFUNCS
 from towpath.compiler.ir import nodes as ir
-from towpath.compiler.ir.types import convert
+
+from .numbers import as_term
 
 
 def running_totals(fold: ir.Fold, terms: Sequence[tuple[Any, ...]], custom: Any) -> list[tuple[Any, ...]]:
     """The fold's results before any term, and after each. `custom` is the function of a `Reducer`."""
 
     def typed(values: Sequence[Any]) -> tuple[Any, ...]:
-        return tuple(convert(value, field.type.dtype) for value, field in zip(values, fold.left, strict=False))
+        return tuple(as_term(value, field.type.dtype) for value, field in zip(values, fold.left, strict=False))
 
     total = typed([start.value for start in fold.identity if isinstance(start, ir.Const)])
     if fold.op in ("argmin", "argmax"):

@@ -72,6 +72,12 @@ def converted(values: Any, dtype: Any) -> Any:
     return convert(values, np.dtype(dtype))
 
 
+def as_term(value: Any, dtype: Any) -> Any:
+    """Converts a term of a reduction. An unsigned int that would turn negative in an int64 raises."""
+    is_unsigned = isinstance(value, int) and is_unsigned_literal(value)
+    return np.int64(int(value)) if is_unsigned and dtype == np.int64 else converted(value, dtype)
+
+
 def _storable(values: Any, dtype: Any) -> Any:
     """Prepares values for storing in an array: converts those that wrap, and leaves NumPy to check the rest."""
     if isinstance(values := read_scalars(values), tuple | list):

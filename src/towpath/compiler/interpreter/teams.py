@@ -14,7 +14,7 @@ from towpath.compiler.frontend.reducers import UFUNCS, identity_of
 from towpath.compiler.ir.types import Scalar, convert, running_dtype
 from towpath.compiler.ir.values import LocalKind
 
-from .numbers import as_type, converted
+from .numbers import as_term, as_type, converted
 
 
 class InterpretedTeam:
@@ -44,7 +44,7 @@ class InterpretedTeam:
     def scan(self, terms: Iterable[Any], result: Scalar, op: str = "sum", exclusive: bool = False) -> Iterator[Any]:
         total = _start(op, result)
         for term in terms:
-            earlier, total = total, UFUNCS[op](total, convert(term, total.dtype))
+            earlier, total = total, UFUNCS[op](total, as_term(term, total.dtype))
             yield self._item, as_type(earlier if exclusive else total, result)
 
     def sum(self, terms: Iterable[Any], result: Scalar | LocalKind) -> Any:
@@ -63,5 +63,5 @@ def _start(op: str, result: Scalar) -> Any:
 
 def _fold(op: str, terms: Iterable[Any], result: Scalar | LocalKind) -> Any:
     start = _start(op, result) if isinstance(result, Scalar) else np.full(result.shape, _start(op, result.type))
-    total = functools.reduce(UFUNCS[op], (converted(term, start.dtype) for term in terms), start)
+    total = functools.reduce(UFUNCS[op], (as_term(term, start.dtype) for term in terms), start)
     return as_type(total, result) if isinstance(result, Scalar) else converted(total, result.type.dtype)

@@ -19,6 +19,7 @@ import numpy as np
 from . import arithmetic
 from . import nodes as ir
 from .builder import Builder, Joined
+from .checks import of_python_number
 from .types import BOOL, FLOAT, INT, UINT, UINT64, Scalar, promote
 from .values import (
     Local,
@@ -31,6 +32,7 @@ from .values import (
     Value,
     describe,
     is_huge,
+    is_unsigned,
     join,
     kind_of,
     members_of,
@@ -213,6 +215,17 @@ def converted(builder: Builder, value: Value, to: Scalar) -> ir.Expr:
     return builder.number(by_type(builder, lambda number: arithmetic.cast(builder.number(number), to), value))
 
 
+def as_term(builder: Builder, value: Value, to: Scalar) -> ir.Expr:
+    """Converts a term of a reduction. An unsigned int that would turn negative in an int64 faults."""
+
+    def checked(number: ir.Expr) -> ir.Expr:
+        if to.dtype == INT.dtype and is_unsigned(kind_of(number)):
+            of_python_number(builder, arithmetic.cast(number, UINT), to.dtype)
+        return arithmetic.cast(number, to)
+
+    return builder.number(by_type(builder, checked, builder.any_number(value)))
+
+
 def truth(builder: Builder, value: Value) -> ir.Expr:
     return converted(builder, value, BOOL)
 
@@ -238,15 +251,11 @@ def whole_number(builder: Builder, value: Value, purpose: str) -> ir.Expr:
 
 def common_type(value: Value, ints_fit: Callable[[Scalar], bool] = lambda _: False) -> Scalar:
     """One type for a term of a sum. It is narrower than a Python int only if `ints_fit` says that those fit it."""
-    types = [type_of_member(member) for member in members_of(kind_of(value))]
+    types = [UINT if is_unsigned(member) else type_of_member(member) for member in members_of(kind_of(value))]
     common = functools.reduce(promote, types)
-    if UINT in types and (common.kind == "i" or (common.kind == "u" and INT in types and not ints_fit(common))):
-        raise Unsupported(
-            "this term may be negative on one path and 2**63 or more on another, and no dtype holds both.\n"
-            "Convert it with np.uint64() or np.int64()."
-        )
-    if UINT in types and common.kind == "u":
-        return UINT
+    if UINT in types and common.is_integer:
+        may_be_negative = common.kind == "i" or (INT in types and UINT64 not in types and not ints_fit(UINT))
+        return INT if may_be_negative else UINT
     too_narrow = INT in types and common.is_integer and common.dtype.itemsize < 8 and not ints_fit(common)
     return Scalar(INT.dtype) if too_narrow else common
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias, TypeGuard
 
 from . import nodes as ir
-from .types import C_NAMES, INT, UINT, ArrayType, DType, Scalar, fits
+from .types import C_NAMES, INT, UINT, ArrayType, DType, Scalar, fits, is_unsigned_literal
 
 
 class Unsupported(Exception):
@@ -199,6 +199,11 @@ def kind_of(value: Value) -> Kind:
 
 def is_huge(value: object) -> TypeGuard[ir.Const]:
     return isinstance(value, ir.Const) and value.type == INT and not fits(value.value, INT.dtype)
+
+
+def is_unsigned(kind: Kind) -> bool:
+    """Whether this is the kind of a Python int that needs a uint64."""
+    return kind == UINT or (is_huge(kind) and is_unsigned_literal(kind.value))
 
 
 def members_of(kind: Kind) -> tuple[Member, ...]:
