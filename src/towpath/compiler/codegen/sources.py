@@ -232,7 +232,8 @@ class _Parts:
         """Prints the tables and helper functions that the code printed so far needs. Call it last."""
         tables = [self._printer.table(array) for array in ir.arrays_in(self._kernel.body, "table")]
         updates = list(atomic_updates.functions(self._kernel, self._summed_locally, self._printer.expression))
-        for argument in (*self._kernel.scalars, *self._kernel.arrays):
+        inputs: list[ir.Var | ir.Array] = [*self._kernel.scalars, *self._kernel.arrays]
+        for argument in inputs:
             self._printer.type(Scalar(argument.type.dtype))
         used = [Scalar(dtype) for dtype in C_NAMES if Scalar(dtype) in self._printer.types]
         headers = ["common/numbers.h", *(["common/complex.h"] if any(scalar.kind == "c" for scalar in used) else [])]

@@ -145,7 +145,7 @@ def operator(ufunc: np.ufunc | None) -> Callable[..., Any]:
     return element_wise(operate)
 
 
-def _is_unsigned(ufunc: np.ufunc, args: tuple[int, ...]) -> bool:
+def _is_unsigned(ufunc: np.ufunc, args: tuple[Any, ...]) -> bool:
     has_literal = any(map(is_unsigned_literal, args)) and ufunc not in OVERFLOWING
     return has_literal or Unsigned in map(type, args) or (ufunc is np.remainder and args[1] == 2**64)
 
