@@ -34,17 +34,17 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         return
     seeds = range(metafunc.config.getoption("towpath_seeds"))
     runs = [
-        (each, seed)
-        for each in _devices(metafunc.config)
-        for seed in (seeds if target_of(each).is_simulated else [None])
+        (device, seed)
+        for device in _devices(metafunc.config)
+        for seed in (seeds if target_of(device).is_simulated else [None])
     ]
-    labels = [str(each) if seed is None else f"{each}-seed{seed}" for each, seed in runs]
+    labels = [str(device) if seed is None else f"{device}-seed{seed}" for device, seed in runs]
     metafunc.parametrize("towpath_device", runs, ids=labels, indirect=True)
 
 
 def _devices(config: pytest.Config) -> list[Device]:
     if chosen := config.getoption("towpath_devices"):
-        return [tp.device(each) for each in chosen.split(",")]
+        return [tp.device(name) for name in chosen.split(",")]
     return [tp.device("cpu"), tp.device("sim"), *gpus()]
 
 

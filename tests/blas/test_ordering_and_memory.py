@@ -65,7 +65,7 @@ def test_a_slow_input_is_waited_for_and_nothing_else(gpu, place, log):
     right, host_waits, unrelated = product_of_a_slow_input(place)
     assert (right, host_waits) == (True, 0)
     assert gpu.kind == "sim" or not unrelated.done()
-    assert not [each for each in log if f"waits for {unrelated._lane.name} " in each and "tp.wait" not in each]
+    assert not [entry for entry in log if f"waits for {unrelated._lane.name} " in entry and "tp.wait" not in entry]
 
 
 def test_without_the_runtimes_waits_the_product_races(monkeypatch):
@@ -99,9 +99,9 @@ def test_overlapping_byte_ranges_of_tiles_hold_up_no_upload_or_product(log, tran
     a, b, out = pinned(A[:, :depth]), pinned(B[:depth]), pinned(A)
     with counted() as count:
         blas.gemm(a, b, out.T if transposed else out, 1, beta, [f"sim:{at}" for at in range(devices)], 63 * TILE)
-    assert count.queue_waits == sum(" waits for " in each for each in log) > 0
+    assert count.queue_waits == sum(" waits for " in entry for entry in log) > 0
     # Queue 0 computes, 1 uploads and 2 downloads. These are the waits that are not for a tile's buffer on a device.
-    waits = [re.sub(r"sim:\d | #.*", "", each) for each in log if " waits for " in each and " on cpu," in each]
+    waits = [re.sub(r"sim:\d | #.*", "", entry) for entry in log if " waits for " in entry and " on cpu," in entry]
     # The caller follows the other devices at the end, and each of the four lines of out leaves after it has arrived.
     assert sorted(waits) == ["queue 0 waits for queue 2"] * (devices - 1) + ["queue 2 waits for queue 1"] * 4 * beta
 
@@ -117,7 +117,7 @@ def test_tiles_are_uploaded_once_if_they_fit_and_out_not_at_all(log, driver):
     ]:
         log.clear()
         call()
-        assert sum("(upload)" in each for each in log) == uploads
+        assert sum("(upload)" in entry for entry in log) == uploads
 
 
 def test_operands_on_the_device_take_one_call_outside_the_lock(gpu, monkeypatch):
@@ -188,7 +188,7 @@ def test_tiles_fit_the_memory_that_is_left(driver):
     np.testing.assert_allclose(blas.gemm(a, a), a @ a)
 
 
-def test_operands_on_the_device_are_turned_in_tiles_if_there_is_no_room_for_a_whole_one(gpu):
+def test_operands_on_the_device_are_transposed_in_tiles_if_there_is_no_room_for_a_whole_one(gpu):
     a, b, out = tp.asarray(A), tp.asarray(B.T.copy()).T, tp.asarray(B)
     tp.set_memory_limit(3 * A.nbytes + 5 * TILE)
     blas.symm(a, b, out, beta=2)
@@ -201,7 +201,7 @@ def test_strided_operands_of_another_device_keep_within_the_limit():
     a, out, devices = tp.asarray(A[:50]), tp.zeros((50, N)), ["sim:0", "sim:1", "sim:2"]
     for _ in range(2):
         blas.gemm(a[::-1], B, out[::-1], devices=devices, memory_limit=6 * TILE)
-    assert all(0 < tp.memory_usage(each).cached <= 6 * TILE for each in devices)
+    assert all(0 < tp.memory_usage(device).cached <= 6 * TILE for device in devices)
     np.testing.assert_allclose(tp.to_numpy(out), A[:50] @ B)
 
 
@@ -297,7 +297,7 @@ def test_the_unused_triangle_stays_at_home_and_others_may_write_it(gpu, monkeypa
     monkeypatch.setattr(Staging, "_new_buffer", cleared_buffer)
     monkeypatch.setattr(_arithmetic, "take_step", after_the_upload)
     blas.syrk(a, out, beta=2, lower=lower, devices=gpu)
-    assert [mark in each for each in tiles] == [False]
+    assert [mark in tile for tile in tiles] == [False]
     np.testing.assert_allclose(np.asarray(out), np.where(used, a @ a.T + 2 * start, -1))
 
 

@@ -26,7 +26,7 @@ OPTIONS = {
 
 
 def all_options(name):
-    return [dict(zip(OPTIONS[name], each, strict=True)) for each in itertools.product(*OPTIONS[name].values())]
+    return [dict(zip(OPTIONS[name], choice, strict=True)) for choice in itertools.product(*OPTIONS[name].values())]
 
 
 class Case:
@@ -115,7 +115,7 @@ def check_at_random(name, dtypes, places, seed, devices=lambda choose: None, rep
         shape = choose(SHAPES if name == "gemm" else SHAPES[:-1])
         case = Case(name, dtype, shape, options, beta=choose([0.0, -0.5]), seed=at)
         homes = [(choose(places), choose("CF")) for _ in range(3)]
-        *inputs, out = (placed(each, *home) for each, home in zip([*case.inputs, case.out], homes, strict=False))
+        *inputs, out = (placed(operand, *home) for operand, home in zip([*case.inputs, case.out], homes, strict=False))
         if case.is_triangular and choose([False, True]):
             out = inputs[1]
         tiles = choose([5, 8, 14, 24, 63, None])
@@ -156,7 +156,7 @@ def test_with_nothing_to_add_only_beta_acts(device, name):
     for (shape, alpha), beta in itertools.product(shapes, [0] if name.startswith("tr") else [0, 0.5]):
         case, place = Case(name, np.complex128, shape, all_options(name)[-1], alpha, beta), next(places)
         out = placed(case.out, place)
-        case.run([placed(each * np.nan, place) for each in case.inputs], out, memory_limit=30_000)
+        case.run([placed(operand * np.nan, place) for operand in case.inputs], out, memory_limit=30_000)
         expected = np.where(case.written, case.beta * np.nan_to_num(case.out), case.out)
         if name.startswith("her"):
             np.fill_diagonal(expected.imag, 0)
@@ -178,7 +178,7 @@ def test_a_new_result_lives_where_the_operands_do(device, name):
     case = Case(name, np.float64, (20, 35, 18), all_options(name)[0])
     expected = np.where(case.written, case.expected(), 0)
     for place in ("numpy", "pinned", device):
-        result = case.run([placed(each, place) for each in case.inputs], None)
+        result = case.run([placed(operand, place) for operand in case.inputs], None)
         case.check(result, expected)
         if place == "numpy":
             assert type(result) is np.ndarray
@@ -241,7 +241,7 @@ def test_the_copy_in_c_takes_what_suits_it_and_touches_nothing_else(monkeypatch)
         values, whole = np.random.default_rng(0).random(shape[::-1], "f").T, np.zeros(np.add(shape, 2), "f", "F")
         assert host_copy.copy(whole[1:-1, 1:-1], values[:, ::-1], None)
         np.testing.assert_array_equal(whole, np.pad(values[:, ::-1], 1))
-    assert not any(host_copy.copy(whole, each, None) for each in (whole[::-1], whole.astype(">f4")))
+    assert not any(host_copy.copy(whole, matrix, None) for matrix in (whole[::-1], whole.astype(">f4")))
     monkeypatch.setenv("CC", "absent")
     monkeypatch.setattr(host_copy, "_load", host_copy._load.__wrapped__)
     with pytest.warns(RuntimeWarning, match="C compiler"):
@@ -261,9 +261,9 @@ def test_many_solves_take_turns_on_four_queues_within_the_limit(monkeypatch, gpu
     monkeypatch.setattr(_arithmetic, "call_blas", note_lane)
     for side, order in itertools.product(["left", "right"], "CF"):
         case = Case("trsm", np.complex128, (37, 50, 0), {"side": side, "lower": order == "C", "trans": "C"})
-        a, b = (placed(each, place, order) for each in case.inputs)
+        a, b = (placed(operand, place, order) for operand in case.inputs)
         case.check(case.run([a, b], b, memory_limit=limit), case.expected(), f"{side} {order}")
         assert tp.memory_usage().cached <= limit
     assert len(lanes) == 4
-    a, b = (placed(each, place) for each in case.inputs)
+    a, b = (placed(operand, place) for operand in case.inputs)
     case.check(case.run([a, b], b, memory_limit=5 * 256 * 16), case.expected(), "with no room for more queues")

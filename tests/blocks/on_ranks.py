@@ -56,7 +56,7 @@ def check_a_failure_on_one_rank_is_raised_on_all(comm):
     def without_memory(self, stage):
         raise MemoryError("no room")
 
-    for method in "take", "make_room":
+    for method in "take", "allocate":
         with pytest.MonkeyPatch.context() as patch, pytest.raises(MemoryError, match="no room"):
             if comm.rank == 1:
                 patch.setattr(summa._Operand, method, without_memory)

@@ -21,7 +21,7 @@ def check_against_diagonalisation(dtype):
     f, s = np.diag(np.arange(sum(n)) % 3.0) + next(noise), np.eye(sum(n)) + next(noise)
     occupied, steps = -(-sum(n) // 3), []
     states = scipy.linalg.eigh(f, s)[1][:, :occupied]
-    F, S = (BlockMatrix.from_dense(each, n) for each in (f, s))
+    F, S = (BlockMatrix.from_dense(matrix, n) for matrix in (f, s))
     P = density_matrix(F, S, occupied, 1e-10, progress=lambda *step: steps.append(step))
     np.testing.assert_allclose(tp.to_numpy(P.to_dense()), states @ states.conj().T, rtol=0, atol=1e-8)
     assert steps[0][:2] == ("inverse root", 1) and steps[-1][0] == "purification" and steps[-1][2] < 1e-8
@@ -73,7 +73,7 @@ def made_to_order(gap=1, condition=10, shift=0):
     """F, S and the exact P for 30 states. Elements fall away from the diagonal, so the filter has work to do."""
     rng, n = np.random.default_rng(0), 4 * sum(cases.SIZES)
     noise = rng.standard_normal((2, n, n)) * scipy.linalg.toeplitz(np.exp(-np.arange(n))) / 2
-    states, basis = (scipy.linalg.expm(each - each.T) for each in noise)
+    states, basis = (scipy.linalg.expm(matrix - matrix.T) for matrix in noise)
     root = (basis * rng.permutation(np.geomspace(condition**-0.5, 1, n))) @ basis.T
     levels = rng.permutation([*np.linspace(-1, 0, 30), *np.linspace(gap, gap + 1, n - 30)])
     occupied = np.linalg.solve(root, states[:, levels <= 0])
@@ -81,7 +81,7 @@ def made_to_order(gap=1, condition=10, shift=0):
 
 
 def solved(f, s, eps):
-    F, S = (BlockMatrix.from_dense(each, 4 * cases.SIZES) for each in (f, s))
+    F, S = (BlockMatrix.from_dense(matrix, 4 * cases.SIZES) for matrix in (f, s))
     return tp.to_numpy(density_matrix(F, S, 30, eps).to_dense())
 
 

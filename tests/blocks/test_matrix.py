@@ -57,7 +57,7 @@ def test_small_and_repeated_entries(cpu):
     entries = scipy.sparse.coo_array(([1, 2, 0], ([0, 0, 2], [1, 1, 2])), shape=(3, 3))
     A = BlockMatrix.from_scipy(entries, [2, 1])
     assert (A.dtype, A.block_count, A[0, 0].tolist()) == (np.float64, 1, [[0, 3], [0, 0]])
-    assert [BlockMatrix.from_dense(np.diag([3, 4, 1]), [2, 1], eps=each).block_count for each in (1, 5, 6)] == [2, 1, 0]
+    assert [BlockMatrix.from_dense(np.diag([3, 4, 1]), [2, 1], eps=size).block_count for size in (1, 5, 6)] == [2, 1, 0]
 
 
 def test_picture(cpu):

@@ -84,7 +84,7 @@ def test_mixed_dtypes_promote(device):
 
 @pytest.mark.parametrize("shape", [(0, 0, 0), (2, 0, 3), (0, 2, 3), (2, 3, 0), (2, 3, 2)])
 def test_nothing_to_multiply(device, shape):
-    m, k, n = ([2] * each for each in shape)
+    m, k, n = ([2] * extent for extent in shape)
     C = multiply(BlockMatrix(m, k), BlockMatrix(k, n), filter_eps=1)
     assert (C.shape, C.block_count, C.norm(), C.to_scipy().nnz) == ((sum(m), sum(n)), 0, 0, 0)
     assert not tp.to_numpy(C.to_dense()).any()
@@ -92,7 +92,7 @@ def test_nothing_to_multiply(device, shape):
 
 def test_the_filter_judges_huge_and_tiny_blocks_rightly(device):
     n = cases.SIZES
-    A, B = (BlockMatrix.from_dense(np.eye(sum(n)) * each, n) for each in (1e200, 1e-200))
+    A, B = (BlockMatrix.from_dense(np.eye(sum(n)) * scale, n) for scale in (1e200, 1e-200))
     assert (A.norm(), B.norm()) == pytest.approx(np.sqrt(sum(n)) * np.array([1e200, 1e-200]), rel=1e-12, abs=0)
     assert_same(multiply(A, B, filter_eps=0.5), np.eye(sum(n)))
 
@@ -133,7 +133,7 @@ def test_threads_lose_none_of_their_changes(fast_device):
 def test_one_rank_s_columns_spread_over_a_hash_table(ranks):
     """In one part of it, the time for a row would grow as the square of its length."""
     own = np.flatnonzero(share_of(np.arange(4000), ranks) == 1)
-    in_each_tenth = np.bincount([home_slot(each, 10) for each in own], minlength=10)
+    in_each_tenth = np.bincount([home_slot(index, 10) for index in own], minlength=10)
     assert in_each_tenth.max() < 1.3 * len(own) / 10
 
 

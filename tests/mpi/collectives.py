@@ -130,12 +130,12 @@ def check_iallreduce(comm):
         same(target, comm.size * (comm.size + 1) // 2)
     # Two at once, in place, and with one rank's array on the host.
     arrays = [(np.full if comm.rank == 1 else tp.full)(LARGE // 8, 1.0 + at + comm.rank) for at in range(2)]
-    first, second = (comm.Iallreduce(mpi.IN_PLACE, each) for each in arrays)
+    first, second = (comm.Iallreduce(mpi.IN_PLACE, array) for array in arrays)
     while not second.Test():
         pass
     first.Wait()
-    for at, each in enumerate(arrays):
-        same(each, comm.size * (comm.size + 1 + 2 * at) // 2)
+    for at, array in enumerate(arrays):
+        same(array, comm.size * (comm.size + 1 + 2 * at) // 2)
 
 
 def check_iallreduce_has_the_same_bits_on_a_device_and_the_host(comm):
@@ -163,14 +163,14 @@ def check_collectives_in_place_on_strided_arrays(comm):
 
 def check_derived_communicators_stay_wrapped(comm):
     grid = comm.Create_cart(MPI.Compute_dims(comm.size, 2), periods=[True, False])
-    for each in (comm.Dup(), comm.Split(comm.rank % 2), grid.Sub([True, False]), grid):
-        assert isinstance(each, mpi.Comm) and mpi.Comm(each.mpi4py_comm) == each != comm
-        before, after = each.Shift(0, 1) if each is grid else ring(each)[::-1]
+    for derived in (comm.Dup(), comm.Split(comm.rank % 2), grid.Sub([True, False]), grid):
+        assert isinstance(derived, mpi.Comm) and mpi.Comm(derived.mpi4py_comm) == derived != comm
+        before, after = derived.Shift(0, 1) if derived is grid else ring(derived)[::-1]
         sending, receiving = (
-            each.Isend(tp.asarray(values(each.Get_rank(), LARGE)), after),
-            each.Irecv(x := blank(LARGE)),
+            derived.Isend(tp.asarray(values(derived.Get_rank(), LARGE)), after),
+            derived.Irecv(x := blank(LARGE)),
         )
-        each.Free()
+        derived.Free()
         mpi.Request.Waitall([sending, receiving])
         same(x, values(before, LARGE))
     assert comm.Split(MPI.UNDEFINED) == MPI.COMM_NULL

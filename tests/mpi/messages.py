@@ -114,21 +114,21 @@ def messages_spoilt_in_a_reused_chunk(comm, guard):
     tp.trim()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(pool, "_MOST_BUSY_BLOCKS", 1)
-        patch.setattr(staging, "settled", guard)
+        patch.setattr(staging, "ready_for_mpi", guard)
         slow_fill(blank(8), 0)
         for step, target in enumerate(targets):
             if comm.rank == 0:
                 comm.Send(values(step, LARGE), 1)
             else:
                 comm.Recv(target, 0)
-    return comm.bcast(sum((np.asarray(each) != values(step, LARGE)).any() for step, each in enumerate(targets)), 1)
+    return comm.bcast(sum((np.asarray(target) != values(step, LARGE)).any() for step, target in enumerate(targets)), 1)
 
 
 def check_a_staged_chunk_lands_after_the_last_ones_upload(comm):
     if comm.size == 2:
-        assert not messages_spoilt_in_a_reused_chunk(comm, staging.settled)
+        assert not messages_spoilt_in_a_reused_chunk(comm, staging.ready_for_mpi)
         if tp.device().kind == "sim":
-            assert messages_spoilt_in_a_reused_chunk(comm, memory.exposed)
+            assert messages_spoilt_in_a_reused_chunk(comm, memory.as_mpi_buffer)
 
 
 def check_a_receive_writes_at_its_wait(comm):
@@ -149,7 +149,7 @@ def check_a_receive_writes_at_its_wait(comm):
 
 def check_messages_keep_their_order_and_their_freed_buffers(comm):
     after, before = ring(comm)
-    sizes = [LARGE, 1, 0, LARGE, 5000, 1, *[LARGE] * 4]  # more than the mailbox holds
+    sizes = [LARGE, 1, 0, LARGE, 5000, 1, *[LARGE] * 4]  # more than the outbox holds
     addresses = set()
     for at, size in enumerate(sizes):
         source = (np.array if at == 3 else tp.asarray)(values(at, size))
@@ -160,7 +160,7 @@ def check_messages_keep_their_order_and_their_freed_buffers(comm):
             tp.trim()
     assert len(addresses) < len(sizes)
     targets, statuses = [blank(LARGE) for _ in sizes], []
-    mpi.Request.Waitall([comm.Irecv(each, before) for each in targets][::-1], statuses)
+    mpi.Request.Waitall([comm.Irecv(target, before) for target in targets][::-1], statuses)
     for at, (size, target, status) in enumerate(zip(sizes, targets, statuses[::-1], strict=True)):
         same(target, np.pad(values(at, size), (0, LARGE - size), constant_values=-1))
         assert (status.tag, status.count) == (at % 3, 8 * size)
@@ -243,7 +243,7 @@ def check_requests_have_mpi4pys_methods(comm):
     assert mpi.Request.Testsome(requests) == []
     comm.Barrier()
     comm.Isend(tp.asarray(values(comm.rank, LARGE)), after, 1).Free()
-    assert mpi.Request.Waitsome(requests, statuses := []) == [1] and [each.tag for each in statuses] == [1]
+    assert mpi.Request.Waitsome(requests, statuses := []) == [1] and [status.tag for status in statuses] == [1]
     same(target, values(before, LARGE))
     comm.Barrier()
     comm.Send(None, mpi.PROC_NULL)
@@ -253,7 +253,7 @@ def check_requests_have_mpi4pys_methods(comm):
 
 
 def check_dropped_requests_leave_nothing_behind(comm):
-    """On a new communicator, where the first message offers the mailbox. Three more would fill that."""
+    """On a new communicator, where the first message offers the outbox. Three more would fill that."""
     comm, (after, before), target = comm.Dup(), ring(comm), blank(LARGE)
     freed = []
     for step in range(8):
@@ -299,7 +299,7 @@ def check_messages_longer_than_a_count(comm):
 
 def check_the_path_is_the_one_asked_for(comm):
     array = blank(LARGE)
-    for _ in range(3):  # The first offers the mailbox, and earlier checks may have filled it.
+    for _ in range(3):  # The first offers the outbox, and earlier checks may have filled it.
         tp.wait()
         comm.Barrier()
         with paths_taken() as taken:

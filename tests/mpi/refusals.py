@@ -62,7 +62,9 @@ def check_either_end_may_ask_for_bytes(comm):
         comm.Sendrecv(make(sent), after, recvbuf=(raw := bytearray(8 * size)), source=before)
         comm.Allgather(make(sent), [whole := make(np.zeros((comm.size, size))), MPI.BYTE])
         comm.Bcast([third := make(np.zeros(size)), MPI.BYTE] if comm.rank else (third := make(sent)))
-        assert {np.asarray(each).tobytes() for each in (first, second, raw, whole[-1], third)} == {as_floats.tobytes()}
+        assert {np.asarray(array).tobytes() for array in (first, second, raw, whole[-1], third)} == {
+            as_floats.tobytes()
+        }
     comm.Gather(np.ones(1, "f8" if comm.rank else "i8"), mixed := bytearray(8 * comm.size))
     assert comm.rank or mixed == np.int64(1).tobytes() + np.ones(comm.size - 1).tobytes()
 

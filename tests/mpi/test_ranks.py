@@ -8,7 +8,7 @@ from support import ranks
 from support.common import needs_gpu, run_script
 
 HERE = Path(__file__).parent
-SMALL_MAILBOX = {"TOWPATH_MPI_MAILBOX": "1"}
+SMALL_OUTBOX = {"TOWPATH_MPI_MAILBOX": "1"}
 pytestmark = ranks.needs_mpi
 
 
@@ -16,7 +16,7 @@ pytestmark = ranks.needs_mpi
 def test_one_to_four_ranks(device, path):
     # Collectives are made of messages, so on the other paths one of them will do.
     names = ("(messages)", "same_bits", "another_dtype") if path in ("staged", "direct") else ()
-    assert ranks.passed(4, HERE / "checks.py", *names, TOWPATH_DEVICE=device, TOWPATH_MPI_PATH=path, **SMALL_MAILBOX)
+    assert ranks.passed(4, HERE / "checks.py", *names, TOWPATH_DEVICE=device, TOWPATH_MPI_PATH=path, **SMALL_OUTBOX)
 
 
 @needs_gpu
@@ -36,8 +36,8 @@ def test_cupy_and_pytorch_arrays_on_cuda():
     assert result.returncode == 0, result.stderr
 
 
-def test_contexts_mailboxes_and_bad_input():
-    assert ranks.passed(4, HERE / "whole_job.py", TOWPATH_DEVICE="sim", TOWPATH_MPI_PATH="", **SMALL_MAILBOX)
+def test_contexts_outboxes_and_bad_input():
+    assert ranks.passed(4, HERE / "whole_job.py", TOWPATH_DEVICE="sim", TOWPATH_MPI_PATH="", **SMALL_OUTBOX)
 
 
 def test_more_than_two_to_the_31_elements_and_a_send_that_nobody_waits_for(tmp_path):
@@ -113,7 +113,7 @@ def run_with_ending(folder, ending, rest):
         import numpy as np
         from towpath import mpi
 
-        mpi._core.job.PATIENCE_SECONDS = 0.1
+        mpi._core.job.EXIT_GRACE_SECONDS = 0.1
         comm, log = mpi.Comm(), open({str(folder / "log")!r}, "a")
         try:
             sys.exit(7)
@@ -141,7 +141,7 @@ def test_one_rank_that_exits_well_lets_the_others_finish(tmp_path, ending):
 
 
 def test_ranks_that_all_exit_with_a_failure_are_not_cut_short(tmp_path):
-    ending = "mpi._core.job.PATIENCE_SECONDS = 50; sys.exit(2)"
+    ending = "mpi._core.job.EXIT_GRACE_SECONDS = 50; sys.exit(2)"
     result = run_with_ending(tmp_path, ending, "time.sleep(0.5); print('finished'); sys.exit(2)")
     assert (result.returncode, result.stdout) == (2, "finished\n") and "MPI_ABORT" not in result.stderr
 

@@ -81,7 +81,7 @@ def check_objects_arrive_on_the_receivers_device(comm):
     assert str(x.device).encode() in pickle.dumps(x)  # Stored pickles still name their device.
 
 
-def check_a_full_mailbox_means_staging(comm):
+def check_a_full_outbox_means_staging(comm):
     pass_on(comm)
     with paths_taken() as taken:
         requests = [comm.Isend(tp.asarray(values(at, LARGE)), ring(comm)[0]) for at in range(5)]
@@ -153,10 +153,10 @@ def check_a_message_outlasts_its_senders_finalize(comm):
     finalize_together(comm)
 
 
-def check_a_mailbox_stays_while_another_rank_has_it_open(comm):
+def check_an_outbox_stays_while_another_rank_has_it_open(comm):
     assert pass_on(comm) == {"ipc"}
     comm.Barrier()
-    for rank in range(comm.size):  # Each rank's mailbox is open in the next, so only the last one's goes at once.
+    for rank in range(comm.size):  # Each rank's outbox is open in the next, so only the last one's goes at once.
         if comm.rank == rank:
             tp.finalize()
             assert bool(sim.driver().devices_with_context()) == (rank < comm.size - 1)

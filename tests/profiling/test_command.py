@@ -53,7 +53,7 @@ def test_a_script_runs_as_under_python(tmp_path):
     """
     result = run(tmp_path, script, "-o", "--help")
     assert (result.returncode, result.stdout) == (0, "__main__ ['script.py', '-o', '--help'] False\n")
-    assert [each["Source"] for each in rows(result.stderr, "Operation")] == ["script.py:9"]
+    assert [row["Source"] for row in rows(result.stderr, "Operation")] == ["script.py:9"]
     assert Trace(tmp_path / "towpath-profile.json").named("fill")
 
 
@@ -104,14 +104,14 @@ def test_ranks_share_one_timeline_with_their_mpi_calls(tmp_path):
     assert result.returncode == 0, result.stderr
     trace = Trace(tmp_path / "run.json")
     for rank in range(2):
-        own = [each for each in trace.slices if each.process == f"rank {rank}"]
-        calls = [each for each in own if each.cat == "mpi"]
-        assert [each.name for each in calls] == ["MPI Irecv", "MPI Isend", "MPI Waitall", "MPI Barrier"]
+        own = [event for event in trace.slices if event.process == f"rank {rank}"]
+        calls = [event for event in own if event.cat == "mpi"]
+        assert [call.name for call in calls] == ["MPI Irecv", "MPI Isend", "MPI Waitall", "MPI Barrier"]
         assert f"72000 bytes to rank {1 - rank}" in calls[1].args["detail"]
-        assert f"sim:{rank} queue 0" in {each.lane for each in own}
+        assert f"sim:{rank} queue 0" in {event.lane for event in own}
     first, second = trace.named("MPI Barrier")
     assert second.start < first.end, "no rank leaves a barrier before all have come, so their clocks agree"
-    waits = {(each["Host waited at"], each["For"]) for each in rows(result.stderr, "Host waited at")}
+    waits = {(row["Host waited at"], row["For"]) for row in rows(result.stderr, "Host waited at")}
     assert ("script.py:8", "MPI Barrier") in waits and ("script.py:7", "MPI Isend") not in waits
 
 
@@ -127,7 +127,7 @@ def test_a_rank_that_fails_ends_the_job(tmp_path):
     """
     result = on_ranks(tmp_path, script)
     assert result.returncode != 0 and "on one rank" in result.stderr
-    assert "rank 1" in {each.process for each in Trace(tmp_path / "run.json").named("fill")}
+    assert "rank 1" in {event.process for event in Trace(tmp_path / "run.json").named("fill")}
 
 
 def test_parts_are_merged_without_mpi_and_not_with_another_jobs(path, monkeypatch):
@@ -137,7 +137,7 @@ def test_parts_are_merged_without_mpi_and_not_with_another_jobs(path, monkeypatc
         with tp.profile(path):
             for _ in range(fills):
                 tp.ones(4, device="cpu")
-        return sorted(each.process[-1] for each in Trace(path).named("fill"))
+        return sorted(event.process[-1] for event in Trace(path).named("fill"))
 
     path.write_bytes(b'\xff{"otherData": 1')
     had_mpi = "mpi4py.MPI" in sys.modules

@@ -35,14 +35,14 @@ def test_a_kernel_has_its_name_lines_and_bytes(device, path, capsys):
             line = next_line()
             tp.parallel_for(1000, axpy, y, 2.0, x)
     slices, definition = Trace(path).named("axpy"), inspect.getsourcelines(inspect.unwrap(axpy))[1] + 1
-    assert [each.lane for each in slices] == ["MainThread" if device.kind == "cpu" else f"{device} queue 0"] * 3
-    for each in slices:
-        assert each.args["defined at"] == f"{__file__}:{definition}"
-        assert each.args["called from"] == f"{__file__}:{line}"
-        assert each.args["bytes"] == 3 * 8000
+    assert [event.lane for event in slices] == ["MainThread" if device.kind == "cpu" else f"{device} queue 0"] * 3
+    for event in slices:
+        assert event.args["defined at"] == f"{__file__}:{definition}"
+        assert event.args["called from"] == f"{__file__}:{line}"
+        assert event.args["bytes"] == 3 * 8000
     [row] = rows(capsys.readouterr().err, "Operation")
     assert (row["Operation"], row["Calls"], row["Source"]) == ("axpy", "3", f"test_timeline.py:{definition}")
-    assert float(row["GB/s"]) == pytest.approx(72000 / sum(each.seconds for each in slices) / 1e9, rel=0.06, abs=1e-3)
+    assert float(row["GB/s"]) == pytest.approx(72000 / sum(event.seconds for event in slices) / 1e9, rel=0.06, abs=1e-3)
     assert np.all(tp.to_numpy(y) == 6)
 
 
@@ -52,7 +52,7 @@ def test_a_split_replay_gives_each_kernel_its_time(device, path):
         tp.parallel_for(1000, axpy, y, 2.0, x)
     with tp.profile(path, table=False, split_replays=True):
         steps.replay(3)
-    assert [each.args["bytes"] for each in Trace(path).named("axpy")] == [3 * 8000] * 3
+    assert [event.args["bytes"] for event in Trace(path).named("axpy")] == [3 * 8000] * 3
     assert np.all(tp.to_numpy(y) == 6)
 
 
@@ -81,8 +81,8 @@ def test_arrows_reach_earlier_work_and_other_libraries_streams(gpu, path):
         tp.parallel_for(1000, axpy, y, 2.0, x)
     arrows = Trace(path).arrows
     assert len(arrows) == grown.queue_waits + grown.host_waits
-    assert {"work from before the profile", "another library's work"} <= {each.source.name for each in arrows}
-    assert ("end of wait", f"{gpu} default stream") in [(each.target.name, each.target.lane) for each in arrows]
+    assert {"work from before the profile", "another library's work"} <= {arrow.source.name for arrow in arrows}
+    assert ("end of wait", f"{gpu} default stream") in [(arrow.target.name, arrow.target.lane) for arrow in arrows]
 
 
 def test_the_lines_that_made_the_host_wait_are_listed(gpu, path, capsys):
@@ -93,12 +93,12 @@ def test_the_lines_that_made_the_host_wait_are_listed(gpu, path, capsys):
             line = next_line()
             assert np.allclose(np.asarray(x), 3)
     waits = rows(capsys.readouterr().err, "Host waited at")
-    assert {(each["Host waited at"], each["Waits"], each["Code"]) for each in waits} == {
+    assert {(wait["Host waited at"], wait["Waits"], wait["Code"]) for wait in waits} == {
         (f"test_timeline.py:{line}", "2", "assert np.allclose(np.asarray(x), 3)")
     }
-    assert {each["For"] for each in waits} == {f"{gpu} queue 0", "copy (download)"}
+    assert {wait["For"] for wait in waits} == {f"{gpu} queue 0", "copy (download)"}
     arrows = Trace(path).arrows
-    assert [(each.source.name, each.target.lane, each.name) for each in arrows] == [
+    assert [(arrow.source.name, arrow.target.lane, arrow.name) for arrow in arrows] == [
         ("_slow_fill", "MainThread", str(x._view))
     ] * 2
 
@@ -125,13 +125,13 @@ def test_copies_replays_blas_and_foreign_blocks_are_shown(gpu, path):
         with tp.foreign(reads=[y]):
             pass
     trace = Trace(path)
-    on_gpu = {each.name: each for each in reversed(trace.slices) if each.lane.startswith(str(gpu))}
+    on_gpu = {event.name: event for event in reversed(trace.slices) if event.lane.startswith(str(gpu))}
     assert on_gpu["replay"].args["detail"] == "3 kernels"
-    assert 8000 in [each.args["bytes"] for each in trace.named("copy (download)")]
+    assert 8000 in [event.args["bytes"] for event in trace.named("copy (download)")]
     assert "gemm" in on_gpu and np.array_equal(product, np.eye(8))
     block, inner = on_gpu["a foreign block"], on_gpu["_slow_fill"]
     assert block.start <= inner.start and inner.end <= block.end
-    assert [each.lane for each in trace.named("a foreign block")].count("MainThread") == 2
+    assert [event.lane for event in trace.named("a foreign block")].count("MainThread") == 2
     assert trace.named(f"all of {gpu}")
 
 
@@ -144,7 +144,7 @@ def test_each_thread_has_a_lane(device, path):
         for thread in threads:
             thread.join()
     slices = Trace(path).named("axpy" if device.kind == "cpu" else "submit axpy")
-    assert len({each.tid for each in slices}) == 3 and {each.lane for each in slices} == {name}
+    assert len({event.tid for event in slices}) == 3 and {event.lane for event in slices} == {name}
 
 
 def test_neither_queues_nor_the_host_get_more_waits(driver, path):

@@ -64,7 +64,7 @@ def check_every_option_of_multiply(comm, dtype=np.float64, seeds=range(12)):
     for seed in seeds:
         rng = np.random.default_rng(seed)
         m, k, n = (sizes(rng, rng.integers(5, 12)) for _ in range(3))
-        a, b, c = (random_dense(rng, *each, dtype) for each in ((m, k), (k, n), (m, n)))
+        a, b, c = (random_dense(rng, *sizes, dtype) for sizes in ((m, k), (k, n), (m, n)))
         turn = 1j if a.dtype.kind == "c" else 0
         alpha, beta, retain = [1, -0.5 + turn, 2, 0][seed % 4], [0, 1, 0.25 - turn][seed % 3], seed % 5 < 2
         A = BlockMatrix.from_dense(a.T, k, m, comm=comm).T if seed % 2 else BlockMatrix.from_dense(a, m, k, comm=comm)
@@ -98,7 +98,7 @@ def check_symmetric_products(comm, dtype=np.float64, symmetry="symmetric"):
     rng = np.random.default_rng(2)
     n = sizes(rng, 9)
     a, c = (with_symmetry(random_dense(rng, n, n, dtype, 0.25), symmetry) for _ in range(2))
-    A, C = (BlockMatrix.from_dense(each, n, comm=comm, symmetry=symmetry) for each in (a, c))
+    A, C = (BlockMatrix.from_dense(matrix, n, comm=comm, symmetry=symmetry) for matrix in (a, c))
     assert A.block_count == np.count_nonzero(np.triu(norms_of(a, n, n)))
     assert_same(A @ C, a @ c)
     multiply(A, A, C, 0.3, 2)
@@ -109,8 +109,8 @@ def check_symmetric_products(comm, dtype=np.float64, symmetry="symmetric"):
 def check_the_filter_follows_its_rule(comm):
     rng, eps, alpha = np.random.default_rng(3), 1e-3, -3
     m, k, n = (sizes(rng, count) for count in (14, 16, 15))
-    a, b, c = (random_dense(rng, *each, density=0.6, decades=7) for each in ((m, k), (k, n), (m, n)))
-    A, B, C = (BlockMatrix.from_dense(x, *each, comm=comm) for x, *each in ((a, m, k), (b, k, n), (c, m, n)))
+    a, b, c = (random_dense(rng, *sizes, density=0.6, decades=7) for sizes in ((m, k), (k, n), (m, n)))
+    A, B, C = (BlockMatrix.from_dense(x, *operand, comm=comm) for x, *operand in ((a, m, k), (b, k, n), (c, m, n)))
     a_norms, b_norms, expected = norms_of(a, m, k), norms_of(b, k, n), c / 2
     floors = eps / np.maximum(np.count_nonzero(a_norms, 1), 1)[:, None]
     for at, inner in enumerate(np.split(np.arange(sum(k)), np.cumsum(k)[:-1])):
@@ -154,7 +154,7 @@ def check_every_form_gives_the_same_matrix(comm, dtype=np.float64):
         assert (A.shape, A.dtype, A.block_count) == (a.shape, a.dtype, len(listed))
         assert np.array_equal(tp.to_numpy(A.to_dense()), a) and np.array_equal(A.to_scipy().toarray(), a)
     own = list(A.blocks())
-    everyone = sorted(itertools.chain(*comm.allgather(own)), key=lambda each: each[:2]) if comm else own
+    everyone = sorted(itertools.chain(*comm.allgather(own)), key=lambda block: block[:2]) if comm else own
     assert all(x[:2] == y[:2] and np.array_equal(x[2], y[2]) for x, y in zip(everyone, listed, strict=True))
     assert not comm or comm.size == 1 or len(own) < len(listed)
     (i, j, values), (p, q, other) = listed[:2]
@@ -170,8 +170,8 @@ def check_operations(comm, dtype=np.float64, symmetries=(None, "symmetric")):
     n = sizes(rng, 8)
     z, x = 2 - 1j if np.dtype(dtype).kind == "c" else 2, rng.standard_normal((sum(n), 3))
     for first, second in itertools.product(symmetries, repeat=2):
-        a, b = (with_symmetry(random_dense(rng, n, n, dtype, 0.3, 2), each) for each in (first, second))
-        A, B = (BlockMatrix.from_dense(d, n, comm=comm, symmetry=each) for d, each in ((a, first), (b, second)))
+        a, b = (with_symmetry(random_dense(rng, n, n, dtype, 0.3, 2), matrix) for matrix in (first, second))
+        A, B = (BlockMatrix.from_dense(d, n, comm=comm, symmetry=pair) for d, pair in ((a, first), (b, second)))
         assert_same(A - B, a - b)
         assert_same(A * B, a * b)
         assert (A + B).symmetry == (first if first == second else None)
@@ -193,8 +193,8 @@ def check_operations(comm, dtype=np.float64, symmetries=(None, "symmetric")):
             assert_same(found, expected)
         radii = abs(a).sum(1) - abs(a.diagonal())
         bounds = (a.diagonal().real - radii).min(), (a.diagonal().real + radii).max()
-        found = A.trace(), *(A.norm(each) for each in ("fro", 1, np.inf, "max")), *A.gershgorin_bounds()
-        expected = a.trace(), *(np.linalg.norm(a, each) for each in ("fro", 1, np.inf)), abs(a).max(), *bounds
+        found = A.trace(), *(A.norm(order) for order in ("fro", 1, np.inf, "max")), *A.gershgorin_bounds()
+        expected = a.trace(), *(np.linalg.norm(a, order) for order in ("fro", 1, np.inf)), abs(a).max(), *bounds
         assert found == pytest.approx(expected)
 
 

@@ -19,7 +19,7 @@ import pytest
 import towpath as tp
 
 _BESIDE_PYTHON = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
-_INHERITED_PATH = [os.path.abspath(each) for each in os.environ.get("PYTHONPATH", "").split(os.pathsep) if each]
+_INHERITED_PATH = [os.path.abspath(path) for path in os.environ.get("PYTHONPATH", "").split(os.pathsep) if path]
 MPIEXEC = shutil.which("mpiexec", path=_BESIDE_PYTHON)
 HAS_MPI = bool(MPIEXEC and importlib.util.find_spec("mpi4py"))
 needs_mpi = pytest.mark.skipif(not HAS_MPI, reason="no mpi4py, or no mpiexec")
@@ -83,8 +83,8 @@ def main(*namespaces):
 
     faulthandler.dump_traceback_later(0.7 * float(os.environ.get("TOWPATH_TEST_SECONDS", 3600)))
     comm = mpi.Comm()
-    for name, check in [each for namespace in namespaces for each in namespace.items()]:
-        if name.startswith("check_") and any(each in name for each in sys.argv[1:] or [""]):
+    for name, check in [item for namespace in namespaces for item in namespace.items()]:
+        if name.startswith("check_") and any(word in name for word in sys.argv[1:] or [""]):
             if comm.rank == 0:
                 print("started", name, flush=True)
             check(comm)

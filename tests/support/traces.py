@@ -10,32 +10,38 @@ from types import SimpleNamespace
 class Trace:
     def __init__(self, path):
         events = json.loads(Path(path).read_text(encoding="utf-8"))["traceEvents"]
-        names = [each for each in events if each["ph"] == "M" and "name" in each["args"]]
-        self.processes = {each["pid"]: each["args"]["name"] for each in names if each["name"] == "process_name"}
-        lanes = {(each["pid"], each["tid"]): each["args"]["name"] for each in names if each["name"] == "thread_name"}
+        names = [event for event in events if event["ph"] == "M" and "name" in event["args"]]
+        self.processes = {event["pid"]: event["args"]["name"] for event in names if event["name"] == "process_name"}
+        lanes = {
+            (event["pid"], event["tid"]): event["args"]["name"] for event in names if event["name"] == "thread_name"
+        }
         self.slices, self._by_lane = [], defaultdict(list)
-        for each in sorted((each for each in events if each["ph"] == "X"), key=lambda each: (each["ts"], -each["dur"])):
-            start, lane = round(each["ts"] * 1000), (each["pid"], each["tid"])
-            new = SimpleNamespace(**each, start=start, end=start + round(each["dur"] * 1000), lane=lanes[lane])
+        for event in sorted(
+            (event for event in events if event["ph"] == "X"), key=lambda event: (event["ts"], -event["dur"])
+        ):
+            start, lane = round(event["ts"] * 1000), (event["pid"], event["tid"])
+            new = SimpleNamespace(**event, start=start, end=start + round(event["dur"] * 1000), lane=lanes[lane])
             new.process, new.seconds = self.processes[new.pid], new.dur / 1e6
             assert 0 <= new.start < new.end
             assert not any(old.start <= start < old.end < new.end for old in self._by_lane[lane]), "two slices cross"
             self.slices.append(new)
             self._by_lane[lane].append(new)
-        starts, ends = ({each["id"]: each for each in events if each["ph"] == phase} for phase in "sf")
-        assert starts.keys() == ends.keys() and len(starts) == sum(each["ph"] == "s" for each in events)
+        starts, ends = ({event["id"]: event for event in events if event["ph"] == phase} for phase in "sf")
+        assert starts.keys() == ends.keys() and len(starts) == sum(event["ph"] == "s" for event in events)
         self.arrows = [
-            SimpleNamespace(name=each["name"], source=self._around(each), target=self._around(ends[key]))
-            for key, each in starts.items()
+            SimpleNamespace(name=event["name"], source=self._around(event), target=self._around(ends[key]))
+            for key, event in starts.items()
         ]
-        assert all(each.source.start <= each.target.start for each in self.arrows), "Perfetto would turn an arrow round"
+        assert all(arrow.source.start <= arrow.target.start for arrow in self.arrows), (
+            "Perfetto would turn an arrow round"
+        )
 
     def _around(self, end):
         time = round(end["ts"] * 1000)
-        return [each for each in self._by_lane[end["pid"], end["tid"]] if each.start <= time <= each.end][-1]
+        return [event for event in self._by_lane[end["pid"], end["tid"]] if event.start <= time <= event.end][-1]
 
     def named(self, name):
-        return [each for each in self.slices if each.name == name]
+        return [event for event in self.slices if event.name == name]
 
 
 def rows(text, head):

@@ -34,18 +34,18 @@ def copy(into: Tile, values: Tile) -> None:
 
 
 def take_step(step: Step, a: Tile, b: Tile, c: Tile, beta: complex, scratch: Scratch) -> None:
-    """BLAS cannot transpose its result, so a transposed `c` gets the transposed equation."""
+    """Makes a step's BLAS call. BLAS cannot transpose its result, so a transposed `c` gets the transposed equation."""
     routine, lower = step.routine, step.lower != c.transposed
     if routine == "gemm":
-        a, b = (_with_a_letter(each, scratch) for each in ((b.T, a.T) if c.transposed else (a, b)))
+        a, b = (_expressible(tile, scratch) for tile in ((b.T, a.T) if c.transposed else (a, b)))
         call_blas(routine, a.view, b.view, c.view, step.alpha, beta, trans_a=a.letter, trans_b=b.letter)
     elif routine in _RANK_UPDATES:
         a, b = _for_rank_update(routine, a, b, c, scratch)
         call_blas(routine, a.view, b.view, c.view, step.alpha, beta, trans_a=a.letter, uplo="UL"[lower])
     else:
         a, b = (a.T, b.T) if c.transposed else (a, b)
-        a = _turned(a, scratch) if routine == "hemm" and a.transposed else _with_a_letter(a, scratch)
-        b = _turned(b, scratch) if b.transposed else b
+        a = _transposed_copy(a, scratch) if routine == "hemm" and a.transposed else _expressible(a, scratch)
+        b = _transposed_copy(b, scratch) if b.transposed else b
         call_blas(
             routine,
             a.view,
@@ -61,21 +61,21 @@ def take_step(step: Step, a: Tile, b: Tile, c: Tile, beta: complex, scratch: Scr
 
 
 def _for_rank_update(routine: str, a: Tile, b: Tile, c: Tile, scratch: Scratch) -> tuple[Tile, Tile]:
-    """One letter serves both operands, and a Hermitian update transposes only if it conjugates."""
+    """Stores both operands alike, as one `trans` serves both. A Hermitian update transposes only if it conjugates."""
     hermitian, one_operand = routine.startswith("he"), routine.endswith("rk")
     if c.transposed:
-        a, b = (each._replace(conjugated=each.conjugated != hermitian) for each in (b, a))
+        a, b = (tile._replace(conjugated=tile.conjugated != hermitian) for tile in (b, a))
     transposed = a.conjugated if hermitian else a.transposed
-    a = a if a.transposed == transposed else _turned(a, scratch)
-    return a, a if one_operand else b if b.transposed == transposed else _turned(b, scratch)
+    a = a if a.transposed == transposed else _transposed_copy(a, scratch)
+    return a, a if one_operand else b if b.transposed == transposed else _transposed_copy(b, scratch)
 
 
-def _with_a_letter(tile: Tile, scratch: Scratch) -> Tile:
-    """BLAS has none for conjugating alone."""
-    return _turned(tile, scratch, conjugate=True) if tile.conjugated and not tile.transposed else tile
+def _expressible(tile: Tile, scratch: Scratch) -> Tile:
+    """The tile, copied if it is conjugated but not transposed, for which BLAS has no `trans` letter."""
+    return _transposed_copy(tile, scratch, conjugate=True) if tile.conjugated and not tile.transposed else tile
 
 
-def _turned(tile: Tile, scratch: Scratch, conjugate: bool = False) -> Tile:
+def _transposed_copy(tile: Tile, scratch: Scratch, conjugate: bool = False) -> Tile:
     """The same matrix, stored the other way round."""
     _copy(view := scratch(tile.view.shape[::-1]), tile.view, "C" if conjugate else "T")
     return Tile(view, not tile.transposed, tile.conjugated != conjugate)

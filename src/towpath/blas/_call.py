@@ -41,14 +41,14 @@ class Call:
         self._limit = _checks.limit(name, memory_limit)
         self.dtype = _checks.working_dtype(name, [self._a, self._b], self._out, [self._alpha, self._beta])
         on_gpus = [
-            each.engine
-            for each in (self._out, self._a, self._b)
-            if isinstance(each, View) and each.engine.target.is_gpu
+            data.engine
+            for data in (self._out, self._a, self._b)
+            if isinstance(data, View) and data.engine.target.is_gpu
         ]
         if devices is None:
             self._engines = on_gpus[:1] or [current_engine()]
         else:
-            self._engines = [engine_of(each) for each in _checks.devices(name, devices)]
+            self._engines = [engine_of(device) for device in _checks.devices(name, devices)]
 
     def operands(self, trans_a: str = "N", trans_b: str = "N") -> tuple[Matrix, Matrix]:
         a = self._matrix(self._a)
@@ -66,7 +66,7 @@ class Call:
         lower: bool = False,
         unit_diagonal: bool = False,
     ) -> Any:
-        """Gives the result, of this shape. With `a` on the `right`, the transposed equation has it on the left."""
+        """Computes and returns the result. With `a` on the `right`, it solves the transposed equation instead."""
         in_place = self._check_out(shape, may_be_b=kind in (TriangularProduct, TriangularSolve))
         data = self._new_result(shape, kind.writes_a_triangle) if self._out is None else self._out
         out, alpha, beta = self._matrix(data), self._alpha, self._beta
@@ -101,7 +101,7 @@ class Call:
         return Matrix.of(view) if view else matrix
 
     def _check_out(self, shape: tuple[int, ...], may_be_b: bool) -> bool:
-        """Whether it is `b`."""
+        """Checks the shape of `out` and that it overlaps no operand. Returns whether it is `b` itself."""
         if self._out is None:
             return False
         if self._out.shape != shape:
@@ -113,15 +113,15 @@ class Call:
         return in_place
 
     def _new_result(self, shape: tuple[int, ...], zeroed: bool) -> Data:
-        views = [each for each in (self._a, self._b) if isinstance(each, View)]
-        homes = sorted(
-            (each.engine for each in views if not each.block.pinnable), key=lambda each: not each.target.is_gpu
+        views = [data for data in (self._a, self._b) if isinstance(data, View)]
+        owners = sorted(
+            (view.engine for view in views if not view.block.pinnable), key=lambda engine: not engine.target.is_gpu
         )
-        if not homes and len(views) < 2:
+        if not owners and len(views) < 2:
             self._result = array = np.zeros(shape, self.dtype) if zeroed else np.empty(shape, self.dtype)
             return array
         self._result = result = (
-            creation.empty(shape, self.dtype, device=homes[0].device) if homes else creation.pinned(shape, self.dtype)
+            creation.empty(shape, self.dtype, device=owners[0].device) if owners else creation.pinned(shape, self.dtype)
         )
         if zeroed:
             result[...] = 0

@@ -95,8 +95,8 @@ def limit(name: str, given: Any) -> int | None:
 
 
 def devices(name: str, given: Any) -> list[Device]:
-    found = [parse(each) for each in (given if np.iterable(given) and not isinstance(given, str) else [given])]
-    if not found or len(set(found)) < len(found) or len({each.kind for each in found}) > 1:
+    found = [parse(device) for device in (given if np.iterable(given) and not isinstance(given, str) else [given])]
+    if not found or len(set(found)) < len(found) or len({device.kind for device in found}) > 1:
         raise DeviceError(
             f"{name}: devices is [{', '.join(map(str, found))}].\n"
             'Name one or more GPUs of one kind, each once, or "cpu" alone.'
@@ -106,7 +106,7 @@ def devices(name: str, given: Any) -> list[Device]:
 
 def working_dtype(name: str, operands: list[Data], out: Data | None, scalars: list[complex]) -> DType:
     """NumPy's promotion, with at least single precision. Integers alone count as float64."""
-    dtype = np.result_type(*(each.dtype for each in operands))
+    dtype = np.result_type(*(data.dtype for data in operands))
     dtype = np.result_type(dtype if dtype.kind in "fc" else np.float64, np.float32, *[1j for x in scalars if x.imag])
     if out is not None and not np.can_cast(dtype, out.dtype, "same_kind"):
         raise TypeError(f"{name}: the result is {dtype}, which out, of {out.dtype}, cannot hold.")
@@ -118,12 +118,12 @@ def is_same(one: Data, other: Data) -> bool:
 
 
 def check_apart(name: str, out: Data, label: str, other: Data) -> None:
-    """Element by element, so that different blocks of one matrix pass."""
+    """Raises if `out` overlaps an operand. The test is exact, so that different blocks of one matrix pass."""
     if not (out.size and other.size):
         return
-    outlines = _outline(out), _outline(other, _shift(out, other))
+    arrays = _address_only_array(out), _address_only_array(other, _shift(out, other))
     try:
-        overlaps = np.shares_memory(*outlines, max_work=_MOST_WORK_ON_OVERLAP)  # type: ignore[arg-type]
+        overlaps = np.shares_memory(*arrays, max_work=_MOST_WORK_ON_OVERLAP)  # type: ignore[arg-type]
     except np.exceptions.TooHardError:
         overlaps = True
     if overlaps:
@@ -159,7 +159,7 @@ def _layout(data: Data, shift: int = 0) -> tuple[int, tuple[int, ...]]:
     return address + shift, tuple(stride * (extent > 1) for stride, extent in zip(strides, data.shape, strict=True))
 
 
-def _outline(data: Data, shift: int = 0) -> Host:
+def _address_only_array(data: Data, shift: int = 0) -> Host:
     """A NumPy array at the same address, which must never be read."""
     address, strides = _layout(data, shift)
     interface = {"version": 3, "data": (address, True), "shape": data.shape, "strides": strides}

@@ -23,7 +23,7 @@ from ._relays import Relays
 from ._staging import Copier
 from ._tile_operations import prepare_for_blas
 from ._tiling import Grid
-from ._worker import NoRoomToTurn, Worker
+from ._worker import NoRoomToTranspose, Worker
 
 _SHARE_OF_FREE_MEMORY = 0.8
 _ROOM_ON_THE_HOST = 1 << 30
@@ -40,7 +40,7 @@ def execute(
     workers = [Worker(engine, problem, dtype) for engine in engines]
     first, *others = workers
     if first.engine.target.is_gpu and not (others or first.copies) and (limit is None or not first.scratch_slots):
-        with contextlib.suppress(NoRoomToTurn):  # a whole operand, where there may be room for a tile
+        with contextlib.suppress(NoRoomToTranspose):  # a whole operand, where there may be room for a tile
             return _run(name, problem, dtype, workers, _tiling.one_tile(problem), [math.inf], limit, report)
         workers = [Worker(first.engine, problem, dtype)]
     _run(name, problem, dtype, workers, *_choose_tiles(problem, dtype, workers, limit), limit, report)
@@ -58,14 +58,16 @@ def _run(
 ) -> None:
     shares = _tiling.shares(problem, grid, len(workers))
     workers = workers[: len(shares)]
-    homes = {home for each in workers for home in each.relayed_from}
-    relays = Relays(homes, max(each.slot_elements(grid) for each in workers) if homes else 0, dtype)
+    owners = {owner for worker in workers for owner in worker.relayed_from}
+    relays = Relays(owners, max(worker.slot_elements(grid) for worker in workers) if owners else 0, dtype)
     with Copier() as copier:
         for worker, share, room in zip(workers, shares, rooms, strict=False):
             taken = relays.bytes_on(worker.engine)
             _check_room(name, worker, worker.least_bytes(share) + taken, room, limit)
             worker.prepare(share, room - taken, copier, relays)
-        turns = filter(None, itertools.chain.from_iterable(itertools.zip_longest(*(each.run() for each in workers))))
+        turns = filter(
+            None, itertools.chain.from_iterable(itertools.zip_longest(*(worker.run() for worker in workers)))
+        )
         if report:
             _run_and_report(turns, workers, report)
         else:
@@ -82,8 +84,8 @@ def _run(
 def _choose_tiles(
     problem: Product, dtype: DType, workers: list[Worker], limit: int | None
 ) -> tuple[Grid, Sequence[float]]:
-    """And the bytes that each device may use for them."""
-    rooms = [_room(each.engine, limit) if each.copies or each.scratch_slots else math.inf for each in workers]
+    """Returns the grid of tiles, and the bytes that each device may use for them."""
+    rooms = [_room(worker.engine, limit) if worker.copies or worker.scratch_slots else math.inf for worker in workers]
     return _tiling.tiles(problem, min(rooms) / dtype.itemsize, len(workers)), rooms
 
 
@@ -109,13 +111,13 @@ def _check_room(name: str, worker: Worker, least: int, room: float, limit: int |
 
 
 def _run_and_report(turns: Iterator[Worker], workers: list[Worker], report: Report) -> None:
-    """Counts the steps that the devices have finished, not those submitted."""
-    total = sum(each.count_steps() for each in workers)
-    backlogs = {each: Backlog(each.queue) for each in workers}
+    """Runs the workers, and reports the steps that the devices have finished, not those submitted."""
+    total = sum(worker.count_steps() for worker in workers)
+    backlogs = {worker: Backlog(worker.queue) for worker in workers}
 
     def catch_up(backlog: Backlog, ahead: int) -> None:
         backlog.shorten_to(ahead)
-        report(sum(each.finished for each in backlogs.values()) / (total + 1))  # The last copies are yet to come.
+        report(sum(queued.finished for queued in backlogs.values()) / (total + 1))  # The last copies are yet to come.
 
     for worker in turns:
         backlogs[worker].add()
@@ -125,9 +127,9 @@ def _run_and_report(turns: Iterator[Worker], workers: list[Worker], report: Repo
 
 
 def _order_caller_after(name: str, problem: Product, workers: list[Worker]) -> None:
-    """Waiting for the current queue, or for that of the result's device, covers the other devices' shares too."""
+    """Makes the current queue, and that of the result's device, follow the other devices' shares."""
     out, first, scope = problem.out.storage.data, workers[0].engine, current_scope()
     if first.target.is_gpu and isinstance(out, View):
         for engine in {out.engine, queue_engine(scope.queue) if scope and scope.queue else open_default_engine()}:
-            if engine and engine.shares_driver(first) and [engine] != [each.engine for each in workers]:
+            if engine and engine.shares_driver(first) and [engine] != [worker.engine for worker in workers]:
                 stand_in(current_queue(engine), f"end of {name}", (out,), ())

@@ -23,23 +23,23 @@ class Route(enum.Enum):
     STAGED = enum.auto()  # through pinned buffers, which the host fills and empties
 
 
-def turned(view: View) -> View:
+def transposed(view: View) -> View:
     return view.reshaped(view.shape[::-1], view.strides[::-1])
 
 
 class Storage:
-    """A view or a NumPy array, turned so that it is as near to column-major as it can be."""
+    """A view or a NumPy array, transposed if that brings it nearer to column-major."""
 
     def __init__(self, data: View | Host) -> None:
         (rows, columns), (down, across) = data.shape, data.strides
         unit = 1 if isinstance(data, View) else data.itemsize
         if rows == 1 or columns == 1:
-            self.turned = across == unit if rows == 1 else down != unit
+            self.transposed = across == unit if rows == 1 else down != unit
         else:
-            self.turned = abs(across) < abs(down)
-        if self.turned:
+            self.transposed = abs(across) < abs(down)
+        if self.transposed:
             rows, columns, down, across = columns, rows, across, down
-            data = turned(data) if isinstance(data, View) else data.T
+            data = transposed(data) if isinstance(data, View) else data.T
         self.data = data
         self.has_pitch = (rows == 1 or down == unit) and (columns == 1 or across >= rows * unit)
 
@@ -60,7 +60,7 @@ class Storage:
 
 
 class Region(NamedTuple):
-    """Rows and columns as they are stored."""
+    """A rectangle of a storage, in its stored orientation."""
 
     storage: Storage
     rows: range
@@ -91,7 +91,7 @@ class Matrix(NamedTuple):
     @staticmethod
     def of(data: View | Host) -> Matrix:
         storage = Storage(data)
-        return Matrix(Region(storage, *map(range, storage.data.shape)), storage.turned)
+        return Matrix(Region(storage, *map(range, storage.data.shape)), storage.transposed)
 
     @property
     def storage(self) -> Storage:
@@ -109,6 +109,6 @@ class Matrix(NamedTuple):
         return Matrix(self.region, not self.transposed, self.conjugated != conjugate)
 
     def part(self, rows: range, columns: range) -> Matrix:
-        """Of a whole matrix."""
+        """The tile at these rows and columns. Call it only on a whole matrix."""
         region = Region(self.storage, columns, rows) if self.transposed else Region(self.storage, rows, columns)
         return Matrix(region, self.transposed, self.conjugated)

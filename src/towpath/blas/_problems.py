@@ -82,7 +82,7 @@ class SymmetricProduct(Product):
 
 
 class RankUpdate(Product):
-    """`a` and `b` both have a row for each of the result's."""
+    """The syrk and herk family. `a` and `b` both have a row for each of the result's."""
 
     writes_a_triangle = True
 
@@ -104,7 +104,7 @@ class RankUpdate(Product):
 
 
 class TriangularProduct(Product):
-    """`out` may be `b`: a row is overwritten only after those that need it."""
+    """trmm. `out` may be `b`: a row is overwritten only after those that need it."""
 
     rows_are_independent = False
 

@@ -1,4 +1,4 @@
-"""Buffers beside operands whose tiles cannot leave their GPU, or return to it, as they are stored."""
+"""Relay buffers, for tiles that must be repacked or converted on their own GPU to be copied to or from another."""
 
 from __future__ import annotations
 
@@ -12,30 +12,30 @@ from towpath.runtime.interop.foreign import stand_in
 from towpath.runtime.memory.pool import size_class
 from towpath.runtime.submission.queues import current_queue
 
-from ._matrix import turned
+from ._matrix import transposed
 from ._staging import packed
 from ._triangles import copy_by_kernel
 
 
 class Relays:
-    """One for each such GPU. An assignment's own temporaries would pile up there, past the limit."""
+    """One relay buffer on each GPU that needs it. An assignment's own temporaries would exceed the memory limit."""
 
-    def __init__(self, homes: Iterable[Engine], elements: int, dtype: DType) -> None:
-        self._buffers = {home: new_view(home, (elements,), dtype) for home in homes}
+    def __init__(self, owners: Iterable[Engine], elements: int, dtype: DType) -> None:
+        self._buffers = {owner: new_view(owner, (elements,), dtype) for owner in owners}
         self._bytes = size_class(elements * dtype.itemsize)
 
     def bytes_on(self, engine: Engine) -> int:
         return self._bytes * (engine in self._buffers)
 
-    def copy(self, home: Engine, destination: View, source: View, lower: bool | None) -> None:
-        """One of the two is on `home`, and the other is packed. With `lower`, only that triangle is used on `home`."""
-        relay = packed(self._buffers[home], source.shape)
+    def copy(self, owner: Engine, destination: View, source: View, lower: bool | None) -> None:
+        """Copies between a matrix on `owner` and a packed tile. With `lower`, only that triangle is used on `owner`."""
+        relay = packed(self._buffers[owner], source.shape)
         for into, values in (relay, source), (destination, relay):
             if lower is not None and into.engine is values.engine:
-                copy_by_kernel(home, into, values, lower)
+                copy_by_kernel(owner, into, values, lower)
             else:
-                assign(turned(into), turned(values))
+                assign(transposed(into), transposed(values))
 
     def finish(self) -> None:
-        for home, buffer in self._buffers.items():
-            stand_in(current_queue(home), "end of relay", (), (buffer,))  # so that the next call can have it
+        for owner, buffer in self._buffers.items():
+            stand_in(current_queue(owner), "end of relay", (), (buffer,))  # so that the next call can have it

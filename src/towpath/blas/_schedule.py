@@ -24,11 +24,11 @@ SLOTS_FOR_A_STEP = 3
 class Task(NamedTuple):
     rows: range
     columns: range
-    step: Step | None  # None sends the finished tile home
+    step: Step | None  # None writes the finished tile back
 
 
 class Blocking(NamedTuple):
-    """In tiles."""
+    """The shape of the result's blocks that stay on the device, counted in tiles."""
 
     length: int  # of a line
     lines: int
@@ -39,14 +39,14 @@ class Blocking(NamedTuple):
 def blocking(problem: Product, grid: Grid, capacity: float, is_copied: Callable[[Matrix], bool]) -> Blocking:
     """The blocks that need the fewest uploads, of those that fit in `capacity` slots."""
     along, across = len(grid.rows), len(grid.columns)
-    for_each_tile, for_each_line = (sum(map(is_copied, each)) for each in problem.panels)
+    for_each_tile, for_each_line = (sum(map(is_copied, panel)) for panel in problem.panels)
     if problem.out.transposed:
         along, across, for_each_tile, for_each_line = across, along, for_each_line, for_each_tile
     depth, results = len(grid.inner), is_copied(problem.out)
     deepest = min(depth, -(-_DEPTH_OF_TAIL // grid.largest[2]))
 
     def slots(length: int, lines: int, tail: int) -> tuple[int, int]:
-        """Those that it needs, and those with which uploads can run well ahead."""
+        """The number of slots that a blocking needs, and the number with which uploads can run well ahead."""
         panel = length * for_each_tile + lines * for_each_line
         for_tail = tail * (length * for_each_tile + 2 * for_each_line)
         if tail == depth:
@@ -61,24 +61,24 @@ def blocking(problem: Product, grid: Grid, capacity: float, is_copied: Callable[
         return uploads, -tail, slots(*choice)[0]
 
     choices = itertools.product(_even_parts(along), _even_parts(across), _even_parts(deepest))
-    best = min((each for each in choices if slots(*each)[0] <= capacity), key=cost, default=(1, 1, 1))
+    best = min((choice for choice in choices if slots(*choice)[0] <= capacity), key=cost, default=(1, 1, 1))
     return Blocking(*best, int(min(capacity, max(*slots(*best), SLOTS_FOR_A_STEP))))
 
 
 def tasks(problem: Product, grid: Grid, blocks: Blocking) -> Iterator[Task]:
     by_rows = problem.out.transposed
     along, across = (grid.columns, grid.rows) if by_rows else (grid.rows, grid.columns)
-    stages = [*([each] for each in grid.inner[: -blocks.tail]), grid.inner[-blocks.tail :]]
+    stages = [*([inner] for inner in grid.inner[: -blocks.tail]), grid.inner[-blocks.tail :]]
     for places, lines in itertools.product(_batches(along, blocks.length), _batches(across, blocks.lines)):
         for stage, line in itertools.product(stages, lines):
-            yield from _line(problem, [(line, each) if by_rows else (each, line) for each in places], stage, grid)
+            yield from _line(problem, [(line, place) if by_rows else (place, line) for place in places], stage, grid)
 
 
 def _line(problem: Product, tiles: list[tuple[range, range]], stage: list[range], grid: Grid) -> Iterator[Task]:
     finished = []
     for (rows, columns), inner in itertools.product(tiles, stage):
         if problem.writes(rows, columns) and (steps := problem.steps(rows, columns, inner)):
-            yield from (Task(rows, columns, each) for each in steps)
+            yield from (Task(rows, columns, step) for step in steps)
             if inner == grid.inner[-1] or problem.finishes_early(rows, inner):
                 finished.append(Task(rows, columns, None))
     # The byte ranges of a line's tiles overlap, so an upload of one would wait for any download submitted before it.

@@ -8,7 +8,7 @@ from towpath.runtime.core.views import View
 
 from ._matrix import Region
 
-_LEAVING = 2  # The latest results are probably still on their way home, so their slots are the last resort.
+_RESULTS_IN_FLIGHT = 2  # The latest results are probably still being written back, so their slots are the last resort.
 
 
 class Slots:
@@ -27,7 +27,9 @@ class Slots:
     def take(self, region: Region, for_result: bool = False) -> View:
         if self._unused:
             slot = self._unused.pop()
-        elif len(self._vacated) > _LEAVING or len(self._operands) < 2:  # The latest may be this step's other operand.
+        elif (
+            len(self._vacated) > _RESULTS_IN_FLIGHT or len(self._operands) < 2
+        ):  # The latest may be this step's other operand.
             slot = self._vacated.popleft() if self._vacated else self._operands.popitem()[1]
         else:
             slot = self._operands.popitem(last=False)[1]
@@ -35,7 +37,7 @@ class Slots:
         return slot
 
     def release(self, region: Region, is_operand: bool) -> None:
-        """For a result that has been sent home."""
+        """Frees the slot of a result that has been written back, or keeps it cached if it is an operand too."""
         slot = self._results.pop(region)
         if is_operand:
             self._operands[region] = slot

@@ -37,7 +37,7 @@ class SolvingQueues:
 
     @sure_block
     def next_turn(self, writes: list[View]) -> Generator[None]:
-        """Makes a queue current, for work that comes between the own queue's. The list may grow meanwhile."""
+        """Makes the next queue current, ordered between the worker's own operations on `writes`, which may grow."""
         queue = next(self._turns)
         if queue is self._own:
             yield
@@ -50,7 +50,7 @@ class SolvingQueues:
 
 @functools.lru_cache(maxsize=8 * _MOST_EXTRA_QUEUES)
 def _extra_queue(device: Device, own: Lane, number: int) -> Queue:
-    """Kept for the same lane's later calls, since each has a cuBLAS handle."""
+    """An extra queue for solves. It is cached for the lane's later calls, since each has a cuBLAS handle."""
     with Queue(device) as queue:
         prepare_for_blas(queue_engine(queue))
     return queue

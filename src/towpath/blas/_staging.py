@@ -64,15 +64,15 @@ class Copier(futures.ThreadPoolExecutor):
             for strip in others:
                 started.append(self.submit(copy_strip, *strip))
             copy_strip(*own)
-            for each in started:
-                each.result()
+            for future in started:
+                future.result()
         except BaseException:
             futures.wait(started)  # No thread may touch the memory once the caller's claim has ended.
             raise
 
 
 class Staging:
-    """Copies go to the engine's current queue. On the CPU they are made at once, with no buffer between."""
+    """Copies tiles through pinned buffers, on the engine's current queue. On the CPU it copies directly."""
 
     def __init__(self, engine: Engine, copier: Copier, elements: int) -> None:
         """No matrix has more than `elements`, and those on the device all have one dtype."""
@@ -82,16 +82,16 @@ class Staging:
 
     def upload(self, destination: View, source: HostMatrix) -> None:
         if not self._engine.target.is_gpu:
-            return self._fill(destination, source)
+            return self._copy_in(destination, source)
         buffer = self._uploads.popleft() if len(self._uploads) == _UPLOAD_BUFFERS else self._new_buffer(destination)
         self._uploads.append(buffer)
-        self._fill(staged := packed(buffer, destination.shape), source)
+        self._copy_in(staged := packed(buffer, destination.shape), source)
         copy_matrix(self._engine, destination, staged)
 
     def download(self, destination: HostMatrix, source: View) -> None:
-        """The values are there after `finish` at the latest."""
+        """Starts a copy to the host. The values are there after `finish` at the latest."""
         if not self._engine.target.is_gpu:
-            return self._empty(source, destination)
+            return self._copy_out(source, destination)
         buffer = self._deliver() if len(self._downloads) == _DOWNLOAD_BUFFERS else self._new_buffer(source)
         copy_matrix(self._engine, staged := packed(buffer, source.shape), source)
         self._downloads.append((buffer, staged, destination))
@@ -101,7 +101,7 @@ class Staging:
             self._deliver()
 
     def _new_buffer(self, like: View) -> View:
-        """The pool keeps it pinned for the next call."""
+        """A pinned buffer for one tile. The pool keeps it pinned for the next call."""
         buffer = engine_of(CPU).new_view((self._elements,), like.dtype, None, pinned=True)
         if not pin(buffer, self._engine):  # It is pinned for another driver, and stays out of the pool meanwhile.
             return self._new_buffer(like)
@@ -109,16 +109,16 @@ class Staging:
 
     def _deliver(self) -> View:
         buffer, staged, destination = self._downloads.popleft()
-        self._empty(staged, destination)
+        self._copy_out(staged, destination)
         return buffer
 
-    def _fill(self, staged: View, source: HostMatrix) -> None:
+    def _copy_in(self, staged: View, source: HostMatrix) -> None:
         into, (values, tracked, lower) = staged.as_numpy(), source
         on_host(
             "staging", staged.engine, tracked, (staged,), lambda: self._copier.copy(into, values, lower), kind="copy"
         )
 
-    def _empty(self, staged: View, destination: HostMatrix) -> None:
+    def _copy_out(self, staged: View, destination: HostMatrix) -> None:
         values, (into, tracked, lower) = staged.as_numpy(), destination
         on_host(
             "staging", staged.engine, (staged,), tracked, lambda: self._copier.copy(into, values, lower), kind="copy"

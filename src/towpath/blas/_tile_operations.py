@@ -21,7 +21,7 @@ def _column_major(view: View) -> ColumnMajor:
 
 
 def copy_matrix(engine: Engine, destination: View, source: View) -> None:
-    """One is on the engine's GPU. The other is pinned for it, or on a GPU of the same driver."""
+    """A pitched copy. One view is on the engine's GPU. The other is pinned for it, or on a GPU of the same driver."""
     into, out_of = destination.engine.target.is_gpu, source.engine.target.is_gpu
     direction: Direction = "device" if into and out_of else "upload" if into else "download"
     to, of, size = _column_major(destination), _column_major(source), source.dtype.itemsize
@@ -30,13 +30,13 @@ def copy_matrix(engine: Engine, destination: View, source: View) -> None:
 
 
 def prepare_for_blas(engine: Engine) -> None:
-    """Comes before the current queue's first `call_blas`."""
+    """Creates cuBLAS's handle and workspace for the current queue. Call it before `call_blas`."""
     if lane := current_lane(engine):
         engine.pools[0].with_room("cuBLAS's workspace", lambda: while_open(engine, lane.stream.prepare_for_blas))
 
 
 def call_blas(routine: str, a: View, b: View, c: View, alpha: complex, beta: complex, **letters: Any) -> None:
-    """The views are on one device, and `c` is written. `letters` are the options of a `BlasCall`."""
+    """Submits one BLAS call that writes `c`. The views are on one device. `letters` are a `BlasCall`'s options."""
     call = BlasCall(routine, c.dtype, _column_major(a), _column_major(b), _column_major(c), alpha, beta, **letters)
     engine, reads, writes = c.engine, (a, b), (c,)
     lane = current_lane(engine)

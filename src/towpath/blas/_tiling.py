@@ -22,7 +22,7 @@ class Grid(NamedTuple):
 
     @property
     def largest(self) -> tuple[int, ...]:
-        return tuple(max(map(len, each)) for each in self)
+        return tuple(max(map(len, axis)) for axis in self)
 
 
 def one_tile(problem: Product) -> Grid:
@@ -30,7 +30,7 @@ def one_tile(problem: Product) -> Grid:
 
 
 def tiles(problem: Product, elements: float, devices: int) -> Grid:
-    """For devices with room for this many elements. Dimensions of one matrix that are equal are cut alike."""
+    """Cuts the problem into tiles, for devices with room for this many elements. Equal dimensions are cut alike."""
     usual = _rounded_up(-(-max(problem.shape) // max(_TILES_A_SIDE, devices)))
     edge = min(max(usual, _USUAL_EDGES[0]), _USUAL_EDGES[1])
     while elements < _FEWEST_SLOTS * edge**2 and edge > SMALLEST_EDGE:
@@ -50,13 +50,13 @@ def shares(problem: Product, grid: Grid, devices: int) -> list[Grid]:
     more_by_rows = min(len(grid.rows), devices) - min(len(grid.columns), devices)
     by_rows = problem.rows_are_independent and (more_by_rows > 0 if more_by_rows else problem.out.transposed)
     if by_rows:
-        lines, work = grid.rows, [sum(problem.writes(row, each) for each in grid.columns) for row in grid.rows]
+        lines, work = grid.rows, [sum(problem.writes(row, column) for column in grid.columns) for row in grid.rows]
     else:
-        lines, work = grid.columns, [sum(problem.writes(each, column) for each in grid.rows) for column in grid.columns]
+        lines, work = grid.columns, [sum(problem.writes(row, column) for row in grid.rows) for column in grid.columns]
     middles = [done - own / 2 for done, own in zip(itertools.accumulate(work), work, strict=True)]
     ends = [bisect.bisect_right(middles, sum(work) * at / devices) for at in range(devices + 1)]
     strips = [lines[start:stop] for start, stop in itertools.pairwise(ends) if start < stop]
-    return [grid._replace(rows=each) if by_rows else grid._replace(columns=each) for each in strips]
+    return [grid._replace(rows=strip) if by_rows else grid._replace(columns=strip) for strip in strips]
 
 
 def _cut(extent: int, longest: int) -> list[range]:

@@ -13,7 +13,7 @@ from towpath.runtime.devices.engines import Engine
 from towpath.runtime.submission.programs import Program
 from towpath.runtime.submission.submit import submit
 
-from ._matrix import turned
+from ._matrix import transposed
 from ._tile_operations import copy_matrix
 
 # Powers of two, as the kernel tells by xor whether a row and a column are in one block.
@@ -22,21 +22,21 @@ _ONE_BLOCK = 1 << 62
 
 
 def copy_in_strips(engine: Engine, destination: View, source: View, lower: bool) -> None:
-    """As `copy_matrix`, which moves all but the blocks on the diagonal, so that products keep the GPU's cores."""
+    """Copies a triangle by pitched copies, which leave the GPU's cores free, and its diagonal blocks by a kernel."""
     order = source.shape[0]
     for start in range(_STRIP, order, _STRIP):
         height = min(_STRIP, order - start)
         shape, corner = ((height, start), (start, 0)) if lower else ((start, height), (0, start))
         parts = (
-            each.reshaped(shape, each.strides, int(np.dot(corner, each.strides))) for each in (destination, source)
+            view.reshaped(shape, view.strides, int(np.dot(corner, view.strides))) for view in (destination, source)
         )
         copy_matrix(engine, *parts)
     copy_by_kernel(engine, destination, source, lower, _STRIP)
 
 
 def copy_by_kernel(engine: Engine, destination: View, source: View, lower: bool, block: int = _ONE_BLOCK) -> None:
-    """The triangles of the diagonal's blocks. Each view is on the engine's GPU or pinned for it, with any strides."""
-    views = turned(destination), turned(source)
+    """Copies the diagonal blocks' triangles. Each view is on the engine's GPU or pinned for it, with any strides."""
+    views = transposed(destination), transposed(source)
     program = _program(engine, views[0].signature.type, views[1].signature.type._replace(writable=True))
     packed = (view.packed_for(engine) for view in views)
     payload = program.payload(source.shape, *packed, 1 if lower else -1, block)
@@ -50,7 +50,7 @@ def _program(engine: Engine, destination: ArrayType, source: ArrayType) -> Progr
     from towpath.compiler.ir.arithmetic import call, integer
 
     whole = assignment_kernel(destination, source)
-    column, row = (each.counter for each in whole.dimensions)
+    column, row = (dimension.counter for dimension in whole.dimensions)
     sign, block = ir.Var("sign", INT), ir.Var("block", INT)
     in_triangle = call(np.greater_equal, call(np.multiply, call(np.subtract, row, column), sign), integer(0))
     in_one_block = call(np.less, call(np.bitwise_xor, row, column), block)

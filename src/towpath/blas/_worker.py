@@ -16,7 +16,7 @@ from towpath.runtime.submission.transfers import Host
 
 from . import _arithmetic, _schedule, _triangles
 from ._arithmetic import Tile
-from ._matrix import Matrix, Region, Route, turned
+from ._matrix import Matrix, Region, Route, transposed
 from ._problems import Product, Step
 from ._relays import Relays
 from ._slots import Slots
@@ -28,25 +28,27 @@ from ._tiling import Grid
 _SCRATCH_SLOTS = 2
 
 
-class NoRoomToTurn(MemoryError):
-    """Comes before the step that needed the room has changed anything."""
+class NoRoomToTranspose(MemoryError):
+    """No memory for a transposed copy of a tile. It is raised before the step has changed anything."""
 
 
 class Worker:
     def __init__(self, engine: Engine, problem: Product, dtype: DType) -> None:
         self.engine, self.queue = engine, current_queue(engine)
         self._problem, self._dtype = problem, dtype
-        storages = [each.storage for each in (problem.a, problem.b, problem.out)]
-        self._routes = {each: each.route(engine, dtype) for each in storages}
+        storages = [matrix.storage for matrix in (problem.a, problem.b, problem.out)]
+        self._routes = {storage: storage.route(engine, dtype) for storage in storages}
         routes = set(self._routes.values())
         self.copies = routes != {Route.IN_PLACE}
         # For tiles that BLAS cannot take as they are stored.
-        may_turn = dtype.kind == "c" or (problem.routine != "gemm" and len({each.turned for each in storages}) > 1)
-        self.scratch_slots = _SCRATCH_SLOTS * may_turn
-        relayed = [each.data for each in storages if self._routes[each] is Route.RELAYED]
+        may_transpose = dtype.kind == "c" or (
+            problem.routine != "gemm" and len({storage.transposed for storage in storages}) > 1
+        )
+        self.scratch_slots = _SCRATCH_SLOTS * may_transpose
+        relayed = [storage.data for storage in storages if self._routes[storage] is Route.RELAYED]
         if problem.writes_a_triangle:  # Only its own GPU's kernels can pick a triangle out of it.
-            relayed += [each for each in [problem.out.storage.data] if self._is_on_another_gpu(each)]
-        self.relayed_from = {each.engine for each in relayed if isinstance(each, View)}
+            relayed += [data for data in [problem.out.storage.data] if self._is_on_another_gpu(data)]
+        self.relayed_from = {data.engine for data in relayed if isinstance(data, View)}
         self._begun: dict[Region, Tile] = {}
         if self.copies:
             self._uploads, self._downloads = Queue(engine.device), Queue(engine.device)
@@ -56,7 +58,7 @@ class Worker:
         return (min(self._tiles_copied(grid), for_a_step) + self.scratch_slots) * self._slot_bytes(grid)
 
     def prepare(self, grid: Grid, room: float, copier: Copier, relays: Relays) -> None:
-        """Takes its memory, so that a shortage shows before anything is written."""
+        """Allocates all the worker's memory, so that a shortage shows before anything is written."""
         self._grid, self._elements, self._relays = grid, self.slot_elements(grid), relays
         problem = self._problem
         solved_rows = problem.shape[0] * len(grid.columns) if problem.routine == "trsm" and len(grid.rows) > 1 else 0
@@ -69,16 +71,16 @@ class Worker:
         self._scratch_elements = self._elements if room < math.inf else 0  # One size, so the pool holds no others.
 
     def count_steps(self) -> int:
-        return sum(each.step is not None for each in _schedule.tasks(self._problem, self._grid, self._blocking))
+        return sum(task.step is not None for task in _schedule.tasks(self._problem, self._grid, self._blocking))
 
     def run(self) -> Iterator[Worker]:
-        """Pauses after each step, so that the devices can take turns."""
+        """Submits the worker's steps, and yields after each so that the devices can take turns."""
         for rows, columns, step in _schedule.tasks(self._problem, self._grid, self._blocking):
             if step:
                 self._take_step(rows, columns, step)
                 yield self
             else:
-                self._send_home(rows, columns)
+                self._write_back(rows, columns)
 
     def finish(self) -> None:
         self._staging.finish()
@@ -103,12 +105,12 @@ class Worker:
         return [(problem.a, 0, 2), (problem.b, 1, 2), (problem.out, 0, 1)]
 
     def _tiles_copied(self, grid: Grid) -> int:
-        counts = [len(grid[one]) * len(grid[other]) for each, one, other in self._axes() if self._is_copied(each)]
+        counts = [len(grid[one]) * len(grid[other]) for matrix, one, other in self._axes() if self._is_copied(matrix)]
         return sum(counts) * len(self._problem.panels[0])
 
     def slot_elements(self, grid: Grid) -> int:
         edges = grid.largest
-        held = [(one, other) for each, one, other in self._axes() if self.scratch_slots or self._is_copied(each)]
+        held = [(one, other) for matrix, one, other in self._axes() if self.scratch_slots or self._is_copied(matrix)]
         if self._problem.writes_a_triangle:
             edges = max(edges[:2]), max(edges[:2]), edges[2]
         return max((edges[one] * edges[other] for one, other in held), default=1)
@@ -123,7 +125,7 @@ class Worker:
         try:
             return packed(self._new_buffer(max(math.prod(shape), self._scratch_elements)), shape)
         except MemoryError as error:
-            raise NoRoomToTurn(*error.args) from None
+            raise NoRoomToTranspose(*error.args) from None
 
     def _take_step(self, rows: range, columns: range, step: Step) -> None:
         target = self._problem.out.part(rows, columns)
@@ -166,7 +168,7 @@ class Worker:
             view = packed(slot, region.shape)
         else:
             if region.storage is self._problem.out.storage:
-                self._staging.finish()  # It may not have got home yet.
+                self._staging.finish()  # It may not have been written back yet.
             self._load(view := packed(self._slots.take(region), region.shape), region)
         return Tile(view, matrix.transposed, matrix.conjugated)
 
@@ -178,7 +180,7 @@ class Worker:
             else:
                 self._copy(region, view, region.view(), lower)
 
-    def _send_home(self, rows: range, columns: range) -> None:
+    def _write_back(self, rows: range, columns: range) -> None:
         problem, lower = self._problem, self._triangle(rows, columns)
         region = problem.out.part(rows, columns).region
         view, route = self._begun.pop(region).view, self._routes[region.storage]
@@ -201,4 +203,4 @@ class Worker:
         elif route is Route.PITCHED:
             copy_matrix(self.engine, destination, source)
         else:
-            assign(turned(destination), turned(source))
+            assign(transposed(destination), transposed(source))

@@ -28,7 +28,7 @@ from ._storage.store import Store, converted
 
 
 class Container:
-    """Whatever can fail on one rank alone, as any use of `_store` can, runs in `_grid.locally` or its kin."""
+    """BlockMatrix without arithmetic. What can fail on one rank alone, such as `_store`, runs in `_grid.locally`."""
 
     # Held from reading the matrix to replacing it, so that no thread's change is lost.
     _changing: AbstractContextManager[object]
@@ -64,10 +64,10 @@ class Container:
         *,
         symmetry: Symmetry = None,
     ) -> Self:
-        """Leaves out blocks of zeros, and those whose Frobenius norm is below eps."""
+        """Cuts a dense matrix into blocks. It leaves out blocks of zeros, and those with a Frobenius norm below eps."""
         grid, device = Grid(comm), a.device if device is None and isinstance(a, Array) else device
         store = grid.locally(lambda: building.from_dense(a, *building.axes(row_sizes, column_sizes, device), grid))
-        return cls._of(building.settled(store, grid, symmetry, eps), grid, symmetry)
+        return cls._of(building.finished(store, grid, symmetry, eps), grid, symmetry)
 
     @classmethod
     def from_scipy(
@@ -84,7 +84,7 @@ class Container:
         """As `from_dense`, from any of SciPy's sparse matrices."""
         grid = Grid(comm)
         store = grid.locally(lambda: building.from_scipy(matrix, *building.axes(row_sizes, column_sizes, device), grid))
-        return cls._of(building.settled(store, grid, symmetry, eps), grid, symmetry)
+        return cls._of(building.finished(store, grid, symmetry, eps), grid, symmetry)
 
     @classmethod
     def from_blocks(
@@ -119,7 +119,7 @@ class Container:
         return self._of(store, self._grid, symmetry)
 
     def _mapped(self, change: Callable[..., Store], *args: Any) -> Self:
-        """With each rank's store changed on its own."""
+        """A new matrix, made by applying `change` to each rank's store."""
         return self._like(self._grid.locally(lambda: change(self._store, *args)), self._symmetry)
 
     @property
@@ -197,7 +197,7 @@ class Container:
     def to_device(self, device: Place) -> Self:
         def moved(store: Store) -> Store:
             arrays = (
-                asarray(each, device=device) for each in (store.pattern.start, store.pattern.column, store.values)
+                asarray(array, device=device) for array in (store.pattern.start, store.pattern.column, store.values)
             )
             return building.assembled(self.row_sizes, self.column_sizes, *arrays)
 

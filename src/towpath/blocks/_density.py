@@ -36,8 +36,8 @@ def density_matrix(
     `progress` shows the steps on a terminal or, if it is a function, is given each one's stage, number and error.
     """
     check_together("density_matrix", F=F, S=S)
-    for name, each in ("F", F), ("S", S):
-        each._check_square(f"density_matrix: in {name}")
+    for name, matrix in ("F", F), ("S", S):
+        matrix._check_square(f"density_matrix: in {name}")
     checks.same_sizes("density_matrix", "F's block rows", F._rows, "S's", S._rows)
     with F._grid.group.together():
         eps, occupied = checks.threshold("filter_eps", filter_eps), _count_of_states(n_occupied, F.shape[0])
@@ -129,14 +129,14 @@ def _purified(H: BlockMatrix, occupied: int, eps: float, noise: float, blur: flo
 
 
 def _gap(errors: list[float], lowered: list[bool]) -> float:
-    """In the first X. An error below 1/4 shows an interval with no eigenvalue, and that is traced back."""
+    """The spectral gap of the first X. An error below 1/4 shows an interval with no eigenvalue, to trace back."""
     low = high = 0.5
     for step, error in reversed(list(enumerate(errors))):
         half = math.sqrt(max(0.25 - error, 0))
         if half:
             low, high = min(low, 0.5 - half), max(high, 0.5 + half)
         if step:
-            low, high = (math.sqrt(each) if lowered[step - 1] else 1 - math.sqrt(1 - each) for each in (low, high))
+            low, high = (math.sqrt(bound) if lowered[step - 1] else 1 - math.sqrt(1 - bound) for bound in (low, high))
     return high - low
 
 

@@ -18,7 +18,7 @@ from ._distributed.grid import Grid
 from ._multiply import multiply
 from ._storage import checks, dense
 from ._storage.checks import Symmetry
-from ._storage.pattern import shared
+from ._storage.pattern import intersection
 from ._storage.store import Store, combined, converted, filtered, on_pattern
 
 
@@ -58,11 +58,11 @@ class BlockMatrix(Container):
         return self._mapped(lambda store: Store(store.pattern, store.values.conj()))
 
     def filtered(self, eps: float) -> BlockMatrix:
-        """Without the blocks whose Frobenius norm is below eps."""
+        """A copy without the blocks whose Frobenius norm is below eps."""
         return self._mapped(lambda store: filtered(store, checks.threshold("eps", eps)))
 
     def plus_diagonal(self, values: Any) -> BlockMatrix:
-        """With a number, or a vector, added to its diagonal."""
+        """A copy with a number, or a vector, added to its diagonal."""
         self._check_square("plus_diagonal")
         return self + self._like(*self._grid.locally(self._as_diagonal, values))
 
@@ -87,7 +87,7 @@ class BlockMatrix(Container):
         return self * -1
 
     def __mul__(self, other: BlockMatrix | complex) -> BlockMatrix:
-        """By a number, or element by element."""
+        """The product with a number, or the element-wise product with another BlockMatrix."""
         if checks.is_number(other):
             return self._scaled(self._grid.locally(checks.number, "The factor", other), np.multiply)
         return self._with_other(other, "*", _elementwise_product)
@@ -107,7 +107,7 @@ class BlockMatrix(Container):
         return self._like(Store(store.pattern, self._grid.locally(operation, store.values, number)), symmetry)
 
     def _stored_as(self, symmetry: Symmetry) -> Store:
-        """The symmetry is None, or one that its storage guarantees."""
+        """This rank's blocks: all of them for None, or the upper triangle for a symmetry that the matrix has."""
         return self._grid.locally(self._contents.store) if symmetry else self._whole()
 
     def _with_other(self, other: Any, symbol: str, operation: Callable[[Store, Store], Store]) -> BlockMatrix:
@@ -132,13 +132,13 @@ class BlockMatrix(Container):
         checks.same_sizes(call, "A's block columns", self._columns, "B's", other._columns)
 
     def _symmetries(self) -> set[Symmetry]:
-        """Those that its storage guarantees. A real matrix with either has both."""
+        """The symmetries that the matrix's storage guarantees. A real matrix with either has both."""
         if not self._symmetry:
             return set()
         return {self._symmetry} if self.dtype.kind == "c" else {"symmetric", "hermitian"}
 
     def __matmul__(self, other: Any) -> Any:
-        """With a BlockMatrix, or with a dense vector or matrix, which every rank then gives and gets whole."""
+        """The product with a BlockMatrix, or with a dense vector or matrix, which every rank gives and gets whole."""
         if isinstance(other, BlockMatrix):
             return multiply(self, other)
         with self._grid.group.together():
@@ -220,8 +220,8 @@ BlockMatrix.__module__ = "towpath.blocks"
 
 
 def _elementwise_product(first: Store, second: Store) -> Store:
-    pattern = shared(first.pattern, second.pattern)
-    left, right = (each if each.pattern is pattern else on_pattern(each, pattern) for each in (first, second))
+    pattern = intersection(first.pattern, second.pattern)
+    left, right = (store if store.pattern is pattern else on_pattern(store, pattern) for store in (first, second))
     return Store(pattern, left.values * right.values)
 
 

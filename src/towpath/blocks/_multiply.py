@@ -79,7 +79,7 @@ def _result(A: Container, B: Container, C: Container | None, given: _Options) ->
     grid, symmetry, a = A._grid, None if C is None else C.symmetry, A._whole()
     b, floors = a if B is A else B._whole(), _floors(a, grid, eps / abs(alpha) if alpha else math.inf)
     with grid.group.together():
-        a, b = (converted(each, dtype) for each in (_within(a, rows, inner), _within(b, inner, columns)))
+        a, b = (converted(store, dtype) for store in (_within(a, rows, inner), _within(b, inner, columns)))
         norms = {a: _finite_norms("A", a)}
         norms[b] = norms[a] if b is a else _finite_norms("B", b)
         total = None if C is None else converted(_within(C._store, rows, columns), dtype)
@@ -88,7 +88,7 @@ def _result(A: Container, B: Container, C: Container | None, given: _Options) ->
 
     def add_product(left: Store, right: Store) -> None:
         nonlocal total, beta
-        left_norms, right_norms = (norms[each] if each in norms else block_norms(each) for each in (left, right))
+        left_norms, right_norms = (norms[store] if store in norms else block_norms(store) for store in (left, right))
         options: Any = {"alpha": alpha, "beta": beta, "retain_sparsity": retain_sparsity, "upper": bool(symmetry)}
         total, beta = (
             product(left, right, a_norms=left_norms, b_norms=right_norms, floors=floors, c=total, **options),

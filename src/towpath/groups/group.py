@@ -9,7 +9,7 @@ T = TypeVar("T")
 
 
 class Group:
-    """One process, which has nobody to ask. In a larger group, every rank makes each of these calls."""
+    """The ranks that share a matrix. This base class is one process. In a larger group, every call is collective."""
 
     rank, size = 0, 1
 

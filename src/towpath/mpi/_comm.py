@@ -15,15 +15,15 @@ from towpath.runtime.core import events
 from towpath.runtime.submission.queues import current_scope
 
 from ._collectives import iallreduce, movement, reductions
-from ._collectives.agreement import MISTAKES, refuse
+from ._collectives.agreement import ARGUMENT_ERRORS, refuse
 from ._core import job, library, progress
 from ._core.channel import Channel, channel_of
-from ._core.context import in_context, needs
+from ._core.context import bindings, in_context
 from ._core.library import ANY_SOURCE, ANY_TAG, BYTE, IN_PLACE, MPI, SUM, Status
-from ._core.progress import expecting
+from ._core.progress import polled_requests
 from ._core.spans import is_outermost, timed
 from ._data import layouts
-from ._data.buffers import NO_BUFFER, PLAIN_LABELS, Blocks, Buffer, blocks, buffer, equal_blocks, message
+from ._data.buffers import NO_BUFFER, PLAIN_LABELS, Buffer, RankParts, buffer, equal_parts, message, rank_parts
 from ._data.type_labels import LABEL_SIZE
 from ._messages import headers
 from ._messages.headers import ENDING, INLINE
@@ -54,19 +54,19 @@ _scratch = _Scratch()
 
 
 def _plain_label(array: Any) -> bytes | None:
-    """None unless a blocking call can hand it to MPI as it is."""
+    """The type label of an array that a blocking call can hand straight to MPI. None for any other."""
     is_plain = (
         type(array) is np.ndarray
         and array.flags.c_contiguous
         and 0 < array.nbytes <= library.LARGEST
-        and not (expecting or needs)
+        and not (polled_requests or bindings)
         and current_scope() is None
     )
     return PLAIN_LABELS.get(array.dtype) if is_plain else None
 
 
 def _is_in_place(spec: Any) -> bool:
-    """In a collective, mpi4py takes None for it too."""
+    """Whether a collective's buffer means IN_PLACE, as None also does in mpi4py."""
     return spec is IN_PLACE or spec is None
 
 
@@ -130,9 +130,9 @@ class Comm:
             return
         rows = _FLAT if buf.ndim < 2 else layouts.PACKED.pack(2 * buf.shape[-1])
         if buf.nbytes > INLINE:
-            ticket = self._channel.ticket()
-            self.mpi4py_comm.Send([headers.for_one_chunk(buf.nbytes, rows, label, ticket), BYTE], dest, tag)
-            self._channel.private.Send([buf, BYTE], dest, ticket)
+            base_tag = self._channel.next_base_tag()
+            self.mpi4py_comm.Send([headers.for_one_chunk(buf.nbytes, rows, label, base_tag), BYTE], dest, tag)
+            self._channel.private.Send([buf, BYTE], dest, base_tag)
         else:
             self.mpi4py_comm.Send([b"".join((buf, rows, label)), BYTE], dest, tag)
 
@@ -154,9 +154,9 @@ class Comm:
             MPI.buffer(buf)[:size] = first[:size]
             if status is not None:
                 status.Set_elements(BYTE, size)
-        elif ending == headers.MARK and (ticket := headers.ticket_of_one_chunk(first, buf.nbytes, label)):
+        elif ending == headers.MARK and (base_tag := headers.tag_of_one_chunk(first, buf.nbytes, label)):
             tag = found.tag
-            self._channel.private.Recv([buf, BYTE], found.source, ticket, found)
+            self._channel.private.Recv([buf, BYTE], found.source, base_tag, found)
             found.tag = tag
         else:
             rest = Receive(self._channel, buffer(buf, "Recv", True), in_place=True)
@@ -172,7 +172,7 @@ class Comm:
         if events.tracer and is_outermost():
             return timed("Irecv", Comm.Irecv, self, buf, source, tag)
         request = Receive(self._channel, message(buf, source, "Irecv", True))
-        return request.post(self.mpi4py_comm, source, tag).hand_over()
+        return request.post(self.mpi4py_comm, source, tag).give_to_user()
 
     def Sendrecv(
         self,
@@ -216,7 +216,7 @@ class Comm:
         channel, writes, mistake = self._live_channel(), not self._is_root(root), None
         try:
             given = buffer(buf, "Bcast", writes)
-        except MISTAKES as error:
+        except ARGUMENT_ERRORS as error:
             given, mistake = NO_BUFFER, error
         movement.broadcast(channel, given, root, mistake)
 
@@ -226,7 +226,7 @@ class Comm:
         channel, receives = self._live_channel(), self._is_root(root)
         try:
             source, target = _operands("Reduce", sendbuf, recvbuf, op, receives)
-        except MISTAKES as error:
+        except ARGUMENT_ERRORS as error:
             refuse(channel, "Reduce", error)
         reductions.reduce(channel, source, target, op, root)
 
@@ -236,7 +236,7 @@ class Comm:
         channel = self._live_channel()
         try:
             source, target = _operands("Allreduce", sendbuf, recvbuf, op)
-        except MISTAKES as error:
+        except ARGUMENT_ERRORS as error:
             refuse(channel, "Allreduce", error)
         reductions.reduce(channel, source, target, op, None)
 
@@ -246,7 +246,7 @@ class Comm:
         channel = self._live_channel()
         try:
             source, target = _operands("Iallreduce", sendbuf, recvbuf, op)
-        except MISTAKES:
+        except ARGUMENT_ERRORS:
             iallreduce.report_mistake(channel)
             raise
         assert target is not None
@@ -281,10 +281,10 @@ class Comm:
             raise ValueError(f"There is no rank {root} to be the root. This communicator has {self.size}.")
         return root == self.rank
 
-    def _blocks(self, call: str, spec: Any, writes: bool) -> Blocks:
-        return (blocks if call.endswith("v") else equal_blocks)(spec, self.size, call, writes)
+    def _rank_parts(self, call: str, spec: Any, writes: bool) -> RankParts:
+        return (rank_parts if call.endswith("v") else equal_parts)(spec, self.size, call, writes)
 
-    def _own_block(self, among: Blocks) -> Buffer:
+    def _own_part(self, among: RankParts) -> Buffer:
         return among.whole._replace(start=among.starts[self.rank], size=among.sizes[self.rank])
 
     def _gather(self, call: str, sendbuf: Any, recvbuf: Any, root: int | None) -> None:
@@ -292,9 +292,9 @@ class Comm:
             return timed(call, Comm._gather, self, call, sendbuf, recvbuf, root)
         channel, receives = self._live_channel(), root is None or self._is_root(root)
         try:
-            target = self._blocks(call, recvbuf if receives else _UNUSED, True)
-            source = self._own_block(target) if _is_in_place(sendbuf) and receives else buffer(sendbuf, call)
-        except MISTAKES as error:
+            target = self._rank_parts(call, recvbuf if receives else _UNUSED, True)
+            source = self._own_part(target) if _is_in_place(sendbuf) and receives else buffer(sendbuf, call)
+        except ARGUMENT_ERRORS as error:
             refuse(channel, call, error)
         movement.redistribute(channel, call, source, target, root)
 
@@ -303,12 +303,12 @@ class Comm:
             return timed(call, Comm._scatter, self, call, sendbuf, recvbuf, root)
         channel, sends = self._live_channel(), self._is_root(root)
         try:
-            source = self._blocks(call, sendbuf if sends else _UNUSED, False)
-            if _is_in_place(recvbuf) and sends:  # The root's array may be read-only, so its block goes to a spare one.
+            source = self._rank_parts(call, sendbuf if sends else _UNUSED, False)
+            if _is_in_place(recvbuf) and sends:  # The root's array may be read-only, so its part goes to a spare one.
                 target = Buffer.of(np.empty(source.sizes[root], np.uint8))
             else:
                 target = buffer(recvbuf, call, True)
-        except MISTAKES as error:
+        except ARGUMENT_ERRORS as error:
             refuse(channel, call, error)
         movement.redistribute(channel, call, source, target, root)
 
@@ -317,14 +317,14 @@ class Comm:
             return timed(call, Comm._all_to_all, self, call, sendbuf, recvbuf)
         channel = self._live_channel()
         try:
-            target = self._blocks(call, recvbuf, True)
-            source = target if _is_in_place(sendbuf) else self._blocks(call, sendbuf, False)
-        except MISTAKES as error:
+            target = self._rank_parts(call, recvbuf, True)
+            source = target if _is_in_place(sendbuf) else self._rank_parts(call, sendbuf, False)
+        except ARGUMENT_ERRORS as error:
             refuse(channel, call, error)
         movement.redistribute(channel, call, source, target, None)
 
     def _live_channel(self) -> Channel:
-        """Collectives use only the private communicator, so MPI would not notice."""
+        """Raises if the communicator was freed. MPI would not notice, as collectives use a private duplicate."""
         if not self.mpi4py_comm:
             raise ValueError("This communicator has been freed. Call Free after its last use.")
         return self._channel
@@ -337,7 +337,7 @@ def _unwrapped(value: Any) -> Any:
 def _forward(method: Callable[..., Any], *args: Any, **options: Any) -> Any:
     if events.tracer and is_outermost():
         return timed(method.__name__, _forward, method, *args, **options)
-    named = {name: _unwrapped(each) for name, each in options.items()}
+    named = {name: _unwrapped(value) for name, value in options.items()}
     before = pickling.for_another_rank.set(True)
     try:
         result = progress.blocking(method, *map(_unwrapped, args), **named)

@@ -50,20 +50,20 @@ class DeviceClock:
         now = perf_counter()
         return _Anchor(self._events.record(self._events.idle_stream), now)
 
-    def _let_go(self, anchor: _Anchor) -> None:
+    def _release(self, anchor: _Anchor) -> None:
         anchor.users -= 1
         if not anchor.users:
             self._events.spare.append(anchor.event)
 
     def begin(self, lane: Lane) -> Begun:
-        """Also reads and reuses the events of finished work, so that their number stays small."""
+        """Records an operation's start. It also reads and reuses finished work's events, to keep their number small."""
         queue = self._in_flight.setdefault(lane, deque())
         if not len(queue) % _READ_TOGETHER:
             while len(queue) >= 2 * _READ_TOGETHER and self._read_first(lane, _READ_TOGETHER):
                 pass
         if perf_counter() - self._anchor.time > _ANCHOR_SECONDS:
             old, self._anchor = self._anchor, self._new_anchor()
-            self._let_go(old)
+            self._release(old)
         self._anchor.users += 1
         return Begun(self._anchor, perf_counter(), self._events.record(lane.stream.handle))
 
@@ -73,7 +73,7 @@ class DeviceClock:
 
     def abandon(self, begun: Begun) -> None:
         self._events.spare.append(begun.event)
-        self._let_go(begun.anchor)
+        self._release(begun.anchor)
 
     def read(self) -> bool:
         return not self._events.usable or self._events.gpu.call(self._read_all)
@@ -110,7 +110,7 @@ class DeviceClock:
         return True
 
     def close(self) -> None:
-        """Gives up on whatever has not been read."""
+        """Releases the events. Operations that have not been read get no time."""
         self._events.readers.discard(self)
         for queue in self._in_flight.values():
             while queue:
@@ -118,4 +118,4 @@ class DeviceClock:
                 if end != begun.event:
                     self._events.spare.append(end)
                 self.abandon(begun)
-        self._let_go(self._anchor)
+        self._release(self._anchor)

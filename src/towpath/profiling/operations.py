@@ -23,7 +23,7 @@ def activity_of(operation: Operation, payload: Any) -> Activity:
 
 
 def bytes_moved(activity: Activity, operation: Operation, reads: Sequence[View], writes: Sequence[View]) -> int:
-    """Each operand counts whole, and twice if a kernel both reads and writes it. 0 means that it is not known."""
+    """The bytes that an operation moves, or 0 if unknown. Operands count whole, and twice if read and written."""
     if activity.kind not in ("kernel", "copy"):  # A replay or a library may go over its operands any number of times.
         return 0
     views, size = [*reads, *writes], 0
@@ -37,6 +37,6 @@ def bytes_moved(activity: Activity, operation: Operation, reads: Sequence[View],
 
 @functools.lru_cache(maxsize=256)
 def _also_read(operation: Operation) -> list[bool]:
-    """For each array that a kernel writes."""
+    """For each array that a kernel writes, whether it also reads it."""
     kernel = operation.kernel
-    return [each in kernel.reads for each in kernel.arrays if each in kernel.writes] if kernel else []
+    return [array in kernel.reads for array in kernel.arrays if array in kernel.writes] if kernel else []

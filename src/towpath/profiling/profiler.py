@@ -100,7 +100,7 @@ class Profiler:
                 events.listeners.remove(self._listen)
 
     def finish(self, waits: bool = True) -> None:
-        """Whatever cuts the wait short, the file is written. A second call, or a forked child's, does nothing."""
+        """Waits, then reports, even if the wait is cut short. A second call, or a forked child's, does nothing."""
         if self._process != os.getpid():
             return
         self._waits &= waits  # which also hurries a call that another thread is making

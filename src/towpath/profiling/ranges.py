@@ -9,7 +9,7 @@ _DOMAIN = "towpath"
 
 
 class Ranges:
-    """They do nothing where `nvtx` is not installed."""
+    """Pushes and pops NVTX ranges, or does nothing where `nvtx` is not installed."""
 
     def __init__(self) -> None:
         try:

@@ -33,7 +33,7 @@ class Tables:
         self._waits: dict[tuple[Place | None, str], Total] = defaultdict(Total)
 
     def add_work(self, timed: Slice) -> None:
-        """A kernel has one row. Work without a function of its own has a row for each line that submits it."""
+        """Adds to the totals. A kernel has one row, and other work has a row for each line that submits it."""
         activity = timed.activity
         key = activity.definition or activity.caller, activity.name, timed.track.is_queue
         self._work[key].add(timed.seconds or 0.0, timed.size)
@@ -44,11 +44,11 @@ class Tables:
     def lines(self) -> Iterator[str]:
         work = [
             [name, "gpu" if on_gpu else "host", f"{total.count:,}", *_times(total), _rate(total), _briefly(place)]
-            for (place, name, on_gpu), total in sorted(self._work.items(), key=lambda each: -each[1].seconds)
+            for (place, name, on_gpu), total in sorted(self._work.items(), key=lambda row: -row[1].seconds)
         ]
         waits = [
             [_briefly(place), f"{total.count:,}", *_times(total), cause, _code(place)]
-            for (place, cause), total in sorted(self._waits.items(), key=lambda each: -each[1].seconds)
+            for (place, cause), total in sorted(self._waits.items(), key=lambda row: -row[1].seconds)
         ]
         heads = ["Operation", "On", "Calls", "Time", "Each", "GB/s", "Source"]
         yield from _table(heads, "<<>>>><", work, "No operation ran.")
@@ -61,8 +61,8 @@ class Tables:
 
 
 def printable(text: str) -> str:
-    """Newlines and a terminal's escape codes are spelled out."""
-    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
+    """The text with newlines and terminal escape codes spelled out."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
 def duration(seconds: float) -> str:

@@ -51,13 +51,13 @@ class Track:
     submissions: list[tuple[int, Slice]] = field(default_factory=list)  # by number
 
     def submission(self, number: int) -> Slice | None:
-        """The latest up to this number."""
-        at = bisect.bisect_right(self.submissions, number, key=lambda each: each[0])
+        """The slice of the latest submission whose number is at most this."""
+        at = bisect.bisect_right(self.submissions, number, key=lambda entry: entry[0])
         return self.submissions[at - 1][1] if at else None
 
 
 class Timeline:
-    """It keeps the first entries of a long run, and counts the rest."""
+    """The slices and arrows of a profile. It keeps the first entries of a long run, and only counts the rest."""
 
     def __init__(self) -> None:
         self.tracks: dict[Track, None] = {}
@@ -87,7 +87,7 @@ class Timeline:
             track.arrivals.clear()
 
     def continue_submission(self, begun: Slice, number: int) -> None:
-        """A library's work has one submission at each end."""
+        """Gives a library call's slice the number of its closing submission too, so that waits for that find it."""
         if self._room:
             begun.track.submissions.append((number, begun))
 

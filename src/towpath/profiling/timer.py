@@ -44,7 +44,7 @@ class Timer:
             self._finished = True
 
     def _submit_expressions(self) -> None:
-        """So that each counts on the side of the block's edge where it was written."""
+        """Submits pending expressions, so that each is timed on the side of the block's edge where it was written."""
         submit_pending(lambda work: work.engine is self._engine and work.is_unrecorded())
 
     def __reduce__(self) -> NoReturn:
@@ -86,14 +86,14 @@ class _DeviceInterval:
     def _record_starts(self) -> None:
         self._entry = self._record(self._events.idle_stream)  # for queues that the block creates
         # Which queues the block will use is not known yet. The likeliest one's events go closest to its work.
-        for lane in sorted(self._engine.lanes, key=lambda each: each is self._lane):
+        for lane in sorted(self._engine.lanes, key=lambda other: other is self._lane):
             is_alive = lane is self._lane or not lane.foreign  # Another library may have destroyed its stream.
             self._before[lane] = lane.number, self._record(lane.stream.handle) if is_alive else self._entry
 
     def __del__(self) -> None:
-        self._give_back()
+        self._release_events()
 
-    def _give_back(self) -> None:
+    def _release_events(self) -> None:
         held, self._held = getattr(self, "_held", []), []
         if held:
             self._events.spare.extend(held)
@@ -136,9 +136,9 @@ class _DeviceInterval:
         events, first = self._events, self._starts[0]
         if not all(map(events.reached, (*self._ends, *self._starts))):
             return False
-        start = min(events.seconds_between(first, each) for each in self._starts)
-        self._seconds = max(events.seconds_between(first, each) for each in self._ends) - start
-        self._give_back()
+        start = min(events.seconds_between(first, event) for event in self._starts)
+        self._seconds = max(events.seconds_between(first, event) for event in self._ends) - start
+        self._release_events()
         return True
 
     def seconds(self) -> float:

@@ -75,7 +75,7 @@ def timing_events(engine: Engine) -> TimingEvents:
 
 
 def poll(is_done: Callable[[], bool]) -> None:
-    """Unlike the driver's waits, this lets Ctrl-C in, and lets another thread finalize."""
+    """Sleeps until `is_done`. Unlike the driver's waits, this lets Ctrl-C in, and lets another thread finalize."""
     while True:
         with lock:
             if is_done():

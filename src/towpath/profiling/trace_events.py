@@ -18,7 +18,7 @@ def process_of(rank: int) -> int:
 
 
 def trace_events(timeline: Timeline, rank: int, title: str, origin: float) -> Iterator[Event]:
-    """Each has its process as its first key. `origin` is the trace's time 0, as `time.perf_counter` would give it."""
+    """The timeline's events, each with "pid" as its first key. `origin` is time 0, by `time.perf_counter`."""
     process = process_of(rank)
     tracks = sorted(timeline.tracks, key=_position)
     threads = {track: process * 10_000 + at for at, track in enumerate(tracks)}
@@ -42,10 +42,10 @@ def trace_events(timeline: Timeline, rank: int, title: str, origin: float) -> It
     for at, track in enumerate(tracks):
         yield event("M", "thread_name", track, args={"name": track.name})
         yield event("M", "thread_sort_index", track, args={"sort_index": at})
-        for each, extent in _nested(slices[track], origin):
-            extents[each] = start, end = extent
-            details = _details(each, causes.get(each, []))
-            name, kind = each.activity.name, each.activity.kind
+        for timed, extent in _nested(slices[track], origin):
+            extents[timed] = start, end = extent
+            details = _details(timed, causes.get(timed, []))
+            name, kind = timed.activity.name, timed.activity.kind
             yield event("X", name, track, cat=kind, ts=start / 1000, dur=(end - start) / 1000, args=details)
     for at, (cause, source, target) in enumerate(arrows):
         if source in extents and target in extents:
@@ -70,11 +70,11 @@ def _end_of_wait(arrow: Arrow) -> Slice:
 def _nested(slices: list[Slice], origin: float) -> list[tuple[Slice, list[int]]]:
     """The finished slices, with their starts and ends in nanoseconds. On a track, two may nest but not cross."""
     laid_out = [
-        (each, [round((each.start - origin) * 1e9), round((each.start + each.seconds - origin) * 1e9)])
-        for each in slices
-        if each.seconds is not None
+        (timed, [round((timed.start - origin) * 1e9), round((timed.start + timed.seconds - origin) * 1e9)])
+        for timed in slices
+        if timed.seconds is not None
     ]
-    laid_out.sort(key=lambda each: (each[1][0], each[0].number if each[0].track.is_queue else -each[1][1]))
+    laid_out.sort(key=lambda entry: (entry[1][0], entry[0].number if entry[0].track.is_queue else -entry[1][1]))
     enclosing: list[list[int]] = []
     free_from = 0
     for _, extent in laid_out:

@@ -26,7 +26,7 @@ _encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
 def write_trace(path: str, timeline: Timeline, began: float) -> None:
-    """`began` is from `time.perf_counter`."""
+    """Writes the timeline, or adds this rank's part to the file. `began` is from `time.perf_counter`."""
     if launched_ranks() == 1:
         return _write(path, {}, trace_events(timeline, 0, "towpath", began), ())
     rank, to_wall_clock = launched_rank(), time.time() - time.perf_counter()
@@ -36,7 +36,7 @@ def write_trace(path: str, timeline: Timeline, began: float) -> None:
             written = dict(filter(lambda part: part[1] >= _LOADED, written.items()))
         if not written:
             origin = int(began + to_wall_clock) - _ROOM_FOR_EARLIER_RANKS
-        others = tuple(b'{"pid":%d,' % process_of(each) for each in written)
+        others = tuple(b'{"pid":%d,' % process_of(other) for other in written)
         kept = (line.rstrip(b",\n") for line in old if line.startswith(others))
         header = {"job": launched_job(), "origin": origin, "written": {**written, rank: time.time()}}
         _write(path, header, trace_events(timeline, rank, f"rank {rank}", origin - to_wall_clock), kept)
@@ -51,7 +51,7 @@ def ranks_written(path: str) -> int:
 def _write(path: str, header: dict[str, Any], events: Iterable[dict[str, Any]], kept: Iterable[bytes]) -> None:
     with atomic_file(path) as file:
         file.write(_BEFORE_HEADER + _encode(header).encode() + _AFTER_HEADER)
-        for at, line in enumerate(itertools.chain(kept, (_encode(each).encode() for each in events))):
+        for at, line in enumerate(itertools.chain(kept, (_encode(event).encode() for event in events))):
             file.write(b",\n" + line if at else line)
         file.write(_END)
 
@@ -67,7 +67,7 @@ def _parts_of_this_job(file: IO[bytes]) -> tuple[int, dict[int, float]]:
 
 @contextmanager
 def _locked(path: str) -> Iterator[IO[bytes]]:
-    """The system releases the lock if its holder dies."""
+    """Opens the file under an exclusive lock, which the system releases if its holder dies."""
     while True:
         with open(path, "a+b") as file:
             try:

@@ -1,4 +1,4 @@
-"""Takes down what the runtime does, as a timeline and as totals."""
+"""Records what the runtime does, as a timeline and as totals."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class _Thread(threading.local):
 
 
 class Tracer:
-    """The methods that the runtime calls are specified in `runtime.events`. It keeps no buffer alive."""
+    """Implements `runtime.core.events.Tracer`. It keeps no buffer alive."""
 
     def __init__(self, splits_replays: bool) -> None:
         self.splits_replays = splits_replays
@@ -70,7 +70,7 @@ class Tracer:
     def _start_between_events(
         self, clock: DeviceClock, operation: Operation, lane: Lane, payload: Any, timed: Slice
     ) -> None:
-        """On an idle GPU, whatever the host does between the events counts as the operation's time."""
+        """Starts an operation between two timing events. On an idle GPU, host time between them counts as its own."""
         kind, begun = timed.activity.kind, clock.begin(lane)
         try:
             operation.start(lane.stream, lane.number + this_thread.submitter.tag, payload)
@@ -175,7 +175,7 @@ class Tracer:
         return all(finished)
 
     def close(self) -> None:
-        """Under the lock."""
+        """Releases the timing events. Call it under the runtime's lock."""
         for clock in self._clocks.values():
             clock.close()
         self._clocks.clear()

@@ -19,7 +19,7 @@ from towpath.blocks._storage.checks import Symmetry
 from towpath.blocks._storage.pattern import Axis, Pattern
 from towpath.blocks._storage.store import Store, filtered
 
-from .exchange import delivered
+from .exchange import redistributed
 from .grid import Grid, share_of
 from .triangles import upper_triangle
 
@@ -58,8 +58,8 @@ def from_scipy(matrix: Any, rows: Axis, columns: Axis, grid: Grid) -> Store:
     return filtered(store, _SMALLEST_NORM)
 
 
-def settled(store: Store, grid: Grid, symmetry: Symmetry, eps: float) -> Store:
-    """A whole matrix as it is to be stored."""
+def finished(store: Store, grid: Grid, symmetry: Symmetry, eps: float) -> Store:
+    """Checks a newly built matrix on all ranks, and applies its symmetry and filter."""
     with grid.group.together():
         eps = checks.threshold("eps", eps)
         checks.known_symmetry(symmetry, store.pattern.rows, store.pattern.columns)
@@ -84,7 +84,7 @@ def from_blocks(
             given = dict(itertools.compress(given.items(), owners == grid.rank))
         store = host.from_places(given, rows, columns, chosen)
     check_agreement(store, symmetry, grid)
-    return delivered(store, grid) if local else store
+    return redistributed(store, grid) if local else store
 
 
 def assembled(row_sizes: Any, column_sizes: Any, *arrays: Array) -> Store:

@@ -24,33 +24,33 @@ from .grid import Grid
 _POLLING_SECONDS = 0.001
 
 
-class Parcel(NamedTuple):
-    """A store as it travels."""
+class StoreMessage(NamedTuple):
+    """The three arrays that carry a store to another rank."""
 
     start: Array
     column: Array
     values: Array
 
     @staticmethod
-    def of(store: Store) -> Parcel:
-        return Parcel(store.pattern.start, store.pattern.column, store.values)
+    def of(store: Store) -> StoreMessage:
+        return StoreMessage(store.pattern.start, store.pattern.column, store.values)
 
     @staticmethod
-    def unset(sizes: tuple[int, int], like: Store) -> Parcel:
+    def unset(sizes: tuple[int, int], like: Store) -> StoreMessage:
         start = empty(like.pattern.start.shape, np.int64, device=like.pattern.device)
-        return Parcel(start, like.pattern.new_indexes(sizes[0]), empty(sizes[1], like.dtype, device=start.device))
+        return StoreMessage(start, like.pattern.new_indexes(sizes[0]), empty(sizes[1], like.dtype, device=start.device))
 
     @property
     def sizes(self) -> tuple[int, int]:
         return len(self.column), len(self.values)
 
     def send(self, grid: Grid, rank: int) -> list[Any]:
-        return [grid.channel.Isend(each, rank) for each in self]
+        return [grid.channel.Isend(array, rank) for array in self]
 
     def receive(self, grid: Grid, rank: int) -> list[Any]:
-        return [grid.channel.Irecv(each, rank, 0) for each in self]
+        return [grid.channel.Irecv(array, rank, 0) for array in self]
 
-    def opened(self, like: Store) -> Store:
+    def as_store(self, like: Store) -> Store:
         return Store(Pattern.of(like.pattern.rows, like.pattern.columns, self.start, self.column), self.values)
 
 
@@ -60,7 +60,7 @@ def finish(requests: list[Any]) -> None:
 
 
 @contextmanager
-def under_way(requests: list[Any], device: Device) -> Iterator[None]:
+def progress_in_background(requests: list[Any], device: Device) -> Iterator[None]:
     """MPI moves messages only within its calls, so a thread makes those during the block, with a queue of its own."""
     ended = threading.Event()
 
@@ -84,11 +84,11 @@ def under_way(requests: list[Any], device: Device) -> Iterator[None]:
 
 
 def _test_until(ended: threading.Event, requests: list[Any]) -> None:
-    while sum(each.Test() for each in requests) < len(requests) and not ended.wait(_POLLING_SECONDS):
+    while sum(request.Test() for request in requests) < len(requests) and not ended.wait(_POLLING_SECONDS):
         pass
 
 
-def delivered(store: Store, grid: Grid) -> Store:
+def redistributed(store: Store, grid: Grid) -> Store:
     """Takes any blocks from each rank, and gives it those that it owns."""
     if grid.size == 1:
         return store
@@ -96,19 +96,19 @@ def delivered(store: Store, grid: Grid) -> Store:
     announced = grid.channel.alltoall([outgoing[to].sizes if to in outgoing else None for to in range(grid.size)])
     with grid.group.together():
         others = ((rank, sizes) for rank, sizes in enumerate(announced) if sizes and rank != grid.rank)
-        incoming = {rank: Parcel.unset(sizes, store) for rank, sizes in others}
+        incoming = {rank: StoreMessage.unset(sizes, store) for rank, sizes in others}
     own = [outgoing.pop(grid.rank)] if grid.rank in outgoing else []
-    requests = [each for rank, parcel in incoming.items() for each in parcel.receive(grid, rank)]
-    finish(requests + [each for rank, parcel in outgoing.items() for each in parcel.send(grid, rank)])
+    requests = [request for rank, message in incoming.items() for request in message.receive(grid, rank)]
+    finish(requests + [request for rank, message in outgoing.items() for request in message.send(grid, rank)])
     with grid.group.together():
-        parts = [parcel.opened(store) for parcel in (*own, *incoming.values())]
+        parts = [message.as_store(store) for message in (*own, *incoming.values())]
         nothing = Store.without_blocks(store.pattern.rows, store.pattern.columns, store.dtype)
         return functools.reduce(_joined, parts) if parts else nothing
 
 
-def _by_owner(store: Store, grid: Grid) -> dict[int, Parcel]:
+def _by_owner(store: Store, grid: Grid) -> dict[int, StoreMessage]:
     owner = grid.owner(store.pattern.row, store.pattern.column)
-    return {int(to): Parcel.of(kept(store, owner == to)) for to in np.flatnonzero(np.bincount(to_numpy(owner)))}
+    return {int(to): StoreMessage.of(kept(store, owner == to)) for to in np.flatnonzero(np.bincount(to_numpy(owner)))}
 
 
 def _joined(first: Store, second: Store) -> Store:

@@ -15,7 +15,7 @@ Result = TypeVar("Result")
 
 
 def share_of(index: Any, shares: int) -> Any:
-    """By multiples of √2, so that sizes which repeat, such as 9, 2, 2, are shared evenly whatever their period.
+    """Assigns indexes to shares by multiples of √2, so that repeating sizes, such as 9, 2, 2, are shared evenly.
 
     Where one number of shares divides another, each of its shares is a run of the other's. The product's hash tables
     use the golden ratio, and with that here too, a rank's columns would all crowd into one part of each table.
@@ -33,7 +33,7 @@ class Grid:
 
             self.group = Ranks(comm)
         self.rank, self.size = self.group.rank, self.group.size
-        self.height = next(each for each in range(math.isqrt(self.size), 0, -1) if self.size % each == 0)
+        self.height = next(height for height in range(math.isqrt(self.size), 0, -1) if self.size % height == 0)
         self.width = self.size // self.height
         self.row, self.column = divmod(self.rank, self.width)
 
@@ -43,11 +43,11 @@ class Grid:
         return getattr(self.group, "comm", None)
 
     def owner(self, row: Any, column: Any) -> Any:
-        """Of each block, given arrays."""
+        """The rank that holds each block, given arrays of block rows and columns."""
         return share_of(row, self.height) * self.width + share_of(column, self.width)
 
     def locally(self, work: Callable[..., Result], *args: Any, **options: Any) -> Result:
-        """Work that sends no message. If it raises on one rank, it does on all."""
+        """Calls `work`, which sends no message. If it raises on one rank, this raises on all."""
         with self.group.together():
             return work(*args, **options)
 
@@ -57,12 +57,12 @@ class Grid:
 
     def check_agreement(self, value: Any, what: str, advice: str) -> None:
         told = self.group.gather(value)
-        for rank, each in enumerate(told):
-            if each != told[0]:
+        for rank, theirs in enumerate(told):
+            if theirs != told[0]:
                 raise ValueError(f"Ranks 0 and {rank} gave different {what}.\n{advice}")
 
     def total(self, number: Any) -> Any:
-        """With the same bits on every rank."""
+        """The sum of every rank's number, with the same bits on all."""
         return sum(self.group.gather(number))
 
     def summed(self, work: Callable[..., Array], *args: Any) -> Array:

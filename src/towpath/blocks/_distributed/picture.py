@@ -12,7 +12,7 @@ _SHADES = np.array(list("·░▒▓█"))
 
 
 def picture(pattern: Pattern, grid: Grid, width: int) -> str:
-    """A cell is two characters wide, and so about square. It is dotted only if it has no blocks, and solid if all."""
+    """Draws a pattern, with two characters for a cell. A cell is dotted with no blocks, and solid with all."""
     rows, columns, places = len(pattern.rows), len(pattern.columns), grid.locally(lambda: pattern.on_host)
     side = max(1, -(-max(rows, columns) // (width // 2)))
     heights, widths = (np.bincount(np.arange(count) // side) for count in (rows, columns))

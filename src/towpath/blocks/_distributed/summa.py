@@ -8,7 +8,7 @@ from typing import Any
 
 from towpath.blocks._storage.store import Store, kept
 
-from .exchange import Parcel, finish, under_way
+from .exchange import StoreMessage, finish, progress_in_background
 from .grid import Grid, share_of
 
 
@@ -21,21 +21,21 @@ class _Operand:
         with grid.group.together():
             stage_of = share_of(inner, stages)
             own = (stage for stage, holder in enumerate(self._holders) if holder == grid.rank)
-            self._panels = {stage: Parcel.of(kept(store, stage_of == stage)) for stage in own}
+            self._panels = {stage: StoreMessage.of(kept(store, stage_of == stage)) for stage in own}
         self._sizes = grid.group.gather({stage: panel.sizes for stage, panel in self._panels.items()})
 
-    def make_room(self, stage: int) -> None:
+    def allocate(self, stage: int) -> None:
         if stage not in self._panels:
-            self._panels[stage] = Parcel.unset(self._sizes[self._holders[stage]][stage], self._like)
+            self._panels[stage] = StoreMessage.unset(self._sizes[self._holders[stage]][stage], self._like)
 
     def post(self, stage: int) -> list[Any]:
         panel, holder, grid = self._panels[stage], self._holders[stage], self._grid
         if holder != grid.rank:
             return panel.receive(grid, holder)
-        return [each for rank in self._line if rank != holder for each in panel.send(grid, rank)]
+        return [request for rank in self._line if rank != holder for request in panel.send(grid, rank)]
 
     def take(self, stage: int) -> Store:
-        return self._panels.pop(stage).opened(self._like)
+        return self._panels.pop(stage).as_store(self._like)
 
 
 def for_each_panel(a: Store, b: Store, grid: Grid, add_product: Callable[[Store, Store], None]) -> None:
@@ -50,13 +50,13 @@ def for_each_panel(a: Store, b: Store, grid: Grid, add_product: Callable[[Store,
         if stage == stages:
             return []
         with grid.group.together():
-            left.make_room(stage)
-            right.make_room(stage)
+            left.allocate(stage)
+            right.allocate(stage)
         return left.post(stage) + right.post(stage)
 
     finish(post(0))
     for stage in range(stages):
         travelling = post(stage + 1)
-        with grid.group.together(), under_way(travelling, a.pattern.device):
+        with grid.group.together(), progress_in_background(travelling, a.pattern.device):
             add_product(left.take(stage), right.take(stage))
     return None

@@ -1,4 +1,4 @@
-"""Between all of a matrix's blocks and those on and above its diagonal. Every rank makes these calls."""
+"""Converts between a whole matrix and its upper triangle of blocks. Every call is collective."""
 
 from __future__ import annotations
 
@@ -6,14 +6,14 @@ import math
 
 from towpath.arrays.interop.host import to_numpy
 from towpath.blocks._storage.checks import Symmetry
-from towpath.blocks._storage.store import Store, block_norms, combined, kept, turned
+from towpath.blocks._storage.store import Store, block_norms, combined, kept, transposed
 
-from .exchange import delivered
+from .exchange import redistributed
 from .grid import Grid
 
 
 def transpose(store: Store, grid: Grid, conjugate: bool) -> Store:
-    return delivered(grid.locally(turned, store, conjugate), grid)
+    return redistributed(grid.locally(transposed, store, conjugate), grid)
 
 
 def both_triangles(store: Store, grid: Grid, symmetry: Symmetry) -> Store:
@@ -24,9 +24,9 @@ def both_triangles(store: Store, grid: Grid, symmetry: Symmetry) -> Store:
 
 
 def upper_triangle(store: Store, grid: Grid, symmetry: Symmetry, tolerance: float, name: str = "The matrix") -> Store:
-    """Of the matrix's symmetric or Hermitian part, from which it may differ by `tolerance` times its norm."""
+    """The upper triangle of the symmetric or Hermitian part. Raises if the rest is over `tolerance` times the norm."""
     other = transpose(store, grid, symmetry == "hermitian")
-    rest, norm = (frobenius_norm(each, grid) for each in (grid.locally(combined, store, other, 0.5, -0.5), store))
+    rest, norm = (frobenius_norm(part, grid) for part in (grid.locally(combined, store, other, 0.5, -0.5), store))
     if not math.isfinite(norm):
         raise ValueError(f"{name} holds NaN or infinity, so it cannot be shown to be {symmetry}.")
     if rest > tolerance * norm:

@@ -26,13 +26,13 @@ _MOST_PARTS_OTHERWISE = 16
 def add_products(lists: Lists, operands: Operands, result: Store, accumulate: bool) -> None:
     """Sets the listed blocks of the result to the sums of their products, or adds those to them."""
     pattern, out, width = result.pattern, as_real(result.values), operands.width
-    heights, widths = pattern.rows.distinct, tuple(width * each for each in pattern.columns.distinct)
+    heights, widths = pattern.rows.distinct, tuple(width * size for size in pattern.columns.distinct)
     tasks, parts = len(lists.tasks) // TASK_WORDS, 1
     if operands.layout is FOR_TENSOR_CORES:
         tiles = -(-heights[-1] // _TILE) * -(-widths[-1] // _TILE)
         parts = min(tiles, max(_MOST_PARTS_OTHERWISE, _WARPS_THAT_FILL_A_GPU // tasks))
-    sizes = only(heights), only(widths), operands.depth
-    native = _native(C_NAMES[out.dtype], *sizes, _eighths(heights), _eighths(widths))
+    sizes = uniform_size(heights), uniform_size(widths), operands.depth
+    native = _native(C_NAMES[out.dtype], *sizes, _tile_size_mask(heights), _tile_size_mask(widths))
     arrays = lists.tasks, lists.pairs, lists.depths, operands.left.numbers, operands.right.numbers, out
     parallel_for(Teams(tasks * parts, 32), block_products, *arrays, parts, accumulate, operands, native)
 
@@ -51,7 +51,7 @@ def block_products(
     operands: Any,
     native: Native,
 ) -> None:
-    """What tensor_cores.cu and vectors.c do. A task's tiles are dealt out to its parts."""
+    """The portable form of tensor_cores.cu and vectors.c. A task's tiles are divided among its parts."""
     layout = operands.layout
     task, part = team.index // parts * TASK_WORDS, team.index % parts
     m, n = tasks[task + 3] & 0xFFFFFFFF, tasks[task + 3] >> 32
@@ -66,12 +66,12 @@ def block_products(
             out[tasks[task + 2] + i * n + j] = total
 
 
-def only(sizes: Collection[int]) -> int:
+def uniform_size(sizes: Collection[int]) -> int:
     """The one size that all blocks have, or 0."""
     return min(sizes) if len(sizes) == 1 else 0
 
 
-def _eighths(sizes: tuple[int, ...]) -> int:
+def _tile_size_mask(sizes: tuple[int, ...]) -> int:
     """Bit t is set if some tile has from 8t - 7 to 8t lines. So any sizes need at most 16 shapes of tile."""
     return sum({1 << -(-tile // 8) for size in sizes for tile in (min(size, _TILE), size % _TILE or _TILE)})
 

@@ -16,9 +16,9 @@ from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_for
 from towpath.runtime.core.devices import target_of
 
-from .hashing import claim, home_slot, next_slot
+from .hashing import home_slot, next_slot, try_insert
 from .packing import Layout, Packed, padded
-from .terms import RowWork, Terms, counts
+from .terms import RowWork, Terms, is_computed
 
 TASK_WORDS = 4  # a result block's first product, the end of its products, its first number, and its shape
 _CPU_PANEL_ROWS, _GPU_PANEL_ROWS = 8, 16
@@ -41,7 +41,7 @@ class Lists:
 
 
 def list_products(terms: Terms, work: RowWork, operands: Operands, c: Pattern, rows: range, blocks: range) -> Lists:
-    """`blocks` are those that the result has in these rows."""
+    """Lists the block products for a batch of rows. `blocks` are those that the result has in these rows."""
     teams, most = work.teams(rows), int(work.candidates[rows.start : rows.stop].sum())
     table, tally = c.new_indexes(2 * len(blocks)), c.new_counts(len(blocks))
     tasks, pairs = (empty(count, np.int64, device=c.device) for count in (TASK_WORDS * len(blocks), most))
@@ -69,7 +69,7 @@ def _index_row(team: Any, c: Any, first_row: int, table: Any) -> None:
         table[base + slot] = -1
     for place in team.range(slots >> 1):
         tried = home_slot(c.column[c.start[i] + place], slots)
-        while claim(team, table, base + tried, place) >= 0:
+        while try_insert(team, table, base + tried, place) >= 0:
             tried = next_slot(tried, slots)
 
 
@@ -77,7 +77,7 @@ def _index_row(team: Any, c: Any, first_row: int, table: Any) -> None:
 def _visit_products(
     team: Any, terms: Any, operands: Any, c: Any, first_row: int, table: Any, cursor: Any, lists: Any, listing: bool
 ) -> None:
-    """One block of A meets each result block at most once, so the cursors need no atomics."""
+    """Counts or lists a row's products. A block of A meets each result block at most once, so no atomics are needed."""
     i = first_row + team.index
     base, slots = _table_of_row(c, first_row, i)
     first_block = c.start[i]
@@ -85,7 +85,7 @@ def _visit_products(
         k = terms.a.column[p]
         left, depth = operands.left.unit[p], padded(operands.layout, terms.a.columns.sizes[k] * operands.width)
         for q in team.range(terms.b.start[k], terms.b.start[k + 1]):
-            if counts(terms, i, p, q):
+            if is_computed(terms, i, p, q):
                 j = terms.b.column[q]
                 tried = home_slot(j, slots)
                 place = table[base + tried]

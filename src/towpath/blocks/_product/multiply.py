@@ -6,11 +6,11 @@ import numpy as np
 
 from towpath.arrays.core.array import Array
 from towpath.arrays.interop.host import to_numpy
-from towpath.blocks._storage.pattern import united
+from towpath.blocks._storage.pattern import union
 from towpath.blocks._storage.store import Store, on_pattern, width
 from towpath.runtime.core.devices import target_of
 
-from .arithmetic import add_products, only
+from .arithmetic import add_products, uniform_size
 from .lists import Operands, list_products
 from .packing import FOR_TENSOR_CORES, FOR_VECTORS, packed, padded
 from .symbolic import product_pattern
@@ -42,10 +42,10 @@ def product(
         pattern = c.pattern
     else:
         pattern = product_pattern(terms, work)
-        pattern = pattern if added is None else united(added.pattern, pattern)
+        pattern = pattern if added is None else union(added.pattern, pattern)
     result = Store.unset(pattern, a.dtype) if added is None else on_pattern(added, pattern, beta)
     layout = FOR_TENSOR_CORES if target_of(pattern.device).matrix_instructions else FOR_VECTORS
-    depth = only({padded(layout, width(a) * each) for each in a.pattern.columns.distinct})
+    depth = uniform_size({padded(layout, width(a) * size) for size in a.pattern.columns.distinct})
     operands = Operands(packed(a, layout, False, alpha), packed(b, layout, True), layout, width(a), depth)
     start = to_numpy(pattern.start)
     for rows in work.batches(4 * np.diff(start)):

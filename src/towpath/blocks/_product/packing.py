@@ -44,7 +44,7 @@ def padded(layout: Any, depth: int) -> Any:
 
 
 def position(layout: Any, lines: int, depth: int, line: int, k: int) -> Any:
-    """`depth` is the padded one."""
+    """The offset of a line's k-th number within a packed block, whose padded depth is `depth`."""
     before = k >> layout.step_bits << layout.step_bits
     return before * lines + line * min(1 << layout.step_bits, depth - before) + k - before
 

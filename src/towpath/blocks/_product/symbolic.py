@@ -13,8 +13,8 @@ from towpath.blocks._storage.sorted_rows import sort_rows, starts
 from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_for
 
-from .hashing import claim, home_slot, next_slot
-from .terms import RowWork, Terms, counts
+from .hashing import home_slot, next_slot, try_insert
+from .terms import RowWork, Terms, is_computed
 
 
 def product_pattern(terms: Terms, work: RowWork) -> Pattern:
@@ -51,10 +51,10 @@ def _gather_columns(team: Any, terms: Any, first_row: int, bounds: Any, table: A
     for p in range(terms.a.start[i], terms.a.start[i + 1]):
         k = terms.a.column[p]
         for q in team.range(terms.b.start[k], terms.b.start[k + 1]):
-            if counts(terms, i, p, q):
+            if is_computed(terms, i, p, q):
                 j = terms.b.column[q]
                 tried = home_slot(j, slots)
-                while claim(team, table, base + tried, j) not in (-1, j):
+                while try_insert(team, table, base + tried, j) not in (-1, j):
                     tried = next_slot(tried, slots)
     lengths[i] = team.sum(int(table[base + slot] >= 0) for slot in team.range(slots))
 

@@ -41,7 +41,7 @@ class Terms:
 
 @dataclass(frozen=True)
 class RowWork:
-    """On the host, for each row of the result."""
+    """How much work each row of a product takes, as arrays on the host."""
 
     candidates: np.ndarray[Any, Any]  # products, before any is skipped
     span: np.ndarray[Any, Any]  # from the first column that they reach to the last
@@ -60,14 +60,14 @@ class RowWork:
             first = stop
 
 
-def counts(terms: Any, i: int, p: int, q: int) -> Any:
+def is_computed(terms: Any, i: int, p: int, q: int) -> Any:
     """For kernels: whether the product of A's block p, in row i, and B's block q is computed."""
     return terms.a_norms[p] * terms.b_norms[q] >= terms.floors[i] and (terms.b.column[q] >= i or not terms.upper)
 
 
 def row_work(a: Pattern, b: Pattern) -> RowWork:
     found = empty((2, len(a.rows)), np.int64, device=a.device)
-    parallel_for(Teams(len(a.rows), 32), _survey, a, b, found)
+    parallel_for(Teams(len(a.rows), 32), _count_row_work, a, b, found)
     candidates, span = to_numpy(found)
     return RowWork(candidates, span, candidates.sum() / max(a.count, 1), found)
 
@@ -77,7 +77,7 @@ def _length(b: Any, k: int) -> Any:
 
 
 @kernel
-def _survey(team: Any, a: Any, b: Any, found: Any) -> None:
+def _count_row_work(team: Any, a: Any, b: Any, found: Any) -> None:
     first, stop = a.start[team.index], a.start[team.index + 1]
     total = team.sum(_length(b, a.column[p]) for p in team.range(first, stop))
     low = team.min(b.column[b.start[a.column[p]]] for p in team.range(first, stop) if _length(b, a.column[p]))

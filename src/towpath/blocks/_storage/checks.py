@@ -1,4 +1,4 @@
-"""Arguments, as users give them."""
+"""Checks and converts users' arguments."""
 
 from __future__ import annotations
 
@@ -72,13 +72,13 @@ def same_shape(shape: tuple[int, ...], rows: Axis, columns: Axis) -> None:
 
 
 def is_number(value: Any) -> bool:
-    """A 0-d array counts."""
+    """Whether it is a Python or NumPy number, or a 0-d array."""
     is_array = isinstance(value, np.ndarray | np.generic | Array)
     return isinstance(value, int | float | complex) or (is_array and value.ndim == 0 and value.dtype.kind in "biufc")
 
 
 def number(name: str, value: Any) -> complex:
-    """As a Python number, which does not widen a matrix's dtype."""
+    """Checks a finite number, and returns it as a Python one, which does not widen a matrix's dtype."""
     if not is_number(value):
         raise TypeError(f"{name} is a number, not {type(value).__name__}.")
     refuse_masked(value)

@@ -13,7 +13,7 @@ from .store import Store, combined, kept
 
 
 class Contents:
-    """Changes wait on the host until the whole matrix is needed, so that setting n blocks takes time n, not n²."""
+    """A store with pending changes, which wait on the host so that setting n blocks takes time n, not n²."""
 
     def __init__(self, store: Store) -> None:
         self.base = store  # with the axes and the dtype, but perhaps not the latest blocks
@@ -51,7 +51,7 @@ class Contents:
         return to_numpy(values).reshape(store.pattern.rows.host[place[0]], -1)
 
     def change(self, place: Place, values: Block | None) -> int:
-        """None removes the block. Returns the change in the number of blocks."""
+        """Sets a block, or removes it if `values` is None. Returns the change in the number of blocks."""
         with self._lock:
             growth = (values is not None) - self.has(place)
             self._changes[place] = None if values is None else np.array(values, self.base.dtype)

@@ -1,4 +1,4 @@
-"""Where a store meets dense arrays: whole matrices, diagonals and vectors."""
+"""Operations between a store and dense arrays: whole matrices, diagonals and vectors."""
 
 from __future__ import annotations
 
@@ -35,14 +35,14 @@ def diagonal_of(store: Store) -> Array:
 
 
 def with_diagonal(pattern: Pattern, diagonal: Array) -> Store:
-    """Zeros elsewhere."""
+    """A store with this diagonal, and zeros elsewhere in its blocks."""
     store = Store(pattern, zeros(pattern.elements, diagonal.dtype, device=pattern.device))
     parallel_for(len(diagonal), _write_diagonal, diagonal, store)
     return store
 
 
 def times_vectors(store: Store, vectors: Array) -> Array:
-    """`vectors` is 2-d, and has the result's dtype."""
+    """The product of a store and a 2-d array, which has the result's dtype."""
     result = empty((store.pattern.rows.length, vectors.shape[1]), vectors.dtype, device=vectors.device)
     parallel_for(result.shape, _multiply_row, store, vectors, result)
     return result
@@ -59,7 +59,7 @@ def _corner(pattern: Any, block: int) -> Any:
 
 
 def _block_row(pattern: Any, row: int) -> Any:
-    """The one that holds this row of numbers, and the row's place within it."""
+    """The block row that holds this row of numbers, and the row's place within it."""
     i = first_not_below(pattern.rows.first, 0, len(pattern.rows.first), row + 1) - 1
     return i, row - pattern.rows.first[i]
 

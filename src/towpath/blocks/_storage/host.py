@@ -25,12 +25,12 @@ def reflected(values: Block, symmetry: Symmetry) -> Block:
 
 
 def symmetry_tolerance(dtype: DType) -> float:
-    """Relative to the norm: what rounding can explain."""
+    """The asymmetry that rounding can explain, relative to the norm."""
     return 256 * float(np.finfo(dtype if dtype.kind in "fc" else np.float64).eps)
 
 
 def as_stored(key: Any, given: Any, rows: Axis, columns: Axis, symmetry: Symmetry) -> tuple[Place, Block]:
-    """With a symmetry, a block below the diagonal stands for the one above it."""
+    """Checks a block, and returns its place and values. With a symmetry, one below the diagonal is mirrored."""
     i, j = checks.block_place(key, rows, columns)
     values = checks.block_values(i, j, given, rows, columns)
     if symmetry and i == j and not np.array_equal(values, other := reflected(values, symmetry), equal_nan=True):
@@ -42,10 +42,10 @@ def as_stored(key: Any, given: Any, rows: Axis, columns: Axis, symmetry: Symmetr
 
 def by_place(blocks: Iterable[Any], rows: Axis, columns: Axis, symmetry: Symmetry) -> dict[Place, Block]:
     found: dict[Place, Block] = {}
-    for each in blocks.items() if isinstance(blocks, Mapping) else blocks:
-        if not isinstance(each, tuple | list) or len(each) != (2 if isinstance(blocks, Mapping) else 3):
-            raise TypeError(f"Each block is given as (block row, block column, values), not as {each!r:.60}.")
-        place, values = as_stored(each[0] if len(each) == 2 else each[:2], each[-1], rows, columns, symmetry)
+    for entry in blocks.items() if isinstance(blocks, Mapping) else blocks:
+        if not isinstance(entry, tuple | list) or len(entry) != (2 if isinstance(blocks, Mapping) else 3):
+            raise TypeError(f"Each block is given as (block row, block column, values), not as {entry!r:.60}.")
+        place, values = as_stored(entry[0] if len(entry) == 2 else entry[:2], entry[-1], rows, columns, symmetry)
         if place in found:
             twins = f" In a {symmetry} matrix, (i, j) and (j, i) are one block." if symmetry else ""
             raise ValueError(
@@ -57,7 +57,7 @@ def by_place(blocks: Iterable[Any], rows: Axis, columns: Axis, symmetry: Symmetr
 
 def from_places(blocks: Mapping[Place, Block], rows: Axis, columns: Axis, dtype: DType) -> Store:
     places = sorted(blocks)
-    values = np.concatenate([np.empty(0, dtype), *(blocks[each].ravel() for each in places)], dtype=dtype)
+    values = np.concatenate([np.empty(0, dtype), *(blocks[place].ravel() for place in places)], dtype=dtype)
     pattern = Pattern.from_host(rows, columns, *np.array(places, np.int64).reshape(-1, 2).T)
     return Store(pattern, asarray(values, device=pattern.device))
 
@@ -70,11 +70,11 @@ def each_block(store: Store) -> Iterator[tuple[int, int, Block]]:
 
 
 def from_entries(matrix: Any, rows: Axis, columns: Axis, dtype: DType, is_own: Callable[[Any, Any], Any]) -> Store:
-    """`matrix` is in SciPy's coordinate form, where repeated entries add up. `is_own` picks blocks by their places."""
+    """A store from SciPy's COO form, where repeated entries add up. `is_own` picks blocks by their places."""
     tops, lefts = edges(rows.host), edges(columns.host)
     i, j = np.searchsorted(tops, matrix.row, "right") - 1, np.searchsorted(lefts, matrix.col, "right") - 1
     own = is_own(i, j)
-    i, j, row, column, data = (each[own] for each in (i, j, matrix.row, matrix.col, matrix.data))
+    i, j, row, column, data = (array[own] for array in (i, j, matrix.row, matrix.col, matrix.data))
     keys, block = np.unique(i * len(columns) + j, return_inverse=True)
     pattern = Pattern.from_host(rows, columns, *np.divmod(keys, max(len(columns), 1)))
     values = np.zeros(pattern.elements, dtype)

@@ -58,7 +58,7 @@ class HostPattern(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Pattern:
-    """Blocks are numbered row by row, and the columns of a row ascend."""
+    """Compressed sparse rows of blocks. Blocks are numbered row by row, and the columns of a row ascend."""
 
     rows: Axis
     columns: Axis
@@ -77,7 +77,7 @@ class Pattern:
 
     @staticmethod
     def from_host(rows: Axis, columns: Axis, row: Any, column: Any) -> Pattern:
-        """From each block's place, in order."""
+        """A pattern from NumPy arrays of each block's row and column, in row-major order."""
         start, device = edges(np.bincount(row, minlength=len(rows))), rows.sizes.device
         return Pattern.of(rows, columns, asarray(start, device=device), asarray(column, np.int32, device=device))
 
@@ -108,37 +108,37 @@ def find_block(pattern: Any, i: int, j: int) -> int:
 
 
 def selected(pattern: Pattern, keep: Array) -> Pattern:
-    """`keep` has a bool for each block."""
+    """The pattern of the blocks for which `keep` is true."""
     place = parallel_scan(pattern.count + 1, _is_kept, keep, exclusive=True)
     count = int(place[-1])
     if count == pattern.count:
         return pattern
     start, column = empty(pattern.start.shape, np.int64, device=pattern.device), pattern.new_indexes(count)
-    parallel_for(max(pattern.count, len(start)), _move_up, pattern, place, start, column)
+    parallel_for(max(pattern.count, len(start)), _compact_kept, pattern, place, start, column)
     return Pattern.of(pattern.rows, pattern.columns, start, column)
 
 
-def shared(first: Pattern, second: Pattern) -> Pattern:
+def intersection(first: Pattern, second: Pattern) -> Pattern:
     return selected(first, ~missing_from(second, first))
 
 
 def missing_from(searched: Pattern, wanted: Pattern) -> Array:
-    """A bool for each wanted block."""
+    """For each block of `wanted`, whether `searched` lacks it."""
     missing = empty(wanted.count, bool, device=wanted.device)
     parallel_for(wanted.count, _look_for, searched, wanted, missing)
     return missing
 
 
-def transposed(pattern: Pattern) -> Pattern:
+def transposed_pattern(pattern: Pattern) -> Pattern:
     counts, place = pattern.new_counts(len(pattern.columns)), pattern.new_indexes(pattern.count)
     parallel_for(pattern.count, _take_place, pattern, counts, place)
     start, column = starts(counts), pattern.new_indexes(pattern.count)
-    parallel_for(pattern.count, _turn, pattern, start, place, column)
+    parallel_for(pattern.count, _scatter_transposed, pattern, start, place, column)
     sort_rows(start, column)
     return Pattern.of(pattern.columns, pattern.rows, start, column)
 
 
-def united(first: Pattern, second: Pattern) -> Pattern:
+def union(first: Pattern, second: Pattern) -> Pattern:
     if first is second or not second.count:
         return first
     if not first.count:
@@ -168,7 +168,7 @@ def _is_kept(block: int, keep: Any) -> int:
 
 
 @kernel
-def _move_up(at: int, pattern: Any, place: Any, start: Any, column: Any) -> None:
+def _compact_kept(at: int, pattern: Any, place: Any, start: Any, column: Any) -> None:
     if at < len(start):
         start[at] = place[pattern.start[at]]
     if at < len(pattern.column) and place[at + 1] > place[at]:
@@ -181,7 +181,7 @@ def _take_place(block: int, pattern: Any, counts: Any, place: Any) -> None:
 
 
 @kernel
-def _turn(block: int, pattern: Any, start: Any, place: Any, column: Any) -> None:
+def _scatter_transposed(block: int, pattern: Any, start: Any, place: Any, column: Any) -> None:
     column[start[pattern.column[block]] + place[block]] = pattern.row[block]
 
 

@@ -1,4 +1,4 @@
-"""A block that is handed out is a copy, which a write would change in vain. So it is read-only."""
+"""Blocks given to users are copies, so they are read-only: a write would be lost."""
 
 from __future__ import annotations
 

@@ -16,7 +16,7 @@ from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_for
 from towpath.parallel.teams import Teams
 
-from .pattern import Axis, Pattern, find_block, selected, transposed, united
+from .pattern import Axis, Pattern, find_block, selected, transposed_pattern, union
 
 _SMALLEST_SAFE_SQUARE = 1e-280
 
@@ -45,7 +45,7 @@ def block_teams(pattern: Pattern) -> Teams:
 
 
 def block_shape(pattern: Any, block: int) -> Any:
-    """For kernels."""
+    """For kernels: a block's height and width."""
     return pattern.rows.sizes[pattern.row[block]], pattern.columns.sizes[pattern.column[block]]
 
 
@@ -65,7 +65,7 @@ def place(
 
 
 def on_pattern(store: Store, pattern: Pattern, scale: complex = 1) -> Store:
-    """A copy with these blocks."""
+    """A scaled copy of the store with another pattern. Blocks that it lacked are zero."""
     return place(Store.unset(pattern, store.dtype), store, scale)
 
 
@@ -76,7 +76,7 @@ def kept(store: Store, keep: Array) -> Store:
 
 
 def filtered(store: Store, eps: float) -> Store:
-    """NaN is not below eps, so it is never lost."""
+    """The store without the blocks whose norm is below eps. NaN is not below eps, so it is never lost."""
     return kept(store, ~(block_norms(store) < eps))
 
 
@@ -84,13 +84,13 @@ def converted(store: Store, dtype: DType) -> Store:
     return store if dtype == store.dtype else Store(store.pattern, store.values.astype(dtype))
 
 
-def turned(store: Store, conjugate: bool = False) -> Store:
-    target = Store.unset(transposed(store.pattern), store.dtype)
+def transposed(store: Store, conjugate: bool = False) -> Store:
+    target = Store.unset(transposed_pattern(store.pattern), store.dtype)
     return place(target, store, transpose=True, conjugate=conjugate)
 
 
 def combined(first: Store, second: Store, first_scale: complex = 1, second_scale: complex = 1) -> Store:
-    total = on_pattern(first, united(first.pattern, second.pattern), first_scale)
+    total = on_pattern(first, union(first.pattern, second.pattern), first_scale)
     return place(total, second, second_scale, add=True)
 
 
@@ -104,7 +104,9 @@ def mirrored(store: Store, conjugate: bool) -> Store:
 def block_norms(store: Store) -> Array:
     """Frobenius norms, in float64. That of a block with NaN or infinity is not finite."""
     norms = empty(store.pattern.count, np.float64, device=store.pattern.device)
-    parallel_for(block_teams(store.pattern), _measure, store.pattern.offset, as_real(store.values), width(store), norms)
+    parallel_for(
+        block_teams(store.pattern), _block_norm, store.pattern.offset, as_real(store.values), width(store), norms
+    )
     return norms
 
 
@@ -148,7 +150,7 @@ def _mirror(team: Any, store: Any, conjugate: bool, out: Any) -> None:
 
 
 @kernel(fma=True)
-def _measure(team: Any, offset: Any, values: Any, width: int, norms: Any) -> None:
+def _block_norm(team: Any, offset: Any, values: Any, width: int, norms: Any) -> None:
     first, stop = width * offset[team.index], width * offset[team.index + 1]
     square = team.sum(np.float64(values[at]) ** 2 for at in team.range(first, stop))
     unit = np.float64(1)

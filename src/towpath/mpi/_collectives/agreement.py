@@ -18,19 +18,19 @@ from towpath.mpi._core.library import IN_PLACE, MPI, SUM
 from towpath.mpi._data import type_labels
 from towpath.mpi._data.type_labels import BYTES_LABEL
 
-MISTAKES = TypeError, ValueError, BufferError, DeviceError  # what a rank's own arguments can raise
+ARGUMENT_ERRORS = TypeError, ValueError, BufferError, DeviceError  # what a rank's own arguments can raise
 
 # Places in a ballot. The ranks' ballots are added up as float64, which is exact for these whole numbers.
-_FAILED, WISHES, BALANCE, COLUMN_MAJOR, _LABELS, _TOTAL, _SQUARES, SUMS = range(8)
+_FAILED, USE_MESSAGES, CHECKSUM, COLUMN_MAJOR, _LABELS, _TOTAL, _SQUARES, SUMS = range(8)
 MOST_SUMS = 8  # The last places are for the terms of a short reduction, which then takes no second round.
 _NO_SUMS = (-0.0,) * MOST_SUMS  # Adding this changes no number, not even the sign of a zero.
 Ballot: TypeAlias = "array.array[float]"
 
 
-def ballot(wish: bool, balance: int, sent: bytes, received: bytes) -> Ballot:
-    """`wish` is for our own messages, in place of MPI's collective. `balance` adds up to 0 if the sizes agree."""
+def ballot(use_messages: bool, checksum: int, sent: bytes, received: bytes) -> Ballot:
+    """This rank's vote. It may ask for point-to-point messages. The checksums add up to 0 if all sizes agree."""
     votes = _blank_ballot(sent, received)[:]
-    votes[WISHES], votes[BALANCE] = wish, balance
+    votes[USE_MESSAGES], votes[CHECKSUM] = use_messages, checksum
     return votes
 
 
@@ -42,7 +42,7 @@ def failed_ballot() -> Ballot:
 
 @functools.lru_cache(maxsize=256)
 def _blank_ballot(*labels: bytes) -> Ballot:
-    """Numbers are all equal just if their variance is 0, which sums can show while leaving out bytes."""
+    """Holds the count, sum and sum of squares of the labels' hashes. Their variance is 0 only if all agree."""
     numbers = [zlib.crc32(label) >> 16 for label in labels if label != BYTES_LABEL]
     moments = len(numbers), sum(numbers), sum(number**2 for number in numbers)
     return array.array("d", (0, 0, 0, 0, *moments, *_NO_SUMS))
@@ -58,7 +58,7 @@ def needs_explaining(votes: Ballot) -> bool:
 
 
 def fingerprint(*numbers: int) -> int:
-    """For a balance."""
+    """A hash for a ballot's checksum, small enough to be added exactly as a float64."""
     return hash(numbers) % (2**31 - 1)
 
 
@@ -77,7 +77,7 @@ def refuse(channel: Channel, call: str, mistake: Exception) -> NoReturn:
 
 
 def portable(mistake: Exception) -> tuple[type[Exception], str]:
-    return next(kind for kind in MISTAKES if isinstance(mistake, kind)), str(mistake)
+    return next(kind for kind in ARGUMENT_ERRORS if isinstance(mistake, kind)), str(mistake)
 
 
 def raised_on(rank: int, mistake: tuple[type[Exception], str]) -> Exception:

@@ -1,6 +1,6 @@
 """The non-blocking reduction. It cannot wait for its vote, yet MPI must not see buffers that disagree.
 
-So a short one is part of the vote, a few ranks use our own messages, and otherwise MPI's reduction starts later.
+So a short one rides in the vote, a few ranks exchange messages, and otherwise MPI's reduction starts after the vote.
 """
 
 from __future__ import annotations
@@ -14,13 +14,13 @@ from towpath.mpi._core.channel import Channel
 from towpath.mpi._core.context import in_context
 from towpath.mpi._core.library import BYTE, IN_PLACE, MPI, Status
 from towpath.mpi._data.buffers import Buffer
-from towpath.mpi._data.memory import BYTES, Data, copy, empty_beside, empty_on_host, settled
+from towpath.mpi._data.memory import BYTES, Data, copy, empty_beside, empty_on_host, ready_for_mpi
 from towpath.mpi._messages.headers import INLINE
 from towpath.mpi._messages.requests import NOTHING, Posted, Request
 
 from . import agreement, movement, operations, reductions
-from .agreement import BALANCE, Ballot
-from .operations import Operation
+from .agreement import CHECKSUM, Ballot
+from .operations import ReduceOp
 
 # Up to this many, each rank sends its whole array to the others. A second round, as in Allreduce, would stall while
 # any rank was busy outside MPI.
@@ -30,7 +30,7 @@ FEW_RANKS = 4
 def start(channel: Channel, source: Buffer, target: Buffer, op: MPI.Op) -> Request:
     # Ranks cannot ask each other where their arrays are without blocking, so the choice cannot depend on that.
     found, tag = operations.find(op, source.dtype), channel.background_tag()
-    votes = reductions.ballot(channel, source, found, wish=False)
+    votes = reductions.ballot(channel, source, found, use_messages=False)
     if found and reductions.fits_in_ballot(channel, source, found):
         return _Voted(channel, source, votes, lambda: reductions.store_from_ballot(channel, target, found, votes))
     if found and found.rounds_alike_everywhere and channel.size <= FEW_RANKS:
@@ -49,15 +49,15 @@ def _post(channel: Channel, votes: Ballot) -> Posted:
 
 
 class _Voted(Request):
-    """Calls `then` if the ranks agree, and otherwise raises."""
+    """A request that starts with a vote. On completion it calls `then` if the ranks agree, and otherwise raises."""
 
     def __init__(self, channel: Channel, source: Buffer, votes: Ballot, then: Callable[[], None]) -> None:
         self._votes, self._elements = votes, (source.size // source.unit, source.dtype)
         super().__init__(_post(channel, votes), then)
 
     def _is_refused(self) -> bool:
-        """Once the vote has ended."""
-        return agreement.needs_explaining(self._votes) or self._votes[BALANCE] != 0
+        """Whether the ranks disagree, or one has bad arguments. Call it only after the vote has ended."""
+        return agreement.needs_explaining(self._votes) or self._votes[CHECKSUM] != 0
 
     def _complete(self, status: Status | None) -> None:
         self._posted.finish()
@@ -70,7 +70,7 @@ class _Voted(Request):
 
 class _ByMessages(_Voted):
     def __init__(
-        self, channel: Channel, source: Buffer, target: Buffer, found: Operation, votes: Ballot, tag: int
+        self, channel: Channel, source: Buffer, target: Buffer, found: ReduceOp, votes: Ballot, tag: int
     ) -> None:
         terms: dict[int, Data] = {}
         self._messages = messages = list[Request]()
@@ -127,8 +127,8 @@ class _AfterVote(_Voted):
     ) -> None:
         values, results = empty_on_host(source.size, source.on_gpu), empty_on_host(source.size, target.on_gpu)
         copy(values, source.packed())
-        settled(values)
-        settled(results)
+        ready_for_mpi(values)
+        ready_for_mpi(results)
         self._channel, self._op, self._reduction = channel, op, Posted([], values, results)
         self._chunks = list(reductions.chunks(source, datatype, values, results))
         self._error: Exception | None = None
@@ -136,11 +136,11 @@ class _AfterVote(_Voted):
             super().__init__(channel, source, votes, lambda: target.store(results))
             self._voting = self._posted
             channel.awaiting_votes.append(self)
-            progress.expecting[self] = None
+            progress.polled_requests[self] = None
 
-    def look(self) -> None:
-        """Every rank starts these in the same order, as MPI requires."""
-        if self._channel.awaiting_votes[0] is not self or not self._voting.attempt():
+    def poll(self) -> None:
+        """Starts MPI's reduction once the vote has ended. All ranks start these in one order, as MPI requires."""
+        if self._channel.awaiting_votes[0] is not self or not self._voting.try_finish():
             return
         try:
             for sent, into in () if self._is_refused() else self._chunks:
@@ -150,16 +150,16 @@ class _AfterVote(_Voted):
         if self:
             self._posted = self._reduction
         else:
-            progress.chores[self._reduction] = None
+            progress.tasks[self._reduction] = None
         self._reduction, self._chunks = NOTHING, []
         self._channel.awaiting_votes.popleft()
-        del progress.expecting[self]
+        del progress.polled_requests[self]
 
     def _is_ready(self) -> bool:
-        return self not in progress.expecting and super()._is_ready()
+        return self not in progress.polled_requests and super()._is_ready()
 
     def _complete(self, status: Status | None) -> None:
-        progress.until(lambda: self not in progress.expecting)
+        progress.until(lambda: self not in progress.polled_requests)
         if self._error:
             raise self._error
         super()._complete(status)

@@ -16,8 +16,8 @@ from towpath.mpi._core import library, progress
 from towpath.mpi._core.channel import COLLECTIVE_TAG, Channel
 from towpath.mpi._core.library import BYTE, IN_PLACE, MPI
 from towpath.mpi._data import layouts, type_labels
-from towpath.mpi._data.buffers import Blocks, Buffer
-from towpath.mpi._data.memory import Data, copy, empty_on_host, exposed, gpu_engine, lend, parts
+from towpath.mpi._data.buffers import Buffer, RankParts
+from towpath.mpi._data.memory import Data, as_mpi_buffer, call_in_order, copy, empty_on_host, gpu_engine, parts
 from towpath.mpi._data.type_labels import BYTES_LABEL, LABEL_SIZE
 from towpath.mpi._messages.receiving import Receive, receive, refusal
 from towpath.mpi._messages.requests import Request
@@ -30,14 +30,14 @@ LARGE = 256 << 10
 _BROADCAST = struct.Struct(f"=q{LABEL_SIZE}sq")  # the root's size, label and row code. A negative size is a failure.
 
 
-def _any_rank(channel: Channel, wish: bool) -> bool:
-    votes = np.array([wish], np.intc)
+def _any_rank(channel: Channel, use_messages: bool) -> bool:
+    votes = np.array([use_messages], np.intc)
     progress.blocking(channel.private.Allreduce, IN_PLACE, votes, MPI.MAX)
     return bool(votes[0])
 
 
 def exchange(channel: Channel, outgoing: Mapping[int, Data], incoming: Mapping[int, Data]) -> None:
-    """Runs of bytes, by rank."""
+    """Sends and receives one run of bytes for each rank in the two mappings, and waits for them all."""
     Request.Waitall(start_exchange(channel, outgoing, incoming, channel.private, COLLECTIVE_TAG))
 
 
@@ -57,7 +57,7 @@ def start_exchange(
 
 
 def on_host(run: Data, with_values: bool = True) -> Data:
-    """The run itself, if it is there already."""
+    """A host copy of a run, or the run itself if it is on the host."""
     if gpu_engine(run) is None:
         return run
     mirror = empty_on_host(run.size, True)
@@ -67,15 +67,15 @@ def on_host(run: Data, with_values: bool = True) -> Data:
 
 
 def apart_from(written: Data, read: Data) -> Data:
-    """MPI forbids an alias, which is what IN_PLACE has become here."""
-    if not np.may_share_memory(exposed(written), exposed(read)):
+    """`read`, or a copy of it if it overlaps `written`, as with IN_PLACE. MPI forbids aliased buffers."""
+    if not np.may_share_memory(as_mpi_buffer(written), as_mpi_buffer(read)):
         return read
     copy(apart := empty_on_host(read.size, False), read)
     return apart
 
 
 def call_mpi(reads: list[Data], writes: list[Data], call: Callable[[], Any]) -> None:
-    lend(reads, writes, lambda: progress.blocking(call))
+    call_in_order(reads, writes, lambda: progress.blocking(call))
 
 
 def broadcast(channel: Channel, buffer: Buffer, root: int, mistake: Exception | None) -> None:
@@ -99,7 +99,7 @@ def _broadcast(channel: Channel, buffer: Buffer, root: int) -> None:
 
     def send_or_receive(run: Data) -> None:
         for chunk in parts(run, library.LARGEST):
-            channel.private.Bcast([exposed(chunk), BYTE], root)
+            channel.private.Bcast([as_mpi_buffer(chunk), BYTE], root)
 
     if channel.rank == root:
         run = on_host(buffer.packed())
@@ -124,46 +124,46 @@ def _broadcast_by_tree(channel: Channel, buffer: Buffer, root: int) -> None:
 
 
 class Side:
-    """What one rank sends or receives in a collective: one buffer, or a block for each rank."""
+    """What one rank sends or receives in a collective: one buffer, or a part for each rank."""
 
-    def __init__(self, given: Buffer | Blocks, peers: range) -> None:
+    def __init__(self, given: Buffer | RankParts, peers: range) -> None:
         self.peers = peers
-        self.blocks = given if isinstance(given, Blocks) else None
-        self.buffer = given.whole if isinstance(given, Blocks) else given
-        self.sizes = self.blocks.sizes if self.blocks else [self.buffer.size]
+        self.rank_parts = given if isinstance(given, RankParts) else None
+        self.buffer = given.whole if isinstance(given, RankParts) else given
+        self.sizes = self.rank_parts.sizes if self.rank_parts else [self.buffer.size]
         self.label = self.buffer.label if any(self.sizes) else BYTES_LABEL
 
     def pieces(self, run: Data) -> list[Data]:
-        return self.blocks.within(run) if self.blocks else [run]
+        return self.rank_parts.within(run) if self.rank_parts else [run]
 
     def by_rank(self, run: Data) -> dict[int, Data]:
         pieces = self.pieces(run)
-        return {peer: pieces[peer if self.blocks else 0] for peer in self.peers}
+        return {peer: pieces[peer if self.rank_parts else 0] for peer in self.peers}
 
     def sizes_by_rank(self) -> dict[int, int]:
-        return {peer: self.sizes[peer if self.blocks else 0] for peer in self.peers}
+        return {peer: self.sizes[peer if self.rank_parts else 0] for peer in self.peers}
 
     def for_mpi(self, run: Data) -> list[Any]:
-        layout = (self.blocks.sizes, self.blocks.starts) if self.blocks else ()
-        return [exposed(run), *layout, BYTE]
+        layout = (self.rank_parts.sizes, self.rank_parts.starts) if self.rank_parts else ()
+        return [as_mpi_buffer(run), *layout, BYTE]
 
     def wants_messages(self) -> bool:
         return self.buffer.size > library.LARGEST or (self.buffer.on_gpu and max(self.sizes) >= LARGE)
 
 
 def _needs_messages(channel: Channel, call: str, sent: Side, received: Side) -> bool:
-    """Also if the two ends of any block disagree about its size, as a message may be short, or says what is wrong."""
+    """Votes on using point-to-point messages. They are also used where sizes disagree, to allow or explain that."""
     own = channel.rank
-    # Each block's fingerprint is added by its sender and taken away by its receiver.
-    balance = sum([fingerprint(size, own, peer) for peer, size in sent.sizes_by_rank().items()])
-    balance -= sum([fingerprint(size, peer, own) for peer, size in received.sizes_by_rank().items()])
-    wish = sent.wants_messages() or received.wants_messages()
-    votes = agreement.ballot(wish, balance, sent.label, received.label)
+    # Each part's fingerprint is added by its sender and taken away by its receiver.
+    checksum = sum([fingerprint(size, own, peer) for peer, size in sent.sizes_by_rank().items()])
+    checksum -= sum([fingerprint(size, peer, own) for peer, size in received.sizes_by_rank().items()])
+    use_messages = sent.wants_messages() or received.wants_messages()
+    votes = agreement.ballot(use_messages, checksum, sent.label, received.label)
     votes[agreement.COLUMN_MAJOR] = (sent.buffer.rows | received.buffer.rows) & 1
     agreement.vote(channel, call, votes, sent.label, received.label)
     if votes[agreement.COLUMN_MAJOR]:
         _compare_rows(channel, call, sent, received)
-    return bool(votes[agreement.WISHES] or votes[agreement.BALANCE])
+    return bool(votes[agreement.USE_MESSAGES] or votes[agreement.CHECKSUM])
 
 
 def _compare_rows(channel: Channel, call: str, *sides: Side) -> None:
@@ -179,7 +179,7 @@ def _compare_rows(channel: Channel, call: str, *sides: Side) -> None:
 
 
 def redistribute(
-    channel: Channel, call: str, source: Buffer | Blocks, target: Buffer | Blocks, root: int | None
+    channel: Channel, call: str, source: Buffer | RankParts, target: Buffer | RankParts, root: int | None
 ) -> None:
     """A gather, a scatter or an all-to-all, by its name in MPI."""
     method = call.removesuffix("v") + "v"
@@ -188,7 +188,7 @@ def redistribute(
     from_root = everyone if own in at_root else range(0)
     sent = Side(source, from_root if method == "Scatterv" else at_root)
     received = Side(target, from_root if method == "Gatherv" else at_root)
-    mine = sent.sizes[own if sent.blocks else 0], received.sizes[own if received.blocks else 0]
+    mine = sent.sizes[own if sent.rank_parts else 0], received.sizes[own if received.rank_parts else 0]
     misfits = mine[0] > mine[1] or (call != method and method != "Scatterv")
     if own in at_root and mine[0] != mine[1] and misfits and not type_labels.differ(sent.label, received.label):
         sizes = f"{call}: this rank sends itself {mine[0]:,} bytes, and its receive buffer has {mine[1]:,} for them."

@@ -38,8 +38,8 @@ _LOGICAL = np.logical_and, np.logical_or, np.logical_xor
 _HALF = MPI.UNSIGNED_SHORT
 
 
-class Operation(NamedTuple):
-    """One of MPI's own operations, on one dtype."""
+class ReduceOp(NamedTuple):
+    """One of MPI's predefined reduction operations, on one dtype."""
 
     number: int  # the same on every rank
     ufunc: np.ufunc
@@ -57,18 +57,18 @@ class Operation(NamedTuple):
 
     @property
     def rounds_alike_everywhere(self) -> bool:
-        """Only some processors and compilers fuse the multiplications and additions of a complex product."""
+        """False for a complex product, whose multiplications and additions only some processors and compilers fuse."""
         return not (self.ufunc is np.multiply and self.dtype.kind == "c")
 
 
-def find(op: MPI.Op, dtype: np.dtype[Any]) -> Operation | None:
-    """None for a user-defined operation, or any other that NumPy lacks."""
+def find(op: MPI.Op, dtype: np.dtype[Any]) -> ReduceOp | None:
+    """The NumPy equivalent of an MPI operation. None for a user-defined one, or any other that NumPy lacks."""
     place = _PLACES.get(op.handle)
     return None if place is None or dtype.kind not in _MEANINGS[place][2] else _operation(place, dtype)
 
 
 @functools.cache
-def _operation(place: int, dtype: np.dtype[Any]) -> Operation:
+def _operation(place: int, dtype: np.dtype[Any]) -> ReduceOp:
     op, ufunc, _, trusted = _MEANINGS[place]
     code = dtype.str[1:]
     if code not in trusted.split():
@@ -76,7 +76,7 @@ def _operation(place: int, dtype: np.dtype[Any]) -> Operation:
         op = _through_numpy(ufunc, not (ufunc is np.multiply and dtype.kind == "c"))
     datatype = _HALF if code == "f2" else MPI.UINT16_T if code == "u2" else MPI.Datatype.fromcode(dtype.char)
     _dtypes[datatype.handle] = dtype
-    return Operation(place + 1, ufunc, dtype, op, datatype)
+    return ReduceOp(place + 1, ufunc, dtype, op, datatype)
 
 
 _dtypes: dict[int, np.dtype[Any]] = {}  # by the handles of their datatypes
@@ -84,7 +84,7 @@ _dtypes: dict[int, np.dtype[Any]] = {}  # by the handles of their datatypes
 
 @functools.cache
 def _through_numpy(ufunc: np.ufunc, commutes: bool) -> MPI.Op:
-    """One for all dtypes, since mpi4py allows few. MPI cannot pass an exception on, so NumPy must not warn."""
+    """A user-defined MPI operation that calls a ufunc, with warnings off. It serves all dtypes: mpi4py allows few."""
 
     def combine(terms: Any, totals: Any, datatype: MPI.Datatype) -> None:
         dtype = _dtypes[datatype.handle]

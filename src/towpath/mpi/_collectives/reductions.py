@@ -16,14 +16,14 @@ from towpath.mpi._core.channel import Channel
 from towpath.mpi._core.library import IN_PLACE, MPI
 from towpath.mpi._data import layouts
 from towpath.mpi._data.buffers import Buffer
-from towpath.mpi._data.memory import BYTES, Data, copy, empty_beside, empty_on_host, exposed, flat, part
+from towpath.mpi._data.memory import BYTES, Data, as_mpi_buffer, copy, empty_beside, empty_on_host, flat, part
 from towpath.mpi._data.type_labels import label_of
 from towpath.runtime.core.views import View
 
 from . import agreement, movement, operations
-from .agreement import BALANCE, MOST_SUMS, SUMS, WISHES, Ballot
+from .agreement import CHECKSUM, MOST_SUMS, SUMS, USE_MESSAGES, Ballot
 from .movement import apart_from, call_mpi, exchange, on_host
-from .operations import Operation
+from .operations import ReduceOp
 
 _FLOAT64 = np.dtype(np.float64)
 _EXTREMES = np.maximum, np.minimum
@@ -44,24 +44,24 @@ def disagreement(call: str, count: int, dtype: np.dtype[Any]) -> ValueError:
     )
 
 
-def fits_in_ballot(channel: Channel, source: Buffer, found: Operation | None) -> bool:
-    """The terms of a sum share their places. For any other operation each rank has its own."""
+def fits_in_ballot(channel: Channel, source: Buffer, found: ReduceOp | None) -> bool:
+    """Whether the values fit in the vote itself. A sum's terms share places. For min and max each rank has its own."""
     if source.size > 8 * MOST_SUMS or found is None or found.dtype != _FLOAT64:
         return False
     return found.ufunc is np.add or (found.ufunc in _EXTREMES and source.size * channel.size <= 8 * MOST_SUMS)
 
 
-def ballot(channel: Channel, source: Buffer, found: Operation | None, wish: bool) -> Ballot:
-    # The balance adds up to 0 if every rank has the first one's size and operation.
+def ballot(channel: Channel, source: Buffer, found: ReduceOp | None, use_messages: bool) -> Ballot:
+    # The checksum adds up to 0 if every rank has the first one's size and operation.
     own, label = agreement.fingerprint(source.size, found.number if found else 0), label_of(source.dtype)
-    votes = agreement.ballot(wish, -own if channel.rank else own * (channel.size - 1), label, label)
+    votes = agreement.ballot(use_messages, -own if channel.rank else own * (channel.size - 1), label, label)
     if found and fits_in_ballot(channel, source, found):
         place = 0 if found.ufunc is np.add else channel.rank * source.size
         source.load(np.frombuffer(votes, BYTES, source.size, 8 * SUMS + place))
     return votes
 
 
-def store_from_ballot(channel: Channel, target: Buffer, found: Operation, votes: Ballot) -> None:
+def store_from_ballot(channel: Channel, target: Buffer, found: ReduceOp, votes: Ballot) -> None:
     if found.ufunc is np.add:
         target.store(np.frombuffer(votes, BYTES, target.size, 8 * SUMS))
     else:
@@ -69,29 +69,29 @@ def store_from_ballot(channel: Channel, target: Buffer, found: Operation, votes:
         target.store(found.ufunc.reduce(terms).view(BYTES))
 
 
-def for_mpi(source: Buffer, op: MPI.Op, found: Operation | None) -> tuple[MPI.Datatype, MPI.Op]:
+def for_mpi(source: Buffer, op: MPI.Op, found: ReduceOp | None) -> tuple[MPI.Datatype, MPI.Op]:
     return (found.datatype, found.op) if found else (source.datatype, op)
 
 
 def reduce(channel: Channel, source: Buffer, target: Buffer | None, op: MPI.Op, root: int | None) -> None:
-    """With no root, every rank gets the result."""
+    """Reduce, or Allreduce if `root` is None."""
     call, dtype = "Allreduce" if root is None else "Reduce", source.dtype
     found, label = operations.find(op, dtype), label_of(dtype)
-    wish = source.size >= movement.LARGE and found is not None and found.runs_on_devices and source.on_gpu
-    agreement.vote(channel, call, votes := ballot(channel, source, found, wish), label, label)
-    if votes[BALANCE]:
+    use_messages = source.size >= movement.LARGE and found is not None and found.runs_on_devices and source.on_gpu
+    agreement.vote(channel, call, votes := ballot(channel, source, found, use_messages), label, label)
+    if votes[CHECKSUM]:
         raise disagreement(call, source.size // source.unit, dtype)
     if found and fits_in_ballot(channel, source, found):
         if target is not None:
             store_from_ballot(channel, target, found, votes)
         return
     # With one rank MPI only copies, where a logical operation must give 0 or 1.
-    if found and (votes[WISHES] or (channel.size == 1 and found.is_logical)):
+    if found and (votes[USE_MESSAGES] or (channel.size == 1 and found.is_logical)):
         _by_segments(channel, source, target, found, root)
         return
     datatype, op = for_mpi(source, op, found)
     if source.is_whole_on_host and (target is None or target.is_whole_on_host) and source.size <= library.LARGEST:
-        _in_mpi_as_they_are(channel, source.data, target and target.data, datatype, op, root)
+        _in_mpi_without_copies(channel, source.data, target and target.data, datatype, op, root)
     elif target is None:
         _in_mpi(channel, source, empty_on_host(source.size, False), datatype, op, root)
     else:
@@ -101,11 +101,11 @@ def reduce(channel: Channel, source: Buffer, target: Buffer | None, op: MPI.Op, 
                 copy(run, results)
 
 
-def _in_mpi_as_they_are(
+def _in_mpi_without_copies(
     channel: Channel, source: Data, target: Data | None, datatype: MPI.Datatype, op: MPI.Op, root: int | None
 ) -> None:
     def call() -> None:
-        values, results = exposed(source), None if target is None else exposed(target)
+        values, results = as_mpi_buffer(source), None if target is None else as_mpi_buffer(target)
         if source is target and root is None:
             sent: Any = IN_PLACE
         else:  # MPI forbids an alias.
@@ -136,10 +136,10 @@ def _in_mpi(
 def chunks(like: Buffer, datatype: MPI.Datatype, *runs: Data) -> Iterator[list[Any]]:
     step = library.LARGEST // like.unit * like.unit
     for start in range(0, like.size, step):
-        yield [[exposed(part(run, start, step)), datatype] for run in runs]
+        yield [[as_mpi_buffer(part(run, start, step)), datatype] for run in runs]
 
 
-def _by_segments(channel: Channel, source: Buffer, target: Buffer | None, found: Operation, root: int | None) -> None:
+def _by_segments(channel: Channel, source: Buffer, target: Buffer | None, found: ReduceOp, root: int | None) -> None:
     """Each rank combines one segment, in the order of the ranks, and passes it on. So all get the same bits."""
     ranks, values, dtype = range(channel.size), source.packed(), found.dtype
     edges = [source.size // dtype.itemsize * rank // len(ranks) * dtype.itemsize for rank in range(len(ranks) + 1)]
@@ -163,7 +163,7 @@ def _by_segments(channel: Channel, source: Buffer, target: Buffer | None, found:
 
 
 @np.errstate(all="ignore")
-def combined(terms: dict[int, Data], found: Operation) -> Data:
+def combined(terms: dict[int, Data], found: ReduceOp) -> Data:
     dtype = found.dtype
     operands: list[Any] = [
         Array(cast(View, flat(run, dtype))) if isinstance(run, View) else run.view(dtype) for run in terms.values()

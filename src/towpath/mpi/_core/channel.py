@@ -30,36 +30,36 @@ class Channel:
         self.may_go_direct = self.choice == "direct" or (self.choice == "auto" and len(self.neighbours) < self.size)
         job.note_communicator(comm)
         comm.allreduce(0)  # The first holds the GIL while it waits, which later would stop messages from moving.
-        # By rank and mailbox: whether that rank could open it. None while the answer is on its way.
+        # By rank and outbox: whether that rank could open it. None while the answer is on its way.
         self.opened: dict[tuple[int, int], bool | None] = {}
         self._count = itertools.count()
-        self._tickets = (MPI.COMM_WORLD.Get_attr(MPI.TAG_UB) or 32767) // 3 - 1
-        self.lasting_tickets: set[int] = set()  # still in use when the count comes round
+        self._tag_triples = (MPI.COMM_WORLD.Get_attr(MPI.TAG_UB) or 32767) // 3 - 1
+        self.reserved_tags: set[int] = set()  # still in use when the count comes round
 
     def _duplicate(self, comm: MPI.Intracomm) -> MPI.Intracomm:
         duplicate = comm.Dup()
         duplicate.Set_errhandler(MPI.ERRORS_RETURN)
-        weakref.finalize(self, _Retired, duplicate).atexit = False
+        weakref.finalize(self, _DeferredFree, duplicate).atexit = False
         return duplicate
 
     def background_tag(self) -> int:
-        """The first of three. Each Iallreduce has its own, so that a refused one's messages match nothing later."""
-        return 3 * (next(self._background_count) % self._tickets)
+        """The first of three tags for one Iallreduce, so that a refused one's messages match nothing later."""
+        return 3 * (next(self._background_count) % self._tag_triples)
 
-    def ticket(self) -> int:
-        """The first of three tags."""
-        ticket = 3 + 3 * (next(self._count) % self._tickets)
-        return self.ticket() if ticket in self.lasting_tickets else ticket
+    def next_base_tag(self) -> int:
+        """The first of three consecutive tags: for a message's chunks, its reply, and the notice of closing."""
+        base_tag = 3 + 3 * (next(self._count) % self._tag_triples)
+        return self.next_base_tag() if base_tag in self.reserved_tags else base_tag
 
 
-class _Retired:
-    """A private duplicate of a freed communicator, whose wrappers and unfinished messages have all gone."""
+class _DeferredFree:
+    """Frees a private duplicate communicator, once its wrappers and unfinished messages have all gone."""
 
     def __init__(self, private: MPI.Comm) -> None:
         self._private = private
-        progress.chores[self] = None
+        progress.tasks[self] = None
 
-    def attempt(self) -> bool:
+    def try_finish(self) -> bool:
         self._private.Free()
         return True
 
@@ -73,7 +73,7 @@ def _key() -> int:
 
 
 def channel_of(comm: MPI.Intracomm) -> Channel:
-    """Collective, the first time."""
+    """Finds or creates a communicator's channel. Creating it is collective."""
     channel: Any = comm.Get_attr(_key())
     if channel is None:
         if MPI.Query_thread() < MPI.THREAD_MULTIPLE:

@@ -14,31 +14,31 @@ from towpath.backends.gpu.device import Gpu
 from towpath.runtime.devices.engines import Engine
 
 
-class _Need(NamedTuple):
+class _BoundGpu(NamedTuple):
     engine: Engine
     outlasts_finalize: bool
 
 
-needs: dict[weakref.ref[Any], _Need] = {}
+bindings: dict[weakref.ref[Any], _BoundGpu] = {}
 
 
-class Binding:
-    """While this lives, MPI is called in the GPU's context. One that `outlasts_finalize` goes with an `ipc.Hold`."""
+class ContextBinding:
+    """While this lives, MPI is called in the GPU's context. `outlasts_finalize` needs an `ipc.KeepAlive` too."""
 
     def __init__(self, engine: Engine, outlasts_finalize: bool) -> None:
-        needs[weakref.ref(self, needs.pop)] = _Need(engine, outlasts_finalize)
+        bindings[weakref.ref(self, bindings.pop)] = _BoundGpu(engine, outlasts_finalize)
 
 
 def needed_gpu() -> Gpu | None:
-    """That of the latest message. The libraries that need a context serve one GPU in a process."""
-    for engine, outlasts_finalize in reversed(list(needs.values())):
+    """The GPU of the latest direct message. MPI libraries that need a context serve one GPU in a process."""
+    for engine, outlasts_finalize in reversed(list(bindings.values())):
         if outlasts_finalize or not engine.closed:
             return engine.gpu
     return None
 
 
 def in_context(function: Callable[..., Any], *args: Any) -> Any:
-    """Every MPI call that can move a message is made through this."""
-    if needs and (gpu := needed_gpu()):
+    """Calls MPI with the needed GPU's context current. Every call that can move a message must use this."""
+    if bindings and (gpu := needed_gpu()):
         return gpu.call(function, *args)
     return function(*args)

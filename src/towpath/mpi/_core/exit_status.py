@@ -46,7 +46,7 @@ def _replace_sys_exit() -> None:
 
 
 def status() -> int:
-    """For an `atexit` handler."""
+    """The status with which the process is exiting. Call it from an `atexit` handler."""
     if _codes:
         code = _codes[-1]
         return code & 0xFF if isinstance(code, int) else int(code is not None)

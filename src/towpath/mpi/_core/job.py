@@ -19,8 +19,8 @@ from .context import in_context
 from .library import MPI, is_running
 
 # How long a rank that exits with a failure waits for the others to exit too. They may have results to write.
-PATIENCE_SECONDS = 5.0
-_BLIND_PATIENCE_SECONDS = 1.0  # before any communicator of all ranks has been wrapped
+EXIT_GRACE_SECONDS = 5.0
+_EARLY_EXIT_GRACE_SECONDS = 1.0  # before any communicator of all ranks has been wrapped
 _PAUSE_SECONDS = 1e-4
 
 _process = os.getpid()  # A forked child is no rank.
@@ -28,7 +28,7 @@ _everyone: list[MPI.Intracomm] = []  # a communicator of all ranks, used only to
 
 
 def end_job_on_failure() -> None:
-    """The other ranks would wait for this one for ever, while it waited for them in MPI_Finalize."""
+    """Makes a failing rank abort the job. Otherwise the others would wait for it for ever."""
     earlier = sys.excepthook
 
     def report_and_abort(*exception: Any) -> None:
@@ -46,7 +46,7 @@ def end_job_on_failure() -> None:
 
 
 def note_communicator(comm: MPI.Intracomm) -> None:
-    """Collective."""
+    """Keeps a duplicate of the first communicator of all ranks, for the barrier at exit. It is collective."""
     _watch_finalize()
     if not _everyone and 1 < comm.size == MPI.COMM_WORLD.size:
         _everyone.append(comm.Dup())
@@ -54,7 +54,7 @@ def note_communicator(comm: MPI.Intracomm) -> None:
 
 @functools.cache
 def _watch_finalize() -> None:
-    """For a program that calls Finalize itself."""
+    """Finishes outstanding messages first, if the program calls MPI_Finalize itself."""
 
     def finish(*_: object) -> None:
         if _is_rank():
@@ -71,9 +71,9 @@ def _at_exit() -> None:
     if not _is_rank():
         return
     status = exit_status.status()
-    if status and MPI.COMM_WORLD.size > 1 and not _others_leave(PATIENCE_SECONDS):
+    if status and MPI.COMM_WORLD.size > 1 and not _others_leave(EXIT_GRACE_SECONDS):
         set_abort_status(status)  # It aborts in place of MPI_Finalize, when Python has flushed its files.
-        progress.keep_memory()
+        progress.leak_in_flight()
     else:
         with failing_the_process():  # A message's last copy may bring a kernel's fault to light.
             _finish()
@@ -82,9 +82,9 @@ def _at_exit() -> None:
 
 
 def _finish() -> None:
-    """Ranks leave MPI_Finalize together, so no mailbox goes while another rank is still copying from it."""
+    """Finishes background tasks and waits for all ranks, so no outbox is freed while another rank reads it."""
     try:
-        progress.finish_chores()
+        progress.finish_tasks()
     finally:
         if _everyone:
             _others_leave(math.inf)
@@ -93,7 +93,7 @@ def _finish() -> None:
 def _others_leave(seconds: float) -> bool:
     """Says that this rank is leaving, and returns whether all the others do so in time."""
     if not _everyone:  # Nobody can be asked.
-        time.sleep(min(seconds, _BLIND_PATIENCE_SECONDS))
+        time.sleep(min(seconds, _EARLY_EXIT_GRACE_SECONDS))
         return False
     deadline, comm = time.monotonic() + seconds, _everyone.pop()
     all_leaving = in_context(comm.Ibarrier)

@@ -1,4 +1,4 @@
-"""Which way device memory travels."""
+"""Chooses the path of a message from device memory: CUDA IPC, direct to a CUDA-aware MPI, or staged on the host."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Waiting, in ways that keep other messages moving.
+"""Progress: waits that keep this rank's other messages moving.
 
 A message that comes in chunks is announced by a header, and its sender may wait until the receiver has read that.
 So nothing here blocks inside MPI while a receive still expects its first message.
@@ -17,94 +17,94 @@ from typing import Any, Protocol
 from towpath.runtime.submission.queues import refuse_in_recording
 from towpath.support.locks import new_lock
 
-from .context import in_context, needs
+from .context import bindings, in_context
 from .library import MPI, is_running
 
 _BACKGROUND_PAUSE = 0.001
 
 
-class Expecting(Protocol):
-    def look(self) -> None:
-        """Under the lock. Once its first message has come, it acts on that and leaves `expecting`."""
+class PolledRequest(Protocol):
+    def poll(self) -> None:
+        """Called under the lock. Once its first message has come, it handles that and leaves `polled_requests`."""
 
 
-class Chore(Protocol):
+class BackgroundTask(Protocol):
     """Work that nobody waits for."""
 
-    def attempt(self) -> bool:
-        """Whether it is now done. Never waits."""
+    def try_finish(self) -> bool:
+        """Makes what progress it can without waiting, and returns whether it is done."""
 
     def finish(self) -> None:
         """Does what must be done before MPI ends."""
 
 
 lock = new_lock()
-expecting: dict[Expecting, None] = {}
-chores: dict[Chore, None] = {}
+polled_requests: dict[PolledRequest, None] = {}
+tasks: dict[BackgroundTask, None] = {}
 in_flight: weakref.WeakSet[Any] = weakref.WeakSet()  # what holds memory that MPI may be using
 
 
 def advance() -> None:
-    _look()
-    do_chores()
+    _poll_requests()
+    poll_tasks()
 
 
-def _look() -> None:
+def _poll_requests() -> None:
     refuse_in_recording("Waiting for a message")
     with lock:
-        for receive in list(expecting):
-            in_context(receive.look)
+        for receive in list(polled_requests):
+            in_context(receive.poll)
 
 
-def do_chores() -> None:
-    if chores:
+def poll_tasks() -> None:
+    if tasks:
         with lock:
-            _attempt_chores()
+            _poll_each_task()
 
 
-def _attempt_chores() -> None:
-    for chore in list(chores):
-        if in_context(chore.attempt):
-            del chores[chore]
+def _poll_each_task() -> None:
+    for task in list(tasks):
+        if in_context(task.try_finish):
+            del tasks[task]
 
 
-def settle() -> None:
-    """Does the chores unless another thread is at work, which may need the caller's locks, or MPI has ended."""
-    if chores and is_running() and lock.acquire(blocking=False):
+def try_poll_tasks() -> None:
+    """Polls the tasks, unless MPI has ended or another thread is polling, which may need the caller's locks."""
+    if tasks and is_running() and lock.acquire(blocking=False):
         try:
-            do_chores()
+            poll_tasks()
         finally:
             lock.release()
 
 
-def finish_chores() -> None:
+def finish_tasks() -> None:
     with lock:
-        for chore in list(chores):
-            del chores[chore]
-            in_context(chore.finish)
-        keep_memory()
+        for task in list(tasks):
+            del tasks[task]
+            in_context(task.finish)
+        leak_in_flight()
 
 
-def keep_memory() -> None:
-    """MPI ends after Python has freed everything, and until then moves messages that nobody waited for."""
-    keep_for_ever([*in_flight, *expecting, *chores])
+def leak_in_flight() -> None:
+    """Leaks the memory of unfinished messages, as MPI may use it until it ends, after Python has freed all else."""
+    leak([*in_flight, *polled_requests, *tasks])
 
 
-def keep_for_ever(kept: object) -> None:
+def leak(kept: object) -> None:
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(kept))
 
 
 def until(condition: Callable[[], Any]) -> None:
     while not condition():
-        _look()
+        _poll_requests()
         if condition():
             return
-        do_chores()
+        poll_tasks()
         os.sched_yield()
 
 
 def wait(request: MPI.Request, status: MPI.Status | None = None) -> None:
-    while expecting:
+    while polled_requests:
         if in_context(request.Test, status):
             return
         advance()
@@ -113,15 +113,15 @@ def wait(request: MPI.Request, status: MPI.Status | None = None) -> None:
 
 
 def blocking(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
-    """Makes a call that cannot be polled, since other ranks would not match its non-blocking form."""
-    if not (expecting or chores or needs):
+    """Makes a blocking MPI call. If receives are pending, a helper thread polls them meanwhile."""
+    if not (polled_requests or tasks or bindings):
         return function(*args, **options)
-    if expecting:
+    if polled_requests:
         advance()
-    do_chores()
+    poll_tasks()
     call = functools.partial(function, *args, **options)
-    result = in_context(_while_advancing, call) if expecting else in_context(call)
-    settle()
+    result = in_context(_while_advancing, call) if polled_requests else in_context(call)
+    try_poll_tasks()
     return result
 
 
@@ -129,7 +129,7 @@ def _while_advancing(call: Callable[[], Any]) -> Any:
     returned = threading.Event()
 
     def advance_meanwhile() -> None:
-        while expecting and not returned.wait(_BACKGROUND_PAUSE):
+        while polled_requests and not returned.wait(_BACKGROUND_PAUSE):
             advance()
 
     thread = threading.Thread(target=advance_meanwhile, name="towpath-mpi", daemon=True)

@@ -23,14 +23,25 @@ from towpath.runtime.submission.transfers import Host
 
 from . import type_labels
 from .layouts import ANY_ROWS, column_major, row_code
-from .memory import BYTES, Data, copy, empty_beside, flat, gpu_engine, is_column_major, is_contiguous, lend, part
+from .memory import (
+    BYTES,
+    Data,
+    call_in_order,
+    copy,
+    empty_beside,
+    flat,
+    gpu_engine,
+    is_column_major,
+    is_contiguous,
+    part,
+)
 from .type_labels import BYTES_LABEL, label_of
 
 _new = tuple.__new__  # A named tuple's own constructor takes twice as long.
 
 
 class Buffer(NamedTuple):
-    """Some of an array's bytes, counted as if it were contiguous."""
+    """A buffer argument of an MPI call: a range of an array's bytes, counted as if it were contiguous."""
 
     data: Data
     start: int
@@ -51,7 +62,7 @@ class Buffer(NamedTuple):
 
     @property
     def unit(self) -> int:
-        """The bytes of what counts count."""
+        """The size in bytes of the element in which MPI's counts and displacements are given."""
         return self.data.dtype.itemsize if self.given_type is None else self.given_type.extent
 
     @property
@@ -60,11 +71,11 @@ class Buffer(NamedTuple):
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        """Of what counts count."""
+        """The type of the element in which MPI's counts and displacements are given."""
         return self.data.dtype if self.given_type is None else np.dtype(self.given_type.typestr)
 
     def packed(self) -> Data:
-        """Its bytes, where the array lives. They are the array's own if that is contiguous."""
+        """The buffer's bytes, contiguous and on the array's device. They are copied only if the array is strided."""
         data = self.data
         if not is_contiguous(data):
             copy(data := empty_beside(data, data.shape, data.dtype), self.data)
@@ -72,7 +83,7 @@ class Buffer(NamedTuple):
 
     @contextmanager
     def written(self, size: int) -> Iterator[Data]:
-        """Its first bytes, which are in the array after the block. Give 0 to have them all, with their values."""
+        """Yields contiguous memory for the first `size` bytes, and stores it on exit. 0 gives all, with values."""
         data = self.data
         if not is_contiguous(data):
             data = empty_beside(data, data.shape, data.dtype)
@@ -89,11 +100,11 @@ class Buffer(NamedTuple):
         return 0 < self.size == data.size * data.dtype.itemsize and is_contiguous(data) and not gpu_engine(data)
 
     def load(self, run: Host) -> None:
-        """Copies all its bytes."""
+        """Copies the buffer's bytes into contiguous host memory."""
         if not self.is_whole_on_host:
             copy(run, self.packed())
         elif isinstance(data := self.data, View):
-            lend([data], [], lambda: _copy_bytes(run, data.as_numpy()))
+            call_in_order([data], [], lambda: _copy_bytes(run, data.as_numpy()))
         else:
             _copy_bytes(run, data)
 
@@ -103,7 +114,7 @@ class Buffer(NamedTuple):
                 with self.written(run.size) as target:
                     copy(target, run)
         elif isinstance(data := self.data, View):
-            lend([], [data], lambda: _copy_bytes(data.as_numpy(), run))
+            call_in_order([], [data], lambda: _copy_bytes(data.as_numpy(), run))
         else:
             _copy_bytes(data, run)
 
@@ -119,13 +130,13 @@ PLAIN_LABELS = {dtype: label_of(dtype) for dtype in C_NAMES}
 
 
 def plain_label(array: Any, writes: bool) -> bytes | None:
-    """None unless it is a NumPy array of numbers, with nothing more to check."""
+    """The type label of a NumPy array of numbers that needs no further checks. None for anything else."""
     return (
         PLAIN_LABELS.get(array.dtype) if type(array) is np.ndarray and (not writes or array.flags.writeable) else None
     )
 
 
-class Blocks(NamedTuple):
+class RankParts(NamedTuple):
     """A buffer with a part for each rank."""
 
     whole: Buffer
@@ -243,7 +254,7 @@ def message(spec: Any, peer: int, call: str, writes: bool = False) -> Buffer:
     return NO_BUFFER if spec is None and peer == MPI.PROC_NULL else buffer(spec, call, writes)
 
 
-def equal_blocks(spec: Any, ranks: int, call: str, writes: bool = False) -> Blocks:
+def equal_parts(spec: Any, ranks: int, call: str, writes: bool = False) -> RankParts:
     whole, count, displacement = _split_among_ranks(spec, call, writes)
     start = operator.index(displacement or 0) * whole.unit
     if count is None:
@@ -252,24 +263,24 @@ def equal_blocks(spec: Any, ranks: int, call: str, writes: bool = False) -> Bloc
             raise ValueError(f"{call}: {elements} elements cannot be shared equally by {ranks} ranks. Use {call}v.")
     size = operator.index(count) * whole.unit
     _check_fits(whole, start, size * ranks, call)
-    return Blocks(whole, [start + size * rank for rank in range(ranks)], [size] * ranks)
+    return RankParts(whole, [start + size * rank for rank in range(ranks)], [size] * ranks)
 
 
-def blocks(spec: Any, ranks: int, call: str, writes: bool = False) -> Blocks:
+def rank_parts(spec: Any, ranks: int, call: str, writes: bool = False) -> RankParts:
     whole, counts, displacements = _split_among_ranks(spec, call, writes)
     if counts is None:
         share, left = divmod(whole.size // whole.unit, ranks)
         counts = [share + (rank < left) for rank in range(ranks)]
     counts = np.asarray(counts).tolist()
-    sizes = [operator.index(each) * whole.unit for each in (counts if isinstance(counts, list) else [counts] * ranks)]
+    sizes = [operator.index(count) * whole.unit for count in (counts if isinstance(counts, list) else [counts] * ranks)]
     if displacements is None:
         starts = [0, *itertools.accumulate(sizes)][:-1]
     else:
         steps = np.asarray(displacements).tolist()
         steps = steps if isinstance(steps, list) else [steps * rank for rank in range(ranks)]
-        starts = [operator.index(each) * whole.unit for each in steps]
+        starts = [operator.index(step) * whole.unit for step in steps]
     if not len(sizes) == len(starts) == ranks:
         raise ValueError(f"{call}: give a count and a displacement for each of the {ranks} ranks.")
     for start, size in zip(starts, sizes, strict=True):
         _check_fits(whole, start, size, call)
-    return Blocks(whole, [start if size else 0 for start, size in zip(starts, sizes, strict=True)], sizes)
+    return RankParts(whole, [start if size else 0 for start, size in zip(starts, sizes, strict=True)], sizes)

@@ -1,4 +1,4 @@
-"""Runs of bytes, in NumPy's memory or Towpath's, and lending them to MPI."""
+"""Helpers for data in NumPy's memory or Towpath's. A *run* is a contiguous one-dimensional array of bytes."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ def flat(data: Data, dtype: np.dtype[Any] = BYTES) -> Data:
 
 
 def part(run: Data, start: int, size: int) -> Data:
-    """Cut short where the run ends."""
+    """`size` bytes of a run from `start`, or fewer if the run ends first."""
     if not start and size >= run.size:
         return run
     if isinstance(run, View):
@@ -64,7 +64,7 @@ def empty_beside(data: Data, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Da
 
 
 def empty_on_host(size: int, for_gpu: bool) -> Data:
-    """The pool keeps pinned memory for the next message. It is pinned when a copy first uses it."""
+    """A new run on the host. For a GPU it comes from the pinned pool, and is pinned when a copy first uses it."""
     return engine_of(CPU).new_view((size,), BYTES, None, pinned=True) if for_gpu else np.empty(size, BYTES)
 
 
@@ -80,7 +80,7 @@ def copy(destination: Data, source: Data) -> None:
         destination[...] = source
 
 
-def lend(reads: Sequence[Data], writes: Sequence[Data], call: Callable[[], Any]) -> None:
+def call_in_order(reads: Sequence[Data], writes: Sequence[Data], call: Callable[[], Any]) -> None:
     """Makes an MPI call on this memory, ordered like any other work of the host."""
     read = [data for data in reads if isinstance(data, View)]
     written = [data for data in writes if isinstance(data, View)]
@@ -90,15 +90,15 @@ def lend(reads: Sequence[Data], writes: Sequence[Data], call: Callable[[], Any])
         call()
 
 
-def settled(run: Data) -> Any:
-    """Memory that only the caller holds, as MPI takes it, once the device has finished with it."""
+def ready_for_mpi(run: Data) -> Any:
+    """Waits for the device's work on a run that only the caller holds, and returns it in a form that MPI takes."""
     if isinstance(run, View):
         on_host("MPI", run.engine, (), (run,), lambda: None)
-    return exposed(run)
+    return as_mpi_buffer(run)
 
 
-def exposed(run: Data) -> Any:
-    """As MPI takes it. Nothing is ordered, and the caller keeps the run alive."""
+def as_mpi_buffer(run: Data) -> Any:
+    """The run in a form that MPI takes. This waits for nothing, and the caller must keep the run alive."""
     if not isinstance(run, View):
         return run
     return device_buffer(run.address, run.size) if run.engine.target.is_gpu else run.as_numpy()
@@ -109,8 +109,8 @@ def device_buffer(address: int, size: int) -> Any:
 
 
 def post_chunk(start: Callable[..., MPI.Request], chunk: Data, peer: int, tag: int) -> MPI.Request:
-    """`start` is an Isend or an Irecv. Device memory needs its own context, whatever else is in flight."""
+    """Calls `start`, an Isend or Irecv, on a chunk. For device memory it makes that GPU's context current."""
     engine = gpu_engine(chunk)
     call = engine.gpu.call if engine and engine.gpu else in_context
-    request: MPI.Request = call(start, [exposed(chunk), BYTE], peer, tag)
+    request: MPI.Request = call(start, [as_mpi_buffer(chunk), BYTE], peer, tag)
     return request

@@ -1,4 +1,4 @@
-"""The message that stands in for data that travels another way."""
+"""The header: a small message sent in place of large data, which says how that data will travel."""
 
 from __future__ import annotations
 
@@ -18,43 +18,43 @@ ENDING = layouts.PACKED.size + LABEL_SIZE
 # Open MPI does by writing past the end of the buffer.
 INLINE = 32 << 10
 ROOM = INLINE + ENDING
-_DATA, _MAILBOX = struct.Struct(f"=q{LABEL_SIZE}siiq?"), struct.Struct("=4sqiiq64s2x")
-_NO_MAILBOX = bytes(_MAILBOX.size)
-# Its last field before the ending is whether there is a mailbox.
-_PLAIN = struct.Struct(f"{_DATA.format}?{_MAILBOX.size - 1}x{ENDING}s")
+_DATA, _OUTBOX = struct.Struct(f"=q{LABEL_SIZE}siiq?"), struct.Struct("=4sqiiq64s2x")
+_NO_OUTBOX = bytes(_OUTBOX.size)
+# Its last field before the ending is whether there is an outbox.
+_PLAIN = struct.Struct(f"{_DATA.format}?{_OUTBOX.size - 1}x{ENDING}s")
 
 
 class Header(NamedTuple):
     size: int
     label: bytes
-    ticket: int  # the tag of the chunks. Replies have the next two
-    chunk: int  # 0 if the data is in the mailbox
-    offset: int = 0  # in the mailbox
+    base_tag: int  # the tag of the chunks. Replies have the next two
+    chunk: int  # 0 if the data is in the outbox
+    offset: int = 0  # in the outbox
     direct: bool = False  # whether the chunks come from device memory
-    mailbox: Address | None = None  # With chunks, it is an offer for later messages.
+    outbox: Address | None = None  # With chunks, it is an offer for later messages.
 
     def pack(self, rows: bytes) -> bytes:
-        mailbox = _MAILBOX.pack(self.mailbox.kind.encode(), *self.mailbox[1:]) if self.mailbox else _NO_MAILBOX
-        return _DATA.pack(*self[:6]) + mailbox + rows + MARK
+        outbox = _OUTBOX.pack(self.outbox.kind.encode(), *self.outbox[1:]) if self.outbox else _NO_OUTBOX
+        return _DATA.pack(*self[:6]) + outbox + rows + MARK
 
     @staticmethod
     def unpack(memory: Any) -> Header:
-        size, label, ticket, chunk, offset, direct = _DATA.unpack_from(memory)
-        mailbox = _address(memory[_DATA.size : _DATA.size + _MAILBOX.size].tobytes())
-        return Header(size, label, ticket, chunk, offset, direct, mailbox)
+        size, label, base_tag, chunk, offset, direct = _DATA.unpack_from(memory)
+        outbox = _address(memory[_DATA.size : _DATA.size + _OUTBOX.size].tobytes())
+        return Header(size, label, base_tag, chunk, offset, direct, outbox)
 
 
 @functools.lru_cache(maxsize=64)
 def _address(packed: bytes) -> Address | None:
-    kind, *rest = _MAILBOX.unpack(packed)
+    kind, *rest = _OUTBOX.unpack(packed)
     return Address(kind.rstrip(b"\0").decode(), *rest) if kind[0] else None
 
 
-def for_one_chunk(size: int, rows: bytes, label: bytes, ticket: int) -> bytes:
-    return _PLAIN.pack(size, label, ticket, size, 0, False, False, rows + MARK)
+def for_one_chunk(size: int, rows: bytes, label: bytes, base_tag: int) -> bytes:
+    return _PLAIN.pack(size, label, base_tag, size, 0, False, False, rows + MARK)
 
 
-def ticket_of_one_chunk(memory: Any, room: int, wanted: bytes) -> int:
-    """0 unless the header is one of those, and its data is as wanted. These two are quicker than a `Header`."""
-    size, label, ticket, chunk, _, direct, has_mailbox, _ = _PLAIN.unpack_from(memory)
-    return ticket if size <= chunk and size <= room and label == wanted and not (direct or has_mailbox) else 0
+def tag_of_one_chunk(memory: Any, room: int, wanted: bytes) -> int:
+    """The data's tag, if a header from `for_one_chunk` fits the buffer, or else 0. It is quicker than `Header`."""
+    size, label, base_tag, chunk, _, direct, has_outbox, _ = _PLAIN.unpack_from(memory)
+    return base_tag if size <= chunk and size <= room and label == wanted and not (direct or has_outbox) else 0

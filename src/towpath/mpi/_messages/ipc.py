@@ -1,8 +1,8 @@
-"""Device memory that other processes on the node read: each GPU's one mailbox, and the mappings of others'.
+"""CUDA IPC. Each GPU has one *outbox*: exported device memory from which other ranks on the node copy messages.
 
 No event crosses processes. A slot is announced only when its copy has finished, and reused only when its reader has
-said that its own has. A mailbox never moves, so a handle cannot go stale when an array is freed. CUDA forbids
-freeing it while another process has it open, so its owner keeps a hold on it until it hears otherwise.
+said that its own has. An outbox never moves, so a handle cannot go stale when an array is freed. CUDA forbids
+freeing it while another process has it open, so its owner keeps it alive until it hears otherwise.
 """
 
 from __future__ import annotations
@@ -33,13 +33,13 @@ _numbers = itertools.count()
 
 
 class Address(NamedTuple):
-    """All that another process needs to open a mailbox."""
+    """All that another process needs to open an outbox."""
 
     kind: str
     size: int
     process: int
     ordinal: int
-    number: int  # among the mailboxes that this process has had, so that nothing rests on handles being unique
+    number: int  # among the outboxes that this process has had, so that nothing rests on handles being unique
     handle: bytes
 
 
@@ -47,16 +47,16 @@ def _buffer_at(address: int, size: int) -> Buffer:
     return Buffer(MemoryBlock(address, size), size)
 
 
-class Guest(Protocol):
-    """Is told if a mailbox is opened on its behalf, and then when that is closed."""
+class MappingListener(Protocol):
+    """Is told when this process maps another's outbox for it, and when that mapping is closed."""
 
     def opened(self) -> None: ...
 
     def closed(self) -> None: ...
 
 
-class Hold:
-    """Until it is released or dropped, a buffer's memory and context outlast even `finalize`."""
+class KeepAlive:
+    """Keeps a buffer's memory and context alive, even past `finalize`, until it is released or dropped."""
 
     def __init__(self, engine: Engine, buffer: Buffer) -> None:
         self._engine, self._block = engine, buffer.block
@@ -82,7 +82,7 @@ class Slot:
         taken[view.offset] = view.size
 
     def wait(self) -> None:
-        """Until the bytes are there for another process to read."""
+        """Waits until the slot's bytes are there for another process to read."""
         on_host("hand-over to another process", self.view.engine, (self.view,), (), lambda: None)
 
     def release(self) -> None:
@@ -90,8 +90,8 @@ class Slot:
             del self._taken[self.view.offset]
 
 
-class Mailbox:
-    def __init__(self, engine: Engine, size: int, settle: Callable[[], None]) -> None:
+class Outbox:
+    def __init__(self, engine: Engine, size: int, poll: Callable[[], None]) -> None:
         gpu = engine.gpu
         assert gpu is not None
         start, handle = gpu.call(gpu.ipc.allocate_exported, size)
@@ -100,7 +100,7 @@ class Mailbox:
         self._taken: dict[int, int] = {}  # sizes by offset
 
         def give_back(block: MemoryBlock) -> None:
-            settle()
+            poll()
             with lock:
                 is_held = block.is_exported(loans_too=True)
             if is_held:
@@ -111,7 +111,7 @@ class Mailbox:
         gpu.at_close(give_back, buffer.block)
 
     def put(self, source: View) -> Slot | None:
-        """Submits the copy. None if there is no room."""
+        """Submits a copy of the source into a free slot, and returns that. None if there is no room."""
         slot = self._reserve(source.engine, source.size)
         if slot is not None:
             try:
@@ -133,8 +133,8 @@ class Mailbox:
             return Slot(self._taken, bytes_view(engine, self.buffer, start, start + size))
 
 
-class Reading:
-    """The work so far that reads a slot."""
+class SlotReads:
+    """The operations submitted so far that read a slot. Its owner may reuse it once they have finished."""
 
     def __init__(self, view: View) -> None:
         with lock:
@@ -152,57 +152,62 @@ class Reading:
     def wait(self) -> None:
         for lane, number in self._uses:
             if not lane.closed:
-                lane.wait(number, "another process's mailbox", raising=False)
+                lane.wait(number, "another process's outbox", raising=False)
 
 
 class _Mapping(NamedTuple):
     address: Address
     buffer: Buffer
-    guest: Guest
+    listener: MappingListener
 
 
 class _Mappings(dict[tuple[int, int], _Mapping]):
-    """By the owner's process and device."""
+    """The outboxes that one GPU has mapped, by their owner's process and device."""
 
 
 _opening = new_lock()
-_mailboxes: weakref.WeakKeyDictionary[Engine, Mailbox | None] = weakref.WeakKeyDictionary()
+_outboxes: weakref.WeakKeyDictionary[Engine, Outbox | None] = weakref.WeakKeyDictionary()
 _mappings: weakref.WeakKeyDictionary[Engine, _Mappings] = weakref.WeakKeyDictionary()
 # Programs repeat their messages, and a view that has been used before is the quickest to submit.
 _slot_view = functools.lru_cache(maxsize=_MOST_SLOTS)(bytes_view)
 
 
-def mailbox_of(engine: Engine, settle: Callable[[], None]) -> Mailbox | None:
-    """None if this GPU cannot have one. `finalize` calls `settle`, which releases the holds that it can."""
+def outbox_of(engine: Engine, poll: Callable[[], None]) -> Outbox | None:
+    """The GPU's outbox, or None if it cannot have one. `finalize` calls `poll` to collect the last replies."""
     with _opening:
-        if engine not in _mailboxes:
+        if engine not in _outboxes:
             size = settings.whole_number("TOWPATH_MPI_MAILBOX", default=256, lowest=1) << 20
             try:
-                _mailboxes[engine] = while_open(engine, lambda: Mailbox(engine, size, settle))
+                _outboxes[engine] = while_open(engine, lambda: Outbox(engine, size, poll))
             except (DeviceError, MemoryError) as error:
-                _mailboxes[engine] = None
-                events.emit(events.DEVICES, "ipc", f"{engine.device} has no mailbox: {error}")
-        return _mailboxes[engine]
+                _outboxes[engine] = None
+                events.emit(events.DEVICES, "ipc", f"{engine.device} has no outbox: {error}")
+        return _outboxes[engine]
 
 
-def try_to_open(engine: Engine, address: Address, guest: Guest) -> Buffer | None:
+def try_to_open(engine: Engine, address: Address, listener: MappingListener) -> Buffer | None:
     try:
         with _opening:
-            return _open(engine, address, guest)
+            return _open(engine, address, listener)
     except (DeviceError, MemoryError) as error:
-        events.emit(events.DEVICES, "ipc", f"{engine.device} cannot open process {address.process}'s mailbox: {error}")
+        events.emit(events.DEVICES, "ipc", f"{engine.device} cannot open process {address.process}'s outbox: {error}")
         return None
 
 
 def take(
-    engine: Engine | None, address: Address, offset: int, size: int, guest: Guest, read: Callable[[View], None]
-) -> Reading:
-    """Has `read` submit its use of a slot. That is on this engine if it can be, else where the mailbox is open."""
+    engine: Engine | None,
+    address: Address,
+    offset: int,
+    size: int,
+    listener: MappingListener,
+    read: Callable[[View], None],
+) -> SlotReads:
+    """Maps a sender's slot and calls `read` on it: on this engine if possible, else where the outbox is open."""
     with _opening:
-        if engine is None or (buffer := try_to_open(engine, address, guest)) is None:
-            buffer = _open(engine := _engine_for(address), address, guest)
+        if engine is None or (buffer := try_to_open(engine, address, listener)) is None:
+            buffer = _open(engine := _engine_for(address), address, listener)
         read(view := _slot_view(engine, buffer, offset, offset + size))
-        return Reading(view)
+        return SlotReads(view)
 
 
 def _engine_for(address: Address) -> Engine:
@@ -213,8 +218,8 @@ def _engine_for(address: Address) -> Engine:
     return lifecycle.engine_of(default if default.kind == address.kind else Device(address.kind, address.ordinal))
 
 
-def _open(engine: Engine, address: Address, guest: Guest) -> Buffer:
-    gpu, own = engine.gpu, _mailboxes.get(engine)
+def _open(engine: Engine, address: Address, listener: MappingListener) -> Buffer:
+    gpu, own = engine.gpu, _outboxes.get(engine)
     engine.check_open()
     if gpu is None or engine.device.kind != address.kind:
         raise DeviceError(f"it is on a {address.kind} device")
@@ -224,7 +229,7 @@ def _open(engine: Engine, address: Address, guest: Guest) -> Buffer:
     def close(mappings: Iterable[_Mapping]) -> None:
         for mapping in mappings:
             gpu.call(gpu.ipc.close_exported, mapping.buffer.block.address)
-            mapping.guest.closed()
+            mapping.listener.closed()
         _slot_view.cache_clear()
 
     if (mappings := _mappings.get(engine)) is None:
@@ -234,9 +239,9 @@ def _open(engine: Engine, address: Address, guest: Guest) -> Buffer:
     if owner in mappings and mappings[owner].address != address:  # The owner has finalized, and begun again.
         stale = mappings.pop(owner)
         view = bytes_view(engine, stale.buffer, 0, stale.buffer.size)
-        on_host("closing a mailbox", engine, (), (view,), lambda: close([stale]))
+        on_host("closing an outbox", engine, (), (view,), lambda: close([stale]))
     if owner not in mappings:
         start = while_open(engine, lambda: gpu.call(gpu.ipc.open_exported, address.handle))
-        mappings[owner] = _Mapping(address, _buffer_at(start, address.size), guest)
-        guest.opened()
+        mappings[owner] = _Mapping(address, _buffer_at(start, address.size), listener)
+        listener.opened()
     return mappings[owner].buffer

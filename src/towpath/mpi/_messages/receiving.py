@@ -8,24 +8,24 @@ from typing import Any
 
 from towpath.mpi._core import paths, progress
 from towpath.mpi._core.channel import Channel
-from towpath.mpi._core.context import Binding, in_context
+from towpath.mpi._core.context import ContextBinding, in_context
 from towpath.mpi._core.library import ANY_SOURCE, BYTE, MPI, PROC_NULL, Status
 from towpath.mpi._data import layouts, type_labels
 from towpath.mpi._data.buffers import NO_BUFFER, Buffer
 from towpath.mpi._data.memory import (
     BYTES,
+    as_mpi_buffer,
+    call_in_order,
     copy,
     empty_beside,
     empty_on_host,
-    exposed,
     gpu_engine,
     is_column_major,
     is_contiguous,
-    lend,
     part,
     parts,
     post_chunk,
-    settled,
+    ready_for_mpi,
 )
 from towpath.mpi._data.type_labels import BYTES_LABEL, LABEL_SIZE
 from towpath.runtime.core.views import View
@@ -64,39 +64,39 @@ def check_source(channel: Channel, source: int) -> None:
 
 class Receive(Request):
     _size = 0  # of the message, once it has come
-    _is_the_programs = False  # to wait for
+    _is_user_owned = False  # to wait for
 
     def __init__(self, channel: Channel, buffer: Buffer, in_place: bool = False, may_block: bool = False) -> None:
-        """`in_place` is for contiguous host memory that the caller has claimed, where chunks can land at once.
+        """With `in_place`, chunks land straight in the buffer, which is contiguous host memory claimed by the caller.
 
         One that `may_block` is waited for as soon as it is posted.
         """
         super().__init__(NOTHING)
-        self._reply: replies.Owed | None = None
+        self._reply: replies.PendingReply | None = None
         self._channel, self._buffer, self._in_place, self._may_block = channel, buffer, in_place, may_block
         self._landing = empty_on_host(headers.ROOM, False)
         self._status, self._is_collective = Status(), False
         self._header: Header | None = None
         self._error: Exception | None = None
-        self._binding: Binding | None = None
+        self._binding: ContextBinding | None = None
         engine = channel.may_go_direct and gpu_engine(buffer.data)
         if engine and paths.takes_memory_of(engine.device.kind):
             # Another thread may fetch the data, while this one is inside an MPI call that it began before then.
-            self._binding = Binding(engine, outlasts_finalize=False)
+            self._binding = ContextBinding(engine, outlasts_finalize=False)
 
     def post(self, comm: MPI.Comm, source: int, tag: int) -> Receive:
         check_source(self._channel, source)
         with progress.lock:
             self._first = in_context(comm.Irecv, [self._landing, BYTE], source, tag)
             self._source, self._is_collective = source, comm is self._channel.private
-            progress.expecting[self] = None
+            progress.polled_requests[self] = None
         return self
 
-    def hand_over(self) -> Receive:
-        self._is_the_programs = True
+    def give_to_user(self) -> Receive:
+        self._is_user_owned = True
         return self
 
-    def look(self) -> None:
+    def poll(self) -> None:
         try:
             if not self._first.Test(self._status):
                 return
@@ -106,7 +106,7 @@ class Receive(Request):
         except Exception as error:  # It belongs to whoever waits for this request.
             self._error = error
         was_freed = not self
-        del progress.expecting[self]
+        del progress.polled_requests[self]
         if was_freed:
             self.Free()
 
@@ -121,8 +121,8 @@ class Receive(Request):
             size, label = header.size, header.label
         self._landing, self._status, self._header, self._size = first, status, header, size
         self._error = refusal(self._buffer, source, None if self._is_collective else status.tag, size, label, rows)
-        if header and header.mailbox:
-            self._reply = replies.Owed(self._channel, status.source, header.ticket)
+        if header and header.outbox:
+            self._reply = replies.PendingReply(self._channel, status.source, header.base_tag)
         if header and header.chunk:
             self._post_chunks(header)
 
@@ -139,14 +139,14 @@ class Receive(Request):
             return
         else:
             run = empty_on_host(header.size, False)
-        settled(run)
+        ready_for_mpi(run)
         self._landing, self._posted = run, Posted([], run)
         start, peer = self._channel.private.Irecv, self._status.source
         for chunk in parts(run, header.chunk):
-            self._posted.requests.append(post_chunk(start, chunk, peer, header.ticket))
+            self._posted.requests.append(post_chunk(start, chunk, peer, header.base_tag))
 
     def __del__(self) -> None:
-        is_lost = self._active and self._is_the_programs and self._size
+        is_lost = self._active and self._is_user_owned and self._size
         self.Free()
         if is_lost:
             warnings.warn(
@@ -158,36 +158,36 @@ class Receive(Request):
 
     def Cancel(self) -> None:
         with progress.lock:
-            if self in progress.expecting:
+            if self in progress.polled_requests:
                 in_context(self._first.Cancel)
 
     def Free(self) -> None:
         # Another thread may be acting on the header. A finaliser must not wait for the lock, and need not.
-        with progress.lock if self in progress.expecting else nullcontext():
+        with progress.lock if self in progress.polled_requests else nullcontext():
             super().Free()
 
     def _retire(self) -> None:
         """Lets go of the memory. Whatever became of the message, the sender hears that its slot is free."""
         super()._retire()
-        if self not in progress.expecting:
+        if self not in progress.polled_requests:
             self._buffer, self._landing, self._binding = NO_BUFFER, NO_BUFFER.data, None
         if self._reply:
-            progress.chores[self._reply], self._reply = None, None
+            progress.tasks[self._reply], self._reply = None, None
 
     def _is_ready(self) -> bool:
-        return self not in progress.expecting and self._posted.attempt()
+        return self not in progress.polled_requests and self._posted.try_finish()
 
     def _complete(self, status: Status | None) -> None:
         data = self._buffer.data  # What can be is worked out now, while nothing has come.
         whole = data if isinstance(data, View) and data.engine.target.is_gpu and data.contiguous else None
-        progress.do_chores()
-        progress.until(lambda: self not in progress.expecting)
+        progress.poll_tasks()
+        progress.until(lambda: self not in progress.polled_requests)
         header = self._header
         if self._error:
             self._posted.finish()
             raise self._error
-        if header and header.mailbox and header.chunk and self._reply:
-            self._answer(self._reply, header.mailbox)
+        if header and header.outbox and header.chunk and self._reply:
+            self._answer(self._reply, header.outbox)
         cancelled = self._status.Is_cancelled()
         if self._size and not cancelled:
             self._deliver(header, whole)
@@ -196,19 +196,19 @@ class Receive(Request):
             status.Set_elements(BYTE, 0 if cancelled else self._size)
             status.Set_cancelled(cancelled)
 
-    def _answer(self, reply: replies.Owed, offer: ipc.Address) -> None:
+    def _answer(self, reply: replies.PendingReply, offer: ipc.Address) -> None:
         if engine := gpu_engine(self._buffer.data):  # Otherwise, opening it would start CUDA, perhaps for nothing.
             engine.check_open()
             reply.answer = replies.OPEN_ALREADY
             if ipc.try_to_open(engine, offer, reply) is None:
                 reply.answer = replies.REFUSED
         self._reply = None
-        reply.attempt()
+        reply.try_finish()
 
     def _deliver(self, header: Header | None, whole: View | None) -> None:
-        """`whole` is the array, if it is contiguous device memory."""
-        if header and header.mailbox and not header.chunk and (reply := self._reply):
-            place = header.mailbox, header.offset, header.size, reply
+        """Moves the data into the receive buffer. `whole` is that buffer's view, if it is contiguous device memory."""
+        if header and header.outbox and not header.chunk and (reply := self._reply):
+            place = header.outbox, header.offset, header.size, reply
             if whole and whole.stop - whole.start == header.size:
                 whole.engine.check_open()
                 reply.after = ipc.take(whole.engine, *place, lambda slot: copy_bytes(whole, slot))
@@ -236,5 +236,5 @@ def receive(channel: Channel, comm: MPI.Comm, buffer: Buffer, source: int, tag: 
         Receive(channel, buffer, may_block=True).post(comm, source, tag).Wait(status)
     else:
         run = buffer.packed()
-        own = Buffer.of(exposed(run), buffer.label, None, buffer.rows)
-        lend([], [run], lambda: Receive(channel, own, in_place=True).post(comm, source, tag).Wait(status))
+        own = Buffer.of(as_mpi_buffer(run), buffer.label, None, buffer.rows)
+        call_in_order([], [run], lambda: Receive(channel, own, in_place=True).post(comm, source, tag).Wait(status))

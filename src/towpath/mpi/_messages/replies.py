@@ -1,4 +1,4 @@
-"""What a receiver tells a mailbox's owner: whether it could open it, that a slot is read, and that it has closed it."""
+"""What a receiver tells an outbox's owner: whether it could open it, that a slot is read, and that it has closed it."""
 
 from __future__ import annotations
 
@@ -11,58 +11,66 @@ from towpath.mpi._core.library import BYTE
 
 from . import ipc
 
-# After OPENED, a notice follows when the receiver closes the mailbox.
+# After OPENED, a notice follows when the receiver closes the outbox.
 REFUSED, OPEN_ALREADY, OPENED, ASK_AGAIN = b"n", b"y", b"o", b"?"
-_REPLY, _NOTICE = 1, 2  # added to the ticket
+_REPLY, _NOTICE = 1, 2  # added to the base tag
 
 
-class Awaited:
-    """Keeps the mailbox until the receiver has answered and, if it opened it, has closed it again."""
+class ExpectedReply:
+    """A reply that the sender expects. It keeps the outbox alive until the receiver has answered and unmapped it."""
 
-    def __init__(self, channel: Channel, peer: int, ticket: int, hold: ipc.Hold, then: Callable[[bytes], None]) -> None:
-        self._channel, self._peer, self._ticket, self._hold, self._then = channel, peer, ticket, hold, then
+    def __init__(
+        self, channel: Channel, peer: int, base_tag: int, keep_alive: ipc.KeepAlive, then: Callable[[bytes], None]
+    ) -> None:
+        self._channel, self._peer, self._base_tag, self._keep_alive, self._then = (
+            channel,
+            peer,
+            base_tag,
+            keep_alive,
+            then,
+        )
         self._answer, self._is_open = bytearray(1), False
-        self._request = in_context(channel.private.Irecv, [self._answer, BYTE], peer, ticket + _REPLY)
-        progress.chores[self] = None
+        self._request = in_context(channel.private.Irecv, [self._answer, BYTE], peer, base_tag + _REPLY)
+        progress.tasks[self] = None
 
-    def attempt(self) -> bool:
-        if (self._is_open and not self._hold.is_orphaned) or not self._request.Test():
+    def try_finish(self) -> bool:
+        if (self._is_open and not self._keep_alive.is_orphaned) or not self._request.Test():
             return False
         if not self._is_open:
             self._then(bytes(self._answer))
             if self._answer == OPENED:
                 self._is_open = True
-                self._channel.lasting_tickets.add(self._ticket)
-                self._request = self._channel.private.Irecv([self._answer, BYTE], self._peer, self._ticket + _NOTICE)
-                return self.attempt()
-        self._hold.release()
+                self._channel.reserved_tags.add(self._base_tag)
+                self._request = self._channel.private.Irecv([self._answer, BYTE], self._peer, self._base_tag + _NOTICE)
+                return self.try_finish()
+        self._keep_alive.release()
         return True
 
     def withdraw(self) -> None:
-        """For a header that was never sent."""
+        """Stops expecting the reply, because its header was never sent."""
         with progress.lock:
-            del progress.chores[self]
+            del progress.tasks[self]
             in_context(self._cancel)
         self._then(ASK_AGAIN)
-        self._hold.release()
+        self._keep_alive.release()
 
     def finish(self) -> None:
-        if not self.attempt():
+        if not self.try_finish():
             self._cancel()
-            progress.keep_for_ever(self._hold)
+            progress.leak(self._keep_alive)
 
     def _cancel(self) -> None:
         self._request.Cancel()
         self._request.Wait()
 
 
-class Owed:
-    """The reply to a header that names a mailbox."""
+class PendingReply:
+    """A reply that the receiver still has to send, for a header that names an outbox."""
 
-    def __init__(self, channel: Channel, peer: int, ticket: int) -> None:
-        self._channel, self._peer, self._ticket = channel, peer, ticket
+    def __init__(self, channel: Channel, peer: int, base_tag: int) -> None:
+        self._channel, self._peer, self._base_tag = channel, peer, base_tag
         self.answer = ASK_AGAIN
-        self.after: ipc.Reading | None = None
+        self.after: ipc.SlotReads | None = None
 
     def opened(self) -> None:
         self.answer = OPENED
@@ -70,9 +78,9 @@ class Owed:
     def closed(self) -> None:
         if library.is_running():
             self._send(OPENED, _NOTICE)
-            progress.settle()
+            progress.try_poll_tasks()
 
-    def attempt(self) -> bool:
+    def try_finish(self) -> bool:
         if done := self.after is None or self.after.done():
             self._send(self.answer, _REPLY)
         return done
@@ -82,5 +90,5 @@ class Owed:
             self.after.wait()
 
     def _send(self, answer: bytes, kind: int) -> None:
-        """The answers are constants, so they outlive the request."""
-        in_context(self._channel.private.Isend, [answer, BYTE], self._peer, self._ticket + kind).Free()
+        """Sends without waiting, which is safe because the answers are constants that outlive the request."""
+        in_context(self._channel.private.Isend, [answer, BYTE], self._peer, self._base_tag + kind).Free()

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from towpath.mpi._core import progress
-from towpath.mpi._core.context import Binding, in_context
+from towpath.mpi._core.context import ContextBinding, in_context
 from towpath.mpi._core.library import MPI, Status
 from towpath.mpi._core.spans import is_outermost, timed
 from towpath.mpi._data.memory import Data
@@ -14,7 +14,7 @@ from towpath.runtime.core import events
 from towpath.runtime.core.views import View
 from towpath.runtime.submission.queues import refuse_in_recording
 
-from .ipc import Hold
+from .ipc import KeepAlive
 
 
 class Posted:
@@ -25,10 +25,10 @@ class Posted:
         if memory is not None or also_kept is not None:
             progress.in_flight.add(self)
         if isinstance(memory, View) and memory.engine.target.is_gpu:  # `finalize` would free it under MPI.
-            self._hold = Hold(memory.engine, memory.buffer)
-            self._binding = Binding(memory.engine, outlasts_finalize=True)
+            self._keep_alive = KeepAlive(memory.engine, memory.buffer)
+            self._binding = ContextBinding(memory.engine, outlasts_finalize=True)
 
-    def attempt(self) -> bool:
+    def try_finish(self) -> bool:
         return not self.requests or bool(in_context(MPI.Request.Testall, self.requests))
 
     def finish(self) -> None:
@@ -63,25 +63,25 @@ class Request:
         self.Free()
 
     def Free(self) -> None:
-        """A send still arrives, and a receive discards its message."""
+        """Drops the request. A send still arrives, and a receive discards its message."""
         if self._posted.requests:
-            progress.chores[self._posted] = None
+            progress.tasks[self._posted] = None
         self._retire()
 
     def Cancel(self) -> None:
-        """Only a receive can be in time. Wait for it afterwards, and the status says whether it was."""
+        """Tries to cancel a receive. Wait for it afterwards: the status says whether it was cancelled."""
 
     def _abandon(self) -> None:
-        """For a message whose other end may never come. Nothing waits for it, even at exit, so its memory stays."""
+        """Drops a message that may never be matched. Nothing waits for it, even at exit, so its memory is leaked."""
         self.Cancel()
-        progress.keep_for_ever(self._posted)
+        progress.leak(self._posted)
         self._retire()
 
     def _retire(self) -> None:
         self._active, self._posted, self._then = False, NOTHING, None
 
     def _is_ready(self) -> bool:
-        return self._posted.attempt()
+        return self._posted.try_finish()
 
     def _complete(self, status: Status | None) -> None:
         self._posted.finish()
@@ -123,7 +123,7 @@ class Request:
 
     @staticmethod
     def Waitall(requests: Sequence[Request | MPI.Request], statuses: list[Status] | None = None) -> bool:
-        """If one fails, the others are still completed."""
+        """Waits for all the requests. If one fails, the others are still completed before its error is raised."""
         if events.tracer and is_outermost():
             return timed("Waitall", Request.Waitall, requests, statuses)
         if statuses is not None:
@@ -151,7 +151,7 @@ class Request:
 
     @staticmethod
     def Waitany(requests: Sequence[Request | MPI.Request], status: Status | None = None) -> int:
-        """The index of the one that it completed, or `MPI.UNDEFINED` if none was active."""
+        """Waits for one request, and returns its index, or `MPI.UNDEFINED` if none was active."""
         if events.tracer and is_outermost():
             return timed("Waitany", Request.Waitany, requests, status)
         _until_one_is_ready(requests)
@@ -170,7 +170,7 @@ class Request:
 
     @staticmethod
     def Waitsome(requests: Sequence[Request | MPI.Request], statuses: list[Status] | None = None) -> list[int] | None:
-        """The indexes of those that it completed, or None if none was active."""
+        """Waits for at least one request. Returns the completed ones' indexes, or None if none was active."""
         if events.tracer and is_outermost():
             return timed("Waitsome", Request.Waitsome, requests, statuses)
         _until_one_is_ready(requests)
@@ -189,7 +189,7 @@ class Request:
 
 
 def _until_one_is_ready(requests: Sequence[Request | MPI.Request]) -> None:
-    progress.until(lambda: not any(requests) or any(each and _is_ready(each) for each in requests))
+    progress.until(lambda: not any(requests) or any(request and _is_ready(request) for request in requests))
 
 
 def _is_ready(request: Any) -> bool:

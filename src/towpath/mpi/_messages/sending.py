@@ -16,14 +16,14 @@ from towpath.mpi._data.buffers import Buffer
 from towpath.mpi._data.memory import (
     BYTES,
     Data,
+    as_mpi_buffer,
+    call_in_order,
     copy,
     empty_beside,
     empty_on_host,
-    exposed,
-    lend,
     parts,
     post_chunk,
-    settled,
+    ready_for_mpi,
 )
 from towpath.runtime.core.views import View
 from towpath.runtime.devices.engines import Engine
@@ -50,10 +50,10 @@ class Sender:
             self.start(buffer, may_block=True).Wait()
         elif self._peer != PROC_NULL:
             run = self._take(buffer)
-            lend([run], [], lambda: self._from_host(run).finish())
+            call_in_order([run], [], lambda: self._from_host(run).finish())
 
     def start(self, buffer: Buffer, may_block: bool = False) -> Request:
-        """Has finished with the buffer on return, as far as later operations can tell."""
+        """Starts a non-blocking send. Later operations may overwrite the buffer at once."""
         if self._peer == PROC_NULL:
             return Request(NOTHING)
         run = self._take(buffer)
@@ -64,14 +64,14 @@ class Sender:
         else:
             copy(snapshot := empty_on_host(run.size, False), run)
             request = Request(self._from_host(snapshot))
-        progress.do_chores()  # Earlier copies have probably ended by now, and dropped requests must not pile up.
+        progress.poll_tasks()  # Earlier copies have probably ended by now, and dropped requests must not pile up.
         return request
 
     def _from_host(self, run: Data) -> Posted:
         paths.note("host", run.size, self._peer)
         if run.size <= INLINE:
-            return self._inline(exposed(run))
-        return self._in_chunks(run, Header(run.size, self._label, self._channel.ticket(), library.LARGEST))
+            return self._inline(as_mpi_buffer(run))
+        return self._in_chunks(run, Header(run.size, self._label, self._channel.next_base_tag(), library.LARGEST))
 
     def _inline(self, memory: Any) -> Posted:
         labelled = b"".join((memory, self._rows, self._label))
@@ -86,46 +86,46 @@ class Sender:
         if path == "direct":
             paths.note(path, run.size, self._peer)
             copy(snapshot := empty_beside(run, run.shape, BYTES), run)
-            settled(snapshot)
-            header = Header(run.size, self._label, channel.ticket(), library.LARGEST, direct=True)
+            ready_for_mpi(snapshot)
+            header = Header(run.size, self._label, channel.next_base_tag(), library.LARGEST, direct=True)
             return self._in_chunks(snapshot, header)
-        if path == "ipc" and (mailbox := ipc.mailbox_of(run.engine, progress.settle)):
-            key = self._peer, mailbox.address.number
-            if channel.opened.get(key) and (slot := mailbox.put(run)):
-                return self._by_mailbox(mailbox, slot)
-            progress.do_chores()  # Replies may have come since the last message.
+        if path == "ipc" and (outbox := ipc.outbox_of(run.engine, progress.try_poll_tasks)):
+            key = self._peer, outbox.address.number
+            if channel.opened.get(key) and (slot := outbox.put(run)):
+                return self._by_outbox(outbox, slot)
+            progress.poll_tasks()  # Replies may have come since the last message.
             if key not in channel.opened:
-                return self._staged(run, may_block, offer=mailbox)
-            if channel.opened.get(key) and (slot := mailbox.put(run)):
-                return self._by_mailbox(mailbox, slot)
+                return self._staged(run, may_block, offer=outbox)
+            if channel.opened.get(key) and (slot := outbox.put(run)):
+                return self._by_outbox(outbox, slot)
         return self._staged(run, may_block)
 
-    def _by_mailbox(self, mailbox: ipc.Mailbox, slot: ipc.Slot) -> Posted:
+    def _by_outbox(self, outbox: ipc.Outbox, slot: ipc.Slot) -> Posted:
         paths.note("ipc", slot.view.size, self._peer)
         header = Header(
-            slot.view.size, self._label, self._channel.ticket(), 0, slot.view.offset, mailbox=mailbox.address
+            slot.view.size, self._label, self._channel.next_base_tag(), 0, slot.view.offset, outbox=outbox.address
         )
         # The receiver is idle until it hears, so all else is done while the copy runs.
         packed = header.pack(self._rows)
-        with self._awaiting(header, ipc.Hold(slot.view.engine, mailbox.buffer), lambda _: slot.release()):
+        with self._awaiting(header, ipc.KeepAlive(slot.view.engine, outbox.buffer), lambda _: slot.release()):
             slot.wait()
             return Posted([self._post(packed)])
 
-    def _staged(self, run: View, may_block: bool, offer: ipc.Mailbox | None = None) -> Posted:
+    def _staged(self, run: View, may_block: bool, offer: ipc.Outbox | None = None) -> Posted:
         paths.note("staged", run.size, self._peer)
         if offer is None and run.size <= INLINE:
             copy(pinned := empty_on_host(run.size, True), run)
-            return self._inline(settled(pinned))
-        mailbox = offer.address if offer else None
-        header = Header(run.size, self._label, self._channel.ticket(), staging.CHUNK, mailbox=mailbox)
+            return self._inline(ready_for_mpi(pinned))
+        outbox = offer.address if offer else None
+        header = Header(run.size, self._label, self._channel.next_base_tag(), staging.CHUNK, outbox=outbox)
         chunks = staging.Outgoing(run)
         with self._offering(header, run.engine, offer) if offer else nullcontext():
             chunks.requests.append(self._post(header.pack(self._rows)))
         chunks.send(self._channel, self._peer, header, may_block)
         return chunks
 
-    def _offering(self, header: Header, engine: Engine, mailbox: ipc.Mailbox) -> AbstractContextManager[None]:
-        opened, key = self._channel.opened, (self._peer, mailbox.address.number)
+    def _offering(self, header: Header, engine: Engine, outbox: ipc.Outbox) -> AbstractContextManager[None]:
+        opened, key = self._channel.opened, (self._peer, outbox.address.number)
 
         def note(answer: bytes) -> None:
             if answer == replies.ASK_AGAIN:
@@ -134,12 +134,12 @@ class Sender:
                 opened[key] = answer != replies.REFUSED
 
         opened[key] = None
-        return self._awaiting(header, ipc.Hold(engine, mailbox.buffer), note)
+        return self._awaiting(header, ipc.KeepAlive(engine, outbox.buffer), note)
 
     @contextmanager
-    def _awaiting(self, header: Header, hold: ipc.Hold, then: Callable[[bytes], None]) -> Iterator[None]:
-        """The block sends the header."""
-        reply = replies.Awaited(self._channel, self._peer, header.ticket, hold, then)
+    def _awaiting(self, header: Header, keep_alive: ipc.KeepAlive, then: Callable[[bytes], None]) -> Iterator[None]:
+        """Expects a reply to the header that the `with` block sends, unless that block raises."""
+        reply = replies.ExpectedReply(self._channel, self._peer, header.base_tag, keep_alive, then)
         try:
             yield
         except BaseException:
@@ -150,7 +150,7 @@ class Sender:
         posted, start = Posted([], run), self._channel.private.Isend
         posted.requests.append(self._post(header.pack(self._rows)))
         for chunk in parts(run, header.chunk):
-            posted.requests.append(post_chunk(start, chunk, self._peer, header.ticket))
+            posted.requests.append(post_chunk(start, chunk, self._peer, header.base_tag))
         return posted
 
     def _post(self, memory: object) -> MPI.Request:

@@ -10,7 +10,7 @@ from towpath.mpi._core import progress
 from towpath.mpi._core.channel import Channel
 from towpath.mpi._core.context import in_context
 from towpath.mpi._core.library import BYTE
-from towpath.mpi._data.memory import Data, copy, empty_on_host, part, settled
+from towpath.mpi._data.memory import Data, copy, empty_on_host, part, ready_for_mpi
 from towpath.runtime.core.views import View
 
 from .headers import Header
@@ -35,7 +35,7 @@ class Outgoing(Posted):
         self._chunks: dict[int, Data] = {}
         super().__init__([], None, self._chunks)
         self._download_up_to(_DOWNLOADS_AHEAD)
-        settled(self._chunks[0])
+        ready_for_mpi(self._chunks[0])
 
     def _download_up_to(self, count: int) -> None:
         for start, size in self._spans[self._downloaded : count]:
@@ -49,8 +49,8 @@ class Outgoing(Posted):
                 progress.wait(self.requests[-_SENT_AT_ONCE])
                 del self._chunks[at - _SENT_AT_ONCE]
             self._download_up_to(at + 1 + _DOWNLOADS_AHEAD)
-            memory = [settled(self._chunks[at]), BYTE]
-            self.requests.append(in_context(channel.private.Isend, memory, peer, header.ticket))
+            memory = [ready_for_mpi(self._chunks[at]), BYTE]
+            self.requests.append(in_context(channel.private.Isend, memory, peer, header.base_tag))
         del self._run
 
 
@@ -67,8 +67,8 @@ class Incoming(Posted):
         header = self._header
         for at in range(len(self.requests), min(count, self._count)):
             chunk = self._chunks[at] = empty_on_host(self._spans[at][1], for_gpu)
-            memory = [settled(chunk), BYTE]
-            self.requests.append(in_context(self._channel.private.Irecv, memory, self._peer, header.ticket))
+            memory = [ready_for_mpi(chunk), BYTE]
+            self.requests.append(in_context(self._channel.private.Irecv, memory, self._peer, header.base_tag))
 
     def upload(self, target: Data) -> None:
         for at in range(self._count):
@@ -78,6 +78,6 @@ class Incoming(Posted):
             if self._may_block:
                 del self._chunks[at]
 
-    def attempt(self) -> bool:
+    def try_finish(self) -> bool:
         self._post_up_to(self._count, for_gpu=False)  # If an upload failed, the sender must not be left waiting.
-        return super().attempt()
+        return super().try_finish()
