@@ -22,11 +22,11 @@ THEIR_TESTS = """
 
 
     def test_race(towpath_device):
-        tp.parallel_for(40, overwrite, tp.zeros(1, int))
+        tp.parallel_for(40, overwrite, tp.zeros(1, int), tp.zeros(40, int))
 
 
-    def overwrite(i, x):
-        x[0] = i
+    def overwrite(i, x, where):
+        x[where[i]] = i
 
 
     @pytest.mark.parametrize("towpath_device", ["sim:1"], indirect=True)

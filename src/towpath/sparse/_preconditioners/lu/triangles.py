@@ -17,7 +17,7 @@ from towpath.arrays.interop.host import to_numpy
 from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_for
 from towpath.parallel.teams import Teams
-from towpath.runtime.core.devices import Device
+from towpath.runtime.core.devices import Device, target_of
 
 _TEAM = 256
 _FEW_ROWS = 3  # A team sums this many rows, one after another, in the time of a launch.
@@ -66,7 +66,7 @@ class Triangle:
 
         strict, diagonal = scipy.sparse.tril(lower, -1, format="csr"), lower.diagonal()
         index = strict.indptr.dtype
-        if device.kind == "cpu":
+        if not target_of(device).is_gpu:
             order, bounds = np.arange(len(diagonal)), np.arange(len(diagonal) + 1)
             self._stages: list[range | Array] = [asarray(bounds, index, device=device)]
         else:
