@@ -25,15 +25,15 @@ def draws(size, **where):
 
 def test_the_stream_is_the_same_compiled_and_on_every_device(device):
     with counted() as grown:
-        small = [tp.to_numpy(each) for each in draws(101, device="cpu")]
+        small = [tp.to_numpy(drawn) for drawn in draws(101, device="cpu")]
     assert grown.compiles == 0
     with counted() as grown:
         large = draws(tp.empty(0)._engine.small + 1001)
-    assert grown.host_waits == 0 and all(each.device == device for each in large)
-    uniform, whole, normal = (tp.to_numpy(each[:101]) for each in large)
+    assert grown.host_waits == 0 and all(drawn.device == device for drawn in large)
+    uniform, whole, normal = (tp.to_numpy(drawn[:101]) for drawn in large)
     assert uniform.tolist() == small[0].tolist() and whole.tolist() == small[1].tolist()
     np.testing.assert_allclose(normal, small[2], rtol=1e-12)
-    assert draws(None) == [each[0] for each in small]
+    assert draws(None) == [drawn[0] for drawn in small]
 
 
 def test_a_seed_keeps_its_numbers(rng):
@@ -70,7 +70,7 @@ def test_array_parameters_broadcast(rng):
     x = rng.normal([0, 100], tp.asarray([[0.0], [1.0]]))
     assert x[0].tolist() == [0, 100] and 0 < abs(float(x[1, 1]) - 100) < 5
     whole = tp.to_numpy(rng.integers([-3, 10], [0, 12], (200, 2), np.int8, endpoint=True))
-    assert whole.dtype == np.int8 and [set(each) for each in whole.T] == [{-3, -2, -1, 0}, {10, 11, 12}]
+    assert whole.dtype == np.int8 and [set(column) for column in whole.T] == [{-3, -2, -1, 0}, {10, 11, 12}]
     same = copy.deepcopy(rng)
     assert rng.integers(-4, tp.full(9, 50)).tolist() == same.integers(-4, 50, 9).tolist()
     assert set(rng.integers(2, size=50, dtype=bool).tolist()) == {False, True}

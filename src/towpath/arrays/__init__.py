@@ -1,1 +1,1 @@
-"""`Array`: creation, views, assignment and reading."""
+"""`Array`, and NumPy's functions for it."""

@@ -18,7 +18,7 @@ _SMALLEST_THREADED = 1 << 15  # elements
 
 
 class Transform(NamedTuple):
-    """The dtypes say whether it is real to complex, complex to complex, or (over one axis only) complex to real."""
+    """One library call. Its arrays' dtypes choose real to complex, complex to complex, or (1-d) complex to real."""
 
     lengths: tuple[int, ...]
     inverse: bool
@@ -43,8 +43,8 @@ class Transform(NamedTuple):
             if self.lengths[0] % 2 == 0:
                 x.imag[..., -1:].fill(0)
         cufft = cupy.cuda.cufft
-        user = cupy.cuda.Device().id, cupy.cuda.get_current_stream().ptr, threading.get_ident()
-        plan = _plan(cufft, user, self.lengths, x.shape, x.dtype.char, out.shape, out.dtype.char)
+        owner = cupy.cuda.Device().id, cupy.cuda.get_current_stream().ptr, threading.get_ident()
+        plan = _plan(cufft, owner, self.lengths, x.shape, x.dtype.char, out.shape, out.dtype.char)
         plan.fft(x, out, cufft.CUFFT_INVERSE if self.inverse else cufft.CUFFT_FORWARD)
         count = math.prod(self.lengths)
         if self.norm == "ortho":
@@ -56,14 +56,14 @@ class Transform(NamedTuple):
 @functools.lru_cache(_PLANS_KEPT)
 def _plan(
     cufft: Any,
-    user: tuple[int, int, int],
+    owner: tuple[int, int, int],
     lengths: tuple[int, ...],
     source: tuple[int, ...],
     source_type: str,
     result: tuple[int, ...],
     result_type: str,
 ) -> Any:
-    """A plan owns a workspace, so each stream and thread has its own. CuPy's cache would share it among streams."""
+    """A cached cuFFT plan. It owns a workspace, so each stream and thread has its own, unlike in CuPy's cache."""
     letters = {"f": "R", "d": "D", "F": "C", "D": "Z"}
     kind = getattr(cufft, f"CUFFT_{letters[source_type]}2{letters[result_type]}")
     rank = len(lengths)

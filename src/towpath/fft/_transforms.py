@@ -56,7 +56,7 @@ def _checked_length(length: int) -> int:
 
 
 def _steps(lengths: Sequence[tuple[int, int]]) -> list[Step]:
-    """From the last axis to the first."""
+    """Groups the axes, last first, into as few library calls as cuFFT allows."""
     steps: list[Step] = []
     for axis, length in reversed(lengths):
         if not steps or axis in steps[-1] or len(steps[-1]) == MOST_AXES:
@@ -92,7 +92,7 @@ def _run(name: str, a: Array, step: Step, inverse: bool, norm: str, real: bool) 
 
 
 def _transform(name: str, x: Any, sizes: Sequence[int | None] | None, axes: Sizes, norm: Norm, out: Any) -> Array:
-    """`name` is that of the public function, whose first letters say which transform it is."""
+    """Runs the transform that the public function `name` stands for: a leading "i" is inverse, an "r" is real."""
     inverse, real, norm = name.startswith("i"), "r" in name, _checked_norm(norm)
     (given,) = as_arrays(x)
     (a,) = inexact(given)
@@ -179,7 +179,7 @@ def irfftn(x: Any, /, s: Sizes = None, axes: Sizes = None, norm: Norm = "backwar
 
 
 def hfft(x: Any, /, n: int | None = None, axis: int = -1, norm: Norm = "backward", out: Array | None = None) -> Array:
-    """The real spectrum of a Hermitian signal, from the first half of that."""
+    """The real spectrum of a Hermitian signal, given the signal's first half."""
     return irfft(conjugated(*as_arrays(x)), n, axis, _OPPOSITE[_checked_norm(norm)], out)
 
 

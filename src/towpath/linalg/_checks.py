@@ -1,4 +1,4 @@
-"""Operands as stacks of matrices, and in the precision that the solvers work in."""
+"""Checks that operands are stacks of matrices, and converts them to the solvers' precision."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from towpath.compiler.ir.types import running_dtype
 
 
 def matrices(name: str, x: Any, square: bool = False) -> Array:
-    """Of floating-point numbers."""
+    """The operand as a checked stack of floating-point matrices."""
     (a,) = inexact(*as_arrays(x))
     check_matrices(name, a, square)
     return a
@@ -29,7 +29,7 @@ def from_lower_triangle(name: str, a: Array) -> Array:
 
 
 def in_double(a: Array) -> Array:
-    """NumPy solves in double precision and rounds the results. CuPy would keep to single precision."""
+    """The array in double precision, in which NumPy solves. CuPy would keep to single precision."""
     return converted(a, running_dtype(a.dtype))
 
 

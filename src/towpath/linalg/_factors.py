@@ -78,7 +78,7 @@ def slogdet(x: Any, /) -> SlogdetResult:
 
 
 def _run_iterative(name: str, a: Array, options: dict[str, Any], *results: Layout) -> list[Array]:
-    """Runs one of the solvers that must converge. They all refuse what is not finite, on which some never end."""
+    """Runs an iterative solver of `linalg`. It refuses NaN and infinity first, on which some solvers never end."""
 
     def call(library: Any, a: Any, *outputs: Any) -> Any:
         bad = ~library.isfinite(a)
@@ -89,14 +89,18 @@ def _run_iterative(name: str, a: Array, options: dict[str, Any], *results: Layou
         solver = getattr(library.linalg, name)
         if library is np or a.ndim == 2 or not a.size:
             return solver(a, **options)
-        return _on_stack_in_cupy(library, lambda each: solver(each, **options), a, outputs, name in ("eig", "eigvals"))
+        return _on_stack_in_cupy(
+            library, lambda matrix: solver(matrix, **options), a, outputs, name in ("eig", "eigvals")
+        )
 
     failure = f"{name} did not converge, or the matrix holds NaN or an infinity."
     return delegate(Routine(name, call, failure), [in_double(a)], *results, stacks=True)
 
 
-def _on_stack_in_cupy(cupy: Any, solver: Callable[[Any], Any], a: Any, outputs: tuple[Any, ...], singly: bool) -> Any:
-    if not singly and max(a.shape[-2:]) <= _LARGEST_JACOBI:
+def _on_stack_in_cupy(
+    cupy: Any, solver: Callable[[Any], Any], a: Any, outputs: tuple[Any, ...], one_at_a_time: bool
+) -> Any:
+    if not one_at_a_time and max(a.shape[-2:]) <= _LARGEST_JACOBI:
         # Jacobi's method reports a failure where rounding keeps it just short of its tolerance, the machine epsilon.
         with importlib.import_module("cupyx").errstate(linalg="ignore"):
             return solver(a)

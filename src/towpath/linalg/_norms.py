@@ -72,7 +72,7 @@ def norm(x: Any, ord: Order = None, axis: Axes = None, keepdims: bool = False) -
     if len(axes) != 2:
         raise ValueError(f"norm works over one axis or two, not {len(axes)}. Give axis=, or use vector_norm.")
     result = _matrix_norm(moveaxis(a, axes, (-2, -1)), ord)
-    return result.reshape([1 if at in axes else each for at, each in enumerate(a.shape)]) if keepdims else result
+    return result.reshape([1 if at in axes else extent for at, extent in enumerate(a.shape)]) if keepdims else result
 
 
 def matrix_rank(x: Any, /, tol: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Any:

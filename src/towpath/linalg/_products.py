@@ -40,7 +40,7 @@ def outer(x1: Any, x2: Any, /) -> Any:
 
 
 def matrix_power(x: Any, n: int, /) -> Array:
-    """By repeated squaring. A negative power is that of the inverse."""
+    """The matrix to an integer power, by repeated squaring. A negative power is that of the inverse."""
     (a,), n = as_arrays(x), operator.index(n)
     check_matrices("matrix_power", a, square=True)
     if n == 0:

@@ -46,7 +46,7 @@ def inv(x: Any, /) -> Array:
 
 
 def significant(singular_values: Array, rtol: Any) -> Any:
-    """Which are above that share of the largest. `rtol` is a number, or one for each matrix."""
+    """Which singular values exceed `rtol` times the largest. `rtol` is a number, or one for each matrix."""
     if not isinstance(rtol, int | float):
         rtol = as_arrays(singular_values, rtol)[1][..., None]
     return singular_values > rtol * singular_values[..., :1]
@@ -65,7 +65,7 @@ def pinv(x: Any, /, rcond: Any = None, hermitian: bool = False, *, rtol: Any = _
         raise ValueError("pinv: rcond and rtol mean the same. Give only one.")
     a = matrices("pinv", x)
     u, s, vh = svd(a, full_matrices=False, hermitian=hermitian)
-    kept = significant(s, next(each for each in (rcond, rtol, default_rtol(a)) if each is not None))
+    kept = significant(s, next(cutoff for cutoff in (rcond, rtol, default_rtol(a)) if cutoff is not None))
     return matmul(conjugated(vh.mT) * where(kept, 1 / s, 0)[..., None, :], conjugated(u).mT)
 
 
@@ -94,7 +94,7 @@ def lstsq(a: Any, b: Any, rcond: float | None = None) -> tuple[Array, Array, Arr
 
 
 def polyfit(x: Any, y: Any, deg: int, rcond: float | None = None, *, w: Any = None) -> Any:
-    """The least-squares coefficients, the highest power's first. Each column of `y` is a fit of its own."""
+    """`tp.polyfit`: least-squares coefficients, the highest power's first. Each column of `y` is fitted separately."""
     x, y, w = (*as_arrays(x, y), None) if w is None else as_arrays(x, y, w)
     if operator.index(deg) < 0:
         raise ValueError(f"polyfit: deg is {deg}, but cannot be negative.")

@@ -20,59 +20,59 @@ from towpath.runtime.submission.transfers import Host, address_of, on_host
 def submit_interpreted(
     engine: Engine, lowered: Lowered, ranges: Sequence[range], views: Sequence[View], numbers: Sequence[Any]
 ) -> None:
-    """`views` and `numbers` are the values of the kernel's arrays and scalars."""
+    """Runs the kernel in Python, in order with other work. `views` and `numbers` are its arrays and scalars."""
     kernel = lowered.kernel
-    if not all(fits(each, INT.dtype) for each in numbers if isinstance(each, int)):
+    if not all(fits(number, INT.dtype) for number in numbers if isinstance(number, int)):
         raise OverflowError(f"{kernel.name}: an int among its arguments or globals does not fit in 64 bits.")
-    arrays = [each for each in kernel.arrays if each != LOG]  # Python prints for itself.
-    reads, writes = ([at for at, each in enumerate(arrays) if each in used] for used in (kernel.reads, kernel.writes))
+    arrays = [array for array in kernel.arrays if array != LOG]  # Python prints for itself.
+    reads, writes = ([at for at, array in enumerate(arrays) if array in used] for used in (kernel.reads, kernel.writes))
     kept = [view.kept() for view in views]
 
     def run() -> None:
-        images = _HostImages(engine, kept)
+        copies = _HostCopies(engine, kept)
         values: dict[object, Any] = dict(zip(kernel.scalars, numbers, strict=True))
-        values |= dict(zip(arrays, map(images.as_numpy, kept), strict=True))
-        images.download([kept[at] for at in {*reads, *writes}])
+        values |= dict(zip(arrays, map(copies.as_numpy, kept), strict=True))
+        copies.download([kept[at] for at in {*reads, *writes}])
         try:
             interpret(lowered, ranges, values)
         finally:
-            images.upload([kept[at] for at in writes])
+            copies.upload([kept[at] for at in writes])
 
     on_host(
         f"kernel {kernel.name}", engine, [views[at] for at in reads], [views[at] for at in writes], run, 1, "kernel"
     )
 
 
-class _HostImages:
-    """A host copy of each stretch of GPU memory, so that arrays which overlap there overlap here."""
+class _HostCopies:
+    """Host copies of GPU views. Views that overlap on the GPU share one copy, so they overlap here too."""
 
     def __init__(self, engine: Engine, views: Sequence[View]) -> None:
         self._engine = engine
-        self._images: dict[View, tuple[Host, int]] = {}
-        stretches: list[list[View]] = []
-        for view in sorted(views if engine.target.is_gpu else (), key=lambda each: (each.block.address, each.start)):
-            if stretches and any(view.overlaps(each) for each in stretches[-1]):
-                stretches[-1].append(view)
+        self._copies: dict[View, tuple[Host, int]] = {}
+        groups: list[list[View]] = []
+        for view in sorted(views if engine.target.is_gpu else (), key=lambda view: (view.block.address, view.start)):
+            if groups and any(view.overlaps(other) for other in groups[-1]):
+                groups[-1].append(view)
             else:
-                stretches.append([view])
-        for stretch in stretches:
-            start = stretch[0].start
-            image = np.empty(max(each.stop for each in stretch) - start, np.uint8)
-            self._images |= dict.fromkeys(stretch, (image, start))
+                groups.append([view])
+        for group in groups:
+            start = group[0].start
+            copy = np.empty(max(view.stop for view in group) - start, np.uint8)
+            self._copies |= dict.fromkeys(group, (copy, start))
 
     def as_numpy(self, view: View) -> Host:
-        return view.as_numpy(*self._images.get(view, ()))
+        return view.as_numpy(*self._copies.get(view, ()))
 
     def download(self, views: Sequence[View]) -> None:
         for view in views:
-            if view in self._images and view.size:
+            if view in self._copies and view.size:
                 self._engine.copy_now(Copy("download", *self._addresses(view), view.stop - view.start))
 
     def upload(self, views: Sequence[View]) -> None:
         for view in views:
-            if view in self._images and view.size:
+            if view in self._copies and view.size:
                 self._engine.copy_now(Copy("upload", *self._addresses(view)[::-1], view.stop - view.start))
 
     def _addresses(self, view: View) -> tuple[int, int]:
-        image, start = self._images[view]
-        return address_of(image) + view.start - start, view.block.address + view.start
+        copy, start = self._copies[view]
+        return address_of(copy) + view.start - start, view.block.address + view.start

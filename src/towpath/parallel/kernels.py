@@ -33,7 +33,7 @@ def interpreting() -> bool:
 
 @functools.lru_cache(maxsize=1024)
 def _launchers(code: CodeType, *settings: object) -> tuple[list[Launcher], dict[object, list[Launcher]]]:
-    """Closures of one function share their launchers, so making a kernel in a loop costs little."""
+    """The caches of launchers for `parallel_for` and for reductions. Closures of one function share them."""
     return [], {}
 
 

@@ -1,4 +1,4 @@
-"""Shows what a kernel printed."""
+"""Prints the output of a kernel's `print` calls on the host."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ class Log:
 
     def __init__(self, engine: Engine, messages: Sequence[Message]) -> None:
         self._messages, self._shown = messages, False
-        size = 1 + LOGGED_WORDS + max(each.words for each in messages)
+        size = 1 + LOGGED_WORDS + max(message.words for message in messages)
         self.view = assignment.new_view(engine, (size,), LOG.type.dtype)
 
     def __enter__(self) -> None:

@@ -41,26 +41,26 @@ def checked_reduction(op: Any, dtype: Any, out: Any, scan: ir.Scan | None) -> Re
     from towpath.compiler.frontend.reducers import NAMES, Reduction  # Importing Towpath does not need the compiler.
 
     caller, ndim = ("parallel_scan", 1) if scan else ("parallel_reduce", 0)
-    ops, dtypes, outs = (each if isinstance(each, tuple) else (each,) for each in (op, dtype, out))
-    if not all(isinstance(each, Reducer) or (isinstance(each, str) and each in NAMES) for each in ops):
+    ops, dtypes, outs = (given if isinstance(given, tuple) else (given,) for given in (op, dtype, out))
+    if not all(isinstance(part, Reducer) or (isinstance(part, str) and part in NAMES) for part in ops):
         raise ValueError(
             f"{caller}: op={op!r} is not available.\n"
             f"Use {', '.join(map(repr, NAMES))}, a tp.Reducer, or a tuple of them."
         )
-    counts = {len(each) for each in (op, dtype, out) if isinstance(each, tuple)}
-    for each in ops:
-        if isinstance(each, Reducer) and isinstance(each.identity, tuple):
-            if each is not op:
+    counts = {len(given) for given in (op, dtype, out) if isinstance(given, tuple)}
+    for part in ops:
+        if isinstance(part, Reducer) and isinstance(part.identity, tuple):
+            if part is not op:
                 raise ValueError(f"{caller}: a Reducer of tuples takes all the terms, so it must be the only op.")
-            counts.add(len(each.identity))
-    for each in outs if out is not None else ():
-        if not isinstance(each, Array):
+            counts.add(len(part.identity))
+    for array in outs if out is not None else ():
+        if not isinstance(array, Array):
             raise TypeError(
-                f"{caller}: out must be a {ndim}-d Towpath array or a tuple of them, not {type(each).__name__}."
+                f"{caller}: out must be a {ndim}-d Towpath array or a tuple of them, not {type(array).__name__}."
             )
-        if each.ndim != ndim or not view_of(each).writable:
+        if array.ndim != ndim or not view_of(array).writable:
             advice = "" if scan else "\nUse tp.empty(()), or x[i, ...] for one element of x."
-            problem = "read-only" if each.ndim == ndim else f"not {ndim}-d"
+            problem = "read-only" if array.ndim == ndim else f"not {ndim}-d"
             raise ValueError(f"{caller}: out is {problem}. It must be a writable {ndim}-d array.{advice}")
         counts.add(len(outs))
     if len(counts) > 1:
@@ -68,7 +68,7 @@ def checked_reduction(op: Any, dtype: Any, out: Any, scan: ir.Scan | None) -> Re
     return Reduction(
         counts.pop() if counts else None,
         ops,
-        tuple(None if each is None else checked_dtype(each) for each in dtypes),
-        tuple(None if each is None else view_of(each).signature.type for each in outs),
+        tuple(None if element is None else checked_dtype(element) for element in dtypes),
+        tuple(None if array is None else view_of(array).signature.type for array in outs),
         scan,
     )

@@ -1,4 +1,4 @@
-"""Passes a NumPy table whose values change to the kernels that read it."""
+"""A table is a NumPy array that a kernel reads as a constant. One whose values change is passed at each launch."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ Contents = Mapping[tuple[object, ...], bytes | None]
 
 
 def changing(tables: Contents, earlier: Iterable[Contents]) -> set[tuple[object, ...]]:
-    """Those tables that have had other values in the kernel's earlier launchers. After a second change, all of them."""
+    """The tables to pass at each launch: those that differ in an earlier launcher, or all after a second change."""
     changed, passed = set(), set()
     for contents in earlier:
         passed |= {table for table in tables if contents.get(table, b"") is None}
@@ -29,7 +29,7 @@ def changing(tables: Contents, earlier: Iterable[Contents]) -> set[tuple[object,
 
 
 class Copies:
-    """One table's values on a device. A copy never changes, so launches that are queued or recorded keep theirs."""
+    """Device copies of one table, by value. A copy never changes, so queued or recorded launches keep theirs."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine

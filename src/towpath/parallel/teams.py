@@ -18,7 +18,7 @@ class Teams:
 
     def __init__(self, count_or_shape: int | tuple[int, ...], size: int | None = None) -> None:
         counts = count_or_shape if isinstance(count_or_shape, tuple) else (count_or_shape,)
-        if not all(isinstance(each, numbers.Integral) and not isinstance(each, bool) for each in counts):
+        if not all(isinstance(count, numbers.Integral) and not isinstance(count, bool) for count in counts):
             raise TypeError(f"Teams takes a count or a tuple of counts, not {count_or_shape!r:.60}.")
         if size is not None and not (isinstance(size, numbers.Integral) and 1 <= size <= _LARGEST_SIZE):
             raise ValueError(f"A team's size is from 1 to {_LARGEST_SIZE}, not {size!r}. None leaves it to Towpath.")

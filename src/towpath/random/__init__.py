@@ -27,22 +27,9 @@ from ._global import (
 )
 
 __all__ = [
-    "Generator",
-    "choice",
-    "default_rng",
-    "exponential",
-    "lognormal",
-    "normal",
-    "permutation",
-    "rand",
-    "randint",
-    "randn",
-    "random",
-    "seed",
-    "shuffle",
-    "standard_normal",
-    "uniform",
-]
+    "Generator", "choice", "default_rng", "exponential", "lognormal", "normal", "permutation", "rand", "randint",
+    "randn", "random", "seed", "shuffle", "standard_normal", "uniform",
+]  # fmt: skip
 
 
 def default_rng(seed: _typing.Any = None) -> Generator:

@@ -89,9 +89,9 @@ class Generator:
     ) -> Any:
         shape, device, (low, high) = _parameters(size, device, dtype, low, high)
         width = high - low
-        endless = ~apply(np.isfinite, width) if isinstance(width, Array) else not math.isfinite(width)
-        refuse(endless, "uniform: the range from low to high is not finite.", OverflowError)
-        return _drawn(low + width * self.random(shape, dtype, device=device), size)
+        is_infinite = ~apply(np.isfinite, width) if isinstance(width, Array) else not math.isfinite(width)
+        refuse(is_infinite, "uniform: the range from low to high is not finite.", OverflowError)
+        return _finished(low + width * self.random(shape, dtype, device=device), size)
 
     def normal(
         self,
@@ -104,7 +104,7 @@ class Generator:
     ) -> Any:
         _check_scale(scale)
         shape, device, (loc, scale) = _parameters(size, device, dtype, loc, scale)
-        return _drawn(loc + scale * self.standard_normal(shape, dtype, device=device), size)
+        return _finished(loc + scale * self.standard_normal(shape, dtype, device=device), size)
 
     def lognormal(
         self,
@@ -116,14 +116,14 @@ class Generator:
         device: Place = None,
     ) -> Any:
         exponent = self.normal(mean, sigma, size, dtype=dtype, device=device)
-        return _drawn(apply(np.exp, exponent), size) if isinstance(exponent, Array) else float(np.exp(exponent))
+        return _finished(apply(np.exp, exponent), size) if isinstance(exponent, Array) else float(np.exp(exponent))
 
     def exponential(
         self, scale: Any = 1.0, size: Shape | None = None, *, dtype: DTypeLike = np.float64, device: Place = None
     ) -> Any:
         _check_scale(scale)
         shape, device, (scale,) = _parameters(size, device, dtype, scale)
-        return _drawn(scale * self._standard(_stream.exponentials, shape, dtype, None, device), size)
+        return _finished(scale * self._standard(_stream.exponentials, shape, dtype, None, device), size)
 
     def integers(
         self,
@@ -140,11 +140,11 @@ class Generator:
         if element.kind not in "biu":
             raise TypeError(f"integers: dtype is {element}, but must be an integer type or bool.")
         least, most = (0, 1) if element.kind == "b" else (np.iinfo(element).min, np.iinfo(element).max)
-        if size is not None and not math.prod(_shape(size)):  # No numbers need no range, as in NumPy.
+        if size is not None and not math.prod(_shape(size)):  # An empty draw accepts any range, as in NumPy.
             low, high, endpoint = 0, 1, False
-        low, high = (0, _whole(low)) if high is None else (_whole(low), _whole(high))
+        low, high = (0, _integer_bound(low)) if high is None else (_integer_bound(low), _integer_bound(high))
         refuse(low > high if endpoint else low >= high, "integers: the range is empty, as high is not above low.")
-        excluded = int(not endpoint)  # Taken from an array's lowest value, this would wrap.
+        excluded = int(not endpoint)  # Subtracting this from an array's lowest value would wrap.
         refuse(low < least, f"integers: low is out of bounds for {element}.")
         refuse((high > most) & (high - excluded > most), f"integers: high is out of bounds for {element}.")
         if isinstance(low, int) and isinstance(high, int):
@@ -153,12 +153,12 @@ class Generator:
                 return self._draw().integers_on_host(low, high, 1, element)[0]
             shape, engine = _shape(size), current_engine(device)
             return self._draw().integers(low, high, math.prod(shape), element, engine).reshape(shape)
-        wrapped = (each % 2**64 if isinstance(each, int) else each for each in (low, high))
+        wrapped = (bound % 2**64 if isinstance(bound, int) else bound for bound in (low, high))
         common, device, (low, high) = _parameters(size, device, np.uint64, *wrapped)
         assert common is not None
         words = self._draw().pairs(_stream.bits, 2 * math.prod(common), np.uint64, current_engine(device))
         first, second = words[::2].reshape(common), words[1::2].reshape(common)
-        return _drawn(cast(low + _stream.up_to(first, second, high - low - excluded), element), size)
+        return _finished(cast(low + _stream.up_to(first, second, high - low - excluded), element), size)
 
     def choice(
         self,
@@ -189,7 +189,7 @@ class Generator:
         chosen = chosen.reshape(shape) if isinstance(chosen, Array) else chosen
         if population is None:
             return int(chosen) if size is None else chosen
-        return _drawn(namespace.take(population, chosen, axis=axis), size)
+        return _finished(namespace.take(population, chosen, axis=axis), size)
 
     def permutation(self, x: Any, axis: int = 0, *, device: Place = None) -> Any:
         """A copy of `x` in random order along an axis, or `range(x)` in random order."""
@@ -241,12 +241,12 @@ class Generator:
         if replace:
             totals = namespace.cumsum(p)
             return namespace.searchsorted(totals / totals[-1], self.random(wanted, device=p.device), side="right")
-        # Of exponential clocks with rates p, each is the next to ring with a chance in proportion to its rate.
+        # Of exponential variates with rates p, each is the smallest with a probability in proportion to its rate.
         return namespace.argsort(self.exponential(size=len(p), device=p.device) / p, stable=True)[:wanted].copy()
 
 
-def _drawn(numbers: Any, size: Shape | None) -> Any:
-    """As in NumPy, it is row-major whatever its parameters are, and a scalar only if no size was given."""
+def _finished(numbers: Any, size: Shape | None) -> Any:
+    """The draw as NumPy gives it: row-major whatever its parameters are, and a scalar only if there was no size."""
     if not isinstance(numbers, Array):
         return numbers
     return laid_out(as_result(numbers) if size is None else as_nonscalar(numbers), None)
@@ -273,8 +273,8 @@ def _check_scale(scale: Any) -> None:
     refuse(_operand(scale) < 0, "A distribution's scale cannot be negative.")
 
 
-def _whole(bound: Any) -> Any:
-    """A Python int, or an array of integers. Floats are cut short, as in NumPy."""
+def _integer_bound(bound: Any) -> Any:
+    """A bound of `integers` as a Python int or an integer array. Floats are truncated, as in NumPy."""
     bound = _operand(bound)
     if not isinstance(bound, Array) and not np.ndim(bound):
         return int(bound)
@@ -282,7 +282,7 @@ def _whole(bound: Any) -> Any:
 
 
 def _engine(device: Place, *operands: Any) -> Engine:
-    places = {each.device for each in operands if isinstance(each, Array)}
+    places = {operand.device for operand in operands if isinstance(operand, Array)}
     if device is not None or not places:
         places.add(current_engine(device).device)
     if len(places) > 1:
@@ -295,20 +295,20 @@ def _parameters(
     size: Shape | None, device: Place, dtype: Any, *values: Any
 ) -> tuple[tuple[int, ...] | None, Place, list[Any]]:
     """The draw's shape and device, and its parameters as numbers or as arrays of `dtype` on that device."""
-    operands = [_operand(each) for each in values]
-    if any(np.iscomplexobj(each) for each in operands):
+    operands = [_operand(value) for value in values]
+    if any(np.iscomplexobj(operand) for operand in operands):
         raise TypeError("A distribution's parameters are real. Draw the real and imaginary parts separately.")
     number = float if np.dtype(dtype).kind == "f" else np.dtype(dtype).type
-    is_array = [isinstance(each, Array) or np.ndim(each) > 0 for each in operands]
+    is_array = [isinstance(operand, Array) or np.ndim(operand) > 0 for operand in operands]
     if any(is_array):
         device = _engine(device, *operands).device
-        common = np.broadcast_shapes(*(getattr(each, "shape", ()) for each in operands))
+        common = np.broadcast_shapes(*(getattr(operand, "shape", ()) for operand in operands))
         size = common if size is None else size
         if np.broadcast_shapes(common, _shape(size)) != _shape(size):
             raise ValueError(f"Parameters of shape {common} do not broadcast to size {size}.")
     converted = [
-        asarray(each, device=device).astype(dtype, copy=False) if array else number(each)
-        for each, array in zip(operands, is_array, strict=True)
+        asarray(operand, device=device).astype(dtype, copy=False) if array else number(operand)
+        for operand, array in zip(operands, is_array, strict=True)
     ]
     return None if size is None else _shape(size), device, converted
 

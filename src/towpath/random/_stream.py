@@ -34,7 +34,7 @@ def fractions(first: Any, second: Any) -> tuple[Any, Any]:
 
 
 def short_fractions(first: Any, second: Any) -> tuple[Any, Any]:
-    """For float32, in which a longer fraction could round up to 1."""
+    """Two floats in [0, 1) with 24 bits each. In float32, a longer fraction could round up to 1."""
     return (first >> 40) * 2.0**-24, (second >> 40) * 2.0**-24
 
 
@@ -51,7 +51,7 @@ def exponentials(first: Any, second: Any) -> tuple[Any, Any]:
 
 
 def up_to(first: Any, second: Any, largest: Any) -> Any:
-    """The 128-bit fraction times `largest + 1`, rounded down. Its bias is under 2**-64, so nothing is drawn again."""
+    """An integer from 0 to `largest`: the words as a 128-bit fraction, times `largest + 1`. Its bias is below 2⁻⁶⁴."""
     upper, lower = _times_successor(first, largest)
     carried, _ = _times_successor(second, largest)
     return upper + (lower + carried < lower)
@@ -84,7 +84,7 @@ def _fill_integers(block: int, out: Any, low: np.uint64, largest: np.uint64, key
 
 
 class Draw(NamedTuple):
-    """One call's numbers. Each depends on the key, the draw's number and its own position alone."""
+    """The random numbers of one call. Each depends only on the key, the call's number and its own position."""
 
     key: int
     number: int
@@ -97,7 +97,7 @@ class Draw(NamedTuple):
         return out[:count]
 
     def integers(self, low: int, high: int, count: int, dtype: DTypeLike, engine: Engine) -> Array:
-        """From `low` to `high`, both included."""
+        """Integers from `low` to `high`, both included."""
         if count <= engine.small:
             return asarray(self.integers_on_host(low, high, count, dtype), device=engine.device)
         out = empty(count, dtype, device=engine.device)

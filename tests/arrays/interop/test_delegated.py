@@ -365,12 +365,12 @@ def real_device(request):
     tp.init(request.param)
 
 
-@pytest.mark.parametrize("expression", lines(DELEGATED) + [each for each in lines(FUSED) if "# sim" in each])
+@pytest.mark.parametrize("expression", lines(DELEGATED) + [line for line in lines(FUSED) if "# sim" in line])
 def test_equals_numpy(device, expression):
     check(expression)
 
 
-@pytest.mark.parametrize("expression", [each for each in lines(FUSED) if "# sim" not in each])
+@pytest.mark.parametrize("expression", [line for line in lines(FUSED) if "# sim" not in line])
 def test_equals_numpy_where_fused(real_device, expression):
     check(expression)
 
@@ -379,7 +379,7 @@ def test_equals_numpy_where_fused(real_device, expression):
 def test_raises_what_numpy_does(device, expression):
     with pytest.raises((ValueError, TypeError, IndexError)) as expected:
         eval(expression, names(expression, np))
-    public = next(each for each in expected.type.__mro__ if "._" not in each.__module__)
+    public = next(base for base in expected.type.__mro__ if "._" not in base.__module__)
     with pytest.raises(public):
         eval(expression, names(expression, tp))
 
@@ -387,7 +387,7 @@ def test_raises_what_numpy_does(device, expression):
 def factored(function, name, **options):
     """The operand and its factors in NumPy, once they are seen to be laid out as NumPy's are."""
     x = OPERANDS[name]
-    got = [tp.to_numpy(each) for each in getattr(tp.linalg, function)(tp.asarray(x), **options)]
+    got = [tp.to_numpy(factor) for factor in getattr(tp.linalg, function)(tp.asarray(x), **options)]
     for mine, theirs in zip(got, getattr(np.linalg, function)(x, **options), strict=True):
         assert mine.shape == theirs.shape
         assert mine.dtype == (np.result_type(theirs, 1j) if function == "eig" else theirs.dtype)

@@ -54,7 +54,7 @@ def test_the_simulator_sees_a_call_that_is_not_ordered(monkeypatch):
 def test_transforms_of_one_shape_on_two_queues_keep_apart(gpu):
     # cuFFT needs a workspace for a prime length.
     signals = np.random.default_rng(0).standard_normal((2, 1_000_003 if gpu.kind == "cuda" else 101)) + 0j
-    arrays, queues, results = [tp.asarray(each) for each in signals], [tp.Queue(), tp.Queue()], []
+    arrays, queues, results = [tp.asarray(signal) for signal in signals], [tp.Queue(), tp.Queue()], []
     for at in (0, 1) * 4:
         with queues[at]:
             results.append(tp.fft.fft(arrays[at]))

@@ -122,8 +122,8 @@ def arrays_in(value):
 def describe(result, args, xp):
     if not isinstance(result, tp.Array | np.ndarray) or xp.isscalar(result):
         return "scalar"
-    given = [each for each in arrays_in(args) if isinstance(each, tp.Array | np.ndarray)]
-    is_view = any(xp.shares_memory(result, each) for each in given)
+    given = [item for item in arrays_in(args) if isinstance(item, tp.Array | np.ndarray)]
+    is_view = any(xp.shares_memory(result, item) for item in given)
     return result.shape, axis_order(result), "view" if is_view else "new"
 
 
@@ -131,7 +131,7 @@ def differences(name, calls):
     """For each call that both libraries accept, how the results differ, if at all."""
     ours, theirs = FUNCTIONS[name]
     for args, options in calls:
-        if not any(isinstance(each, np.ndarray | np.generic) for each in arrays_in(args)) and name not in OWN_CALLS:
+        if not any(isinstance(item, np.ndarray | np.generic) for item in arrays_in(args)) and name not in OWN_CALLS:
             continue
         if name in LEFT_OUT_CALLS and LEFT_OUT_CALLS[name](*args, **options):
             continue
@@ -140,8 +140,8 @@ def differences(name, calls):
             got = arrays_in(ours(*(given := rebuilt(args, tp)), **options))
         except (TypeError, ValueError, IndexError, AttributeError, ZeroDivisionError, NotImplementedError):
             continue
-        kinds = [describe(each, given, tp) for each in got], [describe(each, own, np) for each in expected]
-        call = [(type(each).__name__, np.shape(each), getattr(each, "strides", each)) for each in arrays_in(args)]
+        kinds = [describe(item, given, tp) for item in got], [describe(item, own, np) for item in expected]
+        call = [(type(item).__name__, np.shape(item), getattr(item, "strides", item)) for item in arrays_in(args)]
         if kinds[0] != kinds[1]:
             yield f"{name} of {call} {options}: {kinds[0]}, where NumPy has {kinds[1]}"
         elif name not in UNSPECIFIED_VALUES and not all(map(are_close, got, expected)):
@@ -172,7 +172,7 @@ VECTOR, MATRIX = np.array([1.0, 2.0, 4.0]), np.array([[4.0, 1, 0], [1, 3, 1], [0
 POINTS = [np.float64(0.5), np.array(0.5), np.int64(1), np.array(1), np.complex128(1 + 2j), np.array(1j)]
 OPERANDS = [*POINTS[:4], VECTOR, MATRIX, np.array([1]), 0]
 SMALL_CALLS = [
-    *(call(each) for each in (*POINTS[4:], *OPERANDS, np.array([2.0]), np.array([[2.0]]))),
+    *(call(operand) for operand in (*POINTS[4:], *OPERANDS, np.array([2.0]), np.array([[2.0]]))),
     *(call(*pair) for pair in itertools.product(OPERANDS, repeat=2)),
     *(call(x, other) for x in (*POINTS, np.array([2.0])) for other in ((), (1,), 1, -1, np.float64, np.int64, [x, x])),
     *(call(x, **option) for x in (*POINTS, VECTOR) for option in ({"keepdims": True}, {"copy": False}, {"axis": 0})),
@@ -238,7 +238,7 @@ def layout_calls(rng, shape):
 def random_calls():
     rng = random.Random(0)
     shapes = [(3, 3), (2, 3), (3, 2), (3, 3, 3), (2, 3, 3), (2, 1, 3), (2, 2, 3, 3)]
-    return [each for shape in shapes for each in layout_calls(rng, shape)]
+    return [case for shape in shapes for case in layout_calls(rng, shape)]
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)

@@ -94,7 +94,7 @@ round(x[0]), round(x[0], 2), round(i[0]), 3 in i, 9 in i, x[2] in x, list(b.flat
 def outcome(call, namespace):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore" if namespace is np else "error")
-        return eval(call, {"np": namespace} | {name: namespace.asarray(each.copy()) for name, each in DATA.items()})
+        return eval(call, {"np": namespace} | {name: namespace.asarray(array.copy()) for name, array in DATA.items()})
 
 
 def assert_same(ours, numpys):
@@ -121,7 +121,7 @@ def test_equals_numpy(call, place):
     "call", ["np.allclose(x, t)", "np.convolve(x, t)", "np.add.at(x, i, t), x", "np.nanmean(n, 1)"]
 )
 def test_on_a_gpu_nothing_waits(gpu, call):
-    names = {name: tp.asarray(each) for name, each in DATA.items()}
+    names = {name: tp.asarray(array) for name, array in DATA.items()}
     with counted() as grown:
         found = eval(call, {"np": tp} | names)
     assert grown.host_waits == 0

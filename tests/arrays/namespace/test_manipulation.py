@@ -12,7 +12,7 @@ on_cpu_and_cuda = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda:0
 def operands(xp):
     shapes = {"s": (), "v": (4,), "m": (3, 4), "c": (2, 3, 4), "none": (0, 4)}
     values = {name: np.arange(1.0, 1 + np.prod(shape)).reshape(shape) ** 2 for name, shape in shapes.items()}
-    return {name: xp.asarray(each) for name, each in values.items()}
+    return {name: xp.asarray(array) for name, array in values.items()}
 
 
 def results(call, xp, arrays):
@@ -28,8 +28,8 @@ def assert_acts_as_numpy(call):
         for ours, theirs in pairs:
             assert isinstance(ours, tp.Array)
             np.testing.assert_array_equal(np.asarray(ours), theirs, strict=True)
-        for name, each in their_operands.items():
-            each[...] = our_operands[name][...] = -each
+        for name, array in their_operands.items():
+            array[...] = our_operands[name][...] = -array
 
 
 CALLS = """
@@ -162,7 +162,7 @@ def test_broadcast_shapes():
         ("xp.concat([m, v[:3]], axis=1)", ValueError, "only axis 1"),
         ("xp.concat([v], dtype=int)", TypeError, "astype"),
         ("xp.stack([v, v[:1]])", ValueError, "one shape"),
-        ("xp.stack(each for each in m)", TypeError, "list or a tuple"),
+        ("xp.stack(row for row in m)", TypeError, "list or a tuple"),
         ("xp.roll(c, (1, 2), (0, 1, 2))", ValueError, "2 shifts for 3 axes"),
         ("xp.tile(v, -1)", ValueError, "negative"),
         ("xp.repeat(v, xp.asarray([1, -1, 1, 1]))", ValueError, "negative"),

@@ -61,7 +61,7 @@ def test_numpys_functions_become_ours(x, call):
 def test_what_we_lack_runs_on_the_host_with_a_warning(x, call, words):
     with pytest.warns(tp.HostFallbackWarning, match=words) as caught:
         result = call(x)
-    assert [each.filename for each in caught] == [__file__]
+    assert [warning.filename for warning in caught] == [__file__]
     assert isinstance(result, np.ndarray) and np.array_equal(result, call(VALUES))
     with pytest.raises(tp.HostFallbackWarning):
         call(x)

@@ -1,7 +1,7 @@
 """The order in which a new array's axes lie in memory, by NumPy's rules.
 
-It shows in which reshapes are views, and in `order="K"` and `"A"`. Strides may count elements or bytes, as only their
-sizes relative to each other matter.
+It decides which reshapes are views, and what `order="K"` and `"A"` give. Strides may count elements or bytes, as only
+their relative sizes matter.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ Strided = tuple[Ints, Ints]  # a shape and its strides
 
 
 def as_order(shape: Ints, axes: Iterable[int]) -> Order:
-    """None if the axes that have several elements come in row-major order."""
+    """These axes, slowest first, as an `Order`. It is None if those longer than 1 are in row-major order."""
     order = tuple(axes)
     long = [axis for axis in order if shape[axis] > 1]
     return None if long == sorted(long) or 0 in shape else order
@@ -37,14 +37,14 @@ def permuted(view: View, axes: Sequence[int]) -> View:
 
 
 def is_column_major(shape: Ints, strides: Ints) -> bool:
-    """With no gaps, and not row-major as well. These strides count elements."""
+    """Whether the array is contiguous in column-major order but not in row-major order. Strides count elements."""
     order = as_order(shape, reversed(range(len(shape))))
     expected = dense_strides(shape, order)
     return order is not None and all(n == 1 or a == b for n, a, b in zip(shape, strides, expected, strict=True))
 
 
 def checked_letter(letter: str | None, default: str, allowed: str = "CFAK") -> str:
-    """An `order=` argument, in upper case."""
+    """Checks an `order=` argument, and gives it in upper case."""
     if letter is None:
         return default
     if not isinstance(letter, str) or len(letter) != 1 or letter.upper() not in allowed:
@@ -54,7 +54,7 @@ def checked_letter(letter: str | None, default: str, allowed: str = "CFAK") -> s
 
 @functools.lru_cache(maxsize=1024)
 def of_copy(shape: Ints, strides: Ints, letter: str = "K", new_shape: Ints | None = None) -> Order:
-    """For a copy of an array, or an array like it. For the letter "A", the strides count elements."""
+    """The order of a copy of this array, or of a new array like it. For the letter "A", strides count elements."""
     new_shape = shape if new_shape is None else new_shape
     axes = range(len(new_shape))
     if letter == "F" or (letter == "A" and is_column_major(shape, strides)):
@@ -71,7 +71,7 @@ def of_copy(shape: Ints, strides: Ints, letter: str = "K", new_shape: Ints | Non
 
 @functools.lru_cache(maxsize=1024)
 def of_view(shape: Ints, strides: Ints) -> Order:
-    """For element-wise work on this array alone. Unlike for a copy, broadcast axes keep their places."""
+    """The order of an element-wise function of this one array. Unlike in a copy, broadcast axes keep their places."""
     return of_elementwise(shape, ((shape, strides),))
 
 
@@ -94,6 +94,7 @@ def loop_order(ndim: int, operands: Iterable[Strided]) -> list[int]:
 
 
 def of_joined(shape: Ints, parts: Iterable[Strided]) -> Order:
+    """The order of the result of `concat` or `stack`."""
     ranks = [
         {axis: -abs(stride) for axis, stride in enumerate(strides) if extents[axis] != 1}
         for extents, strides in set(parts)

@@ -15,7 +15,7 @@ from .nesting import nested_instances
 
 
 def refuse_masked(value: Any) -> None:
-    """Also looks inside lists, tuples and deques. A masked array with nothing masked passes."""
+    """Raises if the value, or anything in its lists, tuples and deques, is an array with a masked element."""
     if type(value) is np.ndarray or "numpy.ma" not in sys.modules:
         return
     for array in nested_instances(value if isinstance(value, deque) else (value,), np.ma.MaskedArray):
@@ -27,7 +27,7 @@ def refuse_masked(value: Any) -> None:
 
 
 def host_array(value: Any, dtype: DTypeLike | None = None) -> Host:
-    """`np.asarray` for what a user gives, which would drop a mask in silence."""
+    """`np.asarray` for a user's argument, except that it raises where NumPy would silently drop a mask."""
     refuse_masked(value)
     if not isinstance(value, np.ndarray) and hasattr(value, "__array__"):
         value = np.asanyarray(value, dtype)  # A netCDF variable gives a masked array.

@@ -1,4 +1,4 @@
-"""NumPy's methods, mostly as calls to the namespace's functions."""
+"""The methods that `Array` shares with NumPy's arrays. Most call the namespace's function of the same name."""
 
 from __future__ import annotations
 
@@ -73,17 +73,17 @@ class Methods:
         return Flat(self)
 
     def transpose(self: Any, *axes: Any) -> Any:
-        is_whole = len(axes) == 1 and not isinstance(axes[0], int | np.integer)
-        return namespace.transpose(self, axes[0] if is_whole else axes or None)
+        is_one_sequence = len(axes) == 1 and not isinstance(axes[0], int | np.integer)
+        return namespace.transpose(self, axes[0] if is_one_sequence else axes or None)
 
     def conjugate(self: Any, out: Any = None) -> Any:
-        """A real array gives itself."""
+        """The complex conjugate. For a real array, that is the array itself."""
         return self if out is None and self.dtype.kind != "c" else namespace.conjugate(self, out)
 
     conj = conjugate
 
     def flatten(self: Any, order: str = "C") -> Any:
-        """Always a copy."""
+        """A one-dimensional copy."""
         flat = self.ravel(order)
         return flat.copy() if flat._view.buffer is self._view.buffer else flat
 
@@ -93,7 +93,7 @@ class Methods:
         self[...] = value
 
     def sort(self: Any, axis: int = -1, *args: Any, **options: Any) -> None:
-        """In place."""
+        """Sorts the array in place."""
         axis = np.lib.array_utils.normalize_axis_index(axis, self.ndim)
         self[...] = namespace.sort(self, axis, *args, **options)
 
@@ -131,7 +131,7 @@ def _comparison(name: str) -> Callable[[Any, Any], Any]:
 
 
 class Flat:
-    """An array's elements in row-major order, to go through, index, assign or compare."""
+    """What `x.flat` gives: the elements in row-major order, to iterate over, index, assign or compare."""
 
     __eq__, __ne__, __lt__, __le__, __gt__, __ge__ = (
         _comparison(f"__{name}__") for name in ("eq", "ne", "lt", "le", "gt", "ge")

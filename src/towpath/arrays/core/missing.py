@@ -6,7 +6,7 @@ from typing import Any
 
 
 def missing(owner: str, name: str, peer: Any, advice: str) -> AttributeError:
-    """`peer` is NumPy's counterpart of `owner`."""
+    """The error for a missing attribute. It adds `advice` if `peer`, NumPy's counterpart of `owner`, has that name."""
     if name.startswith("_") or name not in dir(peer):
         return AttributeError(f"{owner} has no attribute {name!r}")
     return AttributeError(f"{owner} has no attribute {name!r}, though NumPy has.\n{advice}")

@@ -10,7 +10,7 @@ from towpath.runtime.core.views import MOST_DIMENSIONS
 
 
 def nested_instances(items: Sequence[Any], wanted: type) -> Iterator[Any]:
-    """Goes level by level, so that a long list of numbers takes no Python loop."""
+    """Every instance of `wanted` in nested lists and tuples. A long list of numbers takes no Python loop."""
     for _ in range(MOST_DIMENSIONS):
         kinds = set(map(type, items))
         if any(issubclass(kind, wanted) for kind in kinds):

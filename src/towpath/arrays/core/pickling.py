@@ -26,6 +26,7 @@ for_another_rank: ContextVar[bool] = ContextVar("towpath_pickling_for_another_ra
 
 
 def reduced(x: Array) -> tuple[Any, ...]:
+    """`Array.__reduce__`. In an MPI message, an array from a GPU or the default device arrives on the receiver's."""
     values = x.__array__()[()] if x._is_scalar else x.__array__()
     if for_another_rank.get() and (x._engine.target.is_gpu or x._engine is open_default_engine()):
         return _restore_here, (values, None)  # A `cpu` array of a rank that has a GPU is on the host by choice.
@@ -33,14 +34,14 @@ def reduced(x: Array) -> tuple[Any, ...]:
 
 
 def _restore_here(values: Host | np.generic, device: Device | None) -> Array:
-    """By default on the current device. Only messages name this function, and they are not stored."""
+    """Builds the array on `device`, or on the current one. Only MPI messages name this function, never stored data."""
     array = asarray(values, device=device)
     array._is_scalar = isinstance(values, np.generic)
     return array
 
 
 def _is_another_ranks_gpu(device: str) -> bool:
-    """For arrays that come by mpi4py's own communicators. Such a GPU is one that this rank has not used."""
+    """Whether, in an MPI job, this is a GPU that this rank has not used. mpi4py's own messages name the sender's."""
     library = sys.modules.get("mpi4py.MPI")
     if device == "cpu" or not library or not library.Is_initialized() or library.Is_finalized():
         return False

@@ -1,4 +1,4 @@
-"""An array's text, which is NumPy's. Of a long array, only the edges that are shown leave the device."""
+"""Prints arrays as NumPy does. Of a long array, only the edges that are shown are copied from the device."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def _is_long(x: Array) -> bool:
 
 
 def _edges(x: Array) -> Host:
-    """Both ends of each long axis, with one more element each, for NumPy to put its dots in place of."""
+    """Both ends of each long axis, with one extra element at each, which NumPy replaces by its dots."""
     view, kept = x._view, np.get_printoptions()["edgeitems"] + 1
     axes: list[tuple[int, int]] = []
     for extent, stride in zip(view.shape, view.strides, strict=True):

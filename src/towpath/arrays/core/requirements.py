@@ -19,18 +19,18 @@ from .array import Array
 
 
 def refuse(invalid: Any, message: str, error: Any = ValueError) -> None:
-    """Raises if any of `invalid` is true. What is on a GPU is checked there, and raises at the next wait."""
+    """Raises `error` if any element of `invalid` is true. A GPU checks it in a kernel, and the next wait raises."""
     invalid = invalid if isinstance(invalid, bool) else invalid.any()
     if isinstance(invalid, Array) and (invalid._engine.target.is_gpu or current_recording()):
         flag = invalid._view
-        program = _check(flag.engine, flag.signature.type, message, error, caller())
+        program = _checking_kernel(flag.engine, flag.signature.type, message, error, caller())
         submit(program.operation, (flag,), (), program.payload((1,), flag.packed))
     elif invalid:
         raise error(message)
 
 
 @functools.lru_cache(maxsize=256)
-def _check(engine: Engine, flag_type: ArrayType, message: str, error: Any, where: str) -> Program:
+def _checking_kernel(engine: Engine, flag_type: ArrayType, message: str, error: Any, where: str) -> Program:
     flag, invalid = ir.Array("flag", flag_type), ir.Var("invalid", Scalar(np.dtype(bool)))
     body = (ir.Load(invalid, flag, ()), ir.If(invalid, (ir.Fault(0),)))
     site = ir.Site(error, message, where)

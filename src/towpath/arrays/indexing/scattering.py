@@ -1,4 +1,4 @@
-"""Combining values into the elements that an index names, once for each time that it names them."""
+"""Atomic scatters: an element that an index names several times is updated that many times."""
 
 from __future__ import annotations
 
@@ -28,8 +28,8 @@ def at(ufunc: np.ufunc, target: Array, key: Any, values: Any) -> None:
         )
     if not target._view.writable:
         raise ValueError(f"{name}: the array is read-only.\n{READ_ONLY}")
-    is_weak = type(values) in (int, float, complex)
-    values = as_arrays(target, np.result_type(target.dtype, values).type(values) if is_weak else values)[1]
+    is_python_number = type(values) in (int, float, complex)
+    values = as_arrays(target, np.result_type(target.dtype, values).type(values) if is_python_number else values)[1]
     ufunc.resolve_dtypes((target.dtype, values.dtype, target.dtype), casting="same_kind")
     places = ramp(target.shape, row_major(target.shape), target._engine)[key]
     check_broadcast(values.shape, places.shape)
@@ -45,7 +45,7 @@ def at(ufunc: np.ufunc, target: Array, key: Any, values: Any) -> None:
 
 
 def combine(op: str, flat: Array, places: Array, values: Array) -> None:
-    """`places` are int64 and in range. `values` have the dtype of `flat`, and broadcast to their shape."""
+    """Atomically combines each of `values` into `flat[places]`. The places are int64 and in range, the dtypes equal."""
     if flat.dtype.kind == "c":
         values, parts = values.copy(), flat.view(flat.real.dtype)
         combine(op, parts, 2 * places, values.real)

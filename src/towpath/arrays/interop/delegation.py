@@ -1,4 +1,4 @@
-"""Hands arrays to a tuned library, once the results' shapes and dtypes are known."""
+"""Runs a routine of NumPy or CuPy on Towpath arrays, once the results' shapes and dtypes are known."""
 
 from __future__ import annotations
 
@@ -19,31 +19,31 @@ Layout = tuple[tuple[int, ...], DType]  # a result's shape and dtype
 
 
 def delegate(routine: Routine, operands: Sequence[Array], *results: Layout, stacks: bool = False) -> list[Array]:
-    """New arrays that the routine fills. It is not called if they are all empty.
+    """Allocates the results, and submits the routine to fill them, unless they are all empty.
 
-    The routine sees row-major results. With `stacks`, of matrices, their leading axes then lie as the operands' do.
+    It writes them row-major. If they are `stacks` of matrices, their leading axes then take the operands' memory order.
     """
     refuse_in_recording(f"{routine.name}, which calls a library,")
-    reads = [each._view for each in operands]
+    reads = [array._view for array in operands]
     writes = [new_view(reads[0].engine, *layout) for layout in results]
     if any(view.size for view in writes):
         libraries.run(routine, reads, writes)
     arrays = [Array(view) for view in writes]
-    for each in arrays:
-        each._is_scalar = not each.shape
+    for array in arrays:
+        array._is_scalar = not array.shape
     if stacks and (count := max(len(view.shape) for view in reads) - 2) > 1:
         axes = layouts.loop_order(count, [(view.shape[:-2], view.strides[:-2]) for view in reads])
-        return [laid_out(each, layouts.as_order(each.shape, [*axes, *range(count, each.ndim)])) for each in arrays]
+        return [laid_out(array, layouts.as_order(array.shape, [*axes, *range(count, array.ndim)])) for array in arrays]
     return arrays
 
 
 def delegate_into(out: Array | None, routine: Routine, operands: Sequence[Array], result: Layout) -> Array:
-    """For a routine on stacks of matrices that has one result, which it writes straight into `out` where it can."""
+    """`delegate` for one result on stacks of matrices. The routine writes straight into `out` where it can."""
     refuse_in_recording(f"{routine.name}, which calls a library,")
     check_out(routine.name, out, result)
     if isinstance(out, Array) and out.size and out.dtype == result[1] and out._engine is operands[0]._engine:
-        reads, view = [each._view for each in operands], out._view
-        if view.contiguous and not any(view.overlaps(each) for each in reads):
+        reads, view = [array._view for array in operands], out._view
+        if view.contiguous and not any(view.overlaps(read) for read in reads):
             libraries.run(routine, reads, [view])
             return out
     filled: Array = into(out, delegate(routine, operands, result, stacks=out is None)[0])
@@ -65,17 +65,17 @@ def check_out(name: str, out: Array | None, result: Layout) -> None:
 
 
 def promoted(*arrays: Array) -> list[Array]:
-    """The arrays in their common dtype, since a library may promote otherwise than NumPy."""
+    """The arrays in their common dtype by NumPy's rules, which another library may not follow."""
     if len(dtypes := {array.dtype for array in arrays}) == 1:
         return list(arrays)
     dtype = np.result_type(*dtypes)
-    return [converted(each, dtype) for each in arrays]
+    return [converted(array, dtype) for array in arrays]
 
 
 def inexact(*arrays: Array) -> list[Array]:
     """The arrays in their common floating-point dtype. Integers count as float64."""
-    dtype = np.result_type(*(each.dtype if each.dtype.kind in "fc" else np.float64 for each in arrays))
-    return [converted(each, dtype) for each in arrays]
+    dtype = np.result_type(*(array.dtype if array.dtype.kind in "fc" else np.float64 for array in arrays))
+    return [converted(array, dtype) for array in arrays]
 
 
 def converted(x: Array, dtype: DType) -> Array:

@@ -1,4 +1,4 @@
-"""`foreign` and `locate`."""
+"""For calling other libraries: `foreign` orders their work with Towpath's, and `locate` says where memory is."""
 
 from __future__ import annotations
 
@@ -25,17 +25,17 @@ def foreign(
     `contract` is what the library promises: "stream" (it enqueues on the queue), "blocking" (it ignores
     streams, and returns when done) or "unknown".
     """
-    read, written = _views("reads", reads), _views("writes", writes)
+    read, written = _views_to_share("reads", reads), _views_to_share("writes", writes)
     if not all(view.writable for view in written):
         raise ValueError(f"foreign: an array in writes is read-only.\n{READ_ONLY}")
     return foreign_block(read, written, contract)
 
 
-def _views(name: str, arrays: Sequence[Any]) -> list[View]:
-    shared = [share(each) for each in arrays] if isinstance(arrays, list | tuple) else [None]
-    if not all(isinstance(each, Array) for each in shared):
+def _views_to_share(name: str, arrays: Sequence[Any]) -> list[View]:
+    shared = [share(array) for array in arrays] if isinstance(arrays, list | tuple) else [None]
+    if not all(isinstance(array, Array) for array in shared):
         raise TypeError(f"foreign: {name} must be a list of arrays, as in {name}=[x].")
-    return [each._view for each in shared if each is not None]
+    return [array._view for array in shared if array is not None]
 
 
 def locate(array_or_address: Any) -> Location:

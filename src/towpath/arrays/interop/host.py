@@ -1,4 +1,4 @@
-"""Handing an array's values to NumPy."""
+"""Gives an array's values to NumPy, as a copy or as a temporary view."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from towpath.runtime.submission.transfers import Host
 from towpath.support.interrupts import SureBlock, sure_block
 
 
-def _view_of(x: Array, caller: str) -> View:
+def _checked_view(x: Array, caller: str) -> View:
     if not isinstance(x, Array):
         raise TypeError(f"{caller} takes a Towpath array, not a {type(x).__name__}. Create one with tp.asarray.")
     return x._view
@@ -31,7 +31,7 @@ def _view_of(x: Array, caller: str) -> View:
 
 def to_numpy(x: Array, out: Host | None = None) -> Host:
     """Waits, and copies the array's values into a new NumPy array, or into `out`."""
-    view = _view_of(x, "to_numpy")
+    view = _checked_view(x, "to_numpy")
     if out is None:
         out = assignment.host_like(view)
     elif not isinstance(out, np.ndarray) or not np.can_cast(view.dtype, out.dtype, "same_kind"):
@@ -54,7 +54,7 @@ def host_view(x: Array) -> SureBlock[Host]:
 
 @sure_block
 def _lend(x: Array, caller: FrameType) -> Generator[Host]:
-    view = _view_of(x, "host_view")
+    view = _checked_view(x, "host_view")
     refuse_in_recording("host_view")
     if view.engine.target.is_gpu:
         raise DeviceError(f"host_view lends cpu arrays, and this is on {x.device}. Use tp.to_numpy(x) for a copy.")

@@ -5,16 +5,13 @@ from .creating.files import *  # noqa: F403
 from .creating.grids import *  # noqa: F403
 from .creating.ranges import *  # noqa: F403
 from .mathematics.calculus import *  # noqa: F403
-from .mathematics.constants import *  # noqa: F403
 from .mathematics.contraction import *  # noqa: F403
-from .mathematics.differences import *  # noqa: F403
 from .mathematics.elementwise import *  # noqa: F403
 from .mathematics.products import *  # noqa: F403
 from .properties.comparisons import *  # noqa: F403
 from .properties.dtypes import *  # noqa: F403
 from .properties.inspection import *  # noqa: F403
 from .properties.settings import *  # noqa: F403
-from .searching.everyday import *  # noqa: F403
 from .searching.positions import *  # noqa: F403
 from .searching.selection import *  # noqa: F403
 from .searching.sets import *  # noqa: F403

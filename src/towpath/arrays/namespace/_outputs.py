@@ -9,7 +9,7 @@ from towpath.arrays.core.elementwise import into
 
 
 def into_same_shape(out: Any, result: Array, casting: str = "same_kind") -> Any:
-    """Only an element-wise function broadcasts its result to a larger `out`."""
+    """Stores the result in `out`, if given. The shapes must match, as only element-wise functions broadcast to it."""
     if out is not None and getattr(out, "shape", result.shape) != result.shape:
         raise ValueError(f"out has shape {out.shape}, and the result has shape {result.shape}.")
     return into(out, result, casting)

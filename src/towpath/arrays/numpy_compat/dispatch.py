@@ -1,4 +1,4 @@
-"""`np.f(x)` on a Towpath array: our function of that name if it will do, else NumPy's on a copy, with a warning."""
+"""`np.f(x)` on a Towpath array runs Towpath's `f` if it can. Otherwise it warns, and runs NumPy's on a copy."""
 
 from __future__ import annotations
 
@@ -23,9 +23,9 @@ from towpath.arrays.namespace.mathematics.ufuncs import call, call_method, real_
 Function = Callable[..., Any]
 
 _MODULES = {"numpy": towpath, "numpy.linalg": linalg, "numpy.fft": fft}
-_NEED_NO_VALUES: set[Function] = {np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj}
+_READ_NO_VALUES: set[Function] = {np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj}
 _ASK_ABOUT_MEMORY: set[Function] = {np.shares_memory, np.may_share_memory}  # which copies never share
-_WRITE_VALUES_OUT: set[Function] = {
+_SAVE_OR_PRINT: set[Function] = {
     *(np.save, np.savez, np.savez_compressed, np.savetxt),
     *(np.array2string, np.array_repr, np.array_str),
 }
@@ -55,23 +55,23 @@ def array_ufunc(ufunc: np.ufunc, method: str, operands: Sequence[Any], options: 
 
 
 def array_function(x: Array, function: Function, types: Collection[type], args: Any, kwargs: dict[str, Any]) -> Any:
-    if not all(issubclass(each, Array | np.ndarray) for each in types):
+    if not all(issubclass(kind, Array | np.ndarray) for kind in types):
         return NotImplemented
-    if function in _NEED_NO_VALUES:
+    if function in _READ_NO_VALUES:
         return _undispatched(function)(*args, **kwargs)
     if function is np.may_share_memory and any(type(a) is np.ndarray and not a.flags.writeable for a in args[:2]):
         return True  # It may be `np.asarray(x)`. NumPy's `permutation` asks this, to learn whether it may write that.
     if function in _ASK_ABOUT_MEMORY:
         return namespace.shares_memory(*args[:2])
-    if function in _WRITE_VALUES_OUT:
+    if function in _SAVE_OR_PRINT:
         return _undispatched(function)(*_replaced(args, Array.__array__), **_replaced(kwargs, Array.__array__))
-    ours, obstacle = _ours(function), _obstacle(function, types, args, kwargs)
-    if ours is None or obstacle:
-        _warn(function, obstacle or "Towpath has no such function.")
+    own, reason = _towpath_function(function), _reason_to_fall_back(function, types, args, kwargs)
+    if own is None or reason:
+        _warn(function, reason or "Towpath has no such function.")
         return _written_back(function, args, kwargs, *_on_host(function, args, kwargs))
-    came_by_like = _undispatched(function) is function  # as in np.zeros(3, like=x)
+    has_like_argument = _undispatched(function) is function  # as in np.zeros(3, like=x)
     try:
-        return ours(*args, **({"device": x.device} | kwargs if came_by_like else kwargs))
+        return own(*args, **({"device": x.device} | kwargs if has_like_argument else kwargs))
     except (TypeError, ValueError, NotImplementedError) as error:
         if _is_fault(error):
             raise
@@ -84,7 +84,7 @@ def array_function(x: Array, function: Function, types: Collection[type], args: 
 
 
 @functools.cache
-def _ours(function: Function) -> Function | None:
+def _towpath_function(function: Function) -> Function | None:
     module = _MODULES.get(function.__module__)
     return getattr(module, function.__name__) if module and function.__name__ in module.__all__ else None
 
@@ -93,29 +93,29 @@ def _undispatched(function: Function) -> Function:
     return getattr(function, "_implementation", function)
 
 
-def _obstacle(function: Function, types: Collection[type], args: Any, kwargs: dict[str, Any]) -> str:
-    for each in types:
-        if each is not np.ndarray and not issubclass(each, Array):
-            return f"Towpath would treat the {each.__name__} as a plain array."
-    if len({each._engine for each in _arrays_in([*args, *kwargs.values()])}) > 1:
+def _reason_to_fall_back(function: Function, types: Collection[type], args: Any, kwargs: dict[str, Any]) -> str:
+    for kind in types:
+        if kind is not np.ndarray and not issubclass(kind, Array):
+            return f"Towpath would treat the {kind.__name__} as a plain array."
+    if len({array._engine for array in _arrays_in([*args, *kwargs.values()])}) > 1:
         return "The arrays are on different devices."
     return ""
 
 
 def _is_fault(error: Exception) -> bool:
-    """Whether the runtime raised it, as it does for earlier work that failed. That says nothing of the arguments."""
+    """Whether the error comes from the runtime, as those of earlier device work do, and not from a bad argument."""
     *_, (frame, _) = traceback.walk_tb(error.__traceback__)
     return str(frame.f_globals.get("__name__")).startswith("towpath.runtime.")
 
 
 def _arrays_in(items: Any) -> Iterator[Array]:
-    for each in items:
-        if isinstance(each, Array):
-            yield each
-        elif type(each) in (list, tuple):
-            yield from _arrays_in(each)
-        elif type(each) is dict:
-            yield from _arrays_in(each.values())
+    for item in items:
+        if isinstance(item, Array):
+            yield item
+        elif type(item) in (list, tuple):
+            yield from _arrays_in(item)
+        elif type(item) is dict:
+            yield from _arrays_in(item.values())
 
 
 def _warn(function: Function, reason: str) -> None:
@@ -127,9 +127,9 @@ def _warn(function: Function, reason: str) -> None:
     )
 
 
-def _on_host(function: Function, args: Any, kwargs: dict[str, Any]) -> tuple[Any, list[_Copy]]:
-    """NumPy's result, and the copies that it was given."""
-    copies = {id(array): _Copy(array) for array in _arrays_in([*args, *kwargs.values()])}
+def _on_host(function: Function, args: Any, kwargs: dict[str, Any]) -> tuple[Any, list[_HostCopy]]:
+    """Runs NumPy's function on host copies of the arrays. Gives its result and those copies."""
+    copies = {id(array): _HostCopy(array) for array in _arrays_in([*args, *kwargs.values()])}
     args, kwargs = _replaced((args, kwargs), lambda array: copies[id(array)].values)
     return _undispatched(function)(*args, **kwargs), list(copies.values())
 
@@ -143,8 +143,8 @@ def _replaced(value: Any, replacement: Callable[[Array], Any]) -> Any:
     return replacement(value) if isinstance(value, Array) else value
 
 
-class _Copy:
-    """An array's values on the host, which NumPy may change wherever it could have changed the array."""
+class _HostCopy:
+    """A host copy of an array, which is writable if the array is."""
 
     def __init__(self, original: Array) -> None:
         self.original, self._before = original, original.__array__()
@@ -157,8 +157,8 @@ class _Copy:
             self.original[...] = self.values
 
 
-def _written_back(function: Function, args: Any, kwargs: dict[str, Any], result: Any, copies: list[_Copy]) -> Any:
-    """What NumPy wrote into a copy reaches the original. Later writes could not, so views of a copy are read-only."""
+def _written_back(function: Function, args: Any, kwargs: dict[str, Any], result: Any, copies: list[_HostCopy]) -> Any:
+    """Copies NumPy's writes back to the originals. Later writes would be lost, so views of a copy become read-only."""
     try:
         out = inspect.signature(function).bind(*args, **kwargs).arguments.get("out")
     except (TypeError, ValueError):  # Some of NumPy's functions have no signature.

@@ -19,12 +19,12 @@ from towpath.runtime.submission.transfers import address_of
 from . import cuda_interface, description, dlpack
 
 
-def _is_plain(value: object) -> bool:
+def _is_never_an_array(value: object) -> bool:
     return isinstance(value, type | np.generic | int | float | complex | str | tuple | list)
 
 
 def as_numpy(array: Any) -> np.ndarray[Any, Any] | None:
-    """Without a copy, by NumPy's array interface or the buffer protocol."""
+    """A NumPy view of a host array, by the array interface or the buffer protocol. None if it offers neither."""
     if isinstance(array, ctypes._SimpleCData | ctypes._Pointer):
         raise TypeError(f"A {type(array).__name__} is no array. Give an address as a Python int, such as its .value.")
     refuse_masked(array)
@@ -38,7 +38,7 @@ def as_numpy(array: Any) -> np.ndarray[Any, Any] | None:
 def view_of(array: Any) -> View | None:
     """A view that shares the array's memory, or None if it is no array."""
     stream = None
-    if _is_plain(array):
+    if _is_never_an_array(array):
         return None
     # DLPack comes before the CUDA Array Interface, in which PyTorch does not say what stream it is using.
     if hasattr(array, "__dlpack__") and not isinstance(array, np.ndarray):
@@ -56,8 +56,8 @@ def view_of(array: Any) -> View | None:
 
 
 def locate(array: Any) -> Location | None:
-    """For an array of any dtype. None if it is no array."""
-    if _is_plain(array):
+    """Where another library's array is, whatever its dtype. None if it is no array."""
+    if _is_never_an_array(array):
         return None
     if (interface := getattr(array, "__cuda_array_interface__", None)) is not None:
         address, gpu = interface["data"][0], None
@@ -73,7 +73,7 @@ def locate(array: Any) -> Location | None:
 
 
 def source_view(data: Any) -> View | None:
-    """A view to copy from, unless NumPy can read the data on the host, and convert it too."""
+    """A view to copy another library's array from. None if NumPy can read and convert the data on the host."""
     if hasattr(data, "__dlpack__"):
         neighbours.refuse_lazy_view(data)
         return view_of(data) if dlpack.is_on_gpu(data) or not hasattr(data, "__array__") else None

@@ -1,4 +1,4 @@
-"""The CUDA Array Interface, both ways."""
+"""Exports and imports arrays by the CUDA Array Interface."""
 
 from __future__ import annotations
 

@@ -37,7 +37,7 @@ def confirm_on_gpu(array: object, address: int) -> Device:
 
 
 def place_of_empty(ordinal: int | None) -> Device:
-    """An empty GPU array has no address to ask about."""
+    """The device of an empty GPU array, which has no address to ask the driver about."""
     current = current_device()
     return parse(f"{gpu_kind(current)}:{current.index if ordinal is None else ordinal}")
 
@@ -64,8 +64,8 @@ def checked_memory(
         used = [
             int(stride) if extent > 1 else dtype.itemsize for extent, stride in zip(shape, byte_strides, strict=True)
         ]
-        strides = tuple(each // dtype.itemsize for each in used)
-        misplaced = misplaced or any(each % dtype.itemsize for each in used)
+        strides = tuple(stride // dtype.itemsize for stride in used)
+        misplaced = misplaced or any(stride % dtype.itemsize for stride in used)
     if misplaced and all(shape):
         raise BufferError(f"The elements of this {name_of(array)} are not aligned in memory. Pass a copy of it.")
     if device != CPU and all(shape):

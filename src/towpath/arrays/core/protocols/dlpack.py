@@ -1,4 +1,4 @@
-"""DLPack, both ways.
+"""Exports and imports arrays by DLPack.
 
 No capsule here has a Python destructor, which would swallow an exception in flight and could run after the
 interpreter has gone. Exports are NumPy's capsules, with the device changed. An import's capsule is kept
@@ -155,7 +155,7 @@ def describe(array: Any) -> ForeignMemory:
     if tensor.lanes != 1 or name not in np.sctypeDict:
         raise refuse_dtype(array, name if tensor.lanes == 1 else f"vectors of {name}")
     dtype, shape, address = np.dtype(name), tensor.shape[: tensor.ndim], tensor.data + tensor.byte_offset
-    strides = [each * dtype.itemsize for each in tensor.strides[: tensor.ndim]] if tensor.strides else None
+    strides = [stride * dtype.itemsize for stride in tensor.strides[: tensor.ndim]] if tensor.strides else None
     # JAX's arrays never change, but its capsules have no way to say so.
     writable = not (header and header.flags & _READ_ONLY) and not type(array).__module__.startswith("jax")
     device = CPU

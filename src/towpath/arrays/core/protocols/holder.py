@@ -1,4 +1,4 @@
-"""What another library holds of an array."""
+"""Keeps exported memory alive while another library refers to it."""
 
 from __future__ import annotations
 

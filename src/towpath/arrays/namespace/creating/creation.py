@@ -106,7 +106,7 @@ def diag(v: Any, k: int = 0) -> Array:
 
 def _only_axis(axis: int, shape: Sequence[int]) -> tuple[int, ...]:
     """The shape, with its other axes made 1."""
-    return tuple(extent if each == axis else 1 for each, extent in enumerate(shape))
+    return tuple(extent if at == axis else 1 for at, extent in enumerate(shape))
 
 
 def meshgrid(*arrays: Any, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> tuple[Array, ...]:
@@ -116,11 +116,11 @@ def meshgrid(*arrays: Any, copy: bool = True, sparse: bool = False, indexing: st
     axes = list(range(len(vectors)))
     if indexing == "xy":
         axes[:2] = axes[:2][::-1]
-    shape = tuple(vectors[each].size for each in axes)
+    shape = tuple(vectors[axis].size for axis in axes)
     grids = [reshape(vector, _only_axis(axis, shape)) for vector, axis in zip(vectors, axes, strict=True)]
     if copy:
-        return tuple(full(each.shape if sparse else shape, each, device=each.device) for each in grids)
-    return tuple(each if sparse else broadcast_to(each, shape) for each in grids)
+        return tuple(full(grid.shape if sparse else shape, grid, device=grid.device) for grid in grids)
+    return tuple(grid if sparse else broadcast_to(grid, shape) for grid in grids)
 
 
 def _coordinates(shape: Sequence[int], dtype: DTypeLike, sparse: bool, device: Place) -> list[Array]:

@@ -59,5 +59,5 @@ def _uploaded(found: Any, source: str, device: Place) -> Array:
 
 
 def loadtxt(fname: Any, *args: Any, device: Place = None, **options: Any) -> Array:
-    """Takes what NumPy's takes."""
+    """NumPy's `loadtxt`, with the result uploaded to the device."""
     return asarray(np.loadtxt(fname, *args, **options), device=device)

@@ -15,7 +15,7 @@ from towpath.arrays.namespace.shapes.manipulation import atleast_1d, broadcast_a
 __all__ = ["c_", "mgrid", "ogrid", "r_"]
 
 
-class _Indexed:
+class _BuiltByIndexing:
     __iter__ = None  # Python would otherwise index it for ever.
 
     def __init__(self, build: Callable[[Any], Any]) -> None:
@@ -26,7 +26,7 @@ class _Indexed:
 
 
 def _open_grid(key: Any) -> Any:
-    """Only the axes are worked out on the host."""
+    """`ogrid[key]`. Its vectors are computed on the host, and uploaded."""
     axes = np.ogrid[key]
     return tuple(map(asarray, axes)) if isinstance(key, tuple) else asarray(axes)
 
@@ -36,16 +36,20 @@ def _dense_grid(key: Any) -> Any:
 
 
 def _pieces(key: Any) -> list[Any]:
-    """With one dtype, which Python's numbers do not widen."""
-    given = [np.ogrid[each] if isinstance(each, slice) else each for each in (key if type(key) is tuple else (key,))]
-    if any(isinstance(each, str) for each in given):
+    """The parts of `r_[key]` as arrays of one dtype, which Python's numbers do not widen."""
+    given = [np.ogrid[item] if isinstance(item, slice) else item for item in (key if type(key) is tuple else (key,))]
+    if any(isinstance(item, str) for item in given):
         raise TypeError("Towpath's r_ and c_ take no directives. Use concatenate, which has an axis.")
     arrays = as_arrays(*given)
-    weak = (int, float, complex)
-    dtype = np.result_type(*(raw if type(raw) in weak else each.dtype for raw, each in zip(given, arrays, strict=True)))
-    return [atleast_1d(each.astype(dtype, copy=False)) for each in arrays]
+    python_numbers = (int, float, complex)
+    dtype = np.result_type(
+        *(raw if type(raw) in python_numbers else array.dtype for raw, array in zip(given, arrays, strict=True))
+    )
+    return [atleast_1d(array.astype(dtype, copy=False)) for array in arrays]
 
 
-ogrid, mgrid = _Indexed(_open_grid), _Indexed(_dense_grid)
-r_ = _Indexed(lambda key: concat(_pieces(key)))
-c_ = _Indexed(lambda key: concat([each[:, None] if each.ndim == 1 else each for each in _pieces(key)], axis=-1))
+ogrid, mgrid = _BuiltByIndexing(_open_grid), _BuiltByIndexing(_dense_grid)
+r_ = _BuiltByIndexing(lambda key: concat(_pieces(key)))
+c_ = _BuiltByIndexing(
+    lambda key: concat([piece[:, None] if piece.ndim == 1 else piece for piece in _pieces(key)], axis=-1)
+)

@@ -45,9 +45,9 @@ def arange(
         raise TypeError("arange needs a number to stop at.")
     given = (0, start, step) if stop is None else (0 if start is None else start, stop, step)
     refuse_masked(given)
-    start, stop, step = (np.asarray(each)[()] if isinstance(each, Array) else each for each in given)
+    start, stop, step = (np.asarray(bound)[()] if isinstance(bound, Array) else bound for bound in given)
     step = 1 if step is None else step
-    if any(np.ndim(each) or np.asarray(each).dtype.kind in "SU" for each in (start, stop, step)):
+    if any(np.ndim(bound) or np.asarray(bound).dtype.kind in "SU" for bound in (start, stop, step)):
         raise TypeError(f"arange takes numbers, not {given!r}.")
     if dtype is None:
         dtype = np.result_type(np.int64, *map(np.asarray, (start, stop, step)))
@@ -59,31 +59,31 @@ def arange(
     if element.kind == "b" and shape[0] > 2:
         raise TypeError("arange gives at most two values of dtype bool.")
     if shape[0] <= 2:
-        result, unreached = empty(shape, element, device=device), np.ones(len(head), bool)
+        result, inexact = empty(shape, element, device=device), np.ones(len(head), bool)
     else:
-        result, unreached = _progression(head, shape, device)
-    for at in np.flatnonzero(unreached).tolist():
+        result, inexact = _progression(head, shape, device)
+    for at in np.flatnonzero(inexact).tolist():
         result[at] = head[at]
     return result
 
 
 def _progression(head: Any, shape: tuple[int, ...], device: Place) -> tuple[Array, Any]:
-    """Goes on from two values. Also says which of those two its formula misses, by a rounding or a zero's sign."""
+    """The sequence that starts with the two values in `head`, and which of those its formula fails to reproduce."""
     counts = cast(ramp(shape, (1,), current_engine(device)), head.dtype)
     with np.errstate(all="ignore"):
         step = head[1] - head[0]
         reached = np.arange(2, dtype=head.dtype) * step + head[0]
-    unreached = [ours.tobytes() != theirs.tobytes() for ours, theirs in zip(reached, head, strict=True)]
-    return counts * step + head[0], unreached
+    inexact = [ours.tobytes() != theirs.tobytes() for ours, theirs in zip(reached, head, strict=True)]
+    return counts * step + head[0], inexact
 
 
 def _ends(start: Any, stop: Any, device: Place) -> tuple[Any, Any, DType]:
-    """In the dtype that the work is done in. Numbers stay on the host, unless the other end is an array."""
+    """`linspace`'s ends in its working dtype, and that dtype. If both are numbers, they stay on the host."""
     if is_number(start) and is_number(stop):
         working = np.result_type(start, stop, 1.0)
         return working.type(start), working.type(stop), working
-    arrays = as_arrays(start, stop) if device is None else [asarray(each, device=device) for each in (start, stop)]
-    kinds = [each if is_number(each) else array.dtype for each, array in zip((start, stop), arrays, strict=True)]
+    arrays = as_arrays(start, stop) if device is None else [asarray(end, device=device) for end in (start, stop)]
+    kinds = [end if is_number(end) else array.dtype for end, array in zip((start, stop), arrays, strict=True)]
     working = np.result_type(*kinds, 1.0)
     return asarray(arrays[0], working), asarray(arrays[1], working), working
 

@@ -1,8 +1,9 @@
-"""Working with sampled functions: interpolation, derivatives, integrals, convolution and polynomials."""
+"""Functions of sampled data: interpolation, differences, derivatives, integrals, convolution and polynomials."""
 
 from __future__ import annotations
 
 import math
+import operator
 from typing import Any
 
 import numpy as np
@@ -14,13 +15,13 @@ from towpath.arrays.core.elementwise import apply, as_arrays, as_result, ramp
 from towpath.arrays.namespace.searching.selection import take, where
 from towpath.arrays.namespace.searching.sorting import argsort, searchsorted
 from towpath.arrays.namespace.shapes.joining import concat
-from towpath.arrays.namespace.shapes.manipulation import moveaxis
+from towpath.arrays.namespace.shapes.manipulation import along, broadcast_to, moveaxis
 from towpath.arrays.namespace.summaries import reductions
 from towpath.runtime.submission.queues import current_engine
 
 from .products import conjugated
 
-__all__ = ["convolve", "correlate", "gradient", "hamming", "hanning", "interp", "polyval", "sinc", "trapezoid"]
+__all__ = ["convolve", "correlate", "diff", "gradient", "hamming", "hanning", "interp", "polyval", "sinc", "trapezoid"]
 
 
 def _inexact(x: Array) -> Array:
@@ -35,7 +36,9 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period
         )
     if "c" in (x.dtype.kind, knots.dtype.kind):
         raise TypeError("interp: x and xp must be real.")
-    x, knots, values = (each.astype(np.result_type(each.dtype, np.float64), copy=False) for each in (x, knots, values))
+    x, knots, values = (
+        array.astype(np.result_type(array.dtype, np.float64), copy=False) for array in (x, knots, values)
+    )
     if period is None:
         return _interpolated(x, knots, values, left, right)
     if period == 0:
@@ -44,7 +47,7 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period
 
 
 def _wrapped(knots: Array, values: Array, period: float) -> tuple[Array, Array]:
-    """One period in order, with a knot of each neighbouring period."""
+    """The knots and values sorted within one period, with one more from each neighbouring period."""
     order = argsort(knots % period)
     knots, values = take(knots % period, order), take(values, order)
     return concat([knots[-1:] - period, knots, knots[:1] + period]), concat([values[-1:], values, values[:1]])
@@ -63,8 +66,8 @@ def _interpolated(x: Array, knots: Array, values: Array, left: Any, right: Any) 
 
 
 def gradient(f: Any, *varargs: Any, axis: int | tuple[int, ...] | None = None, edge_order: int = 1) -> Any:
-    """Each spacing is a number, or the coordinates along its axis."""
-    f = as_arrays(f, *(each for each in varargs if isinstance(each, Array)))[0]
+    """The derivative along each axis, by central differences. A spacing is a number, or that axis's coordinates."""
+    f = as_arrays(f, *(spacing for spacing in varargs if isinstance(spacing, Array)))[0]
     axes = tuple(range(f.ndim)) if axis is None else normalize_axis_tuple(axis, f.ndim)
     if not varargs or (len(varargs) == 1 and not np.ndim(varargs[0])):
         varargs = (varargs or (1.0,)) * len(axes)
@@ -72,7 +75,7 @@ def gradient(f: Any, *varargs: Any, axis: int | tuple[int, ...] | None = None, e
         raise TypeError(f"gradient got {len(varargs)} spacings for {len(axes)} axes. Give one for each, or one number.")
     if edge_order not in (1, 2):
         raise ValueError(f"gradient: edge_order is {edge_order}, but must be 1 or 2.")
-    found = tuple(_derivative(_inexact(f), *each, edge_order) for each in zip(axes, varargs, strict=True))
+    found = tuple(_derivative(_inexact(f), *pair, edge_order) for pair in zip(axes, varargs, strict=True))
     return found[0] if len(found) == 1 else found
 
 
@@ -86,10 +89,10 @@ def _derivative(f: Array, axis: int, spacing: Any, order: int) -> Array:
         if x.shape != (f.shape[axis],):
             raise ValueError(f"gradient: axis {axis} has {f.shape[axis]} samples, but coordinates of shape {x.shape}.")
         steps = x[1:] - x[:-1]
-        back, on = steps[:-1], steps[1:]
-        weighted = _slope_in_middle(y[..., :-2], y[..., 1:-1], y[..., 2:], back, on)
+        left, right = steps[:-1], steps[1:]
+        weighted = _slope_in_middle(y[..., :-2], y[..., 1:-1], y[..., 2:], left, right)
         # With even steps the middle sample has no weight, and so must not count if it is infinite.
-        slope[..., 1:-1] = where(reductions.all(back == on), (y[..., 2:] - y[..., :-2]) / (back + on), weighted)
+        slope[..., 1:-1] = where(reductions.all(left == right), (y[..., 2:] - y[..., :-2]) / (left + right), weighted)
         first, second, last_but_one, last = steps[:1], steps[1:2], steps[-2:-1], steps[-1:]
     else:
         slope[..., 1:-1] = (y[..., 2:] - y[..., :-2]) / (2 * spacing)
@@ -104,8 +107,9 @@ def _derivative(f: Array, axis: int, spacing: Any, order: int) -> Array:
 
 
 # These are slopes of the parabola through three samples. Each sample appears once, so an infinite one never cancels.
-def _slope_in_middle(y0: Array, y1: Array, y2: Array, back: Any, on: Any) -> Any:
-    return -on / (back + on) / back * y0 + (on - back) / back / on * y1 + back / (back + on) / on * y2
+def _slope_in_middle(y0: Array, y1: Array, y2: Array, left: Any, right: Any) -> Any:
+    both = left + right
+    return -right / both / left * y0 + (right - left) / left / right * y1 + left / both / right * y2
 
 
 def _slope_at_end(y0: Array, y1: Array, y2: Array, near: Any, far: Any) -> Any:
@@ -125,8 +129,10 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
 
 
 def convolve(a: Any, v: Any, mode: str = "full") -> Any:
-    """By the direct sum, as NumPy's is."""
-    signal, taps = sorted((each if each.ndim else each.reshape(1) for each in as_arrays(a, v)), key=len, reverse=True)
+    """The discrete convolution of two vectors, by the direct sum as in NumPy."""
+    signal, taps = sorted(
+        (array if array.ndim else array.reshape(1) for array in as_arrays(a, v)), key=len, reverse=True
+    )
     if signal.ndim != 1 or taps.ndim != 1 or not taps.size:
         raise ValueError(f"convolve takes 1-d arrays that are not empty, not shapes {signal.shape} and {taps.shape}.")
     n, m, dtype = len(signal), len(taps), np.result_type(signal.dtype, taps.dtype)
@@ -168,7 +174,7 @@ def _raised_cosine(mean: float, length: float, device: Place) -> Any:
 
 
 def polyval(p: Any, x: Any) -> Any:
-    """The highest power's coefficient comes first."""
+    """The polynomial with coefficients `p`, the highest power's first, at `x`."""
     p, x = as_arrays(p, x)
     if not p.ndim:
         raise TypeError("polyval takes a sequence of coefficients, not one number.")
@@ -181,3 +187,21 @@ def polyval(p: Any, x: Any) -> Any:
 def sinc(x: Any) -> Any:
     angle = math.pi * _inexact(as_arrays(x)[0])
     return as_result(where(angle == 0, 1, apply(np.sin, angle) / angle))
+
+
+def diff(x: Any, /, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Array:
+    """The differences along an axis, taken `n` times, after `prepend` and `append` have been joined on."""
+    if operator.index(n) < 0:
+        raise ValueError(f"diff: n is {n}, and cannot be negative.")
+    parts = as_arrays(*(part for part in (prepend, x, append) if part is not None))
+    result = parts[prepend is not None]
+    if not n:
+        return result
+    axis = normalize_axis_index(axis, result.ndim)
+    if len(parts) > 1:
+        end = (*result.shape[:axis], 1, *result.shape[axis + 1 :])
+        result = concat([part if part.ndim else broadcast_to(part, end) for part in parts], axis)
+    difference = np.not_equal if result.dtype.kind == "b" else np.subtract
+    for _ in range(n):
+        result = apply(difference, result[along(result, axis, slice(1, None))], result[along(result, axis, slice(-1))])
+    return result

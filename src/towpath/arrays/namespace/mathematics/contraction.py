@@ -38,7 +38,7 @@ def einsum(*operands: Any, out: Array | None = None, dtype: DTypeLike | None = N
     if dtype is not None:
         if not np.can_cast(arrays[0].dtype, dtype := checked_dtype(dtype)):
             raise TypeError(f"einsum: {dtype} cannot hold the operands' {arrays[0].dtype}. Cast them first.")
-        arrays = [converted(each, dtype) for each in arrays]
+        arrays = [converted(array, dtype) for array in arrays]
     inputs, output = _parse(subscripts, arrays)
     extents = _extents(inputs, arrays)
     check_out("einsum", out, (tuple(extents[label] for label in output), arrays[0].dtype))
@@ -64,9 +64,9 @@ def _split(operands: Sequence[Any]) -> tuple[str, Sequence[Any]]:
         return operands[0], operands[1:]
 
     def spelled(labels: Sequence[Any]) -> str:
-        if not all(each is ... or 0 <= each < len(_LETTERS) for each in labels):
+        if not all(label is ... or 0 <= label < len(_LETTERS) for label in labels):
             raise ValueError(f"einsum: a label is ... or a number from 0 to {len(_LETTERS) - 1}, unlike in {labels}.")
-        return "".join("..." if each is ... else _LETTERS[each] for each in labels)
+        return "".join("..." if label is ... else _LETTERS[label] for label in labels)
 
     output = f"->{spelled(operands[-1])}" if len(operands) % 2 else ""
     return ",".join(map(spelled, operands[1::2])) + output, operands[:-1:2]
@@ -78,7 +78,7 @@ def _parse(subscripts: str, arrays: Sequence[Array]) -> tuple[list[str], str]:
     written = left.split(",")
     if len(written) != len(arrays):
         raise ValueError(f"einsum: {subscripts!r} is for {len(written)} arrays, and it was given {len(arrays)}.")
-    inputs = [_labels(each, array.ndim) for each, array in zip(written, arrays, strict=True)]
+    inputs = [_labels(letters, array.ndim) for letters, array in zip(written, arrays, strict=True)]
     used = "".join(inputs)
     unnamed = "".join(sorted(set(used) - set(_LETTERS), reverse=True))
     if not arrow:
@@ -121,7 +121,7 @@ def _term(array: Array, labels: str, extents: dict[str, int]) -> _Term:
     if kept == labels:
         return _Term(array, labels)
     view = array._view
-    strides = [sum(each for at, each in enumerate(view.strides) if labels[at] == label) for label in kept]
+    strides = [sum(stride for at, stride in enumerate(view.strides) if labels[at] == label) for label in kept]
     return _Term(array._viewing(view.reshaped(tuple(extents[label] for label in kept), tuple(strides))), kept)
 
 
@@ -131,7 +131,7 @@ def _sum_others(term: _Term, needed: set[str]) -> _Term:
 
 
 def _arranged(term: _Term, labels: str) -> Array:
-    """With its axes in that order, and a new one for each label that it lacks."""
+    """The term's array with its axes in the order of `labels`, and an axis of length 1 for each label it lacks."""
     if term.labels == labels:
         return term.array
     ordered = permute_dims(term.array, tuple(term.labels.index(label) for label in labels if label in term.labels))
@@ -150,7 +150,9 @@ def _multiply(a: _Term, b: _Term, needed: set[str], extents: dict[str, int]) -> 
 
     def matrices(term: _Term, down: str, across: str) -> Array:
         groups = [*batch, down, across]
-        return _arranged(term, "".join(groups)).reshape([math.prod(map(extents.__getitem__, each)) for each in groups])
+        return _arranged(term, "".join(groups)).reshape(
+            [math.prod(map(extents.__getitem__, group)) for group in groups]
+        )
 
     labels = batch + rows + columns
     product = matmul(matrices(a, rows, depth), matrices(b, depth, columns))

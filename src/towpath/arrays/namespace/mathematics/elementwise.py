@@ -1,4 +1,4 @@
-"""The element-wise functions. Of numbers alone they give NumPy's scalars, with no device involved."""
+"""The element-wise functions and the constants. Given only numbers, the functions use no device and give scalars."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import builtins
 import math
 import operator
 from collections.abc import Callable
+from math import e, inf, nan, pi
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,9 @@ _UFUNCS = """
     reciprocal remainder right_shift rint sign signbit sin sinh sqrt square subtract tan tanh true_divide trunc spacing
 """.split()
 __all__ = ["angle", "around", "clip", "conjugate", "divmod", "erf", "erfc", "evaluate", "imag", "real", "round"]
+__all__ += ["e", "inf", "nan", "newaxis", "pi"]
+
+newaxis = None
 
 
 def _function(name: str) -> Callable[..., Any]:
@@ -46,7 +50,7 @@ def _function(name: str) -> Callable[..., Any]:
     function: Any = unary if ufunc.nin == 1 else binary
     function.__name__ = function.__qualname__ = name
     function.__doc__ = f"NumPy's `{name}`, fused with the work around it. It takes `out=`, `where=` and `dtype=`."
-    function.numpy_function = ufunc  # which is what a kernel calls
+    function.numpy_function = ufunc  # The kernel compiler translates that in its place.
     vars(function).update({kind: method(kind) for kind in ("reduce", "accumulate", "outer", "at") if ufunc.nin == 2})
     return function  # type: ignore[no-any-return]
 
@@ -59,11 +63,11 @@ conjugate = _function("conjugate")  # written out for type checkers, as `Array.c
 def evaluate(*arrays: Array) -> None:
     """Submits the work that these arrays are waiting for, in as few kernels as it can, without waiting for it."""
     nodes: list[Any] = []
-    for each in arrays:
-        if not isinstance(each, Array):
-            raise TypeError(f"evaluate takes Towpath arrays, not a {type(each).__name__}. Unpack a list with *.")
-        if each._node in pending:
-            nodes.append(each._node)
+    for array in arrays:
+        if not isinstance(array, Array):
+            raise TypeError(f"evaluate takes Towpath arrays, not a {type(array).__name__}. Unpack a list with *.")
+        if array._node in pending:
+            nodes.append(array._node)
     plan.evaluate(nodes)
 
 
@@ -94,10 +98,10 @@ def erfc(x: Any, /) -> Any:
 
 def clip(x: Any, /, min: Any = None, max: Any = None, out: Any = None, *, a_min: Any = None, a_max: Any = None) -> Any:
     low, high = (a_min if min is None else min), (a_max if max is None else max)
-    if out is None and builtins.all(each is None or ufuncs.is_number(each) for each in (x, low, high)):
+    if out is None and builtins.all(value is None or ufuncs.is_number(value) for value in (x, low, high)):
         return np.clip(x, low, high)
     x = x if ufuncs.is_number(x) else elementwise.as_arrays(x, *(b for b in (low, high) if isinstance(b, Array)))[0]
-    if isinstance(x, Array) and x.dtype.kind in "iu":  # A bound beyond the dtype's range binds nothing.
+    if isinstance(x, Array) and x.dtype.kind in "iu":  # A bound beyond the dtype's range clips nothing.
         low = None if type(low) is int and low <= np.iinfo(x.dtype).min else low
         high = None if type(high) is int and high >= np.iinfo(x.dtype).max else high
     if low is None and high is None:
@@ -117,7 +121,7 @@ def round(x: Any, /, decimals: int = 0, out: Any = None) -> Any:
         return ufuncs.call(np.rint, (x,), out)
     order = layouts.of_copy(*x._strided, "A")
     if x.dtype.kind == "c":
-        parts = (round(each, decimals) for each in (x.real, x.imag))
+        parts = (round(part, decimals) for part in (x.real, x.imag))
         joined = elementwise.special("complex", (x.real.dtype,) * 2, x.dtype, *parts)
         return elementwise.into(out, elementwise.deferred(elementwise.in_order(joined, order)))
     scale = _power_of_ten(builtins.abs(operator.index(decimals)))
@@ -128,12 +132,12 @@ def round(x: Any, /, decimals: int = 0, out: Any = None) -> Any:
 
 
 def _power_of_ten(exponent: int) -> float:
-    """By repeated products, whose roundings and overflow are NumPy's."""
+    """10 to this power, by repeated multiplication, so that it rounds and overflows as in NumPy's `round`."""
     return math.prod([10.0] * min(exponent, 309), start=1.0)
 
 
 around = round
-for _ours, _theirs in (
+for _wrapper, _original in (
     (clip, np.clip),
     (round, np.round),
     (real, np.real),
@@ -141,4 +145,4 @@ for _ours, _theirs in (
     (erf, math.erf),
     (erfc, math.erfc),
 ):
-    vars(_ours)["numpy_function"] = _theirs
+    vars(_wrapper)["numpy_function"] = _original

@@ -62,7 +62,7 @@ def _check_lengths(name: str, a: Array, first: int, b: Array, second: int) -> No
 
 
 def summed(terms: Array, axes: tuple[int, ...]) -> Any:
-    """A sum that keeps its terms' dtype, as products do."""
+    """The sum over these axes in the terms' own dtype, as in a matrix product. `sum` would widen small integers."""
     if terms.dtype.kind == "b":
         return reductions.any(terms, axis=axes)
     return reductions.sum(terms, axis=axes, dtype=terms.dtype)
@@ -130,7 +130,7 @@ def dot(a: Any, b: Any, out: Array | None = None) -> Any:
 
 
 def _scaled(x: Array, y: Array) -> Array:
-    """NumPy hands a matrix of floats to BLAS even if the other operand is a number, and so gets a row-major result."""
+    """`dot` with a 0-d operand. NumPy does that in BLAS for a matrix of floats, so its result is row-major."""
     product: Array = x * y
     return laid_out(product, None) if product.ndim == 2 and product.dtype.kind in "fc" else product
 
@@ -159,8 +159,8 @@ def kron(a: Any, b: Any) -> Any:
     """The Kronecker product."""
     x, y = as_arrays(a, b)
     blocks, within = (1,) * (y.ndim - x.ndim) + x.shape, (1,) * (x.ndim - y.ndim) + y.shape
-    x = x.reshape(tuple(each for extent in blocks for each in (extent, 1)))
-    y = y.reshape(tuple(each for extent in within for each in (1, extent)))
+    x = x.reshape(tuple(length for extent in blocks for length in (extent, 1)))
+    y = y.reshape(tuple(length for extent in within for length in (1, extent)))
     return (x * y).reshape(tuple(map(operator.mul, blocks, within)))
 
 

@@ -1,4 +1,4 @@
-"""A ufunc's whole call, with NumPy's options, whether it comes through `towpath` or through NumPy."""
+"""Calls a ufunc with NumPy's options, or one of its methods, for both `tp.add(...)` and `np.add(...)`."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def call(
     order: str | None = "K",
     subok: bool = True,
 ) -> Any:
-    """`subok` means nothing here."""
+    """Applies the ufunc element by element. `subok` is accepted and ignored."""
     letter = "K" if order == "K" else layouts.checked_letter(order, "K")
     if out is None and all(map(is_number, operands)):
         return ufunc(*operands, dtype=dtype)  # No array is involved, so no device is.
@@ -52,7 +52,7 @@ def call(
     out = out[0] if isinstance(out, tuple) and len(out) == 1 else out
     if isinstance(out, Array):
         out._view  # noqa: B018, as it may be an operand too
-        if not any(isinstance(each, Array) for each in operands):
+        if not any(isinstance(operand, Array) for operand in operands):
             operands = (elementwise.as_arrays(operands[0], out)[0], *operands[1:])
     result = elementwise.build(ufunc, operands, None if dtype is None else checked_dtype(dtype), casting)
     if out is None:
@@ -73,7 +73,7 @@ def _is_in_fortran_order(operand: Any) -> bool:
 
 
 def real_function(name: str, x: Any) -> Any:
-    """One of the C library's that NumPy lacks."""
+    """Applies a function of C's maths library that NumPy lacks, such as `erf`."""
     (x,) = elementwise.as_arrays(x)
     if x.dtype.kind == "c":
         raise TypeError(f"{name} is available only for real numbers.")

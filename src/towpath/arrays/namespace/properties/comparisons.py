@@ -29,12 +29,12 @@ def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool 
 
 
 def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
-    """A 0-d array, so nothing waits until it is tested."""
+    """Whether all elements are close, as a 0-d array, so that nothing waits until it is tested."""
     return reductions.all(isclose(a, b, rtol, atol, equal_nan))
 
 
 def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
-    """A 0-d array, so nothing waits until it is tested."""
+    """Whether the shapes and elements are equal, as a 0-d array, so that nothing waits until it is tested."""
     a, b = as_arrays(a1, a2)
     if a.shape != b.shape:
         return as_result(full((), False, device=a.device))
@@ -42,7 +42,7 @@ def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
 
 
 def isscalar(element: Any) -> bool:
-    """True of the 0-d arrays that Towpath gives where NumPy gives a scalar."""
+    """NumPy's `isscalar`, but also true of the 0-d arrays that Towpath gives where NumPy gives a scalar."""
     return element._is_scalar if isinstance(element, Array) else np.isscalar(element)
 
 
@@ -55,12 +55,12 @@ def isrealobj(x: Any) -> bool:
 
 
 def shares_memory(a: Any, b: Any, /) -> bool:
-    devices = {str(each.device) if isinstance(each, Array) else "cpu" for each in (a, b)}
-    return len(devices) == 1 and np.shares_memory(_layout(a), _layout(b))
+    devices = {str(array.device) if isinstance(array, Array) else "cpu" for array in (a, b)}
+    return len(devices) == 1 and np.shares_memory(_same_addresses(a), _same_addresses(b))
 
 
-def _layout(x: Any) -> Any:
-    """A NumPy array with the same addresses, which must never be read."""
+def _same_addresses(x: Any) -> Any:
+    """A NumPy array with the same addresses, for overlap tests. It may point to GPU memory, so never read it."""
     if not isinstance(x, Array):
         return x
     if not x.size:

@@ -70,7 +70,7 @@ def finfo(type: Any, /) -> FloatLimits:
     """The limits of a floating-point dtype, or of an array's."""
     limits = np.finfo(_for_numpy(type))
     values: list[Any] = [getattr(limits, field.name) for field in fields(FloatLimits)]
-    return FloatLimits(*[each.item() if isinstance(each, np.generic) else each for each in values])
+    return FloatLimits(*[value.item() if isinstance(value, np.generic) else value for value in values])
 
 
 def iinfo(type: Any, /) -> np.iinfo[Any]:

@@ -50,7 +50,7 @@ class NamespaceInfo:
 
     def dtypes(self, *, device: Place = None, kind: Any = None) -> dict[str, DType]:
         lifecycle.device(device)
-        return {each.name: each for each in C_NAMES if kind is None or np.isdtype(each, kind)}
+        return {dtype.name: dtype for dtype in C_NAMES if kind is None or np.isdtype(dtype, kind)}
 
 
 def __array_namespace_info__() -> NamespaceInfo:
@@ -58,10 +58,10 @@ def __array_namespace_info__() -> NamespaceInfo:
 
 
 def shape(a: Any) -> tuple[int, ...]:
-    """Of an array, a number or nested sequences. Never waits."""
+    """The shape of an array, a number or nested sequences. It never waits."""
     if not holds_arrays(a):
         return tuple(a.shape if hasattr(a, "shape") else np.shape(a))
-    shapes = {shape(each) for each in a}
+    shapes = {shape(item) for item in a}
     if len(shapes) > 1:
         raise ValueError(f"This sequence has no shape, as its items' shapes differ: {sorted(shapes)}.")
     return (len(a), *shapes.pop())
@@ -74,4 +74,4 @@ def ndim(a: Any) -> int:
 def size(a: Any, axis: int | Sequence[int] | None = None) -> int:
     extents = shape(a)
     axes = range(len(extents)) if axis is None else normalize_axis_tuple(axis, len(extents))
-    return math.prod(extents[each] for each in axes)
+    return math.prod(extents[at] for at in axes)

@@ -22,7 +22,7 @@ def errstate(**treatments: Any) -> np.errstate:
 
 
 def seterr(all: Any = None, **treatments: Any) -> Any:
-    """As `errstate`, until further notice. Gives the earlier settings."""
+    """Like `errstate`, but it lasts until the next call. Gives the earlier settings."""
     return np.seterr(**_checked({"all": all, **treatments}))
 
 

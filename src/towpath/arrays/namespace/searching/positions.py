@@ -38,22 +38,22 @@ def unravel_index(indices: Any, shape: Shape) -> tuple[Array, ...]:
 
 
 def triu_indices(n: int, k: int = 0, m: int | None = None, *, device: Place = None) -> tuple[Array, ...]:
-    """Worked out on the host, so that nothing waits for their number."""
-    return tuple(asarray(each, device=device) for each in np.triu_indices(n, k, m))
+    """The indexes of the upper triangle. They are computed on the host, so nothing waits for the device."""
+    return tuple(asarray(index, device=device) for index in np.triu_indices(n, k, m))
 
 
 def tril_indices(n: int, k: int = 0, m: int | None = None, *, device: Place = None) -> tuple[Array, ...]:
-    """Worked out on the host, so that nothing waits for their number."""
-    return tuple(asarray(each, device=device) for each in np.tril_indices(n, k, m))
+    """The indexes of the lower triangle. They are computed on the host, so nothing waits for the device."""
+    return tuple(asarray(index, device=device) for index in np.tril_indices(n, k, m))
 
 
 def ix_(*args: Any) -> tuple[Array, ...]:
     """Indexes that pick every combination of these positions, or of these masks."""
     axes = []
-    for at, (given, each) in enumerate(zip(args, as_arrays(*args), strict=True)):
-        if each.ndim != 1:
-            raise ValueError(f"ix_ takes 1-d indexes, and one has shape {each.shape}.")
-        if each.dtype == bool or not (each.size or hasattr(given, "dtype")):
-            each = flatnonzero(each)
-        axes.append(each.reshape((1,) * at + each.shape + (1,) * (len(args) - at - 1)))
+    for at, (given, index) in enumerate(zip(args, as_arrays(*args), strict=True)):
+        if index.ndim != 1:
+            raise ValueError(f"ix_ takes 1-d indexes, and one has shape {index.shape}.")
+        if index.dtype == bool or not (index.size or hasattr(given, "dtype")):
+            index = flatnonzero(index)
+        axes.append(index.reshape((1,) * at + index.shape + (1,) * (len(args) - at - 1)))
     return tuple(axes)

@@ -1,20 +1,24 @@
-"""Functions that pick elements."""
+"""Functions that pick or assign elements by a condition or an index."""
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Literal
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from towpath.arrays.core import elementwise
 from towpath.arrays.core.array import Array
+from towpath.arrays.core.creation import asarray
 from towpath.arrays.core.masked import host_array
 from towpath.arrays.indexing import selecting
 from towpath.arrays.namespace._outputs import into_same_shape
 from towpath.arrays.namespace.mathematics import ufuncs
 
-__all__ = ["nonzero", "put_along_axis", "take", "take_along_axis", "where"]
+__all__ = ["copyto", "fill_diagonal", "nonzero", "put_along_axis", "select", "take", "take_along_axis", "where"]
+
+_PYTHON_NUMBERS = (int, float, complex)  # These take the precision of the arrays that they meet.
 
 
 def where(condition: Any, x1: Any = None, x2: Any = None, /) -> Any:
@@ -25,15 +29,15 @@ def where(condition: Any, x1: Any = None, x2: Any = None, /) -> Any:
     if all(map(ufuncs.is_number, (condition, x1, x2))):
         return np.where(condition, x1, x2)[()]
     chosen = elementwise.where(condition, x1, x2)
-    chosen._is_scalar = False  # even with no dimensions, as it is no ufunc
+    chosen._is_scalar = False  # NumPy's gives a 0-d array, never a scalar.
     return chosen
 
 
-vars(where)["numpy_function"] = np.where  # which is what a kernel calls
+vars(where)["numpy_function"] = np.where  # The kernel compiler translates that in its place.
 
 
 def nonzero(x: Any, /) -> tuple[Array, ...]:
-    """The host waits, as the result's shape depends on the values."""
+    """The indexes of the elements that are not zero. The host waits, as their number depends on the values."""
     return selecting.nonzero(elementwise.as_arrays(x)[0])
 
 
@@ -60,7 +64,8 @@ def _index_arrays(x: Array, indices: Array, axis: int) -> tuple[Array, ...]:
     axis = normalize_axis_index(axis, x.ndim)
     shapes = [(extent,) + (1,) * (x.ndim - at - 1) for at, extent in enumerate(x.shape)]
     return tuple(
-        indices if at == axis else elementwise.ramp(each, (1,) * len(each), x._engine) for at, each in enumerate(shapes)
+        indices if at == axis else elementwise.ramp(shape, (1,) * len(shape), x._engine)
+        for at, shape in enumerate(shapes)
     )
 
 
@@ -78,3 +83,53 @@ def put_along_axis(x: Array, indices: Any, values: Any, axis: int | None) -> Non
         x.flat[_index_arrays(x.reshape(-1), indices, 0)[0]] = values
     else:
         x[_index_arrays(x, indices, axis)] = values
+
+
+def select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0) -> Array:
+    if len(condlist) != len(choicelist) or not len(condlist):
+        raise ValueError(f"select needs a choice for each condition, and got {len(choicelist)} for {len(condlist)}.")
+    given = [*choicelist, default]
+    arrays = iter(elementwise.as_arrays(*condlist, *(value for value in given if type(value) not in _PYTHON_NUMBERS)))
+    conditions = [next(arrays) for _ in range(len(condlist))]
+    if any(condition.dtype != bool for condition in conditions):
+        raise TypeError("select: each condition must be an array of bools, such as x > 0.")
+    choices: list[Any] = [value if type(value) in _PYTHON_NUMBERS else next(arrays) for value in given]
+    dtype = np.result_type(*(getattr(choice, "dtype", choice) for choice in choices))
+    *choices, chosen = (
+        dtype.type(choice) if type(choice) in _PYTHON_NUMBERS else elementwise.cast(choice, dtype) for choice in choices
+    )
+    for condition, choice in zip(conditions[::-1], choices[::-1], strict=True):
+        chosen = where(condition, choice, chosen)
+    return elementwise.laid_out(chosen, None)
+
+
+def copyto(
+    dst: Array,
+    src: Any,
+    casting: Literal["no", "equiv", "safe", "same_kind", "unsafe"] = "same_kind",
+    where: Any = True,
+) -> None:
+    if not isinstance(dst, Array):
+        raise TypeError(f"copyto fills a Towpath array, not a {type(dst).__name__}. Use tp.to_numpy(src, out=dst).")
+    if type(src) in _PYTHON_NUMBERS:
+        src = np.result_type(dst.dtype, src).type(src)
+    src = asarray(src, device=dst.device)
+    if not np.can_cast(src.dtype, dst.dtype, casting):
+        raise TypeError(f"copyto cannot cast {src.dtype} to {dst.dtype} with casting={casting!r}. Use astype first.")
+    dst[...] = src if where is True else elementwise.where(where, elementwise.cast(src, dst.dtype), dst)
+
+
+def fill_diagonal(a: Array, val: Any) -> None:
+    """Writes `val` along the main diagonal, in place. If it has too few values, they are repeated."""
+    if not isinstance(a, Array):
+        raise TypeError(f"fill_diagonal changes a Towpath array, not a {type(a).__name__}. Use tp.asarray first.")
+    if a.ndim < 2 or (a.ndim > 2 and len(set(a.shape)) > 1):
+        raise ValueError(f"fill_diagonal takes a matrix, or an array with all sides equal, not shape {a.shape}.")
+    diagonal = a._viewing(a._view.reshaped((min(a.shape),), (sum(a._view.strides),)))
+    if not np.isscalar(val):
+        val = asarray(val, device=a.device).reshape(-1)
+        if not val.size:
+            return
+        if 1 < len(val) != len(diagonal):
+            val = take(val, elementwise.ramp(diagonal.shape, (1,), a._engine) % len(val))
+    diagonal[...] = val

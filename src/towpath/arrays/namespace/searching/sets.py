@@ -97,7 +97,7 @@ def unique(
 
 
 def _order_of_rows(items: Array) -> Array:
-    """Stable sorts, from the last column to the first, give dictionary order."""
+    """The indexes that sort the rows lexicographically, by stable sorts from the last column to the first."""
     rows = items.reshape((len(items), math.prod(items.shape[1:])))
     if not rows.shape[1]:
         return argsort(ones(len(rows), np.bool_, device=rows.device))

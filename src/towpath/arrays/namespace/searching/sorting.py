@@ -25,7 +25,7 @@ _KINDS = {"quicksort": False, "heapsort": False, "mergesort": True, "stable": Tr
 
 
 def _copy_for_cupy(cupy: Any, x: Any, keys: Any) -> Any:
-    """CuPy sorts floats by their bits, which would put a NaN with its sign bit set first."""
+    """Copies `x` to `keys` with every NaN positive. CuPy sorts floats by their bits, so a negative NaN comes first."""
     cupy.copyto(keys, x)
     if x.dtype.kind == "f":
         cupy.copyto(keys, math.nan, where=cupy.isnan(keys))
@@ -38,8 +38,8 @@ def _sort(axis: int, stable: bool, library: Any, x: Any, out: Any) -> None:
         return
     np.copyto(out, x)
     # NumPy's unstable sort is much the quicker, and only the signs of zeros could tell the two apart.
-    shows = stable and (x.dtype.kind == "c" or (x.dtype.kind == "f" and np.signbit(out[out == 0]).any()))
-    out.sort(axis, kind="stable" if shows else None)
+    needs_stable = stable and (x.dtype.kind == "c" or (x.dtype.kind == "f" and np.signbit(out[out == 0]).any()))
+    out.sort(axis, kind="stable" if needs_stable else None)
 
 
 def _argsort(axis: int, stable: bool, library: Any, x: Any, out: Any) -> Any:
@@ -49,7 +49,7 @@ def _argsort(axis: int, stable: bool, library: Any, x: Any, out: Any) -> Any:
 
 
 def _reversed_order(x: Array) -> Any:
-    """Keys that sort the other way round, but for NaN. Doing it twice gives the values back."""
+    """Keys that sort in the opposite order, with NaN still last. Applied twice, it gives the values back."""
     return -x if x.dtype.kind in "fc" else ~x
 
 
@@ -67,7 +67,7 @@ def sort(
     """A sorted copy. NaN comes last, whichever the direction."""
     array, axis, stable = _prepare(as_arrays(x)[0], axis, kind, stable)
     keys = _reversed_order(array) if descending else array
-    if order := layouts.of_copy(*array._strided):  # A library's results are row-major, so it sees the axes so.
+    if order := layouts.of_copy(*array._strided):  # A library writes row-major, so permute the axes to match.
         keys, axis = permute_dims(keys, order), order.index(axis)
     (result,) = delegate(Routine("sort", functools.partial(_sort, axis, stable)), [keys], (keys.shape, keys.dtype))
     if order:

@@ -1,4 +1,4 @@
-"""Copies with elements put in or taken out. The positions are read on the host."""
+"""`insert` and `delete`. They give copies, and read the positions on the host."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Functions that join arrays. Each part is computed straight into its place."""
+"""Functions that join arrays. Each part is computed straight into its place in the result."""
 
 from __future__ import annotations
 
@@ -32,11 +32,11 @@ def _parts(arrays: Any) -> Sequence[Array]:
 def _joined_dtype(parts: Sequence[Array], out: Array | None, dtype: DTypeLike | None, casting: Any) -> DType:
     if out is not None and dtype is not None:
         raise TypeError("Give out= or dtype=, not both.")
-    dtypes = {each.dtype for each in parts}
+    dtypes = {part.dtype for part in parts}
     joined = out.dtype if isinstance(out, Array) else np.result_type(*dtypes) if dtype is None else np.dtype(dtype)
-    for each in dtypes:
-        if not np.can_cast(each, joined, casting):
-            raise TypeError(f"casting={casting!r} does not allow {each} to become {joined}. Use astype first.")
+    for source in dtypes:
+        if not np.can_cast(source, joined, casting):
+            raise TypeError(f"casting={casting!r} does not allow {source} to become {joined}. Use astype first.")
     return joined
 
 
@@ -52,21 +52,21 @@ def concat(
     """Joins along an axis that the arrays have. With `axis=None` they are flattened first."""
     parts = _parts(arrays)
     if axis is None:
-        parts, axis = [reshape(each, -1) for each in parts], 0
+        parts, axis = [reshape(part, -1) for part in parts], 0
     first = parts[0]
     if not first.ndim:
         raise ValueError("0-d arrays have no axis to be joined along. Use stack.")
     axis = normalize_axis_index(axis, first.ndim)
     before, after = first.shape[:axis], first.shape[axis + 1 :]
-    for each in parts:
-        if (each.ndim, each.shape[:axis], each.shape[axis + 1 :]) != (first.ndim, before, after):
-            raise ValueError(f"Shapes {first.shape} and {each.shape} cannot be joined: only axis {axis} may differ.")
-    shape = (*before, sum(each.shape[axis] for each in parts), *after)
+    for part in parts:
+        if (part.ndim, part.shape[:axis], part.shape[axis + 1 :]) != (first.ndim, before, after):
+            raise ValueError(f"Shapes {first.shape} and {part.shape} cannot be joined: only axis {axis} may differ.")
+    shape = (*before, sum(part.shape[axis] for part in parts), *after)
     order = layouts.of_joined(shape, [part._strided for part in parts]) if len(shape) > 1 else None
     joined, start = empty_in_order(shape, _joined_dtype(parts, out, dtype, casting), order, first.device), 0
-    for each in parts:
-        joined[along(joined, axis, slice(start, start + each.shape[axis]))] = each
-        start += each.shape[axis]
+    for part in parts:
+        joined[along(joined, axis, slice(start, start + part.shape[axis]))] = part
+        start += part.shape[axis]
     return into_same_shape(out, joined)  # type: ignore[no-any-return]
 
 
@@ -85,46 +85,46 @@ def stack(
     """Joins arrays of one shape along a new axis."""
     parts = _parts(arrays)
     first = parts[0]
-    for each in parts:
-        if each.shape != first.shape:
-            raise ValueError(f"Arrays that are stacked have one shape, and these have {first.shape} and {each.shape}.")
+    for part in parts:
+        if part.shape != first.shape:
+            raise ValueError(f"Arrays that are stacked have one shape, and these have {first.shape} and {part.shape}.")
     axis = normalize_axis_index(axis, first.ndim + 1)
     shape = (*first.shape[:axis], len(parts), *first.shape[axis:])
-    widened = [tuple((*each[:axis], 1, *each[axis:]) for each in part._strided) for part in parts]
+    widened = [tuple((*sizes[:axis], 1, *sizes[axis:]) for sizes in part._strided) for part in parts]
     order = layouts.of_joined(shape, widened) if first.ndim > 1 else None  # type: ignore[arg-type]
     joined = empty_in_order(shape, _joined_dtype(parts, out, dtype, casting), order, first.device)
-    for at, each in enumerate(parts):
-        joined[along(joined, axis, at)] = each
+    for at, part in enumerate(parts):
+        joined[along(joined, axis, at)] = part
     return into_same_shape(out, joined)  # type: ignore[no-any-return]
 
 
-def _are_alike(parts: Sequence[Array], ndim: int) -> bool:
-    """Such parts can be stacked, which needs no views of them, and so keeps their expressions fused."""
-    return all(each.shape == parts[0].shape for each in parts) and parts[0].ndim == ndim
+def _can_be_stacked(parts: Sequence[Array], ndim: int) -> bool:
+    """Whether all have one shape of `ndim` axes. Stacking such parts needs no views, so their expressions fuse."""
+    return all(part.shape == parts[0].shape for part in parts) and parts[0].ndim == ndim
 
 
 def hstack(tup: Any, *, dtype: DTypeLike | None = None, casting: str = "same_kind") -> Array:
-    parts = [atleast_1d(each) for each in _parts(tup)]
+    parts = [atleast_1d(part) for part in _parts(tup)]
     return concat(parts, min(parts[0].ndim - 1, 1), dtype=dtype, casting=casting)
 
 
 def vstack(tup: Any, *, dtype: DTypeLike | None = None, casting: str = "same_kind") -> Array:
     parts = _parts(tup)
-    if _are_alike(parts, 1):
+    if _can_be_stacked(parts, 1):
         return stack(parts, dtype=dtype, casting=casting)
-    return concat([atleast_2d(each) for each in parts], dtype=dtype, casting=casting)
+    return concat([atleast_2d(part) for part in parts], dtype=dtype, casting=casting)
 
 
 def dstack(tup: Any) -> Array:
     parts = _parts(tup)
-    return stack(parts, 2) if _are_alike(parts, 2) else concat([atleast_3d(each) for each in parts], 2)
+    return stack(parts, 2) if _can_be_stacked(parts, 2) else concat([atleast_3d(part) for part in parts], 2)
 
 
 def column_stack(tup: Any) -> Array:
     parts = _parts(tup)
-    if _are_alike(parts, 1):
+    if _can_be_stacked(parts, 1):
         return stack(parts, 1)
-    return concat([each if each.ndim > 1 else atleast_2d(each).T for each in parts], 1)
+    return concat([part if part.ndim > 1 else atleast_2d(part).T for part in parts], 1)
 
 
 def append(arr: Any, values: Any, axis: int | None = None) -> Array:

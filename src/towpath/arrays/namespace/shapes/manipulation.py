@@ -35,7 +35,7 @@ def _with_axes(x: Array, axes: Sequence[int]) -> Array:
 
 
 def like_scalar(given: Any, result: Array) -> Array:
-    """For the functions that NumPy hands to a scalar's own method, which gives a scalar again."""
+    """The result, as a scalar if `given` was one. NumPy's reshaping functions keep a scalar a scalar."""
     is_scalar = given._is_scalar if isinstance(given, Array) else isinstance(given, np.generic)
     return elementwise.as_result(result) if is_scalar else result
 
@@ -45,7 +45,7 @@ def _read_only(x: Array, view: View) -> Array:
 
 
 def permute_dims(x: Any, /, axes: Sequence[int] | None = None) -> Array:
-    """Without `axes`, reverses them."""
+    """A view with the axes in this order, by default reversed."""
     array = asarray(x)
     order = range(array.ndim)[::-1] if axes is None else normalize_axis_tuple(axes, array.ndim)
     if len(order) != array.ndim:
@@ -81,7 +81,7 @@ def expand_dims(x: Any, /, axis: Axes = 0) -> Array:
 
 
 def squeeze(x: Any, /, axis: Axes | None = None) -> Array:
-    """Without `axis`, drops every axis of length 1."""
+    """A view without these axes of length 1, by default without all such axes."""
     given, x = x, asarray(x)
     single = {at for at, extent in enumerate(x.shape) if extent == 1}
     dropped = single if axis is None else set(normalize_axis_tuple(axis, x.ndim))
@@ -91,7 +91,7 @@ def squeeze(x: Any, /, axis: Axes | None = None) -> Array:
 
 
 def _at_least(arrays: Sequence[Any], added_axes: Sequence[Axes]) -> Any:
-    """`added_axes` says what to add to an array of 0 dimensions, of 1, and so on."""
+    """Adds axes of length 1 to the arrays. `added_axes[n]` says where, for an array of `n` dimensions."""
     given = map(asarray, arrays)
     results = tuple(expand_dims(x, added_axes[x.ndim]) if x.ndim < len(added_axes) else x for x in given)
     return results[0] if len(results) == 1 else results
@@ -140,14 +140,14 @@ def ravel(a: Any, order: str | None = "C") -> Array:
 
 
 def broadcast_shapes(*shapes: Shape) -> tuple[int, ...]:
-    given = [as_shape(each) for each in shapes]
-    if any(extent < 0 for each in given for extent in each):
+    given = [as_shape(shape) for shape in shapes]
+    if any(extent < 0 for shape in given for extent in shape):
         raise ValueError(f"broadcast_shapes: the shapes {given} cannot have negative sizes.")
     return elementwise.broadcast_shapes(*given)
 
 
 def broadcast_to(x: Any, /, shape: Shape) -> Array:
-    """A read-only view, since its elements share memory."""
+    """A view of that shape. It is read-only, since its elements share memory."""
     x = asarray(x)
     shape, _ = checked_layout(shape, np.bool_)
     if x.ndim > len(shape) or any(
@@ -158,10 +158,10 @@ def broadcast_to(x: Any, /, shape: Shape) -> Array:
 
 
 def broadcast_arrays(*arrays: Any) -> tuple[Array, ...]:
-    """Those that change shape are read-only."""
+    """The arrays, broadcast to one shape. Those that change shape are read-only."""
     given = as_arrays(*arrays) if arrays else ()
-    shape = broadcast_shapes(*(each.shape for each in given))
-    return tuple(each._to_view() if each.shape == shape else broadcast_to(each, shape) for each in given)
+    shape = broadcast_shapes(*(array.shape for array in given))
+    return tuple(array._to_view() if array.shape == shape else broadcast_to(array, shape) for array in given)
 
 
 def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
@@ -189,7 +189,7 @@ def fliplr(m: Any) -> Array:
 
 
 def rot90(m: Any, k: int = 1, axes: Sequence[int] = (0, 1)) -> Array:
-    """Turns `k` quarters, from the first of the two axes towards the second."""
+    """Rotates by `k` quarter turns, from the first of the two axes towards the second."""
     m = asarray(m)
     if len(axes) != 2:
         raise ValueError(f"rot90 turns in the plane of two axes, and axes is {axes}.")
@@ -224,6 +224,6 @@ def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Array]:
     """Cuts at these positions, or into this many equal pieces."""
     pieces = array_split(ary, indices_or_sections, axis)
     if _is_count(indices_or_sections) and pieces[0].shape != pieces[-1].shape:
-        extent = sum(each.shape[axis] for each in pieces)
+        extent = sum(piece.shape[axis] for piece in pieces)
         raise ValueError(f"split: {extent} elements do not make {len(pieces)} equal pieces. Use array_split.")
     return pieces

@@ -33,23 +33,23 @@ def roll(x: Any, /, shift: Axes, axis: Axes | None = None) -> Array:
     if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
         raise ValueError(f"roll: there are {len(shifts)} shifts for {len(axes)} axes. Give one, or one for each.")
     totals = [0] * x.ndim
-    for each, at in itertools.product(shifts, axes) if len(shifts) != len(axes) else zip(shifts, axes, strict=True):
-        totals[normalize_axis_index(at, x.ndim)] += each
+    for distance, at in itertools.product(shifts, axes) if len(shifts) != len(axes) else zip(shifts, axes, strict=True):
+        totals[normalize_axis_index(at, x.ndim)] += distance
     rolled = empty_like(x)
-    for corner in itertools.product(*map(_moves, totals, x.shape)):
+    for corner in itertools.product(*map(_rolling_slices, totals, x.shape)):
         rolled[(*(to for to, _ in corner), ...)] = x[(*(source for _, source in corner), ...)]
     return rolled
 
 
-def _moves(shift: int, extent: int) -> list[tuple[slice, slice]]:
-    """Each part of an axis: where it goes, and where it comes from."""
+def _rolling_slices(shift: int, extent: int) -> list[tuple[slice, slice]]:
+    """The (destination, source) slices that roll one axis."""
     shift %= extent or 1
     forward = (slice(shift, None), slice(extent - shift))
     return [forward, (slice(shift), slice(extent - shift, None))] if shift else [forward]
 
 
-def _spread(x: Array, shape: tuple[int, ...], axes: list[tuple[int, int]]) -> Array:
-    """An array of `shape`. Seen with other axes, it is `x` broadcast: each pair is an axis's length in both."""
+def _broadcast_copy(x: Array, shape: tuple[int, ...], axes: list[tuple[int, int]]) -> Array:
+    """A new array of `shape`, filled by broadcasting `x`. `axes` pairs the (result's, `x`'s) lengths to do it with."""
     result = empty(shape, x.dtype, device=x.device)
     if result.size:
         longer = [pair for pair in axes if pair[0] > 1]
@@ -66,7 +66,7 @@ def tile(x: Any, /, reps: Shape) -> Array:
         return asarray(x, copy=True)[(*(None,) * (len(counts) - x.ndim), ...)]
     pairs = list(itertools.zip_longest(counts[::-1], x.shape[::-1], fillvalue=1))[::-1]
     axes = [axis for count, extent in pairs for axis in ((count, 1), (extent, extent))]
-    return _spread(x, tuple(count * extent for count, extent in pairs), axes)
+    return _broadcast_copy(x, tuple(count * extent for count, extent in pairs), axes)
 
 
 def repeat(x: Any, /, repeats: Any, axis: int | None = None) -> Array:
@@ -86,21 +86,21 @@ def repeat(x: Any, /, repeats: Any, axis: int | None = None) -> Array:
     if int(least) < 0:
         raise ValueError(f"repeat: a count is {int(least)}, and none can be negative.")
     if counts.size <= 1:
-        axes = [(each, each) for each in x.shape]
+        axes = [(length, length) for length in x.shape]
         axes.insert(axis + 1, (int(total), 1))
-        return _spread(x, (*before, extent * int(total), *after), axes)
+        return _broadcast_copy(x, (*before, extent * int(total), *after), axes)
     return take(x, _repeated_positions(asarray(counts, device=x.device), int(total)), axis=axis)  # type: ignore[no-any-return]
 
 
 def _repeated_positions(counts: Array, total: int) -> Array:
-    """Marks where each run starts. The marks up to a place then say which run it is in."""
+    """Each position `i`, `counts[i]` times over: a running sum of flags that mark where each run starts."""
     (kept,) = nonzero(counts)
     starts = zeros(total, np.int64, device=counts.device)
     starts[(cumulative_sum(counts) - counts)[kept]] = 1
     return kept[cumulative_sum(starts) - 1]
 
 
-def _folded(at: Array, period: int, mirror: int) -> Array:
+def _reflected(at: Array, period: int, mirror: int) -> Array:
     phase = at % period
     return apply(np.minimum, phase, mirror - phase)
 
@@ -109,8 +109,8 @@ def _folded(at: Array, period: int, mirror: int) -> Array:
 _SOURCES: dict[str, Callable[[Array, int], Array]] = {
     "edge": lambda at, n: apply(np.minimum, apply(np.maximum, at, 0), n - 1),
     "wrap": operator.mod,
-    "reflect": lambda at, n: _folded(at, max(2 * n - 2, 1), 2 * n - 2),
-    "symmetric": lambda at, n: _folded(at, 2 * n, 2 * n - 1),
+    "reflect": lambda at, n: _reflected(at, max(2 * n - 2, 1), 2 * n - 2),
+    "symmetric": lambda at, n: _reflected(at, 2 * n, 2 * n - 1),
 }
 
 
@@ -123,7 +123,7 @@ def _for_each_side(name: str, values: Any, ndim: int) -> list[list[Any]]:
 
 def _widths(pad_width: Any, ndim: int) -> list[list[int]]:
     if isinstance(pad_width, dict):
-        given = {normalize_axis_index(axis, ndim): each for axis, each in pad_width.items()}
+        given = {normalize_axis_index(axis, ndim): width for axis, width in pad_width.items()}
         pad_width = [_for_each_side("pad_width", given.get(axis, 0), 1)[0] for axis in range(ndim)]
     widths = [list(map(operator.index, pair)) for pair in _for_each_side("pad_width", pad_width, ndim)]
     if any(min(pair) < 0 for pair in widths):

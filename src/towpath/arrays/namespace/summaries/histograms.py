@@ -21,11 +21,11 @@ from . import reductions
 __all__ = ["bincount", "digitize", "histogram"]
 
 _INDEX = np.dtype(np.int64)
-_FEW_BINS = 1 << 16  # Threads would queue for fewer, so they count into several copies.
+_FEW_BINS = 1 << 16  # With fewer, atomic adds would contend, so threads count into several copies.
 
 
 def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Array:
-    """Waits, as the length depends on the largest value."""
+    """How often each integer occurs. The host waits, as the result's length depends on the largest."""
     x, weights = (*as_arrays(x), None) if weights is None else as_arrays(x, weights)
     if x.dtype.kind not in "biu" and x.size:
         raise TypeError(f"bincount counts integers, not {x.dtype}. Use histogram, or astype(int).")
@@ -93,9 +93,9 @@ def _even_edges(a: Array, count: int, limits: Any) -> Array:
     if count < 1:
         raise ValueError(f"histogram: bins is {count}, but must be at least 1.")
     low, high = limits if limits is not None else (reductions.min(a), reductions.max(a)) if a.size else (0, 1)
-    dtype = np.result_type(a.dtype, *(getattr(each, "dtype", 1.0) for each in (low, high)), 1.0)
+    dtype = np.result_type(a.dtype, *(getattr(limit, "dtype", 1.0) for limit in (low, high)), 1.0)
     refuse((low > high) | (low - low != 0) | (high - high != 0), "histogram: the range must be finite and increase.")
-    low, high = (full((), each, dtype if limits is None else float, device=a.device) for each in (low, high))
+    low, high = (full((), limit, dtype if limits is None else float, device=a.device) for limit in (low, high))
     low, high = where(low == high, low - 0.5, low), where(low == high, high + 0.5, high)
     steps = ramp((count + 1,), (1,), a._engine)
     offsets = cast(steps, low.dtype) * ((high - low) / count)
@@ -108,7 +108,7 @@ def _even_edges(a: Array, count: int, limits: Any) -> Array:
 
 
 def _even_places(a: Array, edges: Array) -> Any:
-    """A guess by arithmetic, which rounding can put one bin out, and its correction."""
+    """Each value's bin among equal bins: an estimate by arithmetic, corrected where rounding put it one bin out."""
     last = len(edges) - 2
     guess = cast(
         apply(np.fmin, apply(np.fmax, (a - edges[:1]) / (edges[-1:] - edges[:1]) * (last + 1), 0), last), _INDEX

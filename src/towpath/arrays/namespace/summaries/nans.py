@@ -1,4 +1,4 @@
-"""Reductions that skip NaN, and its replacement."""
+"""Reductions that skip NaN, and `nan_to_num`."""
 
 from __future__ import annotations
 
@@ -27,25 +27,25 @@ __all__ = [
 Type = DTypeLike | None
 
 
-def _filled(a: Any, value: float) -> Array:
+def _replace_nan(a: Any, value: float) -> Array:
     x: Array = as_arrays(a)[0]
     return where(apply(np.isnan, x), value, x) if x.dtype.kind in "fc" else x
 
 
 def nansum(a: Any, axis: Axes = None, dtype: Type = None, out: Array | None = None, keepdims: bool = False) -> Any:
-    return reductions.sum(_filled(a, 0), axis=axis, dtype=dtype, out=out, keepdims=keepdims)
+    return reductions.sum(_replace_nan(a, 0), axis=axis, dtype=dtype, out=out, keepdims=keepdims)
 
 
 def nanprod(a: Any, axis: Axes = None, dtype: Type = None, out: Array | None = None, keepdims: bool = False) -> Any:
-    return reductions.prod(_filled(a, 1), axis=axis, dtype=dtype, out=out, keepdims=keepdims)
+    return reductions.prod(_replace_nan(a, 1), axis=axis, dtype=dtype, out=out, keepdims=keepdims)
 
 
 def nancumsum(a: Any, axis: int | None = None, dtype: Type = None, out: Array | None = None) -> Any:
-    return reductions.cumsum(_filled(a, 0), axis=axis, dtype=dtype, out=out)
+    return reductions.cumsum(_replace_nan(a, 0), axis=axis, dtype=dtype, out=out)
 
 
 def nancumprod(a: Any, axis: int | None = None, dtype: Type = None, out: Array | None = None) -> Any:
-    return reductions.cumprod(_filled(a, 1), axis=axis, dtype=dtype, out=out)
+    return reductions.cumprod(_replace_nan(a, 1), axis=axis, dtype=dtype, out=out)
 
 
 def nanmean(a: Any, axis: Axes = None, dtype: Type = None, out: Array | None = None, keepdims: bool = False) -> Any:
@@ -83,20 +83,20 @@ def nanmax(a: Any, axis: Axes = None, out: Array | None = None, keepdims: bool =
     return into_same_shape(out, _extreme(reductions.max, -np.inf, as_arrays(a)[0], axis, keepdims))
 
 
-def _extreme(reduce: Callable[..., Array], loser: float, a: Array, axis: Axes, keepdims: bool) -> Array:
-    found = reduce(_filled(a, loser), axis=axis, keepdims=keepdims)
+def _extreme(reduce: Callable[..., Array], neutral: float, a: Array, axis: Axes, keepdims: bool) -> Array:
+    found = reduce(_replace_nan(a, neutral), axis=axis, keepdims=keepdims)
     return where(reductions.all(a != a, axis=axis, keepdims=keepdims), np.nan, found) if a.dtype.kind in "fc" else found
 
 
 def nanargmin(a: Any, axis: int | None = None, out: Array | None = None, *, keepdims: bool = False) -> Any:
-    return reductions.argmin(_filled(_with_numbers(a, axis), np.inf), axis=axis, out=out, keepdims=keepdims)
+    return reductions.argmin(_replace_nan(_refuse_all_nan(a, axis), np.inf), axis=axis, out=out, keepdims=keepdims)
 
 
 def nanargmax(a: Any, axis: int | None = None, out: Array | None = None, *, keepdims: bool = False) -> Any:
-    return reductions.argmax(_filled(_with_numbers(a, axis), -np.inf), axis=axis, out=out, keepdims=keepdims)
+    return reductions.argmax(_replace_nan(_refuse_all_nan(a, axis), -np.inf), axis=axis, out=out, keepdims=keepdims)
 
 
-def _with_numbers(a: Any, axis: int | None) -> Array:
+def _refuse_all_nan(a: Any, axis: int | None) -> Array:
     x: Array = as_arrays(a)[0]
     if x.dtype.kind in "fc" and x.size:
         refuse(reductions.all(x != x, axis=axis), "A slice holds only NaN, so it has no least or greatest element.")

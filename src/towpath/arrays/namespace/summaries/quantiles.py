@@ -63,22 +63,22 @@ def _sorted_rows(a: Array, axis: Axes, keepdims: bool) -> tuple[Array, tuple[int
     if a.dtype.kind == "c":
         raise TypeError("Medians and quantiles are of real numbers. Take abs(x) or x.real.")
     axes = tuple(range(a.ndim)) if axis is None else normalize_axis_tuple(axis, a.ndim)
-    others = tuple(each for each in range(a.ndim) if each not in axes)
-    shape = tuple(1 if each in axes else a.shape[each] for each in (range(a.ndim) if keepdims else others))
-    length = math.prod(a.shape[each] for each in axes)
+    others = tuple(at for at in range(a.ndim) if at not in axes)
+    shape = tuple(1 if at in axes else a.shape[at] for at in (range(a.ndim) if keepdims else others))
+    length = math.prod(a.shape[at] for at in axes)
     if not length:
         return full((math.prod(shape), 1), np.nan, np.result_type(a.dtype, 1.0), device=a.device), shape
     return sort(permute_dims(a, others + axes).reshape(math.prod(shape), length), axis=1), shape
 
 
 def _last_places(rows: Array, skip_nan: bool) -> Any:
-    """A column, of where each row's numbers end."""
+    """A column with the index of each sorted row's last element, or with `skip_nan` its last number."""
     if skip_nan:
         return apply(np.maximum, reductions.count_nonzero(rows == rows, axis=1, keepdims=True) - 1, 0)
     return full((len(rows), 1), rows.shape[1] - 1, device=rows.device)
 
 
-def _spoiled_by_nan(results: Array, rows: Array, skip_nan: bool) -> Array:
+def _propagate_nan(results: Array, rows: Array, skip_nan: bool) -> Array:
     return results if skip_nan or rows.dtype.kind != "f" else where(apply(np.isnan, rows[:, -1:]), np.nan, results)
 
 
@@ -87,7 +87,7 @@ def _median(a: Any, axis: Axes, keepdims: bool, skip_nan: bool) -> Array:
     rows, shape = _sorted_rows(a, axis, keepdims)
     last, dtype = _last_places(rows, skip_nan), np.result_type(rows.dtype, 1.0)
     below, above = (cast(take_along_axis(rows, (last + up) // 2, axis=1), dtype) for up in (0, 1))
-    medians = _spoiled_by_nan(where(below == above, below, (below + above) / 2), rows, skip_nan).reshape(shape)
+    medians = _propagate_nan(where(below == above, below, (below + above) / 2), rows, skip_nan).reshape(shape)
     axes = () if axis is None else normalize_axis_tuple(axis, a.ndim)
     return laid_out(medians, reductions.reduced_order(a, axes, shape)) if len(axes) == 1 else medians
 
@@ -95,7 +95,7 @@ def _median(a: Any, axis: Axes, keepdims: bool, skip_nan: bool) -> Array:
 def _quantile(a: Any, q: Any, whole: int, axis: Axes, method: str, keepdims: bool, skip_nan: bool) -> Array:
     if method not in _METHODS:
         raise ValueError(f"method is {method!r}, but Towpath's quantiles have only {', '.join(_METHODS)}.")
-    is_weak = type(q) in (int, float)
+    is_python_number = type(q) in (int, float)
     a, q = as_arrays(a, q) if isinstance(q, Array) else (*as_arrays(a), host_array(q))
     refuse(~((q >= 0) & (q <= whole)), f"q must be from 0 to {whole}.")
     if method == "linear" and whole == 1 and q.dtype.kind in "biu":
@@ -112,7 +112,7 @@ def _quantile(a: Any, q: Any, whole: int, axis: Axes, method: str, keepdims: boo
         return take_along_axis(rows, apply(np.minimum, cast(rounded, np.dtype(np.int64)), last), axis=1)
 
     if method in ("linear", "midpoint"):
-        dtype = np.result_type(rows.dtype, 1.0 if is_weak else working)
+        dtype = np.result_type(rows.dtype, 1.0 if is_python_number else working)
         below, above = cast(pick(apply(np.floor, place)), dtype), cast(pick(apply(np.ceil, place)), dtype)
         part = cast(place - apply(np.floor, place), dtype) if method == "linear" else 0.5
         # From the nearer end, which keeps the result between the two.
@@ -120,4 +120,4 @@ def _quantile(a: Any, q: Any, whole: int, axis: Axes, method: str, keepdims: boo
         results = where(below == above, below, between)
     else:
         results = pick(apply({"lower": np.floor, "higher": np.ceil, "nearest": np.rint}[method], place))
-    return _spoiled_by_nan(results, rows, skip_nan).T.reshape(q.shape + shape)
+    return _propagate_nan(results, rows, skip_nan).T.reshape(q.shape + shape)

@@ -1,4 +1,4 @@
-"""Reductions and cumulative operations. Each is submitted at once, and absorbs the expression that it is given."""
+"""Reductions and cumulative operations. Each is submitted at once, fused with the pending expression it is given."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ __all__ = [
 ]  # fmt: skip
 
 _IDENTITIES = {"sum": 0, "prod": 1, "any": False, "all": True}
-_MANY_TERMS = 16
+_MANY_TERMS = 16  # With fewer, totals in double precision would cost more bandwidth than they are worth.
 _BOOL, _INT64 = np.dtype(bool), np.dtype(np.int64)
 
 
@@ -44,7 +44,7 @@ def _masked(x: Array, where: Any, otherwise: Any) -> Array:
 
 
 def reduced_order(x: Array, axes: tuple[int, ...], shape: tuple[int, ...]) -> layouts.Order:
-    """Of a reduction's result, whose axes lie as they do in `x`."""
+    """The memory order of a reduction's result, in which the remaining axes lie as they do in `x`."""
     if len(shape) < 2 or (order := node_of(x).order) is None:
         return None
     kept = [axis for axis in range(x.ndim) if len(shape) == x.ndim or axis not in axes]
@@ -179,7 +179,7 @@ def count_nonzero(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Any
 def _position(op: str, x: Any, axis: Any, out: Any, keepdims: bool) -> Any:
     x = _ordered(x, f"arg{op}")
     axes = _axes(x, axis if axis is None or not x.ndim else normalize_axis_index(axis, x.ndim))
-    if not x.size or math.prod(x.shape[each] for each in axes) == x.size:
+    if not x.size or math.prod(x.shape[at] for at in axes) == x.size:
         return _into(out, _reduced(x, f"arg{op}", axes, _INT64, keepdims))
     (axis,) = axes
     shape = (x.shape[axis], *(1,) * (x.ndim - axis - 1))
@@ -199,15 +199,15 @@ def argmax(x: Any, /, axis: Any = None, out: Any = None, *, keepdims: bool = Fal
 
 def _count(x: Array, axis: Any, keepdims: bool, where: Any) -> Any:
     if where is True:
-        return math.prod(x.shape[each] for each in _axes(x, axis))
+        return math.prod(x.shape[at] for at in _axes(x, axis))
     return sum(elementwise.where(x, True, True), axis, keepdims=keepdims, where=where)
 
 
-def _sum_over(divisor: Any, x: Array, axis: Any, dtype: Any, keepdims: bool, where: Any) -> Any:
-    """Single precision is rounded once, after the division. With few terms, wider totals would cost bandwidth."""
+def _divided_sum(divisor: Any, x: Array, axis: Any, dtype: Any, keepdims: bool, where: Any) -> Any:
+    """The sum divided by `divisor`. Many single-precision terms are added in double precision, and rounded once."""
     dtype = _total_dtype(x, dtype, None)
-    held = running_dtype(dtype) if isinstance(divisor, Array) or divisor >= _MANY_TERMS else dtype
-    total = sum(x, axis, held, keepdims=keepdims, where=where)
+    accumulator = running_dtype(dtype) if isinstance(divisor, Array) or divisor >= _MANY_TERMS else dtype
+    total = sum(x, axis, accumulator, keepdims=keepdims, where=where)
     quotient = total / (divisor if isinstance(divisor, Array) else float(divisor))
     return quotient if quotient.dtype == dtype else quotient.astype(dtype)
 
@@ -217,7 +217,7 @@ def mean(
 ) -> Any:
     x = _array(x)
     dtype = float if dtype is None and x.dtype.kind in "biu" else dtype
-    return _into(out, _sum_over(_count(x, axis, keepdims, where), x, axis, dtype, keepdims, where))
+    return _into(out, _divided_sum(_count(x, axis, keepdims, where), x, axis, dtype, keepdims, where))
 
 
 def var(
@@ -238,7 +238,7 @@ def var(
     squares = elementwise.apply(np.square, abs(x - mean(x, axis, dtype, keepdims=True, where=where)))
     freedom = _count(x, axis, keepdims, where) - (ddof or correction)
     freedom = elementwise.apply(np.maximum, freedom, 0) if isinstance(freedom, Array) else builtins.max(freedom, 0)
-    return _into(out, _sum_over(freedom, squares, axis, dtype, keepdims, where))
+    return _into(out, _divided_sum(freedom, squares, axis, dtype, keepdims, where))
 
 
 def std(
@@ -259,7 +259,7 @@ def std(
 
 
 def _cumulative(op: str, x: Any, axis: Any, dtype: Any, out: Any, include_initial: bool) -> Any:
-    """With no axis, it goes through all the elements."""
+    """A running sum or product along the axis, or through all the elements if that is None."""
     x = _array(x)
     x = x if x.ndim else x.reshape(1)
     axis, dtype = None if axis is None else normalize_axis_index(axis, x.ndim), _total_dtype(x, dtype, out)

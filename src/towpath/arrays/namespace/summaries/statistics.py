@@ -51,11 +51,11 @@ def average(a: Any, axis: Axes = None, weights: Any = None, returned: bool = Fal
         if axis is None:
             raise TypeError(f"average: the weights have shape {weights.shape} and the array {a.shape}. Give an axis.")
         axes = normalize_axis_tuple(axis, a.ndim)
-        if weights.shape != (needed := tuple(a.shape[each] for each in axes)):
+        if weights.shape != (needed := tuple(a.shape[at] for at in axes)):
             raise ValueError(
                 f"average: the weights have shape {weights.shape}, but along {axis} the array has {needed}."
             )
-        spread = [extent if each in axes else 1 for each, extent in enumerate(a.shape)]
+        spread = [extent if at in axes else 1 for at, extent in enumerate(a.shape)]
         weights = permute_dims(weights, tuple(np.argsort(axes).tolist())).reshape(spread)
     dtype = np.result_type(a.dtype, weights.dtype, *([np.float64] if a.dtype.kind in "biu" else []))
     total = reductions.sum(cast(weights, dtype), axis=axis, dtype=running_dtype(dtype), keepdims=keepdims)
@@ -75,10 +75,10 @@ def cov(
     dtype: DTypeLike | None = None,
 ) -> Array:
     parts = as_arrays(m) if y is None else as_arrays(m, y)
-    if max(each.ndim for each in parts) > 2:
+    if max(part.ndim for part in parts) > 2:
         raise ValueError("cov takes arrays of one or two dimensions.")
-    element = np.result_type(*(each.dtype for each in parts), np.float64) if dtype is None else np.dtype(dtype)
-    rows = [cast(each.reshape(1, -1) if each.ndim < 2 else each if rowvar else each.T, element) for each in parts]
+    element = np.result_type(*(part.dtype for part in parts), np.float64) if dtype is None else np.dtype(dtype)
+    rows = [cast(part.reshape(1, -1) if part.ndim < 2 else part if rowvar else part.T, element) for part in parts]
     data = rows[0] if y is None else concat(rows)
     freedom = max(data.shape[1] - (int(not bias) if ddof is None else ddof), 0)
     data = data - reductions.mean(data, axis=1, keepdims=True)

@@ -1,7 +1,0 @@
-"""NumPy's constants."""
-
-from math import e, inf, nan, pi
-
-__all__ = ["e", "inf", "nan", "newaxis", "pi"]
-
-newaxis = None
