@@ -101,3 +101,9 @@ def test_what_has_no_one_dtype_is_refused(cpu, load, term):
     kernel = load(f"import numpy as np\ndef kernel(i, x):\n    z = i % 2**64\n    return {term}").kernel
     with pytest.raises(tp.CompileError, match=r"np\.uint64"):
         tp.parallel_reduce(1, kernel, tp.zeros(1, np.int64))
+
+
+def test_a_new_value_of_a_large_global_is_seen(either_way, load):
+    module = load("def term(i):\n    return (i - 1) & MASK")
+    for module.MASK in (2**64 - 1, 2**64 - 16, 255):
+        assert tp.parallel_reduce(1, module.term).item() == module.MASK

@@ -62,8 +62,8 @@ class Calls:
             return NONE
         if function is bool and len(node.args) == 1 and not (node.keywords or isinstance(node.args[0], ast.Starred)):
             return expressions.test(node.args[0])
-        if function is float and not node.keywords and (spelt := _spelt_float(node.args)):
-            return spelt
+        if function is float and not node.keywords and (parsed := _float_from_text(node.args)):
+            return parsed
         args = expressions.items([_lists_as_tuples(arg) for arg in node.args] if function is np.array else node.args)
         if rule := local_functions.rule_for(function):
             return self._by_rule(rule, args, node)
@@ -153,7 +153,7 @@ class Calls:
         return old
 
 
-def _spelt_float(args: Sequence[ast.expr]) -> ir.Const | None:
+def _float_from_text(args: Sequence[ast.expr]) -> ir.Const | None:
     """The value of a call such as `float("inf")`. None if the argument is not a string literal."""
     match args:
         case [ast.Constant(str(text))]:

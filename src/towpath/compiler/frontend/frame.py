@@ -37,7 +37,7 @@ class Frame:
         self.zero_d_parameters: set[str] = set()
         # The names that certainly have a value here. None where control cannot arrive. It is replaced, never changed.
         self.bound: Kinds | None = {}
-        self.held_by_team: frozenset[str] = frozenset()  # inside a team's loop, the names from outside it
+        self.team_variables: frozenset[str] = frozenset()  # inside a team's loop, the names from outside it
         self._builder = builder
         self._storage: dict[str, str] = {}  # the stem of each name's IR variables
 
@@ -51,7 +51,7 @@ class Frame:
     def write(self, name: str, value: Value, by_reference: bool = False) -> None:
         """Assigns a name. `by_reference` lets a parameter that is never rebound alias the caller's local array."""
         assert self.bound is not None
-        if name in self.held_by_team:
+        if name in self.team_variables:
             raise Unsupported(
                 f"'{name}' belongs to the whole team, so its threads cannot assign it in a loop over team.range.\n"
                 "Use team.sum, team.min or team.max, an array, or a new name."

@@ -91,20 +91,20 @@ class LocalArrays:
 
     def known_shape(self, value: Value) -> tuple[int, ...]:
         sizes = value if isinstance(value, tuple) else (value,)
-        shape = tuple(self._known(mixed.whole_number(self.builder, size, "a size")) for size in sizes)
+        shape = tuple(self._constant_value(mixed.whole_number(self.builder, size, "a size")) for size in sizes)
         if min(shape, default=0) < 0:
             raise Unsupported(f"{shape} is not a shape.")
         return shape
 
-    def _known(self, expr: ir.Expr | None) -> int:
+    def _constant_value(self, expr: ir.Expr | None) -> int:
         if isinstance(expr, ir.Const):
             return int(expr.value)
         if isinstance(expr, ir.Apply) and expr.op in _ON_CONSTANTS and all(arg.type.is_integer for arg in expr.args):
-            return wrap(_ON_CONSTANTS[expr.op](*map(self._known, expr.args)), expr.type.dtype)
+            return wrap(_ON_CONSTANTS[expr.op](*map(self._constant_value, expr.args)), expr.type.dtype)
         if isinstance(expr, ir.Var):
             if definition := self.builder.definitions.get(expr):
                 self.builder.taken_as_constant.add(expr)
-                return self._known(
+                return self._constant_value(
                     definition.value if isinstance(definition, ir.Assign) else conversion(definition, INT.dtype)
                 )
             if (value := self._inputs.freeze(expr)) is not None:
@@ -210,11 +210,11 @@ class LocalArrays:
     def sliced(self, row: Row, axis: int, bounds: Sequence[Value]) -> Row:
         """Slices a view along one axis. `bounds` are the start, stop and step, all known at the launch."""
         known = (
-            None if bound == NONE else self._known(mixed.whole_number(self.builder, bound, "a bound"))
+            None if bound == NONE else self._constant_value(mixed.whole_number(self.builder, bound, "a bound"))
             for bound in bounds
         )
         cut, (number, span) = slice(*known), row.axes[axis]
-        if cut.step == 0 or not (span := (span or range(self._known(row.shape[axis])))[cut]):
+        if cut.step == 0 or not (span := (span or range(self._constant_value(row.shape[axis])))[cut]):
             raise Unsupported("this slice is empty or has a step of zero. In kernels it needs at least one element.")
         return replace(row, axes=(*row.axes[:axis], Axis(number, span), *row.axes[axis + 1 :]))
 

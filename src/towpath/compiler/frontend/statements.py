@@ -266,8 +266,8 @@ class Call:
 
         with self._loop(node, finished) as loop:
             if node in self._frame.typing.peeled:
-                self._builder.emit(*self._round(node, loop, head))
-            self._builder.emit(ir.Forever(self._repeated(node, loop, head)))
+                self._builder.emit(*self._lower_iteration(node, loop, head))
+            self._builder.emit(ir.Forever(self._lower_loop_body(node, loop, head)))
             self._frame.bound = meet(*bound_at_ends)
 
     def _For(self, node: ast.For) -> None:
@@ -276,17 +276,17 @@ class Call:
             return
         builder, frame, finished = self._builder, self._frame, self._builder.label()
         counter = builder.temporary(INT)
-        start, stop, item = self._iteration(node)
+        start, stop, item = self._loop_range(node)
         is_empty = arithmetic.operator(np.greater_equal, start, stop)
         # A loop that is sure to run leaves its variables as its body does.
         bound_at_ends = [None if isinstance(is_empty, ir.Const) and not is_empty.value else frame.bound]
         with self._loop(node, finished) as loop:
             if node in frame.typing.peeled:
                 builder.emit(ir.If(is_empty, (ir.Exit(finished),)))
-                builder.emit(*self._round(node, loop, lambda: self._assign(node.target, item(start))))
+                builder.emit(*self._lower_iteration(node, loop, lambda: self._assign(node.target, item(start))))
                 bound_at_ends.append(frame.bound)
                 start = _successor(start)
-            body = self._repeated(node, loop, lambda: self._assign(node.target, item(counter)))
+            body = self._lower_loop_body(node, loop, lambda: self._assign(node.target, item(counter)))
             builder.emit(ir.For(counter, start, stop, body))
             frame.bound = meet(*bound_at_ends, frame.bound)
 
@@ -319,7 +319,7 @@ class Call:
         self._builder.emit(ir.Block(loop.break_label, (*rounds, *self._body(node.orelse))))
         self._frame.bound = meet(self._frame.bound, *loop.bound_at_breaks)
 
-    def _round(self, node: ast.For | ast.While, loop: _Loop, head: Callable[[], None]) -> ir.Body:
+    def _lower_iteration(self, node: ast.For | ast.While, loop: _Loop, head: Callable[[], None]) -> ir.Body:
         """Lowers one iteration of a loop, and leaves the names' types as the next iteration finds them."""
         loop.bound_at_continues.clear()
         with self._builder.nested() as body:
@@ -328,14 +328,14 @@ class Call:
         self._frame.bound = meet(self._frame.bound, *loop.bound_at_continues)
         return tuple(body)
 
-    def _repeated(self, node: ast.For | ast.While, loop: _Loop, head: Callable[[], None]) -> ir.Body:
+    def _lower_loop_body(self, node: ast.For | ast.While, loop: _Loop, head: Callable[[], None]) -> ir.Body:
         """Lowers a loop's body for the types on entry and those from earlier iterations. May ask for another pass."""
         frame, typing, splits = self._frame, self._frame.typing, self._builder.splits
         if frame.bound is None:
             return ()
         carried = typing.carried.setdefault((node, node in typing.peeled), {})
         frame.bound = before = {name: join(kind, carried.get(name, kind)) for name, kind in frame.bound.items()}
-        body = self._round(node, loop, head)
+        body = self._lower_iteration(node, loop, head)
         after = {name: (frame.bound or before)[name] for name in before}
         if grown := {name: kind for name, kind in after.items() if join(before[name], kind) != before[name]}:
             carried |= {name: join(carried.get(name, kind), kind) for name, kind in grown.items()}
@@ -345,7 +345,7 @@ class Call:
             self._state.settled = False
         return body
 
-    def _iteration(self, node: ast.For) -> Iteration:
+    def _loop_range(self, node: ast.For) -> Iteration:
         source = node.iter
         callee = self._expressions.value(source.func) if isinstance(source, ast.Call) else None
         if not (isinstance(source, ast.Call) and isinstance(callee, Static) and callee.value is range):

@@ -73,13 +73,13 @@ class TeamCalls:
         coordinates: list[tuple[ir.Var, ir.Expr]] = []
         start, stop, item = self._iteration(call, coordinates)
         made: list[ir.Statement] = []
-        builder.in_team_loop, frame.held_by_team = True, frozenset(before or ())
+        builder.in_team_loop, frame.team_variables = True, frozenset(before or ())
         builder.made_in_team_loop.clear()
         try:
             with builder.nested() as body:
                 yield item(counter), made
         finally:
-            builder.in_team_loop, frame.held_by_team, frame.bound = False, frozenset(), before
+            builder.in_team_loop, frame.team_variables, frame.bound = False, frozenset(), before
         made.append(ir.For(counter, start, stop, tuple(body), shared=True, coordinates=tuple(coordinates)))
 
     def _iteration(self, call: ast.Call, coordinates: list[tuple[ir.Var, ir.Expr]]) -> Iteration:

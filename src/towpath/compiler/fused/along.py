@@ -27,7 +27,7 @@ def _count(start: ir.Expr, stop: ir.Expr, step: ir.Expr) -> ir.Expr:
 
 
 class AlongLoops:
-    """The kernel's ranges are the segments of the terms, if any, then the kept loops. Each has its own totals."""
+    """Lowers a reduction along axes. Its ranges are the segments of a split reduction, if any, then the kept axes."""
 
     def __init__(self, along: Along, loops: Loops, builder: Builder, element: Element) -> None:
         self._along, self._builder, self._element, self._out = along, builder, element, len(loops.accesses) - 1
@@ -37,13 +37,13 @@ class AlongLoops:
         self._columns = ir.Var("columns", INT)
         self.lengths = [*self._reduced, self._columns]
         self.totals = [] if along.scans else [ir.Array("totals", ArrayType(along.dtype, 1 + loops.kept, False))]
-        self._held = Scalar(running_dtype(along.dtype) if along.op == "sum" else along.dtype)
-        self._identity = cast(identity_of(along.op, self._held), self._held)
+        self._total_type = Scalar(running_dtype(along.dtype) if along.op == "sum" else along.dtype)
+        self._identity = cast(identity_of(along.op, self._total_type), self._total_type)
         self._width = integer(along.width)
 
     def lower(self) -> tuple[ir.Dimension, ...]:
         along, kept = self._along, [dimension.counter for dimension in self._kept]
-        total = self._builder.temporary(self._held)
+        total = self._builder.temporary(self._total_type)
         self._builder.assign(total, self._identity)
         if along.form == "team":
             (self._team_scan if along.scans else self._team)(kept, total)
@@ -59,13 +59,13 @@ class AlongLoops:
         def share(thread: ir.Var) -> None:
             self._take_terms(kept, total, thread, self._width)
 
-        combined = self._combined(total, self._builder.temporary(self._held))
+        combined = self._combined(total, self._builder.temporary(self._total_type))
         self._builder.emit(replace(self._loop(self._width, share), shared=True, gathers=(combined,)))
         self._finish(kept, total)
 
     def _take_terms(self, kept: Sequence[ir.Expr], total: ir.Var, first: ir.Expr, step: ir.Expr) -> None:
         def take(*reduced: ir.Expr) -> None:
-            self._absorb([*kept, *reduced], total)
+            self._accumulate([*kept, *reduced], total)
 
         *outer, (start, stop, step) = self._spans(first, step)
         if not self._along.on_gpu or self._along.scans or self._element.is_costly:
@@ -78,7 +78,7 @@ class AlongLoops:
         def batch(*given: ir.Expr) -> None:
             """Several terms with no branch between them, so that all their loads are in flight at once."""
             self._builder.emit(
-                self._loop(_BATCH, lambda turn: take(*given[:-1], hold(_add(given[-1], _times(turn, step)))))
+                self._loop(_BATCH, lambda at: take(*given[:-1], hold(_add(given[-1], _times(at, step)))))
             )
 
         def row(given: Sequence[ir.Expr]) -> None:
@@ -89,7 +89,11 @@ class AlongLoops:
 
     def _team_scan(self, kept: Sequence[ir.Expr], total: ir.Var) -> None:
         builder = self._builder
-        counts, term, so_far = builder.temporary(BOOL), builder.temporary(self._held), builder.temporary(self._held)
+        counts, term, so_far = (
+            builder.temporary(BOOL),
+            builder.temporary(self._total_type),
+            builder.temporary(self._total_type),
+        )
 
         def share(position: ir.Var) -> None:
             builder.emit(ir.Assign(counts, ir.Const(False, BOOL)), ir.Assign(term, self._identity))
@@ -102,37 +106,39 @@ class AlongLoops:
         builder.emit(replace(self._loop(self._reduced[0], share), shared=True))
 
     def _lanes(self, kept: Sequence[ir.Expr], total: ir.Var) -> None:
-        totals = self._several(self._width)
+        totals = self._lane_totals(self._width)
 
         def block(reduced: Sequence[ir.Expr]) -> None:
             *outer, first = reduced
             count = call(np.minimum, self._width, _subtract(self._reduced[-1], first))
-            self._each(totals, count, lambda lane, own: self._absorb([*kept, *outer, _add(first, lane)], own))
+            self._for_lanes(totals, count, lambda lane, own: self._accumulate([*kept, *outer, _add(first, lane)], own))
 
         self._nest(block, _ZERO, self._width)
-        self._each(totals, self._width, lambda _, own: self._builder.assign(total, self._combined(total, own)))
+        self._for_lanes(totals, self._width, lambda _, own: self._builder.assign(total, self._combined(total, own)))
         self._finish(kept, total)
 
     def _in_columns(self, kept: Sequence[ir.Expr], total: ir.Var) -> None:
         *outer, tile = kept
         first = self._builder.hold_number(_times(tile, self._width))
         count = self._builder.hold_number(call(np.minimum, self._width, _subtract(self._columns, first)))
-        totals = self._several(count)
+        totals = self._lane_totals(count)
 
         def row(reduced: Sequence[ir.Expr]) -> None:
-            self._each(totals, count, lambda lane, own: self._absorb([*outer, _add(first, lane), *reduced], own))
+            self._for_lanes(
+                totals, count, lambda lane, own: self._accumulate([*outer, _add(first, lane), *reduced], own)
+            )
 
         self._nest(row)
-        self._each(totals, count, lambda lane, own: self._finish([*outer, _add(first, lane)], own))
+        self._for_lanes(totals, count, lambda lane, own: self._finish([*outer, _add(first, lane)], own))
 
-    def _several(self, count: ir.Expr) -> ir.Array:
-        totals = ir.Array("running", ArrayType(self._held.dtype, 1, True), "local", (self._along.width,))
+    def _lane_totals(self, count: ir.Expr) -> ir.Array:
+        totals = ir.Array("running", ArrayType(self._total_type.dtype, 1, True), "local", (self._along.width,))
         self._builder.emit(
             self._loop(count, lambda lane: self._builder.emit(ir.Store(totals, (lane,), self._identity)))
         )
         return totals
 
-    def _each(self, totals: ir.Array, count: ir.Expr, change: Callable[[ir.Var, ir.Var], None]) -> None:
+    def _for_lanes(self, totals: ir.Array, count: ir.Expr, change: Callable[[ir.Var, ir.Var], None]) -> None:
         def body(lane: ir.Var) -> None:
             change(lane, own := self._builder.load(totals, (lane,)))
             self._builder.emit(ir.Store(totals, (lane,), own))
@@ -151,11 +157,11 @@ class AlongLoops:
 
     def _spans(self, first: ir.Expr, step: ir.Expr) -> list[Span]:
         spans: list[Span] = [
-            *((_ZERO, dimension, _ONE) for dimension in self._reduced[:-1]),
+            *((_ZERO, length, _ONE) for length in self._reduced[:-1]),
             (first, self._reduced[-1], step),
         ]
         if self._along.split is not None:
-            spans[self._along.split] = self._of_segment(*spans[self._along.split])
+            spans[self._along.split] = self._span_of_segment(*spans[self._along.split])
         return spans
 
     def _loops(self, spans: Sequence[Span], body: Callable[[Sequence[ir.Expr]], None], rolled: bool = False) -> None:
@@ -171,23 +177,23 @@ class AlongLoops:
 
         inside([])
 
-    def _of_segment(self, start: ir.Expr, stop: ir.Expr, step: ir.Expr) -> Span:
+    def _span_of_segment(self, start: ir.Expr, stop: ir.Expr, step: ir.Expr) -> Span:
         segment, segments = self._segment.counter, self._segment.length
         if self._along.on_gpu:
             return _add(start, _times(segment, step)), stop, _times(segments, step)
-        stretch = self._builder.hold_number(_times(_count(start, stop, _times(segments, step)), step))
-        start = self._builder.hold_number(_add(start, _times(segment, stretch)))
-        return start, cast(call(np.minimum, stop, _add(start, stretch)), INT), step
+        chunk = self._builder.hold_number(_times(_count(start, stop, _times(segments, step)), step))
+        start = self._builder.hold_number(_add(start, _times(segment, chunk)))
+        return start, cast(call(np.minimum, stop, _add(start, chunk)), INT), step
 
     def _term(self, counters: Sequence[ir.Expr]) -> ir.Expr:
-        return cast(self._element.lower(counters)[self._along.slot], self._held)
+        return cast(self._element.lower(counters)[self._along.slot], self._total_type)
 
     def _combined(self, total: ir.Expr, term: ir.Expr) -> ir.Apply:
         combined = call(UFUNCS[self._along.op], total, term)
         assert isinstance(combined, ir.Apply)
         return combined
 
-    def _absorb(self, counters: Sequence[ir.Expr], total: ir.Var) -> None:
+    def _accumulate(self, counters: Sequence[ir.Expr], total: ir.Var) -> None:
         self._builder.assign(total, self._combined(total, self._term(counters)))
         if self._along.scans:
             self._element.store(self._out, counters, total)

@@ -66,7 +66,7 @@ class Element:
         self._builder.emit(ir.Store(array, self._indexes(operand, counters), astype(value, array.type.dtype)))
 
     def flat_place(self, dtype: DType, offset: ir.Expr) -> tuple[ir.Array, tuple[ir.Expr]]:
-        """The offset is kept inside the array, as it can come from a kernel that stopped at a fault."""
+        """Adds a 1-d argument, and clamps `offset` to it: a kernel that faulted may have left any value there."""
         self.flat_arrays.append(array := ir.Array(f"flat{len(self.flat_arrays)}", ArrayType(dtype, 1, True)))
         last = cast(operator(np.subtract, array.extent(0), integer(1)), UINT64)
         return array, (self._builder.hold_number(cast(call(np.minimum, cast(offset, UINT64), last), INT)),)

@@ -56,22 +56,24 @@ def passes(body: ir.Body, position: ir.Expr, new_array: Callable[[int, ArrayType
         for statement in body:
             failure_tests: list[ir.Expr] = []
             if ir.is_check(statement):
-                failure_tests.append(_simpler(_assuming(statement.test, failure_tests)))
+                failure_tests.append(_simpler(_for_ordinary_values(statement.test, failure_tests)))
                 kept: ir.Body = ()
             elif isinstance(statement, ir.Fault):
                 failure_tests, kept = [ir.Const(True, BOOL)], ()
             elif isinstance(statement, ir.Store) and id(statement) in pending and in_trial:
-                kept = (ir.Store(pending[id(statement)], (position,), _assuming(statement.value, failure_tests)),)
+                kept = (
+                    ir.Store(pending[id(statement)], (position,), _for_ordinary_values(statement.value, failure_tests)),
+                )
             elif isinstance(statement, ir.Store) and id(statement) in pending:
                 # The C compiler then drops what only led to the value.
                 value = ir.Var(f"{pending[id(statement)].name}_value", statement.value.type)
                 kept = (ir.Load(value, pending[id(statement)], (position,)), replace(statement, value=value))
             elif isinstance(statement, ir.If | ir.Block):
                 if isinstance(statement, ir.If):
-                    statement = replace(statement, test=_assuming(statement.test, failure_tests))
+                    statement = replace(statement, test=_for_ordinary_values(statement.test, failure_tests))
                 kept = (ir.map_bodies(statement, lambda inner: tuple(rewritten(inner, in_trial))),)
             elif isinstance(statement, ir.Assign):
-                kept = (replace(statement, value=_assuming(statement.value, failure_tests)),)
+                kept = (replace(statement, value=_for_ordinary_values(statement.value, failure_tests)),)
             else:
                 kept = (statement,)
             for failure_test in dict.fromkeys(failure_tests) if in_trial else ():
@@ -156,21 +158,21 @@ def is_needed(body: ir.Body) -> bool:
     )
 
 
-def _assuming(expr: ir.Expr, failure_tests: list[ir.Expr]) -> ir.Expr:
+def _for_ordinary_values(expr: ir.Expr, failure_tests: list[ir.Expr]) -> ir.Expr:
     """Simplifies an expression for numbers of ordinary size. Adds the tests for other numbers to `failure_tests`."""
     if not isinstance(expr, ir.Apply):
         return expr
     if expr.op == "select":  # Only the side that is chosen need have a value.
-        return replace(expr, args=(_assuming(expr.args[0], failure_tests), *expr.args[1:]))
+        return replace(expr, args=(_for_ordinary_values(expr.args[0], failure_tests), *expr.args[1:]))
     if expr.op == "all":
         return expr
-    args = tuple(_assuming(arg, failure_tests) for arg in expr.args)
+    args = tuple(_for_ordinary_values(arg, failure_tests) for arg in expr.args)
     if expr.op == "quotient":
         limits = integer(-EXACT_IN_FLOAT), integer(EXACT_IN_FLOAT)
         failure_tests += [ir.Apply("outside", (arg, *limits), BOOL) for arg in args]
         return rounded_quotient(*args)
     if expr.op == "cast" and args[0].type.kind == "f" and expr.type.dtype == INT.dtype:
-        failure_tests.append(_as_large_as(args[0], _QUICKLY_CONVERTED))
+        failure_tests.append(_at_least(args[0], _QUICKLY_CONVERTED))
         return ir.Apply("small_to_int", (cast(args[0], FLOAT),), expr.type)
     return replace(expr, args=args)
 
@@ -179,10 +181,10 @@ def _simpler(test: ir.Expr) -> ir.Expr:
     """A cheaper test that is true whenever `test` is. For a float, its conversion makes that test anyway."""
     match test:
         case ir.Apply("beyond", (number, ir.Const(least), ir.Const(end))) if least <= -end:
-            return _as_large_as(number, min(end, _QUICKLY_CONVERTED))
+            return _at_least(number, min(end, _QUICKLY_CONVERTED))
     return test
 
 
-def _as_large_as(number: ir.Expr, size: float) -> ir.Expr:
+def _at_least(number: ir.Expr, size: float) -> ir.Expr:
     """Tests whether a number's magnitude is at least `size`, or the number is NaN."""
     return negate(call(np.less, call(np.fabs, number), ir.Const(size, number.type)))

@@ -176,7 +176,9 @@ class _Proof:
             return None
         if term.dtype != np.int64:
             limits = np.iinfo(term.dtype)
-            fits = all_of([fits, self._always(value - int(limits.min)), self._always(-value + int(limits.max))])
+            fits = all_of(
+                [fits, self._never_negative(value - int(limits.min)), self._never_negative(-value + int(limits.max))]
+            )
         return None if fits is False else (value, all_of([fits, also_fits]))
 
     def _equation(self, first: Term, second: Term, inside: bool = False) -> _Equation:
@@ -199,14 +201,14 @@ class _Proof:
         unwrapped: Condition = True
         if period:
             size, size_fits = self._polynomial(period, 0)
-            unwrapped = op == "wrap" and all_of([self._always(a), self._always(b)])
+            unwrapped = op == "wrap" and all_of([self._never_negative(a), self._never_negative(b)])
             if unwrapped is not True:
                 unwrapped = any_of([unwrapped, all_of([size_fits, self._smaller(a - b, size)])])
         return _Equation(a - b, all_of([fits, also_fits, unwrapped]))
 
     def _at_least(self, term: Term, side: int, least: int) -> Condition:
         value, fits = self._polynomial(term, side)
-        return all_of([fits, self._always(value - least)])
+        return all_of([fits, self._never_negative(value - least)])
 
     def _is_equal(self, term: Term) -> bool:
         """Whether the term is proved to have the same value in both iterations."""
@@ -285,12 +287,12 @@ class _Proof:
         return [] if equation.given is False else [equation]
 
     def _smaller(self, value: Polynomial, size: Polynomial) -> Condition:
-        return all_of(self._always(size - 1 + signed) for signed in (value, -value))
+        return all_of(self._never_negative(size - 1 + signed) for signed in (value, -value))
 
     def _nonzero(self, value: Polynomial) -> Condition:
         if any(value in (step, -step) for step in (self._atom(term, 0) for term in self._trace.steps)):
             return True
-        ways = [self._always(signed - 1) for signed in (value, -value)]
+        ways = [self._never_negative(signed - 1) for signed in (value, -value)]
         for side, guards in enumerate(self._guards):
             for guard in guards:
                 test = guard.args[0] if guard.op == "not" else guard
@@ -302,17 +304,20 @@ class _Proof:
                     sign, constant = _ORDERS[test.op]
                     slack = (gap if sign > 0 else -gap) + constant
                     slack = slack if test is guard else -slack - 1
-                    ways += [all_of([fits, also_fits, self._always(signed - 1 - slack)]) for signed in (value, -value)]
+                    ways += [
+                        all_of([fits, also_fits, self._never_negative(signed - 1 - slack)])
+                        for signed in (value, -value)
+                    ]
                 elif test.op == ("not_equal" if test is guard else "equal") and value in (gap, -gap):
                     ways.append(all_of([fits, also_fits]))
         return any_of(ways)
 
-    def _always(self, value: Polynomial, depth: int = 0) -> Condition:
+    def _never_negative(self, value: Polynomial, depth: int = 0) -> Condition:
         """A condition under which the value is negative in no iteration."""
         terms = self._terms
         unknown = [atom for atom in value.atoms if terms[atom[0]].sources or not terms[atom[0]].known]
         if not unknown:
-            return self._settled(value)
+            return self._not_negative(value)
         atom = max(unknown)  # The bounds of the others do not depend on it.
         factor, rest = value.split(atom)
         if depth > _MOST_NESTED_BOUNDS or factor.atoms & set(unknown):
@@ -320,12 +325,14 @@ class _Proof:
 
         def ways() -> Iterator[Condition]:
             for lowest in (True, False):
-                if (sign := self._settled(factor if lowest else -factor)) is not False:
+                if (sign := self._not_negative(factor if lowest else -factor)) is not False:
                     for bound, valid in self._bounds(atom, lowest):
                         if valid is not False:
                             # A factor of unknown sign doubles the condition, so it uses up more of the depth.
                             deeper = depth + (1 if sign is True else 3)
-                            yield all_of([sign, valid, self._always(factor * self._current(bound) + rest, deeper)])
+                            yield all_of(
+                                [sign, valid, self._never_negative(factor * self._current(bound) + rest, deeper)]
+                            )
                 if sign is True:
                     return
 
@@ -338,8 +345,8 @@ class _Proof:
             return
         if term.op in ("counter", "wrap", "remainder"):
             size, fits = self._polynomial(term.args[-1], side)
-            valid = self._always(size - 1) if term.op == "remainder" else True
-            yield (_ZERO, valid) if lowest else (self._entered(size) - 1, all_of([valid, fits]))
+            valid = self._never_negative(size - 1) if term.op == "remainder" else True
+            yield (_ZERO, valid) if lowest else (self._inside_loop(size) - 1, all_of([valid, fits]))
         elif lowest and term in self._passes.values():
             yield _ZERO, True
         elif term.op in (_GREATEST if lowest else _LEAST):
@@ -353,7 +360,7 @@ class _Proof:
         elif term.dtype != np.int64 and term.dtype.kind in "iu":
             yield Polynomial.of(np.iinfo(term.dtype).min if lowest else np.iinfo(term.dtype).max), True
 
-    def _entered(self, count: Polynomial) -> Polynomial:
+    def _inside_loop(self, count: Polynomial) -> Polynomial:
         """Simplifies a trip count `max(n, 0)` to `n`, which is valid inside the loop."""
         if len(count.atoms) == 1 and count == Polynomial.of(atom := count.atoms.pop()):
             term = self._terms[atom[0]]
@@ -362,7 +369,7 @@ class _Proof:
                 return size if fits is True else count
         return count
 
-    def _settled(self, value: Polynomial) -> Condition:
+    def _not_negative(self, value: Polynomial) -> Condition:
         """The condition for a polynomial in the launch's numbers to be >= 0, given lengths > 0 and extents >= 0."""
         terms, trace = self._terms, self._trace
         if not all(terms[number] in trace.extents or terms[number] in trace.lengths for number, _ in value.atoms):

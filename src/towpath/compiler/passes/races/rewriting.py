@@ -95,7 +95,7 @@ class _Rewriter:
             return
         step = update.steps[0]
         if self._is_one_step:
-            operand = self._gathered()
+            operand = self._combined_operand()
             if step.op == "subtract":
                 operand = ir.Apply("negative", (operand,), self._working)
             yield from self._checked(self._atomic(self._change(update.store.value), operand))
@@ -105,7 +105,7 @@ class _Rewriter:
         else:
             widened = (cast(old_value(element), self._working), operand_value(self._working))
             change = cast(ir.Apply(GATHERED[update.kind][0], widened, self._working), element)
-            atomic = self._atomic(change, self._gathered())
+            atomic = self._atomic(change, self._combined_operand())
             if element.kind != "f" or self._is_local:
                 yield from self._checked(atomic)
                 return
@@ -151,7 +151,7 @@ class _Rewriter:
         sides = (self._change(term.args[side]), operand_value(self._working))
         return ir.Apply("add" if term.op == "subtract" else term.op, sides[::-1] if side else sides, self._working)
 
-    def _gathered(self) -> ir.Expr:
+    def _combined_operand(self) -> ir.Expr:
         """The operand that the store combines with the element's old value."""
         update = self._update
         identity = GATHERED.get(str(update.kind), ("", 0))[1]

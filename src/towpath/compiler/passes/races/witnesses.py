@@ -22,7 +22,7 @@ from .updates import IDEMPOTENT, Update
 
 Numbers = np.ndarray[Any, Any]
 _SAMPLES = 1024  # about this many points of each access's loops
-_MOST_LANDMARKS = 8
+_MOST_BOUNDARIES = 8
 _FARTHEST = 1 << 48  # bytes, which no array spans
 _MIXER = 0x2545F4914F6CDD1D
 
@@ -98,7 +98,7 @@ class Search:
     def _shared_element(self, first: Access, ours: Points, second: Access, theirs: Points) -> int | None:
         for alike, different in self._ways_to_meet(first, second):
             a, b = self._meetings(first, ours, second, theirs, alike, different)
-            if a.count and (rows := np.flatnonzero(self._matters(first, a, second, b))).size:
+            if a.count and (rows := np.flatnonzero(self._order_matters(first, a, second, b))).size:
                 indexes = [a.column(a[index])[rows[0]] for index in first.indexes]
                 return int(np.ravel_multi_index(indexes, self._placements[first.array].shape)) if indexes else 0
         return None
@@ -115,27 +115,27 @@ class Search:
         if access not in self._samples:
             counters, points = self._trace.counters_of(access), Points(self._given, {})
             third = max(1, round(_SAMPLES ** (1 / len(counters)) / 3))
-            landmarks = self._landmarks(access)
+            boundaries = self._boundary_values(access)
             for counter in counters:
                 count = points.column(points[counter.args[0]])[:, None]
                 near = np.arange(third if points.count < 4 * _SAMPLES else 1)
                 choices = [near + 0 * count, count // 2 + near, count - 1 - near]
                 if count.size * count.max(initial=0).item() <= 2 * _SAMPLES:
                     choices = [np.arange(count.max(initial=1)) + 0 * count]
-                elif landmarks.size and points.count < _SAMPLES:
+                elif boundaries.size and points.count < _SAMPLES:
                     start, step = (points.column(part)[:, None] for part in self._scale(counter, points))
-                    choices.append((landmarks - start) // step)
+                    choices.append((boundaries - start) // step)
                 values = np.sort(np.concatenate(choices, axis=1), axis=1)
                 rows, columns = np.nonzero((values >= 0) & (values < count) & (np.diff(values, prepend=-1) != 0))
                 points = points.taken(rows)
                 points = Points(self._given, {**points.counters, counter: values[rows, columns]}, len(rows))
-            self._samples[access] = self._happening(access, points)
+            self._samples[access] = self._where_executed(access, points)
         return self._samples[access]
 
-    def _landmarks(self, access: Access) -> Numbers:
+    def _boundary_values(self, access: Access) -> Numbers:
         """Values at which a condition such as `i == k` may change."""
         sides = (arg for guard in reachable(access.guards) if guard.dtype.kind == "b" for arg in guard.args)
-        fixed = [side for side in sides if not side.sources and side.dtype.kind in "iu"][:_MOST_LANDMARKS]
+        fixed = [side for side in sides if not side.sources and side.dtype.kind in "iu"][:_MOST_BOUNDARIES]
         values = np.array([Points(self._given, {})[side] for side in fixed], np.int64)
         return (values[:, None] + [-1, 0, 1]).ravel()
 
@@ -147,7 +147,7 @@ class Search:
         count = counter.args[0]
         return points[count.args[1]] if count.op == "subtract" else 0, 1
 
-    def _happening(self, access: Access, points: Points) -> Points:
+    def _where_executed(self, access: Access, points: Points) -> Points:
         """Keeps the points at which the access happens and is within its array's bounds."""
         happens = np.ones(points.count, bool)
         for counter, values in points.counters.items():
@@ -189,7 +189,7 @@ class Search:
                 solved[counter] = corner[counter] + digit * np.sign(slope)
             else:
                 solved[counter] = np.resize(sample.counters[counter], len(addresses))
-        return self._happening(access, Points(self._given, solved, len(addresses)))
+        return self._where_executed(access, Points(self._given, solved, len(addresses)))
 
     def _meetings(
         self,
@@ -218,7 +218,7 @@ class Search:
         meet &= np.any([ours[counter][own] != theirs[counter][other] for counter in different], axis=0)
         return ours.taken(own[meet]), theirs.taken(other[meet])
 
-    def _matters(self, first: Access, ours: Points, second: Access, theirs: Points) -> Numbers:
+    def _order_matters(self, first: Access, ours: Points, second: Access, theirs: Points) -> Numbers:
         """Whether the order of the two accesses changes the result, as far as their indexes show."""
         if not isinstance(first.statement, ir.Store):
             return ours.column(True)
