@@ -2,6 +2,6 @@
 
 from ._cg import SolveInfo, cg
 from ._matrix.csr import CsrMatrix, _restore_v1, csr  # noqa: F401 (pickles name it)
-from ._preconditioners import Preconditioner, ilu
+from ._preconditioners import Preconditioner, amg, ilu
 
-__all__ = ["CsrMatrix", "Preconditioner", "SolveInfo", "cg", "csr", "ilu"]
+__all__ = ["CsrMatrix", "Preconditioner", "SolveInfo", "amg", "cg", "csr", "ilu"]

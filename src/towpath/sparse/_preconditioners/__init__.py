@@ -2,5 +2,6 @@
 
 from .base import Preconditioner
 from .lu.factors import factorised, ilu
+from .multigrid.hierarchy import amg
 
-__all__ = ["Preconditioner", "factorised", "ilu"]
+__all__ = ["Preconditioner", "amg", "factorised", "ilu"]

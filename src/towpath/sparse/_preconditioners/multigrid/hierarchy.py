@@ -1,0 +1,180 @@
+"""The levels of multigrid, and the cycle through them."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from towpath.arrays.core.array import Array
+from towpath.arrays.core.creation import asarray, empty, empty_like
+from towpath.arrays.interop.host import to_numpy
+from towpath.groups.group import ALONE
+from towpath.parallel.kernels import kernel
+from towpath.parallel.patterns import parallel_reduce
+from towpath.sparse._matrix.csr import CsrMatrix
+
+from ..base import NOT_FINITE, Preconditioner, square_matrix
+from .coarsening import Coarsening, Modes, coarsen
+from .coarsest import MOST_ROWS, DenseInverse
+from .layout import Layout, Operator
+from .prolongation import node_width
+from .smoothing import Smoother, add_product, skewness, weigh
+
+# Of the Jacobi step that smooths P. Coarse rows' 1-norms overstate the largest eigenvalue by more.
+_FINEST_DAMPING, _COARSE_DAMPING = 1.4, 1.7
+_TOO_SKEW = 0.3
+_VISITED_TWICE = (2,)  # Those levels are small, and a second visit keeps the errors of the ones below from adding up.
+
+
+def amg(A: Any, near_nullspace: Any = None) -> Preconditioner:
+    """Algebraic multigrid for a square matrix, by smoothed aggregation, set up and applied on A's device.
+
+    `near_nullspace` has, as its columns, the vectors that A nearly takes to zero, such as an elastic body's rigid
+    motions. The default is the constant vector, which suits diffusion. On MPI ranks, every rank calls this, with its
+    own rows of those vectors or all of them.
+    """
+    matrix = square_matrix(A, "amg")
+    return Multigrid(matrix, _checked_modes(near_nullspace, matrix))
+
+
+def _checked_modes(given: Any, matrix: CsrMatrix) -> Modes:
+    group, own, vectors = matrix._group, matrix.local_rows, None
+    with group.together():
+        if given is not None:
+            vectors = asarray(given, device=matrix.device)
+            if (
+                vectors.ndim not in (1, 2)
+                or len(vectors) not in (matrix.shape[0], own.stop - own.start)
+                or 0 in vectors.shape[1:]
+            ):
+                raise ValueError(
+                    f"near_nullspace has shape {vectors.shape}, but needs a row for each of the matrix's "
+                    f"{matrix.shape[0]}, and a column for each vector."
+                )
+            if vectors.dtype.kind == "c" and matrix.dtype.kind != "c":
+                raise ValueError(
+                    "near_nullspace is complex, but the matrix is real. Give its real and imaginary parts."
+                )
+            vectors = vectors[own] if len(vectors) == matrix.shape[0] else vectors
+            vectors = vectors[:, None] if vectors.ndim == 1 else vectors
+            vectors = vectors.astype(np.result_type(matrix.dtype, np.float64), order="C")
+            if not np.isfinite(vectors).all():
+                raise ValueError("near_nullspace holds NaN or infinity. Make it finite.")
+    if len(set(group.gather(None if vectors is None else vectors.shape[1]))) > 1:
+        raise ValueError("The ranks differ in near_nullspace's number of columns. Give the same vectors on every rank.")
+    if vectors is None:
+        return Modes(None)
+    return Modes(vectors, max(group.gather(node_width(to_numpy(vectors[:60])))))
+
+
+class _Level(NamedTuple):
+    operator: Operator
+    layout: Layout
+    entries: int  # on all ranks
+    smoother: Smoother
+    coarsening: Coarsening | None
+
+
+@kernel
+def _differs(k: int, first: Any, second: Any) -> Any:
+    return first[k] != second[k]
+
+
+class Multigrid(Preconditioner):
+    name, is_symmetric = "amg", True
+
+    def __init__(self, matrix: CsrMatrix, modes: Modes) -> None:
+        super().__init__(matrix)
+        if self._group is ALONE:
+            layout = Layout(matrix.shape[0])
+        else:
+            from .ranks import RankLayout
+
+            layout = RankLayout(matrix._bounds, matrix._group)
+        with self._group.together():
+            rows = layout.own_rows(matrix)
+        self._pattern = rows._rows[:2]
+        self._levels: list[_Level] = []
+        skew = 1.0
+        while True:
+            operator, is_finest = layout.operator(rows), not self._levels
+            if is_finest:
+                self._check_values(operator.matrix)
+            skew = skewness(rows, layout) if skew > 1e-6 else skew  # R A P is Hermitian if A is.
+            damping = 0.0 if skew > _TOO_SKEW else _FINEST_DAMPING if is_finest else _COARSE_DAMPING
+            found = coarsen(operator, layout, modes, damping) if layout.size > MOST_ROWS else None
+            entries = sum(self._group.gather(rows.nnz))
+            self._levels.append(
+                _Level(operator, layout, entries, Smoother(operator, is_finest, skew), found and found[0])
+            )
+            if found is None:
+                break
+            rows, layout, modes = found[0].matrix, found[0].layout, found[1]
+        self._inverse = DenseInverse(rows, layout) if layout.size <= MOST_ROWS else None
+        self._update_solvers()
+
+    def _check_values(self, matrix: CsrMatrix) -> None:
+        with self._group.together():
+            weight = empty(matrix.shape[0], self.dtype, device=self.device)
+            is_broken, row = map(int, weigh(matrix, False, None, weight)[1])
+            if is_broken > 0:
+                raise ValueError(NOT_FINITE)
+            if row >= 0:
+                raise ValueError(
+                    f"The matrix has a zero on its diagonal, in row {self._local_rows.start + row + 1} (counting "
+                    'from 1), and multigrid\'s smoother needs none.\nUse the preconditioner "ilu" or the method "direct".'
+                )
+
+    def _take_values(self, matrix: CsrMatrix) -> None:
+        finest = self._levels[0]
+        with self._group.together():
+            rows = finest.layout.own_rows(matrix)
+            for old, new in zip(self._pattern, rows._rows, strict=False):
+                if old is not new and (len(old) != len(new) or parallel_reduce(len(old), _differs, old, new, op="any")):
+                    raise ValueError(
+                        "update got a matrix with another pattern of entries. Keep the pattern, with zeros where "
+                        "need be, or call sparse.amg again."
+                    )
+        self._check_values(finest.operator.matrix.with_data(rows.data))
+        finest.operator.matrix.data[...] = rows.data
+        del rows
+        for level in self._levels:
+            if level.coarsening:
+                level.coarsening.update()
+        self._update_solvers()
+
+    def _update_solvers(self) -> None:
+        inherited = None
+        for level in self._levels:
+            noise = level.smoother.update(inherited)
+            inherited = level.coarsening.coarse_noise(noise) if level.coarsening else None
+        if self._inverse:
+            self._inverse.update(noise)
+
+    def apply(self, r: Array, out: Array) -> None:
+        self._cycle(0, r, None, out)
+
+    def _cycle(self, depth: int, b: Array, x: Array | None, out: Array | None = None) -> Array:
+        """A better solution of the level's A x = b than x, where None is zero."""
+        operator, _, _, smoother, coarsening = self._levels[depth]
+        if coarsening is None and self._inverse:
+            out = empty_like(b) if out is None else out
+            self._inverse.solve(b, out)
+            return out
+        x = smoother.smooth(b, x)
+        if coarsening:
+            coarse_b = coarsening.restriction @ add_product(b, -1, operator, x)
+            correction = self._cycle(depth + 1, coarse_b, None)
+            if depth + 1 in _VISITED_TWICE and self._levels[depth + 1].coarsening:
+                correction = self._cycle(depth + 1, coarse_b, correction)
+            x = add_product(x, 1, coarsening.prolongation, correction)
+        return smoother.smooth(b, x, out)
+
+    def __repr__(self) -> str:
+        ranks = f", on {self._group.size} ranks" if self._group.size > 1 else ""
+        lines = [f"Algebraic multigrid of {self.dtype} on {self.device}{ranks}", "level         rows        entries"]
+        lines += [f"{depth:5} {level.layout.size:12,} {level.entries:14,}" for depth, level in enumerate(self._levels)]
+        ratio = sum(level.entries for level in self._levels) / max(self._levels[0].entries, 1)
+        last = "inverted" if self._inverse else "only smoothed"
+        return "\n".join([*lines, f"The levels have {ratio:.2f} times the matrix's entries. The last is {last}."])
