@@ -11,8 +11,17 @@ from harness.report import show, write
 
 import towpath as tp
 
-ON_CPU = ["cpu.basics", "cpu.forces", "cpu.arrays", "cpu.ranks", "cpu.blocks", "problems.messages"]
-ON_GPU = ["gpu.basics", "gpu.kernels", "gpu.sparse", "gpu.arrays", "gpu.blas", "gpu.blocks", "problems.messages"]
+ON_CPU = ["cpu.basics", "cpu.forces", "cpu.arrays", "cpu.ranks", "cpu.blocks", "cpu.multigrid", "problems.messages"]
+ON_GPU = [
+    "gpu.basics",
+    "gpu.kernels",
+    "gpu.sparse",
+    "gpu.arrays",
+    "gpu.blas",
+    "gpu.blocks",
+    "gpu.multigrid",
+    "problems.messages",
+]
 
 
 def available(modules):

@@ -47,7 +47,7 @@ def jumps(side):
 
 
 def _elastic_stencil(young=1e5, ratio=0.3):
-    """[dy, dx, i, j] couples a node's component i to component j of a neighbour, for bilinear squares in plane strain."""
+    """Bilinear squares in plane strain. [dy, dx, i, j] couples a node's component i to a neighbour's component j."""
     lame, shear = young * ratio / ((1 + ratio) * (1 - 2 * ratio)), young / (2 + 2 * ratio)
     corners, stencil = list(itertools.product((0, 1), repeat=2)), np.zeros((3, 3, 2, 2))
     for x, y in itertools.product(0.5 + np.array([-0.5, 0.5]) / np.sqrt(3), repeat=2):

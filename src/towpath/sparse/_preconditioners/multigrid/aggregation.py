@@ -14,16 +14,17 @@ import numpy as np
 
 from towpath.arrays.core.array import Array
 from towpath.arrays.core.creation import empty
+from towpath.compressed.rows import starts
 from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_for, parallel_reduce
-from towpath.compressed.rows import starts
+from towpath.runtime.core.devices import target_of
 
 from .strength import Connections, Nodes, rows_of
 
 # A node's state is 0 once it is out, or else its priority with its number in the low bits, and _ROOT if it is one.
 _ROOT = 1 << 62
 _NUMBER_BITS = 40
-_ROUNDS_PER_WAIT = 4  # Rounds that find nothing left to do cost less than a wait for the device.
+_GPU_ROUNDS_PER_WAIT = 4  # Rounds that find nothing left to do cost less than a wait for the device.
 
 
 class Aggregates(NamedTuple):
@@ -93,10 +94,11 @@ def aggregate(nodes: Nodes, graph: Connections, value: Array) -> Aggregates:
         empty(size, index, device=device) for size in (nodes.size + 1, nodes.rows, nodes.rows + 1)
     )
     operands = (graph.start, graph.neighbour, graph.is_connected, state, nearby)
+    rounds_per_wait = _GPU_ROUNDS_PER_WAIT if target_of(device).is_gpu else 1
     for rounds in count(1):
         parallel_for(nodes.size, _spread, *operands, rounds == 1)
         undecided = parallel_reduce(nodes.size, _decide, *operands, rounds == 1, is_root)
-        if (device.kind == "cpu" or rounds % _ROUNDS_PER_WAIT == 0) and rounds > 1 and not int(undecided):
+        if rounds % rounds_per_wait == 0 and not int(undecided):
             break
     number = starts(is_root)
     parallel_for(nodes.size, _join, tuple(nodes), tuple(graph), value, nearby, number, of_row, is_member)

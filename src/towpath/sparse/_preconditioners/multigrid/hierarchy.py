@@ -123,7 +123,7 @@ class Multigrid(Preconditioner):
             if row >= 0:
                 raise ValueError(
                     f"The matrix has a zero on its diagonal, in row {self._local_rows.start + row + 1} (counting "
-                    'from 1), and multigrid\'s smoother needs none.\nUse the preconditioner "ilu" or the method "direct".'
+                    'from 1), and multigrid needs none there.\nUse the preconditioner "ilu" or the method "direct".'
                 )
 
     def _take_values(self, matrix: CsrMatrix) -> None:
