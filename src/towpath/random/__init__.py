@@ -8,28 +8,13 @@ import numpy as _np
 
 from towpath.arrays.core.missing import missing as _missing
 
+from . import _global
 from ._generator import ON_THE_HOST as _ON_THE_HOST
 from ._generator import Generator
-from ._global import (
-    choice,
-    exponential,
-    lognormal,
-    normal,
-    permutation,
-    rand,
-    randint,
-    randn,
-    random,
-    seed,
-    shuffle,
-    standard_normal,
-    uniform,
-)
+from ._global import *  # noqa: F403
 
-__all__ = [
-    "Generator", "choice", "default_rng", "exponential", "lognormal", "normal", "permutation", "rand", "randint",
-    "randn", "random", "seed", "shuffle", "standard_normal", "uniform",
-]  # fmt: skip
+__all__ = ["Generator", "default_rng"]
+__all__ += _global.__all__
 
 
 def default_rng(seed: _typing.Any = None) -> Generator:

@@ -11,6 +11,11 @@ from towpath.arrays.core.creation import Place, Shape
 
 from ._generator import Generator
 
+__all__ = [
+    "choice", "exponential", "lognormal", "normal", "permutation", "rand", "randint", "randn", "random", "seed",
+    "shuffle", "standard_normal", "uniform",
+]  # fmt: skip
+
 _shared = Generator()
 
 choice, exponential, lognormal, normal = _shared.choice, _shared.exponential, _shared.lognormal, _shared.normal

@@ -33,12 +33,7 @@ def _length(start: Any, stop: Any, step: Any) -> int:
 
 
 def arange(
-    start: Any = None,
-    stop: Any = None,
-    step: Any = 1,
-    dtype: DTypeLike | None = None,
-    *,
-    device: Place = None,
+    start: Any = None, stop: Any = None, step: Any = 1, dtype: DTypeLike | None = None, *, device: Place = None
 ) -> Array:
     """From `start` up to `stop`, or from 0 up to the only bound given."""
     if start is None and stop is None:

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+from numpy import iscomplexobj, isrealobj  # which read only the dtype
 
 from towpath.arrays.core.array import Array
 from towpath.arrays.core.creation import full
@@ -44,14 +45,6 @@ def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
 def isscalar(element: Any) -> bool:
     """NumPy's `isscalar`, but also true of the 0-d arrays that Towpath gives where NumPy gives a scalar."""
     return element._is_scalar if isinstance(element, Array) else np.isscalar(element)
-
-
-def iscomplexobj(x: Any) -> bool:
-    return np.iscomplexobj(x)
-
-
-def isrealobj(x: Any) -> bool:
-    return np.isrealobj(x)
 
 
 def shares_memory(a: Any, b: Any, /) -> bool:
