@@ -75,10 +75,23 @@ def test_npy_right_hand_side(dtype, shape):
     np.testing.assert_array_equal(load_rhs("b.npy", 3), expected, strict=True)
 
 
+@pytest.mark.parametrize("shape", [(3, 2), (3, 3), (1, 2)])
+def test_several_right_hand_sides(shape):
+    np.savetxt("b.txt", b := np.random.default_rng(0).random(shape))
+    np.testing.assert_array_equal(load_rhs("b.txt", len(b)), b, strict=True)
+
+
+def test_starting_guess_is_the_x_of_a_problem():
+    np.savez("problem.npz", A=np.eye(2), b=[1, 2], x=[3, 4])
+    assert load_rhs("problem.npz", 2).tolist() == [1, 2]
+    assert load_rhs("problem.npz", 2, "starting guess").tolist() == [3, 4]
+
+
 BAD_NPY = {
     "wrong size": (npy(np.ones(4)), "has 4 values, but the matrix has 3 rows"),
     "no values": (npy(np.ones(0)), "has 0 values"),
-    "matrix": (npy(np.ones((3, 3))), r"shape \(3, 3\)"),
+    "vectors in rows": (npy(np.ones((2, 3))), "is 2 x 3, but the matrix has 3 rows. Transpose"),
+    "three axes": (npy(np.ones((3, 1, 1))), r"shape \(3, 1, 1\)"),
     "scalar": (npy(1.0), r"shape \(\)"),
     "NaN": (npy([1, np.nan, 1]), "NaN or infinite at index 1"),
     "strings": (npy(["1", "2", "3"]), "not numbers"),
@@ -86,7 +99,7 @@ BAD_NPY = {
     "empty": (b"", "empty"),
     "cut short": (npy(np.ones(3))[:-1], "cut short"),
     "damaged header": (npy(np.ones(3)).replace(b"}", b" "), "not a whole"),
-    "huge claim": (npy(np.ones(3)).replace(b"(3,), }" + b" " * 12, b"(3000000000000,), }"), "cut short"),
+    "huge claim": (npy(np.ones(3)).replace(b"(3,), }" + b" " * 12, b"(3000000000000,), }"), "beyond the limit"),
 }
 
 

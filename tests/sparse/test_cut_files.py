@@ -2,7 +2,7 @@
 
 import pytest
 
-from towpath.sparse._files.matrix_market import read_matrix, text
+from towpath.sparse._files import read_matrix, text
 
 VALUES = [1.25, -2.5e-3, 31.0, 4.75, 1234567890.125]
 

@@ -6,7 +6,6 @@ import io
 import itertools
 import os
 import re
-import tarfile
 import threading
 from pathlib import Path
 
@@ -17,8 +16,8 @@ import scipy.sparse
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from towpath.sparse._files import limits
-from towpath.sparse._files.matrix_market import parse, plain, read_matrix, read_vector, text, write_vector
+from towpath.sparse._files import limits, read_matrix, read_vector, text, write_vector
+from towpath.sparse._files.matrix_market import parse, plain
 
 DATA = Path(os.environ.get("TOWPATH_TEST_DATA", Path(__file__).parents[2] / "../shared/data"))
 needs_data = pytest.mark.skipif(not DATA.is_dir(), reason=f"no test data in {DATA}; set TOWPATH_TEST_DATA")
@@ -42,15 +41,6 @@ def mtx(kind, *lines):
 
 def column(*values):
     return mtx("array real general", f"{len(values)} 1", *values)
-
-
-def tar(content):
-    archive = io.BytesIO()
-    with tarfile.open(fileobj=archive, mode="w:gz") as opened:
-        member = tarfile.TarInfo("a/a.mtx")
-        member.size = len(content)
-        opened.addfile(member, io.BytesIO(content))
-    return archive.getvalue()
 
 
 @pytest.fixture(scope="module")
@@ -154,7 +144,6 @@ REFUSED = {  # content, line, cause
     "wrong checksum": (GZIP[:-8] + bytes(8), None, "damaged"),
     "not deflate": (GZIP[:10] + b"\xff" * 40, None, "damaged"),
     "not bzip2": (b"BZh9" + b"x" * 40, None, "damaged"),
-    "tar": (tar(CLEAN.encode()), None, "tar archive"),
     "junk": (bytes(range(256)), 1, "in place of a Matrix Market banner"),
     "zeros": (b"ELF" + bytes(256), 1, "binary data"),
     "cut UTF-16": (CLEAN.encode("utf-16")[:-1], None, "cut short"),
@@ -311,11 +300,13 @@ def test_vector_of_one_may_be_symmetric(save):
     assert read_vector(save(mtx("array real symmetric", "1 1", "4"))).tolist() == [4]
 
 
-def test_matrix_is_not_a_vector(save):
-    with pytest.raises(ValueError, match="3 x 3 matrix, not a vector"):
-        read_vector(save(CLEAN))
-    with pytest.raises(ValueError, match="1-d"):
-        write_vector(io.BytesIO(), EXPECTED)
+def test_several_vectors_are_columns(save):
+    np.testing.assert_array_equal(read_vector(save(CLEAN)), EXPECTED, strict=True)
+    write_vector(file := io.BytesIO(), EXPECTED[:, :2])
+    np.testing.assert_array_equal(scipy.io.mmread(save(file.getvalue())), EXPECTED[:, :2])
+    np.testing.assert_array_equal(read_vector(save(file.getvalue())), EXPECTED[:, :2])
+    with pytest.raises(ValueError, match="1-d or 2-d"):
+        write_vector(io.BytesIO(), np.ones((1, 1, 1)))
 
 
 @seeded
@@ -371,3 +362,12 @@ def test_shared_spellings_of_the_same_matrix():
 def test_shared_spellings_to_refuse(name, message):
     with pytest.raises(ValueError, match=message):
         read_matrix(DATA / f"spellings/refuse_{name}.mtx")
+
+
+@needs_data
+def test_public_rutherford_boeing_files():
+    west = read_matrix(DATA / "general/west0479.rb.gz")
+    assert (west != read_matrix(DATA / "matrices/west0479.mtx.gz")).nnz == 0
+    stiffness = read_matrix(DATA / "general/bcsstk01.rsa.gz")
+    assert (stiffness.shape, stiffness.nnz, (stiffness != stiffness.T).nnz) == ((48, 48), 400, 0)
+    assert stiffness[0, 0] == 2832268.51852

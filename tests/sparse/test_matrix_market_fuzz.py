@@ -11,8 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from towpath.sparse._files import limits
-from towpath.sparse._files.matrix_market import read_matrix, read_vector, text
+from towpath.sparse._files import limits, read_matrix, read_vector, text
 
 MEMORY = 32 << 20
 fuzzed = settings(max_examples=2 * settings.default.max_examples)
@@ -38,7 +37,7 @@ def places_of(rows, columns, symmetry):
 @st.composite
 def files(draw):
     """A banner, and the rest of a file that is valid or nearly so."""
-    layout, field, symmetry = (draw(st.sampled_from(list(each))) for each in (("coordinate", "array"), VALUES, MIRRORS))
+    layout, field, symmetry = (draw(st.sampled_from(list(kind))) for kind in (("coordinate", "array"), VALUES, MIRRORS))
     rows = draw(st.integers(0, 4))
     columns = draw(st.integers(0, 4)) if symmetry == "general" else rows
     places = places_of(rows, columns, symmetry)
@@ -133,15 +132,15 @@ def test_the_reader_agrees_with_a_simple_one(read, file, changes, saved, block_l
         assert isinstance(found, str)
         return
     if isinstance(found, str):
-        largest = max((sum(abs(z.real) + abs(z.imag) for z in each) for each in terms.values()), default=0)
+        largest = max((sum(abs(z.real) + abs(z.imag) for z in repeats) for repeats in terms.values()), default=0)
         assert ("limit" in found and max(shape) > 10**5) or ("a sum overflows" in found and largest > 1e308)
         return
     elements = dict(found.todok().items())
     assert found.shape == shape and set(elements) <= set(terms)
-    for place, each in terms.items():
+    for place, repeats in terms.items():
         # Repeated entries may be added in any order.
-        slack = 1e-14 * (len(each) - 1) * max(max(abs(z.real), abs(z.imag)) for z in each)
-        assert abs(complex(elements.get(place, 0)) - sum(each)) <= slack
+        slack = 1e-14 * (len(repeats) - 1) * max(max(abs(z.real), abs(z.imag)) for z in repeats)
+        assert abs(complex(elements.get(place, 0)) - sum(repeats)) <= slack
 
 
 @fuzzed
@@ -150,9 +149,10 @@ def test_junk_gives_one_answer_however_it_is_split_and_read(read, file, changes,
     content = edited(saved(edited("".join(file), changes)), byte_changes)
     whole, by_lines, vector = read(content, 1 << 16), read(content, 1), read(content, 20, read_vector)
     assert isinstance(whole, str) == isinstance(by_lines, str)
-    assert isinstance(vector, str) == (isinstance(whole, str) or 1 not in whole.shape)
-    if not isinstance(whole, str):
+    if isinstance(whole, str):
+        assert isinstance(vector, str) or "in place of a Matrix Market banner" in whole  # A table needs no banner.
+    else:
         whole.check_format()
         assert np.isfinite(whole.data).all() and whole.shape == by_lines.shape and (whole != by_lines).nnz == 0
-    if not isinstance(vector, str):
-        assert np.allclose(vector, whole.toarray().ravel(), rtol=1e-14, atol=0)
+        expected = whole.toarray().ravel() if 1 in whole.shape else whole.toarray()
+        assert vector.shape == expected.shape and np.allclose(vector, expected, rtol=1e-14, atol=0)

@@ -1,7 +1,6 @@
 """The matrix and the right-hand side that the command line names."""
 
 import os
-import tokenize
 from typing import Any
 
 import numpy as np
@@ -32,38 +31,16 @@ def load_matrix(source: str) -> "scipy.sparse.csr_array[Any, tuple[int, int]]":
     return matrix
 
 
-def load_rhs(name: str, rows: int) -> NDArray[Any]:
-    """Return the vector in a Matrix Market or .npy file, as `rows` float64 or complex128 values."""
-    vector = _map_npy(name) if name.lower().endswith(".npy") else read_vector(name)
-    if len(vector) != rows:
-        raise ValueError(
-            f"{name}: the right-hand side has {len(vector)} values, but the matrix has {rows} rows. "
-            "Give one value for each row."
-        )
-    with np.errstate(over="ignore"):
-        vector = np.array(vector, np.complex128 if vector.dtype.kind == "c" else np.float64)
-    finite = np.isfinite(vector)
-    if not finite.all():
-        raise ValueError(
-            f"{name}: the right-hand side is NaN or infinite at index {finite.argmin()}. "
-            "Replace that with a finite value."
-        )
-    return vector
+def load_rhs(name: str, rows: int, what: str = "right-hand side") -> NDArray[Any]:
+    """Return a file's vector, of shape (rows,), or its several columns, as float64 or complex128.
 
-
-def _map_npy(name: str) -> NDArray[Any]:
-    # Mapping never unpickles, and never allocates what a damaged header claims.
-    try:
-        array: NDArray[Any] = np.lib.format.open_memmap(name, mode="r")
-    except OSError as error:
-        raise ValueError(f"{name}: {error.strerror}. Check the name and the folder.") from None
-    except (ValueError, TypeError, OverflowError, SyntaxError, tokenize.TokenError):
-        raise ValueError(
-            f"{name}: the file is not a whole .npy array of numbers: it is empty, cut short, pickled or "
-            "of another format. Save the vector with numpy.save(name, b)."
-        ) from None
-    if array.dtype.kind not in "biufc":
-        raise ValueError(f"{name}: the array holds {array.dtype}, not numbers. Save it as float64.")
-    if array.ndim != 1 and not (array.ndim == 2 and 1 in array.shape):
-        raise ValueError(f"{name}: the array has shape {array.shape}, not a vector's. Save one column.")
-    return array.reshape(-1)
+    From a file that holds a whole problem it takes b or, if `what` is anything else, x.
+    """
+    vectors = read_vector(name, "b" if what == "right-hand side" else "x")
+    if rows == 1 and vectors.ndim == 1 and len(vectors) > 1:
+        return vectors[np.newaxis]
+    if len(vectors) != rows:
+        size = f"has {len(vectors)} values" if vectors.ndim == 1 else f"is {vectors.shape[0]} x {vectors.shape[1]}"
+        fix = "Transpose it, so that a column is a vector" if rows in vectors.shape else "Give one value for each row"
+        raise ValueError(f"{name}: the {what} {size}, but the matrix has {rows} rows. {fix}.")
+    return vectors

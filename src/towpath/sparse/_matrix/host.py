@@ -28,17 +28,17 @@ def checked_scipy_matrix(matrix: Any) -> Any:
     if matrix.ndim != 2 or matrix.dtype.kind not in "biufc":
         raise TypeError(f"csr takes a matrix of numbers or a path, and this is {matrix.ndim}-d, of {matrix.dtype}.")
     if is_compressed := getattr(matrix, "format", None) in ("csr", "csc", "bsr"):
-        _check_indexes(matrix)  # SciPy's own conversions trust them.
+        check_indexes(matrix)  # SciPy's own conversions trust them.
     host = scipy.sparse.csr_array(matrix.astype(value_dtype(matrix.dtype), copy=False))
     if not is_compressed:
-        _check_indexes(host)
+        check_indexes(host)
     if not host.has_canonical_format:
         host = host.copy()  # The caller's matrix is left as it is.
         host.sum_duplicates()
     return host
 
 
-def _check_indexes(matrix: Any) -> None:
+def check_indexes(matrix: Any) -> None:
     """Refuses a CSR, CSC or BSR matrix whose indexes are out of range, which SciPy's constructors allow."""
     shape = np.floor_divide(matrix.shape, getattr(matrix, "blocksize", 1))
     lines, length = shape[::-1] if matrix.format == "csc" else shape

@@ -1,4 +1,4 @@
-"""Entries as a matrix or a vector, with symmetry checked and expanded."""
+"""Entries as a sparse or a dense matrix, with symmetry checked and expanded."""
 
 from dataclasses import replace
 from typing import Any
@@ -7,6 +7,7 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 
+from towpath.sparse._files import limits
 from towpath.sparse._files.errors import BadFile
 from towpath.sparse._files.matrix_market.entries import Entries, first
 from towpath.sparse._files.matrix_market.header import Header
@@ -37,21 +38,17 @@ def assemble_matrix(header: Header, entries: Entries) -> "scipy.sparse.csr_array
     matrix.sum_duplicates()
     if not header.coordinate:
         matrix.eliminate_zeros()
-    _check_sums(matrix.data)
+    check_sums(matrix.data)
     return matrix
 
 
-def assemble_vector(header: Header, entries: Entries) -> NDArray[Any]:
-    if header.symmetry != "general":  # SciPy writes a 1 x 1 array as symmetric.
-        return assemble_matrix(header, entries).toarray().ravel()
-    if not header.coordinate:
-        return entries.values
-    vector = np.zeros(header.rows * header.columns, entries.values.dtype)
-    positions = entries.rows + entries.columns  # One of the two is all zeros.
-    with np.errstate(over="ignore", invalid="ignore"):
-        np.add.at(vector, positions, entries.values)
-    _check_sums(vector[positions])
-    return vector
+def assemble_dense(header: Header, entries: Entries) -> NDArray[Any]:
+    shape = header.rows, header.columns
+    if header.symmetry == "general" and not header.coordinate:
+        return entries.values.reshape(shape, order="F")
+    if 1 not in shape:
+        limits.check_dense(shape, header.field == "complex", header.size_line)
+    return assemble_matrix(header, entries).toarray()
 
 
 def _with_coordinates(header: Header, entries: Entries) -> Entries:
@@ -80,7 +77,7 @@ def _check_one_triangle(header: Header, entries: Entries) -> None:
         raise BadFile(
             f"entry ({rows[later] + 1}, {columns[later] + 1}) mirrors the one on line "
             f"{entries.line(earlier)}: the file holds both triangles, but a {header.symmetry} file holds "
-            "only one. Write 'general' in the banner, or remove the upper triangle.",
+            "only one. Declare it general, or remove the upper triangle.",
             entries.line(later),
         )
 
@@ -98,11 +95,11 @@ def _settle_diagonal(header: Header, entries: Entries) -> None:
     if (position := first(wrong)) is not None:
         raise BadFile(
             f"the diagonal of a {header.symmetry} matrix is {rule}, but this entry is {values[position]}. "
-            "Correct the entry, or the symmetry in the banner.",
+            "Correct the entry, or the declared symmetry.",
             entries.line(int(diagonal[position])),
         )
 
 
-def _check_sums(values: NDArray[Any]) -> None:
+def check_sums(values: NDArray[Any]) -> None:
     if not np.isfinite(values).all():
         raise BadFile("repeated entries are added, and a sum overflows float64. Scale the values down.")

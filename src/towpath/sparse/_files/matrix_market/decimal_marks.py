@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from towpath.sparse._files.errors import BadFile, quote
-from towpath.sparse._files.matrix_market.text import Block
+from towpath.sparse._files.text import TextBlock
 
 _GROUPING_COMMA = re.compile(r"(?<!\S)[-+]?[1-9][0-9]{0,2},[0-9]{3}(?!\S)")
 _FIX = "Save the file with decimal points and no thousands separators."
@@ -20,7 +20,7 @@ class DecimalMarks:
         self._decimal_comma: int | None = None
         self._grouping_comma: tuple[int, str] | None = None
 
-    def observe(self, block: Block) -> None:
+    def observe(self, block: TextBlock) -> None:
         """Note the marks in a block that holds only numbers."""
         text = block.text
         if "." in text:
@@ -33,7 +33,7 @@ class DecimalMarks:
         if self._grouping_comma is None and may_group and (found := _GROUPING_COMMA.search(text)):
             self._grouping_comma = block.line_at(found.start()), found[0]
         if self._decimal_comma is None:
-            rest = Block(_GROUPING_COMMA.sub("", text) if may_group else text, block.first_line)
+            rest = TextBlock(_GROUPING_COMMA.sub("", text) if may_group else text, block.first_line)
             if "," in rest.text:
                 self._decimal_comma = rest.line_at(rest.text.index(","))
 

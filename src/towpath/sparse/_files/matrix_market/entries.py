@@ -11,7 +11,7 @@ from towpath.sparse._files.errors import BadFile, quote
 from towpath.sparse._files.matrix_market.decimal_marks import DecimalMarks
 from towpath.sparse._files.matrix_market.header import Header
 from towpath.sparse._files.matrix_market.parse import Lines, Parsed, parse
-from towpath.sparse._files.matrix_market.text import Block
+from towpath.sparse._files.text import TextBlock
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Entries:
         raise IndexError(entry)
 
 
-def read_entries(header: Header, blocks: Iterator[Block]) -> Entries:
+def read_entries(header: Header, blocks: Iterator[TextBlock]) -> Entries:
     """Read to the end of the file. Memory grows with what the file holds, not with what it claims."""
     rows, columns = [np.empty(0, np.int32)], [np.empty(0, np.int32)]
     values = [np.empty(0, np.complex128 if header.field == "complex" else np.float64)]
@@ -71,7 +71,7 @@ def _too_many(header: Header, line: int) -> BadFile:
     return BadFile(f"there are more entries than the {header.entries} that the size line promises. {fix}", line)
 
 
-def _check_indexes(parsed: Parsed, header: Header, block: Block) -> None:
+def _check_indexes(parsed: Parsed, header: Header, block: TextBlock) -> None:
     faults = [
         (entry, name, float(index[entry]), size)
         for name, index, size in zip(header.index_names, parsed.indexes, (header.rows, header.columns), strict=False)
@@ -90,7 +90,7 @@ def _check_indexes(parsed: Parsed, header: Header, block: Block) -> None:
     raise BadFile(f"the {name} index in {_quote_line(block, line)} {cause}.", line)
 
 
-def _check_values(parsed: Parsed, header: Header, block: Block) -> None:
+def _check_values(parsed: Parsed, header: Header, block: TextBlock) -> None:
     if (entry := first(~np.isfinite(parsed.values))) is not None:
         cause = "overflows float64 (about 1.8e308) and would be infinite. Scale the values down"
     elif header.field == "integer" and (entry := first(_fractional(parsed.values))) is not None:
@@ -108,5 +108,5 @@ def _fractional(numbers: NDArray[Any]) -> NDArray[np.bool_]:
     return mask
 
 
-def _quote_line(block: Block, line: int) -> str:
+def _quote_line(block: TextBlock, line: int) -> str:
     return quote(block.text.split("\n")[line - block.first_line])

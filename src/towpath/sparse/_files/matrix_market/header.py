@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from towpath.sparse._files import limits
 from towpath.sparse._files.errors import BadFile, quote
 from towpath.sparse._files.matrix_market import spelling
-from towpath.sparse._files.matrix_market.text import Block
+from towpath.sparse._files.text import TextBlock
 
 _EXAMPLE = "'%%MatrixMarket matrix coordinate real general'"
 _BANNER = re.compile(r"%+ *matrix ?market\b(.*)", re.IGNORECASE)
@@ -42,7 +42,13 @@ class Header:
         return {"pattern": (), "complex": ("real part", "imaginary part")}.get(self.field, ("value",))
 
 
-def read_header(blocks: Iterator[Block]) -> tuple[Header, Iterator[Block]]:
+def has_banner(head: str) -> bool:
+    """Whether the start of a file has a banner, or something that was meant to be one."""
+    lines = map(str.strip, spelling.plain_characters(head).split("\n"))
+    return any(_is_banner(line, words[1] if (words := _BANNER.match(line)) else "") for line in lines)
+
+
+def read_header(blocks: Iterator[TextBlock]) -> tuple[Header, Iterator[TextBlock]]:
     """Return the header, and the blocks that follow it."""
     banner: list[str] | None = None
     first_comment: tuple[str, int] | None = None
@@ -60,7 +66,7 @@ def read_header(blocks: Iterator[Block]) -> tuple[Header, Iterator[Block]]:
             elif banner is None:
                 raise _no_banner(*(first_comment or (content, line)))
             else:
-                rest = Block(block.text.split("\n", line - block.first_line + 1)[-1], line + 1)
+                rest = TextBlock(block.text.split("\n", line - block.first_line + 1)[-1], line + 1)
                 return _parse_sizes(banner, content, line), itertools.chain([rest], blocks)
     if banner is not None:
         raise BadFile("the file ends before its size line, so it is cut short. Copy or export it again.")
@@ -129,9 +135,8 @@ def _parse_sizes(banner: list[str], text: str, line: int) -> Header:
         entries = rows * columns
     else:
         entries = rows * (rows - 1) // 2 + (0 if symmetry == "skew-symmetric" else rows)
-    header = Header(coordinate, field, symmetry, rows, columns, entries, line, commas_separate)
-    _check_limits(header)
-    return header
+    limits.check_size(rows, columns, entries, field == "complex", symmetry != "general", line)
+    return Header(coordinate, field, symmetry, rows, columns, entries, line, commas_separate)
 
 
 def _whole_number(word: str) -> int | None:
@@ -141,30 +146,3 @@ def _whole_number(word: str) -> int | None:
     value = float(spelling.plain_numbers(word, {spelling.shape(word)}))
     value = min(value, 1e18)  # Anything larger is beyond the limits too, and may be infinite.
     return int(value) if value >= 0 and value.is_integer() else None
-
-
-def _check_limits(header: Header) -> None:
-    longest = max(header.rows, header.columns)
-    is_vector = 1 in (header.rows, header.columns)  # A sparse right-hand side may well be nearly all empty.
-    expanded = header.entries * (1 if header.symmetry == "general" else 2)
-    value_bytes = 16 if header.field == "complex" else 8
-    # Assembly holds up to three copies of the entries, and a solver about eight vectors.
-    needed = 3 * (8 + value_bytes) * expanded + 8 * value_bytes * longest
-    if longest > limits.MAX_ROWS:
-        cause = f"is beyond the limit of {limits.MAX_ROWS:,} rows or columns"
-    elif header.entries > limits.MAX_ENTRIES:
-        cause = f"is beyond the limit of {limits.MAX_ENTRIES:,} entries"
-    elif not is_vector and longest > max(limits.MAX_UNBACKED_ROWS, limits.MAX_ROWS_PER_ENTRY * header.entries):
-        cause = (
-            f"is nearly all empty: beyond {limits.MAX_UNBACKED_ROWS:,} rows or columns, the limit is "
-            f"{limits.MAX_ROWS_PER_ENTRY} of them for each entry"
-        )
-    elif shortfall := limits.memory_shortfall(needed):
-        cause = shortfall
-    else:
-        return
-    raise BadFile(
-        f"the size, {header.rows} x {header.columns} with {header.entries} entries, {cause}. "
-        "Correct the size line, or use a smaller matrix.",
-        header.size_line,
-    )

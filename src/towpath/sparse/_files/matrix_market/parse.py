@@ -11,7 +11,7 @@ from towpath.sparse._files.matrix_market import spelling
 from towpath.sparse._files.matrix_market.decimal_marks import DecimalMarks
 from towpath.sparse._files.matrix_market.header import Header
 from towpath.sparse._files.matrix_market.plain import read_plain
-from towpath.sparse._files.matrix_market.text import Block
+from towpath.sparse._files.text import TextBlock
 
 Lines = range | NDArray[np.intp]
 
@@ -24,16 +24,16 @@ class Parsed(NamedTuple):
     lines: Lines
 
 
-def parse(block: Block, header: Header, marks: DecimalMarks) -> Parsed:
+def parse(block: TextBlock, header: Header, marks: DecimalMarks) -> Parsed:
     if block.text.isascii() and (plain := read_plain(block.text.encode(), header)):
         marks.observe(block)
         indexes, values = plain
         return Parsed(indexes, values, range(block.first_line, block.first_line + len(values)))
     text = spelling.without_comments(spelling.plain_characters(block.text, header.commas_separate))
-    return _parse_leniently(Block(text, block.first_line), header, marks)
+    return _parse_leniently(TextBlock(text, block.first_line), header, marks)
 
 
-def _parse_leniently(block: Block, header: Header, marks: DecimalMarks) -> Parsed:
+def _parse_leniently(block: TextBlock, header: Header, marks: DecimalMarks) -> Parsed:
     shapes = spelling.shapes(block.text)
     blank = {shape for shape in shapes if not shape.strip(b" ")}
     _check_shapes(block, header, shapes - blank)
@@ -58,7 +58,7 @@ def _read_as_floats(text: str, header: Header) -> tuple[tuple[NDArray[Any], ...]
     return tuple(table.T[:first_value]), values.view(np.complex128) if header.field == "complex" else values
 
 
-def _check_shapes(block: Block, header: Header, shapes: set[bytes]) -> None:
+def _check_shapes(block: TextBlock, header: Header, shapes: set[bytes]) -> None:
     words = [spelling.ANY_NUMBER] * len(header.index_names + header.value_names)
     valid = re.compile(f" *+{' ++'.join(words)} *+".encode())
     if bad := {shape for shape in shapes if not valid.fullmatch(shape)}:
@@ -76,7 +76,10 @@ def _diagnose(line: str, header: Header) -> str:
             f"'{layout} {header.field}' file has {len(names)} ({', '.join(names)}). "
             "Put one entry on a line with spaces between its numbers, or correct the banner."
         )
-    word = next(word for word in words if not spelling.is_number(word))
+    return why_not_a_number(next(word for word in words if not spelling.is_number(word)))
+
+
+def why_not_a_number(word: str) -> str:
     if re.fullmatch(r"[-+]?[0-9]{1,3}([.,'_][0-9]{3})+([.,][0-9]*)?", word):
         return f"{quote(word)} has a thousands separator. Save the file without them."
     if re.match(r"[-+]?(nan|1\.#(ind|[qs]nan))", word, re.IGNORECASE):

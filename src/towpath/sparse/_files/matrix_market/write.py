@@ -1,4 +1,4 @@
-"""Write a vector so that it reads back bit for bit."""
+"""Write vectors so that they read back bit for bit."""
 
 import io
 from typing import IO
@@ -13,12 +13,14 @@ _BLOCK_VALUES = 1 << 18
 
 
 def write_vector(file: IO[bytes], x: ArrayLike) -> None:
-    """Write a 1-d array as an n x 1 dense array."""
+    """Write a vector, or the columns of a 2-d array, in the dense array format."""
     values = host_array(x)
-    if values.ndim != 1:
-        raise ValueError(f"write_vector: x has shape {values.shape}, but a vector is 1-d. Use x.ravel().")
+    if values.ndim not in (1, 2):
+        raise ValueError(f"write_vector: x has shape {values.shape}, but it must be 1-d or 2-d.")
     field, dtype = ("complex", np.complex128) if values.dtype.kind == "c" else ("real", np.float64)
-    file.write(f"%%MatrixMarket matrix array {field} general\n{len(values)} 1\n".encode())
+    rows, columns = (*values.shape, 1)[:2]
+    file.write(f"%%MatrixMarket matrix array {field} general\n{rows} {columns}\n".encode())
+    values = values.ravel(order="F")
     for start in range(0, len(values), _BLOCK_VALUES):
         # SciPy only formats, so that a full disk or Ctrl-C is met here and not inside its C++ writer.
         block = values[start : start + _BLOCK_VALUES].astype(dtype)
