@@ -19,12 +19,15 @@ from towpath.sparse._files.text import TextBlock
 _REAL = r"(?:0++\.?+0*+|\.0++)(?:[eE][-+]?+0++)?+"
 _COMPLEX = re.compile(rf"(\()?[-+]?{_REAL}(?:j|(?:\+-|[-+]){_REAL}j)?(?(1)\))".encode())
 _COMMA_BETWEEN_NUMBERS = re.compile(rb"[.ej)][^ ,]*,|,[^ ,]*[.,]|,[-+(]")
-_THOUSANDS = re.compile(r"(?<!\S)[-+]?[1-9]\d{0,2}(?:(?:,\d{3})++\.\d+|(?:,\d{3}){2,}|(?:\.\d{3})++,\d\d?)(?!\S)")
+_THOUSANDS = re.compile(r"(?<!\S)[-+]?[1-9]\d{0,2}(?:(?:,\d{3})++\.\d+|(?:,\d{3}){2,}|(?:\.\d{3})++,\d+)(?!\S)")
+_SPREADSHEET_ERROR = re.compile(r"#(?:N/A|(?:DIV/0|VALUE|REF|NUM|NULL|SPILL)!|NAME\?)")
 
 
 def read_table(blocks: Iterator[TextBlock]) -> NDArray[Any]:
     pieces, length = [], 0
     for block in blocks:
+        if found := _SPREADSHEET_ERROR.search(block.text):  # It would pass for a comment.
+            raise BadFile(f"{found[0]} is a spreadsheet's error. Put a number there.", block.line_at(found.start()))
         pieces.append(spelling.without_comments(spelling.plain_characters(block.text)))
         limits.check_bytes(4 * (length := length + len(pieces[-1])))
     table = _without_separating_commas(TextBlock("".join(pieces), 1))
@@ -41,16 +44,19 @@ def read_table(blocks: Iterator[TextBlock]) -> NDArray[Any]:
 
 
 def _without_separating_commas(table: TextBlock) -> TextBlock:
-    """Commas separate columns if any of them cannot be a decimal mark."""
+    """Commas separate columns if nothing else does, and one of them cannot be a decimal mark."""
     if "," not in table.text:
         return table
     shapes = {shape.strip() for shape in spelling.shapes(table.text)} - {b""}
+    if any(b" " in shape for shape in shapes):
+        return table
     if any(map(_COMMA_BETWEEN_NUMBERS.search, shapes)):
-        if found := _THOUSANDS.search(table.text):
+        found = _THOUSANDS.search(table.text)
+        if found and not any(map(_COMMA_BETWEEN_NUMBERS.search, spelling.shapes(_THOUSANDS.sub("", table.text)))):
             cause = "could have thousands separators. Save the file without them, and with spaces between columns"
             raise BadFile(f"{quote(found[0])} {cause}.", table.line_at(found.start()))
         return TextBlock(table.text.replace(",", " "), 1)
-    if all(b"," in shape and b" " not in shape and b"e" not in shape.lower() for shape in shapes):
+    if all(b"," in shape and b"e" not in shape.lower() for shape in shapes):
         line = table.line_at(table.text.index(","))
         raise BadFile(
             f"{quote(table.text.split(maxsplit=1)[0])} is ambiguous: it could be one number or two columns. "
