@@ -46,7 +46,7 @@ soak: .venv/installed-dev
 	OPENBLAS_NUM_THREADS=1 PYTHONPATH=tests $(BIN)/python -m soak
 
 bench: .venv/installed-dev
-	$(INSTALL) numba
+	$(INSTALL) numba pyamg
 	$(BIN)/python benchmarks/run.py --json build/benchmarks.json
 
 $(BIN)/pip:
