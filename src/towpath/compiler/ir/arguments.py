@@ -8,10 +8,12 @@ over teams.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from . import nodes as ir
 from .types import C_NAMES, Scalar
+
+if TYPE_CHECKING:  # `import towpath` loads this module, and the nodes are slow to import.
+    from . import nodes as ir
 
 SLOT_BYTES = 8
 
