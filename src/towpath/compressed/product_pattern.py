@@ -17,7 +17,7 @@ from towpath.parallel.patterns import parallel_for, parallel_reduce
 from towpath.parallel.teams import Teams
 
 from .hashing import claim, home_slot, next_slot
-from .rows import index_dtype, sorted_rows, starts
+from .rows import index_dtype, sorted_rows, starts, teams_on
 from .wide_rows import Pattern, gather_columns, row_work
 
 _TEAM_SIZE = 128
@@ -30,7 +30,7 @@ def product_pattern(a: Pattern, b: Pattern, columns: int) -> Pattern:
     rows, device = len(a.start) - 1, a.start.device
     mean_products = len(a.column) / max(rows, 1) * len(b.column) / max(len(b.start) - 1, 1)
     slots = min(max(1 << int(2 * min(mean_products, columns)).bit_length(), _LEAST_SLOTS), _SCRATCH_SLOTS)
-    teams, capacity = Teams(-(-rows * slots // _SCRATCH_SLOTS), _TEAM_SIZE), slots * 3 // 4
+    teams, capacity = teams_on(device, -(-rows * slots // _SCRATCH_SLOTS), _TEAM_SIZE), slots * 3 // 4
 
     lengths = empty(rows + 1, index_dtype(columns), device=device)
     lengths[rows] = 0

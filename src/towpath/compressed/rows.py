@@ -12,6 +12,7 @@ from towpath.compiler.intrinsics.atomics import atomic_add
 from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_for, parallel_reduce, parallel_scan
 from towpath.parallel.teams import Teams
+from towpath.runtime.core.devices import Device, target_of
 
 # Up to this length, counting the smaller keys of every key is quicker than a sorting network.
 _RANK_SORT_LIMIT = 256
@@ -20,6 +21,11 @@ _RANK_SORT_LIMIT = 256
 def index_dtype(*sizes: int) -> np.dtype[Any]:
     """int32 if it can hold all of these sizes, or else int64."""
     return np.dtype(np.int32 if max(sizes) < 2**31 else np.int64)
+
+
+def teams_on(device: Device, count: int, size: int) -> Teams:
+    """Teams of this size on a GPU. On a CPU their size is 1, so that kernels need no atomics and compile only once."""
+    return Teams(count, size if target_of(device).is_gpu else 1)
 
 
 def first_not_below(ascending: Any, first: int, stop: int, wanted: int) -> int:
@@ -55,7 +61,7 @@ def starts(counts: Array, dtype: Any = None) -> Array:
 def row_of_entries(start: Array, entries: int) -> Array:
     """The row that every entry is in."""
     row = empty(entries, index_dtype(len(start)), device=start.device)
-    parallel_for(entries, _find_row, start, row)
+    parallel_for(teams_on(start.device, len(start) - 1, 8), _fill_row, start, row)
     return row
 
 
@@ -80,12 +86,12 @@ def sorted_rows(start: Array, keys: Array, longest: int | None = None) -> Array:
     rows, result = len(start) - 1, empty_like(keys)
     if not len(keys):
         return result
-    parallel_for(Teams(rows, 8 if len(keys) <= 16 * rows else 32), _rank_sort, start, keys, result)
+    parallel_for(teams_on(keys.device, rows, 8 if len(keys) <= 16 * rows else 32), _rank_sort, start, keys, result)
     if longest is None:
         longest = int(parallel_reduce(rows, row_length, start, op="max"))
     if longest > _RANK_SORT_LIMIT:
         long_rows = rows_longer_than(start, _RANK_SORT_LIMIT)
-        parallel_for(Teams(len(long_rows), 256), bitonic_sort, long_rows, start, result)
+        parallel_for(teams_on(keys.device, len(long_rows), 256), bitonic_sort, long_rows, start, result)
     return result
 
 
@@ -105,8 +111,9 @@ def _element(k: int, values: Any) -> Any:
 
 
 @kernel(check=False)
-def _find_row(k: int, start: Any, row: Any) -> None:
-    row[k] = last_not_above(start, 0, len(start), k)
+def _fill_row(team: Any, start: Any, row: Any) -> None:
+    for k in team.range(start[team.index], start[team.index + 1]):
+        row[k] = team.index
 
 
 @kernel(check=False)
