@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections import deque
 from concurrent import futures
@@ -113,13 +114,9 @@ class Staging:
         return buffer
 
     def _copy_in(self, staged: View, source: HostMatrix) -> None:
-        into, (values, tracked, lower) = staged.as_numpy(), source
-        on_host(
-            "staging", staged.engine, tracked, (staged,), lambda: self._copier.copy(into, values, lower), kind="copy"
-        )
+        copy = functools.partial(self._copier.copy, staged.as_numpy(), source.array, source.lower)
+        on_host("staging", staged.engine, source.tracked, (staged,), copy, kind="copy")
 
     def _copy_out(self, staged: View, destination: HostMatrix) -> None:
-        values, (into, tracked, lower) = staged.as_numpy(), destination
-        on_host(
-            "staging", staged.engine, (staged,), tracked, lambda: self._copier.copy(into, values, lower), kind="copy"
-        )
+        copy = functools.partial(self._copier.copy, destination.array, staged.as_numpy(), destination.lower)
+        on_host("staging", staged.engine, (staged,), destination.tracked, copy, kind="copy")

@@ -21,20 +21,9 @@ from towpath.runtime.interop.sharing import share_with_host
 from towpath.runtime.submission.queues import current_scope, refuse_in_recording
 from towpath.runtime.submission.transfers import Host
 
-from . import type_labels
+from . import memory, type_labels
 from .layouts import ANY_ROWS, column_major, row_code
-from .memory import (
-    BYTES,
-    Data,
-    call_in_order,
-    copy,
-    empty_beside,
-    flat,
-    gpu_engine,
-    is_column_major,
-    is_contiguous,
-    part,
-)
+from .memory import BYTES, Data, copy, gpu_engine, is_column_major, is_contiguous
 from .type_labels import BYTES_LABEL, label_of
 
 _new = tuple.__new__  # A named tuple's own constructor takes twice as long.
@@ -78,18 +67,18 @@ class Buffer(NamedTuple):
         """The buffer's bytes, contiguous and on the array's device. They are copied only if the array is strided."""
         data = self.data
         if not is_contiguous(data):
-            copy(data := empty_beside(data, data.shape, data.dtype), self.data)
-        return part(flat(data), self.start, self.size)
+            copy(data := memory.empty_beside(data, data.shape, data.dtype), self.data)
+        return memory.part(memory.flat(data), self.start, self.size)
 
     @contextmanager
     def written(self, size: int) -> Iterator[Data]:
         """Yields contiguous memory for the first `size` bytes, and stores it on exit. 0 gives all, with values."""
         data = self.data
         if not is_contiguous(data):
-            data = empty_beside(data, data.shape, data.dtype)
+            data = memory.empty_beside(data, data.shape, data.dtype)
             if size < data.size * data.dtype.itemsize:
                 copy(data, self.data)
-        yield part(flat(data), self.start, size or self.size)
+        yield memory.part(memory.flat(data), self.start, size or self.size)
         if data is not self.data:
             copy(self.data, data)
 
@@ -104,7 +93,7 @@ class Buffer(NamedTuple):
         if not self.is_whole_on_host:
             copy(run, self.packed())
         elif isinstance(data := self.data, View):
-            call_in_order([data], [], lambda: _copy_bytes(run, data.as_numpy()))
+            memory.call_in_order([data], [], lambda: _copy_bytes(run, data.as_numpy()))
         else:
             _copy_bytes(run, data)
 
@@ -114,7 +103,7 @@ class Buffer(NamedTuple):
                 with self.written(run.size) as target:
                     copy(target, run)
         elif isinstance(data := self.data, View):
-            call_in_order([], [data], lambda: _copy_bytes(data.as_numpy(), run))
+            memory.call_in_order([], [data], lambda: _copy_bytes(data.as_numpy(), run))
         else:
             _copy_bytes(data, run)
 
@@ -144,7 +133,7 @@ class RankParts(NamedTuple):
     sizes: list[int]
 
     def within(self, run: Data) -> list[Data]:
-        return [part(run, start, size) for start, size in zip(self.starts, self.sizes, strict=True)]
+        return [memory.part(run, start, size) for start, size in zip(self.starts, self.sizes, strict=True)]
 
 
 def _data_of(array: Any, call: str, writes: bool) -> Data:

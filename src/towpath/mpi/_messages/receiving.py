@@ -10,23 +10,9 @@ from towpath.mpi._core import paths, progress
 from towpath.mpi._core.channel import Channel
 from towpath.mpi._core.context import ContextBinding, in_context
 from towpath.mpi._core.library import ANY_SOURCE, BYTE, MPI, PROC_NULL, Status
-from towpath.mpi._data import layouts, type_labels
+from towpath.mpi._data import layouts, memory, type_labels
 from towpath.mpi._data.buffers import NO_BUFFER, Buffer
-from towpath.mpi._data.memory import (
-    BYTES,
-    as_mpi_buffer,
-    call_in_order,
-    copy,
-    empty_beside,
-    empty_on_host,
-    gpu_engine,
-    is_column_major,
-    is_contiguous,
-    part,
-    parts,
-    post_chunk,
-    ready_for_mpi,
-)
+from towpath.mpi._data.memory import BYTES, copy, empty_on_host, gpu_engine, part, parts
 from towpath.mpi._data.type_labels import BYTES_LABEL, LABEL_SIZE
 from towpath.runtime.core.views import View
 from towpath.runtime.submission.transfers import copy_bytes
@@ -50,7 +36,7 @@ def refusal(buffer: Buffer, source: int, tag: int | None, size: int, label: byte
             f"The receive buffer is too small: it has {buffer.size:,} bytes, and {message} has {size:,}.\n"
             "Receive into an array with the sender's dtype, and at least as many elements."
         )
-    if 0 < size < buffer.size and is_column_major(buffer.data):
+    if 0 < size < buffer.size and memory.is_column_major(buffer.data):
         return layouts.column_major(f"The receive buffer is column-major, and {message} fills only a part of it.")
     if size and layouts.differ(rows, buffer.rows):
         return layouts.mismatch("The receive buffer", message)
@@ -133,17 +119,17 @@ class Receive(Request):
         elif self._in_place:
             run = part(self._buffer.packed(), 0, header.size)
         elif header.direct and engine and paths.takes_memory_of(engine.device.kind):
-            run = empty_beside(self._buffer.data, (header.size,), BYTES)
+            run = memory.empty_beside(self._buffer.data, (header.size,), BYTES)
         elif engine:
             self._posted = staging.Incoming(self._channel, self._status.source, header, self._may_block)
             return
         else:
             run = empty_on_host(header.size, False)
-        ready_for_mpi(run)
+        memory.ready_for_mpi(run)
         self._landing, self._posted = run, Posted([], run)
         start, peer = self._channel.private.Irecv, self._status.source
         for chunk in parts(run, header.chunk):
-            self._posted.requests.append(post_chunk(start, chunk, peer, header.base_tag))
+            self._posted.requests.append(memory.post_chunk(start, chunk, peer, header.base_tag))
 
     def __del__(self) -> None:
         is_lost = self._active and self._is_user_owned and self._size
@@ -232,9 +218,11 @@ class Receive(Request):
 
 
 def receive(channel: Channel, comm: MPI.Comm, buffer: Buffer, source: int, tag: int, status: Status | None) -> None:
-    if buffer.on_gpu or buffer.size <= headers.INLINE or not is_contiguous(buffer.data):
+    if buffer.on_gpu or buffer.size <= headers.INLINE or not memory.is_contiguous(buffer.data):
         Receive(channel, buffer, may_block=True).post(comm, source, tag).Wait(status)
     else:
         run = buffer.packed()
-        own = Buffer.of(as_mpi_buffer(run), buffer.label, None, buffer.rows)
-        call_in_order([], [run], lambda: Receive(channel, own, in_place=True).post(comm, source, tag).Wait(status))
+        own = Buffer.of(memory.as_mpi_buffer(run), buffer.label, None, buffer.rows)
+        memory.call_in_order(
+            [], [run], lambda: Receive(channel, own, in_place=True).post(comm, source, tag).Wait(status)
+        )

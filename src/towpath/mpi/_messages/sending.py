@@ -11,20 +11,9 @@ from towpath.mpi._core import library, paths, progress
 from towpath.mpi._core.channel import Channel
 from towpath.mpi._core.context import in_context
 from towpath.mpi._core.library import BYTE, MPI, PROC_NULL
-from towpath.mpi._data import layouts
+from towpath.mpi._data import layouts, memory
 from towpath.mpi._data.buffers import Buffer
-from towpath.mpi._data.memory import (
-    BYTES,
-    Data,
-    as_mpi_buffer,
-    call_in_order,
-    copy,
-    empty_beside,
-    empty_on_host,
-    parts,
-    post_chunk,
-    ready_for_mpi,
-)
+from towpath.mpi._data.memory import BYTES, Data, copy, parts
 from towpath.runtime.core.views import View
 from towpath.runtime.devices.engines import Engine
 
@@ -50,7 +39,7 @@ class Sender:
             self.start(buffer, may_block=True).Wait()
         elif self._peer != PROC_NULL:
             run = self._take(buffer)
-            call_in_order([run], [], lambda: self._from_host(run).finish())
+            memory.call_in_order([run], [], lambda: self._from_host(run).finish())
 
     def start(self, buffer: Buffer, may_block: bool = False) -> Request:
         """Starts a non-blocking send. Later operations may overwrite the buffer at once."""
@@ -62,7 +51,7 @@ class Sender:
         elif run.size <= INLINE and not isinstance(run, View):
             request = Request(self._from_host(run))  # which copies it
         else:
-            copy(snapshot := empty_on_host(run.size, False), run)
+            copy(snapshot := memory.empty_on_host(run.size, False), run)
             request = Request(self._from_host(snapshot))
         progress.poll_tasks()  # Earlier copies have probably ended by now, and dropped requests must not pile up.
         return request
@@ -70,11 +59,11 @@ class Sender:
     def _from_host(self, run: Data) -> Posted:
         paths.note("host", run.size, self._peer)
         if run.size <= INLINE:
-            return self._inline(as_mpi_buffer(run))
+            return self._inline(memory.as_mpi_buffer(run))
         return self._in_chunks(run, Header(run.size, self._label, self._channel.next_base_tag(), library.LARGEST))
 
-    def _inline(self, memory: Any) -> Posted:
-        labelled = b"".join((memory, self._rows, self._label))
+    def _inline(self, payload: Any) -> Posted:
+        labelled = b"".join((payload, self._rows, self._label))
         return Posted([self._post(labelled)], None, labelled)
 
     def _from_device(self, run: View, may_block: bool) -> Posted:
@@ -85,8 +74,8 @@ class Sender:
             path = paths.for_device(channel.choice, run.engine.device.kind, can_map)
         if path == "direct":
             paths.note(path, run.size, self._peer)
-            copy(snapshot := empty_beside(run, run.shape, BYTES), run)
-            ready_for_mpi(snapshot)
+            copy(snapshot := memory.empty_beside(run, run.shape, BYTES), run)
+            memory.ready_for_mpi(snapshot)
             header = Header(run.size, self._label, channel.next_base_tag(), library.LARGEST, direct=True)
             return self._in_chunks(snapshot, header)
         if path == "ipc" and (outbox := ipc.outbox_of(run.engine, progress.try_poll_tasks)):
@@ -114,8 +103,8 @@ class Sender:
     def _staged(self, run: View, may_block: bool, offer: ipc.Outbox | None = None) -> Posted:
         paths.note("staged", run.size, self._peer)
         if offer is None and run.size <= INLINE:
-            copy(pinned := empty_on_host(run.size, True), run)
-            return self._inline(ready_for_mpi(pinned))
+            copy(pinned := memory.empty_on_host(run.size, True), run)
+            return self._inline(memory.ready_for_mpi(pinned))
         outbox = offer.address if offer else None
         header = Header(run.size, self._label, self._channel.next_base_tag(), staging.CHUNK, outbox=outbox)
         chunks = staging.Outgoing(run)
@@ -150,9 +139,9 @@ class Sender:
         posted, start = Posted([], run), self._channel.private.Isend
         posted.requests.append(self._post(header.pack(self._rows)))
         for chunk in parts(run, header.chunk):
-            posted.requests.append(post_chunk(start, chunk, self._peer, header.base_tag))
+            posted.requests.append(memory.post_chunk(start, chunk, self._peer, header.base_tag))
         return posted
 
-    def _post(self, memory: object) -> MPI.Request:
-        request: MPI.Request = in_context(self._comm.Isend, [memory, BYTE], self._peer, self._tag)
+    def _post(self, payload: object) -> MPI.Request:
+        request: MPI.Request = in_context(self._comm.Isend, [payload, BYTE], self._peer, self._tag)
         return request
