@@ -251,7 +251,7 @@ def test_the_copy_in_c_takes_what_suits_it_and_touches_nothing_else(monkeypatch)
 @pytest.mark.parametrize("place", ["pinned", "numpy"])
 def test_many_solves_take_turns_on_four_queues_within_the_limit(monkeypatch, gpu, place):
     monkeypatch.setattr(_solving, "_ROWS_A_QUEUE", 16)
-    monkeypatch.setattr(_solving, "WORKSPACE_BYTES", 256)
+    monkeypatch.setattr(_solving, "BLAS_WORKSPACE_BYTES", 256)
     limit, lanes, call_blas = 17 * 256 * 16, set(), _arithmetic.call_blas
 
     def note_lane(routine, a, *rest, **letters):
