@@ -1,9 +1,7 @@
-"""Finds, on the device, what makes a system unfit for conjugate gradients."""
+"""Finds, on the device, an entry that is not finite or that keeps a matrix from being Hermitian."""
 
 from __future__ import annotations
 
-import weakref
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,17 +12,15 @@ from towpath.arrays.interop.host import to_numpy
 from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_reduce
 
-from .csr import CsrMatrix, entry
-from .long_rows import ROW_LIMIT
+from towpath.sparse._matrix.csr import CsrMatrix, entry
+from towpath.sparse._matrix.long_rows import ROW_LIMIT
 
 # Assembly in floating point leaves a symmetric matrix slightly unsymmetric.
 _ASYMMETRY_IN_EPSILONS = {"float32": 64, "float64": 4096}
 
-_sound: weakref.WeakSet[CsrMatrix] = weakref.WeakSet()
-
 
 class BadEntry(NamedTuple):
-    """The least is the one to name: NaN and infinity come before asymmetry."""
+    """An entry and its mirror image. They sort in the order to report them: NaN and infinity before asymmetry."""
 
     finite: bool
     row: int
@@ -59,25 +55,6 @@ def _first_bad_in_segment(team: Any, segments: Any, rows: Any, diagonal: Any, to
     return team.min(k for k in team.range(first, stop) if is_bad(rows, row, k, diagonal, tolerance))
 
 
-@kernel
-def _invert_diagonal(i: int, diagonal: Any, inverse: Any) -> Any:
-    inverse[i] = 1 / diagonal[i].real
-    return not np.isfinite(inverse[i])
-
-
-def check_matrix(matrix: CsrMatrix, find: Callable[[Any], BadEntry | None]) -> None:
-    rows, columns = matrix.shape
-    if rows != columns:
-        raise ValueError(
-            f"The matrix is {rows} × {columns}, which is not square. Conjugate gradients need a square one."
-        )
-    if matrix in _sound:
-        return
-    if bad := find(matrix):
-        raise ValueError(_describe(bad, matrix.dtype))
-    _sound.add(matrix)
-
-
 def asymmetry_tolerance(dtype: np.dtype[Any]) -> float:
     precision = np.finfo(dtype)
     return _ASYMMETRY_IN_EPSILONS[precision.dtype.name] * float(precision.eps)
@@ -98,12 +75,12 @@ def find_bad_entry(matrix: CsrMatrix) -> BadEntry | None:
 def _first_bad_entry(matrix: CsrMatrix, tolerance: float) -> int:
     """Its position among the entries, or a position beyond them if all are sound."""
     rows, diagonal, first = matrix._rows, matrix.diagonal(), matrix.nnz
-    in_each_row = empty(diagonal.size, np.int64, device=matrix.device)
+    in_row = empty(diagonal.size, np.int64, device=matrix.device)
     long = matrix._long_rows
     # Small teams only multiply, so here a thread takes every row that has no segment.
     limit = ROW_LIMIT if long and len(long.segments) else None
-    if parallel_reduce(diagonal.size, _find_bad_entries, rows, limit, diagonal, tolerance, in_each_row):
-        found = to_numpy(in_each_row)
+    if parallel_reduce(diagonal.size, _find_bad_entries, rows, limit, diagonal, tolerance, in_row):
+        found = to_numpy(in_row)
         first = int(found[found >= 0][0])
     if long and limit:
         arguments = (long.segments, rows, diagonal, tolerance)
@@ -111,7 +88,7 @@ def _first_bad_entry(matrix: CsrMatrix, tolerance: float) -> int:
     return first
 
 
-def _describe(bad: BadEntry, dtype: np.dtype[Any]) -> str:
+def describe(bad: BadEntry, dtype: np.dtype[Any]) -> str:
     finite, i, j, value, twin = bad
     found = f"row {i + 1}, column {j + 1} (counting from 1) is {value}"
     if not finite:
@@ -119,17 +96,5 @@ def _describe(bad: BadEntry, dtype: np.dtype[Any]) -> str:
     needed = "Hermitian" if dtype.kind == "c" else "symmetric"
     return (
         f"The matrix is not {needed}: {found}, but row {j + 1}, column {i + 1} is {twin}.\n"
-        f"Conjugate gradients need a {needed} positive definite matrix. Others need a solver such as GMRES."
+        f"Conjugate gradients and MINRES need a {needed} matrix. Use GMRES or BiCGStab, or let solve choose."
     )
-
-
-def inverse_diagonal(matrix: CsrMatrix, dtype: np.dtype[Any]) -> Array:
-    diagonal = matrix.diagonal()
-    inverse = empty(diagonal.size, dtype, device=matrix.device)
-    if parallel_reduce(diagonal.size, _invert_diagonal, diagonal, inverse):
-        row = matrix.local_rows.start + np.flatnonzero(~np.isfinite(to_numpy(inverse)))[0]
-        raise ValueError(
-            f"The matrix has a zero on its diagonal, in row {row + 1} (counting from 1), and Jacobi divides by it.\n"
-            "Such a matrix is not positive definite. You can still try it with no preconditioner."
-        )
-    return inverse

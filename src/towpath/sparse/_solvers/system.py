@@ -1,0 +1,134 @@
+"""One right-hand side and its current solution, and the test of whether that solves the system."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from towpath.arrays.core.array import Array
+from towpath.arrays.core.creation import empty
+from towpath.arrays.interop.host import to_numpy
+from towpath.parallel.kernels import kernel
+from towpath.parallel.patterns import parallel_reduce
+
+from .operator import Operator
+
+
+def _square(value: Any) -> Any:
+    return np.float64(value.real) ** 2 + np.float64(value.imag) ** 2
+
+
+@kernel
+def _magnitude(i: int, b: Any, count: int) -> Any:
+    size = max(abs(float(b[i].real)), abs(float(b[i].imag)))
+    return size / count, size != 0, not np.isfinite(b[i])
+
+
+@kernel
+def _scale(i: int, source: Any, factor: Any, destination: Any) -> Any:
+    """Also sums what rounding to the destination's range loses, and the sizes."""
+    destination[i] = source[i] * factor
+    return abs(destination[i] / factor - source[i]), abs(source[i] * np.float64(1))
+
+
+@kernel
+def _residual(i: int, b: Any, row_sizes: Any, smallest: float, r: Any) -> Any:
+    """Turns r from A x into b - A x. Sums the squares of r and b, plain and weighted, and of the weights."""
+    r[i] = b[i] - r[i]
+    weight = 1.0
+    if row_sizes is not None:
+        weight = (smallest / row_sizes[i]) ** 2 if row_sizes[i] > 0 else 0.0
+    return _square(r[i]), weight * _square(r[i]), _square(b[i]), weight * _square(b[i]), weight
+
+
+class Residual(NamedTuple):
+    square: float  # r·r
+    relative: float  # ‖r‖ / ‖b‖
+    scaled: float  # the same, with every row divided by its diagonal entry
+
+
+class System:
+    """A x = b, multiplied by a power of two, which changes no digit and keeps the squares of any b in range."""
+
+    def __init__(self, operator: Operator, rows: slice, order: int, row_sizes: Array | None, smallest: float) -> None:
+        """This rank has these `rows` of `order`. `smallest` is the least positive row size on any rank."""
+        self.operator, self._first_row, self._order = operator, rows.start, order
+        self._row_sizes, self._smallest = row_sizes, smallest
+        self._b, self.x, self.r = (empty(operator.size, operator.dtype, device=operator.device) for _ in range(3))
+        self._saved: Array | None = None  # None stands for zero
+        self._factor = self.norm = self._scaled_norm = self.tolerance = 1.0
+
+    def load(self, b: Array, guess: Array | None, rtol: float, atol: float) -> Residual:
+        """Starts on a right-hand side, and returns the first residual."""
+        mean, nonzero = self._mean_size(b, "The right-hand side")
+        self._factor = math.ldexp(1.0, -min(max(math.frexp(mean or 5e-324)[1] if nonzero else 0, -1000), 1000))
+        parallel_reduce(b.size, _scale, b, np.float64(self._factor), self._b)
+        self._saved = None
+        residual = self.restore()
+        self.tolerance = min(max(rtol, atol * self._factor / self.norm), 1e100)
+        if guess is not None and self._mean_size(guess, "The starting guess")[1] and nonzero:
+            parallel_reduce(b.size, _scale, guess, np.float64(self._factor), self.x)
+            self.save()
+            residual = self.measure()
+            if not residual.square < float(np.finfo(self.x.dtype).max):
+                raise ValueError("The starting guess's residual overflows. Give a nearer guess, or none.")
+        return residual
+
+    def _mean_size(self, vector: Array, name: str) -> list[float]:
+        """With the number of nonzero entries."""
+        with self.operator.group.together():
+            mean, nonzero, broken = parallel_reduce(vector.size, _magnitude, vector, self._order)
+            if broken:
+                row = self._first_row + np.flatnonzero(~np.isfinite(to_numpy(vector)))[0]
+                raise ValueError(f"{name} holds NaN or infinity, in row {row + 1} (counting from 1). Make it finite.")
+        return self.operator.group.sum(mean, nonzero)
+
+    def measure(self) -> Residual:
+        """Works out the true residual of `x`, and leaves it in `r`."""
+        self.operator.multiply(self.x, self.r)
+        return self._subtract_product()
+
+    def _subtract_product(self) -> Residual:
+        sums = empty(5, float, device=self.x.device)
+        cells = tuple(sums[k, ...] for k in range(5))
+        parallel_reduce(self.x.size, _residual, self._b, self._row_sizes, self._smallest, self.r, out=cells)
+        square, weighted, b_square, b_weighted, weights = self.operator.group.sum(*sums.tolist())
+        self.norm = math.sqrt(b_square) or 1.0
+        self._scaled_norm = math.sqrt(b_weighted / weights * self._order) if b_weighted else self.norm
+        return Residual(square, math.sqrt(square) / self.norm, math.sqrt(weighted / b_weighted) if b_weighted else 0.0)
+
+    def save(self) -> None:
+        self._saved = self.x.copy()
+
+    def restore(self) -> Residual:
+        """Goes back to the last x that was saved."""
+        if self._saved is None:
+            self.x[...] = self.r[...] = 0
+            return self._subtract_product()
+        self.x[...] = self._saved
+        return self.measure()
+
+    def error(self, residual: Residual) -> float:
+        """One number for both residuals. The system is solved when it is at most `tolerance`."""
+        return max(residual.relative, residual.scaled * min(math.sqrt(self.tolerance), 1))
+
+    def goal(self, residual: Residual, *, for_scaled: bool) -> float:
+        """The r·r at which the next run is to stop, as a number of the working precision."""
+        norm = self.tolerance * self.norm
+        if for_scaled:  # It aims well below the test, because r·r only hints at the scaled residual.
+            norm = min(norm, self.tolerance**0.75 * self._scaled_norm, math.sqrt(residual.square) / 10)
+        precision = np.finfo(self.x.dtype)
+        # Below the floor, the products that the methods divide by would underflow.
+        return float(precision.dtype.type(max(min(norm**2, 0.99 * residual.square), math.sqrt(precision.tiny))))
+
+    def store(self, x: Array, *, is_solved: bool) -> None:
+        """Writes the solution at the caller's scale."""
+        terms = parallel_reduce(x.size, _scale, self.x, np.float64(1 / self._factor), x)
+        if is_solved:
+            lost, size = self.operator.group.sum(*terms)
+            if not lost <= max(self.tolerance, float(np.finfo(x.dtype).eps)) * size:
+                raise ValueError(
+                    f"The solution is too large or too small for {x.dtype}. Rescale the matrix or the right-hand side."
+                )
