@@ -16,7 +16,7 @@ from harness.measure import Row
 import towpath as tp
 from towpath import sparse
 from towpath.cli.poisson import poisson
-from towpath.sparse._recurrence import BATCH
+from towpath.sparse._solvers.methods.base import BATCH
 
 SIDE, TURNS = 200, 7
 

@@ -1,7 +1,20 @@
-"""Sparse matrices and the conjugate gradient method, written as ordinary Towpath kernels."""
+"""Sparse matrices, linear solvers and preconditioners, written as ordinary Towpath kernels."""
 
-from ._cg import SolveInfo, cg
 from ._matrix.csr import CsrMatrix, _restore_v1, csr  # noqa: F401 (pickles name it)
 from ._preconditioners import Preconditioner, amg, ilu
+from ._solvers.api import bicgstab, cg, gmres, minres, solve
+from ._solvers.info import SolveInfo
 
-__all__ = ["CsrMatrix", "Preconditioner", "SolveInfo", "amg", "cg", "csr", "ilu"]
+__all__ = [
+    "CsrMatrix",
+    "Preconditioner",
+    "SolveInfo",
+    "amg",
+    "bicgstab",
+    "cg",
+    "csr",
+    "gmres",
+    "ilu",
+    "minres",
+    "solve",
+]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from towpath.arrays.interop.host import to_numpy
-from towpath.sparse._matrix.checks import BadEntry, asymmetry_tolerance, find_bad_entry
+from towpath.sparse._solvers.checks import BadEntry, asymmetry_tolerance, find_bad_entry
 
 from .matrix import RowBlocks
 
@@ -24,7 +24,7 @@ def find_bad_entry_on_any_rank(matrix: RowBlocks) -> BadEntry | None:
         # An entry goes to the rank that holds its twin, with its diagonal entry's part in the tolerance.
         order = np.argsort(column, kind="stable")
         by_owner = np.split(order, np.searchsorted(column[order], matrix._bounds[1:-1]))
-        outgoing = [(row[each] + first, column[each], value[each], weight[row[each]]) for each in by_owner]
+        outgoing = [(row[part] + first, column[part], value[part], weight[row[part]]) for part in by_owner]
     incoming = group.comm.alltoall(outgoing)
     with group.together(), np.errstate(all="ignore"):
         i, j, theirs, their_weight = map(np.concatenate, zip(*incoming, strict=True))
@@ -35,7 +35,7 @@ def find_bad_entry_on_any_rank(matrix: RowBlocks) -> BadEntry | None:
         if (unfit := np.flatnonzero(~finite | (abs(theirs - twin.conjugate()) > allowed))).size:
             k = unfit[np.lexsort((j[unfit], i[unfit], finite[unfit]))[0]]
             found.append(BadEntry(bool(finite[k]), int(i[k]), int(j[k]), theirs[k], twin[k]))
-    return min((bad for each in group.gather(found) for bad in each), default=None)
+    return min((bad for of_rank in group.gather(found) for bad in of_rank), default=None)
 
 
 def _look_up(sorted_keys: Any, values: Any, keys: Any) -> Any:

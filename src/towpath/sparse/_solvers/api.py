@@ -108,7 +108,16 @@ def bicgstab(
 
 
 def _solve(
-    A: Any, b: Any, method: Any, preconditioner: Any, x0: Any, rtol: Any, atol: Any, maxiter: Any, restart: Any, callback: Any
+    A: Any,
+    b: Any,
+    method: Any,
+    preconditioner: Any,
+    x0: Any,
+    rtol: Any,
+    atol: Any,
+    maxiter: Any,
+    restart: Any,
+    callback: Any,
 ) -> tuple[Array, SolveInfo]:
     group, preconditioner = group_of(A), "none" if preconditioner is None else preconditioner
     with group.together():
@@ -127,7 +136,11 @@ def _check_choice(method: Any, preconditioner: Any) -> None:
     if not (isinstance(method, str) and method in ("auto", *METHODS)):
         raise ValueError(f"There is no method {method!r:.60}. Use one of: auto, {', '.join(METHODS)}.")
     is_name = isinstance(preconditioner, str)
-    if not (preconditioner in _PRECONDITIONERS if is_name else callable(preconditioner) or is_preconditioner_object(preconditioner)):
+    if not (
+        preconditioner in _PRECONDITIONERS
+        if is_name
+        else callable(preconditioner) or is_preconditioner_object(preconditioner)
+    ):
         raise ValueError(
             f'There is no preconditioner {preconditioner!r:.60}. Use None, "jacobi", "amg", "ilu", an object from '
             "sparse.amg or sparse.ilu, or a function of a vector, such as lambda r: M @ r."

@@ -19,7 +19,9 @@ class Choice(NamedTuple):
 
     def __str__(self) -> str:
         name = name_of(self.preconditioner)
-        return "direct" if self.method == "direct" else f"{self.method} with {name.replace('none', 'no preconditioner')}"
+        return (
+            "direct" if self.method == "direct" else f"{self.method} with {name.replace('none', 'no preconditioner')}"
+        )
 
 
 _DIRECT = Choice("direct", "lu", 10)

@@ -37,7 +37,9 @@ class Solver:
         self._current: tuple[Choice, Method] | None = None
         self._setup_seconds = 0.0
 
-    def solve(self, rtol: float, atol: float, maxiter: int | None, callback: Callback | None) -> tuple[Array, SolveInfo]:
+    def solve(
+        self, rtol: float, atol: float, maxiter: int | None, callback: Callback | None
+    ) -> tuple[Array, SolveInfo]:
         b, x0, system = self._problem.b, self._problem.x0, self._problem.system
         x = empty(b.shape, self._problem.dtype, device=b.device)
         infos = []

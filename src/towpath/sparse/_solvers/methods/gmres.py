@@ -39,7 +39,16 @@ def _project(i: int, vectors: Any, w: Any, scale: Any, gate: Any) -> Any:
         return 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0
     a, b, c, d, e, f, g, h = vectors
     v = w[i] * scale
-    return dot(a[i], v), dot(b[i], v), dot(c[i], v), dot(d[i], v), dot(e[i], v), dot(f[i], v), dot(g[i], v), dot(h[i], v)
+    return (
+        dot(a[i], v),
+        dot(b[i], v),
+        dot(c[i], v),
+        dot(d[i], v),
+        dot(e[i], v),
+        dot(f[i], v),
+        dot(g[i], v),
+        dot(h[i], v),
+    )
 
 
 @kernel(fma=True, check=False, independent=True)
