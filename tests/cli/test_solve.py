@@ -19,6 +19,7 @@ from towpath.sparse._files import read_vector, write_vector
 
 COMMAND = [sys.executable, "-m", "towpath"]
 KEYS = ["n", "nnz", "device", "iterations", "converged", "relative_residual", "seconds"]
+KEYS += ["method", "preconditioner", "setup_seconds"]
 
 
 @pytest.fixture(autouse=True)
@@ -85,12 +86,24 @@ def test_not_converged_is_status_1_and_still_writes_the_last_iterate():
     assert read_vector("x.mtx").shape == (512,)
 
 
+def test_it_chooses_a_method_and_takes_several_columns_and_a_guess():
+    save("a.mtx", "real general", "2 2 3", "1 2 2", "2 1 1", "2 2 1")
+    np.save("b.npy", [[2.0, 4.0], [2.0, 5.0]])
+    result = solve("a.mtx", "--rhs", "b.npy", "--output", "x.npy")
+    assert result.returncode == 0 and "direct" in result.stdout, result.stderr
+    np.testing.assert_allclose(np.load("x.npy"), [[1, 3], [1, 2]])
+    options = ["--x0", "x.npy", "--method", "bicgstab", "--preconditioner", "none", "--json"]
+    report = json.loads(solve("a.mtx", "--rhs", "b.npy", *options).stdout)
+    assert (report["iterations"], report["method"], report["preconditioner"]) == (0, "bicgstab", "none")
+    assert_refused(solve("a.mtx", "--x0", "x.npy", "--output", "x.npy"), "overwrite an input")
+
+
 @pytest.mark.parametrize(
     ("kind", "lines", "options", "cause"),
     [
-        ("real general", ["2 2 3", "1 1 2", "2 1 1", "2 2 2"], [], "symmetric"),
-        ("real symmetric", ["2 2 2", "1 1 2", "2 1 1"], [], "diagonal"),
-        ("real symmetric", ["2 2 2", "1 1 1", "2 2 -1"], ["--preconditioner", "none"], "positive definite"),
+        ("real general", ["2 2 3", "1 1 2", "2 1 1", "2 2 2"], ["--method", "cg"], "symmetric"),
+        ("real symmetric", ["2 2 2", "1 1 2", "2 1 1"], ["--preconditioner", "jacobi"], "diagonal"),
+        ("real symmetric", ["2 2 2", "1 1 1", "2 2 -1"], ["--method", "cg"], "positive definite"),
         ("real symmetric", ["1 1 1", "1 1 nan"], [], "a.mtx, line 3: the value 'nan' is NaN"),
     ],
     ids=["not symmetric", "zero diagonal", "breakdown", "NaN"],
@@ -156,7 +169,7 @@ def test_terminal_shows_progress_and_ctrl_c_stops_cleanly(device):
     Path("x.npy").write_text("old")
     terminal, child_end = pty.openpty()
     process = subprocess.Popen(
-        [*COMMAND, "solve", "a.mtx", "--json", "--output", "x.npy", "--device", device],
+        [*COMMAND, "solve", "a.mtx", "--json", "--output", "x.npy", "--preconditioner", "jacobi", "--device", device],
         stdout=subprocess.PIPE,
         stderr=child_end,
         env={**os.environ, "TERM": "xterm", "COLUMNS": "100"},

@@ -91,12 +91,12 @@ del os.environ["TOWPATH_MPI_PATH"]
 def test_an_accident_on_one_rank_ends_them_all(tmp_path, accident, cause):
     before = f"""
 import towpath.cli.mpi_job
-from towpath.sparse._distributed.recurrence import RankRecurrence
+from towpath.sparse._distributed.operator import RankOperator
 towpath.cli.mpi_job._PATIENCE_SECONDS = 0.1
-def fail(self):
+def fail(*arguments, **keywords):
     {accident}
 if launched_rank() == 1:
-    RankRecurrence._iterate = fail
+    RankOperator.multiply_and_sum = fail
 """
     result = solve(tmp_path, 2, "poisson:6 --output x.npy", before)
     assert result.returncode not in (0, 1) and cause in result.stdout + result.stderr
@@ -105,12 +105,12 @@ if launched_rank() == 1:
 
 def test_ctrl_c_with_a_halo_on_its_way_ends_every_rank(tmp_path):
     before = """
-from towpath.sparse._distributed.recurrence import RankRecurrence
-def interrupted(self):
+from towpath.sparse._distributed.operator import RankOperator
+def interrupted(self, *arguments, **keywords):
     if launched_rank() == 0:
         self._exchange._comm.Isend(bytearray(1 << 20), 1)
     raise KeyboardInterrupt
-RankRecurrence._iterate = interrupted
+RankOperator.multiply_and_sum = interrupted
 """
     assert_one_message(solve(tmp_path, 2, "poisson:6", before), 130, "interrupted")
 

@@ -94,6 +94,17 @@ def check_it_stops_where_one_process_does(world):
     assert seen[-3:] == ([16, 16, 21] if world.rank == 1 else [])
 
 
+def check_every_method(world):
+    host = scattered(40) + scipy.sparse.eye_array(40, k=13) * 1j
+    hermitian, b = host + host.conj().T, np.cos(np.arange(80.0)).reshape(40, 2)
+    for matrix, method in [(hermitian, "minres"), (host, "gmres"), (host, "bicgstab"), (host, "auto")]:
+        expected, alone = sparse.solve(matrix, b, method, x0=b)
+        x, info = sparse.solve(sparse.csr(matrix, comm=world), b, method, x0=b)
+        assert info.converged and (info.method, info.iterations) == (alone.method, alone.iterations)
+        assert len(set(world.allgather((info.setup_seconds, info.history.tobytes())))) == 1
+        np.testing.assert_allclose(whole(world, x), expected, atol=1e-10)
+
+
 def check_long_rows(world):
     host = scattered(150 * world.size, density=0.9)
     A = sparse.csr(host, comm=world)
@@ -126,9 +137,9 @@ def check_only_the_halo_travels_and_the_product_does_not_wait_for_it(world):
 
     A._group.comm, waits = Watched(), []
     A @ np.ones(512)
-    sparse.cg(A, np.ones(512), maxiter=2)  # two products, and one for the true residual at each end
+    sparse.cg(A, np.ones(512), maxiter=2)  # two products, and one for the true residual
     neighbours = [rank for rank in (world.rank - 1, world.rank + 1) if 0 <= rank < world.size]
-    assert [each[:2] for each in log] == 5 * [(rank, 64) for rank in neighbours]
+    assert [each[:2] for each in log] == 3 * [(rank, 64) for rank in neighbours]
     for (_, _, at_send), at_wait in zip(log[:: len(neighbours)], waits[:: 2 * len(neighbours)], strict=True):
         assert at_wait > at_send, "the local product is submitted between the sends and the first wait"
 

@@ -113,7 +113,7 @@ UNFIT = {
     "SciPy's habit": (np.eye(2, dtype=">f8"), [1, 1], {"preconditioner": np.eye(2)}, "no preconditioner array"),
     "rtol": (np.eye(2), [1, 1], {"rtol": -1}, "rtol"),
     "maxiter": (np.eye(2), [1, 1], {"maxiter": 1.5}, "maxiter"),
-    "preconditioner": (np.eye(2), [1, 1], {"preconditioner": "ilu"}, "'ilu'"),
+    "preconditioner": (np.eye(2), [1, 1], {"preconditioner": "ssor"}, "'ssor'"),
 }
 
 

@@ -25,14 +25,14 @@ class Job:
 
         return sparse.csr(load_matrix(source))
 
-    def load_rhs(self, name: str, matrix: sparse.CsrMatrix) -> NDArray[Any]:
-        """This rank's rows of it."""
+    def load_columns(self, name: str, matrix: sparse.CsrMatrix, what: str) -> NDArray[Any]:
+        """This rank's rows of the right-hand side or the starting guess, as `what` says."""
         from towpath.cli.inputs import load_rhs
 
-        return load_rhs(name, matrix.shape[0])
+        return load_rhs(name, matrix.shape[0], what)
 
     def collect(self, x: NDArray[Any]) -> NDArray[Any]:
-        """The whole vector, on the first rank."""
+        """All the rows, on the first rank."""
         return x
 
     def report_failure(self, message: str, status: int) -> int:

@@ -63,11 +63,12 @@ class MpiJob(Job):
                 matrix = load_matrix(source) if self.is_first else None
         return sparse.csr(matrix, comm=self._world, local=bool(side))
 
-    def load_rhs(self, name: str, matrix: sparse.CsrMatrix) -> NDArray[Any]:
+    def load_columns(self, name: str, matrix: sparse.CsrMatrix, what: str) -> NDArray[Any]:
         with self.group.together():
-            whole = super().load_rhs(name, matrix) if self.is_first else np.empty(0)
+            whole = np.ascontiguousarray(super().load_columns(name, matrix, what)) if self.is_first else np.empty(0)
         rows = matrix.local_rows
-        part = np.empty(rows.stop - rows.start, self._comm.bcast(whole.dtype))
+        columns, dtype = self._comm.bcast((whole.shape[1:], whole.dtype))
+        part = np.empty((rows.stop - rows.start, *columns), dtype)
         counts = self.group.gather(part.size)
         self._comm.Scatterv([whole, counts] if self.is_first else None, part)
         return part
@@ -76,7 +77,7 @@ class MpiJob(Job):
         counts = self.group.gather(x.size)
         whole = np.empty(sum(counts) if self.is_first else 0, x.dtype)
         self._comm.Gatherv(x, [whole, counts] if self.is_first else None)
-        return whole
+        return whole.reshape(-1, *x.shape[1:])
 
     def report_failure(self, message: str, status: int) -> int:
         """If all ranks have failed, the first speaks for them. If not, the rest are waiting, and must be ended."""

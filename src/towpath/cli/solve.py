@@ -1,4 +1,4 @@
-"""`towpath solve`: conjugate gradients on a Matrix Market file or the Poisson matrix."""
+"""`towpath solve`: solves a linear system from files, or the Poisson problem."""
 
 import json
 import math
@@ -25,10 +25,23 @@ from towpath.support.outputs import check_output
 
 NOT_CONVERGED = 1
 BAD_INPUT = 2
+_LABEL_WIDTH = 19
+
+
+class Method(StrEnum):
+    AUTO = "auto"
+    CG = "cg"
+    MINRES = "minres"
+    GMRES = "gmres"
+    BICGSTAB = "bicgstab"
+    DIRECT = "direct"
 
 
 class Preconditioner(StrEnum):
+    AUTO = "auto"
     JACOBI = "jacobi"
+    AMG = "amg"
+    ILU = "ilu"
     NONE = "none"
 
 
@@ -43,6 +56,9 @@ class Report:
     converged: bool
     relative_residual: float
     seconds: float
+    method: str
+    preconditioner: str
+    setup_seconds: float
 
 
 def solve(
@@ -50,18 +66,26 @@ def solve(
         str,
         typer.Argument(
             metavar="FILE|poisson:N",
-            help="A Matrix Market file (plain, gzip or bzip2), or the 7-point Poisson matrix on N^3 points.",
+            help="A matrix file, such as .mtx, .npz, .mat or .rb, or the 7-point Poisson matrix on N^3 points.",
         ),
     ],
     rhs: Annotated[
         str | None,
-        typer.Option(metavar="FILE", help="The right-hand side b, as .mtx or .npy.", show_default="A times ones"),
+        typer.Option(
+            metavar="FILE", help="The right-hand side b, with one or more columns.", show_default="A times ones"
+        ),
+    ] = None,
+    x0: Annotated[
+        str | None, typer.Option(metavar="FILE", help="A starting guess, shaped like b.", show_default="zeros")
     ] = None,
     rtol: Annotated[float, typer.Option(help="Stop when |b - Ax| <= rtol |b|.")] = 1e-8,
     maxiter: Annotated[int | None, typer.Option(help="The most iterations.", show_default="10 n")] = None,
+    method: Annotated[
+        Method, typer.Option(case_sensitive=False, help="Auto chooses from the matrix, and moves on if that stalls.")
+    ] = Method.AUTO,
     preconditioner: Annotated[
-        Preconditioner, typer.Option(case_sensitive=False, help="Jacobi divides by the diagonal.")
-    ] = Preconditioner.JACOBI,
+        Preconditioner, typer.Option(case_sensitive=False, help="The diagonal, algebraic multigrid or incomplete LU.")
+    ] = Preconditioner.AUTO,
     device: Annotated[
         str | None,
         typer.Option(metavar="NAME", help="Such as cpu, cuda or cuda:1.", show_default="a GPU if there is one"),
@@ -72,7 +96,7 @@ def solve(
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")] = False,
 ) -> None:
-    """Solve Ax = b by conjugate gradients, for a symmetric or Hermitian positive definite A.
+    """Solve Ax = b for a square sparse matrix A.
 
     The exit status is 0 if it converged, 1 if it did not, and 2 for bad input.
     Under mpiexec, the ranks share the rows.
@@ -81,29 +105,28 @@ def solve(
         job = _join_job()
     with _one_message_on_failure(job), solve_progress(shown=job.is_first) as progress:
         job.connect()
-        if len(set(job.group.gather((matrix, rhs, output, plot)))) > 1:
+        if len(set(job.group.gather((matrix, rhs, x0, output, plot)))) > 1:
             raise ValueError("the ranks name different files, but they solve one system. Give all the same command.")
         with job.group.together():
             if job.is_first:
-                _check_options(matrix, rhs, rtol, maxiter, output, plot)
+                _check_options([name for name in (matrix, rhs, x0) if name is not None], rtol, maxiter, output, plot)
             tp.init(device)
 
         progress.stage("Loading")
         A = job.load_matrix(matrix)
         n, rows = A.shape[0], A.local_rows
-        b = A @ tp.ones(rows.stop - rows.start, dtype=A.dtype) if rhs is None else tp.asarray(job.load_rhs(rhs, A))
+        if rhs is None:
+            b = A @ tp.ones(rows.stop - rows.start, dtype=A.dtype)
+        else:
+            b = tp.asarray(job.load_columns(rhs, A, "right-hand side"))
+        guess = None if x0 is None else tp.asarray(job.load_columns(x0, A, "starting guess"))
         tp.wait()
 
         progress.stage("Solving")
-        maxiter = 10 * n if maxiter is None else maxiter
+        callback = progress.iteration_callback(rtol, 10 * n if maxiter is None else maxiter)
         start = time.perf_counter()
-        x, info = sparse.cg(
-            A,
-            b,
-            rtol=rtol,
-            maxiter=maxiter,
-            preconditioner="jacobi" if preconditioner is Preconditioner.JACOBI else None,
-            callback=progress.iteration_callback(rtol, maxiter),
+        x, info = sparse.solve(
+            A, b, method.value, preconditioner.value, x0=guess, rtol=rtol, maxiter=maxiter, callback=callback
         )
         seconds = time.perf_counter() - start
 
@@ -113,16 +136,19 @@ def solve(
             if job.is_first and output is not None and solution is not None:
                 write_solution(output, solution)
             if job.is_first and plot is not None:
-                title = f"{_printable(os.path.basename(matrix), 'utf-8')}, preconditioner: {preconditioner}"
+                name = _printable(os.path.basename(matrix), "utf-8")
+                title = f"{name}, {info.method}, preconditioner: {info.preconditioner}"
                 write_plot(plot, title, info.history, info.relative_residual, rtol)
 
-    report = Report(n, A.nnz, str(A.device), info.iterations, info.converged, info.relative_residual, seconds)
+    outcome = (info.iterations, info.converged, info.relative_residual)
+    report = Report(n, A.nnz, str(A.device), *outcome, seconds, info.method, info.preconditioner, info.setup_seconds)
     with _one_message_on_failure(job), job.group.together():
         if job.is_first:
             files = {"solution": output, "plot": plot}
-            _print(_json(report) if as_json else _table(report, matrix, job.group.size, files))
+            _print(_json(report) if as_json else _table(report, matrix, job.group.size, info.tried, files))
             if not report.converged:
-                print(f"towpath: {info.message}", file=sys.stderr, flush=True)
+                tried = [f"Also tried {choice}" for choice in info.tried] if as_json else []
+                print(f"towpath: {info.message}", *tried, sep="\n", file=sys.stderr, flush=True)
     if not report.converged:
         raise typer.Exit(NOT_CONVERGED)
 
@@ -135,15 +161,12 @@ def _join_job() -> Job:
     return join(ranks)
 
 
-def _check_options(
-    matrix: str, rhs: str | None, rtol: float, maxiter: int | None, output: str | None, plot: str | None
-) -> None:
+def _check_options(inputs: list[str], rtol: float, maxiter: int | None, output: str | None, plot: str | None) -> None:
     """Refuse what can be refused before a large file is read."""
     if not 0 <= rtol < math.inf:
         raise ValueError(f"--rtol is {rtol:g}, but it must be finite and not negative. Try --rtol 1e-8.")
     if maxiter is not None and maxiter < 0:
         raise ValueError(f"--maxiter is {maxiter}, but it cannot be negative. Leave it out for 10 n.")
-    inputs = [matrix] if rhs is None else [matrix, rhs]
     if output is not None:
         check_output("--output", output, SOLUTION_SUFFIXES, inputs)
     if plot is not None:
@@ -183,18 +206,21 @@ def _json(report: Report) -> str:
     return json.dumps(fields)
 
 
-def _table(report: Report, matrix: str, ranks: int, files: dict[str, str | None]) -> str:
+def _table(report: Report, matrix: str, ranks: int, tried: tuple[str, ...], files: dict[str, str | None]) -> str:
     outcome = "converged" if report.converged else "did not converge"
     rows = {
         "matrix": f"{matrix} ({report.n:,} rows, {report.nnz:,} entries)",
         "device": report.device,
         "ranks": ranks if ranks > 1 else None,
+        "tried": ("\n" + " " * _LABEL_WIDTH).join(tried) or None,
+        "method": report.method,
+        "preconditioner": report.preconditioner,
         "result": f"{outcome} in {report.iterations:,} iteration{'s' * (report.iterations != 1)}",
         "relative residual": f"{report.relative_residual:.3e}",
-        "seconds": f"{report.seconds:.3f}",
+        "seconds": f"{report.seconds:.3f}, of which {report.setup_seconds:.3f} for the set-up",
         **files,
     }
-    return "\n".join(f"{label:<19}{value}" for label, value in rows.items() if value is not None)
+    return "\n".join(f"{label:<{_LABEL_WIDTH}}{value}" for label, value in rows.items() if value is not None)
 
 
 def _printable(text: str, encoding: str) -> str:

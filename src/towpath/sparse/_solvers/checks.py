@@ -6,12 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from towpath.arrays.core.array import Array
 from towpath.arrays.core.creation import empty
 from towpath.arrays.interop.host import to_numpy
 from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_reduce
-
 from towpath.sparse._matrix.csr import CsrMatrix, entry
 from towpath.sparse._matrix.long_rows import ROW_LIMIT
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -70,9 +71,22 @@ def adapted(given: Any, operator: Operator) -> Preconditioning:
         return Preconditioning(
             apply=lambda r, out: call_into(given, r, out, "The preconditioner", on_host=on_host), waits=on_host
         )
+    apply, dtype = given.apply, np.dtype(getattr(given, "dtype", operator.dtype))
+    if dtype != operator.dtype:
+        apply = partial(_apply_in_dtype, apply, dtype)
     if operator.group is ALONE and getattr(given, "is_recordable", True):
-        return Preconditioning(apply=_Recorded(given.apply))
-    return Preconditioning(apply=given.apply, waits=True)
+        return Preconditioning(apply=_Recorded(apply))
+    return Preconditioning(apply=apply, waits=True)
+
+
+def _apply_in_dtype(apply: Apply, dtype: np.dtype[Any], r: Array, out: Array) -> None:
+    """A real preconditioner takes the two parts of a complex vector in turn."""
+    parts = [(r.real, out.real), (r.imag, out.imag)] if r.dtype.kind != dtype.kind else [(r, out)]
+    converted, result = (empty(r.size, dtype, device=r.device) for _ in range(2))
+    for source, destination in parts:
+        converted[...] = source
+        apply(converted, result)
+        destination[...] = result
 
 
 class _Recorded:

@@ -133,8 +133,7 @@ class Problem:
         """Sets up "amg", "ilu" or "lu"."""
         if self.matrix is None:
             raise ValueError(f'"{name}" needs the entries of the matrix, and this is an operator. Give a matrix.')
-        builders = {"amg": _preconditioners.amg, "ilu": _preconditioners.ilu, "lu": _preconditioners.factorised}
-        return builders[name](self.matrix)
+        return getattr(_preconditioners, "factorised" if name == "lu" else name)(self.matrix)
 
     def preconditioning(self, given: Any, diagonal_part: Any) -> Preconditioning:
         """From "none", "jacobi", an object or a function."""
@@ -151,4 +150,9 @@ class Problem:
                 )
             if np.dtype(getattr(given, "dtype", None)).kind == "c" and self.dtype.kind != "c":
                 raise ValueError("The preconditioner is complex, but the system is real. Make b complex.")
+            if getattr(given, "device", operator.device) != operator.device:
+                raise DeviceError(
+                    f"The preconditioner is on {given.device}, but the system is on {operator.device}. "
+                    "Build it from this matrix."
+                )
             return adapted(given, operator)

@@ -72,7 +72,8 @@ class Solver:
             del method  # The next choice may need its memory.
             if stop is Stop.BREAKDOWN and len(self._choices) == 1 and progress.residual.square >= start.square:
                 raise ValueError(outcomes[-1][1])
-            if used is None or stop in (Stop.CONVERGED, Stop.LIMIT) or progress.residual.square < before / 4:
+            is_resumed = used is not None and str(used[0]) == str(choice)
+            if not used or is_resumed or stop in (Stop.CONVERGED, Stop.LIMIT) or progress.residual.square < before / 4:
                 used = outcomes[-1]
             if stop is Stop.CONVERGED:
                 self._choices.sort(key=lambda other: other is not choice)  # The next column starts with it.

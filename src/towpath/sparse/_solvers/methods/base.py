@@ -17,6 +17,7 @@ from towpath.arrays.core.array import Array
 from towpath.arrays.core.creation import empty, pinned, zeros
 from towpath.arrays.interop.host import to_numpy
 from towpath.groups.group import ALONE
+from towpath.runtime.core.devices import target_of
 from towpath.runtime.submission.recordings.recording import Recording, record
 from towpath.sparse._solvers.operator import Gate
 from towpath.sparse._solvers.preconditioning import Preconditioning
@@ -50,7 +51,9 @@ class Method:
         self.log = [[self._log[row, column, ...] for column in range(self.columns)] for row in range(rows)]
         self._goal, self._goal_on_host = self.scalar(self.real), 0.0
         self._is_fused = self.operator.is_recordable and self.apply is None
-        self._is_synchronous = self.x.device.kind == "cpu" or self.operator.group is not ALONE or preconditioning.waits
+        # Whether reading a result at once costs nothing, because no work could overlap with it.
+        is_gpu = target_of(self.x.device).is_gpu
+        self._is_synchronous = not is_gpu or self.operator.group is not ALONE or preconditioning.waits
         self._recordings: dict[Hashable, Recording] = {}
         self._remaining = 0
 

@@ -1,0 +1,85 @@
+"""`sparse.solve` with no options."""
+
+import numpy as np
+import pytest
+import scipy.sparse
+from support.common import DATA, needs_data
+
+import towpath as tp
+from towpath import sparse
+
+SINGULAR = {"Ragusa16", "tinysym_b"}  # and the one file that is no matrix
+FILES = [path for name in ("matrices", "general") for path in sorted(DATA.glob(f"{name}/*.gz"))]
+
+
+def grid(side, dimensions, shift=0.0, flow=0.0):
+    """A Laplacian, less `shift` on the diagonal, with upwind convection along every axis."""
+    matrix = line = scipy.sparse.diags([-1 - flow, 2 + flow, -1.0], [-1, 0, 1], (side, side))
+    for _ in range(dimensions - 1):
+        matrix = scipy.sparse.kronsum(matrix, line)
+    return scipy.sparse.csr_array(matrix - shift * scipy.sparse.eye_array(side**dimensions))
+
+
+def solved(host, **options):
+    b = host @ np.ones(host.shape[0])
+    x, info = sparse.solve(host, b, **options)
+    assert info.converged and np.linalg.norm(b - host @ tp.to_numpy(x)) <= 1e-8 * np.linalg.norm(b), info
+    return info
+
+
+@needs_data
+@pytest.mark.parametrize(
+    "path", [path for path in FILES if path.name.split(".")[0] not in SINGULAR], ids=lambda path: path.name
+)
+def test_public_matrices(device, path):
+    solved(sparse.csr(path, "cpu").to_scipy())
+
+
+def with_identity_rows(matrix, count):
+    is_fixed = np.arange(matrix.shape[0]) < count
+    return scipy.sparse.diags_array(1.0 - is_fixed) @ matrix + scipy.sparse.diags_array(1.0 * is_fixed)
+
+
+CHOICES = {
+    "small and definite": (lambda: grid(20, 2), "cg", "jacobi"),
+    "small and unsymmetric": (lambda: grid(20, 2, flow=1), "direct", "lu"),
+    "dominant diagonal": (lambda: grid(110, 2, shift=-2), "cg", "jacobi"),
+    "large and definite": (lambda: grid(110, 2), "cg", "amg"),
+    "boundary rows": (lambda: with_identity_rows(grid(110, 2), 110), "gmres", "amg"),
+}
+
+
+@pytest.mark.parametrize("name", CHOICES)
+def test_first_choice(name):
+    build, method, preconditioner = CHOICES[name]
+    info = solved(build())
+    assert (info.method, info.preconditioner, info.tried) == (method, preconditioner, ())
+
+
+def test_it_moves_on_from_an_indefinite_matrix_and_says_so():
+    info = solved(grid(20, 2, shift=1.1))
+    assert info.method == "direct" and len(info.history) == info.iterations + 1
+    assert info.tried == ("cg with jacobi: The matrix, or the preconditioner, is not positive definite.",)
+
+
+def test_later_columns_start_with_the_choice_that_worked():
+    _, info = sparse.solve(grid(20, 2, shift=1.1), np.eye(400, 2))
+    assert [(column.method, len(column.tried)) for column in info.columns] == [("direct", 1), ("direct", 0)]
+
+
+def test_what_the_caller_names_is_kept():
+    assert solved(grid(20, 2, flow=1), preconditioner="jacobi").method == "gmres"
+    assert solved(grid(20, 2, flow=1), method="bicgstab").preconditioner == "jacobi"
+    assert solved(grid(20, 2), method="direct").iterations == 1
+
+
+def test_maxiter_counts_all_choices():
+    _, info = sparse.solve(grid(20, 2, shift=1.1), np.ones(400), maxiter=3)
+    assert (info.converged, info.iterations) == (False, 3)
+
+
+def test_a_singular_matrix_defeats_only_the_direct_method():
+    host = scipy.sparse.csr_array([[1.0, 2, 0], [2, 4, 0], [0, 1, 3]])
+    with pytest.raises(ValueError, match="singular"):
+        solved(host, method="direct")
+    assert "singular" in solved(host).tried[0]
