@@ -8,7 +8,6 @@ from support.common import DATA, needs_data
 import towpath as tp
 from towpath import sparse
 
-SINGULAR = {"Ragusa16", "tinysym_b"}  # and the one file that is no matrix
 FILES = [path for name in ("matrices", "general") for path in sorted(DATA.glob(f"{name}/*.gz"))]
 
 
@@ -28,9 +27,7 @@ def solved(host, **options):
 
 
 @needs_data
-@pytest.mark.parametrize(
-    "path", [path for path in FILES if path.name.split(".")[0] not in SINGULAR], ids=lambda path: path.name
-)
+@pytest.mark.parametrize("path", [path for path in FILES if "_b." not in path.name], ids=lambda path: path.name)
 def test_public_matrices(device, path):
     solved(sparse.csr(path, "cpu").to_scipy())
 
@@ -83,3 +80,5 @@ def test_a_singular_matrix_defeats_only_the_direct_method():
     with pytest.raises(ValueError, match="singular"):
         solved(host, method="direct")
     assert "singular" in solved(host).tried[0]
+    # No polynomial in this matrix maps b to a solution.
+    assert solved(scipy.sparse.csr_array([[0.0, 1], [0, 0]])).preconditioner == "adjoint"

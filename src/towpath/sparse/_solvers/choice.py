@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
+from towpath.groups.group import ALONE
+
 from .preconditioning import is_preconditioner_object, name_of
 from .problem import Problem
 
@@ -40,7 +42,9 @@ def choices(problem: Problem, method: str, preconditioner: Any) -> list[Choice]:
         return choices(problem, method, simple)
     strong = []
     if problem.has_full_diagonal and problem.order > SMALL and not problem.is_dominant:
-        strong.append(Choice("cg" if _may_be_definite(problem) else "gmres", "amg", 60))
+        strong.append(
+            Choice("cg" if _may_be_definite(problem) else "gmres", "amg", 60 if problem.order <= _MEDIUM else 150)
+        )
     if method == "auto":
         return _any_method(problem, strong, simple)
     if method in ("cg", "minres"):
@@ -70,6 +74,8 @@ def _any_method(problem: Problem, strong: list[Choice], simple: str) -> list[Cho
         quick = [Choice("bicgstab", simple, patience // 3)]
         first, later = (strong, quick) if strong or problem.order <= SMALL else (quick, [])
         later, last = [*later, Choice("gmres", simple, patience // 3)], [Choice("gmres", simple)]
+        if problem.group is ALONE:
+            last.append(Choice("gmres", "adjoint"))
     incomplete = Choice("gmres", "ilu", 150)
     if problem.order <= _MEDIUM:
         return [*first, _DIRECT, *later, incomplete, *last]

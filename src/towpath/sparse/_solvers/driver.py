@@ -100,7 +100,7 @@ class Driver:
                 if not progress.is_solved:
                     system.save()
             else:
-                progress.residual = system.restore()
+                progress.residual = system.restore(system.checkpoint)
             if not progress.is_solved and (not has_gained or run.stop in (Stop.SLOW, Stop.INDEFINITE)):
                 return run.stop
             if run.stop is Stop.DIVERGED and not progress.is_solved and progress.iterations >= self._limit:
@@ -166,39 +166,39 @@ class Driver:
         if is_solved or is_sound or end.square <= run.best_square or not 0 < run.best_step < run.steps:
             return end
         # Runs repeat bit for bit. Repeating one that failed is cheaper than copying x in all that do not.
-        rows = self._sound_rows(_Run(start.square), system.restore().square, goal, run.best_step)
+        rows = self._sound_rows(_Run(start.square), system.restore(system.checkpoint).square, goal, run.best_step)
         method.end(sum(map(len, rows)))
         return system.measure()
 
-
-def explain(stop: Stop, method: Method, progress: Progress) -> str:
-    """Why a method stopped, and what to do about it."""
-    count, (_, relative, scaled) = progress.iterations, progress.residual
-    if stop is Stop.CONVERGED:
-        return f"Converged in {count} iterations."
-    if stop is Stop.LIMIT:
-        hint = "Raise maxiter, loosen rtol, or use a stronger preconditioner"
-        if method.is_indefinite:
-            hint = "It may never converge: the matrix is not positive definite"
-        return f"Stopped at the limit of {count} iterations. {hint}."
-    if stop is Stop.INDEFINITE:
-        return "The matrix, or the preconditioner, is not positive definite."
-    if stop is Stop.SLOW:
-        return f"The residual fell too slowly, to {relative:.1e}."
-    if relative <= progress.system.tolerance:
+    def explain(self, stop: Stop) -> str:
+        """Why the method stopped, and what to do about it."""
+        method, progress = self._method, self._progress
+        count, (_, relative, scaled) = progress.iterations, progress.residual
+        if stop is Stop.CONVERGED:
+            return f"Converged in {count} iterations."
+        if stop is Stop.LIMIT:
+            hint = "Raise maxiter, loosen rtol, or use a stronger preconditioner"
+            if method.is_indefinite:
+                hint = "It may never converge: the matrix is not positive definite"
+            return f"Stopped at the limit of {count} iterations. {hint}."
+        if stop is Stop.INDEFINITE:
+            return "The matrix, or the preconditioner, is not positive definite."
+        if stop is Stop.SLOW:
+            return f"The residual fell too slowly, to {relative:.1e}."
+        if relative <= progress.system.tolerance:
+            return (
+                f"The residual is small, but is {scaled:.1e} once each row is divided by its diagonal entry, "
+                "so x may be far off. Scale the rows alike."
+            )
+        if stop is Stop.ROUNDING or progress.is_at_rounding_level:
+            return f"Rounding errors keep the residual from falling below {relative:.1e}. Loosen rtol."
+        if stop is Stop.BREAKDOWN:
+            return (
+                f"{method.title} had a breakdown in iteration {count + 1}. {method.breakdown_cause}, "
+                "or is scaled beyond its dtype's range. Use another method, or rescale."
+            )
+        sign = method.warning_sign if stop is Stop.DIVERGED else "the residual stopped falling"
         return (
-            f"The residual is small, but is {scaled:.1e} once each row is divided by its diagonal entry, "
-            "so x may be far off. Scale the rows alike."
+            f"Stopped early, because {sign}; x is the best that was found. The matrix is probably singular, with a "
+            "right-hand side outside its range, or needs another method or a stronger preconditioner."
         )
-    if stop is Stop.ROUNDING or progress.is_at_rounding_level:
-        return f"Rounding errors keep the residual from falling below {relative:.1e}. Loosen rtol."
-    if stop is Stop.BREAKDOWN:
-        return (
-            f"{method.title} had a breakdown in iteration {count + 1}. {method.breakdown_cause}, "
-            "or is scaled beyond its dtype's range. Use another method, or rescale."
-        )
-    sign = method.warning_sign if stop is Stop.DIVERGED else "the residual stopped falling"
-    return (
-        f"Stopped early, because {sign}; x is the best that was found. The matrix is probably singular, with a "
-        "right-hand side outside its range, or needs another method or a stronger preconditioner."
-    )

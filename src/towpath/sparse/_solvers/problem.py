@@ -13,9 +13,9 @@ from towpath.errors import DeviceError
 from towpath.groups.group import ALONE, Group
 from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_reduce
-from towpath.sparse import _preconditioners
 from towpath.sparse._matrix.csr import CsrMatrix, csr
 from towpath.sparse._matrix.long_rows import ROW_LIMIT
+from towpath.sparse._preconditioners import amg, factorised, ilu
 
 from .checks import BadEntry, describe, find_bad_entry
 from .operator import MatrixFreeOperator, MatrixOperator, Operator
@@ -35,6 +35,11 @@ def _survey_row(i: int, rows: Any, diagonal: Any, negligible: float, sizes: Any)
     sizes[i] = own if own > negligible * total else total
     is_dominant = total < (1 + _DOMINANCE) * own and start[i + 1] - start[i] <= ROW_LIMIT
     return float(sizes[i]) if sizes[i] > 0 else math.inf, own > 0, diagonal[i].real > 0, is_dominant
+
+
+def _adjoint(matrix: CsrMatrix) -> Any:
+    """With Aᴴ as its preconditioner, GMRES is slow, but finds the least-squares solution of any system."""
+    return matrix.H.__matmul__
 
 
 def group_of(A: Any) -> Group:
@@ -130,10 +135,11 @@ class Problem:
             raise ValueError(describe(self.asymmetry, self._source.dtype))
 
     def build(self, name: str) -> Any:
-        """Sets up "amg", "ilu" or "lu"."""
+        """Sets up "amg", "ilu", "lu" or "adjoint"."""
         if self.matrix is None:
             raise ValueError(f'"{name}" needs the entries of the matrix, and this is an operator. Give a matrix.')
-        return getattr(_preconditioners, "factorised" if name == "lu" else name)(self.matrix)
+        builders: dict[str, Any] = {"amg": amg, "ilu": ilu, "lu": factorised, "adjoint": _adjoint}
+        return builders[name](self.matrix)
 
     def preconditioning(self, given: Any, diagonal_part: Any) -> Preconditioning:
         """From "none", "jacobi", an object or a function."""

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import time
-from typing import Any
+from typing import Any, NamedTuple
 
 from towpath.arrays.core.array import Array
 from towpath.arrays.core.creation import empty
 
 from .choice import SMALL, Choice
-from .driver import Callback, Driver, Progress, Stop, explain
+from .driver import Callback, Driver, Progress, Stop
 from .info import SolveInfo, combined
 from .methods.base import Method
 from .methods.bicgstab import BiCgStab
@@ -28,6 +28,12 @@ METHODS: dict[str, Any] = {
     "direct": Gmres,
 }
 _REFINEMENTS = 5  # in one cycle of "direct"
+
+
+class _Result(NamedTuple):
+    choice: Choice
+    error: float
+    checkpoint: Array | None
 
 
 class Solver:
@@ -50,60 +56,69 @@ class Solver:
         return x, infos[0] if b.ndim == 1 else combined(infos)
 
     def _solve_column(self, progress: Progress, maxiter: int | None) -> SolveInfo:
-        self._setup_seconds, start = 0.0, progress.residual
-        outcomes: list[tuple[Choice, str]] = []
-        exhausted: set[str] = set()
-        used: tuple[Choice, str] | None = None  # the choice that x comes from, and why it stopped
+        self._setup_seconds, system = 0.0, progress.system
+        first = system.checkpoint
+        reasons: dict[str, str] = {}  # why each choice stopped
+        too_slow: dict[str, Array | None] = {}  # the checkpoints of those that may be resumed
+        best: _Result | None = None
         failure: Exception | None = None
         for choice in list(self._choices):
-            if str(choice) in exhausted:
+            name = str(choice)
+            if name in reasons and name not in too_slow:
                 continue
             try:
-                method = self._method(choice)
+                driver = self._driver(choice, progress, maxiter)
             except (ValueError, MemoryError) as error:
-                failure = failure or error
-                exhausted.add(str(choice))
-                outcomes.append((choice, str(error).partition("\n")[0]))
+                failure, reasons[name] = failure or error, str(error).partition("\n")[0]
                 continue
-            before = progress.residual.square
-            limit = progress.iterations + 10 * self._problem.order if maxiter is None else maxiter
-            stop = Driver(method, progress, limit, choice.patience).solve()
-            outcomes.append((choice, explain(stop, method, progress)))
-            del method  # The next choice may need its memory.
-            if stop is Stop.BREAKDOWN and len(self._choices) == 1 and progress.residual.square >= start.square:
-                raise ValueError(outcomes[-1][1])
-            is_resumed = used is not None and str(used[0]) == str(choice)
-            if not used or is_resumed or stop in (Stop.CONVERGED, Stop.LIMIT) or progress.residual.square < before / 4:
-                used = outcomes[-1]
-            if stop is Stop.CONVERGED:
-                self._choices.sort(key=lambda other: other is not choice)  # The next column starts with it.
+            # A choice that failed may have added huge multiples of null vectors to x, so no other starts from there.
+            if best:
+                progress.residual = system.restore(too_slow.pop(name, first))
+            stop = driver.solve()
+            reasons[name] = driver.explain(stop)
+            del driver  # The next choice may need its memory.
+            if stop is Stop.BREAKDOWN and len(self._choices) == 1 and system.checkpoint is first:
+                raise ValueError(reasons[name])
+            if not best or system.error(progress.residual) <= best.error:
+                best = _Result(choice, system.error(progress.residual), system.checkpoint)
             if self._is_final(stop, choice, progress) or (maxiter is not None and progress.iterations >= maxiter):
                 break
-            if stop is not Stop.SLOW:
-                exhausted.add(str(choice))
-        if used is None:
+            if stop is Stop.SLOW:
+                too_slow[name] = system.checkpoint
+        if not best:
             assert failure is not None
             raise failure
-        choice, message = used
+        if progress.is_solved:
+            self._choices.sort(key=lambda other: other is not choice)  # The next column starts with it.
+        elif best.checkpoint is not system.checkpoint:
+            progress.residual = system.restore(best.checkpoint)
+        return self._report(progress, best.choice, reasons)
+
+    def _report(self, progress: Progress, used: Choice, reasons: dict[str, str]) -> SolveInfo:
         return SolveInfo(
             progress.iterations,
             progress.is_solved,
             progress.residual.relative,
-            message,
+            reasons[str(used)],
             progress.history(),
-            choice.method,
-            name_of(choice.preconditioner),
+            used.method,
+            name_of(used.preconditioner),
             max(self._problem.group.gather(self._setup_seconds)),
-            tuple(f"{outcome[0]}: {outcome[1]}" for outcome in outcomes if outcome is not used),
+            tuple(f"{name}: {reason}" for name, reason in reasons.items() if name != str(used)),
         )
 
     def _is_final(self, stop: Stop, choice: Choice, progress: Progress) -> bool:
         """Whether no other choice could do better."""
         if stop is Stop.CONVERGED or (progress.is_at_rounding_level and progress.residual.scaled < 1e-3):
             return True
-        # Unstable factors also keep the true residual from following the recurrence.
-        is_factored = name_of(choice.preconditioner) in ("ilu", "lu")
-        return stop is Stop.ROUNDING and self._problem.order > SMALL and not is_factored
+        # A large residual that does not follow the recurrence is a sign of an unstable preconditioner instead.
+        is_rounding = stop is Stop.ROUNDING and progress.residual.relative < 1e-2
+        is_worth_factoring = self._problem.order <= SMALL and choice.method != "direct"
+        return is_rounding and not is_worth_factoring and name_of(choice.preconditioner) != "ilu"
+
+    def _driver(self, choice: Choice, progress: Progress, maxiter: int | None) -> Driver:
+        limit = progress.iterations + 10 * self._problem.order if maxiter is None else maxiter
+        return Driver(self._method(choice), progress, limit, choice.patience)
 
     def _method(self, choice: Choice) -> Method:
         if self._current and self._current[0] is choice:

@@ -57,7 +57,7 @@ class System:
         self.operator, self._first_row, self._order = operator, rows.start, order
         self._row_sizes, self._smallest = row_sizes, smallest
         self._b, self.x, self.r = (empty(operator.size, operator.dtype, device=operator.device) for _ in range(3))
-        self._saved: Array | None = None  # None stands for zero
+        self.checkpoint: Array | None = None  # the x that was last saved, or None for zero
         self._factor = self.norm = self._scaled_norm = self.tolerance = 1.0
 
     def load(self, b: Array, guess: Array | None, rtol: float, atol: float) -> Residual:
@@ -65,8 +65,7 @@ class System:
         mean, nonzero = self._mean_size(b, "The right-hand side")
         self._factor = math.ldexp(1.0, -min(max(math.frexp(mean or 5e-324)[1] if nonzero else 0, -1000), 1000))
         parallel_reduce(b.size, _scale, b, np.float64(self._factor), self._b)
-        self._saved = None
-        residual = self.restore()
+        residual = self.restore(None)
         self.tolerance = min(max(rtol, atol * self._factor / self.norm), 1e100)
         if guess is not None and self._mean_size(guess, "The starting guess")[1] and nonzero:
             parallel_reduce(b.size, _scale, guess, np.float64(self._factor), self.x)
@@ -100,14 +99,15 @@ class System:
         return Residual(square, math.sqrt(square) / self.norm, math.sqrt(weighted / b_weighted) if b_weighted else 0.0)
 
     def save(self) -> None:
-        self._saved = self.x.copy()
+        self.checkpoint = self.x.copy()
 
-    def restore(self) -> Residual:
-        """Goes back to the last x that was saved."""
-        if self._saved is None:
+    def restore(self, checkpoint: Array | None) -> Residual:
+        """Goes back to an x that was saved."""
+        self.checkpoint = checkpoint
+        if checkpoint is None:
             self.x[...] = self.r[...] = 0
             return self._subtract_product()
-        self.x[...] = self._saved
+        self.x[...] = checkpoint
         return self.measure()
 
     def error(self, residual: Residual) -> float:
