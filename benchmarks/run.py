@@ -11,7 +11,17 @@ from harness.report import show, write
 
 import towpath as tp
 
-ON_CPU = ["cpu.basics", "cpu.forces", "cpu.arrays", "cpu.ranks", "cpu.blocks", "cpu.multigrid", "problems.messages"]
+ON_CPU = [
+    "cpu.basics",
+    "cpu.forces",
+    "cpu.arrays",
+    "cpu.ranks",
+    "cpu.blocks",
+    "cpu.multigrid",
+    "cpu.demo",
+    "problems.general",
+    "problems.messages",
+]
 ON_GPU = [
     "gpu.basics",
     "gpu.kernels",
@@ -20,6 +30,8 @@ ON_GPU = [
     "gpu.blas",
     "gpu.blocks",
     "gpu.multigrid",
+    "gpu.krylov",
+    "problems.general",
     "problems.messages",
 ]
 
