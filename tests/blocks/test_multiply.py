@@ -12,7 +12,7 @@ from support.common import HAS_GPU, counted
 import towpath as tp
 from towpath.blocks import BlockMatrix, multiply
 from towpath.blocks._distributed.grid import share_of
-from towpath.blocks._product.hashing import home_slot
+from towpath.compressed.hashing import home_slot
 
 
 @pytest.mark.parametrize("dtype", ["float64", "complex64", "float32", "complex128"])

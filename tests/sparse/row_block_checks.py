@@ -58,6 +58,22 @@ def check_rows_are_dealt_evenly(world):
             assert_solves(comm, A, host)
 
 
+def check_scaling_works_and_other_operations_are_refused(world):
+    host, x = scattered(20), np.arange(20.0)
+    entries = host.tocoo()
+    A = sparse.csr((entries.data, entries.coords), comm=world, shape=(20, 20))
+    doubled = 2 * A
+    A /= -4
+    np.testing.assert_allclose(whole(world, doubled @ x), 2 * host @ x)
+    np.testing.assert_allclose(whole(world, A.sum(axis=1)), host.sum(axis=1) / -4)
+    for statement in ("A.T", "A.data", "A.toarray()", "A.to_scipy()", "A + A", "x @ A", "A.matvec(x)", "host @ A"):
+        with pytest.raises(TypeError, match="not offered for a matrix that is spread over ranks"):
+            eval(statement, {"A": A, "x": x, "host": host})
+    for operand in (A, np.ones((20, 2))):
+        with pytest.raises(TypeError, match="multiplies only vectors"):
+            A @ operand
+
+
 def check_ranks_give_their_own_rows(world):
     host, cuts = scattered(40), [0, *[0, 31, 33][: world.size - 1], 40]
     rows = slice(*cuts[world.rank : world.rank + 2])
@@ -139,7 +155,7 @@ def check_only_the_halo_travels_and_the_product_does_not_wait_for_it(world):
     A @ np.ones(512)
     sparse.cg(A, np.ones(512), maxiter=2)  # two products, and one for the true residual
     neighbours = [rank for rank in (world.rank - 1, world.rank + 1) if 0 <= rank < world.size]
-    assert [each[:2] for each in log] == 3 * [(rank, 64) for rank in neighbours]
+    assert [message[:2] for message in log] == 3 * [(rank, 64) for rank in neighbours]
     for (_, _, at_send), at_wait in zip(log[:: len(neighbours)], waits[:: 2 * len(neighbours)], strict=True):
         assert at_wait > at_send, "the local product is submitted between the sends and the first wait"
 

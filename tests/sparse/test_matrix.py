@@ -9,9 +9,9 @@ import scipy.sparse.linalg
 
 import towpath as tp
 from towpath import sparse
-from towpath.compressed import wide_rows
+from towpath.compressed import product_batches
 from towpath.sparse._matrix.product import multiply_values
-from towpath.sparse._matrix.transpose import transpose_values
+from towpath.sparse._matrix.transpose import transposed
 
 
 def random_matrix(rows, columns, per_row, dtype=float, seed=0):
@@ -105,7 +105,7 @@ PAIRS = {
 
 @pytest.mark.parametrize("name", PAIRS)
 def test_product_and_transpose(device, name, monkeypatch):
-    monkeypatch.setattr(wide_rows, "_BATCH_LIMIT", 5000)
+    monkeypatch.setattr(product_batches, "batch_limit", lambda engine: 5000)
     a, b = PAIRS[name]()
     assert_same(sparse.csr(a) @ sparse.csr(b), a @ b)
     assert_same(sparse.csr(a).T, a.T)
@@ -119,12 +119,12 @@ def test_product_keeps_entries_that_cancel(device):
 def test_patterns_take_new_values_without_waiting(device):
     host = random_matrix(60, 50, 6)
     a = sparse.csr(host)
-    transpose = a.T
+    transpose, order = transposed(a)
     product = a @ transpose
     host.data = np.random.default_rng(0).standard_normal(host.nnz)
     a.data = host.data
     with tp.record() as update:
-        transpose_values(a, transpose)
+        transpose.data = a.data[order]
         multiply_values(a, transpose, product)
     update.replay()
     np.testing.assert_allclose(tp.to_numpy(product.toarray()), (host @ host.T).toarray(), atol=1e-13)

@@ -69,7 +69,7 @@ def simply_read(banner, body):
     words = [line.split() for line in body.split("\n") if line.strip()]
     sizes, *lines = [[float(re.sub(r"(\.\d+)([-+]\d{3})$", r"\1e\2", word)) for word in line] for line in words]
     assert not any(re.fullmatch(r"\+?\d{1,3}\.\d{3}", word) for word in words[0])  # which may be thousands
-    assert len(sizes) == 2 + (layout == "coordinate") and all(each >= 0 and each.is_integer() for each in sizes)
+    assert len(sizes) == 2 + (layout == "coordinate") and all(size >= 0 and size.is_integer() for size in sizes)
     rows, columns = map(int, sizes[:2])
     assert symmetry == "general" or rows == columns
     if layout == "array":

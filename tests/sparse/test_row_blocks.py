@@ -8,8 +8,18 @@ from support.common import DATA, needs_gpu
 
 CHECKS = Path(__file__).with_name("row_block_checks.py")
 # Every rank compiles every kernel, so each device gets the checks that say most about it.
-ON_CPU = ["dealt_evenly", "own_rows", "a_share", "it_stops", "only_the_halo", "errors", "a_mistake", "heat_flow"]
-ON_CPU += ["every_method"]
+ON_CPU = [
+    "dealt_evenly",
+    "scaling",
+    "own_rows",
+    "a_share",
+    "it_stops",
+    "only_the_halo",
+    "errors",
+    "a_mistake",
+    "heat_flow",
+]
+ON_CPU += ["every_method", "scaling"]
 ON_GPU = ["dealt_evenly", "long_rows", "only_the_halo", "heat_flow"]
 
 

@@ -11,7 +11,7 @@ import pytest
 import towpath as tp
 from support.common import DATA
 from towpath.blocks import BlockMatrix, multiply
-from towpath.blocks._product import terms
+from towpath.compressed import product_batches
 from towpath.runtime.memory.pool import Pool
 
 WATER = DATA / "water" / "water32.npz"
@@ -56,7 +56,7 @@ def assert_same(found, expected, dtype=None):
 @contextlib.contextmanager
 def small_batches(limit):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(terms, "batch_limit", lambda engine: limit)
+        patch.setattr(product_batches, "batch_limit", lambda engine: limit)
         yield
 
 

@@ -1,4 +1,4 @@
-"""For kernels: hash tables of indexes, at most half full, in which a free slot holds -1."""
+"""For kernels: hash tables of indexes, with linear probing, in which a free slot holds -1."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ def next_slot(slot: int, slots: int) -> int:
     return slot + 1 if slot + 1 < slots else 0
 
 
-def claim(team: Any, table: Any, at: int, content: int) -> Any:
+def try_insert(team: Any, table: Any, at: int, content: int) -> Any:
     """Takes the slot if it is free, and returns what it held."""
     if team.size > 1:
         return atomic_cas(table, at, -1, content)

@@ -1,6 +1,6 @@
 """The pattern of a product. Every row gathers its columns in a hash table, and then sorts them.
 
-Tables are in the teams' scratch memory, and sized for the mean row. Rows that overflow theirs are left to `wide_rows`.
+Tables are in the teams' scratch memory, sized for the mean row. Rows that overflow theirs go to `product_batches`.
 """
 
 from __future__ import annotations
@@ -16,9 +16,9 @@ from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_for, parallel_reduce
 from towpath.parallel.teams import Teams
 
-from .hashing import claim, home_slot, next_slot
+from .hashing import home_slot, next_slot, try_insert
+from .product_batches import Pattern, gather_columns, row_work
 from .rows import index_dtype, sorted_rows, starts, teams_on
-from .wide_rows import Pattern, gather_columns, row_work
 
 _TEAM_SIZE = 128
 _SCRATCH_SLOTS = 4096  # shared among a team's rows. At 16 KiB a team, a GPU still runs nearly all of its threads.
@@ -90,10 +90,10 @@ def _gather_row(team: Any, a: Any, b: Any, i: int, share: Any, tables: Any, foun
         for q in range(b.start[k], b.start[k + 1]):
             j = b.column[q]
             slot = home_slot(j, slots)
-            held = claim(team, table, row * slots + slot, j)
+            held = try_insert(team, table, row * slots + slot, j)
             while held != j and held >= 0:
                 slot = next_slot(slot, slots)
-                held = claim(team, table, row * slots + slot, j)
+                held = try_insert(team, table, row * slots + slot, j)
             if held < 0:
                 place = _count_one(team, found, row)
                 if result is not None:

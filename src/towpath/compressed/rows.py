@@ -28,6 +28,11 @@ def teams_on(device: Device, count: int, size: int) -> Teams:
     return Teams(count, size if target_of(device).is_gpu else 1)
 
 
+def row_teams(device: Device, rows: int, work: float) -> Teams:
+    """A team for every row, whose shared loops have about `work` iterations."""
+    return teams_on(device, rows, 160 if work > 48 else target_of(device).warp_width)
+
+
 def first_not_below(ascending: Any, first: int, stop: int, wanted: int) -> int:
     """For kernels: a binary search of `ascending[first:stop]`. It gives `stop` if all are below `wanted`."""
     low, high = int(first), int(stop)
@@ -91,8 +96,14 @@ def sorted_rows(start: Array, keys: Array, longest: int | None = None) -> Array:
         longest = int(parallel_reduce(rows, row_length, start, op="max"))
     if longest > _RANK_SORT_LIMIT:
         long_rows = rows_longer_than(start, _RANK_SORT_LIMIT)
-        parallel_for(teams_on(keys.device, len(long_rows), 256), bitonic_sort, long_rows, start, result)
+        parallel_for(teams_on(keys.device, len(long_rows), 256), _bitonic_sort, long_rows, start, result)
     return result
+
+
+def sort_rows(start: Array, keys: Array) -> None:
+    """Sorts every row in place, with no wait. For many short rows, `sorted_rows` is quicker."""
+    rows = len(start) - 1
+    parallel_for(row_teams(keys.device, rows, len(keys) / max(2 * rows, 1)), _bitonic_sort, None, start, keys)
 
 
 def rows_longer_than(start: Array, limit: int) -> Array:
@@ -144,7 +155,7 @@ def _rank_sort(team: Any, start: Any, keys: Any, result: Any) -> None:
 
 
 @kernel
-def bitonic_sort(team: Any, rows: Any, start: Any, keys: Any) -> None:
+def _bitonic_sort(team: Any, rows: Any, start: Any, keys: Any) -> None:
     """Sorts a row in place: the team's own, or its element of `rows`.
 
     All of the network's comparisons point one way, so a row of any length needs no padding.

@@ -9,16 +9,17 @@ import numpy as np
 
 from towpath.arrays.core.array import Array
 from towpath.arrays.core.creation import empty
-from towpath.blocks._storage.pattern import Pattern
-from towpath.blocks._storage.sorted_rows import blocks_before, starts
+from towpath.blocks._storage.pattern import Pattern, blocks_before
 from towpath.blocks._storage.store import block_shape
+from towpath.compressed.hashing import home_slot, next_slot, try_insert
+from towpath.compressed.product_batches import RowWork
+from towpath.compressed.rows import starts
 from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_for
 from towpath.runtime.core.devices import target_of
 
-from .hashing import home_slot, next_slot, try_insert
 from .packing import Layout, Packed, padded
-from .terms import RowWork, Terms, is_computed
+from .terms import Terms, is_computed
 
 TASK_WORDS = 4  # a result block's first product, the end of its products, its first number, and its shape
 _CPU_PANEL_ROWS, _GPU_PANEL_ROWS = 8, 16
@@ -49,7 +50,7 @@ def list_products(terms: Terms, work: RowWork, operands: Operands, c: Pattern, r
     parallel_for(teams, _index_row, c, rows.start, table)
     parallel_for(teams, _visit_products, terms, operands, c, rows.start, table, tally, lists, False)
     # Each block counts in the next one's place. Listing then moves that from its start to its end.
-    bounds = starts(tally)
+    bounds = starts(tally, np.int64)
     parallel_for(teams, _visit_products, terms, operands, c, rows.start, table, bounds, lists, True)
     panels = rows.start, rows.stop, _GPU_PANEL_ROWS if target_of(c.device).is_gpu else _CPU_PANEL_ROWS
     parallel_for(blocks, _write_task, c, panels, bounds, operands.width, tasks)

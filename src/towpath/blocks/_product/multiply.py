@@ -8,13 +8,13 @@ from towpath.arrays.core.array import Array
 from towpath.arrays.interop.host import to_numpy
 from towpath.blocks._storage.pattern import union
 from towpath.blocks._storage.store import Store, on_pattern, width
+from towpath.compressed.product_batches import row_work
 from towpath.runtime.core.devices import target_of
 
 from .arithmetic import add_products, uniform_size
 from .lists import Operands, list_products
 from .packing import FOR_TENSOR_CORES, FOR_VECTORS, packed, padded
-from .symbolic import product_pattern
-from .terms import Terms, row_work
+from .terms import Terms, product_pattern
 
 
 def product(

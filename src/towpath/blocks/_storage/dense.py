@@ -8,11 +8,11 @@ import numpy as np
 
 from towpath.arrays.core.array import Array
 from towpath.arrays.core.creation import empty, zeros
+from towpath.compressed.rows import first_not_below
 from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_for
 
 from .pattern import Pattern, find_block
-from .sorted_rows import first_not_below
 from .store import Store, block_shape, block_teams
 
 

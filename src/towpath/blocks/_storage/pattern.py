@@ -12,11 +12,10 @@ from towpath.arrays.core.array import Array
 from towpath.arrays.core.creation import asarray, empty, zeros
 from towpath.arrays.interop.host import to_numpy
 from towpath.compiler.intrinsics.atomics import atomic_add
+from towpath.compressed.rows import first_not_below, row_of_entries, sort_rows, starts
 from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_for, parallel_scan
 from towpath.runtime.core.devices import Device
-
-from .sorted_rows import blocks_before, first_not_below, sort_rows, starts
 
 
 def edges(sizes: Any) -> np.ndarray[Any, Any]:
@@ -70,8 +69,7 @@ class Pattern:
 
     @staticmethod
     def of(rows: Axis, columns: Axis, start: Array, column: Array) -> Pattern:
-        row = empty(len(column), np.int32, device=column.device)
-        parallel_for(len(row), _find_row, start, row)
+        row = row_of_entries(start, len(column))
         offset = parallel_scan(len(row) + 1, _area, row, column, rows.sizes, columns.sizes, exclusive=True)
         return Pattern(rows, columns, start, row, column, offset, int(offset[-1]))
 
@@ -99,6 +97,11 @@ class Pattern:
     def new_counts(self, count: int) -> Array:
         """Zeros, with one more at the end, where `starts` puts the total."""
         return zeros(count + 1, np.int64, device=self.device)
+
+
+def blocks_before(pattern: Any, i: int, j: int) -> int:
+    """For kernels: how many blocks come before row i, column j."""
+    return first_not_below(pattern.column, pattern.start[i], pattern.start[i + 1], j)
 
 
 def find_block(pattern: Any, i: int, j: int) -> int:
@@ -132,7 +135,7 @@ def missing_from(searched: Pattern, wanted: Pattern) -> Array:
 def transposed_pattern(pattern: Pattern) -> Pattern:
     counts, place = pattern.new_counts(len(pattern.columns)), pattern.new_indexes(pattern.count)
     parallel_for(pattern.count, _take_place, pattern, counts, place)
-    start, column = starts(counts), pattern.new_indexes(pattern.count)
+    start, column = starts(counts, np.int64), pattern.new_indexes(pattern.count)
     parallel_for(pattern.count, _scatter_transposed, pattern, start, place, column)
     sort_rows(start, column)
     return Pattern.of(pattern.columns, pattern.rows, start, column)
@@ -150,11 +153,6 @@ def union(first: Pattern, second: Pattern) -> Pattern:
     start, column = empty(first.start.shape, np.int64, device=first.device), first.new_indexes(count)
     parallel_for(max(first.count, second.count, len(start)), _merge, first, second, extra, start, column)
     return Pattern.of(first.rows, first.columns, start, column)
-
-
-@kernel
-def _find_row(block: int, start: Any, row: Any) -> None:
-    row[block] = first_not_below(start, 0, len(start), block + 1) - 1
 
 
 @kernel

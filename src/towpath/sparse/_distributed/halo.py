@@ -23,8 +23,8 @@ def _pack(k: int, wanted: Any, x: Any, outgoing: Any) -> None:
 
 class Halo(NamedTuple):
     matrix: CsrMatrix  # the entries in other ranks' columns, without the rows and columns that have none
-    rows: Array  # each of its rows' place in the block
-    columns: Any  # each of its columns' place in the whole matrix, on the host
+    rows: Array  # which of the block's rows those are
+    columns: Any  # which of the whole matrix's columns those are, on the host
     wanted: Array  # the places in the block that other ranks read, rank after rank
     send_counts: list[int]
     receive_counts: list[int]

@@ -123,7 +123,8 @@ def _decode(header: bytes, parts: list[_Element], order: str) -> Any:
     for kind, data in (flags, dimensions, _Element(1, memoryview(b"A")), *numbers):
         pieces += [struct.pack(f"{order}II", kind, len(data)), data, bytes(-len(data) % 8)]
     tag = struct.pack(f"{order}II", _ARRAY, sum(map(len, pieces)))
-    array = scipy.io.loadmat(io.BytesIO(b"".join([b"MATLAB".ljust(124), header[124:], tag, *pieces])), **_OPTIONS)["A"]
+    file: Any = io.BytesIO(b"".join([b"MATLAB".ljust(124), header[124:], tag, *pieces]))
+    array = scipy.io.loadmat(file, **_OPTIONS)["A"]
     if scipy.sparse.issparse(array):
         check_indexes(array)
     return array

@@ -58,7 +58,7 @@ def read_vector(path: str | os.PathLike[str], part: Part = "b") -> NDArray[Any]:
         if found.ndim not in (1, 2):
             raise BadFile(f"the array has shape {found.shape}, not a vector's. Save one vector to a column.")
         found = _finite_doubles(found)
-        if scipy.sparse.issparse(found):
+        if not isinstance(found, np.ndarray):
             limits.check_dense(found.shape, found.dtype.kind == "c")
             check_sums(found := found.toarray())
         vectors: NDArray[Any] = found.reshape(-1) if 1 in found.shape else found

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -27,8 +28,8 @@ def from_arrays(given: tuple[Any, ...], shape: Any, device: str | Device | None)
     match given:
         case (data, indices, indptr):
             parts = {"data": data, "indices": indices, "indptr": indptr}
-        case (data, pair) if np.ndim(data) and np.iterable(pair) and len(pair) == 2:
-            parts = {"data": data, "row": pair[0], "column": pair[1]}
+        case (data, pair) if np.ndim(data) and np.iterable(pair) and len(indexes := list(islice(pair, 3))) == 2:
+            parts = {"data": data, "row": indexes[0], "column": indexes[1]}
         case _:
             raise TypeError("A tuple for csr is (data, (row, column)) or (data, indices, indptr).")
     value, *indexes = _on_one_device(parts, device)

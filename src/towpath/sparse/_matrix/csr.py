@@ -11,8 +11,6 @@ import numpy as np
 from towpath.arrays.core import creation
 from towpath.arrays.core.array import Array
 from towpath.arrays.interop.host import to_numpy
-from towpath.arrays.namespace.shapes.joining import concat
-from towpath.arrays.namespace.shapes.manipulation import broadcast_to
 from towpath.compressed.rows import index_dtype, row_of_entries
 from towpath.errors import DeviceError
 from towpath.groups.group import ALONE, Group
@@ -251,16 +249,19 @@ class CsrMatrix:
             raise ValueError(f"Matrices of shapes {self.shape} and {other.shape} cannot be added. Give one shape.")
         if other._rows[1] is self._rows[1]:
             return self.with_data(self.data + other.data)
+        from towpath.arrays.namespace.shapes.joining import concat  # The namespace is slow to import.
+
         terms = [(row_of_entries(term._rows[0], term.nnz), *term._rows[1:]) for term in (self, other)]
-        return self.of_sorted_rows(self.shape, *assemble(self.shape, *map(concat, zip(*terms, strict=True))))
+        row, column, value = map(concat, zip(*terms, strict=True))
+        return self.of_sorted_rows(self.shape, *assemble(self.shape, row, column, value))
 
     __radd__ = __add__
 
     def __sub__(self, other: Any) -> CsrMatrix:
-        return self + (-self._sparse_operand(other, "A - B") if is_sparse(other) else other)
+        return self.__add__(-self._sparse_operand(other, "A - B") if is_sparse(other) else other)
 
     def __rsub__(self, other: Any) -> CsrMatrix:
-        return -self + other
+        return (-self).__add__(other)
 
     def __neg__(self) -> CsrMatrix:
         return self._map_values(lambda value: -value)
@@ -391,6 +392,8 @@ def _like(given: Any, result: Any) -> Any:
 
 def _read_only(array: Array) -> Array:
     """Kernels trust the indexes, and matrices share them."""
+    from towpath.arrays.namespace.shapes.manipulation import broadcast_to  # The namespace is slow to import.
+
     return broadcast_to(array, array.shape)
 
 

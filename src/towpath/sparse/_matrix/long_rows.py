@@ -27,6 +27,7 @@ _SMALL_TEAMS = {64: 8, 20: 4}  # their size, from each mean length of row on
 
 
 def is_idle(gate: Any) -> Any:
+    """For kernels: whether to skip the work. A gate is None, or a residual and the goal that it must exceed."""
     return gate is not None and not gate[0] > gate[1]
 
 
@@ -61,6 +62,8 @@ def _join_segments(team: Any, cut_rows: Any, partial_sums: Any, y: Any, gate: An
 
 
 class LongRows(NamedTuple):
+    """How teams share a matrix's rows in a product with a vector."""
+
     segments: Array  # each one's row, its range of entries, and the slot for its sum
     cut_rows: Array  # each row that has several segments, and its range of slots
     slots: int
@@ -106,9 +109,11 @@ def find_long_rows(start: Array, column: Array) -> LongRows | None:
     count, entries = map(int, parallel_reduce(len(start) - 1, _measure_row, start))
     small_team = _small_team(len(column) - entries, len(start) - 1 - count)
     if not count:
-        return _cut_into_segments(*np.empty((4, 0), int), small_team, start) if small_team else None
+        none = np.empty(0, int)
+        return _cut_into_segments(none, none, none, none, small_team, start) if small_team else None
     rows = rows_longer_than(start, ROW_LIMIT)
-    return _cut_into_segments(*map(to_numpy, (rows, start[rows], start[rows + 1])), column, small_team, start)
+    firsts, stops = to_numpy(start[rows]), to_numpy(start[rows + 1])
+    return _cut_into_segments(to_numpy(rows), firsts, stops, column, small_team, start)
 
 
 def long_rows_on_host(start: Any, column: Any, like: Array) -> LongRows | None:

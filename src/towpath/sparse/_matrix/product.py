@@ -8,15 +8,16 @@ import numpy as np
 
 from towpath.arrays.core.creation import empty
 from towpath.compressed.hashing import home_slot
+from towpath.compressed.product_batches import Pattern
 from towpath.compressed.product_pattern import product_pattern
 from towpath.compressed.rows import last_not_above, teams_on
-from towpath.compressed.wide_rows import Pattern
 from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_for
 
 if TYPE_CHECKING:
     from .csr import CsrMatrix
 
+_TEAM_SIZES = {5: 4, 12: 8, 64: 32}  # by the most entries in B's mean row
 _HINT_SLOTS = 1024
 
 
@@ -31,7 +32,7 @@ def multiply(a: CsrMatrix, b: CsrMatrix) -> CsrMatrix:
 def multiply_values(a: CsrMatrix, b: CsrMatrix, product: CsrMatrix) -> None:
     """Overwrites the values of `product` with A @ B. Its pattern must contain that of A @ B, which is not checked."""
     mean_row_of_b = b.nnz / max(b.shape[0], 1)
-    team_size = 4 if mean_row_of_b <= 5 else 8 if mean_row_of_b <= 12 else 32
+    team_size = next((size for most, size in _TEAM_SIZES.items() if mean_row_of_b <= most), 128)
     teams = teams_on(a.device, a.shape[0], team_size)
     # A GPU hides the latency of binary searches, and its small teams can have no scratch.
     parallel_for(teams, _multiply_row, a._rows, b._rows, product._rows, _HINT_SLOTS if teams.size == 1 else None)

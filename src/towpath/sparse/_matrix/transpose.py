@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from towpath.arrays.core.array import Array
 from towpath.arrays.core.creation import empty, empty_like
-from towpath.compressed.rows import group_by, index_dtype, last_not_above, row_of_entries
+from towpath.compressed.rows import group_by, index_dtype, row_of_entries
 from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_for
 
@@ -24,20 +24,7 @@ def transposed(matrix: CsrMatrix, conjugate: bool = False) -> tuple[CsrMatrix, A
     return matrix.of_sorted_rows((columns, rows), new_start, new_column, new_value), order
 
 
-def transpose_values(matrix: CsrMatrix, transpose: CsrMatrix, conjugate: bool = False) -> None:
-    """Overwrites the values of `transpose`, which must have the transposed pattern of `matrix`."""
-    parallel_for(matrix.nnz, _fetch_mirror_image, matrix._rows, conjugate, transpose._rows)
-
-
 @kernel(check=False)
 def _permute(k: int, order: Any, row: Any, value: Any, conjugate: bool, new_column: Any, new_value: Any) -> None:
     found = value[order[k]]
     new_column[k], new_value[k] = row[order[k]], found.conjugate() if conjugate else found
-
-
-@kernel(check=False)
-def _fetch_mirror_image(k: int, rows: Any, conjugate: bool, new_rows: Any) -> None:
-    (start, column, value), (new_start, new_column, new_value) = rows, new_rows
-    i, j = new_column[k], last_not_above(new_start, 0, len(new_start), k)
-    found = value[last_not_above(column, start[i], start[i + 1], j)]
-    new_value[k] = found.conjugate() if conjugate else found

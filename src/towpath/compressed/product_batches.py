@@ -1,4 +1,7 @@
-"""The pattern of a product whose rows may have any length. Every row gets a hash table as large as its own work."""
+"""The pattern of a product whose rows may have any length.
+
+Every row gets a hash table in device memory as large as its own work, and batches of rows bound the memory in use.
+"""
 
 from __future__ import annotations
 
@@ -8,17 +11,26 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from towpath.arrays.core.access import view_of
 from towpath.arrays.core.array import Array
 from towpath.arrays.core.creation import asarray, empty, zeros
 from towpath.arrays.interop.host import to_numpy
 from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_for
 from towpath.parallel.teams import Teams
+from towpath.runtime.devices.engines import Engine
 
-from .hashing import claim, home_slot, next_slot
-from .rows import row_length, starts
+from .hashing import home_slot, next_slot, try_insert
+from .rows import row_length, row_teams, starts
 
-_BATCH_LIMIT = 1 << 24
+_DEVICE_BYTES_PER_PRODUCT = 512
+
+
+def batch_limit(engine: Engine) -> int:
+    """The most products in a batch of rows, unless one row has more. A product takes up to 12 bytes."""
+    if not engine.target.is_gpu:
+        return 1 << 24
+    return min(1 << 20 if engine.target.is_simulated else 1 << 26, engine.usable_memory() // _DEVICE_BYTES_PER_PRODUCT)
 
 
 class Pattern(NamedTuple):
@@ -33,14 +45,16 @@ class RowWork:
     candidates: np.ndarray[Any, Any]  # every row's products
     span: np.ndarray[Any, Any]  # from the first column that they reach to the last
     mean_loop: float  # the entries in a row of B that an entry of A meets
+    like: Array  # any array on the product's device
 
     def teams(self, rows: range) -> Teams:
-        return Teams(len(rows), 32 if self.mean_loop <= 48 else 160)
+        return row_teams(self.like.device, len(rows), self.mean_loop)
 
     def batches(self, other_costs: np.ndarray[Any, Any]) -> Iterator[range]:
+        limit = batch_limit(view_of(self.like).engine)
         ends, first = np.cumsum(self.candidates + other_costs), 0
         while first < len(ends):
-            stop = max(first + 1, int(np.searchsorted(ends, (ends[first - 1] if first else 0) + _BATCH_LIMIT, "right")))
+            stop = max(first + 1, int(np.searchsorted(ends, (ends[first - 1] if first else 0) + limit, "right")))
             yield range(first, stop)
             first = stop
 
@@ -48,9 +62,9 @@ class RowWork:
 def row_work(a: Any, b: Any, rows: Array | None = None) -> RowWork:
     """For these rows of A @ B, or for all of them. It waits."""
     found = empty((3, len(a.start) - 1 if rows is None else len(rows)), np.int64, device=a.start.device)
-    parallel_for(Teams(found.shape[1], 32), _survey, a, b, rows, found)
+    parallel_for(Teams(found.shape[1], 32), _count_row_work, a, b, rows, found)
     candidates, span, entries = to_numpy(found)
-    return RowWork(candidates, span, candidates.sum() / max(entries.sum(), 1))
+    return RowWork(candidates, span, candidates.sum() / max(entries.sum(), 1), found)
 
 
 def gather_columns(
@@ -83,7 +97,7 @@ def _joined(pieces: list[Array], like: Array) -> Array:
 
 
 @kernel
-def _survey(team: Any, a: Any, b: Any, rows: Any, found: Any) -> None:
+def _count_row_work(team: Any, a: Any, b: Any, rows: Any, found: Any) -> None:
     i = team.index if rows is None else rows[team.index]
     first, stop, start = a.start[i], a.start[i + 1], b.start
     total = team.sum(int(row_length(a.column[p], start)) for p in team.range(first, stop))
@@ -111,7 +125,7 @@ def _gather(
             if counts is None or counts(context, i, p, q):
                 j = b.column[q]
                 tried = home_slot(j, slots)
-                while claim(team, table, base + tried, j) not in (-1, j):
+                while try_insert(team, table, base + tried, j) not in (-1, j):
                     tried = next_slot(tried, slots)
     lengths[first + team.index] = team.sum(int(table[base + slot] >= 0) for slot in team.range(slots))
 
