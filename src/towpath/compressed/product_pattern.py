@@ -18,7 +18,7 @@ from towpath.parallel.teams import Teams
 
 from .hashing import home_slot, next_slot, try_insert
 from .product_batches import Pattern, gather_columns, row_work
-from .rows import index_dtype, sorted_rows, starts, teams_on
+from .rows import element_twice, index_dtype, sorted_rows, starts, teams_on
 
 _TEAM_SIZE = 128
 _SCRATCH_SLOTS = 4096  # shared among a team's rows. At 16 KiB a team, a GPU still runs nearly all of its threads.
@@ -52,13 +52,8 @@ def product_pattern(a: Pattern, b: Pattern, columns: int) -> Pattern:
 
 
 def _total_and_longest(lengths: Array) -> tuple[int, int]:
-    total, longest = parallel_reduce(len(lengths), _twice, lengths, op=("sum", "max"))
+    total, longest = parallel_reduce(len(lengths), element_twice, lengths, op=("sum", "max"))
     return int(total), int(longest)
-
-
-@kernel
-def _twice(i: int, lengths: Any) -> Any:
-    return lengths[i], lengths[i]
 
 
 @kernel(check=False, independent=True)

@@ -117,6 +117,12 @@ def row_length(i: int, start: Any) -> Any:
 
 
 @kernel
+def element_twice(k: int, values: Any) -> Any:
+    """The terms for two reductions of one array."""
+    return values[k], values[k]
+
+
+@kernel
 def _element(k: int, values: Any) -> Any:
     return values[k]
 

@@ -38,7 +38,8 @@ def read_blocks(stream: io.BufferedReader) -> Iterator[TextBlock]:
     try:
         yield from _split(text)
     except UnicodeDecodeError as error:
-        raise BadFile(f"the text is cut short or damaged ({error.reason}). Copy or export it again.") from None
+        cause = "the file is cut short, or holds binary data in no known format"
+        raise BadFile(f"{cause} ({error.reason}). Check that it is the right file, and is whole.") from None
     finally:
         if not text.closed:
             text.detach()  # Otherwise it would close the caller's stream.

@@ -10,7 +10,7 @@ import numpy as np
 
 from towpath.arrays.core.array import Array
 from towpath.arrays.core.creation import asarray, empty, zeros
-from towpath.compressed.rows import group_in_any_order, index_dtype, row_of_entries, sorted_rows, starts
+from towpath.compressed.rows import element_twice, group_in_any_order, index_dtype, row_of_entries, sorted_rows, starts
 from towpath.errors import DeviceError
 from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_for, parallel_reduce
@@ -112,7 +112,7 @@ def _extent(name: str, index: Array, size: int | None) -> int:
     """The size of an axis, which must hold these indexes. If it is not given, it is the least that does."""
     if not len(index):
         return size or 0
-    low, high = map(int, parallel_reduce(len(index), _twice, index, op=("min", "max")))
+    low, high = map(int, parallel_reduce(len(index), element_twice, index, op=("min", "max")))
     if low < 0 or (size is not None and high >= size):
         allowed = "negative" if low < 0 else f"beyond the matrix's {size} {name}s"
         raise ValueError(f"csr: the {name} index {low if low < 0 else high} is {allowed}. Indexes count from 0.")
@@ -127,11 +127,6 @@ def _check_starts(start: Array, rows: int | None, entries: int) -> None:
             f"csr: indptr must start at 0, never fall, and end at the number of entries, {entries}. "
             "The order is (data, indices, indptr)."
         )
-
-
-@kernel
-def _twice(k: int, index: Any) -> Any:
-    return index[k], index[k]
 
 
 @kernel
