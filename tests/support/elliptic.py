@@ -8,7 +8,7 @@ import scipy.sparse
 
 def line(side, flow=0.0):
     """One dimension of diffusion, with upwind convection."""
-    return scipy.sparse.diags_array([-1 - flow, 2 + flow, -1], offsets=[-1, 0, 1], shape=(side, side))
+    return scipy.sparse.diags_array([-1 - flow, 2 + flow, -1.0], offsets=[-1, 0, 1], shape=(side, side))
 
 
 def grid(*lines):

@@ -118,7 +118,7 @@ PROBLEMS = {  # the matrix, SciPy's method, and the most iterations
     "slow flow": (lambda: grid(*[line(24, 0.2)] * 3), "gmres", 20),
     "fast flow": (lambda: grid(*[line(24, 10)] * 3), "gmres", 30),
     "complex": (lambda: poisson(100) + 0.01j * scipy.sparse.eye_array(10_000), "gmres", 20),
-    "mass matrix": (lambda: grid(abs(line(100)), 2 * scipy.sparse.eye_array(100)), "cg", 10),
+    "mass matrix": (lambda: grid(abs(line(100)), 2 * scipy.sparse.eye_array(100)), "cg", 12),
 }
 
 

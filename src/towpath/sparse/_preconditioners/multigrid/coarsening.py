@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from towpath.arrays.core.array import Array
-from towpath.arrays.core.creation import empty
+from towpath.arrays.core.creation import empty, ones
+from towpath.arrays.namespace.shapes.manipulation import broadcast_to
 from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_for
 from towpath.sparse._matrix.csr import CsrMatrix
@@ -79,7 +80,11 @@ class Coarsening:
             smoothed, entries = layout.group.sum(prolongation.nnz, fine.matrix.nnz)
             if smoothed > _CROWDED * widening * entries:
                 self._damping, prolongation = 0.0, pieces
-        self._prolongation = prolongation
+        self._prolongation, (_, mode, is_system) = prolongation, strength
+        if mode is None and not is_system:  # The pieces of a constant are all ones, which need not be stored.
+            self._pieces = self._pieces.with_data(
+                broadcast_to(ones(1, pieces.dtype, device=pieces.device), self._pieces.nnz)
+            )
         extended = fine.ghosts.extend_rows(prolongation)
         with layout.group.together():
             restriction, self._places = layout.own_columns_transposed(extended)
@@ -98,7 +103,7 @@ class Coarsening:
         fine, restriction, together = self._fine, self.restriction.matrix, self.layout.group.together
         if self._damping:
             with together():
-                multiply_values(self._jacobi_step(), self._pieces, self._prolongation)
+                multiply_values(self._jacobi_step(), self._pieces.copy(), self._prolongation)
         extended = fine.ghosts.extend_rows(self._prolongation)
         with together():
             parallel_for(restriction.nnz, _conjugate_entries, self._places, extended.data, restriction.data)

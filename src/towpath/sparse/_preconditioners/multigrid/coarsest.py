@@ -8,21 +8,13 @@ from typing import Any
 import numpy as np
 
 from towpath.arrays.core.array import Array
-from towpath.arrays.core.creation import asarray, empty
+from towpath.arrays.core.creation import empty
 from towpath.arrays.interop.host import to_numpy
-from towpath.parallel.kernels import kernel
-from towpath.parallel.patterns import parallel_for
-from towpath.parallel.teams import Teams
-from towpath.sparse._matrix.csr import CsrMatrix
+from towpath.sparse._matrix.csr import CsrMatrix, with_pattern
 
 from .layout import Layout
 
 MOST_ROWS = 300  # The host inverts this many in a few milliseconds.
-
-
-@kernel(fma=True)
-def _multiply(team: Any, inverse: Any, b: Any, x: Any) -> None:
-    x[team.index] = team.sum(inverse[team.index, j] * b[j] for j in team.range(len(b)))
 
 
 class DenseInverse:
@@ -30,7 +22,10 @@ class DenseInverse:
 
     def __init__(self, matrix: CsrMatrix, layout: Layout) -> None:
         self._matrix, self._layout = matrix, layout
-        self._inverse = empty(matrix.shape, matrix.dtype, device=matrix.device)
+        rows, columns = matrix.shape
+        start, column = np.arange(rows + 1) * columns, np.tile(np.arange(columns), rows)
+        value = empty(rows * columns, matrix.dtype, device=matrix.device)
+        self.operator = layout.operator(with_pattern(value, matrix.shape, start, column))
 
     def update(self, noise: Array) -> None:
         """Follows the matrix's values, whose rows have rounding errors of the size of `noise`."""
@@ -39,12 +34,7 @@ class DenseInverse:
         own[np.repeat(np.arange(len(own)), np.diff(start)), column] = value
         whole, sizes = map(np.concatenate, zip(*self._layout.group.gather((own, to_numpy(noise))), strict=True))
         rows = self._layout.rows
-        self._inverse[...] = _pseudo_inverse(whole, sizes)[rows.start : rows.stop].astype(value.dtype)
-
-    def solve(self, b: Array, out: Array) -> None:
-        if self._layout.group.size > 1:
-            b = asarray(np.concatenate(self._layout.group.gather(to_numpy(b))), device=b.device)
-        parallel_for(Teams(len(out), 32), _multiply, self._inverse, b, out)
+        self.operator.matrix.data = _pseudo_inverse(whole, sizes)[rows.start : rows.stop].astype(value.dtype).ravel()
 
 
 def _pseudo_inverse(matrix: Any, noise: Any) -> Any:

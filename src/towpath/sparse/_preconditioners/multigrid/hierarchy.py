@@ -23,8 +23,8 @@ from .smoothing import Smoother, add_product, skewness, weigh
 
 # Of the Jacobi step that smooths P. Coarse rows' 1-norms overstate the largest eigenvalue by more.
 _FINEST_DAMPING, _COARSE_DAMPING = 1.4, 1.7
-_TOO_SKEW = 0.3
-_VISITED_TWICE = (2,)  # Those levels are small, and a second visit keeps the errors of the ones below from adding up.
+_TOO_SKEW = 0.3  # Beyond this, smoothing P makes the coarse matrices unstable.
+_MOST_LEVELS_VISITED_ONCE = 4
 
 
 def amg(A: Any, near_nullspace: Any = None) -> Preconditioner:
@@ -160,13 +160,14 @@ class Multigrid(Preconditioner):
         operator, _, _, smoother, coarsening = self._levels[depth]
         if coarsening is None and self._inverse:
             out = empty_like(b) if out is None else out
-            self._inverse.solve(b, out)
+            self._inverse.operator.multiply_into(b, out)
             return out
         x = smoother.smooth(b, x)
         if coarsening:
             coarse_b = coarsening.restriction @ add_product(b, -1, operator, x)
             correction = self._cycle(depth + 1, coarse_b, None)
-            if depth + 1 in _VISITED_TWICE and self._levels[depth + 1].coarsening:
+            # Errors add up over a deep hierarchy, unless every other level repeats its correction.
+            if depth % 2 and len(self._levels) - depth > _MOST_LEVELS_VISITED_ONCE:
                 correction = self._cycle(depth + 1, coarse_b, correction)
             x = add_product(x, 1, coarsening.prolongation, correction)
         return smoother.smooth(b, x, out)
