@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 from towpath.arrays.core.array import Array
 from towpath.arrays.core.creation import empty, ones
-from towpath.arrays.namespace.shapes.manipulation import broadcast_to
 from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_for
 from towpath.sparse._matrix.csr import CsrMatrix
@@ -14,7 +13,7 @@ from towpath.sparse._matrix.product import multiply, multiply_values
 
 from .aggregation import aggregate
 from .layout import Layout, Operator
-from .prolongation import jacobi_step, tentative
+from .prolongation import Smoothing, jacobi_step, tentative
 from .strength import Nodes, connections
 
 _STALLED = 0.8  # A level with more than this fraction of the finer one's rows is not worth its cost.
@@ -60,7 +59,7 @@ def coarsen(fine: Operator, layout: Layout, modes: Modes, damping: float) -> tup
         return None
     with group.together():
         pieces, coarse_modes = tentative(aggregates, modes.vectors, coarse, fine.matrix.dtype)
-    step = Coarsening(fine, coarse, pieces, (is_strong, mode, count > 1), damping, count / modes.node_width)
+    step = Coarsening(fine, coarse, pieces, Smoothing(is_strong, mode, count > 1, damping), count / modes.node_width)
     return step, Modes(coarse_modes, count)
 
 
@@ -68,50 +67,51 @@ class Coarsening:
     """Keeps the aggregates and the patterns of the products, so that `update` has only their values to compute."""
 
     def __init__(
-        self, fine: Operator, layout: Layout, pieces: CsrMatrix, strength: Any, damping: float, widening: float
+        self, fine: Operator, layout: Layout, pieces: CsrMatrix, smoothing: Smoothing, widening: float
     ) -> None:
         """`pieces` is the tentative prolongation. A coarse node has `widening` times the unknowns of a fine one."""
-        self._fine, self.layout, self._strength, self._damping = fine, layout, strength, damping
-        self._pieces = fine.ghosts.extend_rows(pieces)
-        prolongation = pieces
-        if damping:
-            with layout.group.together():
-                prolongation = multiply(self._jacobi_step(), self._pieces)
-            smoothed, entries = layout.group.sum(prolongation.nnz, fine.matrix.nnz)
-            if smoothed > _CROWDED * widening * entries:
-                self._damping, prolongation = 0.0, pieces
-        self._prolongation, (_, mode, is_system) = prolongation, strength
-        if mode is None and not is_system:  # The pieces of a constant are all ones, which need not be stored.
-            self._pieces = self._pieces.with_data(
-                broadcast_to(ones(1, pieces.dtype, device=pieces.device), self._pieces.nnz)
-            )
-        extended = fine.ghosts.extend_rows(prolongation)
-        with layout.group.together():
+        self._fine, self.layout, self._smoothing, together = fine, layout, smoothing, layout.group.together
+        prolongation, pieces = pieces, fine.ghosts.extend_rows(pieces)
+        if smoothing.damping:
+            with together():
+                smoothed = multiply(jacobi_step(fine.matrix, smoothing), pieces)
+            kept, entries = layout.group.sum(smoothed.nnz, fine.matrix.nnz)
+            if kept <= _CROWDED * widening * entries:
+                prolongation = smoothed
+            else:
+                self._smoothing = smoothing._replace(damping=0.0)
+            del smoothed
+        is_constant = smoothing.mode is None and not smoothing.is_system  # Then the values are all 1.
+        self._pieces_pattern, self._pieces_values = pieces._rows[:2], None if is_constant else pieces.data
+        self._prolongation, extended = prolongation, fine.ghosts.extend_rows(prolongation)
+        with together():
             restriction, self._places = layout.own_columns_transposed(extended)
             half = multiply(fine.matrix, extended)
         self._half_pattern = half._rows[:2]  # of A P
         half = fine.ghosts.extend_rows(half)
-        with layout.group.together():
+        with together():
             self.matrix = multiply(restriction, half)
         self.prolongation, self.restriction = layout.operator(prolongation), Operator(restriction, fine.ghosts)
-
-    def _jacobi_step(self) -> CsrMatrix:
-        return jacobi_step(self._fine.matrix, *self._strength, self._damping)
 
     def update(self) -> None:
         """Follows the fine matrix's values."""
         fine, restriction, together = self._fine, self.restriction.matrix, self.layout.group.together
-        if self._damping:
+        if self._smoothing.damping:
             with together():
-                multiply_values(self._jacobi_step(), self._pieces.copy(), self._prolongation)
+                pieces = self._with_values(self._pieces_pattern, ones, self._pieces_values)
+                multiply_values(jacobi_step(fine.matrix, self._smoothing), pieces, self._prolongation)
         extended = fine.ghosts.extend_rows(self._prolongation)
         with together():
             parallel_for(restriction.nnz, _conjugate_entries, self._places, extended.data, restriction.data)
-            start, column = self._half_pattern
-            value = empty(len(column), restriction.dtype, device=restriction.device)
-            half = CsrMatrix(self._prolongation.shape, (start, column, value))
+            half = self._with_values(self._half_pattern, empty)
             multiply_values(fine.matrix, extended, half)
         multiply_values(restriction, fine.ghosts.extend_rows(half), self.matrix)
+
+    def _with_values(self, pattern: tuple[Array, Array], make: Any, values: Array | None = None) -> CsrMatrix:
+        """A matrix whose columns are the coarse level's. Without `values`, `make` makes them."""
+        start, column = pattern
+        values = make(len(column), self.matrix.dtype, device=column.device) if values is None else values
+        return CsrMatrix((len(start) - 1, self.layout.size), (start, column, values))
 
     def coarse_noise(self, noise: Array) -> Array:
         """The size of the rounding errors in each coarse row, from that in the fine rows."""

@@ -7,7 +7,7 @@ method, which smooths those pieces' edges.
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -105,13 +105,22 @@ def _fill_jacobi_step(
         new_column[place], new_value[place] = i, 1 + factor * lumped
 
 
-def jacobi_step(matrix: CsrMatrix, is_strong: Array, mode: Array | None, is_system: bool, damping: float) -> CsrMatrix:
+class Smoothing(NamedTuple):
+    """What decides S, apart from the matrix."""
+
+    is_strong: Array  # for each entry
+    mode: Array | None  # a scalar problem's near-null vector, unless that is constant
+    is_system: bool  # whether there are several such vectors
+    damping: float
+
+
+def jacobi_step(matrix: CsrMatrix, smoothing: Smoothing) -> CsrMatrix:
     """S = I - damping A / (its rows' 1-norms). Its rows have A's lengths, with repeated columns.
 
     In a scalar problem, weak entries are moved to the diagonal first, so that P spreads only along strong ones.
     That would spoil a system's other modes.
     """
-    start, column, value = matrix._rows
+    (start, column, value), (is_strong, mode, is_system, damping) = matrix._rows, smoothing
     parts = start, empty_like(column), empty_like(value)
     options = (not is_system, damping, longest_coarsened_row(matrix))
     parallel_for(matrix.shape[0], _fill_jacobi_step, matrix._rows, is_strong, mode, *options, *parts[1:])
