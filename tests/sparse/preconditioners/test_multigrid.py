@@ -1,5 +1,6 @@
 """Algebraic multigrid on one device. SciPy's solvers count its iterations, and its matrices give the residuals."""
 
+import gc
 import runpy
 from pathlib import Path
 
@@ -126,11 +127,13 @@ PROBLEMS = {  # the matrix, SciPy's method, and the most iterations
 def test_few_iterations_and_little_memory(cpu, name):
     make, method, most = PROBLEMS[name]
     host = scipy.sparse.csr_array(make())
+    gc.collect()
     before = tp.counters().bytes_in_use
     A = sparse.csr(host)
     matrix_bytes = tp.counters().bytes_in_use - before
     M = sparse.amg(A)
     tp.wait()
+    gc.collect()  # Compiling leaves cycles that hold a kernel's first arguments.
     assert tp.counters().bytes_in_use - before - matrix_bytes <= 4 * matrix_bytes
     assert iterations(host, M, method) <= most
 
