@@ -155,7 +155,7 @@ def check_only_the_halo_travels_and_the_product_does_not_wait_for_it(world):
     A @ np.ones(512)
     sparse.cg(A, np.ones(512), maxiter=2)  # two products, and one for the true residual
     neighbours = [rank for rank in (world.rank - 1, world.rank + 1) if 0 <= rank < world.size]
-    assert [message[:2] for message in log] == 3 * [(rank, 64) for rank in neighbours]
+    assert [message[:2] for message in log] == 4 * [(rank, 64) for rank in neighbours]
     for (_, _, at_send), at_wait in zip(log[:: len(neighbours)], waits[:: 2 * len(neighbours)], strict=True):
         assert at_wait > at_send, "the local product is submitted between the sends and the first wait"
 

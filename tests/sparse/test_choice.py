@@ -40,9 +40,10 @@ def with_identity_rows(matrix, count):
 CHOICES = {
     "small and definite": (lambda: grid(20, 2), "cg", "jacobi"),
     "small and unsymmetric": (lambda: grid(20, 2, flow=1), "direct", "lu"),
-    "dominant diagonal": (lambda: grid(110, 2, shift=-2), "cg", "jacobi"),
-    "large and definite": (lambda: grid(110, 2), "cg", "amg"),
-    "boundary rows": (lambda: with_identity_rows(grid(110, 2), 110), "gmres", "amg"),
+    "dominant diagonal": (lambda: grid(125, 2, shift=-2), "cg", "jacobi"),
+    "few layers": (lambda: grid(23, 3), "cg", "jacobi"),
+    "large and definite": (lambda: grid(125, 2), "cg", "amg"),
+    "boundary rows": (lambda: with_identity_rows(grid(125, 2), 125), "gmres", "amg"),
 }
 
 

@@ -84,6 +84,14 @@ def test_an_operator_and_a_function_take_the_steps_of_a_matrix_and_jacobi(device
     np.testing.assert_allclose(x, expected, atol=1e-12)
 
 
+def test_an_operator_stops_at_the_exact_iteration(gpu):
+    matrix = suited_to("cg")
+    for rtol in (1e-1, 1e-3):
+        (x, info), (expected, stored) = (sparse.cg(A, B, rtol, preconditioner=None) for A in (Operator(matrix), matrix))
+        assert info.iterations == stored.iterations
+        np.testing.assert_allclose(x, expected, atol=1e-13)
+
+
 def test_scipys_operators_get_numpy_arrays(device):
     matrix = suited_to("gmres")
     inverse = scipy.sparse.linalg.LinearOperator(matrix.shape, scipy.sparse.linalg.splu(matrix.tocsc()).solve)

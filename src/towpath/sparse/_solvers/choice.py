@@ -66,6 +66,8 @@ def _any_method(problem: Problem, strong: list[Choice], simple: str) -> list[Cho
     patience = _long_patience(problem)
     if _may_be_definite(problem):
         first = strong or [Choice("cg", simple, patience)]
+        if strong and problem.is_narrow_and_even:  # Jacobi will probably end before multigrid could be set up.
+            first = [Choice("cg", simple, 100), *strong]
         # CG comes last without a time limit, since it solves any definite system in the end.
         later, last = [Choice("minres", simple, patience)], [Choice("cg", simple), Choice("minres", simple)]
     elif not problem.asymmetry:

@@ -178,7 +178,9 @@ class Driver:
             return f"Converged in {count} iterations."
         if stop is Stop.LIMIT:
             hint = "Raise maxiter, loosen rtol, or use a stronger preconditioner"
-            if method.is_indefinite:
+            if relative <= progress.system.tolerance:
+                hint = f"The diagonally scaled residual is still {scaled:.1e}. {hint}"
+            elif method.is_indefinite:
                 hint = "It may never converge: the matrix is not positive definite"
             return f"Stopped at the limit of {count} iterations. {hint}."
         if stop is Stop.INDEFINITE:

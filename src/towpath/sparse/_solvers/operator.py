@@ -47,8 +47,8 @@ def _product_and_terms(i: int, rows: Any, limit: Any, x: Any, y: Any, term: Any,
 
 
 @kernel(fma=True)
-def terms(i: int, term: Any, x: Any, y: Any) -> Any:
-    return term(x[i], y[i])
+def terms(i: int, term: Any, x: Any, y: Any, gate: Any) -> Any:
+    return term(0.0, 0.0) if is_idle(gate) else term(x[i], y[i])
 
 
 class Operator:
@@ -65,9 +65,9 @@ class Operator:
         raise NotImplementedError
 
     def multiply_and_sum(self, x: Array, y: Array, term: Any, other: Array, gate: Gate, out: Sums) -> None:
-        """Sets y = A x, and `out` to the sum of `term(other[i], y[i])`."""
+        """Sets y = A x, and `out` to the sum of `term(other[i], y[i])`, or to zero if the gate is shut."""
         self.multiply(x, y, gate)
-        self.sum(terms, term, other, y, out=out)
+        self.sum(terms, term, other, y, gate, out=out)
 
     def sum(self, function: Any, *arguments: Any, out: Sums) -> None:
         """Runs a kernel on every row, and sets `out` to the sum of what it returns on all ranks."""
@@ -79,9 +79,12 @@ class MatrixOperator(Operator):
 
     def __init__(self, matrix: CsrMatrix, dtype: np.dtype[Any]) -> None:
         super().__init__(matrix.shape[0], dtype, matrix.device)
+        self._matrix = matrix
         self._rows, self._long_rows, self._limit = matrix._rows, matrix._long_rows, matrix._row_limit
 
     def multiply(self, x: Array, y: Array, gate: Gate | None = None) -> None:
+        if gate is None:
+            return self._matrix._multiply_into(x, y)
         if self._long_rows:
             self._long_rows.multiply(self._rows, x, y, gate)
         if not (self._long_rows and self._long_rows.takes_every_row):

@@ -68,9 +68,12 @@ def adapted(given: Any, operator: Operator) -> Preconditioning:
     """From an object with `apply`, or from a function of a vector."""
     if not is_preconditioner_object(given):
         on_host = is_scipy_operator(given)
-        return Preconditioning(
-            apply=lambda r, out: call_into(given, r, out, "The preconditioner", on_host=on_host), waits=on_host
-        )
+
+        def call(r: Array, out: Array) -> None:
+            with operator.group.together():
+                call_into(given, r, out, "The preconditioner", on_host=on_host)
+
+        return Preconditioning(apply=call, waits=on_host)
     apply, dtype = given.apply, np.dtype(getattr(given, "dtype", operator.dtype))
     if dtype != operator.dtype:
         apply = partial(_apply_in_dtype, apply, dtype)

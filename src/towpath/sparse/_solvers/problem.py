@@ -23,18 +23,22 @@ from .preconditioning import Preconditioning, adapted, jacobi
 from .system import System
 
 _DOMINANCE = 0.9  # Jacobi needs few iterations if no row's other entries add up to more of its diagonal entry.
+# It needs a few for each layer of a mesh with even coefficients. The order over the bandwidth estimates the layers.
+_NARROW, _EVEN = 120, 10
 
 
 @kernel
 def _survey_row(i: int, rows: Any, diagonal: Any, negligible: float, sizes: Any) -> Any:
     """Sets the row's size: its diagonal entry's or, if that is negligible, that of its other entries."""
-    start, _, value = rows
-    own, total = abs(diagonal[i]), 0.0
+    start, column, value = rows
+    own, total, reach = abs(diagonal[i]), 0.0, 0
     for k in range(start[i], min(start[i + 1], start[i] + ROW_LIMIT)):
         total += abs(value[k])
+        reach = max(reach, abs(int(column[k]) - i))
     sizes[i] = own if own > negligible * total else total
     is_dominant = total < (1 + _DOMINANCE) * own and start[i + 1] - start[i] <= ROW_LIMIT
-    return float(sizes[i]) if sizes[i] > 0 else math.inf, own > 0, diagonal[i].real > 0, is_dominant
+    size = float(sizes[i])
+    return size if size > 0 else math.inf, size, reach, own > 0, diagonal[i].real > 0, is_dominant
 
 
 def _adjoint(matrix: CsrMatrix) -> Any:
@@ -73,7 +77,7 @@ class Problem:
             raise ValueError("The ranks differ in their number of right-hand sides. Give the same on every rank.")
         self.dtype = np.result_type(*dtypes)
         self.asymmetry: BadEntry | None = None
-        self.has_full_diagonal = self.has_definite_diagonal = self.is_dominant = False
+        self.has_full_diagonal = self.has_definite_diagonal = self.is_dominant = self.is_narrow_and_even = False
         self.system = self._matrix_free_system() if self.matrix is None else self._stored_system(self.matrix)
 
     def _dtype(self) -> np.dtype[Any]:
@@ -120,11 +124,14 @@ class Problem:
         self.asymmetry, self._diagonal, precision = bad, matrix.diagonal(), np.finfo(matrix.dtype)
         sizes = empty(operator.size, precision.dtype, device=operator.device)
         arguments = (matrix._rows, self._diagonal, math.sqrt(precision.eps), sizes)
-        smallest, *counts = parallel_reduce(sizes.size, _survey_row, *arguments, op=("min", "sum", "sum", "sum"))
-        nonzero, positive, dominant = self.group.sum(*counts)
+        found = parallel_reduce(sizes.size, _survey_row, *arguments, op=("min", "max", "max", "sum", "sum", "sum"))
+        of_ranks = np.array(self.group.gather([float(value) for value in found]))
+        smallest, (largest, bandwidth) = float(of_ranks[:, 0].min()), of_ranks[:, 1:3].max(axis=0).tolist()
+        nonzero, positive, dominant = of_ranks[:, 3:].sum(axis=0).tolist()
+        self.is_narrow_and_even = self.order <= _NARROW * bandwidth and largest <= _EVEN * smallest
         self.has_full_diagonal, self.is_dominant = nonzero == self.order, dominant == self.order
         self.has_definite_diagonal = self.has_full_diagonal and positive in (0, self.order)
-        return System(operator, self.rows, self.order, sizes, min(self.group.gather(float(smallest))))
+        return System(operator, self.rows, self.order, sizes, smallest)
 
     @property
     def has_diagonal(self) -> bool:

@@ -62,7 +62,9 @@ class Solver:
         too_slow: dict[str, Array | None] = {}  # the checkpoints of those that may be resumed
         best: _Result | None = None
         failure: Exception | None = None
-        for choice in list(self._choices):
+        waiting = list(self._choices)
+        while waiting:
+            choice = waiting.pop(0)
             name = str(choice)
             if name in reasons and name not in too_slow:
                 continue
@@ -85,6 +87,8 @@ class Solver:
                 break
             if stop is Stop.SLOW:
                 too_slow[name] = system.checkpoint
+            if stop is Stop.INDEFINITE and choice.preconditioner == "jacobi":  # Then the matrix is to blame.
+                waiting = [other for other in waiting if other.method != "cg"]
         if not best:
             assert failure is not None
             raise failure
@@ -111,6 +115,8 @@ class Solver:
         """Whether no other choice could do better."""
         if stop is Stop.CONVERGED or (progress.is_at_rounding_level and progress.residual.scaled < 1e-3):
             return True
+        if stop is Stop.DIVERGED and choice.method == "minres" and self._problem.has_definite_diagonal:
+            return self._problem.order > SMALL  # x is a least-squares solution, and factors would take long.
         # A large residual that does not follow the recurrence is a sign of an unstable preconditioner instead.
         is_rounding = stop is Stop.ROUNDING and progress.residual.relative < 1e-2
         is_worth_factoring = self._problem.order <= SMALL and choice.method != "direct"

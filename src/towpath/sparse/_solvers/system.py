@@ -117,8 +117,10 @@ class System:
     def goal(self, residual: Residual, *, for_scaled: bool) -> float:
         """The r·r at which the next run is to stop, as a number of the working precision."""
         norm = self.tolerance * self.norm
-        if for_scaled:  # It aims well below the test, because r·r only hints at the scaled residual.
-            norm = min(norm, self.tolerance**0.75 * self._scaled_norm, math.sqrt(residual.square) / 10)
+        if for_scaled and self.tolerance and (excess := residual.scaled / math.sqrt(self.tolerance)) > 1:
+            norm = min(norm, math.sqrt(residual.square) / (2 * excess))
+            if excess > 10:  # r·r may be all rounding errors of the huge rows, so it aims by the small rows' size.
+                norm = min(norm, self.tolerance**0.75 * self._scaled_norm)
         precision = np.finfo(self.x.dtype)
         # Below the floor, the products that the methods divide by would underflow.
         return float(precision.dtype.type(max(min(norm**2, 0.99 * residual.square), math.sqrt(precision.tiny))))

@@ -105,7 +105,7 @@ class Minres(Method):
         parallel_for(self.n, _first_vectors, self.r, self.inverse, q, z, old_q, *self._w)
         if self.apply:
             self.apply(q, z)
-        self.operator.sum(terms, real_dot, q, z, out=self._qz)
+        self.operator.sum(terms, real_dot, q, z, None, out=self._qz)
         parallel_for(1, _first_state, self._state, self._qz)
 
     def iterate(self, row: int) -> None:
@@ -118,7 +118,7 @@ class Minres(Method):
         self.operator.sum(_lanczos, product, zaz, state, q, new_q, self.inverse, scaled, gate, out=qz)
         if self.apply:
             self.apply(new_q, new_z)
-            self.operator.sum(terms, real_dot, new_q, new_z, out=qz)
+            self.operator.sum(terms, real_dot, new_q, new_z, None, out=qz)
         parallel_for(1, _rotate, state, zaz, qz, self.log[row][1], gate)
         self.operator.sum(_update, state, z, new_q, w, old_w, self.x, self.r, gate, out=self.log[row][SQUARE])
 
