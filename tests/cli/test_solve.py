@@ -18,8 +18,18 @@ from towpath.cli.poisson import poisson
 from towpath.sparse._files import read_vector, write_vector
 
 COMMAND = [sys.executable, "-m", "towpath"]
-KEYS = ["n", "nnz", "device", "iterations", "converged", "relative_residual", "seconds"]
-KEYS += ["method", "preconditioner", "setup_seconds"]
+KEYS = [
+    "n",
+    "nnz",
+    "device",
+    "iterations",
+    "converged",
+    "relative_residual",
+    "seconds",
+    "method",
+    "preconditioner",
+    "setup_seconds",
+]
 
 
 @pytest.fixture(autouse=True)

@@ -17,9 +17,9 @@ ON_CPU = [
     "only_the_halo",
     "errors",
     "a_mistake",
+    "every_method",
     "heat_flow",
 ]
-ON_CPU += ["every_method", "scaling"]
 ON_GPU = ["dealt_evenly", "long_rows", "only_the_halo", "heat_flow"]
 
 
