@@ -51,6 +51,16 @@ towpath.cli.poisson.poisson = share_only
     assert sorted(os.listdir(tmp_path)) == ["script.py", "x.npy"]
 
 
+def test_several_columns_and_a_guess(tmp_path):
+    matrix, x = 3 * np.eye(3) + np.eye(3, k=1), np.arange(6.0).reshape(3, 2)
+    scipy.io.mmwrite(tmp_path / "a.mtx", matrix)
+    np.save(tmp_path / "b.npy", np.asfortranarray(matrix @ x))
+    np.save(tmp_path / "guess.npy", x * [1, 0])
+    result = solve(tmp_path, 2, "a.mtx --rhs b.npy --x0 guess.npy --method gmres --output x.npy")
+    assert result.returncode == 0, result.stderr
+    np.testing.assert_allclose(np.load(tmp_path / "x.npy"), x, atol=1e-12)
+
+
 def test_files_with_more_ranks_than_rows_and_no_convergence(tmp_path):
     scipy.io.mmwrite(tmp_path / "a.mtx", np.array([[2.0, 1.0], [1.0, 2.0]]))
     np.save(tmp_path / "b.npy", [3.0, 1.0])
