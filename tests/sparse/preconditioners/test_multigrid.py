@@ -26,9 +26,8 @@ def vector(n, seed=0):
 
 def iterations(host, M, method="cg", rtol=1e-8):
     b, steps = host @ vector(host.shape[0]), []
-    operator = scipy.sparse.linalg.LinearOperator(host.shape, lambda r: np.array(tp.to_numpy(M(r))), dtype=host.dtype)
     options = {"restart": 100, "maxiter": 3, "callback_type": "pr_norm"} if method == "gmres" else {"maxiter": 300}
-    x, _ = getattr(scipy.sparse.linalg, method)(host, b, M=operator, rtol=rtol, callback=steps.append, **options)
+    x, _ = getattr(scipy.sparse.linalg, method)(host, b, M=M, rtol=rtol, callback=steps.append, **options)
     assert np.linalg.norm(b - host @ x) <= 2 * rtol * np.linalg.norm(b)
     return len(steps)
 
@@ -119,6 +118,7 @@ PROBLEMS = {  # the matrix, SciPy's method, and the most iterations
     "slow flow": (lambda: grid(*[line(24, 0.2)] * 3), "gmres", 20),
     "fast flow": (lambda: grid(*[line(24, 10)] * 3), "gmres", 30),
     "complex": (lambda: poisson(100) + 0.01j * scipy.sparse.eye_array(10_000), "gmres", 20),
+    "a complex factor": (lambda: (1 + 2j) * poisson(100), "gmres", 18),
     "mass matrix": (lambda: grid(abs(line(100)), 2 * scipy.sparse.eye_array(100)), "cg", 12),
 }
 

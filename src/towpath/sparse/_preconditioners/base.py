@@ -9,6 +9,7 @@ import numpy as np
 
 from towpath.arrays.core.array import Array
 from towpath.arrays.core.creation import asarray, empty
+from towpath.arrays.interop.host import to_numpy
 from towpath.groups.group import ALONE
 from towpath.runtime.submission.queues import refuse_in_recording
 from towpath.sparse._matrix.csr import CsrMatrix, csr
@@ -64,6 +65,10 @@ class Preconditioner(ABC):
         return out
 
     __matmul__ = __call__
+
+    def matvec(self, r: Any) -> Any:
+        """M r, as a Towpath array if r is one, and otherwise as a NumPy array. SciPy's solvers call this."""
+        return self(r) if isinstance(r, Array) else to_numpy(self(np.ravel(r)))
 
 
 def square_matrix(A: Any, caller: str, device: Any = None) -> CsrMatrix:

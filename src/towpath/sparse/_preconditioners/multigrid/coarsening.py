@@ -9,10 +9,10 @@ from towpath.arrays.core.creation import empty, ones
 from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_for
 from towpath.sparse._matrix.csr import CsrMatrix
-from towpath.sparse._matrix.product import multiply, multiply_values
 
 from .aggregation import aggregate
 from .layout import Layout, Operator
+from .products import multiply, multiply_values
 from .prolongation import Smoothing, jacobi_step, tentative
 from .strength import Nodes, connections
 
@@ -59,24 +59,23 @@ def coarsen(fine: Operator, layout: Layout, modes: Modes, damping: float) -> tup
         return None
     with group.together():
         pieces, coarse_modes = tentative(aggregates, modes.vectors, coarse, fine.matrix.dtype)
-    step = Coarsening(fine, coarse, pieces, Smoothing(is_strong, mode, count > 1, damping), count / modes.node_width)
+    step = Coarsening(fine, coarse, pieces, Smoothing(is_strong, mode, count > 1, damping), modes)
     return step, Modes(coarse_modes, count)
 
 
 class Coarsening:
     """Keeps the aggregates and the patterns of the products, so that `update` has only their values to compute."""
 
-    def __init__(
-        self, fine: Operator, layout: Layout, pieces: CsrMatrix, smoothing: Smoothing, widening: float
-    ) -> None:
-        """`pieces` is the tentative prolongation. A coarse node has `widening` times the unknowns of a fine one."""
+    def __init__(self, fine: Operator, layout: Layout, pieces: CsrMatrix, smoothing: Smoothing, modes: Modes) -> None:
+        """`pieces` is the tentative prolongation."""
         self._fine, self.layout, self._smoothing, together = fine, layout, smoothing, layout.group.together
+        self._width = modes.per_aggregate
         prolongation, pieces = pieces, fine.ghosts.extend_rows(pieces)
         if smoothing.damping:
             with together():
-                smoothed = multiply(jacobi_step(fine.matrix, smoothing), pieces)
+                smoothed = multiply(jacobi_step(fine.matrix, smoothing), pieces, self._width)
             kept, entries = layout.group.sum(smoothed.nnz, fine.matrix.nnz)
-            if kept <= _CROWDED * widening * entries:
+            if kept / self._width <= _CROWDED * entries / modes.node_width:
                 prolongation = smoothed
             else:
                 self._smoothing = smoothing._replace(damping=0.0)
@@ -86,11 +85,11 @@ class Coarsening:
         self._prolongation, extended = prolongation, fine.ghosts.extend_rows(prolongation)
         with together():
             restriction, self._places = layout.own_columns_transposed(extended)
-            half = multiply(fine.matrix, extended)
+            half = multiply(fine.matrix, extended, self._width)
         self._half_pattern = half._rows[:2]  # of A P
         half = fine.ghosts.extend_rows(half)
         with together():
-            self.matrix = multiply(restriction, half)
+            self.matrix = multiply(restriction, half, self._width)
         self.prolongation, self.restriction = layout.operator(prolongation), Operator(restriction, fine.ghosts)
 
     def update(self) -> None:
@@ -99,13 +98,13 @@ class Coarsening:
         if self._smoothing.damping:
             with together():
                 pieces = self._with_values(self._pieces_pattern, ones, self._pieces_values)
-                multiply_values(jacobi_step(fine.matrix, self._smoothing), pieces, self._prolongation)
+                multiply_values(jacobi_step(fine.matrix, self._smoothing), pieces, self._prolongation, self._width)
         extended = fine.ghosts.extend_rows(self._prolongation)
         with together():
             parallel_for(restriction.nnz, _conjugate_entries, self._places, extended.data, restriction.data)
             half = self._with_values(self._half_pattern, empty)
-            multiply_values(fine.matrix, extended, half)
-        multiply_values(restriction, fine.ghosts.extend_rows(half), self.matrix)
+            multiply_values(fine.matrix, extended, half, self._width)
+        multiply_values(restriction, fine.ghosts.extend_rows(half), self.matrix, self._width)
 
     def _with_values(self, pattern: tuple[Array, Array], make: Any, values: Array | None = None) -> CsrMatrix:
         """A matrix whose columns are the coarse level's. Without `values`, `make` makes them."""

@@ -21,8 +21,8 @@ from .layout import Layout, Operator
 from .prolongation import node_width
 from .smoothing import Smoother, add_product, skewness, weigh
 
-# Of the Jacobi step that smooths P. Coarse rows' 1-norms overstate the largest eigenvalue by more.
-_FINEST_DAMPING, _COARSE_DAMPING = 1.4, 1.7
+# Of the Jacobi step that smooths P. On coarse levels and in systems, the rows' 1-norms overstate the eigenvalues.
+_FINEST_DAMPING, _COARSE_DAMPING, _SYSTEM_FACTOR = 1.4, 1.7, 1.25
 _TOO_SKEW = 0.3  # Beyond this, smoothing P makes the coarse matrices unstable.
 _MOST_LEVELS_VISITED_ONCE = 4
 
@@ -89,24 +89,25 @@ class Multigrid(Preconditioner):
         if self._group is ALONE:
             layout = Layout(matrix.shape[0])
         else:
-            from .ranks import RankLayout
+            from .ranks import layout_of
 
-            layout = RankLayout(matrix._bounds, matrix._group)
+            layout = layout_of(matrix)
         with self._group.together():
             rows = layout.own_rows(matrix)
         self._pattern = rows._rows[:2]
         self._levels: list[_Level] = []
-        skew = 1.0
+        skew, is_system = 1.0, modes.per_aggregate > 1
         while True:
             operator, is_finest = layout.operator(rows), not self._levels
             if is_finest:
                 self._check_values(operator.matrix)
             skew = skewness(rows, layout) if skew > 1e-6 else skew  # R A P is Hermitian if A is.
             damping = 0.0 if skew > _TOO_SKEW else _FINEST_DAMPING if is_finest else _COARSE_DAMPING
+            damping *= _SYSTEM_FACTOR if is_system else 1
             found = coarsen(operator, layout, modes, damping) if layout.size > MOST_ROWS else None
             entries = sum(self._group.gather(rows.nnz))
             self._levels.append(
-                _Level(operator, layout, entries, Smoother(operator, is_finest, skew), found and found[0])
+                _Level(operator, layout, entries, Smoother(operator, is_finest, is_system, skew), found and found[0])
             )
             if found is None:
                 break

@@ -139,3 +139,8 @@ class RankLayout(Layout):
             matrix.nnz, _number_locally, column, self.rows.start, count, asarray(ghosts, device=matrix.device), local
         )
         return CsrMatrix.of_sorted_rows((matrix.shape[0], count + len(ghosts)), start, local, value), ghosts
+
+
+def layout_of(matrix: Any) -> RankLayout:
+    """The layout of a user's matrix that is spread over ranks."""
+    return RankLayout(matrix._bounds, matrix._group)

@@ -20,9 +20,15 @@ from towpath.sparse._matrix.csr import CsrMatrix, entry, row_product
 from .layout import Layout, Operator
 from .strength import longest_coarsened_row
 
-_FINEST_STEPS = (1.7,)
-# Chebyshev's two steps for eigenvalues from 0.15 to 1. Coarse levels are cheap, and errors add up over them.
-_COARSE_STEPS = tuple(1 / (0.575 + side * 0.425 / math.sqrt(2)) for side in (1, -1))
+
+def _chebyshev_steps(low: float, high: float) -> tuple[float, ...]:
+    """The two steps that best damp the eigenvalues in this range. They reduce all those below `low + high`."""
+    return tuple(2 / (high + low + side * (high - low) / math.sqrt(2)) for side in (1, -1))
+
+
+# For the finest level and for the others, which are cheap. A system's eigenvalues lie further below 1.
+_SCALAR_STEPS = (1.7,), _chebyshev_steps(0.15, 1)
+_SYSTEM_STEPS = (1.9,), _chebyshev_steps(0.1, 0.93)
 _SKEW_STEPS = (1.0, 1.0)  # Longer ones amplify eigenvalues that are far from the real axis.
 _SKEW = 0.02
 _SAMPLES = 2048
@@ -47,14 +53,16 @@ def _weigh(i: int, rows: Any, epsilon: float, is_skew: bool, noise: Any, weight:
 
 @kernel(check=False)
 def _skewness(sample: int, stride: float, rows: Any, first: int, hub: int) -> Any:
-    """How far one row is from its column, from 0 to 1."""
+    """How far one row is from its column, from 0 to 1. A complex factor of the whole matrix does not count."""
     start, column, value = rows
     i, difference, size = int(sample * stride), 0.0, 0.0
+    diagonal = entry(rows, i, first + i)
+    phase = diagonal.conjugate() / abs(diagonal) if diagonal != 0 else value.dtype.type(1)
     for k in range(start[i], min(start[i + 1], start[i] + hub)):
         j = int(column[k]) - first
         if j != i and 0 <= j < len(start) - 1:
             twin = entry(rows, j, first + i)
-            difference += float(abs(value[k] - twin.conjugate()))
+            difference += float(abs(phase * value[k] - (phase * twin).conjugate()))
             size += float(abs(value[k]) + abs(twin))
     return difference / size if size > 0 else 0.0
 
@@ -101,9 +109,10 @@ def add_product(b: Array, sign: int, operator: Operator, x: Array) -> Array:
 
 
 class Smoother:
-    def __init__(self, operator: Operator, is_finest: bool, skew: float) -> None:
+    def __init__(self, operator: Operator, is_finest: bool, is_system: bool, skew: float) -> None:
         self._operator, self._is_skew = operator, skew > _SKEW
-        self._steps = _SKEW_STEPS if self._is_skew else _FINEST_STEPS if is_finest else _COARSE_STEPS
+        finest, coarse = _SYSTEM_STEPS if is_system else _SCALAR_STEPS
+        self._steps = _SKEW_STEPS if self._is_skew else finest if is_finest else coarse
         self._weight = empty(operator.matrix.shape[0], operator.matrix.dtype, device=operator.matrix.device)
 
     def update(self, noise: Array | None) -> Array:

@@ -12,7 +12,7 @@ from towpath.sparse._matrix.csr import CsrMatrix
 
 # A strong entry is this fraction of its node's strongest. Stretched bilinear elements have false ones of a quarter.
 _THRESHOLD = 0.3
-_SYSTEM_THRESHOLD = 0.05
+_SYSTEM_THRESHOLD = 0.1
 _DOMINANT = 0.2  # The smoother alone solves a row whose other entries add up to less than this much of its diagonal.
 _HUB = 32  # A row this many times the mean length would fill the coarse matrix.
 
@@ -97,7 +97,7 @@ def connections(matrix: CsrMatrix, nodes: Nodes, mode: Array | None, is_system: 
     """`mode` is a scalar problem's near-null vector, unless that is constant. A system has several."""
     index, device = matrix._rows[0].dtype, matrix.device
     sizes = (matrix.nnz, nodes.size + 1, matrix.nnz, nodes.size, nodes.rows)
-    dtypes = (bool, index, index, bool, bool)
+    dtypes: tuple[Any, ...] = (bool, index, index, bool, bool)
     found = Connections(*(empty(size, dtype, device=device) for size, dtype in zip(sizes, dtypes, strict=True)))
     options = (is_system, _SYSTEM_THRESHOLD if is_system else _THRESHOLD, longest_coarsened_row(matrix))
     parallel_for(nodes.size, _connect, tuple(nodes), matrix._rows, mode, *options, tuple(found))
