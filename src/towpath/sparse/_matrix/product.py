@@ -17,7 +17,7 @@ from towpath.parallel.patterns import parallel_for
 if TYPE_CHECKING:
     from .csr import CsrMatrix
 
-_TEAM_SIZES = {5: 4, 12: 8, 64: 32}  # by the most entries in B's mean row
+_TEAM_SIZES = {7: 4, 20: 8, 128: 32}  # by the most entries in B's mean row, as measured on an H100
 _HINT_SLOTS = 1024
 
 
