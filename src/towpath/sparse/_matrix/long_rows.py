@@ -23,7 +23,7 @@ ROW_LIMIT = 128  # the most entries that one thread takes
 SEGMENT_LIMIT = 2048
 _SEGMENT_TEAM_SIZE = 32  # so that a row just over the limit leaves few threads idle
 _WHOLE_ROW = -1
-_SMALL_TEAMS = {64: 8, 20: 4}  # their size, from each mean length of row on
+_SMALL_TEAMS = {38: 8, 14: 4}  # their size, from each mean length of row on
 
 
 def is_idle(gate: Any) -> Any:
@@ -107,7 +107,7 @@ def _measure_row(i: int, start: Any) -> Any:
 def find_long_rows(start: Array, column: Array) -> LongRows | None:
     """From a pattern on the device. It waits, and only the long rows' bounds come to the host."""
     count, entries = map(int, parallel_reduce(len(start) - 1, _measure_row, start))
-    small_team = _small_team(len(column) - entries, len(start) - 1 - count)
+    small_team = small_team_size(len(column) - entries, len(start) - 1 - count)
     if not count:
         none = np.empty(0, int)
         return _cut_into_segments(none, none, none, none, small_team, start) if small_team else None
@@ -120,13 +120,14 @@ def long_rows_on_host(start: Any, column: Any, like: Array) -> LongRows | None:
     """From a pattern on the host, with no wait. The tables get the dtype and the device of `like`."""
     lengths = np.diff(start)
     rows = np.flatnonzero(lengths > ROW_LIMIT)
-    small_team = _small_team(start[-1] - lengths[rows].sum(), len(lengths) - len(rows))
+    small_team = small_team_size(start[-1] - lengths[rows].sum(), len(lengths) - len(rows))
     if not (rows.size or small_team):
         return None
     return _cut_into_segments(rows, start[rows], start[rows + 1], column, small_team, like)
 
 
-def _small_team(entries: int, rows: int) -> int:
+def small_team_size(entries: int, rows: int) -> int:
+    """The size of a GPU's team for each row, or 0 if one thread is quicker."""
     return next((size for least, size in _SMALL_TEAMS.items() if entries >= least * max(rows, 1)), 0)
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from towpath.arrays.core.array import Array
-from towpath.arrays.core.creation import asarray, empty, empty_like
+from towpath.arrays.core.creation import asarray, empty
 from towpath.arrays.interop.host import to_numpy
 from towpath.groups.group import ALONE
 from towpath.parallel.kernels import kernel
@@ -19,7 +19,7 @@ from .coarsening import Coarsening, Modes, coarsen
 from .coarsest import MOST_ROWS, DenseInverse
 from .layout import Layout, Operator
 from .prolongation import node_width
-from .smoothing import Smoother, add_product, skewness, weigh
+from .smoothing import Smoother, skewness, weigh
 
 # Of the Jacobi step that smooths P. On coarse levels and in systems, the rows' 1-norms overstate the eigenvalues.
 _FINEST_DAMPING, _COARSE_DAMPING, _SYSTEM_FACTOR = 1.4, 1.7, 1.25
@@ -76,6 +76,10 @@ class _Level(NamedTuple):
     coarsening: Coarsening | None
 
 
+def _added_to(i: int, product: Any, base: Any, sign: int) -> Any:
+    return base[i] + sign * product
+
+
 @kernel
 def _differs(k: int, first: Any, second: Any) -> Any:
     return first[k] != second[k]
@@ -124,7 +128,7 @@ class Multigrid(Preconditioner):
             if row >= 0:
                 raise ValueError(
                     f"The matrix has a zero on its diagonal, in row {self._local_rows.start + row + 1} (counting "
-                    'from 1), and multigrid needs none there.\nUse the preconditioner "ilu" or the method "direct".'
+                    'from 1), which multigrid cannot take.\nUse the preconditioner "ilu" or the method "direct".'
                 )
 
     def _take_values(self, matrix: CsrMatrix) -> None:
@@ -160,17 +164,15 @@ class Multigrid(Preconditioner):
         """A better solution of the level's A x = b than x, where None is zero."""
         operator, _, _, smoother, coarsening = self._levels[depth]
         if coarsening is None and self._inverse:
-            out = empty_like(b) if out is None else out
-            self._inverse.operator.multiply_into(b, out)
-            return out
+            return self._inverse.operator.multiply(b, out=out)
         x = smoother.smooth(b, x)
         if coarsening:
-            coarse_b = coarsening.restriction @ add_product(b, -1, operator, x)
+            coarse_b = coarsening.restriction.multiply(operator.multiply(x, _added_to, b, -1))
             correction = self._cycle(depth + 1, coarse_b, None)
             # Errors add up over a deep hierarchy, unless every other level repeats its correction.
             if depth % 2 and len(self._levels) - depth > _MOST_LEVELS_VISITED_ONCE:
                 correction = self._cycle(depth + 1, coarse_b, correction)
-            x = add_product(x, 1, coarsening.prolongation, correction)
+            x = coarsening.prolongation.multiply(correction, _added_to, x, 1)
         return smoother.smooth(b, x, out)
 
     def __repr__(self) -> str:

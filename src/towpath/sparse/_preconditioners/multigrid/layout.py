@@ -11,7 +11,12 @@ from typing import Any, NamedTuple
 from towpath.arrays.core.array import Array
 from towpath.arrays.core.creation import empty
 from towpath.groups.group import ALONE, Group
-from towpath.sparse._matrix.csr import CsrMatrix
+from towpath.parallel.kernels import kernel
+from towpath.parallel.patterns import parallel_for
+from towpath.parallel.teams import Teams
+from towpath.runtime.core.devices import target_of
+from towpath.sparse._matrix.csr import CsrMatrix, row_product
+from towpath.sparse._matrix.long_rows import small_team_size
 from towpath.sparse._matrix.transpose import transposed
 
 
@@ -27,26 +32,39 @@ class Ghosts:
         return matrix
 
 
+@kernel(check=False, fma=True)
+def _by_threads(i: int, rows: Any, limit: Any, x: Any, out: Any, finish: Any, operands: Any) -> None:
+    out[i] = finish(i, row_product(rows, limit, i, x, out), *operands)
+
+
+@kernel(check=False, fma=True)
+def _by_teams(team: Any, rows: Any, x: Any, out: Any, finish: Any, operands: Any) -> None:
+    (start, column, value), i = rows, team.index
+    out[i] = finish(i, team.sum(value[k] * x[column[k]] for k in team.range(start[i], start[i + 1])), *operands)
+
+
+def _unchanged(i: int, product: Any) -> Any:
+    return product
+
+
 class Operator(NamedTuple):
     """A local matrix, with the means to get the ghosts that it reads."""
 
     matrix: CsrMatrix
     ghosts: Ghosts
 
-    def __matmul__(self, x: Array) -> Array:
-        y = empty(self.matrix.shape[0], x.dtype, device=x.device)
-        self.multiply_into(x, y)
-        return y
-
-    def multiply_into(self, x: Array, y: Array) -> None:
-        self.matrix._multiply_into(self.ghosts.extend(x), y)
-
-    def begin_product(self, x: Array, y: Array) -> tuple[Any, ...]:
-        """Leaves the long rows of A x in y, and gives what a kernel needs to finish it with `row_product`."""
-        x, matrix = self.ghosts.extend(x), self.matrix
-        if matrix._long_rows:
-            matrix._long_rows.multiply(matrix._rows, x, y)
-        return matrix._rows, matrix._row_limit, x, y
+    def multiply(self, x: Array, finish: Any = _unchanged, *operands: Any, out: Array | None = None) -> Array:
+        """The vector whose element i is `finish(i, (A x)[i], *operands)`. It is one launch, unless a row is huge."""
+        x, rows, long_rows = self.ghosts.extend(x), self.matrix._rows, self.matrix._long_rows
+        out = empty(self.matrix.shape[0], x.dtype, device=x.device) if out is None else out
+        if long_rows and long_rows.slots:
+            long_rows.multiply(rows, x, out)
+            parallel_for(len(out), _by_threads, rows, long_rows.row_limit, x, out, finish, operands)
+        elif target_of(x.device).is_gpu and (team_size := small_team_size(self.matrix.nnz, len(out))):
+            parallel_for(Teams(len(out), team_size), _by_teams, rows, x, out, finish, operands)
+        else:
+            parallel_for(len(out), _by_threads, rows, None, x, out, finish, operands)
+        return out
 
 
 class Layout:

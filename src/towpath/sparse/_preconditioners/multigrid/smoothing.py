@@ -15,7 +15,7 @@ from towpath.arrays.core.array import Array
 from towpath.arrays.core.creation import empty, empty_like, zeros
 from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_for, parallel_reduce
-from towpath.sparse._matrix.csr import CsrMatrix, entry, row_product
+from towpath.sparse._matrix.csr import CsrMatrix, entry
 
 from .layout import Layout, Operator
 from .strength import longest_coarsened_row
@@ -91,21 +91,8 @@ def _first_step(i: int, step: Any, weight: Any, b: Any, x: Any) -> None:
     x[i] = step * weight[i] * b[i]
 
 
-@kernel(check=False, fma=True)
-def _step(i: int, rows: Any, limit: Any, x: Any, out: Any, step: Any, weight: Any, b: Any) -> None:
-    out[i] = x[i] + step * weight[i] * (b[i] - row_product(rows, limit, i, x, out))
-
-
-@kernel(check=False, fma=True)
-def _add_product(i: int, rows: Any, limit: Any, x: Any, out: Any, sign: int, b: Any) -> None:
-    out[i] = b[i] + sign * row_product(rows, limit, i, x, out)
-
-
-def add_product(b: Array, sign: int, operator: Operator, x: Array) -> Array:
-    """b ± A x."""
-    out = empty_like(b)
-    parallel_for(len(b), _add_product, *operator.begin_product(x, out), sign, b)
-    return out
+def _after_step(i: int, product: Any, x: Any, step: Any, weight: Any, b: Any) -> Any:
+    return x[i] + step * weight[i] * (b[i] - product)
 
 
 class Smoother:
@@ -120,12 +107,13 @@ class Smoother:
         return weigh(self._operator.matrix, self._is_skew, noise, self._weight)[0]
 
     def smooth(self, b: Array, x: Array | None, out: Array | None = None) -> Array:
-        """A better solution of A x = b than x, where None is zero. It is left in `out`, if that is given."""
+        """A better solution of A x = b than x, where None is zero. With an x, `out` may be given for it."""
         for number, step in enumerate(self._steps, 1):
-            better = out if out is not None and number == len(self._steps) else empty_like(b)
+            target = out if number == len(self._steps) else None
             if x is None:
+                better = empty_like(b)
                 parallel_for(len(b), _first_step, step, self._weight, b, better)
             else:
-                parallel_for(len(b), _step, *self._operator.begin_product(x, better), step, self._weight, b)
+                better = self._operator.multiply(x, _after_step, x, step, self._weight, b, out=target)
             x = better
         return better
