@@ -8,6 +8,7 @@ from support.common import counted
 
 import towpath as tp
 from towpath import sparse
+from towpath.sparse._solvers.methods import gmres
 
 N = 120
 B = np.cos(np.arange(N * 1.0) ** 2)
@@ -104,6 +105,16 @@ def test_gmres_takes_a_preconditioner_that_varies(device):
     on_device = sparse.csr(matrix)
     x, info = sparse.gmres(on_device, B, preconditioner=lambda r: sparse.bicgstab(on_device, r, maxiter=1)[0])
     assert info.iterations < 10 and residual(matrix, x, B) <= 1e-8
+
+
+@pytest.mark.parametrize(("scale", "preconditioner"), [(1, "jacobi"), (1j, None), (1e60, None), (1e-60, None)])
+def test_a_basis_in_single_precision_costs_no_accuracy(device, monkeypatch, scale, preconditioner):
+    matrix = scipy.sparse.diags([-1.05, 2.02, -0.95], [-1, 0, 1], (N, N)) * scale
+    _, exact = sparse.gmres(matrix, B, 1e-13, preconditioner=preconditioner, restart=10)
+    monkeypatch.setattr(gmres, "LARGE_BASIS_BYTES", 0)
+    x, info = sparse.gmres(matrix, B, 1e-13, preconditioner=preconditioner, restart=10)
+    assert residual(matrix, x, B) <= 1e-13 and info.iterations <= 1.05 * exact.iterations
+    assert info.history[15] != exact.history[15] or abs(scale) != 1
 
 
 def test_a_real_preconditioner_of_lower_precision_serves_a_complex_system(device):

@@ -85,7 +85,7 @@ class LongRows(NamedTuple):
     def to_device(self, device: Device) -> LongRows:
         return self._replace(segments=self.segments.to_device(device), cut_rows=self.cut_rows.to_device(device))
 
-    def multiply(self, rows: Any, x: Array, y: Array, gate: tuple[Array, Array] | None = None) -> None:
+    def multiply(self, rows: Any, x: Array, y: Array, gate: tuple[Array, float] | None = None) -> None:
         """Sets the teams' rows of y = A x. With a gate, it does so only if its first number exceeds its second."""
         if self.takes_every_row:
             parallel_for(Teams(len(rows[0]) - 1, self.small_team), _sum_row, rows, x, y, gate)

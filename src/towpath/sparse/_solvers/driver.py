@@ -39,7 +39,7 @@ class Progress:
     def __init__(self, system: System, residual: Residual, callback: Callback | None) -> None:
         self.system, self.residual, self._callback = system, residual, callback
         self.iterations = 0
-        self._squares: list[Any] = [[residual.square]]
+        self._squares = [residual.square]
 
     @property
     def is_solved(self) -> bool:
@@ -50,10 +50,10 @@ class Progress:
         return self.residual.relative < _ROUNDING_IN_EPSILONS * float(np.finfo(self.system.x.dtype).eps)
 
     def history(self) -> Any:
-        return np.sqrt(np.concatenate(self._squares)) / self.system.norm
+        return np.sqrt(self._squares) / self.system.norm
 
-    def add(self, squares: Any) -> None:
-        self._squares.append(squares)
+    def add(self, squares: list[float]) -> None:
+        self._squares += squares
         self.iterations += len(squares)
         with self.system.operator.group.together():
             if self._callback:
@@ -95,13 +95,14 @@ class Driver:
             gain = 0.5 if run.stop is Stop.DIVERGED else _LEAST_GAIN
             has_gained = end.relative < gain * lowest or system.error(end) < gain * least_error
             is_better = has_gained or system.error(end) < system.error(start)
-            if is_better or (run.stop is Stop.LIMIT and self._method.minimises_error and math.isfinite(end.square)):
+            if is_better or (run.stop is Stop.LIMIT and self._method.minimises_error() and math.isfinite(end.square)):
                 progress.residual = end
                 if not progress.is_solved:
                     system.save()
             else:
                 progress.residual = system.restore(system.checkpoint)
-            if not progress.is_solved and (not has_gained or run.stop in (Stop.SLOW, Stop.INDEFINITE)):
+            may_gain = has_gained or self._method.forgo_shortcuts()
+            if not progress.is_solved and (not may_gain or run.stop in (Stop.SLOW, Stop.INDEFINITE)):
                 return run.stop
             if run.stop is Stop.DIVERGED and not progress.is_solved and progress.iterations >= self._limit:
                 return run.stop
@@ -111,16 +112,13 @@ class Driver:
     def _run(self, square: float, goal: float) -> _Run:
         run, method, progress = _Run(square), self._method, self._progress
         for log in self._sound_rows(run, square, goal, self._limit - progress.iterations):
-            squares = log[:, SQUARE]
-            with np.errstate(all="ignore"):
-                warning = method.first_warning(log)
-            if run.warned_at is None:
-                trusted = squares[: None if warning is None else warning + 1]
-                if trusted.min() < run.best_square:
-                    run.best_step, run.best_square = run.steps + int(trusted.argmin()) + 1, float(trusted.min())
-                run.warned_at = None if warning is None else run.steps + warning
-            run.steps += len(log)
-            progress.add(squares)
+            for row in log:
+                run.steps += 1
+                if run.warned_at is None and row[SQUARE] < run.best_square:
+                    run.best_step, run.best_square = run.steps, row[SQUARE]
+                if method.is_warning(row) and run.warned_at is None:
+                    run.warned_at = run.steps
+            progress.add([row[SQUARE] for row in log])
             # A merely ill-conditioned matrix can give the same warning, so the method gets time to recover.
             if run.warned_at is not None and run.steps > 2 * run.warned_at + 32:
                 method.stop()
@@ -134,18 +132,18 @@ class Driver:
             run.stop = Stop.LIMIT
         return run
 
-    def _sound_rows(self, run: _Run, square: float, goal: float, most: int) -> Iterator[Any]:
+    def _sound_rows(self, run: _Run, square: float, goal: float, most: int) -> Iterator[list[list[float]]]:
         """Yields the log, up to the iteration that reaches the goal or to the last before a breakdown."""
-        for log in self._method.run(square, goal, most):
-            ends = np.flatnonzero(~((log[:, SQUARE] > goal) & (log[:, SQUARE] < math.inf)))
-            if not ends.size:
+        for batch in self._method.run(square, goal, most):
+            log = batch.tolist()  # For a few rows, Python is quicker than NumPy, and a GPU may be waiting.
+            last = next((k for k, row in enumerate(log) if not goal < row[SQUARE] < math.inf), None)
+            if last is not None:
+                run.stop = Stop.ROUNDING if log[last][SQUARE] <= goal else Stop.BREAKDOWN
+                log = log[: last + (run.stop is Stop.ROUNDING)]
+            if log:
                 yield log
-                continue
-            has_reached_goal = bool(log[ends[0], SQUARE] <= goal)
-            run.stop = Stop.ROUNDING if has_reached_goal else Stop.BREAKDOWN
-            if count := ends[0] + has_reached_goal:
-                yield log[:count]
-            return
+            if last is not None:
+                return
 
     def _reason_to_give_up(self, square: float) -> Stop | None:
         if self._patience is None:
@@ -161,7 +159,7 @@ class Driver:
         system, method = self._system, self._method
         end = system.measure()
         has_failed = run.stop in (Stop.DIVERGED, Stop.BREAKDOWN)
-        is_sound = not has_failed and (end.square <= start.square or method.minimises_error)
+        is_sound = not has_failed and (end.square <= start.square or method.minimises_error())
         is_solved = system.error(end) <= system.tolerance
         if is_solved or is_sound or end.square <= run.best_square or not 0 < run.best_step < run.steps:
             return end

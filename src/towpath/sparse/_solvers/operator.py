@@ -18,8 +18,8 @@ from towpath.runtime.core.devices import Device
 from towpath.sparse._matrix.csr import CsrMatrix, row_product
 from towpath.sparse._matrix.long_rows import is_idle
 
-# Two 0-d arrays: the squared residual and its goal. Kernels do nothing unless the first is the greater.
-Gate = tuple[Array, Array]
+# The squared residual, as a 0-d array, and its goal. Kernels do nothing unless the first is the greater.
+Gate = tuple[Array, float]
 Sums = Array | tuple[Array, ...]
 
 
@@ -43,7 +43,7 @@ def _product_and_terms(i: int, rows: Any, limit: Any, x: Any, y: Any, term: Any,
         return term(0.0, 0.0)
     product = row_product(rows, limit, i, x, y)
     y[i] = product
-    return term(other[i], product)
+    return term(x[i] if other is None else other[i], product)
 
 
 @kernel(fma=True)
@@ -93,7 +93,7 @@ class MatrixOperator(Operator):
     def multiply_and_sum(self, x: Array, y: Array, term: Any, other: Array, gate: Gate | None, out: Sums) -> None:
         if self._long_rows:
             self._long_rows.multiply(self._rows, x, y, gate)
-        self.sum(_product_and_terms, self._rows, self._limit, x, y, term, other, gate, out=out)
+        self.sum(_product_and_terms, self._rows, self._limit, x, y, term, None if other is x else other, gate, out=out)
 
 
 class MatrixFreeOperator(Operator):

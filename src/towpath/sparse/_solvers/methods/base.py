@@ -38,18 +38,18 @@ class Method:
     columns = 1  # of the log
     diagonal_part: Any = staticmethod(whole)  # what Jacobi takes of a diagonal entry
     longest_run: float = math.inf
-    warning_sign = "the residual grew"  # what `first_warning` finds
+    warning_sign = "the residual grew"  # what `is_warning` finds
     breakdown_cause = "The matrix may be singular"
     is_indefinite = False  # whether it has found out that it does not suit the matrix
-    minimises_error = False  # whether its last iterate is the best, whatever the residual says
 
     def __init__(self, system: System, preconditioning: Preconditioning, rows: int = BATCH) -> None:
         self.operator, self.x, self.r = system.operator, system.x, system.r
         self.n, self.real = self.x.size, np.finfo(self.x.dtype).dtype
+        self.epsilon = float(np.finfo(self.real).eps)
         self.inverse, self.apply = preconditioning.inverse, preconditioning.apply
         self._log = zeros((rows, self.columns), self.real, device=self.x.device)
         self.log = [[self._log[row, column, ...] for column in range(self.columns)] for row in range(rows)]
-        self._goal, self._goal_on_host = self.scalar(self.real), 0.0
+        self._goal = 0.0
         self._is_fused = self.operator.is_recordable and self.apply is None
         # Whether reading a result at once costs nothing, because no work could overlap with it.
         is_gpu = target_of(self.x.device).is_gpu
@@ -68,9 +68,17 @@ class Method:
     def end(self, steps: int) -> None:
         """Brings `x` up to date after a run of so many sound iterations."""
 
-    def first_warning(self, log: Any) -> int | None:
-        """Given each batch's sound rows in turn, finds the first that suggests a singular matrix or divergence."""
-        return None
+    def is_warning(self, row: list[float]) -> bool:
+        """Is given every sound row of the log in turn. Tells whether it suggests a singular matrix or divergence."""
+        return False
+
+    def minimises_error(self) -> bool:
+        """Whether the last iterate is the best, whatever the residual says."""
+        return False
+
+    def forgo_shortcuts(self) -> bool:
+        """Tells whether the last run traded accuracy for speed. If so, no later run does."""
+        return False
 
     def variant(self) -> Hashable:
         """What else decides which kernels `iterate` submits."""
@@ -87,8 +95,10 @@ class Method:
 
     def run(self, square: float, goal: float, iterations: int) -> Iterator[Any]:
         """Yields each batch's rows of the log. Rows after one with r·r at most `goal`, or NaN, mean nothing."""
-        self._remaining, self._goal_on_host = int(min(iterations, self.longest_run)), goal
-        self._goal[...], self.log[-1][SQUARE][...] = goal, square
+        if goal != self._goal:
+            self._recordings.clear()
+        self._remaining, self._goal = int(min(iterations, self.longest_run)), goal
+        self.log[-1][SQUARE][...] = square
         self.begin(square)
         return self._replayed_batches() if self._is_fused else self._predicted_batches(square)
 
@@ -138,12 +148,12 @@ class Method:
             rows = self._take_rows(first, size)
             for row in rows:
                 self.iterate(row)
-                if self._is_synchronous and not float(self.log[row][SQUARE]) > self._goal_on_host:
+                if self._is_synchronous and not float(self.log[row][SQUARE]) > self._goal:
                     break
             log = to_numpy(self._log)[first : row + 1]
             yield log
             first, earlier, square = rows.stop % len(self.log), square, float(log[-1, SQUARE])
             size = min(2 * size, BATCH)
-            if self._goal_on_host < square < earlier and not self._is_synchronous:
-                expected = len(rows) * math.log(self._goal_on_host / square) / math.log(square / earlier)
+            if self._goal < square < earlier and not self._is_synchronous:
+                expected = len(rows) * math.log(self._goal / square) / math.log(square / earlier)
                 size = min(size, max(int(0.8 * expected), 1))

@@ -98,8 +98,7 @@ class BiCgStab(Method):
         self.operator.sum(_full_step, scalars, mp, ms, t, self._shadow, self.x, r, gate, out=(*self.log[row], new_rho))
         parallel_for(self.n, _update_direction, scalars, new_rho, r, v, p, self.inverse, mp)
 
-    def first_warning(self, log: Any) -> int | None:
-        """Finds a residual so far above the lowest that its rounding errors alone undo all progress."""
-        self._lowest = min(self._lowest, float(log[:, SQUARE].min()))
-        grown = np.flatnonzero(log[:, SQUARE].astype(float) * float(np.finfo(self.real).eps) ** 1.5 > self._lowest)
-        return int(grown[0]) if grown.size else None
+    def is_warning(self, row: list[float]) -> bool:
+        """Finds a residual so far above the lowest that its rounding errors alone undo most of the progress."""
+        self._lowest = min(self._lowest, row[SQUARE])
+        return row[SQUARE] * self.epsilon * math.sqrt(self.epsilon) > self._lowest

@@ -5,15 +5,13 @@ from __future__ import annotations
 import math
 from typing import Any
 
-import numpy as np
-
 from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_for
 from towpath.sparse._solvers.operator import real_dot
 from towpath.sparse._solvers.preconditioning import Preconditioning, preconditioned
 from towpath.sparse._solvers.system import System
 
-from .base import SQUARE, Method
+from .base import Method
 
 _PQ, _RZ = 1, 2  # the log's columns for p·Ap and r·z, where z is the preconditioned residual
 
@@ -70,13 +68,13 @@ class ConjugateGradients(Method):
         self._p, self._q = self.vector(), self.vector()
         self._z, self._qz = self.vector() if self.apply else self.r, self.scalar(self.real)
         self._signs: set[tuple[bool, bool]] = set()
-        self._reciprocals = self._largest_quotient = 0.0
+        self._rz = self._reciprocals = self._largest_quotient = 0.0
 
     def begin(self, square: float) -> None:
         if self.apply:
             self.apply(self.r, self._z)
         self.operator.sum(_first_direction, self.r, self._z, self.inverse, self._p, out=self.log[-1][_RZ])
-        self._reciprocals = 0.0
+        self._rz = self._reciprocals = 0.0
 
     def iterate(self, row: int) -> None:
         r, p, q, z, gate = self.r, self._p, self._q, self._z, self.gate(row)
@@ -90,23 +88,22 @@ class ConjugateGradients(Method):
         else:
             parallel_for(self.n, _update_direction, r, self.inverse, self.x, p, pq, rz, new_rz)
 
-    def first_warning(self, log: Any) -> int | None:
+    def is_warning(self, row: list[float]) -> bool:
         """Finds a direction that the matrix maps to nothing but rounding errors. A long plateau is no warning."""
-        log = log[log[:, SQUARE] > self._goal_on_host].astype(float)
-        if not len(log):
-            return None
-        self._signs.update(zip((log[:, _PQ] > 0).tolist(), (log[:, _RZ] > 0).tolist(), strict=True))
+        square, pq, new_rz = row
+        if square <= self._goal:
+            return False
+        self._signs.add((pq > 0, new_rz > 0))
         self.is_indefinite = len(self._signs) > 1
-        self.minimises_error = not self.is_indefinite
+        rz, self._rz = self._rz, abs(new_rz)
+        if not rz:  # The log lacks a run's first r·z.
+            return False
         # A direction's squared norm is (r·z)² Σ 1 / r·z, over the residuals before it.
-        rz = abs(log[:, _RZ])
-        earlier_rz = np.append(self._last_rz if self._reciprocals else rz[0], rz[:-1])
-        reciprocals = self._reciprocals + np.cumsum(1 / earlier_rz)
-        quotients = abs(log[:, _PQ]) / earlier_rz / (earlier_rz * reciprocals)
-        if not self._reciprocals:
-            quotients[0] = math.nan  # The log lacks the first r·z.
-        self._last_rz: float = rz[-1]
-        self._reciprocals = reciprocals[-1]
-        self._largest_quotient = np.fmax.reduce(quotients, initial=self._largest_quotient)
-        null = np.flatnonzero(quotients < np.finfo(self.real).eps * self._largest_quotient)
-        return int(null[0]) if null.size else None
+        self._reciprocals += 1 / rz
+        quotient = abs(pq) / rz / (rz * self._reciprocals)
+        if quotient > self._largest_quotient:
+            self._largest_quotient = quotient
+        return quotient < self.epsilon * self._largest_quotient
+
+    def minimises_error(self) -> bool:
+        return not self.is_indefinite

@@ -2,6 +2,10 @@
 
 The basis is made orthogonal by classical Gram-Schmidt, which reads it twice for each pass. Its vectors are stored
 without being normalised, and `scales` holds the inverses of their norms.
+
+Reading the basis takes most of the time. So a cycle that is expected to gain few digits takes two shortcuts: it makes
+one pass instead of two, and stores a large basis in single precision (Aliaga et al., 2023). The arithmetic, and the
+true residual from which every cycle starts, keep their full precision.
 """
 
 from __future__ import annotations
@@ -12,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from towpath.arrays.core.array import Array
 from towpath.arrays.core.creation import empty, ones, zeros
 from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_for
@@ -23,14 +28,22 @@ from towpath.sparse._solvers.system import System
 from .base import SQUARE, Method
 
 _DOTS = 8  # how many basis vectors one kernel projects on
-_LONGEST_WITH_ONE_PASS = 50
+_LONGEST_WITH_SHORTCUTS = 50
+LARGE_BASIS_BYTES = 2**26  # A smaller one stays in the cache.
+
+
+def _store(i: int, value: Any, vector: Any, inverse: Any, z: Any, like: Any) -> Any:
+    """Returns the value as the basis holds it, since that is what the matrix must multiply."""
+    vector[i] = value
+    stored = like.dtype.type(vector[i])
+    if z is not None:
+        z[i] = preconditioned(inverse, i, stored)
+    return stored
 
 
 @kernel(fma=True)
-def _first_vector(i: int, r: Any, inverse: Any, first: Any, z: Any) -> None:
-    first[i] = r[i]
-    if z is not None:
-        z[i] = preconditioned(inverse, i, r[i])
+def _first_vector(i: int, r: Any, scale: float, first: Any, inverse: Any, z: Any) -> None:
+    _store(i, r[i] * scale, first, inverse, z, r)
 
 
 @kernel(fma=True)
@@ -52,18 +65,20 @@ def _project(i: int, vectors: Any, w: Any, scale: Any, gate: Any) -> Any:
 
 
 @kernel(fma=True, check=False, independent=True)
-def _subtract(
-    i: int, basis: Any, count: int, dots: Any, scales: Any, w: Any, scale: Any, inverse: Any, z: Any, gate: Any
-) -> Any:
+def _subtract(i: int, known: Any, w: Any, scale: Any, new: Any, inverse: Any, z: Any, gate: Any) -> Any:
     if is_idle(gate):
         return 0.0
+    basis, count, dots, scales = known
     rest = w[i] * scale
-    for k in range(count):
+    # A loop of fixed length is unrolled, which puts more loads in flight on a GPU.
+    for group in range(count >> 3):
+        for offset in range(8):
+            k = 8 * group + offset
+            rest -= dots[k] * scales[k] * scales[k] * basis[k, i]
+    for k in range(count & ~7, count):
         rest -= dots[k] * scales[k] * scales[k] * basis[k, i]
-    w[i] = rest
-    if z is not None:
-        z[i] = preconditioned(inverse, i, rest)
-    return real_dot(rest, rest)
+    stored = _store(i, rest, new, inverse, z, w)
+    return real_dot(stored, stored)
 
 
 @kernel(independent=True)
@@ -114,9 +129,12 @@ class Gmres(Method):
         self.longest_run, dtype, device = restart, self.x.dtype, self.x.device
         # The padding aligns the vectors, and keeps them from sharing a CPU's cache sets.
         width = self.n + -self.n % 64 + 32
-        self._basis = empty((restart + 1, width), dtype, device=device)[:, : self.n]
-        self._directions = empty((restart, width), dtype, device=device)[:, : self.n] if self.apply else self._basis
-        self._vectors = [self._basis[k] for k in range(restart + 1)]
+        storage = empty((restart + 1, width), dtype, device=device)
+        self._exact = self._compact = self._basis = storage[:, : self.n]
+        if storage.nbytes > LARGE_BASIS_BYTES and self.real == np.float64:
+            self._compact = storage.view(np.complex64 if dtype.kind == "c" else np.float32)[:, : self.n]
+        self._directions = empty((restart, width), dtype, device=device)[:, : self.n] if self.apply else None
+        self._vectors: list[Array] = []
         # The next vector for the matrix or the preconditioner, if that is not simply the last of the basis.
         self._z = None if self._is_fused and self.inverse is None else self.vector()
         self._mz = self.vector() if self.apply else self._z
@@ -127,42 +145,52 @@ class Gmres(Method):
         self._triangle, self._rhs = (zeros(shape, dtype, device=device) for shape in ((restart,) * 2, restart + 1))
         cosines, sines = (zeros(restart, kind, device=device) for kind in (dtype, self.real))
         self._factors = (self._triangle, cosines, sines, self._rhs)
-        self._passes, self._began_at, self._estimate = 2, math.inf, math.inf
+        self._may_take_shortcuts = restart <= _LONGEST_WITH_SHORTCUTS and not self.apply
+        self._takes_shortcuts = False
+        self._estimates: list[float] = []  # of r·r, in the last cycle
 
     def begin(self, square: float) -> None:
-        # One pass loses orthogonality as the residual falls, so it will do only after a cycle that gained little,
-        # and whose estimate of the residual was right.
-        gained_little = 1e-3 * self._began_at < square < self._began_at and abs(self._estimate / square - 1) < 1e-3
-        self._passes = 1 if gained_little and self.longest_run <= _LONGEST_WITH_ONE_PASS and not self.apply else 2
-        self._began_at = square
-        self._dots[...], self._rhs[0], self._scales[0] = 0, math.sqrt(square), 1 / math.sqrt(square)
-        parallel_for(self.n, _first_vector, self.r, self.inverse, self._vectors[0], self._z)
+        # The last cycle must have been right about its residual, and have gained under a digit in its second half.
+        estimates, self._estimates = self._estimates or [math.inf], []
+        is_slow = abs(estimates[-1] / square - 1) < 1e-3 and square > estimates[len(estimates) // 2] / 100
+        self._takes_shortcuts = self._may_take_shortcuts and is_slow
+        self._basis = self._compact if self._takes_shortcuts else self._exact
+        self._vectors = [self._basis[k] for k in range(len(self._basis))]
+        self._dots[...], self._rhs[0], self._scales[0] = 0, math.sqrt(square), 1
+        parallel_for(self.n, _first_vector, self.r, 1 / math.sqrt(square), self._vectors[0], self.inverse, self._z)
 
     def variant(self) -> Hashable:
-        return self._passes
+        return self._takes_shortcuts
+
+    def forgo_shortcuts(self) -> bool:
+        self._may_take_shortcuts &= not self._takes_shortcuts
+        return self._takes_shortcuts
 
     def iterate(self, row: int) -> None:
-        w, gate = self._vectors[row + 1], self.gate(row)
-        if self.apply and self._z is not None and self._mz is not None:
+        new, gate = self._vectors[row + 1], self.gate(row)
+        if self.apply and self._z is not None and self._mz is not None and self._directions is not None:
             self.apply(self._z, self._mz)
             self._directions[row] = self._mz
-        self.operator.multiply(self._vectors[row] if self._mz is None else self._mz, w, gate)
-        for sweep, scale in enumerate([self._scales[row, ...], self._one][: self._passes]):
+        # Nothing needs r during a cycle, so it holds the product.
+        self.operator.multiply(self._vectors[row] if self._mz is None else self._mz, self.r, gate)
+        passes = [(self.r, self._scales[row, ...]), (new, self._one)]
+        for number, (w, scale) in enumerate(passes[:1] if self._takes_shortcuts else passes):
             for first in range(0, row + 1, _DOTS):
                 # The last vector fills up a short group. Reading it again hits the cache.
                 vectors = tuple(self._vectors[min(k, row)] for k in range(first, first + _DOTS))
-                cells = tuple(self._dot_cells[sweep][first : first + _DOTS])
+                cells = tuple(self._dot_cells[number][first : first + _DOTS])
                 self.operator.sum(_project, vectors, w, scale, gate, out=cells)
-            known = (self._basis[: row + 1], row + 1, self._dots[sweep], self._scales)
-            self.operator.sum(_subtract, *known, w, scale, self.inverse, self._z, gate, out=self._square)
-        tiny = float(np.finfo(self.real).eps)
+            known = (self._basis[: row + 1], row + 1, self._dots[number], self._scales)
+            self.operator.sum(_subtract, known, w, scale, new, self.inverse, self._z, gate, out=self._square)
         rr = self.log[row][SQUARE]
-        parallel_for(1, _rotate, row, self._dots, self._square, self._scales, self._factors, tiny, rr, gate)
+        parallel_for(1, _rotate, row, self._dots, self._square, self._scales, self._factors, self.epsilon, rr, gate)
 
-    def first_warning(self, log: Any) -> None:
-        self._estimate = float(log[-1, SQUARE])
+    def is_warning(self, row: list[float]) -> bool:
+        self._estimates.append(row[SQUARE])
+        return False
 
     def end(self, steps: int) -> None:
         if steps:
+            directions = self._basis if self._directions is None else self._directions
             parallel_for(1, _back_substitute, steps, self._triangle, self._rhs)
-            parallel_for(self.n, _combine, self._directions, steps, self._rhs, self._scales, self.inverse, self.x)
+            parallel_for(self.n, _combine, directions, steps, self._rhs, self._scales, self.inverse, self.x)

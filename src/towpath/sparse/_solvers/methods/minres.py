@@ -122,7 +122,6 @@ class Minres(Method):
         parallel_for(1, _rotate, state, zaz, qz, self.log[row][1], gate)
         self.operator.sum(_update, state, z, new_q, w, old_w, self.x, self.r, gate, out=self.log[row][SQUARE])
 
-    def first_warning(self, log: Any) -> int | None:
+    def is_warning(self, row: list[float]) -> bool:
         """Finds a least-squares solution. If the system has no exact one, later iterates blow up."""
-        flat = np.flatnonzero(log[:, 1] < 4 * math.sqrt(np.finfo(self.real).eps))
-        return int(flat[0]) if flat.size else None
+        return row[1] < 4 * math.sqrt(self.epsilon)
