@@ -64,12 +64,14 @@ def run(*command, **options):
 def build_wheel(folder):
     """From a copy, as building leaves files behind, and packs those of earlier builds."""
     source = folder / "source"
-    shutil.copytree(ROOT / "src", source / "src", ignore=shutil.ignore_patterns("__pycache__", "*.egg-info"))
-    for name in "pyproject.toml", "README.md", "LICENSE":
+    shutil.copytree(ROOT / "src", source / "src", ignore=shutil.ignore_patterns("__pycache__", "*.egg-info", "*.so"))
+    for name in "pyproject.toml", "setup.py", "README.md", "LICENSE":
         shutil.copy(ROOT / name, source)
     files = {str(each.relative_to(source / "src")) for each in (source / "src").rglob("*") if each.is_file()}
-    run(*UV, "build", "--wheel", "--out-dir", folder, source)
-    (wheel,) = folder.glob("*-py3-none-any.whl")
+    run(
+        *UV, "build", "--python", sys.executable, "--out-dir", folder, source
+    )  # the source archive, and the wheel from that
+    (wheel,) = folder.glob("*.whl")
     with zipfile.ZipFile(wheel) as packed:
         assert not (missing := files - set(packed.namelist())), f"The wheel lacks {sorted(missing)}."
     return wheel

@@ -10,9 +10,9 @@ from collections import deque
 
 import numpy as np
 import pytest
+from support.common import writes_overtaking_expressions
 
 import towpath as tp
-from towpath.runtime.submission.recordings import recording
 
 SIZE, PART, MODULUS = 12, 4, 97
 
@@ -174,8 +174,7 @@ def test_programs_equal_numpys(device):
     run_programs(int(os.environ.get("TOWPATH_TEST_PROGRAMS", "40" if device.kind == "cpu" else "2")))
 
 
-def test_twin_a_recorded_write_that_overtakes_a_held_expression_is_found(monkeypatch):
+def test_twin_a_write_that_overtakes_a_held_expression_is_found():
     tp.init("cpu")
-    monkeypatch.setattr(recording, "submit_readers", lambda writes: False)
-    with pytest.raises(AssertionError):
+    with writes_overtaking_expressions(), pytest.raises(AssertionError):
         run_programs(40)

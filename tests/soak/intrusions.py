@@ -59,7 +59,7 @@ class Intruder:
     def __init__(self, place=None, visit=0, action=None):
         self.visits, self.has_acted = Counter(), False
         self._place, self._visit, self._action = place, visit, action
-        self._files = place.file if place else (PACKAGE, "<launcher")
+        self._files = place.file if place else PACKAGE
 
     def run(self, function):
         hooks = sys.gettrace(), sys.getprofile()

@@ -106,7 +106,7 @@ class SmallProgram:
         engines = lifecycle.open_engines()
         locks = [state.lock, lifecycle._opening, *(each.loading for each in engines)]
         locks += [pool.lock for each in engines for pool in each.pools]
-        assert not any(each._is_owned() for each in locks), "a lock is held"
+        assert not any(each.held_here() for each in locks), "a lock is held"
         assert not state.claims, "an array is claimed"
         assert queues.current_scope() is None, "a queue or a recording is still current"
         assert driver_for(kind).current_context() == 0, "a context is still current"

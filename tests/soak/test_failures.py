@@ -5,10 +5,12 @@ from collections import Counter
 
 import pytest
 from soak.small_program import EXHAUSTIVE, SmallProgram, bytes_in_use, noted
+from support.common import WatchedPool
 
 import towpath as tp
 from towpath.backends.cpu import device
 from towpath.backends.gpu import workspace
+from towpath.runtime.devices import engines
 from towpath.runtime.memory import sources
 from towpath.runtime.memory.pool import Pool
 
@@ -103,12 +105,11 @@ class Shortage:
 
     def __init__(self, driver, monkeypatch):
         self.allocations_left = float("inf")
-        from_pool, from_driver = Pool.allocate, driver.allocate
+        from_driver = driver.allocate
 
-        def allocate_from_pool(pool, *args):
-            if self.is_due():
-                pool.trim()
-            return from_pool(pool, *args)
+        def watched_pool(*args):
+            pool = Pool(*args)
+            return WatchedPool(pool, lambda: self.is_due() and pool.trim())
 
         def failing(allocate):
             def allocate_or_fail(*args):
@@ -118,7 +119,7 @@ class Shortage:
 
             return allocate_or_fail
 
-        monkeypatch.setattr(Pool, "allocate", allocate_from_pool)
+        monkeypatch.setattr(engines, "Pool", watched_pool)
         monkeypatch.setattr(driver, "allocate", failing(from_driver))
         monkeypatch.setattr(driver, "register", failing(driver.register))
         for module in (sources, workspace):

@@ -21,14 +21,16 @@ from towpath.runtime.memory import addresses
 from towpath.runtime.submission.queues import current_recording
 from towpath.support import locks
 
-STATEFUL = tuple(os.path.join(PACKAGE, each) for each in ("runtime", "backends", "arrays/fusion/graph", "arrays/host"))
+STATEFUL = tuple(
+    os.path.join(PACKAGE, part) for part in ("runtime", "backends", "arrays/core/fusion", "arrays/interop/host")
+)
 
 
-def each_point(program):
+def points_of(program):
     tried = set()
     for name in program.STEPS[: None if EXHAUSTIVE else -1]:
         step = getattr(program, name)
-        for _ in range(8):  # until its expressions have launchers
+        for _ in range(2):  # until its kernels are loaded
             step()
             program.check_older_arrays()
         for place, visits in places_of(step).items():
@@ -60,7 +62,7 @@ def is_interrupted(function, place, visit):
 def test_ctrl_c_anywhere_leaves_nothing_held_and_a_rerun_works(driver):
     program, interrupted = SmallProgram(), 0
     in_use = bytes_in_use()
-    for step, place, visit in each_point(program):
+    for step, place, visit in points_of(program):
         with noted(f"after Ctrl-C in the step {step.__name__}, at visit {visit} to {place}"):
             interrupted += is_interrupted(step, place, visit)
             program.check_older_arrays()
@@ -79,7 +81,7 @@ def test_ctrl_c_while_starting_loading_or_finalizing_allows_a_rerun(driver):
         tp.finalize()
 
     life()
-    places = [each for each in places_of(life) if each.file.startswith(STATEFUL)]
+    places = [place for place in places_of(life) if place.file.startswith(STATEFUL)]
     interrupted = 0
     for place in some(places, stride=47):
         with noted(f"after Ctrl-C at {place}"):
@@ -90,7 +92,7 @@ def test_ctrl_c_while_starting_loading_or_finalizing_allows_a_rerun(driver):
 
 def test_ctrl_c_anywhere_in_finalize_allows_a_new_start(driver):
     tp.init("sim:0")
-    places = [each for each in places_of(tp.finalize) if each.file.endswith("lifecycle.py")]
+    places = [place for place in places_of(tp.finalize) if place.file.endswith("lifecycle.py")]
     interrupted = 0
     for place in places:
         with noted(f"after Ctrl-C at {place}"):
@@ -124,7 +126,7 @@ def test_a_handler_that_calls_towpath_anywhere_works_or_is_refused(driver):
                 assert "signal handler" in str(error) or "lent out" in str(error)
                 refused.append(use)
 
-    for step, place, visit in some(each_point(program), stride=2):
+    for step, place, visit in some(points_of(program), stride=2):
         with noted(f"after a handler ran in the step {step.__name__}, at visit {visit} to {place}"):
             Intruder(place, visit, handle).run(step)
             program.check_nothing_is_held()
@@ -155,7 +157,7 @@ def test_ctrl_c_anywhere_in_a_wait_for_another_thread(driver):
             has_ended.set()
             thread.join()
 
-    places = [each for each in wait_for_it(places_of) if each.file.endswith(("claims.py", "state.py"))]
+    places = [place for place in wait_for_it(places_of) if place.file.startswith(STATEFUL)]
     interrupted = 0
     for place in places:
         with noted(f"after Ctrl-C at {place}"):
@@ -177,7 +179,7 @@ def test_after_ctrl_c_another_library_still_follows_a_launch_on_its_array(driver
             tp.parallel_for(len(ours), mix, ours, tp.zeros(len(ours), ours.dtype), 1, 0)
 
         launch()
-        places = [each for each in places_of(launch) if each.file.endswith(("submit.py", "lanes.py"))]
+        places = [place for place in places_of(launch) if place.file.startswith(os.path.join(PACKAGE, "runtime"))]
         for place, visit in itertools.product(places, (1, 2)):
             with noted(f"after Ctrl-C at visit {visit} to {place}"):
                 is_interrupted(launch, place, visit)
@@ -187,7 +189,6 @@ def test_after_ctrl_c_another_library_still_follows_a_launch_on_its_array(driver
     assert len(places) > 50
 
 
-@pytest.mark.skipif(not hasattr(threading.RLock(), "_recursion_count"), reason="Python is older than 3.11.6")
 @pytest.mark.parametrize("depth", [0, 1])
 def test_ctrl_c_in_taking_the_lock_of_newer_pythons_leaves_it_as_it_was(depth):
     lock = locks._GuardedLock()
@@ -196,9 +197,9 @@ def test_ctrl_c_in_taking_the_lock_of_newer_pythons_leaves_it_as_it_was(depth):
 
     def hold():
         with lock:
-            assert lock._recursion_count() == depth + 1
+            assert lock.depth == depth + 1
 
     places = places_of(hold)
     for place in places:
-        assert is_interrupted(hold, place, 1) and lock._recursion_count() == depth
+        assert is_interrupted(hold, place, 1) and lock.depth == depth
     assert len(places) > 3

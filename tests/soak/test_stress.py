@@ -1,14 +1,15 @@
 """A short run of the stress program, and twins that show its checks failing. `make soak` is the long run."""
 
 import contextlib
+from unittest import mock
 
 import pytest
 from soak import footprint
 from soak.operations import WrongValue
 from soak.stress import Stress
+from support.common import writes_overtaking_expressions
 
 import towpath as tp
-from towpath.runtime.core import deferred
 from towpath.runtime.core.lanes import Lane
 
 
@@ -22,20 +23,19 @@ def test_it_gives_the_sequential_answer_and_keeps_no_array(gpu):
 
 
 GUARDS = {
-    "waits between queues": (Lane, "follow", lambda *_: None),
-    "submitting an expression before its operand is written": (deferred, "_readers", lambda *_: set()),
+    "waits between queues": lambda: mock.patch.object(Lane, "follow", lambda *_: None),
+    "submitting an expression before its operand is written": writes_overtaking_expressions,
 }
 
 
 @pytest.mark.parametrize("guard", GUARDS)
-def test_twin_without_ordering_it_goes_wrong(gpu, guard, monkeypatch):
+def test_twin_without_ordering_it_goes_wrong(gpu, guard):
     stress = Stress(seed=1)
     operations = stress.operations
     for kind in (operations.make_blocks, operations.multiply_blocks):
         del operations.weights[kind]  # A race on their indexes could be fatal to CUDA.
     tp.wait()
-    with monkeypatch.context() as patch, pytest.raises((WrongValue, tp.DeviceError), match=r"sequential run|a race"):
-        patch.setattr(*GUARDS[guard])
+    with GUARDS[guard](), pytest.raises((WrongValue, tp.DeviceError), match=r"sequential run|a race"):
         stress.run(3000)
     with contextlib.suppress(tp.DeviceError):  # more races, in the work that was left
         tp.finalize()

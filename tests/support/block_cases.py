@@ -9,10 +9,9 @@ import numpy as np
 import pytest
 
 import towpath as tp
-from support.common import DATA
+from support.common import DATA, WatchedPool
 from towpath.blocks import BlockMatrix, multiply
 from towpath.compressed import product_batches
-from towpath.runtime.memory.pool import Pool
 
 WATER = DATA / "water" / "water32.npz"
 WATER_EXAMPLE = Path(__file__).parents[2] / "examples" / "water_density.py"
@@ -225,24 +224,23 @@ def check_errors_leave_the_result_alone(comm):
 
 def check_any_allocation_may_fail(comm, operation=lambda C: multiply(C, C, C, 2, 1, 1e-3, inner=slice(4)), step=1):
     """Each one in turn, on the last rank. All ranks must raise, with C as it was."""
-    rng, allocate = np.random.default_rng(9), Pool.allocate
+    rng = np.random.default_rng(9)
     a = with_symmetry(random_dense(rng, SIZES, SIZES, density=0.7), "symmetric")
     A, is_last = (
         BlockMatrix.from_dense(a, SIZES, comm=comm, symmetry="symmetric"),
         not comm or comm.rank == comm.size - 1,
     )
-    pool, a[0, 0] = A._store.values._view.engine.pools[0], 7
+    engine, a[0, 0] = A._store.values._view.engine, 7
     for granted in itertools.count(0, step):
         C, asked = A * 1, itertools.count()  # Its values are still to be computed, and a change is waiting.
         C[0, 0] = [[7]]
 
-        def failing(self, size, lane, granted=granted, asked=asked):
-            if self is pool and is_last and next(asked) == granted:
+        def fail_if_due(granted=granted, asked=asked):
+            if is_last and next(asked) == granted:
                 raise MemoryError("no room")
-            return allocate(self, size, lane)
 
         with pytest.MonkeyPatch.context() as patch, contextlib.suppress(MemoryError):
-            patch.setattr(Pool, "allocate", failing)
+            patch.setattr(engine, "pools", [WatchedPool(engine.pools[0], fail_if_due), *engine.pools[1:]])
             operation(C)
             break
         assert np.array_equal(C.to_scipy().toarray(), a)

@@ -1,5 +1,6 @@
 """What several test files share."""
 
+import contextlib
 import os
 import subprocess
 import sys
@@ -13,6 +14,9 @@ import numpy as np
 import pytest
 
 import towpath as tp
+from towpath.arrays.core.fusion import schedule
+from towpath.runtime.core import deferred
+from towpath.runtime.core.buffers import Allocator
 
 HAS_GPU = any(each.kind == "cuda" for each in tp.devices())
 needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="no GPU")
@@ -68,3 +72,30 @@ def _slow_fill(i, x, value, rounds):
 def slow_fill(x, value):
     """Takes tens of milliseconds on a real GPU. The simulator holds work back by itself."""
     tp.parallel_for(len(x), _slow_fill, x, value, SLOW_ROUNDS if x.device.kind == "cuda" else 1)
+
+
+@contextlib.contextmanager
+def writes_overtaking_expressions():
+    """Takes a guard away: a write no longer submits the pending expressions that read its memory."""
+    deferred.set_scheduler(lambda work: deferred.forget_pending(work.__contains__))
+    try:
+        yield
+    finally:
+        deferred.set_scheduler(schedule.evaluate_nodes)
+
+
+class WatchedPool(Allocator):
+    """Stands in for a pool, and calls a function before each allocation."""
+
+    def __init__(self, pool, before_allocating):
+        vars(self).update(pool=pool, before_allocating=before_allocating)
+
+    def allocate(self, size, lane):
+        self.before_allocating()
+        return self.pool.allocate(size, lane)
+
+    def __getattr__(self, name):
+        return getattr(self.pool, name)
+
+    def __setattr__(self, name, value):
+        setattr(self.pool, name, value)

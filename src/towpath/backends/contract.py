@@ -18,6 +18,7 @@ from towpath.compiler.codegen.target import Target
 from towpath.errors import DeviceError
 
 if TYPE_CHECKING:
+    from towpath.backends.gpu.senders import Sender
     from towpath.compiler.ir import nodes as ir
 
 Args = TypeVarTuple("Args")
@@ -27,7 +28,7 @@ Bytes = np.ndarray[Any, np.dtype[np.uint8]]
 MemoryKind = Literal["host", "pinned", "device", "managed"]
 Direction = Literal["upload", "download", "device"]
 
-Payload = tuple[int, bytes]  # a launch's number of iterations, and its packed arguments
+Payload = tuple[Any, ...]  # a launch's number of iterations, its packed arguments, and whatever it keeps alive
 
 LEGACY_STREAM, PER_THREAD_STREAM = 1, 2  # the default streams of the current context
 BLAS_WORKSPACE_BYTES = 32 << 20
@@ -42,17 +43,6 @@ class NoGpu(DeviceError):
 
     def __reduce__(self) -> tuple[object, ...]:
         return DeviceError, self.args  # A pickle names only public classes.
-
-
-class LaunchStream(Protocol):
-    """A stream, with the address of the workspace that its kernels get."""
-
-    handle: int
-    workspace: int
-    context: int  # bound for a launch on the default stream, whose handle names none
-
-
-Launcher = Callable[[LaunchStream, int, Payload], None]  # the int is the submission's number
 
 
 class DeviceInfo(NamedTuple):
@@ -77,6 +67,7 @@ class Function(NamedTuple):
     resident_blocks: int  # how many one multiprocessor runs at once
     compiled: bool  # False if it came from the cache
     scratch_bytes: int = 0
+    native: tuple[int, int] = (0, 0)  # for a sender in C: its handles for a launch, and for a node of a graph
 
 
 class KernelNode(NamedTuple):
@@ -127,7 +118,7 @@ class GpuBackend(NamedTuple):
 
 
 class LoadedKernel(Protocol):
-    """On the host it has `run` (see `CpuKernel`), and on a GPU `start` and `nodes` (see `GpuKernel`)."""
+    """On the host it has `runner` (see `CpuKernel`), and on a GPU `start` and `nodes` (see `GpuKernel`)."""
 
     compiled: bool  # False if it came from the cache
 
@@ -298,11 +289,8 @@ class Driver(ABC):
         """No unfinished work may run it."""
 
     @abstractmethod
-    def launcher(self, function: Function, argument_bytes: int, blocks: Callable[[int], int]) -> Launcher:
-        """A function that launches in its stream's context, whichever is current, for one thread at a time.
-
-        `blocks` gives the size of the grid for a number of iterations.
-        """
+    def sender(self, stream: int, context: int) -> Sender:
+        """What launches kernels on the stream, from any thread and whichever context is current."""
 
 
 # The optional parts. A driver offers one by inheriting from it.

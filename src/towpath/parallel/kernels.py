@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import functools
 import os
@@ -12,8 +13,7 @@ from typing import Any, NamedTuple, overload
 from towpath.compiler.frontend.source import source_of
 from towpath.errors import CompileError
 
-# Takes the function, the policy, the arguments and `out`. Returns None if it was built for other ones.
-Launcher = Callable[[FunctionType, Any, tuple[Any, ...], Any], Any]
+from .launchers import Launcher
 
 
 class Options(NamedTuple):
@@ -35,6 +35,10 @@ def interpreting() -> bool:
 def _launchers(code: CodeType, *settings: object) -> tuple[list[Launcher], dict[object, list[Launcher]]]:
     """The caches of launchers for `parallel_for` and for reductions. Closures of one function share them."""
     return [], {}
+
+
+# Launchers hold the program's functions, and so its globals. Kept past exit, those would never close their files.
+atexit.register(_launchers.cache_clear)
 
 
 class Kernel:

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 from towpath.arrays.core.creation import share
 from towpath.compiler.frontend.source import too_deep
 
-from .kernels import Kernel, Launcher
+from .kernels import Kernel
+from .launchers import Launcher, launch_if_fitting
 from .reducers import checked_reduction
 from .teams import Teams
 
@@ -25,11 +26,8 @@ def parallel_for(policy: Policy, kernel: Callable[..., Any], *args: Any) -> None
     """Submits `kernel(*indexes, *args)` for every index of the policy. The iterations must be independent."""
     if type(kernel) is not Kernel:
         kernel = Kernel(kernel)
-    function = kernel.kernel_function
-    for launch in kernel._for:
-        if launch(function, policy, args, None):
-            return
-    _launch_new(kernel._for, kernel, policy, args, None, None)
+    if launch_if_fitting(kernel._for, kernel.kernel_function, policy, args, None) is None:
+        _launch_new(kernel._for, kernel, policy, args, None, None)
 
 
 def parallel_reduce(
@@ -67,7 +65,6 @@ def parallel_scan(
 def _fold(policy: Any, kernel: Any, args: tuple[Any, ...], op: Any, dtype: Any, out: Any, scan: Scan | None) -> Any:
     if type(kernel) is not Kernel:
         kernel = Kernel(kernel)
-    function = kernel.kernel_function
     try:
         launchers = kernel._reduce[op, dtype, scan]
     except (KeyError, TypeError):
@@ -75,9 +72,8 @@ def _fold(policy: Any, kernel: Any, args: tuple[Any, ...], op: Any, dtype: Any, 
         if len(kernel._reduce) > _MOST_LAUNCHERS:  # as when a loop makes a new Reducer each time
             kernel._reduce.clear()
         launchers = kernel._reduce.setdefault((op, dtype, scan), [])
-    for launch in launchers:
-        if (result := launch(function, policy, args, out)) is not None:
-            return result
+    if (result := launch_if_fitting(launchers, kernel.kernel_function, policy, args, out)) is not None:
+        return result
     return _launch_new(launchers, kernel, policy, args, checked_reduction(op, dtype, out, scan), out)
 
 
@@ -91,16 +87,15 @@ def _launch_new(
 ) -> Any:
     # Other libraries' arrays fit no launcher, so a launch without them pays nothing for this.
     args = tuple(map(_with_towpath_arrays, args))
-    for launch in launchers:
-        if (result := launch(kernel.kernel_function, policy, args, out)) is not None:
-            return result
-    from .launchers import build_launcher  # with the compiler's front end, which importing Towpath can do without
+    if (result := launch_if_fitting(launchers, kernel.kernel_function, policy, args, out)) is not None:
+        return result
+    from .launcher_building import build_launcher  # with the compiler's front end, which importing Towpath can skip
 
     launch = build_launcher(kernel.kernel_function, kernel._options, policy, args, reduction, out, launchers)
     launchers.insert(0, launch)
     del launchers[_MOST_LAUNCHERS:]
     try:
-        result = launch(kernel.kernel_function, policy, args, out)
+        result = launch_if_fitting([launch], kernel.kernel_function, policy, args, out)
     except RecursionError:
         launchers.remove(launch)
         raise too_deep(kernel.kernel_function.__name__) from None

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from towpath.arrays.core import assignment
+from towpath.arrays.core.operators import assign_value
 from towpath.backends.contract import Copy
 from towpath.compiler.frontend.messages import LOG, LOGGED_WORDS, text_of
 from towpath.compiler.ir.values import Message
@@ -24,7 +25,7 @@ class Log:
         self.view = assignment.new_view(engine, (size,), LOG.type.dtype)
 
     def __enter__(self) -> None:
-        assignment.fill(self.view.reshaped((1,), (1,)), 0)
+        assign_value(self.view.reshaped((1,), (1,)), 0)
 
     def __exit__(self, error: type[BaseException] | None, *details: object) -> None:
         if error is KeyboardInterrupt:

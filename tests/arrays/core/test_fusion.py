@@ -4,7 +4,7 @@ import threading
 
 import numpy as np
 import pytest
-from support.common import counted, in_new_thread, slow_fill
+from support.common import counted, in_new_thread, slow_fill, writes_overtaking_expressions
 
 import towpath as tp
 
@@ -58,11 +58,11 @@ def test_a_later_write_does_not_reach_an_expression(device, write):
     assert (y.tolist(), float(element), a.tolist()) == ([2] * 4, 1, [0] * 4)
 
 
-def test_it_would_without_the_flush(device, monkeypatch):
-    monkeypatch.setattr("towpath.runtime.core.claims.submit_readers", lambda *_, **__: False)
+def test_it_would_without_the_flush(device):
     a = tp.ones(4)
     y = a + 1
-    tp.parallel_for(4, clear, a)
+    with writes_overtaking_expressions():
+        tp.parallel_for(4, clear, a)
     assert y.tolist() == [1] * 4
 
 

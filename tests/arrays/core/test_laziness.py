@@ -10,25 +10,17 @@ from support.common import counted, in_new_thread
 from support.libraries import Mock
 
 import towpath as tp
-from towpath.arrays.core.fusion import graph, plan
-
-
-@pytest.fixture
-def steps_run(monkeypatch):
-    """How many steps each fused kernel on the CPU works out."""
-    tp.init("cpu")
-    counts, run = [], plan.Plan.run_in_numpy
-    monkeypatch.setattr(plan.Plan, "run_in_numpy", lambda self, end: (counts.append(len(self.nodes)), run(self, end)))
-    return counts
+from towpath.arrays.core.access import view_of
 
 
 @pytest.mark.parametrize("shape", [(), (4,), (3, 4)])
-def test_a_loop_does_not_work_out_its_history_again(steps_run, shape):
+def test_a_loop_does_not_work_out_its_history_again(gpu, shape):
+    """If it did, each turn would have a longer expression, and so a new kernel."""
     u, clock = tp.zeros((3, 4)), tp.zeros(shape)
     for _ in range(100):
         clock = clock + 1
         u += clock * 2
-    assert max(steps_run) <= 4 and u.tolist() == [[10100] * 4] * 3
+    assert len(u._engine.plans) <= 8 and u.tolist() == [[10100] * 4] * 3
 
 
 @pytest.mark.parametrize("other", [lambda x, y: [y + each for each in range(300)], lambda x, y: x.fill(3)])
@@ -57,7 +49,7 @@ def test_a_recording_says_how_to_update_a_scalar():
 
 
 def test_ctrl_c_on_entering_any_function_changes_no_result():
-    tp.init("cpu")
+    tp.init("sim")
 
     def interrupt(frame, event, _):
         nonlocal calls
@@ -70,6 +62,7 @@ def test_ctrl_c_on_entering_any_function_changes_no_result():
         a, calls = tp.ones(4), last
         y = a + 1
         z = y * 2
+        view_of(a).engine.plans.clear()  # A known kernel is launched without entering any Python function.
         with contextlib.suppress(KeyboardInterrupt):
             sys.setprofile(interrupt)
             try:
@@ -82,7 +75,7 @@ def test_ctrl_c_on_entering_any_function_changes_no_result():
         assert (y.tolist(), z.tolist()) == ([0, 2, 2, 2], [4] * 4)
         if calls > 0:
             break
-    assert 30 < last < 999
+    assert 10 < last < 999
 
 
 def test_threads_share_pending_arrays_while_their_operand_is_written(device):
@@ -127,20 +120,19 @@ def test_a_gpu_librarys_writes_do_not_reach_an_expression():
         assert [each.tolist() for each in (before, during, imported, element)] == [[2] * 8, [6] * 8, [5] * 8, 3]
 
 
-def test_dropped_arrays_are_let_go_sooner_when_memory_is_short(monkeypatch):
+def test_dropped_arrays_are_let_go_sooner_when_memory_is_short():
     tp.init("sim")
-    monkeypatch.setattr(graph, "_BYTES_BETWEEN_SURVEYS", 1 << 20)
     size = 1 << 18
     tp.set_memory_limit(int(4.5 * 8 * size))
     masks = [tp.ones(size) > 0 for _ in range(6)]
     assert masks[0].tolist() == [True] * size
 
 
-def test_a_loop_of_writes_does_not_search_many_elements_each_time(monkeypatch):
-    tp.init("cpu")
+def test_a_loop_of_writes_does_not_search_many_elements_each_time():
+    tp.init("sim")
     a = tp.asarray(np.arange(200))
-    held, searched, operands = list(a[:100]), [], graph.Node.operands
-    monkeypatch.setattr(graph.Node, "operands", lambda node: searched.append(1) or operands(node))
-    for at in range(100, 200):
-        a[at] = 0
-    assert len(searched) <= 100 and [int(each) for each in held] == list(range(100))
+    held = list(a[:100])
+    a[100] = 0
+    with counted() as count:
+        tp.evaluate(*held)
+    assert count.launches == 0 and [int(element) for element in held] == list(range(100))

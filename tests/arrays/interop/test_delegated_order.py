@@ -7,9 +7,8 @@ import pytest
 from support.common import counted, slow_fill
 
 import towpath as tp
-from towpath.runtime.core.views import Stamp
+from towpath.runtime.core.lanes import Lane
 from towpath.runtime.interop import libraries
-from towpath.runtime.submission import submit
 
 CALLS = {
     "matmul": lambda xp, x: x.reshape(8, 8) @ x.reshape(8, 8).T,
@@ -45,7 +44,7 @@ def test_the_simulator_sees_a_call_that_is_not_ordered(monkeypatch):
     with tp.Queue():
         slow_fill(x, 2.0)
     with monkeypatch.context() as patch:
-        patch.setattr(submit, "order_on_device", lambda lane, view, writes: Stamp(lane, 0, 0, writes))
+        patch.setattr(Lane, "follow", lambda *_: None)
         tp.sort(x)
     with pytest.raises(tp.DeviceError, match=r"a race: .*sort"):
         tp.wait()

@@ -9,7 +9,7 @@ import towpath as tp
 from towpath.backends.registry import target
 from towpath.compiler.codegen import sources as targets
 from towpath.compiler.frontend.lowering import lower
-from towpath.parallel.launchers import _array_type
+from towpath.parallel.launcher_building import _array_type
 
 AWKWARD = "\"' \\ */ /* $x ${y} %s %n {z} {\n#define é数\r\x0c\u2028??/"
 

@@ -381,5 +381,5 @@ def test_launches_on_many_slices_take_linear_work(queue_count, shared):
         tp.wait()
 
     with contextlib.closing(Mock()) as library:
-        sweep(2)
+        sweep(400)  # It compiles the kernel, and creates the events.
         assert lines_run(lambda: sweep(400)) < 4.5 * lines_run(lambda: sweep(100))

@@ -289,11 +289,12 @@ def test_an_exception_in_flight_survives_the_release(library):
 )
 def test_exit_with_arrays_shared_and_work_in_flight(tmp_path, name):
     program = f"""
-        import numpy as np, towpath as tp, libraries, support
+        import numpy as np, towpath as tp
+        from support import common, libraries
         library = libraries.{name}()
         kept = library.take(libraries.zeros()), libraries.zeros().__dlpack__(), np.from_dlpack(tp.pinned(3))
-        support.slow_fill(imported := tp.from_dlpack(library.full(0)), 1)
-        support.slow_fill(tp.from_dlpack(library.full(0)), 1)
+        common.slow_fill(imported := tp.from_dlpack(library.full(0)), 1)
+        common.slow_fill(tp.from_dlpack(library.full(0)), 1)
     """
     result = run_script(tmp_path, program, TOWPATH_DEVICE="sim" if name == "Mock" else "cuda")
     assert (result.returncode, result.stderr) == (0, "")

@@ -7,7 +7,6 @@ import pytest
 from support.common import counted, in_new_thread
 
 import towpath as tp
-from towpath.runtime.core import unreplayed
 
 STEP = 1.0
 
@@ -236,7 +235,7 @@ def test_the_memory_of_an_unreplayed_array_serves_the_next(device):
     with tp.record() as step:
         tp.ones(4)
     del step
-    assert not unreplayed.marks and tp.ones(4).tolist() == [1] * 4
+    assert tp.ones(4).tolist() == [1] * 4
 
 
 def test_an_array_that_another_thread_makes_meanwhile_has_its_values(device):

@@ -2,49 +2,29 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from towpath.compiler.ir.types import C_NAMES, READ_ONLY, SUPPORTED, DType
 from towpath.errors import DeviceError
 from towpath.runtime.core.deferred import submit_readers
 from towpath.runtime.core.devices import Device
 from towpath.runtime.core.views import View
 from towpath.runtime.devices.engines import Engine
 from towpath.runtime.submission.queues import Queue, current_engine
-from towpath.runtime.submission.transfers import Host, read_number
+from towpath.runtime.submission.transfers import Host
 
 from . import assignment, elementwise, indexing, layouts, printing
-from .fusion.graph import Node, node_of
+from .handle import as_shape, checked_dtype, set_array_class
 from .methods import Methods
 from .missing import missing
 from .nesting import nested_instances
-from .operators import Operators
-from .protocols import adoption, cuda_interface, dlpack
-from .upper_layers import namespace, selecting, towpath
-
-_DTYPES = {dtype: dtype for dtype in C_NAMES}  # It also turns an alias, such as longlong, into the usual one.
-
-
-def checked_dtype(dtype: DTypeLike) -> DType:
-    given = np.dtype(dtype)
-    if (native := _DTYPES.get(given if given.isnative else given.newbyteorder("="))) is None:
-        raise TypeError(f"Towpath arrays cannot hold {given}. They hold {SUPPORTED}.")
-    return native
-
-
-def as_shape(shape: int | Sequence[int]) -> tuple[int, ...]:
-    try:
-        return (operator.index(shape),)  # type: ignore[arg-type]
-    except TypeError:
-        try:
-            return tuple(map(operator.index, shape))  # type: ignore[arg-type]
-        except TypeError:
-            raise TypeError(f"A shape is an integer or a tuple of integers, not {shape!r}.") from None
+from .operators import Operators, assign_value
+from .protocols import cuda_interface, dlpack
+from .unusual_operands import is_operand
+from .upper_layers import dispatch, namespace, towpath
 
 
 def first_array(items: Sequence[Any]) -> Array | None:
@@ -61,48 +41,13 @@ def _queue_for_copy(stream: Any, engine: Engine) -> Queue:
     return queue
 
 
-def _assign_other(view: View, value: Any) -> None:
-    if isinstance(value, int | float | complex | np.number | np.bool_):
-        assignment.fill(view, value)
-    elif source := adoption.source_view(value):
-        assignment.assign(view, source)
-    elif isinstance(value, list | tuple) and first_array(value) is not None:
-        from .creation import asarray
-
-        assignment.assign(view, asarray(value, view.dtype)._view)
-    else:
-        assignment.assign_from_host(view, value)
-
-
 class Array(Operators, Methods):
     """An n-dimensional array on one device. Create one with `tp.asarray`, `tp.zeros` and their kin."""
 
-    __slots__ = ("__weakref__", "_base", "_is_read_only", "_is_scalar", "_node", "_view")
-
-    _view: View  # unset while the array's work is pending, so that asking for it submits that work
-    _is_scalar: bool  # where NumPy would give a scalar, which `+=` replaces. Unset means False
-    _is_read_only: bool  # for a pending array. Likewise
-
-    def __init__(self, view: View) -> None:
-        self._view = view
-        self._node: Node | None = None
-        self._base: Array | None = None  # for a view, the array that was given the memory
+    __slots__ = ("__weakref__",)
 
     def __getattr__(self, name: str) -> Any:
-        if name == "_view" and self._node is not None:
-            Node.submit_all((self._node,))
-            assert self._node.view is not None
-            self._view = self._node.view
-            return self._view
-        if name in ("_is_scalar", "_is_read_only"):
-            return False
         raise missing("'Array' object", name, np.ndarray, "Use it on a copy on the host, from tp.to_numpy(x).")
-
-    def _viewing(self, view: View) -> Array:
-        """An array for another view of this one's buffer."""
-        array = Array(view)
-        array._base = self if self._base is None else self._base
-        return array
 
     def _in_kind(self, array: Array) -> Array:
         """What a method gives is a scalar if this is."""
@@ -114,11 +59,6 @@ class Array(Operators, Methods):
         """What to take views of. NumPy's scalars have none, and put their value in a new array instead."""
         return elementwise.cast(self, self.dtype) if not self.shape and self._is_scalar else self
 
-    @property
-    def _strided(self) -> layouts.Strided:
-        """The shape and the strides in elements, without submitting pending work."""
-        return self._node.strided() if self._node else (self._view.shape, self._view.strides)
-
     def _satisfies(self, letter: str) -> bool:
         """Whether NumPy would take it as it is for this `order=`."""
         if letter == "K":
@@ -128,26 +68,6 @@ class Array(Operators, Methods):
         if letter == "C" or (letter == "A" and is_row_major):
             return is_row_major
         return layouts.permuted(view, range(self.ndim)[::-1]).contiguous
-
-    @property
-    def _engine(self) -> Engine:
-        return (self._node or self._view).engine
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return (self._node or self._view).shape
-
-    @property
-    def ndim(self) -> int:
-        return len((self._node or self._view).shape)
-
-    @property
-    def size(self) -> int:
-        return (self._node or self._view).size
-
-    @property
-    def dtype(self) -> DType:
-        return (self._node or self._view).dtype
 
     @property
     def nbytes(self) -> int:
@@ -187,7 +107,7 @@ class Array(Operators, Methods):
     def imag(self) -> Array:
         if self.dtype.kind == "c":
             return self._in_kind(self._viewing(indexing.part(self._view, 1)))
-        assignment.fill(zero := assignment.new_view(self._engine, (), self.dtype), 0)
+        assign_value(zero := assignment.new_view(self._engine, (), self.dtype), 0)
         zeros = View(zero.engine, zero.buffer, zero.dtype, self.shape, (0,) * self.ndim, writable=False)
         return self._in_kind(Array(zeros))
 
@@ -202,51 +122,12 @@ class Array(Operators, Methods):
             raise ValueError(f"Towpath follows the Array API standard up to 2025.12, not {api_version!r}.")
         return towpath
 
-    def __len__(self) -> int:
-        if not self.shape:
-            raise TypeError("A 0-d array has no length.")
-        return self.shape[0]
-
     def __iter__(self) -> Iterator[Array]:
         return (self[at] for at in range(len(self)))
 
-    def __getitem__(self, key: Any, /) -> Array:
-        """As in NumPy. Where that gives a scalar, this gives a read-only 0-d copy."""
-        keys, view = key if isinstance(key, tuple) else (key,), self._view
-        view.engine.check_open()
-        if any(map(indexing.is_advanced, keys)):
-            return selecting.gather(self, keys)
-        selected = self._viewing(indexing.select(view, keys))
-        if selected._view.shape or any(each is Ellipsis for each in keys):
-            return selected if view.shape or not self._is_scalar else self._to_view()[key]
-        scalar = elementwise.conversion(selected, view.dtype)
-        scalar._is_read_only = True
-        return elementwise.deferred(scalar)
-
-    def __setitem__(self, key: Any, value: Any, /) -> None:
-        if not self._view.writable:
-            raise ValueError(f"This array is read-only.\n{READ_ONLY}")
-        keys = key if isinstance(key, tuple) else (key,)
-        if any(map(indexing.is_advanced, keys)):
-            selecting.scatter(self, keys, value)
-        else:
-            self._assign(indexing.select(self._view, keys), value)
-
-    @staticmethod
-    def _assign(view: View, value: Any) -> None:
-        if not isinstance(value, Array):
-            _assign_other(view, value)
-        elif value._node is None or value._node.view is not None or value._engine is not view.engine:
-            assignment.assign(view, value._view)
-        else:
-            from .fusion.storing import store
-
-            indexing.check_broadcast(value.shape, view.shape)
-            store(view, node_of(value if value.dtype == view.dtype else elementwise.conversion(value, view.dtype)))
-
     def copy(self, order: str | None = "C") -> Array:
         axes = None if order == "C" else layouts.of_copy(*self._strided, layouts.checked_letter(order, "C"))
-        if self._node is not None and self._node.view is None:
+        if type(self._value) is not View:
             return self._in_kind(elementwise.copied(self, axes))
         return self._in_kind(Array(assignment.copy_of(self._view, order=axes)))
 
@@ -286,40 +167,28 @@ class Array(Operators, Methods):
             raise ValueError(f"Only an array of one element is a number, and this has shape {self.shape}.")
         return self._number()
 
-    def _number(self) -> Any:
-        node = self._node
-        if node is not None and self._is_read_only and (args := node.args):
-            value = read_number(args[0].view)  # `x[i]` need not be copied in order to be read.
-            if node.view is None:
-                return value
-        return read_number(self._view)
-
     def tolist(self) -> Any:
         return self.__array__().tolist()
 
-    def _scalar(self) -> Any:
-        if self._node is None and not self._view.shape:
-            return read_number(self._view)
-        if self.shape:
-            raise TypeError(f"Only a 0-d array converts to a number, and this has shape {self.shape}. Index it first.")
-        return self._number()
+    def __divmod__(self, other: Any) -> Any:
+        return (self // other, self % other) if is_operand(other) else NotImplemented
 
-    def __bool__(self) -> bool:
-        return bool(self.item())
+    def __rdivmod__(self, other: Any) -> Any:
+        return (self.__rfloordiv__(other), self.__rmod__(other)) if is_operand(other) else NotImplemented
 
-    def __int__(self) -> int:
-        return int(self._scalar())
+    def __matmul__(self, other: Any) -> Any:
+        return namespace.matmul(self, other) if type(other) is Array or is_operand(other) else NotImplemented
 
-    def __float__(self) -> float:
-        return float(self._scalar())
+    def __rmatmul__(self, other: Any) -> Any:
+        return namespace.matmul(other, self) if is_operand(other) else NotImplemented
 
-    def __complex__(self) -> complex:
-        return complex(self._scalar())
+    def __imatmul__(self, other: Any) -> Any:
+        return namespace.matmul(self, other, out=self) if is_operand(other) else NotImplemented
 
-    def __index__(self) -> int:
-        if self.dtype.kind not in "iu":
-            raise TypeError(f"An array of {self.dtype} is not an integer.")
-        return int(self._scalar())
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
+        return (
+            dispatch.array_ufunc(ufunc, method, operands, options) if all(map(is_operand, operands)) else NotImplemented
+        )
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Host:
         """Read-only unless a copy was asked for, as by `np.array`, since a write would not reach this array."""
@@ -356,3 +225,6 @@ class Array(Operators, Methods):
 
     def __deepcopy__(self, memo: object) -> Array:
         return self.copy("K")
+
+
+set_array_class(Array)

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from towpath.compiler.ir.types import DType
 from towpath.runtime.core.devices import CPU, Device, parse
-from towpath.runtime.core.views import MOST_DIMENSIONS, View
+from towpath.runtime.core.views import View
 from towpath.runtime.devices.lifecycle import engine_of, open_default_engine
 from towpath.runtime.submission import transfers
 from towpath.runtime.submission.queues import current_engine, refuse_in_recording
@@ -21,31 +19,21 @@ from . import assignment, layouts
 from .array import Array, as_shape, checked_dtype, first_array
 from .masked import host_array
 from .protocols import adoption
+from .statements import checked_layout, new_array, new_like
 
 Shape = int | Sequence[int]
 Place = str | Device | None
-
-_MOST_BYTES = 1 << 56
-
-
-def checked_layout(shape: Shape, dtype: DTypeLike | None) -> tuple[tuple[int, ...], DType]:
-    extents, element = as_shape(shape), checked_dtype(np.float64 if dtype is None else dtype)
-    if min(extents, default=0) < 0 or len(extents) > MOST_DIMENSIONS:
-        raise ValueError(f"{extents} is not a shape: it has at most {MOST_DIMENSIONS} sizes, none negative.")
-    if math.prod(each or 1 for each in extents) * element.itemsize > _MOST_BYTES:
-        raise MemoryError(f"An array of shape {extents} is larger than any device's memory.")
-    return extents, element
 
 
 def empty(shape: Shape, dtype: DTypeLike | None = None, order: str = "C", *, device: Place = None) -> Array:
     """An array whose values are unspecified."""
     extents, element = checked_layout(shape, dtype)
     axes = None if order == "C" else layouts.of_copy(extents, extents, layouts.checked_letter(order, "C", "CF"))
-    return Array(assignment.new_view(current_engine(device), extents, element, axes))
+    return new_array(current_engine(device), extents, element, axes)
 
 
 def empty_in_order(shape: Shape, dtype: DTypeLike | None, order: layouts.Order, device: Place) -> Array:
-    return Array(assignment.new_view(current_engine(device), *checked_layout(shape, dtype), order))
+    return new_array(current_engine(device), *checked_layout(shape, dtype), order)
 
 
 def _strided(x: Array | View | Host) -> layouts.Strided:
@@ -84,6 +72,8 @@ def empty_like(
     device: Place = None,
 ) -> Array:
     """On the device of `x`, unless `device` says otherwise."""
+    if type(x) is Array and dtype is None and order == "K" and shape is None and device is None:
+        return new_like(x)
     x = asarray(x) if holds_arrays(x) else x
     if isinstance(x, Array):
         x._engine.check_open()

@@ -6,89 +6,113 @@ import math
 import operator
 from typing import Any
 
+import cython
 import numpy as np
+from cython import Py_ssize_t as i64
+from cython.cimports.towpath.arrays.core.fusion.interpreter_types import TP_BOOL, TP_F32
+from cython.cimports.towpath.support.capi import PyLong_AsLongLongAndOverflow, PySlice_AdjustIndices, PySlice_Unpack
 
-from towpath.runtime.core.views import View, row_major
+from towpath.runtime.core.views import row_major
 
 from .masked import refuse_masked
 
-Ints = tuple[int, ...]
+if not cython.compiled:
+    from towpath.runtime.core.views import Value, View
 
-_BASIC = (int, slice, type(None), type(Ellipsis))
+    from .handle import Handle
+
+_INTEGER = cython.declare(type, np.integer)
+_SEQUENCES = (bool, np.bool_, list, tuple, range)
 
 
 def is_advanced(key: Any) -> bool:
     """Whether one index is a mask or an array. A 0-d array of integers counts as its value."""
-    if type(key) in _BASIC:
+    if type(key) is int or type(key) is slice or key is None or key is Ellipsis or isinstance(key, _INTEGER):
         return False
-    is_integer = getattr(key, "ndim", 0) == 0 and getattr(getattr(key, "dtype", None), "kind", "") in ("i", "u")
-    return not is_integer and (isinstance(key, bool | np.bool_ | list | tuple | range) or hasattr(key, "__dlpack__"))
+    if isinstance(key, Handle):
+        value: Value = cython.cast(Handle, key).operand()
+        return value.ndim > 0 or not TP_BOOL < value.code < TP_F32
+    if getattr(key, "ndim", 0) == 0 and getattr(getattr(key, "dtype", None), "kind", "") in ("i", "u"):
+        return False
+    return isinstance(key, _SEQUENCES) or hasattr(key, "__dlpack__")
 
 
 def select(view: View, keys: tuple[Any, ...]) -> View:
-    (shape, strides), skip = layout_of(view.shape, view.strides, keys)
-    return view.reshaped(shape, strides, skip)
-
-
-def layout_of(extents: Ints, steps: Ints, keys: tuple[Any, ...]) -> tuple[tuple[Ints, Ints], int]:
-    """The shape and strides that basic indexes select, and how many elements further on they start."""
-    ellipses = given = 0
+    """The view that basic indexes select."""
+    given: i64 = 0
+    ellipses: i64 = 0
+    ndim: i64 = view.ndim
     for key in keys:
-        if key is Ellipsis:
-            ellipses += 1
-        elif key is not None:
-            given += 1
+        ellipses += key is Ellipsis
+        given += key is not Ellipsis and key is not None
+        ndim += 1 if key is None else 0 if key is Ellipsis or type(key) is slice else -1
     if ellipses > 1:
         raise IndexError("an index can have only one ellipsis (...)")
-    if given > len(extents):
-        raise IndexError(f"too many indexes: the array has {len(extents)} dimensions, and {given} were given")
-    shape: list[int] = []
-    strides: list[int] = []
-    axis = skip = 0
-    for each in keys if ellipses else (*keys, Ellipsis):
-        if each is None:
-            shape.append(1)
-            strides.append(0)
-        elif each is Ellipsis:
-            end = axis + len(extents) - given
-            shape += extents[axis:end]
-            strides += steps[axis:end]
-            axis = end
+    if given > view.ndim:
+        raise IndexError(f"too many indexes: the array has {view.ndim} dimensions, and {given} were given")
+    chosen: View = view.blank(ndim)
+    axis: i64 = 0
+    place: i64 = 0
+    skip: i64 = 0
+    start: i64 = 0
+    stop: i64 = 0
+    step: i64 = 0
+    for key in keys:
+        if type(key) is slice:
+            PySlice_Unpack(key, cython.address(start), cython.address(stop), cython.address(step))
+            length: i64 = PySlice_AdjustIndices(view.extents[axis], cython.address(start), cython.address(stop), step)
+            chosen.extents[place], chosen.steps[place] = length, view.steps[axis] * (step if length > 1 else 1)
+            skip += start * view.steps[axis]
+            axis, place = axis + 1, place + 1
+        elif key is None:
+            chosen.extents[place], chosen.steps[place] = 1, 0
+            place += 1
+        elif key is Ellipsis:
+            for _ in range(view.ndim - given):
+                chosen.extents[place], chosen.steps[place] = view.extents[axis], view.steps[axis]
+                axis, place = axis + 1, place + 1
         else:
-            extent, stride = extents[axis], steps[axis]
-            if isinstance(each, slice):
-                chosen = range(extent)[each]
-                shape.append(len(chosen))
-                strides.append(stride * chosen.step if len(chosen) > 1 else stride)
-                skip += chosen.start * stride
-            else:
-                skip += _position(each, axis, extent) * stride
+            skip += _position(key, axis, view.extents[axis]) * view.steps[axis]
             axis += 1
-    return (tuple(shape), tuple(strides)), skip
+    while place < ndim:
+        chosen.extents[place], chosen.steps[place] = view.extents[axis], view.steps[axis]
+        axis, place = axis + 1, place + 1
+    return chosen.finished(skip)
 
 
-def _position(key: Any, axis: int, extent: int) -> int:
+@cython.cfunc
+def _position(key: Any, axis: i64, extent: i64) -> i64:
     if type(key) is not int:
-        refuse_masked(key)
-    try:
-        index = operator.index(key)
-    except TypeError:
-        raise IndexError(
-            f"a {type(key).__name__} cannot index an array. Use integers, slices, None, ..., or arrays of indexes."
-        ) from None
-    if not -extent <= index < extent:
-        raise IndexError(f"index {index} is out of bounds for axis {axis} with size {extent}")
-    return index % extent
+        if not isinstance(key, _INTEGER):
+            refuse_masked(key)
+        try:
+            key = operator.index(key)
+        except TypeError:
+            raise IndexError(
+                f"a {type(key).__name__} cannot index an array. Use integers, slices, None, ..., or arrays of indexes."
+            ) from None
+    overflow = cython.declare(cython.int, 0)
+    index: i64 = PyLong_AsLongLongAndOverflow(key, cython.address(overflow))
+    if overflow or not -extent <= index < extent:
+        raise IndexError(f"index {key} is out of bounds for axis {axis} with size {extent}")
+    return index + extent if index < 0 else index
 
 
-def check_broadcast(source: tuple[int, ...], shape: tuple[int, ...]) -> None:
+def check_fits(source: Value, destination: Value) -> None:
+    """`check_broadcast`, for the shapes of two values."""
+    if source.ndim and not source.has_shape_of(destination):
+        check_broadcast(source.shape, destination.shape)
+
+
+def check_broadcast(source: Any, shape: Any) -> None:
     """Assignment's rule, which also lets the source have extra leading ones."""
-    padded = (1,) * (len(source) - len(shape)) + shape
-    if any(have not in (1, want) for have, want in zip(reversed(source), reversed(padded), strict=False)):
-        raise ValueError(f"values of shape {source} cannot be assigned to an array of shape {shape}")
+    back: i64
+    for back in range(1, len(source) + 1):
+        if source[-back] != 1 and (back > len(shape) or source[-back] != shape[-back]):
+            raise ValueError(f"values of shape {source} cannot be assigned to an array of shape {shape}")
 
 
-def broadcast(view: View, shape: tuple[int, ...]) -> View:
+def broadcast(view: View, shape: Any) -> View:
     if view.shape == shape:
         return view
     strides = [0] * len(shape) + [
@@ -97,7 +121,7 @@ def broadcast(view: View, shape: tuple[int, ...]) -> View:
     return view.reshaped(shape, tuple(strides[len(strides) - len(shape) :]))
 
 
-def reshape(view: View, wanted: tuple[int, ...]) -> tuple[tuple[int, ...], View | None]:
+def reshape(view: View, wanted: Any) -> tuple[tuple[int, ...], View | None]:
     """The shape with any -1 worked out, and the view, unless that takes a copy."""
     known = math.prod([extent for extent in wanted if extent != -1])
     shape = tuple([view.size // known if extent == -1 and known else extent for extent in wanted])

@@ -1,140 +1,279 @@
-"""Python's operators on arrays."""
+"""Python's operators on arrays, with indexing and assignment."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
+import cython
 import numpy as np
+from cython.cimports.towpath.arrays.core.fusion.interpreter_types import TP_BOOL, TP_C64, TP_F32
 
-from towpath.compiler.fused.recipe import Step
+from towpath.compiler.ir.types import READ_ONLY
 
-from . import array as arrays
-from . import elementwise
-from .fusion.graph import attach, defer, node_of
-from .upper_layers import dispatch, namespace
+from . import assignment, elementwise, unusual_operands
+from .upper_layers import selecting
 
-Operator = Callable[[Any, Any], Any]
+if not cython.compiled:
+    from towpath.runtime.core.views import Value, View
 
-_blank: Callable[[type], Any] = object.__new__
-_OPERANDS = (int, float, complex, np.generic, np.ndarray, list, tuple, range)
+    from .array import Array
+    from .elementwise import Function, deferred, function_of, into, kind_of
+    from .fusion.graph import Node, new_node
+    from .fusion.opcodes import CASTS
+    from .fusion.schedule import store_on
+    from .handle import Handle, wrap
+    from .indexing import check_fits, is_advanced, select
 
-
-def _takes(other: Any) -> bool:
-    """Anything else gets its turn at the operator, as does a type that declines NumPy's ufuncs."""
-    is_array = isinstance(other, (Operators, *_OPERANDS)) or hasattr(other, "__dlpack__")
-    return is_array and getattr(other, "__array_ufunc__", True) is not None and not isinstance(other, str | bytes)
-
-
-def _repeats(ufunc: np.ufunc, array: Any, other: Any) -> bool:
-    """`[0] * x.sum()` repeats the list, as it does with one of NumPy's integer scalars."""
-    return isinstance(other, list | tuple) and ufunc is np.multiply and array._is_scalar and array.dtype.kind in "iu"
-
-
-def _binary(ufunc: np.ufunc, reflected: bool = False) -> Operator:
-    """A float, or an array of the same shape, skips the general path once that has seen the dtypes."""
-    steps: dict[object, Step] = {}
-
-    def operator(self: Any, other: Any) -> Any:
-        own: Any = self._node or node_of(self)
-        key: object = None
-        operand: Any = other
-        if type(other) is float:
-            key = own.dtype
-        elif type(other) is type(self):
-            operand = other._node or node_of(other)
-            if operand.shape == own.shape and operand.engine is own.engine:
-                key = own.dtype, operand.dtype
-        elif not _takes(other) or _repeats(ufunc, self, other):
-            return NotImplemented
-        elif ufunc is np.multiply and isinstance(other, np.matrix) and own.shape:
-            raise TypeError(
-                "With an np.matrix, * is a matrix product, and Towpath's arrays multiply element by element.\n"
-                "Write @ for the first, or tp.multiply for the second."
-            )
-        if (step := steps.get(key)) and own.shape:
-            array = _blank(arrays.Array)
-            attach(array, step, (operand, own) if reflected else (own, operand), own.shape, own.size, own.engine, None)
-            defer(array._node)
-            return array
-        if ufunc is np.power and not reflected and own.dtype.kind == "b" and type(other) is int and other == 2:
-            return elementwise.apply(np.square, self)  # as NumPy's operator does, which gives int8
-        array = elementwise.build(ufunc, (other, self) if reflected else (self, other))
-        if key is not None and ufunc is not np.power:
-            step = node_of(array).step
-            if type(other) is not float or step.inputs[0].kind == "f":
-                steps[key] = step
-        return elementwise.deferred(array)
-
-    return operator
+_ADD = cython.declare(Function, function_of(np.add))
+_SUBTRACT = cython.declare(Function, function_of(np.subtract))
+_MULTIPLY = cython.declare(Function, function_of(np.multiply))
+_DIVIDE = cython.declare(Function, function_of(np.divide))
+_FLOOR_DIVIDE = cython.declare(Function, function_of(np.floor_divide))
+_REMAINDER = cython.declare(Function, function_of(np.remainder))
+_POWER = cython.declare(Function, function_of(np.power))
+_BITWISE_AND = cython.declare(Function, function_of(np.bitwise_and))
+_BITWISE_OR = cython.declare(Function, function_of(np.bitwise_or))
+_BITWISE_XOR = cython.declare(Function, function_of(np.bitwise_xor))
+_LEFT_SHIFT = cython.declare(Function, function_of(np.left_shift))
+_RIGHT_SHIFT = cython.declare(Function, function_of(np.right_shift))
+_LESS = cython.declare(Function, function_of(np.less))
+_LESS_EQUAL = cython.declare(Function, function_of(np.less_equal))
+_GREATER = cython.declare(Function, function_of(np.greater))
+_GREATER_EQUAL = cython.declare(Function, function_of(np.greater_equal))
+_EQUAL = cython.declare(Function, function_of(np.equal))
+_NOT_EQUAL = cython.declare(Function, function_of(np.not_equal))
+_NEGATIVE = cython.declare(Function, function_of(np.negative))
+_POSITIVE = cython.declare(Function, function_of(np.positive))
+_ABSOLUTE = cython.declare(Function, function_of(np.absolute))
+_INVERT = cython.declare(Function, function_of(np.invert))
+_gather = cython.declare(object)
 
 
-def _all_three(ufunc: np.ufunc) -> tuple[Operator, Operator, Operator]:
-    def in_place(self: Any, other: Any) -> Any:
-        if not _takes(other):
-            return NotImplemented
-        if self._is_scalar:
-            return elementwise.apply(ufunc, self, other)
-        self._view  # noqa: B018, as what is updated in place must have its memory first
-        return elementwise.into(self, elementwise.build(ufunc, (self, other)))
+@cython.no_gc
+@cython.cclass
+class Operators(Handle):
+    def __getitem__(self, key: Any) -> Array:
+        """As in NumPy. Where that gives a scalar, this gives a read-only 0-d copy."""
+        keys: tuple[Any, ...] = _keys(key)
+        view: View = self.submitted()
+        view.engine.require_open()
+        has_ellipsis: bool = False
+        for part in keys:
+            if is_advanced(part):
+                return selecting.gather(self, keys)
+            has_ellipsis |= part is Ellipsis
+        chosen: View = select(view, keys)
+        if chosen.ndim or has_ellipsis:
+            return wrap(chosen) if view.ndim or not self._is_scalar else elementwise.cast(self, view.dtype)[key]
+        node: Node = new_node(CASTS[view.code], view.engine, chosen, None, None)
+        node.is_read_only = True
+        return deferred(wrap(node))
 
-    return _binary(ufunc), _binary(ufunc, reflected=True), in_place
+    def __setitem__(self, key: Any, value: Any) -> None:
+        keys: tuple[Any, ...] = _keys(key)
+        view: View = self.submitted()
+        if not view.writable:
+            raise ValueError(f"This array is read-only.\n{READ_ONLY}")
+        for part in keys:
+            if is_advanced(part):
+                selecting.scatter(self, keys, value)
+                return
+        assign_value(select(view, keys), value)
 
+    def __add__(self, other: Any) -> Any:
+        return _binary(_ADD, self, other, False)
 
-def _unary(ufunc: np.ufunc) -> Callable[[Any], Any]:
-    return lambda self: elementwise.apply(ufunc, self)
+    def __radd__(self, other: Any) -> Any:
+        return _binary(_ADD, self, other, True)
 
+    def __iadd__(self, other: Any) -> Any:
+        return _in_place(_ADD, self, other)
 
-def _equality(ufunc: np.ufunc) -> Operator:
-    def operator(self: Any, other: Any) -> Any:
-        if other is None or isinstance(other, str):  # Python's own answer would be one bool.
-            return elementwise.where(self, ufunc is np.not_equal, ufunc is np.not_equal)
-        return compare(self, other)
+    def __sub__(self, other: Any) -> Any:
+        return _binary(_SUBTRACT, self, other, False)
 
-    compare = _binary(ufunc)
-    return operator
+    def __rsub__(self, other: Any) -> Any:
+        return _binary(_SUBTRACT, self, other, True)
 
+    def __isub__(self, other: Any) -> Any:
+        return _in_place(_SUBTRACT, self, other)
 
-class Operators:
-    __slots__ = ()
+    def __mul__(self, other: Any) -> Any:
+        return _binary(_MULTIPLY, self, other, False)
 
-    __add__, __radd__, __iadd__ = _all_three(np.add)
-    __sub__, __rsub__, __isub__ = _all_three(np.subtract)
-    __mul__, __rmul__, __imul__ = _all_three(np.multiply)
-    __truediv__, __rtruediv__, __itruediv__ = _all_three(np.divide)
-    __floordiv__, __rfloordiv__, __ifloordiv__ = _all_three(np.floor_divide)
-    __mod__, __rmod__, __imod__ = _all_three(np.remainder)
-    __pow__, __rpow__, __ipow__ = _all_three(np.power)
-    __and__, __rand__, __iand__ = _all_three(np.bitwise_and)
-    __or__, __ror__, __ior__ = _all_three(np.bitwise_or)
-    __xor__, __rxor__, __ixor__ = _all_three(np.bitwise_xor)
-    __lshift__, __rlshift__, __ilshift__ = _all_three(np.left_shift)
-    __rshift__, __rrshift__, __irshift__ = _all_three(np.right_shift)
-    __lt__, __le__, __gt__, __ge__ = map(_binary, (np.less, np.less_equal, np.greater, np.greater_equal))
-    __eq__: Operator = _equality(np.equal)
-    __ne__: Operator = _equality(np.not_equal)
-    __neg__, __pos__, __abs__, __invert__ = map(_unary, (np.negative, np.positive, np.absolute, np.invert))
+    def __rmul__(self, other: Any) -> Any:
+        return _binary(_MULTIPLY, self, other, True)
 
-    def __hash__(self: Any) -> int:
+    def __imul__(self, other: Any) -> Any:
+        return _in_place(_MULTIPLY, self, other)
+
+    def __truediv__(self, other: Any) -> Any:
+        return _binary(_DIVIDE, self, other, False)
+
+    def __rtruediv__(self, other: Any) -> Any:
+        return _binary(_DIVIDE, self, other, True)
+
+    def __itruediv__(self, other: Any) -> Any:
+        return _in_place(_DIVIDE, self, other)
+
+    def __floordiv__(self, other: Any) -> Any:
+        return _binary(_FLOOR_DIVIDE, self, other, False)
+
+    def __rfloordiv__(self, other: Any) -> Any:
+        return _binary(_FLOOR_DIVIDE, self, other, True)
+
+    def __ifloordiv__(self, other: Any) -> Any:
+        return _in_place(_FLOOR_DIVIDE, self, other)
+
+    def __mod__(self, other: Any) -> Any:
+        return _binary(_REMAINDER, self, other, False)
+
+    def __rmod__(self, other: Any) -> Any:
+        return _binary(_REMAINDER, self, other, True)
+
+    def __imod__(self, other: Any) -> Any:
+        return _in_place(_REMAINDER, self, other)
+
+    def __pow__(self, other: Any, modulus: Any = None) -> Any:
+        if type(other) is int and self.operand().code == TP_BOOL and other == 2:
+            return function_of(np.square)(self)  # as NumPy's operator does, which gives int8
+        return _binary(_POWER, self, other, False) if modulus is None else NotImplemented
+
+    def __rpow__(self, other: Any, modulus: Any = None) -> Any:
+        return _binary(_POWER, self, other, True)
+
+    def __ipow__(self, other: Any, modulus: Any = None) -> Any:
+        return _in_place(_POWER, self, other)
+
+    def __and__(self, other: Any) -> Any:
+        return _binary(_BITWISE_AND, self, other, False)
+
+    def __rand__(self, other: Any) -> Any:
+        return _binary(_BITWISE_AND, self, other, True)
+
+    def __iand__(self, other: Any) -> Any:
+        return _in_place(_BITWISE_AND, self, other)
+
+    def __or__(self, other: Any) -> Any:
+        return _binary(_BITWISE_OR, self, other, False)
+
+    def __ror__(self, other: Any) -> Any:
+        return _binary(_BITWISE_OR, self, other, True)
+
+    def __ior__(self, other: Any) -> Any:
+        return _in_place(_BITWISE_OR, self, other)
+
+    def __xor__(self, other: Any) -> Any:
+        return _binary(_BITWISE_XOR, self, other, False)
+
+    def __rxor__(self, other: Any) -> Any:
+        return _binary(_BITWISE_XOR, self, other, True)
+
+    def __ixor__(self, other: Any) -> Any:
+        return _in_place(_BITWISE_XOR, self, other)
+
+    def __lshift__(self, other: Any) -> Any:
+        return _binary(_LEFT_SHIFT, self, other, False)
+
+    def __rlshift__(self, other: Any) -> Any:
+        return _binary(_LEFT_SHIFT, self, other, True)
+
+    def __ilshift__(self, other: Any) -> Any:
+        return _in_place(_LEFT_SHIFT, self, other)
+
+    def __rshift__(self, other: Any) -> Any:
+        return _binary(_RIGHT_SHIFT, self, other, False)
+
+    def __rrshift__(self, other: Any) -> Any:
+        return _binary(_RIGHT_SHIFT, self, other, True)
+
+    def __irshift__(self, other: Any) -> Any:
+        return _in_place(_RIGHT_SHIFT, self, other)
+
+    def __lt__(self, other: Any) -> Any:
+        return _binary(_LESS, self, other, False)
+
+    def __le__(self, other: Any) -> Any:
+        return _binary(_LESS_EQUAL, self, other, False)
+
+    def __gt__(self, other: Any) -> Any:
+        return _binary(_GREATER, self, other, False)
+
+    def __ge__(self, other: Any) -> Any:
+        return _binary(_GREATER_EQUAL, self, other, False)
+
+    def __eq__(self, other: Any) -> Any:
+        return _equality(_EQUAL, self, other, False)
+
+    def __ne__(self, other: Any) -> Any:
+        return _equality(_NOT_EQUAL, self, other, True)
+
+    def __neg__(self) -> Any:
+        return deferred(_NEGATIVE.built(self, None))
+
+    def __pos__(self) -> Any:
+        return deferred(_POSITIVE.built(self, None))
+
+    def __abs__(self) -> Any:
+        return deferred(_ABSOLUTE.built(self, None))
+
+    def __invert__(self) -> Any:
+        return deferred(_INVERT.built(self, None))
+
+    def __hash__(self) -> int:
         """Only of what stands for one of NumPy's scalars, such as `x[i]`. It waits."""
         if not self._is_scalar:
             raise TypeError("unhashable type: 'Array'. Use x.item() or x.tobytes() as the key.")
-        return hash(self.item())
+        return hash(self._number())
 
-    def __divmod__(self, other: Any) -> Any:
-        return (self // other, self % other) if _takes(other) else NotImplemented
 
-    def __rdivmod__(self, other: Any) -> Any:
-        return (self.__rfloordiv__(other), self.__rmod__(other)) if _takes(other) else NotImplemented
+@cython.cfunc
+def _keys(key: Any) -> tuple[Any, ...]:
+    return key if type(key) is tuple else tuple(key) if isinstance(key, tuple) else (key,)
 
-    def __matmul__(self, other: Any) -> Any:
-        return namespace.matmul(self, other) if _takes(other) else NotImplemented
 
-    def __rmatmul__(self, other: Any) -> Any:
-        return namespace.matmul(other, self) if _takes(other) else NotImplemented
+def assign_value(destination: View, value: Any) -> None:
+    """`destination[...] = value`, for a number or any library's array."""
+    code: cython.int = destination.code
+    if isinstance(value, Handle):
+        source: Value = cython.cast(Handle, value).operand()
+        check_fits(source, destination)
+        if source.code >= TP_C64 and TP_BOOL < code < TP_C64:
+            elementwise.warn_of_discarded_parts()
+        if source.engine is destination.engine:
+            store_on(source.engine, destination, source)
+        else:
+            assignment.assign(destination, cython.cast(Handle, value).submitted())
+        return
+    if not (type(value) is int or (type(value) is float and code >= TP_F32) or kind_of(value) == code):
+        if not isinstance(value, unusual_operands.NUMBERS):
+            unusual_operands.assign_other(destination, value)
+            return
+        holder = np.empty((), destination.dtype)
+        holder[()] = value  # NumPy says what fits
+        value = holder.item()
+    store_on(destination.engine, destination, new_node(CASTS[code], destination.engine, value, None, None))
 
-    def __imatmul__(self: Any, other: Any) -> Any:
-        return namespace.matmul(self, other, out=self) if _takes(other) else NotImplemented
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
-        return dispatch.array_ufunc(ufunc, method, operands, options) if all(map(_takes, operands)) else NotImplemented
+@cython.cfunc
+def _binary(function: Function, array: Handle, other: Any, is_reflected: bool) -> Any:
+    if kind_of(other) < 0 and not unusual_operands.accepts(function.ufunc, array, other):
+        return NotImplemented
+    return deferred(function.built(other, array) if is_reflected else function.built(array, other))
+
+
+@cython.cfunc
+def _in_place(function: Function, array: Handle, other: Any) -> Any:
+    if kind_of(other) < 0 and not unusual_operands.is_operand(other):
+        return NotImplemented
+    if array._is_scalar:
+        return deferred(function.built(array, other))
+    array.submitted()  # What is updated in place must have its memory first.
+    return into(array, function.built(array, other))
+
+
+@cython.cfunc
+def _equality(function: Function, array: Handle, other: Any, if_unlike: bool) -> Any:
+    if other is None or isinstance(other, str):  # Python's own answer would be one bool.
+        return elementwise.where(array, if_unlike, if_unlike)
+    return _binary(function, array, other, False)

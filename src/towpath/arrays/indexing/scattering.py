@@ -8,8 +8,7 @@ import numpy as np
 
 from towpath.arrays.core.array import Array
 from towpath.arrays.core.elementwise import as_arrays, ramp
-from towpath.arrays.core.fusion import storing
-from towpath.arrays.core.fusion.graph import node_of
+from towpath.arrays.core.fusion import folding
 from towpath.arrays.core.indexing import check_broadcast
 from towpath.compiler.ir.types import READ_ONLY
 from towpath.runtime.core.views import row_major
@@ -51,4 +50,4 @@ def combine(op: str, flat: Array, places: Array, values: Array) -> None:
         combine(op, parts, 2 * places, values.real)
         combine(op, parts, 2 * places + 1, values.imag)
     else:
-        storing.scatter(flat._view, places.shape, node_of(places), node_of(values), None, op)
+        folding.scatter(flat._view, places.shape, places._value, values._value, None, op)

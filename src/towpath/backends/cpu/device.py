@@ -7,6 +7,7 @@ import ctypes
 import functools
 import itertools
 import threading
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,6 +18,7 @@ from towpath.compiler.codegen.target import HOST
 from towpath.support import cgroups, settings
 
 from . import c_compiler
+from .entry import Entry
 
 if TYPE_CHECKING:
     from towpath.compiler.ir import nodes as ir
@@ -62,20 +64,18 @@ class CpuKernel:
         options = (*c_compiler.FAST, *["-ffp-contract=fast"] * fma)
         self._library, self.compiled, stack_bytes = c_compiler.load(source + _source("cpu_entry.c"), options)
         ctypes.c_int64.in_dll(self._library, "tp_stack_bytes").value = stack_bytes
-        # Takes the packed arguments, releases the GIL, and returns the address of a fault or None.
-        self.run = self._library["tp_start"]
-        self.run.restype = ctypes.c_void_p
+
+    def runner(self, exception: Callable[[int, int, int], Exception]) -> Entry:
+        """Called with a payload, it runs the kernel. `exception` takes a fault's site, index and extent."""
+
+        def fault(site: int, index: int, extent: int) -> Exception:
+            return no_stack(index) if site == -1 else exception(site, index, extent)
+
+        return Entry(ctypes.cast(self._library["tp_start"], ctypes.c_void_p).value, self, fault)
 
     def link_to(self, pool: ctypes.CDLL) -> None:
         for name in ("tp_share", "tp_call"):
             ctypes.c_void_p.in_dll(self._library, name).value = ctypes.cast(pool[name], ctypes.c_void_p).value
-
-    @staticmethod
-    def fault_at(address: int) -> tuple[int, int, int]:
-        site, index, extent = (ctypes.c_int64 * 3).from_address(address)
-        if site == -1:
-            raise no_stack(index)
-        return site, index, extent
 
 
 class Cpu(OpenDevice):

@@ -1,4 +1,4 @@
-"""NVIDIA's driver. It is called through ctypes, which makes a launch cheaper than cuda-bindings does."""
+"""NVIDIA's driver. It is called through ctypes, but for launches."""
 
 from __future__ import annotations
 
@@ -8,12 +8,11 @@ import os
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from ctypes import addressof, byref, c_int, c_uint64, c_void_p
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from towpath.backends.blas_call import BlasCall
 from towpath.backends.contract import (
     BLAS_WORKSPACE_BYTES,
-    LEGACY_STREAM,
     Args,
     Blas,
     Copy,
@@ -23,10 +22,7 @@ from towpath.backends.contract import (
     Graphs,
     Ipc,
     KernelNode,
-    Launcher,
-    LaunchStream,
     NoGpu,
-    Payload,
     PeerAccess,
     PitchedCopy,
     Pointer,
@@ -39,6 +35,7 @@ from towpath.compiler.ir import arguments as layout
 from towpath.errors import CompileError, DeviceError
 
 from . import cublas, nvrtc
+from .chains import CudaSender
 
 if TYPE_CHECKING:
     from towpath.compiler.ir import nodes as ir
@@ -63,8 +60,6 @@ _COPIES = {
     "device": "cuMemcpyDtoDAsync_v2",
 }
 
-# CUlaunchConfig (grid, block, shared bytes, stream, no attributes), then the first argument: the workspace.
-_LAUNCH = struct.Struct("=7I4xQ16xQ")
 _KERNEL_NODE = struct.Struct("=Q7I4x4Q")  # CUDA_KERNEL_NODE_PARAMS_v2
 _COPY_NODE = struct.Struct("=" + "32xI4xQQ32x" * 2 + "3Q")  # CUDA_MEMCPY3D: source, destination, extent
 _COPY_2D = struct.Struct("=" + "16xI4xQQ8xQ" * 2 + "2Q")  # CUDA_MEMCPY2D, likewise
@@ -73,12 +68,6 @@ _PEER_COPY_3D = struct.Struct("=" + "32xI12xQ8x3Q" * 2 + "3Q")  # CUDA_MEMCPY3D_
 
 class _IpcHandle(ctypes.Structure):
     _fields_ = [("reserved", ctypes.c_ubyte * 64)]
-
-
-class _Handles(NamedTuple):
-    library: int
-    kernel: int  # runs in the context of whichever stream it is launched on
-    function: int  # the same, in the context that loaded it
 
 
 class Libcuda(Driver, Graphs, Ipc, PeerAccess, Blas, PointerQueries):
@@ -396,38 +385,13 @@ class Libcuda(Driver, Graphs, Ipc, PeerAccess, Blas, PointerQueries):
         except BaseException:
             self._call("cuLibraryUnload", library)
             raise
-        return Function(_Handles(library, handle, function), threads, resident, entry.built, kernel.scratch_bytes)
+        return Function(library, threads, resident, entry.built, kernel.scratch_bytes, (handle, function))
 
     def unload(self, function: Function) -> None:
-        self._call("cuLibraryUnload", function.handle.library)
+        self._call("cuLibraryUnload", function.handle)
 
-    def launcher(self, function: Function, argument_bytes: int, blocks: Callable[[int], int]) -> Launcher:
-        # One buffer holds the configuration and the arguments, and a launch rewrites only what has changed.
-        packed = (c_uint64 * ((_LAUNCH.size + 8 + argument_bytes) // 8))()
-        memory = memoryview(packed).cast("B")
-        numbers, arguments = memory[_LAUNCH.size :].cast("Q"), memory[_LAUNCH.size + 8 :]
-        extra = _argument_buffer(addressof(packed) + _LAUNCH.size - 8, 16 + argument_bytes)
-        config, kernel, options = byref(packed), c_void_p.from_param(function.handle.kernel), byref(extra)
-        launch = self._library.cuLaunchKernelEx
-        last_stream, last_iterations = None, 0
-
-        def start(stream: LaunchStream, number: int, payload: Payload) -> None:
-            nonlocal last_stream, last_iterations
-            iterations, arguments[:] = payload
-            numbers[0] = number
-            if stream is not last_stream or iterations != last_iterations:
-                last_stream = None
-                shape = (blocks(iterations), 1, 1, function.threads, 1, 1, function.scratch_bytes)
-                _LAUNCH.pack_into(memory, 0, *shape, stream.handle, stream.workspace)
-                if stream.handle == LEGACY_STREAM:
-                    if status := self.call_in(stream.context, launch, config, kernel, None, options):
-                        raise self._fail("cuLaunchKernelEx", status)
-                    return
-                last_stream, last_iterations = stream, iterations
-            if status := launch(config, kernel, None, options):
-                raise self._fail("cuLaunchKernelEx", status)
-
-        return start
+    def sender(self, stream: int, context: int) -> CudaSender:
+        return CudaSender(self._library, stream, context, self._fail)
 
     def create_graph(self, nodes: Sequence[KernelNode | Copy]) -> int:
         # Node by node: a stream capture would be broken by another thread that waits for the device.
@@ -446,7 +410,7 @@ class Libcuda(Driver, Graphs, Ipc, PeerAccess, Blas, PointerQueries):
         arguments = _buffer(struct.pack("=QQ", node.workspace, 0) + node.arguments)
         extra = _argument_buffer(addressof(arguments), len(arguments))
         shape = (node.blocks, 1, 1, node.function.threads, 1, 1, node.function.scratch_bytes)
-        parameters = _buffer(_KERNEL_NODE.pack(node.function.handle.function, *shape, 0, addressof(extra), 0, 0))
+        parameters = _buffer(_KERNEL_NODE.pack(node.function.native[1], *shape, 0, addressof(extra), 0, 0))
         return self._get("cuGraphAddKernelNode_v2", *after, addressof(parameters))
 
     def _add_copy(self, after: tuple[int, int, int], copy: Copy, context: int) -> int:

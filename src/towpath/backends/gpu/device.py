@@ -22,17 +22,16 @@ from towpath.backends.contract import (
     Graphs,
     Ipc,
     KernelNode,
-    LaunchStream,
     OpenDevice,
     Payload,
     PeerAccess,
     PitchedCopy,
     Result,
 )
-from towpath.compiler.ir import arguments as layout
 from towpath.errors import CompileError, DeviceError
 from towpath.support.locks import new_lock
 
+from .batches import Batch, Launcher
 from .workspace import HEADER_BYTES, MAILBOX_BYTES, PARTIAL_TOTAL_BYTES, REPLAY_NUMBER_OFFSET, WORKSPACE_BYTES, Mailbox
 
 if TYPE_CHECKING:
@@ -60,6 +59,7 @@ class Gpu(OpenDevice):
         self._cleanup = contextlib.ExitStack()
         self._cleanup.callback(driver.release, ordinal)
         self._graphs: set[int] = set()
+        self.batches: list[Batch] = []
         self._functions: dict[weakref.ref[GpuKernel], Function] = {}
         self.peers: dict[int, bool] = {}  # by ordinal: whether copies to and from that GPU are direct
         self.retired_graphs: deque[dict[Any, int]] = deque()  # those of dropped recordings, put here by finalisers
@@ -106,9 +106,14 @@ class Gpu(OpenDevice):
         self._functions.clear()
         for graph in self._graphs:
             self.at_close(self.graphs.destroy_graph, graph)
+        for batch in self.batches:
+            self.at_close(Batch.release_chains, batch)
+            self._cleanup.callback(batch.close)
         self._cleanup.close()
 
     def wait(self) -> None:
+        for batch in self.batches:
+            batch.flush()
         self.call(self.driver.wait_for_device)
 
     def free_memory(self) -> int:
@@ -178,6 +183,8 @@ class Gpu(OpenDevice):
         if len(unused) >= _UNLOADED_TOGETHER:
             self.destroy_retired_graphs()
             self.wait()  # for their last launches, of which there is no record
+            for batch in self.batches:
+                self.call(batch.release_chains)
             for holder in unused:
                 self.call(self.driver.unload, self._functions.pop(holder))
 
@@ -210,11 +217,28 @@ class Stream:
     def __init__(self, gpu: Gpu, handle: int = 0) -> None:
         self.gpu, self.context = gpu, gpu.context
         self._driver = gpu.driver
-        self.handle = handle or gpu.create(gpu.driver.create_stream, gpu.driver.destroy_stream)
+        self._handle = handle or gpu.create(gpu.driver.create_stream, gpu.driver.destroy_stream)
+        self._is_foreign = bool(handle)
+        self.batch: Batch | None = None  # once it is prepared for kernels
         self.workspace = 0
         self.mailbox = _EMPTY_MAILBOX
         self._blas, self._using_blas = 0, new_lock()
         self._allocated = 0  # the workspace, until it is ready
+
+    @property
+    def handle(self) -> int:
+        """Whoever has it can observe the stream, so the driver is given any batched launches first."""
+        self.flush()
+        return self._handle
+
+    def flush(self) -> None:
+        if self.batch is not None:
+            self.batch.flush()
+
+    def hold_batching(self, change: int) -> None:
+        """Launches go at once while the changes add up to more than 0."""
+        if self.batch is not None:
+            self.batch.holds += change
 
     def prepare_for_kernels(self) -> None:
         gpu, driver = self.gpu, self._driver
@@ -225,7 +249,9 @@ class Stream:
             mailbox.mapped_address = gpu.register(mailbox.address, MAILBOX_BYTES, mailbox)
             header = (ctypes.c_uint64 * (HEADER_BYTES // 8))(mailbox.mapped_address)
             gpu.copy_now(Copy("upload", workspace, ctypes.addressof(header), ctypes.sizeof(header)))
-            self.workspace, self.mailbox = workspace, mailbox
+            gpu.batches.append(batch := Batch(driver.sender(self._handle, self.context), workspace))
+            batch.holds = self._is_foreign
+            self.batch, self.workspace, self.mailbox = batch, workspace, mailbox
 
     def wait(self, event: int | None = None) -> None:
         """Blocks until the event is reached, or without one until all the stream's work has ended."""
@@ -264,6 +290,7 @@ class Stream:
             )
 
     def call_blas(self, call: BlasCall) -> None:
+        self.flush()
         with self._using_blas:
             self.gpu.call(self.gpu.blas.call_blas, self._blas, call)
 
@@ -279,45 +306,30 @@ class GpuKernel:
         from towpath.compiler.codegen import tuning  # Importing Towpath does not need the compiler.
 
         self.compiled = function.compiled
-        self._scans = kernel.scan is not None
-        self._two_passes = self._scans and bool(kernel.team_size)
-        # The launcher holds `_blocks`, and so this object, which keeps the code loaded.
-        self._launch = gpu.driver.launcher(function, struct.calcsize(layout.struct_format(kernel)), self._blocks)
-        self.start = self._start_passes if self._two_passes else self._launch
-        self._function = function
-        self._shape = tuning.gpu_shape(kernel, gpu.target)
-        self._iterations_per_block = self._shape.threads // (self._shape.team_threads or 1)
-        self._blocks_to_fill = min(function.resident_blocks, self._shape.most_resident) * gpu.info.multiprocessors
-        self._most_blocks = self._blocks_to_fill if self._shape.always_limited else _MOST_BLOCKS
+        self._function, self._two_passes = function, kernel.scan is not None and bool(kernel.team_size)
+        shape = tuning.gpu_shape(kernel, gpu.target)
+        to_fill = min(function.resident_blocks, shape.most_resident) * gpu.info.multiprocessors
+        most = to_fill if shape.always_limited else _MOST_BLOCKS
         if kernel.folds:
-            self._blocks_to_fill = self._most_blocks = min(
-                self._blocks_to_fill, PARTIAL_TOTAL_BYTES // tuning.partial_bytes(kernel, gpu.target)
-            )
+            to_fill = most = min(to_fill, PARTIAL_TOTAL_BYTES // tuning.partial_bytes(kernel, gpu.target))
+        per_block, per_thread = shape.threads // (shape.team_threads or 1), max(shape.unroll, shape.walk)
+        if kernel.scan:
+            to_fill, per_thread = 0, shape.unroll
+        self._launcher = Launcher(self, function, shape.one_block_up_to, per_block, per_thread, to_fill, most)
+        self.start = self._start_passes if self._two_passes else self._launcher.start
 
     def _passes(self, payload: Payload) -> list[Payload]:
         """A scan over teams is launched twice, the first time for its totals only."""
-        iterations, arguments = payload
+        iterations, arguments = payload[:2]
         return [(iterations, arguments[:-8] + struct.pack("=q", 1)), payload] if self._two_passes else [payload]
 
-    def _start_passes(self, stream: LaunchStream, number: int, payload: Payload) -> None:
+    def _start_passes(self, stream: Stream, number: int, payload: Payload) -> None:
         for one_pass in self._passes(payload):
-            self._launch(stream, number, one_pass)
+            self._launcher.start(stream, number, one_pass)
 
     def nodes(self, stream: Stream, payload: Payload) -> list[KernelNode]:
         passes = self._passes(payload)
         return [
-            KernelNode(self._function, self._blocks(count), stream.workspace, arguments) for count, arguments in passes
+            KernelNode(self._function, self._launcher.blocks(count), stream.workspace, arguments)
+            for count, arguments, *_ in passes
         ]
-
-    def _blocks(self, iterations: int) -> int:
-        """The size of the grid: one iteration per thread until the GPU is full, and beyond that several."""
-        if iterations <= self._shape.one_block_up_to:
-            return 1
-        blocks = -(-iterations // self._iterations_per_block)
-        if self._scans:
-            return min(-(-blocks // self._shape.unroll), self._most_blocks)
-        return min(
-            blocks,
-            max(self._blocks_to_fill, -(-blocks // max(self._shape.unroll, self._shape.walk))),
-            self._most_blocks,
-        )

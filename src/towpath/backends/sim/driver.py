@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import struct
 from collections.abc import Callable, Sequence
 
 from towpath.backends.contract import (
@@ -14,15 +15,13 @@ from towpath.backends.contract import (
     Graphs,
     Ipc,
     KernelNode,
-    Launcher,
-    LaunchStream,
     LibraryRoutines,
-    Payload,
     PeerAccess,
     PointerQueries,
     Span,
 )
 from towpath.backends.cpu import host_blas
+from towpath.backends.gpu.senders import PythonSender
 from towpath.compiler.codegen import tuning
 from towpath.compiler.ir import nodes as ir
 
@@ -101,17 +100,18 @@ class SimulatedDriver(
         self._context()
         function.handle.loaded = False
 
-    def launcher(self, function: Function, argument_bytes: int, blocks: Callable[[int], int]) -> Launcher:
-        return functools.partial(self.launch, function, blocks)
+    def sender(self, stream: int, context: int) -> PythonSender:
+        """It is not timed, so that a seed decides everything."""
+        return PythonSender(functools.partial(self.launch, stream, context))
 
     @driver_call
     def launch(
-        self, function: Function, blocks: Callable[[int], int], on: LaunchStream, number: int, payload: Payload
+        self, handle: int, context: int, function: Function, blocks: int, arguments: bytes, receipt: list[object]
     ) -> None:
-        iterations, arguments = payload
-        stream = self.call_in(on.context, self._stream, on.handle)
-        self._enqueue_kernel(KernelNode(function, blocks(iterations), on.workspace, arguments), number, stream)
+        stream, (workspace, number) = self.call_in(context, self._stream, handle), struct.unpack_from("=QQ", arguments)
+        self._enqueue_kernel(KernelNode(function, blocks, workspace, arguments[16:]), number, stream)
         self._schedule.number_latest(stream, number)
+        receipt.append(True)
 
     def _enqueue_kernel(self, node: KernelNode, number: int, stream: int) -> None:
         kernel, context = node.function.handle, self._owner(stream)

@@ -1,15 +1,15 @@
 """Everything that a kernel takes from outside: arguments, globals, closures and their attributes.
 
-Each input is a Python expression that finds the value again at a later launch, starting from the names
-`function` and `args`, with the condition under which the compiled code still fits it.
+Each input has a path that finds the value again at a later launch, and the condition under which the compiled code
+still fits it.
 """
 
 from __future__ import annotations
 
 import builtins
-import keyword
 import re
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Mapping
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any, Literal, NamedTuple
 
@@ -37,9 +37,31 @@ _COMPARED_BY_IDENTITY = (
 )
 
 
+class Path(NamedTuple):
+    owner: str  # "function", "args", "ops" or an earlier input's name
+    # Each is a function of the value so far and a key, with that key. None stands for taking an item.
+    steps: tuple[tuple[Callable[[Any, Any], Any] | None, Any], ...] = ()
+
+    def attribute(self, name: str) -> Path:
+        return Path(self.owner, (*self.steps, (getattr, sys.intern(name))))
+
+    def item(self, key: object) -> Path:
+        return Path(self.owner, (*self.steps, (None, key)))
+
+    def follow(self, owners: Mapping[str, Any]) -> Any:
+        value = owners[self.owner]
+        for function, key in self.steps:
+            value = function(value, key) if function else value[key]
+        return value
+
+
+def _global_or_builtin(function: FunctionType, name: str) -> Any:
+    return function.__globals__.get(name, getattr(builtins, name))
+
+
 class Input(NamedTuple):
     name: str
-    expression: str
+    path: Path
     label: str  # as the user wrote it
     # What must stay the same: the array type, the type, the value, the length, the code object, the object,
     # or a NumPy array's contents.
@@ -53,18 +75,18 @@ class Inputs:
         self, function: FunctionType, args: tuple[Any, ...], array_type: Callable[[Any], ArrayType | None]
     ) -> None:
         self.found: list[Input] = []
-        self.objects: dict[str, Any] = {"function": function, "args": args, "builtins": builtins}
+        self.objects: dict[str, Any] = {"function": function, "args": args}
         self.frozen: dict[ir.Var, int] = {}  # the integers that the code is compiled for
         self.frozen_extents: list[tuple[Input, int, int]] = []  # an array, an axis and its size
         self.tables: dict[str, ir.Array] = {}  # by their inputs' names
         self._array_type = array_type
         self._room_for_lists = _MOST_LISTED
-        self._values: dict[str, Value] = {}
+        self._values: dict[Path, Value] = {}
 
-    def bind(self, expression: str, label: str) -> Value:
-        if expression not in self._values:
-            self._values[expression] = self._classify(expression, label, eval(expression, {}, self.objects))
-        return self._values[expression]
+    def bind(self, path: Path, label: str) -> Value:
+        if path not in self._values:
+            self._values[path] = self._classify(path, label, path.follow(self.objects))
+        return self._values[path]
 
     def freeze(self, parameter: ir.Var) -> int | None:
         """Specialises the kernel on an integer input or array size, and returns its value. None for other variables."""
@@ -91,15 +113,15 @@ class Inputs:
 
     def outer_name(self, function: Static, name: str) -> Value:
         """Looks up a closure variable, global or built-in, and records it as an input."""
-        free = function.value.__code__.co_freevars
+        free, start = function.value.__code__.co_freevars, Path(str(function.input))
         if name in free:
-            expression = f"{function.input}.__closure__[{free.index(name)}].cell_contents"
+            path = start.attribute("__closure__").item(free.index(name)).attribute("cell_contents")
         elif name in function.value.__globals__ or not hasattr(builtins, name):
-            expression = f"{function.input}.__globals__[{name!r}]"
+            path = start.attribute("__globals__").item(name)
         else:
-            expression = f"{function.input}.__globals__.get({name!r}, builtins.{name})"
+            path = Path(start.owner, ((_global_or_builtin, name),))
         try:
-            return self.bind(expression, name)
+            return self.bind(path, name)
         except (KeyError, ValueError):
             raise Unsupported(f"the name '{name}' is not defined.") from None
 
@@ -109,26 +131,26 @@ class Inputs:
             # A function of ours that is written in the kernel language is inlined, so it must be an input.
             inlined = isinstance(getattr(owner.value, name, None) if fixed else None, FunctionType)
             if owner.input is not None and (not fixed or (inlined and owner.value.__name__ == "towpath")):
-                return self.bind(_attribute_of(owner.input, name), label)
+                return self.bind(Path(owner.input).attribute(name), label)
             value = getattr(owner.value, name)
         except AttributeError as error:
             raise Unsupported(f"{error}.") from None
         scalar = type_of(value)
         return ir.Const(value, scalar) if scalar else Static(value)
 
-    def _classify(self, expression: str, label: str, value: Any) -> Value:
+    def _classify(self, path: Path, label: str, value: Any) -> Value:
         name = f"in{len(self.found)}"
         self.objects[name] = value
 
         def note(guard: Any, expected: Any, parameter: ir.Array | ir.Var | None = None) -> None:
-            self.found.append(Input(name, expression, label, guard, expected, parameter))
+            self.found.append(Input(name, path, label, guard, expected, parameter))
 
         c_name = f"{name}_{identifier(label)}"
         if array_type := self._array_type(value):
             array = ir.Array(c_name, array_type, label=label)
             note("array", array_type, array)
             return Row.whole(array)
-        if type(value) is int and 2**63 <= value <= 2**64 and not expression.startswith("args["):
+        if type(value) is int and 2**63 <= value <= 2**64 and path.owner != "args":
             note("value", value)  # A hash's mask or multiplier, which no argument slot holds.
             return ir.Const(value, INT)
         if scalar := type_of(value):
@@ -136,15 +158,15 @@ class Inputs:
             note("type", type(value), number)
             return number
         if type(value) is np.ndarray and value.dtype in C_NAMES and 0 < value.size <= LARGEST_TABLE and value.ndim:
-            note("table", table_contents(value))
+            note("table", (value.dtype, value.shape, value.tobytes()))
             table = ArrayType(value.dtype, value.ndim, True, writable=False)
             self.tables[name] = ir.Array(c_name, table, "table", value.shape, value.tobytes(), label)
             return Row.whole(self.tables[name])
-        is_table = type(value) is list and len(value) <= self._room_for_lists and not expression.startswith("args[")
+        is_table = type(value) is list and len(value) <= self._room_for_lists and path.owner != "args"
         self._room_for_lists -= len(value) if is_table else 0
         if is_table or (isinstance(value, tuple) and not hasattr(value, "_fields")):
             note("length", (list if is_table else tuple, len(value)))
-            return tuple(self.bind(f"{name}[{at}]", f"{label}[{at}]") for at in range(len(value)))
+            return tuple(self.bind(Path(name).item(at), f"{label}[{at}]") for at in range(len(value)))
         _refuse_other_data(label, value)
         if isinstance(value, FunctionType) and numpy_equivalent(value) is None:
             note("code", value.__code__)
@@ -160,15 +182,6 @@ def numpy_equivalent(function: object) -> Any:
     # functools.wraps copies the attribute to a user's wrapper, but leaves the wrapper its own globals.
     is_ours = isinstance(function, FunctionType) and function.__globals__.get("__name__", "").startswith("towpath.")
     return getattr(function, "numpy_function", None) if is_ours else None
-
-
-def _attribute_of(owner: str, name: str) -> str:
-    # Python turns letters such as bold ones into plain ones, and so a name can be a keyword.
-    return f"getattr({owner}, {name!r})" if keyword.iskeyword(name) else f"{owner}.{name}"
-
-
-def table_contents(array: Any) -> object:
-    return type(array) is np.ndarray and array.size <= LARGEST_TABLE and (array.dtype, array.shape, array.tobytes())
 
 
 def _refuse_other_data(label: str, value: object) -> None:

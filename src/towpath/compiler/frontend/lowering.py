@@ -20,7 +20,7 @@ from towpath.compiler.passes import intervals
 from towpath.errors import CompileError
 
 from . import aliases
-from .inputs import Inputs, identifier
+from .inputs import Inputs, Path, identifier
 from .local_arrays import VARYING_SHAPE
 from .messages import LOG, POSITION
 from .reducers import Folds, Reduction
@@ -70,13 +70,13 @@ def lower(
     typings = [Typing(0)]
     try:
         names = _argument_names(function, len(indexes), len(args))
-        values = [*indexes, *(inputs.bind(f"args[{at}]", name) for at, name in enumerate(names))]
+        values = [*indexes, *(inputs.bind(Path("args").item(at), name) for at, name in enumerate(names))]
     except Unsupported as problem:
         raise TypeError(f"{source.name}: {problem}") from None
     combiners: dict[str, tuple[Any, Typing]] = {}
 
     def combine(at: int, left: Value, right: Value) -> tuple[Builder, Value]:
-        combiner = inputs.bind(f"ops[{at}].combine", "the Reducer's function")
+        combiner = inputs.bind(Path("ops").item(at).attribute("combine"), "the Reducer's function")
         assert isinstance(combiner, Static)
         typings.append(typing := Typing(len(typings)))
         first = scalars_in(left)[0]

@@ -35,7 +35,7 @@ from towpath.errors import CompileError
 from .calls import Calls
 from .expressions import Expressions, unsupported
 from .frame import Frame, assigned_names
-from .inputs import Inputs
+from .inputs import Inputs, Path
 from .local_arrays import is_array
 from .source import source_of
 from .teams import Iteration, TeamCalls
@@ -112,9 +112,10 @@ class Call:
             if parameter.kind is parameter.VAR_POSITIONAL:
                 given.setdefault(name, ())
             elif name not in given:
-                by_position = f"__defaults__[{at - function.value.__code__.co_argcount}]"
-                where = f"__kwdefaults__[{name!r}]" if parameter.kind is parameter.KEYWORD_ONLY else by_position
-                given[name] = self._state.inputs.bind(f"{function.input}.{where}", name)
+                is_keyword = parameter.kind is parameter.KEYWORD_ONLY
+                defaults = Path(str(function.input)).attribute("__kwdefaults__" if is_keyword else "__defaults__")
+                key = name if is_keyword else at - function.value.__code__.co_argcount
+                given[name] = self._state.inputs.bind(defaults.item(key), name)
                 self._frame.typing.outside[name] = given[name]
         return given
 

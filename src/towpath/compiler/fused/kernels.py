@@ -15,7 +15,7 @@ from .element import Element
 from .recipe import Along, Recipe, Scatter, Whole
 
 
-def fused_kernel(recipe: Recipe) -> ir.Kernel:
+def fused_kernel(recipe: Recipe, name: str) -> ir.Kernel:
     builder, sink, loops = Builder(check=False), recipe.sink, recipe.loops
     element = Element(recipe, builder)
     element.share_strides()
@@ -31,7 +31,7 @@ def fused_kernel(recipe: Recipe) -> ir.Kernel:
         elif isinstance(sink, Scatter):
             _scatter(sink, values, element, builder)
     return ir.Kernel(
-        name="fused" if sink is None else f"fused_{getattr(sink, 'op', 'scatter')}",
+        name=name if sink is None else f"fused_{getattr(sink, 'op', 'scatter')}",
         dimensions=dimensions,
         arrays=(
             *element.arrays.values(),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -18,7 +17,7 @@ _CHEAP = set(
 
 
 class Step:
-    """An operation on operands of these dtypes. There is one object for each, so they compare quickly.
+    """An operation on operands of these dtypes.
 
     Its function is a NumPy ufunc, or one of these names:
     read, ramp: the next operand's element, or the sum of its strides times the counters;
@@ -33,9 +32,7 @@ class Step:
         self.costly = getattr(function, "__name__", function) not in _CHEAP
 
 
-step = functools.cache(Step)
 INT64 = np.dtype(np.int64)
-RAMP = step("ramp", (), INT64)
 
 # A step, then the slot of each operand. Its own slot is its place in the code.
 Instruction = tuple[Any, ...]

@@ -9,10 +9,12 @@ from typing import Any
 
 import numpy as np
 
+DIFFERING = (np.expm1, np.tanh, np.tan)
+
 
 def evaluate(ufunc: np.ufunc, *args: Any) -> Any:
     result = ufunc(*args)
-    if ufunc not in (np.expm1, np.tanh, np.tan) or result.dtype.kind != "c":
+    if ufunc not in DIFFERING or result.dtype.kind != "c":
         return result
     z, result = np.asarray(args[0]), np.asarray(result)
     if ufunc is np.expm1:

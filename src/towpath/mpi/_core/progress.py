@@ -70,7 +70,7 @@ def _poll_each_task() -> None:
 
 def try_poll_tasks() -> None:
     """Polls the tasks, unless MPI has ended or another thread is polling, which may need the caller's locks."""
-    if tasks and is_running() and lock.acquire(blocking=False):
+    if tasks and is_running() and lock.acquire_if_free():
         try:
             poll_tasks()
         finally:

@@ -16,10 +16,11 @@ from typing import NamedTuple, Protocol
 
 from towpath.errors import DeviceError
 from towpath.runtime.core import events, ordering
+from towpath.runtime.core.buffers import Buffer, MemoryBlock
 from towpath.runtime.core.claims import while_open
 from towpath.runtime.core.devices import Device
 from towpath.runtime.core.state import lock
-from towpath.runtime.core.views import Buffer, MemoryBlock, View, bytes_view
+from towpath.runtime.core.views import View, bytes_view
 from towpath.runtime.devices import lifecycle
 from towpath.runtime.devices.engines import Engine
 from towpath.runtime.memory import orphans

@@ -2,162 +2,193 @@
 
 from __future__ import annotations
 
-import contextlib
-import functools
-from collections.abc import Callable, Sequence
-from threading import Lock, get_ident
-from typing import TYPE_CHECKING, Any, TypeVar
+import threading
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
 
-from towpath.errors import DeviceError
+import cython
+from cython.cimports.towpath.support.capi import PyThread_get_thread_ident
 
-from . import events, ordering, unreplayed
-from .deferred import pending, submit_readers
+from . import events, state
 from .fault_delivery import overdue, raise_overdue
-from .state import REENTERED, acquire_lock, claims, held_here, release_lock, sleepers, without_lock
-from .unreplayed import marks as unreplayed_marks
-from .views import View
 
-if TYPE_CHECKING:
-    from towpath.runtime.devices.engines import Engine
-
-    from .lanes import Lane
+if not cython.compiled:
+    from .deferred import lock, pending, submit_readers, without_lock
+    from .ordering import needed_by_host
+    from .views import EngineState, View
 
 Result = TypeVar("Result")
 
+claims = state.claims
+_sleepers = cython.declare(list, state.sleepers)
 
-_RECHECK_SECONDS = 0.1  # Ctrl-C can come between the end of a claim and its announcement.
 
-
+@cython.freelist(8)
+@cython.cclass
 class Claim:
     """Call `release` whether or not `acquire` succeeded."""
 
-    __slots__ = ("lane", "lent", "reads", "thread", "writes")
-
-    def __init__(
-        self, reads: Sequence[View], writes: Sequence[View], lent: bool = False, lane: Lane | None = None
-    ) -> None:
+    def __init__(self, reads: Any, writes: Any, lent: bool = False, lane: Any = None) -> None:
         self.reads, self.writes = reads, writes
         self.lane = lane  # on which the holder queues its work, or None if the host does the work
         self.lent = lent  # whether user code runs while the claim is held
-        self.thread = get_ident()
+        self.thread = PyThread_get_thread_ident()
 
-    def acquire(self, engine: Engine) -> None:
+    def acquire(self, engine: EngineState) -> None:
         """Waits for conflicting claims and, unless the claim has a lane, for the GPUs' work on the operands."""
-        if held_here():
-            raise RuntimeError(REENTERED)
-        if unreplayed_marks:
-            unreplayed.refuse((*self.reads, *self.writes))
+        self.begin(engine)
+
+    def begin(self, engine: EngineState) -> None:
+        if lock.held_here():
+            raise RuntimeError(state.REENTERED)
+        refuse_unreplayed(self.reads)
+        refuse_unreplayed(self.writes)
+        lock.acquire()
         try:
-            acquire_lock()
             if claims or pending:
                 # On an adopted stream, its owner's work may follow and write what is only read here.
-                writes_all = self.lane and self.lane.adopted and not self.lent
+                writes_all: bool = self.lane is not None and self.lane.adopted and not self.lent
                 wait_for_conflicts(self.reads, (*self.reads, *self.writes) if writes_all else self.writes, self.lent)
-            if engine.closed:
-                raise DeviceError(engine.closed)
+            engine.require_open()
             claims[self] = None
-            if self.lane or not (engine.target.is_gpu or engine.has_pinned):  # Only a GPU's work leaves stamps.
+            # Only a GPU's work leaves stamps.
+            if self.lane is not None or (engine.default_lane is None and not engine.has_pinned):
                 return
-            needed = ordering.needed_by_host(self.reads, self.writes)
+            needed = needed_by_host(self.reads, self.writes)
         finally:
-            try:  # noqa: SIM105
-                release_lock()
-            except RuntimeError:
-                pass  # Ctrl-C came before the lock did.
+            lock.release()
         for lane, (number, view) in needed.items():
             lane.wait(number, view)
         if overdue and (self.reads or self.writes):
             raise_overdue()
 
-    def release(self) -> None:
+    def end(self) -> None:
         claims.pop(self, None)
-        if sleepers:
-            with contextlib.suppress(IndexError):
-                while True:
-                    sleepers.pop().release()
+        while _sleepers:
+            _sleepers.pop().release()
 
-    def conflicts(self, reads: Sequence[View], writes: Sequence[View]) -> bool:
-        return any(mine.overlaps(other) for mine in self.writes for other in (*reads, *writes)) or any(
-            mine.overlaps(other) for mine in self.reads for other in writes
-        )
+    def release(self) -> None:
+        self.end()
+
+    def conflicts(self, reads: Any, writes: Any) -> bool:
+        return _any_overlap(self.writes, reads) or _any_overlap(self.writes, writes) or _any_overlap(self.reads, writes)
 
 
-def claimed_call(claim: Claim, engine: Engine, function: Callable[[Any], Result], argument: Any) -> Result:
+def new_claim(reads: Any, writes: Any) -> Claim:
+    claim: Claim = Claim.__new__(Claim)
+    claim.reads, claim.writes, claim.thread = reads, writes, PyThread_get_thread_ident()
+    return claim
+
+
+@cython.cfunc
+def _any_overlap(views: Any, others: Any) -> bool:
+    view: View
+    for view in views:
+        for other in others:
+            if view.overlaps(other):
+                return True
+    return False
+
+
+def refuse_unreplayed(views: Any) -> None:
+    """Memory from inside a recording has no values until the first replay. A write may read it, or leave a part."""
+    view: View
+    for view in views:
+        if view.block.is_unreplayed:
+            raise RuntimeError(
+                "An operation uses an array that was made inside tp.record(), and has no values: the block has not "
+                "been replayed yet, or it ended in an error.\n"
+                "Call replay() before using the array, even in an expression, or create it before the block."
+            )
+
+
+def claimed_call(claim: Claim, engine: EngineState, function: Callable[[Any], Result], argument: Any) -> Result:
     try:
         claim.acquire(engine)
         return function(argument)
     finally:
-        # Python looks for Ctrl-C on entering a function, so the claim must be gone before one is called.
-        claims.pop(claim, None)
-        if sleepers:
-            claim.release()
+        claim.end()
 
 
-def while_open(engine: Engine, function: Callable[[], Result]) -> Result:
+def while_open(engine: EngineState, function: Callable[[], Result]) -> Result:
     """Calls the driver outside the lock, with `finalize` held off."""
-    return claimed_call(Claim((), ()), engine, lambda _: function(), None)
+    claim: Claim = new_claim((), ())
+    try:
+        claim.begin(engine)
+        return function()
+    finally:
+        claim.end()
 
 
 def held_by_this_thread() -> list[Claim]:
-    return [claim for claim in list(claims) if claim.thread == get_ident()]
+    return [claim for claim in list(claims) if claim.thread == PyThread_get_thread_ident()]
 
 
-def wait_for_conflicts(reads: Sequence[View], writes: Sequence[View], lent: bool = False) -> None:
+def is_any_lent() -> bool:
+    claim: Claim
+    for claim in claims:  # noqa: SIM110
+        if claim.lent:
+            return True
+    return False
+
+
+def wait_for_conflicts(reads: Any, writes: Any, lent: bool = False) -> None:
     """Returns once no claim conflicts, and no deferred work has yet to read what is written or lent.
 
-    Under the lock, which is let go meanwhile.
+    Call it under the lock, which is let go meanwhile.
     """
     while True:
         if claims:
-            _wait_for_claims(reads, writes)
-        if not (pending and submit_readers((*reads, *writes) if lent else writes, whole_blocks=lent, locked=True)):
+            wait_until(partial(_is_free, held_by_this_thread(), reads, writes))
+        if not (pending and submit_readers((*reads, *writes) if lent else writes, lent, True)):
             return
 
 
-def _wait_for_claims(reads: Sequence[View], writes: Sequence[View]) -> None:
-    """Under the lock, which is let go while waiting."""
-    own = held_by_this_thread()
-
-    def is_free() -> bool:
-        if any(claim.lent for claim in own):
+def _is_free(own: list[Claim], reads: Any, writes: Any) -> bool:
+    claim: Claim
+    for claim in own:
+        if claim.lent:
             _refuse_lent_memory((*reads, *writes))
-        if any(claim.conflicts(reads, writes) for claim in own):
-            raise RuntimeError(REENTERED)
-        return not any(claim.conflicts(reads, writes) for claim in list(claims))
+    for claim in own:
+        if claim.conflicts(reads, writes):
+            raise RuntimeError(state.REENTERED)
+    return not [claim for claim in list(claims) if claim.conflicts(reads, writes)]
 
-    wait_until(is_free)
 
-
-def _refuse_lent_memory(views: Sequence[View]) -> None:
+@cython.cfunc
+def _refuse_lent_memory(views: Any) -> cython.void:
     """Two threads that each lend something and wait for the other's would never finish."""
     lent = [view for claim in list(claims) if claim.lent for view in (*claim.reads, *claim.writes)]
     for view in views:
-        if any(view.buffer.number == other.buffer.number or view.overlaps(other) for other in lent):
-            raise RuntimeError(
-                f"An operation inside a foreign or host_view block uses memory that is lent out ({view}).\n"
-                "Leave that memory to the other library there, or move the operation after the block."
-            )
+        for other in lent:
+            if view.buffer.number == other.buffer.number or view.overlaps(other):
+                raise RuntimeError(
+                    f"An operation inside a foreign or host_view block uses memory that is lent out ({view}).\n"
+                    "Leave that memory to the other library there, or move the operation after the block."
+                )
 
 
-def wait_until(condition: Callable[[], bool]) -> None:
-    """Under the lock. The condition is tested again whenever a claim ends."""
+def wait_until(condition: Callable[[], object]) -> None:
+    """Call it under the lock. The condition is tested again whenever a claim ends."""
     while not condition():
-        sleeper = Lock()
+        sleeper = threading.Lock()
         sleeper.acquire()
-        sleepers.append(sleeper)
+        _sleepers.append(sleeper)
         if not condition():  # A claim may have ended just before that.
             with events.span("wait", "another thread"):
-                without_lock(functools.partial(sleeper.acquire, timeout=_RECHECK_SECONDS))
+                without_lock(sleeper.acquire, True)
 
 
-def wait_for_lane(engine: Engine, lane: Lane, number: int, cause: object, for_anyone: bool = False) -> None:
+def wait_for_lane(engine: Any, lane: Any, number: Any, cause: object, for_anyone: bool = False) -> None:
     """Also lets go of what was kept only for the work that has now finished."""
-
-    def wait_and_tidy() -> None:
+    claim: Claim = new_claim((), ())
+    try:
+        claim.acquire(engine)
         lane.wait(number, cause, for_anyone=for_anyone)
         if overdue:
             raise_overdue()
         lane.stream.gpu.destroy_retired_graphs()
-
-    while_open(engine, wait_and_tidy)
+    finally:
+        claim.end()
     engine.imports.release_finished()

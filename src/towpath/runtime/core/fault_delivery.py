@@ -16,8 +16,9 @@ from . import faults, submitters
 from .submitters import Submitter, this_thread
 
 if TYPE_CHECKING:
+    from .buffers import Stamp
     from .lanes import Lane
-    from .views import Stamp, View
+    from .views import View
 
 _MOST_SUSPECTS = 32  # on one lane
 _MOST_INPUTS = 64  # of one thread, before the finished ones are forgotten

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import linecache
 import os
 import sys
+import warnings
 import weakref
 from typing import TYPE_CHECKING
 
@@ -53,14 +55,15 @@ def numbered(sites: tuple[ir.Site | ir.Use, ...]) -> Sites:
         return found
 
 
+@functools.lru_cache(maxsize=_MOST_RECENT)
+def joined(*parts: Sites) -> Sites:
+    """For a kernel that has all these sites, in this order."""
+    return numbered(tuple(site for part in parts for site in part.sites))
+
+
 def register(sites: tuple[ir.Site | ir.Use, ...]) -> int:
     """The number of the first of these sites. The others follow it."""
     return numbered(sites).first
-
-
-def recent() -> list[Sites]:
-    """For a recording to hold, as the sites of its expressions are only numbers in their arguments."""
-    return list(_recent)
 
 
 def _alive() -> list[Sites]:
@@ -79,6 +82,14 @@ def caller() -> str:
         frame = frame.f_back
     file, line = frame.f_code.co_filename, frame.f_lineno
     return f'  File "{file}", line {line}, in {frame.f_code.co_name}\n    {linecache.getline(file, line).strip()}'
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    """A warning that names the line of the user's program."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_code.co_filename.startswith(PACKAGE):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, level)
 
 
 def exception(site: int, index: int, extent: int) -> Exception:

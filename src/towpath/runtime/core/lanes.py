@@ -13,6 +13,7 @@ from towpath.compiler.ir.types import DType
 from towpath.errors import DeviceError
 
 from . import events, fault_delivery
+from .buffers import LaneState
 from .fault_delivery import Failure, Suspects, is_overdue_here, overdue
 from .state import lock
 
@@ -23,32 +24,25 @@ _MOST_MARKS = 256
 _LOOKS_FOR_A_SUM = 500  # about 40 µs, with the GIL held
 
 
-class Lane:
+class Lane(LaneState):
+    stream: Stream
+    suspect: list[Suspects]
+
     __slots__ = (
-        *("_caught_up_for", "_joining_event", "_marks", "adopted", "closed", "completed", "failures", "followers"),
-        *("follows", "foreign", "handed_out", "is_ready", "marks_to_make", "name", "number", "sharers", "stream"),
-        "suspect",
+        *("_caught_up_for", "_joining_event", "_marks", "closed", "failures", "followers", "foreign", "handed_out"),
+        *("lent_to", "name"),
     )
 
     def __init__(self, stream: Stream, name: str, foreign: bool = False) -> None:
-        self.stream = stream
+        super().__init__(stream)
         self.name = name
         self.foreign = foreign  # another library's stream, or the default one
-        self.adopted = False  # a foreign stream that is also a queue
+        self.lent_to: list[int] = []  # the threads that are in a foreign block on it
         self.handed_out = False  # whether others know its handle, and so may have added work
-        # Who shares the operands of the submission in hand, and must follow it: a lane, the handle of a stream
-        # that has none, or None for the host.
-        self.sharers: dict[Lane | int | None, object] = {}
-        self.is_ready = False  # whether it made the last submission, and is not in the middle of that
-        self.number = 0  # of the latest submission
-        self.completed = 0  # known to have finished, with no fault left to raise
-        self.follows: dict[Lane, int] = {}  # how far this lane has waited for others
-        self.marks_to_make = 0  # how many more submissions get an event at once
         self.closed = ""  # why it cannot be used
         self._marks: deque[tuple[int, int]] = deque()  # a submission's number, and an event behind it
         self.followers: set[Lane] = set()  # the lanes that have waited for this one
         self.failures: list[Failure] = []  # the faults that their own threads have yet to get
-        self.suspect: list[Suspects] = []  # submissions that may depend on a fault which some thread has not had
         self._caught_up_for: tuple[Lane, int] | None = None
         self._joining_event: int | None = None
 
@@ -145,13 +139,8 @@ class Lane:
             self._finished(reached, raising, for_anyone)
 
     def await_sum(self, number: int, term: int, dtype: DType, view: View) -> Any:
-        """Watches the mailbox for a moment, which is quicker than asking the driver. None means `wait` instead.
-
-        The view's own stamp must still be clear. This lane's writes to a part of it, which have others, are seen here.
-        """
-        for stamp in view.block.stamps:
-            if stamp.number > number and stamp.writes and stamp.lane is self:
-                return None
+        """Watches the mailbox for a moment, which is quicker than asking the driver. None means `wait` instead."""
+        self.stream.flush()
         mailbox, since = self.stream.mailbox, perf_counter() if events.tracer else 0.0
         value = mailbox.result(number, term, dtype, _LOOKS_FOR_A_SUM if number > self.completed else 0)
         if value is None:

@@ -5,187 +5,174 @@ Everything here runs under the lock.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from operator import attrgetter
+from typing import Any
 
-from . import neighbours
+import cython
+from cython import Py_ssize_t as i64
+
+from . import foreign_uses
 from .fault_delivery import note_input
-from .lanes import Lane
-from .submitters import SEVERAL, Submitter, this_thread
-from .views import FEW_STAMPS, MemoryBlock, Stamp, View
+from .submitters import SEVERAL, this_thread
 
-if TYPE_CHECKING:
-    from towpath.runtime.devices.engines import Engine
+if not cython.compiled:
+    from .buffers import FEW_STAMPS, LaneState, MemoryBlock, Stamp
+    from .views import View
+
+_number = attrgetter("number")
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _conflicts(stamp: Stamp, start: i64, stop: i64, writes: bool) -> bool:
+    return (writes or stamp.writes) and stamp.start < stop and start < stamp.stop
 
 
 def conflicts(view: View, writes: bool) -> list[Stamp]:
-    return _overlapping(view.block, view.start, view.stop, writes)
+    return [stamp for stamp in view.block.stamps if _conflicts(stamp, view.start, view.stop, writes)]
 
 
-def _overlapping(block: MemoryBlock, start: int, stop: int, reads_too: bool) -> list[Stamp]:
-    return [each for each in block.stamps if (reads_too or each.writes) and each.start < stop and start < each.stop]
-
-
-def order_on_device(lane: Lane, submitter: Submitter, view: View, writes: bool) -> Stamp:
-    """Makes the lane wait for what this use must follow, and returns the stamp that stands for it."""
-    block = view.block
+def order_on_device(lane: LaneState, submitter: Any, view: View, writes: bool) -> None:
+    """Makes the lane wait for what this use must follow, and stamps the view with the lane's latest submission."""
+    block: MemoryBlock = view.block
     # On an adopted stream, the library's own work may follow ours and write what we only read.
     writes = writes or lane.adopted
-    repeatable = not ((block.shared or view.buffer.origin) and _note_sharers(lane, view))
-    for own in block.stamps if repeatable else ():
-        if own.start == view.start and own.stop == view.stop and own.writes is writes:  # noqa: SIM102
-            if own.clear_for is lane and own.submitter is submitter:
-                own.buffer_number = view.buffer.number
-                return own
-    covered = []
+    if block.shared or view.buffer.origin is not None:
+        foreign_uses.note_sharers(lane, view)
+    covered: list[Stamp] | None = None
+    stamp: Stamp
+    for stamp in block.stamps:
+        is_own: bool = stamp.lane is lane and stamp.submitter is submitter
+        if not is_own and _conflicts(stamp, view.start, view.stop, writes) and _matters(stamp, lane, view, writes):
+            covered = _follow_others(lane, submitter, view, writes)
+            break
+    stamp = stamp_for(block, lane, view.start, view.stop, writes)
+    stamp.submitter, stamp.buffer_number = submitter, view.buffer.number
+    if writes:
+        block.last_writer, block.last_write = lane, lane.number
+    if covered is not None:  # Only now, so that Ctrl-C cannot leave the bytes with no stamp.
+        for stamp in covered:
+            block.stamps.remove(stamp)
+
+
+@cython.cfunc
+def _matters(other: Stamp, lane: LaneState, view: View, writes: bool) -> bool:
+    """Whether `_follow_others` has anything to do for a conflicting stamp of another lane or thread."""
+    is_finished: bool = other.number <= other.lane.completed
+    if other.writes and other.submitter is not this_thread.submitter and (not is_finished or other.lane.suspect):
+        return True
+    if other.lane is lane:
+        return False
+    if other.lane.adopted or (writes and view.start <= other.start and other.stop <= view.stop):
+        return True
+    return not is_finished and other.number > lane.follows.get(other.lane, 0)
+
+
+@cython.cfunc
+def _follow_others(lane: Any, submitter: Any, view: View, writes: bool) -> list[Stamp]:
+    """Returns the stamps that this write makes needless, since whoever follows it follows them too."""
+    covered: list[Stamp] = []
+    other: Stamp
     # The latest first, since waiting for that covers the same lane's others.
-    for other in sorted(conflicts(view, writes), key=lambda each: -each.number):
+    for other in sorted(conflicts(view, writes), key=_number, reverse=True):
         if other.submitter is not submitter:
             note_input(submitter, other, view)
-            other.clear_for = None
         if other.lane is not lane:
             lane.follow(other.lane, _latest(other), view)
-            other.clear_for = None
             if writes and view.start <= other.start and other.stop <= view.stop:
-                covered.append(other)  # Whoever follows this write follows that too.
-            elif other.lane.adopted:
-                repeatable = False
-    stamp = _stamp(block, lane, view.start, view.stop, writes)
-    stamp.number, stamp.submitter, stamp.buffer_number = lane.number, submitter, view.buffer.number
-    for other in covered:  # Only now, so that Ctrl-C cannot leave the bytes with no stamp.
-        block.stamps.remove(other)
-    if repeatable:
-        stamp.clear_for = lane
-        return stamp
-    return Stamp(lane, 0, 0, writes)  # Never clear, so that the view's next use comes here again.
+                covered.append(other)
+    return covered
 
 
-def _latest(stamp: Stamp) -> int:
-    return stamp.lane.catch_up() if stamp.lane.adopted and not stamp.lane.closed else stamp.number
+@cython.cfunc
+def _latest(stamp: Stamp) -> i64:
+    lane: Any = stamp.lane
+    number: i64 = lane.catch_up() if stamp.lane.adopted and not lane.closed else stamp.number
+    return number
 
 
-def _stamp(block: MemoryBlock, lane: Lane, start: int, stop: int, writes: bool) -> Stamp:
-    if stamp := _existing_stamp(block, lane, start, stop, writes):
-        return stamp
-    own = [stamp for stamp in block.stamps if stamp.lane is lane and stamp.writes == writes]
-    if len(own) >= FEW_STAMPS:
-        _make_room(block, own)
-    block.stamps.append(stamp := Stamp(lane, start, stop, writes))
-    return stamp
-
-
-def _existing_stamp(block: MemoryBlock, lane: Lane, start: int, stop: int, writes: bool) -> Stamp | None:
+def stamp_for(block: MemoryBlock, lane: LaneState, start: i64, stop: i64, writes: bool) -> Stamp:
+    """Stamps these bytes with the lane's latest submission."""
+    count: i64 = 0
+    stamp: Stamp
     for stamp in block.stamps:
-        if stamp.start == start and stamp.lane is lane and stamp.stop == stop and stamp.writes == writes:
-            return stamp
-    return None
+        if stamp.lane is lane and stamp.writes == writes:
+            if stamp.start == start and stamp.stop == stop:
+                stamp.number = lane.number
+                return stamp
+            count += 1
+    spare: Stamp | None = _make_room(block, lane, writes, count) if count >= FEW_STAMPS else None
+    if spare is None:
+        spare = Stamp.__new__(Stamp)
+        spare.lane, spare.writes = lane, writes
+        block.stamps.append(spare)
+    spare.start, spare.stop, spare.number, spare.submitter = start, stop, lane.number, None
+    return spare
 
 
-def _note_sharers(lane: Lane, view: View) -> bool:
-    sharers = _stamp_foreign_use(view, lane)
-    for sharer in sharers:
-        if sharer is not lane:
-            lane.sharers[sharer] = view
-    if lane.sharers:
-        lane.marks_to_make = lane.marks_to_make or 1  # which is what makes `submit` look at them
-    return bool(sharers)
+@cython.cfunc
+def _make_room(block: MemoryBlock, lane: LaneState, writes: bool, count: i64) -> Stamp | None:
+    """Keeps the stamps few, as every use of the block goes through them all. It may return one to be used again."""
+    oldest: Stamp = _oldest(block, lane, writes, None)
+    while _is_needless(oldest):
+        if count == FEW_STAMPS:
+            return oldest
+        block.stamps.remove(oldest)
+        count -= 1
+        oldest = _oldest(block, lane, writes, None)
+    second: Stamp = _oldest(block, lane, writes, oldest)
+    if (oldest.stop < second.start or second.stop < oldest.start) and count < block.most_stamps:
+        return None
+    second.start, second.stop = min(oldest.start, second.start), max(oldest.stop, second.stop)
+    if second.submitter is not oldest.submitter:
+        second.submitter = SEVERAL
+    return oldest
 
 
-def _stamp_foreign_use(view: View, user: Lane | None) -> set[Lane | int | None]:
-    """Takes it that whoever shares the view has just written it, and returns who that is, as in `Lane.sharers`."""
-    block, engine, origin = view.block, view.engine, view.buffer.origin
-    default = engine.legacy_lane
-    while engine.imports.dropped_exports:
-        # Left until its block's next use, this would land behind what the default stream is about to wait for.
-        _end_sharing(engine.imports.dropped_exports.popleft().block(), engine)
-    _end_sharing(block, engine)
-    sharers: set[Lane | int | None] = set(origin.sharers if origin else ())
-    if block.shared:
-        sharers.add(default)
-    streams = []
-    if default and default in sharers and not (user and default in user.sharers):  # once for each submission
-        streams = _join_current_streams(default, engine, user)
-    for lane in sharers:
-        if type(lane) is Lane and lane is not user:
-            _stamp(block, lane, view.start, view.stop, True).number = lane.catch_up(user)
-    return sharers.union(streams) if streams else sharers
+@cython.cfunc
+def _oldest(block: MemoryBlock, lane: LaneState, writes: bool, other_than: Stamp | None) -> Stamp:
+    oldest: Any = None
+    number: i64 = lane.number + 1
+    stamp: Stamp
+    for stamp in block.stamps:
+        if stamp.number < number and stamp.lane is lane and stamp.writes == writes and stamp is not other_than:
+            oldest, number = stamp, stamp.number
+    return cython.cast(Stamp, oldest)
 
 
-def _end_sharing(block: MemoryBlock | None, engine: Engine) -> None:
-    """If the block's last holder is gone. Its work may not be."""
-    if block and block.shared and not block.is_exported(loans_too=False):
-        if default := engine.legacy_lane:
-            _join_current_streams(default, engine, None)
-            _stamp(block, default, 0, block.size, True).number = default.catch_up()
-        block.shared = False
-
-
-def _join_current_streams(default: Lane, engine: Engine, user: Lane | None) -> list[int]:
-    """Makes the default stream wait for CuPy's and PyTorch's current ones, and returns those.
-
-    They get no lane and no stamp, which would outlast a stream that is destroyed.
-    """
-    streams = neighbours.current_streams(engine.device)
-    if streams and user and user.stream.handle in streams:
-        streams.remove(user.stream.handle)
-    for stream in streams:
-        default.take_from(stream)
-    return streams
-
-
-def revoke_clearances(block: MemoryBlock) -> None:
-    """Sends every view of the block through `order_on_device` again. Views keep old stamps, so those go."""
-    for at, old in enumerate(block.stamps):
-        old.clear_for = None
-        new = block.stamps[at] = Stamp(old.lane, old.start, old.stop, old.writes)
-        new.number, new.submitter, new.buffer_number = old.number, old.submitter, old.buffer_number
-
-
-def last_uses(block: MemoryBlock, start: int, stop: int) -> list[tuple[Lane, int]]:
-    return [(each.lane, _latest(each)) for each in _overlapping(block, start, stop, True)]
-
-
-def _make_room(block: MemoryBlock, own: list[Stamp]) -> None:
-    """Keeps the stamps few, as every unchecked use of the block goes through them all."""
-    own.sort(key=lambda stamp: stamp.number)
-    finished = [stamp for stamp in own[: len(own) + 1 - FEW_STAMPS] if _is_needless(stamp)]
-    for stamp in finished:
-        stamp.clear_for = None
-        block.stamps.remove(stamp)
-    if finished:
-        return
-    oldest, next_oldest = own[:2]
-    are_apart = oldest.stop < next_oldest.start or next_oldest.stop < oldest.start
-    if are_apart and len(own) < block.most_stamps:
-        return
-    next_oldest.clear_for = None
-    next_oldest.start, next_oldest.stop = min(oldest.start, next_oldest.start), max(oldest.stop, next_oldest.stop)
-    if next_oldest.submitter is not oldest.submitter:
-        next_oldest.submitter = SEVERAL
-    oldest.clear_for = None
-    block.stamps.remove(oldest)
-
-
+@cython.cfunc
 def _is_needless(stamp: Stamp) -> bool:
-    lane = stamp.lane
     # On an adopted stream, a stamp also stands for the library's work to come.
-    return stamp.number <= lane.completed and not (lane.adopted or lane.is_suspect(stamp.number))
+    if stamp.number > stamp.lane.completed or stamp.lane.adopted:
+        return False
+    return not (stamp.lane.suspect and stamp.lane.is_suspect(stamp.number))
 
 
-def needed_by_host(reads: Sequence[View], writes: Sequence[View]) -> dict[Lane, tuple[int, View]]:
+def last_uses(block: MemoryBlock, start: i64, stop: i64) -> list[tuple[Any, int]]:
+    return [(stamp.lane, _latest(stamp)) for stamp in block.stamps if _conflicts(stamp, start, stop, True)]
+
+
+def needed_by_host(reads: Any, writes: Any) -> dict[Any, tuple[int, View]]:
     """The submission that the host must wait for on each lane, and the view that needs it."""
-    needed: dict[Lane, tuple[int, View]] = {}
-    submitter = this_thread.submitter
-    for views, writing in ((reads, False), (writes, True)):
-        for view in views:
-            if view.block.shared or view.buffer.origin:
-                _stamp_foreign_use(view, None)
-            for stamp in conflicts(view, writing) if view.block.stamps else ():
-                if stamp.submitter is not submitter:
-                    note_input(submitter, stamp, view)
-                if writing:
-                    stamp.clear_for = None
-                number = _latest(stamp)
-                if number > needed.get(stamp.lane, (stamp.lane.completed,))[0]:
-                    needed[stamp.lane] = number, view
+    needed: dict[Any, tuple[int, View]] = {}
+    for view in reads:
+        _add_needs(needed, view, False)
+    for view in writes:
+        _add_needs(needed, view, True)
     return needed
+
+
+@cython.cfunc
+def _add_needs(needed: dict[Any, tuple[int, View]], view: View, writes: bool) -> cython.void:
+    if view.block.shared or view.buffer.origin is not None:
+        foreign_uses.stamp_foreign_use(view, None)
+    if writes:
+        view.block.last_writer = None
+    stamp: Stamp
+    for stamp in view.block.stamps:
+        if _conflicts(stamp, view.start, view.stop, writes):
+            if stamp.submitter is not this_thread.submitter:
+                note_input(this_thread.submitter, stamp, view)
+            number: i64 = _latest(stamp)
+            if number > (needed[stamp.lane][0] if stamp.lane in needed else stamp.lane.completed):
+                needed[stamp.lane] = number, view

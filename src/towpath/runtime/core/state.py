@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import threading
-from collections import deque
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from towpath.support.locks import new_lock
@@ -21,31 +19,15 @@ REENTERED = (
 # Held while an operation is stamped and handed to its GPU. Never held while compiling, waiting or running
 # user code. It is reentrant because a finaliser or a signal handler can run anywhere.
 lock = new_lock()
-acquire_lock, release_lock = lock.acquire, lock.release  # for launches, as `with lock` costs twice as much
-held_here: Callable[[], bool] = lock._is_owned  # type: ignore[attr-defined]
+held_here = lock.held_here
 claims: dict[Claim, None] = {}  # added to under the lock, but removed from without it
-sleepers: deque[threading.Lock] = deque()  # each is released when a claim next ends
+sleepers: list[threading.Lock] = []  # each is released when a claim next ends
 last_lane: Lane | None = None
 
 
 def refuse_reentry() -> None:
     if held_here():
         raise RuntimeError(REENTERED)
-
-
-def without_lock(function: Callable[[], object]) -> None:
-    """Lets go of the lock for one call. The caller holds it once, unless it has interrupted another holder."""
-    try:
-        release_lock()
-        refuse_reentry()
-        function()
-    finally:
-        try:
-            acquire_lock()
-        except BaseException:
-            if not held_here():  # Ctrl-C cut the wait short, which it cannot do to this one.
-                lock._acquire_restore((1, threading.get_ident()))  # type: ignore[attr-defined]
-            raise
 
 
 def forget_last_lane() -> None:
@@ -57,8 +39,8 @@ def forget_last_lane() -> None:
 
 def reset_after_fork() -> None:
     """The other threads are gone, and so are their locks and claims."""
-    lock._at_fork_reinit()  # type: ignore[attr-defined]
+    lock.reset_after_fork()
     sleepers.clear()
     forget_last_lane()
-    for claim in [each for each in claims if each.thread != threading.get_ident()]:
+    for claim in [claim for claim in claims if claim.thread != threading.get_ident()]:
         del claims[claim]

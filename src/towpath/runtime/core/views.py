@@ -1,189 +1,243 @@
-"""Blocks of memory, the buffers that lease them, and views over those."""
+"""Views: a shape and strides over a buffer."""
 
 from __future__ import annotations
 
 import ctypes
-import itertools
-import math
-import struct
-import weakref
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
+import cython
 import numpy as np
+from cython import Py_ssize_t as i64
+from cython.cimports.towpath.support.capacities import INLINE_AXES, MOST_AXES
+from cython.cimports.towpath.support.capi import (
+    PyBytes_AS_STRING,
+    PyBytes_FromStringAndSize,
+    PyMem_Free,
+    PyMem_Malloc,
+    memcmp,
+)
 
-from towpath.compiler.ir.arguments import array_slots, byte_range
-from towpath.compiler.ir.types import ArrayType, DType
+from towpath.compiler.ir.types import C_NAMES, ArrayType, DType
+from towpath.errors import DeviceError
 
-from .state import lock
-
-if TYPE_CHECKING:
-    from towpath.backends.contract import Bytes
-    from towpath.backends.gpu.device import Gpu
+if not cython.compiled:
     from towpath.runtime.devices.engines import Engine
-    from towpath.runtime.memory.imports import Origin
 
-    from .lanes import Lane
-    from .submitters import Submitter
-
-FEW_STAMPS = 8
-
-buffer_numbers = itertools.count(1)
+    from .buffers import Allocator, Buffer, LaneState, MemoryBlock
 
 
-class Stamp:
-    """The latest submission of one lane that read, or wrote, these bytes of a block."""
-
-    __slots__ = ("buffer_number", "clear_for", "lane", "number", "start", "stop", "submitter", "writes")
-
-    def __init__(self, lane: Lane, start: int, stop: int, writes: bool) -> None:
-        self.lane, self.start, self.stop, self.writes = lane, start, stop, writes
-        self.number = 0
-        # Who made it, and through which buffer. They decide which threads get a fault of that submission.
-        self.submitter: Submitter | None = None
-        self.buffer_number = 0
-        # The lane, until anyone else makes a conflicting use. Till then its submitter may repeat the use unchecked.
-        self.clear_for: Lane | None = None
+MOST_DIMENSIONS = MOST_AXES
+DTYPE_CODES = {dtype: code for code, dtype in enumerate(C_NAMES)}
+_ITEM_SIZES = cython.declare(list, [dtype.itemsize for dtype in C_NAMES])
+_BYTE = np.dtype(np.uint8)
 
 
-class MemoryBlock:
-    """Memory as the backend gave it. Its stamps outlive a buffer, which is how a free is ordered as a write."""
+@cython.cclass
+class EngineState:
+    """The part of an `Engine` that each statement uses."""
 
-    __slots__ = (
-        *("__weakref__", "address", "exports", "has_readers", "mapped_address", "memory", "pinnable", "pinned_for"),
-        *("is_freed", "is_spent", "most_stamps", "shared", "size", "stamps", "used_by_unknown_stream", "unreplayed"),
-    )
+    def __init__(self) -> None:
+        self.closed = ""  # why it cannot be used
+        self.default_lane: Any = None  # The CPU has none.
+        self.pools: list[Any] = []  # of its own memory and, on the CPU, of memory that can be pinned
+        self.has_pinned = False  # whether any of its host memory has been within a GPU's reach
+        self.has_adopted = False  # whether another library's stream is one of its queues
+        self.small = 0  # up to this many elements, an expression is interpreted
+        self.plans: dict[object, Any] = {}  # the operations of fused kernels, by their structure
+        self.signatures: dict[object, Signature] = {}
 
-    def __init__(self, address: int, size: int, memory: Bytes | None = None, pinnable: bool = False) -> None:
-        self.address, self.size, self.memory, self.pinnable = address, size, memory, pinnable
-        self.stamps: list[Stamp] = []
-        self.pinned_for: Gpu | None = None  # set whenever it may be pinned, even if Ctrl-C hid the outcome
-        self.mapped_address = 0  # where kernels see it, once it is sure to be pinned
-        # What other libraries hold of it. The value is False for a loan, which needs no ordering.
-        self.exports: dict[weakref.ref[Any], bool] = {}
-        self.shared = False  # stays set until a use finds the exports gone, and has ordered itself after them
-        self.has_readers = False  # whether deferred work may have yet to read it
-        self.used_by_unknown_stream = False  # whether it was exported to a stream that we cannot follow
-        self.is_spent = False  # whether it is fit only to be given back
-        self.is_freed = False  # whether the driver has been asked to take it
-        self.unreplayed: object = None  # a mark, which counts while it is in `unreplayed.marks`
-        self.most_stamps = FEW_STAMPS  # of one lane's unfinished reads, or writes
+    def check_open(self) -> None:
+        self.require_open()
 
-    def is_exported(self, loans_too: bool) -> bool:
-        """Under the lock."""
-        self.exports = {holder: shares for holder, shares in self.exports.items() if holder() is not None}
-        return any(shares or loans_too for shares in self.exports.values())
+    def require_open(self) -> int:
+        """`check_open` for the core, which saves a call to Python."""
+        if self.closed:
+            raise DeviceError(self.closed)
+        return 0
+
+    def new_view(self, shape: Any, dtype: Any, lane: LaneState | None, pinned: bool = False) -> View:
+        """Of new memory, in row-major order. `lane` is where that will probably be used first."""
+        return self.view_of_shape(shape, dtype, lane, pinned)
+
+    def view_of_shape(self, shape: Any, dtype: Any, lane: LaneState | None, pinned: bool) -> View:
+        view: View = View.__new__(View)
+        view.set_dtype(dtype)
+        view.set_shape(shape)
+        return self._with_memory(view, lane, pinned)
+
+    def view_like(self, like: Value, lane: LaneState | None) -> View:
+        view: View = View.__new__(View)
+        view.copy_type(like)
+        view.set_ndim(like.ndim)
+        axis: i64
+        for axis in range(like.ndim):
+            view.extents[axis] = like.extents[axis]
+        view.size = like.size
+        return self._with_memory(view, lane, False)
+
+    def _with_memory(self, view: View, lane: LaneState | None, pinned: bool) -> View:
+        if view.size > 1 << 56:
+            raise MemoryError(f"An array of shape {view.shape} is larger than any device's memory.")
+        stride: i64 = 1
+        axis: i64
+        for axis in range(view.ndim - 1, -1, -1):
+            view.steps[axis] = stride
+            stride *= view.extents[axis]
+        pool: Allocator = self.pools[1 if pinned else 0]
+        view.stop = view.size * view.itemsize
+        view.buffer = pool.allocate(view.stop, lane)
+        view.engine, view.block, view.writable = self, view.buffer.block, True  # type: ignore[assignment]
+        return view
 
 
-class Buffer:
-    """One allocation. Its pool takes the block back when the token is gone."""
-
-    __slots__ = ("__weakref__", "block", "heir", "number", "size", "token")
-    origin: Origin | None = None
-
-    def __init__(self, block: MemoryBlock, size: int, token: object = None) -> None:
-        self.block, self.size, self.token = block, size, token
-        self.number = next(buffer_numbers)
-        self.heir: Buffer | None = None
-
-    def keeper(self) -> Buffer:
-        """A buffer that keeps the memory from being reused, yet lets this one be seen to die."""
-        with lock:
-            if self.heir is None:
-                heir = self._twin()
-                heir.number, self.heir = self.number, heir
-            return self.heir
-
-    def _twin(self) -> Buffer:
-        return Buffer(self.block, self.size, self.token)
-
-
-class Signature(NamedTuple):
+@cython.final
+@cython.cclass
+class Signature:
     """What a launcher is specialised for. Engines intern these, so one identity test checks it all."""
 
-    engine: Engine
-    type: ArrayType
+    engine = cython.declare(object, visibility="readonly")
+    type = cython.declare(object, visibility="readonly")
+
+    def __init__(self, engine: Any, array_type: Any) -> None:
+        self.engine, self.type = engine, array_type
 
 
-MOST_DIMENSIONS = 64
-_PACKERS = [struct.Struct(f"={array_slots(ndim)}q").pack for ndim in range(MOST_DIMENSIONS + 1)]
-_pack_address, _blank = _PACKERS[0], object.__new__
-Layout = tuple[int, "Engine", DType, tuple[int, ...], tuple[int, ...], int, Signature, bytes]
-_UNSTAMPED = Stamp(None, 0, 0, False)  # type: ignore[arg-type]
+@cython.no_gc
+@cython.cclass
+class Value:
+    """What an array stands for: a view of memory, or work that will give one.
+
+    The garbage collector does not track values and buffers, so their memory lasts while any finaliser can reach it.
+    """
+
+    if not cython.compiled:
+        engine: Engine
+        dtype: DType
+        code: int  # the dtype's place in C_NAMES
+        itemsize: int
+        ndim: int
+        size: int
+        extents: Any
+        steps: Any  # strides, in elements
+        _inline: Any  # holds both, unless there are many axes
+        _shape: tuple[int, ...] | None
+
+    def __dealloc__(self) -> None:
+        if self.ndim > INLINE_AXES:
+            PyMem_Free(self.extents)
+
+    def set_ndim(self, ndim: i64) -> None:
+        """Makes room for the extents and steps. Call it once."""
+        if ndim > MOST_AXES:
+            raise ValueError(f"An array has at most {MOST_AXES} dimensions, and this would have {ndim}.")
+        self.extents = self._inline
+        if ndim > INLINE_AXES:
+            self.extents = cython.cast(cython.pointer[i64], PyMem_Malloc(16 * ndim))
+            if not self.extents:
+                raise MemoryError
+        self.ndim, self.steps = ndim, self.extents + ndim
+
+    def set_shape(self, shape: Any) -> None:
+        self.set_ndim(len(shape))
+        axis: i64
+        for axis in range(self.ndim):
+            self.extents[axis] = shape[axis]
+        self.count_elements()
+
+    def set_dtype(self, dtype: Any) -> None:
+        self.dtype, self.code = dtype, DTYPE_CODES[dtype]
+        self.itemsize = _ITEM_SIZES[self.code]
+
+    def copy_type(self, other: Value) -> None:
+        self.dtype, self.code, self.itemsize = other.dtype, other.code, other.itemsize
+
+    def count_elements(self) -> None:
+        axis: i64
+        estimate: cython.double = 1
+        self.size = 1
+        for axis in range(self.ndim):
+            self.size *= self.extents[axis]
+            estimate *= self.extents[axis]
+        if estimate >= 2.0**63:
+            raise ValueError(f"An array of shape {self.shape} is too big: its size does not fit in 64 bits.")
+
+    def has_shape_of(self, other: Value) -> bool:
+        axis: i64
+        if self.ndim != other.ndim:
+            return False
+        for axis in range(self.ndim):  # noqa: SIM110
+            if self.extents[axis] != other.extents[axis]:
+                return False
+        return True
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        if self._shape is None:
+            self._shape = as_tuple(self.extents, self.ndim)
+        return self._shape
 
 
-class View:
+@cython.no_gc
+@cython.cclass
+class View(Value):
     """A shape and strides over a buffer. Strides count elements, and offsets bytes from the block's start."""
 
-    __slots__ = (
-        *("block", "buffer", "dtype", "engine", "mirror", "offset", "packed", "read_stamp"),
-        *("shape", "signature", "size", "start", "stop", "strides", "write_stamp"),
-    )
+    if not cython.compiled:
+        block: MemoryBlock
+        start: int  # with `stop`, the bytes that it spans
+        stop: int
+        # Set where a reduction also left this value in its lane's mailbox: the submission, and which of its results.
+        mirror_lane: Any
+        mirror_number: int
+        mirror_term: int
+        _signature: Signature | None
+        _strides: tuple[int, ...] | None
 
     def __init__(
-        self,
-        engine: Engine,
-        buffer: Buffer,
-        dtype: DType,
-        shape: tuple[int, ...],
-        strides: tuple[int, ...],
-        offset: int = 0,
-        writable: bool = True,
+        self, engine: Any, buffer: Buffer, dtype: Any, shape: Any, strides: Any, offset: i64 = 0, writable: bool = True
     ) -> None:
-        self.engine, self.buffer, self.dtype = engine, buffer, dtype
-        self.shape, self.strides, self.offset = shape, strides, offset
-        self.block = buffer.block
-        self.size = math.prod(shape)
-        self.start, self.stop = byte_range(offset, dtype.itemsize, shape, strides) if self.size else (0, 0)
-        unit_stride = not shape or strides[-1] == 1
-        fast_axis = -1 if unit_stride or len(shape) == 1 else _fast_axis(shape, strides)
-        self.signature = engine.signatures[dtype, len(shape), unit_stride or shape[-1] < 2, writable, fast_axis]
-        self.packed = self.pack(self.block.address)
-        self.read_stamp = self.write_stamp = _UNSTAMPED
-        # Set where a reduction also left this value in its lane's mailbox: the stamp, its number, the term.
-        self.mirror: tuple[Stamp, int, int] | None = None
+        self.engine, self.buffer, self.block = engine, buffer, buffer.block
+        self.offset, self.writable = offset, writable
+        self.set_dtype(dtype)
+        self.set_shape(shape)
+        axis: i64
+        for axis in range(self.ndim):
+            self.steps[axis] = strides[axis]
+        self.finished(0)
 
-    def layout(self) -> Layout:
-        """Of a view of a whole buffer. `laid_out` copies it, which is much quicker than working it out."""
-        return self.stop, self.engine, self.dtype, self.shape, self.strides, self.size, self.signature, self.packed[8:]
+    def blank(self, ndim: i64) -> View:
+        """Another view of the same buffer. Fill in its extents and steps, and then call `finished`."""
+        view: View = View.__new__(View)
+        view.engine, view.buffer, view.block = self.engine, self.buffer, self.block
+        view.offset, view.writable = self.offset, self.writable
+        view.copy_type(self)
+        view.set_ndim(ndim)
+        return view
 
-    def pack(self, base: int) -> bytes:
-        """The view as a kernel argument."""
-        return _PACKERS[len(self.shape)](base + self.offset, *self.shape, *self.strides)
+    def finished(self, skip: i64) -> View:
+        """Moves the view `skip` elements on, and works out the bytes that it spans."""
+        self.count_elements()
+        if not self.size:
+            self.offset = 0
+            return self
+        self.offset += skip * self.itemsize
+        self.start, self.stop = self.offset, self.offset + self.itemsize
+        axis: i64
+        for axis in range(self.ndim):
+            reach: i64 = (self.extents[axis] - 1) * self.steps[axis] * self.itemsize
+            if reach < 0:
+                self.start += reach
+            else:
+                self.stop += reach
+        return self
 
-    def packed_for(self, engine: Engine) -> bytes:
-        """The view as an argument of that engine's kernels. It is on the engine's device, or pinned for it."""
-        return self.packed if self.engine is engine else self.pack(self.block.mapped_address)
-
-    def __str__(self) -> str:
-        return f"buffer {self.buffer.number} on {self.engine.device}, bytes {self.start} to {self.stop}"
-
-    @property
-    def address(self) -> int:
-        return self.block.address + self.offset
-
-    @property
-    def byte_strides(self) -> tuple[int, ...]:
-        itemsize = self.dtype.itemsize
-        return tuple([stride * itemsize for stride in self.strides])
-
-    @property
-    def writable(self) -> bool:
-        return self.signature.type.writable
-
-    @property
-    def contiguous(self) -> bool:
-        """In row-major order, with no gaps."""
-        expected = row_major(self.shape)
-        return not self.size or all(
-            n == 1 or a == b for n, a, b in zip(self.shape, self.strides, expected, strict=True)
-        )
-
-    def reshaped(self, shape: tuple[int, ...], strides: tuple[int, ...], skip: int = 0) -> View:
+    def reshaped(self, shape: Any, strides: Any, skip: i64 = 0) -> View:
         """Another view of the same buffer, starting `skip` elements further on."""
-        if len(shape) > MOST_DIMENSIONS:
-            raise ValueError(f"An array has at most {MOST_DIMENSIONS} dimensions, and this would have {len(shape)}.")
-        offset = self.offset + skip * self.dtype.itemsize if math.prod(shape) else 0
-        return View(self.engine, self.buffer, self.dtype, shape, strides, offset, self.writable)
+        view: View = self.blank(len(shape))
+        axis: i64
+        for axis in range(view.ndim):
+            view.extents[axis], view.steps[axis] = shape[axis], strides[axis]
+        return view.finished(skip)
 
     def kept(self) -> View:
         """The same view, of the buffer's keeper."""
@@ -192,7 +246,79 @@ class View:
     def overlaps(self, other: View) -> bool:
         return self.block is other.block and self.start < other.stop and other.start < self.stop
 
-    def as_numpy(self, memory: Any = None, start: int = 0) -> np.ndarray[Any, Any]:
+    def is_same(self, other: View) -> bool:
+        """Whether both have the same elements in the same places."""
+        if self.block is not other.block or self.offset != other.offset or self.code != other.code:
+            return False
+        return self.ndim == other.ndim and not memcmp(self.extents, other.extents, 16 * self.ndim)
+
+    def is_contiguous(self) -> bool:
+        stride: i64 = 1
+        axis: i64
+        for axis in range(self.ndim - 1, -1, -1):
+            if self.extents[axis] != 1 and self.steps[axis] != stride:
+                return not self.size
+            stride *= self.extents[axis]
+        return True
+
+    def pack_into(self, words: Any, base: cython.size_t) -> int:
+        """Writes the view as a kernel argument, and returns the number of words."""
+        words[0] = base + self.offset
+        at: i64
+        for at in range(2 * self.ndim):
+            words[1 + at] = self.extents[at]
+        return 1 + 2 * self.ndim
+
+    def note_mirror(self, term: i64) -> None:
+        """The reduction that has just been submitted to write this new view also leaves it in the mailbox."""
+        self.mirror_lane, self.mirror_number, self.mirror_term = self.block.last_writer, self.block.last_write, term
+
+    def __str__(self) -> str:
+        return f"buffer {self.buffer.number} on {self.engine.device}, bytes {self.start} to {self.stop}"
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        if self._strides is None:
+            self._strides = as_tuple(self.steps, self.ndim)
+        return self._strides
+
+    @property
+    def byte_strides(self) -> tuple[int, ...]:
+        return tuple([self.steps[axis] * self.itemsize for axis in range(self.ndim)])
+
+    @property
+    def address(self) -> int:
+        return self.block.address + self.offset
+
+    @property
+    def contiguous(self) -> bool:
+        """In row-major order, with no gaps."""
+        return self.is_contiguous()
+
+    @property
+    def packed(self) -> bytes:
+        """The view as a kernel argument."""
+        return self.packed_for(self.engine)
+
+    def packed_for(self, engine: EngineState) -> bytes:
+        """The view as an argument of that engine's kernels. It is on the engine's device, or pinned for it."""
+        base: cython.size_t = self.block.address if self.engine is engine else self.block.mapped_address
+        packed: bytes = PyBytes_FromStringAndSize(cython.NULL, 8 + 16 * self.ndim)
+        self.pack_into(cython.cast(cython.pointer[i64], PyBytes_AS_STRING(packed)), base)
+        return packed
+
+    @property
+    def signature(self) -> Signature:
+        if self._signature is None:
+            last: i64 = self.ndim - 1
+            unit_stride: bool = last < 0 or self.steps[last] == 1
+            fast_axis: i64 = -1 if unit_stride else _fast_axis(self)
+            key = self.dtype, self.ndim, unit_stride or self.extents[last] < 2, self.writable, fast_axis
+            known: dict[object, Signature] = self.engine.signatures
+            self._signature = known.get(key) or known.setdefault(key, Signature(self.engine, ArrayType(*key)))
+        return self._signature
+
+    def as_numpy(self, memory: Any = None, start: i64 = 0) -> np.ndarray[Any, Any]:
         """The view over its host memory, or over a copy of its block from `start` on."""
         if not self.size:
             return np.empty(self.shape, self.dtype)
@@ -202,27 +328,31 @@ class View:
         return np.ndarray(self.shape, self.dtype, memory, self.offset - start, self.byte_strides)
 
 
-def laid_out(layout: Layout, buffer: Buffer) -> View:
-    view = _blank(View)
-    view.stop, view.engine, view.dtype, view.shape, view.strides, view.size, view.signature, sizes = layout
-    view.block = block = buffer.block
-    view.buffer, view.packed, view.mirror = buffer, _pack_address(block.address) + sizes, None
-    view.start = view.offset = 0
-    view.read_stamp = view.write_stamp = _UNSTAMPED
-    return view
+def as_tuple(numbers: Any, count: i64) -> tuple[int, ...]:
+    if count == 1:
+        return (numbers[0],)
+    return (numbers[0], numbers[1]) if count == 2 else tuple([numbers[at] for at in range(count)])
 
 
-def bytes_view(engine: Engine, buffer: Buffer, start: int, stop: int) -> View:
-    return View(engine, buffer, np.dtype(np.uint8), (stop - start,), (1,), start)
+def bytes_view(engine: Any, buffer: Buffer, start: i64, stop: i64) -> View:
+    return View(engine, buffer, _BYTE, (stop - start,), (1,), start)
 
 
-def _fast_axis(shape: tuple[int, ...], strides: tuple[int, ...]) -> int:
-    """Counted from the end."""
-    moving = [axis for axis in range(-1, -len(shape) - 1, -1) if shape[axis] > 1 and strides[axis]]
-    return min(moving, key=lambda axis: abs(strides[axis]), default=-1)
+@cython.cfunc
+def _fast_axis(view: View) -> i64:
+    """The axis along which elements are closest, counted from the end."""
+    best: i64 = -1
+    axis: i64
+    for axis in range(view.ndim - 1, -1, -1):
+        if view.extents[axis] > 1 and view.steps[axis] and (best < 0 or abs(view.steps[axis]) < abs(view.steps[best])):
+            best = axis
+    return -1 if best < 0 else best - view.ndim
 
 
-def row_major(shape: tuple[int, ...]) -> tuple[int, ...]:
-    if len(shape) < 2:
-        return (1,) * len(shape)
-    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+def row_major(shape: Any) -> tuple[int, ...]:
+    strides: list[int] = []
+    stride: Any = 1
+    for extent in reversed(shape):
+        strides.append(stride)
+        stride *= extent
+    return tuple(strides[::-1])

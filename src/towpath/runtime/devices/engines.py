@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import math
 import time
 from collections import OrderedDict, deque
 from typing import TYPE_CHECKING
@@ -12,13 +11,11 @@ from towpath.backends import registry
 from towpath.backends.contract import LEGACY_STREAM, Copy, LoadedKernel
 from towpath.backends.gpu.device import Gpu, Stream
 from towpath.backends.gpu.workspace import WORKSPACE_BYTES
-from towpath.compiler.ir.types import ArrayType, DType
-from towpath.errors import DeviceError
 from towpath.runtime.core import events
 from towpath.runtime.core.devices import Device
 from towpath.runtime.core.lanes import Lane
 from towpath.runtime.core.state import lock, refuse_reentry
-from towpath.runtime.core.views import Layout, Signature, View, laid_out, row_major
+from towpath.runtime.core.views import EngineState
 from towpath.runtime.memory.imports import Imports
 from towpath.runtime.memory.pool import Pool
 from towpath.runtime.memory.sources import GpuMemory, HostMemory
@@ -31,32 +28,20 @@ if TYPE_CHECKING:
 # Larger blocks of ordinary host memory go straight back to the system, where NumPy can use them.
 _LARGEST_KEPT_ON_HOST = 256 << 20
 _MOST_SPARE_LANES = 32
-_MOST_LAYOUTS = 1024
 _MOST_KERNELS = 256  # Older ones stay loaded only while a launcher or a recording holds them.
 
 
-class _Signatures(dict[tuple[DType, int, bool, bool, int], Signature]):
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+class Engine(EngineState):
+    default_lane: Lane | None
+    pools: list[Pool]
 
-    def __missing__(self, key: tuple[DType, int, bool, bool, int]) -> Signature:
-        return self.setdefault(key, Signature(self._engine, ArrayType(*key)))
-
-
-class Engine:
     def __init__(self, device: Device) -> None:
+        super().__init__()
         self.device = device
-        self.closed = ""  # why it cannot be used
-        self.signatures = _Signatures(self)
         self.lanes: list[Lane] = []
         self.spare_lanes: deque[Lane] = deque()  # finalisers of queues put them here
-        self.default_lane: Lane | None = None
         self._unfinished: Stream | None = None
         self.gpu: Gpu | None = None  # for calls into the driver. To learn what the device is like, ask `target`.
-        self.has_pinned = False  # whether any of its host memory has been within a GPU's reach
-        self.has_adopted = False  # whether another library's stream is one of its queues
-        self.small = 0  # expressions of up to this many elements are left to NumPy
-        self._layouts: dict[tuple[tuple[int, ...], DType], Layout] = {}
         self._loaded: OrderedDict[tuple[str, bool], LoadedKernel] = OrderedDict()  # by last use
         self.loading = new_lock()
         self.legacy_lane: Lane | None = None  # once anything has been shared
@@ -78,10 +63,6 @@ class Engine:
             self.imports = Imports(None)
             self.pools = [Pool(HostMemory(self, False), _LARGEST_KEPT_ON_HOST), Pool(HostMemory(self, True))]
         events.emit(events.DEVICES, "device", f"opened {device} ({opened.description})")
-
-    def check_open(self) -> None:
-        if self.closed:
-            raise DeviceError(self.closed)
 
     def offers(self, part: type) -> bool:
         """Whether its backend has one of the optional parts in `backends.contract`."""
@@ -162,17 +143,6 @@ class Engine:
     def adopted_lane(self, handle: int) -> Lane | None:
         return self._foreign_lanes[handle] if handle in self._adopted_streams else None
 
-    def new_view(self, shape: tuple[int, ...], dtype: DType, lane: Lane | None, pinned: bool = False) -> View:
-        layout = self._layouts.get((shape, dtype))
-        if layout is not None:
-            return laid_out(layout, self.pools[pinned].allocate(layout[0], lane))
-        buffer = self.pools[pinned].allocate(math.prod(shape) * dtype.itemsize, lane)
-        view = View(self, buffer, dtype, shape, row_major(shape))
-        if len(self._layouts) > _MOST_LAYOUTS:
-            self._layouts.clear()
-        self._layouts[shape, dtype] = view.layout()
-        return view
-
     def load(self, kernel: ir.Kernel) -> LoadedKernel:
         refuse_reentry()
         source = self._backend.source(kernel)
@@ -206,6 +176,7 @@ class Engine:
             for pool in self.pools:
                 steps.callback(pool.close, self.closed)
             steps.callback(self._loaded.clear)
+            steps.callback(self.plans.clear)
             steps.callback(self._adopted_streams.clear)
             steps.callback(self.imports.close)
         events.emit(events.DEVICES, "device", f"closed {self.device}")

@@ -141,7 +141,7 @@ def _withdraw(engines: list[Engine]) -> None:
     for engine in engines:
         engine.closed = _FINALIZED
     _engines.clear()
-    deferred.pending.clear()
+    deferred.forget_pending(lambda work: True)
     fault_delivery.overdue.clear()
     _default = None
     state.forget_last_lane()
@@ -209,7 +209,7 @@ def _reset_after_fork() -> None:
     state.reset_after_fork()
     forking.forget_unfinished_imports()
     orphans.forget()
-    deferred.pending.difference_update([each for each in deferred.pending if each.engine.target.is_gpu])
+    deferred.forget_pending(lambda work: work.engine.target.is_gpu)
     for name, engine in list(_engines.items()):
         if engine.target.is_gpu:
             del _engines[name]

@@ -12,10 +12,11 @@ from towpath.backends.contract import LEGACY_STREAM
 from towpath.backends.gpu.device import Gpu
 from towpath.errors import DeviceError
 from towpath.runtime.core import events, neighbours, ordering
+from towpath.runtime.core.buffers import Buffer
 from towpath.runtime.core.claims import Claim
 from towpath.runtime.core.lanes import Lane
 from towpath.runtime.core.state import claims, lock
-from towpath.runtime.core.views import Buffer, View, bytes_view
+from towpath.runtime.core.views import EngineState, View, bytes_view
 from towpath.runtime.devices.engines import Engine
 from towpath.runtime.memory.exports import hold
 from towpath.runtime.submission.queues import (
@@ -70,7 +71,7 @@ class LibraryWork(Claim):
         self.name, self.queue = name, queue
         self.is_loose = False  # whether there may be work that later operations would not follow
 
-    def acquire(self, engine: Engine) -> None:
+    def acquire(self, engine: EngineState) -> None:
         """Claims the operands, and makes the stream wait for what must come first."""
         super().acquire(engine)
         if self.lane:
@@ -195,7 +196,7 @@ def foreign_block(
         block.acquire(engine)
         block.is_loose |= contract == "unknown" and gpu is not None
         _blocks.set((block, *outer_blocks))
-        with _context_of(gpu), queue, ExitStack() as stack:
+        with _context_of(gpu), _unbatched(queue._lane), queue, ExitStack() as stack:
             if block.on_stream:
                 neighbours.make_current(queue, stack)
             with events.span("foreign", block.name):
@@ -206,6 +207,22 @@ def foreign_block(
             _blocks.set(outer_blocks)
         finally:
             block.release()
+
+
+@sure_block
+def _unbatched(lane: Lane | None) -> Generator[None]:
+    """While a library has the stream, its work and ours must reach the driver in the program's order."""
+    if lane is None:
+        return (yield)
+    # Ctrl-C between these steps leaves the lane unbatched, which is only slower.
+    lane.stream.hold_batching(1)
+    lane.stream.flush()
+    lane.lent_to.append(threading.get_ident())
+    try:
+        yield
+    finally:
+        lane.lent_to.remove(threading.get_ident())
+        lane.stream.hold_batching(-1)
 
 
 @sure_block

@@ -8,6 +8,7 @@ from towpath.backends.contract import LEGACY_STREAM
 from towpath.compiler.ir.arguments import byte_range
 from towpath.compiler.ir.types import DType
 from towpath.runtime.core import neighbours
+from towpath.runtime.core.buffers import Buffer
 from towpath.runtime.core.claims import wait_for_conflicts, wait_for_lane
 from towpath.runtime.core.deferred import submit_readers
 from towpath.runtime.core.devices import CPU, Device
@@ -18,7 +19,7 @@ from towpath.runtime.devices import streams
 from towpath.runtime.devices.lifecycle import engine_of
 from towpath.runtime.memory import addresses
 from towpath.runtime.memory.exports import hold
-from towpath.runtime.memory.imports import ImportedBuffer, Origin
+from towpath.runtime.memory.imports import Origin
 from towpath.runtime.submission.queues import Queue, current_device, refuse_in_recording
 from towpath.runtime.submission.transfers import on_host
 
@@ -121,7 +122,7 @@ def adopt(memory: ForeignMemory, producer_stream: int | None) -> View:
     # Our own block is not reused before its last use, so its importer need not be held for that.
     origin = Origin(memory.owner, None if own else engine.imports.retire(memory.owner, *span))
     layout = memory.dtype, memory.shape, memory.strides
-    view = View(engine, ImportedBuffer(block, origin), *layout, memory.address - block.address, memory.writable)
+    view = View(engine, Buffer(block, 0, origin=origin), *layout, memory.address - block.address, memory.writable)
     if receiver:
         receiver.receive(view, lanes)
     origin.sharers.update(lanes or [None])

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 from towpath.backends.contract import MemoryKind
 from towpath.backends.gpu.pointers import confirmed_pointer
 from towpath.backends.registry import running_drivers
+from towpath.runtime.core.buffers import MemoryBlock
 from towpath.runtime.core.devices import CPU, Device
 from towpath.runtime.core.state import lock
-from towpath.runtime.core.views import MemoryBlock
 
 if TYPE_CHECKING:
     from towpath.runtime.devices.engines import Engine

@@ -5,9 +5,9 @@ from __future__ import annotations
 import weakref
 from typing import Any
 
-from towpath.runtime.core import ordering
+from towpath.runtime.core.buffers import MemoryBlock
 from towpath.runtime.core.state import lock
-from towpath.runtime.core.views import MemoryBlock, View
+from towpath.runtime.core.views import View
 
 
 class _Export(weakref.ref[Any]):
@@ -32,4 +32,4 @@ def hold(view: View, holder: object, shares: bool) -> None:
             block.exports[key] = shares or block.exports.get(key, False)
             block.shared |= shares
         if shares:
-            ordering.revoke_clearances(block)
+            block.last_writer = None

@@ -6,9 +6,9 @@ from collections import deque
 from typing import Any
 
 from towpath.runtime.core import ordering
+from towpath.runtime.core.buffers import MemoryBlock
 from towpath.runtime.core.lanes import Lane
 from towpath.runtime.core.state import lock
-from towpath.runtime.core.views import Buffer, MemoryBlock
 from towpath.support.interrupts import Finalizer
 
 # A host that runs far ahead would hold every temporary that it passed in. Past these, it waits for the oldest.
@@ -31,7 +31,7 @@ class Imports:
     """An engine's imported memory. It is all one block from address 0, so that overlap is judged by address."""
 
     def __init__(self, device_memory: int | None) -> None:
-        self.block = MemoryBlock(0, 1 << 63)
+        self.block = MemoryBlock(0, 1 << 62)
         self.block.most_stamps = _MOST_HELD  # Merging would join unrelated arrays.
         self._most_bytes = (device_memory or 0) // _SHARE_OF_MEMORY_HELD
         self._asynchronous = device_memory is not None
@@ -94,15 +94,3 @@ class Origin:
     def __init__(self, owner: object, retirement: Finalizer | None) -> None:
         self._owner, self._retirement = owner, retirement
         self.sharers: set[Lane | None] = set()  # the streams on which the other library may use it. None is the host.
-
-
-class ImportedBuffer(Buffer):
-    __slots__ = ("origin",)
-    origin: Origin
-
-    def __init__(self, block: MemoryBlock, origin: Origin) -> None:
-        super().__init__(block, 0)
-        self.origin = origin
-
-    def _twin(self) -> Buffer:
-        return ImportedBuffer(self.block, self.origin)

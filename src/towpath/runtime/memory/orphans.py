@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from towpath.backends.gpu.device import Gpu
+from towpath.runtime.core.buffers import MemoryBlock
 from towpath.runtime.core.state import lock
-from towpath.runtime.core.views import MemoryBlock
 
 _orphans: list[tuple[MemoryBlock, Gpu]] = []
 

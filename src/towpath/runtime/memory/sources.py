@@ -3,19 +3,31 @@
 from __future__ import annotations
 
 import gc
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from towpath.backends.cpu.device import PAGE_BYTES, host_memory
 from towpath.backends.gpu.device import Gpu
 from towpath.errors import DeviceError
 from towpath.runtime.core import neighbours
+from towpath.runtime.core.buffers import MemoryBlock
 from towpath.runtime.core.state import lock
-from towpath.runtime.core.views import MemoryBlock
 
 from . import addresses, orphans
 
 if TYPE_CHECKING:
     from towpath.runtime.devices.engines import Engine
+
+
+class Source(Protocol):
+    def obtain(self, size: int) -> MemoryBlock: ...
+
+    def give_back(self, block: MemoryBlock) -> None:
+        """If this is cut short, it is called again."""
+
+    def reclaim(self, from_others: bool) -> None:
+        """Lets go of whatever is held without need, by this program or, if asked, by other libraries."""
+
+    def describe(self) -> str: ...
 
 
 def unpin(block: MemoryBlock) -> None:

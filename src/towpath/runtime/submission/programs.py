@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from towpath.backends.contract import Graphs, Payload
@@ -29,7 +29,7 @@ class Program:
         loaded, name = engine.load(kernel), f"kernel {kernel.name}"
         if isinstance(loaded, CpuKernel):
             self.operation = Operation(
-                name, engine, kind="kernel", run=_raising_faults(loaded), launches=1, kernel=kernel
+                name, engine, kind="kernel", run=loaded.runner(faults.exception), launches=1, kernel=kernel
             )
         else:
             assert isinstance(loaded, GpuKernel)
@@ -39,16 +39,6 @@ class Program:
             )
 
     def payload(self, lengths: Sequence[int], *arguments: Any) -> Payload:
-        """For ranges from 0 in steps of 1. Launchers of user kernels write this out for themselves."""
+        """For ranges from 0 in steps of 1. Launchers and plans pack their own."""
         ranges = (each for length in lengths for each in (0, length, 1))
         return math.prod(lengths), self.pack(self.first_site, *ranges, *arguments)
-
-
-def _raising_faults(kernel: CpuKernel) -> Callable[[Payload], None]:
-    main = kernel.run
-
-    def run(payload: Payload) -> None:
-        if fault := main(payload[1]):
-            raise faults.exception(*kernel.fault_at(fault))
-
-    return run

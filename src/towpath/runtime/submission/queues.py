@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from typing import Any, NoReturn
 
 from towpath.errors import DeviceError
@@ -126,6 +127,8 @@ class Queue:
         if self._lane is None:
             raise DeviceError("A CPU queue has no CUDA stream. It runs each operation before returning.")
         self._lane.handed_out = True
+        if threading.get_ident() not in self._lane.lent_to:  # Its holder may then use the stream at any time.
+            self._lane.stream.hold_batching(1)
         return self._lane.stream.handle
 
     def __cuda_stream__(self) -> tuple[int, int]:

@@ -2,118 +2,165 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
-from towpath.backends.contract import Copy, KernelNode
-from towpath.backends.gpu.device import Stream
-from towpath.errors import DeviceError
-from towpath.runtime.core import events, faults, state, unreplayed
-from towpath.runtime.core.claims import Claim, claimed_call, wait_for_conflicts, wait_for_lane
-from towpath.runtime.core.deferred import pending
-from towpath.runtime.core.events import listeners, totals
-from towpath.runtime.core.lanes import Lane
-from towpath.runtime.core.ordering import order_on_device
-from towpath.runtime.core.state import REENTERED, acquire_lock, claims, release_lock
-from towpath.runtime.core.submitters import this_thread
-from towpath.runtime.core.unreplayed import marks as unreplayed_marks
-from towpath.runtime.core.views import View
-from towpath.runtime.devices.engines import Engine
+import cython
+from cython import Py_ssize_t as i64
 
-from .queues import current_lane, current_recording, current_scope
+from towpath.runtime.core import events, faults, scopes, state, submitters
+from towpath.runtime.core.claims import wait_for_lane
 
-if TYPE_CHECKING:
-    from towpath.compiler.ir import nodes as ir
+if not cython.compiled:
+    from towpath.runtime.core.buffers import LaneState
+    from towpath.runtime.core.claims import Claim, claims, new_claim, refuse_unreplayed, wait_for_conflicts
+    from towpath.runtime.core.deferred import Deferred, lock, may_be_read, pending
+    from towpath.runtime.core.ordering import order_on_device
+    from towpath.runtime.core.views import EngineState, View
 
 # An event recorded late lands behind unrelated work. So lanes that take turns record one at each
 # submission, until one of them has made this many in a row.
-_MARKS_AFTER_A_TURN = 256
+_EVENTS_AFTER_A_TURN = 256
 
 # How a profile shows an operation. A "marker" only orders a queue, and "library" brackets another library's work.
 OperationKind = Literal["kernel", "copy", "replay", "library", "marker", "operation"]
 
+STALE = object()
+_listeners = cython.declare(list, events.listeners)
+_current_scope = cython.declare(object, scopes.current_scope)
+_this_thread = cython.declare(object, submitters.this_thread)
+_totals = cython.declare(object, events.totals)
 
+
+@cython.cclass
 class Operation:
     """A kind of work. What varies from one submission to the next is its payload."""
-
-    __slots__ = (
-        "claimed", "engine", "kernel", "kind", "lane", "launches", "marked", "name", "nodes", "run", "sites", "start",
-    )  # fmt: skip
 
     def __init__(
         self,
         name: str,
-        engine: Engine,
+        engine: Any,
         *,
-        kind: OperationKind = "operation",
-        run: Callable[[Any], Any] | None = None,
-        start: Callable[[Stream, int, Any], None] | None = None,
-        nodes: Callable[[Stream, Any], Sequence[KernelNode | Copy]] | None = None,
-        launches: int = 0,
+        kind: Any = "operation",
+        run: Any = None,
+        start: Any = None,
+        nodes: Any = None,
+        launches: i64 = 0,
         marked: bool = False,
         claimed: bool = False,
-        kernel: ir.Kernel | None = None,
-        lane: Lane | None = None,
+        kernel: Any = None,
+        lane: Any = None,
     ) -> None:
         self.name, self.kind, self.engine, self.launches = name, kind, engine, launches
-        self.run: Any = run  # carries it out on the host; or else
-        self.start: Any = start  # hands it to a stream, with the submission's number and its thread's tag
-        self.nodes = nodes  # describes it for a graph, if it can be in one
+        self.run = run  # run(payload) carries it out on the host; or else
+        self.start = start  # start(stream, number, payload) hands it to a stream. The number has its thread's tag.
+        self.nodes = nodes  # nodes(stream, payload) describes it for a graph, if it can be in one
         self.marked = marked  # whether the host is likely to wait for it while later work is queued
         self.claimed = claimed  # whether the submitter already holds a claim on the operands
         self.lane = lane  # inside any scope, this takes the place of the current one
-        self.kernel = kernel  # for a profile to describe
+        self.kernel = kernel  # its IR, for a profile to describe
         self.sites = faults.numbered(kernel.sites) if kernel else None  # kept for as long as it can be launched
 
 
-def submit(operation: Operation, reads: Sequence[View], writes: Sequence[View], payload: Any) -> Any:
+def lane_for(engine: EngineState, scope: Any) -> Any:
+    """Where work on this engine goes. The CPU has no lanes."""
+    if scope is not None and (queue := scope.queue) is not None and queue._engine is engine:
+        return queue._lane
+    return engine.default_lane
+
+
+def recording_in(scope: Any) -> Any:
+    """This thread's recording, given its current scope."""
+    return None if scope is None or scope.recording is None else scopes.current_recording()
+
+
+def is_at_hand(view: View, writes: bool) -> bool:
+    """Whether the host may use one element of a CPU view at once, as a submission would have nothing to wait for.
+
+    The answer holds until Python code next runs.
+    """
+    if view.engine.default_lane is not None or len(claims) or len(_listeners) or lock.depth or len(view.engine.closed):
+        return False
+    if len(view.block.stamps) or view.block.is_unreplayed or (writes and view.block.has_readers and len(pending)):
+        return False
+    scope = _current_scope()
+    return scope is None or scope.recording is None
+
+
+def submit(operation: Operation, reads: Any, writes: Any, payload: Any) -> Any:
     """Orders an operation after those it conflicts with, and starts it. `writes` may be read too."""
-    scope = current_scope()
-    if scope is None:
-        lane: Any = operation.engine.default_lane  # None on the CPU, whose operations all have a `run`
-    elif scope.recording and (recording := current_recording()):
+    return submit_planned(operation, reads, writes, payload, None)
+
+
+def submit_planned(operation: Operation, reads: Any, writes: Any, payload: Any, planned: list[Any] | None) -> Any:
+    """As `submit`, for an operation that works out the `planned` deferred work.
+
+    If another thread has submitted any of that meanwhile, it may have written an operand since. The result is
+    then STALE, and nothing has started.
+    """
+    scope = _current_scope()
+    if (recording := recording_in(scope)) is not None:
         return recording._add(operation, reads, writes, payload)
-    else:
-        lane = operation.lane or current_lane(operation.engine)
-    if operation.run:
-        run = _announced_run(operation, reads, writes) if listeners else operation.run
-        totals.launches += operation.launches
-        result = claimed_call(Claim(reads, writes), operation.engine, run, payload)
-        if lane:
-            operation.engine.imports.release_finished()
-        return result
-    if unreplayed_marks:
-        unreplayed.refuse((*reads, *writes))
+    if operation.run is None:
+        lane: LaneState = lane_for(operation.engine, scope)
+        if scope is not None and operation.lane is not None:
+            lane = operation.lane
+        return _start(operation, lane, reads, writes, payload, planned)
+    claim: Claim = new_claim(reads, writes)
     try:
-        acquire_lock()
-        if (claims or (pending and _may_be_read(writes, lane))) and not operation.claimed:
+        claim.begin(operation.engine)
+        if _is_stale(planned):
+            return STALE
+        _totals.launches += operation.launches
+        result = _announce_and_run(operation, reads, writes, payload) if _listeners else operation.run(payload)
+    finally:
+        claim.end()
+    if operation.engine.default_lane is not None:
+        operation.engine.imports.release_finished()
+    return result
+
+
+@cython.cfunc
+def _is_stale(planned: list[Any] | None) -> bool:
+    work: Deferred
+    if planned is not None:
+        for work in planned:
+            if work.view is not None:
+                return True
+    return False
+
+
+@cython.cfunc
+def _start(
+    operation: Operation, lane: LaneState, reads: Any, writes: Any, payload: Any, planned: list[Any] | None
+) -> Any:
+    refuse_unreplayed(reads)
+    refuse_unreplayed(writes)
+    submitter = _this_thread.submitter
+    shared_with_host = None
+    lock.acquire()
+    try:
+        if (claims or (pending and (lane.adopted or may_be_read(writes)))) and not operation.claimed:
             # On an adopted stream, the library's own work may follow ours and write what we only read.
             wait_for_conflicts(reads, (*reads, *writes) if lane.adopted and pending else writes)
+        if _is_stale(planned):
+            return STALE
         if not lane.is_ready:
             _take_turn(operation.engine, lane)
+        lane.is_ready = False
+        lane.number += 1
+        number: i64 = lane.number
         try:
-            lane.is_ready = False
-            lane.number = number = lane.number + 1
-            submitter = this_thread.submitter
             for view in reads:
-                stamp = view.read_stamp
-                if stamp.clear_for is not lane or stamp.submitter is not submitter:
-                    stamp = view.read_stamp = order_on_device(lane, submitter, view, False)
-                stamp.number = number
+                order_on_device(lane, submitter, view, False)
             for view in writes:
-                stamp = view.write_stamp
-                if stamp.clear_for is not lane or stamp.submitter is not submitter:
-                    stamp = view.write_stamp = order_on_device(lane, submitter, view, True)
-                stamp.number = number
-            if not listeners:
-                operation.start(lane.stream, number + submitter.tag, payload)
-            else:
+                order_on_device(lane, submitter, view, True)
+            if _listeners:
                 _announce_and_start(operation, lane, reads, writes, payload)
-            totals.launches += operation.launches
-            if not (lane.marks_to_make or operation.marked):
-                return None
-            shared_with_host = _pass_on(lane)
+            else:
+                operation.start(lane.stream, number + cython.cast(i64, submitter.tag), payload)
+            _totals.launches += operation.launches
+            if lane.events_to_record or operation.marked:
+                shared_with_host = _pass_on(lane)
         except BaseException:
             if lane.sharers:  # The operation may have started, and other libraries must follow it all the same.
                 _pass_on(lane)
@@ -121,41 +168,32 @@ def submit(operation: Operation, reads: Sequence[View], writes: Sequence[View], 
         finally:
             lane.is_ready = True
     finally:
-        try:  # noqa: SIM105
-            release_lock()
-        except RuntimeError:
-            pass  # Ctrl-C came before the lock did.
-    if shared_with_host:
+        lock.release()
+    if shared_with_host is not None:
         wait_for_lane(operation.engine, lane, number, shared_with_host)
     return None
 
 
-def _announced_run(operation: Operation, reads: Sequence[View], writes: Sequence[View]) -> Any:
+@cython.cfunc
+def _announce_and_run(operation: Operation, reads: Any, writes: Any, payload: Any) -> Any:
     events.emit(events.OPERATIONS, "submit", f"{operation.name} on {operation.engine.device}")
     tracer = events.tracer
-    return functools.partial(tracer.run, operation, reads, writes) if tracer else operation.run
+    return tracer.run(operation, reads, writes, payload) if tracer else operation.run(payload)
 
 
-def _announce_and_start(
-    operation: Operation, lane: Lane, reads: Sequence[View], writes: Sequence[View], payload: Any
-) -> None:
+@cython.cfunc
+def _announce_and_start(operation: Operation, lane: Any, reads: Any, writes: Any, payload: Any) -> cython.void:
     events.emit(events.OPERATIONS, "submit", f"{operation.name} on {lane.name} #{lane.number}")
     if tracer := events.tracer:
         tracer.start(operation, lane, reads, writes, payload)
     else:
-        operation.start(lane.stream, lane.number + this_thread.submitter.tag, payload)
+        operation.start(lane.stream, lane.number + _this_thread.submitter.tag, payload)
 
 
-def _may_be_read(writes: Sequence[View], lane: Lane) -> bool:
-    for view in writes:
-        if view.block.has_readers:
-            return True
-    return lane.adopted
-
-
-def _pass_on(lane: Lane) -> object:
-    """Marks the latest submission, for those who follow it. Returns a view that the host must wait for, if any."""
-    lane.marks_to_make = max(lane.marks_to_make - 1, 0)
+@cython.cfunc
+def _pass_on(lane: Any) -> Any:
+    """Records an event for those who follow the latest submission. Returns a view that the host must wait for."""
+    lane.events_to_record = max(lane.events_to_record - 1, 0)
     if not lane.foreign:
         lane.record_event()
     sharers = lane.sharers
@@ -168,12 +206,12 @@ def _pass_on(lane: Lane) -> object:
     return sharers.get(None)
 
 
-def _take_turn(engine: Engine, lane: Lane) -> None:
-    if engine.closed:  # Closing an engine forgets the last lane, so no submission gets past this.
-        raise DeviceError(engine.closed)
+@cython.cfunc
+def _take_turn(engine: EngineState, lane: Any) -> cython.void:
+    engine.require_open()  # Closing an engine forgets the last lane, so no submission gets past this.
     if (last := state.last_lane) is not None and not last.is_ready:
-        raise RuntimeError(REENTERED)
+        raise RuntimeError(state.REENTERED)
     if last is not None and last.completed < last.number and not (last.foreign or lane.foreign):
         last.record_event()
-        last.marks_to_make = lane.marks_to_make = _MARKS_AFTER_A_TURN
+        last.events_to_record = lane.events_to_record = _EVENTS_AFTER_A_TURN
     (state.last_lane or lane).is_ready, lane.is_ready, state.last_lane = False, True, lane

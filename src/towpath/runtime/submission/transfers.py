@@ -148,13 +148,11 @@ def read_number(view: View) -> Any:
     """The final value of a view of one element, as a Python number."""
     if current_scope():
         refuse_in_recording("Reading a value")
-    if view.mirror:
-        stamp, number, term = view.mirror
-        # Any later write to the view moves its stamp on, or takes its clearance.
-        if (lane := stamp.clear_for) and stamp.number == number and not lane.adopted:
-            value = lane.await_sum(number, term, view.dtype, view)
-            if value is not None:
-                return value
+    block, lane = view.block, view.mirror_lane
+    if lane and block.last_writer is lane and block.last_write == view.mirror_number and not lane.adopted:
+        value = None if block.shared else lane.await_sum(view.mirror_number, view.mirror_term, view.dtype, view)
+        if value is not None:
+            return value
     return submit(Operation("read", view.engine, run=_read_number), (view,), (), view)
 
 

@@ -2,61 +2,97 @@
 
 from __future__ import annotations
 
-import functools
-import struct
-from typing import NamedTuple
+from typing import Any
 
-from towpath.compiler.fused.recipe import Access, Loops
+import cython
+from cython import Py_ssize_t as i64
+from cython.cimports.towpath.support.capacities import MOST_AXES
 
-Ints = tuple[int, ...]
+if not cython.compiled:
+    from towpath.runtime.core.views import Value, View
 
-
-class Arrangement(NamedTuple):
-    loops: Loops
-    lengths: Ints  # of the kept loops, then the reduced ones
-    strides: tuple[Ints, ...]  # each operand's, along all of those
-    packed: tuple[bytes, ...]  # each operand as a kernel argument, but for its address
+    from .flattening import FlatCode
 
 
-@functools.lru_cache(maxsize=4096)
-def arrange(
-    shape: Ints, operands: tuple[tuple[Ints, Ints], ...], reduced: Ints = (), ordered: bool = False, leader: int = -1
-) -> Arrangement:
-    """`operands` has a shape and strides for each. The `leader` decides the order of the loops, unless `ordered`."""
-    moves = [_broadcast(*each, len(shape)) for each in operands]
-    axes = [axis for axis, extent in enumerate(shape) if extent > 1]
-    if not ordered and moves:
-        axes.sort(key=lambda axis: -abs(moves[leader][axis]) or -_largest(moves))
-    kept = _merged([axis for axis in axes if axis not in reduced], shape, moves)
-    along = _merged([axis for axis in axes if axis in reduced], shape, moves)
-    kept = kept or ([] if along else [(1, (0,) * len(moves))])
-    lengths = tuple(length for length, _ in (*kept, *along))
-    strides = tuple(zip(*(steps for _, steps in (*kept, *along)), strict=True))
-    accesses, packed = [], []
-    for at, own in enumerate(strides):
-        moving = tuple(loop for loop, stride in enumerate(own) if stride)
-        unit = bool(moving) and own[moving[-1]] == 1
-        twin = strides.index(own) if len(moving) > unit else at
-        accesses.append(Access(moving, unit, None if twin == at else twin))
-        packed.append(struct.pack(f"={2 * len(moving)}q", *(lengths[each] for each in moving), *filter(None, own)))
-    return Arrangement(Loops(len(kept), len(along), tuple(accesses)), lengths, strides, tuple(packed))
+@cython.cclass
+class ArrangedCode(FlatCode):
+    if not cython.compiled:
+        loops: int
+        kept: int  # how many of them are outer ones, over which a reduction has its results
+        lengths: Any
+        moves: Any  # each operand's stride along each loop, a loop at a time
+        width: int  # the number of operands
+
+    def arrange(self, reduced: cython.size_t, ordered: bool, leader: i64) -> None:
+        """`reduced` has a bit for each such axis. The operand `leader` decides the loops' order, unless `ordered`."""
+        axes = cython.declare(i64[MOST_AXES])  # type: ignore[misc]
+        keys = cython.declare(i64[MOST_AXES])  # type: ignore[misc]
+        count: i64 = 0
+        axis: i64
+        at: i64
+        self.width = len(self.operands)
+        for axis in range(self.like.ndim):
+            if self.like.extents[axis] > 1:
+                key: i64 = 0 if ordered or not self.width else abs(_move(self.operands[leader], self.like, axis))
+                if not (key or ordered):
+                    key = 1 << 62  # An axis that does not move the leader goes outside.
+                at = count
+                while at and keys[at - 1] < key:
+                    axes[at], keys[at] = axes[at - 1], keys[at - 1]
+                    at -= 1
+                axes[at], keys[at] = axis, key
+                count += 1
+        self.loops = 0
+        for at in range(count):
+            if not reduced >> axes[at] & 1:
+                self._add_loop(axes[at], 0)
+        self.kept = self.loops
+        for at in range(count):
+            if reduced >> axes[at] & 1:
+                self._add_loop(axes[at], self.kept)
+        if not self.loops:
+            self.loops = self.kept = self.lengths[0] = 1
+            for at in range(self.width):
+                self.moves[at] = 0
+
+    def _add_loop(self, axis: i64, first_loop: cython.int) -> None:
+        """An axis that follows on from the loop before it, in every operand, joins that loop."""
+        length: i64 = self.like.extents[axis]
+        joins: bool = self.loops > first_loop
+        at: i64
+        for at in range(self.width):
+            self.moves[self.loops * self.width + at] = _move(self.operands[at], self.like, axis)
+            joins = joins and self.move(self.loops - 1, at) == self.move(self.loops, at) * length
+        if joins:
+            self.lengths[self.loops - 1] *= length
+            for at in range(self.width):
+                self.moves[(self.loops - 1) * self.width + at] = self.move(self.loops, at)
+        else:
+            self.lengths[self.loops] = length
+            self.loops += 1
+
+    def move(self, loop: cython.int, operand: i64) -> int:
+        return self.moves[loop * self.width + operand]
+
+    def moves_of(self, operand: i64) -> tuple[int, ...]:
+        return tuple([self.move(loop, operand) for loop in range(self.loops)])
+
+    def largest_operand(self) -> int:
+        """The one that most of the time goes into reading."""
+        largest: i64 = 0
+        most: i64 = -1
+        at: i64
+        for at in range(len(self.operands)):
+            operand: Value = self.operands[at]
+            size: i64 = operand.size * operand.itemsize if type(operand) is View else 0
+            if size > most:
+                largest, most = at, size
+        return largest
 
 
-def _broadcast(shape: Ints, strides: Ints, ndim: int) -> Ints:
-    own = tuple(stride if extent > 1 else 0 for extent, stride in zip(shape, strides, strict=True))
-    return ((0,) * ndim + own)[len(own) :]
-
-
-def _largest(moves: list[Ints]) -> int:
-    return max(abs(stride) for each in moves for stride in each)
-
-
-def _merged(axes: list[int], shape: Ints, moves: list[Ints]) -> list[tuple[int, Ints]]:
-    """Each loop's length, and its stride in each operand. Axes that follow on from each other in all share one."""
-    loops: list[tuple[int, Ints]] = []
-    for axis in axes:
-        length, steps = shape[axis], tuple(each[axis] for each in moves)
-        if loops and loops[-1][1] == tuple(step * length for step in steps):
-            length *= loops.pop()[0]
-        loops.append((length, steps))
-    return loops
+@cython.cfunc
+@cython.exceptval(check=False)
+def _move(operand: Value, like: Value, axis: i64) -> i64:
+    """The operand's stride along an axis of the shape that it is broadcast to."""
+    own: i64 = axis + operand.ndim - like.ndim
+    return operand.steps[own] if own >= 0 and operand.extents[own] > 1 else 0

@@ -1,169 +1,192 @@
-"""Reductions and scans, which absorb the expression that they are given."""
+"""Reductions, scans and scatters, which absorb the expressions that they are given."""
 
 from __future__ import annotations
 
-import contextlib
 import math
-import struct
 from typing import Any
 
-import numpy as np
+import cython
+from cython import Py_ssize_t as i64
 
-from towpath.arrays.core.assignment import new_view
-from towpath.arrays.core.layouts import Order, dense_strides
-from towpath.compiler.frontend.reducers import UFUNCS
-from towpath.compiler.fused.recipe import Along, Whole
-from towpath.compiler.ir.types import DType, running_dtype
-from towpath.runtime.core.views import View
-from towpath.runtime.submission.queues import current_recording
+from towpath.arrays.core import layouts
+from towpath.compiler.fused.recipe import Along, Scatter, Whole
+from towpath.compiler.ir.types import running_dtype
+from towpath.runtime.core import scopes
 
-from .arrangement import Arrangement
-from .graph import Node
-from .plan import Plan, Stale
-from .small import Ramp
+from . import forms, in_numpy
 
-Ints = tuple[int, ...]
+if not cython.compiled:
+    from towpath.runtime.core.deferred import submit_readers
+    from towpath.runtime.core.views import EngineState, Value, View, as_tuple
+    from towpath.runtime.submission.submit import lane_for
 
-_GPU_THREADS = 1 << 18  # about what a large GPU runs at once
-_TEAM_SIZES = ((16384, 512), (4096, 128), (256, 32), (128, 16), (0, 4))  # for rows from each length
-_CPU_PIECES = 64
-_WORTH_TUNING = 1 << 16  # terms, which repay another launch, or compiling another form
+    from .graph import new_ramp, order_of, resolved
+    from .opcodes import Opcode, opcode_of
+    from .plan import Plan, new_plan
+    from .schedule import detached, is_blocked, store_on
+
+_folds: dict[object, Opcode] = {}
+_current_scope = cython.declare(object, scopes.current_scope)
 
 
-def reduce(terms: Node, op: str, axes: Ints, dtype: DType, shape: Ints, order: Order = None) -> View:
+def reduce(terms: Value, op: Any, axes: Any, dtype: Any, shape: Any, order: Any = None) -> View:
     """There is at least one term. The result has `shape`, with or without ones for the axes, and that `order`.
 
     "argmin" and "argmax" are only for a result of one element.
     """
-    while True:
-        with contextlib.suppress(Stale):
-            plan, slot = _planned(terms)
-            if plan.is_small:
-                return _in_numpy(plan, slot, op, axes, new_view(plan.engine, shape, dtype, order), scans=False)
-            if math.prod(shape) == 1:
-                return _whole(plan, Whole(slot, op, dtype, False), new_view(plan.engine, shape, dtype))
-            strides = dense_strides(shape, order)
-            totals = _along(plan, slot, op, axes, dtype, shape, strides)
-            if totals.shape[0] > 1:
-                totals = reduce(Node.of_view(totals), op, (0,), dtype, totals.shape[1:])
-            return totals.reshaped(shape, strides)
+    engine: EngineState = terms.engine
+    count: i64 = 1
+    for extent in shape:
+        count *= extent
+    if terms.size <= engine.small and (count > 1 or op not in in_numpy.UFUNCS):
+        out: View = _new_view(engine, shape, dtype, order)
+        in_numpy.reduce(_in_memory(terms), op, axes, out)
+        return out
+    if count == 1:
+        out = _new_view(engine, shape, dtype, None)
+        while not _fold_all(terms, op, out, False):
+            pass
+        return out
+    strides = layouts.dense_strides(shape, order)
+    totals: View | None = None
+    while totals is None:
+        totals = _reduce_along(terms, op, axes, dtype, shape, strides)
+    if totals.extents[0] > 1:
+        totals = reduce(totals, op, (0,), dtype, (count,))
+    return totals.reshaped(shape, strides)
 
 
-def scan(terms: Node, op: str, axis: int | None, out: View) -> None:
+def scan(terms: Value, op: Any, axis: Any, out: View) -> None:
     """Along an axis, or through all the terms in row-major order. `out` is new, and has their shape."""
-    while True:
-        with contextlib.suppress(Stale):
-            plan, slot = _planned(terms)
-            if plan.is_small:
-                _in_numpy(plan, slot, op, axis, out, scans=True)
-            elif axis is None or out.shape[axis] == out.size:
-                _whole(plan, Whole(slot, op, out.dtype, True), out.reshaped((out.size,), (1,)))
-            else:
-                _scan_along(plan, slot, op, axis, out)
+    if terms.size <= terms.engine.small:
+        in_numpy.scan(_in_memory(terms), op, axis, out)
+    elif axis is None or out.shape[axis] == out.size:
+        while not _fold_all(terms, op, out.reshaped((out.size,), (1,)), True):
+            pass
+    else:
+        while not _scan_along(terms, op, axis, out):
+            pass
+
+
+def scatter(flat: View, shape: Any, offsets: Value, values: Value, condition: Value | None, atomic: Any = None) -> None:
+    """`flat[offsets] = values` where the condition holds, in no order. All three broadcast to the shape."""
+    given: list[Value] = [offsets, values] if condition is None else [offsets, values, condition]
+    like: Value = new_ramp(flat.engine, shape, shape)
+    if 0 < like.size <= flat.engine.small:
+        return in_numpy.scatter(flat, shape, [_in_memory(value) for value in given], atomic)
+    while like.size:
+        submit_readers((flat,))
+        plan: Plan = new_plan(flat.engine, like)
+        slots = [plan.add(value) for value in given]
+        if is_blocked(plan):
+            continue
+        if True in [flat.overlaps(view) for view in plan.reads]:
+            plan.end()
+            given = [detached(value, flat) for value in given]
+            continue
+        if plan.revisits:
+            plan.keep_held()
+        plan.writes.append(flat)
+        plan.arrange(0, True, 0)
+        sink = Scatter, slots[0], slots[1], None if condition is None else slots[2], atomic, flat.dtype
+        if _ended(plan, plan.launch(sink, None, (flat,), ())):
             return
 
 
-def _planned(terms: Node) -> tuple[Plan, int]:
-    plan = Plan(terms.engine, terms.shape, terms.size)
-    slot = plan.add(terms)
-    plan.keep_what_is_revisited()
-    return plan, slot
+@cython.cfunc
+def _new_view(engine: EngineState, shape: Any, dtype: Any, order: Any) -> View:
+    view: View = engine.view_of_shape(shape, dtype, lane_for(engine, _current_scope()), False)
+    return view if order is None else view.reshaped(shape, layouts.dense_strides(shape, order))
 
 
-def _in_numpy(plan: Plan, slot: int, op: str, axes: Any, out: View, scans: bool) -> View:
-    shape, target = plan.shape, out.as_numpy()
-    held = running_dtype(out.dtype) if op == "sum" else out.dtype
+@cython.cfunc
+def _in_memory(value: Value) -> View:
+    value = resolved(value)
+    if type(value) is View:
+        return value
+    view: View = _new_view(value.engine, value.shape, value.dtype, order_of(value))
+    store_on(value.engine, view, value)
+    return view
 
-    def finish(values: list[Any]) -> None:
-        terms = values[slot] if np.shape(values[slot]) == shape else np.broadcast_to(values[slot], shape)
-        if op not in UFUNCS:
-            target[...] = getattr(np, op)(terms)
-        elif scans:
-            totals = UFUNCS[op].accumulate(np.ravel(terms) if axes is None else terms, axes or 0, target.dtype)
-            target[...] = totals.reshape(shape)
-        else:
-            target[...] = np.reshape(UFUNCS[op].reduce(terms, axes, held), target.shape)
 
+@cython.cfunc
+def _planned(terms: Value) -> Plan:
+    """The terms are in the plan's slot `last_slot`."""
+    while True:
+        plan: Plan = new_plan(terms.engine, terms)
+        plan.last_slot = plan.add(terms)
+        if not is_blocked(plan):
+            if plan.revisits:
+                plan.keep_held()
+            return plan
+
+
+@cython.cfunc
+def _ended(plan: Plan, has_run: bool) -> bool:
+    plan.end()
+    return has_run
+
+
+@cython.cfunc
+def _fold_all(terms: Value, op: Any, out: View, scans: bool) -> bool:
+    plan: Plan = _planned(terms)
     plan.writes.append(out)
-    plan.run_in_numpy(finish)
-    return out
+    plan.arrange(0, scans or op not in in_numpy.UFUNCS, plan.largest_operand())
+    if plan.is_small():
+        fold: Opcode | None = _folds.get((op, out.dtype))
+        if fold is None:
+            held = running_dtype(out.dtype) if op == "sum" else out.dtype
+            fold = _folds[op, out.dtype] = opcode_of(in_numpy.UFUNCS[op], (held, held), held)
+        if fold.is_interpreted:
+            return _ended(plan, plan.interpret(fold, plan.last_slot, out))
+    argument: View = out if scans or not out.ndim else out.reshaped((), ())
+    # A scan's last argument says which pass it is.
+    has_run: bool = plan.launch((Whole, plan.last_slot, op, out.dtype, scans), None, (argument,), (0,) if scans else ())
+    if has_run and not scans and plan.recording is None:
+        out.note_mirror(0)
+    return _ended(plan, has_run)
 
 
-def _leader(plan: Plan) -> int:
-    """The operand that most of the time goes into reading."""
-    sizes = [each.size * each.dtype.itemsize if type(each) is View else 0 for each in plan.operands]
-    return sizes.index(max(sizes)) if sizes else -1
+@cython.cfunc
+def _bits(axes: Any) -> cython.size_t:
+    return sum([1 << axis for axis in axes])
 
 
-def _whole(plan: Plan, sink: Whole, out: View) -> View:
-    plan.writes.append(out)
-    arranged = plan.arrangement(ordered=sink.scans or sink.op not in UFUNCS, leader=_leader(plan))
-    plan.launch(arranged, sink, arranged.lengths, [out.packed if sink.scans else out.packed[:8]])
-    if plan.engine.target.is_gpu and not sink.scans and not current_recording():
-        out.mirror = out.write_stamp, out.write_stamp.number, 0
-    return out
-
-
-def _along(plan: Plan, slot: int, op: str, axes: Ints, dtype: DType, shape: Ints, strides: Ints) -> View:
+@cython.cfunc
+def _reduce_along(terms: Value, op: Any, axes: Any, dtype: Any, shape: Any, strides: Any) -> View | None:
     """The totals of each segment of the terms, one segment after another."""
-    kept = tuple(1 if axis in axes else extent for axis, extent in enumerate(plan.shape))
-    leader = _leader(plan)
-    moving = (stride for extent, stride in zip(shape, strides, strict=True) if extent > 1)
-    plan.operands.append(Ramp(kept, tuple(next(moving) if extent > 1 else 0 for extent in kept), is_ramp=False))
-    arranged = plan.arrangement(axes, leader=leader)
-    sink, segments = _form(Along(slot, op, dtype, False, "serial", 1), arranged, leader, plan.engine.target.is_gpu)
-    if segments > 1 and op == "sum":
-        sink = sink._replace(dtype=running_dtype(dtype))  # so that only the last total is rounded
-    totals = new_view(plan.engine, (segments, math.prod(shape)), sink.dtype)
-    count = arranged.loops.kept
-    sizes = segments, *arranged.lengths[:count], math.prod(shape), *arranged.strides[-1][:count]
+    plan: Plan = _planned(terms)
+    leader: i64 = plan.largest_operand()
+    kept_shape, kept_strides = forms.result_among_terms(terms.shape, axes, shape, strides)
+    # An operand that only keeps the loops apart where the result's axes are.
+    plan.operands.append(new_ramp(plan.engine, kept_shape, kept_strides))
+    plan.arrange(_bits(axes), False, leader)
+    lengths, on_gpu = as_tuple(plan.lengths, plan.loops), plan.engine.default_lane is not None
+    sink, segments = forms.reduction(plan.last_slot, op, dtype, lengths, plan.kept, plan.moves_of(leader), on_gpu)
+    count = math.prod(shape)
+    totals: View = _new_view(plan.engine, (segments, count), sink.dtype, None)
+    moves = plan.moves_of(plan.width - 1)[: plan.kept]
     plan.writes.append(totals)
-    _launch(plan, arranged, sink, segments, [struct.pack(f"={1 + len(sizes)}q", totals.address, *sizes)])
-    return totals
+    argument: View = totals.reshaped((segments, *lengths[: plan.kept]), (count, *moves))
+    return totals if _ended(plan, _launch_along(plan, sink, segments, (argument,))) else None
 
 
-def _scan_along(plan: Plan, slot: int, op: str, axis: int, out: View) -> None:
+@cython.cfunc
+def _scan_along(terms: Value, op: Any, axis: i64, out: View) -> bool:
+    plan: Plan = _planned(terms)
     plan.operands.append(out)
     plan.writes.append(out)
-    arranged = plan.arrangement((axis,))
-    length, others = out.shape[axis], out.size // out.shape[axis]
-    is_fastest = arranged.strides[-1][-1] == 1
-    sink = Along(slot, op, out.dtype, True, "serial", 1)
-    if not plan.engine.target.is_gpu:
-        sink = sink if is_fastest else sink._replace(form="columns", width=512)
-    elif length >= 16 and (is_fastest or others < 4096):
-        sink = sink._replace(form="team", width=32 if length < 256 else 256)
-    _launch(plan, arranged, sink, 1, [])
+    plan.arrange(_bits((axis,)), False, len(plan.operands) - 1)
+    length, is_fastest = out.extents[axis], plan.move(plan.loops - 1, plan.width - 1) == 1
+    serial = Along(plan.last_slot, op, out.dtype, True, "serial", 1)
+    sink = forms.scan(serial, length, out.size // length, is_fastest, plan.engine.default_lane is not None)
+    return _ended(plan, _launch_along(plan, sink, 1, ()))
 
 
-def _launch(plan: Plan, arranged: Arrangement, sink: Along, segments: int, arrays: list[bytes]) -> None:
-    *outer, columns = arranged.lengths[: arranged.loops.kept]
+@cython.cfunc
+def _launch_along(plan: Plan, sink: Any, segments: Any, arrays: Any) -> bool:
+    lengths = as_tuple(plan.lengths, plan.loops)
+    outer, columns = lengths[: plan.kept - 1], lengths[plan.kept - 1]
     last = -(-columns // sink.width) if sink.form == "columns" else columns
-    plan.launch(
-        arranged,
-        sink,
-        (*outer, last) if sink.split is None else (segments, *outer, last),
-        arrays,
-        (*arranged.lengths[arranged.loops.kept :], columns),
-    )
-
-
-def _form(serial: Along, arranged: Arrangement, leader: int, on_gpu: bool) -> tuple[Along, int]:
-    """The form in which neighbours read neighbouring memory, and how many segments keep the device busy."""
-    count = arranged.loops.kept
-    kept, reduced = arranged.lengths[:count], list(arranged.lengths[count:])
-    strides = [abs(each) or math.inf for each in arranged.strides[leader]]
-    along_memory, workers = strides[-1] < strides[count - 1], math.prod(kept)
-    sink = serial
-    is_large = math.prod(arranged.lengths) >= _WORTH_TUNING
-    if along_memory and ((reduced[-1] >= 8 or not is_large) if on_gpu else reduced[-1] >= 128):
-        width = next(each for length, each in _TEAM_SIZES if reduced[-1] >= length) if on_gpu and is_large else 32
-        sink = serial._replace(form="team" if on_gpu else "lanes", width=width)
-        reduced[-1], workers = -(-reduced[-1] // width), workers * (width if on_gpu else 1)
-    elif not (on_gpu or along_memory):
-        sink = serial._replace(form="columns", width=1024)
-        workers = workers // kept[-1] * -(-kept[-1] // sink.width)
-    split = reduced.index(max(reduced))
-    segments = min((_GPU_THREADS if on_gpu else _CPU_PIECES) // workers, reduced[split] // 16)
-    sink = sink._replace(on_gpu=on_gpu)
-    return (sink._replace(split=split), segments) if segments >= 4 and is_large else (sink, 1)
+    ranges = (*outer, last) if sink.split is None else (segments, *outer, last)
+    return plan.launch((Along, *sink), ranges, arrays, (*lengths[plan.kept :], columns))

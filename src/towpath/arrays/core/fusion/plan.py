@@ -1,301 +1,272 @@
-"""Flattens part of the graph into the code of one kernel, and submits it."""
+"""Submits flat code as one kernel, or to the CPU's interpreter.
+
+A kernel is keyed by its structure: opcodes, stores and which loops move each operand. Addresses, lengths, strides and
+numbers are its arguments.
+"""
 
 from __future__ import annotations
 
-import functools
-import math
-import struct
-from collections.abc import Callable, Sequence
 from typing import Any
 
-from towpath.arrays.core.layouts import dense_strides
-from towpath.compiler.fused.recipe import NUMBER, RAMP, Instruction, Recipe, Sink, step
-from towpath.compiler.ir import nodes as ir
-from towpath.runtime.core import faults
-from towpath.runtime.core.deferred import pending
-from towpath.runtime.core.views import View
-from towpath.runtime.devices.engines import Engine
-from towpath.runtime.submission.programs import Program
-from towpath.runtime.submission.queues import Scope, current_lane, current_recording, current_scope, within
-from towpath.runtime.submission.submit import Operation, submit
+import cython
+from cython import Py_ssize_t as i64
+from cython.cimports.towpath.arrays.core.fusion.interpreter_types import (
+    TP_CHECKED,
+    TP_LOAD,
+    TP_RAMP,
+    tp_instruction,
+    tp_program,
+    tp_widen,
+)
+from cython.cimports.towpath.support.capacities import MOST_RESULTS
+from cython.cimports.towpath.support.capi import PyBytes_AS_STRING, PyBytes_FromStringAndSize, memcpy, tp_empty, tp_pop
 
-from . import launchers, small
-from .arrangement import Arrangement, arrange
-from .graph import MOST_OPERANDS, MOST_STEPS, Node, publish
+from towpath.arrays.core import layouts
+from towpath.runtime.core import faults, scopes
 
-_MOST_RESULTS = 16
-_LARGE = 1 << 16  # elements: where another launch costs less than repeating a costly step
-_address = struct.Struct("=q").pack
-_reading = functools.cache(lambda dtype: (step("read", (), dtype),))
+from . import opcodes, programs
+
+if not cython.compiled:
+    from towpath.runtime.core.views import EngineState, Value, View
+    from towpath.runtime.submission.submit import STALE, Operation, lane_for, recording_in, submit_planned
+
+    from .arrangement import ArrangedCode
+    from .graph import Node
+    from .opcodes import OPCODES, Opcode
+
+_current_scope = cython.declare(object, scopes.current_scope)
+_spare_plans = cython.declare(list, [])
 
 
-class Stale(Exception):
-    """Another thread evaluated part of the plan, and so may have written an operand since. Plan again."""
+def new_plan(engine: EngineState, like: Value) -> Plan:
+    """For a kernel on the current queue that goes through the shape of `like`. Call its `end` afterwards."""
+    scope = _current_scope()
+    recording = recording_in(scope)
+    plan: Plan = tp_pop(_spare_plans) if _spare_plans else Plan()
+    plan.begin(engine, like, scope, recording)
+    plan.store_count = 0
+    return plan
 
 
-class Plan:
-    __slots__ = (
-        *("_known", "_slots", "code", "engine", "flats", "held", "nodes", "numbers", "operands", "reads"),
-        *("results", "revisits", "scope", "shape", "sites", "size", "stores", "writes"),
-    )
+@cython.cclass
+class Plan(ArrangedCode):
+    """Its ways of running give False if another thread has submitted one of its nodes meanwhile. Plan again then."""
 
-    def __init__(self, engine: Engine, shape: tuple[int, ...], size: int) -> None:
-        self.engine, self.shape, self.size, self.scope = engine, shape, size, current_scope()
-        self.code: list[Instruction] = []
-        self.operands: list[Any] = []  # views, and the shapes and strides of ramps
-        self.numbers: list[Any] = []
-        self.flats: list[View] = []
-        self.sites: list[ir.Site] = []
-        self.stores: list[tuple[int, int]] = []
-        self.reads: list[View] = []
+    if not cython.compiled:
+        stores: Any  # pairs of a slot, and the operand that gets it
+        store_count: int
+        last_slot: int  # for its maker to note the slot of its terms
+        words: Any  # room for its key, and then for its arguments
+
+    def __init__(self) -> None:
+        ArrangedCode.__init__(self)
         self.writes: list[View] = []
-        self.nodes: list[Node] = []  # those that it works out
-        self.held: list[Node] = []  # those of them that the program holds, and that this kernel can write
-        self.results: list[tuple[Node, View]] = []
-        self.revisits = False  # whether an earlier kernel worked out any of them
-        self._slots: dict[Node, int] = {}
-        self._known: dict[object, int] = {}
+        self.results: list[Any] = []  # each node that gets memory, followed by its view
 
-    def add(self, node: Node) -> int:
-        """The slot that holds the node's value."""
-        slot = self._slots.get(node)
-        if slot is not None:
-            return slot
-        args, detail, view = node.args, node.detail, node.view
-        if view is None and (node.size != self.size or node.scope is not self.scope) and self._goes_first(node):
-            evaluate([node])
-            view = node.view
-        slot = self._slots[node] = self._step(node, args, detail) if view is None else self._read(view)
-        return slot
+    def end(self) -> None:
+        """Lets go of everything, and leaves the plan to be used again."""
+        self.engine = self.like = self.scope = self.recording = self.blocker = None  # type: ignore[assignment]
+        tp_empty(self.operands)
+        tp_empty(self.flats)
+        tp_empty(self.sites)
+        tp_empty(self.reads)
+        tp_empty(self.nodes)
+        tp_empty(self.held)
+        tp_empty(self.writes)
+        tp_empty(self.results)
+        if len(_spare_plans) < 4:
+            _spare_plans.append(self)
 
-    def _goes_first(self, node: Node) -> bool:
-        if node.scope is not self.scope and current_recording() not in (None, node.scope and node.scope.recording):
-            return True  # Another thread wrote it, so it is no part of this recording.
-        repeated = self.size >= max(_LARGE, 8 * node.size) and node.costly
-        return node.size != self.size and (repeated or (node in pending and node.has_history()))
+    def is_small(self) -> bool:
+        """Whether it is for the interpreter, which also makes the CPU's copies of any size."""
+        return self.size <= self.engine.small and self.is_interpreted
 
-    def _read(self, view: View) -> int:
-        key = view.packed, view.dtype
-        slot = self._known.get(key)
-        if slot is None:
-            slot = self._known[key] = len(self.code)
-            self.code.append(_reading(view.dtype))
+    def keep(self, node: Node, slot: cython.int) -> None:
+        """Has the kernel write the node to new memory. It comes after all that is added."""
+        view: View = self.engine.view_like(node, lane_for(self.engine, self.scope))
+        if node.order is not None:
+            view = view.reshaped(node.shape, layouts.dense_strides(node.shape, node.order))
+        self.results.append(node)
+        self.results.append(view)
+        self.store(slot, view)
+
+    def keep_held(self) -> None:
+        at: i64
+        for at in range(max(len(self.held) - MOST_RESULTS, 0), len(self.held)):
+            self.keep(self.held[at], self.held_slots[at])
+
+    def store(self, slot: cython.int, view: View) -> None:
+        at: i64 = 0
+        while at < len(self.operands) and not (type(self.operands[at]) is View and view.is_same(self.operands[at])):
+            at += 1
+        if at == len(self.operands):
             self.operands.append(view)
-            self.reads.append(view)
-        return slot
-
-    def _step(self, node: Node, args: tuple[Any, ...], detail: Any) -> int:
-        instruction: list[Any] = [node.step]
-        numbers = []
-        for each in args:
-            if type(each) is Node:
-                instruction.append(self.add(each))
-            else:
-                instruction.append(NUMBER)
-                numbers.append(each)
-        self.nodes.append(node)
-        self.revisits |= node.computed
-        if node.size == self.size and node in pending:
-            self.held.append(node)
-        code = tuple(instruction)
-        # Zeros of both signs are equal, and their text is not.
-        key = (code, *numbers) if all(numbers) and complex not in map(type, numbers) else (code, repr(numbers))
-        slot = len(self.code)
-        if detail is None:
-            if (slot := self._known.setdefault(key, slot)) < len(self.code):
-                return slot
-        elif node.step is RAMP:
-            self.operands.append(small.Ramp(node.shape, detail))
-        elif isinstance(detail, View):
-            self.flats.append(detail)
-            self.reads.append(detail)
-        else:
-            self.sites.append(detail)
-        self.code.append(code)
-        self.numbers += numbers
-        return slot
-
-    def keep(self, nodes: Sequence[Node]) -> None:
-        """Has the kernel write these to new memory. It comes after all that is added."""
-        engine = self.engine
-        lane = current_lane(engine)
-        for node in nodes:
-            view = engine.new_view(node.shape, node.dtype, lane)
-            if node.order:
-                view = view.reshaped(node.shape, dense_strides(node.shape, node.order))
-            self.results.append((node, view))
-            self.stores.append((self._slots[node], len(self.operands)))
-            self.operands.append(view)
-            self.writes.append(view)
-
-    def keep_what_is_revisited(self) -> None:
-        """For a kernel that consumes an expression, whose holder may be only the call. A second use shows otherwise."""
-        if self.revisits:
-            self.keep(self.held[-_MOST_RESULTS:])
-
-    def store(self, slot: int, view: View) -> None:
-        same = (at for at, each in enumerate(self.operands) if type(each) is View and is_same(each, view))
-        self.stores.append((slot, at := next(same, len(self.operands))))
-        self.operands[at : at + 1] = [view]
+        self.stores[2 * self.store_count], self.stores[2 * self.store_count + 1] = slot, at
+        self.store_count += 1
         self.writes.append(view)
 
-    @property
-    def is_small(self) -> bool:
-        return self.size <= self.engine.small
+    def run(self) -> bool:
+        """Runs a plan that has no reduction or scatter."""
+        self.arrange(0, False, len(self.operands) - 1)
+        if self.is_small() or (self.engine.default_lane is None and not self.computes):
+            return self.interpret(None, 0, None)
+        return self.launch(None, None, (), ())
 
-    def arrangement(self, reduced: tuple[int, ...] = (), ordered: bool = False, leader: int = -1) -> Arrangement:
-        return arrange(
-            self.shape, tuple([(each.shape, each.strides) for each in self.operands]), reduced, ordered, leader
-        )
+    def interpret(self, fold: Opcode | None, slot: cython.int, total: View | None) -> bool:
+        """If there is a `fold`, it combines all the slot's values into `total`."""
+        sites = self._numbered_sites()
+        words: i64 = self.loops + self.width * (1 + self.loops) + 2 * self.store_count
+        size: i64 = cython.sizeof(tp_program) + 8 * words + self.length * cython.sizeof(tp_instruction)
+        packed: bytes = PyBytes_FromStringAndSize(cython.NULL, size)
+        program = cython.cast(cython.pointer[tp_program], PyBytes_AS_STRING(packed))
+        program.loops, program.operands, program.stores = self.loops, self.width, self.store_count
+        program.instructions, program.fold = self.length, cython.NULL
+        if fold is not None and total is not None:
+            program.fold, program.folded_slot, program.total_code = cython.address(fold.native), slot, total.code
+            program.starts_at_zero = fold.adds
+            program.total = cython.cast(cython.p_char, self._address(total))
+        word = cython.cast(cython.pointer[i64], program + 1)
+        memcpy(word, self.lengths, 8 * self.loops)
+        word += self.loops
+        at: i64
+        loop: cython.int
+        for at in range(self.width):
+            operand: Value = self.operands[at]
+            word[0] = self._address(cython.cast(View, operand)) if type(operand) is View else 0
+            for loop in range(self.loops):
+                word[1 + loop] = self.move(loop, at) * (operand.itemsize if type(operand) is View else 1)
+            word += 1 + self.loops
+        for at in range(2 * self.store_count):
+            word[at] = self.stores[at]
+        code = cython.cast(cython.pointer[tp_instruction], word + 2 * self.store_count)
+        memcpy(code, self.code, self.length * cython.sizeof(tp_instruction))
+        for at in range(self.length if self.flats or self.sites else 0):
+            if code[at].opcode.kind == TP_LOAD:
+                code[at].operand = self._address(self.flats[code[at].operand])
+            elif code[at].opcode.kind >= TP_CHECKED:
+                code[at].operand += sites.first
+        name = "fused" if fold is not None else self._name()
+        operation = self.engine.plans.get(name)
+        if operation is None:
+            operation = programs.interpreted(self.engine, name, opcodes.interpret)
+        return self._submit(operation, (self.size, packed, sites))
 
-    def run(self, root: Node) -> None:
-        """With nothing to do but its stores."""
-        if self.is_small:
-            self.run_in_numpy(None)
-        else:
-            self.launch(self.arrangement(), None, root=root)
-
-    def ranges(self, lengths: Sequence[int]) -> list[int]:
-        ranges = [each for length in lengths for each in (0, length, 1)]
-        if len(lengths) > 1 and self.stores:
+    def launch(self, sink: Any, lengths: Any, arrays: Any, integers: Any) -> bool:
+        """`sink` is a class of `recipe` and its fields. It may have `lengths` for the ranges, and more arguments."""
+        key: Any = self._key() if sink is None else (self._key(), sink)
+        operation = self.engine.plans.get(key)
+        if operation is None:
+            steps = [opcode.step for opcode in OPCODES]
+            operation = programs.compiled(self.engine, key, self._name(), steps)
+        sites = self._numbered_sites()
+        words: cython.pointer[i64] = self.words
+        words[0] = 0 if sites is None else sites.first
+        at: i64 = 1
+        iterations: i64 = 1
+        loop: i64
+        for loop in range(self.loops if lengths is None else len(lengths)):
+            words[at], words[at + 1], words[at + 2] = 0, self.lengths[loop] if lengths is None else lengths[loop], 1
+            iterations *= words[at + 1]
+            at += 3
+        if at > 4 and self.store_count:
             # The code ignores the start. A GPU aligns its tiles by it, here with what they write.
-            written = self.operands[self.stores[-1][1]]
-            ranges[-3] = written.address // written.dtype.itemsize % 16
-        return ranges
-
-    def run_in_numpy(self, finish: Callable[[list[Any]], None] | None) -> None:
-        """`finish` gets the value of each slot."""
-        work = small.Work(self.code, self.operands, self.numbers, self.flats, self.sites, self.stores, finish)
-        self._submit(*_numpy_operations(self.engine), work)
-
-    def launch(
-        self,
-        arranged: Arrangement,
-        sink: Sink,
-        lengths: Sequence[int] | None = None,
-        arrays: Sequence[bytes] = (),
-        integers: Sequence[int] = (),
-        root: Node | None = None,
-    ) -> None:
-        """The sink may have `lengths` for the kernel's ranges, and further arguments. A `root` may get a launcher."""
-        program, guarded = _program(self.engine, tuple(self.code), tuple(self.stores), arranged.loops, sink)
-        if root is not None and len(self.stores) == 1:
-            launchers.consider(self, root, program, guarded, arranged)
-        lengths = lengths or arranged.lengths
-        arguments: list[Any] = [faults.register(tuple(self.sites)) if self.sites else 0, *self.ranges(lengths)]
-        strides: list[int] = []
-        for at, operand in enumerate(self.operands):
-            if type(operand) is View:
-                arguments.append(_address(operand.block.address + operand.offset) + arranged.packed[at])
-            elif operand.is_ramp:
-                strides += filter(None, arranged.strides[at])
+            written: View = self.operands[self.stores[2 * self.store_count - 1]]
+            words[at - 3] = self._address(written) // written.itemsize % 16
+        at = self._pack_operands(at)
+        view: View
         for view in self.flats:
-            arguments.append(view.packed)
-        arguments += *arrays, *strides
-        for number in self.numbers:
-            if type(number) is complex:
-                arguments += number.real, number.imag
-            else:
-                arguments.append(number)
-        self._submit(program.operation, guarded, (math.prod(lengths), program.pack(*arguments, *integers)))
+            at += view.pack_into(words + at, view.block.address)
+        for view in arrays:
+            at += view.pack_into(words + at, view.block.address)
+        at = self._pack_numbers(at)
+        for integer in integers:
+            words[at] = integer
+            at += 1
+        packed: bytes = PyBytes_FromStringAndSize(cython.cast(cython.p_char, words), 8 * at)
+        return self._submit(operation, (iterations, packed, sites))
 
-    def _submit(self, operation: Operation, guarded: Operation, payload: Any) -> None:
-        if self.scope and current_recording():
-            submit(operation, self.reads, self.writes, payload)
-        else:
-            submit(guarded, self.reads, self.writes, (self.nodes, payload))
+    def _submit(self, operation: Operation, payload: Any) -> bool:
+        """The payload holds no views, so that a recording can tell when an array is dropped."""
+        if submit_planned(operation, self.reads, self.writes, payload, self.nodes) is STALE:
+            return False
+        node: Node
         for node in self.nodes:
             node.computed = True
-        for node, view in self.results:
-            publish(node, view)
+        at: i64
+        for at in range(0, len(self.results), 2):
+            node = self.results[at]
+            node.publish(self.results[at + 1])
+        return True
 
+    def _name(self) -> Any:
+        return "fused" if self.computes or self.results else "copy" if self.reads else "fill"
 
-def is_same(first: View, second: View) -> bool:
-    return first.packed == second.packed and first.dtype == second.dtype
+    def _numbered_sites(self) -> Any:
+        if len(self.sites) < 2:
+            return self.sites[0] if self.sites else None
+        return faults.joined(*self.sites)
 
+    def _address(self, view: View) -> int:
+        """A view of another engine is of host memory that is pinned for this one."""
+        return (view.block.address if view.engine is self.engine else view.block.mapped_address) + view.offset
 
-def _guarded(operation: Operation) -> Operation:
-    """The operation, checking that its plan still holds once nothing can write its operands before it."""
-    run, start = operation.run, operation.start
+    def _key(self) -> bytes:
+        """`programs.compiled` reads it."""
+        key = cython.cast(cython.p_int, self.words)
+        key[0], key[1], key[2], key[3], key[4] = self.length, self.store_count, self.width, self.kept, self.loops
+        key += 5
+        at: i64
+        for at in range(self.length):
+            key[0] = self.opcode_numbers[at]
+            memcpy(key + 1, self.code[at].slots, 12)
+            key += 4
+        memcpy(key, self.stores, 8 * self.store_count)
+        key += 2 * self.store_count
+        loop: cython.int
+        for at in range(self.width):
+            moving: cython.size_t = 0
+            last_move: i64 = 0
+            for loop in range(self.loops):
+                if self.move(loop, at):
+                    moving, last_move = moving | cython.cast(cython.size_t, 1) << loop, self.move(loop, at)
+            twin: i64 = 0 if moving & moving - 1 or (moving and last_move != 1) else at
+            loop = 0
+            while twin < at and loop < self.loops:
+                twin, loop = (twin, loop + 1) if self.move(loop, twin) == self.move(loop, at) else (twin + 1, 0)
+            key[0], key[1], key[2], key[3] = moving & 0xFFFFFFFF, moving >> 32, last_move == 1, twin
+            key += 4
+        start = cython.cast(cython.p_char, self.words)
+        return PyBytes_FromStringAndSize(start, cython.cast(cython.p_char, key) - start)
 
-    def run_unless_stale(payload: Any) -> None:
-        for node in payload[0]:
-            if node.view is not None:
-                raise Stale
-        run(payload[1])
+    def _pack_operands(self, at: i64) -> int:
+        """Each view has the axes of the loops that move it."""
+        operand: i64
+        loop: cython.int
+        for operand in range(self.width):
+            if type(self.operands[operand]) is View:
+                self.words[at] = self._address(self.operands[operand])
+                at += 1
+                for loop in range(self.loops):
+                    self.words[at] = self.lengths[loop]
+                    at += self.move(loop, operand) != 0
+                for loop in range(self.loops):
+                    self.words[at] = self.move(loop, operand)
+                    at += self.move(loop, operand) != 0
+        return at
 
-    def start_unless_stale(stream: Any, number: int, payload: Any) -> None:
-        for node in payload[0]:
-            if node.view is not None:
-                raise Stale
-        start(stream, number, payload[1])
-
-    name, engine = operation.name, operation.engine
-    return Operation(
-        name, engine, kind="kernel", run=run and run_unless_stale, start=start and start_unless_stale, launches=1
-    )
-
-
-@functools.lru_cache(maxsize=4096)
-def _program(engine: Engine, *recipe: Any) -> tuple[Program, Operation]:
-    from towpath.compiler.fused.kernels import fused_kernel  # Small work on the CPU never needs it.
-
-    program = Program(engine, fused_kernel(Recipe(*recipe)))
-    return program, _guarded(program.operation)
-
-
-@functools.lru_cache(maxsize=4)
-def _numpy_operations(engine: Engine) -> tuple[Operation, Operation]:
-    operation = Operation("kernel fused", engine, kind="kernel", run=small.Work.run, launches=1)
-    return operation, _guarded(operation)
-
-
-def repeat(node: Node, destination: View | None) -> bool:
-    """Whether a launcher from an earlier plan has submitted the node."""
-    if node.view is None and node.scope is (scope := current_scope()) and not (scope and scope.recording):
-        try:
-            for launch in launchers.by_step[node.step]:
-                if launch(node, destination):
-                    return True
-        except Stale:
-            pass
-    return False
-
-
-def evaluate(nodes: Sequence[Node]) -> None:
-    """Gives each node its memory. Those of one shape that were written on one queue share a kernel."""
-    for at, node in enumerate(nodes):
-        if len(nodes) == 1 and repeat(node, None):
-            return
-        scope = node.scope
-        while node.view is None:
-            try:
-                if scope is current_scope():
-                    _evaluate_with_others(node, nodes[at + 1 :])
-                else:
-                    within(scope, _evaluate_with_others, node, nodes[at + 1 :])
-            except Stale:
-                pass
-
-
-def _evaluate_with_others(first: Node, others: Sequence[Node]) -> None:
-    engine = first.engine
-    if engine.closed or not first.size:
-        engine.check_open()
-        publish(first, engine.new_view(first.shape, first.dtype, None))
-        return
-    plan = Plan(engine, first.shape, first.size)
-    plan.add(first)
-    for node in others:
-        has_room = len(plan.reads) < MOST_OPERANDS and len(plan.code) < MOST_STEPS and len(plan.held) < _MOST_RESULTS
-        fits = node.view is None and node.engine is engine and node.shape == first.shape
-        if has_room and fits and _is_alike(node.scope, plan.scope):
-            plan.add(node)
-    results = plan.held[-_MOST_RESULTS:]
-    plan.keep(results if first in results else [*results, first])
-    if first.view is None:
-        plan.run(first)
-
-
-def _is_alike(first: Scope | None, second: Scope | None) -> bool:
-    return (first and (first.queue, first.recording)) == (second and (second.queue, second.recording))
+    def _pack_numbers(self, at: i64) -> int:
+        """The ramps' strides, and then the instructions' numbers."""
+        slot: cython.int
+        loop: cython.int
+        for slot in range(self.length):
+            for loop in range(self.loops if self.code[slot].opcode.kind == TP_RAMP else 0):
+                self.words[at] = self.move(loop, self.code[slot].operand)
+                at += self.words[at] != 0
+        place: cython.int
+        for slot in range(self.length):
+            instruction = cython.address(self.code[slot])
+            for place in range(instruction.opcode.inputs):
+                if instruction.slots[place] < 0:
+                    number = cython.address(instruction.numbers[place])
+                    at += tp_widen(number, instruction.opcode.input_codes[place], self.words + at)
+        return at

@@ -13,8 +13,7 @@ import numpy as np
 
 from towpath.arrays.core import elementwise, layouts
 from towpath.arrays.core.array import Array
-from towpath.arrays.core.fusion import plan
-from towpath.runtime.core.deferred import pending
+from towpath.arrays.core.handle import evaluate
 
 from . import ufuncs
 
@@ -35,13 +34,16 @@ newaxis = None
 
 def _function(name: str) -> Callable[..., Any]:
     ufunc = getattr(np, name)
+    applied = elementwise.function_of(ufunc)
 
     def unary(x: Any, /, out: Any = None, **options: Any) -> Any:
         if type(x) is Array and out is None and not options:
-            return elementwise.apply(ufunc, x)
+            return applied(x)
         return ufuncs.call(ufunc, (x,), out, **options)
 
     def binary(x1: Any, x2: Any, /, out: Any = None, **options: Any) -> Any:
+        if (type(x1) is Array or type(x2) is Array) and x2 is not None and out is None and not options:
+            return applied(x1, x2)
         return ufuncs.call(ufunc, (x1, x2), out, **options)
 
     def method(kind: str) -> Callable[..., Any]:
@@ -58,17 +60,6 @@ def _function(name: str) -> Callable[..., Any]:
 globals().update({name: _function(name) for name in _UFUNCS})
 __all__.extend(_UFUNCS)
 conjugate = _function("conjugate")  # written out for type checkers, as `Array.conjugate` calls it
-
-
-def evaluate(*arrays: Array) -> None:
-    """Submits the work that these arrays are waiting for, in as few kernels as it can, without waiting for it."""
-    nodes: list[Any] = []
-    for array in arrays:
-        if not isinstance(array, Array):
-            raise TypeError(f"evaluate takes Towpath arrays, not a {type(array).__name__}. Unpack a list with *.")
-        if array._node in pending:
-            nodes.append(array._node)
-    plan.evaluate(nodes)
 
 
 def real(x: Any, /) -> Any:

@@ -12,7 +12,6 @@ from towpath.arrays.core import assignment, elementwise, layouts
 from towpath.arrays.core.array import Array, checked_dtype
 from towpath.arrays.core.creation import asarray
 from towpath.arrays.core.fusion import folding
-from towpath.arrays.core.fusion.graph import node_of
 from towpath.arrays.indexing import scattering
 from towpath.arrays.namespace.summaries import reductions
 
@@ -88,8 +87,8 @@ def _running_extreme(op: str, x: Any, axis: int = 0, out: Any = None) -> Any:
     axis = normalize_axis_index(axis, x.ndim)
     if not x.size or x.shape[axis] == 1:
         return elementwise.into(out, x.copy("K"))
-    extremes = assignment.new_view(x._engine, x.shape, x.dtype, node_of(x).order)
-    folding.scan(node_of(x), op, axis, extremes)
+    extremes = assignment.new_view(x._engine, x.shape, x.dtype, x._order)
+    folding.scan(x._value, op, axis, extremes)
     return elementwise.into(out, Array(extremes))
 
 

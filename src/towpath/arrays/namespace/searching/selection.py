@@ -26,7 +26,7 @@ def where(condition: Any, x1: Any = None, x2: Any = None, /) -> Any:
         return nonzero(condition)
     if x1 is None or x2 is None:
         raise ValueError("where takes a condition alone, or with both of the values to choose from.")
-    if all(map(ufuncs.is_number, (condition, x1, x2))):
+    if type(condition) is not Array and all(map(ufuncs.is_number, (condition, x1, x2))):
         return np.where(condition, x1, x2)[()]
     chosen = elementwise.where(condition, x1, x2)
     chosen._is_scalar = False  # NumPy's gives a 0-d array, never a scalar.

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import DTypeLike
 
-from towpath.arrays.core import layouts
+from towpath.arrays.core import layouts, statements
 from towpath.arrays.core.array import Array
 from towpath.arrays.core.creation import empty_in_order
 from towpath.arrays.core.elementwise import as_arrays
@@ -32,12 +31,7 @@ def _parts(arrays: Any) -> Sequence[Array]:
 def _joined_dtype(parts: Sequence[Array], out: Array | None, dtype: DTypeLike | None, casting: Any) -> DType:
     if out is not None and dtype is not None:
         raise TypeError("Give out= or dtype=, not both.")
-    dtypes = {part.dtype for part in parts}
-    joined = out.dtype if isinstance(out, Array) else np.result_type(*dtypes) if dtype is None else np.dtype(dtype)
-    for source in dtypes:
-        if not np.can_cast(source, joined, casting):
-            raise TypeError(f"casting={casting!r} does not allow {source} to become {joined}. Use astype first.")
-    return joined
+    return statements.joined_dtype(parts, out.dtype if isinstance(out, Array) else dtype, casting)
 
 
 def concat(
@@ -50,24 +44,13 @@ def concat(
     casting: str = "same_kind",
 ) -> Array:
     """Joins along an axis that the arrays have. With `axis=None` they are flattened first."""
-    parts = _parts(arrays)
+    parts = arrays if type(arrays) in (list, tuple) and arrays and axis is not None and out is None else _parts(arrays)
     if axis is None:
         parts, axis = [reshape(part, -1) for part in parts], 0
-    first = parts[0]
-    if not first.ndim:
-        raise ValueError("0-d arrays have no axis to be joined along. Use stack.")
-    axis = normalize_axis_index(axis, first.ndim)
-    before, after = first.shape[:axis], first.shape[axis + 1 :]
-    for part in parts:
-        if (part.ndim, part.shape[:axis], part.shape[axis + 1 :]) != (first.ndim, before, after):
-            raise ValueError(f"Shapes {first.shape} and {part.shape} cannot be joined: only axis {axis} may differ.")
-    shape = (*before, sum(part.shape[axis] for part in parts), *after)
-    order = layouts.of_joined(shape, [part._strided for part in parts]) if len(shape) > 1 else None
-    joined, start = empty_in_order(shape, _joined_dtype(parts, out, dtype, casting), order, first.device), 0
-    for part in parts:
-        joined[along(joined, axis, slice(start, start + part.shape[axis]))] = part
-        start += part.shape[axis]
-    return into_same_shape(out, joined)  # type: ignore[no-any-return]
+    if out is None:
+        return statements.joined(parts, axis, dtype, casting)
+    into_same_shape(out, statements.joined(parts, axis, _joined_dtype(parts, out, dtype, casting), casting))
+    return out
 
 
 concatenate = concat

@@ -12,9 +12,10 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from towpath.arrays.core import layouts
 from towpath.arrays.core.array import Array, as_shape
-from towpath.arrays.core.creation import Shape, asarray, checked_layout, empty, empty_in_order, empty_like, zeros
+from towpath.arrays.core.creation import Shape, asarray, checked_layout, empty, empty_in_order, zeros
 from towpath.arrays.core.elementwise import apply, as_arrays, laid_out, ramp
 from towpath.arrays.core.masked import host_array
+from towpath.arrays.core.statements import rolled
 from towpath.arrays.indexing.selecting import gather
 from towpath.arrays.namespace.searching.selection import nonzero, take
 from towpath.arrays.namespace.summaries.reductions import cumulative_sum
@@ -26,26 +27,10 @@ __all__ = ["pad", "repeat", "roll", "tile"]
 
 def roll(x: Any, /, shift: Axes, axis: Axes | None = None) -> Array:
     """Elements that leave one end come back at the other. Without `axis`, the flattened array is rolled."""
-    x = asarray(x)
+    x = x if type(x) is Array else asarray(x)
     if axis is None:
         return reshape(roll(reshape(x, -1), shift, 0), x.shape)
-    shifts, axes = as_shape(shift), as_shape(axis)
-    if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
-        raise ValueError(f"roll: there are {len(shifts)} shifts for {len(axes)} axes. Give one, or one for each.")
-    totals = [0] * x.ndim
-    for distance, at in itertools.product(shifts, axes) if len(shifts) != len(axes) else zip(shifts, axes, strict=True):
-        totals[normalize_axis_index(at, x.ndim)] += distance
-    rolled = empty_like(x)
-    for corner in itertools.product(*map(_rolling_slices, totals, x.shape)):
-        rolled[(*(to for to, _ in corner), ...)] = x[(*(source for _, source in corner), ...)]
-    return rolled
-
-
-def _rolling_slices(shift: int, extent: int) -> list[tuple[slice, slice]]:
-    """The (destination, source) slices that roll one axis."""
-    shift %= extent or 1
-    forward = (slice(shift, None), slice(extent - shift))
-    return [forward, (slice(shift), slice(extent - shift, None))] if shift else [forward]
+    return rolled(x, shift, axis)
 
 
 def _broadcast_copy(x: Array, shape: tuple[int, ...], axes: list[tuple[int, int]]) -> Array:

@@ -13,6 +13,7 @@ from towpath.arrays.core.creation import asarray, full
 from towpath.arrays.core.elementwise import apply, as_arrays, cast, into, laid_out
 from towpath.arrays.core.masked import host_array
 from towpath.arrays.core.requirements import refuse
+from towpath.arrays.core.statements import reduced_order
 from towpath.arrays.namespace._outputs import into_same_shape
 from towpath.arrays.namespace.searching.selection import take_along_axis, where
 from towpath.arrays.namespace.searching.sorting import sort
@@ -89,7 +90,7 @@ def _median(a: Any, axis: Axes, keepdims: bool, skip_nan: bool) -> Array:
     below, above = (cast(take_along_axis(rows, (last + up) // 2, axis=1), dtype) for up in (0, 1))
     medians = _propagate_nan(where(below == above, below, (below + above) / 2), rows, skip_nan).reshape(shape)
     axes = () if axis is None else normalize_axis_tuple(axis, a.ndim)
-    return laid_out(medians, reductions.reduced_order(a, axes, shape)) if len(axes) == 1 else medians
+    return laid_out(medians, reduced_order(a, axes, shape)) if len(axes) == 1 else medians
 
 
 def _quantile(a: Any, q: Any, whole: int, axis: Axes, method: str, keepdims: bool, skip_nan: bool) -> Array:

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import builtins
-import functools
 import math
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_index
 
-from towpath.arrays.core import assignment, elementwise, layouts
-from towpath.arrays.core.array import Array, checked_dtype
+from towpath.arrays.core import assignment, elementwise
+from towpath.arrays.core.array import Array
 from towpath.arrays.core.fusion import folding
-from towpath.arrays.core.fusion.graph import node_of
 from towpath.arrays.core.masked import refuse_masked
+from towpath.arrays.core.statements import IDENTITIES, reduced, reduced_axes, total_dtype
 from towpath.arrays.namespace._outputs import into_same_shape
-from towpath.compiler.ir.types import DType, Scalar, running_dtype, sum_dtype
+from towpath.compiler.ir.types import running_dtype
 from towpath.runtime.core.views import row_major
 
 __all__ = [
@@ -24,7 +23,6 @@ __all__ = [
     "max", "mean", "min", "prod", "std", "sum", "var",
 ]  # fmt: skip
 
-_IDENTITIES = {"sum": 0, "prod": 1, "any": False, "all": True}
 _MANY_TERMS = 16  # With fewer, totals in double precision would cost more bandwidth than they are worth.
 _BOOL, _INT64 = np.dtype(bool), np.dtype(np.int64)
 
@@ -33,70 +31,23 @@ def _array(x: Any) -> Array:
     return x if type(x) is Array else elementwise.as_arrays(x)[0]
 
 
-def _axes(x: Array, axis: Any) -> tuple[int, ...]:
-    if axis is None or (not x.ndim and axis in (0, -1)):  # NumPy lets a 0-d array have that one axis.
-        return tuple(range(x.ndim))
-    return tuple(sorted(normalize_axis_tuple(axis, x.ndim)))
-
-
 def _masked(x: Array, where: Any, otherwise: Any) -> Array:
     return x if where is True else elementwise.where(elementwise.mask_of(where, x.shape), x, otherwise)
-
-
-def reduced_order(x: Array, axes: tuple[int, ...], shape: tuple[int, ...]) -> layouts.Order:
-    """The memory order of a reduction's result, in which the remaining axes lie as they do in `x`."""
-    if len(shape) < 2 or (order := node_of(x).order) is None:
-        return None
-    kept = [axis for axis in range(x.ndim) if len(shape) == x.ndim or axis not in axes]
-    return layouts.as_order(shape, [kept.index(axis) for axis in order if axis in kept])
-
-
-@functools.lru_cache(maxsize=1024)
-def _shape_and_terms(shape: tuple[int, ...], axes: tuple[int, ...], keepdims: bool) -> tuple[tuple[int, ...], int]:
-    """A reduction's shape, and how many terms each of its elements has."""
-    kept = tuple(1 if axis in axes else extent for axis, extent in enumerate(shape) if keepdims or axis not in axes)
-    return kept, math.prod(shape[axis] for axis in axes)
-
-
-def _reduced(x: Array, op: str, axes: tuple[int, ...], dtype: DType, keepdims: bool) -> Array:
-    shape, terms = _shape_and_terms(x.shape, axes, bool(keepdims))
-    if not terms and op not in _IDENTITIES:
-        raise ValueError(f"{op} of no elements has no value: the array has shape {x.shape}, and the axes are {axes}.")
-    if x.dtype.kind == "c" and dtype.kind not in "bc" and op in _IDENTITIES:
-        x = elementwise.cast(x, dtype)
-    if not x.size:
-        result = Array(assignment.new_view(x._engine, shape, dtype))
-        result[...] = _IDENTITIES.get(op, 0)
-    elif terms == 1 and math.prod(shape) > 1:
-        result = elementwise.cast(x, dtype)
-        result = result if result.shape == shape else result.reshape(shape)
-    else:
-        result = Array(folding.reduce(node_of(x), op, axes, dtype, shape, reduced_order(x, axes, shape)))
-    if not shape:
-        result._is_scalar = True
-    return result
 
 
 def _into(out: Any, result: Array) -> Any:
     return result if out is None else into_same_shape(out, result, "unsafe")
 
 
-def _total_dtype(x: Array, dtype: Any, out: Any) -> DType:
-    if dtype is not None:
-        return checked_dtype(dtype)
-    own = sum_dtype(Scalar(x.dtype))
-    return own if out is None else np.promote_types(own, out.dtype)
-
-
 def _total(op: str, x: Any, axis: Any, dtype: Any, out: Any, keepdims: bool, initial: Any, where: Any) -> Any:
-    x = _array(x)
-    dtype = _total_dtype(x, dtype, out)
-    terms = _masked(x, where, x.dtype.type(_IDENTITIES[op]))
-    result = _reduced(terms, op, _axes(x, axis), dtype, keepdims)
+    x = x if type(x) is Array else _array(x)
+    dtype = total_dtype(x, dtype, out)
+    terms = x if where is True else _masked(x, where, x.dtype.type(IDENTITIES[op]))
+    result = reduced(terms, op, reduced_axes(x, axis), dtype, keepdims)
     if initial is not None:
         refuse_masked(initial)
         result = elementwise.apply(np.add if op == "sum" else np.multiply, result, dtype.type(initial))
-    return _into(out, result)
+    return result if out is None else _into(out, result)
 
 
 def sum(
@@ -134,16 +85,16 @@ def _ordered(x: Any, op: str) -> Array:
 
 def _extreme(op: str, x: Any, axis: Any, out: Any, keepdims: bool, initial: Any, where: Any) -> Any:
     x = _ordered(x, op)
-    axes = _axes(x, axis)
+    axes = reduced_axes(x, axis)
     if initial is None:
         if where is not True:
             raise ValueError(f"{op} with where= needs initial=, for where no element is chosen.")
-        return _into(out, _reduced(x, op, axes, x.dtype, keepdims))
+        return _into(out, reduced(x, op, axes, x.dtype, keepdims))
     refuse_masked(initial)
     start = x.dtype.type(initial)
     if not x.size:
-        return _into(out, elementwise.where(_reduced(x, "any", axes, _BOOL, keepdims), start, start))
-    found = _reduced(_masked(x, where, start), op, axes, x.dtype, keepdims)
+        return _into(out, elementwise.where(reduced(x, "any", axes, _BOOL, keepdims), start, start))
+    found = reduced(_masked(x, where, start), op, axes, x.dtype, keepdims)
     return _into(out, elementwise.apply(np.minimum if op == "min" else np.maximum, found, start))
 
 
@@ -161,7 +112,7 @@ def max(
 
 def _logical(op: str, x: Any, axis: Any, out: Any, keepdims: bool, where: Any) -> Any:
     x = _array(x)
-    return _into(out, _reduced(_masked(x, where, _IDENTITIES[op]), op, _axes(x, axis), _BOOL, keepdims))
+    return _into(out, reduced(_masked(x, where, IDENTITIES[op]), op, reduced_axes(x, axis), _BOOL, keepdims))
 
 
 def any(x: Any, /, axis: Any = None, out: Any = None, keepdims: bool = False, *, where: Any = True) -> Any:
@@ -178,15 +129,15 @@ def count_nonzero(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Any
 
 def _position(op: str, x: Any, axis: Any, out: Any, keepdims: bool) -> Any:
     x = _ordered(x, f"arg{op}")
-    axes = _axes(x, axis if axis is None or not x.ndim else normalize_axis_index(axis, x.ndim))
+    axes = reduced_axes(x, axis if axis is None or not x.ndim else normalize_axis_index(axis, x.ndim))
     if not x.size or math.prod(x.shape[at] for at in axes) == x.size:
-        return _into(out, _reduced(x, f"arg{op}", axes, _INT64, keepdims))
+        return _into(out, reduced(x, f"arg{op}", axes, _INT64, keepdims))
     (axis,) = axes
     shape = (x.shape[axis], *(1,) * (x.ndim - axis - 1))
-    best = _reduced(x, op, axes, x.dtype, keepdims=True)
+    best = reduced(x, op, axes, x.dtype, keepdims=True)
     positions = elementwise.ramp(shape, row_major(shape), x._engine)
     candidates = elementwise.choice((x == best) | (x != x), positions, x.size)
-    return _into(out, _reduced(elementwise.in_order(candidates, None), "min", axes, _INT64, keepdims))
+    return _into(out, reduced(elementwise.in_order(candidates, None), "min", axes, _INT64, keepdims))
 
 
 def argmin(x: Any, /, axis: Any = None, out: Any = None, *, keepdims: bool = False) -> Any:
@@ -199,13 +150,13 @@ def argmax(x: Any, /, axis: Any = None, out: Any = None, *, keepdims: bool = Fal
 
 def _count(x: Array, axis: Any, keepdims: bool, where: Any) -> Any:
     if where is True:
-        return math.prod(x.shape[at] for at in _axes(x, axis))
+        return math.prod(x.shape[at] for at in reduced_axes(x, axis))
     return sum(elementwise.where(x, True, True), axis, keepdims=keepdims, where=where)
 
 
 def _divided_sum(divisor: Any, x: Array, axis: Any, dtype: Any, keepdims: bool, where: Any) -> Any:
     """The sum divided by `divisor`. Many single-precision terms are added in double precision, and rounded once."""
-    dtype = _total_dtype(x, dtype, None)
+    dtype = total_dtype(x, dtype, None)
     accumulator = running_dtype(dtype) if isinstance(divisor, Array) or divisor >= _MANY_TERMS else dtype
     total = sum(x, axis, accumulator, keepdims=keepdims, where=where)
     quotient = total / (divisor if isinstance(divisor, Array) else float(divisor))
@@ -262,21 +213,21 @@ def _cumulative(op: str, x: Any, axis: Any, dtype: Any, out: Any, include_initia
     """A running sum or product along the axis, or through all the elements if that is None."""
     x = _array(x)
     x = x if x.ndim else x.reshape(1)
-    axis, dtype = None if axis is None else normalize_axis_index(axis, x.ndim), _total_dtype(x, dtype, out)
+    axis, dtype = None if axis is None else normalize_axis_index(axis, x.ndim), total_dtype(x, dtype, out)
     shape = [x.size] if axis is None else list(x.shape)
     shape[axis or 0] += include_initial
-    order = None if axis is None else node_of(x).order
+    order = None if axis is None else x._order
     result = Array(assignment.new_view(x._engine, tuple(shape), dtype, order))
     before = (slice(None),) * (axis or 0)
     if include_initial:
-        result[(*before, 0)] = _IDENTITIES[op]
+        result[(*before, 0)] = IDENTITIES[op]
     totals = result[(*before, slice(int(include_initial), None))]
     if x.dtype.kind == "c" and dtype.kind not in "bc":
         x = elementwise.cast(x, dtype)
     if axis is not None and x.shape[axis] == 1:
         totals[...] = x
     elif x.size:
-        folding.scan(node_of(x), op, axis, (totals.reshape(x.shape) if axis is None else totals)._view)
+        folding.scan(x._value, op, axis, (totals.reshape(x.shape) if axis is None else totals)._view)
     return _into(out, result)
 
 

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
-from typing import NamedTuple, TypeAlias
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 Atom = tuple[int, int]  # a term's number, and which of two iterations it is taken in
 Monomial = tuple[Atom, ...]
+# What a launch can work out: a number, the name of one of its own, or a function and two operands.
+Formula: TypeAlias = "int | str | tuple[Callable[..., Any], Formula, Formula]"
 
 
 class Polynomial:
@@ -114,18 +117,22 @@ def holds(condition: Condition, value_of: Callable[[Atom], int]) -> bool:
     return condition.substituted(lambda atom: Polynomial.of(value_of(atom))).coefficients.get((), 0) >= 0
 
 
-def as_python(condition: Condition, text_of: Callable[[Atom], str | None]) -> str:
-    """An expression that is true only if the condition is. A claim about an atom that has no text counts as false."""
+def as_formula(condition: Condition, formula_of: Callable[[Atom], Formula | None]) -> Formula:
+    """One that is true only if the condition is. A claim about an atom that has no formula counts as false."""
     if isinstance(condition, bool):
-        return str(condition)
+        return condition
     if isinstance(condition, Junction):
-        word = " and " if condition.needs_all else " or "
-        return f"({word.join(as_python(part, text_of) for part in condition.parts)})"
-    texts = {atom: text_of(atom) for atom in condition.atoms}
-    if None in texts.values():
-        return "False"
-    sides: tuple[list[str], list[str]] = [], []
-    for monomial, factor in condition.coefficients.items():
-        factors = [abs(factor)] * (abs(factor) != 1 or not monomial) + [texts[atom] for atom in monomial]
-        sides[factor < 0].append(" * ".join(map(str, factors)))
-    return " >= ".join(" + ".join(side) or "0" for side in sides)
+        return _chained(all if condition.needs_all else any, [as_formula(part, formula_of) for part in condition.parts])
+    formulas: dict[Atom, Any] = {atom: formula_of(atom) for atom in condition.atoms}
+    if None in formulas.values():
+        return False
+    products = [
+        _chained(operator.mul, [factor] * (factor != 1 or not monomial) + [formulas[atom] for atom in monomial])
+        for monomial, factor in condition.coefficients.items()
+    ]
+    return operator.ge, _chained(operator.add, products or [0]), 0
+
+
+def _chained(function: Callable[..., Any], operands: Sequence[Formula]) -> Formula:
+    half = len(operands) // 2
+    return (function, _chained(function, operands[:half]), _chained(function, operands[half:])) if half else operands[0]

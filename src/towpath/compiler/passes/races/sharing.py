@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import operator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ from towpath.compiler.ir.types import INT
 from towpath.errors import CompileError, DeviceError
 
 from .placements import Placement, may_repeat_elements
-from .polynomials import Atom, Condition, all_of, as_python, holds
+from .polynomials import Atom, Condition, Formula, all_of, as_formula, holds
 from .proofs import Prover
 from .terms import Term, reachable
 from .trace import Access, Trace
@@ -24,11 +25,12 @@ from .updates import Update, find_updates, kind_of, observed_terms
 
 Atomics = frozenset[Update]
 
-_PYTHON = {
-    **{"add": "({} + {})", "subtract": "({} - {})", "multiply": "({} * {})", "negative": "(-{})"},
-    **{"floor_divide": "({} // ({} or 1 << 64))", "remainder": "({} % ({} or 1))"},
-    **dict.fromkeys(("minimum", "first_unless_less"), "min({}, {})"),
-    **dict.fromkeys(("maximum", "first_unless_greater"), "max({}, {})"),
+_FUNCTIONS: dict[str, Callable[[int, int], int]] = {
+    **{"add": operator.add, "subtract": operator.sub, "multiply": operator.mul, "negative": lambda value, _: -value},
+    "floor_divide": lambda value, divisor: value // (divisor or 1 << 64),
+    "remainder": lambda value, divisor: value % (divisor or 1),
+    **dict.fromkeys(("minimum", "first_unless_less"), min),
+    **dict.fromkeys(("maximum", "first_unless_greater"), max),
 }
 
 
@@ -75,19 +77,19 @@ class Sharing:
         """The array arguments whose addresses and strides affect the analysis."""
         return [array for array in self._uses if array.space == "argument"]
 
-    def is_usual(self, names: Mapping[str, str]) -> str:
-        """A Python expression for whether a launch is the usual case. `names` names each of the launch's numbers."""
+    def usual_formula(self) -> Formula:
+        """The condition on a launch's numbers under which `usual_atomics` are all that it needs."""
 
-        def text(term: Term) -> str | None:
+        def formula(term: Term) -> Formula | None:
             if term.op in ("given", "const"):
-                return names[term.value] if term.op == "given" else str(int(term.value))
-            if term.op not in _PYTHON or term.dtype != INT.dtype:
+                return str(term.value) if term.op == "given" else int(term.value)
+            if term.op not in _FUNCTIONS or term.dtype != INT.dtype:
                 is_widened = term.op == "cast" and term.dtype == INT.dtype and term.args[0].dtype.kind in "bi"
-                return text(term.args[0]) if is_widened else None
-            args = [text(arg) for arg in term.args]
-            return None if None in args else _PYTHON[term.op].format(*args)
+                return formula(term.args[0]) if is_widened else None
+            first, second, *_ = *map(formula, term.args), 0
+            return None if first is None or second is None else (_FUNCTIONS[term.op], first, second)
 
-        return as_python(self._usual, lambda atom: text(self._trace.terms.numbered[atom[0]]))
+        return as_formula(self._usual, lambda atom: formula(self._trace.terms.numbered[atom[0]]))
 
     def deciding_numbers(self, overlapping: bool) -> dict[str, int]:
         """The launch's numbers on which `atomics` depends, each with the divisor if only a remainder matters, or 0."""

@@ -9,6 +9,7 @@ import itertools
 import sys
 from collections import deque
 from collections.abc import Iterable
+from pathlib import Path
 from types import FrameType, FunctionType, GeneratorType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
@@ -97,7 +98,26 @@ def _parts(holder: Any) -> Parts:
 
 
 def _is_library(module: object) -> bool:
-    return isinstance(module, str) and module.partition(".")[0] in _LIBRARIES
+    return isinstance(module, str) and _is_library_package(module.partition(".")[0])
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_library_package(package: str) -> bool:
+    """An installed package is one, unless it uses Towpath, as the program's own may be installed too."""
+    path = getattr(sys.modules.get(package), "__file__", None) or ""
+    if package in _LIBRARIES or not {"site-packages", "dist-packages"}.intersection(Path(path).parts):
+        return package in _LIBRARIES
+    modules = [module for name, module in list(sys.modules.items()) if name.partition(".")[0] == package]
+    values = [value for module in modules for value in list(getattr(module, "__dict__", {}).values())]
+    return not any(map(_is_towpaths, values))
+
+
+def _is_towpaths(value: Any) -> bool:
+    kind = type(value)
+    name = (
+        value.__name__ if kind is ModuleType else value.__module__ if kind in (FunctionType, type) else kind.__module__
+    )
+    return isinstance(name, str) and name.partition(".")[0] == "towpath"
 
 
 def _items(holder: Any) -> Parts:

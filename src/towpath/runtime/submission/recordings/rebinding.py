@@ -10,14 +10,14 @@ import contextlib
 import inspect
 from collections import deque
 from collections.abc import Iterable
-from types import FrameType, MemberDescriptorType
+from types import FrameType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from towpath.runtime.core import neighbours
+from towpath.runtime.core.buffers import Buffer
 from towpath.runtime.core.faults import PACKAGE
-from towpath.runtime.core.views import Buffer, View
 
 from . import reachable
 from .live_names import names_after
@@ -96,15 +96,10 @@ def _with_statements(caller: FrameType) -> list[FrameType]:
 
 
 def _memory(value: Any) -> _Memory | None:
-    """None if it is no array. This layer knows one by its slot, and reading that submits no pending work."""
-    slot = getattr(type(value), "_view", None)
-    if type(slot) is MemberDescriptorType:
-        try:
-            view = slot.__get__(value)
-        except AttributeError:
-            return _PENDING
-        if type(view) is View:
-            return _Memory(view.buffer.number, view.start, view.stop, view.shape, view.packed)
+    """None if it is no array. This layer knows one by a property, and reading that submits no pending work."""
+    if hasattr(type(value), "_view_unless_pending"):
+        view = value._view_unless_pending
+        return _PENDING if view is None else _Memory(view.buffer.number, view.start, view.stop, view.shape, view.packed)
     if neighbours.owns(value):
         with contextlib.suppress(AttributeError, RuntimeError, TypeError):  # It cannot be an operand.
             found = value.__cuda_array_interface__

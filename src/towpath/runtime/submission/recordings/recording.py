@@ -11,8 +11,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from towpath.backends.gpu.device import Stream
-from towpath.runtime.core import events, faults, unreplayed
-from towpath.runtime.core.claims import while_open
+from towpath.runtime.core import events
+from towpath.runtime.core.buffers import Buffer, next_buffer_number
+from towpath.runtime.core.claims import refuse_unreplayed, while_open
 from towpath.runtime.core.deferred import Deferred, submit_pending, submit_readers
 from towpath.runtime.core.scopes import (
     current_recording,
@@ -22,7 +23,7 @@ from towpath.runtime.core.scopes import (
     refuse_in_recording,
     scope_rescue,
 )
-from towpath.runtime.core.views import Buffer, View, buffer_numbers, bytes_view
+from towpath.runtime.core.views import View, bytes_view
 from towpath.runtime.devices.engines import Engine
 from towpath.runtime.submission.queues import current_lane
 from towpath.runtime.submission.submit import Operation, submit
@@ -58,8 +59,7 @@ class Recording:
         self._first_buffer = 0
         self._bindings: Bindings | None = None
         self._memory = RecordedMemory()
-        self._marks: list[unreplayed.Mark] = []  # of the arrays that get their values from the first replay
-        self._sites: set[faults.Sites] = set()  # where its kernels can fault
+        self._unreplayed: list[Buffer] = []  # those that get their values from the first replay
         self._older_reads: dict[int, tuple[weakref.ref[Buffer], tuple[int, ...]]] = {}
 
     def __enter__(self) -> Recording:
@@ -70,7 +70,7 @@ class Recording:
             raise RuntimeError("A recording holds one block. Call tp.record() again for another.")
         submit_pending()
         self._bindings = Bindings(sys._getframe(1))
-        self._thread, self._first_buffer = threading.get_ident(), next(buffer_numbers)
+        self._thread, self._first_buffer = threading.get_ident(), next_buffer_number()
         open_recordings.add(self)
         enter_recording(self)
         return self
@@ -106,8 +106,7 @@ class Recording:
         self._refuse_dropped_operands()
         bindings.check(operand[1:] for step in steps for operand in (*step.reads, *step.writes))
         memory.finish()
-        self._marks += memory.marks
-        self._sites.update(faults.recent())
+        self._unreplayed += memory.keepers
         self._parts = [_Part(list(group)) for _, group in itertools.groupby(steps, _part_key)]
 
     def _refuse_dropped_operands(self) -> None:
@@ -146,39 +145,40 @@ class Recording:
             raise RuntimeError("replay: the recording's block has not finished, or ended in an error.")
         if outer := current_recording():
             outer._add_replays(self, times)
-        elif self._marks and times:
+        elif self._unreplayed and times:
             self._replay_first(self._parts, times)
         else:
             _replay(self._parts, times)
 
     def _replay_first(self, parts: list[_Part], times: int) -> None:
-        marks = [mark for mark in self._marks if mark in unreplayed.marks and mark() is not None]
+        blocks = [buffer.block for buffer in self._unreplayed if buffer.block.is_unreplayed]
         for part in parts:
             submit_readers(part.writes)  # An expression from before this replay has no values to read.
         try:
-            unreplayed.marks.difference_update(marks)
+            for block in blocks:
+                block.is_unreplayed = False
             _replay(parts, times)
         except BaseException:
-            unreplayed.marks.update(marks)
+            for block in blocks:
+                block.is_unreplayed = True
             raise
-        self._marks = []
+        self._unreplayed = []
 
     def _add_replays(self, inner: Recording, times: int) -> None:
         submit_pending(self._is_of_block)
         steps = [step for part in inner._parts or () for step in part.steps] * times
-        if steps and inner._marks:
+        if steps and inner._unreplayed:
             # What this block has used already still needs a replay of its own to come first.
-            used = {operand[1].block.unreplayed for step in self._steps for operand in (*step.reads, *step.writes)}
-            self._marks += [mark for mark in inner._marks if mark not in used]
-        self._sites |= inner._sites
+            used = {operand[1].block for step in self._steps for operand in (*step.reads, *step.writes)}
+            self._unreplayed += [buffer for buffer in inner._unreplayed if buffer.block not in used]
         self._steps += steps
 
 
 def _replay(parts: list[_Part], times: int) -> None:
     if len(parts) == 1 and times:
         return parts[0].replay(times)
-    for part in parts if unreplayed.marks and times else ():
-        unreplayed.refuse((*part.reads, *part.writes))  # before any part has run
+    for part in parts if times else ():
+        refuse_unreplayed((*part.reads, *part.writes))  # before any part has run
     for _, part in itertools.product(range(times), parts):
         part.replay(1)
 
@@ -279,7 +279,8 @@ class _Part:
         nodes = [
             node for step in self.steps if step.operation.nodes for node in step.operation.nodes(stream, step.payload)
         ]
-        graph = self._graphs[stream, repeats] = self._engine.pools[0].with_room(
+        graph: int = self._engine.pools[0].with_room(
             "a recording's graph", lambda: while_open(self._engine, lambda: stream.gpu.create_graph(nodes * repeats))
         )
+        self._graphs[stream, repeats] = graph
         return graph

@@ -1,22 +1,10 @@
-"""The function that is written for a repeated expression serves that expression alone."""
+"""A kernel that is kept for an expression's structure serves that structure alone."""
 
 import random
 
 import numpy as np
-import pytest
 
 import towpath as tp
-from towpath.arrays.core.fusion import launchers
-
-
-@pytest.fixture(autouse=True)
-def _none_written_yet():
-    launchers.by_step.clear()
-    launchers._sightings.clear()
-
-
-def written():
-    return sum(map(len, launchers.by_step.values()))
 
 
 def test_beside_an_expression_that_another_kernel_has_worked_out(device):
@@ -28,11 +16,11 @@ def test_beside_an_expression_that_another_kernel_has_worked_out(device):
         with side:
             c = x - 1
         tp.wait()
-    assert [float(each[0]) for each in (a, b, c, x * 2)] == [2, 2, 0, 2] and written()
+    assert [float(each[0]) for each in (a, b, c, x * 2)] == [2, 2, 0, 2]
 
 
 def test_an_expression_of_numbers_alone(gpu):
-    assert [float(tp.add(np.array(1.0), np.array(float(n)))) for n in range(6)] == [1, 2, 3, 4, 5, 6] and written()
+    assert [float(tp.add(np.array(1.0), np.array(float(n)))) for n in range(6)] == [1, 2, 3, 4, 5, 6]
 
 
 EXPRESSIONS = [
@@ -47,7 +35,6 @@ EXPRESSIONS = [
 
 def test_expressions_that_differ_a_little_are_told_apart(monkeypatch):
     monkeypatch.setenv("TOWPATH_SMALL", "0")
-    monkeypatch.setattr(launchers, "_SIGHTINGS", 1)
     tp.init("cpu")
 
     def program(xp):
@@ -65,4 +52,4 @@ def test_expressions_that_differ_a_little_are_told_apart(monkeypatch):
             results += [(each.tolist(), each.strides) for each in held]
         return results
 
-    assert program(tp) == program(np) and written()
+    assert program(tp) == program(np)

@@ -1,0 +1,16 @@
+cimport cython
+
+from towpath.arrays.core.fusion.interpreter_types cimport *
+from towpath.runtime.core.views cimport *
+
+@cython.final
+cdef class Opcode:
+    cdef readonly object step, dtype, inputs
+    cdef tp_opcode native
+    cdef int number, itemsize
+    cdef bint costly, adds, is_interpreted
+
+cdef list OPCODES, READS, CASTS
+
+cpdef Opcode opcode_of(function, inputs, dtype)
+cdef void apply_to_numbers(Opcode opcode, char** numbers, int* codes, tp_number* result) noexcept

@@ -1,0 +1,29 @@
+cimport cython
+
+from towpath.arrays.core.fusion.arrangement cimport *
+from towpath.runtime.submission.submit cimport *
+
+@cython.final
+cdef class Plan(ArrangedCode):
+    cdef list writes, results
+    cdef int[2 * MOST_RESULTS + 16] stores
+    cdef int store_count, last_slot
+    cdef Py_ssize_t[WORD_ROOM] words
+
+    cdef void end(self)
+    cdef bint is_small(self) noexcept
+    cdef void keep(self, Node node, int slot)
+    cdef void keep_held(self)
+    cdef void store(self, int slot, View view)
+    cdef bint run(self)
+    cdef bint interpret(self, Opcode fold, int slot, View total)
+    cdef bint launch(self, sink, lengths, arrays, integers)
+    cdef bint _submit(self, Operation operation, payload)
+    cdef _name(self)
+    cdef _numbered_sites(self)
+    cdef size_t _address(self, View view) noexcept
+    cdef bytes _key(self)
+    cdef Py_ssize_t _pack_operands(self, Py_ssize_t at)
+    cdef Py_ssize_t _pack_numbers(self, Py_ssize_t at) noexcept
+
+cdef Plan new_plan(EngineState engine, Value like)

@@ -1,0 +1,212 @@
+"""The state of an array: the view of its memory, or the work that will give one."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+import cython
+import numpy as np
+from cython.cimports.towpath.arrays.core.fusion.interpreter_types import tp_python_number
+
+from towpath.compiler.ir.types import C_NAMES, SUPPORTED, DType
+from towpath.runtime.submission.transfers import read_number
+
+if not cython.compiled:
+    from towpath.runtime.core.views import Value, View
+    from towpath.runtime.devices.engines import Engine
+    from towpath.runtime.submission.submit import is_at_hand
+
+    from .array import Array
+    from .fusion.graph import Node, order_of, resolved, strided
+    from .fusion.schedule import evaluate_nodes, evaluate_one
+
+_DTYPES = {dtype: dtype for dtype in C_NAMES}  # It also turns an alias, such as longlong, into the usual one.
+_array_class = cython.declare(type)
+
+
+@cython.no_gc
+@cython.cclass
+class Handle:
+    if not cython.compiled:
+        value: Any
+        _is_scalar: bool  # where NumPy would give a scalar, which `+=` replaces
+
+    def __init__(self, view: View) -> None:
+        self.value = view
+        view.buffer.holders += 1
+
+    def __dealloc__(self) -> None:
+        if type(self.value) is Node:
+            node: Node = self.value
+            node.has_array = False
+            node.leave_pending()
+            self.value = node.view
+        if self.value is not None:
+            cython.cast(View, self.value).buffer.holders -= 1
+
+    def operand(self) -> Value:
+        if type(self.value) is not View:
+            if self.value is None:
+                raise TypeError("Create an array with tp.asarray, tp.zeros or their kin.")
+            self.value = resolved(self.value)
+        value: Value = self.value
+        return value
+
+    def submitted(self) -> View:
+        value: Value = self.operand()
+        if type(value) is Node:
+            evaluate_one(value)
+            value = self.operand()
+        return cython.cast(View, value)
+
+    @property
+    def _value(self) -> Value:
+        """What an expression or a kernel takes in this array's place."""
+        return self.operand()
+
+    @property
+    def _view(self) -> View:
+        """Asking for it submits any pending work."""
+        return self.submitted()
+
+    @property
+    def _view_unless_pending(self) -> View | None:
+        value: Value = self.operand()
+        return None if type(value) is Node and not cython.cast(Node, value).is_constant else self.submitted()
+
+    @property
+    def _strided(self) -> tuple[Any, Any]:
+        """The shape and the strides in elements, without submitting pending work."""
+        return strided(self.operand())
+
+    @property
+    def _order(self) -> Any:
+        """The `layouts.Order` of element-wise work on this array alone."""
+        return order_of(self.operand())
+
+    @property
+    def _engine(self) -> Engine:
+        return self.operand().engine
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.operand().shape
+
+    @property
+    def ndim(self) -> int:
+        return self.operand().ndim
+
+    @property
+    def size(self) -> int:
+        return self.operand().size
+
+    @property
+    def dtype(self) -> DType:
+        return self.operand().dtype
+
+    def _viewing(self, view: View) -> Array:
+        """An array for another view of this one's buffer."""
+        return wrap(view)
+
+    def _number(self) -> Any:
+        return self.number()
+
+    def number(self) -> Any:
+        """Waits, and gives the only element as a Python number."""
+        value: Value = self.operand()
+        if type(value) is Node:
+            node: Node = value
+            if node.is_constant and not node.engine.closed:
+                return tp_python_number(node.numbers, node.code)
+            if node.is_read_only and type(node.first) is View:  # `x[i]` need not be copied in order to be read.
+                number = read_number(node.first)
+                if node.view is None:
+                    return number
+        view: View = self.submitted()
+        if is_at_hand(view, False):
+            return tp_python_number(cython.cast(cython.p_char, view.block.address + view.offset), view.code)
+        return read_number(view)
+
+    def _scalar(self) -> Any:
+        return self.scalar()
+
+    def scalar(self) -> Any:
+        if self.operand().ndim:
+            raise TypeError(f"Only a 0-d array converts to a number, and this has shape {self.shape}. Index it first.")
+        return self.number()
+
+    def __len__(self) -> int:
+        value: Value = self.operand()
+        if not value.ndim:
+            raise TypeError("A 0-d array has no length.")
+        return cython.cast(cython.Py_ssize_t, value.extents[0])
+
+    def __bool__(self) -> bool:
+        if self.operand().size != 1:
+            raise ValueError(f"Only an array of one element is a number, and this has shape {self.shape}.")
+        return bool(self.number())
+
+    def __int__(self) -> int:
+        return int(self.scalar())
+
+    def __float__(self) -> Any:
+        return float(self.scalar())
+
+    def __complex__(self) -> Any:
+        return complex(self.scalar())
+
+    def __index__(self) -> int:
+        if self.dtype.kind not in "iu":
+            raise TypeError(f"An array of {self.dtype} is not an integer.")
+        return int(self.scalar())
+
+
+def set_array_class(array_class: type) -> None:
+    """The subclass that the core's results have. It adds the methods that are written in Python."""
+    global _array_class
+    _array_class = array_class
+
+
+def wrap(value: Value) -> Any:
+    """An array for a view, or for a new node."""
+    array: Handle = cython.cast(Handle, _array_class.__new__(_array_class))
+    array.value = value
+    if type(value) is Node:
+        cython.cast(Node, value).has_array = True
+    else:
+        cython.cast(View, value).buffer.holders += 1
+    return array
+
+
+def evaluate(*arrays: Any) -> None:
+    """Submits the work that these arrays are waiting for, in as few kernels as it can, without waiting for it."""
+    nodes: list[Any] = []
+    for array in arrays:
+        if not isinstance(array, Handle):
+            raise TypeError(f"evaluate takes Towpath arrays, not a {type(array).__name__}. Unpack a list with *.")
+        value: Value = cython.cast(Handle, array).operand()
+        if type(value) is Node and cython.cast(Node, value).is_pending:
+            nodes.append(value)
+    if nodes:
+        evaluate_nodes(nodes)
+
+
+def checked_dtype(dtype: Any) -> DType:
+    given = dtype if isinstance(dtype, np.dtype) else np.dtype(dtype)
+    native: DType | None = _DTYPES.get(given)
+    if native is None and (given.isnative or (native := _DTYPES.get(given.newbyteorder("="))) is None):
+        raise TypeError(f"Towpath arrays cannot hold {given}. They hold {SUPPORTED}.")
+    return native
+
+
+def as_shape(shape: Any) -> tuple[int, ...]:
+    if not isinstance(shape, (tuple, list)):
+        try:
+            return (operator.index(shape),)
+        except TypeError:
+            pass
+    try:
+        return tuple([extent if type(extent) is int else operator.index(extent) for extent in shape])
+    except TypeError:
+        raise TypeError(f"A shape is an integer or a tuple of integers, not {shape!r}.") from None
