@@ -3,6 +3,7 @@
 import numpy as np
 import scipy.special
 from harness.measure import Row, medians, repeated
+from problems import statements
 from problems.numpy_style import black_scholes, options, priced_by_towpath, stencil_step
 
 import towpath as tp
@@ -25,4 +26,8 @@ def fused_stencil():
     yield Row("Slice stencil, 216³", "ms", seconds["ours"] * 1e3, "NumPy", seconds["theirs"] * 1e3, 4)
 
 
-BENCHMARKS = [fused_black_scholes, fused_stencil]
+def small_statements():
+    return statements.compare({"NumPy": (np, np.array, int)}, {"NumPy": 0.7})
+
+
+BENCHMARKS = [small_statements, fused_black_scholes, fused_stencil]

@@ -154,7 +154,7 @@ def launches():
         "theirs": repeated(count, numba_triad, *theirs, 0.4),
     }
     times = {name: seconds / count * 1e6 for name, seconds in medians(runs, pause=0.05).items()}
-    yield Row("Launch", "µs", times["ours"], f"parallel Numba ({numba.threading_layer()})", times["theirs"], 1)
+    yield Row("Launch", "µs", times["ours"], f"parallel Numba ({numba.threading_layer()})", times["theirs"], 2)
 
 
 def first_call():

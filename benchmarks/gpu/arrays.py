@@ -7,6 +7,7 @@ import cupyx.scipy.special
 import numpy as np
 import torch
 from harness.measure import Row, medians, repeated, seconds_in_new_process
+from problems import statements
 from problems.numpy_style import black_scholes, laplacian, options, priced_by_towpath, softmax, stencil_step
 
 import towpath as tp
@@ -64,11 +65,12 @@ def fused_stencil():
     yield Row("Slice stencil, 512³", "ms", times["ours"], "CuPy", times["cupy"])
 
 
-def small_expression():
-    b, c = tp.ones(1024), tp.ones(1024)
-    x, y = (torch.ones(1024, dtype=torch.float64, device="cuda") for _ in range(2))
-    times = _milliseconds(5000, lambda: tp.evaluate(b + 0.4 * c), torch=lambda: x + 0.4 * y)
-    yield Row("b + 0.4 * c, 1,024 elements", "µs", times["ours"] * 1e3, "PyTorch", times["torch"] * 1e3, 1)
+def small_statements():
+    peers = {
+        "CuPy": (cupy, cupy.asarray, wait_for_peers),
+        "PyTorch": (torch, functools.partial(torch.asarray, device="cuda"), wait_for_peers),
+    }
+    return statements.compare(peers, {"CuPy": 8, "PyTorch": 5})
 
 
 def sums_along_axes():
@@ -90,4 +92,4 @@ def fused_softmax():
     yield Row("Softmax of 8192 × 16384", "ms", times["ours"], "CuPy", times["cupy"], 1.5)
 
 
-BENCHMARKS = [fused_black_scholes, fused_stencil, small_expression, sums_along_axes, fused_softmax]
+BENCHMARKS = [fused_black_scholes, fused_stencil, small_statements, sums_along_axes, fused_softmax]

@@ -65,8 +65,8 @@ def launches():
         }
     )
     times = {name: total / count * 1e6 for name, total in seconds.items()}
-    yield Row("Tracked launch", "µs", times["ours"], "CuPy RawKernel", times["theirs"], 1)
-    yield Row("Launch on arrays shared with CuPy", "µs", times["shared"])
+    yield Row("Tracked launch", "µs", times["ours"], "CuPy RawKernel", times["theirs"], 2.5)
+    yield Row("Launch on arrays shared with CuPy", "µs", times["shared"], target=12)
     yield Row("Replayed launch", "µs", times["replayed"], target=1.5)
 
 
