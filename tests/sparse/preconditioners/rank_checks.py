@@ -41,6 +41,10 @@ def check_other_problems_take_as_few_iterations(comm):
     assert_like_one_process(comm, poisson(24, 3))
     assert_like_one_process(comm, grid(1e-3 * line(90), line(90)))
     assert_like_one_process(comm, insulated(60))
+    shuffled = np.random.default_rng(0).permutation(3600)
+    assert_like_one_process(comm, poisson(60)[shuffled][:, shuffled])
+    signs = np.sign(np.cos(np.arange(3600)))
+    assert_like_one_process(comm, scipy.sparse.csr_array(poisson(60) * signs * signs[:, None]), signs)
     assert_like_one_process(comm, *truss(45))  # The ranks' borders cut through nodes.
     assert_like_one_process(comm, grid(line(50, 1), line(50, 0.3)), method=sparse.gmres)
 

@@ -11,7 +11,7 @@ from towpath.parallel.patterns import parallel_for
 from towpath.sparse._matrix.csr import CsrMatrix
 
 from .aggregation import aggregate
-from .layout import Layout, Operator
+from .layout import Ghosts, Layout, Operator
 from .products import multiply, multiply_values
 from .prolongation import Smoothing, jacobi_step, tentative
 from .strength import Nodes, connections
@@ -45,29 +45,34 @@ def _restrict_noise(i: int, rows: Any, fine: Any, coarse: Any) -> None:
     coarse[i] = total
 
 
-def coarsen(fine: Operator, layout: Layout, modes: Modes, damping: float) -> tuple[Coarsening, Modes] | None:
-    """The step to the next level and that level's modes, or None if there is nothing to gain by one."""
+def coarsen(fine: Operator, layout: Layout, modes: Modes, damping: float) -> tuple[Coarsening | None, Modes]:
+    """The step to the next level and that level's modes. The step is None if there is nothing to gain by one."""
     group, count = layout.group, modes.per_aggregate
-    nodes = Nodes(len(layout.rows), modes.node_width, layout.rows.start % modes.node_width)
+    first, missing = divmod(layout.rows.start, modes.node_width)
+    nodes = Nodes(len(layout.rows), modes.node_width, missing, first)
     mode = fine.ghosts.extend(modes.vectors[:, 0]) if modes.vectors is not None and count == 1 else None
     with group.together():
         graph = connections(fine.matrix, nodes, mode, is_system=count > 1)
-        aggregates, is_strong = aggregate(nodes, graph, fine.matrix.data), graph.is_strong
-        del graph
+    aggregates = aggregate(nodes, graph, fine.matrix.data, fine.ghosts if count == 1 else Ghosts(), group)
+    is_strong = graph.is_strong
+    del graph
     coarse = layout.coarser(aggregates.size * count)
     if not 0 < coarse.size <= _STALLED * layout.size:
-        return None
+        return None, modes
     with group.together():
         pieces, coarse_modes = tentative(aggregates, modes.vectors, coarse, fine.matrix.dtype)
-    step = Coarsening(fine, coarse, pieces, Smoothing(is_strong, mode, count > 1, damping), modes)
+    step = Coarsening(fine, (layout, coarse), pieces, Smoothing(is_strong, mode, count > 1, damping), modes)
     return step, Modes(coarse_modes, count)
 
 
 class Coarsening:
     """Keeps the aggregates and the patterns of the products, so that `update` has only their values to compute."""
 
-    def __init__(self, fine: Operator, layout: Layout, pieces: CsrMatrix, smoothing: Smoothing, modes: Modes) -> None:
-        """`pieces` is the tentative prolongation."""
+    def __init__(
+        self, fine: Operator, layouts: tuple[Layout, Layout], pieces: CsrMatrix, smoothing: Smoothing, modes: Modes
+    ) -> None:
+        """`layouts` are the fine level's and the coarse one's, and `pieces` is the tentative prolongation."""
+        fine_layout, layout = layouts
         self._fine, self.layout, self._smoothing, together = fine, layout, smoothing, layout.group.together
         self._width = modes.per_aggregate
         prolongation, pieces = pieces, fine.ghosts.extend_rows(pieces)
@@ -82,40 +87,45 @@ class Coarsening:
             del smoothed
         is_constant = smoothing.mode is None and not smoothing.is_system  # Then the values are all 1.
         self._pieces_pattern, self._pieces_values = pieces._rows[:2], None if is_constant else pieces.data
-        self._prolongation, extended = prolongation, fine.ghosts.extend_rows(prolongation)
+        self.prolongation, sources = (
+            layout.operator(prolongation),
+            fine_layout.rows_with_entries_in(layout, prolongation),
+        )
+        extended, gathered = fine.ghosts.extend_rows(prolongation), sources.extend_rows(prolongation)
         with together():
-            restriction, self._places = layout.own_columns_transposed(extended)
+            restriction, self._places = layout.own_columns_transposed(gathered)
             half = multiply(fine.matrix, extended, self._width)
-        self._half_pattern = half._rows[:2]  # of A P
-        half = fine.ghosts.extend_rows(half)
+        self.restriction, self._half_pattern = Operator(restriction, sources), half._rows[:2]  # of A P
+        half = sources.extend_rows(half)
         with together():
-            self.matrix = multiply(restriction, half, self._width)
-        self.prolongation, self.restriction = layout.operator(prolongation), Operator(restriction, fine.ghosts)
+            coarse = multiply(restriction, half, self._width)
+        self.coarse = layout.operator(coarse)
 
     def update(self) -> None:
         """Follows the fine matrix's values."""
-        fine, restriction, together = self._fine, self.restriction.matrix, self.layout.group.together
-        if self._smoothing.damping:
-            with together():
-                pieces = self._with_values(self._pieces_pattern, ones, self._pieces_values)
-                multiply_values(jacobi_step(fine.matrix, self._smoothing), pieces, self._prolongation, self._width)
-        extended = fine.ghosts.extend_rows(self._prolongation)
+        fine, (restriction, sources), together = self._fine, self.restriction, self.layout.group.together
         with together():
-            parallel_for(restriction.nnz, _conjugate_entries, self._places, extended.data, restriction.data)
+            prolongation = self.prolongation.with_whole_columns()
+            if self._smoothing.damping:
+                pieces = self._with_values(self._pieces_pattern, ones, self._pieces_values)
+                multiply_values(jacobi_step(fine.matrix, self._smoothing), pieces, prolongation, self._width)
+        extended, gathered = fine.ghosts.extend_rows(prolongation), sources.extend_rows(prolongation)
+        with together():
+            parallel_for(restriction.nnz, _conjugate_entries, self._places, gathered.data, restriction.data)
             half = self._with_values(self._half_pattern, empty)
             multiply_values(fine.matrix, extended, half, self._width)
-        multiply_values(restriction, fine.ghosts.extend_rows(half), self.matrix, self._width)
+        half = sources.extend_rows(half)
+        with together():
+            multiply_values(restriction, half, self.coarse.with_whole_columns(), self._width)
 
     def _with_values(self, pattern: tuple[Array, Array], make: Any, values: Array | None = None) -> CsrMatrix:
         """A matrix whose columns are the coarse level's. Without `values`, `make` makes them."""
         start, column = pattern
-        values = make(len(column), self.matrix.dtype, device=column.device) if values is None else values
+        values = make(len(column), self._fine.matrix.dtype, device=column.device) if values is None else values
         return CsrMatrix((len(start) - 1, self.layout.size), (start, column, values))
 
     def coarse_noise(self, noise: Array) -> Array:
         """The size of the rounding errors in each coarse row, from that in the fine rows."""
-        coarse = empty(len(self.layout.rows), noise.dtype, device=noise.device)
-        parallel_for(
-            len(coarse), _restrict_noise, self.restriction.matrix._rows, self._fine.ghosts.extend(noise), coarse
-        )
+        (restriction, sources), coarse = self.restriction, empty(len(self.layout.rows), device=noise.device)
+        parallel_for(len(coarse), _restrict_noise, restriction._rows, sources.extend(noise), coarse)
         return coarse

@@ -98,25 +98,22 @@ class Multigrid(Preconditioner):
             layout = layout_of(matrix)
         with self._group.together():
             rows = layout.own_rows(matrix)
-        self._pattern = rows._rows[:2]
+        operator = layout.operator(rows)
+        self._check_values(operator.matrix)
         self._levels: list[_Level] = []
         skew, is_system = 1.0, modes.per_aggregate > 1
         while True:
-            operator, is_finest = layout.operator(rows), not self._levels
-            if is_finest:
-                self._check_values(operator.matrix)
-            skew = skewness(rows, layout) if skew > 1e-6 else skew  # R A P is Hermitian if A is.
+            is_finest, entries = not self._levels, sum(self._group.gather(operator.matrix.nnz))
+            if skew > 1e-6:  # R A P is Hermitian if A is.
+                skew = skewness(operator.with_whole_columns(), layout)
             damping = 0.0 if skew > _TOO_SKEW else _FINEST_DAMPING if is_finest else _COARSE_DAMPING
             damping *= _SYSTEM_FACTOR if is_system else 1
-            found = coarsen(operator, layout, modes, damping) if layout.size > MOST_ROWS else None
-            entries = sum(self._group.gather(rows.nnz))
-            self._levels.append(
-                _Level(operator, layout, entries, Smoother(operator, is_finest, is_system, skew), found and found[0])
-            )
-            if found is None:
+            step, modes = coarsen(operator, layout, modes, damping) if layout.size > MOST_ROWS else (None, modes)
+            self._levels.append(_Level(operator, layout, entries, Smoother(operator, is_finest, is_system, skew), step))
+            if step is None:
                 break
-            rows, layout, modes = found[0].matrix, found[0].layout, found[1]
-        self._inverse = DenseInverse(rows, layout) if layout.size <= MOST_ROWS else None
+            operator, layout = step.coarse, step.layout
+        self._inverse = DenseInverse(operator.with_whole_columns(), layout) if layout.size <= MOST_ROWS else None
         self._update_solvers()
 
     def _check_values(self, matrix: CsrMatrix) -> None:
@@ -135,7 +132,7 @@ class Multigrid(Preconditioner):
         finest = self._levels[0]
         with self._group.together():
             rows = finest.layout.own_rows(matrix)
-            for old, new in zip(self._pattern, rows._rows, strict=False):
+            for old, new in zip(finest.operator.with_whole_columns()._rows[:2], rows._rows[:2], strict=True):
                 if old is not new and (len(old) != len(new) or parallel_reduce(len(old), _differs, old, new, op="any")):
                     raise ValueError(
                         "update got a matrix with another pattern of entries. Keep the pattern, with zeros where "

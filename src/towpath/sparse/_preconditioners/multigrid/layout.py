@@ -31,6 +31,10 @@ class Ghosts:
         """This rank's rows of a matrix, followed by the ghosts' rows."""
         return matrix
 
+    def with_whole_columns(self, matrix: CsrMatrix) -> CsrMatrix:
+        """A local matrix with the whole matrix's column numbers again. This call alone needs no other rank."""
+        return matrix
+
 
 @kernel(check=False, fma=True)
 def _by_threads(i: int, rows: Any, limit: Any, x: Any, out: Any, finish: Any, operands: Any) -> None:
@@ -52,6 +56,9 @@ class Operator(NamedTuple):
 
     matrix: CsrMatrix
     ghosts: Ghosts
+
+    def with_whole_columns(self) -> CsrMatrix:
+        return self.ghosts.with_whole_columns(self.matrix)
 
     def multiply(self, x: Array, finish: Any = _unchanged, *operands: Any, out: Array | None = None) -> Array:
         """The vector whose element i is `finish(i, (A x)[i], *operands)`. It is one launch, unless a row is huge."""
@@ -84,6 +91,10 @@ class Layout:
     def operator(self, matrix: CsrMatrix) -> Operator:
         """Makes local a matrix whose columns have this layout. The two share their values."""
         return Operator(matrix, Ghosts())
+
+    def rows_with_entries_in(self, columns: Layout, matrix: CsrMatrix) -> Ghosts:
+        """The other ranks' rows of a matrix that have entries in this rank's part of `columns`."""
+        return Ghosts()
 
     def own_columns_transposed(self, matrix: CsrMatrix) -> tuple[CsrMatrix, Array]:
         """This rank's rows of the conjugate transpose, and their entries' places in `matrix`."""

@@ -1,7 +1,7 @@
 """Levels whose rows are spread over MPI ranks.
 
-Every rank aggregates its own rows and holds their coarse rows, so each level spans the ranks. Basis functions are
-smoothed across the ranks' borders, as on one process. Only the rows along those borders pass through the host.
+A rank holds the coarse rows of the aggregates whose roots it has, so each level spans the ranks. Basis functions
+cross the ranks' borders as if there were none. Only the rows along those borders pass through the host.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ import numpy as np
 from towpath.arrays.core.array import Array
 from towpath.arrays.core.creation import asarray, empty, empty_like, zeros
 from towpath.arrays.interop.host import to_numpy
-from towpath.compressed.rows import first_not_below, index_dtype, starts
+from towpath.compressed.rows import first_not_below, index_dtype, row_of_entries, starts
 from towpath.groups.ranks import Ranks
 from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_for
@@ -48,10 +48,15 @@ def _number_locally(k: int, column: Any, first: int, count: int, ghosts: Any, lo
     local[k] = j if 0 <= j < count else count + first_not_below(ghosts, 0, len(ghosts), column[k])
 
 
+@kernel
+def _number_in_whole(k: int, local: Any, first: int, count: int, ghosts: Any, column: Any) -> None:
+    column[k] = first + int(local[k]) if local[k] < count else ghosts[local[k] - count]
+
+
 class RankGhosts(Ghosts):
     def __init__(self, columns: Any, layout: RankLayout, like: Array) -> None:
         """`columns` are the ghosts' numbers in the whole level, in ascending order."""
-        self._group = layout.group
+        self._group, self._layout = layout.group, layout
         needed = np.split(columns, np.searchsorted(columns, layout.bounds[1:-1]))
         wanted = self._group.comm.alltoall(needed)
         places = asarray(np.concatenate(wanted) - layout.rows.start, np.int64, device=like.device)
@@ -86,6 +91,12 @@ class RankGhosts(Ghosts):
             ends = matrix.nnz + np.cumsum(lengths, dtype=np.int64)
             rows = _joined(start, ends, index), _joined(column, columns, index), _joined(value, values, value.dtype)
         return CsrMatrix(shape, rows)
+
+    def with_whole_columns(self, matrix: CsrMatrix) -> CsrMatrix:
+        (start, local, value), own = matrix._rows, self._layout.rows
+        column, ghosts = empty_like(local), asarray(self._halo.columns, device=matrix.device)
+        parallel_for(matrix.nnz, _number_in_whole, local, own.start, len(own), ghosts, column)
+        return CsrMatrix((matrix.shape[0], self._layout.size), (start, column, value))
 
 
 def _joined(own: Array, others: Any, dtype: np.dtype[Any]) -> Array:
@@ -122,6 +133,19 @@ class RankLayout(Layout):
             local, ghosts = self._made_local(matrix)
         return Operator(local, RankGhosts(ghosts, self, like=matrix.data))
 
+    def rows_with_entries_in(self, columns: Any, matrix: CsrMatrix) -> RankGhosts:
+        start, column, _ = matrix._rows
+        with self.group.together():
+            outside = columns.is_outside(column)
+            rows = to_numpy(row_of_entries(start, matrix.nnz)[outside]).astype(np.int64) + self.rows.start
+            owners = np.searchsorted(columns.bounds, to_numpy(column[outside]), side="right") - 1
+            offered = [np.unique(rows[owners == rank]) for rank in range(self.group.size)]
+        return RankGhosts(np.concatenate(self.group.comm.alltoall(offered)), self, like=column)
+
+    def is_outside(self, numbers: Array) -> Array:
+        outside: Array = (numbers < self.rows.start) | (numbers >= self.rows.stop)
+        return outside
+
     def own_columns_transposed(self, matrix: CsrMatrix) -> tuple[CsrMatrix, Array]:
         transpose, places = transposed(self._made_local(matrix)[0], conjugate=True)
         start, column, value = transpose._rows
@@ -133,7 +157,7 @@ class RankLayout(Layout):
     def _made_local(self, matrix: CsrMatrix) -> tuple[CsrMatrix, Any]:
         """The local matrix, whose columns need not ascend, and its ghosts' numbers in the whole level."""
         start, column, value = matrix._rows
-        ghosts = np.unique(to_numpy(column[(column < self.rows.start) | (column >= self.rows.stop)])).astype(np.int64)
+        ghosts = np.unique(to_numpy(column[self.is_outside(column)])).astype(np.int64)
         local, count = empty_like(column), len(self.rows)
         parallel_for(
             matrix.nnz, _number_locally, column, self.rows.start, count, asarray(ghosts, device=matrix.device), local

@@ -23,6 +23,7 @@ class Nodes(NamedTuple):
     rows: int
     width: int = 1
     missing: int = 0
+    first: int = 0  # its number among all ranks' nodes
 
     @property
     def size(self) -> int:
@@ -32,14 +33,14 @@ class Nodes(NamedTuple):
 class Connections(NamedTuple):
     is_strong: Array  # for each entry
     start: Array  # each node's first entry
-    neighbour: Array  # each entry's node if it is strong and on this rank, or else its own node
+    neighbour: Array  # each entry's node if it is strong, or else its own. A system's aggregates stay on one rank.
     is_connected: Array  # for each node: whether it has a strong entry
     is_coarsened: Array  # for each row: false if it is left to the smoother
 
 
 def rows_of(node: int, nodes: Any) -> Any:
-    rows, width, missing = nodes
-    return max(node * width - missing, 0), min((node + 1) * width - missing, rows)
+    first = node * nodes.width - nodes.missing
+    return max(first, 0), min(first + nodes.width, nodes.rows)
 
 
 def relative_to_mode(value: Any, mode: Any, i: int, j: int) -> Any:
@@ -60,7 +61,7 @@ def _connect(
 ) -> None:
     start, column, value = rows
     is_strong, node_start, neighbour, is_connected, is_coarsened = out
-    count, width, missing = nodes
+    count, width, missing = nodes.rows, nodes.width, nodes.missing
     first, stop = rows_of(node, nodes)
     strongest, sign = 0.0, value.dtype.type(1)
     for i in range(first, stop):
@@ -82,7 +83,8 @@ def _connect(
             j = int(column[k])
             strong = is_active and _strength(value[k], sign, mode, i, j, is_system) >= threshold * strongest
             is_strong[k] = strong
-            neighbour[k] = node if not strong or j >= count else j if width == 1 else (j + missing) // width
+            is_usable = strong and (j < count or not is_system)
+            neighbour[k] = node if not is_usable else j if width == 1 else (j + missing) // width
     is_connected[node] = strongest > 0
     node_start[node + 1] = start[stop]
     if node == 0:
@@ -100,5 +102,5 @@ def connections(matrix: CsrMatrix, nodes: Nodes, mode: Array | None, is_system: 
     dtypes: tuple[Any, ...] = (bool, index, index, bool, bool)
     found = Connections(*(empty(size, dtype, device=device) for size, dtype in zip(sizes, dtypes, strict=True)))
     options = (is_system, _SYSTEM_THRESHOLD if is_system else _THRESHOLD, longest_coarsened_row(matrix))
-    parallel_for(nodes.size, _connect, tuple(nodes), matrix._rows, mode, *options, tuple(found))
+    parallel_for(nodes.size, _connect, nodes, matrix._rows, mode, *options, tuple(found))
     return found
