@@ -87,10 +87,8 @@ class Coarsening:
             del smoothed
         is_constant = smoothing.mode is None and not smoothing.is_system  # Then the values are all 1.
         self._pieces_pattern, self._pieces_values = pieces._rows[:2], None if is_constant else pieces.data
-        self.prolongation, sources = (
-            layout.operator(prolongation),
-            fine_layout.rows_with_entries_in(layout, prolongation),
-        )
+        self.prolongation = layout.operator(prolongation)
+        sources = fine_layout.rows_with_entries_in(layout, prolongation)  # the ghosts that R reads
         extended, gathered = fine.ghosts.extend_rows(prolongation), sources.extend_rows(prolongation)
         with together():
             restriction, self._places = layout.own_columns_transposed(gathered)
