@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 
 import numpy as np
 
-from towpath.compiler.ir.types import INT, ArrayType
+from towpath.compiler.ir.types import INT, ArrayType, Scalar
 from towpath.runtime.core.views import View
 from towpath.runtime.devices.engines import Engine
 from towpath.runtime.submission.programs import Program
@@ -45,14 +44,16 @@ def copy_by_kernel(engine: Engine, destination: View, source: View, lower: bool,
 
 @functools.lru_cache(maxsize=64)
 def _program(engine: Engine, destination: ArrayType, source: ArrayType) -> Program:
-    from towpath.compiler.fused.copying import assignment_kernel
     from towpath.compiler.ir import nodes as ir  # Most calls do not need the compiler.
-    from towpath.compiler.ir.arithmetic import call, integer
+    from towpath.compiler.ir.arithmetic import astype, call, integer
 
-    whole = assignment_kernel(destination, source)
-    column, row = (dimension.counter for dimension in whole.dimensions)
+    dimensions = ir.Dimension.numbered(0), ir.Dimension.numbered(1)
+    column, row = indexes = tuple(dimension.counter for dimension in dimensions)
+    into, out_of = ir.Array("destination", destination), ir.Array("source", source)
+    value = ir.Var("value", Scalar(source.dtype))
+    copy = ir.Load(value, out_of, indexes), ir.Store(into, indexes, astype(value, destination.dtype))
     sign, block = ir.Var("sign", INT), ir.Var("block", INT)
     in_triangle = call(np.greater_equal, call(np.multiply, call(np.subtract, row, column), sign), integer(0))
     in_one_block = call(np.less, call(np.bitwise_xor, row, column), block)
-    body = (ir.If(call(np.logical_and, in_triangle, in_one_block), whole.body),)
-    return Program(engine, dataclasses.replace(whole, name="copy_triangle", scalars=(sign, block), body=body))
+    body = (ir.If(call(np.logical_and, in_triangle, in_one_block), copy),)
+    return Program(engine, ir.Kernel("copy_triangle", dimensions, (into, out_of), (sign, block), body))
