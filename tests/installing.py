@@ -67,7 +67,7 @@ def build_wheel(folder):
     shutil.copytree(ROOT / "src", source / "src", ignore=shutil.ignore_patterns("__pycache__", "*.egg-info", "*.so"))
     for name in "pyproject.toml", "setup.py", "README.md", "LICENSE":
         shutil.copy(ROOT / name, source)
-    files = {str(each.relative_to(source / "src")) for each in (source / "src").rglob("*") if each.is_file()}
+    files = {str(path.relative_to(source / "src")) for path in (source / "src").rglob("*") if path.is_file()}
     run(
         *UV, "build", "--python", sys.executable, "--out-dir", folder, source
     )  # the source archive, and the wheel from that
@@ -102,7 +102,7 @@ def check(url, extra, lowest=()):
         options = ["--plot", "residual.png"] if extra == "plot" else []
         run(*launcher, tools / "towpath", "solve", "a.mtx", "--output", "x.mtx", *options, **there)
         solution = [float(line) for line in (folder / "x.mtx").read_text().splitlines()[-2:]]
-        assert all(abs(each - 1) < 1e-8 for each in solution), f"The solution is {solution}, not ones."
+        assert all(abs(value - 1) < 1e-8 for value in solution), f"The solution is {solution}, not ones."
         assert extra != "plot" or (folder / "residual.png").stat().st_size
         if extra and extra.startswith(("cuda", "nvrtc")):
             (folder / "compile.py").write_text(COMPILE_FOR_A_GPU)

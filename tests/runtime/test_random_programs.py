@@ -41,11 +41,11 @@ class Program:
     def part(self, pair, length):
         step = self.random.choice([1, 1, 1, 2, -1])
         start = self.random.randrange(SIZE - abs(step) * length + 1)
-        return [each[start : start + abs(step) * length][::step] for each in pair]
+        return [array[start : start + abs(step) * length][::step] for array in pair]
 
     def two_parts(self, same_device):
         first = self.random.choice(self.pairs)
-        fitting = [each for each in self.pairs if each is not first and each[0].device == first[0].device]
+        fitting = [other for other in self.pairs if other is not first and other[0].device == first[0].device]
         length = self.random.randrange(SIZE // 2)
         return self.part(first, length), self.part(self.random.choice(fitting if same_device else self.pairs), length)
 

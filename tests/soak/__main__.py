@@ -41,7 +41,7 @@ def soak(device, operations, seed, mix):
 
 
 if __name__ == "__main__":
-    present = ["sim:0", *[str(each) for each in tp.devices() if each.kind == "cuda"][:1]]
+    present = ["sim:0", *[str(device) for device in tp.devices() if device.kind == "cuda"][:1]]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("devices", nargs="*", default=present, help="by default sim:0, and a GPU if there is one")
     parser.add_argument("--operations", type=int, default=1_000_000)
@@ -50,5 +50,7 @@ if __name__ == "__main__":
         "--mix", choices=MIXES, help="by default medium on sim, and light, with more plain launches, on a GPU"
     )
     options = parser.parse_args()
-    for each in options.devices:
-        soak(each, options.operations, options.seed, options.mix or ("medium" if each.startswith("sim") else "light"))
+    for device in options.devices:
+        soak(
+            device, options.operations, options.seed, options.mix or ("medium" if device.startswith("sim") else "light")
+        )

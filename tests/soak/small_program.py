@@ -104,9 +104,9 @@ class SmallProgram:
     def check_nothing_is_held(kind="sim"):
         """While the exception is still alive, as it is at a prompt."""
         engines = lifecycle.open_engines()
-        locks = [state.lock, lifecycle._opening, *(each.loading for each in engines)]
-        locks += [pool.lock for each in engines for pool in each.pools]
-        assert not any(each.held_here() for each in locks), "a lock is held"
+        locks = [state.lock, lifecycle._opening, *(engine.loading for engine in engines)]
+        locks += [pool.lock for engine in engines for pool in engine.pools]
+        assert not any(lock.held_here() for lock in locks), "a lock is held"
         assert not state.claims, "an array is claimed"
         assert queues.current_scope() is None, "a queue or a recording is still current"
         assert driver_for(kind).current_context() == 0, "a context is still current"

@@ -44,7 +44,7 @@ class Stress:
         weights = self.operations.weights
         kinds = [*weights, *self.random.choices(list(weights), list(weights.values()), k=length - len(weights))]
         self.random.shuffle(kinds)
-        self.counts.update(each.__name__ for each in kinds)
+        self.counts.update(kind.__name__ for kind in kinds)
         with ThreadPoolExecutor(THREADS) as threads:
             list(threads.map(self._take, self._deal(iter(kinds))))
         if self._failures:

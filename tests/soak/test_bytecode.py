@@ -18,16 +18,17 @@ pytestmark = pytest.mark.skipif(sys.version_info < (3, 13), reason="older Python
 
 def codes_in(code):
     yield code
-    for each in code.co_consts:
-        if isinstance(each, CodeType):
-            yield from codes_in(each)
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from codes_in(constant)
 
 
 def cleans_up(node):
     if isinstance(node, ast.With):
-        return not all("suppress(" in ast.unparse(each) for each in node.items)
+        return not all("suppress(" in ast.unparse(item) for item in node.items)
     return isinstance(node, ast.Try) and (
-        node.finalbody or any(ast.unparse(each.type).endswith(("BaseException", "Interrupt")) for each in node.handlers)
+        node.finalbody
+        or any(ast.unparse(handler.type).endswith(("BaseException", "Interrupt")) for handler in node.handlers)
     )
 
 
@@ -37,7 +38,7 @@ def unguarded_lines(source):
     for code in codes_in(compile(source, "<source>", "exec")) if blocks else ():
         bytecode = dis.Bytecode(code)
         own = [node.body for node in blocks if node.lineno > code.co_firstlineno]
-        for jump in (each for each in bytecode if each.opname == "JUMP_BACKWARD"):
+        for jump in (instruction for instruction in bytecode if instruction.opname == "JUMP_BACKWARD"):
             is_covered = any(entry.start <= jump.offset < entry.end for entry in bytecode.exception_entries)
             line = jump.positions.lineno or 0
             if not is_covered and any(body[0].lineno <= line <= body[-1].end_lineno for body in own):

@@ -130,7 +130,7 @@ class Shortage:
         return self.allocations_left < 0
 
 
-@pytest.mark.parametrize("step", [each for each in SmallProgram.STEPS if each != "kernels"])
+@pytest.mark.parametrize("step", [step for step in SmallProgram.STEPS if step != "kernels"])
 def test_each_allocation_fails_in_turn(driver, step, monkeypatch):
     shortage = Shortage(driver, monkeypatch)
     getattr(program := SmallProgram(), step)()

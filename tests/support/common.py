@@ -18,7 +18,7 @@ from towpath.arrays.core.fusion import schedule
 from towpath.runtime.core import deferred
 from towpath.runtime.core.buffers import Allocator
 
-HAS_GPU = any(each.kind == "cuda" for each in tp.devices())
+HAS_GPU = any(device.kind == "cuda" for device in tp.devices())
 needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="no GPU")
 
 SLOW_ROUNDS = int(os.environ.get("TOWPATH_TEST_SLOW_ROUNDS", "3000000"))
@@ -36,8 +36,8 @@ def counted():
 
 def assert_as_in_python(function, count, *args):
     """The kernel leaves its arrays as a plain loop over the function leaves NumPy's."""
-    expected = [each.copy() if isinstance(each, np.ndarray) else each for each in args]
-    found = [tp.asarray(each, copy=True) if isinstance(each, np.ndarray) else each for each in args]
+    expected = [arg.copy() if isinstance(arg, np.ndarray) else arg for arg in args]
+    found = [tp.asarray(arg, copy=True) if isinstance(arg, np.ndarray) else arg for arg in args]
     with np.errstate(all="ignore"):
         for i in range(count):
             function(i, *expected)

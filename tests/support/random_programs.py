@@ -73,7 +73,7 @@ def _new(value):
 class Program:
     def __init__(self, seed):
         self.seed, self.random, self.lines, self.names = seed, random.Random(seed), [], []
-        self.extents = [self.random.choice(each) for each in ((2, 3), (4, 5), (3, 6, 17))]
+        self.extents = [self.random.choice(sizes) for sizes in ((2, 3), (4, 5), (3, 6, 17))]
         self.numpy = {"np": np, "xp": np, "new": _new, "fitting": _fitting, "own": _copy, "bump": _bump_in_numpy}
         self.numpy |= {"evaluate": _nothing, "wait": _nothing, "queues": [contextlib.nullcontext()] * 2}
         self.ours = {"np": np, "xp": tp, "new": lambda x: x, "fitting": lambda x, _: x, "own": lambda x: x}
@@ -131,7 +131,7 @@ class Program:
                     array[...] = values
             raise
         except (IndexError, OverflowError, TypeError, ValueError) as error:
-            return next((each,) for each in type(error).__mro__ if each.__module__ == "builtins")
+            return next((kind,) for kind in type(error).__mro__ if kind.__module__ == "builtins")
         return ()
 
     def read(self, name):
@@ -165,7 +165,7 @@ class Program:
         return value
 
     def combined(self, template, *operands):
-        if any(each in template for each in ONLY_FOR_REALS) and any(
+        if any(name in template for name in ONLY_FOR_REALS) and any(
             np.iscomplexobj(self.value_of(x)) for x in operands
         ):
             raise Unsuitable
@@ -178,7 +178,7 @@ class Program:
 
     def window(self, extent, length):
         """A slice of that many elements."""
-        step = self.random.choice([each for each in (1, 1, 2, 3) if (length - 1) * each < extent])
+        step = self.random.choice([stride for stride in (1, 1, 2, 3) if (length - 1) * stride < extent])
         span = max((length - 1) * step + 1, 0)
         first = self.random.randrange(extent - span + 1)
         if length and self.chance(0.3):
@@ -193,7 +193,7 @@ class Program:
         name, extents = (f"{name}.T", x.shape[::-1]) if self.chance(0.25) else (name, x.shape)
         if not x.size:
             raise Unsuitable
-        keys = [str(self.random.randrange(each)) for each in extents[: max(x.ndim - len(shape), 0)]]
+        keys = [str(self.random.randrange(extent)) for extent in extents[: max(x.ndim - len(shape), 0)]]
         for extent, length in zip(extents[len(keys) :], shape[len(shape) - x.ndim + len(keys) :], strict=True):
             keys.append(self.window(extent, length if length <= extent and self.chance(0.9) else 1))
         return f"{name}[{', '.join(keys)}]"
@@ -255,7 +255,7 @@ class Program:
             elif kind == "slice" or not extent:
                 keys.append(self.window(extent, self.random.randint(min(1, extent), extent)))
             elif kind == "indexes":
-                own = tuple(each if self.chance(0.8) else 1 for each in together[self.chance(0.2) :]) or (1,)
+                own = tuple(extent if self.chance(0.8) else 1 for extent in together[self.chance(0.2) :]) or (1,)
                 dtype = self.random.choice(["int64", "int32", "uint8"])
                 keys.append(self.literal(own, dtype, 0 if dtype == "uint8" else -extent, extent, module))
             elif kind == "int":
@@ -264,7 +264,7 @@ class Program:
                 keys.append(self.random.choice(["None", "True", "..."]))
                 count = self.random.randrange(len(rest)) if keys[-1] == "..." else 0
             del rest[:count]
-        if not any(each.endswith(")") for each in keys):
+        if not any(key.endswith(")") for key in keys):
             raise Unsuitable
         return ", ".join(keys)
 

@@ -49,15 +49,15 @@ def build_launcher(
     teams = lowering.Teams(policy.size, isinstance(policy.count_or_shape, tuple)) if isinstance(policy, Teams) else None
     policy = policy.count_or_shape if teams else policy
     ranges = _checked_ranges(policy)
-    unit_steps = [not isinstance(each, range) or each.step == 1 for each in ranges]
+    unit_steps = [not isinstance(span, range) or span.step == 1 for span in ranges]
     lowered = lower(function, args, unit_steps, reduction, options.check, _array_type, teams)
     kernel = dataclasses.replace(lowered.kernel, fma=options.fma, independent=options.independent)
     contents, passed = _tables(lowered, earlier)
     lowered = lowered._replace(kernel=with_tables_passed(kernel, list(passed.values())) if passed else kernel)
     objects = lowered.inputs.objects
-    arrays = [(each.label, objects[each.name]) for each in lowered.inputs.found if each.guard == "array"]
+    arrays = [(entry.label, objects[entry.name]) for entry in lowered.inputs.found if entry.guard == "array"]
     outs = () if out is None else out if isinstance(out, tuple) else (out,)
-    arrays += [("out", each) for each in outs]
+    arrays += [("out", array) for array in outs]
     engine = _common_engine(function.__name__, arrays)
 
     launcher = BuiltLauncher(lowered, engine)
@@ -72,10 +72,10 @@ def build_launcher(
 
 def _tables(lowered: Lowered, earlier: Sequence[Launcher]) -> tuple[tables.Contents, dict[str, ir.Array]]:
     """The kernel's tables, and those that are to be passed at each launch, by their inputs' names."""
-    found = {(each.path, *each.expected[:2]): each for each in lowered.inputs.found if each.guard == "table"}
-    contents = {key: each.expected[2] for key, each in found.items()}
+    found = {(entry.path, *entry.expected[:2]): entry for entry in lowered.inputs.found if entry.guard == "table"}
+    contents = {key: entry.expected[2] for key, entry in found.items()}
     changing = set() if interpreting() else tables.changing(contents, [other.tables for other in earlier])
-    passed = {each.name: lowered.inputs.tables[each.name] for key, each in found.items() if key in changing}
+    passed = {entry.name: lowered.inputs.tables[entry.name] for key, entry in found.items() if key in changing}
     return {**contents, **dict.fromkeys(changing)}, passed
 
 
@@ -85,7 +85,7 @@ def _array_type(value: Any) -> ArrayType | None:
 
 def _checked_ranges(policy: Any) -> tuple[Any, ...]:
     ranges = policy if isinstance(policy, tuple) else (policy,)
-    if not all(isinstance(each, range | int | np.integer) and not isinstance(each, bool) for each in ranges):
+    if not all(isinstance(span, range | int | np.integer) and not isinstance(span, bool) for span in ranges):
         raise TypeError(
             f"A policy is an int, a range, a tuple of those or tp.Teams, not {type(policy).__name__} {policy!r:.80}.\n"
             "The call is parallel_for(policy, kernel, *args)."

@@ -124,7 +124,7 @@ def test_copies_are_made_when_asked(device):
     assert tp.asanyarray(x) is x and tp.astype(x, x.dtype, copy=False) is x and tp.ascontiguousarray(x) is x
     copies = [tp.array(x), tp.copy(x), tp.asarray(x, copy=True), tp.astype(x, x.dtype), tp.meshgrid(x[0])[0]]
     x[...] = np.zeros((2, 3))
-    assert all(np.asarray(each).all() for each in copies)
+    assert all(np.asarray(array).all() for array in copies)
     assert str(tp.astype(x, x.dtype, copy=False, device="sim:1").device) == "sim:1"
 
 

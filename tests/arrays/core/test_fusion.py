@@ -74,7 +74,7 @@ def test_memory_that_numpy_can_write_is_read_at_once():
     results.append(exported * 2)
     values[:] = seen[:] = 0
     through_host_view(lent)
-    assert [each.tolist() for each in results] == [[2] * 4] * 4
+    assert [result.tolist() for result in results] == [[2] * 4] * 4
 
 
 def test_a_foreign_block_does_not_meet_pending_work(gpu):
@@ -127,7 +127,7 @@ def black_scholes(xp, price, strike, years):
 
 def test_black_scholes_and_a_stencil_are_one_launch_each(every_way):
     given = np.random.default_rng(0).uniform(1, 9, (3, 30, 30))
-    price, strike, years = (tp.asarray(each) for each in given)
+    price, strike, years = (tp.asarray(values) for values in given)
     with counted() as count:
         tp.evaluate(*(results := black_scholes(tp, price, strike, years)))
         strike[1:-1, 1:-1] = (price[:-2, 1:-1] + price[2:, 1:-1] + price[1:-1, :-2] + price[1:-1, 2:]) / 4
@@ -187,7 +187,7 @@ def test_chains_are_bounded_in_depth_operands_and_memory():
     for _ in range(3000):
         x = (x + x) * 0.5 + 1
     assert (x.tolist(), sum(rows).tolist()) == ([3000] * 4, [300] * 4)
-    held = [x + each for each in range(1000)]
+    held = [x + number for number in range(1000)]
     total, corners = 0, []
     for _ in range(30):
         total = total + tp.ones(50_000)

@@ -23,7 +23,7 @@ def test_a_loop_does_not_work_out_its_history_again(gpu, shape):
     assert len(u._engine.plans) <= 8 and u.tolist() == [[10100] * 4] * 3
 
 
-@pytest.mark.parametrize("other", [lambda x, y: [y + each for each in range(300)], lambda x, y: x.fill(3)])
+@pytest.mark.parametrize("other", [lambda x, y: [y + number for number in range(300)], lambda x, y: x.fill(3)])
 def test_another_thread_takes_nothing_out_of_a_recording(other):
     tp.init("cpu")
     x, y = tp.ones(4), tp.ones(4)
@@ -87,7 +87,7 @@ def test_threads_share_pending_arrays_while_their_operand_is_written(device):
             own, other = a + 0.0, latest[0]
             latest[0], doubled, total = own, own * 2.0, other.sum()
             a.__iadd__(1.0)
-            assert doubled.tolist() == [2 * each for each in own.tolist()] and float(total) == sum(other.tolist())
+            assert doubled.tolist() == [2 * number for number in own.tolist()] and float(total) == sum(other.tolist())
 
     interval = sys.getswitchinterval()
     sys.setswitchinterval(1e-6)
@@ -117,7 +117,7 @@ def test_a_gpu_librarys_writes_do_not_reach_an_expression():
         during, imported, element = ours + 1, before + theirs, tp.from_dlpack(theirs)[0]
         library.fill(exported, 0)
         library.fill(theirs, 0)
-        assert [each.tolist() for each in (before, during, imported, element)] == [[2] * 8, [6] * 8, [5] * 8, 3]
+        assert [array.tolist() for array in (before, during, imported, element)] == [[2] * 8, [6] * 8, [5] * 8, 3]
 
 
 def test_dropped_arrays_are_let_go_sooner_when_memory_is_short():

@@ -16,7 +16,7 @@ def test_beside_an_expression_that_another_kernel_has_worked_out(device):
         with side:
             c = x - 1
         tp.wait()
-    assert [float(each[0]) for each in (a, b, c, x * 2)] == [2, 2, 0, 2]
+    assert [float(array[0]) for array in (a, b, c, x * 2)] == [2, 2, 0, 2]
 
 
 def test_an_expression_of_numbers_alone(gpu):
@@ -49,7 +49,7 @@ def test_expressions_that_differ_a_little_are_told_apart(monkeypatch):
                 out[...] = held.pop()
                 results.append(out.tolist())
                 out[...] = first
-            results += [(each.tolist(), each.strides) for each in held]
+            results += [(array.tolist(), array.strides) for array in held]
         return results
 
     assert program(tp) == program(np)

@@ -25,11 +25,11 @@ def term(i, x):
 
 def settled(*arrays):
     """Also compiles the kernels, which would otherwise give slow work the time to finish."""
-    for each in arrays:
-        other = tp.zeros_like(each)
+    for array in arrays:
+        other = tp.zeros_like(array)
         slow_fill(other[:1], 0.0)
-        tp.parallel_for(len(each), add, other, each, 0.0)
-        tp.parallel_reduce(len(each), term, other)
+        tp.parallel_for(len(array), add, other, array, 0.0)
+        tp.parallel_reduce(len(array), term, other)
     tp.wait()
     return arrays
 
@@ -234,10 +234,10 @@ def test_threads_that_share_an_array_lose_no_update(device):
                 tp.parallel_for(len(x), add, x, x, 1.0)
 
     threads = [threading.Thread(target=work) for _ in range(4)]
-    for each in threads:
-        each.start()
-    for each in threads:
-        each.join()
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
     assert (tp.to_numpy(x) == 200).all()
 
 

@@ -114,10 +114,10 @@ def test_finalize_frees_host_memory_that_launchers_and_old_arrays_can_reach():
     tp.init("cpu")
     kept, dropped = tp.zeros(1000), tp.zeros(1000)
     tp.parallel_for(4, bump, dropped)
-    memories = [weakref.ref(each._view.block.memory) for each in (kept, dropped)]
+    memories = [weakref.ref(array._view.block.memory) for array in (kept, dropped)]
     del dropped
     tp.finalize()
-    assert [each() for each in memories] == [None, None]
+    assert [memory() for memory in memories] == [None, None]
 
 
 def test_interrupts_and_handlers_never_leave_an_array_stuck(tmp_path):

@@ -27,8 +27,8 @@ def test_the_stream_contract_waits_on_the_device_alone_and_leaves_no_mark(librar
     assert (count.host_waits, count.queue_waits) == (0, 2)
     assert (last(y), library.get(seen)) == (2, 1)
     with counted() as count:
-        for each in (a, b):
-            tp.parallel_for(SIZE, add, each, each, 1)
+        for operand in (a, b):
+            tp.parallel_for(SIZE, add, operand, operand, 1)
     assert count.queue_waits == 0
 
 
@@ -70,11 +70,11 @@ def test_the_other_contracts_wait_on_the_host(library, contract, host_waits):
             self.blocks = counted(), tp.foreign([a], [b], contract)
 
         def __enter__(self):
-            self.count, _ = (each.__enter__() for each in self.blocks)
+            self.count, _ = (block.__enter__() for block in self.blocks)
 
         def __exit__(self, *details):
-            for each in reversed(self.blocks):
-                each.__exit__(*details)
+            for block in reversed(self.blocks):
+                block.__exit__(*details)
             assert (self.count.host_waits, self.count.queue_waits) == (host_waits, 0)
 
     assert call_that_ignores_streams(library, Counted, finishes=contract == "blocking") == (1, 2)
@@ -224,8 +224,8 @@ def test_the_host_waits_to_borrow_pinned_memory_from_a_stream(gpu):
 def test_unrelated_imports_do_not_wait_for_each_other(mock):
     arrays = sorted((unshared(tp.from_dlpack(mock.full(0))) for _ in range(21)), key=tp.Array.data_ptr)
     tp.wait()
-    for each in arrays[::2]:
-        each[...] = 1
+    for overwritten in arrays[::2]:
+        overwritten[...] = 1
     with counted() as count, tp.foreign(arrays[1::2], contract="blocking"):
         pass
     assert count.host_waits == 0

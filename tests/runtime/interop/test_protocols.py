@@ -44,19 +44,19 @@ def test_host_memory_is_shared_by_every_protocol_and_as_a_kernel_argument():
     tp.init("cpu")
     values = np.zeros(4, np.int64)
     buffers = [array.array("q", [0] * 4), memoryview(bytearray(32)).cast("q")]
-    for each in (
+    for producer in (
         values,
         only_dlpack(values),
         SimpleNamespace(__array_interface__=values.__array_interface__),
         *buffers,
     ):
-        tp.asarray(each, copy=False)[3] = 5
-        tp.parallel_for(4, add, each, each, 1)
+        tp.asarray(producer, copy=False)[3] = 5
+        tp.parallel_for(4, add, producer, producer, 1)
     assert (values.tolist(), buffers[0].tolist(), buffers[1].tolist()) == ([3, 3, 3, 6], [1, 1, 1, 6], [1, 1, 1, 6])
     tp.parallel_for(4, lambda i, pair: pair[0][i], (values, 1))
     copied = tp.asarray(values), tp.from_dlpack(values, copy=True), tp.asarray(only_dlpack(values))
     values[:] = 0
-    assert [last(each) for each in copied] == [6] * 3 and not hasattr(copied[0], "__cuda_array_interface__")
+    assert [last(copy) for copy in copied] == [6] * 3 and not hasattr(copied[0], "__cuda_array_interface__")
 
 
 def test_either_side_may_drop_host_memory():
@@ -113,11 +113,11 @@ def test_stream_minus_one_orders_nothing(gpu):
 def test_versions_copies_and_other_devices(gpu):
     x = zeros()
     slow_fill(x, 1)
-    capsules = [x.__dlpack__(**each) for each in ({}, {"max_version": (0, 8)}, {"max_version": (1, 3)})]
+    capsules = [x.__dlpack__(**options) for options in ({}, {"max_version": (0, 8)}, {"max_version": (1, 3)})]
     capsules += [x.__dlpack__(max_version=(2, 0), copy=True), x[0].__dlpack__(max_version=(1, 0))]
-    fields = [capsule_fields(each) for each in capsules]
-    assert [each.flags for each in fields] == [None, None, 0, 2, 1]
-    assert [each.address == x.data_ptr() for each in fields] == [True, True, True, False, False]
+    fields = [capsule_fields(capsule) for capsule in capsules]
+    assert [found.flags for found in fields] == [None, None, 0, 2, 1]
+    assert [found.address == x.data_ptr() for found in fields] == [True, True, True, False, False]
     assert tuple(fields[0].device) == x.__dlpack_device__() == (2, 0)
     assert np.from_dlpack(x, device="cpu").tolist() == [1] * SIZE
     assert str(tp.from_dlpack(only_dlpack(x), device="cpu").device) == "cpu"

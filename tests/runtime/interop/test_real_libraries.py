@@ -46,7 +46,7 @@ def test_towpath_to_jax(jax):
         write()
         return theirs
 
-    assert [read(each) for each in (ordered, ordered, by_address)] == [6, 6, 1]
+    assert [read(mode) for mode in (ordered, ordered, by_address)] == [6, 6, 1]
 
 
 def test_jax_to_towpath(jax):
@@ -100,7 +100,7 @@ def test_cublasxt_is_right_under_the_blocking_contract():
             with guard:
                 before = count_now()
                 still_running = not other.done()
-                x, y, z = (ctypes.c_void_p(each.data_ptr()) for each in (a, b, c))
+                x, y, z = (ctypes.c_void_p(array.data_ptr()) for array in (a, b, c))
                 assert cublas.cublasXtDgemm(handle, 0, 0, size, size, size, one, x, size, y, size, zero, z, size) == 0
             after = count_now() - before
         right = bool((tp.to_numpy(c) == n * value).all())

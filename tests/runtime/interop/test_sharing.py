@@ -238,7 +238,7 @@ def test_memory_is_not_reused_under_a_dropped_exports_work(library):
     del theirs
     reused = [tp.full(SIZE, 2) for _ in range(4)]
     library.get(library.full(0))
-    assert [last(each) for each in reused] == [2] * 4
+    assert [last(array) for array in reused] == [2] * 4
 
 
 def test_a_replay_is_ordered_against_a_later_export(library):
@@ -332,7 +332,7 @@ def test_memory_that_went_to_another_stream_is_not_reused_under_it(library):
         library.fill(theirs, 9)
     del theirs
     fresh = [tp.full(SIZE, 2) for _ in range(6)]
-    assert tp.trim() > 0 and [last(each) for each in fresh] == [2] * 6
+    assert tp.trim() > 0 and [last(array) for array in fresh] == [2] * 6
 
 
 def test_a_round_trip_that_is_dropped_ends_the_sharing(library):

@@ -58,7 +58,7 @@ def test_copies_sums_and_temporaries_replay_on_any_queue(device):
         with queue:
             step.replay()
         assert (float(total), float(staged[7]), float(elsewhere[7])) == (8 * expected, expected, expected)
-    assert all(each.tolist() == [-1] * 8 for each in others)
+    assert all(other.tolist() == [-1] * 8 for other in others)
 
 
 def test_a_replay_can_be_recorded(device):

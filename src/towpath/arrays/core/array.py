@@ -92,7 +92,7 @@ class Array(Operators, Methods):
         """A view with the last two axes swapped."""
         if self.ndim < 2:
             raise ValueError(f"A matrix transpose takes at least two dimensions, and this has shape {self.shape}.")
-        shape, strides = ((*each[:-2], each[-1], each[-2]) for each in (self._view.shape, self._view.strides))
+        shape, strides = ((*sizes[:-2], sizes[-1], sizes[-2]) for sizes in (self._view.shape, self._view.strides))
         return self._viewing(self._view.reshaped(shape, strides))
 
     @property

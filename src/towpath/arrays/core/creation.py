@@ -132,14 +132,14 @@ def holds_arrays(obj: Any) -> bool:
 
 
 def _assembled(items: Sequence[Any], dtype: DTypeLike | None, device: Place) -> Array:
-    parts = [each if isinstance(each, Array) else asarray(each, dtype, device=device) for each in items]
-    shapes = {each.shape for each in parts}
+    parts = [item if isinstance(item, Array) else asarray(item, dtype, device=device) for item in items]
+    shapes = {part.shape for part in parts}
     if len(shapes) > 1:
         raise ValueError(f"asarray: the items of a sequence must have one shape, and these have {sorted(shapes)}.")
-    element = np.result_type(*{each.dtype for each in parts}) if dtype is None else dtype
+    element = np.result_type(*{part.dtype for part in parts}) if dtype is None else dtype
     array = empty((len(parts), *shapes.pop()), element, device=device)
-    for at, each in enumerate(parts):
-        array[at, ...] = each
+    for at, part in enumerate(parts):
+        array[at, ...] = part
     return array
 
 

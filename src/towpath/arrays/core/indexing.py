@@ -116,7 +116,7 @@ def broadcast(view: View, shape: Any) -> View:
     if view.shape == shape:
         return view
     strides = [0] * len(shape) + [
-        0 if extent == 1 else each for extent, each in zip(view.shape, view.strides, strict=True)
+        0 if extent == 1 else stride for extent, stride in zip(view.shape, view.strides, strict=True)
     ]
     return view.reshaped(shape, tuple(strides[len(strides) - len(shape) :]))
 
@@ -149,6 +149,6 @@ def reshape(view: View, wanted: Any) -> tuple[tuple[int, ...], View | None]:
 
 def part(view: View, which: int) -> View:
     """The real parts of complex numbers, or with 1 their imaginary parts."""
-    dtype, strides = np.finfo(view.dtype).dtype, tuple(2 * each for each in view.strides)
+    dtype, strides = np.finfo(view.dtype).dtype, tuple(2 * stride for stride in view.strides)
     offset = view.offset + which * dtype.itemsize if view.size else 0
     return View(view.engine, view.buffer, dtype, view.shape, strides, offset, view.writable)

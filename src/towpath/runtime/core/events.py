@@ -83,8 +83,8 @@ class _Printer:
 
 def follow_environment() -> None:
     level = settings.whole_number("TOWPATH_DEBUG", default=0)
-    for each in tuple(listeners):
-        if isinstance(each, _Printer):
-            listeners.remove(each)
+    for listener in tuple(listeners):
+        if isinstance(listener, _Printer):
+            listeners.remove(listener)
     if level:
         listeners.append(_Printer(level))

@@ -119,7 +119,7 @@ def finalize() -> None:
         claims.wait_until(lambda: not state.claims)
     with _opening, contextlib.ExitStack() as steps:
         with state.lock:
-            engines = sorted(_engines.values(), key=lambda each: not each.target.is_gpu)
+            engines = sorted(_engines.values(), key=lambda engine: not engine.target.is_gpu)
             try:
                 _withdraw(engines)
             except KeyboardInterrupt:

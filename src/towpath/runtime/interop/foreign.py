@@ -178,7 +178,7 @@ _blocks: ContextVar[tuple[ForeignBlock, ...]] = ContextVar("towpath_foreign_bloc
 
 def open_blocks() -> list[ForeignBlock]:
     """This thread's or task's, innermost first. A context can be copied elsewhere, or outlive its block."""
-    return [each for each in _blocks.get() if each in claims and each.thread == threading.get_ident()]
+    return [block for block in _blocks.get() if block in claims and block.thread == threading.get_ident()]
 
 
 @sure_block

@@ -102,8 +102,8 @@ def _order_stream_after(stream: int, lane: Lane) -> None:
 
 def receiving_stream(ordinal: int) -> int:
     """The stream before which another library should order its work, when it hands over memory on that GPU."""
-    receivers = (each for each in open_blocks() if each.on_stream and each.queue.device.index == ordinal)
-    return next((each.queue.handle for each in receivers), LEGACY_STREAM)
+    receivers = (block for block in open_blocks() if block.on_stream and block.queue.device.index == ordinal)
+    return next((block.queue.handle for block in receivers), LEGACY_STREAM)
 
 
 def adopt(memory: ForeignMemory, producer_stream: int | None) -> View:
@@ -114,8 +114,10 @@ def adopt(memory: ForeignMemory, producer_stream: int | None) -> View:
         streams.device_of(producer_stream or 0, memory.device, current_device)
     engine = engine_of(memory.device)
     engine.imports.release_finished(bounded=True)
-    receiver = next((each for each in open_blocks() if each.on_stream and each.queue._engine is engine), None)
-    lanes = {engine.foreign_lane(each) for each in (producer_stream, LEGACY_STREAM) if each and engine.target.is_gpu}
+    receiver = next((call for call in open_blocks() if call.on_stream and call.queue._engine is engine), None)
+    lanes = {
+        engine.foreign_lane(stream) for stream in (producer_stream, LEGACY_STREAM) if stream and engine.target.is_gpu
+    }
     span = byte_range(memory.address, memory.dtype.itemsize, memory.shape, memory.strides)
     own, owner = addresses.own_block(memory.address) or (None, None)
     block = own if own and owner is engine else engine.imports.block

@@ -29,8 +29,8 @@ def release_dropped() -> int:
 
 
 def _take_dropped() -> list[tuple[MemoryBlock, Gpu]]:
-    dropped = [each for each in _orphans if not each[0].is_exported(loans_too=True)]
-    _orphans[:] = [each for each in _orphans if each not in dropped]
+    dropped = [orphan for orphan in _orphans if not orphan[0].is_exported(loans_too=True)]
+    _orphans[:] = [orphan for orphan in _orphans if orphan not in dropped]
     return dropped
 
 

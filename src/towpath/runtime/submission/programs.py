@@ -40,5 +40,5 @@ class Program:
 
     def payload(self, lengths: Sequence[int], *arguments: Any) -> Payload:
         """For ranges from 0 in steps of 1. Launchers and plans pack their own."""
-        ranges = (each for length in lengths for each in (0, length, 1))
+        ranges = (word for length in lengths for word in (0, length, 1))
         return math.prod(lengths), self.pack(self.first_site, *ranges, *arguments)

@@ -200,12 +200,12 @@ def _kept(views: Sequence[View]) -> list[_Bytes]:
 def _union(ranges: set[_Bytes]) -> list[View]:
     """The fewest views that cover these bytes and no others."""
     joined: list[_Bytes] = []
-    for engine, buffer, start, stop in sorted(ranges, key=lambda each: (each[1].number, each[2])):
+    for engine, buffer, start, stop in sorted(ranges, key=lambda span: (span[1].number, span[2])):
         if joined and joined[-1][1] is buffer and start <= joined[-1][3]:
             _, _, start, reached = joined.pop()
             stop = max(stop, reached)
         joined.append((engine, buffer, start, stop))
-    return [bytes_view(*each) for each in joined]
+    return [bytes_view(*span) for span in joined]
 
 
 class _Part:
@@ -215,8 +215,8 @@ class _Part:
         self.steps = steps
         self._engine = steps[0].operation.engine
         self._graphs: dict[tuple[Stream, int], int] = {}  # by how many repeats each holds
-        self.reads = _union({each for step in steps for each in step.reads})
-        self.writes = _union({each for step in steps for each in step.writes})
+        self.reads = _union({span for step in steps for span in step.reads})
+        self.writes = _union({span for step in steps for span in step.writes})
         self._launches = sum(step.operation.launches for step in steps)
         if self._engine.gpu:
             self._retirement = Finalizer(self._engine.gpu.retired_graphs.append, self._graphs)
@@ -241,7 +241,7 @@ class _Part:
 
     def _submit_each(self, times: int) -> None:
         for _, (operation, reads, writes, payload) in itertools.product(range(times), self.steps):
-            submit(operation, [bytes_view(*each) for each in reads], [bytes_view(*each) for each in writes], payload)
+            submit(operation, [bytes_view(*span) for span in reads], [bytes_view(*span) for span in writes], payload)
 
     def _run(self, times: int) -> None:
         for _ in range(times):
@@ -261,7 +261,7 @@ class _Part:
             whole, rest = divmod(count, most_repeats)
             # Graphs hold powers of two of repeats, so few are ever built.
             sizes = [most_repeats] * whole + [1 << bit for bit in range(rest.bit_length()) if rest >> bit & 1]
-            graphs = [self._graphs.get((lane.stream, each)) or self._build(lane.stream, each) for each in sizes]
+            graphs = [self._graphs.get((lane.stream, size)) or self._build(lane.stream, size) for size in sizes]
             operation = Operation(
                 "replay",
                 engine,
