@@ -213,3 +213,44 @@ def test_the_namespace_describes_itself(device):
         "float64",
     }
     assert tp.empty((1,) * info.capabilities()["max dimensions"]).size == 1
+
+
+def test_ndarray_creates_an_array_as_empty_does(device):
+    x, y = tp.ndarray((2, 3), tp.int32, order="F"), tp.ndarray(shape=4)
+    assert (x.shape, x.dtype, x.strides, x.device) == ((2, 3), tp.int32, (4, 8), tp.device())
+    y[:] = 2
+    assert y.dtype == tp.float64 and y.tolist() == [2.0] * 4
+    with pytest.raises(ValueError, match="not a shape"):
+        tp.ndarray(-1)
+    with pytest.raises(TypeError, match="buffer"):
+        tp.ndarray(2, buffer=bytes(16))
+
+
+def test_assigning_a_shape_changes_only_that_array(device):
+    x = tp.arange(6.0) + 1
+    earlier, doubled = x[:], x * 2
+    x.shape = 2, -1
+    x[1, 0] = 0
+    assert x.tolist() == [[1, 2, 3], [0, 5, 6]] and earlier.tolist() == [1, 2, 3, 0, 5, 6]
+    assert doubled.tolist() == [2, 4, 6, 8, 10, 12]
+    with pytest.raises(ValueError, match="cannot be reshaped"):
+        x.shape = 5
+    with pytest.raises(AttributeError, match="takes a copy"):
+        x.T.shape = 6
+    with pytest.raises(AttributeError, match="scalar"):
+        x.sum().shape = 1
+    assert x.shape == (2, 3)
+
+
+@pytest.mark.parametrize(
+    "view",
+    """
+    x[...] x.T x.ravel() x.reshape(6) x.view() x.transpose() x.swapaxes(0,0) xp.reshape(x,6) xp.ravel(x)
+    xp.broadcast_to(x,6) xp.moveaxis(x,0,0) xp.flip(x,()) xp.expand_dims(x,()) xp.split(x,1)[0]
+    """.split(),
+)
+def test_a_view_that_changes_nothing_still_has_its_own_shape(view):
+    for xp in (np, tp):
+        x = xp.arange(6)
+        eval(view).shape = 2, 3
+        assert x.shape == (6,)

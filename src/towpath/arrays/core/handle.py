@@ -12,6 +12,8 @@ from cython.cimports.towpath.arrays.core.fusion.interpreter_types import tp_pyth
 from towpath.compiler.ir.types import C_NAMES, SUPPORTED, DType
 from towpath.runtime.submission.transfers import read_number
 
+from .upper_layers import towpath
+
 if not cython.compiled:
     from towpath.runtime.core.views import Value, View
     from towpath.runtime.devices.engines import Engine
@@ -32,7 +34,11 @@ class Handle:
         value: Any
         _is_scalar: bool  # where NumPy would give a scalar, which `+=` replaces
 
-    def __init__(self, view: View) -> None:
+    def __init__(self, shape: Any, dtype: Any = None, *, order: Any = None, device: Any = None) -> None:
+        """`tp.empty`, as NumPy's `ndarray(shape, dtype)` is. Inside Towpath, the one argument is a view."""
+        view: View = shape if type(shape) is View else towpath.empty(shape, dtype, order, device=device)._view
+        if self.value is not None:
+            raise TypeError("An array cannot be initialised twice. Create another one.")
         self.value = view
         view.buffer.holders += 1
 
@@ -92,6 +98,16 @@ class Handle:
     @property
     def shape(self) -> tuple[int, ...]:
         return self.operand().shape
+
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        if self._is_scalar:
+            raise AttributeError("The shape of a scalar cannot be assigned. Use reshape.")
+        view: View = self.submitted()
+        reshaped: Handle = cython.cast(Handle, self.reshape(shape))  # type: ignore[attr-defined]
+        if reshaped.submitted().buffer is not view.buffer:
+            raise AttributeError(f"Giving this array the shape {shape} takes a copy. Use reshape.")
+        self.value = reshaped.value
 
     @property
     def ndim(self) -> int:
