@@ -60,7 +60,9 @@ soak: .venv/installed-dev .venv/core
 	OPENBLAS_NUM_THREADS=1 TOWPATH_TEST_EXHAUSTIVE=1 $(BIN)/python -m pytest --numprocesses auto --timeout 3600 tests/soak
 	OPENBLAS_NUM_THREADS=1 PYTHONPATH=tests $(BIN)/python -m soak
 
+# With NPBENCH=path, a clone of github.com/spcl/npbench, it runs those programs first.
 bench: .venv/installed-dev .venv/core
+	$(if $(NPBENCH),$(BIN)/python benchmarks/npbench.py '$(NPBENCH)' --json build/npbench.json)
 	$(INSTALL) numba pyamg
 	$(BIN)/python benchmarks/run.py --json build/benchmarks.json
 

@@ -1,0 +1,1 @@
+"""The parts of `npbench.py`: reading a checkout, preparing inputs, timing, comparing answers and reporting."""
