@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from towpath.compiler.passes.races.sharing import Atomics, Sharing
 
 _MOST_VERDICTS = 4096
-_MOST_QUICK_COMPARISONS = 8  # More take longer than looking up a verdict.
 _SUMS_AN_ELEMENT = 8  # from which on a local copy of the array pays
 
 

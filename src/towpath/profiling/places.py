@@ -44,7 +44,7 @@ def caller() -> Place | None:
 
 @functools.lru_cache(maxsize=1024)
 def _owner(file: str) -> Literal["user", "package", "plumbing"]:
-    if file.startswith((_TOWPATH, "<launcher of ", "<frozen ")):
+    if file.startswith((_TOWPATH, "<frozen ")):
         return "plumbing"
     *folders, name = file.split(os.sep)
     starts_a_package = folders[-1:] == ["bin"] and not name.endswith(".py")  # as pip's commands do

@@ -36,8 +36,8 @@ _BITWISE = {"bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^"}
 _FLOAT_OPERATORS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}
 
 
-def indented(lines: Sequence[str], levels: int = 1) -> list[str]:
-    return ["    " * levels + line for line in lines]
+def indented(lines: Sequence[str]) -> list[str]:
+    return ["    " + line for line in lines]
 
 
 def trips(loop: ir.For) -> int | None:

@@ -40,7 +40,7 @@ def rule_for(function: Any, count: int) -> Rule:
     name = getattr(function, "__name__", type(function).__name__)
     if isinstance(function, np.ufunc):
         return functools.partial(call, function)
-    rule = _conversion(function) or next((rule for known, rule in _RULES.items() if known is function), None)
+    rule = next((rule for known, rule in _RULES.items() if known is function), None)
     if function is divmod:
         raise Unsupported("divmod takes two numbers.")
     if rule is None:
@@ -55,12 +55,8 @@ def rule_for(function: Any, count: int) -> Rule:
     return rule
 
 
-def _conversion(function: Any) -> Rule | None:
-    if isinstance(function, type) and issubclass(function, np.number | np.bool_):
-        dtype = next((known for known in C_NAMES if known.type is function), None)
-        if dtype is not None:
-            return lambda value: cast(value, Scalar(dtype))
-    return None
+def _conversion(to: Scalar) -> Rule:
+    return lambda value: cast(value, to)
 
 
 def _python_math(ufunc: np.ufunc, working: Scalar) -> Rule:
@@ -150,6 +146,7 @@ def _angle(value: ir.Expr) -> ir.Expr:
 
 
 _RULES: dict[Any, Rule] = {
+    **{dtype.type: _conversion(Scalar(dtype)) for dtype in C_NAMES},
     **{function: _python_math(ufunc, FLOAT) for function, ufunc in NUMPY_EQUIVALENTS.items()},
     **{function: _python_math(ufunc, COMPLEX) for function, ufunc in COMPLEX_EQUIVALENTS.items()},
     **{getattr(math, name): _special(name) for name in ("erf", "erfc", "gamma", "lgamma")},

@@ -135,7 +135,7 @@ class LocalArrays:
     def converted(self, value: Value, dtype: DType | None = None) -> Value:
         """What `np.array` makes of an array, or of nested tuples."""
         if dtype is not None:
-            return self._converted_to(value, dtype)
+            return self.made_of(*self._flattened(value, dtype))
         possible = {np.dtype(bool)}
         for part in parts(value):
             members = members_of(kind_of(part))
@@ -147,10 +147,7 @@ class LocalArrays:
             possible = {np.promote_types(first, second) for first in possible for second in dtypes} or possible
         if len(possible) > 1:
             return mixed.by_type(self.builder, self.converted, value)
-        return self._converted_to(value, possible.pop())
-
-    def _converted_to(self, value: Value, dtype: DType) -> Local:
-        return self.made_of(*self._flattened(value, dtype))
+        return self.converted(value, possible.pop())
 
     def _flattened(self, value: Value, dtype: DType) -> tuple[tuple[int, ...], list[ir.Expr]]:
         if is_array(value):
@@ -238,7 +235,7 @@ class LocalArrays:
             return
         shape = self._shape_of(place)
         if is_array(value) or isinstance(value, tuple):
-            given = self._converted_to(value, place.array.type.dtype)
+            given = self.made_of(*self._flattened(value, place.array.type.dtype))
         else:
             given = Local((), (self.builder.hold_number(self.element(value, place.array.type.dtype)),))
         try:

@@ -54,10 +54,6 @@ def _filled_like(value: float) -> Rule:
     return rule
 
 
-def _array(arrays: LocalArrays, a: Value, dtype: Value = NONE) -> Value:
-    return arrays.converted(a, _dtype(dtype))
-
-
 def _chain(arrays: LocalArrays, ufunc: np.ufunc, items: Iterable[ir.Expr]) -> ir.Expr:
     return functools.reduce(lambda total, item: arrays.builder.hold_number(call(ufunc, total, item)), items)
 
@@ -188,7 +184,7 @@ _FUNCTIONS: dict[Any, Rule] = {
     np.ones_like: _filled_like(1.0),
     np.full: _full,
     np.eye: _eye,
-    np.array: _array,
+    np.array: lambda arrays, a, dtype=NONE: arrays.converted(a, _dtype(dtype)),
     np.copy: METHODS["copy"],
     np.outer: _outer,
     np.cross: _cross,

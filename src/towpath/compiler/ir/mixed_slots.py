@@ -31,7 +31,7 @@ def expanded(builder: Builder, also_read: Iterable[ir.Var] = ()) -> ir.Body:
         for define in (define for define in defines if define.name in stems):
             for slot, value in _slots(builder, define, fresh):
                 assignments[id(define)][slot] = value
-                found |= {node for node in ir.nodes(value) if isinstance(node, ir.Var)}
+                found |= ir.variables(value)
         fresh = found - read
         read |= fresh
     return _replaced(body, assignments)

@@ -397,3 +397,7 @@ def nodes(expr: Expr) -> Iterator[Expr]:
     if isinstance(expr, Apply):
         for arg in expr.args:
             yield from nodes(arg)
+
+
+def variables(expr: Expr) -> set[Var]:
+    return {node for node in nodes(expr) if isinstance(node, Var)}

@@ -149,13 +149,13 @@ class _Hoister:
         return True
 
     def _expand(self, expr: ir.Expr, known: Definitions) -> ir.Expr | None:
-        if any(variable in self._varying and variable not in known for variable in _variables(expr)):
+        if any(variable in self._varying and variable not in known for variable in ir.variables(expr)):
             return None
         expanded = ir.substitute(expr, known)
         return expanded if sum(1 for _ in ir.nodes(expanded)) <= _LARGEST_DEFINITION else None
 
     def _counters(self, expr: ir.Expr) -> set[ir.Var]:
-        return {variable for variable in _variables(expr) if variable in self._bounds}
+        return {variable for variable in ir.variables(expr) if variable in self._bounds}
 
     def _has_ends(self, expr: ir.Expr) -> bool:
         """Whether it is affine in at most one counter, and so lies between its first value and its last."""
@@ -169,7 +169,3 @@ class _Hoister:
         if expr.op == "multiply" and all(self._counters(arg) for arg in expr.args):
             return False
         return all(self._is_affine(arg) for arg in expr.args)
-
-
-def _variables(expr: ir.Expr) -> list[ir.Var]:
-    return [node for node in ir.nodes(expr) if isinstance(node, ir.Var)]

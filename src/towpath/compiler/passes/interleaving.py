@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from towpath.compiler.ir import nodes as ir
 
@@ -25,10 +26,6 @@ def interleaved(body: ir.Body, counter: ir.Var, counters: Sequence[ir.Expr]) -> 
     return tuple(_renamed(statement, names) for statement in body for names in copies)
 
 
-def _renamed(statement: ir.Statement, names: dict[ir.Var, ir.Expr]) -> ir.Statement:
-    parts = {name: getattr(statement, name) for name in ("target", "value", "indexes") if hasattr(statement, name)}
-    changed = {
-        name: tuple(ir.substitute(item, names) for item in part) if name == "indexes" else ir.substitute(part, names)
-        for name, part in parts.items()
-    }
-    return replace(statement, **changed)  # type: ignore[arg-type]
+def _renamed(statement: Any, names: dict[ir.Var, ir.Expr]) -> ir.Statement:
+    statement = ir.map_expressions(statement, lambda expr: ir.substitute(expr, names))
+    return replace(statement, target=names[statement.target]) if hasattr(statement, "target") else statement

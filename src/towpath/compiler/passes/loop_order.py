@@ -15,7 +15,7 @@ def nesting(kernel: ir.Kernel) -> tuple[ir.Dimension, ...]:
     depends: dict[ir.Expr, set[ir.Dimension]] = {dimension.counter: {dimension} for dimension in dimensions}
 
     def sources(expr: ir.Expr) -> set[ir.Dimension]:
-        return {dimension for node in ir.nodes(expr) if isinstance(node, ir.Var) for dimension in depends.get(node, ())}
+        return {dimension for variable in ir.variables(expr) for dimension in depends.get(variable, ())}
 
     votes: Counter[ir.Dimension] = Counter()
     for statement in ir.walk(kernel.body):

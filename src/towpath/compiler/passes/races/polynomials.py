@@ -103,12 +103,6 @@ def _joined(needs_all: bool, parts: Iterable[Condition]) -> Condition:
     return Junction(needs_all, tuple(kept)) if len(kept) > 1 else next(iter(kept), needs_all)
 
 
-def atoms_in(condition: Condition) -> set[Atom]:
-    if isinstance(condition, Junction):
-        return {atom for part in condition.parts for atom in atoms_in(part)}
-    return set() if isinstance(condition, bool) else condition.atoms
-
-
 def holds(condition: Condition, value_of: Callable[[Atom], int]) -> bool:
     if isinstance(condition, Junction):
         return (all if condition.needs_all else any)(holds(part, value_of) for part in condition.parts)

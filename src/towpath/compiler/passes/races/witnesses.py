@@ -27,17 +27,13 @@ _FARTHEST = 1 << 48  # bytes, which no array spans
 _MIXER = 0x2545F4914F6CDD1D
 
 
-def _range_length(start: Any, stop: Any, step: Any) -> Any:
-    return np.maximum(0, -((start - stop) // step))
-
-
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "not": np.logical_not,
     "all": lambda *tests: functools.reduce(np.logical_and, tests),
     "any": lambda *tests: functools.reduce(np.logical_or, tests),
     "select": np.where,
     "wrap": lambda index, extent: np.where(index < 0, index + extent, index),
-    "range_length": _range_length,
+    "range_length": lambda start, stop, step: np.maximum(0, -((start - stop) // step)),
     "first_unless_less": lambda a, b: np.where(b < a, b, a),
     "first_unless_greater": lambda a, b: np.where(b > a, b, a),
 }
