@@ -31,6 +31,15 @@ typedef struct {
     tp_chain chains[TP_CHAINS];
 } tp_cuda;
 
+enum { TP_MOST_ARGUMENTS = 8 };
+
+/* A function that takes fewer arguments ignores the rest. */
+static inline int tp_call(size_t function, const size_t *w) {
+    return ((int (*)(size_t, size_t, size_t, size_t, size_t, size_t, size_t, size_t))function)(w[0], w[1], w[2], w[3], w[4], w[5], w[6], w[7]);
+}
+
+static inline int tp_call_with(size_t function, size_t only) { return ((int (*)(size_t))function)(only); }
+
 /* Whether the call succeeded. */
 #define TP_TRY(name, ...) tp_check(cuda, cuda->calls.name(__VA_ARGS__), offsetof(tp_calls, name) / sizeof(void *))
 #define TP_EXTRA(launch) {(void *)1, (launch)->arguments, (void *)2, &(launch)->size, 0}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 from typing import Any
 
 import cython
@@ -24,11 +23,11 @@ class CudaSender(Sender):
     if not cython.compiled:
         _cuda: Any
 
-    def __init__(self, library: Any, stream: cython.size_t, context: cython.size_t, failure: Any) -> None:
+    def __init__(self, driver: Any, stream: cython.size_t, context: cython.size_t, failure: Any) -> None:
         """`failure` makes an exception of a call's name and its status."""
         calls = cython.cast(cython.pointer[cython.size_t], cython.address(self._cuda.calls))
         for at, name in enumerate(CALLS):
-            calls[cython.cast(cython.int, at)] = ctypes.cast(library[name], ctypes.c_void_p).value
+            calls[cython.cast(cython.int, at)] = driver.address(name)
         self._cuda.stream, self._cuda.context = cython.cast(cython.p_void, stream), cython.cast(cython.p_void, context)
         self._failure, self.is_timed = failure, True
         self.native.send, self.native.state = tp_send_to_cuda, cython.address(self._cuda)

@@ -1,4 +1,4 @@
-"""NVIDIA's driver. It is called through ctypes, but for launches."""
+"""NVIDIA's driver."""
 
 from __future__ import annotations
 
@@ -6,14 +6,13 @@ import ctypes
 import functools
 import os
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from ctypes import addressof, byref, c_int, c_uint64, c_void_p
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from towpath.backends.blas_call import BlasCall
 from towpath.backends.contract import (
     BLAS_WORKSPACE_BYTES,
-    Args,
     Blas,
     Copy,
     DeviceInfo,
@@ -27,7 +26,6 @@ from towpath.backends.contract import (
     PitchedCopy,
     Pointer,
     PointerQueries,
-    Result,
     failure,
 )
 from towpath.compiler.codegen.target import Target
@@ -35,6 +33,7 @@ from towpath.compiler.ir import arguments as layout
 from towpath.errors import CompileError, DeviceError
 
 from . import cublas, nvrtc
+from .calls import Calls
 from .chains import CudaSender
 
 if TYPE_CHECKING:
@@ -70,17 +69,13 @@ class _IpcHandle(ctypes.Structure):
     _fields_ = [("reserved", ctypes.c_ubyte * 64)]
 
 
-class Libcuda(Driver, Graphs, Ipc, PeerAccess, Blas, PointerQueries):
+class Libcuda(Calls, Driver, Graphs, Ipc, PeerAccess, Blas, PointerQueries):
     def __init__(self) -> None:
         try:
-            self._library = ctypes.CDLL("libcuda.so.1")
+            library = ctypes.CDLL("libcuda.so.1")
         except OSError:
             raise NoGpu("no NVIDIA driver was found (libcuda.so.1). Install one, version 525 or later") from None
-        self._functions: dict[str, Any] = {}
-        self._push, self._pop = (
-            ctypes.CFUNCTYPE(c_int, c_void_p)((name, self._library))
-            for name in ("cuCtxPushCurrent_v2", "cuCtxPopCurrent_v2")
-        )
+        Calls.__init__(self, library, self._fail)
         self._blas_workspaces: dict[int, int] = {}  # by handle
         self.started_in = os.getpid()
         status = self._library.cuInit(0)
@@ -101,16 +96,6 @@ class Libcuda(Driver, Graphs, Ipc, PeerAccess, Blas, PointerQueries):
         if status == _OUT_OF_MEMORY:
             return MemoryError(f"{name}: out of memory")
         return failure(name, self._name(status), status in _STICKY)
-
-    def _call(self, name: str, *args: int, allowed: int = 0) -> int:
-        # Every argument that is used here travels as a 64-bit integer, on x86-64 and on Arm.
-        function = self._functions.get(name)
-        if function is None:
-            function = self._functions[name] = ctypes.CFUNCTYPE(c_int, *[c_void_p] * len(args))((name, self._library))
-        status: int = function(*args)
-        if status and status != allowed:
-            raise self._fail(name, status)
-        return status
 
     def _get(self, name: str, *args: int) -> int:
         """Calls a driver function whose first argument is an output, and returns that."""
@@ -164,17 +149,6 @@ class Libcuda(Driver, Graphs, Ipc, PeerAccess, Blas, PointerQueries):
         flags, active = c_int(), c_int()
         self._call("cuDevicePrimaryCtxGetState", self._get("cuDeviceGet", ordinal), addressof(flags), addressof(active))
         return bool(active.value)
-
-    def call_in(self, context: int, function: Callable[[*Args], Result], *args: *Args) -> Result:
-        # Straight into C, as Ctrl-C can keep a Python function from starting.
-        status = 0
-        try:
-            if status := self._push(context):
-                raise self._fail("cuCtxPushCurrent_v2", status)
-            return function(*args)
-        finally:
-            if not status:
-                self._pop(None)
 
     def push_context(self, context: int) -> None:
         self._call("cuCtxPushCurrent_v2", context)
@@ -391,7 +365,7 @@ class Libcuda(Driver, Graphs, Ipc, PeerAccess, Blas, PointerQueries):
         self._call("cuLibraryUnload", function.handle)
 
     def sender(self, stream: int, context: int) -> CudaSender:
-        return CudaSender(self._library, stream, context, self._fail)
+        return CudaSender(self, stream, context, self._fail)
 
     def create_graph(self, nodes: Sequence[KernelNode | Copy]) -> int:
         # Node by node: a stream capture would be broken by another thread that waits for the device.

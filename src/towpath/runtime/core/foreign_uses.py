@@ -1,4 +1,4 @@
-"""Stamps shared memory on behalf of the other library, as if that had just written it. Call these under the lock."""
+"""Orders each use of shared memory as if the other library had just written it. Call these under the lock."""
 
 from __future__ import annotations
 
@@ -13,34 +13,44 @@ if TYPE_CHECKING:
     from towpath.runtime.devices.engines import Engine
 
 
-def note_sharers(lane: Any, view: View) -> None:
-    """For a submission on the lane: those who share the view must follow it."""
-    for sharer in stamp_foreign_use(view, lane):
+def follow_sharers(lane: Any, view: View) -> None:
+    """For a submission on the lane: it waits for those who share the view, and they must follow it in turn."""
+    sharers, default = _sharers(view), view.engine.legacy_lane
+    for sharer in sharers:
+        if sharer in lane.sharers:  # because of an earlier operand
+            continue
+        for stream in _join_current_streams(default, view.engine, lane) if default and sharer is default else ():
+            lane.sharers[stream] = view
         if sharer is not lane:
             lane.sharers[sharer] = view
+            if sharer:
+                lane.follow(sharer, sharer.catch_up(), view)
     if lane.sharers:
         lane.events_to_record = lane.events_to_record or 1  # which is what makes `submit` look at them
 
 
-def stamp_foreign_use(view: View, user: Lane | None) -> set[Lane | int | None]:
-    """Returns who shares the view, as in `Lane.sharers`."""
+def stamp_foreign_use(view: View) -> None:
+    """For a use by the host, which then waits for the stamps."""
+    for sharer in _sharers(view):
+        if sharer:
+            if sharer is view.engine.legacy_lane:
+                _join_current_streams(sharer, view.engine, None)
+            sharer.catch_up()
+            ordering.stamp_for(view.block, sharer, view.start, view.stop, True)
+
+
+def _sharers(view: View) -> set[Lane | None]:
+    """The lanes on which others may use the view. None is the host."""
     block, engine, origin = view.block, view.engine, view.buffer.origin
-    default = engine.legacy_lane
     while engine.imports.dropped_exports:
         # Left until its block's next use, this would land behind what the default stream is about to wait for.
         _end_sharing(engine.imports.dropped_exports.popleft().block(), engine)
-    _end_sharing(block, engine)
-    sharers: set[Lane | int | None] = set(origin.sharers if origin else ())
     if block.shared:
-        sharers.add(default)
-    streams = []
-    if default and default in sharers and not (user and default in user.sharers):  # once for each submission
-        streams = _join_current_streams(default, engine, user)
-    for lane in sharers:
-        if type(lane) is Lane and lane is not user:
-            lane.catch_up(user)
-            ordering.stamp_for(block, lane, view.start, view.stop, True)
-    return sharers.union(streams) if streams else sharers
+        _end_sharing(block, engine)
+    sharers: set[Lane | None] = set(origin.sharers if origin else ())
+    if block.shared:
+        sharers.add(engine.legacy_lane)
+    return sharers
 
 
 def _end_sharing(block: MemoryBlock | None, engine: Engine) -> None:

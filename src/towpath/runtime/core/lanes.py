@@ -29,7 +29,7 @@ class Lane(LaneState):
     suspect: list[Suspects]
 
     __slots__ = (
-        *("_caught_up_for", "_joining_event", "_marks", "closed", "failures", "followers", "foreign", "handed_out"),
+        *("_joining_event", "_marks", "closed", "failures", "followers", "foreign", "handed_out"),
         *("lent_to", "name"),
     )
 
@@ -43,7 +43,6 @@ class Lane(LaneState):
         self._marks: deque[tuple[int, int]] = deque()  # a submission's number, and an event behind it
         self.followers: set[Lane] = set()  # the lanes that have waited for this one
         self.failures: list[Failure] = []  # the faults that their own threads have yet to get
-        self._caught_up_for: tuple[Lane, int] | None = None
         self._joining_event: int | None = None
 
     def record_event(self) -> None:
@@ -54,20 +53,14 @@ class Lane(LaneState):
             reusable = marks and (len(marks) >= _MOST_MARKS or marks[0][0] <= self.completed)
             marks.append((self.number, self.stream.record(marks.popleft()[1] if reusable else None)))
 
-    def catch_up(self, follower: Lane | None = None) -> int:
-        """Gives a number to whatever others have put on the stream so far. Under the lock.
-
-        Once is enough for all the operands of the submission that `follower` is making.
-        """
-        submission = (follower, follower.number) if follower else None
-        if submission is None or submission != self._caught_up_for:
-            self.number += 1
-            try:
-                self.record_event()
-            except DeviceError:
-                self.number -= 1  # The stream may be gone, and later waits must not go looking for it.
-                raise
-            self._caught_up_for = submission
+    def catch_up(self) -> int:
+        """Gives a number to whatever others have put on the stream so far. Under the lock."""
+        self.number += 1
+        try:
+            self.record_event()
+        except DeviceError:
+            self.number -= 1  # The stream may be gone, and later waits must not go looking for it.
+            raise
         return self.number
 
     def end(self) -> int:
@@ -81,13 +74,13 @@ class Lane(LaneState):
         marks = self._marks
         if not marks or marks[-1][0] < number:
             return self.number, None
-        return marks[bisect.bisect_left(marks, number, key=itemgetter(0))]
+        return marks[-1] if marks[-1][0] == number else marks[bisect.bisect_left(marks, number, key=itemgetter(0))]
 
     def follow(self, other: Lane, number: int, cause: object) -> None:
         """Makes the device wait for another lane's submission. Under the lock."""
         if number <= other.completed or number <= self.follows.get(other, 0):
             return
-        if other._first_mark(number)[1] is None:
+        if not other._marks or other._marks[-1][0] < number:
             other.record_event()
         reached, event = other._first_mark(number)
         assert event is not None
@@ -113,7 +106,6 @@ class Lane(LaneState):
         """Makes this lane wait for all that is on a stream that has no lane. Under the lock."""
         self._joining_event = Stream(self.stream.gpu, stream).record(self._joining_event)
         self.stream.make_wait(self.stream.handle, self._joining_event)
-        self._caught_up_for = None
         events.totals.queue_waits += 1
         events.emit(events.WAITS, "wait", f"{self.name} waits for stream {stream:#x}, because of shared memory")
 

@@ -38,7 +38,7 @@ def order_on_device(lane: LaneState, submitter: Any, view: View, writes: bool) -
     # On an adopted stream, the library's own work may follow ours and write what we only read.
     writes = writes or lane.adopted
     if block.shared or view.buffer.origin is not None:
-        foreign_uses.note_sharers(lane, view)
+        foreign_uses.follow_sharers(lane, view)
     covered: list[Stamp] | None = None
     stamp: Stamp
     for stamp in block.stamps:
@@ -165,7 +165,7 @@ def needed_by_host(reads: Any, writes: Any) -> dict[Any, tuple[int, View]]:
 @cython.cfunc
 def _add_needs(needed: dict[Any, tuple[int, View]], view: View, writes: bool) -> cython.void:
     if view.block.shared or view.buffer.origin is not None:
-        foreign_uses.stamp_foreign_use(view, None)
+        foreign_uses.stamp_foreign_use(view)
     if writes:
         view.block.last_writer = None
     stamp: Stamp

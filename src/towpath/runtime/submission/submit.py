@@ -147,6 +147,8 @@ def _start(
         if not lane.is_ready:
             _take_turn(operation.engine, lane)
         lane.is_ready = False
+        if lane.sharers:  # Ctrl-C cut the last submission short.
+            lane.sharers = {}
         lane.number += 1
         number: i64 = lane.number
         try:
