@@ -6,7 +6,6 @@ import contextlib
 import mmap
 import numbers
 import os
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from towpath.arrays.core.creation import asarray, holds_arrays
 from towpath.arrays.core.masked import host_array, refuse_masked
 from towpath.arrays.core.protocols import adoption
 from towpath.compiler.ir.types import DType
+from towpath.compiler.passes.races.placements import address_only, may_overlap
 from towpath.errors import DeviceError
 from towpath.runtime.core.devices import Device, parse
 from towpath.runtime.core.views import View
@@ -25,7 +25,7 @@ from towpath.runtime.submission.transfers import Host, address_of
 Data = View | Host
 
 _LETTERS = {"N": "N", "T": "T", "C": "C", "n": "N", "t": "T", "c": "C", 0: "N", 1: "T", 2: "C"}
-_MOST_WORK_ON_OVERLAP = 1 << 20
+_MOST_WORK = 1 << 20  # for the test of overlap
 
 
 def operand(name: str, label: str, given: Any) -> Data:
@@ -121,12 +121,9 @@ def check_apart(name: str, out: Data, label: str, other: Data) -> None:
     """Raises if `out` overlaps an operand. The test is exact, so that different blocks of one matrix pass."""
     if not (out.size and other.size):
         return
-    arrays = _address_only_array(out), _address_only_array(other, _shift(out, other))
-    try:
-        overlaps = np.shares_memory(*arrays, max_work=_MOST_WORK_ON_OVERLAP)  # type: ignore[arg-type]
-    except np.exceptions.TooHardError:
-        overlaps = True
-    if overlaps:
+    (start, strides), (other_start, other_strides) = _layout(out), _layout(other, _shift(out, other))
+    written = address_only(start, out.dtype.itemsize, out.shape, strides)
+    if may_overlap(written, address_only(other_start, other.dtype.itemsize, other.shape, other_strides), _MOST_WORK):
         advice = ", or b itself" if name in ("trmm", "trsm") else ""
         raise ValueError(
             f"{name}: out overlaps {label}, which is still needed as it is written. Give another array{advice}."
@@ -152,15 +149,5 @@ def _whole_map(data: Any) -> np.memmap[Any, Any] | None:
 
 def _layout(data: Data, shift: int = 0) -> tuple[int, tuple[int, ...]]:
     """The address, and the strides in bytes. Hosts and GPUs share one address space."""
-    if isinstance(data, View):
-        address, strides = data.address, tuple(stride * data.dtype.itemsize for stride in data.strides)
-    else:
-        address, strides = address_of(data), data.strides
+    address, strides = (data.address, data.byte_strides) if isinstance(data, View) else (address_of(data), data.strides)
     return address + shift, tuple(stride * (extent > 1) for stride, extent in zip(strides, data.shape, strict=True))
-
-
-def _address_only_array(data: Data, shift: int = 0) -> Host:
-    """A NumPy array at the same address, which must never be read."""
-    address, strides = _layout(data, shift)
-    interface = {"version": 3, "data": (address, True), "shape": data.shape, "strides": strides}
-    return np.asarray(SimpleNamespace(__array_interface__={**interface, "typestr": data.dtype.str}))

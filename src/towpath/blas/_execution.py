@@ -6,7 +6,7 @@ import contextlib
 import itertools
 import math
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 
 from towpath.compiler.ir.types import DType
 from towpath.runtime.core.claims import while_open
@@ -17,8 +17,8 @@ from towpath.runtime.interop.foreign import stand_in
 from towpath.runtime.submission.queues import current_queue, current_scope, queue_engine
 
 from . import _tiling
-from ._backlog import Backlog
 from ._problems import Product
+from ._progress import Report, run_and_report
 from ._relays import Relays
 from ._staging import Copier
 from ._tile_operations import prepare_for_blas
@@ -27,9 +27,6 @@ from ._worker import NoRoomToTranspose, Worker
 
 _SHARE_OF_FREE_MEMORY = 0.8
 _ROOM_ON_THE_HOST = 1 << 30
-_STEPS_AHEAD_OF_A_REPORT = 16
-
-Report = Callable[[float], object]  # takes the fraction that is done
 
 
 def execute(
@@ -43,7 +40,9 @@ def execute(
         with contextlib.suppress(NoRoomToTranspose):  # a whole operand, where there may be room for a tile
             return _run(name, problem, dtype, workers, _tiling.one_tile(problem), [math.inf], limit, report)
         workers = [Worker(first.engine, problem, dtype)]
-    _run(name, problem, dtype, workers, *_choose_tiles(problem, dtype, workers, limit), limit, report)
+    rooms = [_room(worker.engine, limit) if worker.copies or worker.scratch_slots else math.inf for worker in workers]
+    grid = _tiling.tiles(problem, min(rooms) / dtype.itemsize, len(workers))
+    _run(name, problem, dtype, workers, grid, rooms, limit, report)
 
 
 def _run(
@@ -69,7 +68,7 @@ def _run(
             None, itertools.chain.from_iterable(itertools.zip_longest(*(worker.run() for worker in workers)))
         )
         if report:
-            _run_and_report(turns, workers, report)
+            run_and_report(turns, workers, report)
         else:
             deque(turns, maxlen=0)
         for worker in workers:
@@ -81,15 +80,8 @@ def _run(
             worker.queue.wait()
 
 
-def _choose_tiles(
-    problem: Product, dtype: DType, workers: list[Worker], limit: int | None
-) -> tuple[Grid, Sequence[float]]:
-    """Returns the grid of tiles, and the bytes that each device may use for them."""
-    rooms = [_room(worker.engine, limit) if worker.copies or worker.scratch_slots else math.inf for worker in workers]
-    return _tiling.tiles(problem, min(rooms) / dtype.itemsize, len(workers)), rooms
-
-
 def _room(engine: Engine, limit: int | None) -> float:
+    """The bytes that a device may use for tiles."""
     if not engine.target.is_gpu:
         return _ROOM_ON_THE_HOST if limit is None else limit
     pool = engine.pools[0]
@@ -108,22 +100,6 @@ def _check_room(name: str, worker: Worker, least: int, room: float, limit: int |
             f"{name}: {worker.engine.device} has room for {max(room, 0):,.0f} bytes, but one step on the smallest "
             f"tiles takes {least:,}.\nDrop arrays that you have finished with, or raise tp.set_memory_limit."
         )
-
-
-def _run_and_report(turns: Iterator[Worker], workers: list[Worker], report: Report) -> None:
-    """Runs the workers, and reports the steps that the devices have finished, not those submitted."""
-    total = sum(worker.count_steps() for worker in workers)
-    backlogs = {worker: Backlog(worker.queue) for worker in workers}
-
-    def catch_up(backlog: Backlog, ahead: int) -> None:
-        backlog.shorten_to(ahead)
-        report(sum(queued.finished for queued in backlogs.values()) / (total + 1))  # The last copies are yet to come.
-
-    for worker in turns:
-        backlogs[worker].add()
-        catch_up(backlogs[worker], _STEPS_AHEAD_OF_A_REPORT)
-    for ahead, backlog in itertools.product(reversed(range(_STEPS_AHEAD_OF_A_REPORT)), backlogs.values()):
-        catch_up(backlog, ahead)
 
 
 def _order_caller_after(name: str, problem: Product, workers: list[Worker]) -> None:

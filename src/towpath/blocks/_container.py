@@ -15,6 +15,7 @@ from towpath.arrays.core.creation import Place, asarray
 from towpath.compiler.ir.types import DType
 from towpath.errors import DeviceError
 from towpath.runtime.core.devices import Device
+from towpath.runtime.submission.transfers import Host
 from towpath.support.locks import library_lock
 
 from ._distributed import building, picture, triangles
@@ -142,11 +143,11 @@ class Container:
         return self._rows.length, self._columns.length
 
     @property
-    def row_sizes(self) -> np.ndarray[Any, Any]:
+    def row_sizes(self) -> Host:
         return self._rows.host
 
     @property
-    def column_sizes(self) -> np.ndarray[Any, Any]:
+    def column_sizes(self) -> Host:
         return self._columns.host
 
     @property
@@ -231,7 +232,7 @@ class Container:
 
     # Single blocks
 
-    def blocks(self) -> Iterator[tuple[int, int, np.ndarray[Any, Any]]]:
+    def blocks(self) -> Iterator[tuple[int, int, Host]]:
         """Read-only copies of the blocks that this rank stores, as `(i, j, values)`, row by row."""
         return ((i, j, read_only(values)) for i, j, values in host.each_block(self._store))
 
@@ -240,12 +241,12 @@ class Container:
     def __contains__(self, key: Any) -> bool:
         return any(self._grid.gathered(lambda: self._contents.has(self._stored_place(key))))
 
-    def __getitem__(self, key: Any) -> np.ndarray[Any, Any]:
+    def __getitem__(self, key: Any) -> Host:
         """A copy of that block, or zeros. It is read-only, except within `A[i, j] += values` and its kin."""
         values = self._block(key)
         return values if will_store_back(sys._getframe(1)) else read_only(values)
 
-    def _block(self, key: Any) -> host.Block:
+    def _block(self, key: Any) -> Host:
         answers = self._grid.gathered(lambda: self._contents.get(self._stored_place(key)))
         i, j = checks.block_place(key, self._rows, self._columns)
         for found in answers:
@@ -266,7 +267,7 @@ class Container:
         i, j = checks.block_place(key, self._rows, self._columns)
         return (j, i) if self._symmetry and i > j else (i, j)
 
-    def _change(self, place: host.Place, values: host.Block | None) -> None:
+    def _change(self, place: host.Place, values: Host | None) -> None:
         self._grid.check_agreement(
             place,
             "blocks to change",

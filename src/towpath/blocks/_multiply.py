@@ -16,7 +16,7 @@ from towpath.compiler.ir.types import DType
 from ._container import Container, check_together
 from ._distributed.grid import Grid
 from ._distributed.summa import for_each_panel
-from ._product import product
+from ._product.multiply import product
 from ._storage import checks
 from ._storage.store import Store, block_norms, combined, converted, filtered, kept, mirrored
 
@@ -90,10 +90,8 @@ def _result(A: Container, B: Container, C: Container | None, given: _Options) ->
         nonlocal total, beta
         left_norms, right_norms = (norms[store] if store in norms else block_norms(store) for store in (left, right))
         options: Any = {"alpha": alpha, "beta": beta, "retain_sparsity": retain_sparsity, "upper": bool(symmetry)}
-        total, beta = (
-            product(left, right, a_norms=left_norms, b_norms=right_norms, floors=floors, c=total, **options),
-            1,
-        )
+        total = product(left, right, a_norms=left_norms, b_norms=right_norms, floors=floors, c=total, **options)
+        beta = 1
 
     for_each_panel(a, b, grid, add_product)
     with grid.group.together():

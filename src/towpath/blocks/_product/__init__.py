@@ -1,5 +1,1 @@
 """The product of two stores on one device: its pattern, then lists of block products, then their arithmetic."""
-
-from .multiply import product
-
-__all__ = ["product"]

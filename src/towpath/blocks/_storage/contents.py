@@ -5,9 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from towpath.arrays.interop.host import to_numpy
+from towpath.runtime.submission.transfers import Host
 from towpath.support.locks import library_lock
 
-from .host import Block, Place, from_places
+from .host import Place, from_places
 from .pattern import missing_from
 from .store import Store, combined, kept
 
@@ -17,7 +18,7 @@ class Contents:
 
     def __init__(self, store: Store) -> None:
         self.base = store  # with the axes and the dtype, but perhaps not the latest blocks
-        self._changes: dict[Place, Block | None] = {}
+        self._changes: dict[Place, Host | None] = {}
         self._lock = library_lock()
 
     def store(self) -> Store:
@@ -38,7 +39,7 @@ class Contents:
                 return self._changes[place] is not None
             return self.base.pattern.on_host.find(*place) is not None
 
-    def get(self, place: Place) -> Block | None:
+    def get(self, place: Place) -> Host | None:
         with self._lock:
             if place in self._changes:
                 changed = self._changes[place]
@@ -50,7 +51,7 @@ class Contents:
         values = store.values[int(places.offset[block]) : int(places.offset[block + 1])]
         return to_numpy(values).reshape(store.pattern.rows.host[place[0]], -1)
 
-    def change(self, place: Place, values: Block | None) -> int:
+    def change(self, place: Place, values: Host | None) -> int:
         """Sets a block, or removes it if `values` is None. Returns the change in the number of blocks."""
         with self._lock:
             growth = (values is not None) - self.has(place)

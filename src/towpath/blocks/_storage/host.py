@@ -10,17 +10,17 @@ import numpy as np
 from towpath.arrays.core.creation import asarray
 from towpath.arrays.interop.host import to_numpy
 from towpath.compiler.ir.types import DType
+from towpath.runtime.submission.transfers import Host
 
 from . import checks
 from .checks import Symmetry
 from .pattern import Axis, Pattern, edges
 from .store import Store
 
-Block = np.ndarray[Any, Any]
 Place = tuple[int, int]
 
 
-def reflected(values: Block, symmetry: Symmetry) -> Block:
+def reflected(values: Host, symmetry: Symmetry) -> Host:
     return values.conj().T if symmetry == "hermitian" else values.T
 
 
@@ -29,7 +29,7 @@ def symmetry_tolerance(dtype: DType) -> float:
     return 256 * float(np.finfo(dtype if dtype.kind in "fc" else np.float64).eps)
 
 
-def as_stored(key: Any, given: Any, rows: Axis, columns: Axis, symmetry: Symmetry) -> tuple[Place, Block]:
+def as_stored(key: Any, given: Any, rows: Axis, columns: Axis, symmetry: Symmetry) -> tuple[Place, Host]:
     """Checks a block, and returns its place and values. With a symmetry, one below the diagonal is mirrored."""
     i, j = checks.block_place(key, rows, columns)
     values = checks.block_values(i, j, given, rows, columns)
@@ -40,8 +40,8 @@ def as_stored(key: Any, given: Any, rows: Axis, columns: Axis, symmetry: Symmetr
     return ((j, i), reflected(values, symmetry)) if symmetry and i > j else ((i, j), values)
 
 
-def by_place(blocks: Iterable[Any], rows: Axis, columns: Axis, symmetry: Symmetry) -> dict[Place, Block]:
-    found: dict[Place, Block] = {}
+def by_place(blocks: Iterable[Any], rows: Axis, columns: Axis, symmetry: Symmetry) -> dict[Place, Host]:
+    found: dict[Place, Host] = {}
     for entry in blocks.items() if isinstance(blocks, Mapping) else blocks:
         if not isinstance(entry, tuple | list) or len(entry) != (2 if isinstance(blocks, Mapping) else 3):
             raise TypeError(f"Each block is given as (block row, block column, values), not as {entry!r:.60}.")
@@ -55,14 +55,14 @@ def by_place(blocks: Iterable[Any], rows: Axis, columns: Axis, symmetry: Symmetr
     return found
 
 
-def from_places(blocks: Mapping[Place, Block], rows: Axis, columns: Axis, dtype: DType) -> Store:
+def from_places(blocks: Mapping[Place, Host], rows: Axis, columns: Axis, dtype: DType) -> Store:
     places = sorted(blocks)
     values = np.concatenate([np.empty(0, dtype), *(blocks[place].ravel() for place in places)], dtype=dtype)
     pattern = Pattern.from_host(rows, columns, *np.array(places, np.int64).reshape(-1, 2).T)
     return Store(pattern, asarray(values, device=pattern.device))
 
 
-def each_block(store: Store) -> Iterator[tuple[int, int, Block]]:
+def each_block(store: Store) -> Iterator[tuple[int, int, Host]]:
     places, values = store.pattern.on_host, to_numpy(store.values)
     heights, offset = store.pattern.rows.host.tolist(), places.offset.tolist()
     for block, (i, j) in enumerate(zip(places.row.tolist(), places.column.tolist(), strict=True)):
@@ -83,7 +83,7 @@ def from_entries(matrix: Any, rows: Axis, columns: Axis, dtype: DType, is_own: C
     return Store(pattern, asarray(values, device=pattern.device))
 
 
-def entries(store: Store) -> tuple[Block, Block, Block]:
+def entries(store: Store) -> tuple[Host, Host, Host]:
     """Each number's value, row and column."""
     pattern, places = store.pattern, store.pattern.on_host
     block = np.repeat(np.arange(pattern.count), np.diff(places.offset))

@@ -5,14 +5,14 @@ from __future__ import annotations
 import opcode
 from types import FrameType
 
-from .host import Block
+from towpath.runtime.submission.transfers import Host
 
 # `a[key] += value` keeps both `a` and `key` on the stack for the store, which no other statement does.
 _KEEPS_BOTH = bytes([opcode.opmap["COPY"], 2] * 2)
 _CACHE = opcode.opmap["CACHE"]
 
 
-def read_only(values: Block) -> Block:
+def read_only(values: Host) -> Host:
     values.setflags(write=False)
     return values
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from towpath.arrays.core.array import Array
 from towpath.arrays.core.creation import full
 from towpath.arrays.core.elementwise import apply, as_arrays, as_result
 from towpath.arrays.namespace.summaries import reductions
+from towpath.compiler.passes.races.placements import address_only
 
 __all__ = ["allclose", "array_equal", "isclose", "iscomplexobj", "isrealobj", "isscalar", "shares_memory"]
 
@@ -53,10 +53,6 @@ def shares_memory(a: Any, b: Any, /) -> bool:
 
 
 def _same_addresses(x: Any) -> Any:
-    """A NumPy array with the same addresses, for overlap tests. It may point to GPU memory, so never read it."""
     if not isinstance(x, Array):
         return x
-    if not x.size:
-        return np.empty(0)
-    interface = {"data": (x._view.address, True), "shape": x.shape, "strides": x.strides, "typestr": x.dtype.str}
-    return np.asarray(SimpleNamespace(__array_interface__={**interface, "version": 3}))
+    return address_only(x._view.address, x.dtype.itemsize, x.shape, x.strides) if x.size else np.empty(0)

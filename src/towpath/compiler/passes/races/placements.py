@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -29,16 +30,23 @@ class Placement(NamedTuple):
         period = math.gcd(*(stride * place.itemsize for place in (self, other) for stride in place.strides))
         if period and self.itemsize <= (other.address - self.address) % period <= period - other.itemsize:
             return False  # as for two columns, and much quicker than what follows
-        try:
-            return self == other or np.shares_memory(self._as_numpy(), other._as_numpy(), max_work=_MOST_WORK)  # type: ignore[arg-type]
-        except np.exceptions.TooHardError:
-            return True
+        return self == other or may_overlap(self._as_numpy(), other._as_numpy(), _MOST_WORK)
 
     def _as_numpy(self) -> np.ndarray[Any, Any]:
-        """A NumPy array with this layout, for overlap tests. Never read it: the address may be a GPU's."""
-        strides = tuple(stride * self.itemsize for stride in self.strides)
-        interface = {"data": (self.address, True), "shape": self.shape, "strides": strides, "version": 3}
-        return np.asarray(SimpleNamespace(__array_interface__={**interface, "typestr": f"|V{self.itemsize}"}))
+        return address_only(self.address, self.itemsize, self.shape, [step * self.itemsize for step in self.strides])
+
+
+def address_only(address: int, itemsize: int, shape: tuple[int, ...], strides: Sequence[int]) -> np.ndarray[Any, Any]:
+    """A NumPy array with these strides in bytes, for overlap tests. Never read it: the address may be a GPU's."""
+    interface = {"data": (address, True), "shape": shape, "strides": tuple(strides), "typestr": f"|V{itemsize}"}
+    return np.asarray(SimpleNamespace(__array_interface__={**interface, "version": 3}))
+
+
+def may_overlap(first: np.ndarray[Any, Any], second: np.ndarray[Any, Any], most_work: Any) -> bool:
+    try:
+        return np.shares_memory(first, second, max_work=most_work)
+    except np.exceptions.TooHardError:
+        return True
 
 
 @functools.lru_cache(maxsize=256)
