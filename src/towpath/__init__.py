@@ -70,14 +70,6 @@ for _class in (CompileError, Counters, Device, DeviceError, Location, MemoryUsag
     _class.__module__ = __name__
 _old_pickles.install()
 
-_CORE = """
-    Array CompileError Counters Device DeviceError Location MemoryUsage Queue Recording Reducer Teams Timer asarray
-    atomic_add atomic_and atomic_cas atomic_exchange atomic_max atomic_min atomic_or atomic_xor bool complex128
-    complex64 counters device devices empty empty_like finalize float32 float64 fma foreign from_dlpack full full_like
-    host_view init int16 int32 int64 int8 kernel locate memory_usage ones ones_like parallel_for parallel_reduce
-    parallel_scan pinned polyfit profile random_normal random_uniform record set_memory_limit to_numpy trim uint16
-    uint32 uint64 uint8 wait zeros zeros_like
-""".split()
 _SUBMODULES = ["blas", "blocks", "fft", "linalg", "random", "sparse"]
 
 # These load at their first use, as most array functions do, which keeps `import towpath` quick.
@@ -91,9 +83,12 @@ if _typing.TYPE_CHECKING:
 
 def _load_namespace() -> None:
     names = vars(_importlib.import_module(".arrays.namespace", __name__))
-    public = (name for name in names if not name.startswith("_") or name.startswith("__array"))
-    found = {name: names[name] for name in public if not isinstance(names[name], _types.ModuleType)}
-    globals().update(found, __all__=sorted({*_CORE, *_SUBMODULES, *found}))
+    public = {
+        name: value
+        for name, value in (globals() | names).items()
+        if (not name.startswith("_") or name.startswith("__array")) and not isinstance(value, _types.ModuleType)
+    }
+    globals().update(public, __all__=sorted({*public, *_SUBMODULES, *_LOADED_LATE}))
 
 
 def __getattr__(name: str) -> _typing.Any:

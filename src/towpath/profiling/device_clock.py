@@ -86,16 +86,16 @@ class DeviceClock:
 
     def _read_first(self, lane: Lane, count: int) -> bool:
         queue, events = self._in_flight[lane], self._events
-        if not events.reached(queue[count - 1][2]):
+        if not events.driver.event_done(queue[count - 1][2]):
             return False
         for _ in range(count):
             timed, begun, end = queue[0]
             anchor = begun.anchor
-            anchor.reached = anchor.reached or events.reached(anchor.event)
+            anchor.reached = anchor.reached or events.driver.event_done(anchor.event)
             if not anchor.reached:
                 return False
-            since_anchor = events.seconds_between(anchor.event, begun.event)
-            seconds = events.seconds_between(begun.event, end) if end != begun.event else 0.0
+            since_anchor = events.driver.seconds_between(anchor.event, begun.event)
+            seconds = events.driver.seconds_between(begun.event, end) if end != begun.event else 0.0
             queue.popleft()
             # No work starts before it is submitted, so if it seems to have, the anchor was reached late.
             anchor.time = max(anchor.time, begun.time - since_anchor)

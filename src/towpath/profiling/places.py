@@ -20,9 +20,6 @@ class Place(NamedTuple):
     def __str__(self) -> str:
         return f"{self.file}:{self.line}"
 
-    def briefly(self) -> str:
-        return f"{os.path.basename(self.file)}:{self.line}"
-
     def code(self) -> str:
         return linecache.getline(self.file, self.line).strip()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -83,7 +84,7 @@ def _rate(total: Total) -> str:
 
 
 def _briefly(place: Place | None) -> str:
-    return place.briefly() if place else "(no line of yours)"
+    return f"{os.path.basename(place.file)}:{place.line}" if place else "(no line of yours)"
 
 
 def _code(place: Place | None) -> str:

@@ -133,11 +133,11 @@ class _DeviceInterval:
         return self._seconds is not None or not self._events.usable or self._events.gpu.call(self._read)
 
     def _read(self) -> bool:
-        events, first = self._events, self._starts[0]
-        if not all(map(events.reached, (*self._ends, *self._starts))):
+        driver, first = self._events.driver, self._starts[0]
+        if not all(map(driver.event_done, (*self._ends, *self._starts))):
             return False
-        start = min(events.seconds_between(first, event) for event in self._starts)
-        self._seconds = max(events.seconds_between(first, event) for event in self._ends) - start
+        start = min(driver.seconds_between(first, event) for event in self._starts)
+        self._seconds = max(driver.seconds_between(first, event) for event in self._ends) - start
         self._release_events()
         return True
 

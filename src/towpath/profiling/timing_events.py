@@ -26,9 +26,9 @@ class TimingEvents:
     def __init__(self, engine: Engine) -> None:
         engine.check_open()
         assert engine.gpu is not None
-        self._engine, self.gpu, self._driver = engine, engine.gpu, engine.gpu.driver
+        self._engine, self.gpu, self.driver = engine, engine.gpu, engine.gpu.driver
         # With no work on it, an event on this stream stands for the moment at which it is recorded.
-        self.idle_stream = self.gpu.create(self._driver.create_stream, self._driver.destroy_stream)
+        self.idle_stream = self.gpu.create(self.driver.create_stream, self.driver.destroy_stream)
         self.spare: deque[int] = deque()  # finalisers put them here too
         self.readers: weakref.WeakSet[Reader] = weakref.WeakSet()  # who gets a last look at `finalize`
         self._created: list[int] = []
@@ -37,21 +37,15 @@ class TimingEvents:
 
     @property
     def usable(self) -> bool:
-        return not (self._destroyed or self._driver.forked)
+        return not (self._destroyed or self.driver.forked)
 
     def record(self, stream: int) -> int:
         if self.spare:
             event = self.spare.pop()
         else:
-            self._created.append(event := self._driver.create_timing_event())
-        self._driver.record_event(event, stream)
+            self._created.append(event := self.driver.create_timing_event())
+        self.driver.record_event(event, stream)
         return event
-
-    def reached(self, event: int) -> bool:
-        return self._driver.event_done(event)
-
-    def seconds_between(self, first: int, second: int) -> float:
-        return self._driver.seconds_between(first, second)
 
     def _close(self) -> None:
         try:
@@ -62,7 +56,7 @@ class TimingEvents:
                 self._destroyed = True
                 _by_engine.pop(self._engine, None)
             for event in self._created:
-                self._driver.destroy_event(event)
+                self.driver.destroy_event(event)
 
 
 _by_engine: dict[Engine, TimingEvents] = {}

@@ -236,7 +236,7 @@ def test_the_sites_of_dropped_kernels_are_forgotten_and_the_others_kept(device):
     with tp.record() as gather:
         out[...] = x[indexes]
     for line in range(8000):
-        faults.register((ir.Site(IndexError, "never", f"line {line}"),))
+        faults.numbered((ir.Site(IndexError, "never", f"line {line}"),))
     assert len(faults._known) < 7000 and len(faults._alive()) < 4000
     for launch, index in (lambda: tp.parallel_for(4, shifted, out, x, 1), 4), (gather.replay, 7):
         with pytest.raises(IndexError, match=f"index {index} "):

@@ -53,7 +53,6 @@ class Gpu(OpenDevice):
         self.driver, self.ordinal = driver, ordinal
         self.info = driver.devices()[ordinal]
         self.target, self.description = self.info.target, self.info.name
-        self.has_graphs = isinstance(driver, Graphs)
         self.context = driver.retain(ordinal)
         # Undoes everything that was created here, last first.
         self._cleanup = contextlib.ExitStack()

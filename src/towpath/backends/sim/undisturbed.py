@@ -11,9 +11,8 @@ from typing import TypeVar
 
 Result = TypeVar("Result")
 
-_saved_states: list[
-    tuple[object, bool]
-] = []  # for each call under way: the SIGINT handler, and whether the collector was on
+# For each call under way: the SIGINT handler, and whether the collector was on.
+_saved_states: list[tuple[object, bool]] = []
 
 
 def undisturbed(function: Callable[..., Result], *args: object) -> Result:

@@ -16,7 +16,7 @@ from towpath.mpi._core.library import BYTE, IN_PLACE, MPI, Status
 from towpath.mpi._data.buffers import Buffer
 from towpath.mpi._data.memory import BYTES, Data, copy, empty_beside, empty_on_host, ready_for_mpi
 from towpath.mpi._messages.headers import INLINE
-from towpath.mpi._messages.requests import NOTHING, Posted, Request
+from towpath.mpi._messages.requests import NOTHING, Posted, Request, is_ready
 
 from . import agreement, movement, operations, reductions
 from .agreement import CHECKSUM, Ballot
@@ -89,7 +89,7 @@ class _ByMessages(_Voted):
         messages += movement.start_exchange(channel, dict.fromkeys(terms, run), terms, channel.background, tag)
 
     def _is_ready(self) -> bool:
-        return super()._is_ready() and (self._is_refused() or all(map(_has_ended, self._messages)))
+        return super()._is_ready() and (self._is_refused() or all(map(is_ready, self._messages)))
 
     def _complete(self, status: Status | None) -> None:
         self._posted.finish()
@@ -115,10 +115,6 @@ def _exchange_at_once(channel: Channel, source: Buffer, terms: dict[int, Data], 
             requests.append(in_context(comm.Irecv, [landing, BYTE], rank, tag))
             requests.append(in_context(comm.Isend, [own, BYTE], rank, tag))
     return Request(Posted(requests, None, terms))
-
-
-def _has_ended(request: Request) -> bool:
-    return not request or request._is_ready()
 
 
 class _AfterVote(_Voted):

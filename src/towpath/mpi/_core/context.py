@@ -8,25 +8,19 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 from towpath.backends.gpu.device import Gpu
 from towpath.runtime.devices.engines import Engine
 
-
-class _BoundGpu(NamedTuple):
-    engine: Engine
-    outlasts_finalize: bool
-
-
-bindings: dict[weakref.ref[Any], _BoundGpu] = {}
+bindings: dict[weakref.ref[Any], tuple[Engine, bool]] = {}  # the arguments of each live ContextBinding
 
 
 class ContextBinding:
     """While this lives, MPI is called in the GPU's context. `outlasts_finalize` needs an `ipc.KeepAlive` too."""
 
     def __init__(self, engine: Engine, outlasts_finalize: bool) -> None:
-        bindings[weakref.ref(self, bindings.pop)] = _BoundGpu(engine, outlasts_finalize)
+        bindings[weakref.ref(self, bindings.pop)] = engine, outlasts_finalize
 
 
 def needed_gpu() -> Gpu | None:

@@ -118,13 +118,6 @@ NO_BUFFER = Buffer.of(np.empty(0, BYTES))
 PLAIN_LABELS = {dtype: label_of(dtype) for dtype in C_NAMES}
 
 
-def plain_label(array: Any, writes: bool) -> bytes | None:
-    """The type label of a NumPy array of numbers that needs no further checks. None for anything else."""
-    return (
-        PLAIN_LABELS.get(array.dtype) if type(array) is np.ndarray and (not writes or array.flags.writeable) else None
-    )
-
-
 class RankParts(NamedTuple):
     """A buffer with a part for each rank."""
 
@@ -170,7 +163,7 @@ def _label(array: Any, data: Data, datatype: MPI.Datatype | None, call: str) -> 
     is_untyped = data.dtype.char in "BSc" and not (isinstance(data, View) or isinstance(array, np.ndarray | np.generic))
     if datatype is None:
         return BYTES_LABEL if is_untyped else label_of(data.dtype)
-    if type_labels.means_bytes(datatype):
+    if datatype in type_labels.BYTE_DATATYPES:
         return BYTES_LABEL
     if data.size and not is_untyped:
         type_labels.check_describes(datatype, data.dtype, call)
@@ -224,7 +217,8 @@ def _check_fits(whole: Buffer, start: int, size: int, call: str) -> None:
 
 
 def buffer(spec: Any, call: str, writes: bool = False) -> Buffer:
-    if (label := plain_label(spec, writes)) and current_scope() is None:
+    is_plain = type(spec) is np.ndarray and (not writes or spec.flags.writeable)  # and so needs no further checks
+    if is_plain and (label := PLAIN_LABELS.get(spec.dtype)) and current_scope() is None:
         return _new(Buffer, (spec, 0, spec.nbytes, label, None, row_code(spec)))
     whole, count, displacement = _split(spec, call, writes)
     if count is None and displacement is None and whole.given_type is None:

@@ -13,7 +13,7 @@ from towpath.mpi._core.library import MPI
 LABEL_SIZE = 8
 _MARK = b"\xa7"  # It starts every label, and is unlikely in that place of a message that has none.
 BYTES_LABEL = _MARK + b"bytes  "  # It matches any other.
-_BYTE_DATATYPES = MPI.BYTE, MPI.PACKED, MPI.CHAR
+BYTE_DATATYPES = MPI.BYTE, MPI.PACKED, MPI.CHAR
 
 
 @functools.lru_cache(maxsize=256)
@@ -54,10 +54,6 @@ def mismatch(sender: str, sent: bytes, receiver: str, received: bytes) -> ValueE
         f"{sender} holds {name_of(sent)}, but {receiver} holds {name_of(received)}, and MPI converts nothing.\n"
         "Give both the same dtype, with astype. To move the bits as they are, pass [array, MPI.BYTE] at one end."
     )
-
-
-def means_bytes(datatype: MPI.Datatype) -> bool:
-    return datatype in _BYTE_DATATYPES
 
 
 def check_describes(datatype: MPI.Datatype, dtype: np.dtype[Any], call: str) -> None:

@@ -162,13 +162,10 @@ class _Mapping(NamedTuple):
     listener: MappingListener
 
 
-class _Mappings(dict[tuple[int, int], _Mapping]):
-    """The outboxes that one GPU has mapped, by their owner's process and device."""
-
-
 _opening = new_lock()
 _outboxes: weakref.WeakKeyDictionary[Engine, Outbox | None] = weakref.WeakKeyDictionary()
-_mappings: weakref.WeakKeyDictionary[Engine, _Mappings] = weakref.WeakKeyDictionary()
+# The outboxes that each GPU has mapped, by their owner's process and device.
+_mappings: weakref.WeakKeyDictionary[Engine, dict[tuple[int, int], _Mapping]] = weakref.WeakKeyDictionary()
 # Programs repeat their messages, and a view that has been used before is the quickest to submit.
 _slot_view = functools.lru_cache(maxsize=_MOST_SLOTS)(bytes_view)
 
@@ -234,7 +231,7 @@ def _open(engine: Engine, address: Address, listener: MappingListener) -> Buffer
         _slot_view.cache_clear()
 
     if (mappings := _mappings.get(engine)) is None:
-        mappings = _mappings[engine] = _Mappings()
+        mappings = _mappings[engine] = {}
         gpu.at_close(close, mappings.values())
     owner = address.process, address.ordinal
     if owner in mappings and mappings[owner].address != address:  # The owner has finalized, and begun again.

@@ -22,13 +22,8 @@ class ExpectedReply:
     def __init__(
         self, channel: Channel, peer: int, base_tag: int, keep_alive: ipc.KeepAlive, then: Callable[[bytes], None]
     ) -> None:
-        self._channel, self._peer, self._base_tag, self._keep_alive, self._then = (
-            channel,
-            peer,
-            base_tag,
-            keep_alive,
-            then,
-        )
+        self._channel, self._peer, self._base_tag = channel, peer, base_tag
+        self._keep_alive, self._then = keep_alive, then
         self._answer, self._is_open = bytearray(1), False
         self._request = in_context(channel.private.Irecv, [self._answer, BYTE], peer, base_tag + _REPLY)
         progress.tasks[self] = None

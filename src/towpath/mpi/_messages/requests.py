@@ -107,7 +107,7 @@ class Request:
         if events.tracer and is_outermost():
             return timed("Test", Request.Test, self, status)
         progress.advance()
-        return _is_ready(self) and self.Wait(status)
+        return is_ready(self) and self.Wait(status)
 
     def wait(self, status: Status | None = None) -> None:
         self.Wait(status)
@@ -147,7 +147,7 @@ class Request:
         if events.tracer and is_outermost():
             return timed("Testall", Request.Testall, requests, statuses)
         progress.advance()
-        return all(map(_is_ready, requests)) and Request.Waitall(requests, statuses)
+        return all(map(is_ready, requests)) and Request.Waitall(requests, statuses)
 
     @staticmethod
     def Waitany(requests: Sequence[Request | MPI.Request], status: Status | None = None) -> int:
@@ -163,7 +163,7 @@ class Request:
             return timed("Testany", Request.Testany, requests, status)
         progress.advance()
         for at, request in enumerate(requests):
-            if request and _is_ready(request):
+            if request and is_ready(request):
                 return at, Request.Waitall([request], None if status is None else [status])
         MPI.Request().Wait(None if any(requests) else status)
         return MPI.UNDEFINED, not any(requests)
@@ -183,14 +183,14 @@ class Request:
         if not any(requests):
             return None
         progress.advance()
-        ready = [at for at, request in enumerate(requests) if request and _is_ready(request)]
+        ready = [at for at, request in enumerate(requests) if request and is_ready(request)]
         Request.Waitall([requests[at] for at in ready], statuses)
         return ready
 
 
 def _until_one_is_ready(requests: Sequence[Request | MPI.Request]) -> None:
-    progress.until(lambda: not any(requests) or any(request and _is_ready(request) for request in requests))
+    progress.until(lambda: not any(requests) or any(request and is_ready(request) for request in requests))
 
 
-def _is_ready(request: Any) -> bool:
+def is_ready(request: Any) -> bool:
     return not request or bool(request._is_ready() if isinstance(request, Request) else in_context(request.Get_status))

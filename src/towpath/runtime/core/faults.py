@@ -61,11 +61,6 @@ def joined(*parts: Sites) -> Sites:
     return numbered(tuple(site for part in parts for site in part.sites))
 
 
-def register(sites: tuple[ir.Site | ir.Use, ...]) -> int:
-    """The number of the first of these sites. The others follow it."""
-    return numbered(sites).first
-
-
 def _alive() -> list[Sites]:
     return [found for reference in list(_known.values()) if (found := reference())]
 

@@ -24,7 +24,7 @@ class Program:
     """A kernel that is ready to be submitted to one engine."""
 
     def __init__(self, engine: Engine, kernel: ir.Kernel) -> None:
-        self.first_site = faults.register(kernel.sites)
+        self.first_site = faults.numbered(kernel.sites).first
         self.pack = struct.Struct(layout.struct_format(kernel)).pack
         loaded, name = engine.load(kernel), f"kernel {kernel.name}"
         if isinstance(loaded, CpuKernel):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from towpath.backends.contract import Copy, Direction, PitchedCopy
+from towpath.backends.contract import Copy, Direction, Graphs, PitchedCopy
 from towpath.backends.gpu.device import Stream
 from towpath.runtime.core import events
 from towpath.runtime.core.claims import while_open
@@ -53,7 +53,7 @@ def pin(view: View, engine: Engine) -> bool:
                 block.mapped_address = gpu.register(block.address, block.size, block.memory)
 
     if block.pinnable and not block.mapped_address:
-        pool = view.engine.pools[True]
+        _, pool = view.engine.pools  # the second holds pinned memory
         pool.with_room(f"pinning {block.size:,} bytes", lambda: while_open(engine, register))
     return block.pinned_for is not None and block.pinned_for.driver is gpu.driver
 
@@ -76,7 +76,7 @@ def copy_bytes(destination: View, source: View) -> None:
     gpu = engine.gpu
     assert gpu is not None
     if into is out_of or (direction != "device" and pin(host, engine)):
-        marked, nodes = direction == "download", _copy_nodes if gpu.has_graphs else None
+        marked, nodes = direction == "download", _copy_nodes if engine.offers(Graphs) else None
         operation = Operation(f"copy ({direction})", engine, kind="copy", start=_start_copy, nodes=nodes, marked=marked)
         submit(operation, (source,), (destination,), copy)
     elif into is None or out_of is None:
