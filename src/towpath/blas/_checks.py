@@ -131,7 +131,7 @@ def check_apart(name: str, out: Data, label: str, other: Data) -> None:
 
 
 def _shift(out: Data, other: Data) -> int:
-    """If they are two maps of one file, what turns an address in the second into that of the same byte in the first."""
+    """If both arrays map one file, the distance from a byte's address in `other` to its address in `out`. Else 0."""
     written, read = _whole_map(out), _whole_map(other)
     if written is not None and read is not None and written.mode != "c" and written.filename and read.filename:
         with contextlib.suppress(OSError):  # A file may be deleted while it is mapped.

@@ -60,7 +60,7 @@ class RowWork:
 
 
 def row_work(a: Any, b: Any, rows: Array | None = None) -> RowWork:
-    """For these rows of A @ B, or for all of them. It waits."""
+    """Counts the work in these rows of A @ B, or in all of them. The host waits for the counts."""
     found = empty((3, len(a.start) - 1 if rows is None else len(rows)), np.int64, device=a.start.device)
     parallel_for(Teams(found.shape[1], 32), _count_row_work, a, b, rows, found)
     candidates, span, entries = to_numpy(found)

@@ -110,7 +110,7 @@ def _common_engine(kernel: str, arrays: Sequence[tuple[str, Array]]) -> Engine:
 
 
 class BuiltLauncher(Launcher):
-    """Has the set-up, and the launches that are rare: with tables to pass, printing, scans and interpreting."""
+    """The Python half of a launcher: its set-up, and rare launches (changing tables, print, scans, interpreting)."""
 
     def __init__(self, lowered: Lowered, engine: Engine) -> None:
         self._lowered, self.engine, self.ops = lowered, engine, lowered.inputs.objects["ops"]

@@ -27,7 +27,7 @@ _freed_by_fork: weakref.WeakSet[Lock] = weakref.WeakSet()
 
 
 def library_lock() -> Lock:
-    """One that a forked child finds free, although the thread that held it is gone. The runtime resets its own."""
+    """A lock that a forked child finds free, although the thread that held it is gone. The runtime resets its own."""
     _freed_by_fork.add(lock := new_lock())
     return lock
 

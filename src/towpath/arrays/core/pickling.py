@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from towpath.errors import DeviceError
-from towpath.runtime.core.devices import Device
+from towpath.runtime.core.devices import CPU, Device
 from towpath.runtime.devices.lifecycle import open_default_engine, open_engines
 from towpath.runtime.submission.queues import current_engine
 from towpath.runtime.submission.transfers import Host
@@ -43,7 +43,7 @@ def _restore_here(values: Host | np.generic, device: Device | None) -> Array:
 def _is_another_ranks_gpu(device: str) -> bool:
     """Whether, in an MPI job, this is a GPU that this rank has not used. mpi4py's own messages name the sender's."""
     library = sys.modules.get("mpi4py.MPI")
-    if device == "cpu" or not library or not library.Is_initialized() or library.Is_finalized():
+    if device == str(CPU) or not library or not library.Is_initialized() or library.Is_finalized():
         return False
     return library.COMM_WORLD.size > 1 and all(str(engine.device) != device for engine in open_engines())
 

@@ -132,7 +132,7 @@ def _vector_options(*compiler: str) -> list[str]:
 
 
 def vectorised_functions() -> list[str]:
-    """Those of `vector_functions` whose SIMD versions this compiler really calls. It is tried on a loop for each."""
+    """Finds which of `vector_functions` this compiler really calls with SIMD, by compiling a loop for each."""
     source = ""
     for name in vector_functions():
         count = 2 if name in ("atan2", "hypot", "pow") else 1

@@ -33,7 +33,7 @@ def copy(into: np.ndarray[Any, Any], values: np.ndarray[Any, Any], lower: bool |
 
 @functools.cache
 def _load() -> Callable[[bytes], object] | None:
-    """None without a C compiler, which a program that computes only on GPUs need not have."""
+    """Compiles the copy routine. None without a C compiler, which a program that uses only GPUs need not have."""
     try:
         library = c_compiler.load(Path(__file__).with_suffix(".c").read_text(encoding="utf-8"), c_compiler.FAST)
         return functools.partial(library.code.tp_copy, Cpu().load_pool().tp_share)

@@ -6,7 +6,7 @@ from towpath.backends.contract import Driver, Pointer, PointerQueries
 
 
 def confirmed_pointer(driver: Driver, address: int) -> Pointer:
-    """A driver sometimes calls host memory a device's, so that answer stands only if an allocation holds it."""
+    """Locates an address. A driver may call host memory a device's, so an allocation must confirm that answer."""
     if not isinstance(driver, PointerQueries):
         return Pointer("host")
     claimed = driver.describe_pointer(address)

@@ -101,7 +101,7 @@ class SimulatedDriver(
         function.handle.loaded = False
 
     def sender(self, stream: int, context: int) -> PythonSender:
-        """It is not timed, so that a seed decides everything."""
+        """Its batches are not sent by a timer, so that the seed alone decides the order of work."""
         return PythonSender(functools.partial(self.launch, stream, context))
 
     @driver_call

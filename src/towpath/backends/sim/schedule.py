@@ -35,7 +35,7 @@ class Work:
 
 
 def time_after(clock: Clock, submitted_at: float) -> float:
-    """When something starts that was submitted behind this finished work."""
+    """The start time of work that was submitted at this time, and had to wait for all that the clock covers."""
     return max([submitted_at, *(position.finished_at for position in clock.values())])
 
 

@@ -8,7 +8,7 @@ from typing import Literal
 
 @dataclass(frozen=True, slots=True)
 class Target:
-    """Each backend gives one for each of its devices. Ask this, and never a device's kind."""
+    """The facts about one device, filled in by its backend. Ask this, and never a device's kind."""
 
     dialect: Literal["c", "cuda", "sim"]  # the language in which its kernels are printed
     warp_width: int  # threads that run in lockstep

@@ -24,7 +24,7 @@ class Unsigned(int):
 
 
 def plain(value: Any) -> Any:
-    """With ints in place of `Unsigned` ones, which NumPy would not treat as Python's numbers."""
+    """Replaces `Unsigned` ints by ordinary ones, since NumPy would not treat a subclass as a Python number."""
     if type(value) in (tuple, list):
         return type(value)(map(plain, value))
     return int(value) if isinstance(value, Unsigned) else value
@@ -66,7 +66,7 @@ def element_wise(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def converted(values: Any, dtype: Any) -> Any:
-    """As `astype`, with the integers that compiled code makes of floats that do not fit."""
+    """Converts as `astype` does, but a float that is out of range gives the integer that compiled code gives."""
     if _is_array(values := read_scalars(values)):
         return np.array([converted(item, dtype) for item in values])
     return convert(values, np.dtype(dtype))

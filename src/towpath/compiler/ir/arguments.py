@@ -38,7 +38,7 @@ def first_array_slot(kernel: ir.Kernel) -> int:
 
 
 def struct_format(kernel: ir.Kernel) -> str:
-    """For `struct`. Each array is one bytes object, and a complex number is two floats."""
+    """The `struct` format of the arguments. Each array is one bytes object, and a complex number is two floats."""
     arrays = "".join(f"{SLOT_BYTES * array_slots(array.type.ndim)}s" for array in kernel.arrays)
     scalars = "".join(_SLOTS[scalar.type.kind][1] for scalar in kernel.scalars)
     return f"={first_array_slot(kernel)}q{arrays}{scalars}{'8x' if kernel.scan else ''}"

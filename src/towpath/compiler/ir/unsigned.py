@@ -85,7 +85,7 @@ def _magnitude(value: ir.Expr) -> ir.Expr:
 
 
 def _either_is_negative(a: ir.Expr, b: ir.Expr) -> ir.Expr:
-    """At least one of the two is unsigned."""
+    """Whether `a` or `b` is negative. At least one of them must be unsigned."""
     return _is_negative(b) if _is_negative(a) == _FALSE else _is_negative(a)
 
 
@@ -139,7 +139,7 @@ def _quotient(a: ir.Expr, b: ir.Expr) -> ir.Expr:
 
 
 def _compare_with_float(ufunc: np.ufunc, a: ir.Expr, b: ir.Expr) -> ir.Expr:
-    """By value. Rounding the int can only make the two equal, and then the float is a whole number."""
+    """Compares an unsigned int with a float exactly. If rounding makes them equal, the float is a whole number."""
     rounded = cast(a, FLOAT), cast(b, FLOAT)
     is_beyond = call(np.equal, rounded[0], ir.Const(2.0**64, FLOAT))
     as_beyond = operator(ufunc, *(integer(int(arg.type == FLOAT)) for arg in (a, b)))

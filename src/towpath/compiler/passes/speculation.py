@@ -38,7 +38,7 @@ def is_straight(body: ir.Body) -> bool:
 
 
 def passes(body: ir.Body, position: ir.Expr, new_array: Callable[[int, ArrayType], ir.Array]) -> Passes | None:
-    """For a straight body whose iterations are independent. `position` numbers them from 0.
+    """Splits a straight body of independent iterations into its two passes. `position` numbers them from 0.
 
     Gives None if the body needs no trial, or reads what it has stored.
     """

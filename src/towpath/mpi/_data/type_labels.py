@@ -57,7 +57,7 @@ def mismatch(sender: str, sent: bytes, receiver: str, received: bytes) -> ValueE
 
 
 def check_describes(datatype: MPI.Datatype, dtype: np.dtype[Any], call: str) -> None:
-    """An array's elements must be of the datatype that comes with it, or be made of those."""
+    """Raises unless the array's elements are of the datatype that comes with it, or are made of those."""
     named = np.dtype(datatype.typestr)
     if named == dtype:
         return

@@ -61,7 +61,7 @@ def parse(name: str | Device) -> Device:
 
 
 def gpus(chosen: str = "") -> list[Device]:
-    """Those of the default kind, and those of the same kind as the device named `chosen`."""
+    """The GPUs of the default kind, and those of the same kind as the device named `chosen`."""
     found = []
     for kind, backend in registry.GPU_BACKENDS.items():
         if kind == registry.DEFAULT_GPU_KIND or chosen.startswith(kind):

@@ -37,7 +37,7 @@ _sweep_at = 2 * _MOST_RECENT
 
 
 def numbered(sites: tuple[ir.Site | ir.Use, ...]) -> Sites:
-    """Whatever may launch the kernel later holds the result."""
+    """Gives a kernel's fault sites their numbers. Hold the result for as long as the kernel may be launched."""
     global _known, _next_number, _sweep_at
     with lock:
         reference = _known.get(sites)
@@ -57,7 +57,7 @@ def numbered(sites: tuple[ir.Site | ir.Use, ...]) -> Sites:
 
 @functools.lru_cache(maxsize=_MOST_RECENT)
 def joined(*parts: Sites) -> Sites:
-    """For a kernel that has all these sites, in this order."""
+    """Numbers the fault sites of a kernel that is made of these parts, in this order."""
     return numbered(tuple(site for part in parts for site in part.sites))
 
 

@@ -27,7 +27,7 @@ def _libraries(device: Device) -> tuple[Any, Any]:
 
 
 def current_streams(device: Device) -> list[int]:
-    """Their current streams on that GPU in this thread, other than default ones. It makes no context.
+    """CuPy's and PyTorch's current streams on that GPU in this thread, but no default ones. It makes no context.
 
     A handle is good for the operation in hand only, since its library may destroy the stream afterwards.
     """
@@ -53,7 +53,7 @@ def current_streams(device: Device) -> list[int]:
 
 
 def _is_being_imported(module: Any) -> bool:
-    """By another thread, so that this one cannot have chosen a stream yet."""
+    """Whether another thread is still importing the module, in which case this one has chosen no stream yet."""
     return bool(getattr(module.__spec__, "_initializing", False))
 
 
@@ -88,7 +88,7 @@ def refuse_lazy_view(array: Any) -> None:
 
 
 def make_current(queue: Queue, stack: ExitStack) -> None:
-    """Makes the queue their current stream, until the stack is closed."""
+    """Makes the queue CuPy's and PyTorch's current stream, until the stack is closed."""
     (cupy, torch), index = _libraries(queue.device), queue.device.index
     default = queue.handle == LEGACY_STREAM  # which they know by another handle
     if cupy:
@@ -102,7 +102,7 @@ def make_current(queue: Queue, stack: ExitStack) -> None:
 
 
 def empty_caches(device: Device) -> None:
-    """Has them give their idle memory back to the driver."""
+    """Makes CuPy and PyTorch give their idle memory back to the driver."""
     cupy, torch = _libraries(device)
     if cupy:
         with cupy.cuda.Device(device.index):

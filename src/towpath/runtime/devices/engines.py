@@ -90,7 +90,7 @@ class Engine(EngineState):
         self.gpu.copy_now(copy)
 
     def new_lane(self) -> Lane:
-        """A dropped queue's lane is reused once it is idle, as it would otherwise delay its new owner."""
+        """A lane for a new queue. A dropped queue's is reused once it is idle, and so cannot delay its new owner."""
         assert self.gpu is not None
         refuse_reentry()
         with lock:

@@ -154,7 +154,7 @@ def _close_lane(lane: Lane) -> None:
 
 @contextlib.contextmanager
 def failing_the_process() -> Iterator[None]:
-    """For exit handlers, whose errors Python ignores. One is printed, and makes the exit status 1."""
+    """Prints an error from the block and makes the exit status 1. Python ignores errors in exit handlers."""
     try:
         yield
     except Exception as error:
@@ -181,7 +181,7 @@ def _exit_with_failure() -> None:
 
 @atexit.register
 def _report_faults_at_exit() -> None:
-    """Only those that no thread has had. The program has dealt with the others, even if not in their own thread."""
+    """Prints the kernel faults that were never raised. One that any thread has had counts as dealt with."""
     for lane in [lane for engine in list(_engines.values()) for lane in engine.lanes]:
         with failing_the_process():
             lane.wait(lane.number, "the end of the program", raising=False)

@@ -28,7 +28,7 @@ def checked_handle(stream: object) -> int:
 
 
 def handle_of(stream: Any) -> int:
-    """Of an object with `__cuda_stream__`, or of an integer. Here 0 is the default stream."""
+    """The handle of a stream that has `__cuda_stream__`, or is an integer. Here 0 is the default stream."""
     if hasattr(stream, "__cuda_stream__"):
         version, stream = stream.__cuda_stream__()
         if version != 0:

@@ -177,7 +177,7 @@ _blocks: ContextVar[tuple[ForeignBlock, ...]] = ContextVar("towpath_foreign_bloc
 
 
 def open_blocks() -> list[ForeignBlock]:
-    """This thread's or task's, innermost first. A context can be copied elsewhere, or outlive its block."""
+    """The `foreign` blocks open in this thread or task, innermost first. A copied context may list others."""
     return [block for block in _blocks.get() if block in claims and block.thread == threading.get_ident()]
 
 

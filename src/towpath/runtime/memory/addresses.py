@@ -65,7 +65,7 @@ def locate_block(block: MemoryBlock, engine: Engine) -> Location:
 
 
 def locate_address(address: int) -> Location:
-    """Asks only drivers that are running already. Nothing is remembered, as addresses are freed and reused."""
+    """Locates an address, asking only running drivers. No answer is cached, as addresses are freed and reused."""
     if own := own_block(address):
         return locate_block(*own)
     for kind, driver in running_drivers():

@@ -80,7 +80,7 @@ class Imports:
             self._held_bytes += retired.stop - retired.start
 
     def close(self) -> None:
-        """All work must have finished."""
+        """Releases every import. Call it only after all work has finished."""
         self._dropped.clear()
         self._dropped = deque()  # Imports that are still alive keep the old one, which goes with the last of them.
         self._asynchronous = False

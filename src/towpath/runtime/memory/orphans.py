@@ -35,5 +35,5 @@ def _take_dropped() -> list[tuple[MemoryBlock, Gpu]]:
 
 
 def forget() -> None:
-    """In a forked child, which has no driver."""
+    """Drops the list without freeing anything. A forked child calls it, as it has no driver."""
     _orphans.clear()

@@ -15,7 +15,7 @@ from .queues import current_engine
 
 @dataclass(frozen=True)
 class MemoryUsage:
-    """In bytes."""
+    """The memory that Towpath holds on one device, in bytes."""
 
     in_use: int  # by live arrays
     cached: int  # kept for reuse; `trim` gives it back

@@ -39,6 +39,6 @@ class Program:
             )
 
     def payload(self, lengths: Sequence[int], *arguments: Any) -> Payload:
-        """For ranges from 0 in steps of 1. Launchers and plans pack their own."""
+        """Packs a launch whose ranges start at 0 and step by 1. Launchers and plans pack their own."""
         ranges = (word for length in lengths for word in (0, length, 1))
         return math.prod(lengths), self.pack(self.first_site, *ranges, *arguments)

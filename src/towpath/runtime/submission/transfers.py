@@ -59,7 +59,7 @@ def pin(view: View, engine: Engine) -> bool:
 
 
 def connect(first: Engine, second: Engine) -> None:
-    """Comes before a copy between two GPUs. Each can have only a few peers, so those that never meet stay apart."""
+    """Enables peer access before a copy between two GPUs. Each can have only a few peers, so it is not done sooner."""
     near, far = first.gpu, second.gpu
     if near and far and near is not far and far.ordinal not in near.peers:
         second.check_open()
@@ -68,7 +68,7 @@ def connect(first: Engine, second: Engine) -> None:
 
 
 def copy_bytes(destination: View, source: View) -> None:
-    """At least one of the two is on a GPU, and they do not overlap."""
+    """Submits a copy between contiguous views that do not overlap. At least one is on a GPU."""
     into, out_of = destination.engine.gpu, source.engine.gpu
     direction: Direction = "device" if into and out_of else "upload" if into else "download"
     copy = Copy(direction, destination.address, source.address, source.stop - source.start)
@@ -96,7 +96,7 @@ def copy_bytes(destination: View, source: View) -> None:
 
 
 def copy_pitched(engine: Engine, destination: View, source: View, copy: PitchedCopy) -> None:
-    """One view is on the engine's GPU. The other is pinned for it, or on a GPU of the same driver."""
+    """Submits a 2-d copy. One view is on the engine's GPU, and the other is pinned for it or on a peer GPU."""
     assert engine.gpu is not None
     ends = destination.engine.gpu or engine.gpu, source.engine.gpu or engine.gpu
     connect(destination.engine, source.engine)
@@ -123,7 +123,7 @@ def address_of(array: Host) -> int:
 
 
 def upload(destination: View, values: Host) -> None:
-    """Has finished with `values`, which has the view's dtype and size and is contiguous, on return."""
+    """Copies contiguous `values` to a GPU view of the same dtype and size. They may be changed once it returns."""
     refuse_in_recording("Using NumPy data")
     gpu = destination.engine.gpu
     assert gpu is not None
@@ -137,7 +137,7 @@ def upload(destination: View, values: Host) -> None:
 
 
 def download(source: View, into: Host) -> None:
-    """`into` has the view's dtype and size and is contiguous."""
+    """Waits, and copies a GPU view to a contiguous NumPy array of the same dtype and size."""
     gpu = source.engine.gpu
     assert gpu is not None
     copy = Copy("download", address_of(into), source.address, into.nbytes)

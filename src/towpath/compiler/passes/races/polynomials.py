@@ -112,7 +112,7 @@ def holds(condition: Condition, value_of: Callable[[Atom], int]) -> bool:
 
 
 def as_formula(condition: Condition, formula_of: Callable[[Atom], Formula | None]) -> Formula:
-    """One that is true only if the condition is. A claim about an atom that has no formula counts as false."""
+    """A formula that is true only if the condition is. A claim about an atom with no formula counts as false."""
     if isinstance(condition, bool):
         return condition
     if isinstance(condition, Junction):

@@ -182,7 +182,7 @@ class _Proof:
         return None if fits is False else (value, all_of([fits, also_fits]))
 
     def _equation(self, first: Term, second: Term, inside: bool = False) -> _Equation:
-        """That two indexes are equal. If they wrap, or are remainders, what they came from may differ by a period.
+        """The equation of two indexes. If they wrap, or are remainders, what they came from may differ by a period.
 
         One remainder on both sides stays whole, unless asked for `inside`.
         """

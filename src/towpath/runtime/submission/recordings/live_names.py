@@ -23,7 +23,7 @@ class Names(NamedTuple):
 
 @functools.lru_cache(maxsize=1024)
 def outer_names(code: CodeType) -> Names:
-    """Of a function, without its own variables."""
+    """The globals and closure variables that a function reads and updates."""
     read_first, reached = _walk(code, -1, is_block=False)
     own = {*code.co_varnames, *code.co_cellvars}
     return Names(read_first - own, _updated(reached, own))
@@ -31,7 +31,7 @@ def outer_names(code: CodeType) -> Names:
 
 @functools.lru_cache(maxsize=256)
 def names_after(code: CodeType, offset: int, is_block: bool) -> Names:
-    """Of the block that the instruction there enters, or else of all that can follow that instruction."""
+    """The names used by the `with` block that starts at this offset, or else by all the code that can follow it."""
     read_first, reached = _walk(code, offset, is_block)
     return Names(read_first, _updated(reached, set()))
 
@@ -93,7 +93,7 @@ def _variable_uses(instruction: dis.Instruction) -> Iterable[tuple[str, str]]:
 
 
 def _updated(instructions: list[dis.Instruction], own: set[str]) -> frozenset[str]:
-    """It goes by the order of the text, so `if adaptive: dt = ...` before a use of `dt` is no update."""
+    """The names read and later assigned, in the order of the text: `if adaptive: dt = ...` before a use is not one."""
     first_uses: dict[tuple[str, str], str] = {}
     updated: set[str] = set()
 

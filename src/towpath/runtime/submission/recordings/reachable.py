@@ -103,7 +103,7 @@ def _is_library(module: object) -> bool:
 
 @functools.lru_cache(maxsize=1024)
 def _is_library_package(package: str) -> bool:
-    """An installed package is one, unless it uses Towpath, as the program's own may be installed too."""
+    """Whether to leave a package unsearched: it is installed, and does not use Towpath as the program's own would."""
     path = getattr(sys.modules.get(package), "__file__", None) or ""
     if package in _LIBRARIES or not {"site-packages", "dist-packages"}.intersection(Path(path).parts):
         return package in _LIBRARIES

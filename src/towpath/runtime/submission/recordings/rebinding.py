@@ -80,7 +80,7 @@ def scalar_hint(shape: tuple[int, ...]) -> str:
 
 
 def _with_statements(caller: FrameType) -> list[FrameType]:
-    """There are several if the recording is wrapped in another context manager. Towpath's own need no check."""
+    """The user's frames that are entering the recording: several, if it is wrapped in another context manager."""
     frames = []
     frame: FrameType | None = caller
     while frame and not frame.f_code.co_filename.startswith(PACKAGE):
@@ -96,7 +96,7 @@ def _with_statements(caller: FrameType) -> list[FrameType]:
 
 
 def _memory(value: Any) -> _Memory | None:
-    """None if it is no array. This layer knows one by a property, and reading that submits no pending work."""
+    """An array's place in memory, or None for any other object. It submits no pending work."""
     if hasattr(type(value), "_view_unless_pending"):
         view = value._view_unless_pending
         return _PENDING if view is None else _Memory(view.buffer.number, view.start, view.stop, view.shape, view.packed)
