@@ -47,5 +47,6 @@ def unguarded_lines(source):
 
 
 def test_no_loop_lets_ctrl_c_skip_the_cleaning_up():
-    found = {path: unguarded_lines(path.read_text()) for path in Path(PACKAGE).rglob("*.py")}
+    interpreted = [path for path in Path(PACKAGE).rglob("*.py") if not path.with_suffix(".pxd").exists()]
+    found = {path: unguarded_lines(path.read_text()) for path in interpreted}
     assert found and not {name: lines for name, lines in found.items() if lines}

@@ -13,14 +13,11 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar, Token
 from typing import TYPE_CHECKING, Any
 
-from towpath.support import interrupts
-
 if TYPE_CHECKING:
     from towpath.runtime.submission.queues import Queue
     from towpath.runtime.submission.recordings.recording import Recording
 
 _CAN_BE_SUSPENDED = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
-_INTERRUPTS = vars(interrupts)
 
 
 class Scope:
@@ -56,14 +53,15 @@ def inner_scope() -> Scope:
 
 
 def enter_queue(queue: Queue) -> None:
+    """Call this, or `enter_recording`, straight from `__enter__`."""
     outer = current_scope()
-    scope = Scope(outer and _unskipped(outer), queue, _calling_generator())
+    scope = Scope(outer and _unskipped(outer), queue, _generator_at(1))
     scope.queue = queue
     _enter(scope)
 
 
 def enter_recording(recording: Recording) -> None:
-    scope = _WithoutQueue(_unskipped(current_scope()), recording, _calling_generator())
+    scope = _WithoutQueue(_unskipped(current_scope()), recording, _generator_at(1))
     scope.recording = recording
     _enter(scope)
 
@@ -74,10 +72,20 @@ def _enter(scope: Scope) -> None:
         _in_generators[scope] = None
 
 
-def leave_scope(block: Queue | Recording) -> None:
+class LeavesScope:
+    """The base of a block that has nothing to do at its end but leave its scope."""
+
+    __slots__ = ()
+
+    def __exit__(self: Any, *exception: object) -> None:
+        leave_scope(self, 0)
+
+
+def leave_scope(block: Queue | Recording, depth: int = 1) -> None:
+    """The `with` statement is `depth` Python frames out. It does nothing if the block has no scope."""
     scope = current_scope()
     if _in_generators or scope is None or scope.block is not block:
-        scope = _scope_of(block, _calling_generator())
+        scope = _scope_of(block, _generator_at(depth))
     if scope:
         _end(scope)
 
@@ -121,11 +129,9 @@ def _unskipped(scope: Scope | None) -> Scope | None:
     return scope
 
 
-def _calling_generator() -> int:
-    """For the frame that called the block's `__enter__` or `__exit__`."""
-    frame = sys._getframe(3)
-    if frame.f_globals is _INTERRUPTS and frame.f_back:
-        frame = frame.f_back
+def _generator_at(depth: int) -> int:
+    """Compiled functions have no frames, so they add nothing to the depth."""
+    frame = sys._getframe(depth)
     return id(frame) if frame.f_code.co_flags & _CAN_BE_SUSPENDED else 0
 
 
@@ -136,18 +142,6 @@ def within(scope: Scope | None, function: Callable[..., None], *args: Any) -> No
         function(*args)
     finally:
         _scope.set(outer)
-
-
-def scope_rescue(block: Queue | Recording) -> interrupts.Rescue:
-    """For a block that is about to begin: ends its scope, if that is still current."""
-    before = current_scope()
-
-    def leave() -> None:
-        scope = current_scope()
-        if scope and scope.block is block and scope is not before and _unskipped(scope.outer) is _unskipped(before):
-            _end(scope)
-
-    return leave
 
 
 def current_recording() -> Recording | None:

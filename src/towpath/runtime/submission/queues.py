@@ -11,6 +11,7 @@ from towpath.runtime.core.deferred import Deferred, submit_pending
 from towpath.runtime.core.devices import Device
 from towpath.runtime.core.lanes import Lane
 from towpath.runtime.core.scopes import (
+    LeavesScope,
     Scope,
     current_recording,
     current_scope,
@@ -18,12 +19,11 @@ from towpath.runtime.core.scopes import (
     inner_scope,
     leave_scope,
     refuse_in_recording,
-    scope_rescue,
     within,
 )
 from towpath.runtime.devices import lifecycle, streams
 from towpath.runtime.devices.engines import Engine
-from towpath.support.interrupts import Finalizer, rescued_by
+from towpath.support.interrupts import Finalizer
 
 __all__ = [
     "Queue", "Scope", "current_device", "current_engine", "current_lane", "current_queue", "current_recording",
@@ -68,7 +68,7 @@ def queue_lane(queue: Queue) -> Lane | None:
     return queue._lane
 
 
-class Queue:
+class Queue(LeavesScope):
     """A sequence of operations on one device. `with queue:` makes it current in this thread or task.
 
     Operations on different queues may overlap, and are ordered wherever they share data.
@@ -103,12 +103,14 @@ class Queue:
 
     def __enter__(self) -> Queue:
         self._engine.check_open()
-        enter_queue(self)
-        return self
-
-    @rescued_by(scope_rescue)
-    def __exit__(self, *exception: object) -> None:
-        leave_scope(self)
+        outer = current_scope()
+        try:
+            enter_queue(self)
+            return self
+        except BaseException:
+            if current_scope() is not outer:
+                leave_scope(self)
+            raise
 
     def __repr__(self) -> str:
         return f"<towpath.Queue: {self._lane.name if self._lane else self.device}>"

@@ -21,13 +21,13 @@ from towpath.runtime.core.scopes import (
     leave_scope,
     open_recordings,
     refuse_in_recording,
-    scope_rescue,
 )
 from towpath.runtime.core.views import View, bytes_view
 from towpath.runtime.devices.engines import Engine
 from towpath.runtime.submission.queues import current_lane
 from towpath.runtime.submission.submit import Operation, submit
-from towpath.support.interrupts import Finalizer, Rescue, rescued_by
+from towpath.support.exits import SureExit
+from towpath.support.interrupts import Finalizer
 
 from .recorded_memory import RecordedMemory
 
@@ -49,7 +49,7 @@ class _Step(NamedTuple):
     payload: Any
 
 
-class Recording:
+class Recording(SureExit):
     """The operations of a `with tp.record()` block, with their numbers and globals frozen."""
 
     def __init__(self) -> None:
@@ -70,27 +70,25 @@ class Recording:
             raise RuntimeError("A recording holds one block. Call tp.record() again for another.")
         submit_pending()
         self._bindings = Bindings(sys._getframe(1))
-        self._thread, self._first_buffer = threading.get_ident(), next_buffer_number()
-        open_recordings.add(self)
-        enter_recording(self)
-        return self
+        try:
+            self._thread, self._first_buffer = threading.get_ident(), next_buffer_number()
+            open_recordings.add(self)
+            enter_recording(self)
+            return self
+        except BaseException:
+            self._abandon()
+            raise
 
-    def _rescue(self) -> Rescue:
-        leave, is_new = scope_rescue(self), not self._first_buffer
-
-        def abandon() -> None:
-            leave()
-            if is_new:
-                self._stop()
-
-        return abandon
+    def _abandon(self) -> None:
+        leave_scope(self)
+        self._stop()
 
     def _stop(self) -> None:
         self._thread, self._steps, self._bindings, self._memory = None, [], None, RecordedMemory()
         open_recordings.discard(self)
 
-    @rescued_by(_rescue)
-    def __exit__(self, exception: object, *details: object) -> None:
+    def _end(self, *details: Any) -> None:
+        exception = details[0]
         steps, bindings, memory = self._steps, self._bindings, self._memory
         try:
             # After an error too. An expression that stayed pending would later be computed from the wrong values.

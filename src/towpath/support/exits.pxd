@@ -1,0 +1,1 @@
+# Compiled so that Ctrl-C cannot come before `__exit__` starts. It has nothing to declare.
