@@ -24,6 +24,13 @@ def add(out, x):
     tp.parallel_for(SIZE, mix, out, x, 1, 0)
 
 
+def recorded_add(arrays):
+    """A recording looks through all that its function can reach, which from a method would be the whole simulator."""
+    with tp.record() as recording:
+        add(*arrays)
+    return recording
+
+
 class SmallProgram:
     """Each step checks its own result, and leaves `older` and `pinned` as they are."""
 
@@ -60,9 +67,7 @@ class SmallProgram:
 
     def recording(self):
         x = self.older.copy()
-        with tp.record() as recording:
-            add(x, self.older)
-        recording.replay(2)
+        recorded_add([x, self.older]).replay(2)
         assert (tp.to_numpy(x) == 3 * VALUES).all()
 
     def foreign(self):
