@@ -22,14 +22,17 @@ class Footprint(NamedTuple):
 ALLOWED_GROWTH = Footprint(resident_bytes=16 << 20, python_blocks=20_000, device_bytes=8 << 20, array_bytes=8 << 10)
 
 
+def resident_bytes():
+    ctypes.CDLL(None).malloc_trim(0)  # what compilers and finished threads have freed
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
 def measure():
     tp.wait()
     gc.collect()
-    ctypes.CDLL(None).malloc_trim(0)  # what compilers and finished threads have freed
     gpu = current_engine().gpu
-    resident = int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
     return Footprint(
-        resident, sys.getallocatedblocks(), gpu.info.memory - gpu.free_memory(), tp.counters().bytes_in_use
+        resident_bytes(), sys.getallocatedblocks(), gpu.info.memory - gpu.free_memory(), tp.counters().bytes_in_use
     )
 
 
