@@ -9,18 +9,15 @@ DEMO_EXTRAS := $(if $(CUDA),[nvrtc$(SUFFIX)])
 TEST_EXTRAS := [$(if $(CUDA),cuda$(SUFFIX),nvrtc),mpi,plot]
 FOR_TESTS := --editable '.$(TEST_EXTRAS)' --requirement requirements-dev.txt
 
-# The compiled core is each module that has a .pxd file, and the headers beside those.
-DECLARATIONS := $(shell find src -name '*.pxd')
-CORE := setup.py $(DECLARATIONS) $(wildcard $(DECLARATIONS:.pxd=.py) $(addsuffix *.h,$(sort $(dir $(DECLARATIONS)))))
 SANITIZED ?= tests/arrays tests/parallel tests/runtime/core tests/runtime/memory tests/runtime/submission tests/backends/gpu
 
-.PHONY: demo test lint wheel installs bench sanitize sanitize-gpu soak
+.PHONY: core demo test lint wheel installs bench sanitize sanitize-gpu soak
 
-demo: .venv/installed .venv/core
+demo: .venv/installed core
 	$(BIN)/towpath solve poisson:100
 
 # Many tests start Python afresh, so it is to cache its bytecode.
-test: .venv/installed-dev .venv/core
+test: .venv/installed-dev core
 	OPENBLAS_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal
 
 lint: .venv/installed-dev
@@ -39,14 +36,14 @@ installs: .venv/installed-dev
 sanitize: .venv/installed-dev
 	rm -rf build/sanitized
 	mkdir -p build/sanitized
-	tar --create --exclude '*.so' --exclude __pycache__ src tests setup.py pyproject.toml README.md LICENSE | tar --extract -C build/sanitized
+	tar --create --exclude '*.so' --exclude '*.sums' --exclude __pycache__ src tests setup.py pyproject.toml README.md LICENSE | tar --extract -C build/sanitized
 	cd build/sanitized && TOWPATH_CORE_FLAGS='-O1 -g -fsanitize=address' ../../$(BIN)/python setup.py --quiet build_ext --inplace
 	cd build/sanitized && LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so.6)" \
 		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 PYTHONMALLOC=malloc PYTHONPATH=src OPENBLAS_NUM_THREADS=1 \
 		../../$(BIN)/python -m pytest --numprocesses auto --timeout 1800 -k 'not cuda' $(SANITIZED)
 
 # Needs a GPU and the CUDA toolkit. Some tests provoke driver errors, and slow kernels are far slower under these tools.
-sanitize-gpu: .venv/installed-dev .venv/core
+sanitize-gpu: .venv/installed-dev core
 	rm -f .venv/memcheck.log .venv/racecheck.log
 	for tool in memcheck racecheck; do \
 		TOWPATH_TEST_SLOW_ROUNDS=30000 compute-sanitizer --tool $$tool --log-file .venv/$$tool.log \
@@ -56,22 +53,23 @@ sanitize-gpu: .venv/installed-dev .venv/core
 	done
 
 # Failures and Ctrl-C at every point of a small program. Then a million operations on sim, and on a GPU if there is one.
-soak: .venv/installed-dev .venv/core
+# Then ten million small statements on the CPU, and on that GPU.
+soak: .venv/installed-dev core
 	OPENBLAS_NUM_THREADS=1 TOWPATH_TEST_EXHAUSTIVE=1 $(BIN)/python -m pytest --numprocesses auto --timeout 3600 tests/soak
 	OPENBLAS_NUM_THREADS=1 PYTHONPATH=tests $(BIN)/python -m soak
+	OPENBLAS_NUM_THREADS=1 PYTHONPATH=tests $(BIN)/python -m soak.statements
 
 # With NPBENCH=path, a clone of github.com/spcl/npbench, it runs those programs first.
-bench: .venv/installed-dev .venv/core
+bench: .venv/installed-dev core
 	$(if $(NPBENCH),$(BIN)/python benchmarks/npbench.py '$(NPBENCH)' --json build/npbench.json)
 	$(INSTALL) numba pyamg
 	$(BIN)/python benchmarks/run.py --json build/benchmarks.json
 
-# Installing builds the core, so this has work only after an edit.
-.venv/core: $(CORE) | $(if $(filter-out demo,$(MAKECMDGOALS)),.venv/installed-dev,.venv/installed)
-	if [ -n "$$(find $^ -newer $@ || echo missing)" ]; then \
-		$(INSTALL) cython setuptools && $(BIN)/python setup.py --quiet build_ext --inplace; \
-	fi
-	touch $@
+# Installing builds the core. After a change, Towpath refuses to be imported until that is built again.
+core: $(if $(filter-out demo core,$(MAKECMDGOALS)),.venv/installed-dev,.venv/installed)
+	@$(BIN)/python -c 'import towpath' 2>/dev/null || { \
+		echo "Compiling Towpath's core."; \
+		$(INSTALL) cython setuptools && $(BIN)/python setup.py --quiet build_ext --inplace; }
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
@@ -85,11 +83,11 @@ $(BIN)/pip:
 
 .venv/installed: pyproject.toml constraints.txt .venv/for-cuda$(CUDA)
 	$(INSTALL) --editable '.$(DEMO_EXTRAS)'
-	touch .venv/core $@
+	touch $@
 
 # uv installs these several times faster than pip, but does not read pip's settings, such as a mirror.
 .venv/installed-dev: pyproject.toml constraints.txt requirements-dev.txt .venv/for-cuda$(CUDA)
 	$(INSTALL) uv
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt $(FOR_TESTS) || \
 		{ echo 'uv failed, so pip is trying.'; $(INSTALL) $(FOR_TESTS); }
-	touch .venv/core $@
+	touch $@

@@ -64,15 +64,20 @@ def run(*command, **options):
 def build_wheel(folder):
     """From a copy, as building leaves files behind, and packs those of earlier builds."""
     source = folder / "source"
-    shutil.copytree(ROOT / "src", source / "src", ignore=shutil.ignore_patterns("__pycache__", "*.egg-info", "*.so"))
+    built = shutil.ignore_patterns("__pycache__", "*.egg-info", "*.so", "*.sums")
+    shutil.copytree(ROOT / "src", source / "src", ignore=built)
     for name in "pyproject.toml", "setup.py", "README.md", "LICENSE":
         shutil.copy(ROOT / name, source)
     files = {str(path.relative_to(source / "src")) for path in (source / "src").rglob("*") if path.is_file()}
-    run(
-        *UV, "build", "--python", sys.executable, "--out-dir", folder, source
-    )  # the source archive, and the wheel from that
+    # This makes the source archive, and the wheel from that. Optimising would double the time, and shows no more.
+    variables = {"TOWPATH_CORE_FLAGS": "-O0", **os.environ}
+    pins = ("--build-constraints", ROOT / "constraints.txt")
+    run(*UV, "build", "--python", sys.executable, *pins, "--out-dir", folder, source, env=variables)
     (wheel,) = folder.glob("*.whl")
     with zipfile.ZipFile(wheel) as packed:
+        modules = {name.partition(".")[0] for name in packed.namelist() if name.endswith(".so")}
+        core = {name.removesuffix(".pxd") for name in files if name.endswith(".pxd") and f"{name[:-4]}.py" in files}
+        assert modules == core and core, f"The wheel's compiled modules differ from the core in {modules ^ core}."
         assert not (missing := files - set(packed.namelist())), f"The wheel lacks {sorted(missing)}."
     return wheel
 

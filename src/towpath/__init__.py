@@ -20,7 +20,7 @@ from numpy import (
     uint64,
 )
 
-from . import _old_pickles
+from . import _old_pickles, support  # Importing `support` checks the core's build, so it comes first.
 from .arrays.core.array import Array
 from .arrays.core.creation import (
     asarray,
