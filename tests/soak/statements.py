@@ -111,6 +111,10 @@ class Counts(NamedTuple):
     references: np.ndarray
 
 
+# These lead to the whole process, or to records that the simulator replaces and that watching would keep alive.
+_NOT_ENTERED = type | types.ModuleType | types.FunctionType | types.FrameType | sim.SimulatedDriver
+
+
 class Watch:
     """Follows the reference count of every object that the program or one of Towpath's modules leads to."""
 
@@ -122,7 +126,7 @@ class Watch:
         while unvisited:
             if id(thing := unvisited.pop()) not in found:
                 found[id(thing)] = thing
-                if not isinstance(thing, type | types.ModuleType | types.FunctionType | types.FrameType):
+                if not isinstance(thing, _NOT_ENTERED):
                     unvisited += gc.get_referents(thing)
         self.objects = list(found.values())
 

@@ -15,7 +15,7 @@ def check(program, turns, mistaken_turns, slip=lambda: None):
     """The first two runs fill the pools of memory and of events."""
     program.run(20 * PERIOD, 2 * PERIOD)
     watch = Watch(program)
-    program.run(20 * PERIOD, 20 * PERIOD)
+    program.run(20 * PERIOD, 2 * PERIOD)
     first = watch.measure()
     program.run(turns, mistaken_turns)
     slip()
