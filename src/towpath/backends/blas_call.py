@@ -21,7 +21,7 @@ ARGUMENTS = {
     **dict.fromkeys(("syr2k", "her2k", "syrkx", "herkx"), _RANK),
 }
 _REAL_SCALARS = {("herk", "alpha"), ("herk", "beta"), ("her2k", "beta"), ("herkx", "beta")}
-_PREFIXES = {"f": "s", "d": "d", "F": "c", "D": "z"}
+PREFIXES = {"f": "s", "d": "d", "F": "c", "D": "z"}
 
 
 class ColumnMajor(NamedTuple):
@@ -29,6 +29,7 @@ class ColumnMajor(NamedTuple):
     rows: int
     columns: int
     pitch: int  # in elements
+    step: int = 0  # from one matrix of a stack to the next
 
     @property
     def extent(self) -> int:
@@ -52,10 +53,11 @@ class BlasCall(NamedTuple):
     side: str = "L"
     uplo: str = "L"
     diag: str = "N"
+    stacked: int = 1  # how many products, for gemm on a GPU
 
     @property
     def prefix(self) -> str:
-        return _PREFIXES[self.dtype.char]
+        return PREFIXES[self.dtype.char]
 
     @property
     def m(self) -> int:
@@ -68,6 +70,14 @@ class BlasCall(NamedTuple):
     @property
     def k(self) -> int:
         return self.a.columns if self.trans_a == "N" else self.a.rows
+
+    def unstacked(self) -> Iterator[BlasCall]:
+        """The calls on single matrices that this stands for."""
+        for at in range(self.stacked):
+            a, b, c = (
+                x._replace(address=x.address + at * x.step * self.dtype.itemsize) for x in (self.a, self.b, self.c)
+            )
+            yield self._replace(a=a, b=b, c=c, stacked=1)
 
     def arguments(self, names: str) -> Iterator[tuple[str, Any]]:
         """The named arguments and their values. A scalar comes as the bytes of the type that the routine takes."""

@@ -13,6 +13,7 @@ from towpath.runtime.core.claims import while_open
 from towpath.runtime.core.views import View
 from towpath.runtime.devices.engines import Engine
 from towpath.runtime.devices.lifecycle import open_default_engine
+from towpath.runtime.interop.blas_calls import prepare_for_blas
 from towpath.runtime.interop.foreign import stand_in
 from towpath.runtime.submission.queues import current_queue, current_scope, queue_engine
 
@@ -21,7 +22,6 @@ from ._problems import Product
 from ._progress import Report, run_and_report
 from ._relays import Relays
 from ._staging import Copier
-from ._tile_operations import prepare_for_blas
 from ._tiling import Grid
 from ._worker import NoRoomToTranspose, Worker
 

@@ -14,11 +14,10 @@ from towpath.backends.contract import BLAS_WORKSPACE_BYTES
 from towpath.runtime.core.devices import Device
 from towpath.runtime.core.lanes import Lane
 from towpath.runtime.core.views import View
+from towpath.runtime.interop.blas_calls import prepare_for_blas
 from towpath.runtime.interop.foreign import stand_in
 from towpath.runtime.submission.queues import Queue, queue_engine, queue_lane
 from towpath.support.interrupts import sure_block
-
-from ._tile_operations import prepare_for_blas
 
 _ROWS_A_QUEUE = 16_384
 _MOST_EXTRA_QUEUES = 3

@@ -6,13 +6,11 @@ from typing import Any
 
 from towpath.backends.blas_call import BlasCall, ColumnMajor
 from towpath.backends.contract import Direction, PitchedCopy
-from towpath.backends.cpu import host_blas
-from towpath.runtime.core.claims import while_open
 from towpath.runtime.core.views import View
 from towpath.runtime.devices.engines import Engine
-from towpath.runtime.interop.foreign import LibraryWork
-from towpath.runtime.submission.queues import current_lane, current_queue
-from towpath.runtime.submission.transfers import copy_pitched, on_host
+from towpath.runtime.interop.blas_calls import blas_operation
+from towpath.runtime.submission.submit import submit
+from towpath.runtime.submission.transfers import copy_pitched
 
 
 def _column_major(view: View) -> ColumnMajor:
@@ -29,25 +27,7 @@ def copy_matrix(engine: Engine, destination: View, source: View) -> None:
     copy_pitched(engine, destination, source, copy)
 
 
-def prepare_for_blas(engine: Engine) -> None:
-    """Creates cuBLAS's handle and workspace for the current queue. Call it before `call_blas`."""
-    if lane := current_lane(engine):
-        engine.pools[0].with_room("cuBLAS's workspace", lambda: while_open(engine, lane.stream.prepare_for_blas))
-
-
 def call_blas(routine: str, a: View, b: View, c: View, alpha: complex, beta: complex, **letters: Any) -> None:
     """Submits one BLAS call that writes `c`. The views are on one device. `letters` are a `BlasCall`'s options."""
     call = BlasCall(routine, c.dtype, _column_major(a), _column_major(b), _column_major(c), alpha, beta, **letters)
-    engine, reads, writes = c.engine, (a, b), (c,)
-    lane = current_lane(engine)
-    if lane is None:
-        on_host(routine, engine, reads, writes, lambda: host_blas.run(call))
-        return
-    # cuBLAS loads a kernel when a shape first needs it, so no call can be made under the lock.
-    work = LibraryWork(routine, reads, writes, current_queue(engine))
-    try:
-        work.acquire(engine)
-        lane.stream.call_blas(call)
-        work.release()
-    finally:
-        work.release()
+    submit(blas_operation(c.engine, routine, marked=True), (a, b), (c,), call)

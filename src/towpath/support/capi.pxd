@@ -9,6 +9,9 @@ from cpython.slice cimport PySlice_AdjustIndices, PySlice_Unpack
 from libc.stdlib cimport free
 from libc.string cimport memcmp, memcpy
 
+cdef extern from "Python.h":
+    void* PyErr_Occurred() except *
+
 cdef extern from "pythread.h":
     void* PyThread_allocate_lock()
     void PyThread_free_lock(void* lock)

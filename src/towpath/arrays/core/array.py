@@ -176,15 +176,6 @@ class Array(Operators, Methods):
     def __rdivmod__(self, other: Any) -> Any:
         return (self.__rfloordiv__(other), self.__rmod__(other)) if is_operand(other) else NotImplemented
 
-    def __matmul__(self, other: Any) -> Any:
-        return namespace.matmul(self, other) if type(other) is Array or is_operand(other) else NotImplemented
-
-    def __rmatmul__(self, other: Any) -> Any:
-        return namespace.matmul(other, self) if is_operand(other) else NotImplemented
-
-    def __imatmul__(self, other: Any) -> Any:
-        return namespace.matmul(self, other, out=self) if is_operand(other) else NotImplemented
-
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
         return (
             dispatch.array_ufunc(ufunc, method, operands, options) if all(map(is_operand, operands)) else NotImplemented

@@ -10,7 +10,7 @@ from cython.cimports.towpath.arrays.core.fusion.interpreter_types import TP_BOOL
 
 from towpath.compiler.ir.types import READ_ONLY
 
-from . import assignment, elementwise, unusual_operands
+from . import assignment, elementwise, products, unusual_operands
 from .upper_layers import selecting
 
 if not cython.compiled:
@@ -145,6 +145,15 @@ class Operators(Handle):
     def __ipow__(self, other: Any, modulus: Any = None) -> Any:
         return _in_place(_POWER, self, other)
 
+    def __matmul__(self, other: Any) -> Any:
+        return _product(self, other, other, None)
+
+    def __rmatmul__(self, other: Any) -> Any:
+        return _product(other, self, other, None)
+
+    def __imatmul__(self, other: Any) -> Any:
+        return _product(self, other, other, self)
+
     def __and__(self, other: Any) -> Any:
         return _binary(_BITWISE_AND, self, other, False)
 
@@ -270,6 +279,15 @@ def _in_place(function: Function, array: Handle, other: Any) -> Any:
         return deferred(function.built(array, other))
     array.submitted()  # What is updated in place must have its memory first.
     return into(array, function.built(array, other))
+
+
+@cython.cfunc
+def _product(first: Any, second: Any, other: Any, out: Any) -> Any:
+    if not isinstance(other, Handle):
+        if not unusual_operands.is_operand(other):
+            return NotImplemented
+        first, second = elementwise.as_arrays(first, second)
+    return products.matmul(first, second, out)
 
 
 @cython.cfunc

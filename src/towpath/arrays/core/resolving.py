@@ -101,3 +101,17 @@ def choice_opcode(*places: int) -> Opcode:
     """For `where`, between values of the kinds at these places in KINDS."""
     dtype = np.result_type(*(kind() if isinstance(kind := KINDS[at], type) else kind for at in places))
     return opcode_of("where", (_BOOL, dtype, dtype), dtype)
+
+
+def check_out(name: str, out: Any, result: tuple[tuple[int, ...], DType]) -> None:
+    shape, dtype = result
+    if out is None:
+        return
+    if not isinstance(out, Handle | np.ndarray):
+        raise TypeError(f"{name}: out must be an array, not a {type(out).__name__}.")
+    if not np.can_cast(dtype, out.dtype, "same_kind"):
+        raise TypeError(f"{name}: the result is {dtype}, which out, of {out.dtype}, cannot hold.")
+    if out.shape != shape:
+        raise ValueError(f"{name}: the result has shape {shape}, but out has shape {out.shape}.")
+    if not (out._view.writable if isinstance(out, Handle) else out.flags.writeable):
+        raise ValueError(f"{name}: out is read-only. Give an array that can be written.")

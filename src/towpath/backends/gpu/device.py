@@ -221,7 +221,7 @@ class Stream:
         self.batch: Batch | None = None  # once it is prepared for kernels
         self.workspace = 0
         self.mailbox = _EMPTY_MAILBOX
-        self._blas, self._using_blas = 0, new_lock()
+        self.has_blas, self._blas, self._using_blas = False, 0, new_lock()
         self._allocated = 0  # the workspace, until it is ready
 
     @property
@@ -287,11 +287,14 @@ class Stream:
             self._blas = self._blas or self.gpu.create(
                 self.gpu.blas.create_blas, self.gpu.blas.destroy_blas, self.handle
             )
+            self.has_blas = True
 
     def call_blas(self, call: BlasCall) -> None:
+        if not self.has_blas:
+            self.prepare_for_blas()
         self.flush()
         with self._using_blas:
-            self.gpu.call(self.gpu.blas.call_blas, self._blas, call)
+            self._driver.call_in(self.context, self.gpu.blas.call_blas, self._blas, call)
 
     def launch_graphs(self, number: int, graphs: Sequence[int]) -> None:
         # A graph's arguments are frozen, so its kernels find the submission's number in the workspace.

@@ -58,16 +58,20 @@ class SimulatedDriver(
     @driver_call
     def call_blas(self, handle: int, call: BlasCall) -> None:
         self._context(handle)
-        matrices = call.a, call.b, call.c
+        matrices, size = (call.a, call.b, call.c), call.dtype.itemsize
         if not all(matrix.columns > 0 and 0 < matrix.rows <= matrix.pitch for matrix in matrices):
             raise Rejected("a matrix is empty, or its columns are longer than its pitch")
         spans = [
-            Span(matrix.address, matrix.address + matrix.extent * call.dtype.itemsize, writes)
+            Span(matrix.address, matrix.address + (matrix.extent + (call.stacked - 1) * matrix.step) * size, writes)
             for matrix, writes in zip(matrices, (False, False, True), strict=True)
         ]
         a, b, c = (matrix._replace(address=real_address(matrix.address)) for matrix in matrices)
-        real = call._replace(a=a, b=b, c=c)
-        self.call_library(call.routine, spans, lambda _: host_blas.run(real), self._blas_streams[handle])
+
+        def run(_: object) -> None:
+            for single in call._replace(a=a, b=b, c=c).unstacked():
+                host_blas.run(single)
+
+        self.call_library(call.routine, spans, run, self._blas_streams[handle])
 
     @driver_call
     def call_library(self, name: str, spans: Sequence[Span], call: Callable[[list[Bytes]], None], stream: int) -> None:

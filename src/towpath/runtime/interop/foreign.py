@@ -27,15 +27,11 @@ from towpath.runtime.submission.queues import (
     refuse_in_recording,
     within,
 )
-from towpath.runtime.submission.submit import Operation, OperationKind, submit
+from towpath.runtime.submission.submit import Operation, OperationKind, start_nothing, submit
 from towpath.runtime.submission.transfers import pin
 from towpath.support.interrupts import sure_block
 
 CONTRACTS = ("stream", "blocking", "unknown")
-
-
-def _start_nothing(*_: object) -> None:
-    """The launch of an operation that only orders its queue."""
 
 
 def stand_in(
@@ -50,7 +46,7 @@ def stand_in(
     """Submits nothing, in place of another library's work on the queue's stream, so that it is ordered like ours."""
     kind: OperationKind = "library" if work else "marker"
     operation = Operation(
-        name, queue._engine, kind=kind, start=_start_nothing, claimed=claimed, marked=marked, lane=queue._lane
+        name, queue._engine, kind=kind, start=start_nothing, claimed=claimed, marked=marked, lane=queue._lane
     )
     # The queue is not made current, as it may be unfit for a signal handler's kernels.
     within(inner_scope(), submit, operation, reads, writes, work)  # A profile times the work from its start to its end.

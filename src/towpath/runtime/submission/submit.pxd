@@ -6,10 +6,11 @@ from towpath.runtime.core.ordering cimport order_on_device
 @cython.final
 cdef class Operation:
     cdef readonly EngineState engine
-    cdef readonly object name, kind, run, start, nodes, kernel, sites
+    cdef readonly object name, kind, run, start, call, nodes, kernel, sites
     cdef readonly LaneState lane
     cdef readonly Py_ssize_t launches
     cdef readonly bint marked, claimed
+    cdef Operation _opening
     cdef object __weakref__
 
 cdef object STALE

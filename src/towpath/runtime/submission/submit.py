@@ -43,6 +43,7 @@ class Operation:
         kind: Any = "operation",
         run: Any = None,
         start: Any = None,
+        call: Any = None,
         nodes: Any = None,
         launches: i64 = 0,
         marked: bool = False,
@@ -53,12 +54,29 @@ class Operation:
         self.name, self.kind, self.engine, self.launches = name, kind, engine, launches
         self.run = run  # run(payload) carries it out on the host; or else
         self.start = start  # start(stream, number, payload) hands it to a stream. The number has its thread's tag.
+        self.call = call  # Or call(stream, payload) has a library do that, outside the lock: it may load code.
         self.nodes = nodes  # nodes(stream, payload) describes it for a graph, if it can be in one
         self.marked = marked  # whether the host is likely to wait for it while later work is queued
         self.claimed = claimed  # whether the submitter already holds a claim on the operands
         self.lane = lane  # inside any scope, this takes the place of the current one
         self.kernel = kernel  # its IR, for a profile to describe
         self.sites = faults.numbered(kernel.sites) if kernel else None  # kept for as long as it can be launched
+        if call is not None:
+            self.kind, self.start, self.claimed = "library", start_nothing, True
+            self._opening = Operation(f"start of {name}", engine, kind="library", start=start_nothing, claimed=True)
+
+
+def start_nothing(stream: Any, number: Any, payload: Any) -> None:
+    """The launch of an operation that only orders its queue."""
+
+
+@cython.final
+@cython.cclass
+class _LibraryCall:
+    """The payload of the two submissions around a library's call, by which a profile pairs them."""
+
+    name = cython.declare(object, visibility="readonly")
+    is_loose = cython.declare(cython.bint, visibility="readonly")  # whether the call has begun
 
 
 def lane_for(engine: EngineState, scope: Any) -> Any:
@@ -104,6 +122,8 @@ def submit_planned(operation: Operation, reads: Any, writes: Any, payload: Any, 
         lane: LaneState = lane_for(operation.engine, scope)
         if scope is not None and operation.lane is not None:
             lane = operation.lane
+        if operation.call is not None:
+            return _call_library(operation, lane, reads, writes, payload, planned)
         return _start(operation, lane, reads, writes, payload, planned)
     claim: Claim = new_claim(reads, writes)
     try:
@@ -117,6 +137,32 @@ def submit_planned(operation: Operation, reads: Any, writes: Any, payload: Any, 
     if operation.engine.default_lane is not None:
         operation.engine.imports.release_finished()
     return result
+
+
+@cython.cfunc
+def _call_library(
+    operation: Operation, lane: LaneState, reads: Any, writes: Any, payload: Any, planned: list[Any] | None
+) -> Any:
+    """Claims the operands. One empty submission makes the stream wait for them, and another stands for the work."""
+    work: _LibraryCall = _LibraryCall.__new__(_LibraryCall)
+    claim: Claim = new_claim(reads, writes)
+    work.name, claim.lane = operation.name, lane
+    try:
+        claim.begin(operation.engine)
+        if _start(operation._opening, lane, reads, writes, work, planned) is STALE:
+            return STALE
+        work.is_loose = True
+        try:
+            return operation.call(lane.stream, payload)
+        finally:
+            try:
+                _start(operation, lane, reads, writes, work, None)
+            except BaseException:
+                # The work is on the stream whatever cut this short, and ordering it twice does no harm.
+                _start(operation, lane, reads, writes, work, None)
+                raise
+    finally:
+        claim.end()
 
 
 @cython.cfunc

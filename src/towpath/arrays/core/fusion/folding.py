@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import cython
@@ -13,13 +12,14 @@ from towpath.compiler.fused.recipe import Along, Scatter, Whole
 from towpath.compiler.ir.types import running_dtype
 from towpath.runtime.core import scopes
 
-from . import forms, in_numpy
+from . import in_numpy
 
 if not cython.compiled:
     from towpath.runtime.core.deferred import submit_readers
     from towpath.runtime.core.views import EngineState, Value, View, as_tuple
     from towpath.runtime.submission.submit import lane_for
 
+    from .forms import Form, form_of_reduction, form_of_scan
     from .graph import new_ramp, order_of, resolved
     from .opcodes import Opcode, opcode_of
     from .plan import Plan, new_plan
@@ -34,26 +34,32 @@ def reduce(terms: Value, op: Any, axes: Any, dtype: Any, shape: Any, order: Any 
 
     "argmin" and "argmax" are only for a result of one element.
     """
-    engine: EngineState = terms.engine
-    count: i64 = 1
-    for extent in shape:
-        count *= extent
-    if terms.size <= engine.small and (count > 1 or op not in in_numpy.UFUNCS):
-        out: View = _new_view(engine, shape, dtype, order)
-        in_numpy.reduce(_in_memory(terms), op, axes, out)
+    out: View = _new_view(terms.engine, shape, dtype, order)
+    if out.size == 1 or out.ndim == terms.ndim:
+        reduce_into(terms, op, out)
         return out
-    if count == 1:
-        out = _new_view(engine, shape, dtype, None)
+    among_terms: View = out.blank(terms.ndim)
+    axis: i64
+    at: i64 = 0
+    for axis in range(terms.ndim):
+        is_kept: bool = axis not in axes
+        among_terms.extents[axis] = out.extents[at] if is_kept else 1
+        among_terms.steps[axis] = out.steps[at] if is_kept else 0
+        at += is_kept
+    reduce_into(terms, op, among_terms.finished(0))
+    return out
+
+
+def reduce_into(terms: Value, op: Any, out: View) -> None:
+    """Along the axes that `out` would be broadcast along. It has no gaps, and the terms do not read it."""
+    if out.size > 1:
+        while not _reduce_along(terms, op, out):
+            pass
+    elif terms.size <= terms.engine.small and op not in in_numpy.UFUNCS:
+        in_numpy.find_position(_in_memory(terms), op, out)
+    else:
         while not _fold_all(terms, op, out, False):
             pass
-        return out
-    strides = layouts.dense_strides(shape, order)
-    totals: View | None = None
-    while totals is None:
-        totals = _reduce_along(terms, op, axes, dtype, shape, strides)
-    if totals.extents[0] > 1:
-        totals = reduce(totals, op, (0,), dtype, (count,))
-    return totals.reshaped(shape, strides)
 
 
 def scan(terms: Value, op: Any, axis: Any, out: View) -> None:
@@ -132,13 +138,9 @@ def _fold_all(terms: Value, op: Any, out: View, scans: bool) -> bool:
     plan: Plan = _planned(terms)
     plan.writes.append(out)
     plan.arrange(0, scans or op not in in_numpy.UFUNCS, plan.largest_operand())
-    if plan.is_small():
-        fold: Opcode | None = _folds.get((op, out.dtype))
-        if fold is None:
-            held = running_dtype(out.dtype) if op == "sum" else out.dtype
-            fold = _folds[op, out.dtype] = opcode_of(in_numpy.UFUNCS[op], (held, held), held)
-        if fold.is_interpreted:
-            return _ended(plan, plan.interpret(fold, plan.last_slot, out))
+    fold: Opcode | None = _interpreted_fold(plan, op, out)
+    if fold is not None:
+        return _ended(plan, plan.interpret(fold, plan.last_slot, out))
     argument: View = out if scans or not out.ndim else out.reshaped((), ())
     # A scan's last argument says which pass it is.
     has_run: bool = plan.launch((Whole, plan.last_slot, op, out.dtype, scans), None, (argument,), (0,) if scans else ())
@@ -148,27 +150,57 @@ def _fold_all(terms: Value, op: Any, out: View, scans: bool) -> bool:
 
 
 @cython.cfunc
-def _bits(axes: Any) -> cython.size_t:
-    return sum([1 << axis for axis in axes])
+def _interpreted_fold(plan: Plan, op: Any, out: View) -> Opcode | None:
+    """What combines two terms, if the plan is for the CPU's interpreter."""
+    if not plan.is_small():
+        return None
+    fold: Opcode | None = _folds.get((op, out.code))
+    if fold is None:
+        held = running_dtype(out.dtype) if op == "sum" else out.dtype
+        fold = _folds[op, out.code] = opcode_of(in_numpy.UFUNCS[op], (held, held), held)
+    return fold if fold.is_interpreted else None
 
 
 @cython.cfunc
-def _reduce_along(terms: Value, op: Any, axes: Any, dtype: Any, shape: Any, strides: Any) -> View | None:
-    """The totals of each segment of the terms, one segment after another."""
+def _reduce_along(terms: Value, op: Any, out: View) -> bool:
     plan: Plan = _planned(terms)
+    engine: EngineState = plan.engine
     leader: i64 = plan.largest_operand()
-    kept_shape, kept_strides = forms.result_among_terms(terms.shape, axes, shape, strides)
+    fold: Opcode | None = _interpreted_fold(plan, op, out)
+    totals: View = out
+    if fold is not None:
+        if fold.dtype is not out.dtype:
+            totals = _new_view(engine, (out.size,), fold.dtype, None).reshaped(out.shape, out.strides)
+        plan.operands.append(totals)
+        plan.writes.append(totals)
+        plan.arrange(0, False, leader)
+        if not _ended(plan, plan.interpret(fold, plan.last_slot, None)):
+            return False
+        store_on(engine, out, totals)
+        return True
+    reduced: cython.size_t = 0
+    axis: i64
+    for axis in range(terms.ndim):
+        own: i64 = axis + out.ndim - terms.ndim
+        reduced |= cython.cast(cython.size_t, own < 0 or out.extents[own] == 1) << axis
     # An operand that only keeps the loops apart where the result's axes are.
-    plan.operands.append(new_ramp(plan.engine, kept_shape, kept_strides))
-    plan.arrange(_bits(axes), False, leader)
-    lengths, on_gpu = as_tuple(plan.lengths, plan.loops), plan.engine.default_lane is not None
-    sink, segments = forms.reduction(plan.last_slot, op, dtype, lengths, plan.kept, plan.moves_of(leader), on_gpu)
-    count = math.prod(shape)
-    totals: View = _new_view(plan.engine, (segments, count), sink.dtype, None)
-    moves = plan.moves_of(plan.width - 1)[: plan.kept]
+    plan.operands.append(new_ramp(engine, out.shape, out.strides))
+    plan.arrange(reduced, False, leader)
+    form: Form = form_of_reduction(plan, leader)
+    if form.segments > 1:  # Only the last total of a sum is rounded.
+        totals = _new_view(
+            engine, (form.segments, out.size), running_dtype(out.dtype) if op == "sum" else out.dtype, None
+        )
+    argument: View = totals.blank(1 + plan.kept)
+    argument.extents[0], argument.steps[0] = form.segments, out.size
+    for axis in range(plan.kept):
+        argument.extents[1 + axis], argument.steps[1 + axis] = plan.lengths[axis], plan.move(axis, plan.width - 1)
     plan.writes.append(totals)
-    argument: View = totals.reshaped((segments, *lengths[: plan.kept]), (count, *moves))
-    return totals if _ended(plan, _launch_along(plan, sink, segments, (argument,))) else None
+    if not _ended(plan, _launch_along(plan, op, totals.dtype, form, (argument.finished(0),))):
+        return False
+    if totals is not out:
+        reduce_into(totals, op, out.reshaped((out.size,), (1,)))
+    return True
 
 
 @cython.cfunc
@@ -176,17 +208,19 @@ def _scan_along(terms: Value, op: Any, axis: i64, out: View) -> bool:
     plan: Plan = _planned(terms)
     plan.operands.append(out)
     plan.writes.append(out)
-    plan.arrange(_bits((axis,)), False, len(plan.operands) - 1)
-    length, is_fastest = out.extents[axis], plan.move(plan.loops - 1, plan.width - 1) == 1
-    serial = Along(plan.last_slot, op, out.dtype, True, "serial", 1)
-    sink = forms.scan(serial, length, out.size // length, is_fastest, plan.engine.default_lane is not None)
-    return _ended(plan, _launch_along(plan, sink, 1, ()))
+    plan.arrange(cython.cast(cython.size_t, 1) << axis, False, len(plan.operands) - 1)
+    return _ended(plan, _launch_along(plan, op, out.dtype, form_of_scan(plan), ()))
 
 
 @cython.cfunc
-def _launch_along(plan: Plan, sink: Any, segments: Any, arrays: Any) -> bool:
-    lengths = as_tuple(plan.lengths, plan.loops)
-    outer, columns = lengths[: plan.kept - 1], lengths[plan.kept - 1]
-    last = -(-columns // sink.width) if sink.form == "columns" else columns
-    ranges = (*outer, last) if sink.split is None else (segments, *outer, last)
-    return plan.launch((Along, *sink), ranges, arrays, (*lengths[plan.kept :], columns))
+def _launch_along(plan: Plan, op: Any, dtype: Any, form: Form, totals: tuple[Any, ...]) -> bool:
+    """A scan has no totals."""
+    columns: i64 = plan.lengths[plan.kept - 1]
+    ranges = as_tuple(plan.lengths, plan.kept)
+    if form.name == "columns":
+        ranges = (*ranges[: plan.kept - 1], (columns - 1) // form.width + 1)
+    split = form.split if form.segments > 1 else None
+    on_gpu = plan.engine.default_lane is not None
+    sink = Along, plan.last_slot, op, dtype, not totals, form.name, form.width, split, on_gpu
+    lengths = (*as_tuple(plan.lengths + plan.kept, plan.loops - plan.kept), columns)
+    return plan.launch(sink, ranges if split is None else (form.segments, *ranges), totals, lengths)

@@ -2,60 +2,83 @@
 
 from __future__ import annotations
 
-import functools
-import math
+import cython
+from cython import Py_ssize_t as i64
 
-from towpath.compiler.fused.recipe import Along
-from towpath.compiler.ir.types import DType, running_dtype
+if not cython.compiled:
+    from towpath.runtime.core.views import Value
 
-Ints = tuple[int, ...]
+    from .arrangement import ArrangedCode
 
-_GPU_THREADS = 1 << 18  # about what a large GPU runs at once
-_TEAM_SIZES = ((16384, 512), (4096, 128), (256, 32), (128, 16), (0, 4))  # for rows from each length
-_CPU_PIECES = 64
-_WORTH_TUNING = 1 << 16  # terms, which repay another launch, or compiling another form
-
-
-@functools.lru_cache(maxsize=1024)
-def result_among_terms(terms: Ints, axes: Ints, shape: Ints, strides: Ints) -> tuple[Ints, Ints]:
-    """A reduction's result, with an axis of one element for each that is reduced."""
-    kept = tuple(1 if axis in axes else extent for axis, extent in enumerate(terms))
-    moving = (stride for extent, stride in zip(shape, strides, strict=True) if extent > 1)
-    return kept, tuple(next(moving) if extent > 1 else 0 for extent in kept)
+_GPU_THREADS = cython.declare(i64, 1 << 18)  # about what a large GPU runs at once
+_CPU_PIECES = cython.declare(i64, 64)
+_WORTH_TUNING = cython.declare(i64, 1 << 16)  # terms, which repay another launch, or compiling another form
+_CACHED = cython.declare(i64, 1 << 19)  # elements, which a GPU reads from its cache in any order in a few µs
+_FEW_TURNS = cython.declare(i64, 48)  # terms that one GPU thread adds in less time than another launch takes
 
 
-@functools.lru_cache(maxsize=1024)
-def reduction(
-    slot: int, op: str, dtype: DType, lengths: Ints, count: int, moves: Ints, on_gpu: bool
-) -> tuple[Along, int]:
-    """The form in which neighbours read neighbouring memory, and how many segments keep the device busy.
+@cython.cclass
+class Form:
+    if not cython.compiled:
+        name: str
+        width: int
+        segments: int  # that keep the device busy. If there are several, another reduction combines their totals.
+        split: int  # the reduced loop that they share
 
-    The first `count` loops are kept. `moves` are the strides of the largest operand.
-    """
-    kept, reduced = lengths[:count], list(lengths[count:])
-    strides = [abs(move) or math.inf for move in moves]
-    along_memory, workers = strides[-1] < strides[count - 1], math.prod(kept)
-    sink = Along(slot, op, dtype, False, "serial", 1, on_gpu=on_gpu)
-    is_large = math.prod(lengths) >= _WORTH_TUNING
-    if along_memory and ((reduced[-1] >= 8 or not is_large) if on_gpu else reduced[-1] >= 128):
-        width = next(size for length, size in _TEAM_SIZES if reduced[-1] >= length) if on_gpu and is_large else 32
-        sink = sink._replace(form="team" if on_gpu else "lanes", width=width)
-        reduced[-1], workers = -(-reduced[-1] // width), workers * (width if on_gpu else 1)
+
+@cython.cfunc
+def _form(name: str, width: i64) -> Form:
+    form: Form = Form.__new__(Form)
+    form.name, form.width, form.segments = name, width, 1
+    return form
+
+
+def form_of_reduction(plan: ArrangedCode, leader: i64) -> Form:
+    """The form in which neighbours read neighbouring memory of the operand `leader`."""
+    on_gpu: bool = plan.engine.default_lane is not None
+    workers: i64 = 1
+    loop: cython.int
+    for loop in range(plan.kept):
+        workers *= plan.lengths[loop]
+    row: i64 = plan.lengths[plan.loops - 1]
+    across: i64 = abs(plan.move(plan.kept - 1, leader))
+    along: i64 = abs(plan.move(plan.loops - 1, leader))
+    along_memory: bool = along != 0 and (along < across or not across)
+    is_large: bool = plan.size >= _WORTH_TUNING
+    if on_gpu and cython.cast(Value, plan.operands[leader]).size <= _CACHED and plan.size <= 8 * _CACHED:
+        # Latency counts here and not bandwidth, so it takes as many threads as one launch can use.
+        width: i64 = 32 if workers <= 2048 else 8 if workers <= 32768 and row >= 16 else 1
+        width = 512 if width == 32 and row > 32 * _FEW_TURNS else width
+        if plan.size // workers // row * ((row - 1) // width + 1) <= _FEW_TURNS:
+            return _form("team" if width > 1 else "serial", width)
+    form: Form = _form("serial", 1)
+    if on_gpu and along_memory and row >= 8:
+        form = _form(
+            "team", 512 if row >= 16384 else 128 if row >= 4096 else 32 if row >= 256 else 16 if row >= 128 else 4
+        )
+        workers *= form.width
+    elif along_memory and row >= 128:
+        form = _form("lanes", 32)
     elif not (on_gpu or along_memory):
-        sink = sink._replace(form="columns", width=1024)
-        workers = workers // kept[-1] * -(-kept[-1] // sink.width)
-    split = reduced.index(max(reduced))
-    segments = min((_GPU_THREADS if on_gpu else _CPU_PIECES) // workers, reduced[split] // 16)
-    if segments < 4 or not is_large:
-        return sink, 1
-    # Only the last total of a sum is rounded.
-    return sink._replace(split=split, dtype=running_dtype(dtype) if op == "sum" else dtype), segments
+        form = _form("columns", 1024)
+        workers = workers // plan.lengths[plan.kept - 1] * ((plan.lengths[plan.kept - 1] - 1) // form.width + 1)
+    longest: i64 = 0
+    for loop in range(plan.kept, plan.loops):
+        turns: i64 = (row - 1) // form.width + 1 if loop == plan.loops - 1 and along_memory else plan.lengths[loop]
+        if turns > longest:
+            longest, form.split = turns, loop - plan.kept
+    segments: i64 = min((_GPU_THREADS if on_gpu else _CPU_PIECES) // workers, longest // 16)
+    if segments >= 4 and is_large:
+        form.segments = segments
+    return form
 
 
-def scan(serial: Along, length: int, others: int, is_fastest: bool, on_gpu: bool) -> Along:
-    """For `others` scans of `length` terms. `is_fastest` says whether their results are neighbours in memory."""
-    if not on_gpu:
-        return serial if is_fastest else serial._replace(form="columns", width=512)
-    if length >= 16 and (is_fastest or others < 4096):
-        return serial._replace(form="team", width=32 if length < 256 else 256)
-    return serial
+def form_of_scan(plan: ArrangedCode) -> Form:
+    """The last operand gets its results."""
+    length: i64 = plan.lengths[plan.loops - 1]
+    is_fastest: bool = plan.move(plan.loops - 1, plan.width - 1) == 1
+    if plan.engine.default_lane is None:
+        return _form("serial", 1) if is_fastest else _form("columns", 512)
+    if length >= 16 and (is_fastest or plan.size // length < 4096):
+        return _form("team", 32 if length < 256 else 256)
+    return _form("serial", 1)

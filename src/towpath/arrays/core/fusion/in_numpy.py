@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from towpath.compiler.ir.types import running_dtype
 from towpath.runtime.core.views import View
 from towpath.runtime.submission.transfers import on_host
 
@@ -21,15 +20,10 @@ def _submit(reads: Sequence[View], out: View, run: Callable[[], object]) -> None
     on_host("kernel fused", out.engine, reads, (out,), np.errstate(all="ignore")(run), launches=1, kind="kernel")
 
 
-def reduce(terms: View, op: str, axes: tuple[int, ...], out: View) -> None:
+def find_position(terms: View, op: str, out: View) -> None:
+    """`op` is "argmin" or "argmax"."""
     values, target = terms.as_numpy(), out.as_numpy()
-    held = running_dtype(out.dtype) if op == "sum" else out.dtype
-
-    def run() -> None:
-        totals = UFUNCS[op].reduce(values, axes, held) if op in UFUNCS else getattr(values, op)()
-        target[...] = totals.reshape(target.shape)
-
-    _submit((terms,), out, run)
+    _submit((terms,), out, lambda: target.fill(getattr(values, op)()))
 
 
 def scan(terms: View, op: str, axis: int | None, out: View) -> None:

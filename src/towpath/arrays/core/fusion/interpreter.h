@@ -174,19 +174,24 @@ typedef struct {
     tp_values *operands, *slots;
     char *rooms;  /* `piece` values for each of three inputs and a spare, then for each instruction's result */
     tp_number total;
-    int has_total;
+    int has_total;  /* whether the totals that this row adds to have been started */
 } tp_state;
 
-static void tp_add_to_total(tp_state *state, Py_ssize_t count) {
-    const tp_opcode *fold = state->program->fold;
-    tp_values terms = state->slots[state->program->folded_slot];
+static void tp_add_to_totals(tp_state *state, Py_ssize_t first, Py_ssize_t count) {
+    const tp_program *program = state->program;
+    const tp_opcode *fold = program->fold;
+    tp_values terms = state->slots[program->folded_slot];
     terms = tp_converted(terms, fold->code, count, state->rooms, state->rooms + state->piece * WIDEST);
-    if (!state->has_total) {
-        memcpy(&state->total, terms.data, tp_sizes[fold->code]);
-        terms.data += terms.step, --count, state->has_total = 1;
+    tp_values totals = program->total ? (tp_values){(char *)&state->total} : state->operands[program->operands - 1];
+    totals.data += first * totals.step;
+    if (!state->has_total && (totals.step || !first)) {
+        const tp_number zero = {0};
+        const Py_ssize_t started = totals.step ? count : 1;
+        tp_copy(totals, program->starts_at_zero ? (tp_values){(char *)&zero, 0, fold->code} : terms, started);
+        if (!program->starts_at_zero) terms.data += started * terms.step, count -= started;
     }
-    char *data[] = {(char *)&state->total, terms.data, (char *)&state->total};
-    npy_intp steps[] = {0, terms.step, 0};
+    char *data[] = {totals.data, terms.data, totals.data};
+    npy_intp steps[] = {totals.step, terms.step, totals.step};
     if (count) ((PyUFuncGenericFunction)fold->loop)(data, &count, steps, fold->data);
 }
 
@@ -224,7 +229,7 @@ static int tp_run_piece(tp_state *state, Py_ssize_t first, Py_ssize_t count, tp_
         }
         if (opcode->kind != TP_READ) room += state->piece * tp_sizes[opcode->code];
     }
-    if (program->fold) tp_add_to_total(state, count);
+    if (program->fold) tp_add_to_totals(state, first, count);
     for (Py_ssize_t at = 0; at <= last_store; at += 2) {
         const tp_values values = state->slots[state->stores[at]];
         tp_values place = state->operands[state->stores[at + 1]];
@@ -237,7 +242,7 @@ static int tp_run_piece(tp_state *state, Py_ssize_t first, Py_ssize_t count, tp_
 /* `scratch` has TP_SCRATCH_BYTES. Returns true on a fault. It needs no GIL. */
 static int tp_interpret(const tp_program *program, char *scratch, tp_fault *fault) {
     const Py_ssize_t loops = program->loops, *lengths = (Py_ssize_t *)(program + 1), *operands = lengths + loops;
-    tp_state state = {program, .stores = operands + program->operands * (1 + loops), .has_total = program->starts_at_zero};
+    tp_state state = {program, .stores = operands + program->operands * (1 + loops)};
     state.code = (tp_instruction *)(state.stores + 2 * program->stores);
     state.operands = (tp_values *)scratch;
     state.slots = state.operands + program->operands;
@@ -260,6 +265,9 @@ static int tp_interpret(const tp_program *program, char *scratch, tp_fault *faul
     for (Py_ssize_t at = 0; at < program->operands; ++at)
         state.operands[at] = (tp_values){(char *)operands[at * (1 + loops)], operands[at * (1 + loops) + 1 + inner]};
     for (Py_ssize_t loop = 0; loop >= 0;) {
+        state.has_total = 0;
+        for (loop = 0; program->fold && loop < loops; ++loop)
+            state.has_total |= counters[loop] && (program->total || !state.stores[loop - loops]);  /* the last operand's steps */
         for (Py_ssize_t first = 0; first < lengths[inner]; first += piece)
             if (tp_run_piece(&state, first, Py_MIN(piece, lengths[inner] - first), fault)) return 1;
         for (loop = loops - 1; loop >= 0; --loop) {
@@ -271,7 +279,7 @@ static int tp_interpret(const tp_program *program, char *scratch, tp_fault *faul
             counters[loop] = 0;
         }
     }
-    if (program->fold) {
+    if (program->fold && program->total) {
         tp_number result, spare;
         const tp_values total = {(char *)&state.total, 0, program->fold->code};
         memcpy(program->total, tp_converted(total, program->total_code, 1, (char *)&result, (char *)&spare).data, tp_sizes[program->total_code]);

@@ -26,7 +26,7 @@ typedef struct {
    slot and operand; and the instructions. */
 typedef struct {
     Py_ssize_t loops, operands, stores, instructions;
-    const tp_opcode *fold;  /* if not null, it combines all the values of one slot into `total` */
+    const tp_opcode *fold;  /* if not null, it combines one slot's values into `total`, or if that is null into the last operand */
     int folded_slot, starts_at_zero, total_code;
     char *total;
 } tp_program;

@@ -13,6 +13,8 @@ cdef extern from "arrays/core/fusion/interpreter_types.h":
     ctypedef struct tp_opcode:
         int kind, code, inputs
         int[3] input_codes
+        void* loop
+        void* data
 
     ctypedef struct tp_instruction:
         const tp_opcode* opcode

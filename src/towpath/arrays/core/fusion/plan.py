@@ -113,7 +113,7 @@ class Plan(ArrangedCode):
         return self.launch(None, None, (), ())
 
     def interpret(self, fold: Opcode | None, slot: cython.int, total: View | None) -> bool:
-        """If there is a `fold`, it combines all the slot's values into `total`."""
+        """If there is a `fold`, it combines the slot's values into `total`, or without one into the last operand."""
         sites = self._numbered_sites()
         words: i64 = self.loops + self.width * (1 + self.loops) + 2 * self.store_count
         size: i64 = cython.sizeof(tp_program) + 8 * words + self.length * cython.sizeof(tp_instruction)
@@ -121,10 +121,11 @@ class Plan(ArrangedCode):
         program = cython.cast(cython.pointer[tp_program], PyBytes_AS_STRING(packed))
         program.loops, program.operands, program.stores = self.loops, self.width, self.store_count
         program.instructions, program.fold = self.length, cython.NULL
-        if fold is not None and total is not None:
-            program.fold, program.folded_slot, program.total_code = cython.address(fold.native), slot, total.code
-            program.starts_at_zero = fold.adds
-            program.total = cython.cast(cython.p_char, self._address(total))
+        if fold is not None:
+            program.fold, program.folded_slot, program.starts_at_zero = cython.address(fold.native), slot, fold.adds
+            program.total = cython.NULL
+        if total is not None:
+            program.total, program.total_code = cython.cast(cython.p_char, self._address(total)), total.code
         word = cython.cast(cython.pointer[i64], program + 1)
         memcpy(word, self.lengths, 8 * self.loops)
         word += self.loops

@@ -14,7 +14,8 @@ from numpy.typing import DTypeLike
 
 from towpath.arrays.core.array import Array, checked_dtype
 from towpath.arrays.core.elementwise import as_arrays, into
-from towpath.arrays.interop.delegation import check_out, converted, promoted
+from towpath.arrays.core.resolving import check_out
+from towpath.arrays.interop.delegation import converted, promoted
 from towpath.arrays.namespace.shapes.manipulation import permute_dims
 
 from .products import matmul, summed

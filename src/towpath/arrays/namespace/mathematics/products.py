@@ -1,4 +1,4 @@
-"""Matrix and tensor products. Those that are element-wise work or one reduction are fused, the rest delegated."""
+"""Matrix and tensor products. They are element-wise work, a fused sum, or `matmul`."""
 
 from __future__ import annotations
 
@@ -11,14 +11,14 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.typing import DTypeLike
 
+from towpath.arrays.core import products
 from towpath.arrays.core.array import Array
 from towpath.arrays.core.elementwise import apply, as_arrays, into, laid_out
-from towpath.arrays.interop.delegation import check_out, delegate_into, promoted
+from towpath.arrays.core.stacks import misfit
 from towpath.arrays.namespace._outputs import into_same_shape
 from towpath.arrays.namespace.shapes.joining import stack
 from towpath.arrays.namespace.shapes.manipulation import diagonal, moveaxis, permute_dims
 from towpath.arrays.namespace.summaries import reductions
-from towpath.runtime.interop.libraries import Routine
 
 __all__ = [
     "cross", "dot", "inner", "kron", "matmul", "matrix_transpose",
@@ -26,39 +26,16 @@ __all__ = [
 ]  # fmt: skip
 
 
-def _multiply_matrices(library: Any, a: Any, b: Any, out: Any) -> None:
-    if a.ndim == 1:
-        a, out = a[None, :], out[..., None, :]
-    if b.ndim == 1:
-        b, out = b[:, None], out[..., None]
-    if a.ndim > b.ndim == 2 and a.size and a.flags.c_contiguous:  # One tall product is quicker than many.
-        a, out = a.reshape(-1, a.shape[-1]), out.reshape(-1, out.shape[-1])
-    library.matmul(a, b, out=out)
-
-
-_MATMUL = Routine("matmul", _multiply_matrices)
-
-
 def matmul(x1: Any, x2: Any, /, out: Array | None = None) -> Any:
     """`x1 @ x2`. `out` may be one of the operands."""
-    a, b = promoted(*as_arrays(x1, x2))
-    if not (a.ndim and b.ndim):
-        raise ValueError("matmul: an operand has no dimensions. Multiply by a number with *.")
-    _check_lengths("matmul", a, -1, b, -min(b.ndim, 2))
-    if a.ndim == b.ndim == 1:
-        check_out("matmul", out, ((), a.dtype))
-        return into(out, summed(a * b, (0,)))
-    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2]) if max(a.ndim, b.ndim) > 2 else ()
-    shape = batch + a.shape[-2:-1] + (b.shape[-1:] if b.ndim > 1 else ())
-    return delegate_into(out, _MATMUL, (a, b), (shape, a.dtype))
+    if not (type(x1) is Array is type(x2)):
+        x1, x2 = as_arrays(x1, x2)
+    return products.matmul(x1, x2, out)
 
 
 def _check_lengths(name: str, a: Array, first: int, b: Array, second: int) -> None:
     if a.shape[first] != b.shape[second]:
-        raise ValueError(
-            f"{name}: shapes {a.shape} and {b.shape} do not fit. Axis {first % a.ndim} of the first and axis "
-            f"{second % b.ndim} of the second must be as long as each other."
-        )
+        raise misfit(name, a.shape, first, b.shape, second)
 
 
 def summed(terms: Array, axes: tuple[int, ...]) -> Any:
@@ -120,13 +97,12 @@ def vecdot(x1: Any, x2: Any, /, out: Array | None = None, *, axis: int = -1) -> 
 
 def dot(a: Any, b: Any, out: Array | None = None) -> Any:
     """NumPy's `dot`: sums products over the last axis of `a` and the last but one of `b`."""
-    x, y = as_arrays(a, b)
+    x, y = (a, b) if type(a) is Array is type(b) else as_arrays(a, b)
     if not (x.ndim and y.ndim):
         return into(out, _scaled(x, y))
     if y.ndim > 2:
         return into_same_shape(out, _contract("dot", x, (x.ndim - 1,), y, (y.ndim - 2,)))
-    _check_lengths("dot", x, -1, y, 0)
-    return matmul(x, y, out)
+    return products.matmul(x, y, out, "dot")
 
 
 def _scaled(x: Array, y: Array) -> Array:
@@ -140,19 +116,23 @@ def vdot(a: Any, b: Any, /) -> Any:
     x, y = as_arrays(a, b)
     if x.size != y.size:
         raise ValueError(f"vdot: the arrays have {x.size} and {y.size} elements, and must have as many.")
+    if x.ndim == y.ndim == 1:
+        return products.matmul(conjugated(x), y)
     return summed(conjugated(x) * (y if y.shape == x.shape else y.reshape(x.shape)), tuple(range(x.ndim)))
 
 
 def inner(a: Any, b: Any, /) -> Any:
     """Sums products over the last axis of each."""
     x, y = as_arrays(a, b)
+    if x.ndim and y.ndim == 1:
+        return products.matmul(x, y, None, "inner")
     return _contract("inner", x, (x.ndim - 1,), y, (y.ndim - 1,)) if x.ndim and y.ndim else _scaled(x, y)
 
 
 def outer(a: Any, b: Any, out: Array | None = None) -> Any:
     """The product of each element of `a` with each of `b`, as a matrix."""
     x, y = as_arrays(a, b)
-    return into(out, x.reshape((x.size, 1)) * y.reshape((y.size,)))
+    return into(out, (x[:, None] if x.ndim == 1 else x.reshape(x.size, 1)) * (y if y.ndim == 1 else y.reshape(y.size)))
 
 
 def kron(a: Any, b: Any) -> Any:
