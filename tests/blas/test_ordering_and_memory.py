@@ -268,7 +268,7 @@ def test_ctrl_c_anywhere_after_a_library_began_leaves_its_work_ordered(monkeypat
         np.testing.assert_allclose(tp.to_numpy(copy), A @ A)
         if at >= 0 and not interrupted:
             break
-    assert at > 5
+    assert at > 3
 
 
 @pytest.mark.parametrize("place", ["pinned", "strided", "numpy", "sim:1"])

@@ -13,7 +13,8 @@ from towpath.arrays.core.access import as_nonscalar, shape_and_strides
 from towpath.arrays.core.array import Array
 from towpath.arrays.core.creation import zeros
 from towpath.arrays.core.elementwise import as_arrays, into, laid_out
-from towpath.arrays.interop.delegation import check_out, complex_dtype, converted, delegate, inexact, real_dtype
+from towpath.arrays.core.resolving import check_out
+from towpath.arrays.interop.delegation import complex_dtype, converted, delegate, inexact, real_dtype
 from towpath.arrays.namespace.mathematics.products import conjugated
 from towpath.arrays.namespace.shapes.manipulation import moveaxis
 from towpath.runtime.interop.libraries import Routine
