@@ -85,6 +85,16 @@ def test_an_operator_and_a_function_take_the_steps_of_a_matrix_and_jacobi(device
     np.testing.assert_allclose(x, expected, atol=1e-12)
 
 
+@pytest.mark.parametrize("method", METHODS)
+def test_a_recorded_preconditioner_takes_the_steps_of_a_function(device, method):
+    matrix = scipy.sparse.diags([-1.0, 2.2, -1.0], [-1, 0, 1], (N, N))
+    inverse = sparse.ilu(matrix + 8 * scipy.sparse.eye_array(N))
+    x, info = sparse.solve(matrix, B, method, inverse)
+    expected, plain = sparse.solve(matrix, B, method, lambda r: inverse(r))
+    assert info.converged and info.iterations == plain.iterations > 16
+    np.testing.assert_allclose(x, expected, atol=1e-12)
+
+
 def test_an_operator_stops_at_the_exact_iteration(gpu):
     matrix = suited_to("cg")
     for rtol in (1e-1, 1e-3):

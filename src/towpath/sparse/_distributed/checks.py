@@ -6,21 +6,22 @@ from typing import Any
 
 import numpy as np
 
+from towpath.arrays.core.array import Array
 from towpath.arrays.interop.host import to_numpy
 from towpath.sparse._solvers.checks import BadEntry, asymmetry_tolerance, find_bad_entry
 
 from .matrix import RowBlocks
 
 
-def find_bad_entry_on_any_rank(matrix: RowBlocks) -> BadEntry | None:
+def find_bad_entry_on_any_rank(matrix: RowBlocks, diagonal: Array) -> BadEntry | None:
     group, halo, first = matrix._group, matrix._halo, matrix.local_rows.start
     found = []
     with group.together():
-        if bad := find_bad_entry(matrix._own):
+        if bad := find_bad_entry(matrix._own, diagonal):
             found.append(bad._replace(row=bad.row + first, column=bad.column + first))
         start, places, value = map(to_numpy, halo.matrix._rows)
         row, column = np.repeat(to_numpy(halo.rows), np.diff(start)), halo.columns[places]
-        weight = np.sqrt(np.abs(to_numpy(matrix.diagonal())))
+        weight = np.sqrt(np.abs(to_numpy(diagonal)))
         # An entry goes to the rank that holds its twin, with its diagonal entry's part in the tolerance.
         order = np.argsort(column, kind="stable")
         by_owner = np.split(order, np.searchsorted(column[order], matrix._bounds[1:-1]))

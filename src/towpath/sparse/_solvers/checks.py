@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from towpath.arrays.core.array import Array
 from towpath.arrays.core.creation import empty
 from towpath.arrays.interop.host import to_numpy
 from towpath.parallel.kernels import kernel
@@ -30,8 +31,11 @@ class BadEntry(NamedTuple):
 def is_bad(rows: Any, i: int, k: int, diagonal: Any, tolerance: float) -> Any:
     _, column, value = rows
     j = column[k]
+    difference = abs(value[k] - entry(rows, j, i).conjugate())
+    if difference == 0:
+        return False
     scale = max(abs(value[k]), np.sqrt(abs(diagonal[i])) * np.sqrt(abs(diagonal[j])))
-    return not np.isfinite(value[k]) or abs(value[k] - entry(rows, j, i).conjugate()) > tolerance * scale
+    return not np.isfinite(value[k]) or difference > tolerance * scale
 
 
 @kernel
@@ -58,8 +62,8 @@ def asymmetry_tolerance(dtype: np.dtype[Any]) -> float:
     return _ASYMMETRY_IN_EPSILONS[precision.dtype.name] * float(precision.eps)
 
 
-def find_bad_entry(matrix: CsrMatrix) -> BadEntry | None:
-    first_bad = _first_bad_entry(matrix, asymmetry_tolerance(matrix.dtype))
+def find_bad_entry(matrix: CsrMatrix, diagonal: Array) -> BadEntry | None:
+    first_bad = _first_bad_entry(matrix, diagonal, asymmetry_tolerance(matrix.dtype))
     if first_bad >= matrix.nnz:
         return None
     start, column, value = map(to_numpy, matrix._rows)
@@ -70,9 +74,9 @@ def find_bad_entry(matrix: CsrMatrix) -> BadEntry | None:
     return BadEntry(not broken.size, i, j, value[k], value[row][column[row] == i].sum())
 
 
-def _first_bad_entry(matrix: CsrMatrix, tolerance: float) -> int:
+def _first_bad_entry(matrix: CsrMatrix, diagonal: Array, tolerance: float) -> int:
     """Its position among the entries, or a position beyond them if all are sound."""
-    rows, diagonal, first = matrix._rows, matrix.diagonal(), matrix.nnz
+    rows, first = matrix._rows, matrix.nnz
     in_row = empty(diagonal.size, np.int64, device=matrix.device)
     long = matrix._long_rows
     # Small teams only multiply, so here a thread takes every row that has no segment.

@@ -20,6 +20,9 @@ from .operator import Operator, call_into, is_scipy_operator
 
 Apply = Callable[[Array, Array], None]
 
+# Recording takes milliseconds. Short solves are spared it, and in others a GPU has work queued by then.
+_CALLS_BEFORE_RECORDING = 9
+
 
 class Preconditioning(NamedTuple):
     """Jacobi is an `inverse` diagonal, which the methods fold into their kernels. Others `apply(r, out)`."""
@@ -96,10 +99,13 @@ class _Recorded:
     """Submits a preconditioner's many kernels as one replay. The methods apply it to a few fixed pairs of vectors."""
 
     def __init__(self, apply: Apply) -> None:
-        self._apply = apply
+        self._apply, self._calls = apply, 0
         self._recordings: dict[tuple[int, int], Recording] = {}
 
     def __call__(self, r: Array, out: Array) -> None:
+        self._calls += 1
+        if self._calls <= _CALLS_BEFORE_RECORDING:
+            return self._apply(r, out)
         key = id(r), id(out)
         if key not in self._recordings:
             with record() as recording:

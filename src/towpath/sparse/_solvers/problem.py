@@ -112,16 +112,17 @@ class Problem:
 
     def _stored_system(self, matrix: Any) -> System:
         operator: Operator
+        diagonal = matrix.diagonal()
         if self.group is ALONE:
-            bad, operator = find_bad_entry(matrix), MatrixOperator(matrix, self.dtype)
+            bad, operator = find_bad_entry(matrix, diagonal), MatrixOperator(matrix, self.dtype)
         else:
             from towpath.sparse._distributed.checks import find_bad_entry_on_any_rank
             from towpath.sparse._distributed.operator import RankOperator
 
-            bad, operator = find_bad_entry_on_any_rank(matrix), RankOperator(matrix, self.dtype)
+            bad, operator = find_bad_entry_on_any_rank(matrix, diagonal), RankOperator(matrix, self.dtype)
         if bad and not bad.finite:
             raise ValueError(describe(bad, matrix.dtype))
-        self.asymmetry, self._diagonal, precision = bad, matrix.diagonal(), np.finfo(matrix.dtype)
+        self.asymmetry, self._diagonal, precision = bad, diagonal, np.finfo(matrix.dtype)
         sizes = empty(operator.size, precision.dtype, device=operator.device)
         arguments = (matrix._rows, self._diagonal, math.sqrt(precision.eps), sizes)
         found = parallel_reduce(sizes.size, _survey_row, *arguments, op=("min", "max", "max", "sum", "sum", "sum"))

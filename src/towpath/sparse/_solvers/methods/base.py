@@ -153,7 +153,7 @@ class Method:
             log = to_numpy(self._log)[first : row + 1]
             yield log
             first, earlier, square = rows.stop % len(self.log), square, float(log[-1, SQUARE])
-            size = min(2 * size, BATCH)
+            size = min(4 * size, BATCH)
             if self._goal < square < earlier and not self._is_synchronous:
                 expected = len(rows) * math.log(self._goal / square) / math.log(square / earlier)
                 size = min(size, max(int(0.8 * expected), 1))

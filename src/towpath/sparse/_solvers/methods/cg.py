@@ -21,8 +21,8 @@ def _real_part(value: Any) -> Any:
 
 
 @kernel(fma=True)
-def _first_direction(i: int, r: Any, z: Any, inverse: Any, p: Any) -> Any:
-    p[i] = preconditioned(inverse, i, z[i])
+def _first_direction(i: int, r: Any, inverse: Any, p: Any) -> Any:
+    p[i] = preconditioned(inverse, i, r[i])
     return real_dot(r[i], p[i])
 
 
@@ -49,12 +49,19 @@ def _project(i: int, r: Any, q: Any, z: Any) -> Any:
 
 
 @kernel(fma=True)
-def _update_flexibly(i: int, z: Any, x: Any, p: Any, pq: Any, rz: Any, qz: Any, gate: Any) -> None:
+def _flexible_direction(i: int, z: Any, p: Any, qz: Any, last_pq: Any) -> None:
     # Polak and Ribière's formula, which tolerates a preconditioner that varies or is not quite symmetric.
-    if pq != 0 and gate[0] > gate[1]:
-        direction = p[i]
-        x[i] += rz / pq * direction
-        p[i] = z[i] - qz / pq * direction
+    p[i] = z[i] if last_pq == 0 else z[i] - qz / last_pq * p[i]
+
+
+@kernel(fma=True)
+def _step(i: int, p: Any, q: Any, x: Any, r: Any, pq: Any, rz: Any) -> Any:
+    if pq == 0:
+        return math.nan
+    x[i] += rz / pq * p[i]
+    residual = r[i] - rz / pq * q[i]
+    r[i] = residual
+    return real_dot(residual, residual)
 
 
 class ConjugateGradients(Method):
@@ -72,31 +79,35 @@ class ConjugateGradients(Method):
 
     def begin(self, square: float) -> None:
         if self.apply:
-            self.apply(self.r, self._z)
-        self.operator.sum(_first_direction, self.r, self._z, self.inverse, self._p, out=self.log[-1][_RZ])
+            self.log[-1][_PQ][...] = 0
+        else:
+            self.operator.sum(_first_direction, self.r, self.inverse, self._p, out=self.log[-1][_RZ])
         self._rz = self._reciprocals = 0.0
 
     def iterate(self, row: int) -> None:
         r, p, q, z, gate = self.r, self._p, self._q, self._z, self.gate(row)
-        rz, (rr, pq, new_rz) = self.log[row - 1][_RZ], self.log[row]
-        self.operator.multiply_and_sum(p, q, real_dot, p, gate, out=pq)
-        self.operator.sum(_update_residual, q, r, self.inverse, pq, rz, out=(rr, new_rz))
-        if self.apply:
+        (_, last_pq, last_rz), (rr, pq, rz) = self.log[row - 1], self.log[row]
+        if self.apply:  # It comes first, so that the last residual is not preconditioned in vain.
             self.apply(r, z)
-            self.operator.sum(_project, r, q, z, out=(new_rz, self._qz))
-            parallel_for(self.n, _update_flexibly, z, self.x, p, pq, rz, self._qz, gate)
+            self.operator.sum(_project, r, q, z, out=(rz, self._qz))
+            parallel_for(self.n, _flexible_direction, z, p, self._qz, last_pq)
+            self.operator.multiply_and_sum(p, q, real_dot, p, gate, out=pq)
+            self.operator.sum(_step, p, q, self.x, r, pq, rz, out=rr)
         else:
-            parallel_for(self.n, _update_direction, r, self.inverse, self.x, p, pq, rz, new_rz)
+            self.operator.multiply_and_sum(p, q, real_dot, p, gate, out=pq)
+            self.operator.sum(_update_residual, q, r, self.inverse, pq, last_rz, out=(rr, rz))
+            parallel_for(self.n, _update_direction, r, self.inverse, self.x, p, pq, last_rz, rz)
 
     def is_warning(self, row: list[float]) -> bool:
         """Finds a direction that the matrix maps to nothing but rounding errors. A long plateau is no warning."""
-        square, pq, new_rz = row
+        square, pq, logged_rz = row
         if square <= self._goal:
             return False
-        self._signs.add((pq > 0, new_rz > 0))
+        self._signs.add((pq > 0, logged_rz > 0))
         self.is_indefinite = len(self._signs) > 1
-        rz, self._rz = self._rz, abs(new_rz)
-        if not rz:  # The log lacks a run's first r·z.
+        # The fused kernels log the r·z of the next iteration, so they never log the first.
+        rz, self._rz = abs(logged_rz) if self.apply else self._rz, abs(logged_rz)
+        if not rz:
             return False
         # A direction's squared norm is (r·z)² Σ 1 / r·z, over the residuals before it.
         self._reciprocals += 1 / rz
