@@ -10,16 +10,14 @@ from hypothesis import settings
 from support.common import HAS_GPU, needs_gpu
 
 import towpath as tp
-from towpath.backends import cache, sim
-from towpath.backends.cuda import libcuda, nvrtc
+from towpath.backends import sim
+from towpath.backends.cuda import libcuda
 from towpath.compiler.codegen import sources
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
 
 CUDA = pytest.param("cuda:0", marks=needs_gpu)
-# Code that will not run needs little optimising. With none at all, assembling it takes longer than was saved.
-CHECKING = ["--gpu-architecture=sm_90", "--std=c++17", "--disable-warnings", "--minimal", "--Ofast-compile=mid"]
 
 
 def pytest_configure(config):
@@ -43,11 +41,12 @@ def _cuda_code_is_compiled():
         yield
         libcuda.driver().release(0)
         return
+    from support import cuda_code
+
     load = sim.SimulatedDriver.load
 
     def load_and_compile(self, kernel, source, device):
-        text = sources.gpu_source(kernel, device.target)
-        cache.fetch([text, *CHECKING], ".cubin", lambda: nvrtc._compile(text, CHECKING))
+        cuda_code.check(sources.gpu_source(kernel, device.target))
         return load(self, kernel, source, device)
 
     with pytest.MonkeyPatch.context() as patch:

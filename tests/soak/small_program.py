@@ -2,7 +2,6 @@
 
 import contextlib
 import gc
-import os
 
 import numpy as np
 from soak.operations import PRIME, SIZE, mix, term
@@ -15,7 +14,6 @@ from towpath.runtime.core import state
 from towpath.runtime.devices import lifecycle
 from towpath.runtime.submission import queues
 
-EXHAUSTIVE = bool(os.environ.get("TOWPATH_TEST_EXHAUSTIVE"))  # as in `make soak`
 VALUES = np.arange(SIZE, dtype=float)
 SQUARE = VALUES.reshape(8, 8)
 

@@ -4,8 +4,8 @@ import itertools
 from collections import Counter
 
 import pytest
-from soak.small_program import EXHAUSTIVE, SmallProgram, bytes_in_use, noted
-from support.common import WatchedPool
+from soak.small_program import SmallProgram, bytes_in_use, noted
+from support.common import EXHAUSTIVE, WatchedPool
 
 import towpath as tp
 from towpath.backends.cpu import device

@@ -12,7 +12,8 @@ import threading
 import pytest
 from soak.intrusions import PACKAGE, Intruder, places_of
 from soak.operations import PRIME, SIZE, mix
-from soak.small_program import EXHAUSTIVE, VALUES, SmallProgram, add, bytes_in_use, noted
+from soak.small_program import VALUES, SmallProgram, add, bytes_in_use, noted
+from support.common import EXHAUSTIVE
 from support.libraries import Mock
 
 import towpath as tp

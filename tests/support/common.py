@@ -21,6 +21,7 @@ from towpath.runtime.core.buffers import Allocator
 HAS_GPU = any(device.kind == "cuda" for device in tp.devices())
 needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="no GPU")
 
+EXHAUSTIVE = bool(os.environ.get("TOWPATH_TEST_EXHAUSTIVE"))  # as in `make soak`
 SLOW_ROUNDS = int(os.environ.get("TOWPATH_TEST_SLOW_ROUNDS", "3000000"))
 DATA = Path(os.environ.get("TOWPATH_TEST_DATA", Path(__file__).parents[3] / "shared" / "data"))
 needs_data = pytest.mark.skipif(not DATA.is_dir(), reason=f"the public test matrices are not in {DATA}")

@@ -115,9 +115,10 @@ def narrow(dtype):
 @pytest.mark.parametrize("function", [label, reused, carried, returned, local_arrays, huge_literals, after_loops])
 @pytest.mark.parametrize("dtype", ["int8", "uint32"])
 def test_each_path_keeps_pythons_value(device, monkeypatch, function, dtype):
-    assert_as_in_python(function, N, np.zeros((N, 6)), narrow(dtype))
+    count = 11 if function is reused else N  # Its own loops are long, and `narrow` has 11 values.
+    assert_as_in_python(function, count, np.zeros((N, 6)), narrow(dtype))
     monkeypatch.setenv("TOWPATH_INTERPRET", "1")
-    assert_as_in_python(function, N, np.zeros((N, 6)), narrow(dtype))
+    assert_as_in_python(function, count, np.zeros((N, 6)), narrow(dtype))
 
 
 def test_a_term_has_a_dtype_that_holds_every_paths_value(either_way):
