@@ -85,6 +85,15 @@ def _differs(k: int, first: Any, second: Any) -> Any:
     return first[k] != second[k]
 
 
+def _check_pattern(kept: CsrMatrix, given: CsrMatrix) -> None:
+    for old, new in zip(kept._rows[:2], given._rows[:2], strict=True):
+        if old is not new and (len(old) != len(new) or parallel_reduce(len(old), _differs, old, new, op="any")):
+            raise ValueError(
+                "update got a matrix with another pattern of entries. Keep the pattern, with zeros where need be, "
+                "or call sparse.amg again."
+            )
+
+
 class Multigrid(Preconditioner):
     name, is_symmetric = "amg", True
 
@@ -132,12 +141,7 @@ class Multigrid(Preconditioner):
         finest = self._levels[0]
         with self._group.together():
             rows = finest.layout.own_rows(matrix)
-            for old, new in zip(finest.operator.with_whole_columns()._rows[:2], rows._rows[:2], strict=True):
-                if old is not new and (len(old) != len(new) or parallel_reduce(len(old), _differs, old, new, op="any")):
-                    raise ValueError(
-                        "update got a matrix with another pattern of entries. Keep the pattern, with zeros where "
-                        "need be, or call sparse.amg again."
-                    )
+            _check_pattern(finest.operator.with_whole_columns(), rows)
         self._check_values(finest.operator.matrix.with_data(rows.data))
         finest.operator.matrix.data[...] = rows.data
         del rows
