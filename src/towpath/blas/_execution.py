@@ -14,7 +14,7 @@ from towpath.runtime.core.views import View
 from towpath.runtime.devices.engines import Engine
 from towpath.runtime.devices.lifecycle import open_default_engine
 from towpath.runtime.interop.blas_calls import prepare_for_blas
-from towpath.runtime.interop.foreign import stand_in
+from towpath.runtime.interop.foreign import submit_marker
 from towpath.runtime.submission.queues import current_queue, current_scope, queue_engine
 
 from . import _tiling
@@ -108,4 +108,4 @@ def _order_caller_after(name: str, problem: Product, workers: list[Worker]) -> N
     if first.target.is_gpu and isinstance(out, View):
         for engine in {out.engine, queue_engine(scope.queue) if scope and scope.queue else open_default_engine()}:
             if engine and engine.shares_driver(first) and [engine] != [worker.engine for worker in workers]:
-                stand_in(current_queue(engine), f"end of {name}", (out,), ())
+                submit_marker(current_queue(engine), f"end of {name}", (out,), ())

@@ -8,7 +8,7 @@ from towpath.arrays.core.assignment import assign, new_view
 from towpath.compiler.ir.types import DType
 from towpath.runtime.core.views import View
 from towpath.runtime.devices.engines import Engine
-from towpath.runtime.interop.foreign import stand_in
+from towpath.runtime.interop.foreign import submit_marker
 from towpath.runtime.memory.pool import size_class
 from towpath.runtime.submission.queues import current_queue
 
@@ -38,4 +38,4 @@ class Relays:
 
     def finish(self) -> None:
         for owner, buffer in self._buffers.items():
-            stand_in(current_queue(owner), "end of relay", (), (buffer,))  # so that the next call can have it
+            submit_marker(current_queue(owner), "end of relay", (), (buffer,))  # so that the next call can have it

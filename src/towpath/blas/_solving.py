@@ -15,7 +15,7 @@ from towpath.runtime.core.devices import Device
 from towpath.runtime.core.lanes import Lane
 from towpath.runtime.core.views import View
 from towpath.runtime.interop.blas_calls import prepare_for_blas
-from towpath.runtime.interop.foreign import stand_in
+from towpath.runtime.interop.foreign import submit_marker
 from towpath.runtime.submission.queues import Queue, queue_engine, queue_lane
 from towpath.support.interrupts import sure_block
 
@@ -41,10 +41,10 @@ class SolvingQueues:
         if queue is self._own:
             yield
             return
-        stand_in(self._own, "start of a solve", (), writes)
+        submit_marker(self._own, "start of a solve", (), writes)
         with queue:
             yield
-        stand_in(self._own, "end of a solve", (), writes)
+        submit_marker(self._own, "end of a solve", (), writes)
 
 
 @functools.lru_cache(maxsize=8 * _MOST_EXTRA_QUEUES)

@@ -9,7 +9,7 @@ from towpath.arrays.core.assignment import assign, new_view
 from towpath.compiler.ir.types import DType
 from towpath.runtime.core.views import View
 from towpath.runtime.devices.engines import Engine
-from towpath.runtime.interop.foreign import stand_in
+from towpath.runtime.interop.foreign import submit_marker
 from towpath.runtime.memory.pool import size_class
 from towpath.runtime.submission.queues import Queue, current_queue
 from towpath.runtime.submission.transfers import Host
@@ -86,7 +86,7 @@ class Worker:
         self._staging.finish()
         if self.engine.target.is_gpu and self._slots.buffers:
             # The queue then follows the copies, and the pool can give its next call these same buffers.
-            stand_in(self.queue, f"end of {self._problem.routine}", (), self._slots.buffers)
+            submit_marker(self.queue, f"end of {self._problem.routine}", (), self._slots.buffers)
 
     def _is_copied(self, matrix: Matrix) -> bool:
         return self._routes[matrix.storage] is not Route.IN_PLACE

@@ -34,7 +34,7 @@ from towpath.support.interrupts import sure_block
 CONTRACTS = ("stream", "blocking", "unknown")
 
 
-def stand_in(
+def submit_marker(
     queue: Queue,
     name: str,
     reads: Sequence[View],
@@ -43,7 +43,7 @@ def stand_in(
     marked: bool = False,
     work: LibraryWork | None = None,
 ) -> None:
-    """Submits nothing, in place of another library's work on the queue's stream, so that it is ordered like ours."""
+    """Submits an empty operation that reads and writes these views, so that a library's work is ordered like ours."""
     kind: OperationKind = "library" if work else "marker"
     operation = Operation(
         name, queue._engine, kind=kind, start=start_nothing, claimed=claimed, marked=marked, lane=queue._lane
@@ -71,7 +71,7 @@ class LibraryWork(Claim):
         """Claims the operands, and makes the stream wait for what must come first."""
         super().acquire(engine)
         if self.lane:
-            stand_in(self.queue, f"start of {self.name}", self.reads, self.writes, claimed=True, work=self)
+            submit_marker(self.queue, f"start of {self.name}", self.reads, self.writes, claimed=True, work=self)
             self.is_loose = True
 
     def release(self) -> None:
@@ -87,7 +87,7 @@ class LibraryWork(Claim):
             super().release()
 
     def _order(self) -> None:
-        stand_in(self.queue, self.name, self.reads, self.writes, claimed=True, marked=True, work=self)
+        submit_marker(self.queue, self.name, self.reads, self.writes, claimed=True, marked=True, work=self)
 
 
 class ForeignBlock(LibraryWork):
@@ -110,7 +110,9 @@ class ForeignBlock(LibraryWork):
         with lock:
             # The queue is the library's current stream now, but the array may be from before the block.
             _follow_if_busy(lane, producers, view)
-        stand_in(self.queue, "import", (), (bytes_view(view.engine, view.buffer, view.start, view.stop),), claimed=True)
+        submit_marker(
+            self.queue, "import", (), (bytes_view(view.engine, view.buffer, view.start, view.stop),), claimed=True
+        )
         self.imported[view.buffer] = view.start, view.stop
 
     def lends(self, view: View) -> bool:
@@ -129,7 +131,7 @@ class ForeignBlock(LibraryWork):
     def _order_as_written(self, view: View) -> None:
         # The claim stays as it is, or two threads that both only read would wait for each other.
         if self.on_stream:
-            return stand_in(self.queue, "loan", (), (view,), claimed=True)
+            return submit_marker(self.queue, "loan", (), (view,), claimed=True)
         with lock:
             needed = ordering.needed_by_host((), (view,))
         for lane, (number, cause) in needed.items():
@@ -154,7 +156,7 @@ class ForeignBlock(LibraryWork):
                 lane.follow(default, default.catch_up(), "a loan to the default stream")
         imported = [bytes_view(engine, buffer, *span) for buffer, span in self.imported.items()]
         writes = [*self.writes, *self.lent_reads, *imported]
-        stand_in(self.queue, f"end of {self.name}", self.reads, writes, claimed=True, work=self)
+        submit_marker(self.queue, f"end of {self.name}", self.reads, writes, claimed=True, work=self)
 
 
 def _is_within(view: View, operands: Iterable[View]) -> bool:

@@ -23,7 +23,7 @@ from towpath.runtime.memory.imports import Origin
 from towpath.runtime.submission.queues import Queue, current_device, refuse_in_recording
 from towpath.runtime.submission.transfers import on_host
 
-from .foreign import ForeignBlock, open_blocks, stand_in
+from .foreign import ForeignBlock, open_blocks, submit_marker
 
 
 class ForeignMemory(NamedTuple):
@@ -67,10 +67,10 @@ def _share(view: View, holder: object, stream: int | None, consumer_waits: bool)
             # Everything that is shared passes through the default stream, so waiting for that is enough.
             adopted = engine.adopted_lane(stream)
             wait_for_conflicts((), (view,))
-            stand_in(Queue._on(engine, default), "export", (), (view,), claimed=True)
+            submit_marker(Queue._on(engine, default), "export", (), (view,), claimed=True)
             _order_stream_after(stream, default)
             if adopted:
-                stand_in(Queue._on(engine, adopted), "export", (), (view,), claimed=True)
+                submit_marker(Queue._on(engine, adopted), "export", (), (view,), claimed=True)
             elif stream != LEGACY_STREAM:
                 view.block.used_by_unknown_stream = True
             # PyTorch does not wait for the stream that an array interface names.
