@@ -33,14 +33,19 @@ installs: .venv/installed-dev
 	$(BIN)/python tests/installing.py --all
 
 # The CPU's tests, on a copy whose core is built with AddressSanitizer. Python itself never frees all that it holds.
+# Cython's free lists would hide a use after free. Reports go to files, as pytest loses a crashed process's output.
 sanitize: .venv/installed-dev
 	rm -rf build/sanitized
 	mkdir -p build/sanitized
-	tar --create --exclude '*.so' --exclude '*.sums' --exclude __pycache__ src tests setup.py pyproject.toml README.md LICENSE | tar --extract -C build/sanitized
-	cd build/sanitized && TOWPATH_CORE_FLAGS='-O1 -g -fsanitize=address' ../../$(BIN)/python setup.py --quiet build_ext --inplace
+	tar --create --exclude '*.so' --exclude '*.sums' --exclude __pycache__ src tests setup.py pyproject.toml README.md LICENSE | \
+		tar --extract -C build/sanitized
+	cd build/sanitized && TOWPATH_CORE_FLAGS='-O0 -g1 -fsanitize=address -DCYTHON_USE_FREELISTS=0' \
+		../../$(BIN)/python setup.py --quiet build_ext --inplace
 	cd build/sanitized && LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so.6)" \
-		ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 PYTHONMALLOC=malloc PYTHONPATH=src OPENBLAS_NUM_THREADS=1 \
-		../../$(BIN)/python -m pytest --numprocesses auto --timeout 1800 -k 'not cuda' $(SANITIZED)
+		ASAN_OPTIONS="detect_leaks=0:allocator_may_return_null=1:log_path=$$PWD/report" CC='env -u LD_PRELOAD $(CC)' \
+		PYTHONMALLOC=malloc PYTHONPATH="$$PWD/src" OPENBLAS_NUM_THREADS=1 \
+		../../$(BIN)/python -m pytest --numprocesses auto --timeout 1800 -k 'not cuda' $(SANITIZED); \
+		status=$$?; ! grep --no-messages --no-filename --after-context 60 'ERROR: AddressSanitizer' report.* && exit $$status
 
 # Needs a GPU and the CUDA toolkit. Some tests provoke driver errors, and slow kernels are far slower under these tools.
 sanitize-gpu: .venv/installed-dev core
