@@ -16,15 +16,16 @@ from towpath.runtime.devices.engines import Engine
 from towpath.runtime.submission.queues import Queue, current_engine
 from towpath.runtime.submission.transfers import Host
 
-from . import assignment, elementwise, indexing, layouts, printing
-from .handle import as_shape, checked_dtype, set_array_class
+from . import assignment, elementwise, indexing, layouts, printing, statements
+from .handle import as_shape as as_shape
+from .handle import checked_dtype, set_array_class
 from .methods import Methods
 from .missing import missing
 from .nesting import nested_instances
 from .operators import Operators, assign_value
 from .protocols import cuda_interface, dlpack
 from .unusual_operands import is_operand
-from .upper_layers import dispatch, namespace, towpath
+from .upper_layers import namespace, towpath
 
 
 def first_array(items: Sequence[Any]) -> Array | None:
@@ -49,12 +50,6 @@ class Array(Operators, Methods):
     def __getattr__(self, name: str) -> Any:
         raise missing("'Array' object", name, np.ndarray, "Use it on a copy on the host, from tp.to_numpy(x).")
 
-    def _in_kind(self, array: Array) -> Array:
-        """What a method gives is a scalar if this is."""
-        if not array.shape:
-            array._is_scalar = self._is_scalar
-        return array
-
     def _to_view(self) -> Array:
         """What to take views of. NumPy's scalars have none, and put their value in a new array instead."""
         return elementwise.cast(self, self.dtype) if not self.shape and self._is_scalar else self
@@ -67,7 +62,7 @@ class Array(Operators, Methods):
         is_row_major = view.contiguous
         if letter == "C" or (letter == "A" and is_row_major):
             return is_row_major
-        return layouts.permuted(view, range(self.ndim)[::-1]).contiguous
+        return indexing.permuted(view, None).contiguous
 
     @property
     def nbytes(self) -> int:
@@ -85,7 +80,7 @@ class Array(Operators, Methods):
     @property
     def T(self) -> Array:
         """A view with the axes reversed."""
-        return self._in_kind(self._viewing(self._view.reshaped(self._view.shape[::-1], self._view.strides[::-1])))
+        return self._in_kind(self._viewing(indexing.permuted(self._view, None)))
 
     @property
     def mT(self) -> Array:
@@ -123,16 +118,14 @@ class Array(Operators, Methods):
         return towpath
 
     def __iter__(self) -> Iterator[Array]:
-        return (self[at] for at in range(len(self)))
+        return map(self.__getitem__, range(len(self)))
 
     def copy(self, order: str | None = "C") -> Array:
         axes = None if order == "C" else layouts.of_copy(*self._strided, layouts.checked_letter(order, "C"))
-        if type(self._value) is not View:
-            return self._in_kind(elementwise.copied(self, axes))
-        return self._in_kind(Array(assignment.copy_of(self._view, order=axes)))
+        return statements.copied_array(self, axes)
 
     def astype(self, dtype: DTypeLike, order: str | None = "K", *, copy: bool = True) -> Array:
-        dtype, letter = checked_dtype(dtype), layouts.checked_letter(order, "K")
+        dtype, letter = checked_dtype(dtype), "K" if order == "K" else layouts.checked_letter(order, "K")
         if dtype != self.dtype:
             return self._in_kind(elementwise.copied(self, layouts.of_copy(*self._strided, letter), dtype))
         return self.copy(letter) if copy or not self._satisfies(letter) else self
@@ -141,11 +134,7 @@ class Array(Operators, Methods):
         """A view where the layout allows one, else a copy. It takes NumPy's `order=` and `copy=`."""
         if options:
             return namespace.reshape(self, shape[0] if len(shape) == 1 else shape, **options)
-        self._view.engine.check_open()
-        final, view = indexing.reshape(self._view, as_shape(shape[0] if len(shape) == 1 else shape))
-        if not self.shape and self._is_scalar:
-            return self._to_view().reshape(final) if final else self
-        return self.copy().reshape(final) if view is None else self._viewing(view)
+        return statements.reshaped(self, shape[0] if len(shape) == 1 else shape)
 
     def to_device(self, device: str | Device, /, *, stream: Any = None) -> Array:
         """A copy on that device, or the array itself if it is already there. `stream` is a queue or a CUDA stream."""
@@ -175,11 +164,6 @@ class Array(Operators, Methods):
 
     def __rdivmod__(self, other: Any) -> Any:
         return (self.__rfloordiv__(other), self.__rmod__(other)) if is_operand(other) else NotImplemented
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
-        return (
-            dispatch.array_ufunc(ufunc, method, operands, options) if all(map(is_operand, operands)) else NotImplemented
-        )
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Host:
         """Read-only unless a copy was asked for, as by `np.array`, since a write would not reach this array."""

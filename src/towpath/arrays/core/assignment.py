@@ -16,7 +16,7 @@ from towpath.runtime.submission.transfers import Host
 from . import layouts
 from .elementwise import warn_of_discarded_parts
 from .fusion.schedule import store
-from .indexing import check_broadcast
+from .indexing import check_broadcast, permuted
 from .layouts import Order
 from .masked import host_array
 
@@ -48,7 +48,7 @@ def assign(destination: View, source: View) -> None:
 def _transfer(destination: View, source: View) -> None:
     """Between two devices."""
     if destination.shape == source.shape and (order := layouts.of_view(destination.shape, destination.strides)):
-        destination, source = layouts.permuted(destination, order), layouts.permuted(source, order)
+        destination, source = permuted(destination, order), permuted(source, order)
     same_bytes = destination.dtype == source.dtype and destination.size == source.size
     if same_bytes and destination.contiguous and source.contiguous:
         transfers.copy_bytes(destination, source)
@@ -82,7 +82,7 @@ def assign_from_host(destination: View, data: Any) -> None:
         )
         return
     if values.shape == destination.shape and (order := layouts.of_view(destination.shape, destination.strides)):
-        destination, values = layouts.permuted(destination, order), values.transpose(order)
+        destination, values = permuted(destination, order), values.transpose(order)
     direct = destination.contiguous and values.size == destination.size
     arrived = destination if direct else new_view(engine, values.shape, values.dtype)
     transfers.upload(arrived, np.asarray(values, order="C"))
@@ -107,7 +107,7 @@ def read(source: View, out: Host) -> None:
         transfers.on_host("copy", source.engine, (source,), (), lambda: np.copyto(out, source.as_numpy()), kind="copy")
         return
     if not out.flags.c_contiguous and (order := layouts.of_view(out.shape, out.strides)):
-        source, out = layouts.permuted(source, order), out.transpose(order)
+        source, out = permuted(source, order), out.transpose(order)
     arrived = out if out.flags.c_contiguous and out.dtype == source.dtype else np.empty(source.shape, source.dtype)
     transfers.download(source if source.contiguous else copy_of(source), arrived)
     if arrived is not out:

@@ -19,7 +19,7 @@ from . import assignment, layouts
 from .array import Array, as_shape, checked_dtype, first_array
 from .masked import host_array
 from .protocols import adoption
-from .statements import checked_layout, new_array, new_like
+from .statements import UNSPECIFIED, checked_layout, filled, new_array, new_like
 
 Shape = int | Sequence[int]
 Place = str | Device | None
@@ -27,9 +27,7 @@ Place = str | Device | None
 
 def empty(shape: Shape, dtype: DTypeLike | None = None, order: str = "C", *, device: Place = None) -> Array:
     """An array whose values are unspecified."""
-    extents, element = checked_layout(shape, dtype)
-    axes = None if order == "C" else layouts.of_copy(extents, extents, layouts.checked_letter(order, "C", "CF"))
-    return new_array(current_engine(device), extents, element, axes)
+    return filled(current_engine(device), shape, dtype, order, UNSPECIFIED)
 
 
 def empty_in_order(shape: Shape, dtype: DTypeLike | None, order: layouts.Order, device: Place) -> Array:
@@ -49,17 +47,15 @@ def full(
         fill_value = asarray(fill_value, dtype)
     if dtype is None:
         dtype = fill_value.dtype if isinstance(fill_value, Array) else np.asarray(fill_value).dtype
-    array = empty(shape, dtype, order, device=device)
-    array[...] = fill_value
-    return array
+    return filled(current_engine(device), shape, dtype, order, fill_value)
 
 
 def zeros(shape: Shape, dtype: DTypeLike | None = None, order: str = "C", *, device: Place = None) -> Array:
-    return full(shape, 0, np.float64 if dtype is None else dtype, order, device=device)
+    return filled(current_engine(device), shape, dtype, order, 0)
 
 
 def ones(shape: Shape, dtype: DTypeLike | None = None, order: str = "C", *, device: Place = None) -> Array:
-    return full(shape, 1, np.float64 if dtype is None else dtype, order, device=device)
+    return filled(current_engine(device), shape, dtype, order, 1)
 
 
 def empty_like(
@@ -128,7 +124,7 @@ def ones_like(
 
 def holds_arrays(obj: Any) -> bool:
     """Whether it is a list or tuple with a Towpath array somewhere in it, which NumPy would bring to the host."""
-    return isinstance(obj, list | tuple) and first_array(obj) is not None
+    return isinstance(obj, (list, tuple)) and first_array(obj) is not None
 
 
 def _assembled(items: Sequence[Any], dtype: DTypeLike | None, device: Place) -> Array:
@@ -153,6 +149,9 @@ def asarray(
     copy: bool | None = None,
 ) -> Array:
     """A Towpath array is returned as it is where that will do. Anything else is copied, unless `copy=False`."""
+    if type(obj) is Array and dtype is None and order is None and device is None and not copy and not obj._is_scalar:
+        obj._engine.check_open()
+        return obj
     letter = "K" if order is None else layouts.checked_letter(order, "K")
     if letter == "A" and not (copy and (dtype is None or getattr(obj, "dtype", dtype) == dtype)):
         letter = "K"  # NumPy heeds "A" only for a plain copy.

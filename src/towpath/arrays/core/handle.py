@@ -7,20 +7,19 @@ from typing import Any
 
 import cython
 import numpy as np
-from cython.cimports.towpath.arrays.core.fusion.interpreter_types import tp_python_number
+from cython.cimports.towpath.arrays.core.fusion.interpreter_types import TP_BOOL, TP_F32
 
 from towpath.compiler.ir.types import C_NAMES, SUPPORTED, DType
-from towpath.runtime.submission.transfers import read_number
 
 from .upper_layers import towpath
 
 if not cython.compiled:
     from towpath.runtime.core.views import Value, View
     from towpath.runtime.devices.engines import Engine
-    from towpath.runtime.submission.submit import is_at_hand
 
     from .array import Array
     from .fusion.graph import Node, order_of, resolved, strided
+    from .fusion.scalars import known_number
     from .fusion.schedule import evaluate_nodes, evaluate_one
 
 _DTYPES = {dtype: dtype for dtype in C_NAMES}  # It also turns an alias, such as longlong, into the usual one.
@@ -125,24 +124,19 @@ class Handle:
         """An array for another view of this one's buffer."""
         return wrap(view)
 
+    def _in_kind(self, array: Handle) -> Any:
+        """What a method gives is a scalar if this is."""
+        if not array.operand().ndim:
+            array._is_scalar = self._is_scalar
+        return array
+
     def _number(self) -> Any:
         return self.number()
 
     def number(self) -> Any:
         """Waits, and gives the only element as a Python number."""
-        value: Value = self.operand()
-        if type(value) is Node:
-            node: Node = value
-            if node.is_constant and not node.engine.closed:
-                return tp_python_number(node.numbers, node.code)
-            if node.is_read_only and type(node.first) is View:  # `x[i]` need not be copied in order to be read.
-                number = read_number(node.first)
-                if node.view is None:
-                    return number
-        view: View = self.submitted()
-        if is_at_hand(view, False):
-            return tp_python_number(cython.cast(cython.p_char, view.block.address + view.offset), view.code)
-        return read_number(view)
+        number = known_number(self.operand())
+        return known_number(self.submitted()) if number is None else number
 
     def _scalar(self) -> Any:
         return self.scalar()
@@ -173,7 +167,7 @@ class Handle:
         return complex(self.scalar())
 
     def __index__(self) -> int:
-        if self.dtype.kind not in "iu":
+        if not TP_BOOL < self.operand().code < TP_F32:
             raise TypeError(f"An array of {self.dtype} is not an integer.")
         return int(self.scalar())
 

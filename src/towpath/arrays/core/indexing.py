@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import operator
 from typing import Any
 
@@ -22,6 +21,7 @@ if not cython.compiled:
     from .handle import Handle
 
 _INTEGER = cython.declare(type, np.integer)
+_PARTS = {np.dtype(np.complex64): np.dtype(np.float32), np.dtype(np.complex128): np.dtype(np.float64)}
 _SEQUENCES = (bool, np.bool_, list, tuple, range)
 
 
@@ -83,7 +83,7 @@ def select(view: View, keys: tuple[Any, ...]) -> View:
 @cython.cfunc
 def _position(key: Any, axis: i64, extent: i64) -> i64:
     if type(key) is not int:
-        if not isinstance(key, _INTEGER):
+        if not isinstance(key, Handle) and not isinstance(key, _INTEGER):
             refuse_masked(key)
         try:
             key = operator.index(key)
@@ -121,13 +121,32 @@ def broadcast(view: View, shape: Any) -> View:
     return view.reshaped(shape, tuple(strides[len(strides) - len(shape) :]))
 
 
+def permuted(view: View, axes: Any) -> View:
+    """With these of its axes, which have been checked, or with all in reverse if they are None."""
+    result: View = view.blank(view.ndim if axes is None else len(axes))
+    place: i64
+    for place in range(result.ndim):
+        axis: i64 = view.ndim - 1 - place if axes is None else axes[place] % view.ndim
+        result.extents[place], result.steps[place] = view.extents[axis], view.steps[axis]
+    return result.finished(0)
+
+
 def reshape(view: View, wanted: Any) -> tuple[tuple[int, ...], View | None]:
     """The shape with any -1 worked out, and the view, unless that takes a copy."""
-    known = math.prod([extent for extent in wanted if extent != -1])
-    shape = tuple([view.size // known if extent == -1 and known else extent for extent in wanted])
-    if wanted.count(-1) > 1 or min(shape, default=0) < 0 or math.prod(shape) != view.size:
+    known: Any = 1
+    unknown: i64 = 0
+    is_valid: bool = True
+    for extent in wanted:
+        unknown += extent == -1
+        known *= 1 if extent == -1 else extent
+        is_valid &= extent >= -1
+    shape = wanted
+    if unknown == 1 and known:
+        shape = tuple([view.size // known if extent == -1 else extent for extent in wanted])
+        known *= view.size // known
+    if not is_valid or known != view.size or (unknown and shape is wanted):
         raise ValueError(f"an array of size {view.size} cannot be reshaped to {wanted}")
-    if view.contiguous:
+    if view.is_contiguous():
         return shape, view.reshaped(shape, row_major(shape))
     # Axes that follow on from each other in memory form a run, and each run can be split anew.
     runs: list[tuple[int, int]] = []
@@ -149,6 +168,6 @@ def reshape(view: View, wanted: Any) -> tuple[tuple[int, ...], View | None]:
 
 def part(view: View, which: int) -> View:
     """The real parts of complex numbers, or with 1 their imaginary parts."""
-    dtype, strides = np.finfo(view.dtype).dtype, tuple(2 * stride for stride in view.strides)
+    dtype, strides = _PARTS[view.dtype], [2 * stride for stride in view.strides]
     offset = view.offset + which * dtype.itemsize if view.size else 0
     return View(view.engine, view.buffer, dtype, view.shape, strides, offset, view.writable)

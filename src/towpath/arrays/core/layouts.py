@@ -10,7 +10,7 @@ import functools
 import itertools
 from collections.abc import Iterable, Sequence
 
-from towpath.runtime.core.views import View, row_major
+from towpath.runtime.core.views import row_major
 
 Ints = tuple[int, ...]
 Order = Ints | None  # the axes from slowest to fastest. None is row-major
@@ -30,10 +30,6 @@ def dense_strides(shape: Ints, order: Order) -> Ints:
         return row_major(shape)
     strides = dict(zip(order, row_major(tuple(shape[axis] for axis in order)), strict=True))
     return tuple(strides[axis] for axis in range(len(shape)))
-
-
-def permuted(view: View, axes: Sequence[int]) -> View:
-    return view.reshaped(tuple(view.shape[axis] for axis in axes), tuple(view.strides[axis] for axis in axes))
 
 
 def is_column_major(shape: Ints, strides: Ints) -> bool:

@@ -73,7 +73,7 @@ class Methods:
         return Flat(self)
 
     def transpose(self: Any, *axes: Any) -> Any:
-        is_one_sequence = len(axes) == 1 and not isinstance(axes[0], int | np.integer)
+        is_one_sequence = len(axes) == 1 and not isinstance(axes[0], (int, np.integer))
         return namespace.transpose(self, axes[0] if is_one_sequence else axes or None)
 
     def conjugate(self: Any, out: Any = None) -> Any:
@@ -84,11 +84,13 @@ class Methods:
 
     def flatten(self: Any, order: str = "C") -> Any:
         """A one-dimensional copy."""
+        if order == "C":
+            return self.copy().reshape(-1)
         flat = self.ravel(order)
         return flat.copy() if flat._view.buffer is self._view.buffer else flat
 
     def fill(self: Any, value: Any) -> None:
-        if np.ndim(value):
+        if not isinstance(value, (int, float)) and np.ndim(value):
             raise ValueError("fill takes one number. To assign an array, write x[...] = values.")
         self[...] = value
 

@@ -11,7 +11,7 @@ from cython.cimports.towpath.arrays.core.fusion.interpreter_types import TP_BOOL
 from towpath.compiler.ir.types import READ_ONLY
 
 from . import assignment, elementwise, products, unusual_operands
-from .upper_layers import selecting
+from .upper_layers import dispatch, selecting
 
 if not cython.compiled:
     from towpath.runtime.core.views import Value, View
@@ -46,7 +46,9 @@ _NEGATIVE = cython.declare(Function, function_of(np.negative))
 _POSITIVE = cython.declare(Function, function_of(np.positive))
 _ABSOLUTE = cython.declare(Function, function_of(np.absolute))
 _INVERT = cython.declare(Function, function_of(np.invert))
-_gather = cython.declare(object)
+_ELEMENTWISE = {
+    found for found in vars(np).values() if type(found) is np.ufunc and found.nout == 1 and not found.signature
+}
 
 
 @cython.no_gc
@@ -228,6 +230,18 @@ class Operators(Handle):
 
     def __invert__(self) -> Any:
         return deferred(_INVERT.built(self, None))
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
+        """One of NumPy's scalars on the left of an operator comes here too."""
+        is_plain: bool = not options and method == "__call__" and ufunc in _ELEMENTWISE
+        for operand in operands:
+            if kind_of(operand) < 0:
+                if not unusual_operands.is_operand(operand):
+                    return NotImplemented
+                is_plain = False
+        if is_plain:
+            return deferred(function_of(ufunc).built(operands[0], operands[1] if len(operands) > 1 else None))
+        return dispatch.array_ufunc(ufunc, method, operands, options)
 
     def __hash__(self) -> int:
         """Only of what stands for one of NumPy's scalars, such as `x[i]`. It waits."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from towpath.runtime.core.views import View
 
-from . import layouts
+from . import indexing, layouts
 from .indexing import broadcast
 from .layouts import Ints, Order, Strided
 
@@ -35,7 +35,7 @@ def split(a: View, b: View, c: View) -> Iterator[tuple[View, ...]]:
     """`c = a @ b` as a few products of views with three axes. `c` is dense, and each of its matrices row-major."""
     stack = c.shape[:-2]
     if c.shape[-1] == 1 and b.size > b.shape[-2]:  # Columns that meet one matrix are then rows, and can join.
-        a, b, c = (layouts.permuted(x, (*range(x.ndim - 2), x.ndim - 1, x.ndim - 2)) for x in (b, a, c))
+        a, b, c = (indexing.permuted(x, (*range(x.ndim - 2), x.ndim - 1, x.ndim - 2)) for x in (b, a, c))
     strides = [broadcast(x, stack + x.shape[-2:]).strides for x in (a, b, c)]
     # Each loop is a length and the three views' strides. The first goes down the rows.
     loops = [(c.shape[-2], a.strides[-2], 0, c.strides[-2])]

@@ -14,7 +14,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from towpath.compiler.ir.types import C_NAMES, DType, Scalar, sum_dtype
 from towpath.runtime.core import scopes
 
-from . import elementwise, layouts
+from . import elementwise, indexing, layouts
 
 if not cython.compiled:
     from towpath.runtime.core.views import EngineState, Value, View
@@ -28,6 +28,7 @@ if not cython.compiled:
     from .handle import Handle, as_shape, checked_dtype, wrap
     from .operators import assign_value
 
+UNSPECIFIED = object()
 IDENTITIES = {"sum": 0, "prod": 1, "any": False, "all": True}
 _FLOAT64 = np.dtype(np.float64)
 _SUM_DTYPES = [sum_dtype(Scalar(dtype)) for dtype in C_NAMES]
@@ -69,6 +70,37 @@ def _view_like(value: Value) -> View:
     if value.ndim < 2 or (type(value) is View and cython.cast(View, value).is_contiguous()):
         return value.engine.view_like(value, lane_for(value.engine, _current_scope()))
     return _new_view(value.engine, value.shape, value.dtype, layouts.of_copy(*strided(value)))
+
+
+def filled(engine: EngineState, shape: Any, dtype: Any, order: Any, value: Any) -> Array:
+    """`full`. The value is a number or an array that broadcasts, or `UNSPECIFIED` for `empty`."""
+    extents, element = checked_layout(shape, dtype)
+    axes = None if order == "C" else layouts.of_copy(extents, extents, layouts.checked_letter(order, "C", "CF"))
+    view: View = _new_view(engine, extents, element, axes)
+    if value is not UNSPECIFIED:
+        assign_value(view, value)
+    return wrap(view)
+
+
+def copied_array(x: Handle, order: Any) -> Array:
+    """With its axes in this order in memory."""
+    source: Value = x.operand()
+    if type(source) is not View:
+        return x._in_kind(elementwise.copied(x, order))
+    source.engine.require_open()
+    view: View = _new_view(source.engine, source.shape, source.dtype, order)
+    store_on(source.engine, view, source)
+    return x._in_kind(wrap(view))
+
+
+def reshaped(x: Handle, shape: Any) -> Array:
+    """In row-major order. It is a view where the layout allows one, and else a copy."""
+    source: View = x.submitted()
+    source.engine.require_open()
+    shape, view = indexing.reshape(source, as_shape(shape))
+    if x._is_scalar and not source.ndim:
+        return reshaped(elementwise.cast(x, source.dtype), shape) if shape else x
+    return reshaped(copied_array(x, None), shape) if view is None else wrap(view)
 
 
 def joined(arrays: Any, axis: Any, dtype: Any, casting: Any) -> Array:

@@ -23,7 +23,7 @@ cdef class MemoryBlock:
     cdef readonly bint pinnable
     cdef readonly list stamps
     cdef public size_t mapped_address
-    cdef public Py_ssize_t most_stamps, last_write
+    cdef public Py_ssize_t most_stamps, last_write, write_count
     cdef public LaneState last_writer
     cdef public object memory, pinned_for
     cdef public dict exports
@@ -45,6 +45,7 @@ cdef class Buffer:
     cdef public Buffer heir
     cdef readonly object origin
     cdef Allocator owner
+    cdef object host_copy
     cdef Py_ssize_t holders
     cdef object __weakref__
 

@@ -57,6 +57,7 @@ class MemoryBlock:
         self.most_stamps = FEW_STAMPS  # of one lane's unfinished reads, or writes
         self.last_writer: Any = None  # the lane of the latest write, unless the host or another library made that
         self.last_write = 0  # its number
+        self.write_count = 0  # on a GPU, it rises whenever anyone may have written the block
         self.pinned_for: Any = None  # the GPU, set whenever it may be pinned, even if Ctrl-C hid the outcome
         self.mapped_address = 0  # where kernels see it, once it is sure to be pinned
         # Weak references to what other libraries hold of it. The value is False for a loan, which needs no ordering.
@@ -101,6 +102,7 @@ class Buffer:
     if not cython.compiled:
         heir: Buffer | None
         holders: int  # how many arrays have it as their memory
+        host_copy: Any  # of the part that the host last read, if it is on a GPU
 
     def __init__(self, block: MemoryBlock, size: i64, owner: Allocator | None = None, origin: Any = None) -> None:
         """`origin` is for memory that another library owns."""

@@ -61,6 +61,7 @@ def _end_sharing(block: MemoryBlock | None, engine: Engine) -> None:
             default.catch_up()
             ordering.stamp_for(block, default, 0, block.size, True)
         block.shared, block.last_writer = False, None
+        block.write_count += 1
 
 
 def _join_current_streams(default: Lane, engine: Engine, user: Lane | None) -> list[int]:

@@ -50,6 +50,7 @@ def order_on_device(lane: LaneState, submitter: Any, view: View, writes: bool) -
     stamp.submitter, stamp.buffer_number = submitter, view.buffer.number
     if writes:
         block.last_writer, block.last_write = lane, lane.number
+        block.write_count += 1
     if covered is not None:  # Only now, so that Ctrl-C cannot leave the bytes with no stamp.
         for stamp in covered:
             block.stamps.remove(stamp)
@@ -168,6 +169,7 @@ def _add_needs(needed: dict[Any, tuple[int, View]], view: View, writes: bool) ->
         foreign_uses.stamp_foreign_use(view)
     if writes:
         view.block.last_writer = None
+        view.block.write_count += 1
     stamp: Stamp
     for stamp in view.block.stamps:
         if _conflicts(stamp, view.start, view.stop, writes):

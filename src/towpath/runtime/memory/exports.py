@@ -33,3 +33,4 @@ def hold(view: View, holder: object, shares: bool) -> None:
             block.shared |= shares
         if shares:
             block.last_writer = None
+            block.write_count += 1

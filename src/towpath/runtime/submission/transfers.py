@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -153,12 +154,20 @@ def read_number(view: View) -> Any:
         value = None if block.shared else lane.await_sum(view.mirror_number, view.mirror_term, view.dtype, view)
         if value is not None:
             return value
-    return submit(Operation("read", view.engine, run=_read_number), (view,), (), view)
+    return np.frombuffer(read_bytes(view), view.dtype).item()
 
 
-def _read_number(view: View) -> Any:
-    if not view.engine.target.is_gpu:
-        return view.as_numpy().item()
-    single = np.empty(1, view.dtype)
-    view.engine.copy_now(Copy("download", address_of(single), view.address, single.nbytes))
-    return single.item()
+def read_bytes(view: View) -> bytearray:
+    """The final values of all the bytes that the view spans."""
+    data: bytearray = submit(Operation("read", view.engine, run=_read_bytes), (view,), (), view)
+    return data
+
+
+def _read_bytes(view: View) -> bytearray:
+    data = bytearray(view.stop - view.start)
+    source, destination = view.block.address + view.start, ctypes.addressof(ctypes.c_char.from_buffer(data))
+    if view.engine.target.is_gpu:
+        view.engine.copy_now(Copy("download", destination, source, len(data)))
+    else:
+        ctypes.memmove(destination, source, len(data))
+    return data

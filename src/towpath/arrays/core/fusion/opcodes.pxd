@@ -8,7 +8,7 @@ cdef class Opcode:
     cdef readonly object step, dtype, inputs
     cdef tp_opcode native
     cdef int number, itemsize
-    cdef bint costly, adds, is_interpreted
+    cdef bint costly, adds, is_exact, is_interpreted
 
 cdef list OPCODES, READS, CASTS
 

@@ -36,6 +36,8 @@ if not cython.compiled:
 _KINDS = {"read": TP_READ, "ramp": TP_RAMP, "cast": TP_CAST, "where": TP_WHERE, "complex": TP_COMPLEX}
 _KINDS |= {"load": TP_LOAD, "checked": TP_CHECKED, "natural": TP_NATURAL}
 _SCIPY_NAMES = {"lgamma": "gammaln"}
+_ROUNDED_ALIKE = {np.add, np.subtract, np.multiply, np.divide, np.sqrt, np.square, np.negative, np.absolute}
+_ROUNDED_ALIKE |= {np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal, np.isnan, np.isfinite}
 _WORK_WITH_THE_GIL = cython.declare(i64, 1 << 15)  # elements times instructions
 _known: dict[object, Opcode] = {}
 _spare_scratch = cython.declare(cython.p_char, cython.NULL)
@@ -58,7 +60,14 @@ class Opcode:
         self.native.inputs = len(inputs)
         for at, given in enumerate(inputs):
             self.native.input_codes[at] = DTYPE_CODES[given]
+        self.is_exact = _is_exact(function, inputs, dtype)
         self.is_interpreted = self.native.kind != TP_UFUNC or _takes_loop(self, function)
+
+
+def _is_exact(function: Any, inputs: Any, dtype: Any) -> bool:
+    """Whether every device gives NumPy's bits."""
+    kinds = {given.kind for given in (*inputs, dtype)}
+    return kinds <= set("biu") or function in ("cast", "where") or ("c" not in kinds and function in _ROUNDED_ALIKE)
 
 
 @cython.cfunc

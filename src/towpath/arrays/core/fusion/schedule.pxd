@@ -1,4 +1,5 @@
 from towpath.arrays.core.fusion.plan cimport *
+from towpath.arrays.core.fusion.scalars cimport becomes_constant, constant_of, element_on_host, known_number, note_store
 
 cpdef void evaluate_nodes(list nodes)
 cdef void evaluate_one(Node node)

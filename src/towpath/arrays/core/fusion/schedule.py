@@ -7,7 +7,7 @@ from typing import Any
 
 import cython
 from cython import Py_ssize_t as i64
-from cython.cimports.towpath.arrays.core.fusion.interpreter_types import TP_COMPLEX, TP_RAMP, TP_UFUNC, tp_number
+from cython.cimports.towpath.arrays.core.fusion.interpreter_types import TP_RAMP
 from cython.cimports.towpath.support.capacities import MOST_DEPTH, MOST_OPERANDS, MOST_RESULTS, MOST_STEPS
 from cython.cimports.towpath.support.capi import memcpy
 
@@ -20,8 +20,8 @@ if not cython.compiled:
     from towpath.runtime.submission.submit import is_at_hand, lane_for
 
     from .graph import Node, below, resolved
-    from .opcodes import apply_to_numbers
     from .plan import Plan, new_plan
+    from .scalars import becomes_constant, constant_of, element_on_host, note_store
 
 _MOST_PENDING = cython.declare(i64, 128)
 _MOST_ORPHANS = cython.declare(i64, 3)  # arrays that the program has dropped, and that one expression keeps
@@ -34,7 +34,7 @@ def defer(node: Node) -> None:
     """Lets the node wait, unless that could show, or would take too much."""
     global _bytes_since_survey
     engine: EngineState = node.engine
-    if not node.ndim and engine.small and _becomes_constant(node):
+    if not node.ndim and (engine.small or engine.default_lane is not None) and becomes_constant(node):
         return
     must_run: bool = (
         not node.size or node.depth >= MOST_DEPTH or len(engine.closed) > 0 or (len(claims) > 0 and is_any_lent())
@@ -55,38 +55,6 @@ def defer(node: Node) -> None:
 
 def _is_before(number: i64, node: Node) -> bool:
     return node.number < number
-
-
-@cython.cfunc
-def _becomes_constant(node: Node) -> bool:
-    """Works out a 0-d node on the CPU at once, if its inputs are at hand."""
-    if not node.opcode.is_interpreted or not TP_UFUNC <= node.opcode.native.kind <= TP_COMPLEX:
-        return False
-    if node.engine.closed or (node.scope is not None and node.scope.recording is not None):
-        return False
-    numbers = cython.declare(cython.p_char[3])  # type: ignore[misc, type-arg, valid-type]
-    codes = cython.declare(cython.int[3])  # type: ignore[misc, valid-type]
-    at: cython.int
-    for at in range(node.opcode.native.inputs):
-        value: Value = node.input(at)
-        if value is None:
-            numbers[at], codes[at] = cython.cast(cython.p_char, node.numbers + at), node.opcode.native.input_codes[at]
-        elif type(value) is Node and cython.cast(Node, value).is_constant:
-            numbers[at], codes[at] = cython.cast(cython.p_char, cython.cast(Node, value).numbers), value.code
-        elif type(value) is View and is_at_hand(value, False):
-            numbers[at], codes[at] = _element(value), value.code
-        else:
-            return False
-    result = cython.declare(tp_number, tp_number(0, 0))
-    apply_to_numbers(node.opcode, numbers, codes, cython.address(result))
-    node.become_constant(result)
-    return True
-
-
-@cython.cfunc
-@cython.exceptval(check=False)
-def _element(view: View) -> cython.p_char:
-    return cython.cast(cython.p_char, view.block.address + view.offset)
 
 
 @cython.cfunc
@@ -237,11 +205,20 @@ def store(destination: View, value: Value, engine: EngineState | None = None) ->
 
 def store_on(engine: EngineState, destination: View, value: Value) -> None:
     engine.require_open()
-    if destination.size == 1 and type(value) is Node and value.code == destination.code:
-        node: Node = value
-        if node.is_constant and is_at_hand(destination, True):
-            memcpy(_element(destination), node.numbers, destination.itemsize)
-            return
+    constant: Node | None = None
+    if destination.size == 1 and value.code == destination.code and element_on_host(destination):
+        constant = constant_of(value)
+    if constant is None:
+        _submit_store(engine, destination, value)
+    elif is_at_hand(destination, True):
+        memcpy(element_on_host(destination), constant.numbers, destination.itemsize)
+    else:
+        _submit_store(engine, destination, constant)
+        note_store(destination, constant)
+
+
+@cython.cfunc
+def _submit_store(engine: EngineState, destination: View, value: Value) -> cython.void:
     while destination.size:
         if pending and destination.block.has_readers:
             submit_readers((destination,))

@@ -32,6 +32,11 @@ def _length(start: Any, stop: Any, step: Any) -> int:
     return max(0, math.ceil(min(steps.real, steps.imag) if np.iscomplexobj(steps) else steps))
 
 
+def _are_small_integers(start: Any, stop: Any, step: Any) -> bool:
+    """Whether they are Python's, the step is not zero, and no arithmetic on them can overflow or round."""
+    return type(start) is type(stop) is type(step) is int and step != 0 and abs(start) + abs(stop) + abs(step) < 2**53
+
+
 def arange(
     start: Any = None, stop: Any = None, step: Any = 1, dtype: DTypeLike | None = None, *, device: Place = None
 ) -> Array:
@@ -39,6 +44,10 @@ def arange(
     if start is None and stop is None:
         raise TypeError("arange needs a number to stop at.")
     given = (0, start, step) if stop is None else (0 if start is None else start, stop, step)
+    if _are_small_integers(*given) and (dtype is None or dtype is int or dtype is float):
+        counts = ramp(checked_layout(len(range(*given)), dtype)[0], (given[2],), current_engine(device))
+        shifted: Array = counts + given[0] if given[0] else counts
+        return cast(shifted, np.float64) if dtype is float else shifted
     refuse_masked(given)
     start, stop, step = (np.asarray(bound)[()] if isinstance(bound, Array) else bound for bound in given)
     step = 1 if step is None else step

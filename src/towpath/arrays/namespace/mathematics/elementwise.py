@@ -37,8 +37,11 @@ def _function(name: str) -> Callable[..., Any]:
     applied = elementwise.function_of(ufunc)
 
     def unary(x: Any, /, out: Any = None, **options: Any) -> Any:
-        if type(x) is Array and out is None and not options:
-            return applied(x)
+        if out is None and not options:
+            if type(x) is Array:
+                return applied(x)
+            if isinstance(x, ufuncs.NUMBERS):
+                return ufunc(x)
         return ufuncs.call(ufunc, (x,), out, **options)
 
     def binary(x1: Any, x2: Any, /, out: Any = None, **options: Any) -> Any:
@@ -89,9 +92,11 @@ def erfc(x: Any, /) -> Any:
 
 def clip(x: Any, /, min: Any = None, max: Any = None, out: Any = None, *, a_min: Any = None, a_max: Any = None) -> Any:
     low, high = (a_min if min is None else min), (a_max if max is None else max)
-    if out is None and builtins.all(value is None or ufuncs.is_number(value) for value in (x, low, high)):
-        return np.clip(x, low, high)
-    x = x if ufuncs.is_number(x) else elementwise.as_arrays(x, *(b for b in (low, high) if isinstance(b, Array)))[0]
+    if not isinstance(x, Array):
+        if not ufuncs.is_number(x):
+            x = elementwise.as_arrays(x, *(bound for bound in (low, high) if isinstance(bound, Array)))[0]
+        elif out is None and builtins.all(bound is None or ufuncs.is_number(bound) for bound in (low, high)):
+            return np.clip(x, low, high)
     if isinstance(x, Array) and x.dtype.kind in "iu":  # A bound beyond the dtype's range clips nothing.
         low = None if type(low) is int and low <= np.iinfo(x.dtype).min else low
         high = None if type(high) is int and high >= np.iinfo(x.dtype).max else high

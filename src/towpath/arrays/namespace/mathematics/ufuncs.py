@@ -15,6 +15,7 @@ from towpath.arrays.core.fusion import folding
 from towpath.arrays.indexing import scattering
 from towpath.arrays.namespace.summaries import reductions
 
+NUMBERS = (int, float, complex, np.generic)
 _Functions = dict[np.ufunc, Callable[..., Any]]
 _REDUCTIONS: _Functions = {
     np.add: reductions.sum,
@@ -28,7 +29,7 @@ _ACCUMULATIONS: _Functions = {np.add: reductions.cumsum, np.multiply: reductions
 
 
 def is_number(value: Any) -> bool:
-    return isinstance(value, int | float | complex | np.generic)
+    return isinstance(value, NUMBERS)
 
 
 def call(
@@ -44,14 +45,14 @@ def call(
 ) -> Any:
     """Applies the ufunc element by element. `subok` is accepted and ignored."""
     letter = "K" if order == "K" else layouts.checked_letter(order, "K")
-    if out is None and all(map(is_number, operands)):
+    if out is None and isinstance(operands[0], NUMBERS) and isinstance(operands[-1], NUMBERS):
         return ufunc(*operands, dtype=dtype)  # No array is involved, so no device is.
     if out is None and dtype is None and where is True and casting == "same_kind" and letter == "K":
         return elementwise.apply(ufunc, *operands)
     out = out[0] if isinstance(out, tuple) and len(out) == 1 else out
     if isinstance(out, Array):
         out._view  # noqa: B018, as it may be an operand too
-        if not any(isinstance(operand, Array) for operand in operands):
+        if not (isinstance(operands[0], Array) or isinstance(operands[-1], Array)):
             operands = (elementwise.as_arrays(operands[0], out)[0], *operands[1:])
     result = elementwise.build(ufunc, operands, None if dtype is None else checked_dtype(dtype), casting)
     if out is None:

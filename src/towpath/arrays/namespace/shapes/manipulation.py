@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from towpath.arrays.core import elementwise, indexing, layouts
+from towpath.arrays.core import elementwise, indexing, layouts, statements
 from towpath.arrays.core.array import Array, as_shape
 from towpath.arrays.core.creation import Shape, asarray, checked_layout
 from towpath.arrays.core.elementwise import as_arrays
@@ -23,15 +23,16 @@ __all__ = [
 ]  # fmt: skip
 
 Axes = int | Sequence[int]
+_WHOLE, _REVERSED = slice(None), slice(None, None, -1)
 
 
 def along(x: Array, axis: int, key: Any) -> tuple[Any, ...]:
     """The index that applies `key` to one axis of `x`, and always gives an array."""
-    return (*[slice(None)] * normalize_axis_index(axis, x.ndim), key, ...)
+    return (_WHOLE,) * normalize_axis_index(axis, x.ndim) + (key, ...)
 
 
 def _with_axes(x: Array, axes: Sequence[int]) -> Array:
-    return x._viewing(layouts.permuted(x._view, axes))
+    return x._viewing(indexing.permuted(x._view, axes))
 
 
 def like_scalar(given: Any, result: Array) -> Array:
@@ -47,7 +48,9 @@ def _read_only(x: Array, view: View) -> Array:
 def permute_dims(x: Any, /, axes: Sequence[int] | None = None) -> Array:
     """A view with the axes in this order, by default reversed."""
     array = asarray(x)
-    order = range(array.ndim)[::-1] if axes is None else normalize_axis_tuple(axes, array.ndim)
+    if axes is None:
+        return like_scalar(x, array.T)
+    order = normalize_axis_tuple(axes, array.ndim)
     if len(order) != array.ndim:
         raise ValueError(f"The axes {axes} do not match an array of {array.ndim} dimensions. Name each axis once.")
     return like_scalar(x, _with_axes(array, order))
@@ -59,7 +62,9 @@ transpose = permute_dims
 def swapaxes(a: Any, axis1: int, axis2: int) -> Array:
     a = asarray(a)
     first, second = normalize_axis_index(axis1, a.ndim, "axis1"), normalize_axis_index(axis2, a.ndim, "axis2")
-    return _with_axes(a, [{first: second, second: first}.get(axis, axis) for axis in range(a.ndim)])
+    axes = list(range(a.ndim))
+    axes[first], axes[second] = second, first
+    return _with_axes(a, axes)
 
 
 def moveaxis(x: Any, /, source: Axes, destination: Axes) -> Array:
@@ -92,9 +97,10 @@ def squeeze(x: Any, /, axis: Axes | None = None) -> Array:
 
 def _at_least(arrays: Sequence[Any], added_axes: Sequence[Axes]) -> Any:
     """Adds axes of length 1 to the arrays. `added_axes[n]` says where, for an array of `n` dimensions."""
-    given = map(asarray, arrays)
-    results = tuple(expand_dims(x, added_axes[x.ndim]) if x.ndim < len(added_axes) else x for x in given)
-    return results[0] if len(results) == 1 else results
+    if len(arrays) != 1:
+        return tuple([_at_least((x,), added_axes) for x in arrays])
+    x = asarray(arrays[0])
+    return expand_dims(x, added_axes[x.ndim]) if x.ndim < len(added_axes) else x
 
 
 def atleast_1d(*arrays: Any) -> Any:
@@ -119,6 +125,8 @@ def memory_order(x: Array, order: str | None) -> list[int]:
 
 def reshape(x: Any, /, shape: Shape, order: str | None = "C", *, copy: bool | None = None) -> Array:
     """A view where the layout allows one, else a copy."""
+    if type(x) is Array and order == "C" and copy is None:
+        return statements.reshaped(x, shape)
     array = asarray(x, copy=False if copy is False else None)
     return like_scalar(x, _reshaped(array, as_shape(shape), layouts.checked_letter(order, "C", "CFA"), copy))
 
@@ -135,8 +143,8 @@ def _reshaped(x: Array, shape: tuple[int, ...], order: str | None, copy: bool | 
 def ravel(a: Any, order: str | None = "C") -> Array:
     """A contiguous vector: a view if `a` is contiguous in that order, else a copy."""
     a = asarray(a)
-    ordered = _with_axes(a, memory_order(a, order))
-    return reshape(ordered, -1, copy=not ordered._view.contiguous)
+    ordered = a if order == "C" else _with_axes(a, memory_order(a, order))
+    return statements.reshaped(ordered if ordered._view.contiguous else ordered.copy(), -1)
 
 
 def broadcast_shapes(*shapes: Shape) -> tuple[int, ...]:
@@ -176,8 +184,12 @@ def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
 
 def flip(x: Any, /, axis: Axes | None = None) -> Array:
     array = asarray(x)
-    flipped = range(array.ndim) if axis is None else normalize_axis_tuple(axis, array.ndim)
-    return array[(*(slice(None, None, -1 if at in flipped else 1) for at in range(array.ndim)),)]
+    if axis is None:
+        return array[(_REVERSED,) * array.ndim]
+    keys = [_WHOLE] * array.ndim
+    for at in normalize_axis_tuple(axis, array.ndim):
+        keys[at] = _REVERSED
+    return array[tuple(keys)]
 
 
 def flipud(m: Any) -> Array:

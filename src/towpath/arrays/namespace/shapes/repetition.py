@@ -67,7 +67,7 @@ def repeat(x: Any, /, repeats: Any, axis: int | None = None) -> Array:
     if counts.shape not in ((), (1,), (extent,)):
         raise ValueError(f"repeat: counts of shape {counts.shape} do not fit an axis of length {extent}.")
     counts = counts.astype(np.int64)
-    least, total = (counts.min(), counts.sum()) if counts.size else (0, 0)
+    least, total = (counts.min(), counts.sum()) if counts.size > 1 else (counts.item() if counts.size else 0,) * 2
     if int(least) < 0:
         raise ValueError(f"repeat: a count is {int(least)}, and none can be negative.")
     if counts.size <= 1:
