@@ -109,7 +109,7 @@ def solve(
             raise ValueError("the ranks name different files, but they solve one system. Give all the same command.")
         with job.group.together():
             if job.is_first:
-                _check_options([name for name in (matrix, rhs, x0) if name is not None], rtol, maxiter, output, plot)
+                _check_options((matrix, rhs, x0), rtol, maxiter, output, plot)
             tp.init(device)
 
         progress.stage("Loading")
@@ -161,12 +161,15 @@ def _join_job() -> Job:
     return join(ranks)
 
 
-def _check_options(inputs: list[str], rtol: float, maxiter: int | None, output: str | None, plot: str | None) -> None:
+def _check_options(
+    names: tuple[str | None, ...], rtol: float, maxiter: int | None, output: str | None, plot: str | None
+) -> None:
     """Refuse what can be refused before a large file is read."""
     if not 0 <= rtol < math.inf:
         raise ValueError(f"--rtol is {rtol:g}, but it must be finite and not negative. Try --rtol 1e-8.")
     if maxiter is not None and maxiter < 0:
         raise ValueError(f"--maxiter is {maxiter}, but it cannot be negative. Leave it out for 10 n.")
+    inputs = [name for name in names if name is not None]
     if output is not None:
         check_output("--output", output, SOLUTION_SUFFIXES, inputs)
     if plot is not None:
