@@ -130,11 +130,6 @@ def test_bad_draws(rng, call, error, words):
         call(rng)
 
 
-def test_a_recording_refuses_draws(rng):
-    with pytest.raises(RuntimeError, match="replay"), tp.record():
-        rng.random(3)
-
-
 @pytest.mark.parametrize("convert", [np.asarray, tp.asarray])
 @pytest.mark.parametrize(("high", "dtype"), [(0, np.uint8), (-128, np.int8)])
 def test_high_may_be_the_lowest_value_of_its_dtype(convert, high, dtype):

@@ -12,6 +12,7 @@ from towpath.backends import contract, registry, sim
 from towpath.backends.blas_call import BlasCall, ColumnMajor
 from towpath.backends.contract import Copy, Driver, GpuBackend, PitchedCopy, Span
 from towpath.backends.cpu.device import PAGE_BYTES, host_memory
+from towpath.backends.fft_call import FftCall, FftLayout
 from towpath.backends.gpu.device import Gpu
 from towpath.runtime.devices.lifecycle import engine_of
 
@@ -221,6 +222,19 @@ def test_blas_and_pitched_copies(session):
     driver.copy_pitched(top_rows, session.context, session.context, session.stream)
     expected = np.vstack([matrix[:2], (matrix @ matrix)[2:]])
     np.testing.assert_array_equal(session.download(c.address).reshape(4, 4, order="F"), expected)
+
+
+@with_parts
+def test_a_transform_is_not_scaled(session):
+    session.need(contract.Fft)
+    driver, signal = session.driver, VALUES.view(complex)
+    layout = FftLayout((4,), 2, signal.dtype, signal.dtype, is_interleaved=True)
+    plan, size = session.create(driver.create_fft, lambda made: driver.destroy_fft(made[0]), layout, session.stream)
+    source, result = session.upload(VALUES), session.upload(VALUES)
+    workspace = size and session.create(driver.allocate, driver.free, size)
+    driver.call_fft(plan, FftCall(layout, True, source, result, workspace))
+    expected = 4 * np.fft.ifft(signal.reshape(4, 2), axis=0).ravel()
+    np.testing.assert_allclose(session.download(result).view(complex), expected, atol=1e-12)
 
 
 @with_parts

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeVar, T
 import numpy as np
 
 from towpath.backends.blas_call import BlasCall
+from towpath.backends.fft_call import FftCall, FftLayout
 from towpath.compiler.codegen.target import Target
 from towpath.errors import DeviceError
 
@@ -347,7 +348,7 @@ class PeerAccess(ABC):
 
 
 class Blas(ABC):
-    """Level-3 BLAS and copies of tiles. Without it, `towpath.blas` raises on these devices."""
+    """Level-3 BLAS and copies of tiles. Without it, `towpath.blas` raises, and `matmul` is always fused."""
 
     @abstractmethod
     def create_blas(self, stream: int) -> int:
@@ -363,6 +364,22 @@ class Blas(ABC):
     @abstractmethod
     def copy_pitched(self, copy: PitchedCopy, destination_context: int, source_context: int, stream: int) -> None:
         """Asynchronous. Host memory must be registered. The contexts matter only between devices."""
+
+
+class Fft(ABC):
+    """Fourier transforms. Without it, `towpath.fft` raises on these devices."""
+
+    @abstractmethod
+    def create_fft(self, layout: FftLayout, stream: int) -> tuple[int, int]:
+        """A plan for this stream, and the bytes of workspace that each call needs, which the layout decides."""
+
+    @abstractmethod
+    def destroy_fft(self, plan: int) -> None:
+        """No unfinished work may use it."""
+
+    @abstractmethod
+    def call_fft(self, plan: int, call: FftCall) -> None:
+        """Asynchronous, though it may load code and wait for that. One thread at a time may use a plan."""
 
 
 class PointerQueries(ABC):

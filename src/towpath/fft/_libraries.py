@@ -1,75 +1,68 @@
-"""One transform over an array's last axes, by SciPy or by cuFFT."""
+"""One transform over a few axes, by a GPU's library or by SciPy."""
 
 from __future__ import annotations
 
-import functools
 import importlib
 import math
-import threading
 from typing import Any, NamedTuple
 
-import numpy as np
-
+from towpath.arrays.core.access import view_of
+from towpath.arrays.core.array import Array
+from towpath.arrays.core.assignment import copy_of, new_view
+from towpath.arrays.core.layouts import permuted
+from towpath.arrays.interop.delegation import delegate
+from towpath.backends.fft_call import FftLayout
+from towpath.compiler.ir.types import DType
+from towpath.runtime.interop import fft_calls
+from towpath.runtime.interop.libraries import Routine
 from towpath.support import settings
 
 MOST_AXES = 3  # that cuFFT transforms at once
-_PLANS_KEPT = 16
 _SMALLEST_THREADED = 1 << 15  # elements
 
 
 class Transform(NamedTuple):
-    """One library call. Its arrays' dtypes choose real to complex, complex to complex, or (1-d) complex to real."""
+    """One library call. The dtypes choose real to complex, complex to complex, or (1-d) complex to real."""
 
-    lengths: tuple[int, ...]
+    name: str
+    axes: tuple[int, ...]
+    lengths: tuple[int, ...]  # of the signal along them
     inverse: bool
     norm: str
+    source_shape: tuple[int, ...]
+    source_dtype: DType
+    shape: tuple[int, ...]
+    dtype: DType
 
-    def run(self, library: Any, x: Any, out: Any) -> Any:
-        return self._by_scipy(x, out) if library is np else self._by_cufft(library, x, out)
+    def of(self, a: Array) -> Array:
+        view = view_of(a)
+        if not (view.engine.target.is_gpu and view.size):
+            return delegate(Routine(self.name, self._by_scipy), [a], (self.shape, self.dtype))[0]
+        result = self._on_gpu(a)
+        if self.norm != "ortho" and self.inverse != (self.norm == "backward"):
+            return result
+        scaled: Array = result * math.prod(self.lengths) ** (-0.5 if self.norm == "ortho" else -1)
+        return scaled
 
-    def _by_scipy(self, x: Any, out: Any) -> Any:
+    def _by_scipy(self, _: Any, x: Any, out: Any) -> Any:
         name = "i" * self.inverse + "r" * (x.dtype != out.dtype) + "fftn"
         workers = settings.cpu_threads() if x.size >= _SMALLEST_THREADED else 1
         transform = getattr(importlib.import_module("scipy.fft"), name)
-        return transform(x, self.lengths, range(-len(self.lengths), 0), self.norm, workers=workers)
+        return transform(x, self.lengths, self.axes, self.norm, workers=workers)
 
-    def _by_cufft(self, cupy: Any, x: Any, out: Any) -> None:
-        to_real = out.dtype.kind == "f"
-        # cuFFT overwrites a spectrum that it makes real, and reads real numbers in aligned pairs.
-        if to_real or not x.flags.c_contiguous or x.data.ptr % (2 * x.real.itemsize):
-            x = x.copy(order="C")
+    def _on_gpu(self, a: Array) -> Array:
+        view, rank, to_real = view_of(a), len(self.axes), self.dtype.kind == "f"
+        is_interleaved = self.dtype == view.dtype and self.axes == tuple(range(rank)) and rank < a.ndim
+        others = tuple(axis for axis in range(a.ndim) if axis not in self.axes)
+        order = self.axes + others if is_interleaved else others + self.axes
+        is_in_order = order == tuple(range(a.ndim))
+        source = view if is_in_order else permuted(view, order)
+        if to_real or not source.contiguous or source.address % max(view.dtype.itemsize, self.dtype.itemsize):
+            source = copy_of(source)
         if to_real:  # NumPy ignores the parts that no real signal's spectrum has, and cuFFT may not.
-            x.imag[..., :1].fill(0)
-            if self.lengths[0] % 2 == 0:
-                x.imag[..., -1:].fill(0)
-        cufft = cupy.cuda.cufft
-        owner = cupy.cuda.Device().id, cupy.cuda.get_current_stream().ptr, threading.get_ident()
-        plan = _plan(cufft, owner, self.lengths, x.shape, x.dtype.char, out.shape, out.dtype.char)
-        plan.fft(x, out, cufft.CUFFT_INVERSE if self.inverse else cufft.CUFFT_FORWARD)
-        count = math.prod(self.lengths)
-        if self.norm == "ortho":
-            out *= 1 / math.sqrt(count)
-        elif self.inverse == (self.norm == "backward"):
-            out *= 1 / count
-
-
-@functools.lru_cache(_PLANS_KEPT)
-def _plan(
-    cufft: Any,
-    owner: tuple[int, int, int],
-    lengths: tuple[int, ...],
-    source: tuple[int, ...],
-    source_type: str,
-    result: tuple[int, ...],
-    result_type: str,
-) -> Any:
-    """A cached cuFFT plan. It owns a workspace, so each stream and thread has its own, unlike in CuPy's cache."""
-    letters = {"f": "R", "d": "D", "F": "C", "D": "Z"}
-    kind = getattr(cufft, f"CUFFT_{letters[source_type]}2{letters[result_type]}")
-    rank = len(lengths)
-    batch = math.prod(source[:-rank])
-    if rank == 1:
-        return cufft.Plan1d(lengths[0], kind, batch)
-    read, written = source[-rank:], result[-rank:]
-    layout = read, 1, math.prod(read), written, 1, math.prod(written)
-    return cufft.PlanNd(lengths, *layout, kind, batch, "C", len(source) - 1, written[-1])
+            Array(source).imag[..., :: (self.lengths[0] + 1) // 2] = 0
+        result = new_view(view.engine, tuple(self.shape[axis] for axis in order), self.dtype)
+        count = math.prod(self.shape[axis] for axis in others)
+        layout = FftLayout(self.lengths, count, view.dtype, self.dtype, is_interleaved)
+        fft_calls.transform(self.name, layout, self.inverse, source, result)
+        return Array(result if is_in_order else permuted(result, [order.index(axis) for axis in range(a.ndim)]))

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from towpath.arrays.core import layouts
@@ -13,11 +15,11 @@ from towpath.arrays.core.access import as_nonscalar, shape_and_strides
 from towpath.arrays.core.array import Array
 from towpath.arrays.core.creation import zeros
 from towpath.arrays.core.elementwise import as_arrays, into, laid_out
+from towpath.arrays.core.layouts import Ints
 from towpath.arrays.core.resolving import check_out
-from towpath.arrays.interop.delegation import complex_dtype, converted, delegate, inexact, real_dtype
+from towpath.arrays.interop.delegation import complex_dtype, converted, inexact, real_dtype
 from towpath.arrays.namespace.mathematics.products import conjugated
-from towpath.arrays.namespace.shapes.manipulation import moveaxis
-from towpath.runtime.interop.libraries import Routine
+from towpath.compiler.ir.types import DType
 
 from ._libraries import MOST_AXES, Transform
 
@@ -34,18 +36,18 @@ def _checked_norm(norm: Norm) -> str:
     return norm or "backward"
 
 
-def _lengths(a: Array, sizes: Sequence[int | None] | None, axes: Sizes, to_real: bool) -> list[tuple[int, int]]:
+def _lengths(shape: Ints, sizes: Sequence[int | None] | None, axes: Sizes, to_real: bool) -> list[tuple[int, int]]:
     """Each axis, with the length of the signal along it."""
     if axes is None:
-        axes = range(a.ndim) if sizes is None else range(-len(sizes), 0)
-    axes = normalize_axis_tuple(axes, a.ndim, allow_duplicate=True)
+        axes = range(len(shape)) if sizes is None else range(-len(sizes), 0)
+    axes = normalize_axis_tuple(axes, len(shape), allow_duplicate=True)
     given: list[int | None] = [None] * len(axes) if sizes is None else list(sizes)
     if len(given) != len(axes):
         raise ValueError(f"s has {len(given)} lengths, and there are {len(axes)} axes. Give one for each.")
     if to_real and axes and given[-1] is None:
-        given[-1] = _checked_length(2 * (a.shape[axes[-1]] - 1))
+        given[-1] = _checked_length(2 * (shape[axes[-1]] - 1))
     return [
-        (axis, _checked_length(a.shape[axis] if size is None or size == -1 else size))
+        (axis, _checked_length(shape[axis] if size is None or size == -1 else size))
         for axis, size in zip(axes, given, strict=True)
     ]
 
@@ -66,8 +68,7 @@ def _steps(lengths: Sequence[tuple[int, int]]) -> list[Step]:
     return steps
 
 
-def _resized(a: Array, last: tuple[int, ...]) -> Array:
-    shape = a.shape[: -len(last)] + last
+def _resized(a: Array, shape: Ints) -> Array:
     if shape == a.shape:
         return a
     common = tuple(slice(min(pair)) for pair in zip(shape, a.shape, strict=True))
@@ -78,39 +79,51 @@ def _resized(a: Array, last: tuple[int, ...]) -> Array:
     return padded
 
 
-def _run(name: str, a: Array, step: Step, inverse: bool, norm: str, real: bool) -> Array:
-    axes, last = tuple(step), tuple(range(-len(step), 0))
-    signal = tuple(step.values())
-    spectrum = (*signal[:-1], signal[-1] // 2 + 1) if real else signal
-    source, result = (spectrum, signal) if inverse else (signal, spectrum)
-    dtype = real_dtype(a.dtype) if real and inverse else complex_dtype(a.dtype)
-    if inverse or not real:
-        a = converted(a, complex_dtype(a.dtype))
-    a = _resized(moveaxis(a, axes, last), source)
-    routine = Routine(name, Transform(signal, inverse, norm).run)
-    (done,) = delegate(routine, [a], (a.shape[: -len(step)] + result, dtype))
-    return moveaxis(done, last, axes)
-
-
-def _transform(name: str, x: Any, sizes: Sequence[int | None] | None, axes: Sizes, norm: Norm, out: Any) -> Array:
-    """Runs the transform that the public function `name` stands for: a leading "i" is inverse, an "r" is real."""
-    inverse, real, norm = name.startswith("i"), "r" in name, _checked_norm(norm)
-    (given,) = as_arrays(x)
-    (a,) = inexact(given)
-    if real and not inverse and a.dtype.kind == "c":
-        raise TypeError(f"{name} transforms real numbers, not {a.dtype}. Use {name[1:]}, or give x.real.")
-    lengths = _lengths(a, sizes, axes, to_real=real and inverse)
+@functools.lru_cache(maxsize=256)
+def _calls(name: str, shape: Ints, dtype: DType, sizes: Any, axes: Any, norm: str) -> list[Transform]:
+    """The library calls that the public function `name` stands for: a leading "i" is inverse, an "r" is real."""
+    inverse, real = name.startswith("i"), "r" in name
+    if real and not inverse and dtype.kind == "c":
+        raise TypeError(f"{name} transforms real numbers, not {dtype}. Use {name[1:]}, or give x.real.")
+    dtype = dtype if dtype.kind in "fc" else np.dtype(np.float64)
+    lengths = _lengths(shape, sizes, axes, to_real=real and inverse)
     if real and not lengths:
         raise IndexError(f"{name} needs at least one axis.")
     if real and inverse:
         steps, real_step = [*_steps(lengths[-2::-1]), dict(lengths[-1:])], -1
     else:
         steps, real_step = _steps(lengths), 0
+    calls = []
     for step in steps:
-        a = _run(name, a, step, inverse, norm, real and step is steps[real_step])
-    check_out(name, out, (a.shape, a.dtype))
+        is_real, (*_, last) = real and step is steps[real_step], step
+        step = step if is_real else dict(sorted(step.items()))
+        signal = tuple(step.get(axis, extent) for axis, extent in enumerate(shape))
+        spectrum = (*signal[:last], signal[last] // 2 + 1, *signal[last + 1 :]) if is_real else signal
+        ends = (signal, real_dtype(dtype) if is_real else complex_dtype(dtype)), (spectrum, complex_dtype(dtype))
+        source, result = ends[::-1] if inverse else ends
+        calls.append(Transform(name, tuple(step), tuple(step.values()), inverse, norm, *source, *result))
+        shape = result[0]
+    return calls
+
+
+def _key(numbers: Any) -> tuple[int | None, ...] | None:
+    """Integers as a cache's key, in which a float must not pass for one."""
+    if numbers is None:
+        return None
+    return tuple([n if n is None else operator.index(n) for n in (numbers if np.iterable(numbers) else [numbers])])
+
+
+def _transform(name: str, x: Any, sizes: Sequence[int | None] | None, axes: Sizes, norm: Norm, out: Any) -> Array:
+    (a,) = (given,) = as_arrays(x)
+    calls = _calls(name, a.shape, a.dtype, _key(sizes), _key(axes), _checked_norm(norm))
+    for call in calls:
+        a = call.of(_resized(converted(a, call.source_dtype), call.source_shape))
     if out is None:
-        return laid_out(a, layouts.of_copy(*shape_and_strides(given), "K", a.shape)) if steps else as_nonscalar(given)
+        if not calls:
+            return as_nonscalar(given)
+        return laid_out(a, layouts.of_copy(*shape_and_strides(given), "K", a.shape)) if a.ndim > 1 else a
+    (a,) = inexact(a)
+    check_out(name, out, (a.shape, a.dtype))
     result: Array = into(out, a)
     return result
 

@@ -13,7 +13,6 @@ from towpath.runtime.core.state import lock
 from towpath.runtime.core.submitters import this_thread
 from towpath.runtime.core.views import View
 from towpath.runtime.devices.engines import Engine
-from towpath.runtime.interop.foreign import LibraryWork
 from towpath.runtime.submission.submit import Operation
 
 from .device_clock import Begun, DeviceClock
@@ -87,7 +86,7 @@ class Tracer:
         if timed.activity.kind != "marker":
             self.tables.add_work(timed)
 
-    def _end_library_work(self, clock: DeviceClock, lane: Lane, work: LibraryWork) -> None:
+    def _end_library_work(self, clock: DeviceClock, lane: Lane, work: object) -> None:
         if found := self._library_work.pop(id(work), None):  # It may have begun before the profile.
             timed, begun = found
             clock.end(lane, begun, timed)

@@ -21,10 +21,12 @@ from towpath.arrays.core.missing import missing
 from towpath.arrays.core.requirements import refuse
 from towpath.errors import DeviceError
 from towpath.runtime.devices.engines import Engine
-from towpath.runtime.submission.queues import current_engine, current_recording
+from towpath.runtime.submission.queues import current_engine, current_recording, refuse_in_recording
+from towpath.runtime.submission.recordings.recording import companion_of
 from towpath.support.locks import library_lock
 
 from . import _stream
+from ._recorded import RecordedDraws
 from ._stream import Draw, Formula
 
 ON_THE_HOST = "Draw with NumPy's own generator, and upload the result with tp.asarray."
@@ -45,12 +47,13 @@ class Generator:
             raise TypeError("Towpath cannot continue one of NumPy's streams. Give an integer as the seed.")
         if not isinstance(seed, np.random.SeedSequence):
             seed = np.random.SeedSequence(seed.tolist() if isinstance(seed, Array) else seed)
-        self._key, self._draws = int(seed.generate_state(1, np.uint64).view(np.int64)[0]), 0
+        self.__setstate__((int(seed.generate_state(1, np.uint64).view(np.int64)[0]), 0))
 
     def __getstate__(self) -> tuple[int, int]:
         return self._key, self._draws
 
     def __setstate__(self, state: tuple[int, int]) -> None:
+        refuse_in_recording("Creating, copying or seeding a random generator")
         self._key, self._draws = state
 
     def __getattr__(self, name: str) -> Any:
@@ -150,13 +153,13 @@ class Generator:
         if isinstance(low, int) and isinstance(high, int):
             high -= excluded
             if size is None:
-                return self._draw().integers_on_host(low, high, 1, element)[0]
+                return self._reserve(1).integers_on_host(low, high, 1, element)[0]
             shape, engine = _shape(size), current_engine(device)
-            return self._draw().integers(low, high, math.prod(shape), element, engine).reshape(shape)
+            return self._reserve(1).integers(low, high, math.prod(shape), element, engine).reshape(shape)
         wrapped = (bound % 2**64 if isinstance(bound, int) else bound for bound in (low, high))
         common, device, (low, high) = _parameters(size, device, np.uint64, *wrapped)
         assert common is not None
-        words = self._draw().pairs(_stream.bits, 2 * math.prod(common), np.uint64, current_engine(device))
+        words = self._reserve(1).pairs(_stream.bits, 2 * math.prod(common), np.uint64, current_engine(device))
         first, second = words[::2].reshape(common), words[1::2].reshape(common)
         return _finished(cast(low + _stream.up_to(first, second, high - low - excluded), element), size)
 
@@ -204,21 +207,20 @@ class Generator:
             x[...] = self.permutation(x, axis)
         elif isinstance(x, MutableSequence) and axis == 0:
             items = list(x)
-            keys = self._draw().pairs_on_host(_stream.bits, len(items), np.uint64)
+            keys = self._reserve(1).pairs_on_host(_stream.bits, len(items), np.uint64)
             for place, source in enumerate(np.argsort(keys, kind="stable").tolist()):
                 x[place] = items[source]
         else:
             raise TypeError("shuffle takes a Towpath array that has an axis, or a list. Try permutation, for a copy.")
 
-    def _draw(self) -> Draw:
-        if current_recording():
-            raise RuntimeError(
-                "Random numbers cannot be drawn inside tp.record(), as every replay would repeat them.\n"
-                "Draw into an array before each replay, or call tp.random_uniform in a kernel, with a 0-d counter."
-            )
+    def _reserve(self, count: int) -> Draw:
+        """Advances by so many draws, and gives the first."""
+        if recording := current_recording():
+            draws: RecordedDraws = companion_of(recording, self, lambda: RecordedDraws(self._reserve))
+            return draws.reserve(count)
         with _counting:
-            self._draws += 1
-            return Draw(self._key, self._draws - 1)
+            self._draws += count
+            return Draw(self._key, self._draws - count)
 
     def _standard(self, formula: Formula, size: Shape | None, dtype: DTypeLike, out: Any, device: Place) -> Any:
         element = _float_type(dtype)
@@ -230,12 +232,12 @@ class Generator:
             out[...] = self._standard(formula, out.shape, element, None, _engine(device, out).device)
             return out
         if size is None:
-            return float(self._draw().pairs_on_host(formula, 1, element)[0])
+            return float(self._reserve(1).pairs_on_host(formula, 1, element)[0])
         shape, engine = _shape(size), current_engine(device)
-        return self._draw().pairs(formula, math.prod(shape), element, engine).reshape(shape)
+        return self._reserve(1).pairs(formula, math.prod(shape), element, engine).reshape(shape)
 
     def _order(self, count: int, engine: Engine) -> Any:
-        return namespace.argsort(self._draw().pairs(_stream.bits, count, np.uint64, engine), stable=True)
+        return namespace.argsort(self._reserve(1).pairs(_stream.bits, count, np.uint64, engine), stable=True)
 
     def _weighted(self, p: Array, wanted: int, replace: bool) -> Any:
         if replace:

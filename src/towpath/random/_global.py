@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 from typing import Any
 
 from numpy.typing import DTypeLike
@@ -16,7 +17,7 @@ __all__ = [
     "shuffle", "standard_normal", "uniform",
 ]  # fmt: skip
 
-_shared = Generator()
+_shared = contextvars.Context().run(Generator)  # The first use of this module may be inside a recording.
 
 choice, exponential, lognormal, normal = _shared.choice, _shared.exponential, _shared.lognormal, _shared.normal
 permutation, random, shuffle = _shared.permutation, _shared.random, _shared.shuffle

@@ -13,12 +13,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
+from towpath.arrays.core.access import view_of
 from towpath.arrays.core.array import Array
-from towpath.arrays.core.creation import asarray, empty
+from towpath.arrays.core.creation import empty
 from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_for
 from towpath.parallel.philox import philox
 from towpath.runtime.devices.engines import Engine
+from towpath.runtime.submission.transfers import on_host
 
 Formula = Callable[[Any, Any], tuple[Any, Any]]
 
@@ -71,16 +73,26 @@ def _words(key: int, block: int, draw: int) -> tuple[np.uint64, np.uint64]:
     return np.uint64(b) << 32 | np.uint64(a), np.uint64(d) << 32 | np.uint64(c)
 
 
-@kernel
 def _fill_pairs(block: int, out: Any, formula: Formula, key: int, draw: int) -> None:
     first, second = _words(key, block, draw)
     out[2 * block], out[2 * block + 1] = formula(first, second)
 
 
-@kernel
 def _fill_integers(block: int, out: Any, low: np.uint64, largest: np.uint64, key: int, draw: int) -> None:
     first, second = _words(key, block, draw)
     out[block] = low + up_to(first, second, largest)
+
+
+def _fill_recorded_pairs(block: int, out: Any, formula: Formula, state: Any, draw: int) -> None:
+    _fill_pairs(block, out, formula, int(state[0]), int(state[1]) + draw)
+
+
+def _fill_recorded_integers(block: int, out: Any, low: np.uint64, largest: np.uint64, state: Any, draw: int) -> None:
+    _fill_integers(block, out, low, largest, int(state[0]), int(state[1]) + draw)
+
+
+_PAIRS = kernel(_fill_pairs), kernel(_fill_recorded_pairs)
+_INTEGERS = kernel(_fill_integers), kernel(_fill_recorded_integers)
 
 
 class Draw(NamedTuple):
@@ -88,20 +100,41 @@ class Draw(NamedTuple):
 
     key: int
     number: int
+    # In a recording, this gives an array that holds the key, and the number from which `number` counts.
+    state_on: Callable[[Engine], Array] | None = None
 
     def pairs(self, formula: Formula, count: int, dtype: DTypeLike, engine: Engine) -> Array:
         if count <= engine.small:
-            return asarray(self.pairs_on_host(formula, count, dtype), device=engine.device)
+            return self._from_host(lambda draw: draw.pairs_on_host(formula, count, dtype), count, dtype, engine)
         out = empty(count + count % 2, dtype, device=engine.device)
-        parallel_for(len(out) // 2, _fill_pairs, out, formula, self.key, self.number)
+        self._launch(_PAIRS, len(out) // 2, engine, out, formula)
         return out[:count]
 
     def integers(self, low: int, high: int, count: int, dtype: DTypeLike, engine: Engine) -> Array:
         """Integers from `low` to `high`, both included."""
         if count <= engine.small:
-            return asarray(self.integers_on_host(low, high, count, dtype), device=engine.device)
+            return self._from_host(lambda draw: draw.integers_on_host(low, high, count, dtype), count, dtype, engine)
         out = empty(count, dtype, device=engine.device)
-        parallel_for(count, _fill_integers, out, np.uint64(low % 2**64), np.uint64(high - low), self.key, self.number)
+        self._launch(_INTEGERS, count, engine, out, np.uint64(low % 2**64), np.uint64(high - low))
+        return out
+
+    def _launch(self, kernels: tuple[Any, Any], blocks: int, engine: Engine, *arguments: Any) -> None:
+        if self.state_on is None:
+            parallel_for(blocks, kernels[0], *arguments, self.key, self.number)
+        else:
+            parallel_for(blocks, kernels[1], *arguments, self.state_on(engine), self.number)
+
+    def _from_host(self, numbers: Callable[[Draw], Any], count: int, dtype: DTypeLike, engine: Engine) -> Array:
+        out = empty(count, dtype, device=engine.device)
+        if count:
+            reads = [] if self.state_on is None else [view_of(self.state_on(engine))]
+            state = reads[0].as_numpy() if reads else (self.key, 0)
+            target, offset = view_of(out).as_numpy(), self.number
+
+            def fill() -> None:
+                target[...] = numbers(Draw(int(state[0]), int(state[1]) + offset))
+
+            on_host("random", engine, reads, (view_of(out),), fill)
         return out
 
     def pairs_on_host(self, formula: Formula, count: int, dtype: DTypeLike) -> Any:
@@ -114,6 +147,11 @@ class Draw(NamedTuple):
         return (np.uint64(low % 2**64) + up_to(first, second, np.uint64(high - low))).astype(dtype)
 
     def _words_on_host(self, blocks: int) -> tuple[Any, Any]:
+        if self.state_on is not None:
+            raise RuntimeError(
+                "A plain random number cannot be drawn inside tp.record(), as every replay would repeat it.\n"
+                "Draw an array. With size=(), it is 0-d."
+            )
         if blocks <= _FEW_BLOCKS:
             words = np.array([_words(self.key, block, self.number) for block in range(blocks)], np.uint64)
             return words.reshape(-1, 2)[:, 0], words.reshape(-1, 2)[:, 1]

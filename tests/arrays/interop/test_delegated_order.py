@@ -77,14 +77,7 @@ def test_a_pending_expression_keeps_the_values_from_before_out_is_written(device
     assert (tp.to_numpy(before) == 1).all() and (tp.to_numpy(out) == np.eye(300)).all()
 
 
-@pytest.mark.parametrize("name", sorted(CALLS.keys() - {"matmul"}))
-def test_a_recording_refuses_a_call(device, name):
-    x = tp.asarray(np.ones(64))
-    with pytest.raises(RuntimeError, match=rf"{name}, which calls a library, is not possible inside"), tp.record():
-        CALLS[name](tp, x)
-
-
 def test_a_missing_cupy_is_named_with_the_fix(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
     with pytest.raises(tp.DeviceError, match=r"(?s)sort on a GPU needs CuPy.*pip install"):
-        libraries._run_in_cupy(libraries.Routine("sort", None), None, [], [])
+        libraries._import_cupy("sort")

@@ -23,7 +23,8 @@ def delegate(routine: Routine, operands: Sequence[Array], *results: Layout, stac
 
     It writes them row-major. If they are `stacks` of matrices, their leading axes then take the operands' memory order.
     """
-    refuse_in_recording(f"{routine.name}, which calls a library,")
+    if routine.failure:
+        refuse_in_recording(f"{routine.name}, which waits to learn whether it has failed,")
     reads = [array._view for array in operands]
     writes = [new_view(reads[0].engine, *layout) for layout in results]
     if any(view.size for view in writes):

@@ -14,7 +14,7 @@ from towpath.backends.contract import BLAS_WORKSPACE_BYTES
 from towpath.compiler.ir.types import DType
 from towpath.errors import DeviceError
 
-from .nvrtc import HOW_TO_INSTALL, version
+from .toolkit import library
 
 _ALLOCATION_FAILED = 3
 _LETTERS = {"trans_a": "NTC", "trans_b": "NTC", "side": "LR", "uplo": "LU", "diag": "NU"}  # in their enums' order
@@ -25,15 +25,9 @@ _WITHOUT_VERSION = ("geam", "syrkx", "herkx")
 
 @functools.cache
 def _library() -> ctypes.CDLL:
-    try:
-        from cuda.pathfinder import load_nvidia_dynamic_lib
-
-        library = ctypes.CDLL(load_nvidia_dynamic_lib("cublas").abs_path or f"libcublas.so.{version()[0]}")
-    except (ImportError, OSError, RuntimeError) as error:
-        reason = str(error).partition("\n")[0]
-        raise DeviceError(f"BLAS on a GPU needs cuBLAS, which was not found ({reason}).\n{HOW_TO_INSTALL}") from None
-    library.cublasGetStatusName.restype = ctypes.c_char_p
-    return library
+    cublas = library("cublas", "A large product on a GPU needs cuBLAS")
+    cublas.cublasGetStatusName.restype = ctypes.c_char_p
+    return cublas
 
 
 def _call(name: str, *args: Any) -> None:

@@ -17,6 +17,7 @@ from towpath.backends.contract import (
     Copy,
     DeviceInfo,
     Driver,
+    Fft,
     Function,
     Graphs,
     Ipc,
@@ -28,11 +29,12 @@ from towpath.backends.contract import (
     PointerQueries,
     failure,
 )
+from towpath.backends.fft_call import FftCall, FftLayout
 from towpath.compiler.codegen.target import Target
 from towpath.compiler.ir import arguments as layout
 from towpath.errors import CompileError, DeviceError
 
-from . import cublas, nvrtc
+from . import cublas, cufft, nvrtc
 from .calls import Calls
 from .chains import CudaSender
 
@@ -69,7 +71,7 @@ class _IpcHandle(ctypes.Structure):
     _fields_ = [("reserved", ctypes.c_ubyte * 64)]
 
 
-class Libcuda(Calls, Driver, Graphs, Ipc, PeerAccess, Blas, PointerQueries):
+class Libcuda(Calls, Driver, Graphs, Ipc, PeerAccess, Blas, Fft, PointerQueries):
     def __init__(self) -> None:
         try:
             library = ctypes.CDLL("libcuda.so.1")
@@ -332,6 +334,15 @@ class Libcuda(Calls, Driver, Graphs, Ipc, PeerAccess, Blas, PointerQueries):
 
     def call_blas(self, handle: int, call: BlasCall) -> None:
         cublas.run(handle, call)
+
+    def create_fft(self, layout: FftLayout, stream: int) -> tuple[int, int]:
+        return cufft.create(layout, stream)
+
+    def destroy_fft(self, plan: int) -> None:
+        cufft.destroy(plan)
+
+    def call_fft(self, plan: int, call: FftCall) -> None:
+        cufft.run(plan, call)
 
     def write_word(self, address: int, value: int, stream: int) -> None:
         self._call("cuStreamWriteValue64_v2", stream, address, value, 0)

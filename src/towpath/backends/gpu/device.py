@@ -18,6 +18,7 @@ from towpath.backends.contract import (
     Blas,
     Copy,
     Driver,
+    Fft,
     Function,
     Graphs,
     Ipc,
@@ -32,6 +33,7 @@ from towpath.errors import CompileError, DeviceError
 from towpath.support.locks import new_lock
 
 from .batches import Batch, Launcher
+from .fft_plans import FftPlans
 from .workspace import HEADER_BYTES, MAILBOX_BYTES, PARTIAL_TOTAL_BYTES, REPLAY_NUMBER_OFFSET, WORKSPACE_BYTES, Mailbox
 
 if TYPE_CHECKING:
@@ -42,6 +44,7 @@ _UNLOADED_TOGETHER = 32  # kernels, as unloading takes a wait for the whole devi
 _SHARED_MEMORY_RESERVED = 3 << 10  # for combining the threads' values
 # The owners of pinned memory, by address. Were it freed while pinned, copies would still use the old pages.
 _pinned: dict[int, object] = {}
+_kept_contexts: set[tuple[Driver, int]] = set()
 _EMPTY_MAILBOX = Mailbox()  # for streams that run none of our kernels
 
 
@@ -59,6 +62,7 @@ class Gpu(OpenDevice):
         self._cleanup.callback(driver.release, ordinal)
         self._graphs: set[int] = set()
         self.batches: list[Batch] = []
+        self.fft_plans: list[FftPlans] = []
         self._functions: dict[weakref.ref[GpuKernel], Function] = {}
         self.peers: dict[int, bool] = {}  # by ordinal: whether copies to and from that GPU are direct
         self.retired_graphs: deque[dict[Any, int]] = deque()  # those of dropped recordings, put here by finalisers
@@ -79,6 +83,10 @@ class Gpu(OpenDevice):
     @functools.cached_property
     def blas(self) -> Blas:
         return self.driver if isinstance(self.driver, Blas) else self._lacks("BLAS")
+
+    @functools.cached_property
+    def fft(self) -> Fft:
+        return self.driver if isinstance(self.driver, Fft) else self._lacks("Fourier transforms")
 
     @functools.cached_property
     def ipc(self) -> Ipc:
@@ -108,7 +116,15 @@ class Gpu(OpenDevice):
         for batch in self.batches:
             self.at_close(Batch.release_chains, batch)
             self._cleanup.callback(batch.close)
+        for plans in self.fft_plans:
+            self._cleanup.callback(plans.close)
         self._cleanup.close()
+
+    def keep_context(self) -> None:
+        """Has the context outlast `close`, and last as long as the process."""
+        if (self.driver, self.ordinal) not in _kept_contexts:
+            self.driver.retain(self.ordinal)
+            _kept_contexts.add((self.driver, self.ordinal))
 
     def wait(self) -> None:
         for batch in self.batches:
@@ -223,6 +239,8 @@ class Stream:
         self.mailbox = _EMPTY_MAILBOX
         self.has_blas, self._blas, self._using_blas = False, 0, new_lock()
         self._allocated = 0  # the workspace, until it is ready
+        self.fft_plans = FftPlans(self)
+        gpu.fft_plans.append(self.fft_plans)
 
     @property
     def handle(self) -> int:

@@ -11,6 +11,7 @@ from towpath.backends.contract import (
     Bytes,
     Copy,
     DeviceInfo,
+    Fft,
     Function,
     Graphs,
     Ipc,
@@ -26,6 +27,8 @@ from towpath.compiler.codegen import tuning
 from towpath.compiler.ir import nodes as ir
 
 from ..blas_call import BlasCall
+from ..fft_call import FftCall, FftLayout
+from . import transforms
 from .allocations import MemoryCalls
 from .contexts import Rejected, driver_call
 from .copies import CopyCalls
@@ -36,12 +39,13 @@ from .streams import StreamCalls
 
 
 class SimulatedDriver(
-    MemoryCalls, StreamCalls, CopyCalls, Graphs, Ipc, PeerAccess, Blas, PointerQueries, LibraryRoutines
+    MemoryCalls, StreamCalls, CopyCalls, Graphs, Ipc, PeerAccess, Blas, Fft, PointerQueries, LibraryRoutines
 ):
     def _reset(self) -> None:
         super()._reset()
         self._graphs: dict[int, list[KernelNode | Copy]] = {}
         self._blas_streams: dict[int, int] = {}  # by handle
+        self._fft_streams: dict[int, int] = {}  # by plan
 
     @driver_call
     def create_blas(self, stream: int) -> int:
@@ -72,6 +76,29 @@ class SimulatedDriver(
                 host_blas.run(single)
 
         self.call_library(call.routine, spans, run, self._blas_streams[handle])
+
+    @driver_call
+    def create_fft(self, layout: FftLayout, stream: int) -> tuple[int, int]:
+        self._stream(stream)
+        plan = self._create()
+        self._fft_streams[plan] = stream
+        return plan, transforms.workspace_bytes(layout)
+
+    @driver_call
+    def destroy_fft(self, plan: int) -> None:
+        self._destroy(plan)
+        del self._fft_streams[plan]
+
+    @driver_call
+    def call_fft(self, plan: int, call: FftCall) -> None:
+        self._context(plan)
+
+        def run(memories: list[Bytes]) -> None:
+            if plan not in self._fft_streams:
+                raise IllegalAddress("a transform's plan was destroyed before it ran")
+            transforms.run(call, memories)
+
+        self.call_library("fft", transforms.spans(call), run, self._fft_streams[plan])
 
     @driver_call
     def call_library(self, name: str, spans: Sequence[Span], call: Callable[[list[Bytes]], None], stream: int) -> None:

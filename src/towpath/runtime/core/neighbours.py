@@ -87,14 +87,36 @@ def refuse_lazy_view(array: Any) -> None:
         )
 
 
+class _StreamHandle(int):
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, int(self)
+
+
+def cupy_stream(cupy: Any, handle: int, index: int, owner: object = None) -> Any:
+    """CuPy's object for a stream on that GPU. It holds any `owner`, which has `__cuda_stream__`."""
+    if handle == LEGACY_STREAM:
+        return cupy.cuda.Stream.null
+    adopt = getattr(cupy.cuda.Stream, "from_external", None)
+    return adopt(owner or _StreamHandle(handle)) if adopt else cupy.cuda.ExternalStream(handle, index)
+
+
+def keep_context(engine: Engine) -> None:
+    """For a library that works in our context. It may keep memory and code there without retaining it."""
+    if engine.gpu and engine.device.kind == DEVICE_KIND:
+        engine.gpu.keep_context()
+
+
+def are_imported() -> bool:
+    return "cupy" in sys.modules or "torch" in sys.modules
+
+
 def make_current(queue: Queue, stack: ExitStack) -> None:
     """Makes the queue CuPy's and PyTorch's current stream, until the stack is closed."""
     (cupy, torch), index = _libraries(queue.device), queue.device.index
-    default = queue.handle == LEGACY_STREAM  # which they know by another handle
+    default = queue.handle == LEGACY_STREAM  # which PyTorch knows by another handle
     if cupy:
         stack.enter_context(cupy.cuda.Device(index))
-        adopt = getattr(cupy.cuda.Stream, "from_external", lambda _: cupy.cuda.ExternalStream(queue.handle, index))
-        stack.enter_context(cupy.cuda.Stream.null if default else adopt(queue))
+        stack.enter_context(cupy_stream(cupy, queue.handle, index, queue))
     if torch:
         stack.enter_context(torch.cuda.device(index))
         stream = torch.cuda.default_stream(index) if default else torch.cuda.ExternalStream(queue.handle, index)

@@ -40,32 +40,33 @@ def submit_marker(
     reads: Sequence[View],
     writes: Sequence[View],
     claimed: bool = False,
-    marked: bool = False,
-    work: LibraryWork | None = None,
+    work: ForeignBlock | None = None,
 ) -> None:
     """Submits an empty operation that reads and writes these views, so that a library's work is ordered like ours."""
     kind: OperationKind = "library" if work else "marker"
-    operation = Operation(
-        name, queue._engine, kind=kind, start=start_nothing, claimed=claimed, marked=marked, lane=queue._lane
-    )
+    operation = Operation(name, queue._engine, kind=kind, start=start_nothing, claimed=claimed, lane=queue._lane)
     # The queue is not made current, as it may be unfit for a signal handler's kernels.
     within(inner_scope(), submit, operation, reads, writes, work)  # A profile times the work from its start to its end.
 
 
-class LibraryWork(Claim):
-    """What another library puts on a queue's stream, outside the lock, between `acquire` and `release`.
+class ForeignBlock(Claim):
+    """What another library does with some operands, outside the lock, between `acquire` and `release`.
 
     Call `release` at the end of a `try`, and again in its `finally`: Python looks for Ctrl-C on entering a function.
     """
 
-    __slots__ = ("is_loose", "name", "queue")
+    __slots__ = ("imported", "is_loose", "lent_reads", "loans", "on_stream", "queue", "used_default_stream")
+    name = "a foreign block"
 
-    def __init__(
-        self, name: str, reads: Sequence[View], writes: Sequence[View], queue: Queue, lent: bool = False
-    ) -> None:
-        super().__init__(reads, writes, lent, queue._lane)
-        self.name, self.queue = name, queue
+    def __init__(self, reads: Sequence[View], writes: Sequence[View], queue: Queue, on_stream: bool) -> None:
+        super().__init__(reads, writes, True, queue._lane if on_stream else None)
+        self.queue = queue
+        self.on_stream = on_stream  # whether the library's work is still to run when the block ends
         self.is_loose = False  # whether there may be work that later operations would not follow
+        self.imported: weakref.WeakKeyDictionary[Buffer, tuple[int, int]] = weakref.WeakKeyDictionary()
+        self.lent_reads: list[View] = []
+        self.loans: weakref.WeakKeyDictionary[object, View] = weakref.WeakKeyDictionary()  # by holder
+        self.used_default_stream = False
 
     def acquire(self, engine: EngineState) -> None:
         """Claims the operands, and makes the stream wait for what must come first."""
@@ -73,35 +74,6 @@ class LibraryWork(Claim):
         if self.lane:
             submit_marker(self.queue, f"start of {self.name}", self.reads, self.writes, claimed=True, work=self)
             self.is_loose = True
-
-    def release(self) -> None:
-        try:
-            if self.is_loose:
-                self._order()
-        except BaseException:
-            if self.is_loose:
-                self._order()  # The work is on the stream whatever cut this short, and ordering it twice does no harm.
-            raise
-        finally:
-            self.is_loose = False
-            super().release()
-
-    def _order(self) -> None:
-        submit_marker(self.queue, self.name, self.reads, self.writes, claimed=True, marked=True, work=self)
-
-
-class ForeignBlock(LibraryWork):
-    __slots__ = ("imported", "lent_reads", "loans", "on_stream", "used_default_stream")
-
-    def __init__(self, reads: Sequence[View], writes: Sequence[View], queue: Queue, on_stream: bool, name: str) -> None:
-        super().__init__(name, reads, writes, queue, lent=True)
-        self.on_stream = on_stream  # whether the library's work is still to run when the block ends
-        if not on_stream:
-            self.lane = None
-        self.imported: weakref.WeakKeyDictionary[Buffer, tuple[int, int]] = weakref.WeakKeyDictionary()
-        self.lent_reads: list[View] = []
-        self.loans: weakref.WeakKeyDictionary[object, View] = weakref.WeakKeyDictionary()  # by holder
-        self.used_default_stream = False
 
     def receive(self, view: View, producers: Iterable[Lane]) -> None:
         """Orders an import on the block's queue, as of now and as of the block's end."""
@@ -143,6 +115,18 @@ class ForeignBlock(LibraryWork):
                 hold(view, holder, shares=True)
             self.loans.clear()
         finally:
+            self._end()
+
+    def _end(self) -> None:
+        try:
+            if self.is_loose:
+                self._order()
+        except BaseException:
+            if self.is_loose:
+                self._order()  # The work is on the stream whatever cut this short, and ordering it twice does no harm.
+            raise
+        finally:
+            self.is_loose = False
             super().release()
 
     def _order(self) -> None:
@@ -180,21 +164,20 @@ def open_blocks() -> list[ForeignBlock]:
 
 
 @sure_block
-def foreign_block(
-    reads: Sequence[View], writes: Sequence[View], contract: str, name: str = "a foreign block"
-) -> Generator[Queue]:
+def foreign_block(reads: Sequence[View], writes: Sequence[View], contract: str) -> Generator[Queue]:
     refuse_in_recording("tp.foreign")
     if contract not in CONTRACTS:
         raise ValueError(f'foreign: there is no contract {contract!r}. Use "stream", "blocking" or "unknown".')
     engine = _engine_for([*reads, *writes], contract)
     gpu, queue = engine.gpu, current_queue(engine)
-    block = ForeignBlock(reads, writes, queue, on_stream=contract == "stream" and gpu is not None, name=name)
+    block = ForeignBlock(reads, writes, queue, on_stream=contract == "stream" and gpu is not None)
     outer_blocks = _blocks.get()
     try:
         block.acquire(engine)
         block.is_loose |= contract == "unknown" and gpu is not None
         _blocks.set((block, *outer_blocks))
         with _context_of(gpu), _unbatched(queue._lane), queue, ExitStack() as stack:
+            stack.callback(lambda: neighbours.keep_context(engine) if neighbours.are_imported() else None)
             if block.on_stream:
                 neighbours.make_current(queue, stack)
             with events.span("foreign", block.name):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -13,13 +14,13 @@ from towpath.backends.contract import Bytes, LibraryRoutines, Span
 from towpath.backends.cuda.nvrtc import HOW_TO_INSTALL
 from towpath.backends.gpu.device import Stream
 from towpath.backends.registry import has_cuda_memory
+from towpath.compiler.ir.types import DType
 from towpath.errors import DeviceError
+from towpath.runtime.core import neighbours
+from towpath.runtime.core.claims import wait_for_lane
 from towpath.runtime.core.views import View
-from towpath.runtime.submission.queues import current_queue
+from towpath.runtime.submission.queues import current_lane
 from towpath.runtime.submission.submit import Operation, submit
-from towpath.runtime.submission.transfers import on_host
-
-from .foreign import foreign_block
 
 
 class Routine(NamedTuple):
@@ -31,90 +32,103 @@ class Routine(NamedTuple):
     failure: str = ""
 
 
-def run(routine: Routine, reads: Sequence[View], writes: Sequence[View]) -> None:
-    """Submits the routine. The views are on one device. Those written are contiguous, and overlap no other."""
-    engine = writes[0].engine
-    failures: list[Exception] = []
+class _Operand(NamedTuple):
+    """A view of a GPU's memory. Queued or recorded work must not keep buffers alive, so it holds this instead."""
 
-    def call(library: Any, arrays: Sequence[Any]) -> None:
+    shape: tuple[int, ...]
+    dtype: DType
+    strides: tuple[int, ...] | None  # in bytes, unless it is contiguous
+    start: int
+    stop: int
+    skip: int  # from the start to the first element
+
+
+def _operand(view: View) -> _Operand:
+    base, strides = view.block.address, None if view.contiguous else view.byte_strides
+    return _Operand(view.shape, view.dtype, strides, base + view.start, base + view.stop, view.offset - view.start)
+
+
+class _Call:
+    """One use of a routine, with a method for each way of running it."""
+
+    def __init__(self, routine: Routine, inputs: int) -> None:
+        self._routine, self._inputs, self.has_failed = routine, inputs, False
+
+    def _in_library(self, library: Any, arrays: Sequence[Any]) -> None:
         try:
-            with np.errstate(all="ignore"):  # as on a GPU
-                values = routine.call(library, *arrays)
-        except np.linalg.LinAlgError as error:
-            if not routine.failure:
+            values = self._routine.call(library, *arrays)
+        except np.linalg.LinAlgError:
+            if not self._routine.failure:
                 raise
-            failures.append(error)
+            self.has_failed = True
         else:
             if values is not None:
                 values = values if isinstance(values, tuple) else (values,)
-                for output, value in zip(arrays[len(reads) :], values, strict=True):
+                for output, value in zip(arrays[self._inputs :], values, strict=True):
                     library.copyto(output, value)
 
+    @np.errstate(all="ignore")  # as on a GPU
+    def in_numpy(self, arrays: Sequence[Any]) -> None:
+        self._in_library(np, arrays)
+
+    def in_driver(self, stream: Stream, operands: Sequence[_Operand]) -> None:
+        spans = [Span(x.start, x.stop, at >= self._inputs) for at, x in enumerate(operands) if all(x.shape)]
+
+        def call_later(memories: list[Bytes]) -> None:
+            memory = iter(memories)
+            held = [(x.shape, x.dtype, next(memory) if all(x.shape) else None, x.skip, x.strides) for x in operands]
+            self.in_numpy([np.ndarray(*parts) for parts in held])
+
+        driver = stream.gpu.driver
+        assert isinstance(driver, LibraryRoutines)
+        stream.gpu.call(driver.call_library, self._routine.name, spans, call_later, stream.handle)
+
+    def in_cupy(self, stream: Stream, operands: Sequence[_Operand]) -> None:
+        stream.gpu.call(self._in_context, stream.gpu.ordinal, stream.handle, operands)
+
+    def _in_context(self, ordinal: int, stream: int, operands: Sequence[_Operand]) -> None:
+        """CuPy's current device is that of the current context."""
+        cupy = sys.modules["cupy"]
+        with neighbours.cupy_stream(cupy, stream, ordinal):
+            arrays = [_as_cupy(cupy, ordinal, operand) for operand in operands]
+            if not self._routine.failure:
+                return self._in_library(cupy, arrays)
+            with sys.modules["cupyx"].errstate(linalg="raise"):
+                return self._in_library(cupy, arrays)
+
+
+def run(routine: Routine, reads: Sequence[View], writes: Sequence[View]) -> None:
+    """Submits the routine. The views are on one device. Those written are contiguous, and overlap no other."""
+    engine, call, views = writes[0].engine, _Call(routine, len(reads)), (*reads, *writes)
     if not engine.target.is_gpu:
-        on_host(routine.name, engine, reads, writes, lambda: call(np, [view.as_numpy() for view in (*reads, *writes)]))
-    elif engine.gpu and isinstance(driver := engine.gpu.driver, LibraryRoutines):
-        _run_in_driver(driver, routine.name, call, reads, writes)
+        submit(Operation(routine.name, engine, run=call.in_numpy), reads, writes, [view.as_numpy() for view in views])
+    elif engine.offers(LibraryRoutines):
+        submit(Operation(routine.name, engine, call=call.in_driver), reads, writes, [*map(_operand, views)])
     elif has_cuda_memory(engine.device.kind):
-        _run_in_cupy(routine, call, reads, writes)
+        _import_cupy(routine.name)
+        neighbours.keep_context(engine)
+        _submit_with_room(Operation(routine.name, engine, call=call.in_cupy), reads, writes, [*map(_operand, views)])
     else:
         raise DeviceError(f'{engine.device} has no library for {routine.name}.\nMove the arrays with to_device("cpu").')
-    if routine.failure:
-        current_queue(engine).wait()
-        if failures:
-            raise np.linalg.LinAlgError(routine.failure)
+    if routine.failure and (lane := current_lane(engine)):
+        wait_for_lane(engine, lane, lane.end(), routine.name)
+    if call.has_failed:
+        raise np.linalg.LinAlgError(routine.failure)
 
 
-Call = Callable[[Any, Sequence[Any]], None]
-
-
-def _run_in_driver(
-    driver: LibraryRoutines, name: str, call: Call, reads: Sequence[View], writes: Sequence[View]
-) -> None:
-    # Queued work must not keep buffers alive, so it holds their layouts and not the views.
-    layouts = [
-        (view.shape, view.dtype, view.offset - view.start, view.byte_strides, view.size) for view in (*reads, *writes)
-    ]
-    spans = [
-        Span(view.block.address + view.start, view.block.address + view.stop, written)
-        for views, written in ((reads, False), (writes, True))
-        for view in views
-        if view.size
-    ]
-
-    def call_later(memories: list[Bytes]) -> None:
-        memory = iter(memories)
-        arrays = [
-            np.ndarray(shape, dtype, next(memory), offset, strides) if size else np.empty(shape, dtype)
-            for shape, dtype, offset, strides, size in layouts
-        ]
-        call(np, arrays)
-
-    def start(stream: Stream, number: int, payload: None) -> None:
-        stream.gpu.call(driver.call_library, name, spans, call_later, stream.handle)
-
-    submit(Operation(name, writes[0].engine, start=start), reads, writes, None)
-
-
-def _run_in_cupy(routine: Routine, call: Call, reads: Sequence[View], writes: Sequence[View]) -> None:
-    cupy, cupyx = _import_cupy(routine.name)
-
-    def attempt() -> None:
-        with (
-            foreign_block(reads, writes, "stream", routine.name),
-            cupyx.errstate(linalg="raise" if routine.failure else "ignore"),
-        ):
-            call(cupy, [_as_cupy(cupy, view) for view in (*reads, *writes)])
-
+def _submit_with_room(operation: Operation, reads: Sequence[View], writes: Sequence[View], payload: Any) -> None:
     with contextlib.suppress(MemoryError):
-        return attempt()
+        submit(operation, reads, writes, payload)
+        return
     # CuPy takes its workspace from a pool of its own, which cannot reach what ours keeps idle.
-    writes[0].engine.pools[0].trim()
-    attempt()
+    operation.engine.pools[0].trim()
+    submit(operation, reads, writes, payload)
 
 
-def _import_cupy(needed_by: str) -> tuple[Any, Any]:
+def _import_cupy(needed_by: str) -> None:
     try:
-        return importlib.import_module("cupy"), importlib.import_module("cupyx")
+        for name in ("cupy", "cupyx"):
+            importlib.import_module(name)
     except ImportError as error:
         reason = str(error).strip().partition("\n")[0]
         raise DeviceError(
@@ -122,10 +136,8 @@ def _import_cupy(needed_by: str) -> tuple[Any, Any]:
         ) from error
 
 
-def _as_cupy(cupy: Any, view: View) -> Any:
-    if not view.size:
-        return cupy.empty(view.shape, view.dtype)
-    start, size = view.block.address + view.start, view.stop - view.start
-    memory = cupy.cuda.UnownedMemory(start, size, None, view.engine.device.index)
-    first = cupy.cuda.MemoryPointer(memory, view.offset - view.start)
-    return cupy.ndarray(view.shape, view.dtype, first, None if view.contiguous else view.byte_strides)
+def _as_cupy(cupy: Any, ordinal: int, operand: _Operand) -> Any:
+    if not all(operand.shape):
+        return cupy.empty(operand.shape, operand.dtype)
+    memory = cupy.cuda.UnownedMemory(operand.start, operand.stop - operand.start, None, ordinal)
+    return cupy.ndarray(operand.shape, operand.dtype, cupy.cuda.MemoryPointer(memory, operand.skip), operand.strides)

@@ -7,8 +7,8 @@ import operator
 import sys
 import threading
 import weakref
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Protocol
 
 from towpath.backends.gpu.device import Stream
 from towpath.runtime.core import events
@@ -28,6 +28,7 @@ from towpath.runtime.submission.queues import current_lane
 from towpath.runtime.submission.submit import Operation, submit
 from towpath.support.exits import SureExit
 from towpath.support.interrupts import Finalizer
+from towpath.support.locks import library_lock
 
 from .recorded_memory import RecordedMemory
 
@@ -49,6 +50,16 @@ class _Step(NamedTuple):
     payload: Any
 
 
+class Companion(Protocol):
+    """Something on the host that the recorded operations depend on, and that changes with each replay."""
+
+    def finish(self) -> None:
+        """Called inside the block, at its end."""
+
+    def before_replays(self, times: int) -> None:
+        """Submits whatever the replays need first. That may be inside another recording."""
+
+
 class Recording(SureExit):
     """The operations of a `with tp.record()` block, with their numbers and globals frozen."""
 
@@ -61,6 +72,8 @@ class Recording(SureExit):
         self._memory = RecordedMemory()
         self._unreplayed: list[Buffer] = []  # those that get their values from the first replay
         self._older_reads: dict[int, tuple[weakref.ref[Buffer], tuple[int, ...]]] = {}
+        self._companions: dict[object, Companion] = {}  # by what each stands for
+        self._replaying = library_lock()  # for a recording that has any
 
     def __enter__(self) -> Recording:
         from .rebinding import Bindings  # Importing Towpath does not need it.
@@ -91,6 +104,8 @@ class Recording(SureExit):
         exception = details[0]
         steps, bindings, memory = self._steps, self._bindings, self._memory
         try:
+            for companion in self._companions.values() if exception is None else ():
+                companion.finish()
             # After an error too. An expression that stayed pending would later be computed from the wrong values.
             submit_pending(self._is_of_block)
         except Exception:
@@ -141,12 +156,20 @@ class Recording(SureExit):
             raise ValueError(f"replay: times is {times}, but cannot be negative.")
         if self._parts is None:
             raise RuntimeError("replay: the recording's block has not finished, or ended in an error.")
+        if not (self._companions and times):
+            return self._submit(self._parts, times)
+        with self._replaying:
+            for companion in self._companions.values():
+                companion.before_replays(times)
+            return self._submit(self._parts, times)
+
+    def _submit(self, parts: list[_Part], times: int) -> None:
         if outer := current_recording():
             outer._add_replays(self, times)
         elif self._unreplayed and times:
-            self._replay_first(self._parts, times)
+            self._replay_first(parts, times)
         else:
-            _replay(self._parts, times)
+            _replay(parts, times)
 
     def _replay_first(self, parts: list[_Part], times: int) -> None:
         blocks = [buffer.block for buffer in self._unreplayed if buffer.block.is_unreplayed]
@@ -179,6 +202,13 @@ def _replay(parts: list[_Part], times: int) -> None:
         refuse_unreplayed((*part.reads, *part.writes))  # before any part has run
     for _, part in itertools.product(range(times), parts):
         part.replay(1)
+
+
+def companion_of(recording: Recording, key: object, create: Callable[[], Companion]) -> Any:
+    """The open recording's companion for this key, which is created at first."""
+    if key not in recording._companions:
+        recording._companions[key] = create()
+    return recording._companions[key]
 
 
 def record() -> Recording:
