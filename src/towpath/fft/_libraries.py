@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from towpath.arrays.core.access import view_of
 from towpath.arrays.core.array import Array
 from towpath.arrays.core.assignment import copy_of, new_view
-from towpath.arrays.core.layouts import permuted
+from towpath.arrays.core.indexing import permuted
 from towpath.arrays.interop.delegation import delegate
 from towpath.backends.fft_call import FftLayout
 from towpath.compiler.ir.types import DType
