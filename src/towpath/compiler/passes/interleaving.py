@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from towpath.compiler.ir import nodes as ir
 
@@ -26,6 +25,8 @@ def interleaved(body: ir.Body, counter: ir.Var, counters: Sequence[ir.Expr]) -> 
     return tuple(_renamed(statement, names) for statement in body for names in copies)
 
 
-def _renamed(statement: Any, names: dict[ir.Var, ir.Expr]) -> ir.Statement:
-    statement = ir.map_expressions(statement, lambda expr: ir.substitute(expr, names))
-    return replace(statement, target=names[statement.target]) if hasattr(statement, "target") else statement
+def _renamed(statement: ir.Statement, names: dict[ir.Var, ir.Expr]) -> ir.Statement:
+    renamed = ir.map_expressions(statement, lambda expr: ir.substitute(expr, names))
+    if isinstance(renamed, ir.Assign | ir.Load) and isinstance(target := names[renamed.target], ir.Var):
+        return replace(renamed, target=target)
+    return renamed
