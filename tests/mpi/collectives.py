@@ -98,7 +98,7 @@ def check_sums_have_the_same_bits_on_every_rank(comm):
         assert len(set(comm.allgather(np.asarray(total).tobytes()))) == 1
         np.testing.assert_allclose(total, sum(terms), atol=1e-14)
     if total.device.kind != "cpu":
-        assert grown.launches == 2  # one for all the terms of this rank's segment, and the copy to its place
+        assert grown.launches == 1  # the sum of all the terms. Bytes are moved without a kernel.
         same(total, sum(terms))
 
 

@@ -14,7 +14,7 @@ from towpath.runtime.core.devices import CPU
 from towpath.runtime.core.views import View
 from towpath.runtime.devices.engines import Engine
 from towpath.runtime.devices.lifecycle import engine_of
-from towpath.runtime.submission.transfers import Host, on_host
+from towpath.runtime.submission.transfers import Host, copy_bytes, on_host
 
 Data = View | Host
 BYTES = np.dtype(np.uint8)
@@ -70,14 +70,28 @@ def empty_on_host(size: int, for_gpu: bool) -> Data:
 
 def copy(destination: Data, source: Data) -> None:
     if isinstance(destination, View):
-        if isinstance(source, View):
-            assignment.assign(destination, source)
-        else:
+        if not isinstance(source, View):
             assignment.assign_from_host(destination, source)
+        elif _is_plain_copy(destination, source):
+            copy_bytes(destination, source)  # An assignment's kernel would move a run a byte at a time.
+        else:
+            assignment.assign(destination, source)
     elif isinstance(source, View):
         assignment.read(source, destination)
     else:
         destination[...] = source
+
+
+def _is_plain_copy(destination: View, source: View) -> bool:
+    """Whether a GPU can copy them as one range of bytes."""
+    return (
+        gpu_engine(destination) is source.engine
+        and (destination.shape, destination.dtype) == (source.shape, source.dtype)
+        and source.size > 0
+        and destination.contiguous
+        and source.contiguous
+        and not destination.overlaps(source)
+    )
 
 
 def call_in_order(reads: Sequence[Data], writes: Sequence[Data], call: Callable[[], Any]) -> None:
