@@ -3,6 +3,7 @@
 import random
 
 import numpy as np
+import pytest
 
 import towpath as tp
 
@@ -53,3 +54,19 @@ def test_expressions_that_differ_a_little_are_told_apart(monkeypatch):
         return results
 
     assert program(tp) == program(np)
+
+
+@pytest.mark.parametrize("shape", [(3, 5, 7), (2, 150, 17), (7, 80), (40, 3), (4, 23, 23)])
+def test_short_rows_are_interpreted_together_and_stay_apart(shape):
+    tp.init("cpu")
+    values = np.random.default_rng(0).random([extent + 2 for extent in shape])
+    inside, before = (slice(1, -1),) * len(shape), (slice(-3, None, -1),) * len(shape)
+    results = []
+    for xp in (np, tp):
+        x, y, whole = xp.array(values), xp.array(values * 9, np.int16), xp.array(values[inside])
+        term = x[before] * x[inside][..., :1] + whole
+        y[inside] += (term > 1) + y[inside] * 2
+        x[inside] = xp.where(y[inside] > 9, term, x[inside][0] - xp.arange(shape[-1]))
+        results.append([np.asarray(array) for array in (x, y, term)])
+    for want, got in zip(*results, strict=True):
+        np.testing.assert_array_equal(got, want, strict=True)

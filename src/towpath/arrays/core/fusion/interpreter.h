@@ -12,6 +12,7 @@
 #include "interpreter_types.h"
 
 enum { PIECE = 2048, WIDEST = sizeof(tp_number), SHORT_ROW = 16 };
+enum { JOINED_ROW = 80, JOINED = 512 };  /* the longest row that is joined with the next ones, and their elements together */
 
 typedef struct { char *data; Py_ssize_t step; int code; } tp_values;
 
@@ -239,6 +240,40 @@ static int tp_run_piece(tp_state *state, Py_ssize_t first, Py_ssize_t count, tp_
     return 0;
 }
 
+/* Whether its instructions, unlike ramps and shifted reads, do not depend on where an operand's elements lie. */
+static int tp_can_join_rows(const tp_state *state) {
+    for (Py_ssize_t at = 0; at < state->program->instructions; ++at) {
+        const tp_opcode *opcode = state->code[at].opcode;
+        if (opcode->kind == TP_RAMP || (opcode->kind == TP_READ && opcode->inputs)) return 0;
+    }
+    return !state->program->fold;
+}
+
+/* Works out several short rows as one piece, on packed copies of their operands, since an instruction takes as long to
+   start as to go through such a row. `row_steps` leads from one row to the next, and has a gap between operands. */
+static int tp_run_rows(tp_state *state, const Py_ssize_t *row_steps, Py_ssize_t rows, Py_ssize_t length, char *room, tp_fault *fault) {
+    const tp_program *program = state->program;
+    const Py_ssize_t gap = 1 + program->loops, size = JOINED * WIDEST + 64;
+    tp_values *const given = state->operands, *const packed = (tp_values *)(room + program->operands * size);
+    memcpy(packed, given, program->operands * sizeof *given);
+#define MOVE_ROWS(at, dtype, copy)                                                               \
+    if (row_steps[at * gap] != length * given[at].step) {                                        \
+        tp_values far = given[at], near = packed[at] = (tp_values){room + at * size, tp_sizes[dtype], dtype}; \
+        far.code = dtype;                                                                        \
+        for (Py_ssize_t row = 0; row < rows; ++row, far.data += row_steps[at * gap], near.data += length * near.step) copy; \
+    }
+    for (Py_ssize_t at = 0; at < 2 * program->stores; at += 2)
+        MOVE_ROWS(state->stores[at + 1], state->code[state->stores[at]].opcode->code, break)
+    for (const tp_instruction *work = state->code; work < state->code + program->instructions; ++work)
+        if (work->opcode->kind == TP_READ) MOVE_ROWS(work->operand, work->opcode->code, tp_copy(near, far, length))
+    state->operands = packed;
+    const int has_failed = tp_run_piece(state, 0, rows * length, fault);
+    state->operands = given;
+    for (Py_ssize_t at = 0; at < 2 * program->stores && !has_failed; at += 2)
+        MOVE_ROWS(state->stores[at + 1], state->code[state->stores[at]].opcode->code, tp_copy(far, near, length))
+    return has_failed;
+}
+
 /* `scratch` has TP_SCRATCH_BYTES. Returns true on a fault. It needs no GIL. */
 static int tp_interpret(const tp_program *program, char *scratch, tp_fault *fault) {
     const Py_ssize_t loops = program->loops, *lengths = (Py_ssize_t *)(program + 1), *operands = lengths + loops;
@@ -261,6 +296,10 @@ static int tp_interpret(const tp_program *program, char *scratch, tp_fault *faul
     if (piece * bytes > scratch + TP_SCRATCH_BYTES - state.rooms && (program->fold || bytes > 4 * WIDEST))
         piece = (scratch + TP_SCRATCH_BYTES - state.rooms) / bytes & -16;
     state.piece = program->fold || bytes > 4 * WIDEST ? piece : 0;
+    const Py_ssize_t outer = loops - 1 - (inner == loops - 1);
+    const int joins = outer >= 0 && lengths[inner] <= JOINED_ROW && lengths[outer] > 2 && state.piece && tp_can_join_rows(&state) &&
+                      JOINED * (bytes + 2 * WIDEST * program->operands) < scratch + TP_SCRATCH_BYTES - state.rooms;
+    if (joins) state.piece = JOINED;
 
     for (Py_ssize_t at = 0; at < program->operands; ++at)
         state.operands[at] = (tp_values){(char *)operands[at * (1 + loops)], operands[at * (1 + loops) + 1 + inner]};
@@ -268,13 +307,16 @@ static int tp_interpret(const tp_program *program, char *scratch, tp_fault *faul
         state.has_total = 0;
         for (loop = 0; program->fold && loop < loops; ++loop)
             state.has_total |= counters[loop] && (program->total || !state.stores[loop - loops]);  /* the last operand's steps */
-        for (Py_ssize_t first = 0; first < lengths[inner]; first += piece)
+        const Py_ssize_t rows = joins ? Py_MIN(JOINED / lengths[inner], lengths[outer] - counters[outer]) : 1;
+        if (joins && tp_run_rows(&state, operands + 1 + outer, rows, lengths[inner], state.rooms + JOINED * bytes, fault)) return 1;
+        for (Py_ssize_t first = 0; first < lengths[inner] && !joins; first += piece)
             if (tp_run_piece(&state, first, Py_MIN(piece, lengths[inner] - first), fault)) return 1;
         for (loop = loops - 1; loop >= 0; --loop) {
             if (loop == inner) continue;
-            const int has_ended = ++counters[loop] == lengths[loop];
+            const Py_ssize_t done = loop == outer ? rows : 1;
+            const int has_ended = (counters[loop] += done) == lengths[loop];
             for (Py_ssize_t at = 0; at < program->operands; ++at)
-                state.operands[at].data += operands[at * (1 + loops) + 1 + loop] * (has_ended ? 1 - lengths[loop] : 1);
+                state.operands[at].data += operands[at * (1 + loops) + 1 + loop] * (has_ended ? done - lengths[loop] : done);
             if (!has_ended) break;
             counters[loop] = 0;
         }
