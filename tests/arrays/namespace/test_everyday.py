@@ -62,6 +62,7 @@ np.trapezoid(x, t); np.trapezoid(m, dx=2, axis=0); np.trapezoid(m, t[:4], axis=1
 [np.correlate(*pair, way) for way in ("full", "same", "valid") for pair in ((x, z[0]), (z[0], x), (t[:4], z[0]))]
 np.unravel_index(m.argmax(), m.shape); np.unravel_index(i, (2, 4)); np.triu_indices(4, 1); np.tril_indices(3, 0, 2)
 np.mgrid[0:1:3j, 2:6]; np.mgrid[1:4]; np.ogrid[:2, 0:1:0.4]; np.r_[0, f[0], 1.5]; np.r_[1:4, i]; np.c_[x, t]
+np.mgrid[:2, -1:3]; np.ogrid[2:5, 0:1, :0]; np.mgrid[1:4,]; np.arange(9, -4, -3); np.arange(2, 5, dtype=float)
 np.c_[f, b]
 np.delete(x, -1); np.delete(f, i[:2] % 4, 0); np.delete(x, x > 0); np.delete(m, slice(1, 3), 2); np.insert(x, 0, 9)
 np.insert(f, 1, x[:4], 1); np.insert(f, [1], f[:, :2], 1); np.insert(i, [3, -1, 3], [7, 8, 9]); np.insert(b, 2, [1, 2])

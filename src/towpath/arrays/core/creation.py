@@ -20,9 +20,11 @@ from .array import Array, as_shape, checked_dtype, first_array
 from .masked import host_array
 from .protocols import adoption
 from .statements import UNSPECIFIED, checked_layout, filled, new_array, new_like
+from .unusual_operands import NUMBERS
 
 Shape = int | Sequence[int]
 Place = str | Device | None
+_ON_THE_HOST = (np.ndarray, list, tuple)
 
 
 def empty(shape: Shape, dtype: DTypeLike | None = None, order: str = "C", *, device: Place = None) -> Array:
@@ -174,18 +176,18 @@ def asarray(
         converted = obj.astype(element, letter)
         converted._is_scalar = False
         return converted
-    if source := adoption.source_view(obj):
+    if type(obj) not in _ON_THE_HOST and (source := adoption.source_view(obj)):
         element = source.dtype if dtype is None else checked_dtype(dtype)
         return Array(assignment.copy_of(source, current_engine(device), element, _order_for(source, letter, copy)))
-    if isinstance(obj, int | float | complex | np.number | np.bool_):
+    if isinstance(obj, NUMBERS):
         return full((), obj, dtype, device=device)
-    if isinstance(obj, list | tuple) and (first := first_array(obj)) is not None:
+    if isinstance(obj, (list, tuple)) and (first := first_array(obj)) is not None:
         assembled = _assembled(obj, dtype, first.device if device is None else device)
         return assembled.copy("F") if letter == "F" else assembled
     refuse_in_recording("Using NumPy data")
     values = host_array(obj, dtype)
     array = empty_in_order(values.shape, values.dtype, _order_for(values, letter, copy), device)
-    array[...] = values
+    assignment.assign_from_host(array._view, values)
     return array
 
 

@@ -53,8 +53,7 @@ def init(device: str | Device | None = None) -> None:
                 f"init: the default device is already {_default}, and cannot change to {chosen} under running code.\n"
                 "Call tp.init before any other Towpath call, or tp.finalize() first."
             )
-        engine_of(chosen)
-        _default = chosen
+        _default = engine_of(chosen).device
 
 
 def device(name: str | Device | None = None) -> Device:
@@ -84,6 +83,15 @@ def engine_of(device: Device) -> Engine:
                 _engines[device] = Engine(device)
             engine = _engines[device]
     return engine
+
+
+def engine_named(name: str | Device | None) -> Engine:
+    """`engine_of(device(name))`. Every new array asks, and comparing by identity is quicker than hashing a device."""
+    wanted = _default if name is None else name
+    for engine in list(_engines.values()):
+        if engine.device is wanted:
+            return engine
+    return engine_of(device(name))
 
 
 def open_engines() -> list[Engine]:

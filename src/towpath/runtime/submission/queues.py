@@ -37,7 +37,7 @@ def current_engine(device: str | Device | None = None) -> Engine:
     if device is None and current and current.queue:
         current.queue._engine.check_open()
         return current.queue._engine
-    return lifecycle.engine_of(lifecycle.device(device))
+    return lifecycle.engine_named(device)
 
 
 def current_device() -> Device:

@@ -9,6 +9,8 @@ import numpy as np
 
 from towpath.arrays.core.creation import asarray
 from towpath.arrays.core.elementwise import as_arrays
+from towpath.arrays.namespace.creating.creation import meshgrid
+from towpath.arrays.namespace.creating.ranges import arange
 from towpath.arrays.namespace.shapes.joining import concat, stack
 from towpath.arrays.namespace.shapes.manipulation import atleast_1d, broadcast_arrays
 
@@ -25,8 +27,16 @@ class _BuiltByIndexing:
         return self._build(key)
 
 
+def _counts_up(part: Any) -> bool:
+    if type(part) is not slice or part.step is not None or type(part.stop) is not int:
+        return False
+    return (part.start is None or type(part.start) is int) and -(2**53) < (part.start or 0) <= part.stop < 2**53
+
+
 def _open_grid(key: Any) -> Any:
-    """`ogrid[key]`. Its vectors are computed on the host, and uploaded."""
+    """`ogrid[key]`. Vectors of anything but Python's integers are computed on the host, and uploaded."""
+    if type(key) is tuple and all(map(_counts_up, key)):
+        return meshgrid(*[arange(part.start or 0, part.stop) for part in key], copy=False, sparse=True, indexing="ij")
     axes = np.ogrid[key]
     return tuple(map(asarray, axes)) if isinstance(key, tuple) else asarray(axes)
 
