@@ -1,8 +1,10 @@
 """G4 for every pattern under every policy: it joins the current queue, never waits, and its value is final."""
 
+import gc
 import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -146,3 +148,16 @@ def test_twin_without_the_wait_a_team_reads_too_soon(gpu, pattern, monkeypatch):
     else:
         _, found = after_a_fill_on_another_queue(pattern, "teams")
         assert np.any(found != expected(pattern, "teams", 5.0))
+
+
+def test_a_kernel_does_not_keep_the_arrays_inside_its_first_arguments(device):
+    @tp.kernel
+    def fill(i, holder):
+        holder.x[i] = 1
+
+    gc.collect()
+    before = tp.counters().bytes_in_use
+    tp.parallel_for(10, fill, SimpleNamespace(x=tp.zeros(100_000)))
+    tp.wait()
+    gc.collect()
+    assert tp.counters().bytes_in_use <= before

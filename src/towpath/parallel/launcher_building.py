@@ -66,7 +66,7 @@ def build_launcher(
     launcher.range_types, launcher.unit_steps, launcher.tables = list(map(type, ranges)), unit_steps, contents
     launcher.find_inputs(passed)
     launcher.plan_submission(out, outs)
-    objects.clear()  # The launcher outlives this call, and must not keep its arrays alive.
+    launcher.forget_call()
     return launcher
 
 
@@ -115,6 +115,7 @@ class BuiltLauncher(Launcher):
     def __init__(self, lowered: Lowered, engine: Engine) -> None:
         self._lowered, self.engine, self.ops = lowered, engine, lowered.inputs.objects["ops"]
         self._kernel = kernel = lowered.kernel
+        self._messages = lowered.messages
         self._places: dict[Any, int] = {array: at for at, array in enumerate(kernel.arrays)}
         self._passed: list[tuple[int, int, tables.Copies]] = []  # a table's places among the values and the arrays
         self._is_interpreted = interpreting()
@@ -169,7 +170,13 @@ class BuiltLauncher(Launcher):
         self.versions_differ = self.versions.sharing is not None
         self.usual_condition = None if self.versions.summable else self.versions.usual_condition
         has_detour = self.is_scan and self.pairs
-        self.is_plain = not (self._passed or self._lowered.messages or has_detour or self._is_interpreted)
+        self.is_plain = not (self._passed or self._messages or has_detour or self._is_interpreted)
+
+    def forget_call(self) -> None:
+        """The launcher outlives the call that built it, and must not keep its arrays, or objects that hold them."""
+        self._lowered.inputs.objects.clear()
+        if not self._is_interpreted:
+            del self._lowered
 
     def refuse(self, problem: str, *details: int) -> Exception:
         name = self._kernel.name
@@ -193,7 +200,7 @@ class BuiltLauncher(Launcher):
         for place, view in detours.items():
             call.views[place] = new_view(self.engine, view.shape, view.dtype)
         with contextlib.ExitStack() as stack:
-            if messages := self._lowered.messages:
+            if messages := self._messages:
                 call.views[self._places[LOG]] = (log := Log(self.engine, messages)).view
                 stack.enter_context(log)
             submit_call(self, call, is_aliased and not detours)
