@@ -40,11 +40,11 @@ sanitize: .venv/installed-dev
 	tar --create --exclude '*.so' --exclude '*.sums' --exclude __pycache__ src tests setup.py pyproject.toml README.md LICENSE | \
 		tar --extract -C build/sanitized
 	cd build/sanitized && TOWPATH_CORE_FLAGS='-O0 -g1 -fsanitize=address -DCYTHON_USE_FREELISTS=0' \
-		../../$(BIN)/python setup.py --quiet build_ext --inplace
+		'$(CURDIR)/$(BIN)/python' setup.py --quiet build_ext --inplace
 	cd build/sanitized && LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so.6)" \
 		ASAN_OPTIONS="detect_leaks=0:allocator_may_return_null=1:log_path=$$PWD/report" CC='env -u LD_PRELOAD $(CC)' \
 		PYTHONMALLOC=malloc PYTHONPATH="$$PWD/src" OPENBLAS_NUM_THREADS=1 \
-		../../$(BIN)/python -m pytest --numprocesses auto --timeout 1800 -k 'not cuda' $(SANITIZED); \
+		'$(CURDIR)/$(BIN)/python' -m pytest --numprocesses auto --timeout 1800 -k 'not cuda' $(SANITIZED); \
 		status=$$?; ! grep --no-messages --no-filename --after-context 60 'ERROR: AddressSanitizer' report.* && exit $$status
 
 # Needs a GPU and the CUDA toolkit. Some tests provoke driver errors, and slow kernels are far slower under these tools.

@@ -1,6 +1,7 @@
 """A short run of the small statements, and twins that show its check failing. `make soak` runs ten million."""
 
 import ctypes
+import sys
 
 import numpy as np
 import pytest
@@ -36,8 +37,8 @@ def test_twin_a_leak_of_each_kind_is_noticed():
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(np.dtype(float)))
             kept.extend([program.arrays[0], tp.empty(64)])
 
-    with pytest.raises(
-        AssertionError, match=r"(?s)references to dtype\('float64'\).*blocks.*bytes in the pool"
-    ) as found:
+    with pytest.raises(AssertionError, match=r"(?s)references to dtype\('float64'\).*bytes in the pool") as found:
         check(program, PERIOD, 0, slip)
     assert f"+{2 * SLACK} references to {program.arrays[0]!r:.80}" in str(found.value)
+    # With PYTHONMALLOC=malloc, as in `make sanitize`, Python counts no blocks.
+    assert "Python's blocks" in str(found.value) or not sys.getallocatedblocks()
