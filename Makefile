@@ -26,10 +26,10 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-wheel: .venv/installed-dev
+wheel: .venv/installed-dev core
 	$(BIN)/python tests/installing.py
 
-installs: .venv/installed-dev
+installs: .venv/installed-dev core
 	$(BIN)/python tests/installing.py --all
 
 # The CPU's tests, on a copy whose core is built with AddressSanitizer. Python itself never frees all that it holds.
