@@ -3,7 +3,7 @@
 import numpy as np
 import scipy.special
 from harness.measure import Row, medians, repeated
-from problems import statements
+from problems import products, statements
 from problems.numpy_style import black_scholes, options, priced_by_towpath, stencil_step
 
 import towpath as tp
@@ -30,4 +30,8 @@ def small_statements():
     return statements.compare({"NumPy": (np, np.array, int)}, {"NumPy": 0.7})
 
 
-BENCHMARKS = [small_statements, fused_black_scholes, fused_stencil]
+def products_and_transforms():
+    return products.compare("NumPy", np, np.asarray, None, 4000)
+
+
+BENCHMARKS = [products_and_transforms, small_statements, fused_black_scholes, fused_stencil]

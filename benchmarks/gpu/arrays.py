@@ -7,7 +7,7 @@ import cupyx.scipy.special
 import numpy as np
 import torch
 from harness.measure import Row, medians, repeated, seconds_in_new_process
-from problems import statements
+from problems import products, statements
 from problems.numpy_style import black_scholes, laplacian, options, priced_by_towpath, softmax, stencil_step
 
 import towpath as tp
@@ -92,4 +92,15 @@ def fused_softmax():
     yield Row("Softmax of 8192 × 16384", "ms", times["ours"], "CuPy", times["cupy"], 1.5)
 
 
-BENCHMARKS = [fused_black_scholes, fused_stencil, small_statements, sums_along_axes, fused_softmax]
+def products_and_transforms():
+    return products.compare("CuPy", cupy, cupy.asnumpy, wait_for_peers, 20_000)
+
+
+BENCHMARKS = [
+    products_and_transforms,
+    fused_black_scholes,
+    fused_stencil,
+    small_statements,
+    sums_along_axes,
+    fused_softmax,
+]

@@ -76,7 +76,7 @@ def _cuda_extra() -> Iterator[str]:
     if names := importlib.metadata.packages_distributions().get("cupy"):
         yield f"installed: CuPy {importlib.metadata.version(names[0])}"
     else:
-        yield "missing: CuPy, which matrix products, sorting, linalg and fft need on a GPU."
+        yield "missing: CuPy, with the libraries that large matrix products, sorting, linalg and fft need on a GPU."
         yield nvrtc.HOW_TO_INSTALL
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import cython
 import numpy as np
 from cython import Py_ssize_t as i64
-from cython.cimports.towpath.arrays.core.fusion.interpreter_types import TP_BOOL, TP_F32, tp_python_number
+from cython.cimports.towpath.arrays.core.fusion.interpreter_types import TP_BOOL, TP_C64, TP_F32, tp_python_number
 from cython.cimports.towpath.support.capi import PyBytes_AS_STRING, PyBytes_FromStringAndSize, PyErr_Occurred
 
 from towpath.backends.blas_call import BlasCall, ColumnMajor
@@ -103,12 +103,15 @@ def _multiply(a: Value, b: Value, result: View) -> cython.void:
     c: View = result if b.ndim > 1 else _with_axis(result, 0)
     c = c if a.ndim > 1 else _with_axis(c, 1)
     terms: cython.double = cython.cast(cython.double, c.size) * depth
-    suits_blas: bool = a.code >= TP_F32 and terms > max(a.size, b.size)
+    repays_blas: bool = a.code >= TP_F32 and terms > max(a.size, b.size)
     if engine.default_lane is None:
-        if cython.cast(Opcode, _NUMPY_LOOPS[a.code]).is_interpreted and (suits_blas or terms <= engine.small):
+        is_for_numpy: bool = terms <= engine.small or (
+            c.ndim == 2 or _fills_tiles(a, b, c) if repays_blas else c.ndim == 2 and _suits_gemv(a, b)
+        )
+        if is_for_numpy and cython.cast(Opcode, _NUMPY_LOOPS[a.code]).is_interpreted:
             _in_numpy(_matrices(a, 1), _matrices(b, 0), c)
             return
-    elif suits_blas and terms > _FEW_TERMS and _fills_tiles(a, b, c) and engine.offers(Blas):
+    elif repays_blas and terms > _FEW_TERMS and _fills_tiles(a, b, c) and engine.offers(Blas):
         while not _in_blas(resolved(a), resolved(b), c):
             pass
         return
@@ -131,6 +134,21 @@ def _multiply(a: Value, b: Value, result: View) -> cython.void:
 def _fills_tiles(a: Value, b: Value, c: View) -> bool:
     """BLAS is slow on matrices much smaller than its tiles. A stack times one matrix counts as one product."""
     return _extent(a, 1) > 4 and (c.size if min(a.ndim, b.ndim) <= 2 else _extent(c, 1) * _extent(c, 2)) > 64
+
+
+@cython.cfunc
+def _suits_gemv(a: Value, b: Value) -> bool:
+    """On the CPU, BLAS beats a fused kernel if it can read the larger operand where that lies.
+
+    A real dot product is as quick fused, and its bits then do not depend on the number of threads.
+    """
+    larger: Value = a if a.size > b.size else b
+    smaller: Value = b if a.size > b.size else a
+    if a.code < (TP_C64 if a.size == b.size else TP_F32) or type(larger) is not View:
+        return False
+    if type(smaller) is View and _step(smaller, 1) + _step(smaller, 2) <= 0:
+        return False
+    return _has_rows(larger) or _has_rows(_transposed(_matrices(larger, 1)))
 
 
 @cython.cfunc

@@ -195,7 +195,13 @@ def reduced_axes(x: Handle, axis: Any) -> Any:
     ndim: i64 = x.operand().ndim
     if axis is None or (not ndim and axis in (0, -1)):  # NumPy lets a 0-d array have that one axis.
         return _FIRST_AXES[ndim]
-    return (_axis(axis, ndim),) if type(axis) is int else tuple(sorted(normalize_axis_tuple(axis, ndim)))
+    if type(axis) is int:
+        return (_axis(axis, ndim),)
+    if type(axis) is tuple:
+        chosen = {_axis(one, ndim) for one in axis}
+        if len(chosen) == len(axis):
+            return tuple([one for one in _FIRST_AXES[ndim] if one in chosen])
+    return tuple(sorted(normalize_axis_tuple(axis, ndim)))
 
 
 def total_dtype(x: Handle, dtype: Any, out: Any) -> Any:

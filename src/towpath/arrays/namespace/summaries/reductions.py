@@ -148,18 +148,19 @@ def argmax(x: Any, /, axis: Any = None, out: Any = None, *, keepdims: bool = Fal
     return _position("max", x, axis, out, keepdims)
 
 
-def _count(x: Array, axis: Any, keepdims: bool, where: Any) -> Any:
+def _count(x: Array, axes: tuple[int, ...], keepdims: bool, where: Any) -> Any:
     if where is True:
-        return math.prod(x.shape[at] for at in reduced_axes(x, axis))
-    return sum(elementwise.where(x, True, True), axis, keepdims=keepdims, where=where)
+        return math.prod(map(x.shape.__getitem__, axes))
+    return sum(elementwise.where(x, True, True), axes, keepdims=keepdims, where=where)
 
 
-def _divided_sum(divisor: Any, x: Array, axis: Any, dtype: Any, keepdims: bool, where: Any) -> Any:
+def _divided_sum(divisor: Any, x: Array, axes: tuple[int, ...], dtype: Any, keepdims: bool, where: Any) -> Any:
     """The sum divided by `divisor`. Many single-precision terms are added in double precision, and rounded once."""
-    dtype = total_dtype(x, dtype, None)
-    accumulator = running_dtype(dtype) if isinstance(divisor, Array) or divisor >= _MANY_TERMS else dtype
-    total = sum(x, axis, accumulator, keepdims=keepdims, where=where)
-    quotient = total / (divisor if isinstance(divisor, Array) else float(divisor))
+    dtype = total_dtype(x, float if dtype is None and x.dtype.kind in "biu" else dtype, None)
+    is_array = type(divisor) is Array
+    accumulator = running_dtype(dtype) if dtype.char in "fF" and (is_array or divisor >= _MANY_TERMS) else dtype
+    terms = x if where is True else _masked(x, where, x.dtype.type(0))
+    quotient = reduced(terms, "sum", axes, accumulator, keepdims) / (divisor if is_array else float(divisor))
     return quotient if quotient.dtype == dtype else quotient.astype(dtype)
 
 
@@ -167,8 +168,8 @@ def mean(
     x: Any, /, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False, *, where: Any = True
 ) -> Any:
     x = _array(x)
-    dtype = float if dtype is None and x.dtype.kind in "biu" else dtype
-    return _into(out, _divided_sum(_count(x, axis, keepdims, where), x, axis, dtype, keepdims, where))
+    axes = reduced_axes(x, axis)
+    return _into(out, _divided_sum(_count(x, axes, keepdims, where), x, axes, dtype, keepdims, where))
 
 
 def var(
@@ -186,10 +187,15 @@ def var(
     if ddof and correction:
         raise ValueError("ddof and correction mean the same. Give only one.")
     x = _array(x)
-    squares = elementwise.apply(np.square, abs(x - mean(x, axis, dtype, keepdims=True, where=where)))
-    freedom = _count(x, axis, keepdims, where) - (ddof or correction)
+    axes = reduced_axes(x, axis)
+    count = _count(x, axes, True, where)
+    deviations = x - _divided_sum(count, x, axes, dtype, True, where)
+    deviations = abs(deviations) if deviations.dtype.kind == "c" else deviations
+    squares = deviations * deviations
+    del deviations  # or the kernel might store it
+    freedom = (count if where is True else _count(x, axes, keepdims, where)) - (ddof or correction)
     freedom = elementwise.apply(np.maximum, freedom, 0) if isinstance(freedom, Array) else builtins.max(freedom, 0)
-    return _into(out, _divided_sum(freedom, squares, axis, dtype, keepdims, where))
+    return _into(out, _divided_sum(freedom, squares, axes, dtype, keepdims, where))
 
 
 def std(
