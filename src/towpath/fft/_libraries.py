@@ -1,10 +1,12 @@
-"""One transform over a few axes, by a GPU's library or by SciPy."""
+"""One transform over a few axes, by a GPU's library or on the host."""
 
 from __future__ import annotations
 
 import importlib
 import math
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from towpath.arrays.core.access import view_of
 from towpath.arrays.core.array import Array
@@ -37,17 +39,20 @@ class Transform(NamedTuple):
     def of(self, a: Array) -> Array:
         view = view_of(a)
         if not (view.engine.target.is_gpu and view.size):
-            return delegate(Routine(self.name, self._by_scipy), [a], (self.shape, self.dtype))[0]
+            return delegate(Routine(self.name, self._on_host), [a], (self.shape, self.dtype))[0]
         result = self._on_gpu(a)
         if self.norm != "ortho" and self.inverse != (self.norm == "backward"):
             return result
         scaled: Array = result * math.prod(self.lengths) ** (-0.5 if self.norm == "ortho" else -1)
         return scaled
 
-    def _by_scipy(self, _: Any, x: Any, out: Any) -> Any:
-        name = "i" * self.inverse + "r" * (x.dtype != out.dtype) + "fftn"
+    def _on_host(self, _: Any, x: Any, out: Any) -> Any:
+        name = "i" * self.inverse + "r" * (x.dtype != out.dtype) + "fft"
+        if x.size < _SMALLEST_THREADED and len(self.axes) == 1:  # NumPy has the same code, and starts it sooner.
+            getattr(np.fft, name)(x, *self.lengths, *self.axes, self.norm, out)
+            return None
         workers = settings.cpu_threads() if x.size >= _SMALLEST_THREADED else 1
-        transform = getattr(importlib.import_module("scipy.fft"), name)
+        transform = getattr(importlib.import_module("scipy.fft"), f"{name}n")
         return transform(x, self.lengths, self.axes, self.norm, workers=workers)
 
     def _on_gpu(self, a: Array) -> Array:

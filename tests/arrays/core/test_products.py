@@ -1,4 +1,6 @@
-"""`matmul` by each of its ways: fused kernels, NumPy's loop and cuBLAS."""
+"""`matmul` by each of its ways: fused kernels, NumPy's loop and cuBLAS. Also the reductions that it is built on."""
+
+import itertools
 
 import numpy as np
 import pytest
@@ -153,3 +155,15 @@ def test_products_can_be_recorded(device, size):
         x = x + a @ shift[0]
     assert_same(matrix, a)
     assert_same(vector, x)
+
+
+@pytest.mark.parametrize("op", ["sum", "prod", "max", "any"])
+def test_small_reductions_along_any_axes(op):
+    """The CPU's interpreter must start each total once, whichever loop it runs innermost."""
+    tp.init("cpu")
+    for dtype, shape in itertools.product(["f4", "i1"], [(3, 40, 2), (20, 2, 17), (2, 1, 5)]):
+        a = operand(*shape, dtype=dtype).clip(-1, 1)
+        x = tp.asarray(a)
+        for axes, order in itertools.product([0, 1, 2, (0, 1), (0, 2), (1, 2)], [(0, 1, 2), (2, 0, 1)]):
+            got = getattr(-x.transpose(order)[::-1], op)(axis=axes)
+            assert_same(got, getattr(-a.transpose(order)[::-1], op)(axis=axes))

@@ -45,7 +45,7 @@ def test_the_simulator_sees_a_call_that_is_not_ordered(monkeypatch):
         slow_fill(x, 2.0)
     with monkeypatch.context() as patch:
         patch.setattr(Lane, "follow", lambda *_: None)
-        tp.sort(x)
+        tp.searchsorted(x, x)
     with pytest.raises(tp.DeviceError, match=r"a race: .*sort"):
         tp.wait()
 

@@ -106,12 +106,12 @@ def _multiply(a: Value, b: Value, result: View) -> cython.void:
     repays_blas: bool = a.code >= TP_F32 and terms > max(a.size, b.size)
     if engine.default_lane is None:
         is_for_numpy: bool = terms <= engine.small or (
-            c.ndim == 2 or _fills_tiles(a, b, c) if repays_blas else c.ndim == 2 and _suits_gemv(a, b)
+            c.ndim == 2 or _fills_tiles(a, b, c, 25) if repays_blas else c.ndim == 2 and _suits_gemv(a, b)
         )
         if is_for_numpy and cython.cast(Opcode, _NUMPY_LOOPS[a.code]).is_interpreted:
             _in_numpy(_matrices(a, 1), _matrices(b, 0), c)
             return
-    elif repays_blas and terms > _FEW_TERMS and _fills_tiles(a, b, c) and engine.offers(Blas):
+    elif repays_blas and terms > _FEW_TERMS and _fills_tiles(a, b, c, 64) and c.engine.offers(Blas):
         while not _in_blas(resolved(a), resolved(b), c):
             pass
         return
@@ -131,9 +131,9 @@ def _multiply(a: Value, b: Value, result: View) -> cython.void:
 
 @cython.cfunc
 @cython.exceptval(check=False)
-def _fills_tiles(a: Value, b: Value, c: View) -> bool:
-    """BLAS is slow on matrices much smaller than its tiles. A stack times one matrix counts as one product."""
-    return _extent(a, 1) > 4 and (c.size if min(a.ndim, b.ndim) <= 2 else _extent(c, 1) * _extent(c, 2)) > 64
+def _fills_tiles(a: Value, b: Value, c: View, few: i64) -> bool:
+    """BLAS is slow on short sums, and on results of `few` elements. A stack times one matrix counts as one product."""
+    return _extent(a, 1) > 4 and (c.size if min(a.ndim, b.ndim) <= 2 else _extent(c, 1) * _extent(c, 2)) > few
 
 
 @cython.cfunc
@@ -233,8 +233,8 @@ def _run_numpy_loop(packed: bytes) -> None:
     """Calls the inner loop of NumPy's `matmul`, with 4 lengths, 9 strides, 3 addresses and a dtype's code."""
     words = cython.cast(cython.pointer[i64], PyBytes_AS_STRING(packed))
     opcode: Opcode = _NUMPY_LOOPS[words[16]]
-    addresses = cython.declare(i64[3], [words[13], words[14], words[15]])  # type: ignore[misc]
-    loop, operands = cython.cast(InnerLoop, opcode.native.loop), cython.cast(cython.pp_char, addresses)
+    addresses = cython.declare(i64[3], [words[13], words[14], words[15]])  # type: ignore[misc, valid-type]
+    loop, operands = cython.cast(InnerLoop, opcode.native.loop), cython.cast(cython.pointer[cython.p_char], addresses)
     if cython.cast(cython.double, words[0]) * words[1] * words[2] * words[3] < _TERMS_WITH_THE_GIL:
         loop(operands, words, words + 4, opcode.native.data)
     else:
@@ -255,13 +255,13 @@ def _in_blas(left: Value, right: Value, result: View) -> bool:
     engine: EngineState = result.engine
     operation = engine.plans.get("matmul")
     if operation is None:
-        operation = engine.plans["matmul"] = blas_calls.blas_operation(engine, "matmul")
+        operation = engine.plans["matmul"] = blas_calls.blas_operation(result.engine, "matmul")
     if not lane_for(engine, _current_scope()).stream.has_blas:
-        blas_calls.prepare_for_blas(engine)
+        blas_calls.prepare_for_blas(result.engine)
     for a, b, c in _calls(left, right, result):
         a, b = _with_pitch(a), _with_pitch(b)
         # BLAS takes columns, so it computes the transposed product.
-        call = ("gemm", c.dtype, _for_blas(b), _for_blas(a), _for_blas(c), factors[0], 0)
+        call: Any = ("gemm", c.dtype, _for_blas(b), _for_blas(a), _for_blas(c), factors[0], 0)
         call += ("N" if _has_rows(b) else "T", "N" if _has_rows(a) else "T", "L", "L", "N", _extent(c, 3))
         if submit_planned(operation, (a, b), (c,), _new_tuple(BlasCall, call), scaled) is STALE:
             return False
@@ -276,7 +276,7 @@ def _unscaled(value: Value, scaled: list[Node], factors: list[Any]) -> View:
     node: Node = value
     is_scaled: bool = node.opcode is _MULTIPLY[node.code] and (node.first is None) != (node.second is None)
     if is_scaled:
-        operand: Value = resolved(node.second if node.first is None else node.first)
+        operand: Value = resolved(node.input(node.first is None))
         factor = tp_python_number(node.numbers + (node.first is not None), node.code)
         is_moderate: bool = 1 / _LARGEST_FACTOR <= abs(factor) <= _LARGEST_FACTOR
         if is_moderate and type(operand) is View and operand.code == node.code and node.scope is _current_scope():

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import struct
-from collections.abc import Callable
-from ctypes import byref, c_char_p, c_int, c_int64, c_size_t, c_void_p
+from ctypes import byref, c_int, c_int64, c_size_t, c_void_p
 from typing import Any
 
 from towpath.backends.blas_call import ARGUMENTS, PREFIXES, BlasCall, ColumnMajor
@@ -14,11 +12,11 @@ from towpath.backends.contract import BLAS_WORKSPACE_BYTES
 from towpath.compiler.ir.types import DType
 from towpath.errors import DeviceError
 
+from . import gemm
 from .toolkit import library
 
 _ALLOCATION_FAILED = 3
 _LETTERS = {"trans_a": "NTC", "trans_b": "NTC", "side": "LR", "uplo": "LU", "diag": "NU"}  # in their enums' order
-_TRANSPOSES = {"N": 0, "T": 1, "C": 2}
 # The others also exist without "_v2", as an older interface that takes no handle.
 _WITHOUT_VERSION = ("geam", "syrkx", "herkx")
 
@@ -60,43 +58,16 @@ def destroy(handle: int) -> None:
 
 
 @functools.cache
-def _gemm(dtype: DType, is_stacked: bool) -> tuple[Any, Callable[[complex], bytes]]:
-    """The function, and what packs a number for it."""
-    prefix, packing = PREFIXES[dtype.char].upper(), struct.Struct(2 * dtype.char.lower()).pack
-    function = _library()[f"cublas{prefix}gemmStridedBatched_64" if is_stacked else f"cublas{prefix}gemm_v2_64"]
-    matrix = [c_void_p, c_int64, *[c_int64] * is_stacked]
-    sizes = [c_int64] * 3
-    function.argtypes = [
-        c_void_p,
-        c_int,
-        c_int,
-        *sizes,
-        c_char_p,
-        *matrix * 2,
-        c_char_p,
-        *matrix,
-        *[c_int64] * is_stacked,
-    ]
-    return function, lambda number: packing(number.real, number.imag)  # A real routine reads only the first part.
-
-
-def _multiply(handle: int, call: BlasCall) -> None:
-    """What `run` does for any routine, in a fraction of its time, and for stacks too."""
-    _, dtype, a, b, c, alpha, beta, trans_a, trans_b, _, _, _, stacked = call
-    function, packed = _gemm(dtype, stacked > 1)
-    start = handle, _TRANSPOSES[trans_a], _TRANSPOSES[trans_b], c.rows, c.columns, call.k, packed(alpha)
-    if stacked > 1:
-        operands = a.address, a.pitch, a.step, b.address, b.pitch, b.step
-        status = function(*start, *operands, packed(beta), c.address, c.pitch, c.step, stacked)
-    else:
-        status = function(*start, a.address, a.pitch, b.address, b.pitch, packed(beta), c.address, c.pitch)
-    if status:
-        raise _failure(function.__name__, status)
+def _gemm(dtype: DType, is_stacked: bool) -> int:
+    name = f"cublas{PREFIXES[dtype.char].upper()}gemm{'StridedBatched' if is_stacked else '_v2'}_64"
+    return ctypes.cast(_library()[name], c_void_p).value or 0
 
 
 def run(handle: int, call: BlasCall) -> None:
     if call.routine == "gemm":
-        return _multiply(handle, call)
+        if status := gemm.multiply(_gemm(call.dtype, call.stacked > 1), handle, call):
+            raise _failure("gemm", status)
+        return
     args: list[Any] = []
     for name, value in call.arguments(ARGUMENTS[call.routine]):
         if isinstance(value, ColumnMajor):

@@ -333,6 +333,7 @@ class GpuKernel:
         if kernel.folds:
             to_fill = most = min(to_fill, PARTIAL_TOTAL_BYTES // tuning.partial_bytes(kernel, gpu.target))
         per_block, per_thread = shape.threads // (shape.team_threads or 1), max(shape.unroll, shape.walk)
+        per_block, per_thread = per_block // shape.spare_blocks, per_thread * shape.spare_blocks
         if kernel.scan:
             to_fill, per_thread = 0, shape.unroll
         self._launcher = Launcher(self, function, shape.one_block_up_to, per_block, per_thread, to_fill, most)

@@ -30,6 +30,7 @@ class GpuShape(NamedTuple):
     always_limited: bool = False  # whether `most_resident` also holds for a kernel that is no reduction
     once: bool = False  # whether each thread runs its iterations side by side, with no loop
     team_threads: int = 0  # fewer than `threads` where several teams share a block
+    spare_blocks: int = 1  # a factor on a grid that leaves the GPU room, as the tiles at the ranges' ends are not full
 
 
 def smallest_cpu_chunk(kernel: ir.Kernel) -> int:
@@ -65,7 +66,9 @@ def _for_teams(kernel: ir.Kernel, warp_width: int) -> GpuShape:
 def _for_loops(kernel: ir.Kernel) -> GpuShape | None:
     if kernel.fused and kernel.has_loops:
         is_light = _work(kernel) < _LOOP_WORK + _FUNCTION_WORK * 2
-        return GpuShape(256, unroll=1, one_block_up_to=256, most_resident=8, least_resident=8 if is_light else 0)
+        shape = GpuShape(256, unroll=1, one_block_up_to=256, most_resident=8, least_resident=8 if is_light else 0)
+        # A tile takes long, so a block that had a second one would run on alone after the others had ended.
+        return shape._replace(spare_blocks=2) if len(kernel.dimensions) > 1 else shape
     if kernel.folds:
         return None
     loops = _loops(kernel.body)

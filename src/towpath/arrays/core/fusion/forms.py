@@ -52,6 +52,8 @@ def form_of_reduction(plan: ArrangedCode, leader: i64) -> Form:
         if plan.size // workers // row * ((row - 1) // width + 1) <= _FEW_TURNS:
             return _form("team" if width > 1 else "serial", width)
     form: Form = _form("serial", 1)
+    columns: i64 = plan.lengths[plan.kept - 1]
+    tile: i64 = 1
     if on_gpu and along_memory and row >= 8:
         form = _form(
             "team", 512 if row >= 16384 else 128 if row >= 4096 else 32 if row >= 256 else 16 if row >= 128 else 4
@@ -61,7 +63,11 @@ def form_of_reduction(plan: ArrangedCode, leader: i64) -> Form:
         form = _form("lanes", 32)
     elif not (on_gpu or along_memory):
         form = _form("columns", 1024)
-        workers = workers // plan.lengths[plan.kept - 1] * ((plan.lengths[plan.kept - 1] - 1) // form.width + 1)
+        workers = workers // columns * ((columns - 1) // form.width + 1)
+    elif on_gpu:  # A block takes a tile of 256 threads, as wide as a power of two up to 128.
+        while tile < min(columns, 128):
+            tile *= 2
+        workers = workers // columns * ((columns - 1) // tile + 1) * tile
     longest: i64 = 0
     for loop in range(plan.kept, plan.loops):
         turns: i64 = (row - 1) // form.width + 1 if loop == plan.loops - 1 and along_memory else plan.lengths[loop]
@@ -69,7 +75,7 @@ def form_of_reduction(plan: ArrangedCode, leader: i64) -> Form:
             longest, form.split = turns, loop - plan.kept
     segments: i64 = min((_GPU_THREADS if on_gpu else _CPU_PIECES) // workers, longest // 16)
     if segments >= 4 and is_large:
-        form.segments = segments
+        form.segments = segments - segments % 2 if tile > 1 else segments  # A tile of 128 spans two.
     return form
 
 

@@ -11,9 +11,11 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from towpath.arrays.core import layouts
 from towpath.arrays.core.array import Array
-from towpath.arrays.core.elementwise import as_arrays
+from towpath.arrays.core.elementwise import as_arrays, where
+from towpath.arrays.core.indexing import permuted
+from towpath.arrays.core.statements import new_array
 from towpath.arrays.interop.delegation import delegate, promoted
-from towpath.arrays.namespace.shapes.manipulation import permute_dims
+from towpath.runtime.interop import libraries
 from towpath.runtime.interop.libraries import Routine
 
 from .selection import take
@@ -24,28 +26,22 @@ _INDEX = np.dtype(np.int64)
 _KINDS = {"quicksort": False, "heapsort": False, "mergesort": True, "stable": True}  # whether each is stable
 
 
-def _copy_for_cupy(cupy: Any, x: Any, keys: Any) -> Any:
-    """Copies `x` to `keys` with every NaN positive. CuPy sorts floats by their bits, so a negative NaN comes first."""
-    cupy.copyto(keys, x)
-    if x.dtype.kind == "f":
-        cupy.copyto(keys, math.nan, where=cupy.isnan(keys))
-    return keys
+def _keys(x: Array, descending: bool) -> Array:
+    """What a library is to sort. CuPy sorts floats by their bits, so on a GPU every NaN is made positive."""
+    keys = _reversed_order(x) if descending else x
+    return where(keys != keys, math.nan, keys) if x.dtype.kind == "f" and x._engine.target.is_gpu else keys
 
 
-def _sort(axis: int, stable: bool, library: Any, x: Any, out: Any) -> None:
-    if library is not np:
-        _copy_for_cupy(library, x, out).sort(axis)
-        return
-    np.copyto(out, x)
+def _sort(axis: int, stable: bool, library: Any, x: Any) -> None:
     # NumPy's unstable sort is much the quicker, and only the signs of zeros could tell the two apart.
-    needs_stable = stable and (x.dtype.kind == "c" or (x.dtype.kind == "f" and np.signbit(out[out == 0]).any()))
-    out.sort(axis, kind="stable" if needs_stable else None)
+    if library is np and stable and (x.dtype.kind == "c" or (x.dtype.kind == "f" and np.signbit(x[x == 0]).any())):
+        x.sort(axis, kind="stable")
+    else:
+        x.sort(axis)
 
 
 def _argsort(axis: int, stable: bool, library: Any, x: Any, out: Any) -> Any:
-    if library is np:
-        return x.argsort(axis, kind="stable" if stable else None)
-    return (_copy_for_cupy(library, x, library.empty(x.shape, x.dtype)) if x.dtype.kind == "f" else x).argsort(axis)
+    return x.argsort(axis, kind="stable") if stable and library is np else x.argsort(axis)
 
 
 def _reversed_order(x: Array) -> Any:
@@ -66,12 +62,12 @@ def sort(
 ) -> Array:
     """A sorted copy. NaN comes last, whichever the direction."""
     array, axis, stable = _prepare(as_arrays(x)[0], axis, kind, stable)
-    keys = _reversed_order(array) if descending else array
-    if order := layouts.of_copy(*array._strided):  # A library writes row-major, so permute the axes to match.
-        keys, axis = permute_dims(keys, order), order.index(axis)
-    (result,) = delegate(Routine("sort", functools.partial(_sort, axis, stable)), [keys], (keys.shape, keys.dtype))
-    if order:
-        result = permute_dims(result, np.argsort(order).tolist())
+    order = layouts.of_copy(*array._strided) if array.ndim > 1 else None
+    result = new_array(array._engine, array.shape, array.dtype, order)
+    result[...] = _keys(array, descending)
+    if result.size:  # A library takes row-major memory, so the axes are permuted to match.
+        view, axis = (permuted(result._view, order), order.index(axis)) if order else (result._view, axis)
+        libraries.run(Routine("sort", functools.partial(_sort, axis, stable)), (), (view,))
     return _reversed_order(result) if descending else result
 
 
@@ -82,7 +78,7 @@ def argsort(
     (array,) = as_arrays(x)
     array, axis, stable = _prepare(array if array.ndim else array.reshape(1), axis, kind, stable)
     routine = Routine("argsort", functools.partial(_argsort, axis, stable))
-    return delegate(routine, [_reversed_order(array) if descending else array], (array.shape, _INDEX))[0]
+    return delegate(routine, [_keys(array, descending)], (array.shape, _INDEX))[0]
 
 
 def comparable_arrays(x1: Any, x2: Any) -> list[Array]:
