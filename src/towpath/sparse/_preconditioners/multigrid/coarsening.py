@@ -5,15 +5,15 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from towpath.arrays.core.array import Array
-from towpath.arrays.core.creation import empty, ones
+from towpath.arrays.core.creation import empty
 from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_for
 from towpath.sparse._matrix.csr import CsrMatrix
 
 from .aggregation import aggregate
 from .layout import Ghosts, Layout, Operator
-from .products import multiply, multiply_values
-from .prolongation import Smoothing, jacobi_step, tentative
+from .products import empty_product, multiply, multiply_values
+from .prolongation import Smoothing, smooth, step_pattern, tentative
 from .strength import Nodes, connections
 
 _STALLED = 0.8  # A level with more than this fraction of the finer one's rows is not worth its cost.
@@ -76,17 +76,18 @@ class Coarsening:
         self._fine, self.layout, self._smoothing, together = fine, layout, smoothing, layout.group.together
         self._width = modes.per_aggregate
         prolongation, pieces = pieces, fine.ghosts.extend_rows(pieces)
+        is_constant = smoothing.mode is None and not smoothing.is_system  # Then the values are all 1.
+        self._pieces = (*pieces._rows[:2], None if is_constant else pieces.data)
         if smoothing.damping:
             with together():
-                smoothed = multiply(jacobi_step(fine.matrix, smoothing), pieces, self._width)
+                smoothed = empty_product(step_pattern(fine.matrix, smoothing), pieces, self._width)
             kept, entries = layout.group.sum(smoothed.nnz, fine.matrix.nnz)
             if kept / self._width <= _CROWDED * entries / modes.node_width:
                 prolongation = smoothed
+                smooth(fine.matrix, smoothing, self._pieces, prolongation)
             else:
                 self._smoothing = smoothing._replace(damping=0.0)
             del smoothed
-        is_constant = smoothing.mode is None and not smoothing.is_system  # Then the values are all 1.
-        self._pieces_pattern, self._pieces_values = pieces._rows[:2], None if is_constant else pieces.data
         self.prolongation = layout.operator(prolongation)
         sources = fine_layout.rows_with_entries_in(layout, prolongation)  # the ghosts that R reads
         extended, gathered = fine.ghosts.extend_rows(prolongation), sources.extend_rows(prolongation)
@@ -105,22 +106,16 @@ class Coarsening:
         with together():
             prolongation = self.prolongation.with_whole_columns()
             if self._smoothing.damping:
-                pieces = self._with_values(self._pieces_pattern, ones, self._pieces_values)
-                multiply_values(jacobi_step(fine.matrix, self._smoothing), pieces, prolongation, self._width)
+                smooth(fine.matrix, self._smoothing, self._pieces, prolongation)
         extended, gathered = fine.ghosts.extend_rows(prolongation), sources.extend_rows(prolongation)
         with together():
             parallel_for(restriction.nnz, _conjugate_entries, self._places, gathered.data, restriction.data)
-            half = self._with_values(self._half_pattern, empty)
+            value = empty(len(self._half_pattern[1]), restriction.dtype, device=restriction.device)
+            half = CsrMatrix(prolongation.shape, (*self._half_pattern, value))
             multiply_values(fine.matrix, extended, half, self._width)
         half = sources.extend_rows(half)
         with together():
             multiply_values(restriction, half, self.coarse.with_whole_columns(), self._width)
-
-    def _with_values(self, pattern: tuple[Array, Array], make: Any, values: Array | None = None) -> CsrMatrix:
-        """A matrix whose columns are the coarse level's. Without `values`, `make` makes them."""
-        start, column = pattern
-        values = make(len(column), self._fine.matrix.dtype, device=column.device) if values is None else values
-        return CsrMatrix((len(start) - 1, self.layout.size), (start, column, values))
 
     def coarse_noise(self, noise: Array) -> Array:
         """The size of the rounding errors in each coarse row, from that in the fine rows."""

@@ -159,22 +159,23 @@ class Multigrid(Preconditioner):
             self._inverse.update(noise)
 
     def apply(self, r: Array, out: Array) -> None:
-        self._cycle(0, r, None, out)
+        self._cycle(0, r, self._levels[0].smoother.first_step(r), 1, out)
 
-    def _cycle(self, depth: int, b: Array, x: Array | None, out: Array | None = None) -> Array:
-        """A better solution of the level's A x = b than x, where None is zero."""
+    def _cycle(self, depth: int, b: Array, x: Array, taken: int, out: Array | None = None) -> Array:
+        """A better solution of the level's A x = b than x, which has had `taken` of the smoother's steps."""
         operator, _, _, smoother, coarsening = self._levels[depth]
         if coarsening is None and self._inverse:
             return self._inverse.operator.multiply(b, out=out)
-        x = smoother.smooth(b, x)
+        x = smoother.smooth(b, x, taken)
         if coarsening:
-            coarse_b = coarsening.restriction.multiply(operator.multiply(x, _added_to, b, -1))
-            correction = self._cycle(depth + 1, coarse_b, None)
+            coarser = self._levels[depth + 1].smoother
+            coarse_b, correction = coarser.restrict(coarsening.restriction, operator.multiply(x, _added_to, b, -1))
+            correction = self._cycle(depth + 1, coarse_b, correction, 1)
             # Errors add up over a deep hierarchy, unless every other level repeats its correction.
             if depth % 2 and len(self._levels) - depth > _MOST_LEVELS_VISITED_ONCE:
-                correction = self._cycle(depth + 1, coarse_b, correction)
+                correction = self._cycle(depth + 1, coarse_b, correction, 0)
             x = coarsening.prolongation.multiply(correction, _added_to, x, 1)
-        return smoother.smooth(b, x, out)
+        return smoother.smooth(b, x, 0, out)
 
     def __repr__(self) -> str:
         ranks = f", on {self._group.size} ranks" if self._group.size > 1 else ""

@@ -45,15 +45,21 @@ def _grouped(matrix: CsrMatrix, width: int) -> CsrMatrix:
     return CsrMatrix((matrix.shape[0], matrix.shape[1] // width), (*pattern, value.reshape(len(pattern.column), width)))
 
 
+def empty_product(a: Pattern, b: CsrMatrix, width: int) -> CsrMatrix:
+    """A matrix with the pattern of A @ B, and no values yet."""
+    shape, pattern = (len(a.start) - 1, b.shape[1]), Pattern(*b._rows[:2])
+    if width == 1:
+        pattern = product_pattern(a, pattern, shape[1])
+    else:
+        groups = product_pattern(a, _regrouped(*pattern, width, 1, pattern.start.dtype), shape[1] // width)
+        pattern = _regrouped(*groups, 1, width, index_dtype(len(groups.column) * width, *shape))
+    return CsrMatrix.of_sorted_rows(shape, *pattern, empty(len(pattern.column), b.dtype, device=b.device))
+
+
 def multiply(a: CsrMatrix, b: CsrMatrix, width: int) -> CsrMatrix:
-    if not 1 < width <= _WIDEST:
-        return product.multiply(a, b)
-    shape, groups = (a.shape[0], b.shape[1]), _grouped(b, width)
-    pattern = product_pattern(Pattern(*a._rows[:2]), Pattern(*groups._rows[:2]), groups.shape[1])
-    value = empty((len(pattern.column), width), a.dtype, device=a.device)
-    product.multiply_values(a, groups, CsrMatrix((shape[0], groups.shape[1]), (*pattern, value)))
-    expanded = _regrouped(*pattern, 1, width, index_dtype(value.size, *shape))
-    return CsrMatrix.of_sorted_rows(shape, *expanded, value.reshape(-1))
+    result = empty_product(Pattern(*a._rows[:2]), b, width)
+    multiply_values(a, b, result, width)
+    return result
 
 
 def multiply_values(a: CsrMatrix, b: CsrMatrix, result: CsrMatrix, width: int) -> None:

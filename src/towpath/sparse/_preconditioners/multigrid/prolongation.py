@@ -13,7 +13,8 @@ import numpy as np
 
 from towpath.arrays.core.array import Array
 from towpath.arrays.core.creation import empty, empty_like, zeros
-from towpath.compressed.rows import group_by, index_dtype
+from towpath.compressed.product_batches import Pattern
+from towpath.compressed.rows import group_by, index_dtype, last_not_above
 from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_for
 from towpath.sparse._matrix.csr import CsrMatrix
@@ -81,32 +82,12 @@ def tentative(
     return CsrMatrix((rows, coarse.size), parts), coarse_modes
 
 
-@kernel(check=False, independent=True)
-def _fill_jacobi_step(
-    i: int, rows: Any, is_strong: Any, mode: Any, lumps: bool, damping: float, hub: int, new_column: Any, new_value: Any
-) -> None:
-    start, column, value = rows
-    is_hub = start[i + 1] - start[i] > hub
-    diagonal, lumped, size, place = value.dtype.type(0), value.dtype.type(0), 0.0, int(start[i])
-    for k in range(start[i], start[i + 1]):
-        if column[k] == i:
-            diagonal, place = value[k], int(k)
-        if column[k] == i or (lumps and not is_strong[k]):
-            lumped += value.dtype.type(relative_to_mode(value[k], mode, i, column[k]))
-        else:
-            size += float(abs(relative_to_mode(value[k], mode, i, column[k])))
-    factor = value.dtype.type(0)
-    if diagonal != 0 and size > 0 and not is_hub:
-        factor = value.dtype.type(-damping * diagonal.conjugate() / abs(diagonal) / (size + abs(lumped)))
-    for k in range(start[i], start[i + 1]):
-        stays = not is_hub and (is_strong[k] or not lumps)
-        new_column[k], new_value[k] = column[k] if stays else i, factor * value[k] if stays else 0
-    if start[i + 1] > start[i]:
-        new_column[place], new_value[place] = i, 1 + factor * lumped
-
-
 class Smoothing(NamedTuple):
-    """What decides S, apart from the matrix."""
+    """What decides S = I - damping A / (its rows' 1-norms), apart from the matrix.
+
+    In a scalar problem, weak entries are moved to the diagonal first, so that P spreads only along strong ones.
+    That would spoil a system's other modes.
+    """
 
     is_strong: Array  # for each entry
     mode: Array | None  # a scalar problem's near-null vector, unless that is constant
@@ -114,17 +95,58 @@ class Smoothing(NamedTuple):
     damping: float
 
 
-def jacobi_step(matrix: CsrMatrix, smoothing: Smoothing) -> CsrMatrix:
-    """S = I - damping A / (its rows' 1-norms). Its rows have A's lengths, with repeated columns.
+@kernel(check=False, independent=True)
+def _columns_of_step(i: int, rows: Any, smoothing: Any, hub: int, new_column: Any) -> None:
+    start, column, _ = rows
+    is_hub = start[i + 1] - start[i] > hub
+    for k in range(start[i], start[i + 1]):
+        new_column[k] = column[k] if not is_hub and (smoothing.is_system or smoothing.is_strong[k]) else i
 
-    In a scalar problem, weak entries are moved to the diagonal first, so that P spreads only along strong ones.
-    That would spoil a system's other modes.
-    """
-    (start, column, value), (is_strong, mode, is_system, damping) = matrix._rows, smoothing
-    parts = start, empty_like(column), empty_like(value)
-    options = (not is_system, damping, longest_coarsened_row(matrix))
-    parallel_for(matrix.shape[0], _fill_jacobi_step, matrix._rows, is_strong, mode, *options, *parts[1:])
-    return CsrMatrix(matrix.shape, parts)
+
+def step_pattern(matrix: CsrMatrix, smoothing: Smoothing) -> Pattern:
+    """S's pattern, which has A's row lengths. A row repeats its own column for each entry that it leaves out."""
+    pattern = Pattern(matrix._rows[0], empty_like(matrix._rows[1]))
+    hub = longest_coarsened_row(matrix)
+    parallel_for(matrix.shape[0], _columns_of_step, matrix._rows, smoothing, hub, pattern.column)
+    return pattern
+
+
+def _add_piece(i: int, factor: Any, j: int, pieces: Any, result: Any) -> None:
+    """Adds a multiple of row j of T, whose columns are consecutive, to row i of P."""
+    (piece_start, piece_column, piece_value), (start, column, value) = pieces, result
+    first, stop = int(piece_start[j]), int(piece_start[j + 1])
+    if first < stop:
+        shift = last_not_above(column, start[i], start[i + 1], piece_column[first]) - first
+        for k in range(first, stop):
+            value[k + shift] += factor if piece_value is None else factor * piece_value[k]
+
+
+@kernel(check=False, independent=True)
+def _smooth_row(i: int, rows: Any, smoothing: Any, hub: int, pieces: Any, result: Any) -> None:
+    start, column, value = rows
+    for k in range(result[0][i], result[0][i + 1]):
+        result[2][k] = 0
+    diagonal, lumped, size = value.dtype.type(0), value.dtype.type(0), 0.0
+    for k in range(start[i], start[i + 1] if start[i + 1] - start[i] <= hub else start[i]):
+        if column[k] == i:
+            diagonal = value[k]
+        if column[k] != i and (smoothing.is_system or smoothing.is_strong[k]):
+            size += float(abs(relative_to_mode(value[k], smoothing.mode, i, column[k])))
+        else:
+            lumped += value.dtype.type(relative_to_mode(value[k], smoothing.mode, i, column[k]))
+    factor = value.dtype.type(0)
+    if diagonal != 0 and size > 0:
+        factor = value.dtype.type(-smoothing.damping * diagonal.conjugate() / abs(diagonal) / (size + abs(lumped)))
+        for k in range(start[i], start[i + 1]):
+            if column[k] != i and (smoothing.is_system or smoothing.is_strong[k]):
+                _add_piece(i, factor * value[k], column[k], pieces, result)
+    _add_piece(i, 1 + factor * lumped, i, pieces, result)
+
+
+def smooth(matrix: CsrMatrix, smoothing: Smoothing, pieces: Any, prolongation: CsrMatrix) -> None:
+    """Sets P's values to S T, without forming S. `pieces` are T's three arrays, with None for values that are all 1."""
+    hub = longest_coarsened_row(matrix)
+    parallel_for(matrix.shape[0], _smooth_row, matrix._rows, smoothing, hub, pieces, prolongation._rows)
 
 
 def node_width(modes: Any) -> int:

@@ -91,6 +91,11 @@ def _first_step(i: int, step: Any, weight: Any, b: Any, x: Any) -> None:
     x[i] = step * weight[i] * b[i]
 
 
+def _with_first_step(i: int, b: Any, step: Any, weight: Any, x: Any) -> Any:
+    x[i] = step * weight[i] * b
+    return b
+
+
 def _after_step(i: int, product: Any, x: Any, step: Any, weight: Any, b: Any) -> Any:
     return x[i] + step * weight[i] * (b[i] - product)
 
@@ -106,14 +111,20 @@ class Smoother:
         """Follows the matrix's values, and returns their noise."""
         return weigh(self._operator.matrix, self._is_skew, noise, self._weight)[0]
 
-    def smooth(self, b: Array, x: Array | None, out: Array | None = None) -> Array:
-        """A better solution of A x = b than x, where None is zero. With an x, `out` may be given for it."""
-        for number, step in enumerate(self._steps, 1):
+    def restrict(self, restriction: Operator, residual: Array) -> tuple[Array, Array]:
+        """This level's b from a finer level's residual and, in the same launch, what `first_step` gives for it."""
+        x = empty(len(self._weight), residual.dtype, device=residual.device)
+        return restriction.multiply(residual, _with_first_step, self._steps[0], self._weight, x), x
+
+    def first_step(self, b: Array) -> Array:
+        """The first step towards the solution of A x = b, from x = 0."""
+        x = empty_like(b)
+        parallel_for(len(b), _first_step, self._steps[0], self._weight, b, x)
+        return x
+
+    def smooth(self, b: Array, x: Array, taken: int = 0, out: Array | None = None) -> Array:
+        """A better solution than x, which has had `taken` of the steps already. The last step writes to `out`."""
+        for number, step in enumerate(self._steps[taken:], taken + 1):
             target = out if number == len(self._steps) else None
-            if x is None:
-                better = empty_like(b)
-                parallel_for(len(b), _first_step, step, self._weight, b, better)
-            else:
-                better = self._operator.multiply(x, _after_step, x, step, self._weight, b, out=target)
-            x = better
-        return better
+            x = self._operator.multiply(x, _after_step, x, step, self._weight, b, out=target)
+        return x
