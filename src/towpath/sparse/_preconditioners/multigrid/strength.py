@@ -12,7 +12,7 @@ from towpath.sparse._matrix.csr import CsrMatrix
 
 # A strong entry is this fraction of its node's strongest. Stretched bilinear elements have false ones of a quarter.
 _THRESHOLD = 0.3
-_SYSTEM_THRESHOLD = 0.1
+_SYSTEM_THRESHOLD = 0.2
 _DOMINANT = 0.2  # The smoother alone solves a row whose other entries add up to less than this much of its diagonal.
 _HUB = 32  # A row this many times the mean length would fill the coarse matrix.
 
