@@ -33,11 +33,7 @@ def read_npy(stream: IO[bytes]) -> NDArray[Any]:
 def read_npz(stream: IO[bytes], part: Part) -> Any:
     """Return the matrix of `scipy.sparse.save_npz`, or one of the arrays of `numpy.savez`."""
     with _explaining_damage(".npz file", "scipy.sparse.save_npz"), zipfile.ZipFile(stream) as archive:
-        if any(member.header_offset < 0 for member in archive.infolist()):
-            raise ValueError("its directory is wrong")
-        names = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
-        if not names:
-            raise BadFile("the file is a zip archive (or .xlsx) with no NumPy arrays. Unpack the file to read.")
+        names = _array_names(archive)
         if "format" not in names:
             with archive.open(f"{choose_array(names, part)}.npy") as member:
                 return read_npy(member)
@@ -47,6 +43,15 @@ def read_npz(stream: IO[bytes], part: Part) -> Any:
         if matrix.format in ("csr", "csc", "bsr"):
             check_indexes(matrix)
         return matrix
+
+
+def _array_names(archive: zipfile.ZipFile) -> list[str]:
+    if any(member.header_offset < 0 for member in archive.infolist()):
+        raise ValueError("its directory is wrong")
+    names = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
+    if not names:
+        raise BadFile("the file is a zip archive (or .xlsx) with no NumPy arrays. Unpack the file to read.")
+    return names
 
 
 def _check_sparse(archive: zipfile.ZipFile, names: list[str]) -> None:

@@ -80,9 +80,7 @@ def _contents(path: str | os.PathLike[str], part: Part) -> Iterator[Any]:
                 name, can_seek = f"{name}, {member!r}", True
                 stream = containers.decompressed(opened, stack)
             found = _read_format(stream, can_seek, part)
-            for unfinished in (stream, outer):  # Checksums come at the end.
-                while unfinished.read(1 << 20):
-                    pass
+            _read_to_the_end(stream, outer)  # Checksums come there.
         yield found
     except BadFile as error:
         place = name if error.line is None else f"{name}, line {error.line}"
@@ -91,6 +89,12 @@ def _contents(path: str | os.PathLike[str], part: Part) -> Iterator[Any]:
         named = type(error)(f"{name}: {_FIXES.get(error.errno or 0, f'{error.strerror}.')}")
         named.errno = error.errno
         raise named from None
+
+
+def _read_to_the_end(*streams: io.BufferedReader) -> None:
+    for stream in streams:
+        while stream.read(1 << 20):
+            pass
 
 
 def _read_format(stream: io.BufferedReader, can_seek: bool, part: Part) -> Any:
