@@ -78,7 +78,7 @@ def slow_fill(x, value):
 @contextlib.contextmanager
 def writes_overtaking_expressions():
     """Takes a guard away: a write no longer submits the pending expressions that read its memory."""
-    deferred.set_scheduler(lambda work: deferred.forget_pending(work.__contains__))
+    deferred.set_scheduler(lambda work, _: deferred.forget_pending(work.__contains__))
     try:
         yield
     finally:

@@ -168,6 +168,8 @@ class NamedMock(Mock):
         for other in ("cupy", "torch"):
             monkeypatch.setitem(sys.modules, other, module if other == name else None)
         monkeypatch.setattr(neighbours, "DEVICE_KIND", "sim")
+        # The mock retains its own context, and one that is kept for good would reach later tests.
+        monkeypatch.setattr(neighbours, "keep_context", lambda engine: None)
 
     def _current_on(self, index):
         return self.current if index == self.ordinal and self.current != 1 else 0

@@ -87,7 +87,9 @@ class Profiler:
             events.listeners.append(self._listen)
 
     def _listen(self, event: events.Event) -> None:
-        if event.kind == "message" and (call := self._tracer.thread.mpi_call):
+        if event.kind == "fusion":
+            self._tracer.thread.explanation = event.text
+        elif event.kind == "message" and (call := self._tracer.thread.mpi_call):
             call.detail = f"{call.detail}; {event.text}" if call.detail else event.text
 
     def stop(self) -> None:

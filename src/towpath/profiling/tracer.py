@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from time import perf_counter
 from typing import Any
@@ -28,6 +28,7 @@ class _Thread(threading.local):
         self.track = Track(threading.current_thread().name, is_queue=False)
         self.accounted = 0.0  # seconds that are in a table already, which an enclosing wait must not count again
         self.mpi_call: Slice | None = None
+        self.explanation = ""  # of where the fused kernel that is being submitted ends
 
 
 class Tracer:
@@ -53,6 +54,7 @@ class Tracer:
             return lane.stream.gpu.call(self._end_library_work, clock, lane, payload)
         size = bytes_moved(activity, operation, reads, writes)
         timed = Slice(self._queue(lane), activity, now, None, size, lane.number)
+        timed.detail, self.thread.explanation = self.thread.explanation, ""
         if activity.kind == "replay":
             timed.detail = f"{operation.launches} kernels"
         self._ranges.push(activity.name)
@@ -92,14 +94,14 @@ class Tracer:
             clock.end(lane, begun, timed)
             self.timeline.continue_submission(timed, lane.number)
 
-    def run(self, operation: Operation, reads: Sequence[View], writes: Sequence[View], payload: Any) -> Any:
+    def run(self, operation: Operation, reads: Sequence[View], writes: Sequence[View], run: Callable[[], Any]) -> Any:
         activity = activity_of(operation, None)
         size = bytes_moved(activity, operation, reads, writes)
         # What the host carries out for a GPU is a blocking copy, or the like.
         is_wait = operation.engine.target.is_gpu and not self.thread.mpi_call
         with self._timed(activity, is_wait, is_work=True) as timed:
-            timed.size = size
-            return operation.run(payload)
+            timed.size, timed.detail, self.thread.explanation = size, self.thread.explanation, ""
+            return run()
 
     @contextmanager
     def span(self, kind: str, name: str, waits: bool = False) -> Iterator[None]:

@@ -8,7 +8,7 @@ from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.slice cimport PySlice_AdjustIndices, PySlice_Unpack
 from libc.stdlib cimport free
-from libc.string cimport memcmp, memcpy
+from libc.string cimport memcmp, memcpy, memset
 
 cdef extern from "Python.h":
     void* PyErr_Occurred() except *
@@ -34,3 +34,17 @@ cdef extern from *:
     """
     object tp_pop(list items)
     void tp_empty(list items)
+
+cdef extern from *:
+    """
+    static inline PyObject *tp_running_frame(void) { return Py_NewRef((PyObject *)PyEval_GetFrame() ?: Py_None); }
+    static inline PyObject *tp_caller_of(PyObject *frame) {
+        return (PyObject *)PyFrame_GetBack((PyFrameObject *)frame) ?: PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+    }
+    #define tp_code_of(frame) (PyObject *)PyFrame_GetCode((PyFrameObject *)(frame))
+    #define tp_offset_of(frame) PyLong_FromLong(PyFrame_GetLasti((PyFrameObject *)(frame)))
+    """
+    object tp_running_frame()
+    object tp_caller_of(frame)
+    object tp_code_of(frame)
+    object tp_offset_of(frame)

@@ -147,7 +147,7 @@ def test_what_the_program_holds_is_written_out(device):
     a = tp.ones(4)
     first, second = tp.exp(a), tp.sin(a)
     tp.evaluate(first + 1)
-    second.sum(), second.max()
+    float(second.sum()), float(second.max())
     with counted() as count:
         tp.evaluate(first, second)
     assert count.launches == 0

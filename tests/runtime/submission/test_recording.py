@@ -23,7 +23,7 @@ def term(i, x):
 
 @pytest.mark.parametrize("times", [0, 1, 3, 200])
 def test_a_replay_repeats_the_block(device, times):
-    a, b = tp.zeros(8), tp.zeros(8)
+    tp.evaluate(a := tp.zeros(8), b := tp.zeros(8))
     with counted() as count, tp.record() as two_steps:
         tp.parallel_for(8, advance, b, a, 1.0)
         tp.parallel_for(8, advance, a, b, 1.0)
@@ -172,7 +172,7 @@ USES = {
     "printing": str,
     "pickle": pickle.dumps,
     "expression": lambda y: (y[::2] + 1).tolist(),
-    "sum": lambda y: y.sum(),
+    "sum": lambda y: float(y.sum()),
     "kernel": lambda y: tp.parallel_for(4, advance, tp.empty(4), y, 1.0),
     "update": lambda y: tp.parallel_for(4, advance, y, y, 1.0),
     "copy": lambda y: y.to_device("sim:1"),

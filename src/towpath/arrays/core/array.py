@@ -80,15 +80,14 @@ class Array(Operators, Methods):
     @property
     def T(self) -> Array:
         """A view with the axes reversed."""
-        return self._in_kind(self._viewing(indexing.permuted(self._view, None)))
+        return self._in_kind(self._viewing(indexing.permuted(self._layout, None)))
 
     @property
     def mT(self) -> Array:
         """A view with the last two axes swapped."""
         if self.ndim < 2:
             raise ValueError(f"A matrix transpose takes at least two dimensions, and this has shape {self.shape}.")
-        shape, strides = ((*sizes[:-2], sizes[-1], sizes[-2]) for sizes in (self._view.shape, self._view.strides))
-        return self._viewing(self._view.reshaped(shape, strides))
+        return self._viewing(indexing.permuted(self._layout, (*range(self.ndim - 2), -1, -2)))
 
     @property
     def real(self) -> Array:

@@ -15,7 +15,7 @@ from towpath.runtime.submission.transfers import Host
 
 from . import layouts
 from .elementwise import warn_of_discarded_parts
-from .fusion.schedule import store
+from .fusion.stores import store
 from .indexing import check_broadcast, permuted
 from .layouts import Order
 from .masked import host_array

@@ -23,8 +23,9 @@ if not cython.compiled:
 
     from .array import Array
     from .fusion.graph import Node, new_node, new_ramp
+    from .fusion.masking import is_selection, on_selections
     from .fusion.opcodes import CASTS, Opcode, opcode_of
-    from .fusion.schedule import defer, store_on
+    from .fusion.schedule import defer
     from .handle import Handle, checked_dtype, wrap
 
 _BOOL = np.dtype(bool)
@@ -41,16 +42,26 @@ _sites: dict[object, tuple[Any, Any]] = {}
 def kind_of(operand: Any) -> int:
     """Its place in `resolving.KINDS`, or -1 if it must be converted first."""
     if isinstance(operand, Handle):
-        return cython.cast(Handle, operand).operand().code
+        return cython.cast(Handle, operand).latest().code
     return TP_DTYPES + 1 if type(operand) is float else _NUMBERS.get(type(operand), -1)
 
 
 @cython.cfunc
 def _node(opcode: Opcode, first: Any, second: Any, third: Any) -> Node:
     """Each operand is an array, a number or None."""
-    first, second, third = _input(first), _input(second), _input(third)
-    engine: EngineState | None = _joined(_joined(_joined(None, first), second), third)
-    return new_node(opcode, current_engine() if engine is None else engine, first, second, third)
+    a, b, c = _latest(first), _latest(second), _latest(third)
+    engine: EngineState | None = _joined(_joined(_joined(None, a), b), c)
+    if is_selection(a) or is_selection(b) or is_selection(c):
+        selection: Node | None = on_selections(opcode, cython.cast(EngineState, engine), a, b, c)
+        if selection is not None:
+            return selection
+        a, b, c = _input(first), _input(second), _input(third)
+    return new_node(opcode, current_engine() if engine is None else engine, a, b, c)
+
+
+@cython.cfunc
+def _latest(operand: Any) -> Any:
+    return cython.cast(Handle, operand).latest() if isinstance(operand, Handle) else operand
 
 
 @cython.cfunc
@@ -137,6 +148,7 @@ def _power(opcode: Opcode, base: Any, exponent: Any) -> Handle:
     if isinstance(exponent, Handle):
         if opcode.dtype.kind != "i" or exponent.dtype.kind != "i":
             return wrap(_node(opcode, base, exponent, None))
+        _input(exponent)  # Only the elements that a mask selects may fault.
         natural: Node = _node(opcode_of("natural", (exponent.dtype,), exponent.dtype), exponent, None, None)
         natural.detail = site_of_caller(ValueError, message)
         result: Handle = wrap(_node(opcode, base, natural, None))
@@ -188,7 +200,7 @@ def deferred(array: Handle) -> Any:
 
 @cython.cfunc
 def _waiting(array: Handle) -> Any:
-    if type(array.operand()) is Node:
+    if type(array.latest()) is Node:
         defer(cython.cast(Node, array.value))
     return array
 
@@ -217,6 +229,11 @@ def mask_of(where: Any, shape: Any) -> Any:
     if broadcast_shapes(np.shape(where), shape) != shape:
         raise ValueError(f"where= has shape {np.shape(where)}, which does not broadcast to {shape}.")
     return where
+
+
+def waiting(node: Node) -> Any:
+    """An array for a new node, which is left to wait."""
+    return _waiting(wrap(node))
 
 
 def conversion(x: Handle, dtype: Any) -> Any:
@@ -263,7 +280,7 @@ def as_result(result: Any) -> Any:
 
 def ramp(shape: Any, strides: Any, engine: EngineState) -> Array:
     """The int64 array whose elements are the sums of their indexes times the strides. It takes no memory yet."""
-    return _waiting(wrap(new_ramp(engine, shape, strides)))
+    return waiting(new_ramp(engine, shape, strides))
 
 
 def into(out: Any, result: Any, casting: Any = "same_kind") -> Any:
@@ -286,7 +303,8 @@ def into(out: Any, result: Any, casting: Any = "same_kind") -> Any:
         refuse_masked(out)
         out[...] = np.asarray(result)
         return out
-    if not cython.cast(Handle, out).submitted().writable:
+    is_replaced: bool = are_ours and cython.cast(Handle, out).can_be_replaced()
+    if not (is_replaced or cython.cast(Handle, out).submitted().writable):
         raise ValueError(f"out is read-only.\n{READ_ONLY}")
     if not are_ours:
         out[...] = result  # type: ignore[index]
@@ -295,5 +313,5 @@ def into(out: Any, result: Any, casting: Any = "same_kind") -> Any:
         raise resolving.on_two_devices(target.engine, value.engine)
     if value.code >= TP_C64 and TP_BOOL < target.code < TP_C64:
         warn_of_discarded_parts()
-    store_on(value.engine, cython.cast(Handle, out).submitted(), value)
+    cython.cast(Handle, out).assign(value)
     return out

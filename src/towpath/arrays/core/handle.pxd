@@ -1,10 +1,19 @@
-from towpath.arrays.core.fusion.schedule cimport *
+from towpath.arrays.core.fusion.index_maps cimport *
+from towpath.arrays.core.fusion.masking cimport *
+from towpath.arrays.core.fusion.stores cimport *
 
 cdef class Handle:
     cdef Value value
     cdef public bint _is_scalar
 
+    cdef Value latest(self)
     cdef Value operand(self)
+    cdef View layout(self)
+    cdef viewing(self, View view)
+    cdef bint can_be_replaced(self)
+    cdef void assign(self, Value value)
+    cdef View writable_view(self)
+    cdef bint _replace(self, Value value)
     cdef View submitted(self)
     cdef number(self)
     cdef scalar(self)

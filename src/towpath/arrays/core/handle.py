@@ -7,22 +7,30 @@ from typing import Any
 
 import cython
 import numpy as np
-from cython.cimports.towpath.arrays.core.fusion.interpreter_types import TP_BOOL, TP_F32
+from cython.cimports.towpath.arrays.core.fusion.interpreter_types import TP_BOOL, TP_F32, TP_SELECT, TP_VIEW
+from cython.cimports.towpath.support.capi import PyThread_get_thread_ident
 
-from towpath.compiler.ir.types import C_NAMES, SUPPORTED, DType
+from towpath.compiler.ir.types import C_NAMES, READ_ONLY, SUPPORTED, DType
+from towpath.runtime.core import scopes
 
 from .upper_layers import towpath
 
 if not cython.compiled:
+    from towpath.runtime.core.deferred import submit_stores
     from towpath.runtime.core.views import Value, View
     from towpath.runtime.devices.engines import Engine
 
     from .array import Array
-    from .fusion.graph import Node, order_of, resolved, strided
+    from .fusion.graph import Node, folds_below, new_node_like, order_of, resolved, strided
+    from .fusion.index_maps import can_be_mapped, outline_of, view_node
+    from .fusion.masking import is_selection
+    from .fusion.opcodes import CASTS
     from .fusion.scalars import known_number
-    from .fusion.schedule import evaluate_nodes, evaluate_one
+    from .fusion.schedule import defer, evaluate_nodes, evaluate_one, note_orphan
+    from .fusion.stores import store_on
 
 _DTYPES = {dtype: dtype for dtype in C_NAMES}  # It also turns an alias, such as longlong, into the usual one.
+_current_scope = cython.declare(object, scopes.current_scope)
 _array_class = cython.declare(type)
 
 
@@ -44,13 +52,18 @@ class Handle:
     def __dealloc__(self) -> None:
         if type(self.value) is Node:
             node: Node = self.value
-            node.has_array = False
-            node.leave_pending()
+            node.has_array, node.room = False, None
+            if not node.is_unchecked:
+                node.leave_pending()
             self.value = node.view
         if self.value is not None:
-            cython.cast(View, self.value).buffer.holders -= 1
+            view: View = self.value
+            view.buffer.holders -= 1
+            if not view.buffer.holders:
+                note_orphan(view)
 
-    def operand(self) -> Value:
+    def latest(self) -> Any:
+        """As `operand`, but it may be a selection, whose shape is not the array's."""
         if type(self.value) is not View:
             if self.value is None:
                 raise TypeError("Create an array with tp.asarray, tp.zeros or their kin.")
@@ -58,12 +71,85 @@ class Handle:
         value: Value = self.value
         return value
 
+    def operand(self) -> Value:
+        value: Value = self.latest()
+        if type(value) is View or not is_selection(value):
+            return value
+        evaluate_one(cython.cast(Node, value), "the number of elements that a mask selects is needed")
+        return self.latest()
+
     def submitted(self) -> View:
         value: Value = self.operand()
-        if type(value) is Node:
+        while type(value) is Node:
             evaluate_one(value)
             value = self.operand()
         return cython.cast(View, value)
+
+    def layout(self) -> View:
+        """What to take views of, for `viewing`. If the work can go on waiting, it is only an outline."""
+        value: Value = self.operand()
+        if type(value) is Node and (cython.cast(Node, value).opcode.native.kind == TP_VIEW or can_be_mapped(value)):
+            return outline_of(value)
+        return self.submitted()
+
+    def viewing(self, view: View) -> Any:
+        """An array for a view that was taken of `layout`."""
+        if view.buffer is not None:
+            return wrap(view)
+        value: Value = self.operand()
+        if type(value) is Node:
+            whole: Node = value
+            node: Node | None = view_node(whole.first if whole.opcode.native.kind == TP_VIEW else whole, view)
+            if node is not None:
+                array: Handle = wrap(node)
+                defer(node)
+                return array
+        memory: View = self.submitted()
+        return wrap(View(view.engine, memory.buffer, view.dtype, view.shape, view.strides, view.offset, view.writable))
+
+    def can_be_replaced(self) -> bool:
+        """Whether an update can take the place of its waiting work, as nothing else is to share its memory."""
+        if type(self.latest()) is not Node:
+            return False
+        node: Node = self.value
+        if (
+            node.is_shared
+            or node.is_read_only
+            or node.is_unchecked
+            or not node.is_pending
+            or node.size <= node.engine.tiny
+        ):
+            return False
+        if node.thread != PyThread_get_thread_ident():  # Updates from several threads must all count.
+            return False
+        kind: cython.int = node.opcode.native.kind
+        return kind != TP_VIEW and kind != TP_SELECT and not self._is_scalar and node.scope is _current_scope()
+
+    def assign(self, value: Value) -> None:
+        """`self[...] = value`, which broadcasts."""
+        if not (self.can_be_replaced() and self._replace(value)):
+            store_on(value.engine, self.writable_view(), value)
+
+    def writable_view(self) -> View:
+        view: View = self.submitted()
+        if not view.writable:
+            raise ValueError(f"This array is read-only.\n{READ_ONLY}")
+        return view
+
+    def _replace(self, value: Value) -> bool:
+        """False if another thread has come between."""
+        old: Node = self.value
+        node: Node = new_node_like(CASTS[old.code], old, value, None)
+        node.order, node.room, old.room = old.order, old.room, None
+        other: Handle = wrap(node)
+        defer(node)
+        if self.value is not old or old.is_shared:
+            return False
+        self.value, other.value = other.value, self.value
+        other = None  # type: ignore[assignment]
+        if node.site is not None and node.site.ends_turns:  # From here on, a long loop updates one piece of memory.
+            evaluate_one(node, "its loop has come round")
+        return True
 
     @property
     def _value(self) -> Value:
@@ -73,7 +159,13 @@ class Handle:
     @property
     def _view(self) -> View:
         """Asking for it submits any pending work."""
-        return self.submitted()
+        view: View = self.submitted()
+        submit_stores()
+        return view
+
+    @property
+    def _layout(self) -> View:
+        return self.layout()
 
     @property
     def _view_unless_pending(self) -> View | None:
@@ -92,7 +184,7 @@ class Handle:
 
     @property
     def _engine(self) -> Engine:
-        return self.operand().engine
+        return self.latest().engine
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -118,16 +210,16 @@ class Handle:
 
     @property
     def dtype(self) -> DType:
-        return self.operand().dtype
+        return self.latest().dtype
 
     def _viewing(self, view: View) -> Array:
-        """An array for another view of this one's buffer."""
-        return wrap(view)
+        """An array for a view that was taken of `_layout` or `_view`."""
+        return self.viewing(view)
 
-    def _in_kind(self, array: Handle) -> Any:
+    def _in_kind(self, array: Any) -> Array:
         """What a method gives is a scalar if this is."""
-        if not array.operand().ndim:
-            array._is_scalar = self._is_scalar
+        if not cython.cast(Handle, array).operand().ndim:
+            cython.cast(Handle, array)._is_scalar = self._is_scalar
         return array
 
     def _number(self) -> Any:
@@ -135,6 +227,9 @@ class Handle:
 
     def number(self) -> Any:
         """Waits, and gives the only element as a Python number."""
+        value: Value = self.operand()
+        if type(value) is Node and cython.cast(Node, value).has_folds:  # The host may be able to do the rest.
+            evaluate_nodes(folds_below([value])[::-1], "the host reads it")
         number = known_number(self.operand())
         return known_number(self.submitted()) if number is None else number
 
@@ -198,8 +293,9 @@ def evaluate(*arrays: Any) -> None:
         value: Value = cython.cast(Handle, array).operand()
         if type(value) is Node and cython.cast(Node, value).is_pending:
             nodes.append(value)
+    submit_stores("tp.evaluate asks for it")
     if nodes:
-        evaluate_nodes(nodes)
+        evaluate_nodes(nodes, "tp.evaluate asks for it")
 
 
 def checked_dtype(dtype: Any) -> DType:

@@ -21,7 +21,7 @@ if not cython.compiled:
     from .handle import Handle
 
 _INTEGER = cython.declare(type, np.integer)
-_PARTS = {np.dtype(np.complex64): np.dtype(np.float32), np.dtype(np.complex128): np.dtype(np.float64)}
+_PARTS: dict[Any, Any] = {np.dtype(np.complex64): np.dtype(np.float32), np.dtype(np.complex128): np.dtype(np.float64)}
 _SEQUENCES = (bool, np.bool_, list, tuple, range)
 
 
@@ -119,6 +119,12 @@ def broadcast(view: View, shape: Any) -> View:
         0 if extent == 1 else stride for extent, stride in zip(view.shape, view.strides, strict=True)
     ]
     return view.reshaped(shape, tuple(strides[len(strides) - len(shape) :]))
+
+
+def read_only(view: View) -> View:
+    result: View = view.reshaped(view.shape, view.strides)
+    result.writable = False
+    return result
 
 
 def permuted(view: View, axes: Any) -> View:

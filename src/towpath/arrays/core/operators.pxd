@@ -5,3 +5,4 @@ cdef class Operators(Handle):
     pass
 
 cpdef void assign_value(View destination, value)
+cdef Value source_for(Value destination, value, bint is_masked)

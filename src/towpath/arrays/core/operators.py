@@ -8,8 +8,6 @@ import cython
 import numpy as np
 from cython.cimports.towpath.arrays.core.fusion.interpreter_types import TP_BOOL, TP_C64, TP_F32
 
-from towpath.compiler.ir.types import READ_ONLY
-
 from . import assignment, elementwise, products, unusual_operands
 from .upper_layers import dispatch, selecting
 
@@ -17,10 +15,11 @@ if not cython.compiled:
     from towpath.runtime.core.views import Value, View
 
     from .array import Array
-    from .elementwise import Function, deferred, function_of, into, kind_of
-    from .fusion.graph import Node, new_node
+    from .elementwise import Function, deferred, function_of, into, kind_of, waiting
+    from .fusion.graph import Node, new_node, resolved
+    from .fusion.masking import is_selection, selection_node, updated_where
     from .fusion.opcodes import CASTS
-    from .fusion.schedule import store_on
+    from .fusion.stores import store_on
     from .handle import Handle, wrap
     from .indexing import check_fits, is_advanced, select
 
@@ -57,25 +56,28 @@ class Operators(Handle):
     def __getitem__(self, key: Any) -> Array:
         """As in NumPy. Where that gives a scalar, this gives a read-only 0-d copy."""
         keys: tuple[Any, ...] = _keys(key)
-        view: View = self.submitted()
-        view.engine.require_open()
+        self.latest().engine.require_open()
         has_ellipsis: bool = False
         for part in keys:
             if is_advanced(part):
-                return selecting.gather(self, keys)
+                mask: Value | None = _whole_mask(self, keys)
+                return selecting.gather(self, keys) if mask is None else waiting(selection_node(self.operand(), mask))
             has_ellipsis |= part is Ellipsis
+        view: View = self.layout()
         chosen: View = select(view, keys)
         if chosen.ndim or has_ellipsis:
-            return wrap(chosen) if view.ndim or not self._is_scalar else elementwise.cast(self, view.dtype)[key]
+            return self.viewing(chosen) if view.ndim or not self._is_scalar else elementwise.cast(self, view.dtype)[key]
+        if view.buffer is None:
+            chosen = select(self.submitted(), keys)
         node: Node = new_node(CASTS[view.code], view.engine, chosen, None, None)
         node.is_read_only = True
         return deferred(wrap(node))
 
     def __setitem__(self, key: Any, value: Any) -> None:
         keys: tuple[Any, ...] = _keys(key)
-        view: View = self.submitted()
-        if not view.writable:
-            raise ValueError(f"This array is read-only.\n{READ_ONLY}")
+        if len(keys) == 1 and _assign_whole(self, keys, value):
+            return
+        view: View = self.writable_view()
         for part in keys:
             if is_advanced(part):
                 selecting.scatter(self, keys, value)
@@ -255,27 +257,71 @@ def _keys(key: Any) -> tuple[Any, ...]:
     return key if type(key) is tuple else tuple(key) if isinstance(key, tuple) else (key,)
 
 
-def assign_value(destination: View, value: Any) -> None:
-    """`destination[...] = value`, for a number or any library's array."""
+@cython.cfunc
+def _whole_mask(array: Handle, keys: tuple[Any, ...]) -> Value | None:
+    """The index, if it is a mask for each of the array's elements, on its device."""
+    if len(keys) != 1 or not isinstance(keys[0], Handle) or cython.cast(Handle, keys[0]).latest().code != TP_BOOL:
+        return None
+    mask: Value = cython.cast(Handle, keys[0]).operand()
+    value: Value = array.operand()
+    is_whole: bool = mask.engine is value.engine and mask.has_shape_of(value)
+    return mask if is_whole and mask.ndim and mask.size else None
+
+
+@cython.cfunc
+def _assign_whole(array: Handle, keys: tuple[Any, ...], value: Any) -> bool:
+    """`array[keys] = value`, if that can be an expression for all the array's elements."""
+    mask: Value | None = _whole_mask(array, keys)
+    if mask is None and not (array.can_be_replaced() and (keys[0] is Ellipsis or _is_all(keys[0], array))):
+        return False
+    old: Value = array.operand()
+    new: Value | None = source_for(old, value, mask is not None)
+    if new is not None and mask is not None:
+        new = updated_where(resolved(mask), new, resolved(old))
+    if new is None:
+        return False
+    array.assign(new)
+    return True
+
+
+@cython.cfunc
+def _is_all(key: Any, array: Handle) -> bool:
+    return (
+        type(key) is slice and key.start is None and key.stop is None and key.step is None and array.operand().ndim > 0
+    )
+
+
+def source_for(destination: Value, value: Any, is_masked: bool) -> Any:
+    """A number, or an array on the same device, as what is assigned. None if it is anything else."""
     code: cython.int = destination.code
     if isinstance(value, Handle):
-        source: Value = cython.cast(Handle, value).operand()
-        check_fits(source, destination)
-        if source.code >= TP_C64 and TP_BOOL < code < TP_C64:
+        source: Value = cython.cast(Handle, value).latest() if is_masked else cython.cast(Handle, value).operand()
+        drops_parts: bool = source.code >= TP_C64 and TP_BOOL < code < TP_C64
+        if source.engine is not destination.engine or (is_masked and drops_parts):
+            return None
+        if not is_masked:
+            check_fits(source, destination)
+        if drops_parts:
             elementwise.warn_of_discarded_parts()
-        if source.engine is destination.engine:
-            store_on(source.engine, destination, source)
-        else:
-            assignment.assign(destination, cython.cast(Handle, value).submitted())
-        return
+        return source
     if not (type(value) is int or (type(value) is float and code >= TP_F32) or kind_of(value) == code):
         if not isinstance(value, unusual_operands.NUMBERS):
-            unusual_operands.assign_other(destination, value)
-            return
+            return None
         holder = np.empty((), destination.dtype)
         holder[()] = value  # NumPy says what fits
         value = holder.item()
-    store_on(destination.engine, destination, new_node(CASTS[code], destination.engine, value, None, None))
+    return new_node(CASTS[code], destination.engine, value, None, None)
+
+
+def assign_value(destination: View, value: Any) -> None:
+    """`destination[...] = value`, for a number or any library's array."""
+    source: Value | None = source_for(destination, value, False)
+    if source is not None:
+        store_on(destination.engine, destination, source)
+    elif isinstance(value, Handle):
+        assignment.assign(destination, cython.cast(Handle, value).submitted())
+    else:
+        unusual_operands.assign_other(destination, value)
 
 
 @cython.cfunc
@@ -291,7 +337,18 @@ def _in_place(function: Function, array: Handle, other: Any) -> Any:
         return NotImplemented
     if array._is_scalar:
         return deferred(function.built(array, other))
-    array.submitted()  # What is updated in place must have its memory first.
+    if is_selection(array.latest()):  # as in `x[mask] += 1`
+        result: Handle = deferred(function.built(array, other))
+        if (
+            is_selection(result.latest())
+            and is_selection(array.latest())
+            and result.latest().code == array.latest().code
+        ):
+            array.value, result.value = result.value, array.value
+            return array
+        return into(array, result)
+    if not array.can_be_replaced():
+        array.submitted()  # What is updated in place must have its memory first.
     return into(array, function.built(array, other))
 
 

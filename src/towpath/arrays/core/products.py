@@ -18,7 +18,7 @@ from towpath.runtime.interop import blas_calls
 from . import elementwise, layouts, resolving, stacks
 
 if not cython.compiled:
-    from towpath.runtime.core.deferred import submit_readers
+    from towpath.runtime.core.deferred import Planned, submit_readers
     from towpath.runtime.core.views import DTYPE_CODES, EngineState, Value, View
     from towpath.runtime.submission.submit import STALE, Operation, lane_for, submit, submit_planned
 
@@ -26,7 +26,8 @@ if not cython.compiled:
     from .fusion.folding import reduce_into
     from .fusion.graph import Node, new_node, resolved
     from .fusion.opcodes import CASTS, Opcode, opcode_of
-    from .fusion.schedule import evaluate_one, store_on
+    from .fusion.schedule import evaluate_one
+    from .fusion.stores import store_on
     from .handle import Handle, wrap
 
     InnerLoop = Any
@@ -167,7 +168,7 @@ def _step(view: View, back: i64) -> i64:
 @cython.cfunc
 def _in_memory(value: Value) -> View:
     if type(value) is Node:
-        evaluate_one(value)
+        evaluate_one(value, "it is an operand of a product")
     return cython.cast(View, resolved(value))
 
 
@@ -246,9 +247,12 @@ def _run_numpy_loop(packed: bytes) -> None:
 @cython.cfunc
 def _in_blas(left: Value, right: Value, result: View) -> bool:
     """False if another thread has submitted a pending operand meanwhile, and so may have written what that read."""
-    scaled: list[Node] = []
+    scaled: Planned = Planned()
     factors: list[Any] = [1]
-    left, right = _matrices(_unscaled(left, scaled, factors), 1), _matrices(_unscaled(right, scaled, factors), 0)
+    left, right = (
+        _matrices(_unscaled(left, scaled.nodes, factors), 1),
+        _matrices(_unscaled(right, scaled.nodes, factors), 0),
+    )
     a: View
     b: View
     c: View

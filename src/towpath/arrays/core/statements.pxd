@@ -1,2 +1,2 @@
-from towpath.arrays.core.fusion.folding cimport reduce
+from towpath.arrays.core.fusion.folding cimport fold_node, reduce_into
 from towpath.arrays.core.operators cimport *

@@ -17,19 +17,24 @@ from towpath.runtime.core import scopes
 from . import elementwise, indexing, layouts
 
 if not cython.compiled:
-    from towpath.runtime.core.views import EngineState, Value, View
+    from towpath.runtime.core.views import DTYPE_CODES, EngineState, Value, View
     from towpath.runtime.submission.submit import lane_for
 
     from .array import Array
-    from .elementwise import in_one_place
-    from .fusion.folding import reduce
-    from .fusion.graph import order_of, strided
-    from .fusion.schedule import store_on
+    from .elementwise import in_one_place, waiting
+    from .fusion.folding import fold_node, reduce_into
+    from .fusion.graph import Node, new_node_like, order_of, resolved, strided
+    from .fusion.index_maps import can_be_joined, can_be_mapped, join_node, roll_node
+    from .fusion.masking import chosen_or, is_selection, ones_where_chosen
+    from .fusion.opcodes import CASTS
+    from .fusion.schedule import defer, evaluate_one
+    from .fusion.stores import store_on
     from .handle import Handle, as_shape, checked_dtype, wrap
-    from .operators import assign_value
+    from .operators import assign_value, source_for
 
 UNSPECIFIED = object()
 IDENTITIES = {"sum": 0, "prod": 1, "any": False, "all": True}
+_MOST_JOINED = 4
 _FLOAT64 = np.dtype(np.float64)
 _SUM_DTYPES = [sum_dtype(Scalar(dtype)) for dtype in C_NAMES]
 _FIRST_AXES = [tuple(range(count)) for count in range(MOST_AXES + 1)]
@@ -77,9 +82,23 @@ def filled(engine: EngineState, shape: Any, dtype: Any, order: Any, value: Any) 
     extents, element = checked_layout(shape, dtype)
     axes = None if order == "C" else layouts.of_copy(extents, extents, layouts.checked_letter(order, "C", "CF"))
     view: View = _new_view(engine, extents, element, axes)
-    if value is not UNSPECIFIED:
-        assign_value(view, value)
-    return wrap(view)
+    return wrap(view) if value is UNSPECIFIED else _holding(view, axes, value)
+
+
+@cython.cfunc
+def _holding(room: View, order: Any, value: Any) -> Any:
+    """The array in this new memory. Outside a queue's block, a fill or a copy waits as an expression does."""
+    may_wait: bool = room.ndim > 0 and room.size > room.engine.tiny and _current_scope() is None
+    source: Value | None = source_for(room, value, False) if may_wait else None
+    if source is None:
+        assign_value(room, value)
+        return wrap(room)
+    if type(source) is View and source.size * source.itemsize < cython.cast(View, source).buffer.size:
+        store_on(room.engine, room, source)  # A part is often copied in order to let go of the whole.
+        return wrap(room)
+    node: Node = new_node_like(CASTS[room.code], room, source, None)
+    node.order, node.room = order, room
+    return waiting(node)
 
 
 def copied_array(x: Handle, order: Any) -> Array:
@@ -88,23 +107,21 @@ def copied_array(x: Handle, order: Any) -> Array:
     if type(source) is not View:
         return x._in_kind(elementwise.copied(x, order))
     source.engine.require_open()
-    view: View = _new_view(source.engine, source.shape, source.dtype, order)
-    store_on(source.engine, view, source)
-    return x._in_kind(wrap(view))
+    return x._in_kind(_holding(_new_view(source.engine, source.shape, source.dtype, order), order, x))
 
 
 def reshaped(x: Handle, shape: Any) -> Array:
     """In row-major order. It is a view where the layout allows one, and else a copy."""
-    source: View = x.submitted()
+    source: View = x.layout()
     source.engine.require_open()
     shape, view = indexing.reshape(source, as_shape(shape))
     if x._is_scalar and not source.ndim:
-        return reshaped(elementwise.cast(x, source.dtype), shape) if shape else x
-    return reshaped(copied_array(x, None), shape) if view is None else wrap(view)
+        return reshaped(elementwise.cast(x, source.dtype), shape) if shape else x._in_kind(x)
+    return reshaped(copied_array(x, None), shape) if view is None else x.viewing(view)
 
 
 def joined(arrays: Any, axis: Any, dtype: Any, casting: Any) -> Array:
-    """`concatenate`. Each part is computed straight into its place."""
+    """`concatenate`. A few cheap parts fuse into what uses them. Others are computed straight into their places."""
     parts: list[Any] = in_one_place(arrays)
     first: Value = cython.cast(Handle, parts[0]).operand()
     if not first.ndim:
@@ -129,6 +146,10 @@ def joined(arrays: Any, axis: Any, dtype: Any, casting: Any) -> Array:
     shape = tuple([length if at == along else first.extents[at] for at in range(first.ndim)])
     order = None if is_row_major else layouts.of_joined(shape, [part._strided for part in parts])
     dtype = first.dtype if is_one_dtype else joined_dtype(parts, dtype, casting)
+    node: Node | None = _joining(parts, along, DTYPE_CODES[dtype])
+    if node is not None:
+        node.order = order
+        return waiting(node)
     whole: View = _new_view(first.engine, shape, dtype, order)
     start: i64 = 0
     for part in parts:
@@ -136,6 +157,24 @@ def joined(arrays: Any, axis: Any, dtype: Any, casting: Any) -> Array:
         assign_value(_section(whole, along, start, length), part)
         start += length
     return wrap(whole)
+
+
+@cython.cfunc
+def _joining(parts: list[Any], axis: i64, code: cython.int) -> Node | None:
+    if not 1 < len(parts) <= _MOST_JOINED:
+        return None
+    whole: Any = None
+    is_pending: bool = False
+    part: Handle
+    for part in parts:
+        value: Value = part.operand()
+        if not (value.size and can_be_joined(value)) or (value.code >= TP_C64 and code < TP_C64):
+            return None
+        is_pending |= type(value) is Node
+        whole = value if whole is None else join_node(whole, value, axis, code)
+    node: Node = whole
+    # The CPU copies parts that are in memory faster than a kernel can choose among them.
+    return node if node.size > node.engine.tiny and (is_pending or node.engine.default_lane is not None) else None
 
 
 def joined_dtype(parts: Any, dtype: Any, casting: Any) -> DType:
@@ -166,11 +205,19 @@ def rolled(x: Handle, shift: Any, axis: Any) -> Array:
     shifts, axes = as_shape(shift), as_shape(axis)
     if len(shifts) != len(axes) and 1 not in (len(shifts), len(axes)):
         raise ValueError(f"roll: there are {len(shifts)} shifts for {len(axes)} axes. Give one, or one for each.")
-    source: View = x.submitted()
-    totals: list[Any] = [0] * source.ndim
+    value: Value = x.operand()
+    totals: list[Any] = [0] * value.ndim
     at: i64
     for at in range(len(axes) if len(shifts) == 1 else len(shifts)):
-        totals[_axis(axes[at % len(axes)], source.ndim)] += shifts[at % len(shifts)]
+        totals[_axis(axes[at % len(axes)], value.ndim)] += shifts[at % len(shifts)]
+    if type(value) is Node and not can_be_mapped(value):
+        evaluate_one(value, "it is rolled, and is too much to work out at each new place")
+        value = resolved(value)
+    if can_be_mapped(value):
+        node: Node = roll_node(value, totals)
+        node.order = None if order_of(value) is None else layouts.of_copy(*strided(value))
+        return waiting(node)
+    source: View = x.submitted()
     result: View = _view_like(source)
     if source.size:
         _roll_into(result, source, totals, 0)
@@ -192,7 +239,7 @@ def _roll_into(result: View, source: View, shifts: list[Any], axis: i64) -> cyth
 
 def reduced_axes(x: Handle, axis: Any) -> Any:
     """A reduction's `axis=`, as a sorted tuple."""
-    ndim: i64 = x.operand().ndim
+    ndim: i64 = 1 if is_selection(x.latest()) else x.latest().ndim
     if axis is None or (not ndim and axis in (0, -1)):  # NumPy lets a 0-d array have that one axis.
         return _FIRST_AXES[ndim]
     if type(axis) is int:
@@ -204,11 +251,23 @@ def reduced_axes(x: Handle, axis: Any) -> Any:
     return tuple(sorted(normalize_axis_tuple(axis, ndim)))
 
 
+def count_of_terms(x: Handle, axes: Any) -> Any:
+    """Along these axes. If a mask decides that, it is a 0-d array, so that the host need not wait."""
+    if is_selection(x.latest()) and axes:
+        return reduced(wrap(ones_where_chosen(x.latest())), "sum", axes, np.dtype(np.int64), False)
+    value: Value = x.operand()
+    count: i64 = 1
+    axis: i64
+    for axis in axes:
+        count *= value.extents[axis]
+    return count
+
+
 def total_dtype(x: Handle, dtype: Any, out: Any) -> Any:
     """Of a sum or a product."""
     if dtype is not None:
         return checked_dtype(dtype)
-    own = _SUM_DTYPES[x.operand().code]
+    own = _SUM_DTYPES[x.latest().code]
     return own if out is None else np.promote_types(own, out.dtype)
 
 
@@ -221,7 +280,10 @@ def reduced_order(x: Handle, axes: Any, shape: Any) -> Any:
 
 
 def reduced(x: Handle, op: Any, axes: Any, dtype: Any, keepdims: Any) -> Any:
-    """Submits a reduction, which absorbs the expression that it is given."""
+    """A reduction, which absorbs the expression that it is given."""
+    if op in IDENTITIES and len(axes) == 1 and not keepdims and is_selection(x.latest()):
+        x = wrap(chosen_or(x.latest(), IDENTITIES[op]))
+        axes = _FIRST_AXES[x.ndim]
     value: Value = x.operand()
     extents: list[Any] = []
     terms: i64 = 1
@@ -245,9 +307,16 @@ def reduced(x: Handle, op: Any, axes: Any, dtype: Any, keepdims: Any) -> Any:
     elif terms == 1 and value.size > 1:
         result = elementwise.cast(x, dtype)
         result = result if result.shape == shape else result.reshape(shape)
+    elif op.startswith("arg"):
+        result = wrap(_new_view(value.engine, shape, dtype, None))
+        reduce_into(value, op, result.submitted())
     else:
-        result = wrap(
-            reduce(x.operand(), op, axes, dtype, shape, None if len(shape) < 2 else reduced_order(x, axes, shape))
-        )
+        order = None if len(shape) < 2 else reduced_order(x, axes, shape)
+        node: Node = fold_node(x.operand(), op, axes, dtype, shape, order)
+        result = wrap(node)
+        if value.size > value.engine.tiny:
+            defer(node)
+        else:
+            evaluate_one(node)
     result._is_scalar = not shape
     return result

@@ -9,7 +9,7 @@ import numpy as np
 from towpath.arrays.core import assignment, elementwise
 from towpath.arrays.core.array import Array
 from towpath.arrays.core.fusion import folding
-from towpath.runtime.core.views import row_major
+from towpath.runtime.core.views import Value, View, row_major
 
 
 def nonzero(x: Array) -> tuple[Array, ...]:
@@ -26,11 +26,16 @@ def nonzero(x: Array) -> tuple[Array, ...]:
 def compressed(mask: Array, values: Any) -> Array:
     """The values where the mask, of their shape, is true. The host waits for their number."""
     mask = mask if mask.dtype == bool else mask != 0
-    counts = Array(assignment.new_view(mask._engine, mask.shape, np.dtype(np.int32 if mask.size < 2**31 else np.int64)))
+    return Array(chosen_values(mask._value, values._value))
+
+
+def chosen_values(mask: Value, values: Value) -> View:
+    """As `compressed`, for a mask of booleans."""
+    counts = Array(assignment.new_view(mask.engine, mask.shape, np.dtype(np.int32 if mask.size < 2**31 else np.int64)))
     if mask.size:
-        folding.scan(mask._value, "sum", None, counts._view)
-    result = assignment.new_view(mask._engine, (int(counts[(-1,) * mask.ndim]) if mask.size else 0,), values.dtype)
+        folding.scan(mask, "sum", None, counts._view)
+    result = assignment.new_view(mask.engine, (int(counts[(-1,) * mask.ndim]) if mask.size else 0,), values.dtype)
     if result.size:
         places = elementwise.build(np.subtract, (counts, np.int64(1)))
-        folding.scatter(result, mask.shape, places._value, values._value, mask._value)
-    return Array(result)
+        folding.scatter(result, mask.shape, places._value, values, mask)
+    return result

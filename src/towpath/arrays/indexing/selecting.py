@@ -11,10 +11,10 @@ from towpath.arrays.core.array import Array
 from towpath.arrays.core.fusion import folding
 from towpath.arrays.core.masked import refuse_masked
 
-from .masks import nonzero
+from .masks import chosen_values, nonzero
 from .selection import Selection, gather, is_mask, normal_keys
 
-__all__ = ["gather", "nonzero", "scatter"]
+__all__ = ["chosen_values", "gather", "nonzero", "scatter"]
 
 
 def scatter(x: Any, key: Any, value: Any) -> None:

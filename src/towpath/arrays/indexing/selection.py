@@ -14,6 +14,7 @@ from cython.cimports.towpath.support.capacities import MOST_AXES
 from towpath.arrays.core import assignment, elementwise, layouts
 from towpath.arrays.core.fusion import folding
 from towpath.arrays.core.masked import host_array
+from towpath.runtime.core.submitters import is_alone
 from towpath.runtime.core.views import row_major
 
 from . import masks
@@ -23,7 +24,7 @@ if not cython.compiled:
     from towpath.arrays.core.elementwise import in_one_place, site_of_caller
     from towpath.arrays.core.fusion.graph import Node, new_node, new_ramp, resolved, strided
     from towpath.arrays.core.fusion.opcodes import Opcode, opcode_of
-    from towpath.arrays.core.fusion.schedule import evaluate_one
+    from towpath.arrays.core.fusion.schedule import defer, evaluate_one
     from towpath.arrays.core.handle import Handle, wrap
     from towpath.arrays.core.indexing import is_advanced, select
     from towpath.runtime.core.views import DTYPE_CODES, Value, View
@@ -71,14 +72,19 @@ def gather(x: Handle, key: Any, row_major_result: bool = False) -> Array:
     loaded: Node = _loaded(selection.flat, selection.offsets())
     loaded.order = None if row_major_result or loaded.ndim < 2 else selection.order()
     result: Any = wrap(loaded)
-    evaluate_one(loaded)  # A bad index is then raised at the next wait, even if the result is dropped.
+    if loaded.engine.default_lane is None or loaded.scope is not None or not is_alone():
+        evaluate_one(loaded, "its indexes must be checked")
+    else:  # A bad index is raised at the next wait, even if the result is dropped.
+        loaded.await_check()
+        defer(loaded)
     return result
 
 
 @cython.cfunc
 def _loaded(flat: View, offsets: Node) -> Node:
     node: Node = new_node(_LOADS[flat.code], flat.engine, offsets, None, None)
-    node.detail = flat
+    node.second = flat
+    node.summarise()
     return node
 
 

@@ -14,7 +14,8 @@ from cython.cimports.towpath.backends.cuda.chain import TP_MOST_ARGUMENTS, tp_ca
 class Calls:
     def __init__(self, library: Any, failure: Any) -> None:
         """`failure` makes an exception of a function's name and its status."""
-        self._library, self._failure, self._addresses = library, failure, {}
+        self._library, self._failure = library, failure
+        self._addresses: dict[str, Any] = {}
 
     def address(self, name: Any) -> Any:
         address = self._addresses.get(name)

@@ -71,7 +71,7 @@ class _IpcHandle(ctypes.Structure):
     _fields_ = [("reserved", ctypes.c_ubyte * 64)]
 
 
-class Libcuda(Calls, Driver, Graphs, Ipc, PeerAccess, Blas, Fft, PointerQueries):
+class Libcuda(Calls, Driver, Graphs, Ipc, PeerAccess, Blas, Fft, PointerQueries):  # type: ignore[misc]
     def __init__(self) -> None:
         try:
             library = ctypes.CDLL("libcuda.so.1")

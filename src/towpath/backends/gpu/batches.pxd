@@ -8,6 +8,7 @@ cdef class Batch:
     cdef tp_batch* _native
     cdef readonly Sender sender
     cdef size_t _workspace
+    cdef readonly size_t latest
     cdef public Py_ssize_t holds
     cdef bint _is_idle, _is_watched, _is_closed
     cdef long long _last_launch

@@ -42,6 +42,7 @@ class Batch:
     def __init__(self, sender: Sender, workspace: Any) -> None:
         self.sender, self._workspace = sender, workspace
         self.holds = 0  # While this is above 0, launches go at once, as others may be using the stream.
+        self.latest = 0  # the number of the last launch that it has taken
         self._is_idle, self._is_watched, self._is_closed, self._last_launch = True, False, False, 0
         self._native = tp_new_batch(cython.address(sender.native))
         if not self._native:
@@ -73,16 +74,20 @@ class Batch:
 
     def add(self, launch: Any, is_urgent: bool) -> None:
         cython.cast(cython.pointer[cython.size_t], launch.arguments)[0] = self._workspace
+        number: cython.size_t = cython.cast(cython.pointer[cython.size_t], launch.arguments)[1]
         if self._may_wait() and not is_urgent and launch.size <= TP_ARGUMENT_ROOM:
             if tp_waiting(self._native) == TP_RING:
                 self._flush(TP_RING - TP_MOST_SENT)
             tp_add(self._native, launch, self._is_watched)
+            self.latest = number
             return
         if tp_waiting(self._native):
             self._flush(0)
         sender = cython.address(self.sender.native)
         with cython.nogil:
-            sender.send(sender, cython.address(launch), 1)
+            is_taken: bool = sender.send(sender, cython.address(launch), 1)
+        if is_taken:
+            self.latest = number
         self._raise_any_error()
 
     def _may_wait(self) -> bool:

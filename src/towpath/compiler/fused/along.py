@@ -8,37 +8,26 @@ from dataclasses import replace
 
 import numpy as np
 
-from towpath.compiler.frontend.reducers import UFUNCS, identity_of
 from towpath.compiler.ir import nodes as ir
 from towpath.compiler.ir.arithmetic import call, cast, integer, operator
 from towpath.compiler.ir.builder import Builder
-from towpath.compiler.ir.types import BOOL, INT, ArrayType, Scalar, running_dtype
+from towpath.compiler.ir.types import BOOL, ArrayType, Scalar, running_dtype
 
 from .element import Element
 from .recipe import Along, Loops
+from .reduced_loops import ReducedLoops, combined, identity
 
 _add, _subtract, _times = (functools.partial(operator, ufunc) for ufunc in (np.add, np.subtract, np.multiply))
-_ZERO, _ONE, _BATCH = integer(0), integer(1), integer(8)
-Span = tuple[ir.Expr, ir.Expr, ir.Expr]  # a start, a stop and a step
+_ZERO, _ONE = integer(0), integer(1)
 
 
-def _count(start: ir.Expr, stop: ir.Expr, step: ir.Expr) -> ir.Expr:
-    return ir.Apply("range_length", (start, stop, step), INT)
-
-
-class AlongLoops:
-    """Lowers a reduction along axes. Its ranges are the segments of a split reduction, if any, then the kept axes."""
-
+class AlongLoops(ReducedLoops):
     def __init__(self, along: Along, loops: Loops, builder: Builder, element: Element) -> None:
-        self._along, self._builder, self._element, self._out = along, builder, element, len(loops.accesses) - 1
-        self._dimensions = tuple(ir.Dimension.numbered(axis) for axis in range((along.split is not None) + loops.kept))
-        self._segment, self._kept = self._dimensions[0], self._dimensions[-loops.kept :]
-        self._reduced = [ir.Var(f"reduced{axis}", INT) for axis in range(loops.reduced)]
-        self._columns = ir.Var("columns", INT)
-        self.lengths = [*self._reduced, self._columns]
+        super().__init__(loops, builder, along.on_gpu, along.split)
+        self._along, self._element, self._out = along, element, len(loops.accesses) - 1
         self.totals = [] if along.scans else [ir.Array("totals", ArrayType(along.dtype, 1 + loops.kept, False))]
         self._total_type = Scalar(running_dtype(along.dtype) if along.op == "sum" else along.dtype)
-        self._identity = cast(identity_of(along.op, self._total_type), self._total_type)
+        self._identity = identity(along.op, self._total_type)
         self._width = integer(along.width)
 
     def lower(self) -> tuple[ir.Dimension, ...]:
@@ -59,33 +48,13 @@ class AlongLoops:
         def share(thread: ir.Var) -> None:
             self._take_terms(kept, total, thread, self._width)
 
-        combined = self._combined(total, self._builder.temporary(self._total_type))
-        self._builder.emit(replace(self._loop(self._width, share), shared=True, gathers=(combined,)))
+        gather = self._combined(total, self._builder.temporary(self._total_type))
+        self._builder.emit(replace(self._loop(self._width, share), shared=True, gathers=(gather,)))
         self._finish(kept, total)
 
     def _take_terms(self, kept: Sequence[ir.Expr], total: ir.Var, first: ir.Expr, step: ir.Expr) -> None:
-        def take(*reduced: ir.Expr) -> None:
-            self._accumulate([*kept, *reduced], total)
-
-        *outer, (start, stop, step) = self._spans(first, step)
-        if not self._along.on_gpu or self._along.scans or self._element.is_costly:
-            self._loops([*outer, (start, stop, step)], lambda reduced: take(*reduced))
-            return
-        hold = self._builder.hold_number
-        stride = integer(step.value * _BATCH.value) if isinstance(step, ir.Const) else hold(_times(step, _BATCH))
-        rest = hold(_add(start, _times(_count(_add(start, _subtract(stride, step)), stop, stride), stride)))
-
-        def batch(*given: ir.Expr) -> None:
-            """Several terms with no branch between them, so that all their loads are in flight at once."""
-            self._builder.emit(
-                self._loop(_BATCH, lambda at: take(*given[:-1], hold(_add(given[-1], _times(at, step)))))
-            )
-
-        def row(given: Sequence[ir.Expr]) -> None:
-            self._loops([(start, rest, stride)], lambda last: batch(*given, *last), rolled=True)
-            self._loops([(rest, stop, step)], lambda last: take(*given, *last), rolled=True)
-
-        self._loops(outer, row)
+        is_cheap = not (self._along.scans or self._element.is_costly)
+        self._go_through(lambda reduced: self._accumulate([*kept, *reduced], total), first, step, is_cheap)
 
     def _team_scan(self, kept: Sequence[ir.Expr], total: ir.Var) -> None:
         builder = self._builder
@@ -145,53 +114,11 @@ class AlongLoops:
 
         self._builder.emit(self._loop(count, body))
 
-    def _loop(self, count: ir.Expr, body: Callable[[ir.Var], None]) -> ir.For:
-        counter, stop = self._builder.temporary(INT), self._builder.hold_number(cast(count, INT))
-        with self._builder.nested() as statements:
-            body(counter)
-        return ir.For(counter, _ZERO, stop, tuple(statements))
-
-    def _nest(self, body: Callable[[Sequence[ir.Expr]], None], first: ir.Expr = _ZERO, step: ir.Expr = _ONE) -> None:
-        """Runs through this segment's terms. The last reduced loop starts at `first`, and moves by `step`."""
-        self._loops(self._spans(first, step), body)
-
-    def _spans(self, first: ir.Expr, step: ir.Expr) -> list[Span]:
-        spans: list[Span] = [
-            *((_ZERO, length, _ONE) for length in self._reduced[:-1]),
-            (first, self._reduced[-1], step),
-        ]
-        if self._along.split is not None:
-            spans[self._along.split] = self._span_of_segment(*spans[self._along.split])
-        return spans
-
-    def _loops(self, spans: Sequence[Span], body: Callable[[Sequence[ir.Expr]], None], rolled: bool = False) -> None:
-        hold = self._builder.hold_number
-        moves = [(hold(start), hold(_count(start, stop, step)), hold(step)) for start, stop, step in spans]
-
-        def inside(given: Sequence[ir.Expr]) -> None:
-            if len(given) == len(moves):
-                return body(given)
-            start, count, step = moves[len(given)]
-            loop = self._loop(count, lambda at: inside([*given, hold(_add(start, _times(at, step)))]))
-            return self._builder.emit(replace(loop, rolled=rolled))
-
-        inside([])
-
-    def _span_of_segment(self, start: ir.Expr, stop: ir.Expr, step: ir.Expr) -> Span:
-        segment, segments = self._segment.counter, self._segment.length
-        if self._along.on_gpu:
-            return _add(start, _times(segment, step)), stop, _times(segments, step)
-        chunk = self._builder.hold_number(_times(_count(start, stop, _times(segments, step)), step))
-        start = self._builder.hold_number(_add(start, _times(segment, chunk)))
-        return start, cast(call(np.minimum, stop, _add(start, chunk)), INT), step
-
     def _term(self, counters: Sequence[ir.Expr]) -> ir.Expr:
         return cast(self._element.lower(counters)[self._along.slot], self._total_type)
 
     def _combined(self, total: ir.Expr, term: ir.Expr) -> ir.Apply:
-        combined = call(UFUNCS[self._along.op], total, term)
-        assert isinstance(combined, ir.Apply)
-        return combined
+        return combined(self._along.op, total, term)
 
     def _accumulate(self, counters: Sequence[ir.Expr], total: ir.Var) -> None:
         self._builder.assign(total, self._combined(total, self._term(counters)))

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Container, Sequence
 
 import numpy as np
 
@@ -11,7 +12,17 @@ from towpath.compiler.ir.arithmetic import astype, call, cast, integer, operator
 from towpath.compiler.ir.builder import Builder
 from towpath.compiler.ir.types import INT, UINT64, ArrayType, DType, Scalar
 
-from .recipe import NUMBER, Along, Recipe, Step
+from .recipe import NUMBER, Along, Instruction, Recipe, Step
+
+
+def _numbered(code: Sequence[Instruction], *functions: str) -> dict[int, int]:
+    """The slots of the steps that have these functions, each with its place among them."""
+    slots = [slot for slot, (step, *_) in enumerate(code) if step.function in functions]
+    return {slot: at for at, slot in enumerate(slots)}
+
+
+def _flat(at: int, dtype: DType) -> ir.Array:
+    return ir.Array(f"flat{at}", ArrayType(dtype, 1, True))
 
 
 class Element:
@@ -19,14 +30,25 @@ class Element:
 
     def __init__(self, recipe: Recipe, builder: Builder) -> None:
         self._recipe, self._builder = recipe, builder
-        self.flat_arrays: list[ir.Array] = []
-        self.numbers: list[ir.Var] = []
-        self.ramp_strides: list[ir.Var] = []
-        self._checks = 0
-        self.is_costly = len(recipe.code) > 16 or any(instruction[0].costly for instruction in recipe.code)
-        leaves = [instruction[0] for instruction in recipe.code if instruction[0].function in ("read", "ramp")]
-        self._leaves = len(leaves)
-        dtypes = {at: leaf.dtype for at, leaf in enumerate(leaves) if leaf.function == "read"}
+        code = recipe.code
+        self.is_costly = len(code) > 16 or any(step.cost > 1 for step, *_ in code)
+        self.operands = _numbered(code, "read", "shifted", "ramp")
+        self._sites = _numbered(code, "checked", "natural")
+        self._flats = {slot: _flat(at, code[slot][0].dtype) for slot, at in _numbered(code, "load").items()}
+        self.flat_arrays = list(self._flats.values())
+        self._strides = {
+            at: [ir.Var(f"ramp{at}_{axis}", INT) for axis in range(len(recipe.loops.accesses[at].axes))]
+            for slot, at in self.operands.items()
+            if code[slot][0].function == "ramp"
+        }
+        self._numbers = {
+            (slot, place): ir.Var(f"number{slot}_{place}", Scalar(step.inputs[place]))
+            for slot, (step, *inputs) in enumerate(code)
+            for place, given in enumerate(inputs)
+            if given == NUMBER
+        }
+        self.scalars = (*itertools.chain(*self._strides.values()), *self._numbers.values())
+        dtypes = {at: code[slot][0].dtype for slot, at in self.operands.items() if at not in self._strides}
         dtypes |= {at: recipe.code[slot][0].dtype for slot, at in recipe.stores}
         if isinstance(recipe.sink, Along) and recipe.sink.scans:
             dtypes[len(recipe.loops.accesses) - 1] = recipe.sink.dtype
@@ -35,6 +57,9 @@ class Element:
             at: ir.Array(f"array{at}", ArrayType(dtypes[at], len(accesses[at].axes), accesses[at].unit_stride))
             for at in sorted(dtypes)
         }
+        for slot, at in self.operands.items():
+            if code[slot][0].function == "shifted" and not accesses[at].unit_stride:  # It gets an axis for its shift.
+                self.arrays[at] = ir.Array(f"array{at}", ArrayType(dtypes[at], len(accesses[at].axes) + 1, True))
 
     def share_strides(self) -> None:
         """Lets the C compiler work out one offset for all the arrays that have the same strides."""
@@ -45,56 +70,73 @@ class Element:
 
     def lower(self, counters: Sequence[ir.Expr]) -> list[ir.Expr]:
         """Emits the loads, the arithmetic and the stores. Returns the value of each slot."""
-        builder = self._builder
-        self.numbers, self.ramp_strides = [], []  # A loop and its remainder use the same arguments.
-        # All the loads come first, or one would start only after a division's or a function's branches.
-        leaves = iter([self._leaf(operand, counters) for operand in range(self._leaves)])
-        values: list[ir.Expr] = []
-        for step, *slots in self._recipe.code:
-            if step.function in ("read", "ramp"):
-                values.append(next(leaves))
-                continue
-            pairs = zip(slots, step.inputs, strict=True)
-            args = [self._number(dtype) if slot == NUMBER else astype(values[slot], dtype) for slot, dtype in pairs]
-            values.append(builder.hold_number(astype(self._apply(step, args), step.dtype)))
+        values = self.values(range(len(self._recipe.code)), counters, {})
         for slot, at in self._recipe.stores:
             self.store(at, counters, values[slot])
         return values
+
+    def values(self, slots: Sequence[int], counters: Sequence[ir.Expr], known: dict[int, ir.Expr]) -> list[ir.Expr]:
+        """Emits the steps that these slots need, other than the `known`, to which it adds them."""
+        # All the loads come first, or one would start only after a division's or a function's branches.
+        for slot in sorted(self.needed_by(slots, known), key=lambda slot: (slot not in self.operands, slot)):
+            self._value(slot, counters, known)
+        return [known[slot] for slot in slots]
+
+    def needed_by(self, slots: Sequence[int], known: Container[int]) -> set[int]:
+        needed = {slot for slot in slots if slot not in known}
+        for slot in range(max(needed, default=0), -1, -1):
+            if slot in needed:
+                needed |= {given for given in self._recipe.code[slot][1:] if given != NUMBER and given not in known}
+        return needed
 
     def store(self, operand: int, counters: Sequence[ir.Expr], value: ir.Expr) -> None:
         array = self.arrays[operand]
         self._builder.emit(ir.Store(array, self._indexes(operand, counters), astype(value, array.type.dtype)))
 
     def flat_place(self, dtype: DType, offset: ir.Expr) -> tuple[ir.Array, tuple[ir.Expr]]:
-        """Adds a 1-d argument, and clamps `offset` to it: a kernel that faulted may have left any value there."""
-        self.flat_arrays.append(array := ir.Array(f"flat{len(self.flat_arrays)}", ArrayType(dtype, 1, True)))
+        """Adds a 1-d argument, and gives the index of an offset in it."""
+        self.flat_arrays.append(array := _flat(len(self.flat_arrays), dtype))
+        return array, self._clamped(array, offset)
+
+    def _clamped(self, array: ir.Array, offset: ir.Expr) -> tuple[ir.Expr]:
+        """A kernel that faulted may have left any value as the offset."""
         last = cast(operator(np.subtract, array.extent(0), integer(1)), UINT64)
-        return array, (self._builder.hold_number(cast(call(np.minimum, cast(offset, UINT64), last), INT)),)
+        return (self._builder.hold_number(cast(call(np.minimum, cast(offset, UINT64), last), INT)),)
 
     def _indexes(self, operand: int, counters: Sequence[ir.Expr]) -> tuple[ir.Expr, ...]:
         return tuple(counters[axis] for axis in self._recipe.loops.accesses[operand].axes)
 
-    def _leaf(self, operand: int, counters: Sequence[ir.Expr]) -> ir.Expr:
+    def _value(self, slot: int, counters: Sequence[ir.Expr], known: dict[int, ir.Expr]) -> ir.Expr:
+        if slot not in known:
+            step, *inputs = self._recipe.code[slot]
+            args = [
+                self._numbers[slot, place] if given == NUMBER else astype(self._value(given, counters, known), dtype)
+                for place, (given, dtype) in enumerate(zip(inputs, step.inputs, strict=True))
+            ]
+            is_leaf = slot in self.operands
+            value = self._leaf(self.operands[slot], counters, *args) if is_leaf else self._apply(slot, step, args)
+            known[slot] = self._builder.hold_number(astype(value, step.dtype))
+        return known[slot]
+
+    def _leaf(self, operand: int, counters: Sequence[ir.Expr], shift: ir.Expr | None = None) -> ir.Expr:
         indexes = self._indexes(operand, counters)
-        if operand in self.arrays:
-            return self._load(self.arrays[operand], indexes)
-        strides = [ir.Var(f"ramp{operand}_{axis}", INT) for axis in range(len(indexes))]
-        self.ramp_strides += strides
-        total: ir.Expr = integer(0)
-        for pair in zip(indexes, strides, strict=True):
-            total = operator(np.add, total, operator(np.multiply, *pair))
-        return self._builder.hold_number(astype(total, INT.dtype))
+        if operand in self._strides:
+            total: ir.Expr = integer(0)
+            for pair in zip(indexes, self._strides[operand], strict=True):
+                total = operator(np.add, total, operator(np.multiply, *pair))
+            return total
+        array = self.arrays[operand]
+        if shift is not None:
+            *outer, last = indexes if len(indexes) == array.type.ndim else (*indexes, integer(0))
+            indexes = (*outer, self._builder.hold_number(operator(np.add, last, cast(shift, INT))))
+        return self._load(array, indexes)
 
     def _load(self, array: ir.Array, indexes: tuple[ir.Expr, ...]) -> ir.Var:
         target = self._builder.temporary(Scalar(array.type.dtype))
         self._builder.emit(ir.Load(target, array, indexes))
         return target
 
-    def _number(self, dtype: DType) -> ir.Var:
-        self.numbers.append(number := ir.Var(f"number{len(self.numbers)}", Scalar(dtype)))
-        return number
-
-    def _apply(self, step: Step, args: list[ir.Expr]) -> ir.Expr:
+    def _apply(self, slot: int, step: Step, args: list[ir.Expr]) -> ir.Expr:
         function, builder = step.function, self._builder
         if isinstance(function, np.ufunc):
             return call(function, *args)
@@ -105,10 +147,10 @@ class Element:
         if function == "complex":
             return ir.Apply("complex", tuple(args), Scalar(step.dtype))
         if function == "load":
-            return self._load(*self.flat_place(step.dtype, args[0]))
+            return self._load(self._flats[slot], self._clamped(self._flats[slot], args[0]))
         if function not in ("checked", "natural"):
             return ir.Apply(function, (args[0],), args[0].type)
-        site, self._checks = self._checks, self._checks + 1
+        site = self._sites[slot]
         if function == "natural":
             builder.emit(ir.If(call(np.less, args[0], integer(0)), (ir.Fault(site),)))
             return args[0]

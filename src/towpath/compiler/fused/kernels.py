@@ -8,11 +8,12 @@ from towpath.compiler.frontend.reducers import Folds, Reduction
 from towpath.compiler.ir import nodes as ir
 from towpath.compiler.ir.arithmetic import cast, row_major_position, truth
 from towpath.compiler.ir.builder import Builder
-from towpath.compiler.ir.types import ArrayType, Scalar, running_dtype
+from towpath.compiler.ir.types import ArrayType, DType, Scalar, running_dtype
 
 from .along import AlongLoops
 from .element import Element
-from .recipe import Along, Recipe, Scatter, Whole
+from .recipe import Along, Recipe, Rows, Scatter, Whole
+from .rows import RowLoops
 
 
 def fused_kernel(recipe: Recipe, name: str) -> ir.Kernel:
@@ -20,40 +21,56 @@ def fused_kernel(recipe: Recipe, name: str) -> ir.Kernel:
     element = Element(recipe, builder)
     element.share_strides()
     folds: tuple[ir.Fold, ...] = ()
-    along = AlongLoops(sink, loops, builder, element) if isinstance(sink, Along) else None
+    along: AlongLoops | RowLoops | None = None
+    if isinstance(sink, Along):
+        along = AlongLoops(sink, loops, builder, element)
+    elif isinstance(sink, Rows):
+        along = RowLoops(sink, recipe, builder, element)
     if along:
         dimensions = along.lower()
     else:
         dimensions = tuple(ir.Dimension.numbered(axis) for axis in range(loops.kept + loops.reduced))
         values = element.lower([dimension.counter for dimension in dimensions])
         if isinstance(sink, Whole):
-            folds = _folds(sink, values[sink.slot], dimensions, builder)
+            folds = _folds(sink, values, dimensions, builder)
         elif isinstance(sink, Scatter):
             _scatter(sink, values, element, builder)
     return ir.Kernel(
-        name=name if sink is None else f"fused_{getattr(sink, 'op', 'scatter')}",
+        name=name if sink is None else f"fused_{_purpose(sink)}",
         dimensions=dimensions,
         arrays=(
             *element.arrays.values(),
             *element.flat_arrays,
             *(along.totals if along else (out for fold in folds for out in fold.outs)),
         ),
-        scalars=(*element.ramp_strides, *element.numbers, *(along.lengths if along else ())),
+        scalars=(*element.scalars, *(along.lengths if along else ())),
         body=tuple(builder.statements),
         folds=folds,
         scan="inclusive" if isinstance(sink, Whole) and sink.scans else None,
-        team_size=sink.width if isinstance(sink, Along) and sink.form == "team" else 0,
+        team_size=sink.width if isinstance(sink, Along | Rows) and sink.form == "team" else 0,
         fused=True,
     )
 
 
-def _folds(sink: Whole, term: ir.Expr, dimensions: Sequence[ir.Dimension], builder: Builder) -> tuple[ir.Fold, ...]:
-    if sink.op == "sum" and not sink.scans:
-        asked = Reduction(1, ("sum",), (running_dtype(sink.dtype),), (ArrayType(sink.dtype, 0, True),), None)
-    else:
-        dtype = None if "arg" in sink.op else sink.dtype
-        asked = Reduction(1, (sink.op,), (dtype,), (None,), "inclusive" if sink.scans else None)
-    return Folds(builder, asked, row_major_position(dimensions)).of(term)
+def _purpose(sink: Whole | Rows | Along | Scatter) -> str:
+    if isinstance(sink, Whole):
+        return "_".join(op for _, op, _ in sink.terms)
+    return sink.op if isinstance(sink, Along) else type(sink).__name__.lower()
+
+
+def _folds(
+    sink: Whole, values: Sequence[ir.Expr], dimensions: Sequence[ir.Dimension], builder: Builder
+) -> tuple[ir.Fold, ...]:
+    def asked(op: str, dtype: DType) -> tuple[str, DType | None, ArrayType | None]:
+        if op == "sum" and not sink.scans:
+            return op, running_dtype(dtype), ArrayType(dtype, 0, True)
+        return op, None if "arg" in op else dtype, None
+
+    ops, dtypes, outs = zip(*(asked(op, dtype) for _, op, dtype in sink.terms), strict=True)
+    reduction = Reduction(len(ops), ops, dtypes, outs, "inclusive" if sink.scans else None)
+    return Folds(builder, reduction, row_major_position(dimensions)).of(
+        tuple(values[slot] for slot, _, _ in sink.terms)
+    )
 
 
 def _scatter(sink: Scatter, values: Sequence[ir.Expr], element: Element, builder: Builder) -> None:

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 from typing import Any, Literal, NamedTuple
 
-import numpy as np
-
 from towpath.compiler.ir.types import DType
 
 NUMBER = -1  # in place of a slot: the next of the launch's numbers
+FOLDS = {f"{op}_of_row": op for op in ("sum", "prod", "min", "max", "any", "all")}
 
-_CHEAP = set(
-    "read ramp cast where add subtract multiply negative positive absolute square minimum maximum "
-    "less less_equal greater greater_equal equal not_equal logical_and logical_or logical_not".split()
+# In additions, roughly. Any other step costs as much as a function such as `exp`.
+_COSTS = dict.fromkeys(["view", "roll", "join", "select", *FOLDS], 0) | dict.fromkeys(
+    "divide reciprocal sqrt".split(), 8
+)
+_COSTS |= dict.fromkeys(
+    "read shifted ramp cast where add subtract multiply negative positive absolute square minimum "
+    "maximum less less_equal greater greater_equal equal not_equal logical_and logical_or logical_not".split(),
+    1,
 )
 
 
@@ -21,18 +25,18 @@ class Step:
 
     Its function is a NumPy ufunc, or one of these names:
     read, ramp: the next operand's element, or the sum of its strides times the counters;
+    shifted: the next operand's element that lies so many further on;
+    those in FOLDS: the total of its input along the reduced loops;
     checked: an index, wrapped and checked against a size; natural: an integer, checked not to be negative;
     load: the element at an offset in the next flat array; cast, where, complex; erf, erfc, gamma, lgamma.
     """
 
-    __slots__ = ("costly", "dtype", "function", "inputs")
+    __slots__ = ("cost", "dtype", "function", "inputs")
 
     def __init__(self, function: Any, inputs: tuple[DType, ...], dtype: DType) -> None:
         self.function, self.inputs, self.dtype = function, inputs, dtype
-        self.costly = getattr(function, "__name__", function) not in _CHEAP
+        self.cost = _COSTS.get(getattr(function, "__name__", function), 32)
 
-
-INT64 = np.dtype(np.int64)
 
 # A step, then the slot of each operand. Its own slot is its place in the code.
 Instruction = tuple[Any, ...]
@@ -53,12 +57,18 @@ class Loops(NamedTuple):
 
 
 class Whole(NamedTuple):
-    """A reduction or scan of all the elements."""
+    """Reductions of all the elements, or one scan. There is a slot, an op and a dtype for each."""
 
-    slot: int
-    op: str
-    dtype: DType
+    terms: tuple[tuple[int, str, DType], ...]
     scans: bool
+
+
+class Rows(NamedTuple):
+    """The code has folds, whose results it uses or stores. The forms are those of `Along`."""
+
+    form: Literal["serial", "team", "lanes"]
+    width: int
+    on_gpu: bool
 
 
 class Along(NamedTuple):
@@ -88,7 +98,7 @@ class Scatter(NamedTuple):
     dtype: DType
 
 
-Sink = Whole | Along | Scatter | None
+Sink = Whole | Rows | Along | Scatter | None
 
 
 class Recipe(NamedTuple):

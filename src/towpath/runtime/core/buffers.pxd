@@ -4,7 +4,7 @@ cdef Py_ssize_t FEW_STAMPS
 
 cdef class LaneState:
     cdef public Py_ssize_t number, completed, events_to_record
-    cdef public bint adopted, is_ready
+    cdef public bint adopted, handed_out, is_ready
     cdef public object stream
     cdef public dict follows, sharers
     cdef public list suspect
@@ -23,7 +23,7 @@ cdef class MemoryBlock:
     cdef readonly bint pinnable
     cdef readonly list stamps
     cdef public size_t mapped_address
-    cdef public Py_ssize_t most_stamps, last_write, write_count
+    cdef public Py_ssize_t most_stamps, last_reader, last_write, write_count
     cdef public LaneState last_writer
     cdef public object memory, pinned_for
     cdef public dict exports

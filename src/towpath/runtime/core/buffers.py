@@ -20,6 +20,7 @@ class LaneState:
         self.number = 0  # of the latest submission
         self.completed = 0  # known to have finished, with no fault left to raise
         self.adopted = False  # whether it is another library's stream, and also a queue
+        self.handed_out = False  # whether others know its handle, and so may have added work
         self.is_ready = False  # whether it made the last submission, and is not in the middle of that
         self.events_to_record = 0  # how many more submissions get an event at once
         self.follows: dict[Any, int] = {}  # how far it has waited for other lanes
@@ -64,6 +65,7 @@ class MemoryBlock:
         self.exports: dict[Any, bool] = {}
         self.shared = False  # stays set until a use finds the exports gone, and has ordered itself after them
         self.has_readers = False  # whether deferred work may have yet to read it
+        self.last_reader = 0  # the number of the latest such work
         self.used_by_unknown_stream = False  # whether it was exported to a stream that we cannot follow
         self.is_spent = False  # whether it is fit only to be given back
         self.is_freed = False  # whether the driver has been asked to take it

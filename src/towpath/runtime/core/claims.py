@@ -10,11 +10,11 @@ from typing import Any, TypeVar
 import cython
 from cython.cimports.towpath.support.capi import PyThread_get_thread_ident
 
-from . import events, state
+from . import deferred, events, state
 from .fault_delivery import overdue, raise_overdue
 
 if not cython.compiled:
-    from .deferred import lock, pending, submit_readers, without_lock
+    from .deferred import lock, pending, stores, submit_readers, without_lock
     from .ordering import needed_by_host
     from .views import EngineState, View
 
@@ -28,6 +28,9 @@ _sleepers = cython.declare(list, state.sleepers)
 @cython.cclass
 class Claim:
     """Call `release` whether or not `acquire` succeeded."""
+
+    if not cython.compiled:
+        has_no_readers: bool  # as in `Planned`
 
     def __init__(self, reads: Any, writes: Any, lent: bool = False, lane: Any = None) -> None:
         self.reads, self.writes = reads, writes
@@ -46,10 +49,11 @@ class Claim:
         refuse_unreplayed(self.writes)
         lock.acquire()
         try:
-            if claims or pending:
+            if claims or pending or stores:
                 # On an adopted stream, its owner's work may follow and write what is only read here.
                 writes_all: bool = self.lane is not None and self.lane.adopted and not self.lent
-                wait_for_conflicts(self.reads, (*self.reads, *self.writes) if writes_all else self.writes, self.lent)
+                writes = (*self.reads, *self.writes) if writes_all else self.writes
+                wait_for_conflicts(self.reads, writes, self.lent, self.has_no_readers)
             engine.require_open()
             claims[self] = None
             # Only a GPU's work leaves stamps.
@@ -103,14 +107,6 @@ def refuse_unreplayed(views: Any) -> None:
             )
 
 
-def claimed_call(claim: Claim, engine: EngineState, function: Callable[[Any], Result], argument: Any) -> Result:
-    try:
-        claim.acquire(engine)
-        return function(argument)
-    finally:
-        claim.end()
-
-
 def while_open(engine: EngineState, function: Callable[[], Result]) -> Result:
     """Calls the driver outside the lock, with `finalize` held off."""
     claim: Claim = new_claim((), ())
@@ -133,7 +129,7 @@ def is_any_lent() -> bool:
     return False
 
 
-def wait_for_conflicts(reads: Any, writes: Any, lent: bool = False) -> None:
+def wait_for_conflicts(reads: Any, writes: Any, lent: bool = False, has_no_readers: bool = False) -> None:
     """Returns once no claim conflicts, and no deferred work has yet to read what is written or lent.
 
     Call it under the lock, which is let go meanwhile.
@@ -141,7 +137,11 @@ def wait_for_conflicts(reads: Any, writes: Any, lent: bool = False) -> None:
     while True:
         if claims:
             wait_until(partial(_is_free, held_by_this_thread(), reads, writes))
-        if not (pending and submit_readers((*reads, *writes) if lent else writes, lent, True)):
+        if has_no_readers:
+            return
+        if stores and (lent or reads or writes):
+            without_lock(deferred.submit_stores, "other work follows it")
+        elif not (pending and submit_readers((*reads, *writes) if lent else writes, lent, True)):
             return
 
 

@@ -1,7 +1,7 @@
 from towpath.runtime.core.views cimport *
 from towpath.support.reentrant cimport Lock
 
-cdef list pending
+cdef list pending, stores
 cdef Lock lock
 
 cdef class Deferred(Value):
@@ -9,12 +9,29 @@ cdef class Deferred(Value):
     cdef Value first, second, third
     cdef readonly object scope
     cdef readonly Py_ssize_t number
-    cdef bint is_pending, _is_reader
+    cdef size_t thread
+    cdef bint is_pending, is_unchecked, _is_reader
     cdef Py_ssize_t _place, visit
 
     cdef void join_pending(self)
+    cdef void await_check(self) noexcept
     cdef void leave_pending(self) noexcept
 
+cdef class Planned:
+    cdef bint has_no_readers
+    cdef MemoryBlock written
+    cdef Py_ssize_t last_reader
+    cdef list nodes, waiting
+
+    cdef bint is_stale(self)
+    cdef void commit(self)
+    cdef explanation(self)
+
+cpdef void submit_stores(reason=*)
+cpdef void submit_unchecked()
+cpdef void submit_work(list work, reason=*)
+cdef list readers_of(View view)
+cdef Py_ssize_t new_number() noexcept
 cdef Py_ssize_t new_visit() noexcept
 cdef bint may_be_read(views)
 cpdef bint submit_readers(views, bint whole_blocks=*, bint locked=*)

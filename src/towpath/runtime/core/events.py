@@ -35,8 +35,8 @@ class Tracer(Protocol):
     ) -> None:
         """Starts the lane's latest submission, which has been ordered. Under the lock."""
 
-    def run(self, operation: Operation, reads: Sequence[View], writes: Sequence[View], payload: Any) -> Any:
-        """Carries an operation out on the host, once its operands are claimed."""
+    def run(self, operation: Operation, reads: Sequence[View], writes: Sequence[View], run: Callable[[], Any]) -> Any:
+        """Calls `run`, which carries an operation out on the host, once its operands are claimed."""
 
     def queue_waits(self, waiting: Lane | str, lane: Lane, number: int, cause: object) -> None:
         """A lane, or a stream with this name, has been made to wait for a submission. Under the lock."""

@@ -29,7 +29,7 @@ class Lane(LaneState):
     suspect: list[Suspects]
 
     __slots__ = (
-        *("_joining_event", "_marks", "closed", "failures", "followers", "foreign", "handed_out"),
+        *("_joining_event", "_marks", "closed", "failures", "followers", "foreign"),
         *("lent_to", "name"),
     )
 
@@ -38,7 +38,6 @@ class Lane(LaneState):
         self.name = name
         self.foreign = foreign  # another library's stream, or the default one
         self.lent_to: list[int] = []  # the threads that are in a foreign block on it
-        self.handed_out = False  # whether others know its handle, and so may have added work
         self.closed = ""  # why it cannot be used
         self._marks: deque[tuple[int, int]] = deque()  # a submission's number, and an event behind it
         self.followers: set[Lane] = set()  # the lanes that have waited for this one

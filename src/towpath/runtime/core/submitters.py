@@ -37,6 +37,11 @@ class _ThisThread(threading.local):
         _known.difference_update(set(_known).difference(running()))
 
 
+def is_alone() -> bool:
+    """Whether no other thread is known to use Towpath, and so to be given this one's faults by submitting its work."""
+    return len(_known) == 1 and this_thread.submitter in _known
+
+
 def running() -> list[Submitter]:
     submitters, threads = list(_known), set(threading.enumerate())
     return [submitter for submitter in submitters if submitter.thread in threads]

@@ -9,8 +9,8 @@ cdef class EngineState:
     cdef public LaneState default_lane
     cdef public list pools
     cdef public bint has_pinned, has_adopted
-    cdef public Py_ssize_t small
-    cdef readonly dict plans, signatures
+    cdef public Py_ssize_t small, tiny
+    cdef readonly dict plans, small_plans, signatures
 
     cdef int require_open(self) except -1
     cdef View view_of_shape(self, shape, dtype, LaneState lane, bint pinned)
@@ -49,6 +49,7 @@ cdef class View(Value):
     cdef View finished(self, Py_ssize_t skip)
     cpdef View reshaped(self, shape, strides, Py_ssize_t skip=*)
     cpdef bint overlaps(self, View other) noexcept
+    cdef bint shares_elements(self, View other)
     cdef bint is_same(self, View other) noexcept
     cdef bint is_contiguous(self) noexcept
     cdef Py_ssize_t pack_into(self, Py_ssize_t* words, size_t base) noexcept

@@ -30,6 +30,14 @@ MOST_DIMENSIONS = MOST_AXES
 DTYPE_CODES = {dtype: code for code, dtype in enumerate(C_NAMES)}
 _ITEM_SIZES = cython.declare(list, [dtype.itemsize for dtype in C_NAMES])
 _BYTE = np.dtype(np.uint8)
+_LARGE = cython.declare(i64, 1 << 16)  # elements
+_survey = cython.declare(object, None)
+
+
+def set_survey(survey: Any) -> None:
+    """The layer that defers work gives a function that lets go of the memory which only that work keeps."""
+    global _survey
+    _survey = survey
 
 
 @cython.cclass
@@ -43,7 +51,9 @@ class EngineState:
         self.has_pinned = False  # whether any of its host memory has been within a GPU's reach
         self.has_adopted = False  # whether another library's stream is one of its queues
         self.small = 0  # up to this many elements, an expression is interpreted
+        self.tiny = 0  # and fills, copies, stores and masks cost less done at once than left to fuse
         self.plans: dict[object, Any] = {}  # the operations of fused kernels, by their structure
+        self.small_plans: dict[bytes, Any] = {}  # for each, the work interpreted so far, then None, then its operation
         self.signatures: dict[object, Signature] = {}
 
     def check_open(self) -> None:
@@ -63,6 +73,8 @@ class EngineState:
         view: View = View.__new__(View)
         view.set_dtype(dtype)
         view.set_shape(shape)
+        if view.size > _LARGE and _survey is not None:
+            _survey()
         return self._with_memory(view, lane, pinned)
 
     def view_like(self, like: Value, lane: LaneState | None) -> View:
@@ -246,6 +258,21 @@ class View(Value):
     def overlaps(self, other: View) -> bool:
         return self.block is other.block and self.start < other.stop and other.start < self.stop
 
+    def shares_elements(self, other: View) -> bool:
+        """As `overlaps`, but it also sees that two columns of a matrix, or the like, pass each other by."""
+        if not self.overlaps(other):
+            return False
+        axis: i64
+        for axis in range(self.ndim + other.ndim):
+            owner: View = self if axis < self.ndim else other
+            own: i64 = axis if axis < self.ndim else axis - self.ndim
+            period: i64 = abs(owner.steps[own]) * owner.itemsize
+            if owner.extents[own] > 1 and period > owner.itemsize:
+                gap: i64 = (other.start - self.start) % period
+                if _span_within(self, period) <= gap <= period - _span_within(other, period):
+                    return False
+        return True
+
     def is_same(self, other: View) -> bool:
         """Whether both have the same elements in the same places."""
         if self.block is not other.block or self.offset != other.offset or self.code != other.code:
@@ -326,6 +353,17 @@ class View(Value):
         if memory is None:  # another library's
             memory, start = (ctypes.c_char * (self.stop - self.start)).from_address(self.start), self.start
         return np.ndarray(self.shape, self.dtype, memory, self.offset - start, self.byte_strides)
+
+
+@cython.cfunc
+def _span_within(view: View, period: i64) -> i64:
+    """The bytes that the view spans from its start, leaving out the axes that move by whole periods."""
+    span: i64 = view.itemsize
+    axis: i64
+    for axis in range(view.ndim):
+        step: i64 = abs(view.steps[axis]) * view.itemsize
+        span += (view.extents[axis] - 1) * step if step % period else 0
+    return span
 
 
 def as_tuple(numbers: Any, count: i64) -> tuple[int, ...]:

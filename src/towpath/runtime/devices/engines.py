@@ -59,7 +59,7 @@ class Engine(EngineState):
                 self.default_lane = self.new_lane()
                 on_failure.pop_all()
         else:
-            self.small = settings.whole_number("TOWPATH_SMALL", default=1 << 16)
+            self.small = self.tiny = settings.whole_number("TOWPATH_SMALL", default=1 << 16)
             self.imports = Imports(None)
             self.pools = [Pool(HostMemory(self, False), _LARGEST_KEPT_ON_HOST), Pool(HostMemory(self, True))]
         events.emit(events.DEVICES, "device", f"opened {device} ({opened.description})")
@@ -177,6 +177,7 @@ class Engine(EngineState):
                 steps.callback(pool.close, self.closed)
             steps.callback(self._loaded.clear)
             steps.callback(self.plans.clear)
+            steps.callback(self.small_plans.clear)
             steps.callback(self._adopted_streams.clear)
             steps.callback(self.imports.close)
         events.emit(events.DEVICES, "device", f"closed {self.device}")

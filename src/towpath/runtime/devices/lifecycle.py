@@ -105,6 +105,8 @@ def open_default_engine() -> Engine | None:
 
 def counters() -> Counters:
     """A snapshot of what the runtime has done."""
+    if not (state.held_here() or state.claims):  # A signal handler may be asking.
+        deferred.submit_stores("the program asks for the counters")
     in_use = sum(pool.usage()[0] for engine in list(_engines.values()) for pool in engine.pools)
     with state.lock:
         return Counters(**asdict(events.totals), bytes_in_use=in_use)
@@ -122,6 +124,13 @@ def finalize() -> None:
     """Waits, frees and releases everything. Older arrays then raise `DeviceError`, and `init` may follow."""
     if claims.held_by_this_thread() or state.held_here():
         raise RuntimeError("finalize: an array is in use. Call it outside foreign and host_view blocks and handlers.")
+    try:
+        deferred.submit_unchecked()
+    finally:
+        _finalize()
+
+
+def _finalize() -> None:
     with state.lock:
         # Before taking the other lock, which the holder of a claim may be about to need.
         claims.wait_until(lambda: not state.claims)
@@ -190,6 +199,8 @@ def _exit_with_failure() -> None:
 @atexit.register
 def _report_faults_at_exit() -> None:
     """Prints the kernel faults that were never raised. One that any thread has had counts as dealt with."""
+    with failing_the_process():
+        deferred.submit_unchecked()
     for lane in [lane for engine in list(_engines.values()) for lane in engine.lanes]:
         with failing_the_process():
             lane.wait(lane.number, "the end of the program", raising=False)

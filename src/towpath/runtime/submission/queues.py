@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 from towpath.errors import DeviceError
 from towpath.runtime.core.claims import wait_for_lane, while_open
-from towpath.runtime.core.deferred import Deferred, submit_pending
+from towpath.runtime.core.deferred import Deferred, submit_pending, submit_stores
 from towpath.runtime.core.devices import Device
 from towpath.runtime.core.lanes import Lane
 from towpath.runtime.core.scopes import (
@@ -129,6 +129,7 @@ class Queue(LeavesScope):
         if self._lane is None:
             raise DeviceError("A CPU queue has no CUDA stream. It runs each operation before returning.")
         self._lane.handed_out = True
+        submit_stores()
         if threading.get_ident() not in self._lane.lent_to:  # Its holder may then use the stream at any time.
             self._lane.stream.hold_batching(1)
         return self._lane.stream.handle

@@ -16,7 +16,7 @@ cdef class Operation:
 cdef object STALE
 
 cpdef submit(Operation operation, reads, writes, payload)
-cdef submit_planned(Operation operation, reads, writes, payload, list planned)
+cdef submit_planned(Operation operation, reads, writes, payload, Planned planned)
 cdef LaneState lane_for(EngineState engine, scope)
 cdef recording_in(scope)
 cdef bint is_at_hand(View view, bint writes)

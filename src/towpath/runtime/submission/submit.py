@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any, Literal
 
 import cython
@@ -13,7 +14,16 @@ from towpath.runtime.core.claims import wait_for_lane
 if not cython.compiled:
     from towpath.runtime.core.buffers import LaneState
     from towpath.runtime.core.claims import Claim, claims, new_claim, refuse_unreplayed, wait_for_conflicts
-    from towpath.runtime.core.deferred import Deferred, lock, may_be_read, pending
+    from towpath.runtime.core.deferred import (
+        Planned,
+        lock,
+        may_be_read,
+        pending,
+        stores,
+        submit_readers,
+        submit_stores,
+        submit_unchecked,
+    )
     from towpath.runtime.core.ordering import order_on_device
     from towpath.runtime.core.views import EngineState, View
 
@@ -98,6 +108,8 @@ def is_at_hand(view: View, writes: bool) -> bool:
     """
     if view.engine.default_lane is not None or len(claims) or len(_listeners) or lock.depth or len(view.engine.closed):
         return False
+    if len(stores):
+        return False
     if len(view.block.stamps) or view.block.is_unreplayed or (writes and view.block.has_readers and len(pending)):
         return False
     scope = _current_scope()
@@ -109,15 +121,18 @@ def submit(operation: Operation, reads: Any, writes: Any, payload: Any) -> Any:
     return submit_planned(operation, reads, writes, payload, None)
 
 
-def submit_planned(operation: Operation, reads: Any, writes: Any, payload: Any, planned: list[Any] | None) -> Any:
-    """As `submit`, for an operation that works out the `planned` deferred work.
-
-    If another thread has submitted any of that meanwhile, it may have written an operand since. The result is
-    then STALE, and nothing has started.
-    """
+def submit_planned(operation: Operation, reads: Any, writes: Any, payload: Any, planned: Planned | None) -> Any:
+    """As `submit`, for the `planned` deferred work. If that is stale, nothing starts, and the result is STALE."""
+    if stores and (planned is None or planned.waiting is None):
+        submit_stores()
     scope = _current_scope()
     if (recording := recording_in(scope)) is not None:
-        return recording._add(operation, reads, writes, payload)
+        if planned is None or not planned.has_no_readers:
+            submit_readers(writes)
+        recording._add(operation, reads, writes, payload)
+        if planned is not None:
+            planned.commit()
+        return None
     if operation.run is None:
         lane: LaneState = lane_for(operation.engine, scope)
         if scope is not None and operation.lane is not None:
@@ -125,13 +140,19 @@ def submit_planned(operation: Operation, reads: Any, writes: Any, payload: Any, 
         if operation.call is not None:
             return _call_library(operation, lane, reads, writes, payload, planned)
         return _start(operation, lane, reads, writes, payload, planned)
+    if operation.engine.default_lane is not None:
+        submit_unchecked()
     claim: Claim = new_claim(reads, writes)
+    claim.has_no_readers = planned is not None and planned.has_no_readers
     try:
         claim.begin(operation.engine)
-        if _is_stale(planned):
+        if planned is not None and planned.is_stale():
             return STALE
         _totals.launches += operation.launches
-        result = _announce_and_run(operation, reads, writes, payload) if _listeners else operation.run(payload)
+        if _listeners:
+            result = _announce_and_run(operation, reads, writes, payload, planned)
+        else:
+            result = _run(operation, planned, payload)
     finally:
         claim.end()
     if operation.engine.default_lane is not None:
@@ -141,7 +162,7 @@ def submit_planned(operation: Operation, reads: Any, writes: Any, payload: Any, 
 
 @cython.cfunc
 def _call_library(
-    operation: Operation, lane: LaneState, reads: Any, writes: Any, payload: Any, planned: list[Any] | None
+    operation: Operation, lane: LaneState, reads: Any, writes: Any, payload: Any, planned: Planned | None
 ) -> Any:
     """Claims the operands. One empty submission makes the stream wait for them, and another stands for the work."""
     work: _LibraryCall = _LibraryCall.__new__(_LibraryCall)
@@ -165,19 +186,17 @@ def _call_library(
         claim.end()
 
 
-@cython.cfunc
-def _is_stale(planned: list[Any] | None) -> bool:
-    work: Deferred
+@cython.ccall
+def _run(operation: Operation, planned: Planned | None, payload: Any) -> Any:
+    result = operation.run(payload)
     if planned is not None:
-        for work in planned:
-            if work.view is not None:
-                return True
-    return False
+        planned.commit()
+    return result
 
 
 @cython.cfunc
 def _start(
-    operation: Operation, lane: LaneState, reads: Any, writes: Any, payload: Any, planned: list[Any] | None
+    operation: Operation, lane: LaneState, reads: Any, writes: Any, payload: Any, planned: Planned | None
 ) -> Any:
     refuse_unreplayed(reads)
     refuse_unreplayed(writes)
@@ -185,10 +204,12 @@ def _start(
     shared_with_host = None
     lock.acquire()
     try:
-        if (claims or (pending and (lane.adopted or may_be_read(writes)))) and not operation.claimed:
+        has_no_readers: bool = planned is not None and planned.has_no_readers
+        may_have_readers: bool = not has_no_readers and len(pending) > 0 and (lane.adopted or may_be_read(writes))
+        if (claims or may_have_readers) and not operation.claimed:
             # On an adopted stream, the library's own work may follow ours and write what we only read.
-            wait_for_conflicts(reads, (*reads, *writes) if lane.adopted and pending else writes)
-        if _is_stale(planned):
+            wait_for_conflicts(reads, (*reads, *writes) if lane.adopted and pending else writes, False, has_no_readers)
+        if planned is not None and planned.is_stale():
             return STALE
         if not lane.is_ready:
             _take_turn(operation.engine, lane)
@@ -203,13 +224,17 @@ def _start(
             for view in writes:
                 order_on_device(lane, submitter, view, True)
             if _listeners:
-                _announce_and_start(operation, lane, reads, writes, payload)
+                _announce_and_start(operation, lane, reads, writes, payload, planned)
             else:
                 operation.start(lane.stream, number + cython.cast(i64, submitter.tag), payload)
+            if planned is not None:
+                planned.commit()
             _totals.launches += operation.launches
             if lane.events_to_record or operation.marked:
                 shared_with_host = _pass_on(lane)
         except BaseException:
+            if planned is not None and lane.stream.batch.latest == number + cython.cast(i64, submitter.tag):
+                planned.commit()
             if lane.sharers:  # The operation may have started, and other libraries must follow it all the same.
                 _pass_on(lane)
             raise
@@ -223,15 +248,24 @@ def _start(
 
 
 @cython.cfunc
-def _announce_and_run(operation: Operation, reads: Any, writes: Any, payload: Any) -> Any:
-    events.emit(events.OPERATIONS, "submit", f"{operation.name} on {operation.engine.device}")
-    tracer = events.tracer
-    return tracer.run(operation, reads, writes, payload) if tracer else operation.run(payload)
+def _announce(operation: Operation, where: Any, planned: Planned | None) -> cython.void:
+    events.emit(events.OPERATIONS, "submit", f"{operation.name} on {where}")
+    if planned is not None and (explanation := planned.explanation()):
+        events.emit(events.OPERATIONS, "fusion", explanation)
 
 
 @cython.cfunc
-def _announce_and_start(operation: Operation, lane: Any, reads: Any, writes: Any, payload: Any) -> cython.void:
-    events.emit(events.OPERATIONS, "submit", f"{operation.name} on {lane.name} #{lane.number}")
+def _announce_and_run(operation: Operation, reads: Any, writes: Any, payload: Any, planned: Planned | None) -> Any:
+    _announce(operation, operation.engine.device, planned)
+    run, tracer = partial(_run, operation, planned, payload), events.tracer
+    return tracer.run(operation, reads, writes, run) if tracer else run()
+
+
+@cython.cfunc
+def _announce_and_start(
+    operation: Operation, lane: Any, reads: Any, writes: Any, payload: Any, planned: Planned | None
+) -> cython.void:
+    _announce(operation, f"{lane.name} #{lane.number}", planned)
     if tracer := events.tracer:
         tracer.start(operation, lane, reads, writes, payload)
     else:

@@ -12,6 +12,7 @@ from towpath.backends.contract import Copy, Direction, Graphs, PitchedCopy
 from towpath.backends.gpu.device import Stream
 from towpath.runtime.core import events
 from towpath.runtime.core.claims import while_open
+from towpath.runtime.core.deferred import submit_stores, submit_unchecked
 from towpath.runtime.core.devices import CPU
 from towpath.runtime.core.views import View
 from towpath.runtime.devices.engines import Engine
@@ -149,6 +150,8 @@ def read_number(view: View) -> Any:
     """The final value of a view of one element, as a Python number."""
     if current_scope():
         refuse_in_recording("Reading a value")
+    submit_stores()
+    submit_unchecked()
     block, lane = view.block, view.mirror_lane
     if lane and block.last_writer is lane and block.last_write == view.mirror_number and not lane.adopted:
         value = None if block.shared else lane.await_sum(view.mirror_number, view.mirror_term, view.dtype, view)

@@ -1,6 +1,6 @@
-from towpath.arrays.core.fusion.flattening cimport *
+from towpath.arrays.core.fusion.mapping cimport *
 
-cdef class ArrangedCode(FlatCode):
+cdef class ArrangedCode(MappedCode):
     cdef int kept, loops
     cdef Py_ssize_t[MOST_AXES + 1] lengths
     cdef Py_ssize_t[(MOST_AXES + 1) * OPERAND_ROOM] moves

@@ -11,11 +11,11 @@ from cython.cimports.towpath.support.capacities import MOST_AXES
 if not cython.compiled:
     from towpath.runtime.core.views import Value, View
 
-    from .flattening import FlatCode
+    from .mapping import MappedCode
 
 
 @cython.cclass
-class ArrangedCode(FlatCode):
+class ArrangedCode(MappedCode):
     if not cython.compiled:
         loops: int
         kept: int  # how many of them are outer ones, over which a reduction has its results

@@ -1,5 +1,5 @@
 from towpath.arrays.core.fusion.forms cimport *
-from towpath.arrays.core.fusion.schedule cimport *
+from towpath.arrays.core.fusion.stores cimport *
 
-cpdef View reduce(Value terms, op, axes, dtype, shape, order=*)
+cdef Node fold_node(Value terms, op, axes, dtype, shape, order)
 cdef void reduce_into(Value terms, op, View out)

@@ -2,56 +2,127 @@
 
 from __future__ import annotations
 
+from operator import attrgetter
 from typing import Any
 
 import cython
 from cython import Py_ssize_t as i64
+from cython.cimports.towpath.support.capacities import MOST_OPERANDS, MOST_STEPS
 
 from towpath.arrays.core import layouts
 from towpath.compiler.fused.recipe import Along, Scatter, Whole
 from towpath.compiler.ir.types import running_dtype
 from towpath.runtime.core import scopes
 
-from . import in_numpy
+from . import in_numpy, schedule
 
 if not cython.compiled:
-    from towpath.runtime.core.deferred import submit_readers
+    from towpath.runtime.core.deferred import pending, submit_readers
     from towpath.runtime.core.views import EngineState, Value, View, as_tuple
     from towpath.runtime.submission.submit import lane_for
 
     from .forms import Form, form_of_reduction, form_of_scan
-    from .graph import new_ramp, order_of, resolved
+    from .graph import Node, folds_below, new_fold, new_ramp, order_of, resolved
+    from .mapping import suits_rows
     from .opcodes import Opcode, opcode_of
-    from .plan import Plan, new_plan
-    from .schedule import detached, is_blocked, store_on
+    from .plan import Plan, among_terms, new_plan
+    from .schedule import is_blocked
+    from .stores import detached, store_on
 
+_MOST_SIBLINGS = 4
 _folds: dict[object, Opcode] = {}
+_fold_opcodes: dict[object, Opcode] = {}
+_number = attrgetter("number")
 _current_scope = cython.declare(object, scopes.current_scope)
 
 
-def reduce(terms: Value, op: Any, axes: Any, dtype: Any, shape: Any, order: Any = None) -> View:
-    """There is at least one term. The result has `shape`, with or without ones for the axes, and that `order`.
-
-    "argmin" and "argmax" are only for a result of one element.
-    """
-    out: View = _new_view(terms.engine, shape, dtype, order)
-    if out.size == 1 or out.ndim == terms.ndim:
-        reduce_into(terms, op, out)
-        return out
-    among_terms: View = out.blank(terms.ndim)
+def fold_node(terms: Value, op: Any, axes: Any, dtype: Any, shape: Any, order: Any) -> Node:
+    """There is at least one term. The result has `shape`, with or without ones for the axes, and that `order`."""
+    opcode: Opcode | None = _fold_opcodes.get((op, dtype))
+    if opcode is None:
+        held = running_dtype(dtype) if op == "sum" else dtype
+        opcode = _fold_opcodes[op, dtype] = opcode_of(f"{op}_of_row", (held,), dtype)
+    reduced: cython.size_t = 0
     axis: i64
-    at: i64 = 0
-    for axis in range(terms.ndim):
-        is_kept: bool = axis not in axes
-        among_terms.extents[axis] = out.extents[at] if is_kept else 1
-        among_terms.steps[axis] = out.steps[at] if is_kept else 0
-        at += is_kept
-    reduce_into(terms, op, among_terms.finished(0))
-    return out
+    for axis in axes:
+        reduced |= cython.cast(cython.size_t, 1) << axis
+    node: Node = new_fold(opcode, terms, reduced, shape)
+    node.detail, node.order = op, order
+    return node
+
+
+def _try_to_fold(first: Node, reason: Any) -> None:
+    """The waiting reductions over the same axes share its kernel, where that suits them."""
+    terms: Value = resolved(first.first)
+    is_whole: bool = first.size == 1 and terms.size > first.engine.small
+    folds: list[Any] = _siblings(first) if is_whole or suits_rows(first) else [first]
+    has_inner: bool = type(terms) is Node and cython.cast(Node, terms).has_folds and suits_rows(first)
+    if len(folds) == 1 and not has_inner:
+        op, out = first.detail, _new_view(first.engine, first.shape, first.dtype, first.order)
+        if first.view is None:  # Allocating may have submitted it.
+            reduce_into(terms, op, out if out.size == 1 else among_terms(out, first))
+            first.publish(out)
+        return
+    plan: Plan = new_plan(first.engine, terms, reason)
+    plan.may_fold = not is_whole
+    slots: list[Any] = []
+    fold: Node
+    for fold in folds:
+        slots.append(plan.add(fold.first) if is_whole else plan.fold(fold))
+    if is_blocked(plan):
+        return
+    if plan.revisits:
+        plan.keep_held()
+    if is_whole:
+        _fold_together(plan, folds, slots)
+    else:
+        plan.run()
+    plan.end()
+
+
+@cython.cfunc
+def _siblings(first: Node) -> list[Any]:
+    """Each is from a site of its own, so that a loop does not give ever new groups."""
+    folds: list[Any] = [first]
+    steps, leaves = first.step_count, first.leaves
+    other: Node
+    for other in folds_below(pending):
+        is_alike: bool = other.scope is first.scope and other.engine is first.engine and other.reduced == first.reduced
+        if not (is_alike and other.first.has_shape_of(first.first)) or len(folds) == _MOST_SIBLINGS:
+            continue
+        if steps + other.step_count > MOST_STEPS or leaves + other.leaves > MOST_OPERANDS:
+            continue
+        if not folds_below([other.first]) and True not in [
+            cython.cast(Node, member).site is other.site for member in folds
+        ]:
+            folds.append(other)
+            steps, leaves = steps + other.step_count, leaves + other.leaves
+    return sorted(folds, key=_number) if len(folds) > 1 else folds
+
+
+@cython.cfunc
+def _fold_together(plan: Plan, folds: list[Any], slots: list[Any]) -> cython.void:
+    terms: list[Any] = []
+    outs: list[View] = []
+    fold: Node
+    for fold in folds:
+        terms.append((slots[len(terms)], fold.detail, fold.dtype))
+        outs.append(_new_view(plan.engine, fold.shape, fold.dtype, None))
+        plan.nodes.append(fold)
+        plan.results += fold, outs[-1]
+    plan.writes += outs
+    plan.arrange(0, False, plan.largest_operand())
+    has_run: bool = plan.launch((Whole, tuple(terms), False), None, [out.reshaped((), ()) for out in outs], ())
+    at: i64
+    for at in range(len(outs) if has_run and plan.recording is None else 0):
+        outs[at].note_mirror(at)
 
 
 def reduce_into(terms: Value, op: Any, out: View) -> None:
-    """Along the axes that `out` would be broadcast along. It has no gaps, and the terms do not read it."""
+    """Along the axes that `out` would be broadcast along. It has no gaps, and the terms do not read it.
+
+    "argmin" and "argmax" are only for a result of one element.
+    """
     if out.size > 1:
         while not _reduce_along(terms, op, out):
             pass
@@ -143,7 +214,9 @@ def _fold_all(terms: Value, op: Any, out: View, scans: bool) -> bool:
         return _ended(plan, plan.interpret(fold, plan.last_slot, out))
     argument: View = out if scans or not out.ndim else out.reshaped((), ())
     # A scan's last argument says which pass it is.
-    has_run: bool = plan.launch((Whole, plan.last_slot, op, out.dtype, scans), None, (argument,), (0,) if scans else ())
+    has_run: bool = plan.launch(
+        (Whole, ((plan.last_slot, op, out.dtype),), scans), None, (argument,), (0,) if scans else ()
+    )
     if has_run and not scans and plan.recording is None:
         out.note_mirror(0)
     return _ended(plan, has_run)
@@ -224,3 +297,6 @@ def _launch_along(plan: Plan, op: Any, dtype: Any, form: Form, totals: tuple[Any
     sink = Along, plan.last_slot, op, dtype, not totals, form.name, form.width, split, on_gpu
     lengths = (*as_tuple(plan.lengths + plan.kept, plan.loops - plan.kept), columns)
     return plan.launch(sink, ranges if split is None else (form.segments, *ranges), totals, lengths)
+
+
+schedule.set_folder(_try_to_fold)

@@ -9,3 +9,4 @@ cdef class Form:
 
 cdef Form form_of_reduction(ArrangedCode plan, Py_ssize_t leader)
 cdef Form form_of_scan(ArrangedCode plan)
+cdef Form form_of_rows(ArrangedCode plan)

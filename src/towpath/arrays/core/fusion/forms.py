@@ -9,6 +9,7 @@ if not cython.compiled:
     from towpath.runtime.core.views import Value
 
     from .arrangement import ArrangedCode
+    from .mapping import is_along_memory
 
 _GPU_THREADS = cython.declare(i64, 1 << 18)  # about what a large GPU runs at once
 _CPU_PIECES = cython.declare(i64, 64)
@@ -88,3 +89,13 @@ def form_of_scan(plan: ArrangedCode) -> Form:
     if length >= 16 and (is_fastest or plan.size // length < 4096):
         return _form("team", 32 if length < 256 else 256)
     return _form("serial", 1)
+
+
+def form_of_rows(plan: ArrangedCode) -> Form:
+    """For a plan that has taken in folds. On a GPU, long rows get large teams, so that few are in the cache at once."""
+    row: i64 = plan.lengths[plan.loops - 1]
+    if plan.engine.default_lane is None:
+        return _form("lanes", 32) if row >= 64 else _form("serial", 1)
+    if row < 8 or not is_along_memory(plan.folds[0]):
+        return _form("serial", 1)
+    return _form("team", 1024 if row >= 8192 else 256 if row >= 2048 else 32 if row >= 64 else 8)

@@ -1,6 +1,7 @@
 cimport cython
 
 from towpath.arrays.core.fusion.opcodes cimport *
+from towpath.arrays.core.fusion.sites cimport *
 from towpath.runtime.core.deferred cimport *
 
 @cython.final
@@ -9,15 +10,27 @@ cdef class Node(Deferred):
     cdef tp_number[3] numbers
     cdef object detail
     cdef public object order
-    cdef Py_ssize_t depth, step_count, leaves, plan_number
-    cdef int slot
-    cdef bint computed, costly, has_array, is_constant, is_read_only
+    cdef View room
+    cdef Site site
+    cdef size_t reduced
+    cdef Py_ssize_t offset, last_user, depth, step_count, own_steps, leaves, cost, oldest
+    cdef Py_ssize_t plan_number, map_number, seen_by, held_by
+    cdef int slot, map_slot, maps, selections, turn, most_turns
+    cdef bint computed, costly, has_folds, has_array, is_constant, is_read_only, is_shared, is_overwritten
 
+    cdef void _drop_inputs(self) noexcept
+    cdef void summarise(self) noexcept
     cdef Value input(self, int at)
     cdef void publish(self, View view)
     cdef void become_constant(self, tp_number number) noexcept
 
 cdef Node new_node(Opcode opcode, EngineState engine, first, second, third)
+cdef int MAPS, COMPUTES_ON_MAPS
+
+cdef Node new_node_like(Opcode opcode, Value like, first, second)
+cdef Node new_fold(Opcode opcode, Value terms, size_t reduced, shape)
+cdef list folds_below(list roots)
+cdef Node ramp_like(Value like)
 cdef Node new_ramp(EngineState engine, shape, strides)
 cdef Value resolved(Value value)
 cpdef order_of(Value value)

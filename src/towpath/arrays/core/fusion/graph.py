@@ -1,4 +1,4 @@
-"""The graph of element-wise work that is waiting. Its leaves are views, numbers and ramps."""
+"""The graph of work that is waiting. Its leaves are views, numbers and ramps."""
 
 from __future__ import annotations
 
@@ -12,50 +12,84 @@ from cython.cimports.towpath.arrays.core.fusion.interpreter_types import (
     TP_C64,
     TP_CAST,
     TP_F32,
+    TP_FOLD,
+    TP_RAMP,
+    TP_SELECT,
     TP_U8,
     TP_U64,
+    TP_VIEW,
     tp_number,
     tp_set_inexact,
 )
-from cython.cimports.towpath.support.capi import PyFloat_AsDouble, PyLong_AsLongLongAndOverflow
+from cython.cimports.towpath.support.capi import (
+    PyFloat_AsDouble,
+    PyLong_AsLongLongAndOverflow,
+    PyThread_get_thread_ident,
+)
 
 from towpath.arrays.core import layouts
 from towpath.runtime.core import scopes
 
 if not cython.compiled:
-    from towpath.runtime.core.deferred import Deferred, new_visit
-    from towpath.runtime.core.views import EngineState, Value, View
+    from towpath.runtime.core.deferred import Deferred, new_number, new_visit
+    from towpath.runtime.core.views import EngineState, Value, View, as_tuple
 
     from .opcodes import CASTS, Opcode, opcode_of
+    from .sites import Site
 
 
 _RAMP = cython.declare(Opcode, opcode_of("ramp", (), np.dtype(np.int64)))
 _current_scope = cython.declare(object, scopes.current_scope)
-_latest_node = cython.declare(i64, 0)
+_MOST_COST = cython.declare(i64, 1 << 30)
+# For `Node.maps`.
+MAPS, COMPUTES_ON_MAPS = 1, 2
 
 
 @cython.no_gc
 @cython.cclass
 class Node(Deferred):
-    """An opcode applied to values and numbers. A ramp has neither, and keeps its strides in `steps`."""
+    """An opcode applied to values and numbers. A ramp has neither, and keeps its strides in `steps`, as a view does."""
 
     if not cython.compiled:
         opcode: Opcode
         numbers: Any  # the inputs that are no values, each in the dtype that the opcode takes
-        detail: Any  # a check's fault site, or the view that is loaded from
+        detail: Any  # a check's fault site, a view's placement, a join's axis or a fold's op
+        offset: int  # of a view, in elements
+        reduced: int  # a bit for each axis of a fold's terms that it goes along
         order: layouts.Order  # of its axes in memory
+        room: View | None  # memory that has been set aside for it
         computed: bool  # whether a kernel has worked it out without keeping it
         costly: bool  # whether it, or a step below it, is more than an instruction
+        maps: int  # whether it moves elements, or computes on moved ones
+        has_folds: bool  # whether it is one, or there may be one below it
         has_array: bool  # whether the program still holds the array that it stands for
-        is_constant: bool  # whether it is a cast of a number, which need not wait in `pending`
+        is_constant: bool  # whether it is a 0-d cast of a number, which need not wait in `pending`
         is_read_only: bool
+        is_shared: bool  # whether a view, or another thread, counts on its array keeping it
+        is_overwritten: bool  # whether a store that works it out also changes what it reads
+        selections: int  # how many of those have it as their values or mask
+        last_user: int  # the number of the latest node that has it as an input
         # Upper bounds, in which a shared node may count several times.
         depth: int
         step_count: int
+        own_steps: int
         leaves: int
-        # The last plan that took it in, and its place there.
+        cost: int
+        # For finding loops: the lowest number below it, and how often its site, or any, is repeated on the way there.
+        site: Site
+        oldest: int
+        turn: int
+        most_turns: int
+        # The last plan that took it in, and its place there. Under an index map, `map_number` stands for the plan.
         plan_number: int
         slot: int
+        map_number: int
+        map_slot: int
+        seen_by: int
+        held_by: int
+
+    def __dealloc__(self) -> None:
+        self._drop_inputs()
 
     def input(self, at: cython.int) -> Any:
         return self.first if at == 0 else self.second if at == 1 else self.third
@@ -69,29 +103,72 @@ class Node(Deferred):
         view.buffer.holders += self.has_array
         self.view, self.is_constant = view, False
         self.leave_pending()
-        self.first = self.second = self.third = self.detail = self.scope = None
+        self._drop_inputs()
+        self.detail = self.scope = self.room = None
+
+    def _drop_inputs(self) -> None:
+        if self.first is not None and self.opcode.native.kind == TP_SELECT:
+            _count_selection(self, -1)
+        self.first = self.second = self.third = None
 
     def become_constant(self, number: tp_number) -> None:
         self.opcode, self.numbers[0], self.is_constant = CASTS[self.code], number, True
-        self.depth, self.step_count, self.leaves, self.costly = 1, 1, 0, False
         self.first = self.second = self.third = None
+        self.summarise()
+
+    def summarise(self) -> None:
+        """Works out what it notes of the nodes below it."""
+        self.depth, self.step_count, self.cost = 1, self.own_steps, self.opcode.cost + (self.own_steps - 1) // 2
+        self.costly, self.oldest, self.turn, self.most_turns = self.opcode.cost > 1, self.number, 0, 0
+        self.leaves, self.maps = self.opcode.native.kind == TP_RAMP, self.maps if self.maps == MAPS else 0
+        self.has_folds = False
+        at: cython.int
+        for at in range(3):
+            value: Value = self.input(at)
+            if type(value) is Node and cython.cast(Node, value).view is None:
+                child: Node = value
+                self.depth, self.costly = max(self.depth, child.depth + 1), self.costly or child.costly
+                self.step_count, self.leaves = self.step_count + child.step_count, self.leaves + child.leaves
+                self.cost, self.oldest = min(self.cost + child.cost, _MOST_COST), min(self.oldest, child.oldest)
+                self.most_turns = max(self.most_turns, child.most_turns)
+                self.has_folds |= child.has_folds
+                if child.maps and self.maps != MAPS:
+                    self.maps = COMPUTES_ON_MAPS
+            elif value is not None:
+                self.leaves += 1
+        if self.opcode.native.kind == TP_FOLD:  # Its users never repeat what is below it.
+            self.has_folds, self.costly, self.cost, self.maps = True, False, 1, 0
 
 
-def resolved(value: Value) -> Value:
+@cython.cfunc
+@cython.exceptval(check=False)
+def _count_selection(selection: Node, change: cython.int) -> cython.void:
+    if type(selection.first) is Node:
+        cython.cast(Node, selection.first).selections += change
+    if type(selection.second) is Node:
+        cython.cast(Node, selection.second).selections += change
+
+
+def resolved(value: Value) -> Any:
     """The value's view, if it has one."""
-    if type(value) is Node and cython.cast(Node, value).view is not None:
-        return cython.cast(View, cython.cast(Node, value).view)
-    return value
+    if type(value) is not Node:
+        return value
+    node: Node = cython.cast(Node, value)
+    if node.view is None and node.opcode.native.kind == TP_VIEW and cython.cast(Node, node.first).view is not None:
+        view: View = cython.cast(View, cython.cast(Node, node.first).view).blank(node.ndim)
+        axis: i64
+        for axis in range(node.ndim):
+            view.extents[axis], view.steps[axis] = node.extents[axis], node.steps[axis]
+        node.publish(view.finished(node.offset))
+    return value if node.view is None else node.view
 
 
 @cython.cfunc
 def _blank_node(opcode: Opcode, engine: EngineState) -> Node:
-    global _latest_node
     node: Node = Node.__new__(Node)
     node.opcode, node.engine, node.scope = opcode, engine, _current_scope()  # type: ignore[assignment]
     node.dtype, node.code, node.itemsize = opcode.dtype, opcode.native.code, opcode.itemsize
-    _latest_node += 1
-    node.number, node.depth, node.step_count, node.costly = _latest_node, 1, 1, opcode.costly
+    node.number, node.own_steps, node.thread = new_number(), 1, PyThread_get_thread_ident()
     return node
 
 
@@ -107,36 +184,76 @@ def new_node(opcode: Opcode, engine: EngineState, first: Any, second: Any, third
     if third is not None:
         node.third = _taken(node, 2, third)
     node.is_constant = node.first is None and opcode.native.kind == TP_CAST
+    node.summarise()
     _broadcast(node)
     if node.ndim > 1 and (_has_order(node.first) or _has_order(node.second) or _has_order(node.third)):
         node.order = layouts.of_elementwise(node.shape, tuple([strided(value) for value in _inputs(node)]))
     return node
 
 
+def new_node_like(opcode: Opcode, like: Value, first: Any, second: Any) -> Node:
+    """As `new_node`, but it has the shape of `like`, and is row-major."""
+    node: Node = _blank_node(opcode, like.engine)
+    node.first = _taken(node, 0, first)
+    if second is not None:
+        node.second = _taken(node, 1, second)
+    node.summarise()
+    _copy_shape(node, like)
+    if opcode.native.kind == TP_SELECT:
+        _count_selection(node, 1)
+    return node
+
+
+def new_fold(opcode: Opcode, terms: Value, reduced: cython.size_t, shape: Any) -> Node:
+    node: Node = _blank_node(opcode, terms.engine)
+    node.first, node.reduced = _taken(node, 0, terms), reduced
+    node.summarise()
+    node.set_shape(shape)
+    return node
+
+
 def new_ramp(engine: EngineState, shape: Any, strides: Any) -> Node:
     """The int64 array whose elements are the sums of their indexes times the strides."""
-    node: Node = _blank_node(_RAMP, engine)
+    node: Node = _blank_ramp(engine)
     node.set_shape(shape)
-    node.leaves = 1
     axis: i64
     for axis in range(node.ndim):
         node.steps[axis] = strides[axis]
     return node
 
 
+def ramp_like(like: Value) -> Node:
+    """Fill in its steps."""
+    node: Node = _blank_ramp(like.engine)
+    _copy_shape(node, like)
+    return node
+
+
+@cython.cfunc
+def _blank_ramp(engine: EngineState) -> Node:
+    node: Node = _blank_node(_RAMP, engine)
+    node.summarise()
+    return node
+
+
+@cython.cfunc
+def _copy_shape(node: Node, like: Value) -> cython.void:
+    node.set_ndim(like.ndim)
+    axis: i64
+    for axis in range(like.ndim):
+        node.extents[axis] = like.extents[axis]
+    node.size = like.size
+
+
 @cython.cfunc
 def _taken(node: Node, at: cython.int, operand: Any) -> Value | None:
-    if type(operand) is View:
-        node.leaves += 1
-        return cython.cast(View, operand)
-    if type(operand) is not Node:
+    if type(operand) is Node:
+        child: Node = operand
+        child.last_user, child.is_shared = node.number, child.is_shared or child.thread != node.thread
+    elif type(operand) is not View:
         _set_number(cython.address(node.numbers[at]), node.opcode, at, operand)
         return None
-    child: Node = operand
-    node.depth, node.costly = max(node.depth, child.depth + 1), node.costly or child.costly
-    node.step_count += child.step_count
-    node.leaves += child.leaves
-    return child
+    return cython.cast(Value, operand)
 
 
 @cython.cfunc
@@ -200,7 +317,7 @@ def _has_order(value: Value | None) -> bool:
     if value is None or value.ndim < 2:
         return False
     value = resolved(value)
-    if type(value) is Node:
+    if _is_dense(value):
         return cython.cast(Node, value).order is not None
     axis: i64
     inner: i64 = 0
@@ -217,15 +334,21 @@ def order_of(value: Value) -> Any:
     if not _has_order(value):
         return None
     value = resolved(value)
-    return cython.cast(Node, value).order if type(value) is Node else layouts.of_view(*strided(value))
+    return cython.cast(Node, value).order if _is_dense(value) else layouts.of_view(*strided(value))
 
 
 def strided(value: Value) -> tuple[Any, Any]:
     """Its shape, and the strides that it has or will have."""
     value = resolved(value)
-    if type(value) is Node:
+    if _is_dense(value):
         return value.shape, layouts.dense_strides(value.shape, cython.cast(Node, value).order)
-    return value.shape, cython.cast(View, value).strides
+    return value.shape, as_tuple(value.steps, value.ndim)
+
+
+@cython.cfunc
+def _is_dense(value: Value) -> bool:
+    """Whether it is to get memory of its own."""
+    return type(value) is Node and cython.cast(Node, value).opcode.native.kind != TP_VIEW
 
 
 def below(node: Node) -> list[Any]:
@@ -243,6 +366,27 @@ def below(node: Node) -> list[Any]:
                     cython.cast(Node, child).visit = visit
                     found.append(resolved(child))
     return found
+
+
+def folds_below(roots: list[Any]) -> list[Any]:
+    """The folds that these nodes are waiting for, or are."""
+    found: list[Any] = []
+    visit: i64 = new_visit()
+    for root in roots:
+        _find_folds(root, visit, found)
+    return found
+
+
+@cython.cfunc
+def _find_folds(value: Value | None, visit: i64, found: list[Any]) -> cython.void:
+    node: Node = cython.cast(Node, value)
+    if type(value) is Node and node.has_folds and node.view is None and node.visit != visit:
+        node.visit = visit
+        _find_folds(node.first, visit, found)
+        _find_folds(node.second, visit, found)
+        _find_folds(node.third, visit, found)
+        if node.opcode.native.kind == TP_FOLD:
+            found.append(node)
 
 
 def has_history(node: Node) -> bool:

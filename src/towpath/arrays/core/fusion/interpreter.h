@@ -33,6 +33,7 @@ static int tp_take_loop(tp_opcode *opcode, PyObject *object, int place) {
     case 8: { typedef uint64_t T; __VA_ARGS__; break; }         \
     default: { typedef tp_number T; __VA_ARGS__; }              \
     }
+#define IS_IN_PLACE(opcode) ((opcode)->kind == TP_READ && !(opcode)->inputs)  /* A shifted read needs room. */
 #define EACH for (Py_ssize_t i = 0; i < count; ++i)
 #define AT(T, values) (*(T *)((values).data + i * (values).step))
 
@@ -208,7 +209,8 @@ static int tp_run_piece(tp_state *state, Py_ssize_t first, Py_ssize_t count, tp_
         if (opcode->kind == TP_READ || opcode->kind == TP_RAMP) {
             tp_values operand = state->operands[work->operand];
             operand.data += first * operand.step, operand.code = opcode->code;
-            if (opcode->kind == TP_READ) out = operand;
+            if (IS_IN_PLACE(opcode)) out = operand;
+            else if (opcode->kind == TP_READ) BY_SIZE(out.step, EACH AT(T, out) = (&AT(T, operand))[AT(int64_t, state->slots[work->slots[0]])])
             else EACH ((int64_t *)room)[i] = (int64_t)operand.data + i * operand.step;
             state->slots[at] = out;
         } else {
@@ -228,7 +230,7 @@ static int tp_run_piece(tp_state *state, Py_ssize_t first, Py_ssize_t count, tp_
             if (tp_apply(work, in, out, varies ? count : 1, fault)) return 1;
             state->slots[at] = (tp_values){out.data, varies ? out.step : 0, out.code};
         }
-        if (opcode->kind != TP_READ) room += state->piece * tp_sizes[opcode->code];
+        if (!IS_IN_PLACE(opcode)) room += state->piece * tp_sizes[opcode->code];
     }
     if (program->fold) tp_add_to_totals(state, first, count);
     for (Py_ssize_t at = 0; at <= last_store; at += 2) {
@@ -289,7 +291,7 @@ static int tp_interpret(const tp_program *program, char *scratch, tp_fault *faul
         if (lengths[loops - 1] < SHORT_ROW && lengths[loop] > lengths[inner]) inner = loop;
     }
     for (Py_ssize_t at = 0; at < program->instructions; ++at)
-        if (state.code[at].opcode->kind != TP_READ) bytes += tp_sizes[state.code[at].opcode->code];
+        if (!IS_IN_PLACE(state.code[at].opcode)) bytes += tp_sizes[state.code[at].opcode->code];
     /* NumPy's sum is more exact over a long piece, and a plain copy is quicker. */
     Py_ssize_t piece = program->fold || bytes == 4 * WIDEST ? lengths[inner] : Py_MIN(lengths[inner], PIECE);
     piece = (piece + 15) & -16;

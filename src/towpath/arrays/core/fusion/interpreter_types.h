@@ -7,6 +7,7 @@
 /* The dtypes, in the order of C_NAMES in compiler/ir/types.py. */
 enum { TP_BOOL, TP_I8, TP_I16, TP_I32, TP_I64, TP_U8, TP_U16, TP_U32, TP_U64, TP_F32, TP_F64, TP_C64, TP_C128, TP_DTYPES };
 enum { TP_READ, TP_RAMP, TP_UFUNC, TP_CAST, TP_WHERE, TP_COMPLEX, TP_LOAD, TP_CHECKED, TP_NATURAL };
+enum { TP_FOLD = TP_NATURAL + 1, TP_VIEW, TP_ROLL, TP_JOIN, TP_SELECT };  /* which are never interpreted */
 enum { TP_SCRATCH_BYTES = 8 << 20 };  /* of which only the pages that are used take memory */
 
 static const int tp_sizes[TP_DTYPES] = {1, 1, 2, 4, 8, 1, 2, 4, 8, 4, 8, 8, 16};

@@ -7,8 +7,9 @@ from towpath.runtime.core.views cimport *
 cdef class Opcode:
     cdef readonly object step, dtype, inputs
     cdef tp_opcode native
-    cdef int number, itemsize
-    cdef bint costly, adds, is_exact, is_interpreted
+    cdef int number, itemsize, cost
+    cdef readonly bint is_exact
+    cdef bint adds, is_interpreted
 
 cdef list OPCODES, READS, CASTS
 

@@ -13,19 +13,24 @@ from cython.cimports.towpath.arrays.core.fusion.interpreter_types import (
     TP_CAST,
     TP_CHECKED,
     TP_COMPLEX,
+    TP_FOLD,
+    TP_JOIN,
     TP_LOAD,
     TP_NATURAL,
     TP_RAMP,
     TP_READ,
+    TP_ROLL,
     TP_SCRATCH_BYTES,
+    TP_SELECT,
     TP_UFUNC,
+    TP_VIEW,
     TP_WHERE,
     tp_fault,
     tp_program,
 )
 from cython.cimports.towpath.support.capi import PyBytes_AS_STRING, PyMem_Free, PyMem_Malloc
 
-from towpath.compiler.fused.recipe import Step
+from towpath.compiler.fused.recipe import FOLDS, Step
 from towpath.compiler.intrinsics.standard_values import DIFFERING
 from towpath.runtime.core import faults
 
@@ -35,6 +40,8 @@ if not cython.compiled:
 
 _KINDS = {"read": TP_READ, "ramp": TP_RAMP, "cast": TP_CAST, "where": TP_WHERE, "complex": TP_COMPLEX}
 _KINDS |= {"load": TP_LOAD, "checked": TP_CHECKED, "natural": TP_NATURAL}
+_KINDS |= {"shifted": TP_READ, "view": TP_VIEW, "roll": TP_ROLL, "join": TP_JOIN, "select": TP_SELECT}
+_KINDS |= dict.fromkeys(FOLDS, TP_FOLD)
 _SCIPY_NAMES = {"lgamma": "gammaln"}
 _ROUNDED_ALIKE = {np.add, np.subtract, np.multiply, np.divide, np.sqrt, np.square, np.negative, np.absolute}
 _ROUNDED_ALIKE |= {np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal, np.isnan, np.isfinite}
@@ -53,7 +60,7 @@ class Opcode:
 
     def __init__(self, function: Any, inputs: Any, dtype: Any) -> None:
         self.step, self.inputs, self.dtype = Step(function, inputs, dtype), inputs, dtype
-        self.costly: bool = self.step.costly
+        self.cost: int = self.step.cost
         self.adds: bool = function is np.add
         self.itemsize: int = dtype.itemsize
         self.native.kind, self.native.code = _KINDS.get(function, TP_UFUNC), DTYPE_CODES[dtype]

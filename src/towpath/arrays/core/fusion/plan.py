@@ -12,8 +12,10 @@ import cython
 from cython import Py_ssize_t as i64
 from cython.cimports.towpath.arrays.core.fusion.interpreter_types import (
     TP_CHECKED,
+    TP_FOLD,
     TP_LOAD,
     TP_RAMP,
+    TP_READ,
     tp_instruction,
     tp_program,
     tp_widen,
@@ -22,30 +24,51 @@ from cython.cimports.towpath.support.capacities import MOST_RESULTS
 from cython.cimports.towpath.support.capi import PyBytes_AS_STRING, PyBytes_FromStringAndSize, memcpy, tp_empty, tp_pop
 
 from towpath.arrays.core import layouts
+from towpath.compiler.fused.recipe import Rows
 from towpath.runtime.core import faults, scopes
 
 from . import opcodes, programs
 
 if not cython.compiled:
-    from towpath.runtime.core.views import EngineState, Value, View
+    from towpath.runtime.core.views import EngineState, Value, View, as_tuple
     from towpath.runtime.submission.submit import STALE, Operation, lane_for, recording_in, submit_planned
 
     from .arrangement import ArrangedCode
+    from .forms import Form, form_of_rows
     from .graph import Node
+    from .loops import note_unrolling
     from .opcodes import OPCODES, Opcode
+    from .sites import Site, user_site
 
+# In elements times steps. A small plan is hot once it has taken the interpreter about as long as compiling would.
+_WORTH_COMPILING = cython.declare(i64, 1 << 10)
+_HOT = cython.declare(i64, 1 << 27)
 _current_scope = cython.declare(object, scopes.current_scope)
 _spare_plans = cython.declare(list, [])
 
 
-def new_plan(engine: EngineState, like: Value) -> Plan:
+def new_plan(engine: EngineState, like: Value, reason: Any = "it ends in a reduction, a scan or a scatter") -> Plan:
     """For a kernel on the current queue that goes through the shape of `like`. Call its `end` afterwards."""
     scope = _current_scope()
     recording = recording_in(scope)
     plan: Plan = tp_pop(_spare_plans) if _spare_plans else Plan()
     plan.begin(engine, like, scope, recording)
-    plan.store_count = 0
+    plan.store_count, plan.reason, plan.has_no_readers = 0, reason, False
     return plan
+
+
+def among_terms(totals: View, fold: Node) -> View:
+    """A fold's memory, with an axis of one element for each that it goes along."""
+    if totals.ndim == fold.first.ndim:
+        return totals
+    view: View = totals.blank(fold.first.ndim)
+    axis: i64
+    at: i64 = 0
+    for axis in range(view.ndim):
+        is_kept: bool = not fold.reduced >> axis & 1
+        view.extents[axis], view.steps[axis] = totals.extents[at] if is_kept else 1, totals.steps[at] if is_kept else 0
+        at += is_kept
+    return view.finished(0)
 
 
 @cython.cclass
@@ -53,7 +76,9 @@ class Plan(ArrangedCode):
     """Its ways of running give False if another thread has submitted one of its nodes meanwhile. Plan again then."""
 
     if not cython.compiled:
-        stores: Any  # pairs of a slot, and the operand that gets it
+        reason: str  # why the kernel ends here
+        site: Site | None  # where it does, if that is not the running line
+        outputs: Any  # pairs of a slot, and the operand that gets it
         store_count: int
         last_slot: int  # for its maker to note the slot of its terms
         words: Any  # room for its key, and then for its arguments
@@ -66,6 +91,10 @@ class Plan(ArrangedCode):
     def end(self) -> None:
         """Lets go of everything, and leaves the plan to be used again."""
         self.engine = self.like = self.scope = self.recording = self.blocker = None  # type: ignore[assignment]
+        self.waiting = self.written = self.site = self.index_map = None
+        tp_empty(self.gathered)
+        tp_empty(self.folds)
+        tp_empty(self.assignments)
         tp_empty(self.operands)
         tp_empty(self.flats)
         tp_empty(self.sites)
@@ -83,17 +112,33 @@ class Plan(ArrangedCode):
 
     def keep(self, node: Node, slot: cython.int) -> None:
         """Has the kernel write the node to new memory. It comes after all that is added."""
-        view: View = self.engine.view_like(node, lane_for(self.engine, self.scope))
-        if node.order is not None:
-            view = view.reshaped(node.shape, layouts.dense_strides(node.shape, node.order))
+        view: View | None = node.room
+        node.room = None  # so that no other kernel writes it
+        if view is None:
+            view = self.engine.view_like(node, lane_for(self.engine, self.scope))
+            if node.order is not None:
+                view = view.reshaped(node.shape, layouts.dense_strides(node.shape, node.order))
         self.results.append(node)
         self.results.append(view)
-        self.store(slot, view)
+        self.store(self.copied(slot), view if node.opcode.native.kind != TP_FOLD else among_terms(view, node))
 
-    def keep_held(self) -> None:
+    def keep_held(self, requested: list[Any] | None = None) -> None:
+        """Given the `requested` nodes, it keeps another only if the program has been seen to read its kind again."""
         at: i64
         for at in range(max(len(self.held) - MOST_RESULTS, 0), len(self.held)):
-            self.keep(self.held[at], self.held_slots[at])
+            node: Node = self.held[at]
+            if requested is None or node.site is None or node.site.is_read_again or node in requested:
+                self.keep(node, self.held_slots[at])
+
+    def keep_for_store(self) -> None:
+        """The holder of a store's value may be only the call. So it keeps what it must, and else at a second use."""
+        spare: i64 = MOST_RESULTS if self.revisits else 0
+        at: i64
+        for at in range(len(self.held) - 1, -1, -1):
+            node: Node = self.held[at]
+            if (node.is_overwritten or spare > 0) and self.is_wanted(node):
+                spare -= not node.is_overwritten
+                self.keep(node, self.held_slots[at])
 
     def store(self, slot: cython.int, view: View) -> None:
         at: i64 = 0
@@ -101,16 +146,50 @@ class Plan(ArrangedCode):
             at += 1
         if at == len(self.operands):
             self.operands.append(view)
-        self.stores[2 * self.store_count], self.stores[2 * self.store_count + 1] = slot, at
+        earlier: cython.int
+        for earlier in range(self.store_count):
+            if self.outputs[2 * earlier + 1] == at:
+                self.outputs[2 * earlier] = slot
+                return
+        self.outputs[2 * self.store_count], self.outputs[2 * self.store_count + 1] = slot, at
         self.store_count += 1
         self.writes.append(view)
 
     def run(self) -> bool:
-        """Runs a plan that has no reduction or scatter."""
+        """Runs a plan that has no reduction or scatter to end it."""
+        if self.folds:
+            return self._run_rows()
         self.arrange(0, False, len(self.operands) - 1)
-        if self.is_small() or (self.engine.default_lane is None and not self.computes):
-            return self.interpret(None, 0, None)
-        return self.launch(None, None, (), ())
+        if not (self.is_small() or (self.engine.default_lane is None and not self.computes)):
+            return self.launch(None, None, (), ())
+        operation: Operation | None = None
+        if self.computes and self.size * self.length >= _WORTH_COMPILING and not (self.flats or self.sites):
+            operation = self._compiled_if_hot()
+        return self.interpret(None, 0, None) if operation is None else self._launch(operation, None, (), ())
+
+    def _compiled_if_hot(self) -> Any:
+        """The kernel for a small plan, if it has kept coming back and is ready."""
+        key: bytes = self._key()
+        found = self.engine.small_plans.get(key, 0)
+        if type(found) is not int:
+            return found
+        work: i64 = found + self.size * self.length
+        self.engine.small_plans[key] = work if work < _HOT else None
+        if work >= _HOT:
+            programs.compile_in_background(self.engine, key, OPCODES)
+        elif not found:
+            programs.make_room(self.engine.small_plans)
+        return None
+
+    def _run_rows(self) -> bool:
+        fold: Node
+        for fold in self.folds:
+            self.keep(fold, fold.slot)
+        self.arrange(self.reduced, False, self.largest_operand())
+        form: Form = form_of_rows(self)
+        lengths = (*as_tuple(self.lengths + self.kept, self.loops - self.kept), self.lengths[self.kept - 1])
+        sink = Rows, form.name, form.width, self.engine.default_lane is not None
+        return self.launch(sink, as_tuple(self.lengths, self.kept), (), lengths)
 
     def interpret(self, fold: Opcode | None, slot: cython.int, total: View | None) -> bool:
         """If there is a `fold`, it combines the slot's values into `total`, or without one into the last operand."""
@@ -138,7 +217,7 @@ class Plan(ArrangedCode):
                 word[1 + loop] = self.move(loop, at) * (operand.itemsize if type(operand) is View else 1)
             word += 1 + self.loops
         for at in range(2 * self.store_count):
-            word[at] = self.stores[at]
+            word[at] = self.outputs[at]
         code = cython.cast(cython.pointer[tp_instruction], word + 2 * self.store_count)
         memcpy(code, self.code, self.length * cython.sizeof(tp_instruction))
         for at in range(self.length if self.flats or self.sites else 0):
@@ -157,8 +236,11 @@ class Plan(ArrangedCode):
         key: Any = self._key() if sink is None else (self._key(), sink)
         operation = self.engine.plans.get(key)
         if operation is None:
-            steps = [opcode.step for opcode in OPCODES]
-            operation = programs.compiled(self.engine, key, self._name(), steps)
+            note_unrolling(self.nodes)
+            operation = programs.compiled(self.engine, key, self._name(), OPCODES)
+        return self._launch(operation, lengths, arrays, integers)
+
+    def _launch(self, operation: Operation, lengths: Any, arrays: Any, integers: Any) -> bool:
         sites = self._numbered_sites()
         words: cython.pointer[i64] = self.words
         words[0] = 0 if sites is None else sites.first
@@ -169,9 +251,9 @@ class Plan(ArrangedCode):
             words[at], words[at + 1], words[at + 2] = 0, self.lengths[loop] if lengths is None else lengths[loop], 1
             iterations *= words[at + 1]
             at += 3
-        if at > 4 and self.store_count:
+        if at > 4 and self.store_count and not self.folds:
             # The code ignores the start. A GPU aligns its tiles by it, here with what they write.
-            written: View = self.operands[self.stores[2 * self.store_count - 1]]
+            written: View = self.operands[self.outputs[2 * self.store_count - 1]]
             words[at - 3] = self._address(written) // written.itemsize % 16
         at = self._pack_operands(at)
         view: View
@@ -188,16 +270,24 @@ class Plan(ArrangedCode):
 
     def _submit(self, operation: Operation, payload: Any) -> bool:
         """The payload holds no views, so that a recording can tell when an array is dropped."""
-        if submit_planned(operation, self.reads, self.writes, payload, self.nodes) is STALE:
-            return False
+        return submit_planned(operation, self.reads, self.writes, payload, self) is not STALE
+
+    def commit(self) -> None:
         node: Node
         for node in self.nodes:
             node.computed = True
+            if node.is_unchecked:
+                node.is_unchecked = False
+                if not node.has_array:
+                    node.leave_pending()
         at: i64
         for at in range(0, len(self.results), 2):
             node = self.results[at]
             node.publish(self.results[at + 1])
-        return True
+        ArrangedCode.commit(self)
+
+    def explanation(self) -> Any:
+        return f"it ends at {user_site() if self.site is None else self.site}, because {self.reason}"
 
     def _name(self) -> Any:
         return "fused" if self.computes or self.results else "copy" if self.reads else "fill"
@@ -221,7 +311,7 @@ class Plan(ArrangedCode):
             key[0] = self.opcode_numbers[at]
             memcpy(key + 1, self.code[at].slots, 12)
             key += 4
-        memcpy(key, self.stores, 8 * self.store_count)
+        memcpy(key, self.outputs, 8 * self.store_count)
         key += 2 * self.store_count
         loop: cython.int
         for at in range(self.width):
@@ -240,20 +330,35 @@ class Plan(ArrangedCode):
         return PyBytes_FromStringAndSize(start, cython.cast(cython.p_char, key) - start)
 
     def _pack_operands(self, at: i64) -> int:
-        """Each view has the axes of the loops that move it."""
+        """Each view has the axes of the loops that move it. A shifted one has no bounds, and its last stride is 1."""
         operand: i64
         loop: cython.int
         for operand in range(self.width):
             if type(self.operands[operand]) is View:
                 self.words[at] = self._address(self.operands[operand])
-                at += 1
+                is_shifted: bool = len(self.gathered) > 0 and self._is_shifted(operand)
+                axes: i64 = 0
+                last_move: i64 = 0
                 for loop in range(self.loops):
-                    self.words[at] = self.lengths[loop]
-                    at += self.move(loop, operand) != 0
+                    if self.move(loop, operand):
+                        self.words[at + 1 + axes] = 0 if is_shifted else self.lengths[loop]
+                        axes, last_move = axes + 1, self.move(loop, operand)
+                adds_axis: bool = is_shifted and last_move != 1
+                self.words[at + 1 + axes] = 0
+                at += 1 + axes + adds_axis
                 for loop in range(self.loops):
                     self.words[at] = self.move(loop, operand)
                     at += self.move(loop, operand) != 0
+                self.words[at] = 1
+                at += adds_axis
         return at
+
+    def _is_shifted(self, operand: i64) -> bool:
+        slot: cython.int
+        for slot in range(self.length):
+            if self.code[slot].opcode.kind == TP_READ and self.code[slot].operand == operand:
+                return self.code[slot].slots[0] >= 0
+        return False
 
     def _pack_numbers(self, at: i64) -> int:
         """The ramps' strides, and then the instructions' numbers."""

@@ -27,6 +27,7 @@ from towpath.runtime.submission import transfers
 if not cython.compiled:
     from towpath.runtime.core.buffers import Stamp
     from towpath.runtime.core.claims import claims
+    from towpath.runtime.core.deferred import Deferred, stores, submit_stores, submit_unchecked
     from towpath.runtime.core.views import Value, View
     from towpath.runtime.submission.submit import is_at_hand
 
@@ -60,6 +61,10 @@ def element_on_host(view: View) -> Any:
     copy: HostCopy | None = view.buffer.host_copy
     if copy is None or copy.write_count != view.block.write_count or not _may_use_copies(view):
         return cython.NULL
+    waiting: Deferred
+    for waiting in stores:
+        if cython.cast(View, waiting.second).block is view.block:
+            return cython.NULL
     return _place_in(copy, view)
 
 
@@ -97,6 +102,8 @@ def _is_settled(view: View) -> bool:
 @cython.cfunc
 def _read(view: View, number: cython.pointer[tp_number]) -> cython.void:
     """Waits for the view's one element."""
+    submit_stores("the host reads a value")
+    submit_unchecked()
     if view.engine.default_lane is None or view.mirror_lane is not None or not _may_use_copies(view):
         number[0] = new_node(CASTS[view.code], view.engine, transfers.read_number(view), None, None).numbers[0]
         return
@@ -162,7 +169,7 @@ def _work_out(value: Value, number: cython.pointer[tp_number], may_read: bool) -
     if node.is_constant:
         number[0] = node.numbers[0]
         return True
-    inputs = cython.declare(tp_number[3])  # type: ignore[misc, valid-type]
+    inputs = cython.declare(tp_number[3])
     places = cython.declare(cython.p_char[3])  # type: ignore[misc, type-arg, valid-type]
     codes = cython.declare(cython.int[3])  # type: ignore[misc, valid-type]
     at: cython.int

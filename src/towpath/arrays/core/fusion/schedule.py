@@ -7,50 +7,105 @@ from typing import Any
 
 import cython
 from cython import Py_ssize_t as i64
-from cython.cimports.towpath.arrays.core.fusion.interpreter_types import TP_RAMP
+from cython.cimports.towpath.arrays.core.fusion.interpreter_types import TP_FOLD, TP_RAMP, TP_SELECT, TP_VIEW
 from cython.cimports.towpath.support.capacities import MOST_DEPTH, MOST_OPERANDS, MOST_RESULTS, MOST_STEPS
-from cython.cimports.towpath.support.capi import memcpy
 
+from towpath.arrays.core.upper_layers import selecting
 from towpath.runtime.core import deferred, scopes
+from towpath.runtime.core.views import set_survey
 
 if not cython.compiled:
     from towpath.runtime.core.claims import claims, is_any_lent
-    from towpath.runtime.core.deferred import is_exposed, new_visit, pending, submit_readers
+    from towpath.runtime.core.deferred import (
+        Deferred,
+        is_exposed,
+        lock,
+        new_visit,
+        pending,
+        stores,
+        submit_stores,
+        submit_work,
+    )
     from towpath.runtime.core.views import EngineState, Value, View
-    from towpath.runtime.submission.submit import is_at_hand, lane_for
+    from towpath.runtime.submission.submit import lane_for
 
     from .graph import Node, below, resolved
+    from .loops import work_of_last_turn
     from .plan import Plan, new_plan
-    from .scalars import becomes_constant, constant_of, element_on_host, note_store
+    from .scalars import becomes_constant
 
 _MOST_PENDING = cython.declare(i64, 128)
 _MOST_ORPHANS = cython.declare(i64, 3)  # arrays that the program has dropped, and that one expression keeps
 _SMALL_ORPHANS = cython.declare(i64, 1 << 20)  # bytes, which an expression may always keep
+_NEXT_TURN = "its loop has come round"
 _current_scope = cython.declare(object, scopes.current_scope)
+_try_to_fold = cython.declare(object)
+_is_surveying = cython.declare(cython.bint, False)
 _bytes_since_survey = cython.declare(i64, 0)  # that expressions have come to refer to
+
+
+def set_folder(try_to_fold: Any) -> None:
+    """`folding` gives the function that submits a reduction's node, or something that must come before that."""
+    global _try_to_fold
+    _try_to_fold = try_to_fold
 
 
 def defer(node: Node) -> None:
     """Lets the node wait, unless that could show, or would take too much."""
-    global _bytes_since_survey
     engine: EngineState = node.engine
     if not node.ndim and (engine.small or engine.default_lane is not None) and becomes_constant(node):
         return
-    must_run: bool = (
-        not node.size or node.depth >= MOST_DEPTH or len(engine.closed) > 0 or (len(claims) > 0 and is_any_lent())
-    )
-    if must_run or ((node.leaves > _MOST_ORPHANS + 1 or node.step_count > MOST_STEPS) and _is_full(node)):
-        evaluate_one(node)
+    if not node.size or len(engine.closed) or (len(claims) and is_any_lent()):
+        evaluate_one(node, "another library has the use of an array")
         return
+    if (node.size > engine.tiny or node.has_folds) and (last_turn := work_of_last_turn(node)) is not None:
+        evaluate_nodes(last_turn, _NEXT_TURN)
+        _summarise_again(node, new_visit())
+    is_near_limit: bool = node.leaves > _MOST_ORPHANS + 1 or node.step_count > MOST_STEPS
+    if node.depth >= MOST_DEPTH or (is_near_limit and _is_full(node)):
+        evaluate_one(node, "it is as large as a kernel may be, or keeps too many arrays alive")
+        return
+    while stores and cython.cast(Deferred, stores[-1]).number > node.number:  # Another thread has come between.
+        submit_stores()
     node.join_pending()
     if (_flag_operands(node, new_visit()) and _is_any_exposed(node)) or (engine.has_adopted and _meets_adopted(node)):
-        node.leave_pending()  # Another library may write an operand at any moment.
-        evaluate_one(node)
+        node.leave_pending()
+        evaluate_one(node, "another library may write an operand at any moment")
     elif len(pending) > _MOST_PENDING:
-        deferred.submit_pending(partial(_is_before, sorted([work.number for work in pending])[len(pending) // 2]))
+        middle = sorted([work.number for work in pending])[len(pending) // 2]
+        deferred.submit_pending(partial(_is_before, middle), "too much work is waiting")
     elif _bytes_since_survey > _SMALL_ORPHANS:
-        _bytes_since_survey = 0
-        deferred.submit_pending(_keeps_too_much)
+        survey()
+
+
+def note_orphan(view: View) -> None:
+    """The program has dropped its last array of this buffer."""
+    global _bytes_since_survey
+    if view.block.has_readers and view.buffer.size > _SMALL_ORPHANS // MOST_OPERANDS:
+        _bytes_since_survey += view.buffer.size
+
+
+def survey() -> None:
+    """Submits the waiting work that keeps much memory alive. It comes before a large allocation too."""
+    global _bytes_since_survey, _is_surveying
+    if _bytes_since_survey <= _SMALL_ORPHANS or _is_surveying or lock.depth or claims:
+        return
+    _bytes_since_survey, _is_surveying = 0, True
+    try:
+        submit_work([work for work in list(pending) if _keeps_too_much(work)], "it keeps too much memory alive")
+    finally:
+        _is_surveying = False
+
+
+@cython.cfunc
+def _summarise_again(value: Value | None, visit: i64) -> cython.void:
+    if type(value) is Node and cython.cast(Node, value).view is None and cython.cast(Node, value).visit != visit:
+        node: Node = cython.cast(Node, value)
+        node.visit = visit
+        _summarise_again(node.first, visit)
+        _summarise_again(node.second, visit)
+        _summarise_again(node.third, visit)
+        node.summarise()
 
 
 def _is_before(number: i64, node: Node) -> bool:
@@ -63,7 +118,7 @@ def _flag_operands(node: Node, visit: i64) -> bool:
     global _bytes_since_survey
     may_be_shared: bool = False
     at: cython.int
-    for at in range(node.opcode.native.inputs):
+    for at in range(3):
         value: Value = node.input(at)
         if value is None:
             continue
@@ -72,7 +127,7 @@ def _flag_operands(node: Node, visit: i64) -> bool:
             view: View = value
             if len(pending) > 1 and view.block.size > _SMALL_ORPHANS // MOST_OPERANDS:
                 _bytes_since_survey += view.block.size
-            view.block.has_readers = True
+            view.block.has_readers, view.block.last_reader = True, node.number
             may_be_shared |= view.block.shared or view.buffer.origin is not None
         elif not cython.cast(Node, value).is_pending and cython.cast(Node, value).visit != visit:
             cython.cast(Node, value).visit = visit
@@ -102,14 +157,17 @@ def _is_full(node: Node) -> bool:
     if is_within_bounds and not (type(node.first) is View or type(node.second) is View or type(node.third) is View):
         return False  # It brings in no array.
     views: list[View] = []
-    node.step_count = node.leaves = 0
+    steps: i64 = 0
+    leaves: i64 = 0
     for value in below(node):
         if type(value) is Node:
-            node.step_count += 1
-            node.leaves += cython.cast(Node, value).opcode.native.kind == TP_RAMP
+            other: Node = value
+            is_map: bool = TP_VIEW <= other.opcode.native.kind < TP_SELECT  # What is below is worked out anew for it.
+            steps += other.step_count if is_map else 1
+            leaves += other.leaves if is_map else other.opcode.native.kind == TP_RAMP
         elif not _is_among(value, views):
             views.append(value)
-    node.leaves += len(views)
+    node.step_count, node.leaves = min(steps, node.step_count), min(leaves + len(views), node.leaves)
     return node.step_count >= MOST_STEPS or node.leaves >= MOST_OPERANDS or len(_orphans(views)) > _MOST_ORPHANS
 
 
@@ -139,45 +197,59 @@ def _keeps_too_much(node: Node) -> bool:
     return kept > 2 * node.size * max(node.itemsize, 8) or bool(node.engine.is_half_full())
 
 
-def evaluate_nodes(nodes: list[Any]) -> None:
+def evaluate_nodes(nodes: list[Any], reason: Any) -> None:
     """Gives each node its memory. Those of one shape that were written on one queue share a kernel."""
     at: i64
     for at in range(len(nodes)):
-        _evaluate_in_its_scope(nodes[at], nodes[at + 1 :] if at + 1 < len(nodes) else None)
+        _evaluate(nodes[at], nodes[at + 1 :] if at + 1 < len(nodes) else None, reason)
 
 
-def evaluate_one(node: Node) -> None:
-    _evaluate_in_its_scope(node, None)
+def evaluate_one(node: Node, reason: Any = "its memory is needed") -> None:
+    _evaluate(node, None, reason)
 
 
 @cython.cfunc
-def _evaluate_in_its_scope(node: Node, others: list[Any] | None) -> cython.void:
-    while node.view is None:
-        if node.scope is _current_scope():
-            _try_to_evaluate(node, others)
+def _evaluate(node: Node, others: list[Any] | None, reason: Any) -> cython.void:
+    while resolved(node) is node:
+        if node.opcode.native.kind == TP_VIEW:
+            _evaluate(cython.cast(Node, node.first), others, reason)
+        elif node.scope is _current_scope():
+            _try_to_evaluate(node, others, reason)
         else:
-            scopes.within(node.scope, _try_to_evaluate, node, others)
+            scopes.within(node.scope, _try_to_evaluate, node, others, reason)
 
 
 @cython.ccall
-def _try_to_evaluate(first: Node, others: list[Any] | None) -> cython.void:
+def _try_to_evaluate(first: Node, others: list[Any] | None, reason: Any) -> cython.void:
     engine: EngineState = first.engine
     engine.require_open()
     if not first.size:
         first.publish(engine.view_like(first, None))
         return
-    plan: Plan = new_plan(engine, first)
+    submit_stores("other work follows it")
+    if first.view is not None:
+        return
+    if first.opcode.native.kind == TP_SELECT:
+        first.publish(selecting.chosen_values(resolved(first.second), resolved(first.first)))
+        return
+    if first.opcode.native.kind == TP_FOLD:
+        _try_to_fold(first, reason)
+        return
+    plan: Plan = new_plan(engine, first, reason)
+    plan.may_fold = True
     slot: cython.int = plan.add(first)
     node: Node
     for node in others or ():
         if len(plan.reads) >= MOST_OPERANDS or plan.length >= MOST_STEPS or len(plan.held) >= MOST_RESULTS:
             break
         fits: bool = node.view is None and node.engine is engine and node.has_shape_of(first)
+        fits &= node.opcode.native.kind not in (TP_FOLD, TP_VIEW, TP_SELECT)
         if fits and (node.scope is plan.scope or _is_alike(node.scope, plan.scope)):
             plan.add(node)
     if is_blocked(plan) or first.view is not None:
         return
-    plan.keep_held()
+    # Most of the names that a loop's last turn has left are about to be bound anew.
+    plan.keep_held([first, *(others or ())] if reason is _NEXT_TURN else None)
     if first not in plan.results:
         plan.keep(first, slot)
     plan.run()
@@ -193,66 +265,11 @@ def is_blocked(plan: Plan) -> bool:
     """If one of its nodes must run first, that is done, and the plan ends."""
     blocker: Node | None = plan.blocker
     if blocker is not None:
+        reason = plan.obstacle
         plan.end()
-        evaluate_one(blocker)
+        evaluate_one(blocker, reason)
     return blocker is not None
 
 
-def store(destination: View, value: Value, engine: EngineState | None = None) -> None:
-    """Converts the value, and broadcasts it. The kernel runs on `engine`, for which either may be pinned memory."""
-    store_on(destination.engine if engine is None else engine, destination, value)
-
-
-def store_on(engine: EngineState, destination: View, value: Value) -> None:
-    engine.require_open()
-    constant: Node | None = None
-    if destination.size == 1 and value.code == destination.code and element_on_host(destination):
-        constant = constant_of(value)
-    if constant is None:
-        _submit_store(engine, destination, value)
-    elif is_at_hand(destination, True):
-        memcpy(element_on_host(destination), constant.numbers, destination.itemsize)
-    else:
-        _submit_store(engine, destination, constant)
-        note_store(destination, constant)
-
-
-@cython.cfunc
-def _submit_store(engine: EngineState, destination: View, value: Value) -> cython.void:
-    while destination.size:
-        if pending and destination.block.has_readers:
-            submit_readers((destination,))
-        value = resolved(value)
-        if type(value) is View and destination.is_same(value):  # as it is at the end of `x[1:] += y`
-            return
-        plan: Plan = new_plan(engine, destination)
-        slot: cython.int = plan.add(value)
-        if is_blocked(plan):
-            continue
-        if plan.reads_other_elements_of(destination):
-            plan.end()
-            value = detached(value, destination)
-            continue
-        slot = plan.converted(slot, destination.code)
-        if plan.revisits:  # The holder of an expression may be only the call. A second use shows otherwise.
-            plan.keep_held()
-        plan.store(slot, destination)
-        has_run: bool = plan.run()
-        plan.end()
-        if has_run:
-            return
-
-
-def detached(value: Value, destination: View) -> Value:
-    """The present value, in memory apart from the destination."""
-    if type(value) is Node:
-        evaluate_one(value)
-    view: View = cython.cast(View, resolved(value))
-    if not view.overlaps(destination):
-        return view
-    copy: View = view.engine.view_like(view, lane_for(view.engine, _current_scope()))
-    store_on(view.engine, copy, view)
-    return copy
-
-
 deferred.set_scheduler(evaluate_nodes)
+set_survey(survey)

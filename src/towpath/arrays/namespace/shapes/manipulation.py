@@ -32,7 +32,7 @@ def along(x: Array, axis: int, key: Any) -> tuple[Any, ...]:
 
 
 def _with_axes(x: Array, axes: Sequence[int]) -> Array:
-    return x._viewing(indexing.permuted(x._view, axes))
+    return x._viewing(indexing.permuted(x._layout, axes))
 
 
 def like_scalar(given: Any, result: Array) -> Array:
@@ -42,7 +42,7 @@ def like_scalar(given: Any, result: Array) -> Array:
 
 
 def _read_only(x: Array, view: View) -> Array:
-    return x._viewing(View(view.engine, view.buffer, view.dtype, view.shape, view.strides, view.offset, writable=False))
+    return x._viewing(indexing.read_only(view))
 
 
 def permute_dims(x: Any, /, axes: Sequence[int] | None = None) -> Array:
@@ -162,7 +162,7 @@ def broadcast_to(x: Any, /, shape: Shape) -> Array:
         have not in (1, want) for have, want in zip(x.shape[::-1], shape[::-1], strict=False)
     ):
         raise ValueError(f"An array of shape {x.shape} cannot be broadcast to {shape}.")
-    return _read_only(x, indexing.broadcast(x._view, shape))
+    return _read_only(x, indexing.broadcast(x._layout, shape))
 
 
 def broadcast_arrays(*arrays: Any) -> tuple[Array, ...]:

@@ -1,4 +1,4 @@
-"""Reductions and cumulative operations. Each is submitted at once, fused with the pending expression it is given."""
+"""Reductions and cumulative operations. Each is fused with the pending expression it is given."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from towpath.arrays.core import assignment, elementwise
 from towpath.arrays.core.array import Array
 from towpath.arrays.core.fusion import folding
 from towpath.arrays.core.masked import refuse_masked
-from towpath.arrays.core.statements import IDENTITIES, reduced, reduced_axes, total_dtype
+from towpath.arrays.core.statements import IDENTITIES, count_of_terms, reduced, reduced_axes, total_dtype
 from towpath.arrays.namespace._outputs import into_same_shape
 from towpath.compiler.ir.types import running_dtype
 from towpath.runtime.core.views import row_major
@@ -150,7 +150,7 @@ def argmax(x: Any, /, axis: Any = None, out: Any = None, *, keepdims: bool = Fal
 
 def _count(x: Array, axes: tuple[int, ...], keepdims: bool, where: Any) -> Any:
     if where is True:
-        return math.prod(map(x.shape.__getitem__, axes))
+        return count_of_terms(x, axes)
     return sum(elementwise.where(x, True, True), axes, keepdims=keepdims, where=where)
 
 

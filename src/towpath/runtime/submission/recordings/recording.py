@@ -142,7 +142,6 @@ class Recording(SureExit):
 
     def _add(self, operation: Operation, reads: Sequence[View], writes: Sequence[View], payload: Any) -> None:
         operation.engine.check_open()
-        submit_readers(writes)
         self._memory.note_writes(writes)
         for view in reads:
             if view.buffer.number < self._first_buffer:

@@ -1,0 +1,99 @@
+"""Places in the running program. They let kernels end where its loops do, and name its lines."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import cython
+from cython.cimports.towpath.support.capi import tp_caller_of, tp_code_of, tp_offset_of, tp_running_frame
+
+from towpath.runtime.core import faults
+
+_MOST_CODES = 4096
+_codes = cython.declare(dict, {})
+
+
+@cython.cclass
+class Site:
+    """One instruction of a Python function, and what the scheduler has learnt of the work that it writes."""
+
+    if not cython.compiled:
+        latest: int  # the number of its latest node
+        ends_turns: bool  # whether no kernel is to hold two of its nodes, if one depends on the other
+        is_read_again: bool  # whether a node of it was needed after a kernel had worked it out and not kept it
+        unrollings: int  # a bit for each number of times that a compiled kernel has held it
+        inner: dict[Site, Site] | None  # for each site in the Towpath functions that it calls
+
+    def __init__(self, code: Any, offset: cython.int) -> None:
+        self.code, self.offset = code, offset
+
+    def __str__(self) -> str:
+        if self.code is None:
+            return "an unknown line"
+        lines = [line for start, stop, line in self.code.co_lines() if start <= self.offset < stop]
+        return f"{self.code.co_filename}:{lines[0] if lines else self.code.co_firstlineno}"
+
+
+@cython.cclass
+class Code:
+    def __init__(self, code: Any) -> None:
+        self.code, self.is_ours = code, code.co_filename.startswith(faults.PACKAGE)
+        self.sites: dict[int, Site] = {}
+
+
+_latest = cython.declare(Code)
+_NOWHERE = cython.declare(Site, Site(None, 0))  # for a thread that is running no Python function
+
+
+@cython.cfunc
+def _code_in(frame: Any) -> Code:
+    global _latest
+    code = tp_code_of(frame)
+    known: Code | None = _latest
+    if known is None or known.code is not code:
+        known = _codes.get(id(code))
+        if known is None:
+            if len(_codes) >= _MOST_CODES:
+                del _codes[next(iter(_codes))]
+            known = _codes[id(code)] = Code(code)
+        _latest = known
+    return known
+
+
+@cython.cfunc
+def _site_in(frame: Any, code: Code) -> Site:
+    offset = tp_offset_of(frame)
+    site: Site | None = code.sites.get(offset)
+    return code.sites.setdefault(offset, Site(code.code, offset)) if site is None else site
+
+
+def user_site() -> Site:
+    """The innermost outside Towpath."""
+    frame = tp_running_frame()
+    while frame is not None:
+        code: Code = _code_in(frame)
+        if not code.is_ours:
+            return _site_in(frame, code)
+        frame = tp_caller_of(frame)
+    return _NOWHERE
+
+
+def step_site() -> Site:
+    """As `user_site`, but it tells apart the steps of one of Towpath's own functions."""
+    frame = tp_running_frame()
+    site: Site | None = None
+    while frame is not None:
+        code: Code = _code_in(frame)
+        site = _site_in(frame, code) if site is None else _called_from(site, _site_in(frame, code))
+        if not code.is_ours:
+            return site
+        frame = tp_caller_of(frame)
+    return _NOWHERE
+
+
+@cython.cfunc
+def _called_from(callee: Site, caller: Site) -> Site:
+    if caller.inner is None:
+        caller.inner = {}
+    site: Site | None = caller.inner.get(callee)
+    return caller.inner.setdefault(callee, Site(caller.code, caller.offset)) if site is None else site

@@ -1,0 +1,310 @@
+"""What shares a kernel, and that delaying work never shows."""
+
+import inspect
+import os
+import pickle
+import random
+import subprocess
+import sys
+import textwrap
+import threading
+
+import numpy as np
+import pytest
+from support.common import counted, in_new_thread
+from support.scheduled_programs import Program
+
+import towpath as tp
+from towpath.runtime.core import events, submitters
+from towpath.runtime.submission.queues import current_engine
+
+SEEDS = int(os.environ.get("TOWPATH_TEST_SEEDS", "0"))
+
+
+@pytest.fixture
+def interpreted():
+    """Small arrays are scheduled as large ones are, and nothing is compiled."""
+    tp.init("cpu")
+    engine = current_engine()
+    tiny, engine.tiny = engine.tiny, 0
+    yield
+    engine.tiny = tiny
+
+
+@pytest.mark.parametrize("first", range(0, SEEDS or 200, 50))
+def test_random_programs_equal_numpy(interpreted, first):
+    for seed in range(first, first + 50):
+        Program(seed).run(60)
+
+
+@pytest.mark.parametrize("seed", range(1000, 1000 + (SEEDS // 100 or 1)))
+def test_so_do_compiled_ones(gpu, seed):
+    Program(seed).run(25)
+
+
+def laplacian(xp, u):
+    return xp.roll(u, 1, 0) + xp.roll(u, -1, 0) + xp.roll(u, 1, 1) + xp.roll(u, -1, 1) - 4 * u
+
+
+def masked_update(xp, u):
+    r = u * 2
+    r[r > 1] = r[r > 1] / 3
+    return r
+
+
+def in_place_chain(xp, u):
+    r = xp.zeros_like(u)
+    r += u
+    r -= u * u
+    r /= 3
+    return r
+
+
+def softmax(xp, u):
+    weights = xp.exp(u - u.max(axis=-1, keepdims=True))
+    return weights / weights.sum(axis=-1, keepdims=True)
+
+
+IDIOMS = {
+    "laplacian": (laplacian, 1),
+    "masked update": (masked_update, 1),
+    "in-place chain": (in_place_chain, 1),
+    "softmax": (softmax, 1),
+    "layer norm": (lambda xp, u: (u - u.mean(1)[:, None]) / xp.sqrt(u.var(1, keepdims=True) + 1e-5), 1),
+    "slices of expressions": (lambda xp, u: (u * 2)[1:, ::-1].T + (u * 3)[:-1].T, 1),
+    "joined": (lambda xp, u: xp.concatenate([u[-1:] * 2, xp.roll(u, 2, 1)[:-1]]) + 1, 1),
+    "two moments": (lambda xp, u: (u * u).sum() / u.sum(), 2),
+    "two moments of rows": (lambda xp, u: (u * u).sum(1) / u.max(1), 2),
+    "masked mean": (lambda xp, u: u[u > 0.5].mean(), 2),
+}
+
+
+@pytest.mark.parametrize(("idiom", "kernels"), IDIOMS.values(), ids=IDIOMS)
+def test_an_idiom_takes_few_kernels_and_no_wait(device, idiom, kernels):
+    values = np.random.default_rng(0).random((260, 270))
+    u = tp.asarray(values)
+    tp.wait()
+    with counted() as count:
+        tp.evaluate(result := idiom(tp, u))
+    assert count.launches <= kernels and not count.host_waits
+    np.testing.assert_allclose(result, idiom(np, values), rtol=1e-12, atol=1e-12)
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((70, 5), 1), ((3, 9000), 1), ((6, 40), 0), ((4, 3, 70), (1, 2))])
+def test_rows_of_each_form_are_updated_in_place(gpu, shape, axis):
+    values = np.random.default_rng(0).integers(-99, 99, shape)
+    x = tp.asarray(values)
+    with counted() as count:
+        x -= (highest := x.max(axis, keepdims=True))
+    assert count.launches == 1 and highest.tolist() == values.max(axis, keepdims=True).tolist()
+    assert x.tolist() == (values - values.max(axis, keepdims=True)).tolist()
+
+
+def test_stores_share_a_kernel_where_each_element_depends_on_itself(gpu):
+    x, v = tp.asarray(np.arange(6.0).reshape(2, 3)), tp.asarray(np.ones((2, 3)))
+    with counted() as count:
+        v += x
+        x[...] = x + v * 2
+        v *= 0.5
+    with counted() as across:
+        x[0] += 1
+        v[0] = x[0, ::-1]
+    assert (count.launches, across.launches) == (1, 2)
+    assert (x.tolist(), v.tolist()) == ([[3, 6, 9], [11, 14, 17]], [[9, 6, 3], [2, 2.5, 3]])
+
+
+def test_columns_of_one_matrix_need_no_copy(gpu):
+    x = tp.asarray(np.arange(12).reshape(3, 4))
+    with counted() as count:
+        x[:, 1] = x[:, 0] * 2 + x[:, 2]
+    assert count.launches == 1 and x[:, 1].tolist() == [2, 14, 26]
+
+
+def test_a_value_that_is_held_keeps_what_its_store_overwrites(gpu):
+    x = tp.asarray([1, 2, 3])
+    doubled = x * 2
+    x[...] = doubled
+    later = doubled + 1
+    del doubled
+    assert (later.tolist(), x.tolist()) == ([3, 5, 7], [2, 4, 6])
+
+
+def test_elements_outside_a_mask_do_not_fault(device):
+    x, exponents = tp.asarray([2, 3, 4]), tp.asarray([2, -1, 3])
+    x[exponents > 0] = x[exponents > 0] ** exponents[exponents > 0]
+    assert x.tolist() == [4, 3, 64]
+
+
+def test_costly_work_is_not_repeated_at_each_slice(gpu):
+    u = tp.asarray(np.linspace(0, 1, 9))
+    flux = tp.exp(u)
+    with counted() as count:
+        tp.evaluate(change := flux[1:] - flux[:-1])
+    assert count.launches == 2
+    np.testing.assert_allclose(change, np.diff(np.exp(np.linspace(0, 1, 9))))
+
+
+def in_a_kernel(x):
+    return float(tp.parallel_reduce(len(x), lambda i, x: x[i], x)) / len(x)
+
+
+def in_a_foreign_block(x):
+    launches = events.totals.launches
+    with tp.foreign(contract="stream"):
+        assert events.totals.launches == launches + 1
+    return float(x[0])
+
+
+def on_a_queue(x):
+    with tp.Queue():
+        return float((x + 0)[0])
+
+
+READERS = {
+    "element": lambda x: float(x[1]),
+    "values": lambda x: x.tolist()[0],
+    "kernel": in_a_kernel,
+    "queue": on_a_queue,
+    "thread": lambda x: in_new_thread(x.tolist)[0],
+    "pickle": lambda x: float(pickle.loads(pickle.dumps(x))[0]),
+    "another device": lambda x: float(x.to_device("cpu")[0]),
+    "export": lambda x: float(np.from_dlpack(x, device="cpu", copy=True)[0]),
+    "product": lambda x: float(x @ tp.asarray([1.0, 0, 0, 0])),
+    "foreign": in_a_foreign_block,
+}
+
+
+@pytest.mark.parametrize("read", READERS.values(), ids=READERS)
+def test_every_reader_sees_a_waiting_store(gpu, read):
+    x = tp.asarray(np.ones(4))
+    assert float(x[1]) == 1
+    launches = events.totals.launches
+    x += 2
+    assert events.totals.launches == launches and read(x) == 3
+
+
+def test_a_replay_sees_a_waiting_store(gpu):
+    x, y = tp.asarray(np.ones(4)), tp.empty(4)
+    with tp.record() as copy:
+        y[...] = x
+    x += 2
+    copy.replay()
+    assert y.tolist() == [3] * 4
+
+
+def test_a_waiting_store_is_seen_by_a_forked_child_and_at_exit():
+    program = """
+        import atexit, os, numpy as np, towpath as tp
+        tp.init("cpu")
+        x = tp.asarray(np.ones(70_000))
+        atexit.register(lambda: print(float(x[-1]), flush=True))
+        x += 2
+        if child := os.fork():
+            os.waitpid(child, 0)
+            x *= 2
+    """
+    result = subprocess.run([sys.executable, "-c", textwrap.dedent(program)], capture_output=True, text=True)
+    assert result.stdout.split() == ["3.0", "6.0"], result.stderr
+
+
+def test_a_store_whose_kernel_fails_to_load_still_waits(driver):
+    tp.init("sim")
+    x = tp.asarray(np.ones(4))
+    x += 2
+    driver.fail("load_module")
+    with pytest.raises(tp.DeviceError):
+        x.tolist()
+    assert x.tolist() == [3] * 4
+
+
+def test_a_long_loop_settles_on_a_few_kernels_and_flat_memory(gpu):
+    x, y = tp.asarray(np.linspace(0, 1, 9)), tp.zeros(9)
+    twin_x, twin_y = np.linspace(0, 1, 9), np.zeros(9)
+    plans, sizes = current_engine().plans, []
+    for _ in range(300):
+        force = x * y - x
+        x, y = x + 0.01 * y, y + 0.01 * force
+        twin_x, twin_y = twin_x + 0.01 * twin_y, twin_y + 0.01 * (twin_x * twin_y - twin_x)
+        sizes.append((len(plans), tp.counters().bytes_in_use))
+    assert len(set(sizes[12:])) == 1 and len(plans) <= 8
+    assert (x.tolist(), y.tolist()) == (twin_x.tolist(), twin_y.tolist())
+
+
+def test_a_loop_that_branches_on_the_host_settles_too(gpu):
+    x, twin, coin = tp.asarray([1.0, 2.0]), np.array([1.0, 2.0]), random.Random(0)
+    for _ in range(500):
+        is_heads = coin.random() < 0.5
+        x, twin = (x * 0.5, twin * 0.5) if is_heads else (x + 1, twin + 1)
+    assert x.tolist() == twin.tolist() and len(current_engine().plans) <= 12
+
+
+def test_a_short_loop_is_one_kernel(gpu):
+    x = tp.asarray([1, 2])
+    with counted() as count:
+        total = 0
+        for coefficient in range(1, 6):
+            total = total * x + coefficient
+        tp.evaluate(total)
+    assert count.launches == 1 and total.tolist() == [15, 57]
+
+
+def test_a_reduction_does_not_keep_a_large_temporary_while_the_next_is_made():
+    tp.init("cpu")
+    values, totals = np.ones(1 << 18), []
+    for _ in range(3):
+        temporary = tp.asarray(values)
+        assert tp.counters().bytes_in_use < 1.1 * values.nbytes
+        totals.append(temporary.sum())
+        del temporary
+    assert [float(total) for total in totals] == [1 << 18] * 3
+
+
+def test_debugging_says_why_and_where_a_kernel_ended(monkeypatch, capsys):
+    monkeypatch.setenv("TOWPATH_DEBUG", "2")
+    tp.init("sim")
+    x = tp.asarray([1.0, 2.0])
+    x += 1
+    line = inspect.currentframe().f_lineno - 1
+    tp.wait()
+    assert f"it ends at {__file__}:{line}, because the program waits" in capsys.readouterr().err
+    monkeypatch.delenv("TOWPATH_DEBUG")
+    events.follow_environment()
+
+
+@pytest.mark.parametrize(("expression", "compiles"), [("x * x + x / 3", True), ("tp.exp(x) * x + x / 3", False)])
+def test_a_small_plan_that_keeps_coming_back_is_compiled_if_that_gives_the_same_bits(expression, compiles):
+    tp.init("cpu")
+    names = {"tp": tp, "x": tp.asarray(np.random.default_rng(0).random(60_000))}
+    first = tp.to_numpy(eval(expression, names))
+    for _ in range(700):
+        tp.evaluate(eval(expression, names))
+    for thread in threading.enumerate():
+        if thread.name == "towpath-compiler":
+            thread.join()
+    (found,) = current_engine().small_plans.values()
+    assert (found is not None) == compiles and tp.to_numpy(eval(expression, names)).tobytes() == first.tobytes()
+
+
+@pytest.fixture
+def alone(monkeypatch):
+    """Other tests' threads may still be running."""
+    monkeypatch.setattr(submitters, "_known", {submitters.this_thread.submitter})
+
+
+def test_gathers_fuse_and_see_their_source_as_it_was(gpu, alone):
+    x, near, far = tp.asarray([1, 20, 300]), tp.asarray([0, 1]), tp.asarray([2, -1])
+    with counted() as count:
+        tp.evaluate(gap := x[far] - x[near])
+    held = x[near]
+    x[...] = 0
+    assert count.launches == 1 and (gap.tolist(), held.tolist()) == ([299, 280], [1, 20])
+
+
+@pytest.mark.parametrize("use", [lambda bad: None, lambda bad: tp.evaluate(bad[:1] + 1)], ids=["dropped", "sliced"])
+@pytest.mark.parametrize("wait", [lambda x: float(x[0]), tp.to_numpy, lambda x: tp.finalize()])
+def test_a_bad_index_is_raised_at_the_next_wait_whatever_becomes_of_the_result(gpu, alone, use, wait):
+    x = tp.asarray([1.0, 2.0])
+    use(x[tp.asarray([0, 2])])
+    x += 1
+    with pytest.raises(IndexError, match="index 2 is out of bounds"):
+        wait(x)
