@@ -21,7 +21,9 @@ def fused_black_scholes():
 def fused_stencil():
     theirs = np.zeros((216,) * 3), np.random.default_rng(0).random((216,) * 3)
     ours = [tp.asarray(array) for array in theirs]
-    seconds = medians({"ours": repeated(1, stencil_step, *ours), "theirs": repeated(1, stencil_step, *theirs)})
+    seconds = medians(
+        {"ours": repeated(1, stencil_step, *ours, then=tp.wait), "theirs": repeated(1, stencil_step, *theirs)}
+    )
     np.testing.assert_array_equal(tp.to_numpy(ours[0]), theirs[0])
     yield Row("Slice stencil, 216³", "ms", seconds["ours"] * 1e3, "NumPy", seconds["theirs"] * 1e3, 4)
 

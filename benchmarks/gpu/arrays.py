@@ -8,7 +8,16 @@ import numpy as np
 import torch
 from harness.measure import Row, medians, repeated, seconds_in_new_process
 from problems import products, statements
-from problems.numpy_style import black_scholes, laplacian, options, priced_by_towpath, softmax, stencil_step
+from problems.numpy_style import (
+    black_scholes,
+    laplacian,
+    layer_norm,
+    options,
+    periodic_laplacian,
+    priced_by_towpath,
+    softmax,
+    stencil_step,
+)
 
 import towpath as tp
 
@@ -19,6 +28,10 @@ def _milliseconds(count, ours, **peers):
     runs = {name: repeated(count, function, then=wait_for_peers) for name, function in peers.items()}
     seconds = medians({"ours": repeated(count, ours, then=tp.wait), **runs}, rounds=7)
     return {name: total / count * 1e3 for name, total in seconds.items()}
+
+
+def _submitted(function, *args):
+    tp.evaluate(function(*args))
 
 
 def _random(*shape):
@@ -61,7 +74,7 @@ def fused_stencil():
         cupy=lambda: stencil_step(their_new, in_cupy),
     )
     np.testing.assert_array_equal(tp.to_numpy(new[77]), their_new[77].get())
-    yield Row("Slice stencil, 512³", "ms", times["ours"], "torch.compile", times["torch"], 0.85)
+    yield Row("Slice stencil, 512³", "ms", times["ours"], "torch.compile", times["torch"], 1)
     yield Row("Slice stencil, 512³", "ms", times["ours"], "CuPy", times["cupy"])
 
 
@@ -79,17 +92,35 @@ def sums_along_axes():
         for axis in range(len(shape)):
             np.testing.assert_allclose(tp.to_numpy(ours.sum(axis)), theirs.sum(axis).get(), rtol=1e-11)
             count = 1 if (shape[-1], axis) == (32, 0) else 20  # CuPy takes a tenth of a second over that one.
-            times = _milliseconds(count, functools.partial(ours.sum, axis), cupy=functools.partial(theirs.sum, axis))
+            times = _milliseconds(
+                count, functools.partial(_submitted, ours.sum, axis), cupy=functools.partial(theirs.sum, axis)
+            )
             yield Row(
                 f"Sum of {' × '.join(map(str, shape))}, axis {axis}", "ms", times["ours"], "CuPy", times["cupy"], 1
             )
 
 
-def fused_softmax():
-    ours, theirs = _random(8192, 16384)
-    np.testing.assert_allclose(tp.to_numpy(softmax(tp, ours)[77]), softmax(cupy, theirs)[77].get(), rtol=1e-12)
-    times = _milliseconds(5, lambda: tp.evaluate(softmax(tp, ours)), cupy=lambda: softmax(cupy, theirs))
-    yield Row("Softmax of 8192 × 16384", "ms", times["ours"], "CuPy", times["cupy"], 1.5)
+def _beside_torch_compile(work, function, shape, target):
+    ours, in_cupy = _random(*shape)
+    in_torch, compiled = torch.from_dlpack(in_cupy), torch.compile(functools.partial(function, torch))
+    np.testing.assert_allclose(tp.to_numpy(function(tp, ours)[77]), compiled(in_torch)[77].cpu(), 1e-10, 1e-12)
+    times = _milliseconds(
+        5,
+        lambda: _submitted(function, tp, ours),
+        torch=lambda: compiled(in_torch),
+        cupy=lambda: function(cupy, in_cupy),
+    )
+    yield Row(work, "ms", times["ours"], "torch.compile", times["torch"], target)
+    yield Row(work, "ms", times["ours"], "CuPy", times["cupy"])
+
+
+def fused_rows():
+    yield from _beside_torch_compile("Softmax of 8192 × 16384", softmax, (8192, 16384), 0.95)
+    yield from _beside_torch_compile("Layer norm of 8192 × 16384", layer_norm, (8192, 16384), 0.95)
+
+
+def periodic_stencil():
+    return _beside_torch_compile("Stencil from rolls, 512³", periodic_laplacian, (512, 512, 512), 1)
 
 
 def products_and_transforms():
@@ -102,5 +133,6 @@ BENCHMARKS = [
     fused_stencil,
     small_statements,
     sums_along_axes,
-    fused_softmax,
+    fused_rows,
+    periodic_stencil,
 ]

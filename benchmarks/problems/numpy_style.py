@@ -33,9 +33,19 @@ def stencil_step(new, u):
     new[1:-1, 1:-1, 1:-1] = laplacian(u)
 
 
+def periodic_laplacian(xp, u):
+    along_i, along_j = xp.roll(u, 1, 0) + xp.roll(u, -1, 0), xp.roll(u, 1, 1) + xp.roll(u, -1, 1)
+    return along_i + along_j + xp.roll(u, 1, 2) + xp.roll(u, -1, 2) - 6 * u
+
+
 def softmax(xp, x):
-    weights = xp.exp(x - x.max(axis=-1, keepdims=True))
+    weights = xp.exp(x - xp.amax(x, axis=-1, keepdims=True))
     return weights / weights.sum(axis=-1, keepdims=True)
+
+
+def layer_norm(xp, x):
+    centred = x - x.mean(axis=-1, keepdims=True)
+    return centred / xp.sqrt((centred * centred).mean(axis=-1, keepdims=True) + 1e-5)
 
 
 def priced_by_towpath(*given):
