@@ -117,3 +117,24 @@ def test_random_work_on_elements_is_numpys(device, dtype):
 def test_a_value_does_not_depend_on_what_the_host_has_read(gpu, function):
     x = with_host_copy(np.linspace(0.1, 9, 12))
     assert [function(v).item() for v in x] == function(x).tolist()
+
+
+def test_single_elements_keep_their_checks(device):
+    x = with_host_copy(np.arange(6, dtype=np.uint8))
+    grid, three = x.reshape(2, 3)[::-1], x[3]
+    doubled = grid * 2
+    grid[-1, -1] = three
+    assert x.tolist() == [0, 1, 3, 3, 4, 5] and doubled.tolist() == [[6, 8, 10], [0, 2, 4]]
+    for _ in range(2):  # The second time, the operations are known.
+        assert three < 1000 and three > -1 and (three * 100).item() == 44 and (-three).item() == 253
+        with pytest.raises(OverflowError):
+            three + 1000
+    for key in [(2, 0), (0, -4), (0, 2**70)]:
+        with pytest.raises(IndexError):
+            grid[key]
+        with pytest.raises(IndexError):
+            grid[key] = three
+    with pytest.raises(ValueError, match="read-only"):
+        tp.broadcast_to(x, (2, 6))[0, 0] = three
+    with pytest.raises(ValueError, match="read-only"):
+        three[...] = 1

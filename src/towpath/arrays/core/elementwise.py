@@ -25,6 +25,7 @@ if not cython.compiled:
     from .fusion.graph import Node, new_node, new_ramp
     from .fusion.masking import is_selection, on_selections
     from .fusion.opcodes import CASTS, Opcode, opcode_of
+    from .fusion.scalars import applied_on_host
     from .fusion.schedule import defer
     from .handle import Handle, checked_dtype, wrap
 
@@ -43,7 +44,9 @@ def kind_of(operand: Any) -> int:
     """Its place in `resolving.KINDS`, or -1 if it must be converted first."""
     if isinstance(operand, Handle):
         return cython.cast(Handle, operand).latest().code
-    return TP_DTYPES + 1 if type(operand) is float else _NUMBERS.get(type(operand), -1)
+    if type(operand) is int or type(operand) is float:
+        return TP_DTYPES + (type(operand) is float)
+    return _NUMBERS.get(type(operand), -1)
 
 
 @cython.cfunc
@@ -87,6 +90,21 @@ class Function:
         self._opcodes: list[Opcode | None] = [None] * (_KIND_COUNT * _KIND_COUNT)
 
     def __call__(self, first: Any, second: Any = None) -> Any:
+        return self.result(first, second)
+
+    def result(self, first: Any, second: Any) -> Any:
+        left: Any = _scalar_operand(first)
+        right: Any = None if left is None or second is None else _scalar_operand(second)
+        if left is not None and (right is not None or second is None) and not self._is_power:
+            place: cython.int = kind_of(first) * _KIND_COUNT + (0 if second is None else kind_of(second))
+            opcode: Opcode | None = self._opcodes[place]
+            engine: EngineState | None = _joined(_joined(None, left), right)
+            try:
+                constant = None if opcode is None or engine is None else applied_on_host(opcode, engine, left, right)
+            except OverflowError:  # A comparison takes any Python int.
+                constant = None
+            if constant is not None:
+                return scalar_array(constant)
         return deferred(self.built(first, second))
 
     def built(self, first: Any, second: Any) -> Handle:
@@ -101,6 +119,21 @@ class Function:
             opcode = resolving.ufunc_opcode(self.ufunc, places, None, "same_kind")
             self._opcodes[left * _KIND_COUNT + right] = opcode
         return _power(opcode, first, second) if self._is_power else _applied(opcode, first, second)
+
+
+@cython.cfunc
+def _scalar_operand(operand: Any) -> Any:
+    """A 0-d array's value, or a number. None for anything else."""
+    if not isinstance(operand, Handle):
+        return operand if kind_of(operand) >= 0 else None
+    value: Value = cython.cast(Handle, operand).value
+    return None if value is None or value.ndim else value
+
+
+def scalar_array(constant: Node) -> Any:
+    array: Handle = wrap(constant)
+    array._is_scalar = True
+    return array
 
 
 def function_of(ufunc: Any) -> Function:

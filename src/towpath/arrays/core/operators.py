@@ -6,19 +6,23 @@ from typing import Any
 
 import cython
 import numpy as np
+from cython import Py_ssize_t as i64
 from cython.cimports.towpath.arrays.core.fusion.interpreter_types import TP_BOOL, TP_C64, TP_F32
+from cython.cimports.towpath.support.capi import PyLong_AsLongLongAndOverflow, memcpy
 
 from . import assignment, elementwise, products, unusual_operands
 from .upper_layers import dispatch, selecting
 
 if not cython.compiled:
     from towpath.runtime.core.views import Value, View
+    from towpath.runtime.submission.submit import is_at_hand
 
     from .array import Array
-    from .elementwise import Function, deferred, function_of, into, kind_of, waiting
+    from .elementwise import Function, deferred, function_of, into, kind_of, scalar_array, waiting
     from .fusion.graph import Node, new_node, resolved
     from .fusion.masking import is_selection, selection_node, updated_where
     from .fusion.opcodes import CASTS
+    from .fusion.scalars import element_as_constant, element_on_host
     from .fusion.stores import store_on
     from .handle import Handle, wrap
     from .indexing import check_fits, is_advanced, select
@@ -56,6 +60,12 @@ class Operators(Handle):
     def __getitem__(self, key: Any) -> Array:
         """As in NumPy. Where that gives a scalar, this gives a read-only 0-d copy."""
         keys: tuple[Any, ...] = _keys(key)
+        skip: i64 = 0
+        if _selects_one(self, keys, cython.address(skip)):
+            constant: Node | None = element_as_constant(self.value, skip)
+            if constant is not None:
+                constant.is_read_only = True
+                return scalar_array(constant)
         self.latest().engine.require_open()
         has_ellipsis: bool = False
         for part in keys:
@@ -75,6 +85,8 @@ class Operators(Handle):
 
     def __setitem__(self, key: Any, value: Any) -> None:
         keys: tuple[Any, ...] = _keys(key)
+        if isinstance(value, Handle) and _stores_constant(self, keys, cython.cast(Handle, value).value):
+            return
         if len(keys) == 1 and _assign_whole(self, keys, value):
             return
         view: View = self.writable_view()
@@ -222,16 +234,16 @@ class Operators(Handle):
         return _equality(_NOT_EQUAL, self, other, True)
 
     def __neg__(self) -> Any:
-        return deferred(_NEGATIVE.built(self, None))
+        return _NEGATIVE.result(self, None)
 
     def __pos__(self) -> Any:
-        return deferred(_POSITIVE.built(self, None))
+        return _POSITIVE.result(self, None)
 
     def __abs__(self) -> Any:
-        return deferred(_ABSOLUTE.built(self, None))
+        return _ABSOLUTE.result(self, None)
 
     def __invert__(self) -> Any:
-        return deferred(_INVERT.built(self, None))
+        return _INVERT.result(self, None)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
         """One of NumPy's scalars on the left of an operator comes here too."""
@@ -242,7 +254,7 @@ class Operators(Handle):
                     return NotImplemented
                 is_plain = False
         if is_plain:
-            return deferred(function_of(ufunc).built(operands[0], operands[1] if len(operands) > 1 else None))
+            return function_of(ufunc).result(operands[0], operands[1] if len(operands) > 1 else None)
         return dispatch.array_ufunc(ufunc, method, operands, options)
 
     def __hash__(self) -> int:
@@ -250,6 +262,41 @@ class Operators(Handle):
         if not self._is_scalar:
             raise TypeError("unhashable type: 'Array'. Use x.item() or x.tobytes() as the key.")
         return hash(self._number())
+
+
+@cython.cfunc
+def _selects_one(array: Handle, keys: tuple[Any, ...], skip: cython.pointer[i64]) -> bool:
+    """Whether the keys are plain integers for one element of an array in memory. If so, it says how far on that is."""
+    if type(array.value) is not View or cython.cast(View, array.value).ndim != len(keys) or not keys:
+        return False
+    view: View = array.value
+    overflow = cython.declare(cython.int, 0)
+    axis: i64
+    for axis in range(view.ndim):
+        if type(keys[axis]) is not int:
+            return False
+        index: i64 = PyLong_AsLongLongAndOverflow(keys[axis], cython.address(overflow))
+        if overflow or not -view.extents[axis] <= index < view.extents[axis]:
+            return False
+        skip[0] += (index + view.extents[axis] if index < 0 else index) * view.steps[axis]
+    return True
+
+
+@cython.cfunc
+def _stores_constant(array: Handle, keys: tuple[Any, ...], value: Value | None) -> bool:
+    """`array[keys] = value`, if that is only a write to the host's memory."""
+    skip: i64 = 0
+    if (
+        type(value) is not Node
+        or not cython.cast(Node, value).is_constant
+        or not _selects_one(array, keys, cython.address(skip))
+    ):
+        return False
+    view: View = array.value
+    if value.code != view.code or value.engine is not view.engine or not (view.writable and is_at_hand(view, True)):
+        return False
+    memcpy(element_on_host(view, skip), cython.cast(Node, value).numbers, view.itemsize)
+    return True
 
 
 @cython.cfunc
@@ -328,7 +375,7 @@ def assign_value(destination: View, value: Any) -> None:
 def _binary(function: Function, array: Handle, other: Any, is_reflected: bool) -> Any:
     if kind_of(other) < 0 and not unusual_operands.accepts(function.ufunc, array, other):
         return NotImplemented
-    return deferred(function.built(other, array) if is_reflected else function.built(array, other))
+    return function.result(other, array) if is_reflected else function.result(array, other)
 
 
 @cython.cfunc
@@ -336,7 +383,7 @@ def _in_place(function: Function, array: Handle, other: Any) -> Any:
     if kind_of(other) < 0 and not unusual_operands.is_operand(other):
         return NotImplemented
     if array._is_scalar:
-        return deferred(function.built(array, other))
+        return function.result(array, other)
     if is_selection(array.latest()):  # as in `x[mask] += 1`
         result: Handle = deferred(function.built(array, other))
         if (

@@ -212,6 +212,14 @@ def new_fold(opcode: Opcode, terms: Value, reduced: cython.size_t, shape: Any) -
     return node
 
 
+def new_constant(engine: EngineState, code: cython.int, number: tp_number) -> Node:
+    node: Node = _blank_node(CASTS[code], engine)
+    node.extents = node.steps = node._inline
+    node.size, node.numbers[0], node.is_constant = 1, number, True
+    node.summarise()
+    return node
+
+
 def new_ramp(engine: EngineState, shape: Any, strides: Any) -> Node:
     """The int64 array whose elements are the sums of their indexes times the strides."""
     node: Node = _blank_ramp(engine)
@@ -251,13 +259,13 @@ def _taken(node: Node, at: cython.int, operand: Any) -> Value | None:
         child: Node = operand
         child.last_user, child.is_shared = node.number, child.is_shared or child.thread != node.thread
     elif type(operand) is not View:
-        _set_number(cython.address(node.numbers[at]), node.opcode, at, operand)
+        set_number(cython.address(node.numbers[at]), node.opcode, at, operand)
         return None
     return cython.cast(Value, operand)
 
 
-@cython.cfunc
-def _set_number(number: cython.pointer[tp_number], opcode: Opcode, at: cython.int, value: Any) -> cython.void:
+def set_number(number: Any, opcode: Opcode, at: cython.int, value: Any) -> None:
+    """Converts a Python or NumPy number to the dtype of one of the opcode's inputs."""
     code: cython.int = opcode.native.input_codes[at]
     if code >= TP_C64:
         value = complex(value)

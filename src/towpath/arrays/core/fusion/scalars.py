@@ -28,11 +28,11 @@ if not cython.compiled:
     from towpath.runtime.core.buffers import Stamp
     from towpath.runtime.core.claims import claims
     from towpath.runtime.core.deferred import Deferred, stores, submit_stores, submit_unchecked
-    from towpath.runtime.core.views import Value, View
+    from towpath.runtime.core.views import EngineState, Value, View
     from towpath.runtime.submission.submit import is_at_hand
 
-    from .graph import Node, new_node, resolved
-    from .opcodes import CASTS, apply_to_numbers
+    from .graph import Node, new_constant, new_node, resolved, set_number
+    from .opcodes import CASTS, Opcode, apply_to_numbers
 
 _WINDOW = cython.declare(i64, 1 << 15)  # bytes, which take hardly longer to fetch than one element
 # In steps on the host. Two reads take about as long as a kernel and the read of its result.
@@ -54,10 +54,11 @@ class HostCopy:
         thread: int  # that read them. Another may be owed the fault of a kernel that wrote them.
 
 
-def element_on_host(view: View) -> Any:
-    """The address of the view's first element, if the host has its value. That holds until Python code next runs."""
+def element_on_host(view: View, skip: i64 = 0) -> Any:
+    """The address of the element `skip` on from the first, if the host has it. It holds until Python code next runs."""
+    offset: i64 = view.offset + skip * view.itemsize
     if view.engine.default_lane is None:
-        return cython.cast(cython.p_char, view.block.address + view.offset) if is_at_hand(view, False) else cython.NULL
+        return cython.cast(cython.p_char, view.block.address + offset) if is_at_hand(view, False) else cython.NULL
     copy: HostCopy | None = view.buffer.host_copy
     if copy is None or copy.write_count != view.block.write_count or not _may_use_copies(view):
         return cython.NULL
@@ -65,14 +66,14 @@ def element_on_host(view: View) -> Any:
     for waiting in stores:
         if cython.cast(View, waiting.second).block is view.block:
             return cython.NULL
-    return _place_in(copy, view)
+    return _place_in(copy, offset, view.itemsize)
 
 
 @cython.cfunc
 @cython.exceptval(check=False)
-def _place_in(copy: HostCopy, view: View) -> cython.p_char:
-    if copy.start <= view.start and view.stop <= copy.stop and copy.thread == PyThread_get_thread_ident():
-        return PyByteArray_AS_STRING(copy.data) + view.offset - copy.start
+def _place_in(copy: HostCopy, offset: i64, size: i64) -> cython.p_char:
+    if copy.start <= offset <= copy.stop - size and copy.thread == PyThread_get_thread_ident():
+        return PyByteArray_AS_STRING(copy.data) + offset - copy.start
     return cython.NULL
 
 
@@ -114,15 +115,19 @@ def _read(view: View, number: cython.pointer[tp_number]) -> cython.void:
         copy.start -= copy.start % _WINDOW
         copy.stop = max(view.stop, min(copy.start + _WINDOW, view.buffer.size))
     copy.data = transfers.read_bytes(bytes_view(view.engine, view.buffer, copy.start, copy.stop))
-    memcpy(number, _place_in(copy, view), view.itemsize)
+    memcpy(number, _place_in(copy, view.offset, view.itemsize), view.itemsize)
     view.buffer.host_copy = copy
 
 
 def note_store(view: View, constant: Node) -> None:
     """Keeps the host's copy, which was right just before the constant was stored in the view's one element."""
     copy: HostCopy | None = view.buffer.host_copy
-    if copy is not None and copy.write_count + 1 == view.block.write_count and _place_in(copy, view):
-        memcpy(_place_in(copy, view), constant.numbers, view.itemsize)
+    if (
+        copy is not None
+        and copy.write_count + 1 == view.block.write_count
+        and _place_in(copy, view.offset, view.itemsize)
+    ):
+        memcpy(_place_in(copy, view.offset, view.itemsize), constant.numbers, view.itemsize)
         copy.write_count += 1
 
 
@@ -147,7 +152,7 @@ def _left_of(budget: i64, value: Value | None, cost_of_a_read: i64) -> i64:
     value = resolved(value)
     if type(value) is View:
         return budget if element_on_host(cython.cast(View, value)) else budget - cost_of_a_read
-    node: Node = value
+    node: Node = cython.cast(Node, value)
     if not _suits_the_host(node):
         return -1
     budget = _left_of(budget - 1, node.first, cost_of_a_read)
@@ -165,7 +170,7 @@ def _work_out(value: Value, number: cython.pointer[tp_number], may_read: bool) -
         elif may_read:
             _read(cython.cast(View, value), number)
         return may_read or element != cython.NULL
-    node: Node = value
+    node: Node = cython.cast(Node, value)
     if node.is_constant:
         number[0] = node.numbers[0]
         return True
@@ -202,6 +207,39 @@ def _is_leaf(value: Value | None) -> bool:
     return type(value) is not Node or cython.cast(Node, value).is_constant
 
 
+def applied_on_host(opcode: Opcode, engine: EngineState, first: Any, second: Any) -> Any:
+    """As `becomes_constant`, without making the node first. The operands are 0-d values on the engine, or numbers."""
+    if not opcode.is_interpreted or not (engine.small if engine.default_lane is None else opcode.is_exact):
+        return None
+    if engine.has_adopted or len(engine.closed) or not _is_unrecorded(_current_scope()):
+        return None
+    numbers = cython.declare(tp_number[3])
+    places = cython.declare(cython.p_char[2])  # type: ignore[misc, type-arg, valid-type]
+    codes = cython.declare(cython.int[2])  # type: ignore[misc, valid-type]
+    at: cython.int
+    for at in range(opcode.native.inputs):
+        given: Any = second if at else first
+        places[at], codes[at] = cython.cast(cython.p_char, numbers + at), opcode.native.input_codes[at]
+        if type(given) is not Node and type(given) is not View:
+            set_number(numbers + at, opcode, at, given)
+        elif _is_leaf(given) and _work_out(given, numbers + at, False):
+            codes[at] = cython.cast(Value, given).code
+        else:
+            return None
+    apply_to_numbers(opcode, places, codes, numbers + 2)
+    return new_constant(engine, opcode.native.code, numbers[2])
+
+
+def element_as_constant(view: View, skip: i64) -> Any:
+    """None unless the host has that element."""
+    element: cython.p_char = element_on_host(view, skip)
+    if not element or view.engine.has_adopted or not (view.engine.small or view.engine.default_lane is not None):
+        return None
+    number = cython.declare(tp_number, tp_number(0, 0))
+    memcpy(cython.address(number), element, view.itemsize)
+    return new_constant(view.engine, view.code, number)
+
+
 def constant_of(value: Value) -> Any:
     """A constant node for a value of one element, or None unless the host has all that it takes."""
     if type(value) is Node and cython.cast(Node, value).is_constant:
@@ -209,16 +247,16 @@ def constant_of(value: Value) -> Any:
     number = cython.declare(tp_number, tp_number(0, 0))
     if _left_of(_BUDGET, value, _BUDGET + 1) < 0 or not _work_out(value, cython.address(number), False):
         return None
-    constant: Node = new_node(CASTS[value.code], value.engine, False, None, None)
-    constant.become_constant(number)
-    return constant
+    return new_constant(value.engine, value.code, number)
 
 
 def known_number(value: Value) -> Any:
     """Waits, and gives a value of one element as a Python number. None means that a kernel must work it out first."""
     number = cython.declare(tp_number, tp_number(0, 0))
     value.engine.require_open()
-    if not _is_leaf(value) and not _is_unrecorded(cython.cast(Node, value).scope):
+    if type(value) is Node and cython.cast(Node, value).is_constant:
+        return tp_python_number(cython.cast(Node, value).numbers, value.code)
+    if type(value) is Node and not _is_unrecorded(cython.cast(Node, value).scope):
         return None
     if _left_of(_BUDGET, value, _COST_OF_A_READ) < 0 or not _work_out(value, cython.address(number), True):
         return None
