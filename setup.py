@@ -33,7 +33,7 @@ def extension(module: Path) -> Extension:
         ".".join(module.relative_to(SOURCE).with_suffix("").parts),
         [str(module)],
         include_dirs=[str(PACKAGE), np.get_include()],
-        extra_compile_args=["-O2", "-g0", "-fno-strict-aliasing", "-Wno-unused-function", *flags],
+        extra_compile_args=["-O2", "-g0", "-fno-strict-aliasing", "-fno-plt", "-Wno-unused-function", *flags],
         extra_link_args=flags,
     )
 

@@ -15,13 +15,13 @@ from cython import Py_ssize_t as i64
 from cython.cimports.towpath.support.capacities import MOST_RANGES
 from cython.cimports.towpath.support.capi import PyBytes_AS_STRING, PyBytes_FromStringAndSize, PyFloat_AsDouble
 
-from towpath.runtime.core import scopes
 from towpath.runtime.submission.queues import current_engine
 
 from .teams import Teams
 
 if not cython.compiled:
     from towpath.arrays.core.handle import Handle, wrap
+    from towpath.runtime.core.scopes import scope_now
     from towpath.runtime.core.views import View
     from towpath.runtime.submission.submit import Operation, lane_for, submit
 
@@ -29,7 +29,6 @@ if not cython.compiled:
 MOST_DIMENSIONS = MOST_RANGES
 # What must stay the same about an input. A table that is passed at each launch keeps only its "layout".
 GUARDS = ["array", "type", "identity", "code", "value", "length", "table", "layout"]
-_current_scope = cython.declare(object, scopes.current_scope)
 
 
 @cython.cclass
@@ -251,7 +250,7 @@ class Launcher:
 
 def allocate_outs(launcher: Launcher, call: Call) -> None:
     if launcher.outs and launcher.out_type is None:
-        shape, lane = (call.iterations,) if launcher.is_scan else (), lane_for(launcher.engine, _current_scope())
+        shape, lane = (call.iterations,) if launcher.is_scan else (), lane_for(launcher.engine, scope_now())
         for place, dtype in launcher.outs:
             call.views[place] = launcher.engine.view_of_shape(shape, dtype, lane, False)
 

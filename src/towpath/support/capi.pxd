@@ -41,10 +41,12 @@ cdef extern from *:
     static inline PyObject *tp_caller_of(PyObject *frame) {
         return (PyObject *)PyFrame_GetBack((PyFrameObject *)frame) ?: PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
     }
+    #define tp_thread_state() PyThreadState_GetID(PyThreadState_Get())
     #define tp_code_of(frame) (PyObject *)PyFrame_GetCode((PyFrameObject *)(frame))
-    #define tp_offset_of(frame) PyLong_FromLong(PyFrame_GetLasti((PyFrameObject *)(frame)))
+    #define tp_offset_of(frame) PyFrame_GetLasti((PyFrameObject *)(frame))
     """
     object tp_running_frame()
+    unsigned long long tp_thread_state()
     object tp_caller_of(frame)
     object tp_code_of(frame)
-    object tp_offset_of(frame)
+    int tp_offset_of(frame)

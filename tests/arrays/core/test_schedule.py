@@ -282,7 +282,9 @@ def test_a_small_plan_that_keeps_coming_back_is_compiled_if_that_gives_the_same_
         if thread.name == "towpath-compiler":
             thread.join()
     (found,) = current_engine().small_plans.values()
-    assert (found is not None) == compiles and tp.to_numpy(eval(expression, names)).tobytes() == first.tobytes()
+    assert (found.operation is not None) == compiles and tp.to_numpy(
+        eval(expression, names)
+    ).tobytes() == first.tobytes()
 
 
 @pytest.fixture

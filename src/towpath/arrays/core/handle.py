@@ -11,12 +11,12 @@ from cython.cimports.towpath.arrays.core.fusion.interpreter_types import TP_BOOL
 from cython.cimports.towpath.support.capi import PyThread_get_thread_ident
 
 from towpath.compiler.ir.types import C_NAMES, READ_ONLY, SUPPORTED, DType
-from towpath.runtime.core import scopes
 
 from .upper_layers import towpath
 
 if not cython.compiled:
     from towpath.runtime.core.deferred import submit_stores
+    from towpath.runtime.core.scopes import scope_now
     from towpath.runtime.core.views import Value, View
     from towpath.runtime.devices.engines import Engine
 
@@ -30,7 +30,6 @@ if not cython.compiled:
     from .fusion.stores import store_on
 
 _DTYPES = {dtype: dtype for dtype in C_NAMES}  # It also turns an alias, such as longlong, into the usual one.
-_current_scope = cython.declare(object, scopes.current_scope)
 _array_class = cython.declare(type)
 
 
@@ -53,6 +52,7 @@ class Handle:
         if type(self.value) is Node:
             node: Node = self.value
             node.has_array, node.room = False, None
+            node.release_selection()
             if not node.is_unchecked:
                 node.leave_pending()
             self.value = node.view
@@ -123,7 +123,7 @@ class Handle:
         if node.thread != PyThread_get_thread_ident():  # Updates from several threads must all count.
             return False
         kind: cython.int = node.opcode.native.kind
-        return kind != TP_VIEW and kind != TP_SELECT and not self._is_scalar and node.scope is _current_scope()
+        return kind != TP_VIEW and kind != TP_SELECT and not self._is_scalar and node.scope is scope_now()
 
     def assign(self, value: Value) -> None:
         """`self[...] = value`, which broadcasts."""

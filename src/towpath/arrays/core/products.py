@@ -12,13 +12,13 @@ from cython.cimports.towpath.support.capi import PyBytes_AS_STRING, PyBytes_From
 
 from towpath.backends.blas_call import BlasCall, ColumnMajor
 from towpath.backends.contract import Blas
-from towpath.runtime.core import scopes
 from towpath.runtime.interop import blas_calls
 
 from . import elementwise, layouts, resolving, stacks
 
 if not cython.compiled:
     from towpath.runtime.core.deferred import Planned, submit_readers
+    from towpath.runtime.core.scopes import scope_now
     from towpath.runtime.core.views import DTYPE_CODES, EngineState, Value, View
     from towpath.runtime.submission.submit import STALE, Operation, lane_for, submit, submit_planned
 
@@ -37,7 +37,6 @@ _NUMPY_LOOPS = cython.declare(list, [opcode_of(np.matmul, (dtype, dtype), dtype)
 _FEW_TERMS = cython.declare(i64, 1 << 22)  # A GPU adds these up in less time than the host takes to call BLAS.
 _TERMS_WITH_THE_GIL = cython.declare(i64, 1 << 15)
 _LARGEST_FACTOR = 2.0**16  # BLAS scales the sums and not the terms, so a larger one might change what overflows.
-_current_scope = cython.declare(object, scopes.current_scope)
 _new_tuple = cython.declare(object, tuple.__new__)
 
 
@@ -70,7 +69,7 @@ def matmul(first: Handle, second: Handle, out: Any = None, name: Any = "matmul")
         if result is not None:
             _multiply(resolved(a), resolved(b), result)
             return out
-    result = engine.view_of_shape(shape, a.dtype, lane_for(engine, _current_scope()), False)
+    result = engine.view_of_shape(shape, a.dtype, lane_for(engine, scope_now()), False)
     if order is not None:
         result = result.reshaped(shape, layouts.dense_strides(shape, order))
     _multiply(a, b, result)
@@ -260,7 +259,7 @@ def _in_blas(left: Value, right: Value, result: View) -> bool:
     operation = engine.plans.get("matmul")
     if operation is None:
         operation = engine.plans["matmul"] = blas_calls.blas_operation(result.engine, "matmul")
-    if not lane_for(engine, _current_scope()).stream.has_blas:
+    if not lane_for(engine, scope_now()).stream.has_blas:
         blas_calls.prepare_for_blas(result.engine)
     for a, b, c in _calls(left, right, result):
         a, b = _with_pitch(a), _with_pitch(b)
@@ -283,7 +282,7 @@ def _unscaled(value: Value, scaled: list[Node], factors: list[Any]) -> View:
         operand: Value = resolved(node.input(node.first is None))
         factor = tp_python_number(node.numbers + (node.first is not None), node.code)
         is_moderate: bool = 1 / _LARGEST_FACTOR <= abs(factor) <= _LARGEST_FACTOR
-        if is_moderate and type(operand) is View and operand.code == node.code and node.scope is _current_scope():
+        if is_moderate and type(operand) is View and operand.code == node.code and node.scope is scope_now():
             scaled.append(node)
             factors[0] *= factor
             return cython.cast(View, operand)
@@ -304,7 +303,7 @@ def _with_pitch(view: View) -> View:
     """The view, or a copy if BLAS cannot read it."""
     if _step(view, 3) >= 0 and (_has_rows(view) or _has_rows(_transposed(view))):
         return view
-    copy: View = view.engine.view_like(view, lane_for(view.engine, _current_scope()))
+    copy: View = view.engine.view_like(view, lane_for(view.engine, scope_now()))
     store_on(view.engine, copy, view)
     return copy
 

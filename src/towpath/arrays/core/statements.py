@@ -12,11 +12,11 @@ from cython.cimports.towpath.support.capacities import MOST_AXES
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from towpath.compiler.ir.types import C_NAMES, DType, Scalar, sum_dtype
-from towpath.runtime.core import scopes
 
 from . import elementwise, indexing, layouts
 
 if not cython.compiled:
+    from towpath.runtime.core.scopes import scope_now
     from towpath.runtime.core.views import DTYPE_CODES, EngineState, Value, View
     from towpath.runtime.submission.submit import lane_for
 
@@ -38,7 +38,6 @@ _MOST_JOINED = 4
 _FLOAT64 = np.dtype(np.float64)
 _SUM_DTYPES = [sum_dtype(Scalar(dtype)) for dtype in C_NAMES]
 _FIRST_AXES = [tuple(range(count)) for count in range(MOST_AXES + 1)]
-_current_scope = cython.declare(object, scopes.current_scope)
 
 
 def checked_layout(shape: Any, dtype: Any) -> tuple[tuple[int, ...], Any]:
@@ -60,7 +59,7 @@ def new_array(engine: EngineState, shape: Any, dtype: Any, order: Any = None) ->
 
 @cython.cfunc
 def _new_view(engine: EngineState, shape: Any, dtype: Any, order: Any) -> View:
-    view: View = engine.view_of_shape(shape, dtype, lane_for(engine, _current_scope()), False)
+    view: View = engine.view_of_shape(shape, dtype, lane_for(engine, scope_now()), False)
     return view if order is None else view.reshaped(shape, layouts.dense_strides(shape, order))
 
 
@@ -73,7 +72,7 @@ def new_like(x: Handle) -> Array:
 def _view_like(value: Value) -> View:
     value.engine.require_open()
     if value.ndim < 2 or (type(value) is View and cython.cast(View, value).is_contiguous()):
-        return value.engine.view_like(value, lane_for(value.engine, _current_scope()))
+        return value.engine.view_like(value, lane_for(value.engine, scope_now()))
     return _new_view(value.engine, value.shape, value.dtype, layouts.of_copy(*strided(value)))
 
 
@@ -88,7 +87,7 @@ def filled(engine: EngineState, shape: Any, dtype: Any, order: Any, value: Any) 
 @cython.cfunc
 def _holding(room: View, order: Any, value: Any) -> Any:
     """The array in this new memory. Outside a queue's block, a fill or a copy waits as an expression does."""
-    may_wait: bool = room.ndim > 0 and room.size > room.engine.tiny and _current_scope() is None
+    may_wait: bool = room.ndim > 0 and room.size > room.engine.tiny and scope_now() is None
     source: Value | None = source_for(room, value, False) if may_wait else None
     if source is None:
         assign_value(room, value)

@@ -2,7 +2,7 @@ from towpath.backends.gpu.launch cimport *
 
 cdef extern from "backends/gpu/batch.h":
     enum:
-        TP_RING, TP_ARGUMENT_ROOM, TP_MOST_SENT, TP_PAUSE_NANOSECONDS
+        TP_RING, TP_ARGUMENT_ROOM, TP_ARGUMENT_WORDS, TP_MOST_SENT, TP_PAUSE_NANOSECONDS
 
     ctypedef struct tp_batch:
         pass

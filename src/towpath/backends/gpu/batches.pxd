@@ -20,10 +20,11 @@ cdef class Batch:
     cdef void _raise_any_error(self)
 
 @cython.final
-cdef class Launcher:
+cdef class KernelStarter:
     cdef tp_launch _launch
     cdef object _owner, _function
     cdef Py_ssize_t _one_block_up_to, _per_block, _per_thread, _to_fill, _most
     cdef bint _has_run
 
     cpdef Py_ssize_t blocks(self, Py_ssize_t iterations) noexcept
+    cdef void start_in(self, Batch batch, size_t number, tuple payload)

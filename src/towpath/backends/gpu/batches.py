@@ -10,6 +10,7 @@ import cython
 from cython import Py_ssize_t as i64
 from cython.cimports.towpath.backends.gpu.batch import (
     TP_ARGUMENT_ROOM,
+    TP_ARGUMENT_WORDS,
     TP_MOST_SENT,
     TP_PAUSE_NANOSECONDS,
     TP_RING,
@@ -128,7 +129,7 @@ class Batch:
 
 
 @cython.cclass
-class Launcher:
+class KernelStarter:
     """Launches one kernel."""
 
     if not cython.compiled:
@@ -161,15 +162,20 @@ class Launcher:
         return min(blocks, max(self._to_fill, (blocks - 1) // self._per_thread + 1), self._most)
 
     def start(self, stream: Any, number: cython.size_t, payload: tuple[Any, ...]) -> None:
+        self.start_in(stream.batch, number, payload)
+
+    def start_in(self, batch: Batch, number: cython.size_t, payload: tuple[Any, ...]) -> None:
         iterations: i64 = payload[0]
         given: bytes = payload[1]
         launch = self._launch
         launch.blocks, launch.size = self.blocks(iterations), 16 + len(given)
-        arguments: bytes = PyBytes_FromStringAndSize(cython.NULL, launch.size)
-        launch.arguments = PyBytes_AS_STRING(arguments)
+        few = cython.declare(cython.size_t[TP_ARGUMENT_WORDS])  # type: ignore[misc]
+        many: bytes | None = (
+            PyBytes_FromStringAndSize(cython.NULL, launch.size) if launch.size > TP_ARGUMENT_ROOM else None
+        )
+        launch.arguments = cython.cast(cython.p_char, few) if many is None else PyBytes_AS_STRING(many)
         cython.cast(cython.pointer[cython.size_t], launch.arguments)[1] = number
         memcpy(launch.arguments + 16, PyBytes_AS_STRING(given), len(given))
-        batch: Batch = stream.batch
         # If the driver refuses the kernel, its first launch is what raises.
         batch.add(cython.address(launch), iterations >= _LARGE or not self._has_run)
         self._has_run = True

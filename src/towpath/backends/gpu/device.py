@@ -32,7 +32,7 @@ from towpath.backends.contract import (
 from towpath.errors import CompileError, DeviceError
 from towpath.support.locks import new_lock
 
-from .batches import Batch, Launcher
+from .batches import Batch, KernelStarter
 from .fft_plans import FftPlans
 from .workspace import HEADER_BYTES, MAILBOX_BYTES, PARTIAL_TOTAL_BYTES, REPLAY_NUMBER_OFFSET, WORKSPACE_BYTES, Mailbox
 
@@ -336,8 +336,8 @@ class GpuKernel:
         per_block, per_thread = per_block // shape.spare_blocks, per_thread * shape.spare_blocks
         if kernel.scan:
             to_fill, per_thread = 0, shape.unroll
-        self._launcher = Launcher(self, function, shape.one_block_up_to, per_block, per_thread, to_fill, most)
-        self.start = self._start_passes if self._two_passes else self._launcher.start
+        self._starter = KernelStarter(self, function, shape.one_block_up_to, per_block, per_thread, to_fill, most)
+        self.start = self._start_passes if self._two_passes else self._starter.start
 
     def _passes(self, payload: Payload) -> list[Payload]:
         """A scan over teams is launched twice, the first time for its totals only."""
@@ -346,11 +346,11 @@ class GpuKernel:
 
     def _start_passes(self, stream: Stream, number: int, payload: Payload) -> None:
         for one_pass in self._passes(payload):
-            self._launcher.start(stream, number, one_pass)
+            self._starter.start(stream, number, one_pass)
 
     def nodes(self, stream: Stream, payload: Payload) -> list[KernelNode]:
         passes = self._passes(payload)
         return [
-            KernelNode(self._function, self._launcher.blocks(count), stream.workspace, arguments)
+            KernelNode(self._function, self._starter.blocks(count), stream.workspace, arguments)
             for count, arguments, *_ in passes
         ]

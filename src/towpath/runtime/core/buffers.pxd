@@ -2,6 +2,10 @@ cimport cython
 
 cdef Py_ssize_t FEW_STAMPS
 
+@cython.final
+cdef class Totals:
+    cdef public Py_ssize_t launches, compiles, queue_waits, host_waits
+
 cdef class LaneState:
     cdef public Py_ssize_t number, completed, events_to_record
     cdef public bint adopted, handed_out, is_ready

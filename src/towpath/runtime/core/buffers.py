@@ -12,6 +12,14 @@ _latest_buffer = cython.declare(i64, 0)
 
 
 @cython.cclass
+class Totals:
+    """What `tp.counters` counts."""
+
+    def __init__(self) -> None:
+        self.launches = self.compiles = self.queue_waits = self.host_waits = 0
+
+
+@cython.cclass
 class LaneState:
     """The part of a `Lane` that each submission uses."""
 

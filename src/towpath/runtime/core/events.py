@@ -5,10 +5,11 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from towpath.support import settings
+
+from .buffers import Totals
 
 if TYPE_CHECKING:
     from towpath.runtime.submission.submit import Operation
@@ -46,14 +47,6 @@ class Tracer(Protocol):
 
     def span(self, kind: str, name: str, waits: bool = False) -> AbstractContextManager[object]:
         """Times anything else that this thread does. With `waits`, or the kind "wait", the host counts as waiting."""
-
-
-@dataclass(slots=True)
-class Totals:
-    launches: int = 0
-    compiles: int = 0
-    queue_waits: int = 0
-    host_waits: int = 0
 
 
 totals = Totals()

@@ -1,1 +1,7 @@
-# Compiled so that Ctrl-C cannot cut a change of scope short. It has nothing to declare.
+from cpython.contextvars cimport get_value
+
+cdef object scope_variable
+
+cdef inline scope_now():
+    """`current_scope`, without a call through Python."""
+    return get_value(scope_variable)

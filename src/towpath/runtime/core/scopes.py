@@ -13,6 +13,8 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar, Token
 from typing import TYPE_CHECKING, Any
 
+import cython
+
 if TYPE_CHECKING:
     from towpath.runtime.submission.queues import Queue
     from towpath.runtime.submission.recordings.recording import Recording
@@ -43,6 +45,9 @@ class _WithoutQueue(Scope):
 
 _scope: ContextVar[Scope | None] = ContextVar("towpath_scope", default=None)
 current_scope = _scope.get
+scope_variable = _scope
+if not cython.compiled:
+    scope_now = current_scope
 _in_generators: dict[Scope, None] = {}  # the open ones, of every thread and task
 open_recordings: set[Recording] = set()  # so that an allocation need not look for one
 

@@ -1,6 +1,7 @@
 cimport cython
 
 from towpath.runtime.core.buffers cimport *
+from towpath.runtime.core.scopes cimport scope_now, scope_variable
 from towpath.support.capacities cimport *
 from towpath.support.capi cimport *
 
@@ -26,6 +27,7 @@ cdef class Value:
     cdef Py_ssize_t* steps
     cdef Py_ssize_t[2 * INLINE_AXES] _inline
     cdef tuple _shape
+    cdef bytes _overflow
 
     cdef void set_ndim(self, Py_ssize_t ndim)
     cdef void set_shape(self, shape)

@@ -12,8 +12,6 @@ from cython.cimports.towpath.support.capacities import INLINE_AXES, MOST_AXES
 from cython.cimports.towpath.support.capi import (
     PyBytes_AS_STRING,
     PyBytes_FromStringAndSize,
-    PyMem_Free,
-    PyMem_Malloc,
     memcmp,
 )
 
@@ -53,7 +51,7 @@ class EngineState:
         self.small = 0  # up to this many elements, an expression is interpreted
         self.tiny = 0  # and fills, copies, stores and masks cost less done at once than left to fuse
         self.plans: dict[object, Any] = {}  # the operations of fused kernels, by their structure
-        self.small_plans: dict[bytes, Any] = {}  # for each, the work interpreted so far, then None, then its operation
+        self.small_plans: dict[object, Any] = {}  # how hot each of the interpreter's is
         self.signatures: dict[object, Signature] = {}
 
     def check_open(self) -> None:
@@ -132,11 +130,8 @@ class Value:
         extents: Any
         steps: Any  # strides, in elements
         _inline: Any  # holds both, unless there are many axes
+        _overflow: bytes  # and else this does
         _shape: tuple[int, ...] | None
-
-    def __dealloc__(self) -> None:
-        if self.ndim > INLINE_AXES:
-            PyMem_Free(self.extents)
 
     def set_ndim(self, ndim: i64) -> None:
         """Makes room for the extents and steps. Call it once."""
@@ -144,9 +139,8 @@ class Value:
             raise ValueError(f"An array has at most {MOST_AXES} dimensions, and this would have {ndim}.")
         self.extents = self._inline
         if ndim > INLINE_AXES:
-            self.extents = cython.cast(cython.pointer[i64], PyMem_Malloc(16 * ndim))
-            if not self.extents:
-                raise MemoryError
+            self._overflow = PyBytes_FromStringAndSize(cython.NULL, 16 * ndim)
+            self.extents = cython.cast(cython.pointer[i64], PyBytes_AS_STRING(self._overflow))
         self.ndim, self.steps = ndim, self.extents + ndim
 
     def set_shape(self, shape: Any) -> None:

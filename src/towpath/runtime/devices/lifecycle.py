@@ -10,7 +10,7 @@ import os
 import sys
 import traceback
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 from towpath.backends.contract import FORKED
 from towpath.errors import DeviceError
@@ -109,7 +109,14 @@ def counters() -> Counters:
         deferred.submit_stores("the program asks for the counters")
     in_use = sum(pool.usage()[0] for engine in list(_engines.values()) for pool in engine.pools)
     with state.lock:
-        return Counters(**asdict(events.totals), bytes_in_use=in_use)
+        totals = events.totals
+        return Counters(
+            launches=totals.launches,
+            compiles=totals.compiles,
+            queue_waits=totals.queue_waits,
+            host_waits=totals.host_waits,
+            bytes_in_use=in_use,
+        )
 
 
 def wait() -> None:

@@ -1,5 +1,6 @@
 cimport cython
 
+from towpath.backends.gpu.batches cimport Batch, KernelStarter
 from towpath.runtime.core.claims cimport *
 from towpath.runtime.core.ordering cimport order_on_device
 
@@ -11,6 +12,7 @@ cdef class Operation:
     cdef readonly Py_ssize_t launches
     cdef readonly bint marked, claimed
     cdef Operation _opening
+    cdef KernelStarter _starter
     cdef object __weakref__
 
 cdef object STALE

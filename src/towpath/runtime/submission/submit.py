@@ -7,12 +7,14 @@ from typing import Any, Literal
 
 import cython
 from cython import Py_ssize_t as i64
+from cython.cimports.towpath.support.capi import tp_thread_state
 
 from towpath.runtime.core import events, faults, scopes, state, submitters
 from towpath.runtime.core.claims import wait_for_lane
 
 if not cython.compiled:
-    from towpath.runtime.core.buffers import LaneState
+    from towpath.backends.gpu.batches import KernelStarter
+    from towpath.runtime.core.buffers import LaneState, Totals
     from towpath.runtime.core.claims import Claim, claims, new_claim, refuse_unreplayed, wait_for_conflicts
     from towpath.runtime.core.deferred import (
         Planned,
@@ -25,6 +27,7 @@ if not cython.compiled:
         submit_unchecked,
     )
     from towpath.runtime.core.ordering import order_on_device
+    from towpath.runtime.core.scopes import scope_now
     from towpath.runtime.core.views import EngineState, View
 
 # An event recorded late lands behind unrelated work. So lanes that take turns record one at each
@@ -36,9 +39,12 @@ OperationKind = Literal["kernel", "copy", "replay", "library", "marker", "operat
 
 STALE = object()
 _listeners = cython.declare(list, events.listeners)
-_current_scope = cython.declare(object, scopes.current_scope)
 _this_thread = cython.declare(object, submitters.this_thread)
-_totals = cython.declare(object, events.totals)
+_totals = cython.declare(Totals, events.totals)
+# The latest thread to submit to a GPU.
+_thread = cython.declare(cython.ulonglong, 0)
+_submitter = cython.declare(object)
+_tag = cython.declare(i64)
 
 
 @cython.cclass
@@ -65,6 +71,8 @@ class Operation:
         self.run = run  # run(payload) carries it out on the host; or else
         self.start = start  # start(stream, number, payload) hands it to a stream. The number has its thread's tag.
         self.call = call  # Or call(stream, payload) has a library do that, outside the lock: it may load code.
+        owner = getattr(start, "__self__", None)
+        self._starter = owner if type(owner) is KernelStarter else None  # which saves a call through Python
         self.nodes = nodes  # nodes(stream, payload) describes it for a graph, if it can be in one
         self.marked = marked  # whether the host is likely to wait for it while later work is queued
         self.claimed = claimed  # whether the submitter already holds a claim on the operands
@@ -112,7 +120,7 @@ def is_at_hand(view: View, writes: bool) -> bool:
         return False
     if len(view.block.stamps) or view.block.is_unreplayed or (writes and view.block.has_readers and len(pending)):
         return False
-    scope = _current_scope()
+    scope = scope_now()
     return scope is None or scope.recording is None
 
 
@@ -125,7 +133,7 @@ def submit_planned(operation: Operation, reads: Any, writes: Any, payload: Any, 
     """As `submit`, for the `planned` deferred work. If that is stale, nothing starts, and the result is STALE."""
     if stores and (planned is None or planned.waiting is None):
         submit_stores()
-    scope = _current_scope()
+    scope = scope_now()
     if (recording := recording_in(scope)) is not None:
         if planned is None or not planned.has_no_readers:
             submit_readers(writes)
@@ -200,7 +208,11 @@ def _start(
 ) -> Any:
     refuse_unreplayed(reads)
     refuse_unreplayed(writes)
-    submitter = _this_thread.submitter
+    global _thread, _submitter, _tag
+    if _thread != tp_thread_state():
+        found = _this_thread.submitter
+        _submitter, _tag, _thread = found, found.tag, tp_thread_state()
+    submitter, tag = _submitter, _tag
     shared_with_host = None
     lock.acquire()
     try:
@@ -218,6 +230,7 @@ def _start(
             lane.sharers = {}
         lane.number += 1
         number: i64 = lane.number
+        tagged: i64 = number + tag
         try:
             for view in reads:
                 order_on_device(lane, submitter, view, False)
@@ -225,15 +238,17 @@ def _start(
                 order_on_device(lane, submitter, view, True)
             if _listeners:
                 _announce_and_start(operation, lane, reads, writes, payload, planned)
+            elif operation._starter is not None:
+                operation._starter.start_in(lane.stream.batch, tagged, payload)
             else:
-                operation.start(lane.stream, number + cython.cast(i64, submitter.tag), payload)
+                operation.start(lane.stream, tagged, payload)
             if planned is not None:
                 planned.commit()
             _totals.launches += operation.launches
             if lane.events_to_record or operation.marked:
                 shared_with_host = _pass_on(lane)
         except BaseException:
-            if planned is not None and lane.stream.batch.latest == number + cython.cast(i64, submitter.tag):
+            if planned is not None and lane.stream.batch.latest == tagged:
                 planned.commit()
             if lane.sharers:  # The operation may have started, and other libraries must follow it all the same.
                 _pass_on(lane)

@@ -12,12 +12,12 @@ from cython.cimports.towpath.support.capacities import MOST_OPERANDS, MOST_STEPS
 from towpath.arrays.core import layouts
 from towpath.compiler.fused.recipe import Along, Scatter, Whole
 from towpath.compiler.ir.types import running_dtype
-from towpath.runtime.core import scopes
 
 from . import in_numpy, schedule
 
 if not cython.compiled:
     from towpath.runtime.core.deferred import pending, submit_readers
+    from towpath.runtime.core.scopes import scope_now
     from towpath.runtime.core.views import EngineState, Value, View, as_tuple
     from towpath.runtime.submission.submit import lane_for
 
@@ -33,7 +33,6 @@ _MOST_SIBLINGS = 4
 _folds: dict[object, Opcode] = {}
 _fold_opcodes: dict[object, Opcode] = {}
 _number = attrgetter("number")
-_current_scope = cython.declare(object, scopes.current_scope)
 
 
 def fold_node(terms: Value, op: Any, axes: Any, dtype: Any, shape: Any, order: Any) -> Node:
@@ -172,7 +171,7 @@ def scatter(flat: View, shape: Any, offsets: Value, values: Value, condition: Va
 
 @cython.cfunc
 def _new_view(engine: EngineState, shape: Any, dtype: Any, order: Any) -> View:
-    view: View = engine.view_of_shape(shape, dtype, lane_for(engine, _current_scope()), False)
+    view: View = engine.view_of_shape(shape, dtype, lane_for(engine, scope_now()), False)
     return view if order is None else view.reshaped(shape, layouts.dense_strides(shape, order))
 
 

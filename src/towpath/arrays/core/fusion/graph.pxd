@@ -16,9 +16,9 @@ cdef class Node(Deferred):
     cdef Py_ssize_t offset, last_user, depth, step_count, own_steps, leaves, cost, oldest
     cdef Py_ssize_t plan_number, map_number, seen_by, held_by
     cdef int slot, map_slot, maps, selections, turn, most_turns
-    cdef bint computed, costly, has_folds, has_array, is_constant, is_read_only, is_shared, is_overwritten
+    cdef bint computed, costly, has_folds, has_array, is_constant, is_read_only, is_selecting, is_shared, is_overwritten
 
-    cdef void _drop_inputs(self) noexcept
+    cdef void release_selection(self) noexcept
     cdef void summarise(self) noexcept
     cdef Value input(self, int at)
     cdef void publish(self, View view)

@@ -28,10 +28,10 @@ from cython.cimports.towpath.support.capi import (
 )
 
 from towpath.arrays.core import layouts
-from towpath.runtime.core import scopes
 
 if not cython.compiled:
     from towpath.runtime.core.deferred import Deferred, new_number, new_visit
+    from towpath.runtime.core.scopes import scope_now
     from towpath.runtime.core.views import EngineState, Value, View, as_tuple
 
     from .opcodes import CASTS, Opcode, opcode_of
@@ -39,7 +39,6 @@ if not cython.compiled:
 
 
 _RAMP = cython.declare(Opcode, opcode_of("ramp", (), np.dtype(np.int64)))
-_current_scope = cython.declare(object, scopes.current_scope)
 _MOST_COST = cython.declare(i64, 1 << 30)
 # For `Node.maps`.
 MAPS, COMPUTES_ON_MAPS = 1, 2
@@ -67,7 +66,8 @@ class Node(Deferred):
         is_read_only: bool
         is_shared: bool  # whether a view, or another thread, counts on its array keeping it
         is_overwritten: bool  # whether a store that works it out also changes what it reads
-        selections: int  # how many of those have it as their values or mask
+        is_selecting: bool  # whether it is a selection that its inputs count
+        selections: int  # how many selections have it as their values or mask
         last_user: int  # the number of the latest node that has it as an input
         # Upper bounds, in which a shared node may count several times.
         depth: int
@@ -88,9 +88,6 @@ class Node(Deferred):
         seen_by: int
         held_by: int
 
-    def __dealloc__(self) -> None:
-        self._drop_inputs()
-
     def input(self, at: cython.int) -> Any:
         return self.first if at == 0 else self.second if at == 1 else self.third
 
@@ -103,13 +100,15 @@ class Node(Deferred):
         view.buffer.holders += self.has_array
         self.view, self.is_constant = view, False
         self.leave_pending()
-        self._drop_inputs()
+        self.release_selection()
+        self.first = self.second = self.third = None
         self.detail = self.scope = self.room = None
 
-    def _drop_inputs(self) -> None:
-        if self.first is not None and self.opcode.native.kind == TP_SELECT:
+    def release_selection(self) -> None:
+        """If it is one, it needs its values and mask no more."""
+        if self.is_selecting:
+            self.is_selecting = False
             _count_selection(self, -1)
-        self.first = self.second = self.third = None
 
     def become_constant(self, number: tp_number) -> None:
         self.opcode, self.numbers[0], self.is_constant = CASTS[self.code], number, True
@@ -166,7 +165,7 @@ def resolved(value: Value) -> Any:
 @cython.cfunc
 def _blank_node(opcode: Opcode, engine: EngineState) -> Node:
     node: Node = Node.__new__(Node)
-    node.opcode, node.engine, node.scope = opcode, engine, _current_scope()  # type: ignore[assignment]
+    node.opcode, node.engine, node.scope = opcode, engine, scope_now()  # type: ignore[assignment]
     node.dtype, node.code, node.itemsize = opcode.dtype, opcode.native.code, opcode.itemsize
     node.number, node.own_steps, node.thread = new_number(), 1, PyThread_get_thread_ident()
     return node
@@ -200,6 +199,7 @@ def new_node_like(opcode: Opcode, like: Value, first: Any, second: Any) -> Node:
     node.summarise()
     _copy_shape(node, like)
     if opcode.native.kind == TP_SELECT:
+        node.is_selecting = True
         _count_selection(node, 1)
     return node
 

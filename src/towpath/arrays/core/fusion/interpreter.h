@@ -44,8 +44,22 @@ __attribute__((optimize("O3"))) static void tp_copy(tp_values to, tp_values from
     else BY_SIZE(size, EACH AT(T, to) = AT(T, from))
 }
 
+/* With no branch, so that it takes vectors. */
+#define BLEND(T) {                                                                 \
+        EACH {                                                                     \
+            const T mask = -(T)(tests[i] != 0);                                    \
+            ((T *)out.data)[i] = (((T *)yes.data)[i] & mask) | (((T *)no.data)[i] & ~mask); \
+        }                                                                          \
+        return;                                                                    \
+    }
+
 __attribute__((optimize("O3"))) static void tp_choose(tp_values out, const tp_values *in, Py_ssize_t count) {
     const tp_values test = in[0], yes = in[1], no = in[2];
+    if (test.step == 1 && yes.step == out.step && no.step == out.step && out.step == tp_sizes[out.code]) {
+        const uint8_t *tests = (uint8_t *)test.data;
+        if (out.step == 8) BLEND(uint64_t)
+        if (out.step == 4) BLEND(uint32_t)
+    }
     /* The choice is between addresses, since a branch would often be mispredicted. */
     BY_SIZE(tp_sizes[out.code], EACH {
         const uintptr_t mask = -(uintptr_t)(AT(uint8_t, test) != 0);

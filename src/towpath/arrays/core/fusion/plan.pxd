@@ -1,6 +1,7 @@
 cimport cython
 
 from towpath.arrays.core.fusion.forms cimport *
+from towpath.arrays.core.fusion.keys cimport Key
 from towpath.arrays.core.fusion.loops cimport note_unrolling
 from towpath.runtime.submission.submit cimport *
 
@@ -9,6 +10,7 @@ cdef class Plan(ArrangedCode):
     cdef list writes, results
     cdef object reason
     cdef Site site
+    cdef Key _probe
     cdef int[2 * (2 * MOST_RESULTS + MOST_STORES + MOST_DEPTH + MOST_FOLDS)] outputs
     cdef int store_count, last_slot
     cdef Py_ssize_t[WORD_ROOM] words
@@ -29,7 +31,7 @@ cdef class Plan(ArrangedCode):
     cdef _name(self)
     cdef _numbered_sites(self)
     cdef size_t _address(self, View view) noexcept
-    cdef bytes _key(self)
+    cdef Key _key(self, sink)
     cdef Py_ssize_t _pack_operands(self, Py_ssize_t at)
     cdef bint _is_shifted(self, Py_ssize_t operand) noexcept
     cdef Py_ssize_t _pack_numbers(self, Py_ssize_t at) noexcept

@@ -25,17 +25,19 @@ from cython.cimports.towpath.support.capi import PyBytes_AS_STRING, PyBytes_From
 
 from towpath.arrays.core import layouts
 from towpath.compiler.fused.recipe import Rows
-from towpath.runtime.core import faults, scopes
+from towpath.runtime.core import faults
 
 from . import opcodes, programs
 
 if not cython.compiled:
+    from towpath.runtime.core.scopes import scope_now
     from towpath.runtime.core.views import EngineState, Value, View, as_tuple
     from towpath.runtime.submission.submit import STALE, Operation, lane_for, recording_in, submit_planned
 
     from .arrangement import ArrangedCode
     from .forms import Form, form_of_rows
     from .graph import Node
+    from .keys import Key
     from .loops import note_unrolling
     from .opcodes import OPCODES, Opcode
     from .sites import Site, user_site
@@ -43,13 +45,12 @@ if not cython.compiled:
 # In elements times steps. A small plan is hot once it has taken the interpreter about as long as compiling would.
 _WORTH_COMPILING = cython.declare(i64, 1 << 10)
 _HOT = cython.declare(i64, 1 << 27)
-_current_scope = cython.declare(object, scopes.current_scope)
 _spare_plans = cython.declare(list, [])
 
 
 def new_plan(engine: EngineState, like: Value, reason: Any = "it ends in a reduction, a scan or a scatter") -> Plan:
     """For a kernel on the current queue that goes through the shape of `like`. Call its `end` afterwards."""
-    scope = _current_scope()
+    scope = scope_now()
     recording = recording_in(scope)
     plan: Plan = tp_pop(_spare_plans) if _spare_plans else Plan()
     plan.begin(engine, like, scope, recording)
@@ -71,6 +72,15 @@ def among_terms(totals: View, fold: Node) -> View:
     return view.finished(0)
 
 
+@cython.final
+@cython.cclass
+class Heat:
+    """How much work a small plan has done, and its kernel once that is ready."""
+
+    work = cython.declare(i64)
+    operation = cython.declare(object, visibility="public")
+
+
 @cython.cclass
 class Plan(ArrangedCode):
     """Its ways of running give False if another thread has submitted one of its nodes meanwhile. Plan again then."""
@@ -85,6 +95,7 @@ class Plan(ArrangedCode):
 
     def __init__(self) -> None:
         ArrangedCode.__init__(self)
+        self._probe = Key()
         self.writes: list[View] = []
         self.results: list[Any] = []  # each node that gets memory, followed by its view
 
@@ -169,17 +180,15 @@ class Plan(ArrangedCode):
 
     def _compiled_if_hot(self) -> Any:
         """The kernel for a small plan, if it has kept coming back and is ready."""
-        key: bytes = self._key()
-        found = self.engine.small_plans.get(key, 0)
-        if type(found) is not int:
-            return found
-        work: i64 = found + self.size * self.length
-        self.engine.small_plans[key] = work if work < _HOT else None
-        if work >= _HOT:
-            programs.compile_in_background(self.engine, key, OPCODES)
-        elif not found:
+        key: Key = self._key(None)
+        heat: Heat | None = self.engine.small_plans.get(key)
+        if heat is None:
             programs.make_room(self.engine.small_plans)
-        return None
+            heat = self.engine.small_plans[key.kept()] = Heat()
+        if heat.work < _HOT <= heat.work + self.size * self.length:
+            programs.compile_in_background(self.engine, key.kept(), OPCODES, heat)
+        heat.work += self.size * self.length
+        return heat.operation
 
     def _run_rows(self) -> bool:
         fold: Node
@@ -233,11 +242,11 @@ class Plan(ArrangedCode):
 
     def launch(self, sink: Any, lengths: Any, arrays: Any, integers: Any) -> bool:
         """`sink` is a class of `recipe` and its fields. It may have `lengths` for the ranges, and more arguments."""
-        key: Any = self._key() if sink is None else (self._key(), sink)
+        key: Key = self._key(sink)
         operation = self.engine.plans.get(key)
         if operation is None:
             note_unrolling(self.nodes)
-            operation = programs.compiled(self.engine, key, self._name(), OPCODES)
+            operation = programs.compiled(self.engine, key.kept(), self._name(), OPCODES)
         return self._launch(operation, lengths, arrays, integers)
 
     def _launch(self, operation: Operation, lengths: Any, arrays: Any, integers: Any) -> bool:
@@ -301,7 +310,7 @@ class Plan(ArrangedCode):
         """A view of another engine is of host memory that is pinned for this one."""
         return (view.block.address if view.engine is self.engine else view.block.mapped_address) + view.offset
 
-    def _key(self) -> bytes:
+    def _key(self, sink: Any) -> Key:
         """`programs.compiled` reads it."""
         key = cython.cast(cython.p_int, self.words)
         key[0], key[1], key[2], key[3], key[4] = self.length, self.store_count, self.width, self.kept, self.loops
@@ -324,10 +333,11 @@ class Plan(ArrangedCode):
             loop = 0
             while twin < at and loop < self.loops:
                 twin, loop = (twin, loop + 1) if self.move(loop, twin) == self.move(loop, at) else (twin + 1, 0)
-            key[0], key[1], key[2], key[3] = moving & 0xFFFFFFFF, moving >> 32, last_move == 1, twin
+            key[0], key[1], key[2], key[3] = cython.cast(cython.int, moving), moving >> 32, last_move == 1, twin
             key += 4
-        start = cython.cast(cython.p_char, self.words)
-        return PyBytes_FromStringAndSize(start, cython.cast(cython.p_char, key) - start)
+        start = cython.cast(cython.p_int, self.words)
+        self._probe.point_at(start, key - start, sink)
+        return self._probe
 
     def _pack_operands(self, at: i64) -> int:
         """Each view has the axes of the loops that move it. A shifted one has no bounds, and its last stride is 1."""

@@ -24,11 +24,11 @@ def interpreted(engine: Any, name: str, interpret: Callable[[Any], None]) -> Ope
 
 
 def compiled(engine: Any, key: Any, name: str, opcodes: Sequence[Any]) -> Operation:
-    """`key` is a plan's, with or without a sink. It names steps by their places in `opcodes`."""
+    """The `Key` names steps by their places in `opcodes`."""
     return _kept(engine, key, _operation(engine, _recipe(key, opcodes), name))
 
 
-def compile_in_background(engine: Any, key: bytes, opcodes: Sequence[Any]) -> None:
+def compile_in_background(engine: Any, key: Any, opcodes: Sequence[Any], heat: Any) -> None:
     """For a small plan on the CPU, and only if the kernel would give the interpreter's bits."""
     recipe = _recipe(key, opcodes)
     inexact = {opcode.step for opcode in opcodes if not opcode.is_exact and opcode.step.function not in _LEAVES}
@@ -39,7 +39,7 @@ def compile_in_background(engine: Any, key: bytes, opcodes: Sequence[Any]) -> No
 
     def build() -> None:
         with contextlib.suppress(CompileError, DeviceError):  # With no compiler, or after finalize, nothing needs it.
-            engine.small_plans[key] = _operation(engine, recipe, "fused")
+            heat.operation = _operation(engine, recipe, "fused")
 
     with contextlib.suppress(RuntimeError):  # Python is exiting, or has no room for a thread.
         threading.Thread(target=build, name="towpath-compiler").start()
@@ -52,7 +52,7 @@ def _operation(engine: Any, recipe: Recipe, name: str) -> Operation:
 
 
 def _recipe(key: Any, opcodes: Sequence[Any]) -> Recipe:
-    structure, (kind, *fields) = key if isinstance(key, tuple) else (key, (None,))
+    structure, (kind, *fields) = key.structure, key.sink or (None,)
     words = iter(memoryview(structure).cast("i"))
 
     def take(count: int, width: int) -> list[tuple[int, ...]]:

@@ -20,7 +20,7 @@ from cython.cimports.towpath.arrays.core.fusion.interpreter_types import (
 )
 from cython.cimports.towpath.support.capi import PyByteArray_AS_STRING, PyThread_get_thread_ident, memcpy
 
-from towpath.runtime.core import fault_delivery, scopes
+from towpath.runtime.core import fault_delivery
 from towpath.runtime.core.views import bytes_view
 from towpath.runtime.submission import transfers
 
@@ -28,6 +28,7 @@ if not cython.compiled:
     from towpath.runtime.core.buffers import Stamp
     from towpath.runtime.core.claims import claims
     from towpath.runtime.core.deferred import Deferred, stores, submit_stores, submit_unchecked
+    from towpath.runtime.core.scopes import scope_now
     from towpath.runtime.core.views import EngineState, Value, View
     from towpath.runtime.submission.submit import is_at_hand
 
@@ -39,7 +40,6 @@ _WINDOW = cython.declare(i64, 1 << 15)  # bytes, which take hardly longer to fet
 _COST_OF_A_READ = cython.declare(i64, 16)
 _BUDGET = cython.declare(i64, 47)
 _overdue = cython.declare(dict, fault_delivery.overdue)
-_current_scope = cython.declare(object, scopes.current_scope)
 
 
 @cython.cclass
@@ -82,7 +82,7 @@ def _may_use_copies(view: View) -> bool:
     """Not where another library can write the memory unseen, or where a read would wait, raise or be recorded."""
     if view.block.shared or view.buffer.origin is not None or view.engine.has_adopted or view.block.is_unreplayed:
         return False
-    return not (len(claims) or len(_overdue) or len(view.engine.closed)) and _is_unrecorded(_current_scope())
+    return not (len(claims) or len(_overdue) or len(view.engine.closed)) and _is_unrecorded(scope_now())
 
 
 @cython.cfunc
@@ -211,7 +211,7 @@ def applied_on_host(opcode: Opcode, engine: EngineState, first: Any, second: Any
     """As `becomes_constant`, without making the node first. The operands are 0-d values on the engine, or numbers."""
     if not opcode.is_interpreted or not (engine.small if engine.default_lane is None else opcode.is_exact):
         return None
-    if engine.has_adopted or len(engine.closed) or not _is_unrecorded(_current_scope()):
+    if engine.has_adopted or len(engine.closed) or not _is_unrecorded(scope_now()):
         return None
     numbers = cython.declare(tp_number[3])
     places = cython.declare(cython.p_char[2])  # type: ignore[misc, type-arg, valid-type]

@@ -26,6 +26,7 @@ if not cython.compiled:
         submit_stores,
         submit_work,
     )
+    from towpath.runtime.core.scopes import scope_now
     from towpath.runtime.core.views import EngineState, Value, View
     from towpath.runtime.submission.submit import lane_for
 
@@ -38,7 +39,6 @@ _MOST_PENDING = cython.declare(i64, 128)
 _MOST_ORPHANS = cython.declare(i64, 3)  # arrays that the program has dropped, and that one expression keeps
 _SMALL_ORPHANS = cython.declare(i64, 1 << 20)  # bytes, which an expression may always keep
 _NEXT_TURN = "its loop has come round"
-_current_scope = cython.declare(object, scopes.current_scope)
 _try_to_fold = cython.declare(object)
 _is_surveying = cython.declare(cython.bint, False)
 _bytes_since_survey = cython.declare(i64, 0)  # that expressions have come to refer to
@@ -213,7 +213,7 @@ def _evaluate(node: Node, others: list[Any] | None, reason: Any) -> cython.void:
     while resolved(node) is node:
         if node.opcode.native.kind == TP_VIEW:
             _evaluate(cython.cast(Node, node.first), others, reason)
-        elif node.scope is _current_scope():
+        elif node.scope is scope_now():
             _try_to_evaluate(node, others, reason)
         else:
             scopes.within(node.scope, _try_to_evaluate, node, others, reason)

@@ -15,7 +15,7 @@ cdef class Site:
 cdef class Code:
     cdef object code
     cdef bint is_ours
-    cdef dict sites
+    cdef list sites
 
 cdef Site user_site()
 cdef Site step_site()

@@ -38,7 +38,7 @@ class Site:
 class Code:
     def __init__(self, code: Any) -> None:
         self.code, self.is_ours = code, code.co_filename.startswith(faults.PACKAGE)
-        self.sites: dict[int, Site] = {}
+        self.sites: list[Site | None] = [None] * (len(code.co_code) // 2)  # for each instruction
 
 
 _latest = cython.declare(Code)
@@ -62,9 +62,11 @@ def _code_in(frame: Any) -> Code:
 
 @cython.cfunc
 def _site_in(frame: Any, code: Code) -> Site:
-    offset = tp_offset_of(frame)
-    site: Site | None = code.sites.get(offset)
-    return code.sites.setdefault(offset, Site(code.code, offset)) if site is None else site
+    at: cython.int = max(tp_offset_of(frame), 0) // 2
+    site: Site | None = code.sites[at]
+    if site is None:
+        site = code.sites[at] = Site(code.code, 2 * at)
+    return site
 
 
 def user_site() -> Site:

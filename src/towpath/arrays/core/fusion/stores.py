@@ -19,6 +19,7 @@ from towpath.runtime.core import deferred, scopes
 if not cython.compiled:
     from towpath.runtime.core.claims import claims
     from towpath.runtime.core.deferred import Deferred, lock, new_number, pending, readers_of, stores, submit_work
+    from towpath.runtime.core.scopes import scope_now
     from towpath.runtime.core.views import EngineState, Value, View
     from towpath.runtime.submission.submit import is_at_hand, lane_for
 
@@ -27,8 +28,6 @@ if not cython.compiled:
     from .scalars import constant_of, element_on_host, note_store
     from .schedule import evaluate_one, is_blocked
     from .sites import Site, user_site
-
-_current_scope = cython.declare(object, scopes.current_scope)
 
 
 @cython.no_gc
@@ -101,7 +100,7 @@ def detached(value: Value, destination: View) -> Value:
     view: View = cython.cast(View, resolved(value))
     if not view.shares_elements(destination):
         return view
-    copy: View = view.engine.view_like(view, lane_for(view.engine, _current_scope()))
+    copy: View = view.engine.view_like(view, lane_for(view.engine, scope_now()))
     store_on(view.engine, copy, view)
     return copy
 
@@ -223,7 +222,7 @@ def _crosses(written: View, other: Store) -> bool:
 @cython.ccall
 def _submit_waiting(reason: Any) -> cython.void:
     """Any thread may call it. If it raises, the stores have either started or still wait."""
-    if stores and _current_scope() is not None:
+    if stores and scope_now() is not None:
         scopes.within(None, _submit_waiting, reason)
         return
     first = stores[0] if stores else None
