@@ -310,3 +310,14 @@ def test_a_bad_index_is_raised_at_the_next_wait_whatever_becomes_of_the_result(g
     x += 1
     with pytest.raises(IndexError, match="index 2 is out of bounds"):
         wait(x)
+
+
+def test_a_masked_update_with_an_integer_power_does_not_wait(gpu):
+    values = np.arange(50) * (1 + 1j)
+    z = tp.asarray(values)
+    tp.wait()
+    with counted() as grown:
+        inside = abs(z) < 9
+        z[inside] = z[inside] ** 2 + 1
+    assert grown.host_waits == 0
+    np.testing.assert_array_equal(tp.to_numpy(z), np.where(abs(values) < 9, values**2 + 1, values))

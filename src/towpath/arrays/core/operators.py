@@ -151,7 +151,7 @@ class Operators(Handle):
         return _in_place(_REMAINDER, self, other)
 
     def __pow__(self, other: Any, modulus: Any = None) -> Any:
-        if type(other) is int and self.operand().code == TP_BOOL and other == 2:
+        if type(other) is int and self.latest().code == TP_BOOL and other == 2:
             return function_of(np.square)(self)  # as NumPy's operator does, which gives int8
         return _binary(_POWER, self, other, False) if modulus is None else NotImplemented
 
