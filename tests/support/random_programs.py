@@ -65,9 +65,9 @@ def _fitting(value, dtype):
 
 
 def _new(value):
-    """Towpath's results are in row-major order, which decides whether a later reshape is a view."""
+    """It keeps the layout, which decides whether a later reshape is a view."""
     _check_exact(value)
-    return _copy(value)
+    return value.copy("K") if isinstance(value, np.ndarray) else value
 
 
 class Program:

@@ -321,3 +321,57 @@ def test_a_masked_update_with_an_integer_power_does_not_wait(gpu):
         z[inside] = z[inside] ** 2 + 1
     assert grown.host_waits == 0
     np.testing.assert_array_equal(tp.to_numpy(z), np.where(abs(values) < 9, values**2 + 1, values))
+
+
+@pytest.mark.parametrize(
+    "first_use", ["g.sum().item()", "(g + 1).tolist()", "tp.empty(2).__setitem__(..., g); tp.wait()"]
+)
+def test_a_bad_index_is_raised_once_though_its_gather_is_worked_out_again(gpu, alone, first_use):
+    names = {"tp": tp, "g": tp.asarray([1.0, 2.0])[tp.asarray([-1, 2])]}
+    later = names["g"] * 2
+    with pytest.raises(IndexError, match="index 2 is out of bounds"):
+        exec(first_use, names)
+    assert later.tolist()[0] == 4
+    tp.wait()
+
+
+def test_a_thread_that_starts_later_is_not_given_a_waiting_fault(gpu, alone):
+    x = tp.asarray([1.0, 2.0])
+    bad = x[tp.asarray([0, 2])]
+    assert in_new_thread(x.tolist) == [1, 2]
+    with pytest.raises(IndexError, match="index 2 is out of bounds"):
+        bad.tolist()
+
+
+def test_an_assigned_value_may_have_many_leading_axes(interpreted):
+    values = np.arange(6).reshape(2, 3)
+    deep = tp.asarray(values).reshape((1,) * 30 + (2, 3))
+    x = tp.ones((2, 3), int) * 2
+    x[...] = deep
+    for array in (x, tp.full((2, 3), deep)):
+        assert (tp.roll(array + 1, 1, 1) * 2).tolist() == (np.roll(values + 1, 1, 1) * 2).tolist()
+
+
+def test_many_long_index_expressions_do_not_outgrow_a_kernel(interpreted):
+    def chosen(xp):
+        shape, names = (2,) * 4 + (1,) * 36, {"i": xp.asarray([1, 0, 3])}
+        sums = ["+".join(f"(i * {axis * 99 + term} + 1)" for term in range(43)) for axis in range(40)]
+        keys = [eval(text, names) % extent for text, extent in zip(sums, shape, strict=True)]
+        return xp.arange(16).reshape(shape)[tuple(keys)].tolist()
+
+    assert chosen(tp) == chosen(np)
+
+
+def test_a_store_can_go_where_a_joined_part_would_have_started(gpu):
+    x = tp.asarray(np.arange(8))
+    x[:4:2] = tp.concatenate([tp.asarray([10, 20]) * 2, x[4::2]])[:2]
+    assert x.tolist() == [20, 1, 40, 3, 4, 5, 6, 7]
+
+
+def test_a_waiting_store_does_not_keep_a_large_temporary_while_the_next_is_made():
+    tp.init("cpu")
+    values = np.ones(1 << 18)
+    total = tp.asarray(values)
+    for _ in range(3):
+        total += tp.asarray(values)
+    assert sum(current_engine().pools[0].usage()) < 2.1 * values.nbytes and float(total[0]) == 4

@@ -127,7 +127,8 @@ class Handle:
 
     def assign(self, value: Value) -> None:
         """`self[...] = value`, which broadcasts."""
-        if not (self.can_be_replaced() and self._replace(value)):
+        # A value may have leading axes of one element, for which no index map has room.
+        if not (self.can_be_replaced() and value.ndim <= self.latest().ndim and self._replace(value)):
             store_on(value.engine, self.writable_view(), value)
 
     def writable_view(self) -> View:

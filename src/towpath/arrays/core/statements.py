@@ -92,8 +92,10 @@ def _holding(room: View, order: Any, value: Any) -> Any:
     if source is None:
         assign_value(room, value)
         return wrap(room)
-    if type(source) is View and source.size * source.itemsize < cython.cast(View, source).buffer.size:
-        store_on(room.engine, room, source)  # A part is often copied in order to let go of the whole.
+    # A part is often copied in order to let go of the whole.
+    is_part: bool = type(source) is View and source.size * source.itemsize < cython.cast(View, source).buffer.size
+    if is_part or source.ndim > room.ndim:
+        store_on(room.engine, room, source)
         return wrap(room)
     node: Node = new_node_like(CASTS[room.code], room, source, None)
     node.order, node.room = order, room

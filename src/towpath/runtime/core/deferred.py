@@ -9,7 +9,7 @@ from typing import Any
 
 import cython
 from cython import Py_ssize_t as i64
-from cython.cimports.towpath.support.capi import tp_empty, tp_pop
+from cython.cimports.towpath.support.capi import PyThread_get_thread_ident, tp_empty, tp_pop
 
 from . import state
 
@@ -128,9 +128,11 @@ def submit_unchecked() -> None:
     """Comes before the host waits for a GPU, since that is to raise the faults of all that was written earlier."""
     global _has_unchecked
     if _has_unchecked:
-        _has_unchecked = False
+        unchecked = [work for work in pending if cython.cast(Deferred, work).is_unchecked]
+        own = [work for work in unchecked if cython.cast(Deferred, work).thread == PyThread_get_thread_ident()]
+        _has_unchecked = len(own) < len(unchecked)  # A fault goes to the thread that submits its kernel.
         try:
-            submit_work([work for work in pending if cython.cast(Deferred, work).is_unchecked], "the host waits")
+            submit_work(own, "the host waits")
         except BaseException:
             _has_unchecked = True
             raise

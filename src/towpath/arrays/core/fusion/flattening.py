@@ -20,8 +20,10 @@ from cython.cimports.towpath.arrays.core.fusion.interpreter_types import (
 from cython.cimports.towpath.support.capacities import (
     CODE_ROOM,
     MOST_MAPPED_AXES,
+    MOST_OPERANDS,
     MOST_REPEATED_COST,
     MOST_RESULTS,
+    MOST_STEPS,
     OPERAND_ROOM,
 )
 from cython.cimports.towpath.support.capi import memcmp, memcpy
@@ -167,6 +169,8 @@ class FlatCode(Planned):
         """The reason why the node needs a kernel of its own, or None."""
         if self.recording is not None and (node.scope is None or node.scope.recording is not self.recording):
             return "it is no part of the recording"  # It was written before the block, or by another thread.
+        if self.length > 4 * MOST_STEPS or len(self.operands) > 4 * MOST_OPERANDS:  # as with many index arrays
+            return "its user is as large as a kernel may be"
         kind: cython.int = node.opcode.native.kind
         if kind == TP_LOAD and self.index_map is not None:
             return "all its indexes must be checked"

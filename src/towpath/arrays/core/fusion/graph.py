@@ -39,7 +39,7 @@ if not cython.compiled:
 
 
 _RAMP = cython.declare(Opcode, opcode_of("ramp", (), np.dtype(np.int64)))
-_MOST_COST = cython.declare(i64, 1 << 30)
+_MOST_COUNTED = cython.declare(i64, 1 << 30)  # A shared node counts for each user, which soon overflows.
 # For `Node.maps`.
 MAPS, COMPUTES_ON_MAPS = 1, 2
 
@@ -127,8 +127,9 @@ class Node(Deferred):
             if type(value) is Node and cython.cast(Node, value).view is None:
                 child: Node = value
                 self.depth, self.costly = max(self.depth, child.depth + 1), self.costly or child.costly
-                self.step_count, self.leaves = self.step_count + child.step_count, self.leaves + child.leaves
-                self.cost, self.oldest = min(self.cost + child.cost, _MOST_COST), min(self.oldest, child.oldest)
+                self.step_count = min(self.step_count + child.step_count, _MOST_COUNTED)
+                self.leaves = min(self.leaves + child.leaves, _MOST_COUNTED)
+                self.cost, self.oldest = min(self.cost + child.cost, _MOST_COUNTED), min(self.oldest, child.oldest)
                 self.most_turns = max(self.most_turns, child.most_turns)
                 self.has_folds |= child.has_folds
                 if child.maps and self.maps != MAPS:

@@ -9,6 +9,7 @@ from __future__ import annotations
 from typing import Any
 
 import cython
+import numpy as np
 from cython import Py_ssize_t as i64
 from cython.cimports.towpath.arrays.core.fusion.interpreter_types import (
     TP_CHECKED,
@@ -39,13 +40,14 @@ if not cython.compiled:
     from .graph import Node
     from .keys import Key
     from .loops import note_unrolling
-    from .opcodes import OPCODES, Opcode
+    from .opcodes import OPCODES, Opcode, opcode_of
     from .sites import Site, user_site
 
 # In elements times steps. A small plan is hot once it has taken the interpreter about as long as compiling would.
 _WORTH_COMPILING = cython.declare(i64, 1 << 10)
 _HOT = cython.declare(i64, 1 << 27)
 _spare_plans = cython.declare(list, [])
+_WRAPPED = cython.declare(Opcode, opcode_of(np.remainder, (np.dtype(np.int64),) * 2, np.dtype(np.int64)))
 
 
 def new_plan(engine: EngineState, like: Value, reason: Any = "it ends in a reduction, a scan or a scatter") -> Plan:
@@ -155,7 +157,8 @@ class Plan(ArrangedCode):
         at: i64 = 0
         while at < len(self.operands) and not (type(self.operands[at]) is View and view.is_same(self.operands[at])):
             at += 1
-        if at == len(self.operands):
+        if at == len(self.operands) or (len(self.gathered) and self._is_shifted(at)):
+            at = len(self.operands)
             self.operands.append(view)
         earlier: cython.int
         for earlier in range(self.store_count):
@@ -285,6 +288,8 @@ class Plan(ArrangedCode):
         node: Node
         for node in self.nodes:
             node.computed = True
+            if node.opcode.native.kind == TP_CHECKED:  # A bad index is raised once, whatever else works it out.
+                node.opcode = _WRAPPED
             if node.is_unchecked:
                 node.is_unchecked = False
                 if not node.has_array:

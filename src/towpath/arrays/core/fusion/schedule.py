@@ -86,7 +86,7 @@ def note_orphan(view: View) -> None:
 
 
 def survey() -> None:
-    """Submits the waiting work that keeps much memory alive. It comes before a large allocation too."""
+    """Submits the waiting work that keeps much memory alive."""
     global _bytes_since_survey, _is_surveying
     if _bytes_since_survey <= _SMALL_ORPHANS or _is_surveying or lock.depth or claims:
         return
@@ -95,6 +95,17 @@ def survey() -> None:
         submit_work([work for work in list(pending) if _keeps_too_much(work)], "it keeps too much memory alive")
     finally:
         _is_surveying = False
+
+
+def before_allocating() -> None:
+    """Lets go of the large arrays that only waiting work keeps, so that their memory can be used again."""
+    waiting: Deferred
+    for waiting in stores if not (lock.depth or claims) else ():
+        views = [waiting.second, *(_views_below(waiting.first) if type(waiting.first) is Node else [waiting.first])]
+        if sum(_orphans(views).values()) > _SMALL_ORPHANS:
+            submit_stores("it keeps too much memory alive")
+            break
+    survey()
 
 
 @cython.cfunc
@@ -272,4 +283,4 @@ def is_blocked(plan: Plan) -> bool:
 
 
 deferred.set_scheduler(evaluate_nodes)
-set_survey(survey)
+set_survey(before_allocating)
