@@ -31,6 +31,8 @@ def compressed(mask: Array, values: Any) -> Array:
 
 def chosen_values(mask: Value, values: Value) -> View:
     """As `compressed`, for a mask of booleans."""
+    if 0 < mask.size <= mask.engine.small:
+        return folding.choose_in_numpy(mask, values)
     counts = Array(assignment.new_view(mask.engine, mask.shape, np.dtype(np.int32 if mask.size < 2**31 else np.int64)))
     if mask.size:
         folding.scan(mask, "sum", None, counts._view)

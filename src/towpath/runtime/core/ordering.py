@@ -93,8 +93,10 @@ def _latest(stamp: Stamp) -> i64:
 
 
 def stamp_for(block: MemoryBlock, lane: LaneState, start: i64, stop: i64, writes: bool) -> Stamp:
-    """Stamps these bytes with the lane's latest submission."""
+    """Stamps these bytes with the lane's latest submission. Stamps stay few, as each use goes through them all."""
     count: i64 = 0
+    oldest: Stamp | None = None
+    second: Stamp | None = None
     stamp: Stamp
     for stamp in block.stamps:
         if stamp.lane is lane and stamp.writes == writes:
@@ -102,43 +104,41 @@ def stamp_for(block: MemoryBlock, lane: LaneState, start: i64, stop: i64, writes
                 stamp.number = lane.number
                 return stamp
             count += 1
-    spare: Stamp | None = _make_room(block, lane, writes, count) if count >= FEW_STAMPS else None
-    if spare is None:
-        spare = Stamp.__new__(Stamp)
-        spare.lane, spare.writes = lane, writes
-        block.stamps.append(spare)
-    spare.start, spare.stop, spare.number, spare.submitter = start, stop, lane.number, None
-    return spare
+            if oldest is None or stamp.number < oldest.number:
+                oldest, second = stamp, oldest
+            elif second is None or stamp.number < second.number:
+                second = stamp
+    if oldest is not None and second is not None and count >= FEW_STAMPS:
+        if _is_needless(oldest):
+            stamp = oldest
+            if count > FEW_STAMPS and _is_needless(second):
+                block.stamps.remove(second)
+        else:
+            stamp = oldest if _merges(oldest, second, count >= block.most_stamps) else _new_stamp(block, lane, writes)
+    else:
+        stamp = _new_stamp(block, lane, writes)
+    stamp.start, stamp.stop, stamp.number, stamp.submitter = start, stop, lane.number, None
+    return stamp
 
 
 @cython.cfunc
-def _make_room(block: MemoryBlock, lane: LaneState, writes: bool, count: i64) -> Stamp | None:
-    """Keeps the stamps few, as every use of the block goes through them all. It may return one to be used again."""
-    oldest: Stamp = _oldest(block, lane, writes, None)
-    while _is_needless(oldest):
-        if count == FEW_STAMPS:
-            return oldest
-        block.stamps.remove(oldest)
-        count -= 1
-        oldest = _oldest(block, lane, writes, None)
-    second: Stamp = _oldest(block, lane, writes, oldest)
-    if (oldest.stop < second.start or second.stop < oldest.start) and count < block.most_stamps:
-        return None
+def _new_stamp(block: MemoryBlock, lane: LaneState, writes: bool) -> Stamp:
+    stamp: Stamp = Stamp.__new__(Stamp)
+    stamp.lane, stamp.writes = lane, writes
+    block.stamps.append(stamp)
+    return stamp
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _merges(oldest: Stamp, second: Stamp, must: bool) -> bool:
+    """Has the second stamp stand for both, if they touch or it `must`."""
+    if (oldest.stop < second.start or second.stop < oldest.start) and not must:
+        return False
     second.start, second.stop = min(oldest.start, second.start), max(oldest.stop, second.stop)
     if second.submitter is not oldest.submitter:
         second.submitter = SEVERAL
-    return oldest
-
-
-@cython.cfunc
-def _oldest(block: MemoryBlock, lane: LaneState, writes: bool, other_than: Stamp | None) -> Stamp:
-    oldest: Any = None
-    number: i64 = lane.number + 1
-    stamp: Stamp
-    for stamp in block.stamps:
-        if stamp.number < number and stamp.lane is lane and stamp.writes == writes and stamp is not other_than:
-            oldest, number = stamp, stamp.number
-    return cython.cast(Stamp, oldest)
+    return True
 
 
 @cython.cfunc

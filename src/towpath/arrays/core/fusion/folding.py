@@ -144,6 +144,11 @@ def scan(terms: Value, op: Any, axis: Any, out: View) -> None:
             pass
 
 
+def choose_in_numpy(mask: Value, values: Value) -> View:
+    """`values[mask]`, for small arrays of one shape on the CPU."""
+    return in_numpy.chosen(_in_memory(mask), _in_memory(values))
+
+
 def scatter(flat: View, shape: Any, offsets: Value, values: Value, condition: Value | None, atomic: Any = None) -> None:
     """`flat[offsets] = values` where the condition holds, in no order. All three broadcast to the shape."""
     given: list[Value] = [offsets, values] if condition is None else [offsets, values, condition]

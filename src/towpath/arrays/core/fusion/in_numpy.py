@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from towpath.runtime.core.scopes import refuse_in_recording
 from towpath.runtime.core.views import View
 from towpath.runtime.submission.transfers import on_host
 
@@ -34,6 +35,23 @@ def scan(terms: View, op: str, axis: int | None, out: View) -> None:
         target[...] = totals.reshape(target.shape)
 
     _submit((terms,), out, run)
+
+
+def chosen(mask: View, values: View) -> View:
+    refuse_in_recording("Counting the elements of a mask")
+    engine, results = mask.engine, []
+    on_host(
+        "kernel fused",
+        engine,
+        (mask, values),
+        (),
+        lambda: results.append(values.as_numpy()[mask.as_numpy()]),
+        launches=1,
+        kind="kernel",
+    )
+    out = engine.new_view(results[0].shape, values.dtype, None)
+    on_host("copy", engine, (), (out,), lambda: np.copyto(out.as_numpy(), results[0]), kind="copy")
+    return out
 
 
 def scatter(flat: View, shape: tuple[int, ...], given: Sequence[View], atomic: str | None) -> None:

@@ -30,6 +30,9 @@ if not cython.compiled:
     from .sites import Site, user_site
 
 
+_LARGE = cython.declare(i64, 1 << 20)  # elements, which take longer to copy than a few launches take
+
+
 @cython.no_gc
 @cython.cclass
 class Store(Deferred):
@@ -78,12 +81,13 @@ def _store(engine: EngineState, destination: View, value: Value, may_wait: bool)
         overwritten: i64 = _settle_readers(plan, destination)
         if overwritten < 0:
             continue
-        if plan.reads_other_elements_of(destination):
+        is_crossed: bool = plan.reads_other_elements_of(destination)
+        if is_crossed and not _read_copies(plan, destination):
             plan.end()
             value = detached(value, destination)
             continue
         plan.last_slot = plan.converted(slot, destination.code)
-        if may_wait and _waits(plan, destination, value, overwritten):
+        if may_wait and not is_crossed and _waits(plan, destination, value, overwritten):
             return
         plan.keep_for_store()
         plan.store(plan.last_slot, destination)
@@ -103,6 +107,26 @@ def detached(value: Value, destination: View) -> Value:
     copy: View = view.engine.view_like(view, lane_for(view.engine, scope_now()))
     store_on(view.engine, copy, view)
     return copy
+
+
+@cython.cfunc
+def _read_copies(plan: Plan, destination: View) -> bool:
+    """Has the plan read copies of the destination's other elements, as in `a -= a[0]`, if they are few enough."""
+    places: list[Any] = []
+    at: i64
+    view: View
+    for at in range(len(plan.operands)):
+        view = plan.operands[at] if type(plan.operands[at]) is View else None
+        if view is not None and view.shares_elements(destination) and not view.is_same(destination):
+            if 2 * view.size > destination.size or plan.gathered or plan.engine is not view.engine:
+                return False
+            places.append(at)
+    if not places or (len(places) > 1 and destination.size < _LARGE):
+        return False
+    for at in places:
+        plan.operands[at] = detached(plan.operands[at], destination)
+        plan.reads.append(plan.operands[at])
+    return True
 
 
 @cython.cfunc
@@ -241,6 +265,8 @@ def _plan_of_stores(group: list[Any]) -> Plan:
     if plan is not None and len(group) == 1:
         plan.assigned_slots[0], plan.stored_at = plan.last_slot, item.number
     else:
+        if plan is not None:
+            plan.end()
         plan = new_plan(item.engine, item.second, None)
         plan.takes_all = plan.has_no_readers = plan.computes = True
         for item in group:
