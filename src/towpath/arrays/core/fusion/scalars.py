@@ -184,7 +184,13 @@ def _work_out(value: Value, number: cython.pointer[tp_number], may_read: bool) -
         codes[at] = node.opcode.native.input_codes[at] if given is None else given.code
         if given is not None and (not _work_out(given, inputs + at, may_read) or node.view is not None):
             return False
+        if node.is_constant:  # Another thread was quicker.
+            return _work_out(node, number, may_read)
     apply_to_numbers(node.opcode, places, codes, number)
+    # Kernels then take it as a number, however it was come by. A plan that has it may still need its inputs.
+    if may_read and not (node.ndim or node.seen_by):
+        node.become_constant(number[0])
+        node.leave_pending()
     return True
 
 
