@@ -375,3 +375,32 @@ def test_a_waiting_store_does_not_keep_a_large_temporary_while_the_next_is_made(
     for _ in range(3):
         total += tp.asarray(values)
     assert sum(current_engine().pools[0].usage()) < 2.1 * values.nbytes and float(total[0]) == 4
+
+
+@pytest.mark.parametrize("kept", ["x[x > 2]", "x > 2", "x.copy()", "x * x[::-1] + tp.asarray(values)"])
+def test_results_that_pile_up_do_not_keep_the_arrays_that_they_came_from(kept):
+    tp.init("cpu")
+    values, results = np.ones(1 << 18), []
+    for _ in range(10):
+        x = tp.asarray(values)
+        results.append(eval(kept))
+    in_use = tp.counters().bytes_in_use
+    assert in_use <= 1.2 * sum(result.nbytes for result in results) + 2 * x.nbytes
+
+
+def test_selections_from_an_unrolled_loop_do_not_get_all_its_arrays_stored():
+    tp.init("cpu")
+    x, results = tp.asarray(np.ones(1 << 18)), []
+    for _ in range(12):
+        x = x * 0.5
+        results.append(x[x > 2])
+    assert sum(current_engine().pools[0].usage()) < 5 * x.nbytes and not any(map(len, results))
+
+
+def test_a_number_that_the_host_has_read_is_passed_to_kernels_as_any_other(gpu):
+    x = tp.asarray([1.0, 2.0])
+    step = 0.5 * x.min()
+    assert step > 0
+    tp.evaluate(x * step)
+    plans = len(current_engine().plans)
+    assert (x * (step - 0.25)).tolist() == [0.25, 0.5] and len(current_engine().plans) == plans

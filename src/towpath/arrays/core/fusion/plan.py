@@ -140,6 +140,8 @@ class Plan(ArrangedCode):
         at: i64
         for at in range(max(len(self.held) - MOST_RESULTS, 0), len(self.held)):
             node: Node = self.held[at]
+            if not node.has_array:  # A selection can work it out again, and may come to far less memory.
+                continue
             if requested is None or node.site is None or node.site.is_read_again or node in requested:
                 self.keep(node, self.held_slots[at])
 

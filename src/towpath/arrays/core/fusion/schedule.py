@@ -41,6 +41,7 @@ _SMALL_ORPHANS = cython.declare(i64, 1 << 20)  # bytes, which an expression may 
 _NEXT_TURN = "its loop has come round"
 _try_to_fold = cython.declare(object)
 _is_surveying = cython.declare(cython.bint, False)
+_has_excess = cython.declare(cython.bint, False)  # whether the last survey spared work that keeps too much
 _bytes_since_survey = cython.declare(i64, 0)  # that expressions have come to refer to
 
 
@@ -75,7 +76,7 @@ def defer(node: Node) -> None:
         middle = sorted([work.number for work in pending])[len(pending) // 2]
         deferred.submit_pending(partial(_is_before, middle), "too much work is waiting")
     elif _bytes_since_survey > _SMALL_ORPHANS:
-        survey()
+        _survey(False)
 
 
 def note_orphan(view: View) -> None:
@@ -85,14 +86,15 @@ def note_orphan(view: View) -> None:
         _bytes_since_survey += view.buffer.size
 
 
-def survey() -> None:
+@cython.cfunc
+def _survey(is_allocating: bool) -> cython.void:
     """Submits the waiting work that keeps much memory alive."""
     global _bytes_since_survey, _is_surveying
-    if _bytes_since_survey <= _SMALL_ORPHANS or _is_surveying or lock.depth or claims:
+    if _is_surveying or lock.depth or claims:
         return
     _bytes_since_survey, _is_surveying = 0, True
     try:
-        submit_work([work for work in list(pending) if _keeps_too_much(work)], "it keeps too much memory alive")
+        submit_work(_keeping_too_much(is_allocating), "it keeps too much memory alive")
     finally:
         _is_surveying = False
 
@@ -105,7 +107,8 @@ def before_allocating() -> None:
         if sum(_orphans(views).values()) > _SMALL_ORPHANS:
             submit_stores("it keeps too much memory alive")
             break
-    survey()
+    if _has_excess or _bytes_since_survey > _SMALL_ORPHANS:
+        _survey(True)
 
 
 @cython.cfunc
@@ -201,11 +204,35 @@ def _orphans(views: list[View]) -> dict[int, int]:
     return sizes
 
 
-def _keeps_too_much(node: Node) -> bool:
-    kept: i64 = sum(_orphans(_views_below(node)).values())
-    if kept <= max(node.size * node.itemsize, _SMALL_ORPHANS):
-        return False
-    return kept > 2 * node.size * max(node.itemsize, 8) or bool(node.engine.is_half_full())
+@cython.cfunc
+def _keeping_too_much(is_allocating: bool) -> list[Any]:
+    """An expression may keep two arrays like itself. Together they may keep a fifth more memory than waiting saves."""
+    global _has_excess
+    due: list[Any] = []
+    wasteful: list[Any] = []
+    orphans: dict[int, int] = {}
+    saved: i64 = 0
+    node: Node
+    for node in list(pending):
+        own: dict[int, int] = _orphans(_views_below(node))
+        kept: i64 = sum(own.values())
+        is_large: bool = kept > max(node.size * node.itemsize, _SMALL_ORPHANS)
+        if is_large and (kept > 2 * node.size * max(node.itemsize, 8) or node.engine.is_half_full()):
+            due.append(node)
+            continue
+        # A selection may come to nothing, and a fill or a copy has its memory already.
+        saving: i64 = 0 if node.opcode.native.kind == TP_SELECT or node.room is not None else node.size * node.itemsize
+        saved += saving
+        orphans.update(own)
+        if kept > saving:
+            wasteful.append(node)
+    excess: i64 = sum(orphans.values()) - saved if wasteful else 0
+    _has_excess = excess > _SMALL_ORPHANS and excess > wasteful[0].engine.pools[0].usage()[0] // 6
+    # Until more memory is needed, the next statement may yet use up the latest temporary.
+    if _has_excess and (is_allocating or excess > max(orphans.values())):
+        _has_excess = False
+        return due + wasteful
+    return due
 
 
 def evaluate_nodes(nodes: list[Any], reason: Any) -> None:
