@@ -284,12 +284,18 @@ class Stream:
 
     def record(self, reused: int | None) -> int:
         event = reused or self.gpu.create(self._driver.create_event, self._driver.destroy_event)
-        self.gpu.call(self._driver.record_event, event, self.handle)
+        self.flush()
+        self._driver.call_in(self.context, self._driver.record_event, event, self._handle)
         return event
 
     def make_wait(self, stream: int, event: int) -> None:
         """Orders a stream of this device after the event, without blocking the host."""
-        self.gpu.call(self._driver.order_after, stream, event)
+        self._driver.call_in(self.context, self._driver.order_after, stream, event)
+
+    def follow(self, event: int) -> None:
+        """`make_wait` for this stream."""
+        self.flush()
+        self._driver.call_in(self.context, self._driver.order_after, self._handle, event)
 
     def copy(self, copy: Copy) -> None:
         self.gpu.call(self._driver.copy, copy, self.handle)

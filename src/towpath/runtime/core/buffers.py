@@ -82,8 +82,13 @@ class MemoryBlock:
 
     def is_exported(self, loans_too: bool) -> bool:
         """Call it under the lock."""
-        self.exports = {holder: shares for holder, shares in self.exports.items() if holder() is not None}
-        return bool(self.exports) if loans_too else any(self.exports.values())
+        is_found: bool = False
+        for holder, shares in list(self.exports.items()):
+            if holder() is None:
+                del self.exports[holder]
+            else:
+                is_found = is_found or loans_too or shares
+        return is_found
 
 
 @cython.no_gc_clear

@@ -73,17 +73,18 @@ class Lane(LaneState):
         marks = self._marks
         if not marks or marks[-1][0] < number:
             return self.number, None
-        return marks[-1] if marks[-1][0] == number else marks[bisect.bisect_left(marks, number, key=itemgetter(0))]
+        return marks[bisect.bisect_left(marks, number, key=itemgetter(0))]
 
     def follow(self, other: Lane, number: int, cause: object) -> None:
         """Makes the device wait for another lane's submission. Under the lock."""
         if number <= other.completed or number <= self.follows.get(other, 0):
             return
-        if not other._marks or other._marks[-1][0] < number:
+        marks = other._marks
+        if not marks or marks[-1][0] < number:
             other.record_event()
-        reached, event = other._first_mark(number)
+        reached, event = marks[-1] if marks[-1][0] == number else other._first_mark(number)
         assert event is not None
-        self.stream.make_wait(self.stream.handle, event)
+        self.stream.follow(event)
         other.followers.add(self)
         self.follows[other] = reached
         events.totals.queue_waits += 1
@@ -104,7 +105,7 @@ class Lane(LaneState):
     def take_from(self, stream: int) -> None:
         """Makes this lane wait for all that is on a stream that has no lane. Under the lock."""
         self._joining_event = Stream(self.stream.gpu, stream).record(self._joining_event)
-        self.stream.make_wait(self.stream.handle, self._joining_event)
+        self.stream.follow(self._joining_event)
         events.totals.queue_waits += 1
         events.emit(events.WAITS, "wait", f"{self.name} waits for stream {stream:#x}, because of shared memory")
 

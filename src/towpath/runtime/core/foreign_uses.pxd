@@ -1,0 +1,3 @@
+from towpath.runtime.core.views cimport *
+
+cpdef void follow_sharers(LaneState lane, View view)
