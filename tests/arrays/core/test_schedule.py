@@ -1,5 +1,6 @@
 """What shares a kernel, and that delaying work never shows."""
 
+import contextlib
 import inspect
 import os
 import pickle
@@ -11,7 +12,9 @@ import threading
 
 import numpy as np
 import pytest
+from support import random_programs
 from support.common import counted, in_new_thread
+from support.moved_arrays import check_chain
 from support.scheduled_programs import Program
 
 import towpath as tp
@@ -35,6 +38,16 @@ def interpreted():
 def test_random_programs_equal_numpy(interpreted, first):
     for seed in range(first, first + 50):
         Program(seed).run(60)
+
+
+def test_so_do_those_of_mixed_dtypes_and_layouts(interpreted):
+    for seed in range(SEEDS or 20):
+        random_programs.Program(seed).run(50)
+
+
+def test_so_do_chains_of_index_maps(interpreted):
+    for seed in range(SEEDS or 600):
+        check_chain(seed)
 
 
 @pytest.mark.parametrize("seed", range(1000, 1000 + (SEEDS // 100 or 1)))
@@ -404,3 +417,24 @@ def test_a_number_that_the_host_has_read_is_passed_to_kernels_as_any_other(gpu):
     tp.evaluate(x * step)
     plans = len(current_engine().plans)
     assert (x * (step - 0.25)).tolist() == [0.25, 0.5] and len(current_engine().plans) == plans
+
+
+@pytest.mark.parametrize("granted", [0, 1])
+def test_an_update_that_fails_in_a_long_loop_counts_once(driver, granted):
+    tp.init("sim")
+    names = {"x": tp.asarray([1, 2]), "total": tp.zeros(2, int)}
+    update, done = compile("total += x", "<loop>", "exec"), 0
+    driver.fail("load_module", granted)
+    for _ in range(12):
+        with contextlib.suppress(tp.DeviceError):
+            exec(update, names)
+            done += 1
+    assert done == 11 and names["total"].tolist() == [11, 22]
+
+
+def test_asking_whether_a_queue_is_done_does_not_wait_for_a_count(gpu):
+    x = tp.asarray([1, 2, 3])
+    with tp.Queue() as queue, counted() as count:
+        chosen = x[x > 1]
+        queue.done()
+    assert not count.host_waits and chosen.tolist() == [2, 3]

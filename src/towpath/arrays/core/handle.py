@@ -148,8 +148,8 @@ class Handle:
             return False
         self.value, other.value = other.value, self.value
         other = None  # type: ignore[assignment]
-        if node.site is not None and node.site.ends_turns:  # From here on, a long loop updates one piece of memory.
-            evaluate_one(node, "its loop has come round")
+        # From its next turn on, a long loop updates one piece of memory. Nothing may fail here, as the update is made.
+        node.is_shared |= node.site is not None and node.site.ends_turns
         return True
 
     @property

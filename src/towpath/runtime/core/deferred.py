@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from operator import attrgetter
+from threading import enumerate as all_threads
 from threading import get_ident
 from typing import Any
 
@@ -69,6 +70,10 @@ class Deferred(Value):
         scope = self.scope
         return scope.recording._thread if scope and scope.recording else None
 
+    def takes_a_wait(self) -> bool:
+        """Whether the host must wait for the device before it can submit this."""
+        return False
+
     def is_unrecorded(self) -> bool:
         return self.recording_thread() is None
 
@@ -129,13 +134,19 @@ def submit_unchecked() -> None:
     global _has_unchecked
     if _has_unchecked:
         unchecked = [work for work in pending if cython.cast(Deferred, work).is_unchecked]
-        own = [work for work in unchecked if cython.cast(Deferred, work).thread == PyThread_get_thread_ident()]
+        own = [work for work in unchecked if not _is_of_another_thread(work)]
         _has_unchecked = len(own) < len(unchecked)  # A fault goes to the thread that submits its kernel.
         try:
             submit_work(own, "the host waits")
         except BaseException:
             _has_unchecked = True
             raise
+
+
+@cython.cfunc
+def _is_of_another_thread(work: Deferred) -> bool:
+    """One that is still running."""
+    return work.thread != PyThread_get_thread_ident() and work.thread in [thread.ident for thread in all_threads()]
 
 
 def new_number() -> int:

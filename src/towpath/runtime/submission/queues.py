@@ -147,7 +147,7 @@ class Queue(LeavesScope):
     def done(self) -> bool:
         """Whether they have all finished. Never waits."""
         lane = self._lane
-        submit_pending(self._is_to_run)
+        submit_pending(lambda work: self._is_to_run(work) and not work.takes_a_wait())
         return while_open(self._engine, lambda: lane is None or lane.poll(lane.end()))
 
     def _is_to_run(self, work: Deferred) -> bool:

@@ -64,7 +64,7 @@ class Node(Deferred):
         has_array: bool  # whether the program still holds the array that it stands for
         is_constant: bool  # whether it is a 0-d cast of a number, which need not wait in `pending`
         is_read_only: bool
-        is_shared: bool  # whether a view, or another thread, counts on its array keeping it
+        is_shared: bool  # whether a view, another thread or a long loop counts on its array keeping it
         is_overwritten: bool  # whether a store that works it out also changes what it reads
         is_selecting: bool  # whether it is a selection that its inputs count
         selections: int  # how many selections have it as their values or mask
@@ -87,6 +87,9 @@ class Node(Deferred):
         map_slot: int
         seen_by: int
         held_by: int
+
+    def takes_a_wait(self) -> bool:
+        return self.opcode.native.kind == TP_SELECT
 
     def input(self, at: cython.int) -> Any:
         return self.first if at == 0 else self.second if at == 1 else self.third
