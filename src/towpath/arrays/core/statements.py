@@ -129,6 +129,7 @@ def joined(arrays: Any, axis: Any, dtype: Any, casting: Any) -> Array:
         raise ValueError("0-d arrays have no axis to be joined along. Use stack.")
     along: i64 = _axis(axis, first.ndim)
     length: i64 = 0
+    size: i64 = 0
     is_one_dtype: bool = dtype is None
     is_row_major: bool = True
     part: Handle
@@ -141,13 +142,13 @@ def joined(arrays: Any, axis: Any, dtype: Any, casting: Any) -> Array:
                 raise ValueError(
                     f"Shapes {first.shape} and {value.shape} cannot be joined: only axis {along} may differ."
                 )
-        length += value.extents[along]
+        length, size = length + value.extents[along], size + value.size
         is_one_dtype &= value.code == first.code
         is_row_major &= value.ndim < 2 or (type(value) is View and cython.cast(View, value).is_contiguous())
     shape = tuple([length if at == along else first.extents[at] for at in range(first.ndim)])
     order = None if is_row_major else layouts.of_joined(shape, [part._strided for part in parts])
     dtype = first.dtype if is_one_dtype else joined_dtype(parts, dtype, casting)
-    node: Node | None = _joining(parts, along, DTYPE_CODES[dtype])
+    node: Node | None = _joining(parts, along, DTYPE_CODES[dtype], size)
     if node is not None:
         node.order = order
         return waiting(node)
@@ -161,8 +162,8 @@ def joined(arrays: Any, axis: Any, dtype: Any, casting: Any) -> Array:
 
 
 @cython.cfunc
-def _joining(parts: list[Any], axis: i64, code: cython.int) -> Node | None:
-    if not 1 < len(parts) <= _MOST_JOINED:
+def _joining(parts: list[Any], axis: i64, code: cython.int, size: i64) -> Node | None:
+    if not 1 < len(parts) <= _MOST_JOINED or size <= cython.cast(Handle, parts[0]).operand().engine.tiny:
         return None
     whole: Any = None
     is_pending: bool = False
@@ -175,7 +176,7 @@ def _joining(parts: list[Any], axis: i64, code: cython.int) -> Node | None:
         whole = value if whole is None else join_node(whole, value, axis, code)
     node: Node = whole
     # The CPU copies parts that are in memory faster than a kernel can choose among them.
-    return node if node.size > node.engine.tiny and (is_pending or node.engine.default_lane is not None) else None
+    return node if is_pending or node.engine.default_lane is not None else None
 
 
 def joined_dtype(parts: Any, dtype: Any, casting: Any) -> DType:

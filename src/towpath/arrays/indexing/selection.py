@@ -65,12 +65,14 @@ def gather(x: Handle, key: Any, row_major_result: bool = False) -> Array:
     keys = normal_keys(x, key)
     if len(keys) == 1 and is_mask(keys[0]) and keys[0].shape == x.shape and x.ndim:
         return masks.compressed(in_one_place((keys[0], x))[0], x)
-    selection: Selection = Selection(x, keys)
-    if not selection.size:
-        selection.check()
-        return wrap(assignment.new_view(x._engine, selection.shape, x.dtype))
-    loaded: Node = _loaded(selection.flat, selection.offsets())
-    loaded.order = None if row_major_result or loaded.ndim < 2 else selection.order()
+    loaded: Node | None = _from_vector(x.submitted(), keys[0]) if len(keys) == 1 else None
+    if loaded is None:
+        selection: Selection = Selection(x, keys)
+        if not selection.size:
+            selection.check()
+            return wrap(assignment.new_view(x._engine, selection.shape, x.dtype))
+        loaded = _loaded(selection.flat, selection.offsets())
+        loaded.order = None if row_major_result or loaded.ndim < 2 else selection.order()
     result: Any = wrap(loaded)
     if loaded.engine.default_lane is None or loaded.scope is not None or not is_alone():
         evaluate_one(loaded, "its indexes must be checked")
@@ -78,6 +80,24 @@ def gather(x: Handle, key: Any, row_major_result: bool = False) -> Array:
         loaded.await_check()
         defer(loaded)
     return result
+
+
+@cython.cfunc
+def _from_vector(vector: View, key: Any) -> Node | None:
+    """A vector with no gaps needs no `Selection`, as the indexes are the offsets."""
+    if vector.ndim != 1 or vector.steps[0] != 1 or not vector.size or not isinstance(key, Handle):
+        return None
+    positions: Value = cython.cast(Handle, key).operand()
+    if positions.ndim != 1 or not positions.size or positions.code == TP_BOOL:
+        return None
+    return _loaded(vector, _checked(positions, 0, vector.size))
+
+
+@cython.cfunc
+def _checked(positions: Value, axis: i64, extent: i64) -> Node:
+    node: Node = new_node(_CHECKED, positions.engine, positions, extent, None)
+    node.detail = site_of_caller(IndexError, _OUT_OF_BOUNDS[axis])
+    return node
 
 
 @cython.cfunc
@@ -192,8 +212,7 @@ class Selection:
                 if type(positions) is Node:
                     evaluate_one(positions)
                 positions = select(cython.cast(View, resolved(positions)), (..., *(None,) * after))
-            term: Node = new_node(_CHECKED, engine, positions, index.extent, None)
-            term.detail = site_of_caller(IndexError, _OUT_OF_BOUNDS[index.axis])
+            term: Node = _checked(positions, index.axis, index.extent)
             stride: i64 = index.stride if strides is None else strides[at]
             term = term if stride == 1 else new_node(_MULTIPLY, engine, term, stride, None)
             total = term if total is None else new_node(_ADD, engine, total, term, None)

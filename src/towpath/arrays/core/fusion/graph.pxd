@@ -4,6 +4,7 @@ from towpath.arrays.core.fusion.opcodes cimport *
 from towpath.arrays.core.fusion.sites cimport *
 from towpath.runtime.core.deferred cimport *
 
+# Keep it within 512 bytes, up to which Python's own quick allocator serves.
 @cython.final
 cdef class Node(Deferred):
     cdef Opcode opcode
@@ -13,7 +14,8 @@ cdef class Node(Deferred):
     cdef View room
     cdef Site site
     cdef size_t reduced
-    cdef Py_ssize_t offset, last_user, depth, step_count, own_steps, leaves, cost, oldest
+    cdef Py_ssize_t offset, last_user, oldest
+    cdef int depth, step_count, own_steps, leaves, cost
     cdef Py_ssize_t plan_number, map_number, seen_by, held_by
     cdef int slot, map_slot, maps, selections, turn, most_turns
     cdef bint computed, costly, has_folds, has_array, is_constant, is_read_only, is_selecting, is_shared, is_overwritten

@@ -39,7 +39,7 @@ if not cython.compiled:
 
 
 _RAMP = cython.declare(Opcode, opcode_of("ramp", (), np.dtype(np.int64)))
-_MOST_COUNTED = cython.declare(i64, 1 << 30)  # A shared node counts for each user, which soon overflows.
+_MOST_COUNTED = cython.declare(cython.int, 1 << 20)  # A shared node counts for each user, which soon overflows.
 # For `Node.maps`.
 MAPS, COMPUTES_ON_MAPS = 1, 2
 

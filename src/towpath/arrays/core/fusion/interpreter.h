@@ -130,6 +130,13 @@ static tp_values tp_converted(tp_values values, int code, Py_ssize_t count, char
     return (tp_values){room, step, code};
 }
 
+/* Whether all are from 0 up to the limit. It has no branch, so that it takes vectors. */
+__attribute__((optimize("O3"))) static int tp_are_below(const int64_t *indexes, Py_ssize_t count, int64_t limit) {
+    uint64_t signs = 0;
+    EACH signs |= (uint64_t)indexes[i] | ((uint64_t)limit - 1 - indexes[i]);
+    return !(signs >> 63);
+}
+
 /* One instruction that has inputs. On a fault it fills in the index and the extent, and returns true. */
 static int tp_apply(const tp_instruction *work, tp_values *in, tp_values out, Py_ssize_t count, tp_fault *fault) {
     const tp_opcode *opcode = work->opcode;
@@ -152,12 +159,14 @@ static int tp_apply(const tp_instruction *work, tp_values *in, tp_values out, Py
     case TP_LOAD: {
         const tp_values offsets = in[0];
         const char *flat = (char *)work->operand;
-        BY_SIZE(size, EACH AT(T, out) = ((T *)flat)[AT(int64_t, offsets)])
+        if (out.step == size && offsets.step == 8) BY_SIZE(size, EACH ((T *)out.data)[i] = ((T *)flat)[((int64_t *)offsets.data)[i]])
+        else BY_SIZE(size, EACH AT(T, out) = ((T *)flat)[AT(int64_t, offsets)])
         break;
     }
     case TP_CHECKED: {
         const tp_values indexes = in[0];
         const int64_t extent = *(int64_t *)in[1].data;
+        if (indexes.step == 8 && tp_are_below((int64_t *)indexes.data, count, extent)) return tp_copy(out, indexes, count), 0;
         EACH {
             const int64_t index = AT(int64_t, indexes), wrapped = index + (index < 0 ? extent : 0);
             if ((uint64_t)wrapped >= (uint64_t)extent) return *fault = (tp_fault){work->operand, index, extent}, 1;
