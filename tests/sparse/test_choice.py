@@ -82,4 +82,24 @@ def test_a_singular_matrix_defeats_only_the_direct_method():
         solved(host, method="direct")
     assert "singular" in solved(host).tried[0]
     # No polynomial in this matrix maps b to a solution.
-    assert solved(scipy.sparse.csr_array([[0.0, 1], [0, 0]])).preconditioner == "adjoint"
+    assert solved(scipy.sparse.csr_array([[0.0, 1], [0, 0]])).preconditioner == "damped"
+
+
+@pytest.mark.parametrize("factor", [1, 1j])
+def test_a_consistent_system_is_solved_where_no_krylov_space_holds_a_solution(device, factor):
+    weights = 10.0 ** np.random.default_rng(0).uniform(-3, 0, 299)
+    assert solved(scipy.sparse.diags_array([factor * weights], offsets=[1]).tocsr()).preconditioner == "damped"
+
+
+def test_dead_ends_in_the_pattern_do_not_stall_the_test_of_its_rank():
+    # Matching the last row to a column has one way out, and 3⁴⁰ paths into the ladder that lead nowhere.
+    chain = scipy.sparse.diags_array([1.0, 1.0], offsets=[0, 1], shape=(42, 43))
+    ladder = scipy.sparse.kron(scipy.sparse.eye(40) + scipy.sparse.eye(40, k=1) / 2, np.ones((3, 3)) + np.eye(3))
+    last = np.isin(np.arange(163), [0, 43])[None] * 1.0
+    assert solved(scipy.sparse.vstack([scipy.sparse.block_diag([chain, ladder]), last]), method="direct").converged
+
+
+def test_a_sparse_right_hand_side():
+    host = grid(5, 2)
+    x, _ = sparse.solve(host, host[:, :2])
+    np.testing.assert_allclose(x, np.eye(25, 2), atol=1e-7)

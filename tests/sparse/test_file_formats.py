@@ -194,6 +194,7 @@ BAD_MATRICES = {
     "huge variable": (PLAIN_MAT[:128] + struct.pack("<II", 15, len(HUGE_VARIABLE)) + HUGE_VARIABLE, "GiB of memory"),
     "type code that crashes SciPy": (PLAIN_MAT[:176] + b"\x0e" + PLAIN_MAT[177:], "damaged"),
     "version 7.3": (b"MATLAB 7.3 MAT-file".ljust(124) + b"\0\2IM", "-v7"),
+    "version 4": (saved(scipy.io.savemat, {"A": MATRIX}, format="4"), "version 4.*-v7"),
     "two matrices": (mat(K=MATRIX, M=MATRIX), "no array named A among: 'K', 'M'"),
     "two problems": (mat(one=PROBLEM, two=PROBLEM), "several arrays named A"),
     "two files": (tar({"a.mtx": MTX, "b.mtx": MTX}), "no NAME/NAME.mtx .* 'a.mtx', 'b.mtx'"),

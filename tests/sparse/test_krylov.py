@@ -8,6 +8,7 @@ from support.common import counted
 
 import towpath as tp
 from towpath import sparse
+from towpath.runtime.submission import transfers
 from towpath.sparse._solvers.methods import gmres
 
 N = 120
@@ -140,6 +141,12 @@ def test_the_host_does_not_wait_in_every_iteration(gpu, method):
         with counted() as count:
             _, info = getattr(sparse, method)(matrix, np.ones(600), maxiter=120, preconditioner=preconditioner)
         assert info.iterations == 120 and count.host_waits < 35
+
+
+def test_an_unsymmetric_matrix_stays_on_the_device(gpu, monkeypatch):
+    matrix, sizes, download = sparse.csr(suited_to("gmres")), [], transfers.download
+    monkeypatch.setattr(transfers, "download", lambda view, into: (sizes.append(into.size), download(view, into)))
+    assert sparse.gmres(matrix, B)[1].converged and 0 < max(sizes) < N
 
 
 def test_guesses_atol_and_several_columns(device):

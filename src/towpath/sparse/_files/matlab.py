@@ -6,6 +6,7 @@ walks the file's tagged elements, checks the one array that is wanted, and lets 
 
 import inspect
 import io
+import re
 import struct
 import zlib
 from collections.abc import Iterator
@@ -32,6 +33,15 @@ _OPTIONS: dict[str, Any] = {"spmatrix": False} if "spmatrix" in inspect.signatur
 class _Element(NamedTuple):
     type: int
     data: memoryview
+
+
+def is_version_4(start: bytes) -> bool:
+    """That version has no signature. It begins with a type code, a shape, a flag for complex values and a name."""
+    for order, codes in (("<", range(53)), (">", range(1000, 1053))):
+        code, _, _, is_complex, name_length = struct.unpack_from(f"{order}5I", start.ljust(20))
+        if code in codes and is_complex < 2 and re.fullmatch(rb"\w+\0", start[20 : 20 + name_length]):
+            return True
+    return False
 
 
 def read_mat(stream: IO[bytes], part: Part) -> Any:

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from towpath.sparse._files import containers, limits, rutherford_boeing
 from towpath.sparse._files.containers import Part
 from towpath.sparse._files.errors import BadFile
-from towpath.sparse._files.matlab import read_mat
+from towpath.sparse._files.matlab import is_version_4, read_mat
 from towpath.sparse._files.matrix_market.assemble import assemble_dense, assemble_matrix, check_sums
 from towpath.sparse._files.matrix_market.entries import read_entries
 from towpath.sparse._files.matrix_market.header import has_banner, read_header
@@ -105,6 +105,8 @@ def _read_format(stream: io.BufferedReader, can_seek: bool, part: Part) -> Any:
         return read_npz(containers.seekable(stream, can_seek), part)
     if start[124:128] in (b"\0\1IM", b"\1\0MI", b"\0\2IM", b"\2\0MI") or start.startswith(b"MATLAB 5.0 MAT-file"):
         return read_mat(stream, part)
+    if is_version_4(start):
+        raise BadFile("the file is in MATLAB's version 4. Save it again with save(..., '-v7').")
     for signature, cause in _UNREAD_FORMATS.items():
         if start.startswith(signature):
             raise BadFile(f"the file is {cause}")

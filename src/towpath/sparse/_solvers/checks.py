@@ -9,6 +9,7 @@ import numpy as np
 from towpath.arrays.core.array import Array
 from towpath.arrays.core.creation import empty
 from towpath.arrays.interop.host import to_numpy
+from towpath.compressed.rows import last_not_above
 from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_reduce
 from towpath.sparse._matrix.csr import CsrMatrix, entry
@@ -39,15 +40,27 @@ def is_bad(rows: Any, i: int, k: int, diagonal: Any, tolerance: float) -> Any:
 
 
 @kernel
-def _find_bad_entries(i: int, rows: Any, limit: Any, diagonal: Any, tolerance: float, first_bad: Any) -> Any:
-    start = rows[0]
+def _first_bad_in_row(i: int, rows: Any, limit: Any, diagonal: Any, tolerance: float) -> int:
+    start, column, _ = rows
     if limit is None or start[i + 1] - start[i] <= limit:
         for k in range(start[i], start[i + 1]):
             if is_bad(rows, i, k, diagonal, tolerance):
-                first_bad[i] = k
-                return 1
-    first_bad[i] = -1
-    return 0
+                return int(k)
+    return len(column)
+
+
+@kernel
+def _first_not_finite(k: int, value: Any) -> int:
+    return len(value) if np.isfinite(value[k]) else k
+
+
+@kernel(independent=True)
+def _look_up(_: int, rows: Any, k: int, pair: Any) -> Any:
+    """Returns entry k's row and column, and sets `pair` to it and its mirror image."""
+    start, column, value = rows
+    i, j = last_not_above(start, 0, len(start) - 1, k), int(column[k])
+    pair[0], pair[1] = value[k], entry(rows, j, i)
+    return i, j
 
 
 @kernel
@@ -66,24 +79,18 @@ def find_bad_entry(matrix: CsrMatrix, diagonal: Array) -> BadEntry | None:
     first_bad = _first_bad_entry(matrix, diagonal, asymmetry_tolerance(matrix.dtype))
     if first_bad >= matrix.nnz:
         return None
-    start, column, value = map(to_numpy, matrix._rows)
-    broken = np.flatnonzero(~np.isfinite(value))
-    k = broken[0] if broken.size else first_bad
-    i, j = int(np.searchsorted(start, k, side="right")) - 1, int(column[k])
-    row = slice(start[j], start[j + 1])
-    return BadEntry(not broken.size, i, j, value[k], value[row][column[row] == i].sum())
+    broken = int(parallel_reduce(matrix.nnz, _first_not_finite, matrix.data, op="min"))
+    is_finite, pair = broken >= matrix.nnz, empty(2, matrix.dtype, device=matrix.device)
+    i, j = parallel_reduce(1, _look_up, matrix._rows, first_bad if is_finite else broken, pair)
+    return BadEntry(is_finite, int(i), int(j), *to_numpy(pair))
 
 
 def _first_bad_entry(matrix: CsrMatrix, diagonal: Array, tolerance: float) -> int:
     """Its position among the entries, or a position beyond them if all are sound."""
-    rows, first = matrix._rows, matrix.nnz
-    in_row = empty(diagonal.size, np.int64, device=matrix.device)
-    long = matrix._long_rows
+    rows, long = matrix._rows, matrix._long_rows
     # Small teams only multiply, so here a thread takes every row that has no segment.
     limit = ROW_LIMIT if long and len(long.segments) else None
-    if parallel_reduce(diagonal.size, _find_bad_entries, rows, limit, diagonal, tolerance, in_row):
-        found = to_numpy(in_row)
-        first = int(found[found >= 0][0])
+    first = int(parallel_reduce(diagonal.size, _first_bad_in_row, rows, limit, diagonal, tolerance, op="min"))
     if long and limit:
         arguments = (long.segments, rows, diagonal, tolerance)
         first = min(first, int(parallel_reduce(long.segment_teams, _first_bad_in_segment, *arguments, op="min")))

@@ -76,12 +76,11 @@ def _any_method(problem: Problem, strong: list[Choice], simple: str) -> list[Cho
         quick = [Choice("bicgstab", simple, patience // 3)]
         first, later = (strong, quick) if strong or problem.order <= SMALL else (quick, [])
         later, last = [*later, Choice("gmres", simple, patience // 3)], [Choice("gmres", simple)]
-        if problem.group is ALONE:
-            last.append(Choice("gmres", "adjoint"))
     incomplete = Choice("gmres", "ilu", 150)
+    for_singular = [Choice("gmres", "damped", 30)] if problem.group is ALONE else []
     if problem.order <= _MEDIUM:
-        return [*first, _DIRECT, *later, incomplete, *last]
-    return [*first, *later, incomplete, _DIRECT, *last]
+        return [*first, _DIRECT, *later, incomplete, *for_singular, *last]
+    return [*first, *later, incomplete, _DIRECT, *for_singular, *last]
 
 
 def _methods_for(problem: Problem, preconditioner: Any) -> list[Choice]:

@@ -15,7 +15,7 @@ from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_reduce
 from towpath.sparse._matrix.csr import CsrMatrix, csr
 from towpath.sparse._matrix.long_rows import ROW_LIMIT
-from towpath.sparse._preconditioners import amg, factorised, ilu
+from towpath.sparse._preconditioners import amg, damped_inverse, factorised, ilu
 
 from .checks import BadEntry, describe, find_bad_entry
 from .operator import MatrixFreeOperator, MatrixOperator, Operator
@@ -39,11 +39,6 @@ def _survey_row(i: int, rows: Any, diagonal: Any, negligible: float, sizes: Any)
     is_dominant = total < (1 + _DOMINANCE) * own and start[i + 1] - start[i] <= ROW_LIMIT
     size = float(sizes[i])
     return size if size > 0 else math.inf, size, reach, own > 0, diagonal[i].real > 0, is_dominant
-
-
-def _adjoint(matrix: CsrMatrix) -> Any:
-    """With Aᴴ as its preconditioner, GMRES is slow, but finds the least-squares solution of any system."""
-    return matrix.H.__matmul__
 
 
 def group_of(A: Any) -> Group:
@@ -99,6 +94,7 @@ class Problem:
                 f"The system is on {self._device}, but {name.lower()} is on {given.device}. "
                 f'Move it with .to_device("{self._device}").'
             )
+        given = given.toarray() if hasattr(given, "toarray") else given
         return asarray(given if shape[0] == count else given[self.rows], device=self._device)
 
     def _matrix_free_system(self) -> System:
@@ -143,10 +139,10 @@ class Problem:
             raise ValueError(describe(self.asymmetry, self._source.dtype))
 
     def build(self, name: str) -> Any:
-        """Sets up "amg", "ilu", "lu" or "adjoint"."""
+        """Sets up "amg", "ilu", "lu" or "damped"."""
         if self.matrix is None:
             raise ValueError(f'"{name}" needs the entries of the matrix, and this is an operator. Give a matrix.')
-        builders: dict[str, Any] = {"amg": amg, "ilu": ilu, "lu": factorised, "adjoint": _adjoint}
+        builders: dict[str, Any] = {"amg": amg, "ilu": ilu, "lu": factorised, "damped": damped_inverse}
         return builders[name](self.matrix)
 
     def preconditioning(self, given: Any, diagonal_part: Any) -> Preconditioning:

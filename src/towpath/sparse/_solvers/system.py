@@ -35,12 +35,12 @@ def _scale(i: int, source: Any, factor: Any, destination: Any) -> Any:
 
 @kernel
 def _residual(i: int, b: Any, row_sizes: Any, smallest: float, r: Any) -> Any:
-    """Turns r from A x into b - A x. Sums the squares of r and b, plain and weighted, and of the weights."""
+    """Turns r from A x into b - A x. Sums the squares of r, plain and weighted, and the weights."""
     r[i] = b[i] - r[i]
     weight = 1.0
     if row_sizes is not None:
         weight = (smallest / row_sizes[i]) ** 2 if row_sizes[i] > 0 else 0.0
-    return _square(r[i]), weight * _square(r[i]), _square(b[i]), weight * _square(b[i]), weight
+    return _square(r[i]), weight * _square(r[i]), weight
 
 
 class Residual(NamedTuple):
@@ -58,7 +58,7 @@ class System:
         self._row_sizes, self._smallest = row_sizes, smallest
         self._b, self.x, self.r = (empty(operator.size, operator.dtype, device=operator.device) for _ in range(3))
         self.checkpoint: Array | None = None  # the x that was last saved, or None for zero
-        self._factor = self.norm = self._scaled_norm = self.tolerance = 1.0
+        self._factor = self.norm = self._scaled_norm = self._weighted_square = self.tolerance = 1.0
 
     def load(self, b: Array, guess: Array | None, rtol: float, atol: float) -> Residual:
         """Starts on a right-hand side, and returns the first residual."""
@@ -89,14 +89,15 @@ class System:
         self.operator.multiply(self.x, self.r)
         return self._subtract_product()
 
-    def _subtract_product(self) -> Residual:
-        sums = empty(5, float, device=self.x.device)
-        cells = tuple(sums[k, ...] for k in range(5))
-        parallel_reduce(self.x.size, _residual, self._b, self._row_sizes, self._smallest, self.r, out=cells)
-        square, weighted, b_square, b_weighted, weights = self.operator.group.sum(*sums.tolist())
-        self.norm = math.sqrt(b_square) or 1.0
-        self._scaled_norm = math.sqrt(b_weighted / weights * self._order) if b_weighted else self.norm
-        return Residual(square, math.sqrt(square) / self.norm, math.sqrt(weighted / b_weighted) if b_weighted else 0.0)
+    def _subtract_product(self, *, is_of_zero: bool = False) -> Residual:
+        """The residual of x = 0 is b, so its norms are those that all others are relative to."""
+        sums = parallel_reduce(self.x.size, _residual, self._b, self._row_sizes, self._smallest, self.r)
+        square, weighted, weights = self.operator.group.sum(*map(float, sums))
+        if is_of_zero:
+            self.norm, self._weighted_square = math.sqrt(square) or 1.0, weighted
+            self._scaled_norm = math.sqrt(weighted / weights * self._order) if weighted else self.norm
+        scaled = math.sqrt(weighted / self._weighted_square) if self._weighted_square else 0.0
+        return Residual(square, math.sqrt(square) / self.norm, scaled)
 
     def save(self) -> None:
         self.checkpoint = self.x.copy()
@@ -106,7 +107,7 @@ class System:
         self.checkpoint = checkpoint
         if checkpoint is None:
             self.x[...] = self.r[...] = 0
-            return self._subtract_product()
+            return self._subtract_product(is_of_zero=True)
         self.x[...] = checkpoint
         return self.measure()
 

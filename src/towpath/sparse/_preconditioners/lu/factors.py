@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from towpath.arrays.core.array import Array
-from towpath.arrays.core.creation import asarray, empty_like
+from towpath.arrays.core.creation import asarray, empty_like, zeros
 from towpath.arrays.interop.host import to_numpy
 from towpath.groups.group import ALONE
-from towpath.sparse._matrix.csr import CsrMatrix
+from towpath.sparse._matrix.csr import CsrMatrix, csr
 
 from ..base import Preconditioner, square_matrix
 from . import superlu
@@ -41,6 +41,27 @@ def factorised(A: Any, most_entries: int | None = None) -> Preconditioner:
     matrix = square_matrix(A, "A direct solve")
     kind = Factors if matrix._group is ALONE else GatheredFactors
     return kind(matrix, "direct", partial(superlu.complete, most_entries=most_entries))
+
+
+def damped_inverse(matrix: CsrMatrix) -> Callable[[Array], Array]:
+    """The function r → (AᴴA + δ²)⁻¹ Aᴴ r for a tiny δ, which inverts a singular matrix on its range.
+
+    It factors [[δ, A], [Aᴴ, -δ]], which is never singular, and has the square root of AᴴA + δ²'s condition number.
+    """
+    import scipy.sparse
+
+    host, n = matrix.to_scipy(), matrix.shape[0]
+    size = np.finfo(host.dtype).eps ** 0.75 * abs(host.data).max(initial=0)
+    damping = size * scipy.sparse.eye_array(n, dtype=host.dtype)
+    factors = factorised(csr(scipy.sparse.block_array([[damping, host], [host.conj().T, -damping]]), matrix.device))
+
+    def apply(r: Array) -> Array:
+        padded = zeros(2 * n, r.dtype, device=r.device)
+        padded[:n] = r
+        solution: Array = factors(padded)[n:]
+        return solution
+
+    return apply
 
 
 class Factors(Preconditioner):

@@ -10,7 +10,7 @@ import numpy as np
 from ..base import NOT_FINITE
 from .fill import check_fill, out_of_memory, room, too_large
 
-_SINGULAR = 'Remove the dependent rows or, if the system is consistent, use an iterative method with "jacobi".'
+_SINGULAR = "Remove the dependent rows or, if the system is consistent, let solve choose the method."
 _DIAGONAL_PIVOTS = {"permc_spec": "MMD_AT_PLUS_A", "options": {"SymmetricMode": True}}
 
 
@@ -73,14 +73,13 @@ def _equilibrated(matrix: Any) -> tuple[Any, Any, Any]:
     Pivoting and dropping compare entries, so they need comparable units. Powers of two change no digit.
     """
     from scipy.sparse import diags_array
-    from scipy.sparse.csgraph import structural_rank
 
     if not np.isfinite(matrix.data).all():
         raise ValueError(NOT_FINITE)
     scaled = matrix.copy()
     scaled.eliminate_zeros()
     n = scaled.shape[0]
-    if not scaled.diagonal().all() and (rank := structural_rank(scaled)) < n:
+    if not scaled.diagonal().all() and (rank := _structural_rank(scaled)) < n:
         raise ValueError(
             f"The matrix is singular: its pattern allows a rank of only {rank} in {n} rows, so it has no LU factors.\n"
             + _SINGULAR
@@ -96,6 +95,22 @@ def _equilibrated(matrix: Any) -> tuple[Any, Any, Any]:
         scaled = diags_array(steps[0]) @ scaled @ diags_array(steps[1])
         left, right = left * steps[0], right * steps[1]
     return scaled.tocsc(), left, right
+
+
+def _structural_rank(matrix: Any) -> int:
+    """The most entries that share no row or column, as a flow from the rows to the columns.
+
+    SciPy's `structural_rank` searches dead ends again and again, and takes minutes for some matrices of 1,000 rows.
+    """
+    from scipy.sparse import csr_array
+    from scipy.sparse.csgraph import maximum_flow
+
+    n, nnz = matrix.shape[0], matrix.nnz
+    source, sink = 2 * n, 2 * n + 1
+    heads = np.concatenate([matrix.indices + n, np.full(n, sink), np.arange(n)], dtype=np.intc)
+    starts = np.concatenate([matrix.indptr, nnz + 1 + np.arange(n), [nnz + 2 * n] * 2], dtype=np.intc)
+    network = csr_array((np.ones(len(heads), np.intc), heads, starts), shape=(sink + 1, sink + 1))
+    return int(maximum_flow(network, source, sink).flow_value)
 
 
 def _settings(matrix: Any, pivot_threshold: float) -> dict[str, Any]:
