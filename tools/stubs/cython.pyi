@@ -9,6 +9,7 @@ _T = TypeVar("_T")
 Py_ssize_t: TypeAlias = builtins.int
 size_t: TypeAlias = builtins.int
 longlong: TypeAlias = builtins.int
+ulonglong: TypeAlias = builtins.int
 int: TypeAlias = builtins.int
 bint: TypeAlias = bool
 double: TypeAlias = float

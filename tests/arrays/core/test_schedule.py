@@ -86,6 +86,8 @@ IDIOMS = {
     "layer norm": (lambda xp, u: (u - u.mean(1)[:, None]) / xp.sqrt(u.var(1, keepdims=True) + 1e-5), 1),
     "slices of expressions": (lambda xp, u: (u * 2)[1:, ::-1].T + (u * 3)[:-1].T, 1),
     "joined": (lambda xp, u: xp.concatenate([u[-1:] * 2, xp.roll(u, 2, 1)[:-1]]) + 1, 1),
+    "padded": (lambda xp, u: xp.pad(u * 2, ((1, 0), (2, 3)), constant_values=((4, 5), (6, 7))) + 1, 1),
+    "stacked": (lambda xp, u: xp.stack([u * 2, u + 1, u * u], 1), 1),
     "two moments": (lambda xp, u: (u * u).sum() / u.sum(), 2),
     "two moments of rows": (lambda xp, u: (u * u).sum(1) / u.max(1), 2),
     "masked mean": (lambda xp, u: u[u > 0.5].mean(), 2),

@@ -132,7 +132,7 @@ def test_joined_expressions_are_computed_into_place(gpu):
     v = tp.asarray([1.0, 2.0])
     with counted() as grown:
         joined = tp.vstack([v * 2 + 1, v * 3 + 1])
-    assert (grown.launches, grown.host_waits, joined.tolist()) == (2, 0, [[3, 5], [4, 7]])
+    assert (grown.launches, grown.host_waits, joined.tolist()) == (1, 0, [[3, 5], [4, 7]])
 
 
 def test_broadcast_shapes():

@@ -19,7 +19,7 @@ from . import assignment, layouts
 from .array import Array, as_shape, checked_dtype, first_array
 from .masked import host_array
 from .protocols import adoption
-from .statements import UNSPECIFIED, checked_layout, filled, new_array, new_like
+from .statements import UNSPECIFIED, checked_layout, fill_with_parts, filled, new_array, new_like
 from .unusual_operands import NUMBERS
 
 Shape = int | Sequence[int]
@@ -136,8 +136,7 @@ def _assembled(items: Sequence[Any], dtype: DTypeLike | None, device: Place) -> 
         raise ValueError(f"asarray: the items of a sequence must have one shape, and these have {sorted(shapes)}.")
     element = np.result_type(*{part.dtype for part in parts}) if dtype is None else dtype
     array = empty((len(parts), *shapes.pop()), element, device=device)
-    for at, part in enumerate(parts):
-        array[at, ...] = part
+    fill_with_parts(array, 0, parts)
     return array
 
 

@@ -8,7 +8,7 @@ import cython
 import numpy as np
 from cython import Py_ssize_t as i64
 from cython.cimports.towpath.arrays.core.fusion.interpreter_types import TP_C64
-from cython.cimports.towpath.support.capacities import MOST_AXES
+from cython.cimports.towpath.support.capacities import MOST_AXES, MOST_STORES
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from towpath.compiler.ir.types import C_NAMES, DType, Scalar, sum_dtype
@@ -28,7 +28,7 @@ if not cython.compiled:
     from .fusion.masking import chosen_or, is_selection, ones_where_chosen
     from .fusion.opcodes import CASTS
     from .fusion.schedule import defer, evaluate_one
-    from .fusion.stores import store_on
+    from .fusion.stores import store_on, store_parts
     from .handle import Handle, as_shape, checked_dtype, wrap
     from .operators import assign_value, source_for
 
@@ -177,6 +177,49 @@ def _joining(parts: list[Any], axis: i64, code: cython.int, size: i64) -> Node |
     node: Node = whole
     # The CPU copies parts that are in memory faster than a kernel can choose among them.
     return node if is_pending or node.engine.default_lane is not None else None
+
+
+def fill_with_parts(whole: Handle, axis: i64, parts: list[Any]) -> None:
+    """Assigns each part to its index along an axis of a new array. A few expressions share one kernel."""
+    view: View = whole.submitted()
+    places = [indexing.select(view, (slice(None),) * axis + (at, ...)) for at in range(len(parts))]
+    part: Handle
+    is_worth_sharing: bool = False
+    is_alike: bool = len(parts) <= MOST_STORES
+    for part in parts:
+        is_worth_sharing |= type(part.operand()) is Node and part.operand().ndim > 0
+        is_alike &= part.operand().engine is view.engine and part.operand().code == view.code
+    if is_worth_sharing and is_alike:
+        store_parts(places, [cython.cast(Handle, given).operand() for given in parts])
+        return
+    for place, given in zip(places, parts, strict=True):
+        assign_value(place, given)
+
+
+def bordered(x: Handle, widths: Any, sides: Any, order: Any) -> Any:
+    """`pad` with a number on each side of each axis, as work that fuses. None if that would not pay."""
+    whole: Any = x.operand()
+    on_gpu: bool = whole.engine.default_lane is not None
+    if whole.size <= whole.engine.tiny or not (on_gpu or type(whole) is Node):
+        return None
+    axis: i64
+    for axis in range(len(widths)):
+        if (widths[axis][0] or widths[axis][1]) and not can_be_joined(whole):
+            return None
+        for side in range(2):
+            if widths[axis][side]:
+                number: Value | None = source_for(whole, sides[axis][side], False)
+                if number is None or number.ndim:
+                    return None
+                border: Node = new_node_like(CASTS[x.operand().code], whole, number, None)
+                border.extents[axis] = widths[axis][side]
+                border.count_elements()
+                first, second = (whole, border) if side else (border, whole)
+                whole = join_node(first, second, axis, border.code)
+    if whole is x.operand():
+        return None
+    whole.order = order
+    return waiting(whole)
 
 
 def joined_dtype(parts: Any, dtype: Any, casting: Any) -> DType:

@@ -11,3 +11,4 @@ cdef class Store(Deferred):
 
 cdef void store_on(EngineState engine, View destination, Value value)
 cdef Value detached(Value value, View destination)
+cdef void store_parts(list destinations, list values)

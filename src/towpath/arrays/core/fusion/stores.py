@@ -53,22 +53,29 @@ def store(destination: View, value: Value, engine: EngineState | None = None) ->
     store_on(destination.engine if engine is None else engine, destination, value)
 
 
+def store_parts(destinations: list[Any], values: list[Any]) -> None:
+    """The stores of one statement, such as `stack`, which are not taken for the turns of a loop."""
+    at: i64
+    for at in range(len(values)):
+        _store(cython.cast(View, destinations[at]).engine, destinations[at], values[at], True, at > 0)
+
+
 def store_on(engine: EngineState, destination: View, value: Value) -> None:
     engine.require_open()
     constant: Node | None = None
     if destination.size == 1 and value.code == destination.code and element_on_host(destination):
         constant = constant_of(value)
     if constant is None:
-        _store(engine, destination, value, True)
+        _store(engine, destination, value, True, False)
     elif is_at_hand(destination, True):
         memcpy(element_on_host(destination), constant.numbers, destination.itemsize)
     else:
-        _store(engine, destination, constant, False)
+        _store(engine, destination, constant, False, False)
         note_store(destination, constant)
 
 
 @cython.cfunc
-def _store(engine: EngineState, destination: View, value: Value, may_wait: bool) -> cython.void:
+def _store(engine: EngineState, destination: View, value: Value, may_wait: bool, continues: bool) -> cython.void:
     while destination.size:
         value = resolved(value)
         if type(value) is View and destination.is_same(value):  # as it is at the end of `x[1:] += y`
@@ -87,7 +94,7 @@ def _store(engine: EngineState, destination: View, value: Value, may_wait: bool)
             value = detached(value, destination)
             continue
         plan.last_slot = plan.converted(slot, destination.code)
-        if may_wait and not is_crossed and _waits(plan, destination, value, overwritten):
+        if may_wait and not is_crossed and _waits(plan, destination, value, overwritten, continues):
             return
         plan.keep_for_store()
         plan.store(plan.last_slot, destination)
@@ -114,7 +121,7 @@ def _read_copies(plan: Plan, destination: View) -> bool:
     """Has the plan read copies of the destination's other elements, as in `a -= a[0]`, if they are few enough."""
     places: list[Any] = []
     at: i64
-    view: View
+    view: View | None
     for at in range(len(plan.operands)):
         view = plan.operands[at] if type(plan.operands[at]) is View else None
         if view is not None and view.shares_elements(destination) and not view.is_same(destination):
@@ -172,7 +179,7 @@ def _is_safe(value: Value, plan: Plan, destination: View) -> bool:
 
 
 @cython.cfunc
-def _waits(plan: Plan, destination: View, value: Value, overwritten: i64) -> bool:
+def _waits(plan: Plan, destination: View, value: Value, overwritten: i64, continues: bool) -> bool:
     """If it may, the store joins those that wait, or takes their place. The plan is then no longer the caller's."""
     if plan.scope is not None or not plan.has_no_readers or plan.sites or plan.folds or plan.size <= plan.engine.tiny:
         return False
@@ -185,7 +192,7 @@ def _waits(plan: Plan, destination: View, value: Value, overwritten: i64) -> boo
     new.engine, new.first, new.second, new.site = destination.engine, value, destination, user_site()
     new.thread = PyThread_get_thread_ident()
     new.reads, new.gathered, new.length, new.overwritten = plan.reads[:], plan.gathered[:], plan.length, overwritten
-    if stores and (reason := _why_apart(new)) is not None:
+    if stores and (reason := _why_apart(new, continues)) is not None:
         _submit_waiting(reason)
         if stores:  # another thread's
             return False
@@ -208,7 +215,7 @@ def _is_private(view: View, engine: EngineState) -> bool:
 
 
 @cython.cfunc
-def _why_apart(new: Store) -> Any:
+def _why_apart(new: Store, continues: bool) -> Any:
     """Why the store cannot share a kernel with those that wait, or None if it can."""
     destination: View = cython.cast(View, new.second)
     length, reads, overwritten = new.length, len(new.reads), new.overwritten
@@ -219,7 +226,7 @@ def _why_apart(new: Store) -> Any:
             return "another thread's work follows it"
         if old.engine is not new.engine or not written.has_shape_of(destination):
             return "the next assignment has another shape"
-        if old.site.code is new.site.code and old.site.offset >= new.site.offset:
+        if old.site.code is new.site.code and old.site.offset >= new.site.offset + continues:
             return "its loop has come round"
         if _crosses(written, new) or _crosses(destination, old):
             return "the next assignment depends on other elements than its own"

@@ -15,7 +15,7 @@ from towpath.arrays.core.elementwise import as_arrays
 from towpath.arrays.namespace._outputs import into_same_shape
 from towpath.compiler.ir.types import DType
 
-from .manipulation import along, atleast_1d, atleast_2d, atleast_3d, reshape
+from .manipulation import atleast_1d, atleast_2d, atleast_3d, reshape
 
 __all__ = ["append", "column_stack", "concat", "concatenate", "dstack", "hstack", "stack", "vstack"]
 
@@ -76,8 +76,7 @@ def stack(
     widened = [tuple((*sizes[:axis], 1, *sizes[axis:]) for sizes in part._strided) for part in parts]
     order = layouts.of_joined(shape, widened) if first.ndim > 1 else None  # type: ignore[arg-type]
     joined = empty_in_order(shape, _joined_dtype(parts, out, dtype, casting), order, first.device)
-    for at, part in enumerate(parts):
-        joined[along(joined, axis, at)] = part
+    statements.fill_with_parts(joined, axis, list(parts))
     return into_same_shape(out, joined)  # type: ignore[no-any-return]
 
 

@@ -15,7 +15,7 @@ from towpath.arrays.core.array import Array, as_shape
 from towpath.arrays.core.creation import Shape, asarray, checked_layout, empty, empty_in_order, zeros
 from towpath.arrays.core.elementwise import apply, as_arrays, laid_out, ramp
 from towpath.arrays.core.masked import host_array
-from towpath.arrays.core.statements import rolled
+from towpath.arrays.core.statements import bordered, rolled
 from towpath.arrays.indexing.selecting import gather
 from towpath.arrays.namespace.searching.selection import nonzero, take
 from towpath.arrays.namespace.summaries.reductions import cumulative_sum
@@ -146,6 +146,8 @@ def _padded_order(x: Array, shape: tuple[int, ...]) -> layouts.Order:
 def _pad_with(values: Any, x: Array, widths: list[list[int]], shape: tuple[int, ...]) -> Array:
     on_device = isinstance(values, Array) and not values.ndim
     sides = [[values, values]] * x.ndim if on_device else _for_each_side("constant_values", values, x.ndim)
+    if (fused := bordered(x, widths, sides, _padded_order(x, shape))) is not None:
+        return fused  # type: ignore[no-any-return]
     padded = empty_in_order(shape, x.dtype, _padded_order(x, shape), x.device)
     inside = [slice(before, before + extent) for extent, (before, _) in zip(x.shape, widths, strict=True)]
     padded[(*inside, ...)] = x
