@@ -440,3 +440,14 @@ def test_asking_whether_a_queue_is_done_does_not_wait_for_a_count(gpu):
         chosen = x[x > 1]
         queue.done()
     assert not count.host_waits and chosen.tolist() == [2, 3]
+
+
+def test_totals_that_pile_up_unread_share_a_kernel_only_with_those_of_their_own_turn(gpu):
+    totals, plans = [], len(current_engine().plans)
+    for turn in range(40):
+        x = tp.asarray([1, 2, turn])
+        totals.append([x.sum(), x.max(), x.min()])
+    with counted() as count:
+        tp.wait()
+    assert count.launches == 40 and len(current_engine().plans) == plans + 1
+    assert list(map(int, totals[-1])) == [42, 39, 1]

@@ -81,21 +81,26 @@ def _try_to_fold(first: Node, reason: Any) -> None:
 
 @cython.cfunc
 def _siblings(first: Node) -> list[Any]:
-    """Each is from a site of its own, so that a loop does not give ever new groups."""
+    """They were written next to each other, each at a site of its own, so that a loop does not give ever new groups."""
     folds: list[Any] = [first]
-    steps, leaves = first.step_count, first.leaves
+    alike: list[Any] = [first]
     other: Node
     for other in folds_below(pending):
         is_alike: bool = other.scope is first.scope and other.engine is first.engine and other.reduced == first.reduced
-        if not (is_alike and other.first.has_shape_of(first.first)) or len(folds) == _MOST_SIBLINGS:
-            continue
-        if steps + other.step_count > MOST_STEPS or leaves + other.leaves > MOST_OPERANDS:
-            continue
-        if not folds_below([other.first]) and True not in [
-            cython.cast(Node, member).site is other.site for member in folds
-        ]:
-            folds.append(other)
-            steps, leaves = steps + other.step_count, leaves + other.leaves
+        if is_alike and other is not first and other.first.has_shape_of(first.first) and not folds_below([other.first]):
+            alike.append(other)
+    if len(alike) == 1:
+        return folds
+    alike.sort(key=_number)
+    at: i64 = alike.index(first)
+    steps, leaves = first.step_count, first.leaves
+    for side in (alike[at + 1 :], alike[:at][::-1]):
+        for other in side:
+            if len(folds) == _MOST_SIBLINGS or True in [cython.cast(Node, one).site is other.site for one in folds]:
+                break
+            if steps + other.step_count <= MOST_STEPS and leaves + other.leaves <= MOST_OPERANDS:
+                folds.append(other)
+                steps, leaves = steps + other.step_count, leaves + other.leaves
     return sorted(folds, key=_number) if len(folds) > 1 else folds
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from opcode import opmap
 from typing import Any
 
 import cython
@@ -10,6 +11,7 @@ from cython.cimports.towpath.support.capi import tp_caller_of, tp_code_of, tp_of
 from towpath.runtime.core import faults
 
 _MOST_CODES = 4096
+_CACHE, _PRECALL = opmap["CACHE"], opmap.get("PRECALL")  # Only Python 3.11 has the second.
 _codes = cython.declare(dict, {})
 
 
@@ -65,8 +67,19 @@ def _site_in(frame: Any, code: Code) -> Site:
     at: cython.int = max(tp_offset_of(frame), 0) // 2
     site: Site | None = code.sites[at]
     if site is None:
-        site = code.sites[at] = Site(code.code, 2 * at)
+        start: cython.int = _start_of(code.code.co_code, at)
+        site = code.sites[at] = code.sites[start] = code.sites[start] or Site(code.code, 2 * start)
     return site
+
+
+@cython.cfunc
+def _start_of(instructions: bytes, at: cython.int) -> cython.int:
+    """Once Python has specialised a call, a frame that is making it may point before the instruction, or after it."""
+    if instructions[2 * at] == _PRECALL:
+        return at + 2
+    while at and instructions[2 * at] == _CACHE:
+        at -= 1
+    return at
 
 
 def user_site() -> Site:
