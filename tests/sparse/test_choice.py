@@ -86,7 +86,7 @@ def test_a_singular_matrix_defeats_only_the_direct_method():
 
 
 @pytest.mark.parametrize("factor", [1, 1j])
-def test_a_consistent_system_is_solved_where_no_krylov_space_holds_a_solution(device, factor):
+def test_a_consistent_system_is_solved_where_no_krylov_space_holds_a_solution(factor):
     weights = 10.0 ** np.random.default_rng(0).uniform(-3, 0, 299)
     assert solved(scipy.sparse.diags_array([factor * weights], offsets=[1]).tocsr()).preconditioner == "damped"
 
