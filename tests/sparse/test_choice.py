@@ -103,3 +103,8 @@ def test_a_sparse_right_hand_side():
     host = grid(5, 2)
     x, _ = sparse.solve(host, host[:, :2])
     np.testing.assert_allclose(x, np.eye(25, 2), atol=1e-7)
+
+
+def test_an_inconsistent_system_gets_its_least_squares_solution_and_the_cause():
+    x, info = sparse.solve(np.ones((2, 2)), [1.0, 2.0])
+    assert not info.converged and "outside its range" in info.message and abs(float(x.sum()) - 1.5) < 1e-8

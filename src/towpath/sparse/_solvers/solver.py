@@ -77,7 +77,9 @@ class Solver:
             if best:
                 progress.residual = system.restore(too_slow.pop(name, first))
             stop = driver.solve()
-            reasons[name] = driver.explain(stop)
+            # Damped factors leave only the part of b that the matrix cannot reach.
+            is_unreachable = choice.preconditioner == "damped" and stop in (Stop.SLOW, Stop.BREAKDOWN)
+            reasons[name] = driver.explain(Stop.STALLED if is_unreachable else stop)
             del driver  # The next choice may need its memory.
             if stop is Stop.BREAKDOWN and len(self._choices) == 1 and system.checkpoint is first:
                 raise ValueError(reasons[name])
