@@ -18,9 +18,14 @@ from towpath.runtime.submission.transfers import Host, address_of, on_host
 
 
 def submit_interpreted(
-    engine: Engine, lowered: Lowered, ranges: Sequence[range], views: Sequence[View], numbers: Sequence[Any]
+    engine: Engine,
+    lowered: Lowered,
+    ranges: Sequence[range],
+    views: Sequence[View],
+    numbers: Sequence[Any],
+    objects: dict[str, Any],
 ) -> None:
-    """Runs the kernel in Python, in order with other work. `views` and `numbers` are its arrays and scalars."""
+    """Runs the kernel in Python, in order with other work, on its arrays, its scalars and its other inputs."""
     kernel = lowered.kernel
     if not all(fits(number, INT.dtype) for number in numbers if isinstance(number, int)):
         raise OverflowError(f"{kernel.name}: an int among its arguments or globals does not fit in 64 bits.")
@@ -30,7 +35,7 @@ def submit_interpreted(
 
     def run() -> None:
         copies = _HostCopies(engine, kept)
-        values: dict[object, Any] = dict(zip(kernel.scalars, numbers, strict=True))
+        values: dict[object, Any] = dict([*objects.items(), *zip(kernel.scalars, numbers, strict=True)])
         values |= dict(zip(arrays, map(copies.as_numpy, kept), strict=True))
         copies.download([kept[at] for at in {*reads, *writes}])
         try:

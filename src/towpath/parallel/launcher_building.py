@@ -130,6 +130,7 @@ class BuiltLauncher(Launcher):
         slots = {
             name: at for at, name in enumerate(["function", "args", "ops", *(found.name for found in inputs.found)])
         }
+        self._object_slots = {name: slots[name] for name in ("function", *inputs.names_of_objects())}
         rows = {found.name: size for found, size in inputs.packed_rows()}
         self.finders = []
         for found in inputs.found:
@@ -174,8 +175,12 @@ class BuiltLauncher(Launcher):
 
     def forget_call(self) -> None:
         """The launcher outlives the call that built it, and must not keep its arrays, or objects that hold them."""
-        self._lowered.inputs.objects.clear()
-        if not self._is_interpreted:
+        self._lowered.inputs.forget_objects()
+        if self._is_interpreted:
+            from towpath.compiler.interpreter.kernels import without_objects
+
+            self._lowered = without_objects(self._lowered)
+        else:
             del self._lowered
 
     def refuse(self, problem: str, *details: int) -> Exception:
@@ -214,4 +219,6 @@ class BuiltLauncher(Launcher):
         numbers = ([call.number(variable.name) for variable in dimension[1:]] for dimension in self._kernel.dimensions)
         ranges = tuple(range(start, start + length * step, step) for start, length, step in numbers)
         views = tuple(call.views[place] for array, place in self._places.items() if array != LOG)
-        submit_interpreted(self.engine, self._lowered, ranges, views, tuple(call.values[at] for at, _ in self.scalars))
+        scalars = tuple(call.values[at] for at, _ in self.scalars)
+        objects = {name: call.values[at] for name, at in self._object_slots.items()}
+        submit_interpreted(self.engine, self._lowered, ranges, views, scalars, objects)

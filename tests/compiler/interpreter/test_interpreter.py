@@ -1,6 +1,8 @@
 """`TOWPATH_INTERPRET`."""
 
+import gc
 import sys
+from types import SimpleNamespace
 
 import pytest
 from support.common import counted
@@ -78,3 +80,23 @@ def test_overlapping_arguments_overlap(device):
     x = tp.asarray([1, 2])
     tp.parallel_for(2, twice, x, x)
     assert x.tolist() == [4, 6]
+
+
+def fill_field(i, holder):
+    holder.x[i] = 1
+
+
+def filling(x):
+    return lambda i: halves(i, x)
+
+
+def test_a_kernel_keeps_neither_an_object_nor_a_closure_alive(cpu):
+    gc.collect()
+    with counted() as count:
+        holder = SimpleNamespace(x=tp.zeros(1000))
+        tp.parallel_for(3, fill_field, holder)
+        tp.parallel_for(3, filling(holder.x))
+        assert holder.x[2] == 0.5
+        del holder
+        gc.collect()
+    assert count.bytes_in_use == 0

@@ -88,6 +88,14 @@ class Inputs:
             self._values[path] = self._classify(path, label, path.follow(self.objects))
         return self._values[path]
 
+    def names_of_objects(self) -> list[str]:
+        """The inputs that are neither data nor containers of it."""
+        return [value.input for value in self._values.values() if isinstance(value, Static) and value.input]
+
+    def forget_objects(self) -> None:
+        self.objects.clear()
+        self._values.clear()
+
     def freeze(self, parameter: ir.Var) -> int | None:
         """Specialises the kernel on an integer input or array size, and returns its value. None for other variables."""
         for at, entry in enumerate(self.found if parameter not in self.frozen else ()):

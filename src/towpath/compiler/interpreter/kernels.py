@@ -31,19 +31,39 @@ from .teams import InterpretedTeam
 _SUPPORT = "<support>"  # which no variable of the user's can be called
 
 
+def without_objects(lowered: Lowered) -> Lowered:
+    """Drops the objects and closures of the call that was lowered, as they may hold arrays. Each launch has its own."""
+
+    def strip(value: Value) -> Value:
+        if isinstance(value, tuple):
+            return tuple(map(strip, value))
+        return Static(None, value.input) if isinstance(value, Static) and value.input else value
+
+    def stripped(typing: Typing) -> Typing:
+        calls = {node: stripped(inner) for node, inner in typing.calls.items()}
+        outside = {node: strip(value) for node, value in typing.outside.items()}
+        return Typing(typing.number, totals=typing.totals, calls=calls, outside=outside)
+
+    return lowered._replace(
+        function=None, arguments=tuple(map(strip, lowered.arguments)), typing=stripped(lowered.typing)
+    )
+
+
 def interpret(lowered: Lowered, ranges: Sequence[range], values: Mapping[object, Any]) -> None:
-    """`values` gives a NumPy array for each of the kernel's arrays, and a number for each of its scalars."""
+    """`values` has a NumPy array for each of the kernel's arrays, a number for each scalar, and objects by name."""
 
     def resolve(value: Value) -> Any:
         if isinstance(value, tuple):
             return tuple(map(resolve, value))
+        if isinstance(value, Static) and value.input:
+            return values[value.input]
         if isinstance(value, Static | ir.Const):
             return value.value
         if isinstance(value, Row) and value.array.space == "table":
             return np.frombuffer(value.array.values, value.array.type.dtype).reshape(value.array.shape)
         return values[value.array if isinstance(value, Row) else value]
 
-    run, args = _Rewriter(lowered.function, lowered.typing, resolve).function, resolve(lowered.arguments)
+    run, args = _Rewriter(values["function"], lowered.typing, resolve).function, resolve(lowered.arguments)
     kernel, teams = lowered.kernel, lowered.teams
     results: list[Any] = []
 
