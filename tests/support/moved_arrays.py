@@ -33,6 +33,8 @@ def _step(choices, x):
     steps += [f"x + {other}", f"xp.where({other}, x, 2)", "x * 1", f"xp.broadcast_to(x, {(2, *shape)})"]
     steps += [f"xp.concatenate([x, {part}], {axis})", f"xp.concatenate([{part} * 1, x, x], {axis})"]
     steps += [f"xp.stack([x, x * 1], {axis})", f"x + x.{fold}({axis}, keepdims=True)", f"x.{fold}({axis})"]
+    widths = [(choices.choice([0, 0, 2]), choices.choice([0, 0, 1])) for _ in shape]
+    steps += [f"xp.pad(x, {widths}, constant_values={choices.choice(['1', '(2, 3)', 'x.any()'])})"]
     return choices.choice([*steps, f"x + xp.roll(x, 1, {axis})", f"x + xp.flip(x, {axis})", "x.reshape(-1)"])
 
 

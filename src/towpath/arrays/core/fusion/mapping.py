@@ -7,7 +7,7 @@ from typing import Any
 import cython
 import numpy as np
 from cython import Py_ssize_t as i64
-from cython.cimports.towpath.arrays.core.fusion.interpreter_types import TP_JOIN, TP_RAMP, TP_ROLL
+from cython.cimports.towpath.arrays.core.fusion.interpreter_types import TP_JOIN, TP_RAMP, TP_ROLL, TP_VIEW
 from cython.cimports.towpath.support.capacities import INLINE_AXES, MOST_FOLDS
 from cython.cimports.towpath.support.capacities import MOST_MAPPED_AXES as WIDTH
 from cython.cimports.towpath.support.capi import memcmp, memset
@@ -17,7 +17,7 @@ if not cython.compiled:
     from towpath.runtime.core.views import DTYPE_CODES, Value, View
 
     from .flattening import FlatCode
-    from .graph import Node, order_of, ramp_like
+    from .graph import Node, ramp_like, resolved
     from .index_maps import Placement
     from .opcodes import Opcode, opcode_of
 
@@ -70,13 +70,18 @@ def suits_rows(fold: Node) -> bool:
 
 
 def is_along_memory(fold: Node) -> bool:
-    order = order_of(fold.first)
+    """It runs no Python code, during which another thread could submit the nodes that are being flattened."""
+    terms: Value = resolved(fold.first)
+    has_steps: bool = type(terms) is View or cython.cast(Node, terms).opcode.native.kind == TP_VIEW
+    order = None if has_steps else cython.cast(Node, terms).order
+    inner: i64 = -1
     at: i64
-    for at in range(fold.first.ndim - 1, -1, -1):
+    for at in range(terms.ndim - 1, -1, -1):
         axis: i64 = at if order is None else order[at]
-        if fold.first.extents[axis] > 1:
-            return fold.reduced >> axis & 1 != 0
-    return False
+        is_closer: bool = inner < 0 or (has_steps and 0 < abs(terms.steps[axis]) < abs(terms.steps[inner]))
+        if terms.extents[axis] > 1 and is_closer:
+            inner = axis
+    return inner >= 0 and fold.reduced >> inner & 1 != 0
 
 
 @cython.cclass

@@ -131,6 +131,8 @@ class Plan(ArrangedCode):
             view = self.engine.view_like(node, lane_for(self.engine, self.scope))
             if node.order is not None:
                 view = view.reshaped(node.shape, layouts.dense_strides(node.shape, node.order))
+        if node.view is not None:  # Another thread was quicker, so the plan is stale.
+            return
         self.results.append(node)
         self.results.append(view)
         self.store(self.copied(slot), view if node.opcode.native.kind != TP_FOLD else among_terms(view, node))
@@ -198,7 +200,11 @@ class Plan(ArrangedCode):
     def _run_rows(self) -> bool:
         fold: Node
         for fold in self.folds:
+            if fold.held_by != self.number:  # Allocating lets other threads run, and one has given it a slot.
+                return False
             self.keep(fold, fold.slot)
+        if self.is_stale():
+            return False
         self.arrange(self.reduced, False, self.largest_operand())
         form: Form = form_of_rows(self)
         lengths = (*as_tuple(self.lengths + self.kept, self.loops - self.kept), self.lengths[self.kept - 1])
