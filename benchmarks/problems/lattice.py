@@ -51,12 +51,12 @@ def water_chain():
     for molecules in 320, 3200:
         F, S, occupied = load(WATER, molecules, 1e-7)
         pool = F._store.values._view.engine.pools[0]
-        pool._peak = 0
+        pool.peak = 0
 
         def solve(F=F, S=S, occupied=occupied):
             assert abs(blocks.density_matrix(F, S, occupied).dot(S) / occupied - 1) < 1e-6
 
-        seconds[molecules], memory[molecules] = medians({"ours": solve}, rounds=1)["ours"], pool._peak
+        seconds[molecules], memory[molecules] = medians({"ours": solve}, rounds=1)["ours"], pool.peak
         yield Row(f"Density matrix, {molecules:,} waters", "s", seconds[molecules])
         yield Row("Its peak memory", "MB", memory[molecules] / 1e6)
     yield Row("Growth of its time", "times", seconds[3200] / seconds[320], target=12)

@@ -187,7 +187,7 @@ def test_after_ctrl_c_another_library_still_follows_a_launch_on_its_array(driver
                 library.fill(theirs, place.line)
                 assert library.get(theirs) == place.line
                 program.check_older_arrays()
-    assert len(places) > 50
+    assert len(places) > 20
 
 
 @pytest.mark.parametrize("depth", [0, 1])

@@ -9,7 +9,8 @@ cdef class Pool(Allocator):
     cdef set _blocks
     cdef dict _shelves
     cdef list _spent
-    cdef Py_ssize_t _in_use, _peak, _cached, _held
+    cdef Py_ssize_t _in_use, _cached, _held
+    cdef public Py_ssize_t peak  # of the bytes in use
     cdef object __weakref__
 
     cpdef Buffer allocate(self, Py_ssize_t size, LaneState lane)

@@ -49,7 +49,7 @@ class Pool(Allocator):
         self._blocks: set[MemoryBlock] = set()  # all that may be kept, free or not
         self._shelves: dict[int, list[MemoryBlock]] = {}  # the free ones by size, the latest last
         self._spent: list[MemoryBlock] = []  # the free ones that must not be reused
-        self._in_use = self._peak = self._cached = self._held = 0
+        self._in_use = self.peak = self._cached = self._held = 0
 
     def reset_after_fork(self) -> None:
         self.lock = new_lock()
@@ -79,7 +79,7 @@ class Pool(Allocator):
         try:
             with self.lock:
                 block: MemoryBlock | None = self._reuse(shelf, lane) if shelf else None
-                if block is None and self._cached > max(self._peak, _CACHE_ALWAYS_ALLOWED):
+                if block is None and self._cached > max(self.peak, _CACHE_ALWAYS_ALLOWED):
                     self._release_free(False)
                 return self._lend(buffer, self._obtain(rounded) if block is None else block, size)
         except MemoryError as error:
@@ -91,7 +91,7 @@ class Pool(Allocator):
         buffer.block, buffer.size, buffer.owner, buffer.number = block, size, self, next_buffer_number()
         block.has_readers = False
         self._in_use += size
-        self._peak = max(self._peak, self._in_use)
+        self.peak = max(self.peak, self._in_use)
         return buffer
 
     def take_back(self, block: MemoryBlock, size: i64) -> None:
