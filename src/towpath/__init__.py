@@ -92,7 +92,8 @@ def _load_namespace() -> None:
 
 
 def __getattr__(name: str) -> _typing.Any:
-    if name in _SUBMODULES or name == "mpi":  # which is not in __all__, as importing it starts MPI
+    # These two are not in __all__: importing `mpi` starts MPI, and `scipy` would hide the program's own SciPy.
+    if name in _SUBMODULES or name in ("mpi", "scipy"):
         return _importlib.import_module(f".{name}", __name__)
     if name in _LOADED_LATE:
         return globals().setdefault(name, getattr(_importlib.import_module(_LOADED_LATE[name], __name__), name))
