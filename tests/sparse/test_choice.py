@@ -108,3 +108,13 @@ def test_a_sparse_right_hand_side():
 def test_an_inconsistent_system_gets_its_least_squares_solution_and_the_cause():
     x, info = sparse.solve(np.ones((2, 2)), [1.0, 2.0])
     assert not info.converged and "outside its range" in info.message and abs(float(x.sum()) - 1.5) < 1e-8
+
+
+def test_an_unsymmetric_inconsistent_system_ends_at_the_least_residual():
+    random, line = np.random.default_rng(0), grid(30, 1).toarray()
+    line[0, 0] = line[-1, -1] = 1
+    host = scipy.sparse.diags_array(random.random(900) + 0.5) @ scipy.sparse.kronsum(line, line)
+    b = random.random(900)
+    x, info = sparse.solve(host, b)
+    least = np.linalg.norm(b - host @ np.linalg.lstsq(host.toarray(), b)[0])
+    assert not info.converged and np.linalg.norm(b - host @ tp.to_numpy(x)) < 1.001 * least

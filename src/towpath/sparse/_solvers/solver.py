@@ -27,7 +27,8 @@ METHODS: dict[str, Any] = {
     "bicgstab": BiCgStab,
     "direct": Gmres,
 }
-_REFINEMENTS = 5  # in one cycle of "direct"
+# A cycle's length with factors. One step with damped ones gives the least-squares solution, which more would spoil.
+_REFINEMENTS = {"lu": 5, "damped": 1}
 
 
 class _Result(NamedTuple):
@@ -142,7 +143,7 @@ class Solver:
             preconditioning = problem.preconditioning(given, kind.diagonal_part)
         finally:
             self._setup_seconds += time.perf_counter() - start
-        restart = max(min(_REFINEMENTS if choice.method == "direct" else self._restart, problem.order), 1)
+        restart = max(min(_REFINEMENTS.get(name_of(choice.preconditioner), self._restart), problem.order), 1)
         with problem.group.together():
             method: Method = kind(problem.system, preconditioning, *([restart] if kind is Gmres else []))
         self._current = choice, method
