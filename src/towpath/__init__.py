@@ -73,11 +73,17 @@ _old_pickles.install()
 _SUBMODULES = ["blas", "blocks", "fft", "linalg", "random", "sparse"]
 
 # These load at their first use, as most array functions do, which keeps `import towpath` quick.
-_LOADED_LATE = {"Timer": ".profiling", "profile": ".profiling", "polyfit": ".linalg._solvers"}
+_LOADED_LATE = {
+    "Timer": ".profiling",
+    "profile": ".profiling",
+    "polyfit": ".linalg._solvers",
+    "vectorize": ".parallel.vectorizing",
+}
 
 if _typing.TYPE_CHECKING:
     from .arrays.namespace import *  # noqa: F403
     from .linalg._solvers import polyfit
+    from .parallel.vectorizing import vectorize
     from .profiling import Timer, profile
 
 
