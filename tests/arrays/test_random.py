@@ -121,8 +121,7 @@ def test_the_older_functions_share_a_generator(rng):
         (lambda rng: rng.choice(2, p=[0.5, 0.6]), ValueError, "add up"),
         (lambda rng: rng.shuffle(np.arange(3)), TypeError, "permutation"),
         (lambda rng: rng.normal(tp.ones(2), device="sim:0"), tp.DeviceError, "cpu and sim:0"),
-        (lambda rng: rng.poisson, AttributeError, "tp.asarray"),
-        (lambda rng: tp.random.poisson, AttributeError, "tp.asarray"),
+        (lambda rng: tp.random.PCG64, AttributeError, "default_rng"),
     ],
 )
 def test_bad_draws(rng, call, error, words):

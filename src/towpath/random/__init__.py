@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+import contextvars as _contextvars
 import typing as _typing
 
 import numpy as _np
+from numpy.random import SeedSequence
 
 from towpath.arrays.core.missing import missing as _missing
 
-from . import _global
-from ._generator import ON_THE_HOST as _ON_THE_HOST
+from ._bit_generator import Philox
 from ._generator import Generator
-from ._global import *  # noqa: F403
+from ._legacy import RandomState
 
-__all__ = ["Generator", "default_rng"]
-__all__ += _global.__all__
+_shared = _contextvars.Context().run(RandomState)  # The first use of this module may be inside a recording.
+_FUNCTIONS = {name: getattr(_shared, name) for name in _np.random.__all__ if hasattr(_shared, name)}
+_FUNCTIONS |= dict.fromkeys(("ranf", "sample"), _shared.random)
+globals().update(_FUNCTIONS)
+
+__all__ = ["Generator", "Philox", "RandomState", "SeedSequence", "default_rng"]
+__all__.extend(_FUNCTIONS)
 
 
 def default_rng(seed: _typing.Any = None) -> Generator:
@@ -23,4 +29,6 @@ def default_rng(seed: _typing.Any = None) -> Generator:
 
 
 def __getattr__(name: str) -> _typing.Any:
-    raise _missing("module 'towpath.random'", name, _np.random, _ON_THE_HOST)
+    raise _missing(
+        "module 'towpath.random'", name, _np.random, "Towpath's one bit generator is Philox. Call default_rng(seed)."
+    )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import math
 import operator
 from collections.abc import MutableSequence
@@ -12,29 +13,22 @@ from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import DTypeLike
 
 from towpath.arrays import namespace
-from towpath.arrays.core.access import as_nonscalar
-from towpath.arrays.core.array import Array, as_shape, checked_dtype
+from towpath.arrays.core.array import Array, checked_dtype
 from towpath.arrays.core.creation import Place, Shape, asarray
-from towpath.arrays.core.elementwise import apply, as_result, cast, laid_out
-from towpath.arrays.core.masked import host_array
-from towpath.arrays.core.missing import missing
+from towpath.arrays.core.elementwise import apply, cast, into
 from towpath.arrays.core.requirements import refuse
-from towpath.errors import DeviceError
 from towpath.runtime.devices.engines import Engine
-from towpath.runtime.submission.queues import current_engine, current_recording, refuse_in_recording
-from towpath.runtime.submission.recordings.recording import companion_of
-from towpath.support.locks import library_lock
+from towpath.runtime.submission.queues import current_engine
 
 from . import _stream
-from ._recorded import RecordedDraws
-from ._stream import Draw, Formula
+from ._arguments import as_operand, broadcast_parameters, check_out, checked_size, engine_for, finished, float_type
+from ._bit_generator import Philox
+from ._multivariate import Multivariate
+from ._stream import Formula
+from ._univariate import Univariate
 
-ON_THE_HOST = "Draw with NumPy's own generator, and upload the result with tp.asarray."
 
-_counting = library_lock()
-
-
-class Generator:
+class Generator(Univariate, Multivariate):
     """Random arrays, with the methods of NumPy's generator but a stream of its own, the same on every device.
 
     With no `size` and no array among its parameters, a method gives a plain number, as NumPy's does.
@@ -43,21 +37,24 @@ class Generator:
     __module__ = "towpath.random"  # Pickles name it.
 
     def __init__(self, seed: Any = None) -> None:
-        if isinstance(seed, np.random.Generator | np.random.BitGenerator | np.random.RandomState):
-            raise TypeError("Towpath cannot continue one of NumPy's streams. Give an integer as the seed.")
-        if not isinstance(seed, np.random.SeedSequence):
-            seed = np.random.SeedSequence(seed.tolist() if isinstance(seed, Array) else seed)
-        self.__setstate__((int(seed.generate_state(1, np.uint64).view(np.int64)[0]), 0))
+        self.bit_generator = seed if isinstance(seed, Philox) else Philox(seed)
 
-    def __getstate__(self) -> tuple[int, int]:
-        return self._key, self._draws
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self.bit_generator.__getstate__()
 
-    def __setstate__(self, state: tuple[int, int]) -> None:
-        refuse_in_recording("Creating, copying or seeding a random generator")
-        self._key, self._draws = state
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self.bit_generator = Philox.__new__(Philox)
+        self.bit_generator.__setstate__(state)
 
-    def __getattr__(self, name: str) -> Any:
-        raise missing("Towpath's Generator", name, np.random.Generator, ON_THE_HOST)
+    def spawn(self, n_children: int) -> list[Generator]:
+        """New generators, whose streams are independent of this one and of each other."""
+        return [type(self)(child) for child in self.bit_generator.spawn(n_children)]
+
+    def bytes(self, length: int) -> builtins.bytes:
+        (count,) = checked_size(length)
+        return builtins.bytes(self.bit_generator.next_draw().pairs_on_host(_stream.bits, -(-count // 8), "<u8").data)[
+            :count
+        ]
 
     def random(
         self,
@@ -81,6 +78,32 @@ class Generator:
     ) -> Any:
         return self._standard(_stream.normals, size, dtype, out, device)
 
+    def standard_exponential(
+        self,
+        size: Shape | None = None,
+        dtype: DTypeLike = np.float64,
+        method: str = "zig",
+        out: Array | None = None,
+        *,
+        device: Place = None,
+    ) -> Any:
+        """`method` is accepted and ignored."""
+        return self._standard(_stream.exponentials, size, dtype, out, device)
+
+    def standard_gamma(
+        self,
+        shape: Any,
+        size: Shape | None = None,
+        dtype: DTypeLike = np.float64,
+        out: Array | None = None,
+        *,
+        device: Place = None,
+    ) -> Any:
+        if out is None:
+            return self.gamma(shape, size=size, dtype=dtype, device=device)
+        check_out(out, size, dtype)
+        return into(out, self.gamma(shape, size=out.shape, dtype=dtype, device=engine_for(device, out).device))
+
     def uniform(
         self,
         low: Any = 0.0,
@@ -90,11 +113,11 @@ class Generator:
         dtype: DTypeLike = np.float64,
         device: Place = None,
     ) -> Any:
-        shape, device, (low, high) = _parameters(size, device, dtype, low, high)
+        shape, device, (low, high) = broadcast_parameters(size, device, dtype, low, high)
         width = high - low
         is_infinite = ~apply(np.isfinite, width) if isinstance(width, Array) else not math.isfinite(width)
         refuse(is_infinite, "uniform: the range from low to high is not finite.", OverflowError)
-        return _finished(low + width * self.random(shape, dtype, device=device), size)
+        return finished(low + width * self.random(shape, dtype, device=device), size)
 
     def normal(
         self,
@@ -106,8 +129,8 @@ class Generator:
         device: Place = None,
     ) -> Any:
         _check_scale(scale)
-        shape, device, (loc, scale) = _parameters(size, device, dtype, loc, scale)
-        return _finished(loc + scale * self.standard_normal(shape, dtype, device=device), size)
+        shape, device, (loc, scale) = broadcast_parameters(size, device, dtype, loc, scale)
+        return finished(loc + scale * self.standard_normal(shape, dtype, device=device), size)
 
     def lognormal(
         self,
@@ -119,14 +142,14 @@ class Generator:
         device: Place = None,
     ) -> Any:
         exponent = self.normal(mean, sigma, size, dtype=dtype, device=device)
-        return _finished(apply(np.exp, exponent), size) if isinstance(exponent, Array) else float(np.exp(exponent))
+        return finished(apply(np.exp, exponent), size) if isinstance(exponent, Array) else float(np.exp(exponent))
 
     def exponential(
         self, scale: Any = 1.0, size: Shape | None = None, *, dtype: DTypeLike = np.float64, device: Place = None
     ) -> Any:
         _check_scale(scale)
-        shape, device, (scale,) = _parameters(size, device, dtype, scale)
-        return _finished(scale * self._standard(_stream.exponentials, shape, dtype, None, device), size)
+        shape, device, (scale,) = broadcast_parameters(size, device, dtype, scale)
+        return finished(scale * self._standard(_stream.exponentials, shape, dtype, None, device), size)
 
     def integers(
         self,
@@ -143,7 +166,7 @@ class Generator:
         if element.kind not in "biu":
             raise TypeError(f"integers: dtype is {element}, but must be an integer type or bool.")
         least, most = (0, 1) if element.kind == "b" else (np.iinfo(element).min, np.iinfo(element).max)
-        if size is not None and not math.prod(_shape(size)):  # An empty draw accepts any range, as in NumPy.
+        if size is not None and not math.prod(checked_size(size)):  # An empty draw accepts any range, as in NumPy.
             low, high, endpoint = 0, 1, False
         low, high = (0, _integer_bound(low)) if high is None else (_integer_bound(low), _integer_bound(high))
         refuse(low > high if endpoint else low >= high, "integers: the range is empty, as high is not above low.")
@@ -153,15 +176,17 @@ class Generator:
         if isinstance(low, int) and isinstance(high, int):
             high -= excluded
             if size is None:
-                return self._reserve(1).integers_on_host(low, high, 1, element)[0]
-            shape, engine = _shape(size), current_engine(device)
-            return self._reserve(1).integers(low, high, math.prod(shape), element, engine).reshape(shape)
+                return self.bit_generator.next_draw().integers_on_host(low, high, 1, element)[0]
+            shape, engine = checked_size(size), current_engine(device)
+            return self.bit_generator.next_draw().integers(low, high, math.prod(shape), element, engine).reshape(shape)
         wrapped = (bound % 2**64 if isinstance(bound, int) else bound for bound in (low, high))
-        common, device, (low, high) = _parameters(size, device, np.uint64, *wrapped)
+        common, device, (low, high) = broadcast_parameters(size, device, np.uint64, *wrapped)
         assert common is not None
-        words = self._reserve(1).pairs(_stream.bits, 2 * math.prod(common), np.uint64, current_engine(device))
+        words = self.bit_generator.next_draw().pairs(
+            _stream.bits, 2 * math.prod(common), np.uint64, current_engine(device)
+        )
         first, second = words[::2].reshape(common), words[1::2].reshape(common)
-        return _finished(cast(low + _stream.up_to(first, second, high - low - excluded), element), size)
+        return finished(cast(low + _stream.up_to(first, second, high - low - excluded), element), size)
 
     def choice(
         self,
@@ -175,9 +200,9 @@ class Generator:
         device: Place = None,
     ) -> Any:
         """Picks from `a` along an axis, or from `range(a)`, with probabilities `p`. The order is always random."""
-        engine = _engine(device, a, p)
+        engine = engine_for(device, a, p)
         population, count = _population(a, axis, engine)
-        shape = () if size is None else _shape(size)
+        shape = () if size is None else checked_size(size)
         wanted = math.prod(shape)
         if count < (min(wanted, 1) if replace else wanted):
             raise ValueError(f"choice cannot pick {wanted} of {count} items{'' if replace else ' with replace=False'}.")
@@ -192,14 +217,25 @@ class Generator:
         chosen = chosen.reshape(shape) if isinstance(chosen, Array) else chosen
         if population is None:
             return int(chosen) if size is None else chosen
-        return _finished(namespace.take(population, chosen, axis=axis), size)
+        return finished(namespace.take(population, chosen, axis=axis), size)
 
     def permutation(self, x: Any, axis: int = 0, *, device: Place = None) -> Any:
         """A copy of `x` in random order along an axis, or `range(x)` in random order."""
-        engine = _engine(device, x)
+        engine = engine_for(device, x)
         population, count = _population(x, axis, engine)
         order = self._order(count, engine)
         return order if population is None else namespace.take(population, order, axis=axis)
+
+    def permuted(self, x: Any, *, axis: int | None = None, out: Array | None = None, device: Place = None) -> Any:
+        """`x` with each of its lines along an axis in a random order of its own. With no axis, all its elements."""
+        engine = engine_for(device, x, out)
+        x = asarray(x, device=engine.device)
+        if out is not None and getattr(out, "shape", None) != x.shape:
+            raise ValueError(f"permuted: out must be an array with the shape of x, {x.shape}.")
+        if axis is None:
+            return into(out, x.reshape(-1)[self._order(x.size, engine)].reshape(x.shape))
+        keys = self.bit_generator.next_draw().pairs(_stream.bits, x.size, np.uint64, engine).reshape(x.shape)
+        return into(out, namespace.take_along_axis(x, namespace.argsort(keys, axis), axis=axis))
 
     def shuffle(self, x: Any, axis: int = 0) -> None:
         """Puts an array or a list in random order, in place."""
@@ -207,37 +243,27 @@ class Generator:
             x[...] = self.permutation(x, axis)
         elif isinstance(x, MutableSequence) and axis == 0:
             items = list(x)
-            keys = self._reserve(1).pairs_on_host(_stream.bits, len(items), np.uint64)
+            keys = self.bit_generator.next_draw().pairs_on_host(_stream.bits, len(items), np.uint64)
             for place, source in enumerate(np.argsort(keys, kind="stable").tolist()):
                 x[place] = items[source]
         else:
             raise TypeError("shuffle takes a Towpath array that has an axis, or a list. Try permutation, for a copy.")
 
-    def _reserve(self, count: int) -> Draw:
-        """Advances by so many draws, and gives the first."""
-        if recording := current_recording():
-            draws: RecordedDraws = companion_of(recording, self, lambda: RecordedDraws(self._reserve))
-            return draws.reserve(count)
-        with _counting:
-            self._draws += count
-            return Draw(self._key, self._draws - count)
-
     def _standard(self, formula: Formula, size: Shape | None, dtype: DTypeLike, out: Any, device: Place) -> Any:
-        element = _float_type(dtype)
+        element = float_type(dtype)
         if out is not None:
-            if not isinstance(out, Array) or out.dtype != element:
-                raise TypeError(f"out must be a Towpath array of {element}, which is the dtype asked for.")
-            if size is not None and _shape(size) != out.shape:
-                raise ValueError(f"size is {size}, but out has shape {out.shape}. Leave size out.")
-            out[...] = self._standard(formula, out.shape, element, None, _engine(device, out).device)
+            check_out(out, size, element)
+            out[...] = self._standard(formula, out.shape, element, None, engine_for(device, out).device)
             return out
         if size is None:
-            return float(self._reserve(1).pairs_on_host(formula, 1, element)[0])
-        shape, engine = _shape(size), current_engine(device)
-        return self._reserve(1).pairs(formula, math.prod(shape), element, engine).reshape(shape)
+            return float(self.bit_generator.next_draw().pairs_on_host(formula, 1, element)[0])
+        shape, engine = checked_size(size), current_engine(device)
+        return self.bit_generator.next_draw().pairs(formula, math.prod(shape), element, engine).reshape(shape)
 
     def _order(self, count: int, engine: Engine) -> Any:
-        return namespace.argsort(self._reserve(1).pairs(_stream.bits, count, np.uint64, engine), stable=True)
+        return namespace.argsort(
+            self.bit_generator.next_draw().pairs(_stream.bits, count, np.uint64, engine), stable=True
+        )
 
     def _weighted(self, p: Array, wanted: int, replace: bool) -> Any:
         if replace:
@@ -247,77 +273,21 @@ class Generator:
         return namespace.argsort(self.exponential(size=len(p), device=p.device) / p, stable=True)[:wanted].copy()
 
 
-def _finished(numbers: Any, size: Shape | None) -> Any:
-    """The draw as NumPy gives it: row-major whatever its parameters are, and a scalar only if there was no size."""
-    if not isinstance(numbers, Array):
-        return numbers
-    return laid_out(as_result(numbers) if size is None else as_nonscalar(numbers), None)
-
-
-def _shape(size: Shape) -> tuple[int, ...]:
-    shape = as_shape(size)
-    if min(shape, default=0) < 0:
-        raise ValueError(f"size is {size}, but cannot be negative.")
-    return shape
-
-
-def _float_type(dtype: DTypeLike) -> np.dtype[Any]:
-    if (element := np.dtype(dtype)) not in (np.float32, np.float64):
-        raise TypeError(f"dtype is {element}, but random floats are float32 or float64.")
-    return element
-
-
-def _operand(value: Any) -> Any:
-    return value if isinstance(value, Array | int | float) else host_array(value)
-
-
 def _check_scale(scale: Any) -> None:
-    refuse(_operand(scale) < 0, "A distribution's scale cannot be negative.")
+    refuse(as_operand(scale) < 0, "A distribution's scale cannot be negative.")
 
 
 def _integer_bound(bound: Any) -> Any:
     """A bound of `integers` as a Python int or an integer array. Floats are truncated, as in NumPy."""
-    bound = _operand(bound)
+    bound = as_operand(bound)
     if not isinstance(bound, Array) and not np.ndim(bound):
         return int(bound)
     return bound if bound.dtype.kind in "iu" else bound.astype(np.int64)
 
 
-def _engine(device: Place, *operands: Any) -> Engine:
-    places = {operand.device for operand in operands if isinstance(operand, Array)}
-    if device is not None or not places:
-        places.add(current_engine(device).device)
-    if len(places) > 1:
-        names = " and ".join(sorted(map(str, places)))
-        raise DeviceError(f"A draw and its parameters share one device, not {names}. Move them with to_device.")
-    return current_engine(places.pop())
-
-
-def _parameters(
-    size: Shape | None, device: Place, dtype: Any, *values: Any
-) -> tuple[tuple[int, ...] | None, Place, list[Any]]:
-    """The draw's shape and device, and its parameters as numbers or as arrays of `dtype` on that device."""
-    operands = [_operand(value) for value in values]
-    if any(np.iscomplexobj(operand) for operand in operands):
-        raise TypeError("A distribution's parameters are real. Draw the real and imaginary parts separately.")
-    number = float if np.dtype(dtype).kind == "f" else np.dtype(dtype).type
-    is_array = [isinstance(operand, Array) or np.ndim(operand) > 0 for operand in operands]
-    if any(is_array):
-        device = _engine(device, *operands).device
-        common = np.broadcast_shapes(*(getattr(operand, "shape", ()) for operand in operands))
-        size = common if size is None else size
-        if np.broadcast_shapes(common, _shape(size)) != _shape(size):
-            raise ValueError(f"Parameters of shape {common} do not broadcast to size {size}.")
-    converted = [
-        asarray(operand, device=device).astype(dtype, copy=False) if array else number(operand)
-        for operand, array in zip(operands, is_array, strict=True)
-    ]
-    return None if size is None else _shape(size), device, converted
-
-
 def _population(items: Any, axis: int, engine: Engine) -> tuple[Array | None, int]:
     """The array and its length, or None and the count where `items` is an integer."""
-    items = _operand(items)
+    items = as_operand(items)
     if getattr(items, "ndim", 0):
         return asarray(items, device=engine.device), items.shape[normalize_axis_index(axis, items.ndim)]
     if (count := operator.index(items)) < 0:
@@ -326,7 +296,7 @@ def _population(items: Any, axis: int, engine: Engine) -> tuple[Array | None, in
 
 
 def _probabilities(p: Any, count: int, needed: int, engine: Engine) -> Array:
-    p = _operand(p)
+    p = as_operand(p)
     if getattr(p, "shape", ()) != (count,):
         raise ValueError(f"choice: p must have shape ({count},), with a probability for each item.")
     tolerance = math.sqrt(np.finfo(np.float32 if p.dtype == np.float32 else np.float64).eps)

@@ -23,6 +23,8 @@ from towpath.runtime.devices.engines import Engine
 from towpath.runtime.submission.transfers import on_host
 
 Formula = Callable[[Any, Any], tuple[Any, Any]]
+Place = tuple[int, int, int]  # the key, a position in the result, and the draw's number
+Sampler = Callable[..., Any]  # a function of a `Place` and the parameters, in the kernel language
 
 _FEW_BLOCKS = 8  # Plain Python is quicker than NumPy up to here.
 
@@ -38,6 +40,11 @@ def fractions(first: Any, second: Any) -> tuple[Any, Any]:
 def short_fractions(first: Any, second: Any) -> tuple[Any, Any]:
     """Two floats in [0, 1) with 24 bits each. In float32, a longer fraction could round up to 1."""
     return (first >> 40) * 2.0**-24, (second >> 40) * 2.0**-24
+
+
+def open_fractions(first: Any, second: Any) -> tuple[Any, Any]:
+    """Two floats that are neither 0 nor 1, nor exactly a half."""
+    return ((first >> 12) + 0.5) * 2.0**-52, ((second >> 12) + 0.5) * 2.0**-52
 
 
 def normals(first: Any, second: Any) -> tuple[Any, Any]:
@@ -91,6 +98,27 @@ def _fill_recorded_integers(block: int, out: Any, low: np.uint64, largest: np.ui
     _fill_integers(block, out, low, largest, int(state[0]), int(state[1]) + draw)
 
 
+def uniform_pair(place: Place, attempt: int) -> tuple[Any, Any]:
+    """Two open fractions for an attempt at one number. Attempts count in the bits above any array's length."""
+    key, position, draw = place
+    first, second = _words(key, position + (attempt << 48), draw)
+    return open_fractions(first, second)
+
+
+def _fill_samples(at: int, out: Any, sampler: Sampler, numbers: Any, table: Any, key: int, draw: int) -> None:
+    if table is None:
+        out[at] = sampler((key, at, draw), *numbers)
+    else:
+        out[at] = sampler((key, at, draw), *table[at])
+
+
+def _fill_recorded_samples(
+    at: int, out: Any, sampler: Sampler, numbers: Any, table: Any, state: Any, draw: int
+) -> None:
+    _fill_samples(at, out, sampler, numbers, table, int(state[0]), int(state[1]) + draw)
+
+
+_SAMPLES = kernel(_fill_samples), kernel(_fill_recorded_samples)
 _PAIRS = kernel(_fill_pairs), kernel(_fill_recorded_pairs)
 _INTEGERS = kernel(_fill_integers), kernel(_fill_recorded_integers)
 
@@ -117,6 +145,17 @@ class Draw(NamedTuple):
         out = empty(count, dtype, device=engine.device)
         self._launch(_INTEGERS, count, engine, out, np.uint64(low % 2**64), np.uint64(high - low))
         return out
+
+    def samples(self, sampler: Sampler, parameters: Any, count: int, dtype: DTypeLike, engine: Engine) -> Array:
+        """`parameters` is a tuple of numbers, or an array with a row of them for each sample."""
+        out = empty(count, dtype, device=engine.device)
+        given = ((), parameters) if isinstance(parameters, Array) else (parameters, None)
+        self._launch(_SAMPLES, count, engine, out, sampler, *given)
+        return out
+
+    def sample_on_host(self, sampler: Sampler, parameters: Any) -> Any:
+        self._refuse_if_recorded()
+        return sampler((self.key, 0, self.number), *parameters)
 
     def _launch(self, kernels: tuple[Any, Any], blocks: int, engine: Engine, *arguments: Any) -> None:
         if self.state_on is None:
@@ -146,12 +185,15 @@ class Draw(NamedTuple):
         first, second = self._words_on_host(count)
         return (np.uint64(low % 2**64) + up_to(first, second, np.uint64(high - low))).astype(dtype)
 
-    def _words_on_host(self, blocks: int) -> tuple[Any, Any]:
+    def _refuse_if_recorded(self) -> None:
         if self.state_on is not None:
             raise RuntimeError(
                 "A plain random number cannot be drawn inside tp.record(), as every replay would repeat it.\n"
                 "Draw an array. With size=(), it is 0-d."
             )
+
+    def _words_on_host(self, blocks: int) -> tuple[Any, Any]:
+        self._refuse_if_recorded()
         if blocks <= _FEW_BLOCKS:
             words = np.array([_words(self.key, block, self.number) for block in range(blocks)], np.uint64)
             return words.reshape(-1, 2)[:, 0], words.reshape(-1, 2)[:, 1]
