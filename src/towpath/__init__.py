@@ -8,6 +8,7 @@ from numpy import (
     bool,
     complex64,
     complex128,
+    float16,
     float32,
     float64,
     int8,

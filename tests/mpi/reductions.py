@@ -71,6 +71,7 @@ def check_every_dtype_and_operation_on_the_host(comm):
 
 def check_numpys_values_on_every_path(comm):
     cases = [("h", "SUM"), ("f", "MAX"), ("?", "SUM"), ("B", "PROD"), ("L", "MIN"), ("D", "MAX"), ("d", "LOR")]
+    cases.append(("e", "SUM"))
     for dtype, name in cases[: None if comm.size < 3 else 2]:  # Each is a kernel for each number of ranks.
         for size in (5, movement.LARGE // np.dtype(dtype).itemsize + 3):
             for make in makers(comm):

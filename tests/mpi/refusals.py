@@ -137,7 +137,7 @@ def check_a_medium_and_a_large_iallreduce_do_not_meet(comm):
 
 
 def check_the_vote_tells_all_plain_dtypes_apart(comm):
-    for first, second in itertools.product([*C_NAMES, np.dtype("e"), np.dtype("g"), np.dtype("G")], repeat=2):
+    for first, second in itertools.product([*C_NAMES, np.dtype("g"), np.dtype("G")], repeat=2):
         votes = agreement.ballot(False, 0, type_labels.label_of(first), type_labels.label_of(second))
         assert agreement.needs_explaining(votes) == (first != second)
 

@@ -23,7 +23,7 @@ def _checked(n: int, dtype: DTypeLike | None) -> DType:
         raise ValueError(f"The length of a transform is a positive integer, not {n!r}.")
     element = checked_dtype(np.float64 if dtype is None else dtype)
     if element.kind != "f":
-        raise ValueError(f"Frequencies are float32 or float64, not {element}.")
+        raise ValueError(f"Frequencies are real floats, not {element}.")
     return element
 
 

@@ -19,7 +19,7 @@ from towpath.arrays.core.layouts import Ints
 from towpath.arrays.core.resolving import check_out
 from towpath.arrays.interop.delegation import complex_dtype, converted, inexact, real_dtype
 from towpath.arrays.namespace.mathematics.products import conjugated
-from towpath.compiler.ir.types import DType
+from towpath.compiler.ir.types import DType, at_least_single
 
 from ._libraries import MOST_AXES, Transform
 
@@ -85,7 +85,7 @@ def _calls(name: str, shape: Ints, dtype: DType, sizes: Any, axes: Any, norm: st
     inverse, real = name.startswith("i"), "r" in name
     if real and not inverse and dtype.kind == "c":
         raise TypeError(f"{name} transforms real numbers, not {dtype}. Use {name[1:]}, or give x.real.")
-    dtype = dtype if dtype.kind in "fc" else np.dtype(np.float64)
+    dtype = at_least_single(dtype) if dtype.kind in "fc" else np.dtype(np.float64)
     lengths = _lengths(shape, sizes, axes, to_real=real and inverse)
     if real and not lengths:
         raise IndexError(f"{name} needs at least one axis.")

@@ -30,6 +30,8 @@ def from_lower_triangle(name: str, a: Array) -> Array:
 
 def in_double(a: Array) -> Array:
     """The array in double precision, in which NumPy solves. CuPy would keep to single precision."""
+    if a.dtype == "float16":
+        raise TypeError("Like NumPy's, these solvers and factorisations take no float16. Use x.astype(tp.float32).")
     return converted(a, running_dtype(a.dtype))
 
 

@@ -17,9 +17,9 @@ RECORD = HERE / f"core{EXTENSION_SUFFIXES[0]}.sums"
 
 
 def checksums() -> dict[str, str]:
-    """Of setup.py, and of each .pxd file, its module and the headers beside it, by path from the project's folder."""
+    """Of setup.py, and of each .pxd file, its module and the headers that it uses, by path in the project."""
     project = PACKAGE.parents[1]
-    paths = [os.path.join(project, "setup.py")]
+    paths = [os.path.join(project, "setup.py"), str(PACKAGE / "compiler/codegen/templates/common/half.h")]
     for folder, subfolders, files in os.walk(PACKAGE):
         subfolders[:] = [name for name in subfolders if name != "__pycache__"]
         if stems := [name.removesuffix(".pxd") for name in files if name.endswith(".pxd")]:

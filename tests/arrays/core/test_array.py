@@ -120,7 +120,7 @@ def test_complex_to_real_warns_as_numpy_does(device):
 MISTAKES = [
     (lambda x: tp.zeros(-1), ValueError, "negative"),
     (lambda x: tp.zeros(2.5), TypeError, "shape"),
-    (lambda x: tp.zeros(2, np.float16), TypeError, "cannot hold float16"),
+    (lambda x: tp.zeros(2, "M8[s]"), TypeError, "cannot hold datetime64"),
     (lambda x: tp.asarray(["a"]), TypeError, "cannot hold"),
     (lambda x: tp.asarray([1], copy=False), ValueError, "copy=False"),
     (lambda x: x[4], IndexError, "index 4 is out of bounds for axis 0 with size 4"),

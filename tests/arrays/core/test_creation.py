@@ -168,7 +168,7 @@ def test_orders():
         ("tp.arange(0, tp.nan)", ValueError, "cannot be counted"),
         ("tp.arange([1, 2])", TypeError, "takes numbers"),
         ("tp.arange(3, dtype=bool)", TypeError, "at most two"),
-        ("tp.arange(3, dtype=np.float16)", TypeError, "cannot hold float16"),
+        ("tp.arange(3, dtype=np.longdouble)", TypeError, "cannot hold float128"),
         ("tp.linspace(0, 1, -1)", ValueError, "negative"),
         ("tp.linspace(0, 1, 2.5)", TypeError, "integer"),
         ("tp.eye(-1)", ValueError, "not a shape"),

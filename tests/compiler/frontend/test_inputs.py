@@ -176,9 +176,8 @@ def test_missing_source(cpu):
 @pytest.mark.parametrize(
     ("argument", "message"),
     [
-        (np.ones(3, np.float16), "holds float16"),
+        (np.ones(3, np.longdouble), "holds float128"),
         ([1.0], "tp.asarray"),
-        (np.float16(1), "float16"),
         (np.longdouble(1), "work with"),
     ],
 )

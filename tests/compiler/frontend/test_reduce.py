@@ -73,7 +73,7 @@ def test_a_reduction_may_write_arrays_and_read_its_out(device):
         (element, lambda: {"op": "product"}, ValueError, "not available"),
         (element, lambda: {"op": ["sum"]}, ValueError, "not available"),
         (element, lambda: {"op": ()}, tp.CompileError, "is for 0"),
-        (element, lambda: {"dtype": "float16"}, TypeError, "float16"),
+        (element, lambda: {"dtype": "float128"}, TypeError, "float128"),
         (element, lambda: {"dtype": [float]}, TypeError, None),
         (element, lambda: {"out": np.zeros(())}, TypeError, "0-d Towpath array"),
         (element, lambda: {"out": tp.zeros(1)}, ValueError, "not 0-d"),

@@ -162,7 +162,6 @@ def test_mistakes_are_named_and_share_nothing():
         (lambda: tp.asarray(with_interface(x.data_ptr(), stream=123456)), tp.DeviceError, "no live handle"),
         (lambda: tp.from_dlpack([1]), TypeError, "__dlpack__"),
         (lambda: tp.from_dlpack(elsewhere), tp.DeviceError, "device type 10"),
-        (lambda: tp.from_dlpack(only_dlpack(np.zeros(1, np.float16))), TypeError, "holds float16"),
         (lambda: tp.from_dlpack(host, device="sim:0", copy=False), ValueError, "takes a copy"),
         (lambda: tp.asarray(host, np.float32, copy=False), ValueError, "takes a copy"),
         (lambda: tp.asarray(host.astype(">i8"), copy=False), TypeError, "holds >i8"),

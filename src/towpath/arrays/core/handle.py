@@ -7,7 +7,7 @@ from typing import Any
 
 import cython
 import numpy as np
-from cython.cimports.towpath.arrays.core.fusion.interpreter_types import TP_BOOL, TP_F32, TP_SELECT, TP_VIEW
+from cython.cimports.towpath.arrays.core.fusion.interpreter_types import TP_BOOL, TP_F16, TP_SELECT, TP_VIEW
 from cython.cimports.towpath.support.capi import PyThread_get_thread_ident
 
 from towpath.compiler.ir.types import C_NAMES, READ_ONLY, SUPPORTED, DType
@@ -263,7 +263,7 @@ class Handle:
         return complex(self.scalar())
 
     def __index__(self) -> int:
-        if not TP_BOOL < self.operand().code < TP_F32:
+        if not TP_BOOL < self.operand().code < TP_F16:
             raise TypeError(f"An array of {self.dtype} is not an integer.")
         return int(self.scalar())
 

@@ -8,7 +8,7 @@ from typing import Any
 import cython
 import numpy as np
 from cython import Py_ssize_t as i64
-from cython.cimports.towpath.arrays.core.fusion.interpreter_types import TP_BOOL, TP_F32
+from cython.cimports.towpath.arrays.core.fusion.interpreter_types import TP_BOOL, TP_F16
 from cython.cimports.towpath.support.capi import PyLong_AsLongLongAndOverflow, PySlice_AdjustIndices, PySlice_Unpack
 
 from towpath.runtime.core.views import row_major
@@ -31,7 +31,7 @@ def is_advanced(key: Any) -> bool:
         return False
     if isinstance(key, Handle):
         value: Value = cython.cast(Handle, key).operand()
-        return value.ndim > 0 or not TP_BOOL < value.code < TP_F32
+        return value.ndim > 0 or not TP_BOOL < value.code < TP_F16
     if getattr(key, "ndim", 0) == 0 and getattr(getattr(key, "dtype", None), "kind", "") in ("i", "u"):
         return False
     return isinstance(key, _SEQUENCES) or hasattr(key, "__dlpack__")

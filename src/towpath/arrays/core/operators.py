@@ -7,7 +7,7 @@ from typing import Any
 import cython
 import numpy as np
 from cython import Py_ssize_t as i64
-from cython.cimports.towpath.arrays.core.fusion.interpreter_types import TP_BOOL, TP_C64, TP_F32
+from cython.cimports.towpath.arrays.core.fusion.interpreter_types import TP_BOOL, TP_C64, TP_F16
 from cython.cimports.towpath.support.capi import PyLong_AsLongLongAndOverflow, memcpy
 
 from . import assignment, elementwise, products, unusual_operands
@@ -351,7 +351,7 @@ def source_for(destination: Value, value: Any, is_masked: bool) -> Any:
         if drops_parts:
             elementwise.warn_of_discarded_parts()
         return source
-    if not (type(value) is int or (type(value) is float and code >= TP_F32) or kind_of(value) == code):
+    if not (type(value) is int or (type(value) is float and code >= TP_F16) or kind_of(value) == code):
         if not isinstance(value, unusual_operands.NUMBERS):
             return None
         holder = np.empty((), destination.dtype)

@@ -7,11 +7,18 @@ from typing import Any
 import cython
 import numpy as np
 from cython import Py_ssize_t as i64
-from cython.cimports.towpath.arrays.core.fusion.interpreter_types import TP_BOOL, TP_C64, TP_F32, tp_python_number
+from cython.cimports.towpath.arrays.core.fusion.interpreter_types import (
+    TP_BOOL,
+    TP_C64,
+    TP_F16,
+    TP_F32,
+    tp_python_number,
+)
 from cython.cimports.towpath.support.capi import PyBytes_AS_STRING, PyBytes_FromStringAndSize, PyErr_Occurred
 
 from towpath.backends.blas_call import BlasCall, ColumnMajor
 from towpath.backends.contract import Blas
+from towpath.compiler.ir.types import HALF, SINGLE
 from towpath.runtime.interop import blas_calls
 
 from . import elementwise, layouts, resolving, stacks
@@ -55,6 +62,8 @@ def matmul(first: Handle, second: Handle, out: Any = None, name: Any = "matmul")
         dtype = np.promote_types(a.dtype, b.dtype)
         first, second = [x if x.dtype == dtype else elementwise.cast(x, dtype) for x in (first, second)]
         return matmul(first, second, out, name)
+    if a.code == TP_F16:
+        return _of_halves(first, second, out, name)
     engine.require_open()
     shape: Any = (_extent(a, 2),) if a.ndim > 1 else ()
     if b.ndim > 1:
@@ -76,6 +85,14 @@ def matmul(first: Handle, second: Handle, out: Any = None, name: Any = "matmul")
     array: Handle = wrap(result)
     array._is_scalar = not result.ndim
     return array if out is None else into(out, array)
+
+
+def _of_halves(first: Handle, second: Handle, out: Any, name: Any) -> Any:
+    """As in NumPy, the terms and their sum are float32, and only the result is rounded."""
+    wide = matmul(elementwise.cast(first, SINGLE.dtype), elementwise.cast(second, SINGLE.dtype), None, name)
+    resolving.check_out(name, out, (wide.shape, HALF.dtype))
+    result = elementwise.cast(wide, HALF.dtype)
+    return result if out is None else into(out, result)
 
 
 @cython.cfunc

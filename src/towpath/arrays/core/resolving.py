@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from towpath.compiler.ir.types import C_NAMES, SUPPORTED, DType
+from towpath.compiler.ir.types import C_NAMES, HALF, SUPPORTED, DType, at_least_single
 from towpath.errors import DeviceError
 
 from .fusion.opcodes import Opcode, opcode_of
 from .handle import Handle, checked_dtype
 
-_BOOL, _FLOAT32 = np.dtype(bool), np.dtype(np.float32)
+_BOOL = np.dtype(bool)
 # A Python number's kind is its type, as NumPy has it: it adopts the precision of what it meets.
 KINDS: list[Any] = [*C_NAMES, int, float, complex]
 # The types of numbers, with their places in KINDS.
@@ -84,9 +84,12 @@ def ufunc_opcode(ufunc: np.ufunc, places: tuple[int, ...], dtype: DType | None, 
     if ufunc.nout != 1 or ufunc.signature:
         raise TypeError(f"{ufunc.__name__} is not available for Towpath arrays. Apply NumPy's to tp.to_numpy(x).")
     found = ufunc.resolve_dtypes((*(KINDS[at] for at in places), None), **asked)
-    if any(used not in C_NAMES and used != np.float16 for used in found):
+    if any(used not in C_NAMES for used in found):
         raise TypeError(f"{ufunc.__name__} would work in {found[0]}. Towpath arrays hold {SUPPORTED}.")
-    *inputs, result = (_FLOAT32 if used == np.float16 else np.dtype(used.name) for used in found)
+    found = tuple(np.dtype(used.name) for used in found)
+    # NumPy gives float16 for a function of small integers too, where three digits are seldom what was meant.
+    is_half = dtype == HALF.dtype or KINDS.index(HALF.dtype) in places
+    *inputs, result = found if is_half else map(at_least_single, found)
     try:
         call(ufunc, *(ir.Var("operand", Scalar(used)) for used in inputs))
     except Unsupported:

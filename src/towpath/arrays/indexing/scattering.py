@@ -34,7 +34,8 @@ def at(ufunc: np.ufunc, target: Array, key: Any, values: Any) -> None:
     check_broadcast(values.shape, places.shape)
     if values.ndim > places.ndim:
         values = values.reshape(values.shape[values.ndim - places.ndim :])
-    wide = np.dtype(np.int32) if target.itemsize < 4 else target.dtype  # Atomics take 32 or 64 bits.
+    # Atomics take 32 or 64 bits.
+    wide = np.dtype(np.float32 if target.dtype.kind == "f" else np.int32) if target.itemsize < 4 else target.dtype
     in_place = target._view.contiguous and wide == target.dtype
     flat = (target if in_place else target.astype(wide, "C")).reshape(-1)
     values = values.astype(target.dtype, copy=False).astype(wide, copy=False)

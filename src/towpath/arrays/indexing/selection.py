@@ -8,7 +8,7 @@ from typing import Any
 import cython
 import numpy as np
 from cython import Py_ssize_t as i64
-from cython.cimports.towpath.arrays.core.fusion.interpreter_types import TP_BOOL, TP_F32
+from cython.cimports.towpath.arrays.core.fusion.interpreter_types import TP_BOOL, TP_F16
 from cython.cimports.towpath.support.capacities import MOST_AXES
 
 from towpath.arrays.core import assignment, elementwise, layouts
@@ -48,7 +48,7 @@ def normal_keys(x: Handle, key: Any) -> list[Any]:
             else:
                 part = host_array(part, None if isinstance(part, np.ndarray) or np.size(part) else np.int64)
             is_ours: bool = isinstance(part, Handle)
-            if cython.cast(Handle, part).operand().code >= TP_F32 if is_ours else part.dtype.kind not in "biu":
+            if cython.cast(Handle, part).operand().code >= TP_F16 if is_ours else part.dtype.kind not in "biu":
                 raise IndexError(f"arrays used as indices must be of integer or boolean type, not {part.dtype}")
         keys.append(part)
     return keys

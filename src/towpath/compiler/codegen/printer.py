@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from towpath.compiler.ir import nodes as ir
-from towpath.compiler.ir.arithmetic import LIBRARY_FUNCTIONS
-from towpath.compiler.ir.types import C_NAMES, Scalar, wrap
+from towpath.compiler.ir.arithmetic import LIBRARY_FUNCTIONS, beyond_half, cast
+from towpath.compiler.ir.types import C_NAMES, FLOAT, HALF, SINGLE, Scalar, convert, wrap
 
 MOST_UNROLLED = 1 << 14  # statements
 _MOST_UNROLLED_TRIPS = 64  # A longer array would not fit in registers anyway.
@@ -34,6 +34,7 @@ _COMPARISONS = {
 }
 _BITWISE = {"bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^"}
 _FLOAT_OPERATORS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}
+_ON_HALF_BITS = {"negative", "copysign", "signbit", "nextafter", "spacing"}  # which half.h defines
 
 
 def indented(lines: Sequence[str]) -> list[str]:
@@ -199,6 +200,8 @@ class Printer:
         if isinstance(expr, ir.Const):
             return self._constant(expr)
         op, operand = expr.op, expr.args[0].type
+        if operand == HALF and op not in ("cast", "select"):
+            return self._on_halves(expr)
         args = [self.expression(arg) for arg in expr.args]
         if op == "cast":
             return self._cast(args[0], operand, expr.type)
@@ -221,10 +224,24 @@ class Printer:
         self.calls.add((op, Scalar(operand.dtype)))
         return f"tp_{op}_{self.type(expr.type if op == 'complex' else operand)}({', '.join(args)})"
 
+    def _on_halves(self, expr: ir.Apply) -> str:
+        if expr.op in _ON_HALF_BITS:
+            return f"tp_{expr.op}_{self.type(HALF)}({', '.join(map(self.expression, expr.args))})"
+        # Rounding twice changes no sum, product, quotient or root of float16s, but could change a fused one.
+        args = tuple(cast(arg, FLOAT) if expr.op == "fma" else beyond_half(arg) for arg in expr.args)
+        return self.expression(
+            cast(ir.Apply(expr.op, args, args[0].type if expr.type == HALF else expr.type), expr.type)
+        )
+
     def _cast(self, text: str, old: Scalar, new: Scalar) -> str:
         if old.dtype == new.dtype:
             return text
         name = self.type(new)
+        if old == HALF:
+            return self._cast(f"tp_{self.type(old)}_to_f32({text})", SINGLE, new)
+        if new == HALF:
+            wide = FLOAT if old.dtype == FLOAT.dtype else SINGLE
+            return f"tp_{self.type(wide)}_to_f16({self._cast(text, old, wide)})"
         if old.kind == "c":
             return f"tp_{self.type(old)}_to_{name}({text})"
         if new.kind == "b":
@@ -245,6 +262,8 @@ class Printer:
         if constant.type.kind == "c":
             parts = (ir.Const(part, constant.type.real) for part in (value.real, value.imag))
             return f"tp_complex_{name}({', '.join(map(self._constant, parts))})"
+        if constant.type == HALF:
+            return f"tp_half({convert(value, HALF.dtype).view(np.uint16):#x})"
         if constant.type.kind == "f":
             special = {math.inf: "TP_INFINITY", -math.inf: "-TP_INFINITY"}.get(value, repr(float(value)))
             return f"(({name}){'TP_NAN' if math.isnan(value) else special})"

@@ -11,7 +11,7 @@ from string import Template
 from towpath.compiler.ir import arguments, atomic_updates
 from towpath.compiler.ir import nodes as ir
 from towpath.compiler.ir.arithmetic import LIBRARY_FUNCTIONS, cast, integer
-from towpath.compiler.ir.types import C_NAMES, INT, ArrayType, Scalar
+from towpath.compiler.ir.types import C_NAMES, HALF, INT, ArrayType, Scalar
 from towpath.compiler.passes import hoist, speculation
 from towpath.compiler.passes.interleaving import interleaved
 from towpath.compiler.passes.loop_order import nesting
@@ -237,7 +237,8 @@ class _Parts:
             self._printer.type(Scalar(argument.type.dtype))
         used = [Scalar(dtype) for dtype in C_NAMES if Scalar(dtype) in self._printer.types]
         headers = ["common/numbers.h", *(["common/complex.h"] if any(scalar.kind == "c" for scalar in used) else [])]
-        lines = [*map(_read, headers), *map(_instantiation, used), *tables]
+        headers += ["common/half.h"] if HALF in used else []
+        lines = [*map(_read, headers), *(_instantiation(scalar) for scalar in used if scalar != HALF), *tables]
         for header, kinds in (("common/rare_functions.h", "iuf"), ("common/complex_functions.h", "c")):
             callers = {scalar for op, scalar in self._printer.calls if op in _defined_in(header)}
             if wanted := [scalar for scalar in used if scalar in callers and scalar.kind in kinds]:
@@ -270,7 +271,7 @@ def _instantiation(scalar: Scalar, family: str = "") -> str:
 
 
 def _atomic_instantiation(scalar: Scalar) -> str:
-    family = "FLOAT" if scalar.kind == "f" else "INTEGER"
+    family = "HALF" if scalar == HALF else "FLOAT" if scalar.kind == "f" else "INTEGER"
     return f"TP_{family}_ATOMICS({C_NAMES[scalar.dtype]}, u{8 * scalar.dtype.itemsize})"
 
 

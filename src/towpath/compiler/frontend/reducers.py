@@ -14,7 +14,19 @@ from towpath.compiler.ir import nodes as ir
 from towpath.compiler.ir.arithmetic import call, cast, integer, select
 from towpath.compiler.ir.builder import Builder
 from towpath.compiler.ir.mixed_slots import expanded
-from towpath.compiler.ir.types import BOOL, INT, ArrayType, DType, Scalar, convert, fits, promote, sum_dtype, type_of
+from towpath.compiler.ir.types import (
+    BOOL,
+    INT,
+    ArrayType,
+    DType,
+    Scalar,
+    at_least_single,
+    convert,
+    fits,
+    promote,
+    sum_dtype,
+    type_of,
+)
 from towpath.compiler.ir.values import Mixed, Number, Unsupported, Value, describe, is_huge, kind_of
 from towpath.compiler.passes import intervals
 
@@ -91,9 +103,9 @@ class Folds:
         if held.kind == "c" and op not in ("sum", "prod"):
             raise Unsupported(f'complex numbers have no order, which op="{op}" needs. Return their abs() or .real.')
         if op in UFUNCS:
-            (left,), (right,) = sides = _sides(at, [held])
+            (left,), (right,) = sides = _sides(at, [Scalar(at_least_single(dtype))])
             combine = ir.Assign(left, call(UFUNCS[op], left, right))
-            return self._fold(at, op, [term], [identity_of(op, held)], sides, (combine,), [left])
+            return self._fold(at, op, [term], [identity_of(op, held)], sides, (combine,), [cast(left, held)])
         sides = _sides(at, [held, Scalar(INT.dtype)])
         position = sides[0][1]
         found = select(call(np.equal, position, integer(_NO_POSITION)), integer(-1), position, position.type)

@@ -11,7 +11,7 @@ import numpy as np
 from towpath.compiler.ir import nodes as ir
 from towpath.compiler.ir.arithmetic import call, cast, integer, operator
 from towpath.compiler.ir.builder import Builder
-from towpath.compiler.ir.types import BOOL, ArrayType, Scalar, running_dtype
+from towpath.compiler.ir.types import BOOL, ArrayType, Scalar, held_dtype
 
 from .element import Element
 from .recipe import Along, Loops
@@ -26,7 +26,7 @@ class AlongLoops(ReducedLoops):
         super().__init__(loops, builder, along.on_gpu, along.split)
         self._along, self._element, self._out = along, element, len(loops.accesses) - 1
         self.totals = [] if along.scans else [ir.Array("totals", ArrayType(along.dtype, 1 + loops.kept, False))]
-        self._total_type = Scalar(running_dtype(along.dtype) if along.op == "sum" else along.dtype)
+        self._total_type = Scalar(held_dtype(along.op, along.dtype))
         self._identity = identity(along.op, self._total_type)
         self._width = integer(along.width)
 

@@ -15,9 +15,10 @@ def fma(a: Any, b: Any, c: Any, /) -> Any:
         plain = a * b + c
     if isinstance(plain, int | np.integer | np.bool_):
         return plain
-    if not isinstance(plain, float | np.float32):
+    if not isinstance(plain, float | np.float32 | np.float16):
         raise TypeError(f"fma takes real numbers, and these give a {type(plain).__name__}. Write a * b + c.")
-    return type(plain)(_from_libm(isinstance(plain, float))(a, b, c))
+    with np.errstate(all="ignore"):
+        return type(plain)(_from_libm(not isinstance(plain, np.float32))(*map(type(plain), (a, b, c))))
 
 
 @functools.cache

@@ -72,6 +72,7 @@ def unpack_scalars(scalars: Sequence[ir.Var], owner: str = "") -> list[str]:
     for scalar in scalars:
         c_type = C_NAMES[scalar.type.dtype]
         narrow = f"tp_complex_{c_type}" if scalar.type.kind == "c" else f"({c_type})"
+        narrow = "tp_f64_to_f16" if c_type == "f16" else narrow
         parts = ", ".join(owner + name for name in _slot_names(scalar.name, scalar.type))
         lines.append(f"const {c_type} {scalar.name} = {narrow}({parts});")
     return lines

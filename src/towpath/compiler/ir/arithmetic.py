@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from . import nodes as ir
-from .types import BOOL, C_NAMES, COMPLEX, FLOAT, INT, UINT, UINT64, DType, Scalar, convert, fits
+from .types import BOOL, C_NAMES, COMPLEX, FLOAT, HALF, INT, SINGLE, UINT, UINT64, DType, Scalar, convert, fits
 from .values import Unsupported, is_huge
 
 EXACT_IN_FLOAT = 2**53  # No integer up to this size is rounded.
@@ -70,6 +70,11 @@ def cast(value: ir.Expr, to: Scalar) -> ir.Expr:
             raise Unsupported(f"{value.value:#x} does not fit in 64 bits. Write it as a float, or work in np.uint64.")
         return ir.Const(convert(value.value, to.dtype).item(), to)
     return value if value.type == to else ir.Apply("cast", (value,), to)
+
+
+def beyond_half(value: ir.Expr) -> ir.Expr:
+    """A float16 as the float32 in which NumPy works on it. Other numbers are unchanged."""
+    return cast(value, SINGLE) if value.type == HALF else value
 
 
 def check_signed(*values: ir.Expr) -> None:
@@ -181,8 +186,11 @@ def working_dtypes(ufunc: np.ufunc, args: Sequence[ir.Expr]) -> tuple[DType, ...
     except TypeError:
         raise Unsupported(f"NumPy has no {name} for {_listed(args)}. Convert the number first.") from None
     if any(dtype not in C_NAMES for dtype in dtypes):
+        raise Unsupported(f"{name} of {_listed(args)} works in {dtypes[0]}, which kernels lack. Convert the number.")
+    if HALF.dtype in dtypes and all(arg.type != HALF for arg in args):
         raise Unsupported(
-            f"{name} of {_listed(args)} works in {dtypes[0]}, which kernels lack. Apply np.float32 first."
+            f"NumPy works out {name} of {_listed(args)} in float16, to three digits.\n"
+            "Apply np.float32 first, or np.float16 if that is meant."
         )
     return dtypes
 
@@ -206,7 +214,7 @@ def _rewrite(name: str, args: tuple[ir.Expr, ...], result: Scalar) -> ir.Expr | 
     if kind in "iu":
         name = {"fmin": "minimum", "fmax": "maximum"}.get(name, name)
     if name in _SCALINGS:
-        return call(np.multiply, first, ir.Const(_SCALINGS[name], FLOAT))
+        return cast(call(np.multiply, beyond_half(first), ir.Const(_SCALINGS[name], FLOAT)), result)
     if name == "square":
         return ir.Apply("square", args, result)
     if name == "reciprocal" and kind == "u":

@@ -91,7 +91,7 @@ def _fits(builder: Builder, value: ir.Expr, dtype: DType, name: str, only_floats
     if dtype.kind not in "iu":
         return
     if value.type.kind == "f":
-        _float_fits(builder, value, dtype, name)
+        _float_fits(builder, arithmetic.beyond_half(value), dtype, name)
     elif not (only_floats or np.can_cast(value.type.dtype, dtype) or (value.type == INT and dtype.itemsize == 8)):
         lowest, highest = np.iinfo(dtype).min, np.iinfo(dtype).max
         shown = "{index}"

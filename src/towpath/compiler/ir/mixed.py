@@ -311,7 +311,8 @@ def extreme(builder: Builder, beats: np.ufunc, best: Number, rival: Number) -> N
             common = functools.reduce(promote, types)
             # NumPy rounds a Python float to a float32 that it meets, so a float32 result is the same either way.
             shortcut, exact = in_one_type(common), all(scalar.dtype <= common.dtype for scalar in types)
-            shortcut = None if exact and FLOAT in types and Scalar(np.dtype(np.float32)) in types else shortcut
+            is_rounded = FLOAT in types and any(scalar.dtype < common.dtype for scalar in types)
+            shortcut = None if is_rounded else shortcut
         elif all(np.can_cast(scalar.dtype, INT.dtype) for scalar in types):
             shortcut, exact = in_one_type(INT), True
     name = f"t{builder.label()}"

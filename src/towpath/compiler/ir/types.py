@@ -20,6 +20,7 @@ C_NAMES: dict[DType, str] = {
         "uint16": "u16",
         "uint32": "u32",
         "uint64": "u64",
+        "float16": "f16",
         "float32": "f32",
         "float64": "f64",
         "complex64": "c64",
@@ -27,7 +28,7 @@ C_NAMES: dict[DType, str] = {
     }.items()
 }
 READ_ONLY = "Write to a copy. x[i] is read-only, where x[i, ...] is a view, and so is what another library marks so."
-SUPPORTED = "bool, the integers, float32, float64, complex64 and complex128"
+SUPPORTED = "bool, the integers, float16, float32, float64, complex64 and complex128"
 
 
 class Scalar(NamedTuple):
@@ -74,6 +75,8 @@ FLOAT = Scalar(np.dtype(np.float64), weak=True)
 COMPLEX = Scalar(np.dtype(np.complex128), weak=True)
 UINT = Scalar(np.dtype(np.uint64), weak=True)  # a Python int that is not negative: see `unsigned`
 UINT64 = Scalar(np.dtype(np.uint64))
+HALF = Scalar(np.dtype(np.float16))
+SINGLE = Scalar(np.dtype(np.float32))
 
 
 def type_of(value: object) -> Scalar | None:
@@ -99,6 +102,16 @@ def sum_dtype(term: Scalar) -> DType:
 def running_dtype(dtype: DType) -> DType:
     """The dtype of a total that one thread adds up in order: double precision, or rounding errors would grow."""
     return np.promote_types(dtype, np.float64) if dtype.kind in "fc" else dtype
+
+
+def at_least_single(dtype: DType) -> DType:
+    """The dtype for a calculation of several steps whose result is rounded once: float32 in place of float16."""
+    return SINGLE.dtype if dtype == HALF.dtype else dtype
+
+
+def held_dtype(op: str, dtype: DType) -> DType:
+    """The dtype in which an array's reduction to `dtype` keeps its totals."""
+    return running_dtype(dtype) if op == "sum" else at_least_single(dtype)
 
 
 def fits(value: int, dtype: DType) -> bool:

@@ -11,7 +11,7 @@ from cython.cimports.towpath.support.capacities import MOST_OPERANDS, MOST_STEPS
 
 from towpath.arrays.core import layouts
 from towpath.compiler.fused.recipe import Along, Scatter, Whole
-from towpath.compiler.ir.types import running_dtype
+from towpath.compiler.ir.types import held_dtype
 
 from . import in_numpy, schedule
 
@@ -39,7 +39,7 @@ def fold_node(terms: Value, op: Any, axes: Any, dtype: Any, shape: Any, order: A
     """There is at least one term. The result has `shape`, with or without ones for the axes, and that `order`."""
     opcode: Opcode | None = _fold_opcodes.get((op, dtype))
     if opcode is None:
-        held = running_dtype(dtype) if op == "sum" else dtype
+        held = held_dtype(op, dtype)
         opcode = _fold_opcodes[op, dtype] = opcode_of(f"{op}_of_row", (held,), dtype)
     reduced: cython.size_t = 0
     axis: i64
@@ -238,7 +238,7 @@ def _interpreted_fold(plan: Plan, op: Any, out: View) -> Opcode | None:
         return None
     fold: Opcode | None = _folds.get((op, out.code))
     if fold is None:
-        held = running_dtype(out.dtype) if op == "sum" else out.dtype
+        held = held_dtype(op, out.dtype)
         fold = _folds[op, out.code] = opcode_of(in_numpy.UFUNCS[op], (held, held), held)
     return fold if fold.is_interpreted else None
 
@@ -270,9 +270,7 @@ def _reduce_along(terms: Value, op: Any, out: View) -> bool:
     plan.arrange(reduced, False, leader)
     form: Form = form_of_reduction(plan, leader)
     if form.segments > 1:  # Only the last total of a sum is rounded.
-        totals = _new_view(
-            engine, (form.segments, out.size), running_dtype(out.dtype) if op == "sum" else out.dtype, None
-        )
+        totals = _new_view(engine, (form.segments, out.size), held_dtype(op, out.dtype), None)
     argument: View = totals.blank(1 + plan.kept)
     argument.extents[0], argument.steps[0] = form.segments, out.size
     for axis in range(plan.kept):

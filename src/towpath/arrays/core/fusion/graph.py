@@ -11,7 +11,7 @@ from cython.cimports.towpath.arrays.core.fusion.interpreter_types import (
     TP_BOOL,
     TP_C64,
     TP_CAST,
-    TP_F32,
+    TP_F16,
     TP_FOLD,
     TP_RAMP,
     TP_SELECT,
@@ -274,7 +274,7 @@ def set_number(number: Any, opcode: Opcode, at: cython.int, value: Any) -> None:
     if code >= TP_C64:
         value = complex(value)
         tp_set_inexact(number, code, value.real, value.imag)
-    elif code >= TP_F32:
+    elif code >= TP_F16:
         tp_set_inexact(number, code, PyFloat_AsDouble(value), 0)
     elif code == TP_BOOL:
         number.low = 1 if value else 0

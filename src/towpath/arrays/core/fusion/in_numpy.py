@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from towpath.compiler.ir.types import at_least_single
 from towpath.runtime.core.scopes import refuse_in_recording
 from towpath.runtime.core.views import View
 from towpath.runtime.submission.transfers import on_host
@@ -31,7 +32,9 @@ def scan(terms: View, op: str, axis: int | None, out: View) -> None:
     values, target = terms.as_numpy(), out.as_numpy()
 
     def run() -> None:
-        totals = UFUNCS[op].accumulate(values.ravel() if axis is None else values, axis or 0, target.dtype)
+        totals = UFUNCS[op].accumulate(
+            values.ravel() if axis is None else values, axis or 0, at_least_single(target.dtype)
+        )
         target[...] = totals.reshape(target.shape)
 
     _submit((terms,), out, run)

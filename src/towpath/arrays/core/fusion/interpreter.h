@@ -78,6 +78,7 @@ __attribute__((optimize("O3"))) static void tp_choose(tp_values out, const tp_va
     case TP_U32: CONVERT(uint32_t, int64_t);                                                              \
     case TP_I64: CONVERT(int64_t, int64_t);                                                               \
     case TP_U64: CONVERT(uint64_t, uint64_t);                                                             \
+    case TP_F16: EACH ((f16 *)to)[i] = tp_f64_to_f16(REAL); break;                                        \
     case TP_F32: CONVERT(float, float);                                                                   \
     case TP_F64: CONVERT(double, double);                                                                 \
     case TP_C64: EACH ((float *)to)[2 * i] = REAL, ((float *)to)[2 * i + 1] = parts == 2 ? IMAGINARY : 0; break; \
@@ -98,10 +99,11 @@ __attribute__((optimize("O3"))) static int tp_widen_all(const void *from, int co
     case TP_U8: WIDEN(uint8_t, int64_t, 1);
     case TP_U16: WIDEN(uint16_t, int64_t, 1);
     case TP_U32: WIDEN(uint32_t, int64_t, 1);
+    case TP_F16: EACH ((double *)to)[i] = tp_f16_to_f32(((f16 *)from)[i]); break;
     case TP_F32: WIDEN(float, double, 1);
     case TP_C64: WIDEN(float, double, 2);
     }
-    return code == TP_F32 ? TP_F64 : code == TP_C64 ? TP_C128 : TP_I64;
+    return code < TP_F16 ? TP_I64 : code < TP_C64 ? TP_F64 : TP_C128;
 }
 
 __attribute__((optimize("O3"))) static void tp_narrow_all(const void *from, int wide, void *restrict to, int code, Py_ssize_t count) {

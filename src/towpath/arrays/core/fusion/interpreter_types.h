@@ -4,13 +4,16 @@
 #include <stdint.h>
 #include <string.h>
 
-/* The dtypes, in the order of C_NAMES in compiler/ir/types.py. */
-enum { TP_BOOL, TP_I8, TP_I16, TP_I32, TP_I64, TP_U8, TP_U16, TP_U32, TP_U64, TP_F32, TP_F64, TP_C64, TP_C128, TP_DTYPES };
+#define TP_FUNCTION static inline __attribute__((always_inline))
+#include "compiler/codegen/templates/common/half.h"
+
+/* The dtypes, in the order of C_NAMES in compiler/ir/types.py. The core compares them: TP_F16 is the first float. */
+enum { TP_BOOL, TP_I8, TP_I16, TP_I32, TP_I64, TP_U8, TP_U16, TP_U32, TP_U64, TP_F16, TP_F32, TP_F64, TP_C64, TP_C128, TP_DTYPES };
 enum { TP_READ, TP_RAMP, TP_UFUNC, TP_CAST, TP_WHERE, TP_COMPLEX, TP_LOAD, TP_CHECKED, TP_NATURAL };
 enum { TP_FOLD = TP_NATURAL + 1, TP_VIEW, TP_ROLL, TP_JOIN, TP_SELECT };  /* which are never interpreted */
 enum { TP_SCRATCH_BYTES = 8 << 20 };  /* of which only the pages that are used take memory */
 
-static const int tp_sizes[TP_DTYPES] = {1, 1, 2, 4, 8, 1, 2, 4, 8, 4, 8, 8, 16};
+static const int tp_sizes[TP_DTYPES] = {1, 1, 2, 4, 8, 1, 2, 4, 8, 2, 4, 8, 8, 16};
 
 typedef struct { uint64_t low, high; } tp_number;  /* holds one element of any dtype */
 typedef struct { Py_ssize_t site, index, extent; } tp_fault;
@@ -36,6 +39,7 @@ static inline void tp_set_inexact(tp_number *number, int code, double real, doub
     const float narrow[2] = {real, imaginary};
     const double wide[2] = {real, imaginary};
     if (code == TP_F32 || code == TP_C64) memcpy(number, narrow, sizeof narrow);
+    else if (code == TP_F16) *number = (tp_number){tp_f64_to_f16(real).bits};
     else memcpy(number, wide, sizeof wide);
 }
 
@@ -51,6 +55,9 @@ static inline int tp_widen(const void *number, int code, Py_ssize_t *words) {
     case TP_U8: *words = narrow.u8; break;
     case TP_U16: *words = narrow.u16; break;
     case TP_U32: *words = narrow.u32; break;
+    case TP_F16:
+        narrow.f32[0] = tp_f16_to_f32(tp_half(narrow.u16));
+        /* fall through */
     case TP_F32:
     case TP_C64:
         for (int part = 0; part <= (code == TP_C64); ++part) {

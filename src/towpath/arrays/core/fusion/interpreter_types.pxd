@@ -1,6 +1,6 @@
 cdef extern from "arrays/core/fusion/interpreter_types.h":
     enum:
-        TP_BOOL, TP_I64, TP_U8, TP_U64, TP_F32, TP_F64, TP_C64, TP_DTYPES
+        TP_BOOL, TP_I64, TP_U8, TP_U64, TP_F16, TP_F32, TP_F64, TP_C64, TP_DTYPES
         TP_READ, TP_RAMP, TP_UFUNC, TP_CAST, TP_WHERE, TP_COMPLEX, TP_LOAD, TP_CHECKED, TP_NATURAL
         TP_FOLD, TP_VIEW, TP_ROLL, TP_JOIN, TP_SELECT
         TP_SCRATCH_BYTES

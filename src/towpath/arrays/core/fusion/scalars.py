@@ -13,7 +13,7 @@ from cython import Py_ssize_t as i64
 from cython.cimports.towpath.arrays.core.fusion.interpreter_types import (
     TP_BOOL,
     TP_COMPLEX,
-    TP_F32,
+    TP_F16,
     TP_UFUNC,
     tp_number,
     tp_python_number,
@@ -140,7 +140,7 @@ def _suits_the_host(node: Node) -> bool:
     if node.engine.default_lane is None:
         return True
     # Devices differ in what they make of a float that does not fit an integer.
-    is_truncation: bool = node.first is not None and TP_BOOL < node.code < TP_F32 <= node.first.code
+    is_truncation: bool = node.first is not None and TP_BOOL < node.code < TP_F16 <= node.first.code
     return node.opcode.is_exact and not is_truncation
 
 

@@ -43,6 +43,8 @@ def einsum(*operands: Any, out: Array | None = None, dtype: DTypeLike | None = N
     inputs, output = _parse(subscripts, arrays)
     extents = _extents(inputs, arrays)
     check_out("einsum", out, (tuple(extents[label] for label in output), arrays[0].dtype))
+    if arrays[0].dtype.char == "e" and len(arrays) > 1:  # Only the result is rounded.
+        return into(out, einsum(subscripts, *arrays, dtype="float32").astype("float16"))
     terms = [_term(array, labels, extents) for array, labels in zip(arrays, inputs, strict=True)]
 
     def needed_after(pair: tuple[int, int]) -> set[str]:

@@ -45,6 +45,14 @@ def summed(terms: Array, axes: tuple[int, ...]) -> Any:
     return reductions.sum(terms, axis=axes, dtype=terms.dtype)
 
 
+def summed_products(a: Array, b: Array, axes: tuple[int, ...]) -> Any:
+    """`summed(a * b, axes)`. As in a matrix product, terms of float16 are not rounded."""
+    terms = a * b
+    if terms.dtype.char != "e":
+        return summed(terms, axes)
+    return reductions.sum(a.astype(np.float32) * b, axis=axes, dtype=terms.dtype)
+
+
 def conjugated(x: Array) -> Array:
     return apply(np.conjugate, x) if x.dtype.kind == "c" else x
 
@@ -80,7 +88,7 @@ def _contract(name: str, a: Array, first: Sequence[int], b: Array, second: Seque
     if not first:
         return a.reshape(rows + (1,) * len(columns)) * b
     if not (rows or columns):
-        return summed(a * b, tuple(range(a.ndim)))
+        return summed_products(a, b, tuple(range(a.ndim)))
     depth = math.prod(b.shape[: len(second)])
     product = matmul(a.reshape((math.prod(rows), depth)), b.reshape((depth, math.prod(columns))))
     return product.reshape(rows + columns)
@@ -92,7 +100,7 @@ def vecdot(x1: Any, x2: Any, /, out: Array | None = None, *, axis: int = -1) -> 
     _check_lengths("vecdot", a, normalize_axis_index(axis, a.ndim), b, normalize_axis_index(axis, b.ndim))
     if axis >= 0:
         a, b, axis = moveaxis(a, axis, -1), moveaxis(b, axis, -1), -1
-    return into(out, summed(conjugated(a) * b, (axis,)))
+    return into(out, summed_products(conjugated(a), b, (axis,)))
 
 
 def dot(a: Any, b: Any, out: Array | None = None) -> Any:
@@ -118,7 +126,7 @@ def vdot(a: Any, b: Any, /) -> Any:
         raise ValueError(f"vdot: the arrays have {x.size} and {y.size} elements, and must have as many.")
     if x.ndim == y.ndim == 1:
         return products.matmul(conjugated(x), y)
-    return summed(conjugated(x) * (y if y.shape == x.shape else y.reshape(x.shape)), tuple(range(x.ndim)))
+    return summed_products(conjugated(x), y if y.shape == x.shape else y.reshape(x.shape), tuple(range(x.ndim)))
 
 
 def inner(a: Any, b: Any, /) -> Any:

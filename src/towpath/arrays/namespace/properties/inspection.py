@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from towpath.arrays.core.array import Array
 from towpath.arrays.core.creation import Place, holds_arrays
-from towpath.compiler.ir.types import C_NAMES, DType
+from towpath.compiler.ir.types import C_NAMES, HALF, DType
 from towpath.runtime.core.devices import Device
 from towpath.runtime.core.views import MOST_DIMENSIONS
 from towpath.runtime.devices import lifecycle
@@ -50,7 +50,8 @@ class NamespaceInfo:
 
     def dtypes(self, *, device: Place = None, kind: Any = None) -> dict[str, DType]:
         lifecycle.device(device)
-        return {dtype.name: dtype for dtype in C_NAMES if kind is None or np.isdtype(dtype, kind)}
+        standard = (dtype for dtype in C_NAMES if dtype != HALF.dtype)
+        return {dtype.name: dtype for dtype in standard if kind is None or np.isdtype(dtype, kind)}
 
 
 def __array_namespace_info__() -> NamespaceInfo:

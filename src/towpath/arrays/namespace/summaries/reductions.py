@@ -159,6 +159,7 @@ def _divided_sum(divisor: Any, x: Array, axes: tuple[int, ...], dtype: Any, keep
     dtype = total_dtype(x, float if dtype is None and x.dtype.kind in "biu" else dtype, None)
     is_array = type(divisor) is Array
     accumulator = running_dtype(dtype) if dtype.char in "fF" and (is_array or divisor >= _MANY_TERMS) else dtype
+    accumulator = accumulator if dtype.char != "e" else running_dtype(dtype)  # or the sum could overflow
     terms = x if where is True else _masked(x, where, x.dtype.type(0))
     quotient = reduced(terms, "sum", axes, accumulator, keepdims) / (divisor if is_array else float(divisor))
     return quotient if quotient.dtype == dtype else quotient.astype(dtype)

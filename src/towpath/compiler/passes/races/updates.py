@@ -56,8 +56,10 @@ class Update:
 
     @property
     def is_sum(self) -> bool:
-        """Whether it adds in the element's own kind of number, and at least its precision."""
+        """Whether it adds in the element's own kind of number, and at least its precision. float16 has no such sum."""
         element = self.old.dtype
+        if element == "float16":
+            return False
         kinds = "iu" if element.kind in "iu" else element.kind
         return self.kind == "+" and all(
             term.dtype.kind in kinds and term.dtype.itemsize >= element.itemsize for term in self.chain

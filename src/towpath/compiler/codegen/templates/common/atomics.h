@@ -26,13 +26,15 @@
 
 #define TP_ATOMIC_ON_GPU(name, gpu, T) TP_FUNCTION T tp_atomic_##name##_##T(T *place, T value) { return gpu(place, value); }
 
-#define TP_ATOMICS(T, U)                                                                \
+/* All that a float16 has. An update of a shared one may need it. */
+#define TP_SWAPPING(T, U)                                                               \
     TP_FUNCTION U tp_bits_##T(T value) { union { T value; U bits; } both = {value}; return both.bits; } \
     TP_FUNCTION T tp_from_bits_##T(U bits) { union { U bits; T value; } both = {bits}; return both.value; } \
     TP_FUNCTION T tp_atomic_cas_##T(T *place, T expected, T value) {                    \
         return tp_from_bits_##T(TP_SWAP_IF((U *)place, tp_bits_##T(expected), tp_bits_##T(value))); \
-    }                                                                                   \
-    TP_ATOMIC_ON_BITS(exchange, atomicExch, __atomic_exchange_n, T, U)
+    }
+#define TP_HALF_ATOMICS TP_SWAPPING
+#define TP_ATOMICS(T, U) TP_SWAPPING(T, U) TP_ATOMIC_ON_BITS(exchange, atomicExch, __atomic_exchange_n, T, U)
 
 #define TP_EXTREMES_BY_RETRYING(T, U)                                                   \
     TP_ATOMIC_BY_RETRYING(min, tp_minimum_##T(old, value), T, U)                        \
