@@ -19,8 +19,10 @@ from . import assignment, layouts
 from .array import Array, as_shape, checked_dtype, first_array
 from .masked import host_array
 from .protocols import adoption
+from .resolving import holds_records, is_structured
 from .statements import UNSPECIFIED, checked_layout, fill_with_parts, filled, new_array, new_like
 from .unusual_operands import NUMBERS
+from .upper_layers import records
 
 Shape = int | Sequence[int]
 Place = str | Device | None
@@ -45,7 +47,7 @@ def _strided(x: Array | View | Host) -> layouts.Strided:
 def full(
     shape: Shape, fill_value: Any, dtype: DTypeLike | None = None, order: str = "C", *, device: Place = None
 ) -> Array:
-    if holds_arrays(fill_value):
+    if holds_arrays(fill_value) and not is_structured(dtype):
         fill_value = asarray(fill_value, dtype)
     if dtype is None:
         dtype = fill_value.dtype if isinstance(fill_value, Array) else np.asarray(fill_value).dtype
@@ -73,6 +75,9 @@ def empty_like(
     if type(x) is Array and dtype is None and order == "K" and shape is None and device is None:
         return new_like(x)
     x = asarray(x) if holds_arrays(x) else x
+    if holds_records(x) or is_structured(dtype):
+        device = x.device if device is None and isinstance(x, Array | records.RecordArray) else device
+        return empty(np.shape(x) if shape is None else shape, x.dtype if dtype is None else dtype, device=device)
     if isinstance(x, Array):
         x._engine.check_open()
         device = x.device if device is None else device
@@ -156,6 +161,8 @@ def asarray(
     letter = "K" if order is None else layouts.checked_letter(order, "K")
     if letter == "A" and not (copy and (dtype is None or getattr(obj, "dtype", dtype) == dtype)):
         letter = "K"  # NumPy heeds "A" only for a plain copy.
+    if type(obj) is not Array and type(obj) not in _ON_THE_HOST and holds_records(obj):
+        return records.as_records(obj, dtype, device, copy)  # type: ignore[no-any-return]
     if copy is False:
         shared = share(obj)
         if not isinstance(shared, Array):
@@ -180,11 +187,15 @@ def asarray(
         return Array(assignment.copy_of(source, current_engine(device), element, _order_for(source, letter, copy)))
     if isinstance(obj, NUMBERS):
         return full((), obj, dtype, device=device)
-    if isinstance(obj, (list, tuple)) and (first := first_array(obj)) is not None:
+    if isinstance(obj, (list, tuple)) and obj and holds_records(obj[0]):
+        return records.as_records(obj, dtype, device, copy)  # type: ignore[no-any-return]
+    if isinstance(obj, (list, tuple)) and (first := first_array(obj)) is not None and not is_structured(dtype):
         assembled = _assembled(obj, dtype, first.device if device is None else device)
         return assembled.copy("F") if letter == "F" else assembled
     refuse_in_recording("Using NumPy data")
     values = host_array(obj, dtype)
+    if values.dtype.names is not None:
+        return records.as_records(values, None, device, copy)  # type: ignore[no-any-return]
     array = empty_in_order(values.shape, values.dtype, _order_for(values, letter, copy), device)
     assignment.assign_from_host(array._view, values)
     return array

@@ -19,6 +19,19 @@ _BOOL = np.dtype(bool)
 KINDS: list[Any] = [*C_NAMES, int, float, complex]
 # The types of numbers, with their places in KINDS.
 NUMBERS: dict[type, int] = {getattr(kind, "type", kind): at for at, kind in enumerate(KINDS)} | {bool: 0}
+RECORDS_ADVICE = (
+    'Work on their fields, as in x["mass"], or index them, as in x[tp.argsort(x["mass"])]. '
+    "tp.to_numpy(x) gives NumPy a copy."
+)
+
+
+def is_structured(dtype: Any) -> bool:
+    return dtype is not None and np.dtype(dtype).names is not None
+
+
+def holds_records(value: Any) -> bool:
+    """Whether it is a `RecordArray`, or one of NumPy's structured arrays or records."""
+    return getattr(getattr(value, "dtype", None), "names", None) is not None
 
 
 def on_two_devices(first: Any, second: Any) -> DeviceError:
@@ -43,7 +56,11 @@ def on_one_device(operands: Sequence[Any]) -> list[Any]:
         if engine is not engines[0]:
             raise on_two_devices(engines[0], engine)
     device = engines[0].device if engines else None
-    return [operand if isinstance(operand, Handle) else asarray(operand, device=device) for operand in given]
+    arrays = [operand if isinstance(operand, Handle) else asarray(operand, device=device) for operand in given]
+    for array in arrays:
+        if not isinstance(array, Handle):
+            raise TypeError(f"This takes arrays of numbers, not records.\n{RECORDS_ADVICE}")
+    return arrays
 
 
 def arrays_and_numbers(operands: Sequence[Any]) -> list[Any]:

@@ -13,7 +13,8 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from towpath.compiler.ir.types import C_NAMES, DType, Scalar, sum_dtype
 
-from . import elementwise, indexing, layouts
+from . import elementwise, indexing, layouts, resolving
+from .upper_layers import records
 
 if not cython.compiled:
     from towpath.runtime.core.scopes import scope_now
@@ -78,7 +79,14 @@ def _view_like(value: Value) -> View:
 
 def filled(engine: EngineState, shape: Any, dtype: Any, order: Any, value: Any) -> Array:
     """`full`. The value is a number or an array that broadcasts, or `UNSPECIFIED` for `empty`."""
-    extents, element = checked_layout(shape, dtype)
+    try:
+        extents, element = checked_layout(shape, dtype)
+    except TypeError:
+        if not resolving.is_structured(dtype):
+            raise
+        extents = None
+    if extents is None:
+        return records.filled(engine, shape, dtype, order, value)
     axes = None if order == "C" else layouts.of_copy(extents, extents, layouts.checked_letter(order, "C", "CF"))
     view: View = _new_view(engine, extents, element, axes)
     return wrap(view) if value is UNSPECIFIED else _holding(view, axes, value)

@@ -1,6 +1,6 @@
 """The modules above `core` that `Array`'s methods call: its only upward imports, each listed in pyproject.toml.
 
-They import `Array` themselves, and `import towpath` is quicker without them, so each loads at its first use.
+They and `records` import `Array` themselves, and `import towpath` is quicker without them, so each loads late.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import towpath
 
-__all__ = ["dispatch", "namespace", "selecting", "towpath"]
+__all__ = ["dispatch", "namespace", "records", "selecting", "towpath"]
 
 
 class _LazyModule:
@@ -28,9 +28,11 @@ class _LazyModule:
 
 if TYPE_CHECKING:
     from towpath.arrays import namespace
+    from towpath.arrays.core import records
     from towpath.arrays.indexing import selecting
     from towpath.arrays.numpy_compat import dispatch
 else:
     namespace = _LazyModule("towpath.arrays.namespace")
+    records = _LazyModule("towpath.arrays.core.records")
     selecting = _LazyModule("towpath.arrays.indexing.selecting")
     dispatch = _LazyModule("towpath.arrays.numpy_compat.dispatch")

@@ -13,6 +13,7 @@ from towpath.arrays.core import assignment
 from towpath.arrays.core.array import Array
 from towpath.arrays.core.masked import refuse_masked
 from towpath.arrays.core.protocols.holder import Holder
+from towpath.arrays.core.upper_layers import records
 from towpath.errors import DeviceError
 from towpath.runtime.core.claims import Claim
 from towpath.runtime.core.state import claims
@@ -31,6 +32,10 @@ def _checked_view(x: Array, caller: str) -> View:
 
 def to_numpy(x: Array, out: Host | None = None) -> Host:
     """Waits, and copies the array's values into a new NumPy array, or into `out`."""
+    if type(x) is not Array and isinstance(x, records.RecordArray):
+        if out is not None:
+            raise TypeError("to_numpy takes no out= for records. Pass one for each field.")
+        return np.array(x)
     view = _checked_view(x, "to_numpy")
     if out is None:
         out = assignment.host_like(view)

@@ -23,6 +23,8 @@ def name_of(array: object) -> str:
 
 
 def refuse_dtype(array: object, dtype: object) -> TypeError:
+    if getattr(dtype, "names", None):
+        return TypeError(f"This {name_of(array)} holds records, which cannot be shared. Copy it with tp.asarray.")
     return TypeError(f"This {name_of(array)} holds {dtype}. Convert it first: Towpath arrays hold {SUPPORTED}.")
 
 

@@ -10,6 +10,7 @@ from numpy import iscomplexobj, isrealobj  # which read only the dtype
 from towpath.arrays.core.array import Array
 from towpath.arrays.core.creation import full
 from towpath.arrays.core.elementwise import apply, as_arrays, as_result
+from towpath.arrays.core.records import RecordArray
 from towpath.arrays.namespace.summaries import reductions
 from towpath.compiler.passes.races.placements import address_only
 
@@ -48,6 +49,9 @@ def isscalar(element: Any) -> bool:
 
 
 def shares_memory(a: Any, b: Any, /) -> bool:
+    for one, other in ((a, b), (b, a)):
+        if isinstance(one, RecordArray):
+            return any(shares_memory(field, other) for field in one._fields.values())
     devices = {str(array.device) if isinstance(array, Array) else "cpu" for array in (a, b)}
     return len(devices) == 1 and np.shares_memory(_same_addresses(a), _same_addresses(b))
 

@@ -11,12 +11,16 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from towpath.arrays.core.array import Array
 from towpath.arrays.core.creation import Place, holds_arrays
+from towpath.arrays.core.records import RecordArray
 from towpath.compiler.ir.types import C_NAMES, HALF, DType
 from towpath.runtime.core.devices import Device
 from towpath.runtime.core.views import MOST_DIMENSIONS
 from towpath.runtime.devices import lifecycle
 
-__all__ = ["NamespaceInfo", "__array_api_version__", "__array_namespace_info__", "ndarray", "ndim", "shape", "size"]
+__all__ = [
+    "NamespaceInfo", "RecordArray", "__array_api_version__", "__array_namespace_info__", "ndarray", "ndim", "shape",
+    "size",
+]  # fmt: skip
 
 __array_api_version__ = "2025.12"
 

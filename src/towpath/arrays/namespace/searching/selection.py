@@ -15,6 +15,7 @@ from towpath.arrays.core.masked import host_array
 from towpath.arrays.indexing import selecting
 from towpath.arrays.namespace._outputs import into_same_shape
 from towpath.arrays.namespace.mathematics import ufuncs
+from towpath.arrays.namespace.shapes.of_records import taking_records
 
 __all__ = ["copyto", "fill_diagonal", "nonzero", "put_along_axis", "select", "take", "take_along_axis", "where"]
 
@@ -41,6 +42,7 @@ def nonzero(x: Any, /) -> tuple[Array, ...]:
     return selecting.nonzero(elementwise.as_arrays(x)[0])
 
 
+@taking_records
 def take(x: Any, indices: Any, /, axis: int | None = None, out: Any = None, mode: str = "raise") -> Any:
     x = elementwise.as_arrays(x, *([indices] if isinstance(indices, Array) else []))[0]
     x, axis = (x.reshape(-1), 0) if axis is None else (x, normalize_axis_index(axis, x.ndim))

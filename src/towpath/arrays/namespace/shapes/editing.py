@@ -16,6 +16,7 @@ from towpath.arrays.namespace.searching.selection import take
 
 from .joining import concat
 from .manipulation import moveaxis
+from .of_records import taking_records
 
 __all__ = ["delete", "insert"]
 
@@ -34,6 +35,7 @@ def _in_order_of(x: Array, result: Array) -> Array:
     return laid_out(result, layouts.of_copy(*x._strided, "A", result.shape))
 
 
+@taking_records
 def delete(arr: Any, obj: Any, axis: int | None = None) -> Any:
     x, axis = _with_axis(arr, axis)
     kept = np.delete(np.arange(x.shape[axis]), obj := _on_host(obj))

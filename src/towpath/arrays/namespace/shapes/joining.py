@@ -8,14 +8,16 @@ from typing import Any
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import DTypeLike
 
-from towpath.arrays.core import layouts, statements
+from towpath.arrays.core import layouts, records, statements
 from towpath.arrays.core.array import Array
 from towpath.arrays.core.creation import empty_in_order
 from towpath.arrays.core.elementwise import as_arrays
+from towpath.arrays.core.resolving import holds_records
 from towpath.arrays.namespace._outputs import into_same_shape
 from towpath.compiler.ir.types import DType
 
 from .manipulation import atleast_1d, atleast_2d, atleast_3d, reshape
+from .of_records import taking_records
 
 __all__ = ["append", "column_stack", "concat", "concatenate", "dstack", "hstack", "stack", "vstack"]
 
@@ -44,18 +46,25 @@ def concat(
     casting: str = "same_kind",
 ) -> Array:
     """Joins along an axis that the arrays have. With `axis=None` they are flattened first."""
-    parts = arrays if type(arrays) in (list, tuple) and arrays and axis is not None and out is None else _parts(arrays)
-    if axis is None:
-        parts, axis = [reshape(part, -1) for part in parts], 0
-    if out is None:
-        return statements.joined(parts, axis, dtype, casting)
-    into_same_shape(out, statements.joined(parts, axis, _joined_dtype(parts, out, dtype, casting), casting))
+    try:
+        is_usual = type(arrays) in (list, tuple) and arrays and axis is not None and out is None
+        parts, along = arrays if is_usual else _parts(arrays), axis
+        if axis is None:
+            parts, along = [reshape(part, -1) for part in parts], 0
+        if out is None:
+            return statements.joined(parts, along, dtype, casting)
+    except TypeError:
+        if out is None and dtype is None and isinstance(arrays, list | tuple) and any(map(holds_records, arrays)):
+            return records.joined(arrays, axis)  # type: ignore[no-any-return]
+        raise
+    into_same_shape(out, statements.joined(parts, along, _joined_dtype(parts, out, dtype, casting), casting))
     return out
 
 
 concatenate = concat
 
 
+@taking_records
 def stack(
     arrays: Any,
     /,
@@ -109,5 +118,6 @@ def column_stack(tup: Any) -> Array:
     return concat([part if part.ndim > 1 else atleast_2d(part).T for part in parts], 1)
 
 
+@taking_records
 def append(arr: Any, values: Any, axis: int | None = None) -> Array:
     return concat((arr, values), axis)

@@ -21,6 +21,7 @@ from towpath.arrays.namespace.searching.selection import nonzero, take
 from towpath.arrays.namespace.summaries.reductions import cumulative_sum
 
 from .manipulation import Axes, along, reshape
+from .of_records import taking_records
 
 __all__ = ["pad", "repeat", "roll", "tile"]
 
@@ -42,6 +43,7 @@ def _broadcast_copy(x: Array, shape: tuple[int, ...], axes: list[tuple[int, int]
     return result
 
 
+@taking_records
 def tile(x: Any, /, reps: Shape) -> Array:
     """The whole array, `reps` times along each of the last axes."""
     x, counts = asarray(x), as_shape(reps)
@@ -54,6 +56,7 @@ def tile(x: Any, /, reps: Shape) -> Array:
     return _broadcast_copy(x, tuple(count * extent for count, extent in pairs), axes)
 
 
+@taking_records
 def repeat(x: Any, /, repeats: Any, axis: int | None = None) -> Array:
     """Each element, as often as `repeats` says. Counts in a Towpath array decide the shape, so the host waits."""
     x = as_arrays(x, repeats)[0] if isinstance(repeats, Array) else asarray(x)
