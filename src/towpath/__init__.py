@@ -72,17 +72,22 @@ for _class in (CompileError, Counters, Device, DeviceError, Location, MemoryUsag
 _old_pickles.install()
 
 _SUBMODULES = ["blas", "blocks", "fft", "linalg", "random", "sparse"]
+# Importing `mpi` starts MPI, `scipy` would hide the program's own SciPy, and the others are rarely wanted.
+_NOT_IN_ALL = ("mpi", "scipy", "lib", "testing")
 
 # These load at their first use, as most array functions do, which keeps `import towpath` quick.
 _LOADED_LATE = {
     "Timer": ".profiling",
     "profile": ".profiling",
     "polyfit": ".linalg._solvers",
+    "poly": ".linalg._roots",
+    "roots": ".linalg._roots",
     "vectorize": ".parallel.vectorizing",
 }
 
 if _typing.TYPE_CHECKING:
     from .arrays.namespace import *  # noqa: F403
+    from .linalg._roots import poly, roots
     from .linalg._solvers import polyfit
     from .parallel.vectorizing import vectorize
     from .profiling import Timer, profile
@@ -99,17 +104,16 @@ def _load_namespace() -> None:
 
 
 def __getattr__(name: str) -> _typing.Any:
-    # These two are not in __all__: importing `mpi` starts MPI, and `scipy` would hide the program's own SciPy.
-    if name in _SUBMODULES or name in ("mpi", "scipy"):
+    if name in _SUBMODULES or name in _NOT_IN_ALL:
         return _importlib.import_module(f".{name}", __name__)
+    if name in ("dtypes", "exceptions", "typing"):
+        return _importlib.import_module(f"numpy.{name}")
     if name in _LOADED_LATE:
         return globals().setdefault(name, getattr(_importlib.import_module(_LOADED_LATE[name], __name__), name))
     if "__all__" not in globals() and (not name.startswith("_") or name.startswith(("__all__", "__array"))):
         _load_namespace()
     if name not in globals():
         advice = f"Use np.{name}, with tp.to_numpy(x) for an array. tp.asarray brings a result back."
-        if name == "testing":
-            advice = "Use np.testing, whose assertions take Towpath arrays."
         raise _missing("module 'towpath'", name, _importlib.import_module("numpy"), advice)
     return globals()[name]
 

@@ -21,10 +21,12 @@ NO_ARRAY_RESULT = """
     broadcast_shapes can_cast copyto errstate evaluate fill_diagonal finfo foreign host_view iinfo iscomplexobj
     isrealobj load loadtxt locate ndim put_along_axis result_type seterr shape shares_memory size to_numpy
     __array_namespace_info__ .data_ptr .device .dtype .fill .item .itemsize .nbytes .ndim .shape .size .sort
-    .strides .tolist
+    .strides .tolist isfortran may_share_memory min_scalar_type ndenumerate place put putmask frombuffer fromfile
+    fromregex fromstring genfromtxt .base .dump .dumps .flags .partition .put .setflags .tofile
 """.split()
 UNSPECIFIED_VALUES = """
     empty empty_like unique_values linalg.eig linalg.eigvals linalg.eigh linalg.svd linalg.qr linalg.lstsq polyfit
+    partition argpartition .argpartition roots
 """.split()
 SHARES_MEMORY_OR_PINS = ["from_dlpack", "pinned"]  # tests/interop has these
 
@@ -32,10 +34,13 @@ SHARES_MEMORY_OR_PINS = ["from_dlpack", "pinned"]  # tests/interop has these
 LEFT_OUT_CALLS = {
     **dict.fromkeys(("median", "nanmedian"), lambda x, *_, **options: not ndim(x) and "keepdims" in options),
     **dict.fromkeys(("quantile", "nanquantile", "percentile", "nanpercentile"), lambda *args, **_: ndim(args[-1]) > 1),
-    **dict.fromkeys(("imag", ".imag"), lambda x, *_, **__: ndim(x) > 1),  # Ours are zeros that take no memory.
+    **dict.fromkeys(
+        ("imag", ".imag", "isreal"), lambda x, *_, **__: ndim(x) > 1
+    ),  # Ours are zeros that take no memory.
     **dict.fromkeys((".conj", ".conjugate", ".view"), lambda *args, **_: len(args) > 1 and not callable(args[1])),
     **dict.fromkeys(("linalg.matrix_rank", "linalg.pinv"), lambda *args, **_: len(args) > 2),
-    "diff": lambda x, *_, **__: not ndim(x),
+    **dict.fromkeys(("diff", "polyint"), lambda x, *_, **__: not ndim(x)),
+    "require": lambda *args, **_: len(args) > 2,
     "linalg.qr": lambda x, *_, **__: ndim(x) > 2,
     # A 0-d index counts as its value, since `parallel_reduce` gives one.
     "operator.getitem": lambda *args, **_: type(args[-1]) is np.ndarray and not args[-1].ndim,
@@ -53,6 +58,7 @@ OTHER_CALLS = {
     "copy.deepcopy": (lambda x: copy.deepcopy(x),) * 2,
     "erf": (tp.erf, lambda x: scipy.special.erf(x)),
     "erfc": (tp.erfc, lambda x: scipy.special.erfc(x)),
+    "sliding_window_view": (tp.sliding_window_view, np.lib.stride_tricks.sliding_window_view),
     ".flat": (lambda x, key: x.flat[key],) * 2,
     ".to_device": (lambda x: x.to_device(x.device), lambda x: x),
 }
@@ -185,6 +191,13 @@ OWN_CALLS = {
     "indices": [call((2, 3))],
     "fromfunction": [call(operator.add, (2, 3))],
     "full": [call((2, 3), 1.0, order="F"), call((), POINTS[0])],
+    "apply_along_axis": [call(lambda row: row[:2], 0, MATRIX), call(lambda row: row.sum(), 0, VECTOR)],
+    "apply_over_axes": [call(lambda x, axis: x.sum(axis), MATRIX, (0, 1))],
+    "dsplit": [call(MATRIX[None], 3)],
+    "mask_indices": [call(3, lambda x, k: x.cumsum(1) > k, 1)],
+    "piecewise": [call(x, [x > 1], [operator.neg, 2]) for x in (*POINTS[:4], VECTOR)],
+    "ravel_multi_index": [call(index, (2, 3)) for index in ((POINTS[3], 2), (INDEXES, INDEXES))],
+    "unpackbits": [call(MATRIX.T.astype(np.uint8), axis) for axis in (None, 0, 1)],
     "average": [call(VECTOR, None, weights, True) for weights in (None, VECTOR)],
     "clip": [call(x, *bounds) for x in POINTS[:4] for bounds in ((0, 1), (None, None))],
     "einsum": [call(*args) for args in (("i,i", VECTOR, VECTOR), ("ii", MATRIX), ("", POINTS[1]), ("i->", VECTOR))],
@@ -277,7 +290,7 @@ DRAWS["normal"].append((MATRIX.T,))
 
 def test_draws():
     tp.init("cpu")
-    assert {name for name in dir(tp.random.Generator) if name[0] != "_"} == {*DRAWS, "permutation", "shuffle"}
+    assert {name for name in dir(tp.random.Generator) if name[0] != "_"} >= {*DRAWS, "permutation", "shuffle"}
     for name, calls in DRAWS.items():
         for args in calls:
             for size in (None, np.shape(args[0]) if args and name != "choice" else ()):

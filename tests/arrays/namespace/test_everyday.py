@@ -26,6 +26,11 @@ DATA = {
     "e": np.empty(0),
 }
 
+QUANTILE_METHODS = """
+    inverted_cdf averaged_inverted_cdf closest_observation interpolated_inverted_cdf hazen weibull median_unbiased
+    normal_unbiased
+""".split()
+
 CALLS = """
 np.isclose(w[:, None], w); np.isclose(w, w, equal_nan=True); np.isclose(i, 3, atol=1); np.isclose(1, f, rtol=0.5)
 np.isclose(w, np.inf); np.allclose(x, x + 1e-9); np.allclose(b, -b); np.isclose(1.0, 1.0); np.allclose([1, 2], x[:2])
@@ -89,13 +94,44 @@ f[0, 0].view("i4"); f.copy("F").strides, f.T.copy("K").strides, f.reshape(3, 8, 
 f.T.flat.__setitem__(slice(0, 9, 2), 5), f; b.flat.__setitem__([1, 7], [8, 9]), b
 np.shares_memory(f, f.ravel()), np.shares_memory(f, f.flatten()); f.view(np.int32).fill(0), f; f.item(3), f.item(1, 2)
 round(x[0]), round(x[0], 2), round(i[0]), 3 in i, 9 in i, x[2] in x, list(b.flat), b.flat[7]
+np.partition(x, 3)[3]; np.partition(n, [0, -1], 0)[::2]; np.sort(x[np.argpartition(x, 4)[:4]]); np.sort_complex(b)
+m.partition(1, 1), m[:, 1]; np.lexsort((x, i)); np.lexsort([f, f > 0], 0); np.lexsort(n); np.union1d(i, b)
+np.intersect1d(i, b % 9); np.intersect1d(b % 9, i, return_indices=True); np.setdiff1d(b, i); np.setxor1d(w, n)
+np.setxor1d(e, e); np.choose(i % 3, [x, 2, t]); np.choose(b, f[:, :5], mode="wrap"); (i > 3).choose(1, 2.5)
+f.compress([0, 1, 1], 1); np.extract(b > 0, b); np.put(f.T, [1, 30, 1], [7, 8], "clip"), f; x.put(i, 0), x
+np.putmask(b, b > 0, [1, 2, 3]), b; np.place(f.T, f > 0, [1, 2]), f; np.piecewise(x, [x < 0, x > 1], [abs, 1, np.sin])
+np.apply_along_axis(np.diag, 1, m[:2, :, :2]); np.apply_over_axes(np.sum, m, (0, -1)); np.packbits(b > 0, 1)
+np.packbits(i, bitorder="little"); np.unpackbits(b.view("u1"), 0, -3); np.unpackbits(b.view("u1")[0], count=45)
+np.fix(f); np.modf(w - 0.5); np.frexp(np.r_[w, x, 5e-324, 8 - 2**-50, 1e308]); np.isposinf(w), np.isneginf(w)
+np.isreal(z.round()), np.iscomplex(z.round()); np.real_if_close(x + 1e-20j), np.real_if_close(z); np.vander(i, 3)
+np.polyadd(x, i[:2]), np.polysub(i[:2], x), np.polymul([0, 1, 2], t); np.polydiv(i[1:6] + 1, [2, 1]); np.polyder(i, 2)
+np.polyint(x, 2, [1, 2]); np.poly(x[:4]); np.poly([1j, -1j]); np.poly(m[0, :, :4]); np.sort(np.roots([0, 1, -3, 2, 0]))
+np.ravel_multi_index((i, i - 3), (7, 2), ("raise", "wrap"), "F"); np.diag_indices_from(f[:, :4]); np.tri(3, 4, -1)
+np.mask_indices(3, np.triu, 1), np.tril_indices_from(f), np.triu_indices_from(f, 2); np.diagflat(b[:1], 1)
+np.trim_zeros(np.r_[0, i, 0, 0]), np.trim_zeros(i * 0); np.block([[f, b], [x]]); np.block([1, i]); np.resize(i, (4, 6))
+np.hsplit(f, 2), np.vsplit(f, [1]), np.dsplit(m, [2]), np.rollaxis(m, 2, 1); np.geomspace(t[:2], 9, 4, axis=1)
+np.geomspace(1, 256, 9, dtype=int); np.bartlett(5), np.blackman(6), np.blackman(1), np.kaiser(5, 3)
+np.ediff1d(b, 1); np.unwrap(m * 5, axis=1); np.unwrap(i, period=4); np.array_equiv(x, [x, x]), np.array_equiv(x, f)
+np.lib.stride_tricks.sliding_window_view(m, (2, 3), (0, 2)); np.lib.stride_tricks.as_strided(x, (3, 4), (16, 8))
+[np.histogram(m, rule) for rule in ("auto", "fd", "doane", "scott", "rice", "sturges", "sqrt")]
+np.histogram_bin_edges(m, "stone"); np.histogram(i, "sqrt", (1, 3)); np.histogram(e, "fd"); np.histogram(x * 0, "auto")
+np.histogram2d(x, t, 3); np.histogram2d(x, i, [2, [0, 1, 5]], density=True); np.histogram2d(x, t, t[:4], weights=i)
+np.histogramdd(f.T[:, :3], (2, 3, 1), [(-1, 1), None, (0, 2)]); np.histogramdd(x)
+[np.quantile(x[:8], [0, 0.25, 0.3125, 0.9, 1], method=way) for way in QUANTILE_METHODS]
+np.nanpercentile(n, 40, 1, method="hazen"); np.max(z), np.min(z.round(), 0), z.round().argmax(1), z.argmin()
+np.max(n + 1j * n[::-1], 0), np.argmin(n + 1j, 1), np.min(z, (0, 1), keepdims=True, initial=-9); np.nanmax(n + 1j, 0)
+f.byteswap().tobytes(), z.T.byteswap().tobytes(); x[::2].byteswap(True).shape, x.tobytes(); np.asarray_chkfinite(f)
+np.fromiter(range(3), "i2"), np.fromstring("1 2", sep=" "), np.genfromtxt(["1,", "2,3"], delimiter=",")
+np.min_scalar_type(i[0]), np.common_type(f), np.isfortran(f.T), np.may_share_memory(x[::2], x[1::2]), x[np.s_[1::2]]
+list(np.ndenumerate(b[:2, :1])); np.require(f.T, "f8", "CW").strides; np.require(f[1:], None, "O").flags.owndata
 """
 
 
 def outcome(call, namespace):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore" if namespace is np else "error")
-        return eval(call, {"np": namespace} | {name: namespace.asarray(array.copy()) for name, array in DATA.items()})
+        arrays = {name: namespace.asarray(array.copy()) for name, array in DATA.items()}
+        return eval(call, {"np": namespace, "QUANTILE_METHODS": QUANTILE_METHODS} | arrays)
 
 
 def assert_same(ours, numpys):
@@ -119,7 +155,11 @@ def test_equals_numpy(call, place):
 
 
 @pytest.mark.parametrize(
-    "call", ["np.allclose(x, t)", "np.convolve(x, t)", "np.add.at(x, i, t), x", "np.nanmean(n, 1)"]
+    "call",
+    [
+        *("np.allclose(x, t)", "np.convolve(x, t)", "np.add.at(x, i, t), x", "np.nanmean(n, 1)", "np.max(z, 0)"),
+        *("np.lexsort((x, i))", "np.partition(n, 2)[:, 2]", "np.histogram2d(x, t, 2)", "np.place(x, i, t), x"),
+    ],
 )
 def test_on_a_gpu_nothing_waits(gpu, call):
     names = {name: tp.asarray(array) for name, array in DATA.items()}
@@ -150,7 +190,14 @@ np.histogram(x, 3, (1, 0)); np.bincount(x); np.bincount(-i); np.bincount(b); np.
 np.gradient(x[:1]); np.gradient(m, 1, 2); np.gradient(x, t[1:]); np.convolve(x, e); np.convolve(x, t, "wide"); np.cov(m)
 np.select([x], [x]); np.select([x > 0], []); np.copyto(i, x); np.copyto(b, 300); np.fill_diagonal(x, 0)
 np.add.at(x, [11], 1); np.add.at(x, i, t[1:]); f.T.view(np.float64); b.view(np.int16); round(x); x[0].sort()
-x.fill(t); hash(x); np.histogram([1, 1 + 2**-52])
+x.fill(t); hash(x); np.histogram([1, 1 + 2**-52]); np.partition(x, 11); np.partition(x, 0.5); np.lexsort((x, f))
+np.choose(i, [1, 2]); np.choose(-i, m[0, 0]); np.put(x, 11, 1); np.put(e, 0, 1); np.place(x, x > 0, [])
+np.block([x, [x]]); np.block((x, x)); np.block([[]])
+np.putmask(x, f, 1); np.histogram(x, "wide"); np.histogram(x, "auto", weights=t)
+np.histogram(w, "auto"); np.histogram2d(x, t[1:]); np.histogramdd(f, (2, 3)); np.quantile(x, 0.5, method="wide")
+np.ravel_multi_index((i, i), (7, 2)); np.packbits(x); np.unpackbits(b); np.asarray_chkfinite(w); np.geomspace(i * 0, 2)
+np.lib.stride_tricks.sliding_window_view(x, 12); np.lib.stride_tricks.sliding_window_view(f, 2); np.vsplit(x, 1)
+np.apply_along_axis(np.sum, 1, f[:0]); np.piecewise(x, [x > 0], [1, 2, 3]); np.polyder(x, -1); np.modf(z)
 """.strip().replace("\n", "; ").split("; "),
 )  # fmt: skip
 def test_raises_as_numpy_does(call):

@@ -39,6 +39,10 @@ def x():
         lambda x: np.fft.fft(x),
         lambda x: np.where(x > 1, x, 0),
         lambda x: np.ones(3, like=x),
+        lambda x: np.tri(3, like=x),
+        lambda x: np.modf(x / 3)[0],
+        lambda x: np.histogram(x, "auto")[0],
+        lambda x: np.lib.stride_tricks.sliding_window_view(x, 2, 0),
     ],
 )
 def test_numpys_functions_become_ours(x, call):
@@ -49,9 +53,8 @@ def test_numpys_functions_become_ours(x, call):
 @pytest.mark.parametrize(
     ("call", "words"),
     [
-        (lambda x: np.unwrap(x), "numpy.unwrap ran on the host.*no such function"),
-        (lambda x: np.histogram(x, "auto")[0], "numpy.histogram ran on the host.*'auto'"),
-        (lambda x: np.quantile(x, [0.3], method="hazen"), "hazen"),
+        (lambda x: np.emath.sqrt(x), "sqrt ran on the host.*no such function"),
+        (lambda x: np.pad(x, 1, "median"), "numpy.pad ran on the host.*'median'"),
         (lambda x: np.cov(x, aweights=[1, 2]), "aweights"),
         (lambda x: np.where(x > 1, "a", "b"), "numpy.where"),
         (lambda x: np.concatenate([x, np.ma.masked_array(VALUES)]), "MaskedArray"),
@@ -70,9 +73,9 @@ def test_what_we_lack_runs_on_the_host_with_a_warning(x, call, words):
 def test_what_numpy_writes_on_the_host_comes_back(x):
     out = tp.zeros(2)
     with pytest.warns(tp.HostFallbackWarning):
-        np.place(x, x == 1, [7, 8])
-        assert np.quantile(x, 1, 0, out, method="hazen") is out
-    assert x.tolist() == [[4, 7], [8, 3]] and out.tolist() == [8, 7]
+        np.fill_diagonal(x, [7, 8], wrap=True)
+        assert np.quantile(x, 1, 0, out, method="inverted_cdf", weights=[1, 2]) is out
+    assert x.tolist() == [[7, 1], [1, 8]] and out.tolist() == [7, 8]
 
 
 def test_questions_about_memory_are_not_asked_of_copies(x):
@@ -107,9 +110,8 @@ def test_reading_needs_no_warning(x, tmp_path):
 
 def test_a_missing_name_gives_the_way_round(x):
     for owner, name, words in [
-        (tp, "unwrap", "tp.to_numpy"),
-        (tp, "testing", "np.testing"),
-        (x, "dump", "tp.to_numpy"),
+        (tp, "bmat", "tp.to_numpy"),
+        (x, "ctypes", "tp.to_numpy"),
     ]:
         with pytest.raises(AttributeError, match=words):
             getattr(owner, name)

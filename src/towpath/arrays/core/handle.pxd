@@ -4,12 +4,14 @@ from towpath.arrays.core.fusion.stores cimport *
 
 cdef class Handle:
     cdef Value value
-    cdef public bint _is_scalar
+    cdef public bint _is_scalar, _is_view
+    cdef object owner
 
     cdef Value latest(self)
     cdef Value operand(self)
     cdef View layout(self)
     cdef viewing(self, View view)
+    cdef Handle _array_for(self, View view)
     cdef bint can_be_replaced(self)
     cdef void assign(self, Value value)
     cdef View writable_view(self)

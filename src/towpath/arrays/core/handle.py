@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import weakref
 from typing import Any
 
 import cython
@@ -30,6 +31,7 @@ if not cython.compiled:
     from .fusion.stores import store_on
 
 _DTYPES = {dtype: dtype for dtype in C_NAMES}  # It also turns an alias, such as longlong, into the usual one.
+_reference = cython.declare(object, weakref.ref)
 _array_class = cython.declare(type)
 
 
@@ -39,6 +41,8 @@ class Handle:
     if not cython.compiled:
         value: Any
         _is_scalar: bool  # where NumPy would give a scalar, which `+=` replaces
+        _is_view: bool
+        owner: Any  # a weak reference to the array that its views name as their base, once there are any
 
     def __init__(self, shape: Any, dtype: Any = None, *, order: Any = None, device: Any = None) -> None:
         """`tp.empty`, as NumPy's `ndarray(shape, dtype)` is. Inside Towpath, the one argument is a view."""
@@ -94,6 +98,13 @@ class Handle:
 
     def viewing(self, view: View) -> Any:
         """An array for a view that was taken of `layout`."""
+        if self.owner is None or self.owner() is None:
+            self.owner = _reference(self)  # A strong one would have temporaries stored, which now fuse.
+        array: Handle = self._array_for(view)
+        array.owner, array._is_view = self.owner, True
+        return array
+
+    def _array_for(self, view: View) -> Handle:
         if view.buffer is not None:
             return wrap(view)
         value: Value = self.operand()
@@ -212,6 +223,18 @@ class Handle:
     @property
     def dtype(self) -> DType:
         return self.latest().dtype
+
+    @property
+    def base(self) -> Any:
+        """The array that this is a view of, for as long as the program holds that. Otherwise None."""
+        owner = None if self.owner is None or self._is_scalar else self.owner()
+        return None if owner is self else owner
+
+    def _set_writable(self, writable: bool) -> None:
+        view: View = self.submitted()
+        changed: View = view.reshaped(view.shape, view.strides)
+        changed.writable = writable
+        self.value = changed
 
     def _viewing(self, view: View) -> Array:
         """An array for a view that was taken of `_layout` or `_view`."""

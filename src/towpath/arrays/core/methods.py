@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import builtins
+import contextlib
+import os
 from collections.abc import Callable, Iterator
-from types import MethodType
+from types import GenericAlias, MethodType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,6 +19,7 @@ from .upper_layers import dispatch, namespace
 
 if TYPE_CHECKING:
     from .array import Array
+    from .flags import Flags
 
 
 class _FromNamespace:
@@ -36,11 +39,13 @@ class _FromNamespace:
 
 class Methods:
     __slots__ = ()
+    __class_getitem__ = classmethod(GenericAlias)  # type: ignore[var-annotated]
 
     all = _FromNamespace(lambda: namespace.all)
     any = _FromNamespace(lambda: namespace.any)
     argmax = _FromNamespace(lambda: namespace.argmax)
     argmin = _FromNamespace(lambda: namespace.argmin)
+    argpartition = _FromNamespace(lambda: namespace.argpartition)
     argsort = _FromNamespace(lambda: namespace.argsort)
     clip = _FromNamespace(lambda: namespace.clip)
     cumprod = _FromNamespace(lambda: namespace.cumprod)
@@ -52,6 +57,7 @@ class Methods:
     min = _FromNamespace(lambda: namespace.min)
     nonzero = _FromNamespace(lambda: namespace.nonzero)
     prod = _FromNamespace(lambda: namespace.prod)
+    put = _FromNamespace(lambda: namespace.put)
     ravel = _FromNamespace(lambda: namespace.ravel)
     repeat = _FromNamespace(lambda: namespace.repeat)
     round = _FromNamespace(lambda: namespace.round)
@@ -72,6 +78,23 @@ class Methods:
     def flat(self: Any) -> Flat:
         return Flat(self)
 
+    @property
+    def flags(self: Any) -> Flags:
+        from .flags import Flags
+
+        return Flags(self)
+
+    def setflags(self: Any, write: bool | None = None) -> None:
+        """With `write=False` it makes the array read-only, though not the views that it has already given."""
+        if write is not None:
+            self.flags.writeable = write
+
+    def choose(self: Any, *choices: Any, out: Any = None, mode: str = "raise") -> Any:
+        return namespace.choose(self, choices[0] if len(choices) == 1 else choices, out, mode)
+
+    def compress(self: Any, condition: Any, axis: int | None = None, out: Any = None) -> Any:
+        return namespace.compress(condition, self, axis, out)
+
     def transpose(self: Any, *axes: Any) -> Any:
         is_one_sequence = len(axes) == 1 and not isinstance(axes[0], (int, np.integer))
         return namespace.transpose(self, axes[0] if is_one_sequence else axes or None)
@@ -85,9 +108,11 @@ class Methods:
     def flatten(self: Any, order: str = "C") -> Any:
         """A one-dimensional copy."""
         if order == "C":
-            return self.copy().reshape(-1)
-        flat = self.ravel(order)
-        return flat.copy() if flat._view.buffer is self._view.buffer else flat
+            flat = self.copy().reshape(-1)
+        elif (flat := self.ravel(order))._view.buffer is self._view.buffer:
+            flat = flat.copy()
+        flat._is_view = False
+        return flat
 
     def fill(self: Any, value: Any) -> None:
         if not isinstance(value, (int, float)) and np.ndim(value):
@@ -98,6 +123,33 @@ class Methods:
         """Sorts the array in place."""
         axis = np.lib.array_utils.normalize_axis_index(axis, self.ndim)
         self[...] = namespace.sort(self, axis, *args, **options)
+
+    def partition(self: Any, kth: Any, axis: int = -1, kind: str = "introselect") -> None:
+        """Partitions the array in place."""
+        self[...] = namespace.partition(self, kth, np.lib.array_utils.normalize_axis_index(axis, self.ndim), kind)
+
+    def byteswap(self: Any, inplace: bool = False) -> Any:
+        """Reverses the bytes of each number, or of each part of a complex one."""
+        target = self if inplace else self.copy("A")
+        for part in (target.real, target.imag) if self.dtype.kind == "c" else (target,):
+            octets = part._viewing(part._view)[..., None].view(np.uint8)
+            octets[...] = octets[..., ::-1]
+        return target
+
+    def tofile(self: Any, fid: Any, /, sep: str = "", format: str = "%s") -> None:
+        """Waits, and writes the elements to a file in row-major order."""
+        self.__array__().tofile(fid, sep, format)
+
+    def dumps(self: Any) -> bytes:
+        import pickle
+
+        return pickle.dumps(self)
+
+    def dump(self: Any, file: Any) -> None:
+        """Pickles the array to a path or an open file."""
+        data = self.dumps()
+        with contextlib.nullcontext(file) if hasattr(file, "write") else open(os.fspath(file), "wb") as opened:
+            opened.write(data)
 
     def tobytes(self: Any, order: str = "C") -> bytes:
         """Waits, and gives the elements' bytes."""

@@ -19,17 +19,28 @@ from towpath.arrays.core import elementwise
 from towpath.arrays.core.array import Array
 from towpath.arrays.core.nesting import nested_instances
 from towpath.arrays.namespace.mathematics.ufuncs import call, call_method, real_function
+from towpath.arrays.namespace.shapes import windows
 
 Function = Callable[..., Any]
 
-_MODULES = {"numpy": towpath, "numpy.linalg": linalg, "numpy.fft": fft}
-_READ_NO_VALUES: set[Function] = {np.shape, np.ndim, np.size, np.result_type, np.iscomplexobj, np.isrealobj}
+_MODULES = {"numpy": towpath, "numpy.linalg": linalg, "numpy.fft": fft, "numpy.lib.stride_tricks": windows}
+_READ_NO_VALUES: set[Function] = {
+    np.shape,
+    np.ndim,
+    np.size,
+    np.result_type,
+    np.iscomplexobj,
+    np.isrealobj,
+    np.common_type,
+}
 _ASK_ABOUT_MEMORY: set[Function] = {np.shares_memory, np.may_share_memory}  # which copies never share
 _SAVE_OR_PRINT: set[Function] = {
     *(np.save, np.savez, np.savez_compressed, np.savetxt),
     *(np.array2string, np.array_repr, np.array_str),
 }
-_PRODUCTS: dict[np.ufunc, Function] = {np.matmul: namespace.matmul, np.vecdot: namespace.vecdot}
+# NumPy's ufuncs that are not element-wise, or have two results.
+_COMPOSED = ("matmul", "vecdot", "matvec", "vecmat", "divmod", "frexp", "modf")
+_COMPOSED_UFUNCS = {getattr(np, name): getattr(namespace, name) for name in _COMPOSED if hasattr(np, name)}
 _SCIPY_UFUNCS: dict[str, Callable[[Any], Any]] = {
     "erf": lambda x: real_function("erf", x),
     "erfc": lambda x: real_function("erfc", x),
@@ -45,10 +56,8 @@ def array_ufunc(ufunc: np.ufunc, method: str, operands: Sequence[Any], options: 
         return call_method(ufunc, method, *operands, **options)
     if "out" in options and len(options["out"]) == 1:
         options["out"] = options["out"][0]
-    if ufunc in _PRODUCTS:
-        return _PRODUCTS[ufunc](*operands, **options)
-    if ufunc is np.divmod and not options:
-        return namespace.divmod(*operands)
+    if ufunc in _COMPOSED_UFUNCS and (ufunc.nout == 1 or not options):
+        return _COMPOSED_UFUNCS[ufunc](*operands, **options)
     if (name := ufunc.__name__) in _SCIPY_UFUNCS and getattr(np, name, None) is not ufunc and set(options) <= {"out"}:
         return elementwise.into(options.get("out"), _SCIPY_UFUNCS[name](*operands))
     return call(ufunc, operands, **options)
@@ -62,7 +71,7 @@ def array_function(x: Array, function: Function, types: Collection[type], args: 
     if function is np.may_share_memory and any(type(a) is np.ndarray and not a.flags.writeable for a in args[:2]):
         return True  # It may be `np.asarray(x)`. NumPy's `permutation` asks this, to learn whether it may write that.
     if function in _ASK_ABOUT_MEMORY:
-        return namespace.shares_memory(*args[:2])
+        return getattr(namespace, function.__name__)(*args[:2])
     if function in _SAVE_OR_PRINT:
         return _undispatched(function)(*_replaced(args, Array.__array__), **_replaced(kwargs, Array.__array__))
     own, reason = _towpath_function(function), _reason_to_fall_back(function, types, args, kwargs)
@@ -141,6 +150,11 @@ def _replaced(value: Any, replacement: Callable[[Array], Any]) -> Any:
     if type(value) is dict:
         return {name: _replaced(item, replacement) for name, item in value.items()}
     return replacement(value) if isinstance(value, Array) else value
+
+
+def on_the_host(value: Any) -> Any:
+    """The value, with a NumPy array or scalar in place of each Towpath array in it."""
+    return _replaced(value, lambda array: array.__array__()[()] if array._is_scalar else array.__array__())
 
 
 class _HostCopy:

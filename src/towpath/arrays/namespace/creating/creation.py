@@ -12,17 +12,19 @@ from numpy.typing import DTypeLike
 from towpath.arrays.core import layouts
 from towpath.arrays.core.array import Array
 from towpath.arrays.core.creation import Place, asarray, checked_layout, empty, full, zeros
-from towpath.arrays.core.elementwise import as_arrays, cast, copied, ramp, where
+from towpath.arrays.core.elementwise import apply, as_arrays, cast, copied, ramp, where
+from towpath.arrays.core.requirements import refuse
 from towpath.arrays.namespace.shapes.manipulation import atleast_1d, broadcast_to, diagonal, reshape
 from towpath.runtime.devices.engines import Engine
 from towpath.runtime.submission.queues import current_engine
 
 __all__ = [
-    "array", "asanyarray", "ascontiguousarray", "asfortranarray", "copy", "diag", "eye", "fromfunction",
-    "identity", "indices", "meshgrid", "tril", "triu",
+    "array", "asanyarray", "asarray_chkfinite", "ascontiguousarray", "asfortranarray", "copy", "diag", "diagflat",
+    "eye", "fromfunction", "identity", "indices", "meshgrid", "require", "tri", "tril", "triu",
 ]  # fmt: skip
 
 asanyarray = asarray
+_REQUIREMENTS = {*"CFAWO", "C_CONTIGUOUS", "CONTIGUOUS", "F_CONTIGUOUS", "FORTRAN", "ALIGNED", "WRITEABLE", "OWNDATA"}
 
 
 def array(
@@ -53,6 +55,25 @@ def asfortranarray(a: Any, dtype: DTypeLike | None = None) -> Array:
     return contiguous
 
 
+def asarray_chkfinite(a: Any, dtype: DTypeLike | None = None, order: str | None = None) -> Array:
+    result = asarray(a, dtype, order)
+    refuse(~apply(np.isfinite, result), "The array must not hold inf or NaN.")
+    return result
+
+
+def require(a: Any, dtype: DTypeLike | None = None, requirements: Any = None, *, device: Place = None) -> Array:
+    """The array if it has that dtype and those of its `flags`, and else a copy that does."""
+    wanted = {name.upper() for name in requirements or ()} - {"E", "ENSUREARRAY"}
+    if unknown := wanted - _REQUIREMENTS:
+        raise ValueError(f"require has no requirement {min(unknown)!r}. Use C, F, A, W or O.")
+    orders = {name[0] for name in wanted} & {"C", "F"}
+    if len(orders) > 1:
+        raise ValueError("require takes the order C or F, not both.")
+    order = orders.pop() if orders else "A"
+    result = asarray(a, dtype, order, device=device)
+    return result if all(result.flags[name] for name in wanted) else result.copy(order)
+
+
 def _diagonal_numbers(rows: int, columns: int, engine: Engine) -> Array:
     return ramp(checked_layout((rows, columns), np.bool_)[0], (-1, 1), engine)
 
@@ -72,6 +93,11 @@ def eye(
 
 def identity(n: int, dtype: DTypeLike | None = None, *, device: Place = None) -> Array:
     return eye(n, dtype=dtype, device=device)
+
+
+def tri(N: int, M: int | None = None, k: int = 0, dtype: DTypeLike = float, *, device: Place = None) -> Array:
+    """Ones on and below diagonal `k`."""
+    return cast(_diagonal_numbers(N, N if M is None else M, current_engine(device)) <= _within_int64(k), dtype)
 
 
 def _triangle(x: Array, kept: Callable[[Array, int], Any], k: int) -> Array:
@@ -104,6 +130,10 @@ def diag(v: Any, k: int = 0) -> Array:
     return matrix
 
 
+def diagflat(v: Any, k: int = 0) -> Array:
+    return diag(reshape(asarray(v), -1), k)
+
+
 def _only_axis(axis: int, shape: Sequence[int]) -> tuple[int, ...]:
     """The shape, with its other axes made 1."""
     return tuple(extent if at == axis else 1 for at, extent in enumerate(shape))
@@ -134,6 +164,7 @@ def _coordinates(shape: Sequence[int], dtype: DTypeLike, sparse: bool, device: P
 
 def indices(dimensions: Sequence[int], dtype: DTypeLike = int, sparse: bool = False, *, device: Place = None) -> Any:
     """Each position's index along each axis, stacked. With `sparse`, a tuple of arrays that broadcast to that."""
+    dimensions = tuple(dimensions)
     coordinates = _coordinates(dimensions, dtype, sparse, device)
     if sparse:
         return tuple(coordinates)

@@ -1,16 +1,22 @@
-"""NumPy's files. Saving waits and copies to the host; loading uploads."""
+"""NumPy's files, and its other readers. Saving waits and copies to the host; loading uploads."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from towpath.arrays.core.array import Array
 from towpath.arrays.core.creation import Place, asarray
+from towpath.arrays.core.indexing import read_only
+from towpath.runtime.submission.queues import current_engine
 
-__all__ = ["load", "loadtxt", "save", "savetxt", "savez", "savez_compressed"]
+__all__ = [
+    "frombuffer", "fromfile", "fromiter", "fromregex", "fromstring", "genfromtxt", "load", "loadtxt", "save", "savetxt",
+    "savez", "savez_compressed",
+]  # fmt: skip
 
 # These take any array that converts itself.
 save, savetxt, savez, savez_compressed = np.save, np.savetxt, np.savez, np.savez_compressed
@@ -58,6 +64,28 @@ def _uploaded(found: Any, source: str, device: Place) -> Array:
         raise TypeError(f"Cannot load {source}. {error}\nRead it with NumPy's load instead.") from None
 
 
-def loadtxt(fname: Any, *args: Any, device: Place = None, **options: Any) -> Array:
-    """NumPy's `loadtxt`, with the result uploaded to the device."""
-    return asarray(np.loadtxt(fname, *args, **options), device=device)
+def _uploading(read: Callable[..., Any]) -> Callable[..., Any]:
+    def function(*args: Any, device: Place = None, **options: Any) -> Any:
+        found = read(*args, **options)
+        if isinstance(found, list):  # the columns of a table with several dtypes, unpacked
+            return [asarray(column, device=device) for column in found]
+        return asarray(found, device=device)
+
+    function.__name__ = function.__qualname__ = read.__name__
+    function.__doc__ = f"NumPy's `{read.__name__}`, with the result uploaded to the device."
+    return function
+
+
+loadtxt, genfromtxt, fromregex = _uploading(np.loadtxt), _uploading(np.genfromtxt), _uploading(np.fromregex)
+fromfile, fromiter, fromstring = _uploading(np.fromfile), _uploading(np.fromiter), _uploading(np.fromstring)
+
+
+def frombuffer(
+    buffer: Any, dtype: DTypeLike = float, count: int = -1, offset: int = 0, *, device: Place = None
+) -> Array:
+    """On the CPU, an array that shares a writable buffer's memory. Else a read-only copy, so that no write is lost."""
+    values = np.frombuffer(buffer, dtype, count, offset)
+    if values.flags.behaved and values.dtype.isnative and not current_engine(device).target.is_gpu:
+        return asarray(values, copy=False)
+    copy = asarray(values, device=device)
+    return copy._viewing(read_only(copy._view))

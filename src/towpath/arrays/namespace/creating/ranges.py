@@ -13,12 +13,13 @@ from towpath.arrays.core.array import Array
 from towpath.arrays.core.creation import Place, asarray, checked_layout, empty
 from towpath.arrays.core.elementwise import apply, as_arrays, cast, ramp, where
 from towpath.arrays.core.masked import refuse_masked
+from towpath.arrays.core.requirements import refuse
 from towpath.arrays.namespace.mathematics.ufuncs import is_number
 from towpath.arrays.namespace.shapes.manipulation import moveaxis
 from towpath.compiler.ir.types import DType
 from towpath.runtime.submission.queues import current_engine
 
-__all__ = ["arange", "linspace", "logspace"]
+__all__ = ["arange", "geomspace", "linspace", "logspace"]
 
 
 def _length(start: Any, stop: Any, step: Any) -> int:
@@ -145,3 +146,28 @@ def logspace(
     if not is_number(base) and len(np.shape(base)):
         raise NotImplementedError("logspace takes one base. For several, write base ** tp.linspace(...).")
     return asarray(apply(np.power, base, linspace(start, stop, num, endpoint, axis=axis, device=device)), dtype)
+
+
+def geomspace(
+    start: Any,
+    stop: Any,
+    num: int = 50,
+    endpoint: bool = True,
+    dtype: DTypeLike | None = None,
+    axis: int = 0,
+    *,
+    device: Place = None,
+) -> Array:
+    """`num` values from `start` to `stop`, each a constant multiple of the one before."""
+    if is_number(start) and is_number(stop):  # NumPy's rounding decides the values of an integer dtype.
+        return asarray(np.geomspace(start, stop, num, endpoint, dtype, axis), device=device)
+    ends = as_arrays(start, stop) if device is None else [asarray(end, device=device) for end in (start, stop)]
+    working = np.result_type(*(end.dtype for end in ends), 1.0, np.float64 if dtype is None else dtype)
+    first, last = (cast(end, working) for end in ends)
+    refuse((first == 0) | (last == 0), "geomspace: a geometric sequence cannot start or stop at zero.")
+    sign = apply(np.sign, first)
+    values = logspace(apply(np.log10, first / sign), apply(np.log10, last / sign), num, endpoint) * sign
+    values[:1] = first  # Rounding must not move the ends.
+    if endpoint and num > 1:
+        values[-1] = last
+    return asarray(moveaxis(values, 0, axis), dtype)

@@ -1,4 +1,4 @@
-"""Functions of sampled data: interpolation, differences, derivatives, integrals, convolution and polynomials."""
+"""Functions of sampled data: interpolation, differences, derivatives, integrals, convolution and windows."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from towpath.arrays.core.array import Array
-from towpath.arrays.core.creation import Place, empty_like, zeros
+from towpath.arrays.core.creation import Place, asarray, empty_like, zeros
 from towpath.arrays.core.elementwise import apply, as_arrays, as_result, ramp
 from towpath.arrays.namespace.searching.selection import take, where
 from towpath.arrays.namespace.searching.sorting import argsort, searchsorted
@@ -21,7 +21,10 @@ from towpath.runtime.submission.queues import current_engine
 
 from .products import conjugated
 
-__all__ = ["convolve", "correlate", "diff", "gradient", "hamming", "hanning", "interp", "polyval", "sinc", "trapezoid"]
+__all__ = [
+    "bartlett", "blackman", "convolve", "correlate", "diff", "ediff1d", "gradient", "hamming", "hanning", "interp",
+    "kaiser", "sinc", "trapezoid", "unwrap",
+]  # fmt: skip
 
 
 def _inexact(x: Array) -> Array:
@@ -166,22 +169,29 @@ def hamming(M: float, *, device: Place = None) -> Any:
     return _raised_cosine(0.54, M, device)
 
 
+def blackman(M: float, *, device: Place = None) -> Any:
+    angles = math.pi * _across_window(M, device)
+    return 0.42 + 0.5 * apply(np.cos, angles) + 0.08 * apply(np.cos, 2 * angles) if len(angles) > 1 else angles + 1
+
+
+def bartlett(M: float, *, device: Place = None) -> Any:
+    return 1 - abs(_across_window(M, device))
+
+
+def kaiser(M: float, beta: float, *, device: Place = None) -> Array:
+    """It is worked out on the host, and uploaded."""
+    return asarray(np.kaiser(float(M), float(beta)), device=device)
+
+
 def _raised_cosine(mean: float, length: float, device: Place) -> Any:
+    return mean + (1 - mean) * apply(np.cos, math.pi * _across_window(length, device))
+
+
+def _across_window(length: float, device: Place) -> Any:
+    """A window's points, from -1 to 1."""
     length = float(length)
     count = 0 if length < 1 else math.ceil(length - 0.5)
-    offsets = ramp((count,), (2,), current_engine(device)) + (1 - length)
-    return mean + (1 - mean) * apply(np.cos, math.pi * offsets / (length - 1 or 1))
-
-
-def polyval(p: Any, x: Any) -> Any:
-    """The polynomial with coefficients `p`, the highest power's first, at `x`."""
-    p, x = as_arrays(p, x)
-    if not p.ndim:
-        raise TypeError("polyval takes a sequence of coefficients, not one number.")
-    total = where(x, x.dtype.type(0), x.dtype.type(0))  # zeros that take no memory
-    for power in range(len(p)):
-        total = total * x + p[power, ...]
-    return total
+    return (ramp((count,), (2,), current_engine(device)) + (1 - length)) / (length - 1 or 1)
 
 
 def sinc(x: Any) -> Any:
@@ -204,4 +214,26 @@ def diff(x: Any, /, n: int = 1, axis: int = -1, prepend: Any = None, append: Any
     difference = np.not_equal if result.dtype.kind == "b" else np.subtract
     for _ in range(n):
         result = apply(difference, result[along(result, axis, slice(1, None))], result[along(result, axis, slice(-1))])
+    return result
+
+
+def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Array:
+    """The differences of the flattened array, between `to_begin` and `to_end`."""
+    flat = asarray(ary).reshape(-1)
+    parts = [part for part in (to_begin, flat[1:] - flat[:-1], to_end) if part is not None]
+    return concat(parts, axis=None, dtype=flat.dtype)
+
+
+def unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * math.pi) -> Any:
+    """Adds multiples of the period, so that no step along the axis is larger than `discont` or half of the period."""
+    p = asarray(p)
+    steps = diff(p, axis=axis)
+    dtype = np.result_type(steps.dtype, period if type(period) in (int, float) else period.dtype)
+    half = period // 2 if dtype.kind in "iu" else period / 2
+    wrapped = (steps + half) % period - half
+    wrapped = where((wrapped == -half) & (steps > 0) & (dtype.kind == "f" or period % 2 == 0), half, wrapped)
+    corrections = where(abs(steps) < (period / 2 if discont is None else discont), 0, wrapped - steps)
+    result = p.astype(dtype)
+    later = along(p, axis, slice(1, None))
+    result[later] = p[later] + reductions.cumsum(corrections, axis)
     return result

@@ -21,8 +21,8 @@ from towpath.arrays.namespace.shapes.manipulation import diagonal, moveaxis, per
 from towpath.arrays.namespace.summaries import reductions
 
 __all__ = [
-    "cross", "dot", "inner", "kron", "matmul", "matrix_transpose",
-    "outer", "tensordot", "trace", "vdot", "vecdot",
+    "cross", "dot", "inner", "kron", "matmul", "matrix_transpose", "matvec", "outer", "tensordot", "trace", "vdot",
+    "vecdot", "vecmat",
 ]  # fmt: skip
 
 
@@ -101,6 +101,25 @@ def vecdot(x1: Any, x2: Any, /, out: Array | None = None, *, axis: int = -1) -> 
     if axis >= 0:
         a, b, axis = moveaxis(a, axis, -1), moveaxis(b, axis, -1), -1
     return into(out, summed_products(conjugated(a), b, (axis,)))
+
+
+def _with_axes(name: str, x: Array, least: int) -> Array:
+    if x.ndim < least:
+        raise ValueError(f"{name}: an operand has shape {x.shape}, and needs at least {least} dimensions.")
+    return x
+
+
+def matvec(x1: Any, x2: Any, /, out: Array | None = None) -> Any:
+    """Each matrix of a stack times each vector of another."""
+    a, v = as_arrays(x1, x2)
+    return into(out, matmul(_with_axes("matvec", a, 2), _with_axes("matvec", v, 1)[..., None])[..., 0])
+
+
+def vecmat(x1: Any, x2: Any, /, out: Array | None = None) -> Any:
+    """The conjugate of each vector of a stack times each matrix of another."""
+    v, a = as_arrays(x1, x2)
+    rows = conjugated(_with_axes("vecmat", v, 1))[..., None, :]
+    return into(out, matmul(rows, _with_axes("vecmat", a, 2))[..., 0, :])
 
 
 def dot(a: Any, b: Any, out: Array | None = None) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,10 @@ from towpath.arrays.core.records import RecordArray
 from towpath.arrays.namespace.summaries import reductions
 from towpath.compiler.passes.races.placements import address_only
 
-__all__ = ["allclose", "array_equal", "isclose", "iscomplexobj", "isrealobj", "isscalar", "shares_memory"]
+__all__ = [
+    "allclose", "array_equal", "array_equiv", "isclose", "iscomplexobj", "isfortran", "isrealobj", "isscalar",
+    "may_share_memory", "shares_memory",
+]  # fmt: skip
 
 
 def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Array:
@@ -43,17 +47,37 @@ def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
     return reductions.all((a == b) | (a != a) & (b != b) if equal_nan else a == b)
 
 
+def array_equiv(a1: Any, a2: Any) -> Any:
+    """As `array_equal`, for arrays that may have to be broadcast."""
+    a, b = as_arrays(a1, a2)
+    fit = all(1 in pair or pair[0] == pair[1] for pair in zip(a.shape[::-1], b.shape[::-1], strict=False))
+    return reductions.all(a == b) if fit else array_equal(a, b)
+
+
+def isfortran(a: Any) -> bool:
+    return bool(a.flags.fnc)
+
+
 def isscalar(element: Any) -> bool:
     """NumPy's `isscalar`, but also true of the 0-d arrays that Towpath gives where NumPy gives a scalar."""
     return element._is_scalar if isinstance(element, Array) else np.isscalar(element)
 
 
 def shares_memory(a: Any, b: Any, /) -> bool:
+    return _overlap(np.shares_memory, a, b)
+
+
+def may_share_memory(a: Any, b: Any, /) -> bool:
+    """Whether the ranges of addresses that the two span overlap."""
+    return _overlap(np.may_share_memory, a, b)
+
+
+def _overlap(test: Callable[[Any, Any], bool], a: Any, b: Any) -> bool:
     for one, other in ((a, b), (b, a)):
         if isinstance(one, RecordArray):
-            return any(shares_memory(field, other) for field in one._fields.values())
+            return any(_overlap(test, field, other) for field in one._fields.values())
     devices = {str(array.device) if isinstance(array, Array) else "cpu" for array in (a, b)}
-    return len(devices) == 1 and np.shares_memory(_same_addresses(a), _same_addresses(b))
+    return len(devices) == 1 and test(_same_addresses(a), _same_addresses(b))
 
 
 def _same_addresses(x: Any) -> Any:

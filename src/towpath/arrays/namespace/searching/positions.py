@@ -3,20 +3,27 @@
 from __future__ import annotations
 
 import math
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from towpath.arrays.core import layouts
 from towpath.arrays.core.array import Array, as_shape
-from towpath.arrays.core.creation import Place, Shape, asarray, empty
-from towpath.arrays.core.elementwise import as_arrays
+from towpath.arrays.core.creation import Place, Shape, asarray, empty, ones
+from towpath.arrays.core.elementwise import as_arrays, as_result, ramp
 from towpath.arrays.core.requirements import refuse
 from towpath.arrays.namespace.shapes.joining import stack
 from towpath.runtime.core.views import row_major
+from towpath.runtime.submission.queues import current_engine
 
-from .selection import nonzero
+from .selection import brought_into_range, integers, nonzero
 
-__all__ = ["argwhere", "flatnonzero", "ix_", "tril_indices", "triu_indices", "unravel_index"]
+__all__ = [
+    "argwhere", "diag_indices", "diag_indices_from", "flatnonzero", "ix_", "mask_indices", "ravel_multi_index",
+    "tril_indices", "tril_indices_from", "triu_indices", "triu_indices_from", "unravel_index",
+]  # fmt: skip
 
 
 def flatnonzero(a: Any) -> Any:
@@ -29,12 +36,58 @@ def argwhere(a: Any) -> Array:
 
 
 def unravel_index(indices: Any, shape: Shape) -> tuple[Array, ...]:
-    (flat,), extents = as_arrays(indices), as_shape(shape)
-    if flat.dtype.kind not in "biu":
-        raise TypeError(f"unravel_index takes integers, not {flat.dtype}.")
-    flat = flat.astype(np.int64, copy=False)
+    flat, extents = integers(as_arrays(indices)[0], "unravel_index"), as_shape(shape)
     refuse((flat < 0) | (flat >= math.prod(extents)), "unravel_index: an index is out of bounds for the shape.")
     return tuple(flat // stride % extent for extent, stride in zip(extents, row_major(extents), strict=True))
+
+
+def ravel_multi_index(multi_index: Any, dims: Shape, mode: str | Sequence[str] = "raise", order: str = "C") -> Any:
+    """The position in the flattened array of each index. `mode` may be given for each axis."""
+    extents = as_shape(dims)
+    modes = [mode] * len(extents) if isinstance(mode, str) else mode
+    if not 0 < len(extents) == len(multi_index) == len(modes):
+        raise ValueError(f"ravel_multi_index: the shape {extents} needs an array of indexes and a mode for each axis.")
+    if min(extents) < 0 or math.prod(extents) >= 2**63:
+        raise ValueError(f"ravel_multi_index: no array has the shape {extents}.")
+    axes = list(zip(as_arrays(*multi_index), extents, modes, strict=True))
+    flat: Any = 0
+    is_outside: Any = False
+    for given, extent, way in axes if layouts.checked_letter(order, "C", "CF") == "C" else axes[::-1]:
+        index = brought_into_range(integers(given, "ravel_multi_index"), extent, way)
+        flat, is_outside = flat * extent + index, is_outside | (index < 0) | (index >= extent)
+    refuse(is_outside, "ravel_multi_index: an index is out of bounds for the shape.")
+    return as_result(flat)
+
+
+def diag_indices(n: int, ndim: int = 2, *, device: Place = None) -> tuple[Array, ...]:
+    return (ramp((max(operator.index(n), 0),), (1,), current_engine(device)),) * ndim
+
+
+def diag_indices_from(arr: Any) -> tuple[Array, ...]:
+    (arr,) = as_arrays(arr)
+    if arr.ndim < 2 or len(set(arr.shape)) > 1:
+        raise ValueError(f"diag_indices_from takes two or more axes of one length, not shape {arr.shape}.")
+    return diag_indices(len(arr), arr.ndim, device=arr.device)
+
+
+def mask_indices(n: int, mask_func: Callable[..., Any], k: int = 0, *, device: Place = None) -> tuple[Array, ...]:
+    """The indexes that a function such as `triu` keeps of a square matrix."""
+    return nonzero(mask_func(ones((n, n), np.int64, device=device), k))
+
+
+def _of_matrix(indices: Callable[..., tuple[Array, ...]], arr: Any, k: int) -> tuple[Array, ...]:
+    (arr,) = as_arrays(arr)
+    if arr.ndim != 2:
+        raise ValueError(f"{indices.__name__}_from takes a matrix, and this has shape {arr.shape}.")
+    return indices(arr.shape[0], k, arr.shape[1], device=arr.device)
+
+
+def triu_indices_from(arr: Any, k: int = 0) -> tuple[Array, ...]:
+    return _of_matrix(triu_indices, arr, k)
+
+
+def tril_indices_from(arr: Any, k: int = 0) -> tuple[Array, ...]:
+    return _of_matrix(tril_indices, arr, k)
 
 
 def triu_indices(n: int, k: int = 0, m: int | None = None, *, device: Place = None) -> tuple[Array, ...]:

@@ -48,14 +48,32 @@ def take(x: Any, indices: Any, /, axis: int | None = None, out: Any = None, mode
     x, axis = (x.reshape(-1), 0) if axis is None else (x, normalize_axis_index(axis, x.ndim))
     indices = indices if isinstance(indices, Array) else host_array(indices, None if np.size(indices) else np.int64)
     indices = indices.astype(np.int64) if indices.dtype == bool else indices
-    if mode not in ("raise", "wrap", "clip"):
-        raise ValueError(f'take: there is no mode {mode!r}. Use "raise", "wrap" or "clip".')
-    if mode != "raise":
-        indices = indices.astype(np.int64) if indices.dtype == np.uint64 else indices
-        indices = indices % np.int64(x.shape[axis] or 1) if mode == "wrap" else indices.clip(0, x.shape[axis] - 1)
+    indices = brought_into_range(indices, x.shape[axis], mode)
     key = (slice(None),) * axis + (indices if indices.ndim else indices[None],)
     taken = selecting.gather(x, key, row_major_result=True)
     return into_same_shape(out, taken if indices.ndim else taken.reshape(x.shape[:axis] + x.shape[axis + 1 :]))
+
+
+def brought_into_range(indices: Any, length: int, mode: str) -> Any:
+    """The indexes, wrapped or clipped to an axis. With "raise" they are left for their user to check."""
+    if mode not in ("raise", "wrap", "clip"):
+        raise ValueError(f'There is no mode {mode!r}. Use "raise", "wrap" or "clip".')
+    if mode == "raise":
+        return indices
+    indices = indices.astype(np.int64) if indices.dtype == np.uint64 else indices
+    return indices % np.int64(length or 1) if mode == "wrap" else indices.clip(0, length - 1)
+
+
+def integers(indices: Array, caller: str) -> Array:
+    """The indexes as int64. An empty list has NumPy's default dtype, so that counts too."""
+    if indices.dtype.kind not in "biu" and indices.size:
+        raise TypeError(f"{caller} takes integers, not {indices.dtype}.")
+    return indices.astype(np.int64, copy=False)
+
+
+def cycled(values: Array, length: int) -> Array:
+    """A new vector of that length, which repeats this one as often as it takes."""
+    return take(values, elementwise.ramp((length,), (1,), values._engine), mode="wrap")  # type: ignore[no-any-return]
 
 
 def _index_arrays(x: Array, indices: Array, axis: int) -> tuple[Array, ...]:
@@ -87,19 +105,23 @@ def put_along_axis(x: Array, indices: Any, values: Any, axis: int | None) -> Non
         x[_index_arrays(x, indices, axis)] = values
 
 
+def in_common_dtype(keys: Sequence[Any], given: Sequence[Any]) -> tuple[list[Array], list[Any]]:
+    """The keys as arrays, and the values on their device, in one dtype. Python's numbers become NumPy's."""
+    arrays = iter(elementwise.as_arrays(*keys, *(value for value in given if type(value) not in _PYTHON_NUMBERS)))
+    placed = [next(arrays) for _ in range(len(keys))]
+    values: list[Any] = [value if type(value) in _PYTHON_NUMBERS else next(arrays) for value in given]
+    dtype = np.result_type(*(getattr(value, "dtype", value) for value in values))
+    return placed, [
+        dtype.type(value) if type(value) in _PYTHON_NUMBERS else elementwise.cast(value, dtype) for value in values
+    ]
+
+
 def select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0) -> Array:
     if len(condlist) != len(choicelist) or not len(condlist):
         raise ValueError(f"select needs a choice for each condition, and got {len(choicelist)} for {len(condlist)}.")
-    given = [*choicelist, default]
-    arrays = iter(elementwise.as_arrays(*condlist, *(value for value in given if type(value) not in _PYTHON_NUMBERS)))
-    conditions = [next(arrays) for _ in range(len(condlist))]
+    conditions, (*choices, chosen) = in_common_dtype(condlist, [*choicelist, default])
     if any(condition.dtype != bool for condition in conditions):
         raise TypeError("select: each condition must be an array of bools, such as x > 0.")
-    choices: list[Any] = [value if type(value) in _PYTHON_NUMBERS else next(arrays) for value in given]
-    dtype = np.result_type(*(getattr(choice, "dtype", choice) for choice in choices))
-    *choices, chosen = (
-        dtype.type(choice) if type(choice) in _PYTHON_NUMBERS else elementwise.cast(choice, dtype) for choice in choices
-    )
     for condition, choice in zip(conditions[::-1], choices[::-1], strict=True):
         chosen = where(condition, choice, chosen)
     return elementwise.laid_out(chosen, None)
@@ -133,5 +155,5 @@ def fill_diagonal(a: Array, val: Any) -> None:
         if not val.size:
             return
         if 1 < len(val) != len(diagonal):
-            val = take(val, elementwise.ramp(diagonal.shape, (1,), a._engine) % len(val))
+            val = cycled(val, len(diagonal))
     diagonal[...] = val

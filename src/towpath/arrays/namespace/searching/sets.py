@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from typing import Any, NamedTuple
 
@@ -17,11 +16,11 @@ from towpath.arrays.namespace.shapes.manipulation import moveaxis
 from towpath.arrays.namespace.summaries import reductions
 
 from .selection import nonzero, take
-from .sorting import argsort, comparable_arrays, searchsorted, sort
+from .sorting import argsort, comparable_arrays, lexsort, searchsorted, sort
 
 __all__ = [
-    "UniqueAllResult", "UniqueCountsResult", "UniqueInverseResult", "isin", "unique", "unique_all", "unique_counts",
-    "unique_inverse", "unique_values",
+    "UniqueAllResult", "UniqueCountsResult", "UniqueInverseResult", "intersect1d", "isin", "setdiff1d", "setxor1d",
+    "union1d", "unique", "unique_all", "unique_counts", "unique_inverse", "unique_values",
 ]  # fmt: skip
 
 
@@ -97,12 +96,11 @@ def unique(
 
 
 def _order_of_rows(items: Array) -> Array:
-    """The indexes that sort the rows lexicographically, by stable sorts from the last column to the first."""
+    """The indexes that sort the rows lexicographically."""
     rows = items.reshape((len(items), math.prod(items.shape[1:])))
     if not rows.shape[1]:
         return argsort(ones(len(rows), np.bool_, device=rows.device))
-    columns = list(rows.T)[::-1]
-    return functools.reduce(lambda order, column: order[argsort(column[order])], columns[1:], argsort(columns[0]))
+    return lexsort(rows.T[::-1])
 
 
 def _differ(later: Array, earlier: Array, equal_nan: bool) -> Any:
@@ -130,3 +128,37 @@ def unique_values(x: Any, /) -> Array:
     """The different values, sorted. Each NaN counts as different."""
     values: Array = unique(x, equal_nan=False)
     return values
+
+
+def _distinct(ar1: Any, ar2: Any, assume_unique: bool) -> list[Array]:
+    return [x.reshape(-1) if assume_unique else unique(x) for x in as_arrays(ar1, ar2)]
+
+
+def union1d(ar1: Any, ar2: Any) -> Any:
+    return unique(concat([ar1, ar2], axis=None))
+
+
+def intersect1d(ar1: Any, ar2: Any, assume_unique: bool = False, return_indices: bool = False) -> Any:
+    """The sorted values that are in both. With `return_indices`, also where each first comes in either."""
+    if not return_indices:
+        both = sort(concat(_distinct(ar1, ar2, assume_unique)))
+        return both[:-1][both[1:] == both[:-1]]
+    (first, in_first), (second, in_second) = (unique(x, return_index=True) for x in as_arrays(ar1, ar2))
+    both = concat([first, second])
+    order = argsort(both)
+    both, places = both[order], concat([in_first, in_second])[order]
+    (pairs,) = nonzero(both[1:] == both[:-1])
+    return both[pairs], places[pairs], places[pairs + 1]
+
+
+def setdiff1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Any:
+    first, second = as_arrays(ar1, ar2)
+    first = first.reshape(-1) if assume_unique else unique(first)
+    return first[isin(first, second, invert=True)]
+
+
+def setxor1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Any:
+    both = sort(concat(_distinct(ar1, ar2, assume_unique)))
+    is_boundary = ones(len(both) + 1, np.bool_, device=both.device)
+    is_boundary[1:-1] = both[1:] != both[:-1]
+    return both[is_boundary[:-1] & is_boundary[1:]]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,14 +14,15 @@ from towpath.arrays.core import layouts
 from towpath.arrays.core.array import Array
 from towpath.arrays.core.elementwise import as_arrays, where
 from towpath.arrays.core.indexing import permuted
+from towpath.arrays.core.masked import host_array
 from towpath.arrays.core.statements import new_array
 from towpath.arrays.interop.delegation import delegate, promoted
 from towpath.runtime.interop import libraries
 from towpath.runtime.interop.libraries import Routine
 
-from .selection import take
+from .selection import take, take_along_axis
 
-__all__ = ["argsort", "searchsorted", "sort"]
+__all__ = ["argpartition", "argsort", "lexsort", "partition", "searchsorted", "sort", "sort_complex"]
 
 _INDEX = np.dtype(np.int64)
 _KINDS = {"quicksort": False, "heapsort": False, "mergesort": True, "stable": True}  # whether each is stable
@@ -32,7 +34,7 @@ def _keys(x: Array, descending: bool) -> Array:
     return where(keys != keys, math.nan, keys) if x.dtype.kind == "f" and x._engine.target.is_gpu else keys
 
 
-def _sort(axis: int, stable: bool, library: Any, x: Any) -> None:
+def _sort(stable: bool, axis: int, library: Any, x: Any) -> None:
     # NumPy's unstable sort is much the quicker, and only the signs of zeros could tell the two apart.
     if library is np and stable and (x.dtype.kind == "c" or (x.dtype.kind == "f" and np.signbit(x[x == 0]).any())):
         x.sort(axis, kind="stable")
@@ -62,13 +64,19 @@ def sort(
 ) -> Array:
     """A sorted copy. NaN comes last, whichever the direction."""
     array, axis, stable = _prepare(as_arrays(x)[0], axis, kind, stable)
+    result = _rearranged(array, descending, axis, "sort", functools.partial(_sort, stable))
+    return _reversed_order(result) if descending else result
+
+
+def _rearranged(array: Array, descending: bool, axis: int, name: str, in_place: Callable[..., None]) -> Array:
+    """A copy of the keys, after `in_place(axis, library, copy)`."""
     order = layouts.of_copy(*array._strided) if array.ndim > 1 else None
-    result = new_array(array._engine, array.shape, array.dtype, order)
+    result: Array = new_array(array._engine, array.shape, array.dtype, order)
     result[...] = _keys(array, descending)
     if result.size:  # A library takes row-major memory, so the axes are permuted to match.
         view, axis = (permuted(result._view, order), order.index(axis)) if order else (result._view, axis)
-        libraries.run(Routine("sort", functools.partial(_sort, axis, stable)), (), (view,))
-    return _reversed_order(result) if descending else result
+        libraries.run(Routine(name, functools.partial(in_place, axis)), (), (view,))
+    return result
 
 
 def argsort(
@@ -79,6 +87,58 @@ def argsort(
     array, axis, stable = _prepare(array if array.ndim else array.reshape(1), axis, kind, stable)
     routine = Routine("argsort", functools.partial(_argsort, axis, stable))
     return delegate(routine, [_keys(array, descending)], (array.shape, _INDEX))[0]
+
+
+def sort_complex(a: Any) -> Array:
+    (x,) = as_arrays(a)
+    return sort(x).astype(x.dtype if x.dtype.kind == "c" else "F" if x.dtype.char in "bhBH" else "D", copy=False)
+
+
+def lexsort(keys: Any, axis: int = -1) -> Array:
+    """The indexes that sort by the last key, then by the one before it, and so on."""
+    if not len(keys):
+        raise TypeError("lexsort needs at least one key.")
+    first, *others = as_arrays(*keys)
+    if shapes := {key.shape for key in others} - {first.shape}:
+        raise ValueError(f"lexsort: the keys must have one shape, and these have {first.shape} and {shapes.pop()}.")
+    if not first.ndim:
+        return argsort(first)[0]
+    order = argsort(first, axis)
+    for key in others:  # Each sort is stable, so it keeps the order of the keys that matter less.
+        order = take_along_axis(order, argsort(take_along_axis(key, order, axis), axis), axis)
+    return order
+
+
+def _ranks(kth: Any, x: Array, axis: int, kind: str) -> Any:
+    """The places that a partition settles, checked on the host."""
+    if kind != "introselect":
+        raise ValueError(f'There is no partition of the kind {kind!r}. Use "introselect".')
+    ranks, length = np.array(host_array(kth)), x.shape[axis]
+    if ranks.dtype.kind not in "iu":
+        raise TypeError(f"A partition's kth holds integers, not {ranks.dtype}.")
+    if ranks.ndim > 1 or (x.size and ((ranks < -length) | (ranks >= length)).any()):
+        raise ValueError(f"kth is {kth}, and must be one or more places in an axis of length {length}.")
+    return ranks.astype(np.int64)
+
+
+def partition(a: Any, kth: Any, axis: int | None = -1, kind: str = "introselect") -> Array:
+    """A copy with each `kth` element in its sorted place, and none greater before it. A GPU sorts the whole axis."""
+    array, axis, _ = _prepare(as_arrays(a)[0], axis, None, None)
+    ranks = _ranks(kth, array, axis, kind)
+    return _rearranged(
+        array, False, axis, "partition", lambda at, library, x: x.partition(ranks, at) if library is np else x.sort(at)
+    )
+
+
+def argpartition(a: Any, kth: Any, axis: int | None = -1, kind: str = "introselect") -> Array:
+    """The indexes that partition `a`."""
+    (array,) = as_arrays(a)
+    array, at, _ = _prepare(array if array.ndim else array.reshape(1), axis, None, None)
+    ranks = _ranks(kth, array, at, kind)
+    routine = Routine(
+        "argpartition", lambda library, x, _: x.argpartition(ranks, at) if library is np else x.argsort(at)
+    )
+    return delegate(routine, [_keys(array, False)], (array.shape, _INDEX))[0]
 
 
 def comparable_arrays(x1: Any, x2: Any) -> list[Array]:

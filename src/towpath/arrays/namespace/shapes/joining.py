@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from numpy.lib.array_utils import normalize_axis_index
@@ -15,11 +15,12 @@ from towpath.arrays.core.elementwise import as_arrays
 from towpath.arrays.core.resolving import holds_records
 from towpath.arrays.namespace._outputs import into_same_shape
 from towpath.compiler.ir.types import DType
+from towpath.runtime.core.views import MOST_DIMENSIONS
 
 from .manipulation import atleast_1d, atleast_2d, atleast_3d, reshape
 from .of_records import taking_records
 
-__all__ = ["append", "column_stack", "concat", "concatenate", "dstack", "hstack", "stack", "vstack"]
+__all__ = ["append", "block", "column_stack", "concat", "concatenate", "dstack", "hstack", "stack", "vstack"]
 
 
 def _parts(arrays: Any) -> Sequence[Array]:
@@ -121,3 +122,32 @@ def column_stack(tup: Any) -> Array:
 @taking_records
 def append(arr: Any, values: Any, axis: int | None = None) -> Array:
     return concat((arr, values), axis)
+
+
+def block(arrays: Any) -> Array:
+    """Joins nested lists of blocks: the innermost along the last axis, the next along the one before, and so on."""
+    found = list(_blocks_in(arrays, 0))
+    if len(depths := {depth for _, depth in found}) > 1:
+        raise ValueError(f"block: every block must be in equally many lists, and these are in {sorted(depths)}.")
+    parts, levels = as_arrays(*(part for part, _ in found)), depths.pop()
+    ndim, remaining = max(levels, *(part.ndim for part in parts)), iter(parts)
+
+    def joined(item: Any, axis: int) -> Array:
+        if axis:
+            return concat([joined(inner, axis + 1) for inner in item], axis)
+        part = next(remaining)
+        return part if part.ndim == ndim else part[(None,) * (ndim - part.ndim)]
+
+    return joined(arrays, -levels) if levels else parts[0]._to_view().copy()
+
+
+def _blocks_in(item: Any, depth: int) -> Iterator[tuple[Any, int]]:
+    if isinstance(item, tuple):
+        raise TypeError("block arranges its blocks by lists, not by tuples.")
+    if type(item) is not list:
+        yield item, depth
+        return
+    if not item or depth == MOST_DIMENSIONS:
+        raise ValueError(f"block: no list can be empty, or be nested more than {MOST_DIMENSIONS} deep.")
+    for inner in item:
+        yield from _blocks_in(inner, depth + 1)

@@ -18,8 +18,8 @@ from towpath.runtime.core.views import View
 
 __all__ = [
     "array_split", "atleast_1d", "atleast_2d", "atleast_3d", "broadcast_arrays", "broadcast_shapes", "broadcast_to",
-    "diagonal", "expand_dims", "flip", "fliplr", "flipud", "moveaxis", "permute_dims", "ravel", "reshape", "rot90",
-    "split", "squeeze", "swapaxes", "transpose", "unstack",
+    "diagonal", "dsplit", "expand_dims", "flip", "fliplr", "flipud", "hsplit", "moveaxis", "permute_dims", "ravel",
+    "reshape", "rollaxis", "rot90", "split", "squeeze", "swapaxes", "transpose", "unstack", "vsplit",
 ]  # fmt: skip
 
 Axes = int | Sequence[int]
@@ -76,6 +76,13 @@ def moveaxis(x: Any, /, source: Axes, destination: Axes) -> Array:
     others = (axis for axis in range(x.ndim) if axis not in moved)
     axes = [moved[places.index(at)] if at in places else next(others) for at in range(x.ndim)]
     return like_scalar(given, _with_axes(x, axes))
+
+
+def rollaxis(a: Any, axis: int, start: int = 0) -> Array:
+    """Moves an axis to just before the one that is now at `start`."""
+    a = asarray(a)
+    axis, start = normalize_axis_index(axis, a.ndim), start if start == a.ndim else normalize_axis_index(start, a.ndim)
+    return moveaxis(a, axis, start - (axis < start))
 
 
 def expand_dims(x: Any, /, axis: Axes = 0) -> Array:
@@ -239,3 +246,21 @@ def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Array]:
         extent = sum(piece.shape[axis] for piece in pieces)
         raise ValueError(f"split: {extent} elements do not make {len(pieces)} equal pieces. Use array_split.")
     return pieces
+
+
+def _split_along(name: str, ary: Any, indices_or_sections: Any, axis: int, least: int) -> list[Array]:
+    if (ary := asarray(ary)).ndim < least:
+        raise ValueError(f"{name} takes an array of at least {least} dimensions, and this has shape {ary.shape}.")
+    return split(ary, indices_or_sections, min(axis, ary.ndim - 1))
+
+
+def hsplit(ary: Any, indices_or_sections: Any) -> list[Array]:
+    return _split_along("hsplit", ary, indices_or_sections, 1, least=1)
+
+
+def vsplit(ary: Any, indices_or_sections: Any) -> list[Array]:
+    return _split_along("vsplit", ary, indices_or_sections, 0, least=2)
+
+
+def dsplit(ary: Any, indices_or_sections: Any) -> list[Array]:
+    return _split_along("dsplit", ary, indices_or_sections, 2, least=3)

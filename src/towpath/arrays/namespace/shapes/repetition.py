@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -17,13 +18,13 @@ from towpath.arrays.core.elementwise import apply, as_arrays, laid_out, ramp
 from towpath.arrays.core.masked import host_array
 from towpath.arrays.core.statements import bordered, rolled
 from towpath.arrays.indexing.selecting import gather
-from towpath.arrays.namespace.searching.selection import nonzero, take
+from towpath.arrays.namespace.searching.selection import cycled, nonzero, take
 from towpath.arrays.namespace.summaries.reductions import cumulative_sum
 
 from .manipulation import Axes, along, reshape
 from .of_records import taking_records
 
-__all__ = ["pad", "repeat", "roll", "tile"]
+__all__ = ["pad", "repeat", "resize", "roll", "tile"]
 
 
 def roll(x: Any, /, shift: Axes, axis: Axes | None = None) -> Array:
@@ -54,6 +55,14 @@ def tile(x: Any, /, reps: Shape) -> Array:
     pairs = list(itertools.zip_longest(counts[::-1], x.shape[::-1], fillvalue=1))[::-1]
     axes = [axis for count, extent in pairs for axis in ((count, 1), (extent, extent))]
     return _broadcast_copy(x, tuple(count * extent for count, extent in pairs), axes)
+
+
+@taking_records
+def resize(a: Any, new_shape: Shape) -> Array:
+    """A new array of that shape, which repeats the elements as often as it takes. With none, it is zero."""
+    a = asarray(a)
+    shape, _ = checked_layout(new_shape, a.dtype)
+    return cycled(a.reshape(-1), math.prod(shape)).reshape(shape) if a.size else zeros(shape, a.dtype, device=a.device)
 
 
 @taking_records

@@ -24,7 +24,23 @@ from .statistics import Axes
 
 __all__ = ["median", "nanmedian", "nanpercentile", "nanquantile", "percentile", "quantile"]
 
-_METHODS = ("linear", "lower", "higher", "midpoint", "nearest")
+# Hyndman and Fan's continuous estimators, by their alpha and beta.
+_PLOTTING_POSITIONS = {
+    "interpolated_inverted_cdf": (0, 1),
+    "hazen": (1 / 2, 1 / 2),
+    "weibull": (0, 0),
+    "median_unbiased": (1 / 3, 1 / 3),
+    "normal_unbiased": (3 / 8, 3 / 8),
+}
+# The methods that give one of the elements, by how they round its place.
+_ROUNDINGS = {
+    "lower": np.floor,
+    "higher": np.ceil,
+    "nearest": np.rint,
+    "inverted_cdf": np.ceil,
+    "closest_observation": np.floor,
+}
+_METHODS = ("linear", "midpoint", "averaged_inverted_cdf", *_PLOTTING_POSITIONS, *_ROUNDINGS)
 
 
 def median(a: Any, axis: Axes = None, out: Array | None = None, *, keepdims: bool = False) -> Any:
@@ -93,32 +109,47 @@ def _median(a: Any, axis: Axes, keepdims: bool, skip_nan: bool) -> Array:
     return laid_out(medians, reduced_order(a, axes, shape)) if len(axes) == 1 else medians
 
 
+def _place(method: str, q: Array, last: Array) -> Any:
+    """Where each quantile lies in a sorted row, counted from 0. It may be between two elements."""
+    rank = (last + 1) * q
+    if method in _PLOTTING_POSITIONS:
+        alpha, beta = _PLOTTING_POSITIONS[method]
+        rank = rank + (alpha + q * (1 - alpha - beta))
+    elif method == "averaged_inverted_cdf":
+        rank = (apply(np.ceil, rank) + apply(np.floor, rank) + 1) / 2
+    elif method == "closest_observation":
+        rank = apply(np.rint, rank)
+    elif method != "inverted_cdf":
+        return last * q
+    return apply(np.minimum, apply(np.maximum, rank - 1, 0), last)
+
+
 def _quantile(a: Any, q: Any, whole: int, axis: Axes, method: str, keepdims: bool, skip_nan: bool) -> Array:
     if method not in _METHODS:
-        raise ValueError(f"method is {method!r}, but Towpath's quantiles have only {', '.join(_METHODS)}.")
+        raise ValueError(f"method is {method!r}, but must be one of {', '.join(_METHODS)}.")
     is_python_number = type(q) in (int, float)
     a, q = as_arrays(a, q) if isinstance(q, Array) else (*as_arrays(a), host_array(q))
     refuse(~((q >= 0) & (q <= whole)), f"q must be from 0 to {whole}.")
     if method == "linear" and whole == 1 and q.dtype.kind in "biu":
         method = "lower"  # 0 and 1 fall on elements, which then keep their dtype, as in NumPy.
-    if a.dtype.kind == "b" and method in ("linear", "midpoint"):
+    if a.dtype.kind == "b" and method not in _ROUNDINGS:
         raise TypeError("Quantiles cannot interpolate between bools. Convert them with astype(float).")
     rows, shape = _sorted_rows(a, axis, keepdims)
     working = np.result_type(q.dtype, 1.0)  # In float32, 0.3 of 10 is 3. In float64, that same q gives a little more.
     fractions = cast(asarray(q if q.ndim or isinstance(q, Array) else q[()], device=a.device), working)
     last = _last_places(rows, skip_nan)
-    place = cast(last, working) * apply(np.fmin, apply(np.fmax, fractions.reshape(-1) / whole, 0), 1)
+    place = _place(method, apply(np.fmin, apply(np.fmax, fractions.reshape(-1) / whole, 0), 1), cast(last, working))
 
     def pick(rounded: Array) -> Any:
         return take_along_axis(rows, apply(np.minimum, cast(rounded, np.dtype(np.int64)), last), axis=1)
 
-    if method in ("linear", "midpoint"):
+    if method not in _ROUNDINGS:
         dtype = np.result_type(rows.dtype, 1.0 if is_python_number else working)
         below, above = cast(pick(apply(np.floor, place)), dtype), cast(pick(apply(np.ceil, place)), dtype)
-        part = cast(place - apply(np.floor, place), dtype) if method == "linear" else 0.5
+        part = cast(place - apply(np.floor, place), dtype) if method != "midpoint" else 0.5
         # From the nearer end, which keeps the result between the two.
         between = where(part < 0.5, below + (above - below) * part, above - (above - below) * (1 - part))
         results = where(below == above, below, between)
     else:
-        results = pick(apply({"lower": np.floor, "higher": np.ceil, "nearest": np.rint}[method], place))
+        results = pick(apply(_ROUNDINGS[method], place))
     return _propagate_nan(results, rows, skip_nan).T.reshape(q.shape + shape)

@@ -76,25 +76,35 @@ def prod(
     return _total("prod", x, axis, dtype, out, keepdims, initial, where)
 
 
-def _ordered(x: Any, op: str) -> Array:
-    x = _array(x)
-    if x.dtype.kind == "c":
-        raise TypeError(f"{op} is not available for complex numbers. Take their abs() or .real first.")
-    return x  # type: ignore[no-any-return]
+def _are_extreme(op: str, z: Array, axes: tuple[int, ...]) -> Array:
+    """Which complex numbers are least, or greatest, by their real and then their imaginary parts. NaN wins."""
+    leads = z.real == reduced(z.real, op, axes, z.real.dtype, True)
+    ties = elementwise.where(leads, z.imag, math.inf if op == "min" else -math.inf)
+    wins = leads & (z.imag == reduced(ties, op, axes, ties.dtype, True))
+    return elementwise.where(reduced(z != z, "any", axes, _BOOL, True), z != z, wins)
+
+
+def _least_or_greatest(x: Array, op: str, axes: tuple[int, ...], keepdims: bool) -> Any:
+    if x.dtype.kind != "c":
+        return reduced(x, op, axes, x.dtype, keepdims)
+    places = elementwise.ramp(x.shape, row_major(x.shape), x._engine)
+    is_first = places == min(elementwise.where(_are_extreme(op, x, axes), places, x.size), axes, keepdims=True)
+    parts = [max(elementwise.where(is_first, part, -math.inf), axes, keepdims=keepdims) for part in (x.real, x.imag)]
+    return elementwise.deferred(elementwise.special("complex", (parts[0].dtype,) * 2, x.dtype, *parts))
 
 
 def _extreme(op: str, x: Any, axis: Any, out: Any, keepdims: bool, initial: Any, where: Any) -> Any:
-    x = _ordered(x, op)
+    x = _array(x)
     axes = reduced_axes(x, axis)
     if initial is None:
         if where is not True:
             raise ValueError(f"{op} with where= needs initial=, for where no element is chosen.")
-        return _into(out, reduced(x, op, axes, x.dtype, keepdims))
+        return _into(out, _least_or_greatest(x, op, axes, keepdims))
     refuse_masked(initial)
     start = x.dtype.type(initial)
     if not x.size:
         return _into(out, elementwise.where(reduced(x, "any", axes, _BOOL, keepdims), start, start))
-    found = reduced(_masked(x, where, start), op, axes, x.dtype, keepdims)
+    found = _least_or_greatest(_masked(x, where, start), op, axes, keepdims)
     return _into(out, elementwise.apply(np.minimum if op == "min" else np.maximum, found, start))
 
 
@@ -128,8 +138,10 @@ def count_nonzero(x: Any, /, axis: Any = None, *, keepdims: bool = False) -> Any
 
 
 def _position(op: str, x: Any, axis: Any, out: Any, keepdims: bool) -> Any:
-    x = _ordered(x, f"arg{op}")
+    x = _array(x)
     axes = reduced_axes(x, axis if axis is None or not x.ndim else normalize_axis_index(axis, x.ndim))
+    if x.dtype.kind == "c":
+        x, op = _are_extreme(op, x, axes), "max"
     if not x.size or math.prod(x.shape[at] for at in axes) == x.size:
         return _into(out, reduced(x, f"arg{op}", axes, _INT64, keepdims))
     (axis,) = axes

@@ -26,12 +26,7 @@ __all__ = ["amax", "amin", "average", "corrcoef", "cov", "ptp"]
 Axes = int | tuple[int, ...] | None
 
 
-def amin(a: Any, axis: Axes = None, out: Array | None = None, keepdims: bool = False) -> Any:
-    return reductions.min(a, axis=axis, out=out, keepdims=keepdims)
-
-
-def amax(a: Any, axis: Axes = None, out: Array | None = None, keepdims: bool = False) -> Any:
-    return reductions.max(a, axis=axis, out=out, keepdims=keepdims)
+amin, amax = reductions.min, reductions.max
 
 
 def ptp(a: Any, axis: Axes = None, out: Array | None = None, keepdims: bool = False) -> Any:
