@@ -18,6 +18,7 @@ from towpath.arrays import namespace
 from towpath.arrays.core import elementwise
 from towpath.arrays.core.array import Array
 from towpath.arrays.core.nesting import nested_instances
+from towpath.arrays.interop import host_ufuncs
 from towpath.arrays.namespace.mathematics.ufuncs import call, call_method, real_function
 from towpath.arrays.namespace.shapes import windows
 
@@ -60,7 +61,12 @@ def array_ufunc(ufunc: np.ufunc, method: str, operands: Sequence[Any], options: 
         return _COMPOSED_UFUNCS[ufunc](*operands, **options)
     if (name := ufunc.__name__) in _SCIPY_UFUNCS and getattr(np, name, None) is not ufunc and set(options) <= {"out"}:
         return elementwise.into(options.get("out"), _SCIPY_UFUNCS[name](*operands))
-    return call(ufunc, operands, **options)
+    try:
+        return call(ufunc, operands, **options)
+    except TypeError:
+        if ufunc.signature or getattr(np, ufunc.__name__, None) is ufunc:
+            raise
+    return host_ufuncs.call(ufunc, operands, options, "Towpath has no such function of these arguments.")
 
 
 def array_function(x: Array, function: Function, types: Collection[type], args: Any, kwargs: dict[str, Any]) -> Any:

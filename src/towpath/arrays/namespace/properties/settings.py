@@ -7,13 +7,9 @@ from typing import Any
 import numpy as np
 from numpy import get_printoptions, printoptions, set_printoptions
 
+from towpath.arrays.interop.host_ufuncs import HostFallbackWarning
+
 __all__ = ["HostFallbackWarning", "errstate", "get_printoptions", "printoptions", "set_printoptions", "seterr"]
-
-
-class HostFallbackWarning(UserWarning):
-    """A NumPy function ran on the host, on copies of its Towpath arrays, because Towpath has none for that call."""
-
-    __module__ = "towpath"
 
 
 def errstate(**treatments: Any) -> np.errstate:
