@@ -83,12 +83,14 @@ _LOADED_LATE = {
     "poly": ".linalg._roots",
     "roots": ".linalg._roots",
     "vectorize": ".parallel.vectorizing",
+    **dict.fromkeys(("reduce_by_key", "scan_by_key", "sort_by_key", "top_k"), ".parallel.keyed"),
 }
 
 if _typing.TYPE_CHECKING:
     from .arrays.namespace import *  # noqa: F403
     from .linalg._roots import poly, roots
     from .linalg._solvers import polyfit
+    from .parallel.keyed import reduce_by_key, scan_by_key, sort_by_key, top_k
     from .parallel.vectorizing import vectorize
     from .profiling import Timer, profile
 

@@ -56,7 +56,8 @@ def _function(name: str) -> Callable[..., Any]:
     function.__name__ = function.__qualname__ = name
     function.__doc__ = f"NumPy's `{name}`, fused with the work around it. It takes `out=`, `where=` and `dtype=`."
     function.numpy_function = ufunc  # The kernel compiler translates that in its place.
-    vars(function).update({kind: method(kind) for kind in ("reduce", "accumulate", "outer", "at") if ufunc.nin == 2})
+    kinds = ("reduce", "accumulate", "reduceat", "outer", "at") if ufunc.nin == 2 else ()
+    vars(function).update({kind: method(kind) for kind in kinds})
     return function  # type: ignore[no-any-return]
 
 

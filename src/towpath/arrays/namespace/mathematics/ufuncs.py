@@ -12,6 +12,7 @@ from towpath.arrays.core import assignment, elementwise, layouts
 from towpath.arrays.core.array import Array, checked_dtype
 from towpath.arrays.core.creation import asarray
 from towpath.arrays.core.fusion import folding
+from towpath.arrays.core.upper_layers import keyed
 from towpath.arrays.indexing import scattering
 from towpath.arrays.namespace.summaries import reductions
 
@@ -94,9 +95,11 @@ def _running_extreme(op: str, x: Any, axis: int = 0, out: Any = None) -> Any:
 
 
 def call_method(ufunc: np.ufunc, method: str, /, *operands: Any, **options: Any) -> Any:
-    """A ufunc's `reduce`, `accumulate`, `outer` or `at`."""
+    """A ufunc's `reduce`, `accumulate`, `reduceat`, `outer` or `at`."""
     if isinstance(out := options.get("out"), tuple) and len(out) == 1:
         options["out"] = out[0]
+    if method == "reduceat":
+        return keyed.reduceat(ufunc, *operands, **options)
     if method == "at":
         return scattering.at(ufunc, *operands)
     if method == "accumulate" and ufunc in (np.minimum, np.maximum):
