@@ -27,6 +27,7 @@ ON_GPU = [
     "gpu.kernels",
     "gpu.sparse",
     "gpu.arrays",
+    "gpu.keyed",
     "gpu.blas",
     "gpu.blocks",
     "gpu.multigrid",

@@ -65,7 +65,8 @@ def can_be_regrouped(ufunc: np.ufunc) -> bool:
 @functools.cache
 def _of_ufunc(ufunc: np.ufunc, given: DType, asked: DType | None) -> Fold:
     dtype = checked_dtype(ufunc.reduceat(np.ones(1, given), [0], dtype=asked).dtype)
-    working, identity = np.dtype(np.float32) if dtype == np.float16 else dtype, _IDENTITIES[ufunc]
+    working: Any = np.dtype(np.float32) if dtype == np.float16 else dtype
+    identity = _IDENTITIES[ufunc]
     if math.isfinite(identity):
         return Fold(ufunc, np.int64(identity).astype(working), dtype)
     if working.kind in "fc":

@@ -39,7 +39,7 @@ def reduce_by_key(keys: Any, values: Any, op: Any = "sum", *, axis: int = 0, dty
 
 def scan_by_key(
     keys: Any, values: Any, op: Any = "sum", *, axis: int = 0, dtype: Any = None, exclusive: bool = False
-) -> Array:
+) -> Any:
     """The combination of each run's values up to each one or, if `exclusive`, before it. See `reduce_by_key`."""
     keys, values = as_arrays(keys, values)
     axis, fold = keyed_axis("scan_by_key", keys, values, axis), fold_for("scan_by_key", op, values, dtype)

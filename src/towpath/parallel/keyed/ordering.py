@@ -63,7 +63,7 @@ def _best_places(lines: Array, k: int, largest: bool) -> Array:
     return _at(candidates, namespace.argsort(_at(lines, candidates), descending=largest)[..., :k])
 
 
-def _best_of(blocks: Any, largest: bool) -> Array:
+def _best_of(blocks: Any, largest: bool) -> Any:
     extreme = namespace.max if largest else namespace.min
     if blocks.dtype.kind != "f":
         return extreme(blocks, axis=-1)

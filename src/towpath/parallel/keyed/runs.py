@@ -14,6 +14,7 @@ import numpy as np
 
 from towpath.arrays.core.array import Array
 from towpath.arrays.core.creation import empty
+from towpath.compiler.ir.types import DType
 from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_for, parallel_scan
 from towpath.parallel.reducers import Reducer
@@ -27,8 +28,9 @@ TILE = THREADS * CHUNK
 
 
 @functools.lru_cache(maxsize=64)
-def _restarting(combine: Callable[[Any, Any], Any], number: type, identity: bytes) -> Reducer:
+def _restarting(combine: Callable[[Any, Any], Any], dtype: DType, identity: bytes) -> Reducer:
     """Combines pairs of a flag and a total. A set flag leaves out all that came before."""
+    number = dtype.type
     return Reducer(
         lambda earlier, later: (earlier[0] | later[0], later[1] if later[0] else number(combine(earlier[1], later[1]))),
         (np.False_, np.frombuffer(identity, number)[0]),
@@ -36,7 +38,7 @@ def _restarting(combine: Callable[[Any, Any], Any], number: type, identity: byte
 
 
 def _scanned(policy: Any, term: Any, fold: Fold, *args: Any) -> Array:
-    reducer = _restarting(fold.combine, type(fold.identity), fold.identity.tobytes())
+    reducer = _restarting(fold.combine, fold.identity.dtype, fold.identity.tobytes())
     totals: Array = parallel_scan(policy, term, *args, op=reducer)[1]
     return totals
 
