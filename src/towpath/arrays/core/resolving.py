@@ -92,6 +92,7 @@ def ufunc_opcode(ufunc: np.ufunc, places: tuple[int, ...], dtype: DType | None, 
     """For operands of the kinds at these places in KINDS."""
     from towpath.compiler.ir import nodes as ir
     from towpath.compiler.ir.arithmetic import call
+    from towpath.compiler.ir.special import takes_order
     from towpath.compiler.ir.types import Scalar
     from towpath.compiler.ir.values import Unsupported
 
@@ -107,6 +108,8 @@ def ufunc_opcode(ufunc: np.ufunc, places: tuple[int, ...], dtype: DType | None, 
     # NumPy gives float16 for a function of small integers too, where three digits are seldom what was meant.
     is_half = dtype == HALF.dtype or KINDS.index(HALF.dtype) in places
     *inputs, result = found if is_half else map(at_least_single, found)
+    if takes_order(ufunc) and np.dtype(KINDS[places[0]]).kind in "biu":
+        inputs[0] = np.dtype(np.int64)  # SciPy's loop may take a float, but ours is only for integers.
     try:
         call(ufunc, *(ir.Var("operand", Scalar(used)) for used in inputs))
     except Unsupported:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import inspect
-import math
 import traceback
 import warnings
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -15,11 +14,10 @@ import numpy as np
 import towpath
 from towpath import fft, linalg
 from towpath.arrays import namespace
-from towpath.arrays.core import elementwise
 from towpath.arrays.core.array import Array
 from towpath.arrays.core.nesting import nested_instances
 from towpath.arrays.interop import host_ufuncs
-from towpath.arrays.namespace.mathematics.ufuncs import call, call_method, real_function
+from towpath.arrays.namespace.mathematics.ufuncs import call, call_method
 from towpath.arrays.namespace.shapes import windows
 
 Function = Callable[..., Any]
@@ -42,14 +40,6 @@ _SAVE_OR_PRINT: set[Function] = {
 # NumPy's ufuncs that are not element-wise, or have two results.
 _COMPOSED = ("matmul", "vecdot", "matvec", "vecmat", "divmod", "frexp", "modf")
 _COMPOSED_UFUNCS = {getattr(np, name): getattr(namespace, name) for name in _COMPOSED if hasattr(np, name)}
-_SCIPY_UFUNCS: dict[str, Callable[[Any], Any]] = {
-    "erf": lambda x: real_function("erf", x),
-    "erfc": lambda x: real_function("erfc", x),
-    "gamma": lambda x: real_function("gamma", x),
-    "gammaln": lambda x: real_function("lgamma", x),
-    "ndtr": lambda x: 0.5 * real_function("erfc", x * -math.sqrt(0.5)),
-    "expit": lambda x: 1 / (1 + elementwise.apply(np.exp, -1.0 * x)),
-}
 
 
 def array_ufunc(ufunc: np.ufunc, method: str, operands: Sequence[Any], options: dict[str, Any]) -> Any:
@@ -59,8 +49,6 @@ def array_ufunc(ufunc: np.ufunc, method: str, operands: Sequence[Any], options: 
         options["out"] = options["out"][0]
     if ufunc in _COMPOSED_UFUNCS and (ufunc.nout == 1 or not options):
         return _COMPOSED_UFUNCS[ufunc](*operands, **options)
-    if (name := ufunc.__name__) in _SCIPY_UFUNCS and getattr(np, name, None) is not ufunc and set(options) <= {"out"}:
-        return elementwise.into(options.get("out"), _SCIPY_UFUNCS[name](*operands))
     try:
         return call(ufunc, operands, **options)
     except TypeError:

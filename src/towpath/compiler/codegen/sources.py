@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from string import Template
 
-from towpath.compiler.ir import arguments, atomic_updates
+from towpath.compiler.ir import arguments, atomic_updates, special
 from towpath.compiler.ir import nodes as ir
 from towpath.compiler.ir.arithmetic import LIBRARY_FUNCTIONS, cast, integer
 from towpath.compiler.ir.types import C_NAMES, HALF, INT, ArrayType, Scalar
@@ -26,6 +26,7 @@ MIRRORED_RESULTS = 4  # how many of a reduction's results fit a slot of the mail
 
 _SIMD = "#pragma omp simd"
 _BINARY_FUNCTIONS = {"fmod", "hypot", "copysign", "nextafter", "atan2", "pow"}
+_SPECIAL_HEADERS = ("elementary", "error_functions", "gamma_functions", "bessel_functions")
 
 Fields = Mapping[str, str | int | Sequence[str]]
 
@@ -243,6 +244,8 @@ class _Parts:
             callers = {scalar for op, scalar in self._printer.calls if op in _defined_in(header)}
             if wanted := [scalar for scalar in used if scalar in callers and scalar.kind in kinds]:
                 lines += [_read(header), *(_instantiation(scalar, "_FUNCTIONS") for scalar in wanted)]
+        if any(op in special.IN_TEMPLATES for op, _ in self._printer.calls):
+            lines += [_read(f"special/{name}.h") for name in _SPECIAL_HEADERS]
         if self._printer.atomic_types:
             called = {
                 statement.array.type.dtype for statement in ir.walk(self._kernel.body) if type(statement) is ir.Atomic

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from towpath.compiler.ir import nodes as ir
 from towpath.compiler.ir.arithmetic import LIBRARY_FUNCTIONS
 from towpath.compiler.ir.atomic_updates import local_sums
+from towpath.compiler.ir.special import IN_TEMPLATES
 from towpath.compiler.passes.interleaving import is_straight
 
 from .target import Target
@@ -14,6 +15,7 @@ from .target import Target
 _WORK_PER_CHUNK = 1 << 16  # in statements: about what repays waking another thread
 _LOOP_WORK = 1 << 12  # a guess, as trip counts are not known
 _FUNCTION_WORK = 32
+_WORK_OF = dict.fromkeys(LIBRARY_FUNCTIONS, _FUNCTION_WORK) | dict.fromkeys(IN_TEMPLATES, 4 * _FUNCTION_WORK)
 _BYTES_IN_FLIGHT = 24  # for each GPU thread: what keeps memory busy. More only spreads its accesses further apart.
 _FEW_OPERATIONS, _FEW_NUMBERS = 48, 16  # what 48 registers can serve
 _INSTRUCTIONS = ("sqrt", "fabs", "absolute", "floor", "ceil", "rint", "trunc")
@@ -143,7 +145,7 @@ def _needs_few_registers(loop: ir.For | ir.Forever, kernel: ir.Kernel) -> bool:
     given = {arg for operation in operations for arg in operation.args if isinstance(arg, ir.Var)}
     given -= {*ir.assigned(loop.body), *kernel.scalars}
     held = len(given) + sum(array.nbytes // 8 for array in ir.arrays_in(loop.body, "local"))
-    simple = not any(step.op in LIBRARY_FUNCTIONS and step.op not in _INSTRUCTIONS for step in operations)
+    simple = not any(step.op in _WORK_OF and step.op not in _INSTRUCTIONS for step in operations)
     return simple and len(operations) <= _FEW_OPERATIONS and held <= _FEW_NUMBERS
 
 
@@ -160,5 +162,5 @@ def _total_bytes(kernel: ir.Kernel) -> int:
 def _work(kernel: ir.Kernel) -> int:
     """A rough cost of one iteration."""
     accesses = sum(isinstance(node, ir.Load | ir.Store | ir.Atomic) for node in ir.walk(kernel.body))
-    arithmetic = sum(_FUNCTION_WORK if step.op in LIBRARY_FUNCTIONS else 1 for step in _operations(kernel.body))
+    arithmetic = sum(_WORK_OF.get(step.op, 1) for step in _operations(kernel.body))
     return 1 + _LOOP_WORK * kernel.has_loops + 2 * accesses + arithmetic

@@ -148,8 +148,6 @@ class Element:
             return ir.Apply("complex", tuple(args), Scalar(step.dtype))
         if function == "load":
             return self._load(self._flats[slot], self._clamped(self._flats[slot], args[0]))
-        if function not in ("checked", "natural"):
-            return ir.Apply(function, (args[0],), args[0].type)
         site = self._sites[slot]
         if function == "natural":
             builder.emit(ir.If(call(np.less, args[0], integer(0)), (ir.Fault(site),)))

@@ -23,12 +23,12 @@ _COSTS |= dict.fromkeys(
 class Step:
     """An operation on operands of these dtypes.
 
-    Its function is a NumPy ufunc, or one of these names:
+    Its function is a ufunc, or one of these names:
     read, ramp: the next operand's element, or the sum of its strides times the counters;
     shifted: the next operand's element that lies so many further on;
     those in FOLDS: the total of its input along the reduced loops;
     checked: an index, wrapped and checked against a size; natural: an integer, checked not to be negative;
-    load: the element at an offset in the next flat array; cast, where, complex; erf, erfc, gamma, lgamma.
+    load: the element at an offset in the next flat array; cast, where, complex.
     """
 
     __slots__ = ("cost", "dtype", "function", "inputs")

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from . import nodes as ir
+from . import special
 from .types import BOOL, C_NAMES, COMPLEX, FLOAT, HALF, INT, SINGLE, UINT, UINT64, DType, Scalar, convert, fits
 from .values import Unsupported, is_huge
 
@@ -151,8 +152,10 @@ def rounded_quotient(a: ir.Expr, b: ir.Expr) -> ir.Expr:
 
 
 def call(ufunc: np.ufunc, *args: ir.Expr) -> ir.Expr:
-    """Applies a NumPy ufunc, with NumPy's type promotion."""
+    """Applies a ufunc of NumPy or `scipy.special`, with NumPy's type promotion."""
     name = ufunc.__name__
+    if len(args) == ufunc.nin and special.is_special(ufunc):
+        return _special(ufunc, args)
     if len(args) != ufunc.nin or ufunc.nout != 1 or getattr(np, name, None) is not ufunc:
         raise Unsupported(f"{name} with {len(args)} arguments is not available in kernels.")
     if name in COMPARISONS and all(arg.type.is_integer for arg in args):
@@ -172,6 +175,23 @@ def call(ufunc: np.ufunc, *args: ir.Expr) -> ir.Expr:
     if found is None:
         raise Unsupported(f"{name} of {_listed(args)} is not available in kernels.")
     return found
+
+
+def _special(ufunc: np.ufunc, args: Sequence[ir.Expr]) -> ir.Expr:
+    name = ufunc.__name__
+    if any(arg.type.kind == "c" for arg in args):
+        raise Unsupported(f"{name} is available in kernels only for real numbers.")
+    if special.takes_order(ufunc) and not args[0].type.is_integer:
+        raise Unsupported(f"{name} is available in kernels only for an order of an integer type. Write {name}(2, x).")
+    *inner, result = map(Scalar, working_dtypes(ufunc, args))
+    typed, one = [cast(arg, to) for arg, to in zip(args, inner, strict=True)], ir.Const(1.0, FLOAT)
+    if name == "expit":
+        return call(np.divide, one, call(np.add, one, call(np.exp, call(np.negative, typed[0]))))
+    if name == "ndtr":
+        tail = ir.Apply("erfc", (call(np.multiply, typed[0], ir.Const(-math.sqrt(0.5), FLOAT)),), result)
+        return call(np.multiply, tail, ir.Const(0.5, FLOAT))
+    working = result if name in special.IN_OWN_PRECISION else FLOAT
+    return cast(ir.Apply(name, tuple(cast(arg, working) for arg in typed), working), result)
 
 
 def working_dtypes(ufunc: np.ufunc, args: Sequence[ir.Expr]) -> tuple[DType, ...]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 from typing import Any
 
 import cython
@@ -42,7 +41,6 @@ _KINDS = {"read": TP_READ, "ramp": TP_RAMP, "cast": TP_CAST, "where": TP_WHERE, 
 _KINDS |= {"load": TP_LOAD, "checked": TP_CHECKED, "natural": TP_NATURAL}
 _KINDS |= {"shifted": TP_READ, "view": TP_VIEW, "roll": TP_ROLL, "join": TP_JOIN, "select": TP_SELECT}
 _KINDS |= dict.fromkeys(FOLDS, TP_FOLD)
-_SCIPY_NAMES = {"lgamma": "gammaln"}
 _ROUNDED_ALIKE = {np.add, np.subtract, np.multiply, np.divide, np.sqrt, np.square, np.negative, np.absolute}
 _ROUNDED_ALIKE |= {np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal, np.isnan, np.isfinite}
 _WORK_WITH_THE_GIL = cython.declare(i64, 1 << 15)  # elements times instructions
@@ -80,8 +78,6 @@ def _is_exact(function: Any, inputs: Any, dtype: Any) -> bool:
 @cython.cfunc
 def _takes_loop(opcode: Opcode, function: Any) -> bool:
     """Whether NumPy or SciPy has an inner loop that gives the step's values. Otherwise it is always compiled."""
-    if isinstance(function, str):
-        function = getattr(importlib.import_module("scipy.special"), _SCIPY_NAMES.get(function, function))
     if not isinstance(function, np.ufunc) or (function in DIFFERING and opcode.dtype.kind == "c"):
         return False
     wanted = [*opcode.inputs, opcode.dtype]

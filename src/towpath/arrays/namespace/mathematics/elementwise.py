@@ -14,6 +14,7 @@ import numpy as np
 from towpath.arrays.core import elementwise, layouts
 from towpath.arrays.core.array import Array
 from towpath.arrays.core.handle import evaluate
+from towpath.compiler.ir import special
 
 from . import ufuncs
 
@@ -32,8 +33,7 @@ __all__ += ["e", "inf", "nan", "newaxis", "pi"]
 newaxis = None
 
 
-def _function(name: str) -> Callable[..., Any]:
-    ufunc = getattr(np, name)
+def from_ufunc(ufunc: np.ufunc, name: str, library: str = "NumPy") -> Callable[..., Any]:
     applied = elementwise.function_of(ufunc)
 
     def unary(x: Any, /, out: Any = None, **options: Any) -> Any:
@@ -54,16 +54,16 @@ def _function(name: str) -> Callable[..., Any]:
 
     function: Any = unary if ufunc.nin == 1 else binary
     function.__name__ = function.__qualname__ = name
-    function.__doc__ = f"NumPy's `{name}`, fused with the work around it. It takes `out=`, `where=` and `dtype=`."
+    function.__doc__ = f"{library}'s `{name}`, fused with the work around it. It takes `out=`, `where=` and `dtype=`."
     function.numpy_function = ufunc  # The kernel compiler translates that in its place.
     kinds = ("reduce", "accumulate", "reduceat", "outer", "at") if ufunc.nin == 2 else ()
     vars(function).update({kind: method(kind) for kind in kinds})
     return function  # type: ignore[no-any-return]
 
 
-globals().update({name: _function(name) for name in _UFUNCS})
+globals().update({name: from_ufunc(getattr(np, name), name) for name in _UFUNCS})
 __all__.extend(_UFUNCS)
-conjugate = _function("conjugate")  # written out for type checkers, as `Array.conjugate` calls it
+conjugate = from_ufunc(np.conjugate, "conjugate")  # written out for type checkers, as `Array.conjugate` calls it
 
 
 def real(x: Any, /) -> Any:
@@ -83,12 +83,20 @@ def divmod(x1: Any, x2: Any, /) -> tuple[Any, Any]:
     return ufuncs.call(np.floor_divide, (x1, x2)), ufuncs.call(np.remainder, (x1, x2))
 
 
+def _of_real(name: str, x: Any) -> Any:
+    (x,) = elementwise.as_arrays(x)
+    if x.dtype.kind == "c":
+        raise TypeError(f"{name} is available only for real numbers.")
+    dtype = x.dtype if x.dtype.kind == "f" else np.dtype(float)
+    return elementwise.deferred(elementwise.special(special.ufunc_named(name), (dtype,), dtype, x))
+
+
 def erf(x: Any, /) -> Any:
-    return ufuncs.real_function("erf", x)
+    return _of_real("erf", x)
 
 
 def erfc(x: Any, /) -> Any:
-    return ufuncs.real_function("erfc", x)
+    return _of_real("erfc", x)
 
 
 def clip(x: Any, /, min: Any = None, max: Any = None, out: Any = None, *, a_min: Any = None, a_max: Any = None) -> Any:

@@ -73,15 +73,6 @@ def _is_in_fortran_order(operand: Any) -> bool:
     return is_number(operand) or asarray(operand)._satisfies("F")
 
 
-def real_function(name: str, x: Any) -> Any:
-    """Applies a function of C's maths library that NumPy lacks, such as `erf`."""
-    (x,) = elementwise.as_arrays(x)
-    if x.dtype.kind == "c":
-        raise TypeError(f"{name} is available only for real numbers.")
-    dtype = x.dtype if x.dtype.kind == "f" else np.dtype(float)
-    return elementwise.deferred(elementwise.special(name, (dtype,), dtype, x))
-
-
 def _running_extreme(op: str, x: Any, axis: int = 0, out: Any = None) -> Any:
     (x,) = elementwise.as_arrays(x)
     if x.dtype.kind == "c":
