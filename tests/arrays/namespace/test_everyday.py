@@ -111,6 +111,7 @@ np.mask_indices(3, np.triu, 1), np.tril_indices_from(f), np.triu_indices_from(f,
 np.trim_zeros(np.r_[0, i, 0, 0]), np.trim_zeros(i * 0); np.block([[f, b], [x]]); np.block([1, i]); np.resize(i, (4, 6))
 np.hsplit(f, 2), np.vsplit(f, [1]), np.dsplit(m, [2]), np.rollaxis(m, 2, 1); np.geomspace(t[:2], 9, 4, axis=1)
 np.geomspace(1, 256, 9, dtype=int); np.bartlett(5), np.blackman(6), np.blackman(1), np.kaiser(5, 3)
+np.kaiser(1, 2), np.i0([-3, 0, 30])
 np.ediff1d(b, 1); np.unwrap(m * 5, axis=1); np.unwrap(i, period=4); np.array_equiv(x, [x, x]), np.array_equiv(x, f)
 np.lib.stride_tricks.sliding_window_view(m, (2, 3), (0, 2)); np.lib.stride_tricks.as_strided(x, (3, 4), (16, 8))
 [np.histogram(m, rule) for rule in ("auto", "fd", "doane", "scott", "rice", "sturges", "sqrt")]

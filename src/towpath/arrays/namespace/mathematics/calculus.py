@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from towpath.arrays.core.array import Array
-from towpath.arrays.core.creation import Place, asarray, empty_like, zeros
+from towpath.arrays.core.creation import Place, asarray, empty_like, full, zeros
 from towpath.arrays.core.elementwise import apply, as_arrays, as_result, ramp
 from towpath.arrays.namespace.searching.selection import take, where
 from towpath.arrays.namespace.searching.sorting import argsort, searchsorted
@@ -19,6 +19,7 @@ from towpath.arrays.namespace.shapes.manipulation import along, broadcast_to, mo
 from towpath.arrays.namespace.summaries import reductions
 from towpath.runtime.submission.queues import current_engine
 
+from .elementwise import i0
 from .products import conjugated
 
 __all__ = [
@@ -178,19 +179,20 @@ def bartlett(M: float, *, device: Place = None) -> Any:
     return 1 - abs(_across_window(M, device))
 
 
-def kaiser(M: float, beta: float, *, device: Place = None) -> Array:
-    """It is worked out on the host, and uploaded."""
-    return asarray(np.kaiser(float(M), float(beta)), device=device)
+def kaiser(M: float, beta: float, *, device: Place = None) -> Any:
+    points, beta = _across_window(M, device, max(math.ceil(M), 0)), float(beta)
+    return i0(beta * apply(np.sqrt, 1 - points * points)) / i0(full((), beta, device=device))
 
 
 def _raised_cosine(mean: float, length: float, device: Place) -> Any:
     return mean + (1 - mean) * apply(np.cos, math.pi * _across_window(length, device))
 
 
-def _across_window(length: float, device: Place) -> Any:
+def _across_window(length: float, device: Place, count: int | None = None) -> Any:
     """A window's points, from -1 to 1."""
     length = float(length)
-    count = 0 if length < 1 else math.ceil(length - 0.5)
+    if count is None:
+        count = 0 if length < 1 else math.ceil(length - 0.5)
     return (ramp((count,), (2,), current_engine(device)) + (1 - length)) / (length - 1 or 1)
 
 

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from towpath.arrays.core import elementwise, layouts
+from towpath.arrays.core.access import as_nonscalar
 from towpath.arrays.core.array import Array
 from towpath.arrays.core.handle import evaluate
 from towpath.compiler.ir import special
@@ -27,7 +28,7 @@ _UFUNCS = """
     logical_xor maximum minimum mod multiply negative nextafter not_equal positive pow power rad2deg radians
     reciprocal remainder right_shift rint sign signbit sin sinh sqrt square subtract tan tanh true_divide trunc spacing
 """.split()
-__all__ = ["angle", "around", "clip", "conjugate", "divmod", "erf", "erfc", "evaluate", "imag", "real", "round"]
+__all__ = ["angle", "around", "clip", "conjugate", "divmod", "erf", "erfc", "evaluate", "i0", "imag", "real", "round"]
 __all__ += ["e", "inf", "nan", "newaxis", "pi"]
 
 newaxis = None
@@ -97,6 +98,11 @@ def erf(x: Any, /) -> Any:
 
 def erfc(x: Any, /) -> Any:
     return _of_real("erfc", x)
+
+
+def i0(x: Any) -> Any:
+    """The modified Bessel function of the first kind, of order 0."""
+    return as_nonscalar(_of_real("i0", x))
 
 
 def clip(x: Any, /, min: Any = None, max: Any = None, out: Any = None, *, a_min: Any = None, a_max: Any = None) -> Any:
