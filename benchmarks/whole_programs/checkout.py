@@ -10,8 +10,9 @@ _LOOPING = """
     adi channel_flow cholesky conv2d_bias crc16 durbin gramschmidt jacobi_1d lenet lu ludcmp nussinov resnet
     scattering_self_energies seidel_2d spmv symm syr2k syrk trisolv trmm
 """.split()
-# Beyond size S, the last bit of a product decides whether some of its points escape.
-_CHAOTIC = ["mandelbrot1"]
+# Beyond size S, last bits decide whether some of the first one's points escape. In NumPy, one last bit of an input
+# changes the second one's result by 7% at size L.
+_CHAOTIC = ["mandelbrot1", "nbody"]
 
 
 def program_names(checkout):

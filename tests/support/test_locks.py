@@ -9,19 +9,19 @@ PROGRAM = """
 
     import towpath as tp
     from towpath.blocks import BlockMatrix
-    from towpath.random import _generator
+    from towpath.random import _bit_generator
 
     A, holding, done = BlockMatrix([1]), threading.Event(), threading.Event()
 
 
     def hold():
-        with _generator._counting, A._changing, A._contents._lock:
+        with _bit_generator._counting, A._changing, A._contents._lock:
             holding.set()
             done.wait()
 
 
     threading.Thread(target=hold).start()
-    holding.wait()
+    assert holding.wait(30)
     if os.fork() == 0:
         signal.alarm(60)
         A[0, 0] = [[2.0]]

@@ -10,6 +10,7 @@ Py_ssize_t: TypeAlias = builtins.int
 size_t: TypeAlias = builtins.int
 longlong: TypeAlias = builtins.int
 ulonglong: TypeAlias = builtins.int
+uint: TypeAlias = builtins.int
 int: TypeAlias = builtins.int
 bint: TypeAlias = bool
 double: TypeAlias = float

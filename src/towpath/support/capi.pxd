@@ -44,9 +44,11 @@ cdef extern from *:
     #define tp_thread_state() PyThreadState_GetID(PyThreadState_Get())
     #define tp_code_of(frame) (PyObject *)PyFrame_GetCode((PyFrameObject *)(frame))
     #define tp_offset_of(frame) PyFrame_GetLasti((PyFrameObject *)(frame))
+    #define tp_line_of(code, offset) PyCode_Addr2Line((PyCodeObject *)(code), offset)
     """
     object tp_running_frame()
     unsigned long long tp_thread_state()
     object tp_caller_of(frame)
     object tp_code_of(frame)
     int tp_offset_of(frame)
+    int tp_line_of(code, int offset)

@@ -14,8 +14,7 @@ LOST_WRITES = [
     lambda x: np.asarray(x[0, 0, ...]).fill(1),
     lambda x: np.asarray(x.flat).fill(1),
     lambda x: scipy.ndimage.uniform_filter(np.ones((2, 2)), 3, output=x),
-    lambda x: np.hsplit(x, 2)[0].fill(1),
-    lambda x: np.rollaxis(x, 1).fill(1),
+    lambda x: np.lib.stride_tricks.as_strided(x).fill(1),
     lambda x: np.put(tp.broadcast_to(x, (2, 2, 2)), 0, 1),
     lambda x: x.imag.fill(1),
 ]
@@ -38,6 +37,8 @@ WRITES = [
     lambda xp, x: np.putmask(x, x > 1, 9),
     lambda xp, x: np.choose([[0, 1], [1, 0]], [5.0, 6.0], x),
     lambda xp, x: np.apply_along_axis(lambda row: row.fill(row.sum()), 1, x),
+    lambda xp, x: np.hsplit(x, 2)[0].fill(9),
+    lambda xp, x: np.rollaxis(x, 1).fill(9),
     lambda xp, x: x.T.flat.__setitem__(1, 9),
     lambda xp, x: x.conj().fill(9),
     lambda xp, x: x.real.fill(9),
@@ -50,6 +51,17 @@ def test_a_write_arrives_as_in_numpy(device, write):
     write(tp, ours)
     write(np, theirs)
     assert ours.tolist() == theirs.tolist() != [[0, 1], [2, 3]]
+
+
+def test_a_users_function_that_fails_is_not_called_again(device):
+    def add_and_fail(row):
+        row += 1
+        return row.tolist() if isinstance(row, np.ndarray) else int("many")
+
+    x = tp.zeros((1, 2))
+    with pytest.raises(ValueError, match="many"):
+        np.apply_along_axis(add_and_fail, 1, x)
+    assert x.tolist() == [[1, 1]]
 
 
 def test_our_functions_change_a_numpy_array_where_asked_to():

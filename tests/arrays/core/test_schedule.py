@@ -253,6 +253,37 @@ def test_a_loop_that_branches_on_the_host_settles_too(gpu):
     assert x.tolist() == twin.tolist() and len(current_engine().plans) <= 12
 
 
+def test_a_loop_with_several_branches_settles_too(gpu):
+    def run(u, v, w):
+        coin, counts = random.Random(0), []
+        for _ in range(400):
+            if coin.random() < 0.5:
+                u = u + 1
+            if coin.random() < 0.5:
+                v = v * 0.5 + u
+            if coin.random() < 0.5:
+                w = w - u * v
+            counts.append(len(current_engine().plans))
+        return w.tolist(), counts
+
+    values, counts = run(*(tp.asarray([1.0, 2.0]) for _ in range(3)))
+    assert values == run(*np.array([[1.0, 2.0]] * 3))[0]
+    assert counts[-1] <= counts[150] + 2 <= 30
+
+
+def test_a_second_call_needs_no_new_kernel(gpu):
+    def iterate(z):
+        count = tp.zeros(z.shape, int)
+        for _ in range(20):
+            z = tp.where(inside := abs(z) < 2, z * z + 0.3, z)
+            count += inside
+        return count.tolist()
+
+    first, kernels = iterate(tp.asarray([0.1, 1.5])), len(current_engine().plans)
+    assert iterate(tp.asarray([0.1, 1.5])) == first == [12, 1]
+    assert len(current_engine().plans) == kernels
+
+
 def test_a_short_loop_is_one_kernel(gpu):
     x = tp.asarray([1, 2])
     with counted() as count:

@@ -33,6 +33,8 @@ _READ_NO_VALUES: set[Function] = {
     np.common_type,
 }
 _ASK_ABOUT_MEMORY: set[Function] = {np.shares_memory, np.may_share_memory}  # which copies never share
+# A second try on the host would repeat whatever the user's function has done.
+_CALL_THE_USER: set[Function] = {np.apply_along_axis, np.apply_over_axes, np.piecewise}
 _SAVE_OR_PRINT: set[Function] = {
     *(np.save, np.savez, np.savez_compressed, np.savetxt),
     *(np.array2string, np.array_repr, np.array_str),
@@ -76,7 +78,7 @@ def array_function(x: Array, function: Function, types: Collection[type], args: 
     try:
         return own(*args, **({"device": x.device} | kwargs if has_like_argument else kwargs))
     except (TypeError, ValueError, NotImplementedError) as error:
-        if _is_fault(error):
+        if _is_fault(error) or function in _CALL_THE_USER:
             raise
         try:
             outcome = _on_host(function, args, kwargs)

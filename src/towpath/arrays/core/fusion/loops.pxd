@@ -1,4 +1,4 @@
 from towpath.arrays.core.fusion.graph cimport *
 
-cdef list work_of_last_turn(Node node)
+cdef tuple work_of_last_turn(Node node)
 cdef void note_unrolling(list nodes)

@@ -14,6 +14,8 @@ from towpath.arrays.core.upper_layers import selecting
 from towpath.runtime.core import deferred, scopes
 from towpath.runtime.core.views import set_survey
 
+from . import loops
+
 if not cython.compiled:
     from towpath.runtime.core.claims import claims, is_any_lent
     from towpath.runtime.core.deferred import (
@@ -38,7 +40,7 @@ if not cython.compiled:
 _MOST_PENDING = cython.declare(i64, 128)
 _MOST_ORPHANS = cython.declare(i64, 3)  # arrays that the program has dropped, and that one expression keeps
 _SMALL_ORPHANS = cython.declare(i64, 1 << 20)  # bytes, which an expression may always keep
-_NEXT_TURN = "its loop has come round"
+_NEXT_TURN = cython.declare(object, loops.NEXT_TURN)
 _try_to_fold = cython.declare(object)
 _is_surveying = cython.declare(cython.bint, False)
 _has_excess = cython.declare(cython.bint, False)  # whether the last survey spared work that keeps too much
@@ -60,7 +62,7 @@ def defer(node: Node) -> None:
         evaluate_one(node, "another library has the use of an array")
         return
     if (node.size > engine.tiny or node.has_folds) and (last_turn := work_of_last_turn(node)) is not None:
-        evaluate_nodes(last_turn, _NEXT_TURN)
+        evaluate_nodes(last_turn[0], last_turn[1])
         _summarise_again(node, new_visit())
     is_near_limit: bool = node.leaves > _MOST_ORPHANS + 1 or node.step_count > MOST_STEPS
     if node.depth >= MOST_DEPTH or (is_near_limit and _is_full(node)):

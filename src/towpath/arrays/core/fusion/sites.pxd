@@ -8,7 +8,8 @@ cdef class Site:
     cdef readonly int offset
     cdef readonly Py_ssize_t latest
     cdef bint ends_turns, is_read_again
-    cdef unsigned unrollings
+    cdef unsigned unrollings, kernels
+    cdef int line
     cdef dict inner
 
 @cython.final

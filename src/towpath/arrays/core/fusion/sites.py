@@ -6,7 +6,7 @@ from opcode import opmap
 from typing import Any
 
 import cython
-from cython.cimports.towpath.support.capi import tp_caller_of, tp_code_of, tp_offset_of, tp_running_frame
+from cython.cimports.towpath.support.capi import tp_caller_of, tp_code_of, tp_line_of, tp_offset_of, tp_running_frame
 
 from towpath.runtime.core import faults
 
@@ -24,16 +24,15 @@ class Site:
         ends_turns: bool  # whether no kernel is to hold two of its nodes, if one depends on the other
         is_read_again: bool  # whether a node of it was needed after a kernel had worked it out and not kept it
         unrollings: int  # a bit for each number of times that a compiled kernel has held it
+        kernels: int  # that have been compiled for it in a loop whose number of turns keeps changing
         inner: dict[Site, Site] | None  # for each site in the Towpath functions that it calls
 
     def __init__(self, code: Any, offset: cython.int) -> None:
         self.code, self.offset = code, offset
+        self.line = 0 if code is None else tp_line_of(code, offset)
 
     def __str__(self) -> str:
-        if self.code is None:
-            return "an unknown line"
-        lines = [line for start, stop, line in self.code.co_lines() if start <= self.offset < stop]
-        return f"{self.code.co_filename}:{lines[0] if lines else self.code.co_firstlineno}"
+        return "an unknown line" if self.code is None else f"{self.code.co_filename}:{self.line}"
 
 
 @cython.cclass

@@ -17,20 +17,31 @@ from .manipulation import Axes, expand_dims, moveaxis
 __all__ = ["apply_along_axis", "apply_over_axes", "piecewise"]
 
 
-def apply_along_axis(func1d: Callable[..., Any], axis: int, arr: Any, *args: Any, **kwargs: Any) -> Array:
-    """Calls the function on each vector along the axis, in a Python loop. `vectorize` can do it in one kernel."""
+def apply_along_axis(func1d: Callable[..., Any], axis: int, arr: Any, *args: Any, **kwargs: Any) -> Any:
+    """Calls the function on each vector along the axis, in a Python loop. `vectorize` can do it in one kernel.
+
+    Results that no device can hold, such as strings or None, come in a NumPy array.
+    """
     arr = asarray(arr)
     axis = normalize_axis_index(axis, arr.ndim)
     rows = moveaxis(arr, axis, -1)
     if not all(others := rows.shape[:-1]):
         raise ValueError(f"apply_along_axis: shape {arr.shape} has no vector along axis {axis}.")
     indexes = np.ndindex(others)
-    first = asarray(func1d(rows[index := next(indexes)], *args, **kwargs), device=arr.device)
-    results = empty(others + first.shape, first.dtype, device=arr.device)
+    first = func1d(rows[index := next(indexes)], *args, **kwargs)
+    results: Any
+    if isinstance(first, Array) or np.asarray(first).dtype.kind in "biufc":
+        first = asarray(first, device=arr.device)
+        results = empty(others + first.shape, first.dtype, device=arr.device)
+    else:
+        first = np.asarray(first)
+        results = np.empty(others + first.shape, first.dtype)
     results[index] = first
     for index in indexes:
         results[index] = func1d(rows[index], *args, **kwargs)
-    return moveaxis(results, range(len(others), results.ndim), range(axis, axis + first.ndim))
+    order = list(range(len(others)))
+    order[axis:axis] = range(len(others), results.ndim)
+    return results.transpose(order)
 
 
 def apply_over_axes(func: Callable[[Array, int], Any], a: Any, axes: Axes) -> Array:
