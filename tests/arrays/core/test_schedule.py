@@ -115,6 +115,22 @@ def test_rows_of_each_form_are_updated_in_place(gpu, shape, axis):
     assert x.tolist() == (values - values.max(axis, keepdims=True)).tolist()
 
 
+@pytest.mark.parametrize(("length", "dtype"), [(100, "i4"), (1500, "f4"), (16001, "f8")])
+def test_rows_of_a_large_array_are_held_in_registers(gpu, length, dtype):
+    def centre(x, y):
+        below = x - x.max(1, keepdims=True)
+        x -= (below * y).min(1, keepdims=True) + below * y
+
+    values, others = (
+        np.random.default_rng(0).integers(-99, 99, (2, (1 << 22) // length + 1, length), "i1").astype(dtype)
+    )
+    x, y = tp.asarray(values), tp.asarray(others)
+    with counted() as count:
+        centre(x, y)
+    centre(values, others)
+    assert count.launches == 1 and np.array_equal(tp.to_numpy(x), values)
+
+
 def test_stores_share_a_kernel_where_each_element_depends_on_itself(gpu):
     x, v = tp.asarray(np.arange(6.0).reshape(2, 3)), tp.asarray(np.ones((2, 3)))
     with counted() as count:

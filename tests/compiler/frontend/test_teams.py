@@ -19,7 +19,7 @@ def row_product(team, start, column, value, x, y):
     y[i] = team.sum(value[k] * x[column[k]] for k in team.range(start[i], start[i + 1]))
 
 
-@pytest.mark.parametrize("size", [None, 1, 6, 70, 1024])
+@pytest.mark.parametrize("size", [None, 1, 6, 70, 330, 1024])
 def test_a_row_product_with_long_and_empty_rows(device, kernel, size):
     dense = np.random.default_rng(0).integers(-3, 4, (5, 2500)) * np.array([[1], [0], [1], [1j], [1]])
     matrix, x, y = scipy.sparse.csr_array(dense), np.arange(2500.0), tp.empty(5, complex)

@@ -18,6 +18,7 @@ _FUNCTION_WORK = 32
 _WORK_OF = dict.fromkeys(LIBRARY_FUNCTIONS, _FUNCTION_WORK) | dict.fromkeys(IN_TEMPLATES, 4 * _FUNCTION_WORK)
 _BYTES_IN_FLIGHT = 24  # for each GPU thread: what keeps memory busy. More only spreads its accesses further apart.
 _FEW_OPERATIONS, _FEW_NUMBERS = 48, 16  # what 48 registers can serve
+_FEW_ARRAYS = 12  # whose addresses leave enough of 40 registers for the work
 _INSTRUCTIONS = ("sqrt", "fabs", "absolute", "floor", "ceil", "rint", "trunc")
 _SCANNED_BYTES = 128  # for each GPU thread: half of its registers
 
@@ -62,7 +63,13 @@ def _for_teams(kernel: ir.Kernel, warp_width: int) -> GpuShape:
         threads, team_threads = 128, 1 << (kernel.team_size - 1).bit_length()
     else:
         threads = team_threads = -(-kernel.team_size // warp_width) * warp_width
-    return GpuShape(threads, unroll=1, one_block_up_to=1, most_resident=32, team_threads=team_threads)
+    shape = GpuShape(threads, unroll=1, one_block_up_to=1, most_resident=32, team_threads=team_threads)
+    # Left to itself, the compiler may put a row that is meant for registers in memory, to fit a second block.
+    return (
+        shape._replace(least_resident=1024 // threads)
+        if kernel.fused and ir.arrays_in(kernel.body, "private")
+        else shape
+    )
 
 
 def _for_loops(kernel: ir.Kernel) -> GpuShape | None:
@@ -110,12 +117,15 @@ def _for_ordered_terms(kernel: ir.Kernel) -> GpuShape | None:
 
 
 def _for_light_work(kernel: ir.Kernel) -> GpuShape:
-    if len(kernel.dimensions) > 1:
-        # A thread takes neighbours along the slowest range, and so loads what they share only once.
-        return GpuShape(512, unroll=2, one_block_up_to=512, most_resident=8, walk=16 if kernel.fused else 64)
-    threads = 512 if kernel.folds else 256
     accesses = (node for node in ir.walk(kernel.body) if isinstance(node, ir.Load | ir.Store) and node.indexes)
     moved = sum(access.array.type.dtype.itemsize for access in accesses)
+    if len(kernel.dimensions) > 1:
+        # A thread takes neighbours along the slowest range, and so loads what they share only once.
+        shape = GpuShape(512, unroll=2, one_block_up_to=512, most_resident=8, walk=16 if kernel.fused else 64)
+        if kernel.fused and moved >= 2 * _BYTES_IN_FLIGHT:  # A second iteration's registers would cost more threads.
+            return shape._replace(unroll=1, least_resident=3 if len(kernel.arrays) <= _FEW_ARRAYS else 0)
+        return shape
+    threads = 512 if kernel.folds else 256
     unroll = next((copies for copies in (1, 2, 4) if copies * moved >= _BYTES_IN_FLIGHT), 8)
     # Combining the totals of several blocks takes longer than a few more light iterations.
     return GpuShape(threads, unroll, one_block_up_to=threads * (4 if kernel.folds else 1), most_resident=8)

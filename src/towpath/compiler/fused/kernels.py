@@ -12,6 +12,7 @@ from towpath.compiler.ir.types import ArrayType, DType, Scalar, running_dtype
 
 from .along import AlongLoops
 from .element import Element
+from .held_rows import HeldRowLoops
 from .recipe import Along, Recipe, Rows, Scatter, Whole
 from .rows import RowLoops
 
@@ -25,7 +26,7 @@ def fused_kernel(recipe: Recipe, name: str) -> ir.Kernel:
     if isinstance(sink, Along):
         along = AlongLoops(sink, loops, builder, element)
     elif isinstance(sink, Rows):
-        along = RowLoops(sink, recipe, builder, element)
+        along = (HeldRowLoops if sink.held else RowLoops)(sink, recipe, builder, element)
     if along:
         dimensions = along.lower()
     else:

@@ -69,6 +69,7 @@ class Rows(NamedTuple):
     form: Literal["serial", "team", "lanes"]
     width: int
     on_gpu: bool
+    held: int  # if not 0, the row has at most this many elements for each thread, which keeps them in registers
 
 
 class Along(NamedTuple):

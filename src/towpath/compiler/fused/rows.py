@@ -1,6 +1,7 @@
 """The loops of a kernel that reduces each row and then uses the totals, as softmax does.
 
-It goes through the row once for each level of totals, and once more for its stores. The later passes read from cache.
+It goes through the row once for each level of totals, and once more for its stores. The later passes read from cache,
+unless the row fits in registers: see `held_rows`.
 """
 
 from __future__ import annotations
@@ -22,6 +23,7 @@ from .reduced_loops import ReducedLoops, combined, identity
 
 _ZERO, _ONE = integer(0), integer(1)
 Totals = dict[int, ir.Var]  # by the slot of each fold
+Use = Callable[[Sequence[ir.Expr], Sequence[ir.Expr]], None]  # takes an element's values, and its counters
 
 
 class RowLoops(ReducedLoops):
@@ -48,13 +50,12 @@ class RowLoops(ReducedLoops):
         self._hoist(max(self._levels))
         along = [(slot, operand) for slot, operand in stores if self._moves_along_row(operand)]
 
-        def store(counters: Sequence[ir.Expr]) -> None:
-            values = self._element.values([slot for slot, _ in along], counters, dict(self._known))
+        def store(values: Sequence[ir.Expr], counters: Sequence[ir.Expr]) -> None:
             for (_, operand), value in zip(along, values, strict=True):
                 self._element.store(operand, counters, value)
 
         if along:
-            self._pass(store, (), is_batched=False)
+            self._pass([slot for slot, _ in along], store, {})
         for slot, operand in stores:
             if not self._moves_along_row(operand):
                 self._element.store(operand, self._row, self._known[slot])
@@ -77,35 +78,40 @@ class RowLoops(ReducedLoops):
             self._builder.assign(total, identity(self._op(slot), total.type))
         return totals
 
-    def _accumulate(self, totals: Totals, counters: Sequence[ir.Expr]) -> None:
-        terms = self._element.values([self._recipe.code[slot][1] for slot in totals], counters, dict(self._known))
+    def _terms(self, totals: Totals) -> list[int]:
+        return [self._recipe.code[slot][1] for slot in totals]
+
+    def _accumulate(self, totals: Totals, terms: Sequence[ir.Expr]) -> None:
         for (slot, total), term in zip(totals.items(), terms, strict=True):
             self._builder.assign(total, combined(self._op(slot), total, cast(term, total.type)))
 
     def _fold(self, slots: Sequence[int]) -> None:
-        totals, code = self._new_totals(slots), self._recipe.code
+        totals = self._new_totals(slots)
         if self._rows.form == "lanes":
             self._fold_in_lanes(totals)
         else:
-            gathers = [
-                combined(self._op(slot), total, self._builder.temporary(total.type)) for slot, total in totals.items()
-            ]
-            steps = [code[slot][0] for slot in self._element.needed_by([code[at][1] for at in slots], self._known)]
-            is_cheap = len(steps) <= 16 and all(step.cost <= 1 for step in steps)
-            self._pass(functools.partial(self._accumulate, totals), gathers, is_batched=is_cheap)
+            self._pass(self._terms(totals), lambda terms, _: self._accumulate(totals, terms), totals)
         for slot, total in totals.items():
-            self._known[slot] = self._builder.hold_number(astype(total, code[slot][0].dtype))
+            self._known[slot] = self._builder.hold_number(astype(total, self._recipe.code[slot][0].dtype))
 
-    def _pass(self, body: Callable[[Sequence[ir.Expr]], None], gathers: Sequence[ir.Apply], is_batched: bool) -> None:
-        def share(first: ir.Expr, step: ir.Expr) -> None:
-            self._go_through(lambda reduced: body([*self._row, *reduced]), first, step, is_batched)
+    def _pass(self, slots: Sequence[int], use: Use, totals: Totals) -> None:
+        """Goes through the row, and gives `use` these slots' values for each element."""
 
-        if self._rows.form != "team":
-            share(_ZERO, _ONE)
-            return
-        width = integer(self._rows.width)
-        loop = self._loop(width, lambda thread: share(thread, width))
-        self._builder.emit(replace(loop, shared=True, gathers=tuple(gathers)))
+        def take(reduced: Sequence[ir.Expr]) -> None:
+            counters = [*self._row, *reduced]
+            use(self._element.values(slots, counters, dict(self._known)), counters)
+
+        steps = [self._recipe.code[slot][0] for slot in self._element.needed_by(slots, self._known)]
+        is_cheap = bool(totals) and len(steps) <= 16 and all(step.cost <= 1 for step in steps)
+        if self._rows.form == "team":
+            self._in_team(lambda thread: self._go_through(take, thread, integer(self._rows.width), is_cheap), totals)
+        else:
+            self._go_through(take, _ZERO, _ONE, is_cheap)
+
+    def _in_team(self, body: Callable[[ir.Var], None], totals: Totals) -> None:
+        """Each thread runs the body, and then the team combines their totals."""
+        gathers = (combined(self._op(at), total, self._builder.temporary(total.type)) for at, total in totals.items())
+        self._builder.emit(replace(self._loop(integer(self._rows.width), body), shared=True, gathers=tuple(gathers)))
 
     def _fold_in_lanes(self, totals: Totals) -> None:
         """One CPU thread keeps several totals of each fold, so that the C compiler can use vectors."""
@@ -120,7 +126,8 @@ class RowLoops(ReducedLoops):
 
         def take(outer: Sequence[ir.Expr], first: ir.Expr, lane: ir.Var) -> None:
             own = {slot: builder.load(array, (lane,)) for slot, array in lanes.items()}
-            self._accumulate(own, [*self._row, *outer, operator(np.add, first, lane)])
+            counters = [*self._row, *outer, operator(np.add, first, lane)]
+            self._accumulate(own, self._element.values(self._terms(own), counters, dict(self._known)))
             builder.emit(*(ir.Store(lanes[slot], (lane,), total) for slot, total in own.items()))
 
         def block(reduced: Sequence[ir.Expr]) -> None:

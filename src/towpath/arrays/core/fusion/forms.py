@@ -25,6 +25,7 @@ class Form:
         width: int
         segments: int  # that keep the device busy. If there are several, another reduction combines their totals.
         split: int  # the reduced loop that they share
+        held: int  # as in `recipe.Rows`
 
 
 @cython.cfunc
@@ -98,4 +99,10 @@ def form_of_rows(plan: ArrangedCode) -> Form:
         return _form("lanes", 32) if row >= 64 else _form("serial", 1)
     if row < 8 or not is_along_memory(plan.folds[0]):
         return _form("serial", 1)
+    if plan.size > 8 * _CACHED and plan.loops == plan.kept + 1 and 64 < row <= 16 * 1024:
+        form: Form = _form("team", 32)  # Its unrolled code compiles more slowly, which only a large array repays.
+        while form.width < 1024 and 8 * form.width < row:
+            form.width *= 2
+        form.held = 4 if row <= 4 * form.width else 8 if row <= 8 * form.width else 16
+        return form
     return _form("team", 1024 if row >= 8192 else 256 if row >= 2048 else 32 if row >= 64 else 8)

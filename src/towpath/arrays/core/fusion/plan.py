@@ -208,7 +208,7 @@ class Plan(ArrangedCode):
         self.arrange(self.reduced, False, self.largest_operand())
         form: Form = form_of_rows(self)
         lengths = (*as_tuple(self.lengths + self.kept, self.loops - self.kept), self.lengths[self.kept - 1])
-        sink = Rows, form.name, form.width, self.engine.default_lane is not None
+        sink = Rows, form.name, form.width, self.engine.default_lane is not None, form.held
         return self.launch(sink, as_tuple(self.lengths, self.kept), (), lengths)
 
     def interpret(self, fold: Opcode | None, slot: cython.int, total: View | None) -> bool:

@@ -48,9 +48,19 @@ template <class T, class Combine> TP_FUNCTION void fold_team(T &own, Combine com
     for (int distance = TEAM_LANES / 2; distance; distance /= 2) own = combine(own, from_member(own, LANE + distance));
     if (TEAM > 32 && LANE == 0) of_warps[MEMBER / 32] = own;
     team_barrier();
-    own = TEAM > 32 ? of_warps[0] : from_member(own, 0);
+    if (TEAM_WARPS > 8) {  /* Each lane takes one warp's total. */
+        own = of_warps[LANE < TEAM_WARPS ? LANE : 0];
 #pragma unroll
-    for (int warp = 1; warp < TEAM_WARPS; ++warp) own = combine(own, of_warps[warp]);
+        for (int distance = 1; distance < TEAM_WARPS; distance *= 2) {
+            const T later = from_member(own, LANE + distance);
+            if (LANE + distance < TEAM_WARPS) own = combine(own, later);
+        }
+        own = from_member(own, 0);
+    } else {
+        own = TEAM > 32 ? of_warps[0] : from_member(own, 0);
+#pragma unroll
+        for (int warp = 1; warp < TEAM_WARPS; ++warp) own = combine(own, of_warps[warp]);
+    }
     if (TEAM > 32) team_barrier();
 }
 
@@ -77,7 +87,7 @@ template <class T, class Combine> TP_FUNCTION T scan_team(T &total, T own, bool 
     return exclusive && lane == 0 ? before : combine(before, own);
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void TP_LAUNCH_BOUNDS
 $entry(tp_workspace *workspace, u64 number, $parameters) {
     extern __shared__ __align__(16) char scratch[];
     $prologue
