@@ -20,11 +20,14 @@ CASES = [
 ]
 
 
-PYTHON_SEEDS = range(int(os.environ.get("TOWPATH_TEST_SEEDS", 16)))
+PYTHON_CASES = [
+    pytest.param(writer, seed, id=f"{writer.__name__}-{seed}")
+    for writer, count in {random_python_kernels.Writer: 16, random_python_kernels.EverydayWriter: 4}.items()
+    for seed in range(int(os.environ.get("TOWPATH_TEST_SEEDS", count)))
+]
 
 
-def assert_as_in_python(seed, load):
-    writer = random_python_kernels.Writer(seed)
+def assert_as_in_python(writer, load):
     print(source := writer.source())
     expected, ending, raising = random_python_kernels.in_python(writer, source)
     kernel, found = tp.kernel(load(source).kernel, independent=True), [tp.asarray(out) for out in writer.outputs()]
@@ -42,14 +45,14 @@ def assert_as_in_python(seed, load):
             launch([iteration])
 
 
-@pytest.mark.parametrize("seed", PYTHON_SEEDS)
-def test_a_random_kernel_equals_the_plain_function(device, seed, load):
-    assert_as_in_python(seed, load)
+@pytest.mark.parametrize(("writer", "seed"), PYTHON_CASES)
+def test_a_random_kernel_equals_the_plain_function(device, writer, seed, load):
+    assert_as_in_python(writer(seed), load)
 
 
-@pytest.mark.parametrize("seed", PYTHON_SEEDS)
-def test_an_interpreted_random_kernel_equals_the_plain_function(cpu, interpreted, seed, load):
-    assert_as_in_python(seed, load)
+@pytest.mark.parametrize(("writer", "seed"), PYTHON_CASES)
+def test_an_interpreted_random_kernel_equals_the_plain_function(cpu, interpreted, writer, seed, load):
+    assert_as_in_python(writer(seed), load)
 
 
 def run(case, module):

@@ -19,6 +19,9 @@ LITERALS = ["0", "1", "2", "-1", "7", "100", "300", "-200", "70000"]
 class Writer:
     """`whole` kernels have only integers, and so may use any operator on any name."""
 
+    PRELUDE = ("import math", "import numpy as np")
+    LOCALS = ()  # the first lines of each function
+
     def __init__(self, seed):
         self.random = random.Random(seed)
         self.choice = self.random.choice
@@ -91,12 +94,14 @@ class Writer:
         def result():
             return f"return {self.expression(1)}"
 
-        lines = ["import math", "import numpy as np", "def helper(i, a, b, x, y, n):", "    c = 0"]
+        first = [f"    {line}" for line in self.LOCALS]
+        lines = [*self.PRELUDE, "def helper(i, a, b, x, y, n):", "    c = 0", *first]
         lines += [*self.block(1, False, result), f"    {result()}"]
         self.has_helper = True
         starts = [self.choice([self.element(), self.choice(LITERALS), "i" if self.whole else "0.0"]) for _ in NAMES]
         lines += ["def kernel(at, chosen, out, stored, x, y, n):", "    i = int(chosen[at])"]
         lines.append(f"    {', '.join(NAMES)} = {', '.join(starts)}")
+        lines += first
         for _ in range(2):
             lines += self.block(2, False, lambda: "return")
         # The products show a type that is too wide, and the others one that is too narrow.
@@ -107,6 +112,56 @@ class Writer:
 
     def outputs(self):
         return np.zeros((ITERATIONS, 6), "int64" if self.whole else "float64"), np.zeros(ITERATIONS, self.stored)
+
+
+class EverydayWriter(Writer):
+    """Also uses lists, generators, iterators, inner functions, named tuples, dataclasses, dictionaries and `raise`."""
+
+    PRELUDE = (
+        *Writer.PRELUDE,
+        "import collections, dataclasses",
+        "TABLE = {0: 5, 1: -2, 2: np.int16(300), 'key': 7}",
+        "class Pair(collections.namedtuple('Pair', 'p q')):",
+        "    def gap(self): return self.q - self.p",
+        "@dataclasses.dataclass",
+        "class Box:",
+        "    held: int",
+        "    def swap(self, new):",
+        "        old, self.held = self.held, new",
+        "        return old",
+    )
+    LOCALS = ("items, box = [1, x[i], i], Box(y[i])", "def inner(u, v=a): return u - v if i % 3 else b")
+
+    def leaf(self):
+        others = ["items[i % 3]", "items[-1]", "box.held", "TABLE[i % 3]", "TABLE['key']", "TABLE.get(i % 5, 1)"]
+        return self.choice(others) if self.random.random() < 0.3 else super().leaf()
+
+    def expression(self, depth):
+        if depth == 0 or self.random.random() < 0.6:
+            return super().expression(depth)
+        forms = ["Pair({}, {}).gap()", "Pair(q={}, p={})[i % 2]", "inner({})", "inner({}, {})", "box.swap({})"]
+        forms += ["[u * 2 for u in ({}, {})][i % 2]", "max((u for u in x[i : i + i % 3]), default={})"]
+        forms += ["min([{}, {}], key=abs)", "int(any(u > {} for u in y[i % 7 : 5]))", "(lambda u: u + {})({})"]
+        # From Python 3.12 on, a sum of its own floats is compensated.
+        forms += ["sum(u * {} for u in range(i % 4) if u != 1)", "round({}, -1)"] * self.whole
+        return self.choice(forms).format(self.expression(depth - 1), self.expression(depth - 1))
+
+    def statement(self, depth, in_loop, ending):
+        name, other = self.random.sample(NAMES, 2)
+        form = self.choice(["item", "field", "raise", *["plain"] * 4, *["for", "last"] * depth])
+        if form == "plain":
+            return super().statement(depth, in_loop, ending)
+        if form in ("item", "field"):
+            target = self.choice(["items[i % 3]", "items[0]"]) if form == "item" else "box.held"
+            return [f"{target} {self.choice(['', '+', '-'])}= {self.expression(1)}"]
+        if form == "raise":
+            return [f"if i % 11 == 5 and {self.test()}: raise KeyError(f'at {{i}}')"]
+        inner = self.block(depth - 1, True, ending)
+        if form == "last":
+            self.count += 1
+            return [f"for last{self.count} in reversed(range(i % 13 and 2)):", *inner, f"{name} = last{self.count}"]
+        loops = ["enumerate(x[i : i + 2], 3)", "zip(reversed(y), range(i % 4))", "np.ndindex(i % 3, 2)"]
+        return [f"for {name}, {other} in {self.choice(loops)}:", *inner]
 
 
 class BeyondKernels(Exception):
@@ -122,8 +177,8 @@ class _Watcher(ast.NodeTransformer):
     visit_Call = visit_UnaryOp = visit_BinOp
 
     def visit_AugAssign(self, node):
-        check = ast.Call(ast.Name("watched", ast.Load()), [ast.Name(node.target.id, ast.Load())], [])
-        return [self.generic_visit(node), ast.Expr(check)]
+        check = ast.parse(f"watched({ast.unparse(node.target)})").body
+        return [self.generic_visit(node), *check]
 
 
 def _watched(value):
@@ -134,7 +189,7 @@ def _watched(value):
 
 def in_python(writer, source):
     """The outputs, the iterations that end normally, and the type of error that each of the others raises."""
-    names = {"watched": _watched}
+    names = {"watched": _watched, "__name__": __name__}
     exec(compile(ast.fix_missing_locations(_Watcher().visit(ast.parse(source))), "<plain>", "exec"), names)
     outputs, ending, raising = writer.outputs(), [], {}
     for i in range(ITERATIONS):
@@ -144,6 +199,8 @@ def in_python(writer, source):
             ending.append(i)
         except BeyondKernels:
             pass
+        except (KeyError, UnboundLocalError) as error:
+            raising[i] = type(error)
         except (ArithmeticError, ValueError) as error:
             if writer.whole or isinstance(error, OverflowError) or "NaN" in str(error):
                 raising[i] = type(error)

@@ -177,7 +177,7 @@ class BuiltLauncher(Launcher):
         """The launcher outlives the call that built it, and must not keep its arrays, or objects that hold them."""
         self._lowered.inputs.forget_objects()
         if self._is_interpreted:
-            from towpath.compiler.interpreter.kernels import without_objects
+            from towpath.compiler.interpreter.objects import without_objects
 
             self._lowered = without_objects(self._lowered)
         else:

@@ -60,9 +60,28 @@ def test_an_atomic_is_bounds_checked(device):
         (lambda i, x: tp.atomic_add(x, i, 1), np.int8, "32-bit and 64-bit integers and floats, and this holds int8"),
         (lambda i, x: tp.atomic_or(x, i, 1), float, "integers, and this holds float64"),
         (lambda i, x: tp.atomic_add(x[i], 1), float, r"atomic_add\(array, index, value\)"),
-        (lambda i, x: tp.atomic_add(x, (), 1), float, "Give an index for each"),
+        (lambda i, x: tp.atomic_add(x, (), (1, 2)), float, r"shape \(2,\) cannot be assigned"),
     ],
 )
 def test_mistakes_are_named(kernel, dtype, message):
     with pytest.raises(tp.CompileError, match=message):
         tp.parallel_for(1, kernel, tp.zeros(1, dtype, device="cpu"))
+
+
+def scatter_vectors(i, v, sums, others, olds):
+    olds[i] = tp.atomic_add(sums, i % BINS, np.ones(3))
+    tp.atomic_max(others, (0, i % BINS), v[i])
+    tp.atomic_add(others[1], i % BINS, [1, 2, i])
+    others[2, i % BINS] += 2 * v[i]
+
+
+@pytest.mark.parametrize("interpret", ["", "1"])
+def test_each_element_of_a_vector_is_updated_atomically(device, monkeypatch, interpret):
+    monkeypatch.setenv("TOWPATH_INTERPRET", interpret)
+    rounds = 5 if interpret else 3000
+    v = np.random.default_rng(0).integers(1, 99, (rounds, BINS, 3)).astype(float)
+    sums, others, olds = tp.zeros((BINS, 3)), tp.zeros((3, BINS, 3)), tp.empty((rounds * BINS, 3))
+    tp.parallel_for(rounds * BINS, scatter_vectors, tp.asarray(v.reshape(-1, 3)), sums, others, olds)
+    counted = [[rounds, 2 * rounds, sum(range(at, rounds * BINS, BINS))] for at in range(BINS)]
+    np.testing.assert_array_equal(tp.to_numpy(others), [v.max(0), counted, 2 * v.sum(0)])
+    assert (np.sort(tp.to_numpy(olds).reshape(v.shape), 0) == np.arange(rounds)[:, None, None]).all()

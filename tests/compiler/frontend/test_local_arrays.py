@@ -211,10 +211,10 @@ MISTAKES = {
     "'b' is read after": two_targets,
     "'old' is read after": changed_in_the_next_round,
     "'right' is read after": changed_through_a_choice,
-    "a local array is read after": swapped_views,
+    "a local array or list is read after": swapped_views,
     "changes a constant table": changes_part_of_a_table,
     "384 items in all": lambda i, x: NESTED[0][0],
-    "slice is empty": lambda i, x: x[i, 3:],
+    r"whole array of shape \(0,\)": lambda i, x: x[i, 3:] * 2,
     "Write it as loops": lambda i, x: np.ones((32, 32)) @ np.ones((32, 32)),
     r"Apply .copy\(\) to the view": view_and_copy,
     "int64 cannot be updated in place with float64": narrowing,
@@ -223,7 +223,7 @@ MISTAKES = {
     "known at the launch": lambda i, x: np.zeros(i),
     "1 to 1,024 elements": lambda i, x: np.zeros((100, 100)),
     "limit is 1 to 64": lambda i, x: x * 2,
-    "cannot be called like this": lambda i, x: x[i].sum(axis=0),
+    "cannot be called like this": lambda i, x: x[i].sum(initial=0),
     "needs no atomics": lambda i, x: kick_atomically(np.zeros(3)),
 }
 

@@ -32,7 +32,7 @@ CASES = {
     "timed lambda": (["%time result = int(tp.parallel_reduce(4, lambda i, x: x[i] - 1, x))"], 6),
     "fault": (["%pwd\n" + TERM.format("x[i + 1]"), SUM], "line 4, in term\n    return x[i + 1]"),
     "after a traceback": ([TERM.format("7 * x[i]"), SUM], 70),
-    "unsupported": ([TERM.format("[i]"), SUM], "line 3, in term\n    return [i]"),
+    "unsupported": ([TERM.format("x.std()"), SUM], "line 3, in term\n    return x.std()"),
     "unsupported and timed": (["%%time\n" + TERM.format("{i}"), SUM], "in term\n    return {i}"),
     "no source": (["exec('def term(i, x): return 7')", SUM], "Python kept no source for this function"),
 }

@@ -34,7 +34,7 @@ _COMPARISONS = {
 }
 _BITWISE = {"bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^"}
 _FLOAT_OPERATORS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}
-_ON_HALF_BITS = {"negative", "copysign", "signbit", "nextafter", "spacing"}  # which half.h defines
+_ON_HALF_BITS = {"negative", "copysign", "signbit", "nextafter", "spacing", "as_word"}  # which the headers define
 
 
 def indented(lines: Sequence[str]) -> list[str]:

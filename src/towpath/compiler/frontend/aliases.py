@@ -1,11 +1,13 @@
-"""Refuses kernels that rely on two names sharing one local array, as compiled code gives each name a copy."""
+"""Refuses kernels that rely on two names sharing a local array or a list, as compiled code gives each a copy."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from towpath.compiler.ir import nodes as ir
+from towpath.compiler.ir.builder import Builder
+from towpath.compiler.ir.values import OUTSIDE
 from towpath.errors import CompileError
 
 
@@ -26,11 +28,17 @@ def _either(first: _Facts, second: _Facts) -> _Facts:
     return _Facts(first.shared | second.shared, first.stale | second.stale)
 
 
-def checked(body: ir.Body, kernel: str, names: Mapping[object, str]) -> ir.Body:
-    """Checks the body's `Note` statements and removes them. `names` gives each array's variable, for errors."""
-    if any(isinstance(statement, ir.Note) and statement.event == "changed" for statement in ir.walk(body)):
-        _Flow(kernel, names).through(body, _Facts())
+def checked(builder: Builder, kernel: str) -> ir.Body:
+    """Checks the builder's `Note` statements, and gives the others."""
+    body = tuple(builder.statements)
+    notes = [statement for statement in ir.walk(body) if isinstance(statement, ir.Note)]
+    if any(note.event == "changed" or _is_shared([note.source]) for note in notes):
+        _Flow(kernel, builder).through(body, _Facts())
     return _without_notes(body)
+
+
+def _is_shared(copies: Iterable[object]) -> bool:
+    return any(isinstance(copy, ir.Array) and copy.space in ("argument", "scratch", "private") for copy in copies)
 
 
 def _without_notes(body: ir.Body) -> ir.Body:
@@ -38,8 +46,8 @@ def _without_notes(body: ir.Body) -> ir.Body:
 
 
 class _Flow:
-    def __init__(self, kernel: str, names: Mapping[object, str]) -> None:
-        self._kernel, self._names = kernel, names
+    def __init__(self, kernel: str, builder: Builder) -> None:
+        self._kernel, self._names, self._sites = kernel, builder.array_names, builder.sites
         self._at_exits: dict[int, _Facts] = {}
         self._at_loops: dict[int, _Facts] = {}  # kept, or nested loops would take exponential time
 
@@ -52,7 +60,7 @@ class _Flow:
         match statement:
             case ir.Load(_, copy) | ir.Note("read", copy):
                 if missed := facts.missed(copy):
-                    name = f"'{self._names[copy]}'" if copy in self._names else "a local array"
+                    name = f"'{self._names[copy]}'" if copy in self._names else "a local array or list"
                     raise CompileError(
                         f"{self._kernel}: {name} is read after it is changed here under another name.\n"
                         f"Apply .copy() where it gets its second name or view, or use one name only.\n{min(missed)}"
@@ -69,7 +77,17 @@ class _Flow:
                 others = set(facts.others(copy))
                 if any(isinstance(other, ir.Array) and other.space == "table" for other in others):
                     raise CompileError(f"{self._kernel}: this changes a constant table. Apply .copy() first.\n{where}")
+                if OUTSIDE in others or _is_shared(others):
+                    what = (
+                        "a list from outside the kernel"
+                        if OUTSIDE in others
+                        else "an argument through a reshaped or converted view"
+                    )
+                    raise CompileError(f"{self._kernel}: this changes {what}. Apply .copy() first.\n{where}")
                 return facts._replace(stale=facts.stale | {(other, where) for other in others})
+            case ir.Store(array) | ir.Atomic(array=array) if array.space != "local":
+                where = "" if statement.site is None else self._sites[statement.site].where
+                return facts._replace(stale=facts.stale | {(other, where) for other in facts.others(array)})
             case ir.If(_, body, orelse):
                 return _either(self.through(body, facts), self.through(orelse, facts))
             case ir.For() | ir.Forever():

@@ -3,95 +3,181 @@
 from __future__ import annotations
 
 import ast
+import dataclasses
 import functools
 import inspect
 import math
-from collections.abc import Callable, Sequence
-from types import FunctionType
+from collections.abc import Callable
+from types import FunctionType, MethodType
 from typing import Any
 
 import numpy as np
 
-from towpath.compiler.intrinsics import atomics
+from towpath.compiler.intrinsics import atomics, rounding
 from towpath.compiler.intrinsics.fma import fma
 from towpath.compiler.ir import checks, mixed, unsigned
 from towpath.compiler.ir import nodes as ir
-from towpath.compiler.ir.builder import Builder
-from towpath.compiler.ir.types import FLOAT, UINT, Scalar
-from towpath.compiler.ir.values import NONE, Row, Static, Unsupported, Value, describe, kind_of
+from towpath.compiler.ir.arithmetic import cast
+from towpath.compiler.ir.types import BOOL, FLOAT, INT, UINT, Scalar
+from towpath.compiler.ir.values import NONE, Compound, Mixed, Static, Unsupported, Value, describe, is_sequence, kind_of
 
 from . import functions, local_functions, messages
-from .expressions import Expressions
-from .inputs import Inputs, numpy_equivalent
+from .atomic_calls import lower_atomic
+from .classes import is_instance
+from .comprehensions import FOLDS, Comprehensions, Scope
+from .inner_functions import InnerFunction
+from .inputs import form_of, numpy_equivalent, wrapped_name
+from .iterables import ITERATORS
 from .local_arrays import is_array
+from .routines import ON_LONG_VIEWS, routine_for
 from .team_argument import Method
 from .teams import TeamCalls
 
-Inline = Callable[[ast.Call, Static, list[Value], dict[str, Value]], Value]
-# Their operand may become the element, so it must fit. For the others, wrapping it changes nothing.
-STORING_ATOMICS = (atomics.atomic_min, atomics.atomic_max, atomics.atomic_exchange)
+Inline = Callable[[ast.AST, Static, list[Value], dict[str, Value]], Value]
+
+# The methods of arrays that are NumPy's function of the same name.
+_AS_FUNCTIONS = "round clip searchsorted sum mean min max argmin argmax dot".split()
+
+
+def _is_among(function: object, known: Any) -> bool:
+    return any(function is one for one in known)
 
 
 class Calls:
-    def __init__(
-        self, builder: Builder, inputs: Inputs, expressions: Expressions, team: TeamCalls, inline: Inline
-    ) -> None:
-        self._builder, self._inputs, self._expressions = builder, inputs, expressions
-        self._team, self._inline, self._locals = team, inline, expressions.locals
+    def __init__(self, scope: Scope, comprehensions: Comprehensions, team: TeamCalls, inline: Inline) -> None:
+        self._expressions = expressions = scope.expressions
+        self._builder, self._locals, self._inputs = expressions.builder, expressions.locals, scope.frame.state.inputs
+        self._comprehensions, self._team, self._inline = comprehensions, team, inline
 
     def lower(self, node: ast.Call) -> Value:
+        expressions = self._expressions
         if not isinstance(node.func, ast.Attribute):
-            return self._call(self._expressions.value(node.func), node)
-        owner, name = self._expressions.value(node.func.value), node.func.attr
-        if name in ("conj", "conjugate") and not (node.args or node.keywords):
-            return self._locals.operate(np.conjugate, owner)
-        if is_array(owner) and name in local_functions.METHODS:
-            return self._by_rule(local_functions.METHODS[name], [owner, *self._expressions.items(node.args)], node)
-        return self._call(self._expressions.attribute(owner, node.func), node)
+            return self._call(expressions.value(node.func), node)
+        owner, name = expressions.value(node.func.value), node.func.attr
+        if name == "_replace" and is_instance(owner) and not node.args:
+            return expressions.classes.replaced(owner, self._keywords(node))
+        if isinstance(owner, Compound) and (function := expressions.classes.method(owner, name)):
+            return self.invoke(node, function, [owner, *expressions.items(node.args)], self._keywords(node))
+        if method := expressions.containers.method(owner, name):
+            args = expressions.items(node.args)
+            return method(*args, **self._matching(method, node, args, self._keywords(node)))
+        if is_array(owner) or isinstance(owner, ir.Expr | Mixed):
+            if name in ("conj", "conjugate") and not (node.args or node.keywords):
+                return self._locals.operate(np.conjugate, owner)
+            if name in _AS_FUNCTIONS and is_array(owner):
+                args = [owner, *expressions.items(node.args)]
+                return self.invoke(node, Static(getattr(np, name)), args, self._keywords(node))
+            if name in local_functions.OF_SCALARS and not is_array(owner):
+                return self._by_rule(
+                    local_functions.OF_SCALARS[name], node, [owner, *expressions.items(node.args)], self._keywords(node)
+                )
+            if name in local_functions.METHODS and is_array(owner):
+                args = [owner, *expressions.items(node.args)]
+                return self._by_rule(local_functions.METHODS[name], node, args, self._keywords(node))
+        return self._call(expressions.attribute(owner, node.func), node)
 
     def _call(self, callee: Value, node: ast.Call) -> Value:
-        if not isinstance(callee, Static):
-            raise Unsupported(f"{describe(kind_of(callee))} cannot be called.")
-        function, expressions = callee.value, self._expressions
-        if (equivalent := numpy_equivalent(function)) is not None:
-            return self._call(Static(equivalent), node)
+        """Lowers the calls whose arguments are not all values, and leaves the others to `invoke`."""
+        function, expressions = callee.value if isinstance(callee, Static) else None, self._expressions
+        is_of_one = len(node.args) == 1 and not (node.keywords or isinstance(node.args[0], ast.Starred))
         if isinstance(function, Method):
             return self._team.call(function, node)
         if function is print:
             messages.lower_print(node, expressions.value, self._locals)
             return NONE
-        if function is bool and len(node.args) == 1 and not (node.keywords or isinstance(node.args[0], ast.Starred)):
+        if function is bool and is_of_one:
             return expressions.test(node.args[0])
-        if function is float and not node.keywords and (parsed := _float_from_text(node.args)):
-            return parsed
-        args = expressions.items([_lists_as_tuples(arg) for arg in node.args] if function is np.array else node.args)
+        if _is_among(function, FOLDS):
+            return self._comprehensions.fold(function, node, self._keywords(node))
+        if _is_among(function, (tuple, list)) and is_of_one:
+            return self.invoke(node, callee, [expressions.written_out(node.args[0])], {})
+        return self.invoke(node, callee, expressions.items(node.args), self._keywords(node))
+
+    def invoke(self, node: ast.AST, callee: Value, args: list[Value], keywords: dict[str, Value]) -> Value:
+        expressions = self._expressions
+        if not isinstance(callee, Static):
+            if call := expressions.classes.method(callee, "__call__"):
+                return self.invoke(node, call, [callee, *args], keywords)
+            raise Unsupported(f"{describe(kind_of(callee))} cannot be called.")
+        function, title = callee.value, ast.unparse(getattr(node, "func", node))
+        if (equivalent := numpy_equivalent(function) or routine_for(function)) is not None:
+            return self.invoke(node, Static(equivalent), args, keywords)
+        if (looping := routine_for(function, ON_LONG_VIEWS)) and any(map(self._locals.is_long, args)):
+            if keywords or len(args) != looping.__code__.co_argcount:
+                raise Unsupported(f"{title} takes no options for a view that is long or whose length varies.")
+            return self._inline(node, Static(looping), args, {})
         if rule := local_functions.rule_for(function):
-            return self._by_rule(rule, args, node)
-        if any(function is known for known in atomics.KINDS):
-            return self._atomic(function, args, node)
-        if callee.input and hasattr(function, "kernel_function"):
-            callee = self._inputs.attribute(callee, "kernel_function", ast.unparse(node.func))
-        if (
-            isinstance(callee, Static)
-            and isinstance(callee.value, FunctionType)
-            and callee.input
-            and function is not fma
-        ):
-            return self._inline(node, callee, args, self._keywords(node))
-        if node.keywords:
-            raise Unsupported(f"{ast.unparse(node.func)} takes no keyword arguments in kernels.")
+            return self._by_rule(rule, node, args, keywords)
+        if _is_among(function, atomics.KINDS):
+            return lower_atomic(expressions, function, node, args, keywords)
+        if function is dataclasses.replace and len(args) == 1:
+            return expressions.classes.replaced(args[0], keywords)
+        if callee.input and isinstance(function, MethodType):
+            plain, owner = (self._inputs.attribute(callee, name, title) for name in ("__func__", "__self__"))
+            return self.invoke(node, plain, [owner, *args], keywords)
+        if callee.input and (name := wrapped_name(function)):
+            return self.invoke(node, self._inputs.attribute(callee, name, title), args, keywords)
+        if isinstance(function, InnerFunction) or (_is_inlined(callee) and function is not fma):
+            return self._inline(node, callee, args, keywords)
+        if form := form_of(function):
+            return expressions.classes.new(callee, form, args, keywords)
+        if callee.input and not isinstance(function, type) and (call := expressions.classes.method(callee, "__call__")):
+            return self.invoke(node, call, [callee, *args], keywords)
+        return self._built_in(node, function, title, args, keywords)
+
+    def _built_in(
+        self, node: ast.AST, function: Any, title: str, args: list[Value], keywords: dict[str, Value]
+    ) -> Value:
+        builder, expressions = self._builder, self._expressions
+        if _is_among(function, (round, np.round, np.around)):
+            digits = [*args[1:], *(keywords.pop(name) for name in ("ndigits", "decimals") if name in keywords)]
+            if len(digits) == 1 and digits[0] != NONE and not keywords:
+                return self._rounded(node, args[0], digits[0], function is round)
+            function, args = round if function is round else np.round, args[:1] if digits == [NONE] else args
+        if _is_among(function, ITERATORS):
+            raise Unsupported(
+                f"{title}() has no value of its own in kernels.\n"
+                "Write it directly in a for loop or a comprehension, or give it to tuple, list or sum."
+            )
+        if keywords:
+            functions.rule_for(function, len(args))  # A function that kernels lack is the greater problem.
+            raise Unsupported(f"{title} takes no keyword arguments in kernels.")
         if function is len and len(args) == 1:
             return expressions.length(args[0])
-        if function is min or function is max:
-            return self._extreme(function, local_functions.items_of(self._locals, args[0]) if len(args) == 1 else args)
+        if _is_among(function, (tuple, list)) and len(args) <= 1:
+            if not is_sequence(items := self._locals.unpacked(args[0]) if args else ()):
+                raise Unsupported("a tuple, a list or a small array is needed here.")
+            held = builder.hold(tuple(items))
+            return expressions.containers.new_list(held) if function is list and isinstance(held, tuple) else held
+        if function is float and len(args) == 1 and isinstance(args[0], Static):
+            return _float_from_text(self._locals.text(args[0]))
+        if _is_among(function, (min, max)) and len(args) > 1:
+            return self._comprehensions.extreme_of(function, args)
         if function is pow:
             if len(args) != 2:
                 raise Unsupported(f"pow with {len(args)} arguments is not available in kernels.")
-            return self._builder.shortened(self._locals.operate(np.power, *map(self._builder.read_scalars, args)))
+            return builder.shortened(self._locals.operate(np.power, *map(builder.read_scalars, args)))
         on_numbers = functools.partial(self._on_numbers, function)
         if local_functions.works_on_arrays(function):
-            return self._builder.shortened(self._locals.map(on_numbers, args))
-        return self._builder.shortened(mixed.by_type(self._builder, on_numbers, *args))
+            are_lists = function is not abs and any(map(is_sequence, args))
+            args = [self._locals.converted(arg) if are_lists and is_sequence(arg) else arg for arg in args]
+            return builder.shortened(self._locals.map(on_numbers, args))
+        return builder.shortened(mixed.by_type(builder, on_numbers, *args))
+
+    def _rounded(self, node: ast.AST, number: Value, digits: Value, is_pythons: bool) -> Value:
+        count = self._builder.hold_number(mixed.whole_number(self._builder, digits, "the number of digits"))
+
+        def rounded(x: ir.Expr) -> Value:
+            x = x if is_pythons else cast(x, Scalar(x.type.dtype))
+            if x.type in (BOOL, INT, FLOAT):
+                routine: Any = rounding.of_float if x.type == FLOAT else rounding.of_int
+            elif not x.type.weak and x.type.kind in "iuf":
+                routine = rounding.of_numpy_integer if x.type.is_integer else rounding.of_numpy_number
+            else:
+                raise Unsupported(f"{describe(x.type)} cannot be rounded to a number of digits in kernels.")
+            return self._inline(node, Static(routine), [x, count], {})
+
+        return self._locals.map(rounded, [self._builder.any_number(number) if is_pythons else number])
 
     def _on_numbers(self, function: Any, *args: Value) -> Value:
         if function is divmod and len(args) == 2:
@@ -108,63 +194,39 @@ class Calls:
         checks.of_call(self._builder, function, numbers)
         return result
 
-    def _extreme(self, function: Callable[..., Value], args: Sequence[Value]) -> Value:
-        if not args:
-            raise Unsupported(f"{function.__name__} needs at least one number.")
-        builder, beats = self._builder, np.less if function is min else np.greater
-        best, *rivals = map(builder.any_number, args)
-        for rival in rivals:
-            best = builder.any_number(builder.shortened(mixed.extreme(builder, beats, best, rival)))
-        return best
-
     def _keywords(self, node: ast.Call) -> dict[str, Value]:
         if any(keyword.arg is None for keyword in node.keywords):
             raise Unsupported("** is not supported in kernels. Name each argument.")
         return {str(keyword.arg): self._expressions.value(keyword.value) for keyword in node.keywords}
 
-    def _by_rule(self, rule: local_functions.Rule, args: list[Value], node: ast.Call) -> Value:
-        keywords = self._keywords(node)
+    def _matching(
+        self, function: Callable[..., Value], node: ast.AST, args: list[Any], keywords: dict[str, Value]
+    ) -> dict[str, Value]:
+        """The keywords, once it is known that the function takes them and these arguments."""
         try:
-            inspect.signature(rule).bind(self._locals, *args, **keywords)
+            inspect.signature(function).bind(*args, **keywords)
         except TypeError as error:
-            raise Unsupported(f"{ast.unparse(node.func)} cannot be called like this in kernels: {error}.") from None
+            title = ast.unparse(getattr(node, "func", node))
+            raise Unsupported(f"{title} cannot be called like this in kernels: {error}.") from None
+        return keywords
+
+    def _by_rule(
+        self, rule: local_functions.Rule, node: ast.AST, args: list[Value], keywords: dict[str, Value]
+    ) -> Value:
+        self._matching(rule, node, [self._locals, *args], keywords)
         return self._expressions.on_arrays(functools.partial(rule, self._locals, **keywords), *args)
 
-    def _atomic(self, function: FunctionType, args: list[Value], node: ast.Call) -> Value:
-        name, kinds = function.__name__, atomics.KINDS[function]
-        if node.keywords or len(args) != function.__code__.co_argcount or not isinstance(args[0], Row):
-            raise Unsupported(f"the call is {name}({', '.join(function.__code__.co_varnames)}).")
-        array, label = args[0].array, ast.unparse(node.args[0])
-        element = Scalar(array.type.dtype)
-        if element.kind not in kinds or element.dtype.itemsize < 4:
-            numbers = "integers and floats" if "f" in kinds else "integers"
-            raise Unsupported(f"{name} works on arrays of 32-bit and 64-bit {numbers}, and this holds {element}.")
-        if array.space in ("local", "private"):
-            raise Unsupported(f"'{label}' belongs to one thread, so it needs no atomics. Assign to it.")
-        place = self._expressions.indexed(self._expressions.writable(args[0], label), args[1], label, node)
-        if place.ndim:
-            raise Unsupported(f"'{label}' has {args[0].ndim} dimensions. Give an index for each.")
-        if function in STORING_ATOMICS:
-            operands: tuple[ir.Expr, ...] = (self._locals.element(args[2], element.dtype),)
-        else:
-            operands = tuple(mixed.converted(self._builder, operand, element) for operand in args[2:])
-        old, site = self._builder.temporary(element), self._builder.use(array, "atomically changes")
-        self._builder.emit(ir.Atomic(old, name.removeprefix("atomic_"), array, place.indexes, operands, site))
-        return old
+
+def _is_inlined(callee: Static) -> bool:
+    """Whether it is a Python function of the user's, or one of our routines or their helpers. NumPy's are not."""
+    module = callee.value.__globals__.get("__name__", "") if isinstance(callee.value, FunctionType) else None
+    return module is not None and (
+        module.startswith("towpath.") if callee.input is None else not module.startswith("numpy.")
+    )
 
 
-def _float_from_text(args: Sequence[ast.expr]) -> ir.Const | None:
-    """The value of a call such as `float("inf")`. None if the argument is not a string literal."""
-    match args:
-        case [ast.Constant(str(text))]:
-            try:
-                return ir.Const(float(text), FLOAT)
-            except ValueError:
-                raise Unsupported(f'{text!r} does not spell a float, as "inf" and "nan" do.') from None
-    return None
-
-
-def _lists_as_tuples(node: ast.expr) -> ast.expr:
-    if isinstance(node, ast.List | ast.Tuple):
-        return ast.copy_location(ast.Tuple([_lists_as_tuples(element) for element in node.elts], ast.Load()), node)
-    return node
+def _float_from_text(text: str) -> ir.Const:
+    try:
+        return ir.Const(float(text), FLOAT)
+    except ValueError:
+        raise Unsupported(f'{text!r} does not spell a float, as "inf" and "nan" do.') from None

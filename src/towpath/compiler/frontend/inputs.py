@@ -7,9 +7,12 @@ still fits it.
 from __future__ import annotations
 
 import builtins
+import dataclasses
+import functools
+import inspect
 import re
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any, Literal, NamedTuple
 
@@ -17,13 +20,14 @@ import numpy as np
 
 from towpath.compiler.ir import nodes as ir
 from towpath.compiler.ir.native import Native
-from towpath.compiler.ir.types import C_NAMES, INT, SUPPORTED, ArrayType, type_of
-from towpath.compiler.ir.values import Row, Static, Unsupported, Value
+from towpath.compiler.ir.types import C_NAMES, INT, SUPPORTED, ArrayType, fits, type_of
+from towpath.compiler.ir.values import LIST, OUTSIDE, Compound, Form, Row, Static, Unsupported, Value
 
 LARGEST_TABLE = 4096  # elements, which each launch compares
 _MOST_LISTED = 384  # items of all the lists. Each is an argument of the launch, and a GPU may take only 4 KiB.
 # Nobody rebinds these modules' attributes, so they are not looked up again at each launch.
-_FIXED_MODULES = {"math", "cmath", "numpy", "builtins", "towpath"}
+_FIXED_MODULES = {"math", "cmath", "numpy", "builtins", "towpath", "numpy.linalg", "towpath.linalg", "itertools"}
+_READING = [f"__{name}__" for name in "getitem iter reversed len contains bool getattribute setattr array".split()]
 _COMPARED_BY_IDENTITY = (
     ModuleType,
     FunctionType,
@@ -35,6 +39,10 @@ _COMPARED_BY_IDENTITY = (
     type(np.clip),
     Native,
 )
+
+
+# For the interpreter: what was read from each input, by its name and "global", "default", "attribute" or "item".
+Members = dict[tuple[str, str], dict[Any, Value]]
 
 
 class Path(NamedTuple):
@@ -57,6 +65,15 @@ class Path(NamedTuple):
 
 def _global_or_builtin(function: FunctionType, name: str) -> Any:
     return function.__globals__.get(name, getattr(builtins, name))
+
+
+def _keys(dictionary: Mapping[Any, Any], _: None) -> tuple[Any, ...]:
+    return tuple(dictionary)
+
+
+def _class_attribute(cls: type, name: str) -> Any:
+    """As the class defines it, so a static method is not unwrapped. A method is the usual case, and quick."""
+    return vars(cls)[name] if name in vars(cls) else inspect.getattr_static(cls, name)
 
 
 class Input(NamedTuple):
@@ -82,11 +99,17 @@ class Inputs:
         self._array_type = array_type
         self._room_for_lists = _MOST_LISTED
         self._values: dict[Path, Value] = {}
+        self._classes: dict[type, Static] = {}
+        self.members: Members = {}
 
     def bind(self, path: Path, label: str) -> Value:
         if path not in self._values:
             self._values[path] = self._classify(path, label, path.follow(self.objects))
         return self._values[path]
+
+    def _member(self, owner: Static, role: str, key: Any, path: Path, label: str) -> Value:
+        found = self.members.setdefault((str(owner.input), role), {})[key] = self.bind(path, label)
+        return found
 
     def names_of_objects(self) -> list[str]:
         """The inputs that are neither data nor containers of it."""
@@ -95,20 +118,80 @@ class Inputs:
     def forget_objects(self) -> None:
         self.objects.clear()
         self._values.clear()
+        self._classes.clear()
+        self.members = {}
 
-    def freeze(self, parameter: ir.Var) -> int | None:
-        """Specialises the kernel on an integer input or array size, and returns its value. None for other variables."""
-        for at, entry in enumerate(self.found if parameter not in self.frozen else ()):
-            value = self.objects[entry.name]
-            if entry.parameter == parameter:
+    def _sources(self, variable: ir.Expr) -> Iterator[tuple[int, int | None]]:
+        """The place of the input that is this integer, or of the array whose size it is, with that axis."""
+        for at, entry in enumerate(self.found):
+            if isinstance(array := entry.parameter, ir.Array):
+                yield from ((at, axis) for axis in range(array.type.ndim) if array.extent(axis) == variable)
+            elif entry.parameter == variable:
+                yield at, None
+
+    def current(self, variable: ir.Expr) -> int | None:
+        """The value in this launch of an integer input or an array's size. None for other variables."""
+        for at, axis in self._sources(variable):
+            value = self.objects[self.found[at].name]
+            return int(value if axis is None else value.shape[axis])
+        return None
+
+    def freeze(self, parameter: ir.Var) -> int:
+        """Specialises the kernel on an integer input or array size, and returns its value."""
+        for at, axis in self._sources(parameter) if parameter not in self.frozen else ():
+            entry, value = self.found[at], self.objects[self.found[at].name]
+            self.frozen[parameter] = int(value if axis is None else value.shape[axis])
+            if axis is None:
                 self.found[at] = entry._replace(guard="value", expected=value)
-                self.frozen[parameter] = int(value)
-            elif isinstance(entry.parameter, ir.Array):
-                for axis, size in enumerate(value.shape):
-                    if entry.parameter.extent(axis) == parameter:
-                        self.frozen_extents.append((entry, axis, size))
-                        self.frozen[parameter] = size
-        return self.frozen.get(parameter)
+            else:
+                self.frozen_extents.append((entry, axis, self.frozen[parameter]))
+        return self.frozen[parameter]
+
+    def note_inlined(self, function: Static) -> None:
+        if function.input:
+            self.members.setdefault((function.input, "global"), {})
+
+    def constant(self, value: Static) -> Any:
+        """The value of a string or another constant, on which the kernel is then specialised."""
+        for at, entry in enumerate(self.found):
+            if entry.name == value.input and entry.guard == "type":
+                self.found[at] = entry._replace(guard="value", expected=value.value)
+        return value.value
+
+    def keys(self, dictionary: Static) -> tuple[Any, ...]:
+        """The keys of a dictionary, on which the kernel is then specialised."""
+        path, keys = Path(str(dictionary.input), ((_keys, None),)), tuple(dictionary.value)
+        if path not in self._values:
+            self._values[path], name = (), f"in{len(self.found)}"
+            self.objects[name] = keys
+            self.found.append(Input(name, path, "keys", "value", keys, None))
+        return keys
+
+    def item(self, owner: Static, key: Any, label: str) -> Value:
+        return self._member(owner, "item", key, Path(str(owner.input)).item(key), f"{label}[{key!r}]")
+
+    def default(self, function: Static, name: str) -> Value:
+        """The default value of a parameter."""
+        code = function.value.__code__
+        at = code.co_varnames.index(name) - code.co_argcount
+        path = Path(str(function.input)).attribute("__defaults__" if at < 0 else "__kwdefaults__")
+        path = path.item(at if at < 0 else name)
+        if function.input is None:
+            return fixed(path.follow({path.owner: function.value}))
+        return self._member(function, "default", name, path, name)
+
+    def class_of(self, owner: Static | Compound) -> Static:
+        if isinstance(owner, Compound):
+            return self._classes.get(owner.form.cls) or Static(owner.form.cls)
+        found = self.bind(Path(str(owner.input)).attribute("__class__"), type(owner.value).__name__)
+        assert isinstance(found, Static)
+        return found
+
+    def defined_by(self, cls: Static, name: str) -> Value:
+        """A class's attribute, as the class defines it."""
+        if cls.input is None:
+            return fixed(_class_attribute(cls.value, name))
+        return self.bind(Path(cls.input, ((_class_attribute, name),)), f"{cls.value.__name__}.{name}")
 
     def packed_rows(self) -> list[tuple[Input, int]]:
         """The arrays whose rows have a frozen length and no gaps between them, with that length."""
@@ -121,6 +204,8 @@ class Inputs:
 
     def outer_name(self, function: Static, name: str) -> Value:
         """Looks up a closure variable, global or built-in, and records it as an input."""
+        if function.input is None:  # one of our own routines
+            return fixed(function.value.__globals__.get(name, getattr(builtins, name, None)))
         free, start = function.value.__code__.co_freevars, Path(str(function.input))
         if name in free:
             path = start.attribute("__closure__").item(free.index(name)).attribute("cell_contents")
@@ -129,22 +214,21 @@ class Inputs:
         else:
             path = Path(start.owner, ((_global_or_builtin, name),))
         try:
-            return self.bind(path, name)
+            return self._member(function, "global", name, path, name)
         except (KeyError, ValueError):
             raise Unsupported(f"the name '{name}' is not defined.") from None
 
     def attribute(self, owner: Static, name: str, label: str) -> Value:
         try:
-            fixed = isinstance(owner.value, ModuleType) and owner.value.__name__ in _FIXED_MODULES
+            is_fixed = isinstance(owner.value, ModuleType) and owner.value.__name__ in _FIXED_MODULES
             # A function of ours that is written in the kernel language is inlined, so it must be an input.
-            inlined = isinstance(getattr(owner.value, name, None) if fixed else None, FunctionType)
-            if owner.input is not None and (not fixed or (inlined and owner.value.__name__ == "towpath")):
-                return self.bind(Path(owner.input).attribute(name), label)
+            inlined = isinstance(getattr(owner.value, name, None) if is_fixed else None, FunctionType)
+            if owner.input is not None and (not is_fixed or (inlined and owner.value.__name__ == "towpath")):
+                return self._member(owner, "attribute", name, Path(owner.input).attribute(name), label)
             value = getattr(owner.value, name)
         except AttributeError as error:
             raise Unsupported(f"{error}.") from None
-        scalar = type_of(value)
-        return ir.Const(value, scalar) if scalar else Static(value)
+        return fixed(value)
 
     def _classify(self, path: Path, label: str, value: Any) -> Value:
         name = f"in{len(self.found)}"
@@ -174,22 +258,89 @@ class Inputs:
         self._room_for_lists -= len(value) if is_table else 0
         if is_table or (isinstance(value, tuple) and not hasattr(value, "_fields")):
             note("length", (list if is_table else tuple, len(value)))
-            return tuple(self.bind(Path(name).item(at), f"{label}[{at}]") for at in range(len(value)))
+            items = tuple(self.bind(Path(name).item(at), f"{label}[{at}]") for at in range(len(value)))
+            return Compound(items, LIST, OUTSIDE) if is_table else items
+        if (form := form_of(type(value))) and _only_numbers(value) and len(form.names) <= self._room_for_lists:
+            self._room_for_lists -= len(form.names)
+            note("type", type(value))
+            self.class_of(Static(value, name))
+            return Compound((self.bind(Path(name).attribute(field), f"{label}.{field}") for field in form.names), form)
         _refuse_other_data(label, value)
         if isinstance(value, FunctionType) and numpy_equivalent(value) is None:
             note("code", value.__code__)
-        elif isinstance(value, _COMPARED_BY_IDENTITY):
+        elif isinstance(value, _COMPARED_BY_IDENTITY) or numpy_equivalent(value) is not None:
             note("identity", value)
         else:
             note("type", type(value))
+        if isinstance(value, type):
+            self._classes.setdefault(value, Static(value, name))
         return Static(value, name)
 
 
+def fixed(value: Any) -> Value:
+    """A value that is the same at every launch."""
+    if type(value) is tuple:
+        return tuple(map(fixed, value))
+    scalar = type_of(value)
+    return ir.Const(value, scalar) if scalar else Static(sys.intern(value) if type(value) is str else value)
+
+
+def form_of(cls: object) -> Form | None:
+    """The form of a named tuple's or a dataclass's instances. None for anything else."""
+    if isinstance(cls, type) and issubclass(cls, tuple) and hasattr(cls, "_fields"):
+        return Form(cls, tuple(cls._fields))
+    if isinstance(cls, type) and dataclasses.is_dataclass(cls):
+        return Form(cls, tuple(field.name for field in dataclasses.fields(cls)))
+    return None
+
+
+def overridden(cls: type, *names: str) -> str | None:
+    """The first of these methods that the class's author has written. By default, those that change how it is read."""
+    for name in names or _READING:
+        method = getattr(cls, name, None)
+        if isinstance(method, FunctionType) and method.__code__.co_filename not in ("<string>", dataclasses.__file__):
+            return name
+    return None
+
+
+def _only_numbers(value: Any) -> bool:
+    """Whether it is a number or an immutable record of them, which can then share a variable with one made in a kernel.
+
+    Any other object is read one attribute at a time, and its properties run on the host.
+    """
+    if not (form := form_of(type(value))):
+        return fits(value, INT.dtype) if type(value) is int else type_of(value) is not None
+    defined = [item for cls in form.cls.__mro__ for name, item in vars(cls).items() if not name.startswith("__")]
+    has_more = any(isinstance(item, property | functools.cached_property) for item in defined)
+    if form.is_mutable or has_more or overridden(form.cls) or set(getattr(value, "__dict__", ())) - set(form.names):
+        return False
+    return all(_only_numbers(getattr(value, field, None)) for field in form.names)
+
+
 def numpy_equivalent(function: object) -> Any:
-    """The NumPy function that a kernel calls in place of a Towpath array function. None for anything else."""
+    """What a kernel calls in place of a Towpath array function, or of Numba's `prange` and types. Else None."""
+    name = getattr(function, "__name__", None)
+    if is_numbas(function):
+        is_scalar_type = str(function) in {"bool", *(dtype.name for dtype in C_NAMES)}
+        return range if name == "prange" else np.dtype(str(function)).type if is_scalar_type else None
     # functools.wraps copies the attribute to a user's wrapper, but leaves the wrapper its own globals.
     is_ours = isinstance(function, FunctionType) and function.__globals__.get("__name__", "").startswith("towpath.")
-    return getattr(function, "numpy_function", None) if is_ours else None
+    if is_ours and hasattr(function, "numpy_function"):
+        return function.numpy_function
+    for ours, numpys in (("towpath", np), ("towpath.linalg", np.linalg)):
+        if isinstance(name, str) and vars(sys.modules.get(ours, builtins)).get(name) is function:
+            return found if (found := vars(numpys).get(name)) is not function else None
+    return None
+
+
+def is_numbas(value: object) -> bool:
+    return (value if isinstance(value, type) else type(value)).__module__.startswith("numba.")
+
+
+def wrapped_name(function: object) -> str | None:
+    """The attribute in which a kernel, or a function that Numba has decorated, keeps its Python function."""
+    names = ("py_func", "_dispatcher") if is_numbas(function) else ("kernel_function",)
+    return next((name for name in names if hasattr(function, name)), None)
 
 
 def _refuse_other_data(label: str, value: object) -> None:

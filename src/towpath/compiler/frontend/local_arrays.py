@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -14,11 +13,8 @@ import numpy as np
 from towpath.compiler.ir import arithmetic, checks, mixed, unsigned
 from towpath.compiler.ir import nodes as ir
 from towpath.compiler.ir.builder import Builder, positions
-from towpath.compiler.ir.mixed_slots import conversion
-from towpath.compiler.ir.types import BOOL, C_NAMES, INT, SUPPORTED, UINT, DType, Scalar, wrap
+from towpath.compiler.ir.types import BOOL, C_NAMES, INT, SUPPORTED, UINT, DType, Scalar
 from towpath.compiler.ir.values import (
-    NONE,
-    Axis,
     Local,
     Mixed,
     Row,
@@ -26,35 +22,19 @@ from towpath.compiler.ir.values import (
     Unsupported,
     Value,
     describe,
+    is_sequence,
     kind_of,
     members_of,
     parts,
     type_of_member,
 )
 
+from .constants import Constants
 from .inputs import Inputs
+from .slices import Slices
 
 LARGEST = 1024  # elements
 LARGEST_ROW = 64  # of an argument, each of whose sizes is compiled anew
-VARYING_SHAPE = (
-    "the shape of scratch or of a private or local array, and the bounds of a slice, must be known at the launch.\n"
-    "Work it out from literals, integer arguments, globals, shapes and team.size, and assign its variables once."
-)
-_ON_CONSTANTS: dict[str, Callable[..., int]] = {
-    "add": operator.add,
-    "subtract": operator.sub,
-    "multiply": operator.mul,
-    "floor_divide": lambda a, b: a // b if b else 0,
-    "left_shift": lambda a, b: a << b if 0 <= b < 64 else 0,
-    "right_shift": lambda a, b: a >> b if b >= 0 else -(a < 0),
-    "remainder": lambda a, b: a % b if b else 0,
-    "power": lambda a, b: pow(a, b, 2**64) if b >= 0 else a**-b if abs(a) == 1 else 0,
-    "negative": operator.neg,
-    "first_unless_less": min,
-    "first_unless_greater": max,
-    "minimum": min,
-    "cast": int,
-}
 
 Grid = np.ndarray[Any, Any]  # of expressions, so that NumPy broadcasts and transposes them
 
@@ -69,11 +49,8 @@ def grid_of(local: Local) -> Grid:
     return np.fromiter(local.items, object).reshape(local.shape)
 
 
-def known_dtype(value: Value) -> DType:
-    named = value.value if isinstance(value, Static) else None
-    if not (isinstance(named, type | np.dtype) and np.dtype(named) in C_NAMES):
-        raise Unsupported(f"this needs a dtype such as np.float32 or x.dtype. Kernels work with {SUPPORTED}.")
-    return np.dtype(named)
+def is_dtype(value: object) -> bool:
+    return isinstance(value, type | np.dtype) or (isinstance(value, str) and value in np.sctypeDict)
 
 
 def check_size(shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -88,41 +65,68 @@ def check_size(shape: tuple[int, ...]) -> tuple[int, ...]:
 class LocalArrays:
     def __init__(self, builder: Builder, inputs: Inputs) -> None:
         self.builder, self._inputs = builder, inputs
+        self.constants = Constants(builder, inputs)
+        self.slices = Slices(builder, self.constants)
+
+    def known(self, value: Value, what: str) -> int:
+        number = mixed.whole_number(self.builder, value, what)
+        if not self.constants.are_known(number):
+            raise Unsupported(
+                f"{what} must be known at the launch.\n"
+                "Work it out from literals, integer arguments, globals, shapes and team.size, and assign its "
+                "variables once."
+            )
+        return self.constants.value(number)
 
     def known_shape(self, value: Value) -> tuple[int, ...]:
-        sizes = value if isinstance(value, tuple) else (value,)
-        shape = tuple(self._constant_value(mixed.whole_number(self.builder, size, "a size")) for size in sizes)
+        sizes = value if is_sequence(value) else (value,)
+        shape = tuple(self.known(size, "the shape of scratch or of a private or local array") for size in sizes)
         if min(shape, default=0) < 0:
             raise Unsupported(f"{shape} is not a shape.")
         return shape
 
-    def _constant_value(self, expr: ir.Expr | None) -> int:
-        if isinstance(expr, ir.Const):
-            return int(expr.value)
-        if isinstance(expr, ir.Apply) and expr.op in _ON_CONSTANTS and all(arg.type.is_integer for arg in expr.args):
-            return wrap(_ON_CONSTANTS[expr.op](*map(self._constant_value, expr.args)), expr.type.dtype)
-        if isinstance(expr, ir.Var):
-            if definition := self.builder.definitions.get(expr):
-                self.builder.taken_as_constant.add(expr)
-                return self._constant_value(
-                    definition.value if isinstance(definition, ir.Assign) else conversion(definition, INT.dtype)
-                )
-            if (value := self._inputs.freeze(expr)) is not None:
-                return value
-        raise Unsupported(VARYING_SHAPE)
+    def known_dtype(self, value: Value) -> DType:
+        named: type | None = (
+            self._inputs.constant(value) if isinstance(value, Static) and is_dtype(value.value) else None
+        )
+        if named is None or np.dtype(named) not in C_NAMES:
+            raise Unsupported(f"this needs a dtype such as np.float32 or x.dtype. Kernels work with {SUPPORTED}.")
+        return np.dtype(named)
 
-    def _shape_of(self, row: Row) -> tuple[int, ...]:
+    def text(self, value: Value) -> str:
+        if not (isinstance(value, Static) and isinstance(value.value, str)):
+            raise Unsupported(f"a string is needed here, but this is {describe(kind_of(value))}.")
+        return format(self._inputs.constant(value))
+
+    def is_small(self, row: Row) -> bool:
+        """Whether a view could be used whole in this launch."""
+        sizes = [size.value if isinstance(size, ir.Const) else self._inputs.current(size) or 0 for size in row.shape]
+        return 0 < math.prod(sizes) <= (LARGEST_ROW if row.array.space == "argument" else LARGEST)
+
+    def is_long(self, value: Value) -> bool:
+        """Whether it is a view that only a loop can go through."""
+        if not (isinstance(value, Row) and value.ndim):
+            return False
+        if any(axis.has_varying_length for axis in value.axes):
+            return not self.slices.has_fixed_shape(value)
+        return not self.is_small(value)
+
+    def whole(self, row: Row) -> tuple[Row, tuple[int, ...]]:
+        """A view that is to be used whole, with a fixed shape, and that shape."""
+        row = self.slices.of_fixed_shape(row)
         shape, most = self.known_shape(row.shape), LARGEST_ROW if row.array.space == "argument" else LARGEST
         if not 0 < math.prod(shape) <= most:
             raise Unsupported(
                 f"this uses a whole array of shape {shape} from '{row.array.label}', and the limit is 1 to {most} "
                 "elements.\nIndex it to get one element, or loop over it."
             )
-        return shape
+        return row, shape
 
     def read(self, value: Value) -> Local:
         if isinstance(value, Row) and value.ndim:
-            return self.builder.load_all(value, self._shape_of(value))
+            return self.builder.load_all(*self.whole(value))
+        if is_sequence(value):
+            value = self.converted(value)
         if not isinstance(value, Local):
             raise Unsupported(f"an array is needed here, but this is {describe(kind_of(value))}.")
         self.builder.note_read(value)
@@ -153,7 +157,7 @@ class LocalArrays:
         if is_array(value):
             local = self.read(value)
             return local.shape, [arithmetic.cast(item, Scalar(dtype)) for item in local.items]
-        if not isinstance(value, tuple):
+        if not is_sequence(value):
             return (), [self.element(value, dtype)]
         rows = [self._flattened(row, dtype) for row in value]
         if len(shapes := {shape for shape, _ in rows}) > 1:
@@ -189,7 +193,10 @@ class LocalArrays:
     def _map(self, function: Callable[..., Value], *args: Value) -> Value:
         if not any(map(is_array, args)):
             return function(*map(self.builder.number, args))
-        operands = [self.read(arg) if is_array(arg) else Local((), (self.builder.hold_number(arg),)) for arg in args]
+        operands = [
+            self.read(arg) if is_array(arg) or is_sequence(arg) else Local((), (self.builder.hold_number(arg),))
+            for arg in args
+        ]
         try:
             grids = np.broadcast_arrays(*map(grid_of, operands))
         except ValueError:
@@ -200,27 +207,19 @@ class LocalArrays:
 
     def part(self, row: Row, name: str) -> Value:
         """`.real` or `.imag`, which NumPy gives as a view."""
+        if name == "real" and row.array.type.dtype.kind != "c":
+            return row
         local = self.read(row)
         items = tuple(arithmetic.part(name, item) for item in local.items)
         return self.builder.sharing(Local(local.shape, items), row.array)
-
-    def sliced(self, row: Row, axis: int, bounds: Sequence[Value]) -> Row:
-        """Slices a view along one axis. `bounds` are the start, stop and step, all known at the launch."""
-        known = (
-            None if bound == NONE else self._constant_value(mixed.whole_number(self.builder, bound, "a bound"))
-            for bound in bounds
-        )
-        cut, (number, span) = slice(*known), row.axes[axis]
-        if cut.step == 0 or not (span := (span or range(self._constant_value(row.shape[axis])))[cut]):
-            raise Unsupported("this slice is empty or has a step of zero. In kernels it needs at least one element.")
-        return replace(row, axes=(*row.axes[:axis], Axis(number, span), *row.axes[axis + 1 :]))
 
     def unpacked(self, value: Value) -> Value:
         """An array as the tuple of its rows. Anything else as it is."""
         if isinstance(value, Mixed) and value.is_array:
             return mixed.by_type(self.builder, self.unpacked, value)
         if isinstance(value, Row) and value.ndim:
-            rows = (value.at(*at) for at in positions(self._shape_of(value)[:1]))
+            row, shape = self.whole(value)
+            rows = (row.at(*at) for at in positions(shape[:1]))
             return self.builder.read_scalars(tuple(rows))
         if not isinstance(value, Local):
             return value
@@ -233,19 +232,33 @@ class LocalArrays:
         if not place.ndim:
             self.builder.store(place.array, place.indexes, self.element(value, place.array.type.dtype))
             return
-        shape = self._shape_of(place)
-        if is_array(value) or isinstance(value, tuple):
-            given = self.made_of(*self._flattened(value, place.array.type.dtype))
+        if self.is_long(place) and not (is_array(value) or is_sequence(value)):
+            return self._fill(place, self.builder.hold_number(self.element(value, place.array.type.dtype)))
+        place, shape = self.whole(place)
+        if is_array(value) or is_sequence(value):
+            given: Value = self.made_of(*self._flattened(value, place.array.type.dtype))
         else:
-            given = Local((), (self.builder.hold_number(self.element(value, place.array.type.dtype)),))
+            given = self.builder.hold_number(self.element(value, place.array.type.dtype))
+        for indexes, item in zip(positions(shape), self.broadcast(given, shape), strict=True):
+            self.builder.store(place.array, place.at(*indexes).indexes, item)
+
+    def _fill(self, place: Row, number: ir.Expr) -> None:
+        if not place.ndim:
+            return self.builder.store(place.array, place.indexes, number)
+        counter = self.builder.temporary(INT)
+        with self.builder.nested() as body:
+            self._fill(place.at(counter), number)
+        self.builder.emit(ir.For(counter, arithmetic.integer(0), place.shape[0], tuple(body)))
+
+    def broadcast(self, value: Value, shape: tuple[int, ...]) -> tuple[ir.Expr, ...]:
+        """What assigning a number or a small array gives each element of an array of this shape."""
+        given = self.read(value) if is_array(value) else Local((), (self.builder.number(value),))
         try:
-            items = np.broadcast_to(grid_of(given), shape).flat
+            return tuple(np.broadcast_to(grid_of(given), shape).flat)
         except ValueError:
             raise Unsupported(
                 f"values of shape {given.shape} cannot be assigned to an array of shape {shape}."
             ) from None
-        for indexes, item in zip(positions(shape), items, strict=True):
-            self.builder.store(place.array, place.at(*indexes).indexes, item)
 
     def update(self, place: Row, value: Value) -> None:
         """Stores the result of an in-place operator such as `+=`, under NumPy's casting rule."""

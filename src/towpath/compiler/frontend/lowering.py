@@ -20,12 +20,12 @@ from towpath.compiler.passes import intervals
 from towpath.errors import CompileError
 
 from . import aliases
-from .inputs import Inputs, Path, identifier
-from .local_arrays import VARYING_SHAPE
+from .frame import Findings, Frame, Pass
+from .inputs import Inputs, Members, Path, identifier
 from .messages import LOG, POSITION
 from .reducers import Folds, Reduction
 from .source import source_of, too_deep
-from .statements import Call, Pass
+from .statements import Call
 from .team_argument import Team
 
 
@@ -37,11 +37,11 @@ class Teams(NamedTuple):
 class Lowered(NamedTuple):
     kernel: ir.Kernel
     inputs: Inputs
-    function: Any
     arguments: tuple[Value, ...]
+    members: Members
     typing: Typing
     result: Kind
-    combiners: dict[str, tuple[Any, Typing]]  # the function of each custom fold, by its first variable
+    combiners: dict[str, str]  # the input that is each custom fold's function, by its first variable
     teams: Teams | None
     messages: tuple[Message, ...]  # what it can print
 
@@ -67,26 +67,25 @@ def lower(
         indexes = [Static(Team(tuple(indexes) if teams.in_a_grid else indexes[0], teams.size))]
     inputs = Inputs(function, args, array_type)
     inputs.objects["ops"] = reduction.ops if reduction else ()
-    typings = [Typing(0)]
+    findings, typing = Findings(), Typing()
     try:
         names = _argument_names(function, len(indexes), len(args))
         values = [*indexes, *(inputs.bind(Path("args").item(at), name) for at, name in enumerate(names))]
     except Unsupported as problem:
         raise TypeError(f"{source.name}: {problem}") from None
-    combiners: dict[str, tuple[Any, Typing]] = {}
+    combiners: dict[str, str] = {}
 
     def combine(at: int, left: Value, right: Value) -> tuple[Builder, Value]:
         combiner = inputs.bind(Path("ops").item(at).attribute("combine"), "the Reducer's function")
         assert isinstance(combiner, Static)
-        typings.append(typing := Typing(len(typings)))
         first = scalars_in(left)[0]
         assert isinstance(first, ir.Var)
-        combiners[first.name] = combiner.value, typing
-        return _lower_until_settled(combiner, typing, [left, right], inputs, typings)
+        combiners[first.name] = str(combiner.input)
+        return _lower_until_settled(combiner, Typing(), [left, right], inputs, Findings(findings.numbers))
 
     try:
         builder, result = _lower_until_settled(
-            Static(function, "function"), typings[0], values, inputs, typings, check, team_size
+            Static(function, "function"), typing, values, inputs, findings, check, team_size
         )
         folds = (
             Folds(builder, reduction, arithmetic.row_major_position(dimensions), combine).of(result)
@@ -102,8 +101,6 @@ def lower(
             raise Unsupported(
                 "a scan's kernel may run twice, so it cannot write arrays or print. Do that in a parallel_for."
             )
-        if not all(builder.definitions[variable] for variable in builder.taken_as_constant):
-            raise Unsupported(VARYING_SHAPE)
         if builder.messages:
             body = (ir.Assign(POSITION, arithmetic.row_major_position(dimensions)), *body)
         for entry, size in inputs.packed_rows():
@@ -136,7 +133,7 @@ def lower(
         native=next((arg for arg in args if isinstance(arg, Native)), None),
     )
     given, messages = tuple(values[len(indexes) :]), tuple(builder.messages)
-    return Lowered(kernel, inputs, function, given, typings[0], kind_of(result), combiners, teams, messages)
+    return Lowered(kernel, inputs, given, inputs.members, typing, kind_of(result), combiners, teams, messages)
 
 
 def _lower_until_settled(
@@ -144,16 +141,19 @@ def _lower_until_settled(
     typing: Typing,
     values: list[Value],
     inputs: Inputs,
-    typings: list[Typing],
+    findings: Findings,
     check: bool = True,
     team_size: int = 0,
 ) -> tuple[Builder, Value]:
     while True:
-        state = Pass(Builder(check, team_size), inputs, typings)
-        result = Call(state, function, typing).lower(list(values), {})
-        if state.settled:
-            builder, name = state.builder, source_of(function.value).name
-            builder.statements = list(aliases.checked(tuple(builder.statements), name, builder.array_names))
+        builder = Builder(check, team_size)
+        builder.varying = findings.varying
+        state, source = Pass(builder, inputs, findings), source_of(function.value)
+        result = Call(state, Frame(state, function, source, typing)).lower(list(values), {})
+        mistaken = {variable for variable in builder.taken_as_constant if not builder.definitions[variable]}
+        findings.varying |= mistaken
+        if state.settled and not mistaken:
+            builder.statements = list(aliases.checked(builder, source.name))
             return builder, result
 
 

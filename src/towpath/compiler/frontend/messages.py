@@ -21,6 +21,7 @@ from towpath.compiler.ir.builder import Builder
 from towpath.compiler.ir.types import FLOAT, INT, ArrayType, Scalar, convert
 from towpath.compiler.ir.values import (
     NONE,
+    Compound,
     Field,
     Kind,
     Local,
@@ -28,16 +29,20 @@ from towpath.compiler.ir.values import (
     Message,
     Mixed,
     MixedKind,
+    Static,
     TupleKind,
     Unsupported,
     Value,
     describe,
     is_huge,
+    is_list,
     kind_of,
+    mapped,
     members_of,
     parts,
 )
 
+from .inputs import fixed
 from .local_arrays import LocalArrays, is_array
 
 LOG = ir.Array("printed", ArrayType(INT.dtype, 1, True))
@@ -59,12 +64,16 @@ def lower_print(node: ast.Call, evaluate: Callable[[ast.expr], Value], arrays: L
     words: list[ir.Expr] = [integer(len(builder.messages)), POSITION]
 
     def readable(value: Value) -> Value:
-        if isinstance(value, tuple):
-            return tuple(map(readable, value))
+        if isinstance(value, tuple) and (is_list(value) or not isinstance(value, Compound)):
+            return mapped(readable, value)
+        if isinstance(value, Static) and isinstance(value.value, str):
+            return fixed(arrays.text(value))
         if isinstance(value, Mixed):
             return value
         if not (value == NONE or is_array(value) or isinstance(value := builder.read_scalars(value), ir.Expr)):
-            raise Unsupported(f"print takes literal text, numbers and small arrays, not {describe(kind_of(value))}.")
+            raise Unsupported(
+                f"print takes text, numbers, small arrays, tuples and lists, not {describe(kind_of(value))}."
+            )
         return arrays.read(value) if is_array(value) else value
 
     def add(item: ast.expr) -> None:
@@ -149,10 +158,10 @@ def _rebuilt(kind: Kind, words: Iterator[int]) -> Any:
     if isinstance(kind, MixedKind):
         chosen = next(words)
         return [_rebuilt(member, words) for member in kind.members][chosen]
-    if isinstance(kind, ir.Const):
+    if isinstance(kind, ir.Const | Static):
         return kind.value
     if isinstance(kind, TupleKind):
-        return tuple(_rebuilt(item, words) for item in kind.items)
+        return (list if kind.form else tuple)(_rebuilt(item, words) for item in kind.items)
     if isinstance(kind, LocalKind):
         return np.array([_rebuilt(kind.type, words) for _ in np.ndindex(kind.shape)]).reshape(kind.shape)
     if not isinstance(kind, Scalar):

@@ -27,7 +27,7 @@ from towpath.compiler.ir.types import (
     sum_dtype,
     type_of,
 )
-from towpath.compiler.ir.values import Mixed, Number, Unsupported, Value, describe, is_huge, kind_of
+from towpath.compiler.ir.values import Mixed, Number, Unsupported, Value, describe, is_huge, is_sequence, kind_of
 from towpath.compiler.passes import intervals
 
 UFUNCS: dict[str, np.ufunc] = {
@@ -65,7 +65,7 @@ class Folds:
 
     def of(self, result: Value) -> tuple[ir.Fold, ...]:
         """The folds of what the kernel returns."""
-        values = result if isinstance(result, tuple) else (result,)
+        values = result if is_sequence(result) else (result,)
         terms = _numbers_in(result)
         if not terms or len(terms) != len(values):
             raise Unsupported(
@@ -156,9 +156,10 @@ class Folds:
         body = intervals.simplified(expanded(builder), {}, operands)
         sites = (builder.sites[found.site] for found in ir.walk(body) if isinstance(found, ir.Fault))
         is_arithmetic = not any(isinstance(found, ir.Load | ir.Store | ir.Index) for found in ir.walk(body))
-        if builder.saw_arrays or not is_arithmetic or any(site[0] is AssertionError for site in sites):
+        if builder.saw_arrays or not is_arithmetic or any(getattr(site, "is_explicit", False) for site in sites):
             raise Unsupported(
-                "its Reducer's function uses an array, a varying index, assert or print. It may only do arithmetic."
+                "its Reducer's function uses an array, a varying index, assert, raise or print.\n"
+                "It may only do arithmetic."
             )
         varying = {*operands, *ir.assigned(body)}
 
@@ -212,7 +213,7 @@ class Folds:
 
 
 def _numbers_in(result: Value) -> list[Number]:
-    values = result if isinstance(result, tuple) else (result,)
+    values = result if is_sequence(result) else (result,)
     return [
         value for value in values if isinstance(value, ir.Expr) or (isinstance(value, Mixed) and not value.is_array)
     ]

@@ -1,6 +1,7 @@
 """Finds the syntax tree of a function, and makes sure that it is the code that Python is running."""
 
 from __future__ import annotations
+import __future__
 
 import ast
 import bisect
@@ -18,6 +19,7 @@ from typing import Any, NamedTuple
 from towpath.errors import CompileError
 
 FunctionNode = ast.FunctionDef | ast.Lambda
+LAZY_ANNOTATIONS = __future__.annotations.compiler_flag
 
 _NAME_FIELDS: dict[type[ast.AST], str] = {ast.Name: "id", ast.Attribute: "attr", ast.arg: "arg"}
 _STRING = r"""(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
@@ -29,11 +31,12 @@ class Source(NamedTuple):
     file: str
     lines: tuple[str, ...]
     node: ast.FunctionDef  # a lambda becomes a function that returns its expression
+    caller: str = ""  # for one of our own routines, the user's line, which errors show instead
 
     def where(self, node: ast.AST) -> str:
         """A node's file, line and source text, laid out as in a traceback."""
         line = getattr(node, "lineno", self.node.lineno)
-        return f'  File "{self.file}", line {line}, in {self.name}\n    {self.lines[line - 1].strip()}'
+        return self.caller or f'  File "{self.file}", line {line}, in {self.name}\n    {self.lines[line - 1].strip()}'
 
 
 def source_of(function: FunctionType) -> Source:
@@ -107,9 +110,14 @@ def _find(code: CodeType, file: str, lines: tuple[str, ...]) -> Source | None:
             continue
         function = _as_plain_function(node)
         # pytest rewrites a function that asserts, so its bytecode proves nothing.
-        if "@pytest_ar" in code.co_names or _fingerprint(_compile(function, code)) == _fingerprint(code):
+        if _is_rewritten(code) or _fingerprint(_compile(function, code)) == _fingerprint(code):
             return Source(code.co_name, file, lines, _FoldConstants().visit(function))
     return None
+
+
+def _is_rewritten(code: CodeType) -> bool:
+    inner = (constant for constant in code.co_consts if isinstance(constant, CodeType))
+    return "@pytest_ar" in code.co_names or any(map(_is_rewritten, inner))
 
 
 @functools.lru_cache(maxsize=16)
@@ -160,14 +168,16 @@ def _as_plain_function(node: FunctionNode) -> ast.FunctionDef:
     return ast.copy_location(function, node)
 
 
-def compile_within(inner: ast.stmt, free_variables: Iterable[str], file: str) -> CodeType:
+def compile_within(
+    inner: ast.stmt, free_variables: Iterable[str], file: str, flags: int = LAZY_ANNOTATIONS
+) -> CodeType:
     """The code of the function that `inner` makes, when it stands in a function that has these variables."""
     module = ast.parse("def enclosing(): pass")
     enclosing = module.body[0]
     assert isinstance(enclosing, ast.FunctionDef)
     enclosing.args.args = [ast.arg(name) for name in free_variables]
     enclosing.body = [inner]
-    code = compile(ast.fix_missing_locations(module), file, "exec", dont_inherit=True)
+    code: CodeType = compile(ast.fix_missing_locations(module), file, "exec", flags, dont_inherit=True)
     for _ in range(2):
         code = next(constant for constant in code.co_consts if isinstance(constant, CodeType))
     return code
@@ -182,7 +192,7 @@ def _compile(function: ast.FunctionDef, like: CodeType) -> CodeType | None:
         inner = ast.copy_location(ast.Expr(expression), function)
     try:
         with warnings.catch_warnings(action="ignore"):
-            return compile_within(inner, like.co_freevars, "<kernel>")
+            return compile_within(inner, like.co_freevars, "<kernel>", like.co_flags & LAZY_ANNOTATIONS)
     except SyntaxError:
         return None
 
@@ -205,8 +215,8 @@ def _fingerprint(code: CodeType | None) -> list[object] | None:
         if instruction.opcode in dis.hasconst:
             constant = code.co_consts[instruction.arg or 0]
             if isinstance(constant, CodeType):
-                # The compiler refuses every other nested scope.
-                return _fingerprint(constant) if constant.co_name == "<genexpr>" else None
+                # A class's body holds its qualified name, and the compiler refuses it anyway.
+                return _fingerprint(constant) if constant.co_flags & inspect.CO_OPTIMIZED else None
             return constant if isinstance(constant, int | frozenset) and type(constant) is not bool else repr(constant)
         return str(instruction.argval)
 

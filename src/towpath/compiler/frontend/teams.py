@@ -19,15 +19,13 @@ from towpath.compiler.ir.values import Local, Mixed, Number, Row, Static, Unsupp
 
 from .expressions import Expressions
 from .frame import Frame
-from .local_arrays import check_size, is_array, known_dtype
+from .iterables import Iteration
+from .local_arrays import check_size, is_array
 from .reducers import UFUNCS, identity_of
 from .team_argument import FOLDS, METHODS, Method
 
 _MOST_BYTES = 1 << 20  # A CPU thread keeps a team's arrays on its stack. A GPU has less, and says so itself.
 _SCAN_FORM = "for k, total in team.scan(term for k in team.range(...))"
-
-
-Iteration = tuple[ir.Expr, ir.Expr, Callable[[ir.Expr], Value]]  # a counter's bounds, and its item
 
 
 class _Total(NamedTuple):
@@ -71,7 +69,7 @@ class TeamCalls:
             raise Unsupported("a team's loops cannot be nested. Use range for the inner one, or team.range((m, n)).")
         counter, before = builder.temporary(INT), frame.bound
         coordinates: list[tuple[ir.Var, ir.Expr]] = []
-        start, stop, item = self._iteration(call, coordinates)
+        start, stop, item, *_ = self._iteration(call, coordinates)
         made: list[ir.Statement] = []
         builder.in_team_loop, frame.team_variables = True, frozenset(before or ())
         builder.made_in_team_loop.clear()
@@ -105,7 +103,7 @@ class TeamCalls:
                 rest = builder.hold_number(arithmetic.operator(np.floor_divide, rest, size)) if axis else rest
             return tuple(coordinate for coordinate, _ in coordinates)
 
-        return zero, builder.hold_number(count), item
+        return Iteration(zero, builder.hold_number(count), item)
 
     def call(self, method: Method, node: ast.Call) -> Value:
         if method.name == "range":
@@ -216,8 +214,8 @@ class TeamCalls:
         if builder.in_team_loop:
             raise Unsupported(f"the whole team asks for team.{method}. Do so outside the loop over team.range.")
         shape = self._locals.known_shape(self._expressions.value(given["shape"]))
-        dtype = known_dtype(self._expressions.value(given["dtype"]) if "dtype" in given else Static(float))
-        name = f"{method}{self._frame.typing.number}_{node.lineno}_{node.col_offset}"
+        dtype = self._locals.known_dtype(self._expressions.value(given["dtype"]) if "dtype" in given else Static(float))
+        name = f"{method}{self._frame.state.number()}_{node.lineno}_{node.col_offset}"
         array = ir.Array(name, ArrayType(dtype, len(shape), True), "scratch", shape, label=f"team.{method}")
         if method == "scratch":
             builder.scratch.append(ir.Scratch(array, builder.scratch_bytes))

@@ -9,61 +9,36 @@ from __future__ import annotations
 import ast
 import functools
 import itertools
+import math
 import traceback
 from collections.abc import Callable, Mapping, Sequence
-from types import CellType, CodeType, FunctionType
+from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any
 
 import numpy as np
 
+from towpath.compiler.frontend.classes import SPECIAL_NAMES
 from towpath.compiler.frontend.expressions import OPERATORS
 from towpath.compiler.frontend.frame import assigned_names
+from towpath.compiler.frontend.inputs import wrapped_name
 from towpath.compiler.frontend.lowering import Lowered
 from towpath.compiler.frontend.source import compile_within, copied, source_of
-from towpath.compiler.ir import nodes as ir
 from towpath.compiler.ir.types import convert
-from towpath.compiler.ir.values import Row, Static, Typing, Value
+from towpath.compiler.ir.values import Typing
 
 from . import numbers
 from .folds import running_totals
+from .objects import Objects
 from .teams import InterpretedTeam
 
 _SUPPORT = "<support>"  # which no variable of the user's can be called
 
 
-def without_objects(lowered: Lowered) -> Lowered:
-    """Drops the objects and closures of the call that was lowered, as they may hold arrays. Each launch has its own."""
-
-    def strip(value: Value) -> Value:
-        if isinstance(value, tuple):
-            return tuple(map(strip, value))
-        return Static(None, value.input) if isinstance(value, Static) and value.input else value
-
-    def stripped(typing: Typing) -> Typing:
-        calls = {node: stripped(inner) for node, inner in typing.calls.items()}
-        outside = {node: strip(value) for node, value in typing.outside.items()}
-        return Typing(typing.number, totals=typing.totals, calls=calls, outside=outside)
-
-    return lowered._replace(
-        function=None, arguments=tuple(map(strip, lowered.arguments)), typing=stripped(lowered.typing)
-    )
-
-
 def interpret(lowered: Lowered, ranges: Sequence[range], values: Mapping[object, Any]) -> None:
     """`values` has a NumPy array for each of the kernel's arrays, a number for each scalar, and objects by name."""
-
-    def resolve(value: Value) -> Any:
-        if isinstance(value, tuple):
-            return tuple(map(resolve, value))
-        if isinstance(value, Static) and value.input:
-            return values[value.input]
-        if isinstance(value, Static | ir.Const):
-            return value.value
-        if isinstance(value, Row) and value.array.space == "table":
-            return np.frombuffer(value.array.values, value.array.type.dtype).reshape(value.array.shape)
-        return values[value.array if isinstance(value, Row) else value]
-
-    run, args = _Rewriter(values["function"], lowered.typing, resolve).function, resolve(lowered.arguments)
+    objects = Objects(lowered, values)
+    run = _Rewriter(values["function"], lowered.typing, objects).function
+    args = objects.resolve(lowered.arguments)
     kernel, teams = lowered.kernel, lowered.teams
     results: list[Any] = []
 
@@ -71,7 +46,7 @@ def interpret(lowered: Lowered, ranges: Sequence[range], values: Mapping[object,
         for indexes in itertools.product(*ranges):
             result = run(InterpretedTeam(indexes, teams), *args) if teams else run(*indexes, *args)
             if kernel.folds:
-                results.append(result if lowered.returns_tuple else (result,))
+                results.append(tuple(result) if lowered.returns_tuple else (result,))
 
     with np.errstate(all="ignore"):
         try:
@@ -81,7 +56,7 @@ def interpret(lowered: Lowered, ranges: Sequence[range], values: Mapping[object,
         for fold in kernel.folds:
             first, combiner = kernel.outs.index(fold.outs[0]), lowered.combiners.get(fold.left[0].name)
             terms = [part[first : first + len(fold.outs)] for part in results]
-            totals = running_totals(fold, terms, combiner and _Rewriter(*combiner, resolve).function)
+            totals = running_totals(fold, terms, combiner and _Rewriter(values[combiner], Typing(), objects).function)
             wanted = totals[-1:] if not kernel.scan else totals[1:] if kernel.scan == "inclusive" else totals[:-1]
             for position, total in enumerate(wanted):
                 for out, value in zip(fold.outs, total, strict=True):
@@ -95,22 +70,57 @@ def _last_user_line(error: Exception) -> str:
 
 
 class _Rewriter(ast.NodeTransformer):
-    def __init__(self, function: FunctionType, typing: Typing, resolve: Callable[[Value], Any]) -> None:
-        self._typing = typing
-        self._resolve = resolve
+    def __init__(self, function: FunctionType, typing: Typing, objects: Objects) -> None:
+        self._typing, self._objects = typing, objects
         self._support: list[Callable[..., Any]] = []
+        self._callees: dict[tuple[ast.AST, object], FunctionType] = {}
         source = source_of(function)
         self._originals: dict[ast.AST, ast.AST] = {}
-        node = copied(source.node, self._originals)
-        self.generic_visit(node)
-        parameters = (found.arg for found in ast.walk(node.args) if isinstance(found, ast.arg))
-        node.body[:0] = [self._reading(name, node) for name in parameters if name in assigned_names(source.node)[0]]
-        defaults = {name: resolve(value) for name, value in typing.outside.items() if isinstance(name, str)}
+        node = self.visit(copied(source.node, self._originals))
+        defaults = objects.members(function, "default")
         by_position = tuple(defaults.get(parameter.arg) for parameter in (*node.args.posonlyargs, *node.args.args))
         code = _compile(node, source.file)
         closure = tuple(CellType(self._support) for _ in code.co_freevars)
-        self.function = FunctionType(code, function.__globals__, None, by_position, closure)
+        # Globals and closures have the values that they had at the launch, also in a replay.
+        outside = function.__globals__ | objects.members(function, "global")
+        self.function = FunctionType(code, outside, None, by_position, closure)
         self.function.__kwdefaults__ = defaults
+
+    def _rewritten(self, callee: Any, node: ast.AST) -> Callable[..., Any] | None:
+        """The interpreter's version of a function that was inlined at this node. None for any other."""
+        if isinstance(callee, MethodType):
+            function = self._rewritten(callee.__func__, node)
+            return function and functools.partial(function, self._objects.attribute(callee, "__self__"))
+        if name := wrapped_name(callee):
+            return self._rewritten(self._objects.attribute(callee, name), node)
+        if not self._objects.is_inlined(callee):
+            return self._method(callee, "__call__", node)
+        if (node, callee) not in self._callees:
+            typing = self._typing.calls.get(self._originals[node], Typing())
+            self._callees[node, callee] = _Rewriter(callee, typing, self._objects).function
+        return self._callees[node, callee]
+
+    def _method(self, owner: Any, name: str, node: ast.AST) -> Callable[..., Any] | None:
+        """A method or a property's function, bound to its object, if it was inlined."""
+        defined = getattr(type(owner), name, None)
+        defined = defined.fget if isinstance(defined, property) else defined
+        function = self._rewritten(defined, node) if self._objects.is_inlined(defined) else None
+        return function and functools.partial(function, owner)
+
+    def _operator(self, node: ast.BinOp | ast.AugAssign | ast.UnaryOp, right: ast.expr) -> Callable[..., Any]:
+        name, plain = SPECIAL_NAMES[type(node.op)], _operator(node.op, right)
+        plain = numbers.in_place(plain) if isinstance(node, ast.AugAssign) else plain
+        prefixes = ("i", "") if isinstance(node, ast.AugAssign) else ("",)
+
+        def operate(first: Any, *others: Any) -> Any:
+            for prefix in prefixes:
+                if method := self._method(first, f"__{prefix}{name}__", node):
+                    return method(*others)
+            if others and (method := self._method(others[0], f"__r{name}__", node)):
+                return method(first.item() if isinstance(first, np.generic) else first)
+            return plain(first, *others)
+
+        return operate
 
     def _through(self, helper: Callable[..., Any], place: ast.AST, *args: ast.expr) -> ast.Call:
         self._support.append(helper)
@@ -122,15 +132,22 @@ class _Rewriter(ast.NodeTransformer):
         value = self._through(numbers.read_scalars, place, ast.copy_location(ast.Name(name, ast.Load()), place))
         return ast.copy_location(ast.Assign([ast.Name(name, ast.Store())], value), place)
 
-    def _visit_input(self, node: ast.expr) -> ast.AST:
-        """Globals and closures have the values that they had at the launch, also in a replay."""
-        found = self._typing.outside.get(self._originals[node])
-        if found is None:
-            return self.generic_visit(node)
-        value = self._resolve(found)
-        return self._through(lambda: value, node)
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.stmt:
+        assigned = assigned_names(self._originals[node])[0]
+        parameters = [found.arg for found in ast.iter_child_nodes(node.args) if isinstance(found, ast.arg)]
+        self.generic_visit(node)
+        node.body[:0] = [self._reading(name, node) for name in parameters if name in assigned]
+        return node
 
-    visit_Name = visit_Attribute = _visit_input
+    def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
+        def read(owner: Any) -> Any:
+            is_property = isinstance(getattr(type(owner), node.attr, None), property)
+            if is_property and (getter := self._method(owner, node.attr, node)):
+                return getter()
+            return self._objects.attribute(owner, node.attr)
+
+        self.generic_visit(node)
+        return self._through(read, node, node.value) if isinstance(node.ctx, ast.Load) else node
 
     def visit_Assign(self, node: ast.Assign) -> ast.stmt:
         self.generic_visit(node)
@@ -143,9 +160,13 @@ class _Rewriter(ast.NodeTransformer):
         return self.visit_Assign(ast.copy_location(ast.Assign([node.target], node.value), node))
 
     def visit_AugAssign(self, node: ast.AugAssign) -> ast.stmt:
-        target, operate = node.target, numbers.in_place(_operator(node.op, node.value))
-        if isinstance(target, ast.Subscript):
-            element = self._through(numbers.Element, target, self.visit(target.value), self.visit(target.slice))
+        target, operate = node.target, self._operator(node, node.value)
+        if isinstance(target, ast.Subscript | ast.Attribute):
+            if isinstance(target, ast.Subscript):
+                element = self._through(numbers.Element, target, self.visit(target.value), self.visit(target.slice))
+            else:
+                field = functools.partial(numbers.Field, self._objects.attribute, target.attr)
+                element = self._through(field, target, self.visit(target.value))
             update = self._through(
                 lambda place, value: place.store(operate(place.old, value)),
                 node,
@@ -168,50 +189,54 @@ class _Rewriter(ast.NodeTransformer):
         return node
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
-        if isinstance(node.op, ast.MatMult):
-            return self._through(np.matmul, node, self.visit(node.left), self.visit(node.right))
-        operate = _operator(node.op, node.right)
+        operate = self._operator(node, node.right)
         return self._through(operate, node, self.visit(node.left), self.visit(node.right))
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
         self.generic_visit(node)
         if isinstance(node.op, ast.Not):
             return node
-        return self._through(numbers.operator(OPERATORS[type(node.op)]), node, node.operand)
+        return self._through(self._operator(node, node.operand), node, node.operand)
 
     def visit_Compare(self, node: ast.Compare) -> ast.expr:
         self.generic_visit(node)
         for at, (op, right) in enumerate(zip(node.ops, node.comparators, strict=True)):
             if isinstance(op, ast.In | ast.NotIn):
-                node.comparators[at] = self._through(numbers.ByValue, right, right)
+                node.comparators[at] = self._through(numbers.by_value, right, right)
             else:
                 node.comparators[at] = self._through(numbers.plain, right, right)
         node.left = self._through(numbers.plain, node.left, node.left)
         return node
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
-        typing = self._typing.calls.get(self._originals[node])
         negative = bool(node.args) and _is_negated(node.args[-1])
         self.generic_visit(node)
-        rewriters: list[_Rewriter] = []
         kind = self._typing.totals.get(self._originals[node])
 
         def stand_in(callee: Any) -> Any:
             if isinstance(getattr(callee, "__self__", None), InterpretedTeam):
                 return callee if kind is None else functools.partial(callee, result=kind)
-            if typing is None:
-                return numbers.negative_power if callee is pow and negative else numbers.function(callee)
-            if not rewriters:
-                rewriters.append(_Rewriter(getattr(callee, "kernel_function", callee), typing, self._resolve))
-            return rewriters[0].function
+            if callee is sum or callee is math.prod:
+                step = ast.BinOp(node, ast.Add() if callee is sum else ast.Mult(), node)
+                self._originals[step], operate = self._originals[node], self._operator(step, node)
+                return lambda items, start=int(callee is not sum): functools.reduce(operate, items, start)
+            if callee is min or callee is max:
+                return lambda *args, key=None, **others: numbers.function(callee)(
+                    *args, key=key and stand_in(key), **others
+                )
+            if callee is pow and negative:
+                return numbers.negative_power
+            return self._rewritten(callee, node) or numbers.function(callee)
 
         node.func = self._through(stand_in, node.func, node.func)
         return node
 
 
-def _operator(op: ast.operator, right: ast.expr) -> Callable[..., Any]:
+def _operator(op: ast.AST, right: ast.expr) -> Callable[..., Any]:
+    if isinstance(op, ast.MatMult):
+        return np.matmul
     negative = isinstance(op, ast.Pow) and _is_negated(right)
-    return numbers.negative_power if negative else numbers.operator(OPERATORS.get(type(op)))
+    return numbers.negative_power if negative else numbers.operator(OPERATORS[type(op)])
 
 
 def _is_negated(node: ast.expr) -> bool:

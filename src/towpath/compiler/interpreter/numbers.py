@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from towpath.compiler.frontend.calls import STORING_ATOMICS
+from towpath.compiler.frontend.atomic_calls import STORING_ATOMICS
 from towpath.compiler.frontend.functions import COMPLEX_EQUIVALENTS, NUMPY_EQUIVALENTS
 from towpath.compiler.frontend.inputs import numpy_equivalent
-from towpath.compiler.intrinsics import atomics, standard_values
+from towpath.compiler.intrinsics import atomics, small_matrices, standard_values
 from towpath.compiler.intrinsics.fma import fma
 from towpath.compiler.ir.arithmetic import BITWISE, COMPARISONS
 from towpath.compiler.ir.types import INT, UINT, Scalar, convert, is_unsigned_literal, promote, type_of
@@ -55,6 +55,7 @@ def element_wise(function: Callable[..., Any]) -> Callable[..., Any]:
     """A function of numbers that also takes arrays, beside which Python's numbers stay weak."""
 
     def apply(*args: Any) -> Any:
+        args = tuple(np.array(plain(arg)) if isinstance(arg, tuple | list) else arg for arg in args)
         if not any(map(_is_array, args)):
             return function(*args)
         shape = np.broadcast_shapes(*(arg.shape for arg in args if _is_array(arg)))
@@ -121,9 +122,8 @@ def _numpy(ufunc: np.ufunc, *args: Any) -> Any:
     return standard_values.evaluate(ufunc, *plain(args))
 
 
-def operator(ufunc: np.ufunc | None) -> Callable[..., Any]:
+def operator(ufunc: np.ufunc) -> Callable[..., Any]:
     def operate(*args: Any) -> Any:
-        assert ufunc is not None, "the compiler admits only known operators here"
         args = read_scalars(args)
         if type(args[0]) is complex and isinstance(args[-1], np.float64):
             args = (args[0], float(args[1]))
@@ -142,7 +142,13 @@ def operator(ufunc: np.ufunc | None) -> Callable[..., Any]:
             return args[0] / args[1]
         return _numpy(ufunc, *args).item()
 
-    return element_wise(operate)
+    def apply(*args: Any) -> Any:
+        if any(isinstance(arg, tuple | list) for arg in args) and not any(map(_is_array, args)):
+            left, right = (int(arg) if isinstance(arg, np.ndarray | np.integer) else arg for arg in args)
+            return left + right if ufunc is np.add else left * right
+        return element_wise(operate)(*args)
+
+    return apply
 
 
 def _is_unsigned(ufunc: np.ufunc, args: tuple[Any, ...]) -> bool:
@@ -175,6 +181,9 @@ def in_place(operate: Callable[..., Any]) -> Callable[[Any, Any], Any]:
     """Turns an operator into its augmented assignment, such as `+=`."""
 
     def update(old: Any, other: Any) -> Any:
+        if isinstance(old, list):
+            old += other
+            return old
         new = operate(old, other)
         if not _is_array(old):
             return new
@@ -204,7 +213,7 @@ class Indexed:
 
     def __setitem__(self, index: Any, value: Any) -> None:
         self[index]  # A bad index comes first.
-        self._items[index] = _storable(value, self._items.dtype)
+        self._items[index] = value if isinstance(self._items, list) else _storable(value, self._items.dtype)
 
 
 class ByValue(tuple[Any, ...]):
@@ -212,6 +221,21 @@ class ByValue(tuple[Any, ...]):
 
     def __contains__(self, wanted: object) -> bool:
         return any(wanted == item for item in plain(tuple(self)))
+
+
+def by_value(container: Any) -> Any:
+    return ByValue(container) if isinstance(container, tuple | list) else container
+
+
+class Field:
+    """An attribute as the target of an augmented assignment. What has changed in place is not assigned again."""
+
+    def __init__(self, read: Callable[[Any, str], Any], name: str, owner: Any) -> None:
+        self.old, self._owner, self._name = read(owner, name), owner, name
+
+    def store(self, value: Any) -> None:
+        if value is not self.old:
+            setattr(self._owner, self._name, value)
 
 
 class Element:
@@ -226,11 +250,13 @@ def function(callee: Any) -> Callable[..., Any]:
     """The interpreter's version of a built-in, `math` or NumPy function."""
     callee = numpy_equivalent(callee) or callee
     if callee in STORING_ATOMICS:
-        return lambda array, index, value: callee(array, read_scalars(index), _array((value,), array.dtype)[0])
+        return lambda array, index, value: callee(array, read_scalars(index), _array([value], array.dtype)[0])
     if callee in atomics.KINDS:
         return lambda array, *args: callee(array, *plain(read_scalars(args)))
     if getattr(callee, "__name__", None) == "astype":
         return functools.partial(converted, callee.__self__)
+    if getattr(callee, "__name__", None) == "item" and isinstance(callee.__self__, np.uint64):
+        return lambda: Unsigned(callee())
     if isinstance(callee, np.ufunc) and callee is not np.matmul:
         return element_wise(functools.partial(_numpy, callee))
     if isinstance(callee, type) and issubclass(callee, np.generic):
@@ -271,7 +297,7 @@ def _where(test: Any, *sides: Any) -> Any:
 
 _CHANGED: dict[Any, Callable[..., Any]] = {
     int: _to_int(np.trunc),
-    round: _to_int(np.rint),
+    round: lambda x, ndigits=None: _to_int(np.rint)(x) if ndigits is None else round(plain(x), ndigits),
     math.floor: _to_int(np.floor),
     math.ceil: _to_int(np.ceil),
     math.trunc: _to_int(np.trunc),
@@ -285,5 +311,7 @@ _CHANGED: dict[Any, Callable[..., Any]] = {
     np.empty: np.zeros,
     np.empty_like: np.zeros_like,
     np.full: _full,
-    sum: lambda items, start=0: functools.reduce(operator(np.add), items, start),
+    # NumPy's would give the vectors other signs.
+    np.linalg.eigh: small_matrices.eigh,
+    np.linalg.svd: small_matrices.svd,
 }

@@ -1,6 +1,7 @@
 """Atomic operations. Kernels compile them, and in plain Python they work on NumPy arrays.
 
-Each takes an array and an index, or a tuple of indexes, and returns the element's old value.
+Each takes an array and an index, or a tuple of indexes, and returns the element's old value. With fewer indexes than
+dimensions, each element of that row is changed by itself.
 """
 
 from __future__ import annotations
@@ -15,6 +16,10 @@ from towpath.compiler.ir.types import convert
 
 def _update(array: Any, index: Any, change: Callable[..., Any], *operands: Any) -> Any:
     old = array[index]
+    if isinstance(old, np.ndarray) and old.ndim:
+        columns = [np.broadcast_to(np.array(operand, object), old.shape) for operand in operands]
+        olds = [_update(old, at, change, *(column[at] for column in columns)) for at in np.ndindex(old.shape)]
+        return np.array(olds).reshape(old.shape)
     with np.errstate(all="ignore"):
         array[index] = change(old, *(convert(operand, array.dtype) for operand in operands))
     return old

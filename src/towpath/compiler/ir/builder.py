@@ -6,12 +6,15 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import TypeGuard
 
 from . import nodes as ir
 from .arithmetic import cast, integer
 from .types import BOOL, INT, Scalar
 from .values import (
+    Compound,
     Conflict,
+    Form,
     Kind,
     Local,
     Member,
@@ -24,6 +27,8 @@ from .values import (
     describe,
     join,
     kind_of,
+    mapped,
+    parts,
     scalars_in,
     variable,
 )
@@ -42,6 +47,10 @@ def _as_int(define: ir.Define) -> ir.Var:
     return Mixed(define.name, ()).converted(INT.dtype)
 
 
+def _is_unread(value: Value) -> TypeGuard[Row]:
+    return isinstance(value, Row) and value.ndim == 0
+
+
 class Builder:
     def __init__(self, check: bool, team_size: int = 0) -> None:
         self.statements: list[ir.Statement] = []
@@ -52,6 +61,7 @@ class Builder:
         self.scratch: list[ir.Scratch] = []
         self.definitions: dict[ir.Var, ir.Assign | ir.Define | None] = {}  # None for a variable with several
         self.taken_as_constant: set[ir.Var] = set()
+        self.varying: set[ir.Var] = set()  # those that an earlier pass found to have several definitions
         self.private_bytes = 0
         self.in_team_loop = False
         self.made_in_team_loop: set[ir.Array] = set()
@@ -98,6 +108,12 @@ class Builder:
         self.sites.append(site)
         return len(self.sites) - 1
 
+    def fault_if(self, test: ir.Expr, error: type[Exception], problem: str, value: ir.Expr | None = None) -> None:
+        """Faults on the current line. `value` is the integer for the `{index}` in `problem`."""
+        if not isinstance(test, ir.Const) or test.value:
+            fault = ir.Fault(self.site(ir.Site(error, problem, self.where())), value and cast(value, INT))
+            self.emit(ir.If(cast(test, BOOL), (fault,)))
+
     def use(self, array: ir.Array, verb: str) -> int | None:
         """Checks that the array may be used here. Returns a site for race reports, if the array can be shared."""
         if array.space == "private" and not self.in_team_loop:
@@ -128,22 +144,34 @@ class Builder:
     def sharing(self, value: Value, source: object = None) -> Value:
         """Marks the value's small arrays as aliases of `source`, or of each other, for the check in `aliases`."""
         if isinstance(value, tuple):
-            return tuple(self.sharing(item, source) for item in value)
+            return mapped(lambda item: self.sharing(item, source), value)
         if isinstance(value, Local) and value.identity is None:
             value = replace(value, identity=object())
             self.emit(ir.Note("copied", value.identity, source))
         return value
 
-    def note_read(self, local: Local) -> None:
-        if local.identity is not None:
-            self.emit(ir.Note("read", local.identity))
+    def compound(self, items: Sequence[Value], form: Form, source: object = None, name: str = "") -> Compound:
+        """A new container, or a new copy of the one whose identity is `source`."""
+        made = Compound(items, form, name or object())
+        if made.identity is not None:
+            self.emit(ir.Note("copied", made.identity, source))
+        return made
+
+    def note_read(self, value: Value) -> None:
+        if isinstance(value, Local | Compound) and value.identity is not None:
+            self.emit(ir.Note("read", value.identity))
+        for item in value if isinstance(value, tuple) else ():
+            if isinstance(item, tuple):
+                self.note_read(item)
 
     def detached(self, value: Value) -> Value:
         """Replaces views of local arrays by their elements, so that reassigning the variable cannot change them."""
         if isinstance(value, tuple):
-            return tuple(self.detached(item) for item in value)
+            return mapped(self.detached, value)
         if isinstance(value, Row) and value.array.space == "local":
             shape = tuple(extent.value for extent in value.shape if isinstance(extent, ir.Const))
+            if len(shape) < value.ndim or 0 in shape:
+                raise Unsupported("this slice of a local array is empty or its length varies. Loop over it directly.")
             return self.sharing(self.load_all(value, shape), value.array)
         return value
 
@@ -156,7 +184,8 @@ class Builder:
     def bind(self, name: str, value: Value) -> Value:
         """Stores a value in the IR variables of `name` for the value's type, and returns those variables."""
         if isinstance(value, tuple):
-            return tuple(self.bind(f"{name}_{at}", item) for at, item in enumerate(value))
+            items = tuple(self.bind(f"{name}_{at}", item) for at, item in enumerate(value))
+            return self.compound(items, value.form, value.identity, name) if isinstance(value, Compound) else items
         kind = kind_of(value)
         target = variable(name, kind)
         if isinstance(value, Mixed) and value.name != name:
@@ -194,7 +223,8 @@ class Builder:
     def hold(self, value: Value) -> Value:
         """Copies a value to temporaries, so that it is computed once and later assignments do not change it."""
         if isinstance(value, tuple):
-            return tuple(self.hold(item) for item in value)
+            items = tuple(map(self.hold, value))
+            return self.compound(items, value.form, value.identity) if isinstance(value, Compound) else items
         if isinstance(value, ir.Const):
             return value
         if isinstance(value, Local):
@@ -210,15 +240,15 @@ class Builder:
     def shortened(self, value: Value) -> Value:
         """Puts a large expression in a temporary, so that those built on it neither nest deeply nor repeat it."""
         if isinstance(value, tuple):
-            return tuple(self.shortened(item) for item in value)
+            return mapped(self.shortened, value)
         large = isinstance(value, ir.Apply) and sum(1 for _ in ir.nodes(value)) > _LARGEST_EXPRESSION
         return self.hold(value) if large else value
 
     def read_scalars(self, value: Value) -> Value:
         """The value, with each 0-d array in it read as a number."""
         if isinstance(value, tuple):
-            return tuple(self.read_scalars(item) for item in value)
-        if isinstance(value, Row) and value.ndim == 0:
+            return mapped(self.read_scalars, value) if any(map(_is_unread, parts(value))) else value
+        if _is_unread(value):
             return self.load(value.array, value.indexes)
         return value
 

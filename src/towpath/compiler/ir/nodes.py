@@ -208,6 +208,7 @@ class Site(NamedTuple):
     error: type[Exception]
     problem: str  # a format string, with the fields `index` and `extent`
     where: str
+    is_explicit: bool = False  # whether it is the user's own `assert` or `raise`
 
     def exception(self, index: int, extent: int) -> Exception:
         return self.error(f"{self.problem.format(index=index, extent=extent)}\n{self.where}")
@@ -367,6 +368,14 @@ def is_check(statement: Statement) -> TypeGuard[If]:
     if not isinstance(statement, If) or statement.orelse or not statement.body:
         return False
     return isinstance(statement.body[-1], Fault) and all(map(is_check, statement.body[:-1]))
+
+
+def branch(test: Expr, body: Body, orelse: Body = ()) -> If:
+    """An `If`. One that only faults becomes a check, which later passes can move out of loops."""
+    match body:
+        case [If(Const(True), (Fault() as fault,), ())] if not orelse:
+            return If(test, (fault,))
+    return If(test, body, orelse)
 
 
 def runs_to_its_end(block: Block) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias, TypeGuard
 
@@ -14,9 +15,19 @@ class Unsupported(Exception):
     """Code that cannot be compiled. It becomes a `CompileError` once its line is known."""
 
 
+NEW_AXIS = -1  # the number of an axis that an index of None has added
+
+
 class Axis(NamedTuple):
     number: int  # in the whole array
     span: range | None = None  # if it is sliced
+    # For a slice whose bounds vary: what is added to the span's positions. If its length varies too, then that length,
+    # and the offset and length that it would have if it were not cut short at the array's ends.
+    window: tuple[Any, ...] = ()
+
+    @property
+    def has_varying_length(self) -> bool:
+        return len(self.window) > 1
 
 
 @dataclass(frozen=True)
@@ -37,19 +48,25 @@ class Row:
 
     @property
     def shape(self) -> tuple[ir.Const | ir.Var, ...]:
-        return tuple(
-            self.array.extent(number) if span is None else ir.Const(len(span), INT) for number, span in self.axes
-        )
+        return tuple(map(self._extent, self.axes))
+
+    def _extent(self, axis: Axis) -> ir.Const | ir.Var:
+        if axis.has_varying_length:
+            return axis.window[1]  # type: ignore[no-any-return]
+        return self.array.extent(axis.number) if axis.span is None else ir.Const(len(axis.span), INT)
 
     def at(self, *positions: ir.Expr, axis: int = 0) -> Row:
         """Indexes the view along the axes from `axis` on. The positions must be in range."""
         axes, indexes = list(self.axes), list(self.indexes)
         for position in positions:
-            number, span = axes.pop(axis)
+            number, span, window = axes.pop(axis)
             if span is not None:
                 offset = ir.Apply("multiply", (position, ir.Const(span.step, INT)), INT)
                 position = ir.Apply("add", (ir.Const(span.start, INT), offset), INT)
-            indexes.insert(number - sum(remaining.number < number for remaining in axes), position)
+            if window:
+                position = ir.Apply("add", (window[0], position), INT)
+            if number != NEW_AXIS:
+                indexes.insert(number - sum(NEW_AXIS < remaining.number < number for remaining in axes), position)
         return Row(self.array, tuple(axes), tuple(indexes))
 
 
@@ -108,6 +125,54 @@ class Mixed:
         return ir.Var(f"{self.name}_as_{C_NAMES[dtype]}", Scalar(dtype))
 
 
+class Form(NamedTuple):
+    """What sort of container a `Compound` is."""
+
+    cls: type  # list, dict, a named tuple or a dataclass
+    names: tuple[Any, ...] = ()  # the keys or fields
+
+    @property
+    def is_sequence(self) -> bool:
+        return issubclass(self.cls, list | tuple)
+
+    @property
+    def is_mutable(self) -> bool:
+        options = getattr(self.cls, "__dataclass_params__", None)
+        return self.cls is list or (options is not None and not options.frozen)
+
+
+class Compound(tuple["Value", ...]):
+    """A list, dictionary, named tuple or dataclass, held as the tuple of its items. Assigning it copies it."""
+
+    form: Form
+    identity: object  # names this copy to `aliases`, if it is mutable
+    place: Any = None  # the variable and the positions that it was just read from, through which it can be changed
+
+    def __new__(cls, items: Iterable[Value], form: Form, identity: object = None) -> Compound:
+        made = super().__new__(cls, items)
+        made.form, made.identity = form, identity if form.is_mutable else None
+        return made
+
+
+LIST = Form(list)
+OUTSIDE = "<outside>"  # the identity of a list that is an input, and so cannot be changed
+
+
+def mapped(change: Callable[[Value], Value], items: tuple[Value, ...]) -> tuple[Value, ...]:
+    """The same tuple or container, with `change` applied to its items."""
+    changed = tuple(map(change, items))
+    return Compound(changed, items.form, items.identity) if isinstance(items, Compound) else changed
+
+
+def is_sequence(value: Value) -> TypeGuard[tuple[Value, ...]]:
+    """Whether it is a tuple, named tuple or list."""
+    return value.form.is_sequence if isinstance(value, Compound) else isinstance(value, tuple)
+
+
+def is_list(value: Value) -> bool:
+    return isinstance(value, Compound) and value.form == LIST
+
+
 Value: TypeAlias = "ir.Expr | Row | Local | Static | Mixed | tuple[Value, ...]"
 Number: TypeAlias = "ir.Expr | Mixed"
 NONE = Static(None)
@@ -128,6 +193,14 @@ class LocalKind:
 @dataclass(frozen=True)
 class TupleKind:
     items: tuple[Kind, ...]
+    form: Form | None = None
+
+
+@dataclass(frozen=True)
+class Unset:
+    """The kind of a name that has no value on some paths, and on the others one of kind `known`."""
+
+    known: Kind | None = None
 
 
 @dataclass(frozen=True)
@@ -154,20 +227,16 @@ class Conflict:
 
 # An int literal that needs more than 64 signed bits is its own kind, so that no variable has to hold it.
 Member: TypeAlias = "Scalar | ir.Const | LocalKind"
-Kind: TypeAlias = "Member | RowKind | Static | TupleKind | MixedKind | Conflict"
+Kind: TypeAlias = "Member | RowKind | Static | TupleKind | MixedKind | Conflict | Unset"
 Kinds: TypeAlias = "dict[str, Kind]"  # of the names that certainly have a value
 
 
 @dataclass
 class Typing:
-    """The type information for one inlined call, kept for the next lowering pass and for the interpreter."""
+    """What the interpreter needs to know about the types in one call."""
 
-    number: int
-    carried: dict[object, Kinds] = field(default_factory=dict)  # what each loop's body leaves for its next round
-    peeled: set[object] = field(default_factory=set)  # the loops whose first round is compiled on its own
     totals: dict[object, Kind] = field(default_factory=dict)  # of the team's sums and scans
     calls: dict[object, Typing] = field(default_factory=dict)
-    outside: dict[object, Value] = field(default_factory=dict)  # the inputs that nodes and defaults stand for
 
 
 class Field(NamedTuple):
@@ -187,9 +256,9 @@ class Message(NamedTuple):
 
 def kind_of(value: Value) -> Kind:
     if isinstance(value, tuple):
-        return TupleKind(tuple(map(kind_of, value)))
+        return TupleKind(tuple(map(kind_of, value)), value.form if isinstance(value, Compound) else None)
     if isinstance(value, Row):
-        return RowKind(value.array, value.axes)
+        return RowKind(value.array, tuple(axis._replace(window=(None,) * len(axis.window)) for axis in value.axes))
     if isinstance(value, Local):
         return LocalKind(value.type, value.shape)
     if isinstance(value, Mixed):
@@ -218,10 +287,13 @@ def join(first: Kind, second: Kind) -> Kind:
         return first
     if isinstance(second, Conflict):
         return second
+    if isinstance(first, Unset) or isinstance(second, Unset):
+        known = (kind.known if isinstance(kind, Unset) else kind for kind in (first, second))
+        return Unset(functools.reduce(join, [kind for kind in known if kind is not None]))
     if isinstance(first, TupleKind) and isinstance(second, TupleKind) and len(first.items) == len(second.items):
         items = tuple(map(join, first.items, second.items))
-        if not any(isinstance(item, Conflict) for item in items):
-            return TupleKind(items)
+        if first.form == second.form and not any(isinstance(item, Conflict) for item in items):
+            return TupleKind(items, first.form)
     if members_of(first) and members_of(second):
         members = {*members_of(first), *members_of(second)}
         if len({member.shape if isinstance(member, LocalKind) else () for member in members}) == 1:
@@ -240,12 +312,17 @@ def meet(*paths: Kinds | None) -> Kinds | None:
 
 def variable(name: str, kind: Kind) -> Value:
     """The IR variables in which `name` keeps a value of this kind. Each type has separate variables."""
-    assert not isinstance(kind, Conflict)
+    assert not isinstance(kind, Conflict | Unset)
     if isinstance(kind, TupleKind):
-        return tuple(variable(f"{name}_{at}", item) for at, item in enumerate(kind.items))
+        items = tuple(variable(f"{name}_{at}", item) for at, item in enumerate(kind.items))
+        return Compound(items, kind.form, name) if kind.form else items
     if isinstance(kind, RowKind):
-        given = range(kind.array.type.ndim - len(kind.axes))
-        return Row(kind.array, kind.axes, tuple(ir.Var(f"{name}_{at}", INT) for at in given))
+        given = range(kind.array.type.ndim - sum(axis.number != NEW_AXIS for axis in kind.axes))
+        axes = tuple(
+            axis._replace(window=tuple(ir.Var(f"{name}_w{axis.number}_{at}", INT) for at in range(len(axis.window))))
+            for axis in kind.axes
+        )
+        return Row(kind.array, axes, tuple(ir.Var(f"{name}_{at}", INT) for at in given))
     if isinstance(kind, LocalKind):
         name = "_".join([name, C_NAMES[kind.type.dtype], *map(str, kind.shape)])
         return Row.whole(ir.Array(name, ArrayType(kind.type.dtype, len(kind.shape), True), "local", kind.shape))
@@ -262,7 +339,7 @@ def scalars_in(value: Value) -> list[ir.Expr]:
     if isinstance(value, tuple):
         return [scalar for item in value for scalar in scalars_in(item)]
     if isinstance(value, Row):
-        return list(value.indexes)
+        return [*value.indexes, *(part for axis in value.axes for part in axis.window)]
     return [value] if isinstance(value, ir.Expr) else []
 
 
@@ -274,11 +351,16 @@ def parts(value: Value) -> list[ir.Expr | Row | Local | Static | Mixed]:
 def describe(kind: Kind) -> str:
     """A kind, for error messages."""
     if isinstance(kind, TupleKind):
-        return f"a tuple of {len(kind.items)}"
+        name = kind.form.cls.__name__ if kind.form else "tuple"
+        return f"a {name} of {len(kind.items)}" if name in ("tuple", "list", "dict") else f"a {name}"
     if isinstance(kind, RowKind):
         return f"a {len(kind.axes)}-d array"
     if isinstance(kind, Static):
-        return "None" if kind.value is None else f"an object of type {type(kind.value).__name__}"
+        if isinstance(kind.value, str):
+            return f"the string {kind.value!r}"
+        if kind.value is None:
+            return "None"
+        return getattr(type(kind.value), "described_as", f"an object of type {type(kind.value).__name__}")
     members = members_of(kind)
     if isinstance(members[0], LocalKind):
         return f"a local array of shape {members[0].shape}"

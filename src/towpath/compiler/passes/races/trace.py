@@ -149,7 +149,7 @@ class Trace:
                 path.values.update({target.name: total, _total_of(combined): total})
             case ir.If(test, (ir.Fault(site),), ()):
                 self._skip(statement.body)
-                if getattr(self.kernel.sites[site], "error", None) is AssertionError:
+                if getattr(self.kernel.sites[site], "is_explicit", False):
                     self.observed += (self._term(test, path), *path.guards)
                 elif isinstance(test, ir.Apply) and test.op == "outside":
                     self.range_checks[uncast(self._term(test.args[0], path))] = site

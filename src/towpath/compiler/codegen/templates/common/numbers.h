@@ -66,10 +66,14 @@ TP_FUNCTION f64 tp_order_i64(i64 a, f64 b) {
     return b >= 9223372036854775808.0 || a < (i64)b ? -1 : a > (i64)b;
 }
 
-TP_FUNCTION i64 tp_as_word_f64(f64 a) {
-    union { f64 number; i64 bits; } both = {a};
-    return both.bits;
-}
+/* A float's bits as an integer, and back. */
+#define TP_WORD(T, I)                                                                   \
+    TP_FUNCTION I tp_as_word_##T(T a) { union { T number; I bits; } both = {a}; return both.bits; } \
+    TP_FUNCTION T tp_from_word_##I(I a) { union { I bits; T number; } both = {a}; return both.number; }
+TP_WORD(f32, i32)
+TP_WORD(f64, i64)
+#define tp_as_word_f16(a) ((i16)(a).bits)
+#define tp_from_word_i16(a) tp_half((u16)(a))
 
 #if defined(__AVX2__) && !defined(__AVX512DQ__)
 /* AVX2 cannot convert 64-bit integers, and one such conversion would keep a whole loop from using SIMD.
