@@ -20,7 +20,7 @@ def rng():
 
 def draws(size, **where):
     rng = tp.random.default_rng(1)
-    return [rng.random(size, **where), rng.integers(-5, 2**62, size, **where), rng.standard_normal(size, **where)]
+    return [rng.random(size, **where), rng.integers(-(2**62), 5, size, **where), rng.standard_normal(size, **where)]
 
 
 def test_the_stream_is_the_same_compiled_and_on_every_device(device):

@@ -1,5 +1,6 @@
 """`vectorize` gives what NumPy's gives, in one kernel."""
 
+import functools
 import math
 import pickle
 
@@ -52,10 +53,15 @@ def test_other_ways_to_call():
     assert_as_numpy(scaled, np.arange(4, dtype=np.float32).reshape(2, 1, 1, 1, 1, 1, 2))
     assert_as_numpy(horner, [1, 2, 3], x=MATRIX, options={"excluded": [0]})
     assert_as_numpy(lambda v: v / np.linalg.norm(v), MATRIX, options={"signature": "(n)->(n)"})
+    assert_as_numpy(lambda x: np.array([x, -x]), MATRIX, options={"signature": "()->(2)"})
+    assert_as_numpy(functools.partial(horner, (1, 2, 3)), MATRIX)
+    assert_as_numpy(functools.partial(soft, b=2, gain=5.0), MATRIX, gain=[1, 2, 3, 4])
+    assert_as_numpy(lambda x, limit: x if limit is None else min(x, limit), MATRIX, None)
 
 
 def test_the_dtype_holds_every_path_and_follows_a_global(monkeypatch):
     assert tp.vectorize(lambda x: 0 if x < 0 else x)([-1.0, 0.5]).tolist() == [0, 0.5]
+    assert tp.vectorize(lambda x: x**-1)([1, 2]).tolist() == [1, 0.5]
     function, x = tp.vectorize(scaled), tp.arange(3)
     for scale in (2, 0.5, 3):
         monkeypatch.setitem(globals(), "SCALE", scale)
@@ -79,7 +85,8 @@ def test_as_a_decorator_and_as_a_helper():
 @pytest.mark.parametrize(
     ("call", "error", "words"),
     [
-        (lambda: tp.vectorize(lambda x: repr(x))([1]), tp.CompileError, r"(?s)repr\(x\).*np.vectorize"),
+        (lambda: tp.vectorize(lambda x: repr(x))([1]), tp.CompileError, r"repr\(x\).*\n.*np.vectorize"),
+        (lambda: tp.vectorize(soft)([1], 2**70), TypeError, "cannot hold"),
         (lambda: tp.vectorize(lambda x: None)([1]), tp.CompileError, "returns None"),
         (lambda: tp.vectorize(soft)([1, 2], [1, 2, 3]), ValueError, "broadcast"),
         (lambda: tp.vectorize(soft)([1], **{"a b": 1}), TypeError, "not a Python name"),

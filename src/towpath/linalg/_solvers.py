@@ -93,7 +93,9 @@ def lstsq(a: Any, b: Any, rcond: float | None = None) -> tuple[Array, Array, Arr
     return solution, converted(residuals, real), rank, converted(s, real)
 
 
-def polyfit(x: Any, y: Any, deg: int, rcond: float | None = None, *, w: Any = None) -> Any:
+def polyfit(
+    x: Any, y: Any, deg: int, rcond: float | None = None, full: bool = False, w: Any = None, cov: bool | str = False
+) -> Any:
     """`tp.polyfit`: least-squares coefficients, the highest power's first. Each column of `y` is fitted separately."""
     x, y, w = (*as_arrays(x, y), None) if w is None else as_arrays(x, y, w)
     if operator.index(deg) < 0:
@@ -106,8 +108,20 @@ def polyfit(x: Any, y: Any, deg: int, rcond: float | None = None, *, w: Any = No
         powers, y = powers * w[:, None], y * w[column]
     norms = apply(np.sqrt, reductions.sum(abs(powers) ** 2, axis=0))  # Columns of one length are better conditioned.
     rcond = len(x) * float(np.finfo(x.dtype).eps) if rcond is None else rcond
-    scaled, _, rank, _ = lstsq(powers / norms, y, rcond=rcond)
+    design = powers / norms
+    scaled, residuals, rank, singular_values = lstsq(design, y, rcond=rcond)
+    if full:
+        return scaled / norms[column], residuals, rank, singular_values, rcond
     if int(rank) <= deg:
         message = f"polyfit: the points fix only {int(rank)} of {deg + 1} coefficients. Lower deg, or centre x on 0."
         warnings.warn(message, np.exceptions.RankWarning, 2)
-    return scaled / norms[column]
+    if not cov:
+        return scaled / norms[column]
+    covariance = inv(matmul(design.T, design)) / (norms[:, None] * norms)
+    covariance = covariance if y.ndim == 1 else covariance[..., None]
+    if cov != "unscaled":
+        if len(x) <= deg + 1:
+            raise ValueError('polyfit: the scatter needs more points than coefficients. Give w, and cov="unscaled".')
+        misfits = reductions.sum(abs(y - matmul(design, scaled)) ** 2, axis=0)
+        covariance = covariance * (misfits / (len(x) - deg - 1))
+    return scaled / norms[column], covariance

@@ -33,6 +33,7 @@ _Axes = tuple[str, ...]  # the names of an operand's core axes
 _OPERAND = r"\((?:\w+(?:,\w+)*)?\)"
 _SIGNATURE = re.compile(rf"{_OPERAND}(?:,{_OPERAND})*->{_OPERAND}(?:,{_OPERAND})*")
 _ON_THE_HOST = "vectorize compiles its function. To run it in Python instead, call np.vectorize(f)(tp.to_numpy(x))."
+_OWN_LINE = re.compile(r'(\nCalled from:)?\n  File "<vectorize \d+>".*\n.*')
 _file_numbers = itertools.count()
 
 
@@ -50,7 +51,7 @@ class _Loop:
     def __init__(self, arguments: Sequence[_Argument], ndim: int) -> None:
         self._arguments, self._indexes = arguments, ", ".join(f"i{axis}" for axis in range(ndim))
         self._ndim, self._kernels = ndim, dict[int, Kernel]()
-        self._probe = self._function("return", converts=False)
+        self._probes = [self._function("return", converts) for converts in (False, True)]
         self.dtypes: tuple[DType, ...] = ()
 
     def _function(self, statement: str, converts: bool) -> Any:
@@ -61,13 +62,11 @@ class _Loop:
             element = f"{conversion}({element})" if conversion and converts else element
             passed.append(f"{keyword}={element}" if keyword else element)
         names = "".join(f", argument{at + 1}" for at in range(len(passed)))
-        text = (
-            f"def vectorized({self._indexes}, function, out{names}):\n    {statement} function({', '.join(passed)})\n"
-        )
+        text = f"def vectorize({self._indexes}, function, out{names}):\n    {statement} function({', '.join(passed)})\n"
         file = f"<vectorize {next(_file_numbers)}>"
         linecache.cache[file] = len(text), None, text.splitlines(keepends=True), file
         exec(compile(text, file, "exec"), scope := dict[str, Any]())
-        return scope["vectorized"]
+        return scope["vectorize"]
 
     def kernel(self, results: int) -> Kernel:
         if results not in self._kernels:
@@ -77,8 +76,16 @@ class _Loop:
 
     def result_dtypes(self, function: Any, operands: Sequence[Any]) -> tuple[DType, ...]:
         """The dtypes that the function gives for NumPy's scalars, over all of its paths. Nothing is run."""
+        of_scalars, of_numbers = (self._lowered(probe, function, operands) for probe in self._probes)
+        # Python's numbers are what it gets, and with them `x ** -1` is a float.
+        return tuple(
+            wider if dtype.kind in "biu" and wider.kind in "fc" else dtype
+            for dtype, wider in zip(of_scalars, of_numbers, strict=True)
+        )
+
+    def _lowered(self, probe: Any, function: Any, operands: Sequence[Any]) -> tuple[DType, ...]:
         result = lower(
-            self._probe,
+            probe,
             (function, (), *operands),
             [True] * self._ndim,
             None,
@@ -139,10 +146,19 @@ class vectorize:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if self.pyfunc is None:  # It was made with options alone, as a decorator.
             return self._wrap(*args, **kwargs)
+        function, excluded = self.kernel_function, self.excluded
+        if isinstance(function, functools.partial):  # What it holds is passed whole.
+            held = len(function.args)
+            excluded = {key + held if isinstance(key, int) else key for key in excluded}
+            excluded |= {*range(held), *function.keywords.keys() - kwargs.keys()}
+            args, kwargs = function.args + args, function.keywords | kwargs
+            function = function.func
         if wrong := [keyword for keyword in kwargs if not keyword.isidentifier() or iskeyword(keyword)]:
             raise TypeError(f"vectorize: the keyword {wrong[0]!r} is not a Python name.")
-        given, device = _on_one_device({**dict(enumerate(args)), **kwargs}, self.excluded)
-        looped = [key for key in given if key not in self.excluded]
+        given: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
+        excluded = excluded | {key for key, value in given.items() if value is None or isinstance(value, str)}
+        given, device = _on_one_device(given, excluded)
+        looped = [key for key in given if key not in excluded]
         inputs, outputs = self._core_axes or ([()] * len(looped), None)
         if len(inputs) != len(looped):
             raise TypeError(f"vectorize: {self.signature} takes {len(inputs)} arguments, and got {len(looped)}.")
@@ -159,7 +175,10 @@ class vectorize:
         def allocated(dtypes: Sequence[DType]) -> list[Array]:
             if outputs is not None and len(outputs) != len(dtypes):
                 raise ValueError(f"vectorize: {self.signature} has {len(outputs)} results, and got {len(dtypes)}.")
-            cores = [tuple(map(lengths.__getitem__, axes)) for axes in outputs or [()] * len(dtypes)]
+            cores = [
+                tuple(lengths[name] if name in lengths else int(name) for name in axes)
+                for axes in outputs or [()] * len(dtypes)
+            ]
             return [
                 empty_in_order(shape + core, dtype, order, device) for core, dtype in zip(cores, dtypes, strict=True)
             ]
@@ -174,15 +193,16 @@ class vectorize:
             )
             for key, value in given.items()
         )
-        loop = _loop(arguments, len(policy), getattr(self.kernel_function, "__code__", None), self.otypes)
+        loop = _loop(arguments, len(policy), getattr(function, "__code__", None), self.otypes)
         try:
-            results = self._launch(loop, policy, tuple(given.values()), allocated, len(shape))
+            results = self._launch(function, loop, policy, tuple(given.values()), allocated, len(shape))
         except CompileError as error:
-            raise CompileError(f"{error}\n{_ON_THE_HOST}") from None
+            raise CompileError(f"{_OWN_LINE.sub('', str(error))}\n{_ON_THE_HOST}") from None
         return results[0] if len(results) == 1 else tuple(results)
 
     def _launch(
         self,
+        function: Any,
         loop: _Loop,
         policy: tuple[int, ...],
         operands: tuple[Any, ...],
@@ -192,7 +212,7 @@ class vectorize:
         def with_results(dtypes: Sequence[DType]) -> tuple[list[Array], Kernel, tuple[Any, ...]]:
             results = allocated(dtypes)
             out = tuple(x if ndim == len(policy) else x.reshape(policy + x.shape[ndim:]) for x in results)
-            return results, loop.kernel(len(out)), (self.kernel_function, out, *operands)
+            return results, loop.kernel(len(out)), (function, out, *operands)
 
         if latest := loop.dtypes:
             # A launcher fits only if every input, globals too, has the type for which its dtypes were worked out.
@@ -200,7 +220,7 @@ class vectorize:
             if launch_if_fitting(kernel._for, kernel.kernel_function, policy, args, None):
                 return results
             del results, args
-        loop.dtypes = dtypes = self.otypes or loop.result_dtypes(self.kernel_function, operands)
+        loop.dtypes = dtypes = self.otypes or loop.result_dtypes(function, operands)
         results, kernel, args = with_results(dtypes)
         parallel_for(policy, kernel, *args)
         return results
@@ -211,7 +231,8 @@ def _on_one_device(given: dict[Any, Any], excluded: set[int | str]) -> tuple[dic
     arrays = {}
     for key, value in given.items():
         if isinstance(value, int | float | complex | np.generic):
-            given[key] = value if key in excluded else np.asarray(value)[()]
+            if key not in excluded:
+                given[key] = checked_dtype(np.asarray(value).dtype).type(value)
         elif key not in excluded or isinstance(value, Array | np.ndarray | list):
             arrays[key] = asarray(value) if holds_arrays(value) else value
     placed = as_arrays(*arrays.values()) if arrays else []
@@ -225,8 +246,11 @@ def _parsed(signature: str) -> tuple[list[_Axes], list[_Axes]]:
     inputs, outputs = (
         [tuple(re.findall(r"\w+", operand)) for operand in re.findall(_OPERAND, side)] for side in text.split("->")
     )
-    if unknown := {*itertools.chain(*outputs)} - {*itertools.chain(*inputs)}:
-        raise ValueError(f"vectorize: the axis {min(unknown)!r} of {signature} needs its length from an argument.")
+    if unknown := {name for name in itertools.chain(*outputs) if not name.isdecimal()} - {*itertools.chain(*inputs)}:
+        raise ValueError(
+            f"vectorize: no argument of {signature} gives the length of the axis {min(unknown)!r}. "
+            "Write the length in its place, as in ()->(3)."
+        )
     return inputs, outputs
 
 

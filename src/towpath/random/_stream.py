@@ -87,7 +87,7 @@ def _fill_pairs(block: int, out: Any, formula: Formula, key: int, draw: int) -> 
 
 def _fill_integers(block: int, out: Any, low: np.uint64, largest: np.uint64, key: int, draw: int) -> None:
     first, second = _words(key, block, draw)
-    out[block] = low + up_to(first, second, largest)
+    out[block] = out.dtype.type(low + up_to(first, second, largest))  # A negative number has wrapped.
 
 
 def _fill_recorded_pairs(block: int, out: Any, formula: Formula, state: Any, draw: int) -> None:

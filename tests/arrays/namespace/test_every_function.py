@@ -157,7 +157,7 @@ def differences(name, calls):
 
 
 def are_close(got, expected):
-    if isinstance(expected, bytes):
+    if isinstance(expected, bytes | str):
         return got == expected
     return np.allclose(np.asarray(got), expected, rtol=1e-3, atol=1e-6, equal_nan=True)
 

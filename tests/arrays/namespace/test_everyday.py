@@ -111,7 +111,14 @@ np.mask_indices(3, np.triu, 1), np.tril_indices_from(f), np.triu_indices_from(f,
 np.trim_zeros(np.r_[0, i, 0, 0]), np.trim_zeros(i * 0); np.block([[f, b], [x]]); np.block([1, i]); np.resize(i, (4, 6))
 np.hsplit(f, 2), np.vsplit(f, [1]), np.dsplit(m, [2]), np.rollaxis(m, 2, 1); np.geomspace(t[:2], 9, 4, axis=1)
 np.geomspace(1, 256, 9, dtype=int); np.bartlett(5), np.blackman(6), np.blackman(1), np.kaiser(5, 3)
-np.kaiser(1, 2), np.i0([-3, 0, 30])
+np.kaiser(1, 2), np.i0([-3, 0, 30]); np.median(np.array([6e4, 5e4], "e"))
+np.percentile(x, 5, None, None, True, "lower")
+np.interp(t * 3, [0, 1, 2, 3], [1, 2 + 1j, np.inf, 4], right=2); np.unravel_index(i, (2, 4), "F")
+np.isin(i, 1, kind="sort")
+np.cov(m[0], fweights=i[:5]), np.cov(z, aweights=t[:4]), np.cov(x, t, ddof=2, fweights=i, aweights=t)
+np.polyfit(x, t, 2, cov=True), np.polyfit(x, np.c_[t, i], 1, w=t, cov="unscaled"), np.polyfit(x, t, 1, full=True)[:4]
+np.format_float_positional(f[0, 0]), np.format_float_scientific(f[0, 0]); np.logaddexp.reduce(m, (0, 2), keepdims=True)
+np.bitwise_or.reduce(i), np.bitwise_and.reduce(b[:0]); np.logical_and.accumulate(b > -50, 1)
 np.ediff1d(b, 1); np.unwrap(m * 5, axis=1); np.unwrap(i, period=4); np.array_equiv(x, [x, x]), np.array_equiv(x, f)
 np.lib.stride_tricks.sliding_window_view(m, (2, 3), (0, 2)); np.lib.stride_tricks.as_strided(x, (3, 4), (16, 8))
 [np.histogram(m, rule) for rule in ("auto", "fd", "doane", "scott", "rice", "sturges", "sqrt")]
@@ -199,6 +206,7 @@ np.histogram(w, "auto"); np.histogram2d(x, t[1:]); np.histogramdd(f, (2, 3)); np
 np.ravel_multi_index((i, i), (7, 2)); np.packbits(x); np.unpackbits(b); np.asarray_chkfinite(w); np.geomspace(i * 0, 2)
 np.lib.stride_tricks.sliding_window_view(x, 12); np.lib.stride_tricks.sliding_window_view(f, 2); np.vsplit(x, 1)
 np.apply_along_axis(np.sum, 1, f[:0]); np.piecewise(x, [x > 0], [1, 2, 3]); np.polyder(x, -1); np.modf(z)
+np.unwrap(i.astype("u1"), period=4); np.cov(x, fweights=t); np.cov(x, aweights=-t); np.fmax.reduce(e)
 """.strip().replace("\n", "; ").split("; "),
 )  # fmt: skip
 def test_raises_as_numpy_does(call):

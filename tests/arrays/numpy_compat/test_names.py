@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy.optimize import minimize
 from support.common import counted
 
 import towpath as tp
@@ -103,6 +104,7 @@ def test_assertions(device, name):
     with pytest.raises(AssertionError):
         check(x, x[::-1])
     tp.testing.assert_equal({"x": [x]}, {"x": [np.array([1.0, 2.0])]})
+    tp.testing.assert_equal(tp.ones(2, [("mass", "f8")]), np.ones(2, [("mass", "f8")]))
     tp.testing.assert_raises(IndexError, x.__getitem__, 2)
 
 
@@ -111,3 +113,22 @@ def test_products_of_stacks_of_matrices_and_vectors():
     a, v = np.arange(18.0).reshape(2, 3, 3), np.array([[1j, 2, 3]])
     for found, expected in ((np.matvec(tp.asarray(a), v), np.matvec(a, v)), (tp.vecmat(v, a), np.vecmat(v, a))):
         np.testing.assert_allclose(tp.to_numpy(found), expected, strict=True)
+
+
+def test_the_manuals_line_for_l_bfgs_b(device):
+    centre = tp.asarray([1.0, -2.0, 3.0])
+
+    def f(x):
+        return ((x - centre) ** 2).sum(), 2 * (x - centre)
+
+    found = eval(re.search(r"`(minimize\(.*)`", MANUAL)[1], {"minimize": minimize, "tp": tp, "f": f, "x0": tp.zeros(3)})
+    np.testing.assert_allclose(found.x, [1, -2, 3], rtol=1e-6)
+
+
+def test_xarrays_rolling_keeps_the_array(device):
+    xarray, values = pytest.importorskip("xarray"), np.array([1, 4, np.nan, 2, 8, 5])
+    ours, theirs = (
+        xarray.DataArray(x, dims="t").rolling(t=3, min_periods=1).mean() for x in (tp.asarray(values), values)
+    )
+    assert ours.data.device == device
+    np.testing.assert_allclose(tp.to_numpy(ours.data), theirs.data)

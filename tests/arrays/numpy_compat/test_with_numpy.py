@@ -55,7 +55,7 @@ def test_numpys_functions_become_ours(x, call):
     [
         (lambda x: np.emath.sqrt(x), "sqrt ran on the host.*no such function"),
         (lambda x: np.pad(x, 1, "median"), "numpy.pad ran on the host.*'median'"),
-        (lambda x: np.cov(x, aweights=[1, 2]), "aweights"),
+        (lambda x: np.nansum(x, 0, initial=1), "initial"),
         (lambda x: np.where(x > 1, "a", "b"), "numpy.where"),
         (lambda x: np.concatenate([x, np.ma.masked_array(VALUES)]), "MaskedArray"),
         (lambda x: np.concatenate([x, x.to_device("sim:0") if isinstance(x, tp.Array) else x]), "different devices"),

@@ -16,6 +16,7 @@ from towpath import fft, linalg
 from towpath.arrays import namespace
 from towpath.arrays.core.array import Array
 from towpath.arrays.core.nesting import nested_instances
+from towpath.arrays.core.records import RecordArray
 from towpath.arrays.interop import host_ufuncs
 from towpath.arrays.namespace.mathematics.ufuncs import call, call_method
 from towpath.arrays.namespace.shapes import windows
@@ -139,18 +140,20 @@ def _on_host(function: Function, args: Any, kwargs: dict[str, Any]) -> tuple[Any
     return _undispatched(function)(*args, **kwargs), list(copies.values())
 
 
-def _replaced(value: Any, replacement: Callable[[Array], Any]) -> Any:
+def _replaced(value: Any, replacement: Callable[[Any], Any], kind: Any = Array) -> Any:
     """The arguments, with something else in place of each Towpath array."""
     if type(value) in (list, tuple):
-        return type(value)(_replaced(item, replacement) for item in value)
+        return type(value)(_replaced(item, replacement, kind) for item in value)
     if type(value) is dict:
-        return {name: _replaced(item, replacement) for name, item in value.items()}
-    return replacement(value) if isinstance(value, Array) else value
+        return {name: _replaced(item, replacement, kind) for name, item in value.items()}
+    return replacement(value) if isinstance(value, kind) else value
 
 
 def on_the_host(value: Any) -> Any:
     """The value, with a NumPy array or scalar in place of each Towpath array in it."""
-    return _replaced(value, lambda array: array.__array__()[()] if array._is_scalar else array.__array__())
+    return _replaced(
+        value, lambda x: np.asarray(x)[()] if namespace.isscalar(x) else np.asarray(x), Array | RecordArray
+    )
 
 
 class _HostCopy:

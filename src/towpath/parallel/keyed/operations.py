@@ -1,4 +1,4 @@
-"""Reductions and scans of runs of equal keys, and `ufunc.reduceat`."""
+"""Reductions and scans of runs of equal keys, and the methods of ufuncs that are made of them."""
 
 from __future__ import annotations
 
@@ -10,10 +10,11 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from towpath.arrays import namespace
 from towpath.arrays.core.array import Array
-from towpath.arrays.core.creation import empty
-from towpath.arrays.core.elementwise import as_arrays, into
+from towpath.arrays.core.creation import empty, full, zeros
+from towpath.arrays.core.elementwise import as_arrays, as_result, into
 from towpath.arrays.core.masked import host_array
 from towpath.arrays.core.requirements import refuse
+from towpath.arrays.core.statements import reduced_axes
 
 from .folds import Fold, can_be_regrouped, fold_for
 from .ranges import reduce_ranges
@@ -50,10 +51,41 @@ def scan_by_key(
     return namespace.moveaxis(totals.reshape(lines.shape), -1, axis)
 
 
-def reduceat(ufunc: np.ufunc, /, array: Any, indices: Any, axis: int = 0, dtype: Any = None, out: Any = None) -> Any:
-    title = f"{ufunc.__name__}.reduceat"
+def _title(ufunc: np.ufunc, method: str) -> str:
+    """The method's name for messages. It raises if the ufunc's terms would have to be taken one by one."""
+    title = f"{ufunc.__name__}.{method}"
     if not can_be_regrouped(ufunc):
         raise TypeError(f"{title} is not available for Towpath arrays. Write a kernel, or use tp.to_numpy(x).")
+    return title
+
+
+def reduce(
+    ufunc: np.ufunc, /, array: Any, axis: Any = 0, dtype: Any = None, out: Any = None, keepdims: bool = False
+) -> Any:
+    """For the ufuncs that have no reduction of their own, such as `bitwise_or`."""
+    title, (values,) = _title(ufunc, "reduce"), as_arrays(array)
+    fold, axes = fold_for(title, ufunc, values, dtype), reduced_axes(values, axis)
+    kept = [at for at in range(values.ndim) if at not in axes]
+    shape = [1 if at in axes else values.shape[at] for at in (range(values.ndim) if keepdims else kept)]
+    if length := math.prod(values.shape[at] for at in axes):
+        rows = namespace.permute_dims(values, (*kept, *axes)).reshape(math.prod(shape), length)
+        totals = _reduced_from(zeros(1, np.int64, device=values.device), rows, 1, fold).reshape(shape)
+    elif ufunc.identity is None:
+        raise ValueError(f"{title} of no elements has no value: the array has shape {values.shape}.")
+    else:
+        totals = full(shape, fold.identity, fold.dtype, device=values.device)
+    return into(out, as_result(totals), "unsafe")
+
+
+def accumulate(ufunc: np.ufunc, /, array: Any, axis: int = 0, dtype: Any = None, out: Any = None) -> Any:
+    _title(ufunc, "accumulate")
+    (values,) = as_arrays(array)
+    one_run = zeros(values.shape[normalize_axis_index(axis, values.ndim)], np.bool_, device=values.device)
+    return into(out, scan_by_key(one_run, values, ufunc, axis=axis, dtype=dtype), "unsafe")
+
+
+def reduceat(ufunc: np.ufunc, /, array: Any, indices: Any, axis: int = 0, dtype: Any = None, out: Any = None) -> Any:
+    title = _title(ufunc, "reduceat")
     given = indices if isinstance(indices, Array) else host_array(indices)
     if given.ndim != 1:
         raise ValueError(f"{title}: indices has shape {given.shape}, but must have one dimension.")

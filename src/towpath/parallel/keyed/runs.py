@@ -78,10 +78,13 @@ def _load(team: Any, tile: Any, source: Any) -> None:
 
 
 @kernel(check=False, independent=True)
-def _mark_ends(team: Any, ends: Any, counts: Any, keys: Any) -> None:
-    """Gives each chunk a bit for each key that is the last of its run, and each tile the number of those."""
+def _mark_ends(team: Any, ends: Any, counts: Any, kept: Any, keys: Any) -> None:
+    """Gives each chunk a bit for each key that is the last of its run, and each tile the number of those.
+
+    Those keys go to the start of the tile's part of `kept`. Picking them from `keys` later would read most of it again.
+    """
     # The numbers in a scratch array's shape are compiled in, which lets the loops be unrolled.
-    tile, found = team.scratch(THREADS * CHUNK, keys.dtype.type), team.scratch(THREADS, np.uint8)
+    tile, marks = team.scratch(THREADS * CHUNK, keys.dtype.type), team.scratch(THREADS, np.uint16)
     first, last = team.index * len(tile), len(keys) - 1
     after_tile = keys[min(first + len(tile), last)]
     _load(team, tile, keys)
@@ -95,8 +98,18 @@ def _mark_ends(team: Any, ends: Any, counts: Any, keys: Any) -> None:
         if to_last < CHUNK:
             last_bit = np.uint32(1) << np.uint32(max(to_last, 0))
             bits = bits & last_bit - np.uint32(1) | last_bit if to_last >= 0 else np.uint32(0)
-        ends[team.index * THREADS + chunk], found[chunk] = np.uint16(bits), np.bitwise_count(bits)
-    counts[team.index] = team.sum(int(found[chunk]) for chunk in team.range(THREADS))
+        ends[team.index * THREADS + chunk] = marks[chunk] = np.uint16(bits)
+    for chunk, earlier_ends in team.scan(
+        (np.int32(np.bitwise_count(marks[chunk])) for chunk in team.range(THREADS)), exclusive=True
+    ):
+        bits, rank = np.uint32(marks[chunk]), int(earlier_ends)
+        while bits:
+            later = bits & bits - np.uint32(1)
+            step = int(np.bitwise_count((bits ^ later) - np.uint32(1)))  # the place of the lowest bit
+            kept[first + rank] = tile[chunk * CHUNK + step]
+            bits, rank = later, rank + 1
+        if chunk == THREADS - 1:
+            counts[team.index] = rank
 
 
 @kernel(check=False, independent=True)
@@ -104,10 +117,10 @@ def _reduce_tile(
     team: Any, out: Any, tails: Any, ends: Any, counts: Any, ranks: Any, given: Any, combine: Any, identity: Any
 ) -> None:
     """Stores each run that ends in the tile, as far as it lies in it. `tails` gets the total of what follows them."""
-    (out_keys, totals), (keys, values), number = out, given, tails.dtype.type
+    (out_keys, totals), (kept, values), number = out, given, tails.dtype.type
     tile, places = team.scratch(THREADS * CHUNK, number), team.scratch(TILE, np.int16)
     _load(team, tile, values)
-    first, last, count = team.index * TILE, len(values) - 1, int(counts[team.index])
+    first, count = team.index * TILE, int(counts[team.index])
     first_run = int(ranks[team.index]) - count
     for chunk, earlier_ends in team.scan(
         (int(np.bitwise_count(ends[team.index * THREADS + chunk])) for chunk in team.range(THREADS)), exclusive=True
@@ -120,7 +133,7 @@ def _reduce_tile(
                 rank, so_far = rank + 1, identity
     for run in team.range(count + 1):
         start, end = int(places[run - 1]) + 1 if run else 0, int(places[run]) if run < count else TILE - 1
-        key, total = keys[min(first + end, last)], identity
+        key, total = kept[first + run if run < count else 0], identity  # an early load, which the loop hides
         for crossed in range(start // CHUNK, end // CHUNK):
             total = number(combine(total, tile[crossed * CHUNK + CHUNK - 1]))
         if start <= end:
@@ -148,11 +161,12 @@ def reduce_runs(keys: Array, values: Array, fold: Fold) -> tuple[Array, Array]:
     device, tiles = keys.device, -(-len(keys) // TILE)
     teams = Teams(tiles, THREADS)
     ends, counts = empty(tiles * THREADS, np.uint16, device=device), empty(tiles, np.int64, device=device)
-    parallel_for(teams, _mark_ends, ends, counts, keys)
+    kept = empty(len(keys), keys.dtype, device=device)
+    parallel_for(teams, _mark_ends, ends, counts, kept, keys)
     ranks, tails = counts.cumsum(), empty(tiles, fold.identity.dtype, device=device)
     runs = int(ranks[-1])
     out = empty(runs, keys.dtype, device=device), empty(runs, tails.dtype, device=device)
-    parallel_for(teams, _reduce_tile, out, tails, ends, counts, ranks, (keys, values), fold.combine, fold.identity)
+    parallel_for(teams, _reduce_tile, out, tails, ends, counts, ranks, (kept, values), fold.combine, fold.identity)
     if tiles > 1:
         carried = _scanned(tiles - 1, _tail, fold, tails, counts)
         parallel_for(range(1, tiles), _complete_first_run, out[1], carried, counts, ranks, fold.combine)

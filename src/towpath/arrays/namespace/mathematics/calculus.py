@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from towpath.arrays.core.array import Array
 from towpath.arrays.core.creation import Place, asarray, empty_like, full, zeros
-from towpath.arrays.core.elementwise import apply, as_arrays, as_result, ramp
+from towpath.arrays.core.elementwise import apply, as_arrays, as_result, deferred, ramp, special
 from towpath.arrays.namespace.searching.selection import take, where
 from towpath.arrays.namespace.searching.sorting import argsort, searchsorted
 from towpath.arrays.namespace.shapes.joining import concat
@@ -19,7 +19,7 @@ from towpath.arrays.namespace.shapes.manipulation import along, broadcast_to, mo
 from towpath.arrays.namespace.summaries import reductions
 from towpath.runtime.submission.queues import current_engine
 
-from .elementwise import i0
+from .elementwise import i0, imag, real
 from .products import conjugated
 
 __all__ = [
@@ -58,6 +58,12 @@ def _wrapped(knots: Array, values: Array, period: float) -> tuple[Array, Array]:
 
 
 def _interpolated(x: Array, knots: Array, values: Array, left: Any, right: Any) -> Any:
+    if values.dtype.kind == "c":  # An infinite part must not make the other NaN.
+        parts = [
+            _interpolated(x, knots, part(values), *(None if end is None else part(end) for end in (left, right)))
+            for part in (real, imag)
+        ]
+        return deferred(special("complex", (np.dtype(float),) * 2, values.dtype, *parts))
     before = apply(np.maximum, searchsorted(knots, x, side="right") - 1, 0)
     after = apply(np.minimum, before + 1, len(knots) - 1)
     x0, x1, y0, y1 = take(knots, before), take(knots, after), take(values, before), take(values, after)
@@ -231,7 +237,9 @@ def unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * mat
     p = asarray(p)
     steps = diff(p, axis=axis)
     dtype = np.result_type(steps.dtype, period if type(period) in (int, float) else period.dtype)
-    half = period // 2 if dtype.kind in "iu" else period / 2
+    if dtype.kind == "u":
+        raise OverflowError(f"unwrap: steps and results may be negative, which {dtype} cannot hold. Use astype(int).")
+    half = period // 2 if dtype.kind == "i" else period / 2
     wrapped = (steps + half) % period - half
     wrapped = where((wrapped == -half) & (steps > 0) & (dtype.kind == "f" or period % 2 == 0), half, wrapped)
     corrections = where(abs(steps) < (period / 2 if discont is None else discont), 0, wrapped - steps)

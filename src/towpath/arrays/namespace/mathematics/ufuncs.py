@@ -89,8 +89,6 @@ def call_method(ufunc: np.ufunc, method: str, /, *operands: Any, **options: Any)
     """A ufunc's `reduce`, `accumulate`, `reduceat`, `outer` or `at`."""
     if isinstance(out := options.get("out"), tuple) and len(out) == 1:
         options["out"] = out[0]
-    if method == "reduceat":
-        return keyed.reduceat(ufunc, *operands, **options)
     if method == "at":
         return scattering.at(ufunc, *operands)
     if method == "accumulate" and ufunc in (np.minimum, np.maximum):
@@ -100,6 +98,4 @@ def call_method(ufunc: np.ufunc, method: str, /, *operands: Any, **options: Any)
         return call(ufunc, (first.reshape(first.shape + (1,) * second.ndim), second), **options)
     if function := {"reduce": _REDUCTIONS, "accumulate": _ACCUMULATIONS}.get(method, {}).get(ufunc):
         return function(*operands, **({"axis": 0} if len(operands) == 1 else {}) | options)
-    raise TypeError(
-        f"{ufunc.__name__}.{method} is not available for Towpath arrays. Write a kernel, or use tp.to_numpy(x)."
-    )
+    return getattr(keyed, method)(ufunc, *operands, **options)

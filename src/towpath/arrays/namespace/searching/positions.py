@@ -35,7 +35,9 @@ def argwhere(a: Any) -> Array:
     return stack(nonzero(a)).T if a.ndim else empty((int(bool(a)), 0), np.int64, device=a.device)
 
 
-def unravel_index(indices: Any, shape: Shape) -> tuple[Array, ...]:
+def unravel_index(indices: Any, shape: Shape, order: str = "C") -> tuple[Array, ...]:
+    if layouts.checked_letter(order, "C", "CF") == "F":
+        return unravel_index(indices, as_shape(shape)[::-1])[::-1]
     flat, extents = integers(as_arrays(indices)[0], "unravel_index"), as_shape(shape)
     refuse((flat < 0) | (flat >= math.prod(extents)), "unravel_index: an index is out of bounds for the shape.")
     return tuple(flat // stride % extent for extent, stride in zip(extents, row_major(extents), strict=True))

@@ -44,8 +44,10 @@ class UniqueInverseResult(NamedTuple):
 UniqueAllResult.__module__ = UniqueCountsResult.__module__ = UniqueInverseResult.__module__ = "towpath"
 
 
-def isin(x1: Any, x2: Any, /, assume_unique: bool = False, invert: bool = False) -> Any:
-    """Whether each element of `x1` is among those of `x2`."""
+def isin(x1: Any, x2: Any, /, assume_unique: bool = False, invert: bool = False, *, kind: str | None = None) -> Any:
+    """Whether each element of `x1` is among those of `x2`. It sorts, whichever `kind` is asked for."""
+    if kind not in (None, "sort", "table"):
+        raise ValueError(f'isin: kind is "sort", "table" or None, not {kind!r}.')
     wanted, known = comparable_arrays(x1, x2)
     if {wanted.dtype.kind, known.dtype.kind} == {"i", "u"} and np.result_type(wanted.dtype, known.dtype).kind == "f":
         # Floats would round them. As int64 the two agree below 2⁶³, and the rest, which cannot match, is negative.

@@ -1,4 +1,4 @@
-"""Medians and quantiles, by sorting."""
+"""Medians and quantiles, by sorting a copy. So `overwrite_input` changes nothing."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ from towpath.arrays.namespace._outputs import into_same_shape
 from towpath.arrays.namespace.searching.selection import take_along_axis, where
 from towpath.arrays.namespace.searching.sorting import sort
 from towpath.arrays.namespace.shapes.manipulation import permute_dims
+from towpath.compiler.ir.types import at_least_single
 
 from . import reductions
 from .statistics import Axes
@@ -43,34 +44,62 @@ _ROUNDINGS = {
 _METHODS = ("linear", "midpoint", "averaged_inverted_cdf", *_PLOTTING_POSITIONS, *_ROUNDINGS)
 
 
-def median(a: Any, axis: Axes = None, out: Array | None = None, *, keepdims: bool = False) -> Any:
+def median(
+    a: Any, axis: Axes = None, out: Array | None = None, overwrite_input: bool = False, keepdims: bool = False
+) -> Any:
     return into_same_shape(out, _median(a, axis, keepdims, skip_nan=False))
 
 
-def nanmedian(a: Any, axis: Axes = None, out: Array | None = None, *, keepdims: bool = False) -> Any:
+def nanmedian(
+    a: Any, axis: Axes = None, out: Array | None = None, overwrite_input: bool = False, keepdims: bool = False
+) -> Any:
     return into_same_shape(out, _median(a, axis, keepdims, skip_nan=True))
 
 
 def quantile(
-    a: Any, q: Any, axis: Axes = None, out: Array | None = None, *, method: str = "linear", keepdims: bool = False
+    a: Any,
+    q: Any,
+    axis: Axes = None,
+    out: Array | None = None,
+    overwrite_input: bool = False,
+    method: str = "linear",
+    keepdims: bool = False,
 ) -> Any:
     return into(out, _quantile(a, q, 1, axis, method, keepdims, skip_nan=False))
 
 
 def nanquantile(
-    a: Any, q: Any, axis: Axes = None, out: Array | None = None, *, method: str = "linear", keepdims: bool = False
+    a: Any,
+    q: Any,
+    axis: Axes = None,
+    out: Array | None = None,
+    overwrite_input: bool = False,
+    method: str = "linear",
+    keepdims: bool = False,
 ) -> Any:
     return into(out, _quantile(a, q, 1, axis, method, keepdims, skip_nan=True))
 
 
 def percentile(
-    a: Any, q: Any, axis: Axes = None, out: Array | None = None, *, method: str = "linear", keepdims: bool = False
+    a: Any,
+    q: Any,
+    axis: Axes = None,
+    out: Array | None = None,
+    overwrite_input: bool = False,
+    method: str = "linear",
+    keepdims: bool = False,
 ) -> Any:
     return into(out, _quantile(a, q, 100, axis, method, keepdims, skip_nan=False))
 
 
 def nanpercentile(
-    a: Any, q: Any, axis: Axes = None, out: Array | None = None, *, method: str = "linear", keepdims: bool = False
+    a: Any,
+    q: Any,
+    axis: Axes = None,
+    out: Array | None = None,
+    overwrite_input: bool = False,
+    method: str = "linear",
+    keepdims: bool = False,
 ) -> Any:
     return into(out, _quantile(a, q, 100, axis, method, keepdims, skip_nan=True))
 
@@ -103,8 +132,9 @@ def _median(a: Any, axis: Axes, keepdims: bool, skip_nan: bool) -> Array:
     (a,) = as_arrays(a)
     rows, shape = _sorted_rows(a, axis, keepdims)
     last, dtype = _last_places(rows, skip_nan), np.result_type(rows.dtype, 1.0)
-    below, above = (cast(take_along_axis(rows, (last + up) // 2, axis=1), dtype) for up in (0, 1))
-    medians = _propagate_nan(where(below == above, below, (below + above) / 2), rows, skip_nan).reshape(shape)
+    below, above = (cast(take_along_axis(rows, (last + up) // 2, axis=1), at_least_single(dtype)) for up in (0, 1))
+    middle = where(below == above, below, (below + above) / 2).astype(dtype, copy=False)
+    medians = _propagate_nan(middle, rows, skip_nan).reshape(shape)
     axes = () if axis is None else normalize_axis_tuple(axis, a.ndim)
     return laid_out(medians, reduced_order(a, axes, shape)) if len(axes) == 1 else medians
 
@@ -145,11 +175,11 @@ def _quantile(a: Any, q: Any, whole: int, axis: Axes, method: str, keepdims: boo
 
     if method not in _ROUNDINGS:
         dtype = np.result_type(rows.dtype, 1.0 if is_python_number else working)
-        below, above = cast(pick(apply(np.floor, place)), dtype), cast(pick(apply(np.ceil, place)), dtype)
-        part = cast(place - apply(np.floor, place), dtype) if method != "midpoint" else 0.5
+        below, above = (cast(pick(apply(side, place)), at_least_single(dtype)) for side in (np.floor, np.ceil))
+        part = cast(place - apply(np.floor, place), below.dtype) if method != "midpoint" else 0.5
         # From the nearer end, which keeps the result between the two.
         between = where(part < 0.5, below + (above - below) * part, above - (above - below) * (1 - part))
-        results = where(below == above, below, between)
+        results = where(below == above, below, between).astype(dtype, copy=False)
     else:
         results = pick(apply(_ROUNDINGS[method], place))
     return _propagate_nan(results, rows, skip_nan).T.reshape(q.shape + shape)

@@ -66,6 +66,8 @@ def cov(
     rowvar: bool = True,
     bias: bool = False,
     ddof: int | None = None,
+    fweights: Any = None,
+    aweights: Any = None,
     *,
     dtype: DTypeLike | None = None,
 ) -> Array:
@@ -75,10 +77,29 @@ def cov(
     element = np.result_type(*(part.dtype for part in parts), np.float64) if dtype is None else np.dtype(dtype)
     rows = [cast(part.reshape(1, -1) if part.ndim < 2 else part if rowvar else part.T, element) for part in parts]
     data = rows[0] if y is None else concat(rows)
-    freedom = max(data.shape[1] - (int(not bias) if ddof is None else ddof), 0)
-    data = data - reductions.mean(data, axis=1, keepdims=True)
-    products: Array = data @ conjugated(data).T / freedom
+    ddof = int(not bias) if ddof is None else ddof
+    if fweights is None and aweights is None:
+        data = data - reductions.mean(data, axis=1, keepdims=True)
+        products: Array = data @ conjugated(data).T / max(data.shape[1] - ddof, 0)
+    else:
+        counts, reliabilities = _weights("fweights", fweights, data), _weights("aweights", aweights, data)
+        refuse(counts % 1 != 0, "cov: fweights counts observations, so it must hold whole numbers.", TypeError)
+        weights = counts * reliabilities
+        data = data - cast(average(data, 1, weights, keepdims=True), element)
+        freedom = weights.sum() - ddof * (weights * reliabilities).sum() / weights.sum()
+        products = data @ conjugated(data * weights).T / apply(np.maximum, freedom, 0)
     return products.reshape(()) if len(data) == 1 else products
+
+
+def _weights(name: str, given: Any, data: Array) -> Any:
+    """A weight for each column of the data."""
+    if given is None:
+        return full(data.shape[1], 1.0, device=data.device)
+    weights = as_arrays(data, given)[1]
+    if weights.shape != data.shape[1:]:
+        raise ValueError(f"cov: {name} has shape {weights.shape}. Give one for each of {data.shape[1]} observations.")
+    refuse(weights < 0, f"cov: {name} cannot be negative.")
+    return weights.astype(np.float64, copy=False)
 
 
 def corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: DTypeLike | None = None) -> Any:
