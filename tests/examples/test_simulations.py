@@ -1,6 +1,7 @@
-"""The Lennard-Jones and matrix product examples, against NumPy."""
+"""The Lennard-Jones, material-point and matrix product examples, against NumPy."""
 
 import runpy
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -10,9 +11,9 @@ from support.common import needs_gpu
 
 import towpath as tp
 
-dynamics, product = (
+dynamics, points, product = (
     SimpleNamespace(**runpy.run_path(str(Path(__file__).parents[2] / "examples" / name)))
-    for name in ("lennard_jones.py", "tiled_product.py")
+    for name in ("lennard_jones.py", "material_points.py", "tiled_product.py")
 )
 
 
@@ -61,6 +62,42 @@ def test_energy_and_momentum_are_conserved_as_the_lattice_melts(device):
 def test_a_box_within_twice_the_cutoff_is_refused():
     with pytest.raises(ValueError, match="at least 5"):
         dynamics.Liquid(*dynamics.lattice(4))
+
+
+def test_a_step_of_the_material_points_equals_plain_python(device):
+    rng, start = np.random.default_rng(0), points.blocks(24)[::9].copy()
+    for name in ("v", "C", "F"):
+        start[name] += 0.1 * rng.normal(size=start[name].shape)
+    start["x"][:2] = [0.06, 0.06], [0.93, 0.93]  # at the walls
+    box = points.Box(start, 24)
+    box.step()
+
+    particles, grid, velocities = start.view(np.recarray), np.recarray((25, 25), points.NODE), np.zeros((25, 25, 2))
+    grid[...] = 0
+    for i in range(len(particles)):
+        points.to_grid.kernel_function(i, particles, grid, 24, box.dt)
+    for a, b in np.ndindex(25, 25):
+        points.on_grid.kernel_function(a, b, velocities, grid, 24, box.dt)
+    for i in range(len(particles)):
+        points.from_grid.kernel_function(i, particles, velocities, 24, box.dt)
+    for name in points.PARTICLE.names:
+        np.testing.assert_allclose(tp.to_numpy(box.particles[name]), particles[name], rtol=1e-9, atol=1e-9)
+
+
+def test_the_blocks_fall_freely_until_they_land(device):
+    box = points.Box(points.blocks(32), 32)
+    for _ in range(10):
+        box.step()
+    np.testing.assert_allclose(tp.to_numpy(box.particles["v"]) - [0, -10 * box.dt * points.GRAVITY], 0, atol=1e-10)
+
+
+def test_the_blocks_land_lose_energy_and_are_drawn(tmp_path, monkeypatch, capsys):
+    pytest.importorskip("matplotlib")
+    tp.init("cpu")
+    monkeypatch.setattr(sys, "argv", ["", "24", "0.3", "--picture", str(tmp_path / "points.png")])
+    assert points.main() == 0
+    assert "432 particles on cpu: 900 steps" in capsys.readouterr().out
+    assert (tmp_path / "points.png").read_bytes().startswith(b"\x89PNG")
 
 
 def check_product(m, k, n, tile):

@@ -14,6 +14,7 @@ import numpy as np
 from towpath.arrays.core.access import view_of
 from towpath.arrays.core.array import Array
 from towpath.arrays.core.assignment import assign, new_view
+from towpath.arrays.core.records import RecordArray
 from towpath.compiler.codegen.sources import MIRRORED_RESULTS
 from towpath.compiler.frontend import lowering
 from towpath.compiler.frontend.lowering import Lowered, lower
@@ -80,6 +81,8 @@ def _tables(lowered: Lowered, earlier: Sequence[Launcher]) -> tuple[tables.Conte
 
 
 def _array_type(value: Any) -> ArrayType | None:
+    if isinstance(value, RecordArray):
+        return ArrayType(value.dtype, value.ndim, False)
     return view_of(value).signature.type if isinstance(value, Array) else None
 
 

@@ -13,12 +13,14 @@ from .classes import SPECIAL_NAMES, is_instance
 from .expressions import Expressions
 from .frame import Frame
 from .local_arrays import is_array
+from .records import is_field, names_of
 
 
 class Assignments:
     def __init__(self, frame: Frame, expressions: Expressions) -> None:
         self._frame, self._expressions, self._builder = frame, expressions, expressions.builder
         self._locals, self._containers = expressions.locals, expressions.containers
+        self._records = expressions.records
 
     def assign(self, target: ast.expr, value: Value, keeps_literals: bool = False) -> None:
         """With `keeps_literals`, a name that is given a literal stands for it, and has no variable."""
@@ -33,8 +35,10 @@ class Assignments:
             value, (owner, position) = self._builder.read_scalars(value), self._owner(target)
             if isinstance(owner, Compound) and position:
                 self._containers.store(owner, position, value)
+            elif (name := self._field_named(owner, target)) is not None:
+                self._records.store_field(owner, name, value)
             else:
-                self._at_element(owner, target, self._store, value)
+                self._at_element(owner, target, self._records.store, value)
 
     def _shares(self, targets: list[ast.expr], value: Value) -> list[Value]:
         """What each target of an unpacking gets."""
@@ -62,9 +66,15 @@ class Assignments:
             return owner, self._expressions.position(owner, target)
         return owner, None
 
-    def _store(self, place: Row, value: Value) -> Value:
-        self._locals.store(place, value)
-        return NONE
+    def _field_named(self, owner: Value, target: ast.expr) -> str | None:
+        """The field, if the target is `record.field`, or `copy["field"]`. A view's brackets are like any index."""
+        if isinstance(target, ast.Attribute) and is_field(owner, target.attr):
+            if isinstance(owner, Row):
+                self._expressions.writable(owner, ast.unparse(target.value))
+            return target.attr
+        if isinstance(target, ast.Subscript) and isinstance(owner, Compound) and names_of(owner):
+            return self._locals.text(self._expressions.value(target.slice))
+        return None
 
     def _at_element(self, owner: Value, target: ast.expr, change: Callable[..., Value], *operands: Value) -> None:
         """Calls `change(view, *operands)`, where `view` is the element or subarray that `target` names."""
@@ -92,10 +102,16 @@ class Assignments:
         if isinstance(owner, Compound) and position:
             old = self._containers.item(owner, position)
             self._updated(node, old, lambda new: self._containers.store(owner, position, new))
+        elif (name := self._field_named(owner, target)) is not None:
+            self._updated(
+                node, self._records.field(owner, name), lambda new: self._records.store_field(owner, name, new)
+            )
         elif isinstance(target, ast.Attribute) and is_array(old := expressions.attribute(owner, target)):
             self._updated(node, old, lambda new: None)
         else:
-            self._at_element(owner, target, lambda row: self._updated(node, row, lambda new: self._store(row, new)))
+            self._at_element(
+                owner, target, lambda row: self._updated(node, row, lambda new: self._records.store(row, new))
+            )
 
     def _updated(self, node: ast.AugAssign, place: Value, keep: Callable[[Value], object]) -> Value:
         """Changes an array or a list in place, and passes any other result to `keep`."""

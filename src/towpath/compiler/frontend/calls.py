@@ -29,6 +29,7 @@ from .inner_functions import InnerFunction
 from .inputs import form_of, numpy_equivalent, wrapped_name
 from .iterables import ITERATORS
 from .local_arrays import is_array
+from .records import names_of
 from .routines import ON_LONG_VIEWS, routine_for
 from .team_argument import Method
 from .teams import TeamCalls
@@ -54,6 +55,8 @@ class Calls:
         if not isinstance(node.func, ast.Attribute):
             return self._call(expressions.value(node.func), node)
         owner, name = expressions.value(node.func.value), node.func.attr
+        if name == "copy" and names_of(owner) and not (node.args or node.keywords):
+            return expressions.records.copy(owner)
         if name == "_replace" and is_instance(owner) and not node.args:
             return expressions.classes.replaced(owner, self._keywords(node))
         if isinstance(owner, Compound) and (function := expressions.classes.method(owner, name)):

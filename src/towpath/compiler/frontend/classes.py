@@ -8,6 +8,8 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType
 
+import numpy as np
+
 from towpath.compiler.ir import arithmetic, mixed
 from towpath.compiler.ir import nodes as ir
 from towpath.compiler.ir.builder import Builder
@@ -42,7 +44,7 @@ SPECIAL_NAMES: dict[type[ast.AST], str] = {
 def is_instance(value: Value) -> bool:
     """Whether it is a named tuple or a dataclass, made in the kernel or outside it."""
     if isinstance(value, Compound):
-        return value.form.cls not in (list, dict)
+        return value.form.cls not in (list, dict, np.void)
     return isinstance(value, Static) and form_of(type(value.value)) is not None
 
 

@@ -266,7 +266,7 @@ class Containers:
 
     def _edit(self, place: Place, edit: Callable[[str, Any], Kind]) -> None:
         frame = self._frame
-        old = kind_of(frame.read(place.name))
+        old = frame.kind(place.name)
         frame.retype(place.name, self._within(frame.stem(place.name), old, place.positions, edit))
 
     def _within(self, stem: str, old: Kind, positions: Sequence[ir.Expr], edit: Callable[[str, Any], Kind]) -> Kind:

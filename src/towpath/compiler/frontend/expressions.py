@@ -40,6 +40,7 @@ from .frame import Frame
 from .inner_functions import InnerFunction
 from .inputs import fixed
 from .local_arrays import LocalArrays, is_array
+from .records import Records, is_field, names_of
 from .refusals import unsupported
 from .source import FunctionNode
 from .team_argument import Team
@@ -82,6 +83,7 @@ class Expressions:
         self.builder = frame.state.builder
         self.locals = LocalArrays(self.builder, self._inputs)
         self.containers = Containers(frame, self.locals)
+        self.records = Records(self.locals, self.containers)
         self.classes = Classes(self.builder, self._inputs, self.containers, lambda *call: self.invoke(*call))
 
     @contextmanager
@@ -170,6 +172,10 @@ class Expressions:
         return self.builder.bind(f"t{self.builder.label()}", value) if isinstance(value, Local) else value
 
     def indexed(self, row: Row, index: Value, name: str, node: ast.AST) -> Row:
+        if names_of(row) and isinstance(index, Static) and isinstance(index.value, str):
+            field = self.records.field(row, self.locals.text(index))
+            assert isinstance(field, Row)
+            return field
         return self._indexed(row, index if is_sequence(index) and not is_list(index) else (index,), name, node)
 
     def _indexed(self, row: Row, keys: Sequence[ast.Slice | Value], name: str, node: ast.AST) -> Row:
@@ -343,6 +349,8 @@ class Expressions:
         owner = self.containers.opened(self.stored(self.value(node.value)))
         if is_array(owner) or isinstance(owner, Row):
             return self.on_arrays(lambda row: self.builder.read_scalars(self.element(row, node)), owner)
+        if names_of(owner):
+            return self.records.field(owner, self.locals.text(self.value(node.slice)))
         if is_dictionary(owner):
             return self.containers.look_up(owner, self.value(node.slice))
         self.length(owner)
@@ -370,6 +378,8 @@ class Expressions:
         if isinstance(owner, Mixed):
             return mixed.by_type(self.builder, lambda member: self.attribute(member, node), owner)
         owner = self.stored(owner)
+        if is_field(owner, node.attr):
+            return self.builder.read_scalars(self.records.field(owner, node.attr))
         if isinstance(owner, Static) and isinstance(owner.value, Team):
             return owner.value.attribute(node.attr)
         if isinstance(owner, Static):
@@ -391,7 +401,7 @@ class Expressions:
             }
             if node.attr in known:
                 return known[node.attr]
-            if owner.ndim and node.attr in ("real", "imag"):
+            if is_array(owner) and node.attr in ("real", "imag"):
                 return self.locals.part(owner, node.attr)
         if node.attr in ("real", "imag"):
             return arithmetic.part(node.attr, self.builder.number(owner))

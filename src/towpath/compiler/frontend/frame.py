@@ -145,8 +145,8 @@ class Frame:
             self._builder.fault_if(arithmetic.negate(self.is_set(name)), UnboundLocalError, problem)
         return self.if_set(name)
 
-    def if_set(self, name: str) -> Value:
-        """The name's value, on the paths where it has one."""
+    def kind(self, name: str) -> Kind:
+        """The name's kind, on the paths where it has a value."""
         assert self.bound is not None
         kind: Kind | None = self.bound[name]
         kind = kind.known if isinstance(kind, Unset) else kind
@@ -154,7 +154,11 @@ class Frame:
             raise _no_value(name)
         if isinstance(kind, Conflict):
             raise kind.error(f"'{name}'")
-        value = variable(self.stem(name), kind)
+        return kind
+
+    def if_set(self, name: str) -> Value:
+        """The name's value, on the paths where it has one."""
+        value = variable(self.stem(name), self.kind(name))
         if isinstance(value, Compound):
             value.place = Place(self, name)
         return value

@@ -160,12 +160,23 @@ class Inputs:
 
     def keys(self, dictionary: Static) -> tuple[Any, ...]:
         """The keys of a dictionary, on which the kernel is then specialised."""
-        path, keys = Path(str(dictionary.input), ((_keys, None),)), tuple(dictionary.value)
+        self._require(Path(str(dictionary.input), ((_keys, None),)), keys := tuple(dictionary.value))
+        return keys
+
+    def _require(self, path: Path, value: object) -> None:
         if path not in self._values:
             self._values[path], name = (), f"in{len(self.found)}"
-            self.objects[name] = keys
-            self.found.append(Input(name, path, "keys", "value", keys, None))
-        return keys
+            self.objects[name] = value
+            self.found.append(Input(name, path, "", "value", value, None))
+
+    def _records(self, name: str, label: str, whole: ArrayType) -> Row:
+        """A `RecordArray`, which keeps an array for each field."""
+        self._require(Path(name).attribute("dtype"), whole.dtype)
+        held = Path(name).attribute("_fields")
+        rows = [self.bind(held.item(field), f"{label}[{field!r}]") for field in whole.dtype.names or ()]
+        fields = tuple(row.array for row in rows if isinstance(row, Row))
+        whole = whole._replace(writable=all(field.type.writable for field in fields))
+        return Row.whole(ir.Records(name, whole, label=label, fields=fields))
 
     def item(self, owner: Static, key: Any, label: str) -> Value:
         return self._member(owner, "item", key, Path(str(owner.input)).item(key), f"{label}[{key!r}]")
@@ -238,7 +249,10 @@ class Inputs:
             self.found.append(Input(name, path, label, guard, expected, parameter))
 
         c_name = f"{name}_{identifier(label)}"
-        if array_type := self._array_type(value):
+        if (array_type := self._array_type(value)) and array_type.dtype.names:
+            note("type", type(value))
+            return self._records(name, label, array_type)
+        if array_type:
             array = ir.Array(c_name, array_type, label=label)
             note("array", array_type, array)
             return Row.whole(array)

@@ -22,6 +22,7 @@ from towpath.compiler.ir.values import (
     Unsupported,
     Value,
     describe,
+    is_records,
     is_sequence,
     kind_of,
     members_of,
@@ -42,7 +43,7 @@ Grid = np.ndarray[Any, Any]  # of expressions, so that NumPy broadcasts and tran
 def is_array(value: Value) -> bool:
     if isinstance(value, Mixed):
         return value.is_array
-    return isinstance(value, Local) or (isinstance(value, Row) and value.ndim > 0)
+    return isinstance(value, Local) or (isinstance(value, Row) and value.ndim > 0 and not is_records(value))
 
 
 def grid_of(local: Local) -> Grid:
@@ -105,7 +106,7 @@ class LocalArrays:
 
     def is_long(self, value: Value) -> bool:
         """Whether it is a view that only a loop can go through."""
-        if not (isinstance(value, Row) and value.ndim):
+        if not (isinstance(value, Row) and is_array(value)):
             return False
         if any(axis.has_varying_length for axis in value.axes):
             return not self.slices.has_fixed_shape(value)
@@ -123,7 +124,7 @@ class LocalArrays:
         return row, shape
 
     def read(self, value: Value) -> Local:
-        if isinstance(value, Row) and value.ndim:
+        if isinstance(value, Row) and is_array(value):
             return self.builder.load_all(*self.whole(value))
         if is_sequence(value):
             value = self.converted(value)
@@ -142,6 +143,8 @@ class LocalArrays:
             return self.made_of(*self._flattened(value, dtype))
         possible = {np.dtype(bool)}
         for part in parts(value):
+            if is_records(part):
+                raise Unsupported("a kernel cannot make an array of records. Copy one record, or take a field.")
             members = members_of(kind_of(part))
             if UINT in members:
                 raise unsigned.needs_dtype("np.array")

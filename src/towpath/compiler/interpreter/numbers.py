@@ -213,7 +213,7 @@ class Indexed:
 
     def __setitem__(self, index: Any, value: Any) -> None:
         self[index]  # A bad index comes first.
-        self._items[index] = value if isinstance(self._items, list) else _storable(value, self._items.dtype)
+        self._items[index] = _storable(value, self._items.dtype) if isinstance(self._items, np.ndarray) else value
 
 
 class ByValue(tuple[Any, ...]):

@@ -12,6 +12,8 @@ from towpath.compiler.frontend.lowering import Lowered
 from towpath.compiler.ir import nodes as ir
 from towpath.compiler.ir.values import Compound, Row, Static, Value, mapped
 
+from .records import Records
+
 
 def without_objects(lowered: Lowered) -> Lowered:
     """Drops the objects and closures of the call that was lowered, as they may hold arrays. Each launch has its own."""
@@ -57,6 +59,8 @@ class Objects:
             return self._with_its_items(self._values[value.input])
         if isinstance(value, Static | ir.Const):
             return value.value
+        if isinstance(value, Row) and isinstance(value.array, ir.Records):
+            return Records(value.array.type.dtype, [self.resolve(Row.whole(field)) for field in value.array.fields])
         if isinstance(value, Row) and value.array.space == "table":
             return np.frombuffer(value.array.values, value.array.type.dtype).reshape(value.array.shape)
         return self._values[value.array if isinstance(value, Row) else value]

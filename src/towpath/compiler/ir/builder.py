@@ -25,6 +25,7 @@ from .values import (
     Unsupported,
     Value,
     describe,
+    is_records,
     join,
     kind_of,
     mapped,
@@ -48,7 +49,7 @@ def _as_int(define: ir.Define) -> ir.Var:
 
 
 def _is_unread(value: Value) -> TypeGuard[Row]:
-    return isinstance(value, Row) and value.ndim == 0
+    return isinstance(value, Row) and value.ndim == 0 and not is_records(value)
 
 
 class Builder:
@@ -256,6 +257,7 @@ class Builder:
         value = self.read_scalars(value)
         if not (isinstance(value, ir.Expr) or (isinstance(value, Mixed) and not value.is_array)):
             hint = " Index it to get one element." if isinstance(value, Row | Local | Mixed) else ""
+            hint = " Take one of its fields." if is_records(value) else hint
             raise Unsupported(f"a number is needed here, but this is {describe(kind_of(value))}.{hint}")
         return value
 

@@ -76,6 +76,16 @@ class Array:
 
 
 @_node
+class Records(Array):
+    """An argument of a structured dtype. Only the front end sees it, as each field is an argument of its own."""
+
+    fields: tuple[Array, ...] = ()
+
+    def extent(self, axis: int) -> Var | Const:
+        return self.fields[0].extent(axis)
+
+
+@_node
 class Assign:
     target: Var
     value: Expr

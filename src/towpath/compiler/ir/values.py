@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias, TypeGuard
 
+import numpy as np
+
 from . import nodes as ir
 from .types import C_NAMES, INT, UINT, ArrayType, DType, Scalar, fits, is_unsigned_literal
 
@@ -128,7 +130,7 @@ class Mixed:
 class Form(NamedTuple):
     """What sort of container a `Compound` is."""
 
-    cls: type  # list, dict, a named tuple or a dataclass
+    cls: type  # list, dict, a named tuple, a dataclass, or np.void for a copy of a record
     names: tuple[Any, ...] = ()  # the keys or fields
 
     @property
@@ -138,7 +140,7 @@ class Form(NamedTuple):
     @property
     def is_mutable(self) -> bool:
         options = getattr(self.cls, "__dataclass_params__", None)
-        return self.cls is list or (options is not None and not options.frozen)
+        return self.cls in (list, np.void) or (options is not None and not options.frozen)
 
 
 class Compound(tuple["Value", ...]):
@@ -167,6 +169,11 @@ def mapped(change: Callable[[Value], Value], items: tuple[Value, ...]) -> tuple[
 def is_sequence(value: Value) -> TypeGuard[tuple[Value, ...]]:
     """Whether it is a tuple, named tuple or list."""
     return value.form.is_sequence if isinstance(value, Compound) else isinstance(value, tuple)
+
+
+def is_records(value: Value) -> bool:
+    """Whether it is a view of an array of a structured dtype, or of one record."""
+    return isinstance(value, Row) and isinstance(value.array, ir.Records)
 
 
 def is_list(value: Value) -> bool:
@@ -351,8 +358,10 @@ def parts(value: Value) -> list[ir.Expr | Row | Local | Static | Mixed]:
 def describe(kind: Kind) -> str:
     """A kind, for error messages."""
     if isinstance(kind, TupleKind):
-        name = kind.form.cls.__name__ if kind.form else "tuple"
+        name = "tuple" if not kind.form else "record" if kind.form.cls is np.void else kind.form.cls.__name__
         return f"a {name} of {len(kind.items)}" if name in ("tuple", "list", "dict") else f"a {name}"
+    if isinstance(kind, RowKind) and isinstance(kind.array, ir.Records):
+        return "an array of records" if kind.axes else "a record"
     if isinstance(kind, RowKind):
         return f"a {len(kind.axes)}-d array"
     if isinstance(kind, Static):
