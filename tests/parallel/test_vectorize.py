@@ -57,6 +57,8 @@ def test_other_ways_to_call():
     assert_as_numpy(functools.partial(horner, (1, 2, 3)), MATRIX)
     assert_as_numpy(functools.partial(soft, b=2, gain=5.0), MATRIX, gain=[1, 2, 3, 4])
     assert_as_numpy(lambda x, limit: x if limit is None else min(x, limit), MATRIX, None)
+    for way in ("whole", "half", "whole"):
+        assert_as_numpy(lambda x, way: x if way == "whole" else x / 2, PIXELS, way)
 
 
 def test_the_dtype_holds_every_path_and_follows_a_global(monkeypatch):
