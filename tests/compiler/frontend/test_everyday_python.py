@@ -61,7 +61,7 @@ class Edge(enum.Enum):
 
 
 SIZES, NAMED, SCHEME = {0: 1.0, 1: 2.5, 2: -1}, {"a": 1.5, "b": 2}, "upwind"
-UP, LINE, STEPS = Vector(0.0, 1.0), Line(2.0), [(0, 1), (1, 0), (-1, 0)]
+UP, ACROSS, LINE, STEPS = Vector(0.0, 1.0), Vector(1, 0), Line(2.0), [(0, 1), (1, 0), (-1, 0)]
 
 
 def bump(items):
@@ -124,7 +124,9 @@ def inner_functions(i, x, keys, m):
 
 
 def classes(i, x, keys, m):
-    total = Vector.diagonal(1.0)
+    total = UP
+    for side in (UP, ACROSS):
+        total += side + Vector.diagonal(1.0)
     for k in range(i):
         total += -Vector(x[k], keys[k]) + UP
     body = Body(Body(np.zeros(2)))
@@ -191,6 +193,14 @@ def test_reductions_of_long_rows(either_way):
     a = np.random.default_rng(0).integers(-9, 9, (3, 256)).astype(np.float32)
     a[1, 100] = np.nan
     assert_as_in_python(kernel, 3, a, np.zeros((3, 5)))
+
+
+def test_totals_of_float16_are_rounded_once(either_way):
+    def kernel(i, a, out):
+        row = a[i].astype("f2")
+        out[i] = row.sum(), row.mean(), row @ np.ones(5, np.float16)
+
+    assert_as_in_python(kernel, 2, np.array([[2048, 1, 1, 1, 1], [30000] * 5]), np.zeros((2, 3)))
 
 
 def test_towpaths_functions_are_numpys(either_way):

@@ -132,6 +132,7 @@ class Calls:
         self, node: ast.AST, function: Any, title: str, args: list[Value], keywords: dict[str, Value]
     ) -> Value:
         builder, expressions = self._builder, self._expressions
+        args = list(map(expressions.containers.opened, args))
         if _is_among(function, (round, np.round, np.around)):
             digits = [*args[1:], *(keywords.pop(name) for name in ("ndigits", "decimals") if name in keywords)]
             if len(digits) == 1 and digits[0] != NONE and not keywords:
@@ -216,6 +217,7 @@ class Calls:
     def _by_rule(
         self, rule: local_functions.Rule, node: ast.AST, args: list[Value], keywords: dict[str, Value]
     ) -> Value:
+        args = list(map(self._expressions.containers.opened, args))
         self._matching(rule, node, [self._locals, *args], keywords)
         return self._expressions.on_arrays(functools.partial(rule, self._locals, **keywords), *args)
 

@@ -176,6 +176,7 @@ class Expressions:
             field = self.records.field(row, self.locals.text(index))
             assert isinstance(field, Row)
             return field
+        index = self.containers.opened(index)
         return self._indexed(row, index if is_sequence(index) and not is_list(index) else (index,), name, node)
 
     def _indexed(self, row: Row, keys: Sequence[ast.Slice | Value], name: str, node: ast.AST) -> Row:

@@ -7,7 +7,6 @@ import functools
 import itertools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from towpath.compiler.ir import arithmetic
@@ -39,31 +38,29 @@ from .source import FunctionNode, Source
 Comprehension = ast.GeneratorExp | ast.ListComp
 
 
-@dataclass
 class Findings:
     """What each pass over a kernel leaves for the next. Loops are known by their node and `Pass.path`."""
 
-    numbers: Iterator[int] = field(default_factory=itertools.count)
-    numbered: dict[object, int] = field(default_factory=dict)  # each path's number
-    carried: dict[object, Kinds] = field(default_factory=dict)  # what each loop's body leaves for its next round
-    peeled: set[object] = field(default_factory=set)  # the loops whose first round is compiled on its own
-    varying: set[ir.Var] = field(default_factory=set)  # variables that look constant until they are assigned again
-    array_terms: dict[object, Local] = field(default_factory=dict)  # a neutral term, for each `sum` of small arrays
+    def __init__(self, numbers: Iterator[int] | None = None) -> None:
+        self.numbers = numbers or itertools.count()
+        self.numbered: dict[object, int] = {}  # each path's number
+        self.carried: dict[object, Kinds] = {}  # what each loop's body leaves for its next round
+        self.peeled: set[object] = set()  # the loops whose first round is compiled on its own
+        self.varying: set[ir.Var] = set()  # variables that look constant until they are assigned again
+        self.array_terms: dict[object, Local] = {}  # a neutral term, for each `sum` of small arrays
 
 
-@dataclass
 class Pass:
     """One lowering of a kernel with all that it calls.
 
     The types at the top of a loop depend on its body, so a kernel is lowered again until they have settled.
     """
 
-    builder: Builder
-    inputs: Inputs
-    findings: Findings
-    path: tuple[object, ...] = ()  # the calls and the unrolled iterations that lead to the code being lowered
-    active: list[object] = field(default_factory=list)  # the functions being inlined
-    settled: bool = True
+    def __init__(self, builder: Builder, inputs: Inputs, findings: Findings) -> None:
+        self.builder, self.inputs, self.findings = builder, inputs, findings
+        self.path: tuple[object, ...] = ()  # the calls and the unrolled iterations that lead to the code being lowered
+        self.active: list[object] = []  # the functions being inlined
+        self.settled = True
 
     @contextmanager
     def within(self, *step: object) -> Iterator[None]:

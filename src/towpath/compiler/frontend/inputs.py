@@ -25,6 +25,7 @@ from towpath.compiler.ir.values import LIST, OUTSIDE, Compound, Form, Row, Stati
 
 LARGEST_TABLE = 4096  # elements, which each launch compares
 _MOST_LISTED = 384  # items of all the lists. Each is an argument of the launch, and a GPU may take only 4 KiB.
+_MOST_FIELDS = 16  # of a record whose fields all become arguments
 # Nobody rebinds these modules' attributes, so they are not looked up again at each launch.
 _FIXED_MODULES = {"math", "cmath", "numpy", "builtins", "towpath", "numpy.linalg", "towpath.linalg", "itertools"}
 _READING = [f"__{name}__" for name in "getitem iter reversed len contains bool getattribute setattr array".split()]
@@ -204,6 +205,17 @@ class Inputs:
             return fixed(_class_attribute(cls.value, name))
         return self.bind(Path(cls.input, ((_class_attribute, name),)), f"{cls.value.__name__}.{name}")
 
+    def as_numbers(self, owner: Static) -> Value:
+        """An immutable record of numbers as its fields, so that it can share a variable with one made in the kernel.
+
+        Until then only the fields that are read are inputs. Any other object is unchanged.
+        """
+        if not (owner.input and (form := form_of(type(owner.value))) and _only_numbers(owner.value)):
+            return owner
+        self.class_of(owner)
+        fields = (self.attribute(owner, name, name) for name in form.names)
+        return Compound((self.as_numbers(item) if isinstance(item, Static) else item for item in fields), form)
+
     def packed_rows(self) -> list[tuple[Input, int]]:
         """The arrays whose rows have a frozen length and no gaps between them, with that length."""
         found = ((entry, self.objects[entry.name], axis, size) for entry, axis, size in self.frozen_extents)
@@ -274,11 +286,6 @@ class Inputs:
             note("length", (list if is_table else tuple, len(value)))
             items = tuple(self.bind(Path(name).item(at), f"{label}[{at}]") for at in range(len(value)))
             return Compound(items, LIST, OUTSIDE) if is_table else items
-        if (form := form_of(type(value))) and _only_numbers(value) and len(form.names) <= self._room_for_lists:
-            self._room_for_lists -= len(form.names)
-            note("type", type(value))
-            self.class_of(Static(value, name))
-            return Compound((self.bind(Path(name).attribute(field), f"{label}.{field}") for field in form.names), form)
         _refuse_other_data(label, value)
         if isinstance(value, FunctionType) and numpy_equivalent(value) is None:
             note("code", value.__code__)
@@ -318,17 +325,14 @@ def overridden(cls: type, *names: str) -> str | None:
 
 
 def _only_numbers(value: Any) -> bool:
-    """Whether it is a number or an immutable record of them, which can then share a variable with one made in a kernel.
-
-    Any other object is read one attribute at a time, and its properties run on the host.
-    """
+    """Whether it is a number or a small immutable record of them, with no property, which would run on the host."""
     if not (form := form_of(type(value))):
         return fits(value, INT.dtype) if type(value) is int else type_of(value) is not None
     defined = [item for cls in form.cls.__mro__ for name, item in vars(cls).items() if not name.startswith("__")]
     has_more = any(isinstance(item, property | functools.cached_property) for item in defined)
     if form.is_mutable or has_more or overridden(form.cls) or set(getattr(value, "__dict__", ())) - set(form.names):
         return False
-    return all(_only_numbers(getattr(value, field, None)) for field in form.names)
+    return len(form.names) <= _MOST_FIELDS and all(_only_numbers(getattr(value, field, None)) for field in form.names)
 
 
 def numpy_equivalent(function: object) -> Any:

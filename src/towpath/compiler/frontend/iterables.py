@@ -98,7 +98,9 @@ class Iterables:
 
     def of_value(self, value: Value) -> Iteration:
         expressions = self._expressions
-        sequence = self._builder.hold(expressions.stored(expressions.containers.iterated(value)))
+        sequence = expressions.stored(expressions.containers.iterated(value))
+        has_objects = isinstance(sequence, tuple) and all(isinstance(item, Static) for item in sequence)
+        sequence = self._builder.hold(self._builder.read_scalars(sequence) if has_objects else sequence)
         kinds = list(map(kind_of, sequence)) if is_sequence(sequence) else None
         is_uneven = kinds is not None and (not kinds or isinstance(functools.reduce(join, kinds), Conflict))
         return Iteration(integer(0), expressions.length(sequence), functools.partial(self._item, sequence), is_uneven)

@@ -51,7 +51,9 @@ def grid_of(local: Local) -> Grid:
 
 
 def is_dtype(value: object) -> bool:
-    return isinstance(value, type | np.dtype) or (isinstance(value, str) and value in np.sctypeDict)
+    if not isinstance(value, str):
+        return isinstance(value, type | np.dtype)
+    return value in np.sctypeDict or any(value in (dtype.char, dtype.str, dtype.str[1:]) for dtype in C_NAMES)
 
 
 def check_size(shape: tuple[int, ...]) -> tuple[int, ...]:

@@ -13,7 +13,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from towpath.compiler.intrinsics.fma import fma
 from towpath.compiler.ir import checks, mixed, unsigned
 from towpath.compiler.ir import nodes as ir
-from towpath.compiler.ir.arithmetic import call, cast, integer, part, select
+from towpath.compiler.ir.arithmetic import beyond_half, call, cast, integer, part, select
 from towpath.compiler.ir.types import BOOL, COMPLEX, FLOAT, INT, UINT, DType, Scalar, sum_dtype
 from towpath.compiler.ir.values import NONE, Local, Row, Static, Unsupported, Value, is_sequence
 
@@ -67,7 +67,7 @@ def _reduction(op: str) -> Rule:
         local = arrays.read(a)
         dtype = sum_dtype(local.type) if op in ("sum", "prod") else local.type.dtype
         held = Scalar(BOOL.dtype if op in ("any", "all") else dtype)
-        return _chain(arrays, UFUNCS[op], (cast(item, held) for item in local.items))
+        return cast(_chain(arrays, UFUNCS[op], (beyond_half(cast(item, held)) for item in local.items)), held)
 
     return rule
 
@@ -87,7 +87,9 @@ def _position_of(beats: np.ufunc) -> Rule:
 
 
 def _sum_of_products(arrays: LocalArrays, left: Iterable[ir.Expr], right: Iterable[ir.Expr]) -> ir.Expr:
-    return _chain(arrays, np.add, (call(np.multiply, *pair) for pair in zip(left, right, strict=True)))
+    pairs = list(zip(left, right, strict=True))
+    total = _chain(arrays, np.add, (call(np.multiply, *map(beyond_half, pair)) for pair in pairs))
+    return cast(total, call(np.multiply, *pairs[0]).type)
 
 
 def _matmul(arrays: LocalArrays, a: Value, b: Value) -> Value:
@@ -132,9 +134,9 @@ def _euclidean(arrays: LocalArrays, x: Value) -> ir.Expr:
 
 
 def _mean(arrays: LocalArrays, a: Value) -> ir.Expr:
-    local = arrays.read(a)
-    total = _chain(arrays, np.add, _inexact(local))
-    return call(np.divide, total, integer(len(local.items)))
+    items = _inexact(arrays.read(a))
+    total = _chain(arrays, np.add, map(beyond_half, items))
+    return cast(call(np.divide, total, integer(len(items))), items[0].type)
 
 
 def _eye(arrays: LocalArrays, n: Value, *, dtype: Value = NONE) -> Value:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -21,13 +20,12 @@ from .iterables import Iteration
 Lower = Callable[[], None]
 
 
-@dataclass
 class _Loop:
-    break_label: int
-    continue_label: int
-    finished_label: int  # where it ends without a break
-    bound_at_breaks: list[Kinds | None] = field(default_factory=list)
-    bound_at_continues: list[Kinds | None] = field(default_factory=list)
+    def __init__(self, break_label: int, continue_label: int, finished_label: int) -> None:
+        """`finished_label` is where it ends without a break."""
+        self.break_label, self.continue_label, self.finished_label = break_label, continue_label, finished_label
+        self.bound_at_breaks: list[Kinds | None] = []
+        self.bound_at_continues: list[Kinds | None] = []
 
 
 class Loops:

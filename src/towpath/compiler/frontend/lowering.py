@@ -147,7 +147,7 @@ def _lower_until_settled(
 ) -> tuple[Builder, Value]:
     while True:
         builder = Builder(check, team_size)
-        builder.varying = findings.varying
+        builder.varying, builder.as_numbers = findings.varying, inputs.as_numbers
         state, source = Pass(builder, inputs, findings), source_of(function.value)
         result = Call(state, Frame(state, function, source, typing)).lower(list(values), {})
         mistaken = {variable for variable in builder.taken_as_constant if not builder.definitions[variable]}

@@ -152,7 +152,8 @@ class Call:
     def _Assign(self, node: ast.Assign) -> None:
         unpacks = all(isinstance(target, ast.Tuple | ast.List) for target in node.targets)
         value = (self._expressions.written_out if unpacks else self._expressions.value)(node.value)
-        value = self._builder.detached(self._builder.read_scalars(value))
+        if not (isinstance(value, Static) and _are_assigned_once(node.targets, self._frame.scope)):
+            value = self._builder.detached(self._builder.read_scalars(value))
         if len(node.targets) > 1:
             value = self._builder.sharing(self._builder.hold(value))
         elif isinstance(value, tuple):
@@ -228,6 +229,13 @@ class Call:
         builder.emit(*made)
         for name in lost:
             frame.unset(name)
+
+
+def _are_assigned_once(targets: list[ast.expr], scope: ast.AST) -> bool:
+    """If so, an object need not be taken apart to share their variables with another value."""
+    stores = (node for node in own_nodes(scope) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store))
+    names = [node.arg for node in own_nodes(scope) if isinstance(node, ast.arg)] + [node.id for node in stores]
+    return all(isinstance(target, ast.Name) and names.count(target.id) == 1 for target in targets)
 
 
 def _can_change(value: Value) -> bool:

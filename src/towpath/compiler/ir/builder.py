@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -22,6 +23,7 @@ from .values import (
     Mixed,
     Number,
     Row,
+    Static,
     Unsupported,
     Value,
     describe,
@@ -59,6 +61,7 @@ class Builder:
         self.messages: list[Message] = []
         self.array_names: dict[object, str] = {}  # the variable that each local array belongs to
         self.where: Callable[[], str] = str  # describes the line that is being lowered
+        self.as_numbers: Callable[[Static], Value] = lambda value: value  # `Inputs.as_numbers`
         self.scratch: list[ir.Scratch] = []
         self.definitions: dict[ir.Var, ir.Assign | ir.Define | None] = {}  # None for a variable with several
         self.taken_as_constant: set[ir.Var] = set()
@@ -246,9 +249,12 @@ class Builder:
         return self.hold(value) if large else value
 
     def read_scalars(self, value: Value) -> Value:
-        """The value, with each 0-d array in it read as a number."""
+        """The value, with each 0-d array in it read as a number, and each record of numbers as its fields."""
         if isinstance(value, tuple):
-            return mapped(self.read_scalars, value) if any(map(_is_unread, parts(value))) else value
+            read = mapped(self.read_scalars, value)
+            return value if all(map(operator.is_, parts(read), parts(value))) else read
+        if isinstance(value, Static):
+            return self.as_numbers(value)
         if _is_unread(value):
             return self.load(value.array, value.indexes)
         return value

@@ -19,24 +19,24 @@ _WRITTEN = ("target", "counter")  # the fields of statements that hold a variabl
 
 
 @dataclass_transform(frozen_default=True)
-def _node(cls: type[_Node]) -> type[_Node]:
-    """Nodes never change, which mypy checks. Checking it at run time too would double this module's import time."""
+def immutable(cls: type[_Node]) -> type[_Node]:
+    """A dataclass that only mypy keeps from changing. Checking at run time too would double its import time."""
     return dataclass(unsafe_hash=True)(cls)
 
 
-@_node
+@immutable
 class Const:
     value: Any
     type: Scalar
 
 
-@_node
+@immutable
 class Var:
     name: str
     type: Scalar
 
 
-@_node
+@immutable
 class Apply:
     """An operation, named as NumPy names it, on operands that already have the types it works in."""
 
@@ -52,7 +52,7 @@ Expr = Const | Var | Apply
 Space = Literal["argument", "scratch", "private", "local", "table"]
 
 
-@_node
+@immutable
 class Array:
     name: str
     type: ArrayType
@@ -75,7 +75,7 @@ class Array:
         return math.prod(self.shape) * self.type.dtype.itemsize
 
 
-@_node
+@immutable
 class Records(Array):
     """An argument of a structured dtype. Only the front end sees it, as each field is an argument of its own."""
 
@@ -85,13 +85,13 @@ class Records(Array):
         return self.fields[0].extent(axis)
 
 
-@_node
+@immutable
 class Assign:
     target: Var
     value: Expr
 
 
-@_node
+@immutable
 class Load:
     target: Var
     array: Array
@@ -99,7 +99,7 @@ class Load:
     site: int | None = None  # where iterations may race, for the simulator
 
 
-@_node
+@immutable
 class Store:
     array: Array
     indexes: tuple[Expr, ...]
@@ -107,7 +107,7 @@ class Store:
     site: int | None = None
 
 
-@_node
+@immutable
 class Atomic:
     """Changes an element indivisibly, and gives `target` its old value."""
 
@@ -119,7 +119,7 @@ class Atomic:
     site: int | None = None
 
 
-@_node
+@immutable
 class Prefix:
     """Gives `target` the running total of a shared loop's terms.
 
@@ -131,7 +131,7 @@ class Prefix:
     exclusive: bool
 
 
-@_node
+@immutable
 class Index:
     """Wraps a negative index, and faults at `site` if it is out of bounds. No site means no check."""
 
@@ -141,20 +141,20 @@ class Index:
     site: int | None
 
 
-@_node
+@immutable
 class Fault:
     site: int
     value: Expr | None = None  # an integer for the site's message
 
 
-@_node
+@immutable
 class If:
     test: Expr
     body: Body
     orelse: Body = ()
 
 
-@_node
+@immutable
 class For:
     """Counts up in ones. The body assigns neither the counter nor anything that the bounds use."""
 
@@ -169,12 +169,12 @@ class For:
     rolled: bool = False  # whether a GPU is not to unroll it
 
 
-@_node
+@immutable
 class Forever:
     body: Body
 
 
-@_node
+@immutable
 class Block:
     """A labelled block that `Exit` jumps out of. Break, continue and return are lowered to these."""
 
@@ -182,12 +182,12 @@ class Block:
     body: Body
 
 
-@_node
+@immutable
 class Exit:
     label: int
 
 
-@_node
+@immutable
 class Note:
     """Records a copy, change or read of a local array. `frontend.aliases` checks these and removes them."""
 
@@ -197,7 +197,7 @@ class Note:
     where: str = ""
 
 
-@_node
+@immutable
 class Define:
     """Gives a value to a name whose type may depend on the path taken. `mixed_slots` turns these into assignments."""
 
@@ -270,7 +270,7 @@ class Scratch(NamedTuple):
         return self.offset + -(-self.array.nbytes // 16) * 16
 
 
-@_node
+@immutable
 class Kernel:
     name: str
     dimensions: tuple[Dimension, ...]

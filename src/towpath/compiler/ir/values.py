@@ -32,7 +32,7 @@ class Axis(NamedTuple):
         return len(self.window) > 1
 
 
-@dataclass(frozen=True)
+@ir.immutable
 class Row:
     """A view of an array: its remaining axes, and the fixed index along each other axis, in the array's order."""
 
@@ -72,7 +72,7 @@ class Row:
         return Row(self.array, tuple(axes), tuple(indexes))
 
 
-@dataclass(frozen=True)
+@ir.immutable
 class Local:
     """A small array held as one expression per element, in row-major order. Assigning it to a name copies it."""
 
@@ -99,7 +99,7 @@ class Static:
         return id(self.value)
 
 
-@dataclass(frozen=True)
+@ir.immutable
 class Mixed:
     """A number, or a local array, whose type depends on the path that the kernel has taken.
 
@@ -185,37 +185,37 @@ Number: TypeAlias = "ir.Expr | Mixed"
 NONE = Static(None)
 
 
-@dataclass(frozen=True)
+@ir.immutable
 class RowKind:
     array: ir.Array
     axes: tuple[Axis, ...]
 
 
-@dataclass(frozen=True)
+@ir.immutable
 class LocalKind:
     type: Scalar
     shape: tuple[int, ...]
 
 
-@dataclass(frozen=True)
+@ir.immutable
 class TupleKind:
     items: tuple[Kind, ...]
     form: Form | None = None
 
 
-@dataclass(frozen=True)
+@ir.immutable
 class Unset:
     """The kind of a name that has no value on some paths, and on the others one of kind `known`."""
 
     known: Kind | None = None
 
 
-@dataclass(frozen=True)
+@ir.immutable
 class MixedKind:
     members: tuple[Member, ...]
 
 
-@dataclass(frozen=True)
+@ir.immutable
 class Conflict:
     """The kind of a name that paths leave with incompatible values, such as a number and a tuple. Reading it fails."""
 
