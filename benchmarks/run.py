@@ -20,6 +20,7 @@ ON_CPU = [
     "cpu.multigrid",
     "cpu.demo",
     "problems.general",
+    "problems.routines",
     "problems.messages",
 ]
 ON_GPU = [
@@ -33,6 +34,7 @@ ON_GPU = [
     "gpu.multigrid",
     "gpu.krylov",
     "problems.general",
+    "problems.routines",
     "problems.messages",
 ]
 

@@ -3,7 +3,7 @@
 import importlib
 from types import ModuleType
 
-__all__ = ["special"]
+__all__ = ["fft", "interpolate", "linalg", "ndimage", "signal", "special"]
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -75,7 +75,7 @@ def _statement(statement: ir.Statement, known: Known, always: Known) -> ir.State
         (value, (low, high)), (extent, (least, _)) = (
             _expr(part, known) for part in (statement.value, statement.extent)
         )
-        if 0 <= low <= high < least:
+        if 0 <= low <= high and (high < least or statement.site is None):
             known[statement.target] = low, high
             return ir.Assign(statement.target, value)
         statement = replace(statement, value=value, extent=extent)

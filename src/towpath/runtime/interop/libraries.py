@@ -19,7 +19,8 @@ from towpath.errors import DeviceError
 from towpath.runtime.core import neighbours
 from towpath.runtime.core.claims import wait_for_lane
 from towpath.runtime.core.views import View
-from towpath.runtime.submission.queues import current_lane
+from towpath.runtime.devices.engines import Engine
+from towpath.runtime.submission.queues import current_lane, current_recording
 from towpath.runtime.submission.submit import Operation, submit
 
 
@@ -97,21 +98,35 @@ class _Call:
                 return self._in_library(cupy, arrays)
 
 
-def run(routine: Routine, reads: Sequence[View], writes: Sequence[View]) -> None:
+def uses_cupy(engine: Engine) -> bool:
+    return engine.target.is_gpu and not engine.offers(LibraryRoutines) and has_cuda_memory(engine.device.kind)
+
+
+def is_put_off(engine: Engine) -> bool:
+    """Whether a routine is called later, and not before `run` returns."""
+    return bool(current_recording()) or (engine.target.is_gpu and engine.offers(LibraryRoutines))
+
+
+def wait_for_queue(engine: Engine, reason: str) -> None:
+    if lane := current_lane(engine):
+        wait_for_lane(engine, lane, lane.end(), reason)
+
+
+def run(routine: Routine, reads: Sequence[View], writes: Sequence[View], engine: Engine | None = None) -> None:
     """Submits the routine. The views are on one device. Those written are contiguous, and overlap no other."""
-    engine, call, views = writes[0].engine, _Call(routine, len(reads)), (*reads, *writes)
+    engine, call, views = engine or writes[0].engine, _Call(routine, len(reads)), (*reads, *writes)
     if not engine.target.is_gpu:
         submit(Operation(routine.name, engine, run=call.in_numpy), reads, writes, [view.as_numpy() for view in views])
     elif engine.offers(LibraryRoutines):
         submit(Operation(routine.name, engine, call=call.in_driver), reads, writes, [*map(_operand, views)])
-    elif has_cuda_memory(engine.device.kind):
+    elif uses_cupy(engine):
         _import_cupy(routine.name)
         neighbours.keep_context(engine)
         _submit_with_room(Operation(routine.name, engine, call=call.in_cupy), reads, writes, [*map(_operand, views)])
     else:
         raise DeviceError(f'{engine.device} has no library for {routine.name}.\nMove the arrays with to_device("cpu").')
-    if routine.failure and (lane := current_lane(engine)):
-        wait_for_lane(engine, lane, lane.end(), routine.name)
+    if routine.failure:
+        wait_for_queue(engine, routine.name)
     if call.has_failed:
         raise np.linalg.LinAlgError(routine.failure)
 

@@ -1,0 +1,1 @@
+"""The routines of `linalg` that are Towpath's own."""

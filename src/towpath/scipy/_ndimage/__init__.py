@@ -1,0 +1,1 @@
+"""The filters and interpolation of `ndimage` that are Towpath's own kernels."""

@@ -1,0 +1,5 @@
+"""Window functions, as in `scipy.signal.windows`."""
+
+from towpath.scipy._delegated.modules import complete
+
+complete(__name__)
