@@ -49,7 +49,7 @@ CALLS = {
     """,
     "signal": """
         convolve(LINE, TAPS, "same")
-        correlate(IMAGE, SQUARE, "valid", "direct")
+        correlate(IMAGE, SQUARE, "valid")
         convolve2d(SINGLE, CROSS, boundary="symm")
         fftconvolve(CUBE, CUBE[:2], axes=0)
         oaconvolve(LINE, TAPS)
@@ -70,6 +70,7 @@ CALLS = {
         chirp(KNOTS, 1, 1, 5)
         find_peaks(LINE, height=1)
         freqz(firwin(9, 0.4), worN=8)
+        step(lti(*butter(2, 1, analog=True)), N=5)
     """,
     "linalg": """
         lu(SQUARE)
@@ -164,7 +165,7 @@ def test_every_listed_name_exists_and_others_say_where_to_look():
 
 
 def test_outputs_are_filled_and_returned(device):
-    image, wide, on_host = tp.asarray(IMAGE), tp.zeros((12, 28)), np.zeros(IMAGE.shape)
+    image, wide, on_host = tp.asarray(IMAGE), tp.zeros((12, 28)), np.zeros(IMAGE.shape, ">f8")
     for output in (wide[:, ::2], on_host, image):
         assert ndimage.minimum_filter(image, 3, output=output) is output
         np.testing.assert_array_equal(np.asarray(output), scipy.ndimage.minimum_filter(IMAGE, 3))

@@ -81,6 +81,10 @@ def test_empty_arrays(device, shape):
     check("map_coordinates", np.ones(4), np.empty((1, *shape)))
 
 
+def test_an_array_with_no_dimensions(device):
+    check("correlate", np.array(3.0), np.array(2.0))
+
+
 def test_an_output_may_be_the_input_a_view_or_numpys(device):
     x = values(LARGE)
     expected = theirs.gaussian_filter1d(x, 1)
@@ -100,6 +104,11 @@ def test_map_coordinates_in_every_mode(device, order, shape):
     for points in (inside * 0.9, np.concatenate([outside, outside.round(), outside.round() / 2], 1)):
         for mode in MODES:
             check("map_coordinates", values(shape), points, order=order, mode=mode, cval=2.5, tolerance=1e-9)
+
+
+def test_a_coordinate_that_is_nan_gives_nan_or_the_constant(device):
+    for mode in ("nearest", "constant"):
+        check("map_coordinates", values((6, 9)), np.array([[np.nan, 1], [2, 3]]), order=1, mode=mode, cval=2.5)
 
 
 def test_filters_truncate_integers_and_interpolation_rounds_and_clips_them(device):

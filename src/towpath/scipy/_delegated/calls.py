@@ -136,7 +136,7 @@ class _Call:
             if own and own.engine is self.engine and own.contiguous and not any(map(own.overlaps, self.views)):
                 view = own
             else:
-                view = new_view(self.engine, output.shape, output.dtype)
+                view = new_view(self.engine, output.shape, checked_dtype(output.dtype))
                 self.copied.append(at)
         else:
             return

@@ -17,9 +17,11 @@ from towpath.arrays.core.array import Array
 from towpath.arrays.core.creation import zeros
 from towpath.arrays.core.elementwise import where
 from towpath.arrays.namespace.shapes.joining import concatenate
+from towpath.compiler.ir.types import DType
 from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_for
 from towpath.parallel.tables import Copies
+from towpath.runtime.devices.engines import Engine
 from towpath.runtime.submission.queues import current_recording
 from towpath.scipy._delegated.modules import delegated
 from towpath.scipy._indexes import natural
@@ -141,6 +143,9 @@ def extension(mode: str, length: int) -> tuple[int, int, int]:
 
 def correlate(x: Array, filter: Filter, cval: float, output: Any) -> Any:
     """Fills and returns `output`. All is real."""
+    if not x.ndim:
+        correlate(x[None], filter, cval, output[None])
+        return output
     if _is_quicker_in_scipy(x, filter) and np.float16 not in (x.dtype, output.dtype):
         return _in_scipy(x, filter, cval, output)
     source = flat(x)
@@ -172,9 +177,9 @@ def _launch(out: Array, x: Array, shape: tuple[int, ...], filter: Filter, cval: 
     shifts = _shifts(extents, lows, strides)
     weights = _with_symmetry(filter)
     run = _RUN if isinstance(weights, Array) or not weights[-1] else _PAIRED_RUN
-    weights = weights if isinstance(weights, Array) else Array(Copies(engine).of(weights))
+    weights = weights if isinstance(weights, Array) else _on_device(weights, engine)
     convert = {"f": _as_float, "b": _as_bool}.get(out.dtype.kind, _truncated)
-    shared = (out, x, weights, Array(Copies(engine).of(shifts)), (filter.is_line, filter.divisor, convert))
+    shared = (out, x, weights, _on_device(shifts, engine), (filter.is_line, filter.divisor, convert))
 
     lengths = [shape[axis] for axis in filter.axes]
     slabs = [
@@ -200,6 +205,16 @@ def _inside(begin: int, end: int, stride: int, run: int | None, shared: tuple[An
             parallel_for(groups, filter_runs, run, start, *shared)
         else:
             parallel_for((groups, row), filter_columns, row, start, *shared)
+
+
+def _on_device(table: np.ndarray[Any, Any], engine: Engine) -> Array:
+    return Array(_copies(engine, table.dtype, table.shape).of(table))
+
+
+@functools.lru_cache(maxsize=16)
+def _copies(engine: Engine, dtype: DType, shape: tuple[int, ...]) -> Copies:
+    """Kept, so that a filter in a loop uploads nothing."""
+    return Copies(engine)
 
 
 @functools.lru_cache(maxsize=16)

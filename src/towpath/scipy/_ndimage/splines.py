@@ -102,7 +102,7 @@ def _anywhere(x: Any, point: Any, axes: Any, order: int, scale: float, mode: int
         c = point[a]
         if not 0 <= c <= length - 1:
             if mode == _CONSTANT or not (abs(c) < _FARTHEST or (mode == _NEAREST and c == c)):
-                return np.float64(cval)
+                return np.float64(cval if mode in (_CONSTANT, _GRID_CONSTANT) else np.nan)
             c = _folded(c, length, mode)
         first = _first_knot(c, along, scale)
         weights[a] = along
