@@ -93,6 +93,15 @@ def test_choices_and_orders(rng):
     assert x.tolist() == items == order != sorted(order) == list(range(20))
 
 
+def test_listed_bounds_are_exact(rng):
+    found = rng.integers([2**64 - 1, 3, 2**63 + 1], [2**64, 4, 2**63 + 2], dtype=np.uint64)
+    assert found.tolist() == [2**64 - 1, 3, 2**63 + 1]
+    assert rng.integers([2**63 - 1, -5], [2**63, -4]).tolist() == [2**63 - 1, -5]
+    for low, high in [([0], [2**64]), ([0], [2**65]), ([0, -(2**64)], 1), ([0], [0])]:
+        with pytest.raises(ValueError, match=r"out of bounds|empty"):
+            rng.integers(low, high)
+
+
 def test_no_integers_need_no_range(rng):
     assert rng.integers(0, size=(0, 2)).shape == (0, 2)
 

@@ -16,6 +16,7 @@ from towpath.arrays import namespace
 from towpath.arrays.core.array import Array, checked_dtype
 from towpath.arrays.core.creation import Place, Shape, asarray
 from towpath.arrays.core.elementwise import apply, cast, into
+from towpath.arrays.core.masked import host_array
 from towpath.arrays.core.requirements import refuse
 from towpath.runtime.devices.engines import Engine
 from towpath.runtime.submission.queues import current_engine
@@ -168,7 +169,10 @@ class Generator(Univariate, Multivariate):
         least, most = (0, 1) if element.kind == "b" else (np.iinfo(element).min, np.iinfo(element).max)
         if size is not None and not math.prod(checked_size(size)):  # An empty draw accepts any range, as in NumPy.
             low, high, endpoint = 0, 1, False
-        low, high = (0, _integer_bound(low)) if high is None else (_integer_bound(low), _integer_bound(high))
+        low, high = (0, low) if high is None else (low, high)
+        if _is_listed(high) and not endpoint:  # No array holds 2**64.
+            high, endpoint = _python_ints(high) - 1, True
+        low, high = _integer_bound(low), _integer_bound(high)
         refuse(low > high if endpoint else low >= high, "integers: the range is empty, as high is not above low.")
         excluded = int(not endpoint)  # Subtracting this from an array's lowest value would wrap.
         refuse(low < least, f"integers: low is out of bounds for {element}.")
@@ -277,8 +281,22 @@ def _check_scale(scale: Any) -> None:
     refuse(as_operand(scale) < 0, "A distribution's scale cannot be negative.")
 
 
+def _is_listed(bound: Any) -> bool:
+    return isinstance(bound, list | tuple) or (isinstance(bound, np.ndarray) and bound.dtype.hasobject)
+
+
+def _python_ints(bound: Any) -> Any:
+    """NumPy would make floats of a list such as [1, 2**63], and round them."""
+    return np.frompyfunc(int, 1, 1)(host_array(bound, object))
+
+
 def _integer_bound(bound: Any) -> Any:
     """A bound of `integers` as a Python int or an integer array. Floats are truncated, as in NumPy."""
+    if _is_listed(bound) and np.ndim(exact := _python_ints(bound)):
+        try:
+            return exact.astype(np.int64 if exact.max(initial=0) < 2**63 else np.uint64)
+        except OverflowError:
+            raise ValueError("integers: low or high is out of bounds for every integer type.") from None
     bound = as_operand(bound)
     if not isinstance(bound, Array) and not np.ndim(bound):
         return int(bound)

@@ -113,9 +113,9 @@ def test_libraries_widen_it_or_refuse_it(device):
     x = tp.asarray([[2, 1], [1, 3]], "e")
     assert_allclose(tp.to_numpy(tp.fft.fft(x)), np.fft.fft(tp.to_numpy(x)), strict=True)
     assert tp.linalg.norm(x[0] + 2).item() == 5
-    for solver in (tp.linalg.inv, tp.linalg.det, tp.linalg.svd, tp.linalg.eigh, tp.linalg.cholesky):
+    for name in ("inv", "det", "svd", "eig", "eigvals", "eigh", "cholesky"):
         with pytest.raises(TypeError, match="no float16"):
-            solver(x)
+            getattr(tp.linalg, name)(x)
 
 
 def test_pickles_and_dlpack(device):

@@ -48,12 +48,14 @@ EXPRESSIONS = """
     xp.repeat(p, 2, axis=-1); xp.tile(p[0], 2); xp.zeros_like(p); xp.ones((2, 1), p.dtype); xp.zeros((), p.dtype)
     xp.full(2, p[0, 1], p.dtype); xp.zeros_like(p, float); xp.ones_like(p["mass"], p.dtype); xp.array(p, ndmin=3)
     np.concatenate([p, q]); np.take(p, [1], 0); np.zeros_like(p, shape=2); xp.asarray(p.tolist(), p.dtype)
+    xp.reshape(p, (2, 6)); np.ravel(p); xp.roll(p, 1); np.roll(p, -1, 1); xp.hstack([p, q]); np.vstack([p, q[0]])
 """
 STATEMENTS = """
     p["mass"] = 3; p["mass"] += 1; p[1:]["mass"][0] = 7; p[1, 2]["mass"] = 9; p[1, 2]["mass"] *= 2; p[0] = q[1]
     p[:] = q[0, 0]; p[1:] = p[:-1]; p[...] = p[[2, 0, 3, 1]]; p[[0, 2]] = q[:2]; p[p["mass"] > 40] = 0; p[0, 0] = 1
     p[p["mass"] > 40] = q[p["mass"] > 40]; p[["mass"]] = q[["mass"]]; p[2] = xp.arange(3); p[0] = sample(p.dtype, 3)
     p[0, 0], p[1, 1] = p[1, 1].copy(), p[0, 0].copy(); p[0, 0] = q[1, 1].item(); p[0] = q[1].tolist()
+    p.ravel()[1] = 0; p.ravel()[::2].ravel()[1] = 0; xp.reshape(p, -1)[1] = 0
 """
 
 
@@ -79,6 +81,14 @@ def test_expressions(device):
             assert_same(found, expected)
         except AssertionError as error:
             raise AssertionError(text) from error
+
+
+def test_records_are_sorted_by_key(device):
+    values = sample(PACKED)
+    p = tp.asarray(values)
+    _, found, places = tp.sort_by_key(p["mass"], p, tp.arange(6))
+    assert_same(places, order := np.argsort(values["mass"], kind="stable"))
+    assert_same(found, values[order])
 
 
 def test_assignments(device):
@@ -163,6 +173,9 @@ def test_a_recording_replays_work_on_records_and_notices_a_rebinding(gpu):
         ("tp.sort(p)", TypeError, "argsort"),
         ("tp.where(p['mass'] > 0, p, p)", TypeError, "not records"),
         ("np.sort(p, order='mass')", TypeError, "argsort"),
+        ("tp.sort(p, order='mass')", TypeError, "argsort"),
+        ("tp.sort(p['mass'], order='mass')", ValueError, "has none"),
+        ("tp.squeeze(p)", AttributeError, "not records"),
         ("p.sum()", AttributeError, "Work on their fields"),
         ("p['speed']", ValueError, "x, mass"),
         ("p[0, 0]", IndexError, "(?i)too many"),

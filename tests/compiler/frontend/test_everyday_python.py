@@ -240,6 +240,27 @@ def test_a_dispatcher_like_numbas_is_inlined(either_way):
     assert tp.parallel_reduce(3, lambda i: dispatcher(i)).item() == 6
 
 
+def test_an_equal_key_of_another_type_is_seen(cpu):
+    @tp.kernel
+    def kernel(i, table):
+        return sum(math.copysign(1, key) * (np.float32(0.1) + key) for key in table)
+
+    for key in (0.0, -0.0, np.float64(1), 1):
+        assert tp.parallel_reduce(1, kernel, {key: 0}).item() == kernel.kernel_function(0, {key: 0})
+
+
+def test_a_sums_start_is_evaluated_after_its_terms(either_way):
+    def raised(x, i):
+        x[i] += 1
+        return x[i]
+
+    def kernel(i, x, out):
+        out[i, 0] = sum([x[i], raised(x, i)], x[i])
+        out[i, 1] = sum(np.ascontiguousarray(out[i, ::2]), start=raised(x, i))
+
+    assert_as_in_python(kernel, 2, np.arange(2.0), np.ones((2, 3)))
+
+
 def test_a_changed_constant_is_seen(either_way):
     options = types.SimpleNamespace(scheme="a", sizes={"a": 1, "b": 2}, line=Line(1.0))
 

@@ -65,6 +65,16 @@ def test_det_inv_solve_and_cholesky(device, n, dtype):
     np.testing.assert_allclose(tp.to_numpy(found), expected, *[1e-4 if dtype == "f4" else 1e-11] * 2)
 
 
+def test_det_of_a_nearly_flat_matrix(either_way):
+    def determinant(i, a, out):
+        out[i] = np.linalg.det(a[i])
+
+    turns = np.linalg.qr(np.random.default_rng(0).normal(size=(8, 3, 3)))[0]
+    out = tp.empty(8)
+    tp.parallel_for(8, determinant, tp.asarray(turns * [1, 1e-10, 1e-10] @ turns.mT), out)
+    np.testing.assert_allclose(tp.to_numpy(out), 1e-20, rtol=1e-4)
+
+
 def test_a_singular_matrix_raises_on_the_users_line(device):
     def invert(i, a):
         a[i] = np.linalg.inv(a[i])

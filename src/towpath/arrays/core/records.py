@@ -28,7 +28,9 @@ from .masked import host_array
 from .resolving import RECORDS_ADVICE, holds_records, is_structured
 from .upper_layers import namespace, towpath
 
-_FUNCTIONS = "append concatenate copy delete repeat shares_memory stack take tile".split()
+_FUNCTIONS = (
+    "append concatenate copy delete hstack ravel repeat reshape roll shares_memory stack take tile vstack".split()
+)
 _FUNCTIONS += "empty_like full_like ones_like zeros_like".split()
 _ON_THE_HOST = (np.save, np.savez, np.savez_compressed, np.savetxt, np.array2string)
 
@@ -154,9 +156,9 @@ class RecordArray:
     def __getattr__(self, name: str) -> Any:
         if name not in RecordArray.__slots__ and name in self._fields:
             return self[name]
-        # Functions that expect an `Array` ask for its private attributes.
-        problem = "This takes no records" if name.startswith("_") else "Records have no such attribute or field"
-        raise AttributeError(f"{problem} ({name!r}).\n{RECORDS_ADVICE}")
+        if name.startswith("_"):  # Functions that expect an `Array` ask for its private attributes.
+            raise AttributeError(f"This takes arrays of numbers, not records.\n{RECORDS_ADVICE}")
+        raise AttributeError(f"Records have no such attribute or field ({name!r}).\n{RECORDS_ADVICE}")
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in ("_fields", "_is_scalar"):
@@ -191,7 +193,13 @@ class RecordArray:
         return self._each(lambda field, own: field.reshape(extents + own))
 
     def ravel(self) -> RecordArray:
-        return self.reshape(-1)
+        """As in NumPy, a view only of contiguous records."""
+        is_contiguous = all(field.flags.c_contiguous for field in self._arrays())
+        return (self if is_contiguous else self.copy()).reshape(-1)
+
+    def _arrays(self) -> Iterator[Array]:
+        for field in self._fields.values():
+            yield from field._arrays() if isinstance(field, RecordArray) else [field]
 
     def to_device(self, device: str | Device, /, *, stream: Any = None) -> RecordArray:
         """A copy on that device, or the array itself if it is already there."""

@@ -61,4 +61,4 @@ def real_dtype(dtype: DType) -> DType:
 
 
 def complex_dtype(dtype: DType) -> DType:
-    return np.dtype(dtype.char.upper())
+    return np.promote_types(dtype, np.complex64)

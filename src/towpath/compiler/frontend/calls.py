@@ -91,7 +91,7 @@ class Calls:
         if function is bool and is_of_one:
             return expressions.test(node.args[0])
         if _is_among(function, FOLDS):
-            return self._comprehensions.fold(function, node, self._keywords(node))
+            return self._comprehensions.fold(function, node, functools.partial(self._keywords, node))
         if _is_among(function, (tuple, list)) and is_of_one:
             return self.invoke(node, callee, [expressions.written_out(node.args[0])], {})
         return self.invoke(node, callee, expressions.items(node.args), self._keywords(node))

@@ -83,23 +83,25 @@ class Comprehensions:
             )
         return bool(self._locals.constants.value(test))
 
-    def fold(self, function: Any, node: ast.Call, options: Mapping[str, Value]) -> Value:
-        """A call of one of `FOLDS`. `options` are its keywords' values."""
-        args, outer, options = node.args, self._outer.expressions, dict(options)
-        if function is sum and len(args) == 2 and not isinstance(args[1], ast.Starred):
-            args, options["start"] = args[:1], outer.value(args[1])
+    def fold(self, function: Any, node: ast.Call, keywords: Callable[[], dict[str, Value]]) -> Value:
+        """A call of one of `FOLDS`. `keywords` evaluates its keywords, which Python does after its other arguments."""
+        args, outer = node.args, self._outer.expressions
+        has_start = function is sum and len(args) == 2 and not isinstance(args[1], ast.Starred)
+        args = args[:1] if has_start else args
         is_extreme, is_spread = (
             function in (min, max),
             len(args) > 1 or any(isinstance(arg, ast.Starred) for arg in args),
         )
-        if not args or (is_spread and not is_extreme) or not set(options) <= _OPTIONS.get(function, set()):
+        names = {keyword.arg for keyword in node.keywords if keyword.arg}
+        if not args or (is_spread and not is_extreme) or not names <= _OPTIONS.get(function, set()):
             raise Unsupported(f"{function.__name__} cannot be called like this.")
         source: ast.expr | Value = args[0]
-        start = options.get("start", arithmetic.integer(function is not sum))
         if is_spread:
             source = items[0] if len(items := outer.items(args)) == 1 else tuple(items)
         elif not (isinstance(source, Comprehension) or self._outer.iterables.iterator(args[0])):
             source = outer.containers.iterated(outer.value(args[0]))
+        options = ({"start": outer.value(node.args[1])} if has_start else {}) | keywords()
+        start = options.get("start", arithmetic.integer(function is not sum))
         if not isinstance(source, ast.AST) and not (isinstance(source, Row) and not self._locals.is_small(source)):
             if not is_sequence(source := self._locals.unpacked(source)):
                 raise Unsupported("a generator, an array, a list or a tuple is needed here.")

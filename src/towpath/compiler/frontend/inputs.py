@@ -68,8 +68,9 @@ def _global_or_builtin(function: FunctionType, name: str) -> Any:
     return function.__globals__.get(name, getattr(builtins, name))
 
 
-def _keys(dictionary: Mapping[Any, Any], _: None) -> tuple[Any, ...]:
-    return tuple(dictionary)
+def _keys(dictionary: Mapping[Any, Any], _: None) -> tuple[tuple[Any, ...], str]:
+    """The text tells apart keys that are equal but compute differently, such as 1 and 1.0."""
+    return (keys := tuple(dictionary)), repr(keys)
 
 
 def _class_attribute(cls: type, name: str) -> Any:
@@ -161,8 +162,8 @@ class Inputs:
 
     def keys(self, dictionary: Static) -> tuple[Any, ...]:
         """The keys of a dictionary, on which the kernel is then specialised."""
-        self._require(Path(str(dictionary.input), ((_keys, None),)), keys := tuple(dictionary.value))
-        return keys
+        self._require(Path(str(dictionary.input), ((_keys, None),)), found := _keys(dictionary.value, None))
+        return found[0]
 
     def _require(self, path: Path, value: object) -> None:
         if path not in self._values:

@@ -81,5 +81,6 @@ FUNCTIONS: dict[Any, Rule] = {
         function: _of_several(function)
         for function in (np.stack, np.vstack, np.hstack, np.column_stack, np.concatenate)
     },
+    np.ascontiguousarray: _of_one(np.ascontiguousarray),
     np.transpose: lambda arrays, a, axes=NONE: _transpose(arrays, a, axes),
 }

@@ -73,9 +73,7 @@ def det(a: Matrix) -> Any:
     m = _square(a)
     if len(m) == 2:
         return m[0, 0] * m[1, 1] - m[0, 1] * m[1, 0]
-    elif len(m) == 3:
-        return m[0] @ np.cross(m[1], m[2])
-    else:
+    else:  # Cofactors lose every digit, and the sign, where two singular values are small.
         return _eliminate(m, np.zeros(len(m), m.dtype)) * np.diag(m).prod()
 
 

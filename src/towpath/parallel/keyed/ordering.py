@@ -11,6 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from towpath.arrays import namespace
 from towpath.arrays.core.array import Array
 from towpath.arrays.core.elementwise import as_arrays, where
+from towpath.arrays.core.records import RecordArray
 
 from .operations import keyed_axis
 
@@ -23,7 +24,8 @@ def sort_by_key(keys: Any, *values: Any, axis: int = 0, descending: bool = False
     One row of keys orders that axis of the values. Keys of more dimensions have the values' shape, and each of their
     lines along the axis is sorted on its own.
     """
-    keys, *arrays = as_arrays(keys, *values)
+    keys, *numbers = as_arrays(keys, *(x for x in values if not isinstance(x, RecordArray)))
+    arrays: list[Any] = [x if isinstance(x, RecordArray) else numbers.pop(0) for x in values]
     if keys.ndim == 1:
         axes = [keyed_axis("sort_by_key", keys, array, axis) for array in arrays]
         order = namespace.argsort(keys, descending=descending)

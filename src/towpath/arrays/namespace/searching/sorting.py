@@ -51,7 +51,11 @@ def _reversed_order(x: Array) -> Any:
     return -x if x.dtype.kind in "fc" else ~x
 
 
-def _prepare(x: Array, axis: int | None, kind: str | None, stable: bool | None) -> tuple[Array, int, bool]:
+def _prepare(
+    x: Array, axis: int | None, kind: str | None, stable: bool | None, order: None = None
+) -> tuple[Array, int, bool]:
+    if order is not None:
+        raise ValueError("order= names fields, and this array has none. Leave it out.")
     if kind is not None and kind not in _KINDS:
         raise ValueError(f"There is no sort of the kind {kind!r}. Use one of {', '.join(_KINDS)}.")
     if axis is None:
@@ -60,10 +64,17 @@ def _prepare(x: Array, axis: int | None, kind: str | None, stable: bool | None) 
 
 
 def sort(
-    x: Any, /, axis: int | None = -1, kind: str | None = None, *, descending: bool = False, stable: bool = True
+    x: Any,
+    /,
+    axis: int | None = -1,
+    kind: str | None = None,
+    order: None = None,
+    *,
+    descending: bool = False,
+    stable: bool = True,
 ) -> Array:
     """A sorted copy. NaN comes last, whichever the direction."""
-    array, axis, stable = _prepare(as_arrays(x)[0], axis, kind, stable)
+    array, axis, stable = _prepare(as_arrays(x)[0], axis, kind, stable, order)
     result = _rearranged(array, descending, axis, "sort", functools.partial(_sort, stable))
     return _reversed_order(result) if descending else result
 
@@ -80,11 +91,18 @@ def _rearranged(array: Array, descending: bool, axis: int, name: str, in_place: 
 
 
 def argsort(
-    x: Any, /, axis: int | None = -1, kind: str | None = None, *, descending: bool = False, stable: bool = True
+    x: Any,
+    /,
+    axis: int | None = -1,
+    kind: str | None = None,
+    order: None = None,
+    *,
+    descending: bool = False,
+    stable: bool = True,
 ) -> Array:
     """The indexes that sort `x`. NaN comes last, whichever the direction."""
     (array,) = as_arrays(x)
-    array, axis, stable = _prepare(array if array.ndim else array.reshape(1), axis, kind, stable)
+    array, axis, stable = _prepare(array if array.ndim else array.reshape(1), axis, kind, stable, order)
     routine = Routine("argsort", functools.partial(_argsort, axis, stable))
     return delegate(routine, [_keys(array, descending)], (array.shape, _INDEX))[0]
 

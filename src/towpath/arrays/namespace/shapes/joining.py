@@ -95,11 +95,13 @@ def _can_be_stacked(parts: Sequence[Array], ndim: int) -> bool:
     return all(part.shape == parts[0].shape for part in parts) and parts[0].ndim == ndim
 
 
+@taking_records
 def hstack(tup: Any, *, dtype: DTypeLike | None = None, casting: str = "same_kind") -> Array:
     parts = [atleast_1d(part) for part in _parts(tup)]
     return concat(parts, min(parts[0].ndim - 1, 1), dtype=dtype, casting=casting)
 
 
+@taking_records
 def vstack(tup: Any, *, dtype: DTypeLike | None = None, casting: str = "same_kind") -> Array:
     parts = _parts(tup)
     if _can_be_stacked(parts, 1):

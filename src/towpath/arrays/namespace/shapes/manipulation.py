@@ -14,6 +14,7 @@ from towpath.arrays.core import elementwise, indexing, layouts, statements
 from towpath.arrays.core.array import Array, as_shape
 from towpath.arrays.core.creation import Shape, asarray, checked_layout
 from towpath.arrays.core.elementwise import as_arrays
+from towpath.arrays.core.records import RecordArray
 from towpath.runtime.core.views import View
 
 __all__ = [
@@ -134,6 +135,8 @@ def reshape(x: Any, /, shape: Shape, order: str | None = "C", *, copy: bool | No
     """A view where the layout allows one, else a copy."""
     if type(x) is Array and order == "C" and copy is None:
         return statements.reshaped(x, shape)
+    if isinstance(x, RecordArray) and order == "C" and copy is None:
+        return x.reshape(shape)  # type: ignore[return-value]
     array = asarray(x, copy=False if copy is False else None)
     return like_scalar(x, _reshaped(array, as_shape(shape), layouts.checked_letter(order, "C", "CFA"), copy))
 
@@ -149,6 +152,8 @@ def _reshaped(x: Array, shape: tuple[int, ...], order: str | None, copy: bool | 
 
 def ravel(a: Any, order: str | None = "C") -> Array:
     """A contiguous vector: a view if `a` is contiguous in that order, else a copy."""
+    if isinstance(a, RecordArray) and order == "C":
+        return a.ravel()  # type: ignore[return-value]
     a = asarray(a)
     ordered = a if order == "C" else _with_axes(a, memory_order(a, order))
     return statements.reshaped(ordered if ordered._view.contiguous else ordered.copy(), -1)

@@ -16,10 +16,12 @@ from towpath.arrays.core.array import Array, as_shape
 from towpath.arrays.core.creation import Shape, asarray, checked_layout, empty, empty_in_order, zeros
 from towpath.arrays.core.elementwise import apply, as_arrays, laid_out, ramp
 from towpath.arrays.core.masked import host_array
+from towpath.arrays.core.resolving import holds_records
 from towpath.arrays.core.statements import bordered, rolled
 from towpath.arrays.indexing.selecting import gather
 from towpath.arrays.namespace.searching.selection import cycled, nonzero, take
 from towpath.arrays.namespace.summaries.reductions import cumulative_sum
+from towpath.runtime.core.views import row_major
 
 from .manipulation import Axes, along, reshape
 from .of_records import taking_records
@@ -29,7 +31,8 @@ __all__ = ["pad", "repeat", "resize", "roll", "tile"]
 
 def roll(x: Any, /, shift: Axes, axis: Axes | None = None) -> Array:
     """Elements that leave one end come back at the other. Without `axis`, the flattened array is rolled."""
-    x = x if type(x) is Array else asarray(x)
+    if type(x) is not Array and holds_records(x := asarray(x)):
+        return x.ravel()[roll(ramp(x.shape, row_major(x.shape), x._engine), shift, axis)]  # type: ignore[no-any-return]
     if axis is None:
         return reshape(roll(reshape(x, -1), shift, 0), x.shape)
     return rolled(x, shift, axis)
