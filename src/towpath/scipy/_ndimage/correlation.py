@@ -29,9 +29,9 @@ from towpath.scipy._indexes import natural
 from .arguments import flat, write
 
 _EPSILON = float(np.finfo(np.float64).eps)
-_SMALLEST_FLAT = 2048  # elements. Below this, one launch of the slower kernel does it all.
 _PAIRED_RUN, _RUN = 16, 32  # results of one iteration on the CPU. With the other number, gcc's code is half as fast.
 _ROWS, _SHORTEST_ROW = 8, 128  # results of one iteration on a GPU, and the least distance between them
+_SMALLEST_FLAT = _ROWS * 2 * _SHORTEST_ROW  # one group of a GPU's. Below this, the slower kernel does it all.
 # On the CPU, SciPy is quicker for a small array, one that is mostly edges, and a wide box, as it keeps a running sum.
 _SMALLEST_ON_CPU, _LEAST_INSIDE, _WIDEST_BOX = 2**14, 0.85, 64
 
