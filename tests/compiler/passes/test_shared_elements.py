@@ -156,6 +156,8 @@ FORMS = [
     "row = a[key[i]]\nrow[1] += v[i]",
     "a[key[i], 0] /= 2.0 if i % 50 == 0 else -1.0",
     "a[key[i], 0] = min(a[key[i], 0], v[i], 1 - v[i])",
+    "a[key[i], 0] = max(a[key[i], 0], i, 3)",
+    "a[key[i], 0] = min(7.3, a[key[i], 0], np.float32(v[i]) if i % 2 else -i, 0.1)",
     "if i % 2 and v[i] > a[key[i], 0]:\n    a[key[i], 0] = v[i]",
     "a[key[i], 0] = v[i] if v[i] < a[key[i], 0] else a[key[i], 0]",
     "a[key[i], 0] = larger(a[key[i], 0], v[i])",

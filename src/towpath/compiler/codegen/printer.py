@@ -207,7 +207,7 @@ class Printer:
             return self._cast(args[0], operand, expr.type)
         if op == "not":
             return f"(!{args[0]})"
-        if op == "all":
+        if op in ("all", *ir.RIVAL_TESTS):
             return f"({' && '.join(args)})"
         if op == "select":
             return f"({args[0]} ? {args[1]} : {args[2]})"

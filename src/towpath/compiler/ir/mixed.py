@@ -305,6 +305,7 @@ def extreme(builder: Builder, beats: np.ufunc, best: Number, rival: Number) -> N
         return best if is_huge(best) else in_one_type(types[0])
     best, rival = (builder.any_number(builder.hold(operand)) for operand in (best, rival))
     replaces = truth(builder, by_type(builder, functools.partial(arithmetic.operator, beats), rival, best))
+    replaces = ir.Apply(f"rival_is_{beats.__name__}", (replaces,), BOOL)  # so that an update is seen to commute
     shortcut, exact = None, False
     if not any(map(is_huge, members)):
         if all(scalar.kind == "f" for scalar in types):

@@ -46,6 +46,8 @@ class Apply:
 
 
 Expr = Const | Var | Apply
+# These give their one operand, and mark it as the test of Python's min or max among numbers of several types.
+RIVAL_TESTS = {"rival_is_less": "first_unless_less", "rival_is_greater": "first_unless_greater"}
 
 
 # Where an array lives: passed by the caller, shared by a team, one per team thread, one per iteration, or a constant.

@@ -10,7 +10,7 @@ from towpath.compiler.ir.types import BOOL, INT, DType, wrap
 
 # The operations that can be worked out before a launch. All but the first few are NumPy's, by these names.
 COMPUTABLE = frozenset(
-    "cast not all any select wrap range_length first_unless_less first_unless_greater "
+    "cast not all any select wrap range_length first_unless_less first_unless_greater rival_is_less rival_is_greater "
     "add subtract multiply divide negative square absolute sign floor_divide remainder fmod minimum maximum "
     "bitwise_and bitwise_or bitwise_xor invert left_shift right_shift floor ceil trunc "
     "less less_equal greater greater_equal equal not_equal".split()

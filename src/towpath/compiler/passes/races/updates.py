@@ -169,8 +169,10 @@ def _follow(term: Term, derived: set[Term], update: Update) -> list[Term] | None
             return None
         side = int(choices[1] in derived)
         own, other = choices[side], choices[1 - side]
-        if term.dtype.kind == "b" and test in choices:  # Python's `or` and `and`
-            step: Step | None = Step("bitwise_or" if test is choices[0] else "bitwise_and", 0)
+        if uncast(test).op in ir.RIVAL_TESTS:
+            step: Step | None = Step(ir.RIVAL_TESTS[uncast(test).op], 1 - side)
+        elif term.dtype.kind == "b" and test in choices:  # Python's `or` and `and`
+            step = Step("bitwise_or" if test is choices[0] else "bitwise_and", 0)
         else:
             step = _comparison(test, other, own, when=bool(side))
         update.steps += [step] if step else []

@@ -29,6 +29,7 @@ _MIXER = 0x2545F4914F6CDD1D
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "not": np.logical_not,
+    **dict.fromkeys(ir.RIVAL_TESTS, np.asarray),
     "all": lambda *tests: functools.reduce(np.logical_and, tests),
     "any": lambda *tests: functools.reduce(np.logical_or, tests),
     "select": np.where,
