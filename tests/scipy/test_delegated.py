@@ -1,7 +1,6 @@
 """A sample of the delegated routines, against SciPy. Only a real GPU takes the way through CuPy."""
 
 import importlib
-import warnings
 
 import numpy as np
 import pytest
@@ -142,18 +141,16 @@ def assert_same(found, expected, device):
         assert (float(found) if isinstance(found, tp.Array) else found) == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("module", CALLS)
-def test_results_are_scipys(device, module):
-    ours, failures = {name: tp.asarray(value) for name, value in ARRAYS.items()}, []
-    for call in map(str.strip, CALLS[module].strip().splitlines()):
-        expected = evaluated(call, f"scipy.{module}", {name: value.copy() for name, value in ARRAYS.items()})
-        try:
-            with warnings.catch_warnings(action="error", category=tp.HostFallbackWarning):
-                assert_same(evaluated(call, f"towpath.scipy.{module}", ours), expected, device)
-        except Exception as error:
-            failures.append(f"{call}: {type(error).__name__}: {' '.join(str(error).split())[:300]}")
-    failures += [f"{name} was changed" for name in ARRAYS if not np.array_equal(tp.to_numpy(ours[name]), ARRAYS[name])]
-    assert not failures, "\n".join(failures)
+@pytest.mark.filterwarnings("error::towpath.HostFallbackWarning")
+@pytest.mark.parametrize(
+    ("module", "call"), [(module, call.strip()) for module in CALLS for call in CALLS[module].strip().splitlines()]
+)
+def test_results_are_scipys(device, module, call):
+    given = {name: value for name, value in ARRAYS.items() if name in call}
+    ours = {name: tp.asarray(value) for name, value in given.items()}
+    expected = evaluated(call, f"scipy.{module}", {name: value.copy() for name, value in given.items()})
+    assert_same(evaluated(call, f"towpath.scipy.{module}", ours), expected, device)
+    assert all(np.array_equal(tp.to_numpy(ours[name]), value) for name, value in given.items())
 
 
 def test_every_listed_name_exists_and_others_say_where_to_look():
