@@ -18,6 +18,7 @@ from .correlation import extension
 _REFLECT, _MIRROR, _NEAREST, _WRAP, _GRID_WRAP, _CONSTANT, _GRID_CONSTANT = range(7)
 _CODES = ("reflect", "mirror", "nearest", "wrap", "grid-wrap", "constant", "grid-constant")
 _FARTHEST = 2.0**52  # Beyond this a coordinate has no fraction, and need not fit an integer.
+_POINTS = 4  # of a GPU's thread, where each has few knots
 _OUTSIDE = -(2**56)  # in place of an offset, which no others added to it can make positive
 
 
@@ -175,7 +176,7 @@ def evaluate(out: Array, x: Array, shape: tuple[int, ...], order: int, mode: str
     if convert is _rounded:
         bounds = np.iinfo(out.dtype)
         limits = np.float64(bounds.min), np.float64(np.nextafter(bounds.max + 1.0, 0))
-    count = 4 if view_of(x).engine.target.is_gpu and (order + 1) ** len(shape) <= 4 else 1
+    count = _POINTS if view_of(x).engine.target.is_gpu and (order + 1) ** len(shape) <= 4 else 1
     step = -(-out.size // count)
     how = (1 / math.factorial(order), _CODES.index(mode), cval, convert, limits)
     parallel_for(step, interpolate, step, count, out, x, axes, order, where, how)
