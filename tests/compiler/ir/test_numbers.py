@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 import pytest
+from support.common import assert_as_in_python
 from support.random_kernels import DTYPES, INTEGERS
 
 import towpath as tp
@@ -292,3 +293,14 @@ def test_conversions_of_floats_agree_on_all_devices(device, load, monkeypatch):
     assert compiled.tolist() == interpreted.tolist()
     assert compiled[:, :2].tolist() == [[0, 100]] * 8
     assert compiled[2:4, -1].tolist() == [-(2**31), -(2**63)]
+
+
+def test_a_number_that_is_narrowed_and_widened_again_is_rounded(device):
+    def narrowed(i, x, z, out):
+        single = np.empty(4, np.float32)
+        single[:] = x[i]
+        out[i] = single * x[i]
+        z[i] = np.complex64(z[i])
+
+    x = np.random.default_rng(0).random((3, 4))
+    assert_as_in_python(narrowed, 3, x, x[:, 0] + 1j * x[:, 1], np.zeros((3, 4)))

@@ -252,6 +252,8 @@ class Printer:
             return f"({text} ? ({name})1 : ({name})0)"  # which gcc can do with SIMD, unlike a conversion
         if new.kind == "f" and old.is_integer and old.dtype.itemsize == 8:
             return f"tp_{C_NAMES[old.dtype]}_to_{name}({text})"
+        if (old.dtype, new.dtype) == (FLOAT.dtype, SINGLE.dtype):
+            return f"tp_f64_to_f32({text})"
         if old.kind == "f" and new.is_integer:
             register = {"u64": "u64", "i64": "i64", "u32": "i64"}.get(name, "i32")
             return f"(({name})tp_{self.type(old)}_to_{register}({text}))"

@@ -4,7 +4,7 @@ typedef struct TP_ALIGNED(8) { f32 real, imag; } c64;
 typedef struct TP_ALIGNED(16) { f64 real, imag; } c128;
 
 TP_FUNCTION c128 tp_c64_to_c128(c64 a) { c128 wide = {a.real, a.imag}; return wide; }
-TP_FUNCTION c64 tp_c128_to_c64(c128 a) { c64 narrow = {(f32)a.real, (f32)a.imag}; return narrow; }
+TP_FUNCTION c64 tp_c128_to_c64(c128 a) { c64 narrow = {tp_f64_to_f32(a.real), tp_f64_to_f32(a.imag)}; return narrow; }
 
 /* R is the type of the parts, and F the suffix of the C library's functions for it. */
 #define TP_COMPLEX(T, R, F)                                                             \

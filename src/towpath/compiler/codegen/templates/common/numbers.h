@@ -34,6 +34,14 @@ typedef double f64;
 #endif
 #define TP_LOG_2 0.6931471805599453
 
+#if defined(__CUDACC__) || defined(__clang__)
+#define tp_f64_to_f32 (f32)
+#else
+/* Where gcc 12 packs neighbouring statements into SIMD, it drops the rounding of (f64)(f32)a. Adding a zero of the
+   same sign changes no number, and keeps the two conversions apart. */
+TP_FUNCTION f32 tp_f64_to_f32(f64 a) { return (f32)a + __builtin_copysignf(0, (f32)a); }
+#endif
+
 typedef struct { i64 site, index, extent; } tp_fault;
 
 #define TP_WRAP(index, extent) if (index < 0) index += extent
@@ -86,8 +94,8 @@ TP_FUNCTION f64 tp_from_halves(u64 a, f64 offset) {
 TP_FUNCTION u64 tp_sticky(u64 a, u64 size) { return size >> 53 ? (a | ((a & 0x7ff) + 0x7ff)) & ~0x7ffull : a; }
 TP_FUNCTION f64 tp_u64_to_f64(u64 a) { return tp_from_halves(a, 0); }
 TP_FUNCTION f64 tp_i64_to_f64(i64 a) { return tp_from_halves(a ^ 1ull << 63, 0x1p63); }
-TP_FUNCTION f32 tp_u64_to_f32(u64 a) { return tp_u64_to_f64(tp_sticky(a, a)); }
-TP_FUNCTION f32 tp_i64_to_f32(i64 a) { return tp_i64_to_f64(tp_sticky(a, a < 0 ? ~a : a)); }
+TP_FUNCTION f32 tp_u64_to_f32(u64 a) { return tp_f64_to_f32(tp_u64_to_f64(tp_sticky(a, a))); }
+TP_FUNCTION f32 tp_i64_to_f32(i64 a) { return tp_f64_to_f32(tp_i64_to_f64(tp_sticky(a, a < 0 ? ~a : a))); }
 /* For a number below 2^51 in size, which the sum leaves in the low bits. */
 TP_FUNCTION i64 tp_small_to_int_f64(f64 a) { return tp_as_word_f64(__builtin_trunc(a) + 0x1.8p52) - tp_as_word_f64(0x1.8p52); }
 #else
