@@ -100,11 +100,12 @@ _SIGNAL = {
     "wiener": Entry("im"),
     "hilbert hilbert2 savgol_filter decimate czt zoom_fft gauss_spline": Entry("x", promoted="x"),
     "detrend": Entry("data", promoted="data"),
-    "resample resample_poly upfirdn": Entry(
-        "x h t window?",
-        promoted="x h",
-        lacks=differences.lacks_all_but(domain=("time",), padtype=("constant",), cval=(None, 0)),
+    "resample resample_poly": Entry(
+        "x t window?",
+        promoted="x",
+        lacks=differences.lacks_all_but(domain=("time",), padtype=("constant",), cval=(None,)),
     ),
+    "upfirdn": Entry("x h", promoted="x h"),
     "periodogram welch csd coherence stft spectrogram": Entry("x y window?", promoted="x y"),
     "istft": Entry("Zxx window?"),
     "lombscargle": Entry("x y freqs", promoted="x y freqs"),
