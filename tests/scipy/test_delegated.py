@@ -56,6 +56,7 @@ CALLS = {
         lfilter(TAPS, 1, LINE)
         filtfilt(*butter(2, 0.3), LINE)
         sosfilt(SOS, LINE)
+        sosfiltfilt(butter(8, 0.02, output="sos"), LINE)
         medfilt(LINE, 5)
         wiener(IMAGE)
         hilbert(LINE)
@@ -100,6 +101,8 @@ CALLS = {
         CubicSpline(KNOTS, TAPS)(UNIT)
         CubicSpline(KNOTS, TAPS, bc_type="natural").derivative()(UNIT, 1)
         CubicSpline(KNOTS, TAPS).c
+        CubicSpline(KNOTS, CUBE[0], axis=1).x
+        CubicSpline(KNOTS, [1.0, 2, 5, 3, 0, 4, 1], bc_type="periodic")(UNIT + 1)
         PchipInterpolator(KNOTS, CUBE[0], axis=1)(UNIT)
         Akima1DInterpolator(KNOTS, TAPS)(0.3)
         make_interp_spline(KNOTS, TAPS)(UNIT)
@@ -190,6 +193,9 @@ def test_what_cupy_lacks_runs_on_the_host_with_a_warning(gpu):
     with pytest.warns(tp.HostFallbackWarning, match="gives zi another meaning"):
         found = signal.lfilter(B, A, tp.asarray(LINE), zi=[1, 2])
     assert_same(found, scipy.signal.lfilter(B, A, LINE, zi=[1, 2]), gpu)
+    with pytest.warns(tp.HostFallbackWarning, match="above order 2"):
+        found = signal.lfilter(*scipy.signal.butter(6, 0.02), tp.asarray(LINE))
+    assert_same(found, scipy.signal.lfilter(*scipy.signal.butter(6, 0.02), LINE), gpu)
     with pytest.warns(tp.HostFallbackWarning, match="Python function"):
         found = ndimage.generic_filter(tp.asarray(IMAGE), np.ptp, 2)
     assert_same(found, scipy.ndimage.generic_filter(IMAGE, np.ptp, 2), gpu)
@@ -208,7 +214,7 @@ def test_an_interpolator_keeps_its_own_copy_of_the_data(device):
 def test_bad_arguments_raise_at_the_call(device):
     with pytest.raises(TypeError, match=r"signal\.convolve: missing a required argument: 'in2'"):
         signal.convolve(tp.ones(3))
-    with pytest.raises(RuntimeError, match="sequence"):
+    with pytest.raises((RuntimeError, ValueError), match=r"sequence|sizes"):  # SciPy's, or CuPy's
         ndimage.minimum_filter(tp.ones((3, 3)), (1, 2, 3))
     with pytest.raises(ValueError, match="mode"):
         signal.fftconvolve(tp.ones(3), tp.ones(3), "most")

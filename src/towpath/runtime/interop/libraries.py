@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib
 import sys
 from collections.abc import Callable, Sequence
@@ -22,6 +23,8 @@ from towpath.runtime.core.views import View
 from towpath.runtime.devices.engines import Engine
 from towpath.runtime.submission.queues import current_lane, current_recording
 from towpath.runtime.submission.submit import Operation, submit
+
+_cupy_stream = functools.lru_cache(maxsize=64)(neighbours.cupy_stream)  # It holds only the handle.
 
 
 class Routine(NamedTuple):
@@ -90,7 +93,7 @@ class _Call:
     def _in_context(self, ordinal: int, stream: int, operands: Sequence[_Operand]) -> None:
         """CuPy's current device is that of the current context."""
         cupy = sys.modules["cupy"]
-        with neighbours.cupy_stream(cupy, stream, ordinal):
+        with _cupy_stream(cupy, stream, ordinal):
             arrays = [_as_cupy(cupy, ordinal, operand) for operand in operands]
             if not self._routine.failure:
                 return self._in_library(cupy, arrays)

@@ -24,6 +24,12 @@ def lacks_state(given: Arguments) -> object:
     return given.get("zi") is not None and "gives zi another meaning"
 
 
+def lacks_high_orders(given: Arguments) -> object:
+    """Its parallel recurrence amplifies rounding: by 10⁶ at order 4 with a cut-off of 0.004, and without bound at 6."""
+    is_high = given.get("a", given.get("divisor")).size > 3  # type: ignore[union-attr]
+    return lacks_state(given) or (is_high and "is inexact for a recursive filter above order 2, except in sosfilt")
+
+
 def lacks_stacks(given: Arguments) -> object:
     arrays = [*given.values(), *given.get("lu_and_piv", ()), *given.get("arrs", ())]
     return any(getattr(array, "ndim", 0) > 2 for array in arrays) and "takes no stacks of matrices"
@@ -114,6 +120,17 @@ def with_consecutive_labels(function: Any, cupy: Any, input: Any, labels: Any = 
     wanted = cupy.minimum(cupy.searchsorted(present, index), len(present) - 1)
     found = function(input, ranks.reshape(labels.shape) + 1, wanted + 1)
     return cupy.where(present[wanted] == index, found, 0) if isinstance(found, cupy.ndarray) else found
+
+
+def with_given_breakpoints(function: Any, cupy: Any, x: Any, y: Any, **given: Any) -> Any:
+    """CuPy's cubic spline has a B-spline's knots, and does not repeat a periodic one beyond its ends."""
+    if given.get("extrapolate") is None and isinstance(ends := given.get("bc_type"), str) and ends == "periodic":
+        given["extrapolate"] = "periodic"
+    spline = function(x, y, **given)
+    if y.size:
+        pieces = function.__base__(x, y, spline(x, 1, extrapolate=True), spline.axis)
+        spline.x, spline.c = pieces.x, pieces.c
+    return spline
 
 
 def with_riemann_zeta(function: Any, cupy: Any, x: Any, q: Any = None) -> Any:

@@ -93,12 +93,13 @@ _SIGNAL = {
     "convolve correlate": Entry(_PAIR, promoted=_PAIR, in_cupy=differences.with_chosen_method),
     "convolve2d correlate2d fftconvolve oaconvolve": Entry(_PAIR, promoted=_PAIR),
     "lfilter filtfilt": Entry(
-        "b a x zi", promoted="b a x", lacks=differences.lacks_state, in_cupy=differences.with_vectors
+        "b a x zi", promoted="b a x", lacks=differences.lacks_high_orders, in_cupy=differences.with_vectors
     ),
     "sosfilt sosfiltfilt": Entry("sos x zi", promoted="sos x", lacks=differences.lacks_state),
     "medfilt medfilt2d order_filter": Entry("volume input a domain"),
     "wiener": Entry("im"),
-    "hilbert hilbert2 savgol_filter decimate czt zoom_fft gauss_spline": Entry("x", promoted="x"),
+    "hilbert hilbert2 savgol_filter czt zoom_fft gauss_spline": Entry("x", promoted="x"),
+    "decimate": Entry("x", promoted="x", lacks=differences.lacks_all_but(ftype=("iir", "fir"))),
     "detrend": Entry("data", promoted="data"),
     "resample resample_poly": Entry(
         "x t window?",
@@ -110,7 +111,7 @@ _SIGNAL = {
     "istft": Entry("Zxx window?"),
     "lombscargle": Entry("x y freqs", promoted="x y freqs"),
     "vectorstrength": Entry("events period"),
-    "deconvolve": Entry("signal divisor", promoted="signal divisor"),
+    "deconvolve": Entry("signal divisor", promoted="signal divisor", lacks=differences.lacks_high_orders),
     "sepfir2d": Entry("input hrow hcol", promoted="input hrow hcol"),
     "cspline1d qspline1d cspline2d qspline2d symiirorder1 symiirorder2 spline_filter": Entry(
         "signal input Iin", waits=True, promoted="signal input"
@@ -165,7 +166,8 @@ _INTERPOLATE = {
     "interpn": Entry("points* values xi", waits=True),
     "griddata": Entry("points values xi", waits=True, lacks=differences.lacks_routine),
     "pchip_interpolate barycentric_interpolate krogh_interpolate": Entry("xi yi x", waits=True),
-    "CubicSpline PchipInterpolator Akima1DInterpolator CubicHermiteSpline PPoly BPoly BSpline interp1d "
+    "CubicSpline": Entry("x y", waits=True, keeps=True, in_cupy=differences.with_given_breakpoints),
+    "PchipInterpolator Akima1DInterpolator CubicHermiteSpline PPoly BPoly BSpline interp1d "
     "make_interp_spline make_lsq_spline UnivariateSpline InterpolatedUnivariateSpline LSQUnivariateSpline "
     "BarycentricInterpolator KroghInterpolator LinearNDInterpolator CloughTocher2DInterpolator NearestNDInterpolator "
     "RBFInterpolator": Entry("x y dydx c t w xi yi d points values smoothing? fill_value?", waits=True, keeps=True),
