@@ -18,7 +18,6 @@ _FUNCTION_WORK = 32
 _WORK_OF = dict.fromkeys(LIBRARY_FUNCTIONS, _FUNCTION_WORK) | dict.fromkeys(IN_TEMPLATES, 4 * _FUNCTION_WORK)
 _BYTES_IN_FLIGHT = 24  # for each GPU thread: what keeps memory busy. More only spreads its accesses further apart.
 _FEW_OPERATIONS, _FEW_NUMBERS = 48, 16  # what 48 registers can serve
-_FEW_ARRAYS = 12  # whose addresses leave enough of 40 registers for the work
 _INSTRUCTIONS = ("sqrt", "fabs", "absolute", "floor", "ceil", "rint", "trunc")
 _SCANNED_BYTES = 128  # for each GPU thread: half of its registers
 
@@ -123,12 +122,19 @@ def _for_light_work(kernel: ir.Kernel) -> GpuShape:
         # A thread takes neighbours along the slowest range, and so loads what they share only once.
         shape = GpuShape(512, unroll=2, one_block_up_to=512, most_resident=8, walk=16 if kernel.fused else 64)
         if kernel.fused and moved >= 2 * _BYTES_IN_FLIGHT:  # A second iteration's registers would cost more threads.
-            return shape._replace(unroll=1, least_resident=3 if len(kernel.arrays) <= _FEW_ARRAYS else 0)
+            return shape._replace(unroll=1, least_resident=_stencil_blocks(kernel))
         return shape
     threads = 512 if kernel.folds else 256
     unroll = next((copies for copies in (1, 2, 4) if copies * moved >= _BYTES_IN_FLIGHT), 8)
     # Combining the totals of several blocks takes longer than a few more light iterations.
     return GpuShape(threads, unroll, one_block_up_to=threads * (4 if kernel.folds else 1), most_resident=8)
+
+
+def _stencil_blocks(kernel: ir.Kernel) -> int:
+    """How many blocks of 512 threads leave registers enough: 32 each for a small stencil, and 40 for a larger one."""
+    if len(kernel.arrays) <= 8 and len(_operations(kernel.body)) <= 12:
+        return 4
+    return 3 if len(kernel.arrays) <= 12 else 0
 
 
 def _loops(body: ir.Body) -> list[ir.For | ir.Forever]:
