@@ -54,6 +54,7 @@ def water_chain():
         pool.peak = 0
 
         def solve(F=F, S=S, occupied=occupied):
+            S = S.copy()  # which has no inverse root yet
             assert abs(blocks.density_matrix(F, S, occupied).dot(S) / occupied - 1) < 1e-6
 
         seconds[molecules], memory[molecules] = medians({"ours": solve}, rounds=1)["ours"], pool.peak

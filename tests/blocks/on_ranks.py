@@ -84,6 +84,17 @@ def check_progress_that_raises_on_one_rank(comm):
         density_matrix(identity, identity, 1, progress=comm.rank == 1 and (lambda *step: 1 / 0))
 
 
+def check_an_overlap_that_changes_on_one_rank(comm):
+    F = BlockMatrix.from_dense(np.diag([-1.0, 1, -1, 1]), [1] * 4, comm=comm)
+    S = BlockMatrix.from_dense(np.eye(4), [1] * 4, comm=comm)
+    changed = S.copy()
+    changed[0, 0] = [[0.5]]
+    for overlap, first in (S, 1), (changed, 2), (S, 1), (changed, 2):
+        np.testing.assert_allclose(np.asarray(density_matrix(F, overlap, 2).diagonal()), [first, 0, 1, 0], atol=1e-6)
+    S[0, 0] = [[0.25]]
+    np.testing.assert_allclose(np.asarray(density_matrix(F, S, 2).diagonal()), [4, 0, 1, 0], atol=1e-6)
+
+
 def check_allocations(comm):
     cases.check_any_allocation_may_fail(comm, step=5)
     cases.check_any_allocation_may_fail(comm, lambda C: (C.to_dense(), C.norm(), C.dot(C)), step=11)

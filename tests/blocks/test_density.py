@@ -2,6 +2,7 @@
 
 import runpy
 import sys
+import weakref
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from support.block_cases import WATER, WATER_EXAMPLE
 from support.common import needs_data
 
 import towpath as tp
-from towpath.blocks import BlockMatrix, density_matrix
+from towpath.blocks import BlockMatrix, _density, density_matrix, multiply
 
 
 def check_against_diagonalisation(dtype):
@@ -110,6 +111,52 @@ def test_rounding_does_not_split_a_level(cpu):
     s = made_to_order()[1]
     with pytest.raises(np.linalg.LinAlgError, match="needs a gap after state 30"):
         solved(s / 3, s, 1e-7)
+
+
+def test_no_overlap_is_the_identity(cpu):
+    f, steps = made_to_order(condition=1, shift=1e3)[0], []
+    states = np.linalg.eigh(f)[1][:, :30]
+    P = density_matrix(BlockMatrix.from_dense(f, 4 * cases.SIZES), None, 30, progress=lambda *step: steps.append(step))
+    np.testing.assert_allclose(tp.to_numpy(P.to_dense()), states @ states.T, atol=1e-6)
+    assert {stage for stage, *_ in steps} == {"purification"}
+
+
+def test_the_inverse_root_is_reused_until_anything_changes(cpu):
+    f, s, _ = made_to_order()
+    F, S = (BlockMatrix.from_dense(matrix, 4 * cases.SIZES) for matrix in (f, s))
+
+    def computes_a_root(F=F, eps=1e-9):
+        stages = set()
+        p = tp.to_numpy(density_matrix(F, S, 30, eps, progress=lambda stage, *_: stages.add(stage)).to_dense())
+        states = scipy.linalg.eigh(tp.to_numpy(F.to_dense()), tp.to_numpy(S.to_dense()))[1][:, :30]
+        np.testing.assert_allclose(p, states @ states.T, atol=1e-6)
+        return "inverse root" in stages
+
+    assert [computes_a_root(), computes_a_root(), computes_a_root(F.plus_diagonal(0.01))] == [True, False, False]
+    S[1, 1] *= 1.1
+    assert [computes_a_root(), computes_a_root()] == [True, False]
+    multiply(S, diagonal_like(S, 2), S)
+    assert [computes_a_root(), computes_a_root(eps=1e-10), computes_a_root(eps=1e-10)] == [True, True, False]
+    assert computes_a_root(F.astype(complex), 1e-10)
+
+
+def diagonal_like(matrix, value):
+    return BlockMatrix(matrix.row_sizes).plus_diagonal(value)
+
+
+def test_the_inverse_root_goes_with_the_matrix_that_it_was_made_from(cpu):
+    def kept_for(S):
+        density_matrix(diagonal(-1, 1), S, 10)
+        return weakref.ref(_density._roots[S._contents][S._store].Z)
+
+    root = kept_for(S := diagonal(4))
+    S[0, 0] *= 2
+    S.trace()
+    assert root() is None
+    root = kept_for(S)
+    assert root() is not None
+    del S
+    assert root() is None
 
 
 def test_a_coarse_filter_does_not_excuse_an_f_that_is_not_hermitian(cpu):

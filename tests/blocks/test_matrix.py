@@ -22,6 +22,15 @@ def test_operations(device):
     cases.check_operations(None)
 
 
+def test_dense_columns_in_strips_of_every_width(fast_device):
+    rng = np.random.default_rng(0)
+    a, x = cases.random_dense(rng, cases.SIZES, cases.SIZES), rng.random((sum(cases.SIZES), 73))
+    A = BlockMatrix.from_dense(a, cases.SIZES)
+    cases.assert_same(A @ x, a @ x)
+    cases.assert_same(x.T.copy() @ A, x.T @ a)
+    assert (A @ x[:, :0]).shape == (len(a), 0)
+
+
 def test_complex_operations(fast_device):
     cases.check_operations(None, np.complex128, (None, "symmetric", "hermitian"))
 

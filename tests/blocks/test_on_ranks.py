@@ -18,7 +18,7 @@ def test_one_two_three_and_six_ranks():
 
 def test_four_ranks():
     water = ["water"] if DATA.is_dir() else []
-    assert_passed(4, "cpu", "grids", "forms", "operations", "failure", "progress", *water)
+    assert_passed(4, "cpu", "grids", "forms", "operations", "failure", "progress", "overlap", *water)
     if not water:
         pytest.skip(f"all else passed, but the water example needs {DATA}")
 

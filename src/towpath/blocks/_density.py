@@ -7,6 +7,8 @@ import math
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -16,6 +18,7 @@ from ._distributed.triangles import upper_triangle
 from ._matrix import BlockMatrix
 from ._multiply import multiply
 from ._storage import checks
+from ._storage.contents import Contents
 from ._storage.store import Store
 
 Report = Callable[[str, int, float], object]
@@ -28,37 +31,74 @@ _MARGIN = 0.01  # Purification cannot move an eigenvalue that is exactly 0 or 1.
 _QUADRATIC = (71 + 17 * math.sqrt(17)) / 32
 
 
+class _Root(NamedTuple):
+    Z: BlockMatrix
+    residual: float
+    eps: float
+
+
+# By the matrix's contents, and then by the store that they had. An entry goes as soon as either does.
+_roots: WeakKeyDictionary[Contents, WeakKeyDictionary[Store, _Root]] = WeakKeyDictionary()
+
+
 def density_matrix(
-    F: BlockMatrix, S: BlockMatrix, n_occupied: int, filter_eps: float = 1e-7, *, progress: bool | Report = False
+    F: BlockMatrix,
+    S: BlockMatrix | None,
+    n_occupied: int,
+    filter_eps: float = 1e-7,
+    *,
+    progress: bool | Report = False,
 ) -> BlockMatrix:
     """The P that projects on the `n_occupied` lowest solutions of F c = e S c, so that trace(P @ S) == n_occupied.
 
+    S is None for an orthonormal basis. Otherwise its inverse root is kept for the next call, until S changes or goes.
     `progress` shows the steps on a terminal or, if it is a function, is given each one's stage, number and error.
     """
-    check_together("density_matrix", F=F, S=S)
-    for name, matrix in ("F", F), ("S", S):
+    matrices = {"F": F} if S is None else {"F": F, "S": S}
+    check_together("density_matrix", **matrices)
+    for name, matrix in matrices.items():
         matrix._check_square(f"density_matrix: in {name}")
-    checks.same_sizes("density_matrix", "F's block rows", F._rows, "S's", S._rows)
+        checks.same_sizes("density_matrix", "F's block rows", F._rows, f"{name}'s", matrix._rows)
     with F._grid.group.together():
         eps, occupied = checks.threshold("filter_eps", filter_eps), _count_of_states(n_occupied, F.shape[0])
-    dtype = np.result_type(F.dtype, S.dtype)
+    dtype = np.result_type(*(matrix.dtype for matrix in matrices.values()))
     rounding = float(np.finfo(dtype).eps)
     noise = max(eps, rounding)
-    fock, overlap = _hermitian("F", F.astype(dtype), noise), _hermitian("S", S.astype(dtype), noise)
+    fock = _hermitian("F", F.astype(dtype), noise)
+    if S is None:
+        overlap = _blank(fock).plus_diagonal(1)
+    else:
+        contents = S._contents
+        store = S._grid.locally(contents.store)  # Another thread may change S from here on.
+        overlap = _hermitian("S", S._like(store, S.symmetry).astype(dtype), noise)
     density = _blank(fock)
     if occupied:
         with _reporting(progress, F._grid) as report:
             # The filter is absolute, so both matrices are first freed of their units, and F of its zero of energy.
             unit = overlap.norm("max") or 1
             overlap /= unit
-            root, residual = _inverse_root(overlap, eps, noise, report)
+            root = None if S is None else _kept_root(contents, store, overlap, eps, noise, report)
             centred = fock - overlap * (fock.trace().real / overlap.trace().real)
             spread = centred.norm("max") or 1
-            blur = max(noise, residual, rounding * fock.norm("max") / spread)
-            orthogonal = _transformed(centred / spread, root, root.H, eps)
+            blur = max(noise, root.residual if root else 0, rounding * fock.norm("max") / spread)
+            orthogonal = _transformed(centred / spread, root.Z, root.Z.H, eps) if root else centred / spread
             projector = _purified(orthogonal, occupied, eps, noise, blur, report)
-            density = _transformed(projector, root.H, root, eps) / unit
+            density = _transformed(projector, root.Z.H, root.Z, eps) / unit if root else projector
     return density if F.symmetry else density.with_symmetry(None)
+
+
+def _kept_root(contents: Contents, store: Store, S: BlockMatrix, eps: float, noise: float, report: Report) -> _Root:
+    """The inverse root of S, which was made from this store of these contents. It is computed if none is kept."""
+    root = _roots.get(contents, WeakKeyDictionary()).get(store)
+    # A change to one block gives only its owner a new store, so every rank must have found its share.
+    if all(S._grid.group.gather(root is not None and (root.eps, root.Z.dtype) == (eps, S.dtype))):
+        assert root is not None
+        return root
+    _roots.pop(contents, None)
+    del root  # Its memory is needed for the new one.
+    root = _Root(*_inverse_root(S, eps, noise, report), eps)
+    _roots[contents] = WeakKeyDictionary({store: root})
+    return root
 
 
 def _transformed(matrix: BlockMatrix, right: BlockMatrix, adjoint: BlockMatrix, eps: float) -> BlockMatrix:

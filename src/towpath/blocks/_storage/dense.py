@@ -11,9 +11,13 @@ from towpath.arrays.core.creation import empty, zeros
 from towpath.compressed.rows import first_not_below
 from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_for
+from towpath.runtime.core.devices import target_of
 
 from .pattern import Pattern, find_block
 from .store import Store, block_shape, block_teams
+
+_WIDEST_STRIP_BYTES = 256
+_NARROW_STRIPS = 4, 1  # for the vectors that are left over
 
 
 def cut_from(dense: Array, pattern: Pattern) -> Store:
@@ -44,7 +48,13 @@ def with_diagonal(pattern: Pattern, diagonal: Array) -> Store:
 def times_vectors(store: Store, vectors: Array) -> Array:
     """The product of a store and a 2-d array, which has the result's dtype."""
     result = empty((store.pattern.rows.length, vectors.shape[1]), vectors.dtype, device=vectors.device)
-    parallel_for(result.shape, _multiply_row, store, vectors, result)
+    # A GPU's neighbouring threads take neighbouring vectors. A CPU's thread needs several, to fill its SIMD registers.
+    is_gpu, done = target_of(vectors.device).is_gpu, 0
+    vectors = vectors if is_gpu else vectors.astype(vectors.dtype, order="C", copy=False)
+    for width in (1,) if is_gpu else (_WIDEST_STRIP_BYTES // vectors.dtype.itemsize, *_NARROW_STRIPS):
+        if strips := (vectors.shape[1] - done) // width:
+            parallel_for((len(result), strips), _multiply_row, store, vectors, result, done, width)
+            done += strips * width
     return result
 
 
@@ -97,16 +107,16 @@ def _write_diagonal(row: int, diagonal: Any, store: Any) -> None:
         store.values[at] = diagonal[row]
 
 
-@kernel(fma=True)
-def _multiply_row(row: int, vector: int, store: Any, vectors: Any, result: Any) -> None:
-    pattern, total = store.pattern, 0.0
+@kernel(fma=True, check=False)
+def _multiply_row(row: int, strip: int, store: Any, vectors: Any, result: Any, done: int, width: int) -> None:
+    pattern, totals, first = store.pattern, np.zeros(width, result.dtype), done + strip * width
     i, within = _block_row(pattern, row)
     for block in range(pattern.start[i], pattern.start[i + 1]):
         n, left = pattern.columns.sizes[pattern.column[block]], pattern.columns.first[pattern.column[block]]
         origin = pattern.offset[block] + within * n
         for j in range(n):
-            total += store.values[origin + j] * vectors[left + j, vector]
-    result[row, vector] = total
+            totals += store.values[origin + j] * vectors[left + j, first : first + width]
+    result[row, first : first + width] = totals
 
 
 @kernel
