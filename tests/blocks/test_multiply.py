@@ -11,7 +11,7 @@ from support.common import HAS_GPU, counted
 
 import towpath as tp
 from towpath.blocks import BlockMatrix, multiply
-from towpath.blocks._distributed.grid import share_of
+from towpath.blocks._distributed.distribution import share_of
 from towpath.compressed.hashing import home_slot
 
 

@@ -18,11 +18,14 @@ from towpath.runtime.core.devices import Device
 from towpath.runtime.submission.transfers import Host
 from towpath.support.locks import library_lock
 
-from ._distributed import building, picture, triangles
+from ._distributed import building, files, picture, triangles
+from ._distributed.distribution import Distribution
+from ._distributed.exchange import moved
 from ._distributed.grid import Grid
 from ._storage import checks, dense, host
 from ._storage.checks import Symmetry
 from ._storage.contents import Contents
+from ._storage.listed import Listed
 from ._storage.pattern import Axis
 from ._storage.read_only import read_only, will_store_back
 from ._storage.store import Store, converted
@@ -43,10 +46,10 @@ class Container:
         comm: Any = None,
         *,
         symmetry: Symmetry = None,
+        distribution: Distribution | None = None,
     ) -> None:
-        self._grid = Grid(comm)
+        rows, columns, self._grid = building.layout(row_sizes, column_sizes, device, comm, distribution)
         with self._grid.group.together():
-            rows, columns = building.axes(row_sizes, column_sizes, device)
             self._symmetry = checks.known_symmetry(symmetry, rows, columns)
             store = Store.without_blocks(rows, columns, checks.element_type(dtype))
         building.check_agreement(store, self._symmetry, self._grid)
@@ -64,10 +67,12 @@ class Container:
         comm: Any = None,
         *,
         symmetry: Symmetry = None,
+        distribution: Distribution | None = None,
     ) -> Self:
         """Cuts a dense matrix into blocks. It leaves out blocks of zeros, and those with a Frobenius norm below eps."""
-        grid, device = Grid(comm), a.device if device is None and isinstance(a, Array) else device
-        store = grid.locally(lambda: building.from_dense(a, *building.axes(row_sizes, column_sizes, device), grid))
+        device = a.device if device is None and isinstance(a, Array) else device
+        rows, columns, grid = building.layout(row_sizes, column_sizes, device, comm, distribution)
+        store = grid.locally(building.from_dense, a, rows, columns, grid)
         return cls._of(building.finished(store, grid, symmetry, eps), grid, symmetry)
 
     @classmethod
@@ -81,10 +86,11 @@ class Container:
         comm: Any = None,
         *,
         symmetry: Symmetry = None,
+        distribution: Distribution | None = None,
     ) -> Self:
         """As `from_dense`, from any of SciPy's sparse matrices."""
-        grid = Grid(comm)
-        store = grid.locally(lambda: building.from_scipy(matrix, *building.axes(row_sizes, column_sizes, device), grid))
+        rows, columns, grid = building.layout(row_sizes, column_sizes, device, comm, distribution)
+        store = grid.locally(building.from_scipy, matrix, rows, columns, grid)
         return cls._of(building.finished(store, grid, symmetry, eps), grid, symmetry)
 
     @classmethod
@@ -98,12 +104,12 @@ class Container:
         comm: Any = None,
         *,
         symmetry: Symmetry = None,
+        distribution: Distribution | None = None,
         local: bool = False,
     ) -> Self:
         """From `(i, j, values)` triples, or a dictionary keyed by `(i, j)`. With `local`, each rank gives any share."""
-        grid = Grid(comm)
-        axes = grid.locally(building.axes, row_sizes, column_sizes, device)
-        return cls._of(building.from_blocks(blocks, *axes, dtype, grid, symmetry, local), grid, symmetry)
+        rows, columns, grid = building.layout(row_sizes, column_sizes, device, comm, distribution)
+        return cls._of(building.from_blocks(blocks, rows, columns, dtype, grid, symmetry, local), grid, symmetry)
 
     @classmethod
     def _of(cls, store: Store, grid: Grid, symmetry: Symmetry) -> Self:
@@ -181,6 +187,25 @@ class Container:
     def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
         raise TypeError("A BlockMatrix does not become a dense array unasked.\nUse to_dense() or to_scipy().")
 
+    # Where the blocks are
+
+    @property
+    def distribution(self) -> Distribution:
+        grid = self._grid
+        rows, columns = grid.rows.of(np.arange(len(self._rows))), grid.columns.of(np.arange(len(self._columns)))
+        return Distribution(rows, columns, (grid.height, grid.width))
+
+    def owner(self, i: int, j: int) -> int:
+        """The rank that stores this block, or would. It sends no message."""
+        return int(self._grid.owner(*np.array(self._stored_place((i, j)))))
+
+    def redistributed(self, distribution: Distribution | None) -> Self:
+        """The same matrix with another distribution, or for None with the default one."""
+        return self._on(building.distributed(self._grid, self._rows, self._columns, distribution))
+
+    def _on(self, grid: Grid) -> Self:
+        return self._of(moved(grid.locally(self._contents.store), self._grid, grid), grid, self._symmetry)
+
     # Other forms
 
     def to_dense(self) -> Array:
@@ -196,13 +221,18 @@ class Container:
         return scipy.sparse.csr_array((values, (row, column)), self.shape)
 
     def to_device(self, device: Place) -> Self:
-        def moved(store: Store) -> Store:
+        def copied(store: Store) -> Store:
             arrays = (
                 asarray(array, device=device) for array in (store.pattern.start, store.pattern.column, store.values)
             )
             return building.assembled(self.row_sizes, self.column_sizes, *arrays)
 
-        return self._mapped(moved)
+        return self._mapped(copied)
+
+    def save(self, path: Any) -> None:
+        """Writes one file, which `blocks.load` opens on any number of ranks. It replaces an old one only when whole."""
+        header = files.Header("matrix", (self.row_sizes, self.column_sizes), self.dtype, self._symmetry)
+        files.save(path, header, self._grid.locally(lambda: Listed.of(self._store)), self._grid)
 
     def astype(self, dtype: DTypeLike) -> Self:
         wanted = checks.element_type(dtype)
@@ -273,7 +303,7 @@ class Container:
             "blocks to change",
             "Every rank sets or deletes the same block. To give each rank's own, use from_blocks with local=True.",
         )
-        is_own = self._grid.size == 1 or self._grid.owner(*np.array(place)) == self._grid.rank
+        is_own = self._grid.size == 1 or self.owner(*place) == self._grid.rank
         with self._changing:
             self._block_count += self._grid.total(self._contents.change(place, values) if is_own else 0)
 

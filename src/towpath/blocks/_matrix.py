@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from towpath.arrays.core.array import Array
-from towpath.arrays.core.creation import asarray, empty
+from towpath.arrays.core.creation import asarray, empty, full
 from towpath.errors import DeviceError
 
 from ._container import Container, check_together
-from ._distributed import building, triangles
+from ._distributed import building, slabs, triangles
+from ._distributed.exchange import moved
 from ._distributed.grid import Grid
 from ._multiply import multiply
 from ._storage import checks, dense
-from ._storage.checks import Symmetry
-from ._storage.pattern import intersection
-from ._storage.store import Store, combined, converted, filtered, on_pattern
+from ._storage.checks import REFLECTIONS, SYMMETRIES, Reflection, Symmetry
+from ._storage.pattern import edges, intersection
+from ._storage.store import Store, combined, converted, filtered, on_pattern, scaled_by_vectors
 
 
 class BlockMatrix(Container):
@@ -33,7 +35,7 @@ class BlockMatrix(Container):
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self._grid.size > 1:
-            raise TypeError("A BlockMatrix that is spread over ranks cannot be pickled.\nPickle list(A.blocks()).")
+            raise TypeError("A BlockMatrix that is spread over ranks cannot be pickled.\nUse A.save(path).")
         store = self._store
         sizes = self.row_sizes, self.column_sizes
         return restore_v1, (*sizes, self._symmetry, store.pattern.start, store.pattern.column, store.values)
@@ -51,8 +53,11 @@ class BlockMatrix(Container):
 
     def _transposed(self, conjugate: bool) -> BlockMatrix:
         if self._symmetry:
-            return self.copy() if conjugate == (self._symmetry == "hermitian") else self.conj()
-        return self._like(triangles.transpose(self._grid.locally(self._contents.store), self._grid, conjugate), None)
+            reflection = REFLECTIONS[self._symmetry]
+            same = self.copy() if conjugate == reflection.conjugate else self.conj()
+            return same if reflection.sign > 0 else -same
+        grid = self._grid.transposed(len(self._rows), len(self._columns))
+        return self._of(triangles.transpose(grid.locally(self._contents.store), grid, conjugate), grid, None)
 
     def conj(self) -> BlockMatrix:
         return self._mapped(lambda store: Store(store.pattern, store.values.conj()))
@@ -60,6 +65,35 @@ class BlockMatrix(Container):
     def filtered(self, eps: float) -> BlockMatrix:
         """A copy without the blocks whose Frobenius norm is below eps."""
         return self._mapped(lambda store: filtered(store, checks.threshold("eps", eps)))
+
+    def scaled(self, rows: Any = None, columns: Any = None) -> BlockMatrix:
+        """diag(rows) @ A @ diag(columns). It keeps a symmetry if both are the same real vector."""
+        with self._grid.group.together():
+            left, right = self._factors("rows", rows, 0), self._factors("columns", columns, 1)
+            is_even = rows is columns and left.dtype.kind != "c"
+        symmetry = self._symmetry if all(self._grid.group.gather(is_even)) else None
+        return self._like(self._grid.locally(scaled_by_vectors, self._stored_as(symmetry), left, right), symmetry)
+
+    def _factors(self, name: str, given: Any, axis: int) -> Array:
+        length, real = self.shape[axis], np.finfo(self.dtype).dtype
+        vector = full(length, 1, real, device=self.device) if given is None else self._vectors(given)
+        if vector.shape != (length,):
+            raise ValueError(f"scaled: {name} needs a number for each of {length} {name}, but is {vector.shape}.")
+        return vector.astype(checks.element_type(np.result_type(real, vector.dtype)), copy=False)
+
+    def map(self, function: Callable[[Array], Any]) -> BlockMatrix:
+        """Applies an element-wise function of an array, such as `tp.tanh`, to the blocks that the matrix has."""
+        symmetry = self._symmetry if self._symmetry == "symmetric" else None
+        store = self._stored_as(symmetry)
+        with self._grid.group.together():
+            values = building.dense_array(function(store.values.copy()), self.device).copy()
+            if values.shape != store.values.shape:
+                raise ValueError(
+                    f"map: the function turned shape {store.values.shape} into {values.shape}.\n"
+                    "It gets the elements as one flat array, and must give one number for each."
+                )
+        dtype = np.result_type(*self._grid.group.gather(values.dtype))  # It may depend on each rank's values.
+        return self._like(self._grid.locally(converted, Store(store.pattern, values), dtype), symmetry)
 
     def plus_diagonal(self, values: Any) -> BlockMatrix:
         """A copy with a number, or a vector, added to its diagonal."""
@@ -75,7 +109,9 @@ class BlockMatrix(Container):
         diagonal[...] = given
         store = dense.with_diagonal(building.diagonal_pattern(self._rows, self._grid), diagonal)
         is_real = given.dtype.kind != "c" if isinstance(given, Array) else not given.imag
-        return store, self._symmetry if is_real or not self._symmetry else "symmetric"
+        if self._symmetry not in ("symmetric", "hermitian"):
+            return store, None
+        return store, self._symmetry if is_real else "symmetric"
 
     def __add__(self, other: BlockMatrix) -> BlockMatrix:
         return self._with_other(other, "+", combined)
@@ -101,8 +137,8 @@ class BlockMatrix(Container):
 
     def _scaled(self, number: complex, operation: np.ufunc) -> BlockMatrix:
         symmetry = self._symmetry
-        if number.imag and symmetry == "hermitian":
-            symmetry = None if self.dtype.kind == "c" else "symmetric"
+        if number.imag and symmetry and (reflection := REFLECTIONS[symmetry]).conjugate:
+            symmetry = None if self.dtype.kind == "c" else SYMMETRIES[reflection._replace(conjugate=False)]
         store = self._stored_as(symmetry)
         return self._like(Store(store.pattern, self._grid.locally(operation, store.values, number)), symmetry)
 
@@ -121,7 +157,9 @@ class BlockMatrix(Container):
         self._check_alike(other, f"A {symbol} B")
         dtype, common = np.result_type(self.dtype, other.dtype), self._symmetries() & other._symmetries()
         symmetry = self._symmetry if self._symmetry in common else next(iter(common), None)
-        first, second = self._stored_as(symmetry), other._stored_as(symmetry)
+        first, second = self._stored_as(symmetry), moved(other._stored_as(symmetry), other._grid, self._grid)
+        if symmetry and operation is _elementwise_product:  # The two signs cancel.
+            symmetry = SYMMETRIES[REFLECTIONS[symmetry]._replace(sign=1)]
         with self._grid.group.together():
             result = operation(converted(first, dtype), converted(second, dtype))
         return self._like(result, symmetry)
@@ -132,10 +170,11 @@ class BlockMatrix(Container):
         checks.same_sizes(call, "A's block columns", self._columns, "B's", other._columns)
 
     def _symmetries(self) -> set[Symmetry]:
-        """The symmetries that the matrix's storage guarantees. A real matrix with either has both."""
+        """The symmetries that the matrix's storage guarantees. Conjugation makes no difference to a real one."""
         if not self._symmetry:
             return set()
-        return {self._symmetry} if self.dtype.kind == "c" else {"symmetric", "hermitian"}
+        conjugate, sign = REFLECTIONS[self._symmetry]
+        return {SYMMETRIES[Reflection(way, sign)] for way in ([conjugate] if self.dtype.kind == "c" else [False, True])}
 
     def __matmul__(self, other: Any) -> Any:
         """The product with a BlockMatrix, or with a dense vector or matrix, which every rank gives and gets whole."""
@@ -155,6 +194,32 @@ class BlockMatrix(Container):
             if x.ndim not in (1, 2) or x.shape[-1] != n:
                 raise ValueError(f"x @ A: A has shape {self.shape}, so x needs {n} columns, but is {x.shape}.")
         return (self.T @ x.T).T
+
+    def times_local(self, x: Any, rows: int | None = None) -> Array:
+        """A @ x, where each rank gives some consecutive rows of x, in the ranks' order, and gets `rows` of the result.
+
+        By default it gets as many as it gave if A is square, and otherwise what `numpy.array_split` would give it.
+        """
+        grid, (m, n) = self._grid, self.shape
+        with grid.group.together():
+            given = self._vectors(x)
+            if given.ndim not in (1, 2):
+                raise ValueError(f"times_local takes rows of a vector or a matrix, not shape {given.shape}.")
+            even = m // grid.size + (grid.rank < m % grid.size)
+            count = operator.index(rows) if rows is not None else len(given) if m == n else even
+            slab = given if given.ndim == 2 else given[:, None]
+            slab = slab.astype(np.result_type(self.dtype, given.dtype), copy=False)
+        grid.check_agreement((given.shape[1:], slab.dtype), "columns or dtypes of x", "Only the rows may differ.")
+        heights, counts = zip(*grid.group.gather((len(given), count)), strict=True)
+        if (sum(counts), sum(heights)) != (m, n) or min(counts) < 0:
+            raise ValueError(
+                f"times_local: A has shape {self.shape}, but the ranks give {list(heights)} rows of x, and take "
+                f"{list(counts)} of the result.\nThose must add up to {n} and {m}."
+            )
+        if grid.size == 1:
+            return self.__matmul__(given)  # type: ignore[no-any-return]
+        result = slabs.times_slab(self._whole(), slab, edges(heights), edges(counts), grid)
+        return result if given.ndim == 2 else result[:, 0]
 
     def _vectors(self, given: Any) -> Array:
         if hasattr(given, "tocoo"):

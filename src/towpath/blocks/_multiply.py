@@ -14,11 +14,13 @@ from towpath.arrays.namespace.mathematics.elementwise import evaluate
 from towpath.compiler.ir.types import DType
 
 from ._container import Container, check_together
+from ._distributed import routes
+from ._distributed.exchange import redistributed
 from ._distributed.grid import Grid
 from ._distributed.summa import for_each_panel
 from ._product.multiply import product
 from ._storage import checks
-from ._storage.store import Store, block_norms, combined, converted, filtered, kept, mirrored
+from ._storage.store import Store, block_norms, combined, converted, filtered, kept, mirrored, on_pattern
 
 Matrix = TypeVar("Matrix", bound=Container)  # BlockMatrix, whose module imports this one
 
@@ -43,7 +45,7 @@ def multiply(
     `rows` and `columns` limit the part of C that changes, and `inner` the blocks that are summed over.
     """
     check_together("multiply", A=A, B=B, **({} if C is None else {"C": C}))
-    grid = A._grid
+    grid = routes.result_grid(A._grid, B._grid, len(A._rows), len(B._columns)) if C is None else C._grid
     with grid.group.together():
         alpha, beta = checks.number("alpha", alpha), checks.number("beta", beta)
         eps, retain = checks.threshold("filter_eps", filter_eps), bool(retain_sparsity)
@@ -57,10 +59,24 @@ def multiply(
     roughly = options._replace(alpha=bool(alpha), beta=bool(beta), eps=bool(eps))
     grid.check_agreement(roughly, "options to multiply", "Every rank makes the same call.")
     if C is None:
-        return A._like(_result(A, B, None, options), None)
+        return A._of(_result(A, B, None, grid, options), grid, None)
     with C._changing:
-        C._hold(_result(A, B, C, options))
+        C._hold(_result(A, B, C, grid, options))
     return C
+
+
+class NotFinite(ValueError):
+    """Its arguments are an operand's name, and the row and column of a block."""
+
+    @staticmethod
+    def message(call: str, name: str, place: tuple[int, ...]) -> str:
+        return (
+            f"{call}: block {place} of {name} holds NaN or infinity.\n"
+            "A sparse product would spread it to some blocks and not to others. Correct the block, or delete it."
+        )
+
+    def __str__(self) -> str:
+        return self.message("multiply", self.args[0], self.args[1:])
 
 
 class _Options(NamedTuple):
@@ -74,9 +90,9 @@ class _Options(NamedTuple):
     dtype: DType
 
 
-def _result(A: Container, B: Container, C: Container | None, given: _Options) -> Store:
+def _result(A: Container, B: Container, C: Container | None, grid: Grid, given: _Options) -> Store:
     alpha, beta, eps, retain_sparsity, rows, columns, inner, dtype = given
-    grid, symmetry, a = A._grid, None if C is None else C.symmetry, A._whole()
+    symmetry, a = None if C is None else C.symmetry, A._whole()
     b, floors = a if B is A else B._whole(), _floors(a, grid, eps / abs(alpha) if alpha else math.inf)
     with grid.group.together():
         a, b = (converted(store, dtype) for store in (_within(a, rows, inner), _within(b, inner, columns)))
@@ -86,18 +102,28 @@ def _result(A: Container, B: Container, C: Container | None, given: _Options) ->
         if total is not None and beta:
             _finite_norms("C", total)
 
+    def times(left: Store, right: Store, **options: Any) -> Store:
+        a_norms, b_norms = (norms[store] if store in norms else block_norms(store) for store in (left, right))
+        options.update(a_norms=a_norms, b_norms=b_norms, floors=floors, alpha=alpha, upper=bool(symmetry))
+        return product(left, right, **options)
+
     def add_product(left: Store, right: Store) -> None:
         nonlocal total, beta
-        left_norms, right_norms = (norms[store] if store in norms else block_norms(store) for store in (left, right))
-        options: Any = {"alpha": alpha, "beta": beta, "retain_sparsity": retain_sparsity, "upper": bool(symmetry)}
-        total = product(left, right, a_norms=left_norms, b_norms=right_norms, floors=floors, c=total, **options)
-        beta = 1
+        total, beta = times(left, right, c=total, beta=beta, retain_sparsity=retain_sparsity), 1
 
-    for_each_panel(a, b, grid, add_product)
+    stays = routes.stationary(a, A._grid, b, B._grid, grid)
+    a, b = routes.placed(a, A._grid, b, B._grid, grid, stays)
+    if stays == "C":
+        for_each_panel(a, b, grid, add_product)
+    else:
+        summed = redistributed(grid.locally(times, a, b), grid, combined)
+        with grid.group.together():
+            summed = on_pattern(summed, total.pattern) if total and retain_sparsity else summed
+            total = combined(total, summed, beta) if total and beta else summed
     with grid.group.together():
         assert total is not None
         total = filtered(total, eps) if eps and not retain_sparsity else total
-        total = mirrored(total, symmetry == "hermitian") if symmetry else total
+        total = mirrored(total, *checks.REFLECTIONS[symmetry]) if symmetry else total
         if C is not None:
             total, old = converted(total, C.dtype), C._store
             if (len(rows), len(columns)) != (len(A._rows), len(B._columns)):
@@ -118,8 +144,8 @@ def _check_result(
     checks.holds("multiply: C", C.dtype, dtype)
     if C.symmetry and not same_ranges:
         raise ValueError(f"multiply: C is {C.symmetry}, so rows and columns must be the same range.")
-    if C.symmetry == "hermitian" and beta.imag:
-        raise ValueError("multiply: C is hermitian, so beta must be real.\nOr use C.with_symmetry(None).")
+    if C.symmetry and checks.REFLECTIONS[C.symmetry].conjugate and beta.imag:
+        raise ValueError(f"multiply: C is {C.symmetry}, so beta must be real.\nOr use C.with_symmetry(None).")
 
 
 def _floors(a: Store, grid: Grid, budget: float) -> Array:
@@ -146,8 +172,5 @@ def _finite_norms(name: str, store: Store) -> Array:
     norms = block_norms(store)
     if len(norms) and not math.isfinite(float(norms.max())):
         block, places = np.argmin(np.isfinite(to_numpy(norms))), store.pattern.on_host
-        raise ValueError(
-            f"multiply: block ({places.row[block]}, {places.column[block]}) of {name} holds NaN or infinity.\n"
-            "A sparse product would spread it to some blocks and not to others. Correct the block, or delete it."
-        )
+        raise NotFinite(name, int(places.row[block]), int(places.column[block]))
     return norms

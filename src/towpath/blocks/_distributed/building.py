@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import weakref
 import zlib
@@ -18,35 +17,56 @@ from towpath.blocks._storage import checks, dense, host
 from towpath.blocks._storage.checks import Symmetry
 from towpath.blocks._storage.pattern import Axis, Pattern
 from towpath.blocks._storage.store import Store, filtered
+from towpath.runtime.core.devices import Device
 
+from .distribution import Shares, shares_for
 from .exchange import redistributed
-from .grid import Grid, share_of
+from .grid import Grid
 from .triangles import upper_triangle
 
-_SMALLEST_NORM = 5e-324  # so that only blocks of zeros are below it
+SMALLEST_NORM = 5e-324  # so that only blocks of zeros are below it
 # A cached Pattern would keep its own key alive, so this holds its other fields.
-_diagonals: weakref.WeakKeyDictionary[Axis, dict[tuple[int, int], Any]] = weakref.WeakKeyDictionary()
+_diagonals: weakref.WeakKeyDictionary[Axis, dict[tuple[int, Shares, Shares], Any]] = weakref.WeakKeyDictionary()
 
 
-def axes(row_sizes: Any, column_sizes: Any, device: Place) -> tuple[Axis, Axis]:
-    where = empty(0, device=device).device
-    rows = Axis.of(checks.block_sizes("row_sizes", row_sizes), where)
-    return rows, rows if column_sizes is None else Axis.of(checks.block_sizes("column_sizes", column_sizes), where)
+def layout(row_sizes: Any, column_sizes: Any, device: Place, comm: Any, distribution: Any) -> tuple[Axis, Axis, Grid]:
+    """A new matrix's block rows, block columns and grid."""
+    grid = Grid(comm)
+    with grid.group.together():
+        where = empty(0, device=device).device
+        rows = Axis.of(checks.block_sizes("row_sizes", row_sizes), where)
+        columns = rows if column_sizes is None else Axis.of(checks.block_sizes("column_sizes", column_sizes), where)
+    return rows, columns, distributed(grid, rows, columns, distribution)
+
+
+def distributed(grid: Grid, rows: Axis, columns: Axis, distribution: Any) -> Grid:
+    """The same ranks, with the user's distribution, or else the default one."""
+    shares = grid.locally(shares_for, len(rows), len(columns), grid.size, distribution)
+    if grid.size > 1:
+        # Defaults differ only if the block sizes do, which is reported later.
+        chosen = distribution and [(parts, zlib.crc32(table or b"")) for parts, table in shares]
+        grid.check_agreement(chosen, "distributions for one matrix", "Every rank gives the whole distribution.")
+    return grid.arranged(*shares)
+
+
+def dense_array(a: Any, device: Device) -> Array:
+    """What a user gave, on the device, with a dtype that blocks can have."""
+    a = a if isinstance(a, Array) or hasattr(a, "__dlpack__") else host_array(a)
+    if isinstance(a, np.ndarray):
+        checks.element_type(a.dtype, integers_too=True)
+    on_device = asarray(a, device=device)
+    return on_device.astype(checks.element_type(on_device.dtype, integers_too=True), copy=False)
 
 
 def from_dense(a: Any, rows: Axis, columns: Axis, grid: Grid) -> Store:
     if hasattr(a, "tocoo"):
         raise TypeError("from_dense was given a sparse matrix. Use BlockMatrix.from_scipy.")
-    a = a if isinstance(a, Array) or hasattr(a, "__dlpack__") else host_array(a)
-    if isinstance(a, np.ndarray):
-        checks.element_type(a.dtype, integers_too=True)
+    a = dense_array(a, rows.sizes.device)
     checks.same_shape(a.shape, rows, columns)
-    on_device = asarray(a, device=rows.sizes.device)
-    own_rows = np.flatnonzero(share_of(np.arange(len(rows)), grid.height) == grid.row)
-    own_columns = np.flatnonzero(share_of(np.arange(len(columns)), grid.width) == grid.column)
+    own_rows = np.flatnonzero(grid.rows.of(np.arange(len(rows))) == grid.row)
+    own_columns = np.flatnonzero(grid.columns.of(np.arange(len(columns))) == grid.column)
     pattern = Pattern.from_host(rows, columns, own_rows.repeat(len(own_columns)), np.tile(own_columns, len(own_rows)))
-    dtype = checks.element_type(on_device.dtype, integers_too=True)
-    return filtered(dense.cut_from(on_device.astype(dtype, copy=False), pattern), _SMALLEST_NORM)
+    return filtered(dense.cut_from(a, pattern), SMALLEST_NORM)
 
 
 def from_scipy(matrix: Any, rows: Axis, columns: Axis, grid: Grid) -> Store:
@@ -55,7 +75,7 @@ def from_scipy(matrix: Any, rows: Axis, columns: Axis, grid: Grid) -> Store:
     checks.same_shape(matrix.shape, rows, columns)
     dtype = checks.element_type(matrix.dtype, integers_too=True)
     store = host.from_entries(matrix.tocoo(), rows, columns, dtype, lambda i, j: grid.owner(i, j) == grid.rank)
-    return filtered(store, _SMALLEST_NORM)
+    return filtered(store, SMALLEST_NORM)
 
 
 def finished(store: Store, grid: Grid, symmetry: Symmetry, eps: float) -> Store:
@@ -76,9 +96,7 @@ def from_blocks(
         given = host.by_place(blocks, rows, columns, checks.known_symmetry(symmetry, rows, columns))
     dtypes = set().union(*grid.group.gather({values.dtype for values in given.values()}))
     with grid.group.together():
-        widest = functools.reduce(np.promote_types, dtypes, np.dtype(bool))
-        chosen = checks.element_type(widest if dtype is None else dtype, integers_too=dtype is None)
-        checks.holds("The dtype", chosen, widest)
+        chosen = checks.common_type(dtypes, dtype)
         if grid.size > 1 and not local:
             owners = grid.owner(*np.array(list(given), np.int64).reshape(-1, 2).T)
             given = dict(itertools.compress(given.items(), owners == grid.rank))
@@ -89,12 +107,13 @@ def from_blocks(
 
 def assembled(row_sizes: Any, column_sizes: Any, *arrays: Array) -> Store:
     start, column, values = arrays
-    return Store(Pattern.of(*axes(row_sizes, column_sizes, values.device), start, column), values)
+    rows, columns = (Axis.of(sizes, values.device) for sizes in (row_sizes, column_sizes))
+    return Store(Pattern.of(rows, columns, start, column), values)
 
 
 def diagonal_pattern(axis: Axis, grid: Grid) -> Pattern:
     """This rank's blocks on the diagonal. Iterations ask at every step, so the arrays are cached on the device."""
-    cached, key = _diagonals.setdefault(axis, {}), (grid.rank, grid.size)
+    cached, key = _diagonals.setdefault(axis, {}), (grid.rank, grid.rows, grid.columns)
     if key not in cached:
         every = np.arange(len(axis))
         own = every[grid.owner(every, every) == grid.rank]

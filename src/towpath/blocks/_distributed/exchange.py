@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -88,27 +88,43 @@ def _test_until(ended: threading.Event, requests: list[Any]) -> None:
         pass
 
 
-def redistributed(store: Store, grid: Grid) -> Store:
+Join = Callable[[Store, Store], Store]
+
+
+def moved(store: Store, source: Grid, target: Grid) -> Store:
+    return store if source.is_like(target) else redistributed(store, target)
+
+
+def redistributed(store: Store, grid: Grid, join: Join | None = None) -> Store:
     """Takes any blocks from each rank, and gives it those that it owns."""
     if grid.size == 1:
         return store
-    outgoing = grid.locally(_by_owner, store, grid)
-    announced = grid.channel.alltoall([outgoing[to].sizes if to in outgoing else None for to in range(grid.size)])
+    parts = grid.locally(lambda: split_by(store, grid.owner(store.pattern.row, store.pattern.column)))
+    return exchanged([parts.get(rank) for rank in range(grid.size)], store, grid, join)
+
+
+def split_by(store: Store, share: Array) -> dict[int, StoreMessage]:
+    """The blocks of each share that has any, given each block's share."""
+    return {int(to): StoreMessage.of(kept(store, share == to)) for to in np.flatnonzero(np.bincount(to_numpy(share)))}
+
+
+def exchanged(outgoing: list[StoreMessage | None], like: Store, grid: Grid, join: Join | None = None) -> Store:
+    """Sends each rank its message, and joins those that come, in the ranks' order. By default no block may repeat."""
+    announced = grid.channel.alltoall([message and message.sizes for message in outgoing])
     with grid.group.together():
         others = ((rank, sizes) for rank, sizes in enumerate(announced) if sizes and rank != grid.rank)
-        incoming = {rank: StoreMessage.unset(sizes, store) for rank, sizes in others}
-    own = [outgoing.pop(grid.rank)] if grid.rank in outgoing else []
+        incoming = {rank: StoreMessage.unset(sizes, like) for rank, sizes in others}
     requests = [request for rank, message in incoming.items() for request in message.receive(grid, rank)]
-    finish(requests + [request for rank, message in outgoing.items() for request in message.send(grid, rank)])
+    for rank, message in enumerate(outgoing):
+        if message and rank == grid.rank:
+            incoming[rank] = message
+        elif message:
+            requests += message.send(grid, rank)
+    finish(requests)
     with grid.group.together():
-        parts = [message.as_store(store) for message in (*own, *incoming.values())]
-        nothing = Store.without_blocks(store.pattern.rows, store.pattern.columns, store.dtype)
-        return functools.reduce(_joined, parts) if parts else nothing
-
-
-def _by_owner(store: Store, grid: Grid) -> dict[int, StoreMessage]:
-    owner = grid.owner(store.pattern.row, store.pattern.column)
-    return {int(to): StoreMessage.of(kept(store, owner == to)) for to in np.flatnonzero(np.bincount(to_numpy(owner)))}
+        parts = [incoming[rank].as_store(like) for rank in sorted(incoming)]
+        nothing = Store.without_blocks(like.pattern.rows, like.pattern.columns, like.dtype)
+        return functools.reduce(join or _joined, parts) if parts else nothing
 
 
 def _joined(first: Store, second: Store) -> Store:

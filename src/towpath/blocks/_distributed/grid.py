@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+import copy
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -11,20 +11,13 @@ from towpath.arrays.core.creation import empty_like
 from towpath.arrays.namespace.mathematics.elementwise import evaluate
 from towpath.groups.group import ALONE
 
+from .distribution import Shares, shares_for
+
 Result = TypeVar("Result")
 
 
-def share_of(index: Any, shares: int) -> Any:
-    """Assigns indexes to shares by multiples of √2, so that repeating sizes, such as 9, 2, 2, are shared evenly.
-
-    Where one number of shares divides another, each of its shares is a run of the other's. The product's hash tables
-    use the golden ratio, and with that here too, a rank's columns would all crowd into one part of each table.
-    """
-    return (index.astype("int64") * 1779033703 & 0xFFFFFFFF) * shares >> 32
-
-
 class Grid:
-    """Ranks in rows and columns, as square as their number allows. With no communicator it is one process."""
+    """Ranks in rows and columns, and the blocks that each holds. With no communicator it is one process."""
 
     def __init__(self, comm: Any) -> None:
         self.comm, self.group = comm, ALONE
@@ -33,9 +26,25 @@ class Grid:
 
             self.group = Ranks(comm)
         self.rank, self.size = self.group.rank, self.group.size
-        self.height = next(height for height in range(math.isqrt(self.size), 0, -1) if self.size % height == 0)
-        self.width = self.size // self.height
+        self._arrange(*shares_for(1, 1, self.size))
+
+    def _arrange(self, rows: Shares, columns: Shares) -> None:
+        self.rows, self.columns, self.height, self.width = rows, columns, rows.parts, columns.parts
         self.row, self.column = divmod(self.rank, self.width)
+
+    def arranged(self, rows: Shares, columns: Shares) -> Grid:
+        """The same ranks, with another distribution."""
+        grid = copy.copy(self)
+        grid._arrange(rows, columns)
+        return grid
+
+    def is_like(self, other: Grid) -> bool:
+        return (self.rows, self.columns) == (other.rows, other.columns)
+
+    def transposed(self, rows: int, columns: int) -> Grid:
+        """For the transpose of a matrix with so many block rows and columns. A default distribution stays one."""
+        is_default = (self.rows, self.columns) == shares_for(rows, columns, self.size)
+        return self.arranged(*(shares_for(columns, rows, self.size) if is_default else (self.columns, self.rows)))
 
     @property
     def channel(self) -> Any:
@@ -44,7 +53,7 @@ class Grid:
 
     def owner(self, row: Any, column: Any) -> Any:
         """The rank that holds each block, given arrays of block rows and columns."""
-        return share_of(row, self.height) * self.width + share_of(column, self.width)
+        return self.rows.of(row) * self.width + self.columns.of(column)
 
     def locally(self, work: Callable[..., Result], *args: Any, **options: Any) -> Result:
         """Calls `work`, which sends no message. If it raises on one rank, this raises on all."""

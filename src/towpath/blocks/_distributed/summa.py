@@ -8,8 +8,9 @@ from typing import Any
 
 from towpath.blocks._storage.store import Store, kept
 
+from .distribution import share_of
 from .exchange import StoreMessage, finish, progress_in_background
-from .grid import Grid, share_of
+from .grid import Grid
 
 
 class _Operand:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from towpath.arrays.interop.host import to_numpy
-from towpath.blocks._storage.checks import Symmetry
+from towpath.blocks._storage.checks import REFLECTIONS, Symmetry
 from towpath.blocks._storage.store import Store, block_norms, combined, kept, transposed
 
 from .exchange import redistributed
@@ -20,22 +20,24 @@ def both_triangles(store: Store, grid: Grid, symmetry: Symmetry) -> Store:
     if not symmetry:
         return store
     above = grid.locally(lambda: kept(store, store.pattern.column > store.pattern.row))
-    return grid.locally(combined, store, transpose(above, grid, symmetry == "hermitian"))
+    conjugate, sign = REFLECTIONS[symmetry]
+    return grid.locally(combined, store, transpose(above, grid, conjugate), 1, sign)
 
 
 def upper_triangle(store: Store, grid: Grid, symmetry: Symmetry, tolerance: float, name: str = "The matrix") -> Store:
-    """The upper triangle of the symmetric or Hermitian part. Raises if the rest is over `tolerance` times the norm."""
-    other = transpose(store, grid, symmetry == "hermitian")
-    rest, norm = (frobenius_norm(part, grid) for part in (grid.locally(combined, store, other, 0.5, -0.5), store))
+    """The upper triangle of the part with this symmetry. Raises if the rest is over `tolerance` times the norm."""
+    conjugate, sign = REFLECTIONS[symmetry]
+    other = transpose(store, grid, conjugate)
+    rest, norm = (frobenius_norm(part, grid) for part in (grid.locally(combined, store, other, 0.5, -sign / 2), store))
     if not math.isfinite(norm):
         raise ValueError(f"{name} holds NaN or infinity, so it cannot be shown to be {symmetry}.")
     if rest > tolerance * norm:
         raise ValueError(
             f"{name} is not {symmetry}: the part that is not has {rest / norm:.1e} of its norm.\n"
-            f"If that is only noise, use (A + A.{'H' if symmetry == 'hermitian' else 'T'}) / 2."
+            f"If that is only noise, use (A {'+' if sign > 0 else '-'} A.{'H' if conjugate else 'T'}) / 2."
         )
     with grid.group.together():
-        mean = combined(store, other, 0.5, 0.5)
+        mean = combined(store, other, 0.5, sign / 2)
         return kept(mean, mean.pattern.column >= mean.pattern.row)
 
 

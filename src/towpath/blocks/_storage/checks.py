@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import cmath
+import functools
 import operator
-from typing import Any, Literal
+from collections.abc import Iterable
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -12,11 +14,28 @@ from towpath.arrays.core.array import Array, checked_dtype
 from towpath.arrays.core.masked import host_array, refuse_masked
 from towpath.arrays.interop.host import to_numpy
 from towpath.compiler.ir.types import DType
+from towpath.runtime.submission.transfers import Host
 
 from .pattern import Axis
 
-Symmetry = Literal["symmetric", "hermitian"] | None
+Symmetry = Literal["symmetric", "hermitian", "antisymmetric", "antihermitian"] | None
 LARGEST_BLOCK = 1 << 14
+
+
+class Reflection(NamedTuple):
+    """What a symmetry does to a transposed block to give the one across the diagonal."""
+
+    conjugate: bool
+    sign: int
+
+
+REFLECTIONS: dict[Symmetry, Reflection] = {
+    "symmetric": Reflection(False, 1),
+    "hermitian": Reflection(True, 1),
+    "antisymmetric": Reflection(False, -1),
+    "antihermitian": Reflection(True, -1),
+}
+SYMMETRIES = {reflection: symmetry for symmetry, reflection in REFLECTIONS.items()}
 
 
 def block_sizes(name: str, given: Any) -> np.ndarray[Any, Any]:
@@ -36,27 +55,36 @@ def element_type(dtype: Any, integers_too: bool = False) -> DType:
     if integers_too and native.kind in "biu":
         return np.dtype(np.float64)
     if native.char not in "fdFD":
-        raise TypeError(f"A BlockMatrix holds float32, float64, complex64 or complex128, not {native}. Convert it.")
+        raise TypeError(f"Blocks hold float32, float64, complex64 or complex128, not {native}. Convert it.")
     return checked_dtype(native)
 
 
-def known_symmetry(symmetry: Any, rows: Axis, columns: Axis) -> Symmetry:
-    if symmetry not in (None, "symmetric", "hermitian"):
-        raise ValueError(f'symmetry is None, "symmetric" or "hermitian", not {symmetry!r}.')
+def common_type(given: Iterable[DType], chosen: Any) -> DType:
+    """The dtype for blocks that have the given ones: the user's choice, or else the widest."""
+    widest = functools.reduce(np.promote_types, given, np.dtype(bool))
+    dtype = element_type(widest if chosen is None else chosen, integers_too=chosen is None)
+    holds("The dtype", dtype, widest)
+    return dtype
+
+
+def known_symmetry(symmetry: Any, rows: Axis | Host, columns: Axis | Host) -> Symmetry:
+    if symmetry not in (None, *REFLECTIONS):
+        raise ValueError(f"symmetry is None or one of {', '.join(map(repr, REFLECTIONS))}, not {symmetry!r}.")
     if symmetry:
-        same_sizes(f"A {symmetry} matrix", "its block rows", rows, "its block columns", columns)
+        same_sizes(f"For {symmetry} storage", "its block rows", rows, "its block columns", columns)
     found: Symmetry = symmetry
     return found
 
 
-def same_sizes(call: str, first_name: str, first: Axis, second_name: str, second: Axis) -> None:
-    if first is second or np.array_equal(first.host, second.host):
+def same_sizes(call: str, first_name: str, first: Axis | Host, second_name: str, second: Axis | Host) -> None:
+    first, second = (sizes.host if isinstance(sizes, Axis) else sizes for sizes in (first, second))
+    if first is second or np.array_equal(first, second):
         return
     if len(first) != len(second):
         difference = f"there are {len(first)} and {len(second)} of them"
     else:
-        at = np.argmax(first.host != second.host)
-        difference = f"number {at} has sizes {first.host[at]} and {second.host[at]}"
+        at = np.argmax(first != second)
+        difference = f"number {at} has sizes {first[at]} and {second[at]}"
     raise ValueError(
         f"{call}: {first_name} and {second_name} must have the same sizes, but {difference}.\n"
         "Give both the same list of block sizes."
@@ -105,12 +133,12 @@ def block_place(key: Any, rows: Axis, columns: Axis) -> tuple[int, int]:
     return i % len(rows), j % len(columns)
 
 
-def block_values(i: int, j: int, given: Any, rows: Axis, columns: Axis) -> np.ndarray[Any, Any]:
+def block_values(place: tuple[int, ...], given: Any, shape: tuple[int, ...]) -> np.ndarray[Any, Any]:
     values = (
         to_numpy(given) if hasattr(given, "__dlpack__") and not isinstance(given, np.ndarray) else host_array(given)
     )
-    if values.shape != (shape := (int(rows.host[i]), int(columns.host[j]))):
-        raise ValueError(f"Block ({i}, {j}) has shape {values.shape}, but its row and column have sizes {shape}.")
+    if values.shape != shape:
+        raise ValueError(f"Block {place} has shape {values.shape}, but the block sizes there are {shape}.")
     element_type(values.dtype, integers_too=True)
     return values
 

@@ -21,7 +21,9 @@ Place = tuple[int, int]
 
 
 def reflected(values: Host, symmetry: Symmetry) -> Host:
-    return values.conj().T if symmetry == "hermitian" else values.T
+    conjugate, sign = checks.REFLECTIONS[symmetry]
+    other = values.conj().T if conjugate else values.T
+    return other if sign > 0 else -other.astype(checks.element_type(other.dtype, integers_too=True))
 
 
 def symmetry_tolerance(dtype: DType) -> float:
@@ -32,10 +34,10 @@ def symmetry_tolerance(dtype: DType) -> float:
 def as_stored(key: Any, given: Any, rows: Axis, columns: Axis, symmetry: Symmetry) -> tuple[Place, Host]:
     """Checks a block, and returns its place and values. With a symmetry, one below the diagonal is mirrored."""
     i, j = checks.block_place(key, rows, columns)
-    values = checks.block_values(i, j, given, rows, columns)
+    values = checks.block_values((i, j), given, (int(rows.host[i]), int(columns.host[j])))
     if symmetry and i == j and not np.array_equal(values, other := reflected(values, symmetry), equal_nan=True):
         if abs(1.0 * values - other).max() > symmetry_tolerance(values.dtype) * abs(values).max():
-            raise ValueError(f"Block ({i}, {i}) is not {symmetry}, so it cannot be on a {symmetry} matrix's diagonal.")
+            raise ValueError(f"Block ({i}, {i}) is not {symmetry}, so it cannot be on this matrix's diagonal.")
         values = (values + other) / 2
     return ((j, i), reflected(values, symmetry)) if symmetry and i > j else ((i, j), values)
 
@@ -47,7 +49,7 @@ def by_place(blocks: Iterable[Any], rows: Axis, columns: Axis, symmetry: Symmetr
             raise TypeError(f"Each block is given as (block row, block column, values), not as {entry!r:.60}.")
         place, values = as_stored(entry[0] if len(entry) == 2 else entry[:2], entry[-1], rows, columns, symmetry)
         if place in found:
-            twins = f" In a {symmetry} matrix, (i, j) and (j, i) are one block." if symmetry else ""
+            twins = f" With {symmetry} storage, (i, j) and (j, i) are one block." if symmetry else ""
             raise ValueError(
                 f"Block {place} is given twice.{twins}\nGive it once, as the sum if that is what you mean."
             )

@@ -89,15 +89,28 @@ def transposed(store: Store, conjugate: bool = False) -> Store:
     return place(target, store, transpose=True, conjugate=conjugate)
 
 
+def renumbered(store: Store, rows: Axis, columns: Axis, row_numbers: Any, column_numbers: Any) -> Store:
+    """The same values on other axes, given the new number of each block row and column. Their order must not change."""
+    places = store.pattern.on_host
+    return Store(Pattern.from_host(rows, columns, row_numbers[places.row], column_numbers[places.column]), store.values)
+
+
 def combined(first: Store, second: Store, first_scale: complex = 1, second_scale: complex = 1) -> Store:
     total = on_pattern(first, union(first.pattern, second.pattern), first_scale)
     return place(total, second, second_scale, add=True)
 
 
-def mirrored(store: Store, conjugate: bool) -> Store:
-    """The same blocks, with each one on the diagonal replaced by its symmetric or Hermitian part."""
+def mirrored(store: Store, conjugate: bool, sign: int) -> Store:
+    """The same blocks, with each one on the diagonal replaced by its part that has this symmetry."""
     result = Store(store.pattern, store.values.copy())
-    parallel_for(Teams(len(store.pattern.rows), 32), _mirror, store, conjugate, result.values)
+    parallel_for(Teams(len(store.pattern.rows), 32), _mirror, store, conjugate, sign < 0, result.values)
+    return result
+
+
+def scaled_by_vectors(store: Store, left: Array, right: Array) -> Store:
+    """diag(left) @ store @ diag(right)."""
+    result = Store.unset(store.pattern, np.result_type(store.dtype, left.dtype, right.dtype))
+    parallel_for(block_teams(store.pattern), _scale_block, store, left, right, result.values)
     return result
 
 
@@ -139,14 +152,25 @@ def _place(team: Any, target: Any, source: Any, scale: Any, transpose: bool, con
 
 
 @kernel
-def _mirror(team: Any, store: Any, conjugate: bool, out: Any) -> None:
+def _mirror(team: Any, store: Any, conjugate: bool, negate: bool, out: Any) -> None:
     block, n = find_block(store.pattern, team.index, team.index), store.pattern.rows.sizes[team.index]
     if block >= 0:
         origin = store.pattern.offset[block]
         for i, j in team.range((n, n)):
             own, other = store.values[origin + i * n + j], store.values[origin + j * n + i]
             other = other.conjugate() if conjugate else other
+            other = -other if negate else other
             out[origin + i * n + j] = own if own == other else own / 2 + other / 2
+
+
+@kernel
+def _scale_block(team: Any, store: Any, left: Any, right: Any, out: Any) -> None:
+    pattern, origin = store.pattern, store.pattern.offset[team.index]
+    top, first = pattern.rows.first[pattern.row[team.index]], pattern.columns.first[pattern.column[team.index]]
+    m, n = block_shape(pattern, team.index)
+    for i, j in team.range((m, n)):
+        # The factors go together first, so that a symmetric block stays exactly so.
+        out[origin + i * n + j] = store.values[origin + i * n + j] * (left[top + i] * right[first + j])
 
 
 @kernel(fma=True)
