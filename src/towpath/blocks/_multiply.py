@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -23,6 +24,7 @@ from ._storage import checks
 from ._storage.store import Store, block_norms, combined, converted, filtered, kept, mirrored, on_pattern
 
 Matrix = TypeVar("Matrix", bound=Container)  # BlockMatrix, whose module imports this one
+NameBlock = Callable[[str, int, int], str]  # from an operand's name, a row and a column, to the start of an error
 
 
 def multiply(
@@ -65,18 +67,15 @@ def multiply(
     return C
 
 
-class NotFinite(ValueError):
-    """Its arguments are an operand's name, and the row and column of a block."""
+def product_on(grid: Grid, A: Matrix, B: Matrix, eps: float, name_block: NameBlock) -> Matrix:
+    """A·B with this distribution, for a caller that has checked the operands and has its own names for their blocks."""
+    rows, columns, inner = (range(len(axis)) for axis in (A._rows, B._columns, A._columns))
+    options = _Options(1, 0, eps, False, rows, columns, inner, np.result_type(A.dtype, B.dtype))
+    return A._of(_result(A, B, None, grid, options, name_block), grid, None)
 
-    @staticmethod
-    def message(call: str, name: str, place: tuple[int, ...]) -> str:
-        return (
-            f"{call}: block {place} of {name} holds NaN or infinity.\n"
-            "A sparse product would spread it to some blocks and not to others. Correct the block, or delete it."
-        )
 
-    def __str__(self) -> str:
-        return self.message("multiply", self.args[0], self.args[1:])
+def _matrix_block(operand: str, i: int, j: int) -> str:
+    return f"multiply: block ({i}, {j}) of {operand}"
 
 
 class _Options(NamedTuple):
@@ -90,17 +89,19 @@ class _Options(NamedTuple):
     dtype: DType
 
 
-def _result(A: Container, B: Container, C: Container | None, grid: Grid, given: _Options) -> Store:
+def _result(
+    A: Container, B: Container, C: Container | None, grid: Grid, given: _Options, name_block: NameBlock = _matrix_block
+) -> Store:
     alpha, beta, eps, retain_sparsity, rows, columns, inner, dtype = given
     symmetry, a = None if C is None else C.symmetry, A._whole()
     b, floors = a if B is A else B._whole(), _floors(a, grid, eps / abs(alpha) if alpha else math.inf)
     with grid.group.together():
         a, b = (converted(store, dtype) for store in (_within(a, rows, inner), _within(b, inner, columns)))
-        norms = {a: _finite_norms("A", a)}
-        norms[b] = norms[a] if b is a else _finite_norms("B", b)
+        norms = {a: _finite_norms("A", a, name_block)}
+        norms[b] = norms[a] if b is a else _finite_norms("B", b, name_block)
         total = None if C is None else converted(_within(C._store, rows, columns), dtype)
         if total is not None and beta:
-            _finite_norms("C", total)
+            _finite_norms("C", total, name_block)
 
     def times(left: Store, right: Store, **options: Any) -> Store:
         a_norms, b_norms = (norms[store] if store in norms else block_norms(store) for store in (left, right))
@@ -168,9 +169,12 @@ def _within(store: Store, rows: range, columns: range) -> Store:
     return store if is_whole else kept(store, _is_within(store, rows, columns))
 
 
-def _finite_norms(name: str, store: Store) -> Array:
+def _finite_norms(name: str, store: Store, name_block: NameBlock) -> Array:
     norms = block_norms(store)
     if len(norms) and not math.isfinite(float(norms.max())):
         block, places = np.argmin(np.isfinite(to_numpy(norms))), store.pattern.on_host
-        raise NotFinite(name, int(places.row[block]), int(places.column[block]))
+        raise ValueError(
+            f"{name_block(name, places.row[block], places.column[block])} holds NaN or infinity.\n"
+            "A sparse product would spread it to some blocks and not to others. Correct the block, or delete it."
+        )
     return norms

@@ -5,13 +5,10 @@ from __future__ import annotations
 import re
 from typing import Any
 
-import numpy as np
-
 from towpath.blocks._container import check_together
 from towpath.blocks._matrix import BlockMatrix
-from towpath.blocks._multiply import NotFinite, multiply
+from towpath.blocks._multiply import product_on
 from towpath.blocks._storage import checks
-from towpath.blocks._storage.store import Store
 
 from .building import checked_sizes
 from .folding import Axes, Folded, Folding, Side, default_split, merged
@@ -37,10 +34,11 @@ def contract(
         for letter, along in zip(b, second.folding.sizes, strict=True):
             checks.same_sizes(call, f"A's blocks along {letter}", sizes.setdefault(letter, along), "B's", along)
         out_sizes = checked_sizes([sizes[letter] for letter in out])
-    grid.check_agreement((a, b, out), "subscripts to contract", "Every rank makes the same call.")
+        surplus = first.matrix._store.pattern.elements - second.matrix._store.pattern.elements
+    grid.check_agreement((a, b, out, bool(eps)), "options to contract", "Every rank makes the same call.")
 
     # The larger operand keeps its order of axes and its ranks, if the contraction allows it.
-    a_is_larger = grid.total(first.matrix._store.pattern.elements - second.matrix._store.pattern.elements) >= 0
+    a_is_larger = grid.total(surplus) >= 0
     in_a, in_b = _stored_order(first, a), _stored_order(second, b)
     rows, columns = ("".join(letter for letter in letters if letter in out) for letters in (in_a, in_b))
     inner = "".join(letter for letter in (in_a if a_is_larger else in_b) if letter not in out)
@@ -57,16 +55,13 @@ def contract(
         Side(_axes(columns, out), right.folding.columns.keys),
         _axes(split, out) if split[0] in out else default_split(out_sizes, _axes(free, out), grid.size),
     )
-    dtype = np.result_type(left.matrix.dtype, right.matrix.dtype)
-    blank = grid.locally(Store.without_blocks, left.matrix._rows, right.matrix._columns, dtype)
-    try:
-        result = multiply(left.matrix, right.matrix, BlockMatrix._of(blank, folding.grid(grid), None), filter_eps=eps)
-    except NotFinite as error:
-        name, i, j = error.args
-        spoiled = (left if name == "A" else right).folding
-        place = spoiled.places_of(spoiled.rows)[i] + spoiled.places_of(spoiled.columns)[j]
-        raise ValueError(NotFinite.message("contract", name, tuple(place.tolist()))) from None
-    return BlockTensor._of(Folded(folding, result))
+
+    def name_block(operand: str, i: int, j: int) -> str:
+        own = (left if operand == "A" else right).folding
+        place = own.places_of(own.rows)[i] + own.places_of(own.columns)[j]
+        return f"contract: block {tuple(place.tolist())} of {operand}"
+
+    return BlockTensor._of(Folded(folding, product_on(folding.grid(grid), left.matrix, right.matrix, eps, name_block)))
 
 
 def _folded(name: str, operand: Any) -> Folded:
