@@ -2,7 +2,7 @@
 
 import numpy as np
 from harness.measure import Row, medians
-from problems.lattice import check_square, lattice, square, water_chain
+from problems.lattice import check_square, contractions, lattice, square, water_chain
 
 import towpath as tp
 
@@ -29,4 +29,8 @@ def block_times_columns():
         yield Row(f"Blocks of {size} times 64 dense columns", "GFLOP/s", ours, "SciPy BSR", peer, 1)
 
 
-BENCHMARKS = [block_products, block_times_columns, water_chain]
+def block_contractions():
+    yield from contractions(SIDE, rounds=3)
+
+
+BENCHMARKS = [block_products, block_contractions, block_times_columns, water_chain]

@@ -6,7 +6,7 @@ import cupy
 import cupyx.scipy.sparse
 from cupy_backends.cuda.libs.cusparse import CuSparseError
 from harness.measure import Row, medians, repeated
-from problems.lattice import check_square, lattice, square, water_chain
+from problems.lattice import check_square, contractions, lattice, square, water_chain
 
 import towpath as tp
 from towpath.blocks._product import multiply
@@ -55,4 +55,8 @@ def mixed_block_product():
     yield Row(work, "ms", seconds["ours"] * 1e3, "CuPy CSR", seconds["theirs"] * 1e3, 5)
 
 
-BENCHMARKS = [block_products, mixed_block_product, water_chain]
+def block_contractions():
+    yield from contractions(SIDE, rounds=3)
+
+
+BENCHMARKS = [block_products, block_contractions, mixed_block_product, water_chain]

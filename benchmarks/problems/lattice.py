@@ -9,8 +9,10 @@ from harness.measure import Row, medians
 
 import towpath as tp
 from towpath import blocks
+from towpath.blocks._storage.listed import Listed
 from towpath.blocks._storage.pattern import Pattern
 from towpath.blocks._storage.store import Store
+from towpath.blocks._tensors.building import from_listed
 
 REACH = 10  # a squared distance, which gives 147 blocks in a row
 ROOT = Path(__file__).parents[2]
@@ -41,6 +43,30 @@ def check_square(A):
     x = np.random.default_rng(1).standard_normal(A.shape[1])
     expected = A @ (A @ x)
     assert float(abs(square(A) @ x - expected).max()) < 1e-10 * float(abs(expected).max())
+
+
+def contractions(side, rounds, size=13):
+    """T[a, b, P] times the lattice's matrix, with b and P near a, beside that matrix's square with as many flops."""
+    M, flops = lattice(side, [size])
+    near = M._store.pattern.on_host.column.reshape(side**3, -1)
+    pairs = [(a, b) for a in range(len(near)) for b in near[a]][: len(near) // size]
+    places, sizes = np.array([(a, b, P) for a, b in pairs for P in near[a]], np.int64), (M.row_sizes,) * 3
+    values = tp.random.default_rng(1).standard_normal(len(places) * size**3)
+    T = blocks.BlockTensor._of(from_listed(Listed.packed(places, sizes, values), sizes, (0,), M._grid, False))
+    own_flops = 2 * size**4 * len(places) * near.shape[1]
+    # The tensor is stored with P along its matrix's columns, so only the sum over b reorders its elements.
+    for subscripts, summed in ("abP,Pc->abc", 2), ("abP,bc->acP", 1):
+
+        def contract(subscripts=subscripts):
+            result = blocks.contract(subscripts, T, M)
+            tp.wait()
+            return result
+
+        terms = (np.einsum(subscripts, T[tuple(np.eye(3, dtype=int)[summed] * k)], M[k, 0]) for k in near[0])
+        np.testing.assert_allclose(contract()[0, 0, 0], sum(terms), atol=1e-9)
+        seconds = medians({"ours": contract, "theirs": lambda: square(M)}, rounds=rounds)
+        ours, peer = own_flops / seconds["ours"] / 1e9, flops / seconds["theirs"] / 1e9
+        yield Row(f"Block contraction {subscripts}, blocks of {size}", "GFLOP/s", ours, "Block multiply", peer, 0.8)
 
 
 def water_chain():

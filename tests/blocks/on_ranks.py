@@ -4,15 +4,18 @@ import contextlib
 import io
 import runpy
 import sys
+import tempfile
 import time
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
 import pytest
 from support import block_cases as cases
-from support import ranks
+from support import ranks, tensor_cases
+from support.common import EXHAUSTIVE
 
-from towpath.blocks import BlockMatrix, density_matrix, multiply
+from towpath.blocks import BlockMatrix, BlockTensor, Distribution, density_matrix, load, multiply
 from towpath.blocks._distributed import summa
 
 ON_EACH_GRID = [
@@ -21,16 +24,54 @@ ON_EACH_GRID = [
     cases.check_symmetric_products,
     cases.check_the_filter_follows_its_rule,
     cases.check_errors_leave_the_result_alone,
+    lambda comm: tensor_cases.check_distributions(comm, [comm.size]),
+    tensor_cases.check_dense_slabs,
 ]
+
+
+def parts(comm, *colourings):
+    """For each colouring, a communicator of the ranks that have this rank's letter."""
+    for colours in colourings:
+        yield (part := comm.Split(ord(colours[comm.rank])))
+        part.Free()
 
 
 def check_grids(comm):
     """Six ranks make a grid of 6, then grids of 3, 2 and 1."""
-    for colours in {6: ["aaaaaa", "aaabbc"]}.get(comm.size, ["a" * comm.size]):
-        part = comm.Split(ord(colours[comm.rank]))
+    for part in parts(comm, *{6: ["aaaaaa", "aaabbc"]}.get(comm.size, ["a" * comm.size])):
         for check in ON_EACH_GRID:
             check(part)
-        part.Free()
+
+
+def check_contractions(comm):
+    for part in parts(comm, *{6: ["aaaaaa", "aaaaab", "aaabbc"]}.get(comm.size, ["a" * comm.size])):
+        some = tensor_cases.CONTRACTIONS[part.size % 3 :: 1 if EXHAUSTIVE else 3]
+        tensor_cases.check_contractions(part, contractions=some, seed=part.size)
+
+
+def check_tensors_and_antisymmetry(comm):
+    tensor_cases.check_filtered_contractions(comm)
+    tensor_cases.check_tensor_operations(comm)
+    tensor_cases.check_large_operands_stay(comm)
+    tensor_cases.check_antisymmetry_scaling_and_functions(comm)
+
+
+def check_files(comm):
+    """What all the ranks save is loaded by one of them, and by the rest together."""
+    with tempfile.TemporaryDirectory() as own:
+        folder = Path(comm.bcast(own))
+        tensor_cases.save_samples(comm, folder)
+        for part in parts(comm, "b" + "a" * (comm.size - 1)):
+            tensor_cases.assert_samples_load(part, folder)
+        before, T = sorted(folder.iterdir()), load(folder / "tensor.npz", comm=comm)
+        for rank, failing in (0, "os.fsync"), (1, "towpath.blocks._distributed.files.to_numpy"):
+            patch = mock.patch(failing, side_effect=MemoryError) if comm.rank == rank else contextlib.nullcontext()
+            with patch, pytest.raises(MemoryError):
+                (2 * T).save(folder / "tensor.npz")
+        comm.Barrier()  # Rank 0 removes its unfinished file after the others have raised.
+        assert sorted(folder.iterdir()) == before and (load(folder / "tensor.npz", comm=comm) - T).norm() == 0
+        with pytest.raises(ValueError, match="Ranks 0 and 1 gave different files"):
+            load(folder / ("matrix.npz" if comm.rank else "tensor.npz"), comm=comm)
 
 
 def check_operations(comm):
@@ -66,6 +107,10 @@ def check_a_failure_on_one_rank_is_raised_on_all(comm):
         BlockMatrix.from_blocks([(0, 0, [[1.0]])], [1], comm=comm, local=True)
     with pytest.raises(ValueError, match="Ranks 0 and 1 gave different block sizes"):
         BlockMatrix([1 + comm.rank], comm=comm)
+    with pytest.raises(ValueError, match="Ranks 0 and 1 gave different distributions"):
+        BlockMatrix([1], comm=comm, distribution=Distribution([comm.rank], [0], (comm.size, 1)))
+    with pytest.raises(ValueError, match="given by two ranks"):
+        BlockTensor.from_blocks([(0, 0, [[1.0]])], [[1], [1]], comm=comm, local=True)
     with pytest.raises(ValueError, match="alpha is nan"):
         multiply(A, A, C, np.nan if comm.rank == 1 else 1)
     with pytest.raises(ValueError, match="Ranks 0 and 1 gave different options"):

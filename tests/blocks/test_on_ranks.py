@@ -12,17 +12,18 @@ def assert_passed(count, device, *checks):
     assert len(ranks.passed(count, script, *checks, TOWPATH_DEVICE=device, seconds=200)) == len(checks)
 
 
-def test_one_two_three_and_six_ranks():
-    assert_passed(6, "cpu", "grids", "more_ranks", "panels")
+def test_six_ranks_and_fewer():
+    assert_passed(6, "cpu", "grids", "contractions", "more_ranks", "panels")
 
 
 def test_four_ranks():
     water = ["water"] if DATA.is_dir() else []
-    assert_passed(4, "cpu", "grids", "forms", "operations", "failure", "progress", "overlap", *water)
+    checks = "grids", "contractions", "tensors", "files", "forms", "operations", "failure", "progress", "overlap"
+    assert_passed(4, "cpu", *checks, *water)
     if not water:
         pytest.skip(f"all else passed, but the water example needs {DATA}")
 
 
 @pytest.mark.parametrize("device", ["sim", pytest.param("cuda", marks=needs_gpu)])
 def test_two_ranks_on_gpus(device):
-    assert_passed(2, device, "grids", "forms", "failure", "allocations", "panels")
+    assert_passed(2, device, "grids", "contractions", "files", "forms", "failure", "allocations", "panels")

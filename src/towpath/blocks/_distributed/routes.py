@@ -18,7 +18,7 @@ def result_grid(a: Grid, b: Grid, rows: int, columns: int) -> Grid:
     if a.width == 1 and rows >= columns:
         return a
     if b.height == 1 and columns >= rows:
-        return b
+        return a.arranged(b.rows, b.columns)
     return a.arranged(a.rows, b.columns) if a.height == b.height else a.arranged(*shares_for(rows, columns, a.size))
 
 
