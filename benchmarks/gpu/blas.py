@@ -1,4 +1,4 @@
-"""Level-3 BLAS from host memory beside cuBLASXt at its best tile size, and on the device beside cuBLAS."""
+"""Level-3 BLAS from host memory beside cuBLASXt at its best tile size, and on the device beside cuBLAS or cuSOLVER."""
 
 import ctypes
 import functools
@@ -153,4 +153,22 @@ def _syrk_and_trsm(nvidia, a, b, c):
     tp.wait()
 
 
-BENCHMARKS = [blas_products]
+def blas_cholesky():
+    import cupy
+
+    n = 2 * N
+    points, out, last_row = np.random.default_rng(0).random((n, 64)), np.empty((n, n)), []
+    a, resident = blas.syrk(points, lower=True), cupy.asarray(points) @ cupy.asarray(points).T
+    np.fill_diagonal(a, n)
+    cupy.fill_diagonal(resident, n)
+
+    def theirs():
+        last_row[:] = [cupy.linalg.cholesky(resident)[-1].get()]
+
+    seconds = medians({"ours": lambda: blas.cholesky(a, out, memory_limit=4 << 30, lower=True), "theirs": theirs}, 1)
+    np.testing.assert_allclose(out[-1], last_row[0], atol=1e-10)  # It depends on every other row.
+    peer = "cuSOLVER, on the device", 1e3 * seconds["theirs"]
+    yield Row("Cholesky from NumPy's memory, n = 32,768, within 4 GiB", "ms", 1e3 * seconds["ours"], *peer, 0.6)
+
+
+BENCHMARKS = [blas_products, blas_cholesky]

@@ -19,6 +19,8 @@ BAD = [
     (lambda out: blas.gemm(SQUARE[:5], out, out[3:8]), ValueError, "out overlaps b"),
     (lambda out: blas.trmm(SQUARE, out.T, out), ValueError, "or b itself"),
     (lambda out: blas.trsm(out, out, out), ValueError, "out overlaps a"),
+    (lambda out: blas.cholesky(WIDE, out), ValueError, "must be square"),
+    (lambda out: blas.cholesky(out.T, out), ValueError, "or a itself"),
     (lambda out: blas.gemm(SQUARE[::-1], SQUARE, out, memory_limit=1000), ValueError, "smallest tiles"),
     (lambda out: blas.gemm(SQUARE, SQUARE, out, memory_limit="1GiB"), ValueError, "number of bytes"),
     (lambda out: blas.gemm(SQUARE, SQUARE, out, memory_limit=-1), ValueError, "number of bytes"),

@@ -6,6 +6,7 @@ import random
 import numpy as np
 import pytest
 import scipy.linalg
+from support.blas_operands import placed, values_of
 
 import towpath as tp
 from towpath import blas
@@ -94,23 +95,10 @@ class Case:
             assert not result.diagonal().imag.any(), note
 
 
-def placed(values, place, order="C"):
-    """Part of a larger matrix, so that its pitch is not its width."""
-    if order == "F":
-        return placed(values.T, place).T
-    padded = np.pad(values, 1, constant_values=7)
-    if place == "strided":
-        return np.repeat(padded, 2, axis=1)[::-1].copy()[::-1, ::2][1:-1, 1:-1]
-    if place != "numpy":
-        array = tp.pinned(padded.shape, padded.dtype) if place == "pinned" else tp.empty_like(padded, device=place)
-        array[...] = padded
-        padded = array
-    return padded[1:-1, 1:-1]
-
-
-def check_at_random(name, dtypes, places, seed, devices=lambda choose: None, repeats=1):
+def check_at_random(name, dtypes, places, seed, devices=lambda choose: None, repeats=1, fewest_tiles=5, sample=None):
     choose = random.Random(f"{name} {seed}").choice
-    for at, (options, dtype) in enumerate(itertools.product(all_options(name) * repeats, dtypes)):
+    chosen = [choose(all_options(name)) for _ in range(sample)] if sample else all_options(name)
+    for at, (options, dtype) in enumerate(itertools.product(chosen * repeats, dtypes)):
         dtype = dtype or choose(DTYPES)
         shape = choose(SHAPES if name == "gemm" else SHAPES[:-1])
         case = Case(name, dtype, shape, options, beta=choose([0.0, -0.5]), seed=at)
@@ -118,10 +106,10 @@ def check_at_random(name, dtypes, places, seed, devices=lambda choose: None, rep
         *inputs, out = (placed(operand, *home) for operand, home in zip([*case.inputs, case.out], homes, strict=False))
         if case.is_triangular and choose([False, True]):
             out = inputs[1]
-        tiles = choose([5, 8, 14, 24, 63, None])
+        tiles = choose([fewest_tiles, 8, 14, 24, 63, None])
         more = {"memory_limit": tiles and tiles * 256 * case.dtype.itemsize, "devices": devices(choose)}
         assert case.run(inputs, out, **more) is out
-        case.check(out, case.expected(), f"{options} {dtype} {shape} {homes} {more} beta={case.beta}")
+        case.check(values_of(out), case.expected(), f"{options} {dtype} {shape} {homes} {more} beta={case.beta}")
 
 
 @pytest.mark.parametrize("name", OPTIONS)
@@ -137,6 +125,18 @@ def test_on_one_to_four_devices(name):
     sets = [names[1:2], names[:2], names[1:], names, names]
     places, repeats = ["numpy", "pinned", "sim:0", "sim:2"], max(1, 12 // len(all_options(name)))
     check_at_random(name, [None], places, 0, lambda choose: choose(sets), repeats)
+
+
+@pytest.mark.parametrize("name", OPTIONS)
+def test_operands_that_only_slice(device, name):
+    check_at_random(name, [None], ["sliced", "sliced", "sliced", device], "sliced", fewest_tiles=7, sample=4)
+
+
+def test_all_devices(device):
+    a = np.random.default_rng(0).random((64, 64))
+    np.testing.assert_allclose(blas.gemm(a, a, devices="all", memory_limit=40_000), a @ a)
+    if device.kind == "sim":
+        assert all(tp.memory_usage(f"sim:{at}").cached for at in range(4))
 
 
 @pytest.mark.parametrize("name", OPTIONS)

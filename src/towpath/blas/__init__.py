@@ -1,5 +1,5 @@
-"""Level-3 BLAS on matrices that live anywhere, and need not fit on a device."""
+"""Level-3 BLAS and Cholesky factors, on matrices that live anywhere, and need not fit on a device."""
 
-from ._routines import gemm, hemm, her2k, herk, herkx, symm, syr2k, syrk, syrkx, trmm, trsm
+from ._routines import cholesky, gemm, hemm, her2k, herk, herkx, symm, syr2k, syrk, syrkx, trmm, trsm
 
-__all__ = ["gemm", "hemm", "her2k", "herk", "herkx", "symm", "syr2k", "syrk", "syrkx", "trmm", "trsm"]
+__all__ = ["cholesky", "gemm", "hemm", "her2k", "herk", "herkx", "symm", "syr2k", "syrk", "syrkx", "trmm", "trsm"]

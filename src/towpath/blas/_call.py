@@ -13,13 +13,12 @@ from towpath.arrays.core.protocols import adoption
 from towpath.runtime.core.devices import CPU
 from towpath.runtime.core.views import View
 from towpath.runtime.devices.lifecycle import engine_of
-from towpath.runtime.submission.queues import current_engine, refuse_in_recording
+from towpath.runtime.submission.queues import current_device, current_engine, refuse_in_recording
 
 from . import _checks
-from ._checks import Data
 from ._execution import execute
-from ._matrix import Matrix
-from ._problems import Product, RankUpdate, TriangularProduct, TriangularSolve
+from ._matrix import Data, Matrix
+from ._problems import Cholesky, Product, RankUpdate, TriangularProduct, TriangularSolve
 from ._progress import reporting
 
 
@@ -48,7 +47,8 @@ class Call:
         if devices is None:
             self._engines = on_gpus[:1] or [current_engine()]
         else:
-            self._engines = [engine_of(device) for device in _checks.devices(name, devices)]
+            default = on_gpus[0].device if on_gpus else current_device()
+            self._engines = [engine_of(device) for device in _checks.devices(name, devices, default)]
 
     def operands(self, trans_a: str = "N", trans_b: str = "N") -> tuple[Matrix, Matrix]:
         a = self._matrix(self._a)
@@ -67,20 +67,22 @@ class Call:
         unit_diagonal: bool = False,
     ) -> Any:
         """Computes and returns the result. With `a` on the `right`, it solves the transposed equation instead."""
-        in_place = self._check_out(shape, may_be_b=kind in (TriangularProduct, TriangularSolve))
+        in_place = self._check_out(shape, may_be_b=issubclass(kind, TriangularProduct | TriangularSolve))
         data = self._new_result(shape, kind.writes_a_triangle) if self._out is None else self._out
         out, alpha, beta = self._matrix(data), self._alpha, self._beta
         routine = self.name if self.dtype.kind == "c" else self.name.replace("he", "sy")
-        b = out if in_place and kind is TriangularSolve else b
+        b = out if in_place and issubclass(kind, TriangularSolve) else b
         if right:
             a, b, out, lower = a.T, b.T, out.T, not lower
+        if kind is Cholesky:
+            a = self._applied("C", out)
         adds_nothing = not (alpha and a.shape[1])
         with reporting(self.name, self._progress) as report:
             if data.size and not (adds_nothing and beta == 1):
                 if adds_nothing:
                     problem = self._scaling(kind, routine, out, lower)
                 else:
-                    beta = alpha if kind is TriangularSolve else beta
+                    beta = alpha if issubclass(kind, TriangularSolve) else beta
                     problem = kind(routine, a, b, out, alpha, beta, lower, unit_diagonal)
                 # In a context of its own, so that Ctrl-C cannot leave one of its queues current.
                 contextvars.copy_context().run(
@@ -93,7 +95,7 @@ class Call:
 
     def _matrix(self, data: Data) -> Matrix:
         matrix = Matrix.of(data)
-        if isinstance(data, View) or self._engines[0].target.is_gpu or not data.size:
+        if not isinstance(data, np.ndarray) or self._engines[0].target.is_gpu or not data.size:
             return matrix
         # The CPU's BLAS can work on NumPy's memory itself.
         usable = data.dtype == self.dtype and data.flags.aligned and matrix.storage.has_pitch
@@ -107,7 +109,8 @@ class Call:
         if self._out.shape != shape:
             raise ValueError(f"{self.name}: the result has shape {shape}, but out has shape {self._out.shape}.")
         in_place = may_be_b and _checks.is_same(self._out, self._b)
-        _checks.check_apart(self.name, self._out, "a", self._a)
+        if not (in_place and self.name == "cholesky"):  # whose one operand is both
+            _checks.check_apart(self.name, self._out, "a", self._a)
         if not in_place:
             _checks.check_apart(self.name, self._out, "b", self._b)
         return in_place

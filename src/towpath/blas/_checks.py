@@ -18,11 +18,12 @@ from towpath.arrays.core.protocols import adoption
 from towpath.compiler.ir.types import DType
 from towpath.compiler.passes.races.placements import address_only, may_overlap
 from towpath.errors import DeviceError
-from towpath.runtime.core.devices import Device, parse
+from towpath.runtime.core.devices import CPU, Device, gpu_kind, gpus, parse
 from towpath.runtime.core.views import View
 from towpath.runtime.submission.transfers import Host, address_of
 
-Data = View | Host
+from ._matrix import Data
+from ._sliced import Sliced
 
 _LETTERS = {"N": "N", "T": "T", "C": "C", "n": "N", "t": "T", "c": "C", 0: "N", 1: "T", 2: "C"}
 _MOST_WORK = 1 << 20  # for the test of overlap
@@ -30,7 +31,10 @@ _MOST_WORK = 1 << 20  # for the test of overlap
 
 def operand(name: str, label: str, given: Any) -> Data:
     given = asarray(given) if holds_arrays(given) else given
-    data: Data = view_of(given) if isinstance(given, Array) else adoption.source_view(given) or host_array(given)
+    if isinstance(given, Array):
+        data: Data = view_of(given)
+    else:
+        data = Sliced.of(given) or adoption.source_view(given) or host_array(given)
     if isinstance(data, View):
         data.engine.check_open()
     if data.dtype.kind not in "biufc" or data.dtype.char in "gG":
@@ -43,12 +47,14 @@ def operand(name: str, label: str, given: Any) -> Data:
 
 
 def output(name: str, given: Any) -> Data:
-    if not isinstance(given, Array | np.ndarray):
+    if not isinstance(given, Array | np.ndarray) and not (hasattr(given, "__setitem__") and Sliced.of(given)):
         view = adoption.view_of(given)
         if view is None:
             raise TypeError(f"{name}: out must be an array, not a {type(given).__name__}.")
         given = Array(view)
     data = operand(name, "out", given)
+    if isinstance(data, Sliced):
+        return data
     if not (data.writable if isinstance(data, View) else data.flags.writeable):
         raise ValueError(f"{name}: out is read-only. Give an array that can be written.")
     reach = data.dtype.itemsize
@@ -94,12 +100,15 @@ def limit(name: str, given: Any) -> int | None:
     return None if given is None else int(given)
 
 
-def devices(name: str, given: Any) -> list[Device]:
+def devices(name: str, given: Any, default: Device) -> list[Device]:
+    if isinstance(given, str) and given == "all":
+        alike = [device for device in gpus(default.kind) if device.kind == gpu_kind(default)]
+        return sorted(alike, key=lambda device: device != default) or [CPU]  # A small problem uses only the first.
     found = [parse(device) for device in (given if np.iterable(given) and not isinstance(given, str) else [given])]
     if not found or len(set(found)) < len(found) or len({device.kind for device in found}) > 1:
         raise DeviceError(
             f"{name}: devices is [{', '.join(map(str, found))}].\n"
-            'Name one or more GPUs of one kind, each once, or "cpu" alone.'
+            'Name one or more GPUs of one kind, each once, or "all" or "cpu" alone.'
         )
     return found
 
@@ -114,23 +123,34 @@ def working_dtype(name: str, operands: list[Data], out: Data | None, scalars: li
 
 
 def is_same(one: Data, other: Data) -> bool:
+    one, other = _in_memory(one), _in_memory(other)
+    if isinstance(one, Sliced) or isinstance(other, Sliced):
+        return isinstance(one, Sliced) and isinstance(other, Sliced) and one.identity == other.identity
     return (one.dtype, one.shape, _layout(one)) == (other.dtype, other.shape, _layout(other, _shift(one, other)))
 
 
 def check_apart(name: str, out: Data, label: str, other: Data) -> None:
     """Raises if `out` overlaps an operand. The test is exact, so that different blocks of one matrix pass."""
-    if not (out.size and other.size):
-        return
-    (start, strides), (other_start, other_strides) = _layout(out), _layout(other, _shift(out, other))
-    written = address_only(start, out.dtype.itemsize, out.shape, strides)
-    if may_overlap(written, address_only(other_start, other.dtype.itemsize, other.shape, other_strides), _MOST_WORK):
-        advice = ", or b itself" if name in ("trmm", "trsm") else ""
+    if out.size and other.size and _overlap(_in_memory(out), _in_memory(other)):
+        advice = {"trmm": ", or b itself", "trsm": ", or b itself", "cholesky": ", or a itself"}.get(name, "")
         raise ValueError(
             f"{name}: out overlaps {label}, which is still needed as it is written. Give another array{advice}."
         )
 
 
-def _shift(out: Data, other: Data) -> int:
+def _in_memory(data: Data) -> Data:
+    return data.memory if isinstance(data, Sliced) and data.memory is not None else data
+
+
+def _overlap(out: Data, other: Data) -> bool:
+    if isinstance(out, Sliced) or isinstance(other, Sliced):
+        return is_same(out, other)
+    (start, strides), (other_start, other_strides) = _layout(out), _layout(other, _shift(out, other))
+    written = address_only(start, out.dtype.itemsize, out.shape, strides)
+    return may_overlap(written, address_only(other_start, other.dtype.itemsize, other.shape, other_strides), _MOST_WORK)
+
+
+def _shift(out: View | Host, other: View | Host) -> int:
     """If both arrays map one file, the distance from a byte's address in `other` to its address in `out`. Else 0."""
     written, read = _whole_map(out), _whole_map(other)
     if written is not None and read is not None and written.mode != "c" and written.filename and read.filename:
@@ -147,7 +167,7 @@ def _whole_map(data: Any) -> np.memmap[Any, Any] | None:
     return data if isinstance(data, np.memmap) else None
 
 
-def _layout(data: Data, shift: int = 0) -> tuple[int, tuple[int, ...]]:
+def _layout(data: View | Host, shift: int = 0) -> tuple[int, tuple[int, ...]]:
     """The address, and the strides in bytes. Hosts and GPUs share one address space."""
     address, strides = (data.address, data.byte_strides) if isinstance(data, View) else (address_of(data), data.strides)
     return address + shift, tuple(stride * (extent > 1) for stride, extent in zip(strides, data.shape, strict=True))

@@ -8,6 +8,8 @@ import math
 from collections import deque
 from collections.abc import Sequence
 
+import numpy as np
+
 from towpath.compiler.ir.types import DType
 from towpath.runtime.core.claims import while_open
 from towpath.runtime.core.views import View
@@ -18,10 +20,11 @@ from towpath.runtime.interop.foreign import submit_marker
 from towpath.runtime.submission.queues import current_queue, current_scope, queue_engine
 
 from . import _tiling
+from ._matrix import Region
 from ._problems import Product
 from ._progress import Report, run_and_report
 from ._relays import Relays
-from ._staging import Copier
+from ._staging import Copier, Staging
 from ._tiling import Grid
 from ._worker import NoRoomToTranspose, Worker
 
@@ -59,25 +62,34 @@ def _run(
     workers = workers[: len(shares)]
     owners = {owner for worker in workers for owner in worker.relayed_from}
     relays = Relays(owners, max(worker.slot_elements(grid) for worker in workers) if owners else 0, dtype)
+    sent: dict[Region, Staging] = {}
     with Copier() as copier:
         for worker, share, room in zip(workers, shares, rooms, strict=False):
             taken = relays.bytes_on(worker.engine)
             _check_room(name, worker, worker.least_bytes(share) + taken, room, limit)
-            worker.prepare(share, room - taken, copier, relays)
+            worker.prepare(share, room - taken, copier, relays, sent)
         turns = filter(
             None, itertools.chain.from_iterable(itertools.zip_longest(*(worker.run() for worker in workers)))
         )
-        if report:
-            run_and_report(turns, workers, report)
-        else:
-            deque(turns, maxlen=0)
-        for worker in workers:
-            worker.finish()
-        relays.finish()
-    _order_caller_after(name, problem, workers)
+        try:
+            if report:
+                run_and_report(turns, workers, report)
+            else:
+                deque(turns, maxlen=0)
+        except np.linalg.LinAlgError:  # Its message promises the tiles that are finished.
+            _finish(name, problem, workers, relays)
+            raise
+        _finish(name, problem, workers, relays)
     if report:
         for worker in workers:
             worker.queue.wait()
+
+
+def _finish(name: str, problem: Product, workers: list[Worker], relays: Relays) -> None:
+    for worker in workers:
+        worker.finish()
+    relays.finish()
+    _order_caller_after(name, problem, workers)
 
 
 def _room(engine: Engine, limit: int | None) -> float:

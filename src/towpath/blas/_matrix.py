@@ -10,7 +10,10 @@ from towpath.runtime.core.views import View
 from towpath.runtime.devices.engines import Engine
 from towpath.runtime.submission.transfers import Host, pin
 
+from ._sliced import Sliced, Window
 from ._staging import HostMatrix
+
+Data = View | Host | Sliced
 
 
 class Route(enum.Enum):
@@ -27,10 +30,18 @@ def transposed(view: View) -> View:
     return view.reshaped(view.shape[::-1], view.strides[::-1])
 
 
-class Storage:
-    """A view or a NumPy array, transposed if that brings it nearer to column-major."""
+def part_of(view: View, rows: range, columns: range) -> View:
+    down, across = view.strides
+    return view.reshaped((len(rows), len(columns)), view.strides, rows.start * down + columns.start * across)
 
-    def __init__(self, data: View | Host) -> None:
+
+class Storage:
+    """A view or a NumPy array, transposed if that brings it nearer to column-major. A sliced matrix always is."""
+
+    def __init__(self, data: Data) -> None:
+        self.data, self.shape, self.transposed, self.has_pitch = data, data.shape[::-1], True, False
+        if isinstance(data, Sliced):
+            return
         (rows, columns), (down, across) = data.shape, data.strides
         unit = 1 if isinstance(data, View) else data.itemsize
         if rows == 1 or columns == 1:
@@ -40,7 +51,7 @@ class Storage:
         if self.transposed:
             rows, columns, down, across = columns, rows, across, down
             data = transposed(data) if isinstance(data, View) else data.T
-        self.data = data
+        self.data, self.shape = data, data.shape
         self.has_pitch = (rows == 1 or down == unit) and (columns == 1 or across >= rows * unit)
 
     def route(self, engine: Engine, dtype: DType) -> Route:
@@ -73,14 +84,16 @@ class Region(NamedTuple):
     def view(self) -> View:
         whole = self.storage.data
         assert isinstance(whole, View)
-        down, across = whole.strides
-        return whole.reshaped(self.shape, whole.strides, self.rows.start * down + self.columns.start * across)
+        return part_of(whole, self.rows, self.columns)
 
     def on_host(self, lower: bool | None = None) -> HostMatrix:
-        whole, rows, columns = self.storage.data, self.rows, self.columns
+        whole = self.storage.data
         if isinstance(whole, View):
             return HostMatrix((view := self.view()).as_numpy(), (view,), lower)
-        return HostMatrix(whole[rows.start : rows.stop, columns.start : columns.stop], (), lower)
+        rows, columns = (slice(part.start, part.stop) for part in (self.rows, self.columns))
+        return HostMatrix(
+            Window(whole, (columns, rows)) if isinstance(whole, Sliced) else whole[rows, columns], (), lower
+        )
 
 
 class Matrix(NamedTuple):
@@ -89,9 +102,9 @@ class Matrix(NamedTuple):
     conjugated: bool = False
 
     @staticmethod
-    def of(data: View | Host) -> Matrix:
+    def of(data: Data) -> Matrix:
         storage = Storage(data)
-        return Matrix(Region(storage, *map(range, storage.data.shape)), storage.transposed)
+        return Matrix(Region(storage, *map(range, storage.shape)), storage.transposed)
 
     @property
     def storage(self) -> Storage:

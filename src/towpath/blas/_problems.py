@@ -33,6 +33,7 @@ class Product:
     unit_diagonal: bool = False
 
     rows_are_independent = True
+    columns_are_independent = True
     writes_a_triangle = False
 
     @property
@@ -144,3 +145,25 @@ class TriangularSolve(Product):
             return []
         a, solved = self.a.part(rows, inner), self.out.part(inner, columns)
         return [Step("trsm" if rows == inner else "gemm", a, solved, -1, self.lower, self.unit_diagonal)]
+
+
+class Cholesky(TriangularSolve):
+    """The upper triangular `out` for which `a @ out = b`, where `a` is the adjoint of `out` itself."""
+
+    columns_are_independent = False
+    writes_a_triangle = True
+
+    @property
+    def backwards(self) -> bool:
+        return False
+
+    def writes(self, rows: range, columns: range) -> bool:
+        return self._in_triangle(rows, columns)
+
+    def steps(self, rows: range, columns: range, inner: range) -> list[Step]:
+        if inner.start > rows.start:
+            return []
+        a, solved = self.a.part(rows, inner), self.out.part(inner, columns)
+        if rows != columns:
+            return [Step("trsm" if rows == inner else "gemm", a, solved, -1, lower=True)]
+        return [Step("potrf" if rows == inner else "herk" if a.conjugated else "syrk", a, a, -1)]

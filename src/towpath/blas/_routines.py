@@ -9,7 +9,7 @@ from towpath.runtime.core.devices import Device
 
 from . import _checks
 from ._call import Call
-from ._problems import Product, RankUpdate, SymmetricProduct, TriangularProduct, TriangularSolve
+from ._problems import Cholesky, Product, RankUpdate, SymmetricProduct, TriangularProduct, TriangularSolve
 
 Devices = Sequence[str | Device] | str | Device | None
 Progress = bool | Callable[[float], object] | None
@@ -223,6 +223,28 @@ def trsm(
     """Solves `op(a) @ out = alpha * b`, or `out @ op(a)` on the right, for a triangular `a`. `out` may be `b`."""
     call = Call("trsm", a, b, out, alpha, 0, devices, memory_limit, progress)
     return _with_square(call, TriangularSolve, side, lower, trans, unit_diagonal)
+
+
+def cholesky(
+    a: Any,
+    out: Any = None,
+    devices: Devices = None,
+    memory_limit: int | None = None,
+    *,
+    lower: bool = False,
+    progress: Progress = False,
+) -> Any:
+    """The upper triangular `u` for which `u.conj().T @ u` is `a`, or with `lower` its adjoint. `out` may be `a`.
+
+    Only that triangle of `a` is used, and only that of `out` is written. If `a` is not positive definite, it raises
+    `numpy.linalg.LinAlgError`, which says how much of `out` is valid.
+    """
+    call = Call("cholesky", a, a, out, 1, 0, devices, memory_limit, progress)
+    matrix, lower = call.operands()[0], _checks.flag("cholesky", "lower", lower)
+    if matrix.shape[0] != matrix.shape[1]:
+        raise ValueError(f"cholesky: a has shape {matrix.shape}, but must be square.")
+    # The lower factor is the transpose of the upper factor of `a.T`.
+    return call.run(Cholesky, matrix, matrix, matrix.shape, right=lower, lower=lower)
 
 
 def _with_square(

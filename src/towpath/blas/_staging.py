@@ -18,6 +18,7 @@ from towpath.runtime.devices.lifecycle import engine_of
 from towpath.runtime.submission.transfers import Host, on_host, pin
 from towpath.support import settings
 
+from ._sliced import Window
 from ._tile_operations import copy_matrix
 
 _UPLOAD_BUFFERS, _DOWNLOAD_BUFFERS = 4, 6
@@ -26,7 +27,7 @@ _LEAST_BYTES_A_THREAD = 1 << 20
 
 
 class HostMatrix(NamedTuple):
-    array: Host
+    array: Host | Window
     tracked: tuple[View, ...] = ()  # the same memory, if it is a Towpath array's
     lower: bool | None = None  # Only this triangle is read or written, if it is not None.
 
@@ -114,9 +115,14 @@ class Staging:
         return buffer
 
     def _copy_in(self, staged: View, source: HostMatrix) -> None:
-        copy = functools.partial(self._copier.copy, staged.as_numpy(), source.array, source.lower)
+        values = source.array.read(source.lower) if isinstance(source.array, Window) else source.array
+        copy = functools.partial(self._copier.copy, staged.as_numpy(), values, source.lower)
         on_host("staging", staged.engine, source.tracked, (staged,), copy, kind="copy")
 
     def _copy_out(self, staged: View, destination: HostMatrix) -> None:
-        copy = functools.partial(self._copier.copy, destination.array, staged.as_numpy(), destination.lower)
-        on_host("staging", staged.engine, (staged,), destination.tracked, copy, kind="copy")
+        array, tracked, lower = destination
+        into = array.to_fill(with_values=lower is not None) if isinstance(array, Window) else array
+        copy = functools.partial(self._copier.copy, into, staged.as_numpy(), lower)
+        on_host("staging", staged.engine, (staged,), tracked, copy, kind="copy")
+        if isinstance(array, Window):
+            array.write(into)

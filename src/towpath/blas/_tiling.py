@@ -43,7 +43,7 @@ def tiles(problem: Product, elements: float, devices: int) -> Grid:
 
 
 def shares(problem: Product, grid: Grid, devices: int) -> list[Grid]:
-    """Strips of the result that need nothing from each other, with about equal work: at most one a device."""
+    """Strips of the result with about equal work, at most one a device. None needs anything from a later one."""
     if devices == 1:
         return [grid]
     # Strips along the result's memory have byte ranges of their own, so the devices never wait for each other.

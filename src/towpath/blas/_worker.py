@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
+import numpy as np
+
 from towpath.arrays.core.assignment import assign, new_view
 from towpath.compiler.ir.types import DType
 from towpath.runtime.core.views import View
@@ -12,20 +14,21 @@ from towpath.runtime.devices.engines import Engine
 from towpath.runtime.interop.foreign import submit_marker
 from towpath.runtime.memory.pool import size_class
 from towpath.runtime.submission.queues import Queue, current_queue
-from towpath.runtime.submission.transfers import Host
 
-from . import _arithmetic, _schedule, _triangles
+from . import _arithmetic, _factoring, _schedule, _triangles
 from ._arithmetic import Tile
-from ._matrix import Matrix, Region, Route, transposed
+from ._matrix import Data, Matrix, Region, Route, transposed
 from ._problems import Product, Step
 from ._relays import Relays
+from ._sliced import Sliced
 from ._slots import Slots
 from ._solving import SolvingQueues
-from ._staging import Copier, Staging, packed
+from ._staging import Copier, HostMatrix, Staging, packed
 from ._tile_operations import copy_matrix
 from ._tiling import Grid
 
 _SCRATCH_SLOTS = 2
+_SLOTS_FOR_SLICES = 2  # the array that slicing gives, and a copy of it
 
 
 class NoRoomToTranspose(MemoryError):
@@ -45,6 +48,8 @@ class Worker:
             problem.routine != "gemm" and len({storage.transposed for storage in storages}) > 1
         )
         self.scratch_slots = _SCRATCH_SLOTS * may_transpose
+        if not engine.target.is_gpu and any(isinstance(storage.data, Sliced) for storage in storages):
+            self.scratch_slots += _SLOTS_FOR_SLICES
         relayed = [storage.data for storage in storages if self._routes[storage] is Route.RELAYED]
         if problem.writes_a_triangle:  # Only its own GPU's kernels can pick a triangle out of it.
             relayed += [data for data in [problem.out.storage.data] if self._is_on_another_gpu(data)]
@@ -57,8 +62,12 @@ class Worker:
         for_a_step = _schedule.SLOTS_FOR_A_STEP - (not self._is_copied(self._problem.out))
         return (min(self._tiles_copied(grid), for_a_step) + self.scratch_slots) * self._slot_bytes(grid)
 
-    def prepare(self, grid: Grid, room: float, copier: Copier, relays: Relays) -> None:
-        """Allocates all the worker's memory, so that a shortage shows before anything is written."""
+    def prepare(self, grid: Grid, room: float, copier: Copier, relays: Relays, sent: dict[Region, Staging]) -> None:
+        """Allocates all the worker's memory, so that a shortage shows before anything is written.
+
+        In `sent`, workers that need each other's tiles note those that they have written back, and through what.
+        """
+        self._sent = sent
         self._grid, self._elements, self._relays = grid, self.slot_elements(grid), relays
         problem = self._problem
         solved_rows = problem.shape[0] * len(grid.columns) if problem.routine == "trsm" and len(grid.rows) > 1 else 0
@@ -73,10 +82,16 @@ class Worker:
     def count_steps(self) -> int:
         return sum(task.step is not None for task in _schedule.tasks(self._problem, self._grid, self._blocking))
 
-    def run(self) -> Iterator[Worker]:
-        """Submits the worker's steps, and yields after each so that the devices can take turns."""
+    def run(self) -> Iterator[Worker | None]:
+        """Submits the worker's steps, and yields after each so that the devices can take turns.
+
+        It yields None while the next step needs a tile that another worker has yet to write back.
+        """
         for rows, columns, step in _schedule.tasks(self._problem, self._grid, self._blocking):
             if step:
+                if not self._problem.columns_are_independent and rows.start < self._grid.columns[0].start:
+                    while step.a.region not in self._sent:
+                        yield None
                 self._take_step(rows, columns, step)
                 yield self
             else:
@@ -91,7 +106,7 @@ class Worker:
     def _is_copied(self, matrix: Matrix) -> bool:
         return self._routes[matrix.storage] is not Route.IN_PLACE
 
-    def _is_on_another_gpu(self, data: View | Host) -> bool:
+    def _is_on_another_gpu(self, data: Data) -> bool:
         return isinstance(data, View) and data.engine.target.is_gpu and data.engine is not self.engine
 
     def _triangle(self, rows: range, columns: range) -> bool | None:
@@ -135,6 +150,8 @@ class Worker:
         a, b, c = self._fetch(step.a), self._fetch(step.b), self._begun[target.region]
         if step.routine == "trsm":
             self._solve(step, a, c, beta)
+        elif step.routine == "potrf":
+            self._factor(step, c, rows)
         else:
             _arithmetic.take_step(step, a, b, c, beta, self._scratch)
 
@@ -149,16 +166,37 @@ class Worker:
         with self._solving.next_turn(written):
             _arithmetic.take_step(step, a, c, c, beta, scratch)
 
+    def _factor(self, step: Step, tile: Tile, rows: range) -> None:
+        try:
+            _factoring.factor(step, tile, self._scratch)
+        except np.linalg.LinAlgError:
+            done = rows.start
+            valid = f"out[:{done}, :{done}] holds the factor of that part of a" if done else "no part of out is valid"
+            raise np.linalg.LinAlgError(
+                f"cholesky: Matrix is not positive definite, or not finite, within its first {rows.stop} rows.\n"
+                f"Now {valid}. Check that lower= names the triangle that holds the matrix."
+            ) from None
+
     def _begin(self, target: Matrix, rows: range, columns: range) -> Tile:
         problem, region, copied = self._problem, target.region, self._is_copied(target)
         view = packed(self._slots.take(region, for_result=True), region.shape) if copied else region.view()
-        tile = Tile(view, target.transposed)
+        tile, lower = Tile(view, target.transposed), self._triangle(rows, columns)
         initial = problem.initial and problem.initial.part(rows, columns)
         if initial and copied and self._is_copied(initial) and initial.transposed == target.transposed:
-            self._load(view, initial.region, self._triangle(rows, columns))
+            self._load(view, initial.region)
         elif initial and initial != target:
-            _arithmetic.copy(tile, self._fetch(initial))
+            if copied or lower is None:
+                _arithmetic.copy(tile, self._fetch(initial))
+            else:
+                self._copy_triangle(tile, self._fetch(initial), lower)
         return tile
+
+    def _copy_triangle(self, into: Tile, values: Tile, lower: bool) -> None:
+        source = values.view if values.transposed == into.transposed else transposed(values.view)
+        if self.engine.target.is_gpu:
+            _triangles.copy_by_kernel(self.engine, into.view, source, lower)
+        else:
+            self._staging.upload(into.view, HostMatrix(source.as_numpy(), (source,), lower))
 
     def _fetch(self, matrix: Matrix) -> Tile:
         region = matrix.region
@@ -168,12 +206,13 @@ class Worker:
             view = packed(slot, region.shape)
         else:
             if region.storage is self._problem.out.storage:
-                self._staging.finish()  # It may not have been written back yet.
+                self._sent.get(region, self._staging).finish()  # It may not have been written back yet.
             self._load(view := packed(self._slots.take(region), region.shape), region)
         return Tile(view, matrix.transposed, matrix.conjugated)
 
-    def _load(self, view: View, region: Region, lower: bool | None = None) -> None:
-        route = self._routes[region.storage]
+    def _load(self, view: View, region: Region) -> None:
+        route, is_result = self._routes[region.storage], region.storage is self._problem.out.storage
+        lower = self._triangle(region.rows, region.columns) if is_result else None
         with self._uploads:
             if route is Route.STAGED:
                 self._staging.upload(view, region.on_host(lower))
@@ -184,6 +223,8 @@ class Worker:
         problem, lower = self._problem, self._triangle(rows, columns)
         region = problem.out.part(rows, columns).region
         view, route = self._begun.pop(region).view, self._routes[region.storage]
+        if not problem.columns_are_independent:
+            self._sent[region] = self._staging
         if route is Route.IN_PLACE:
             return
         with self._downloads:
