@@ -87,6 +87,7 @@ def test_damage_is_never_misread(cpu, tmp_path):
     ("message", "changes"),
     [
         ("format version 2, and this Towpath reads version 1", {"version": 2}),
+        ("damaged: its version is '1'", {"version": "1"}),
         ("not a file of blocks", {"format": "other"}),
         ("damaged: it should have 3 blocks, but has 2", {"blocks": 3}),
         ("damaged: .*places-1.npy", {"parts": 2}),

@@ -32,9 +32,9 @@ def load(
             raise ValueError(f"{name} holds a {header.kind}, which takes no {wrong}.")
     if header.kind == "tensor":
         sizes, axes = building.layout(header.sizes, split, grid)
-        with files.damage_explained(name):
+        with files.damage_explained(name, ValueError):
             return BlockTensor._of(building.from_listed(listed, sizes, axes, grid, True))
     rows, columns, grid = layout(header.sizes[0], header.sizes[1], device, comm, distribution)
-    with files.damage_explained(name):
+    with files.damage_explained(name, ValueError):
         store = redistributed(grid.locally(listed.as_store, rows, columns, *listed.places.T), grid)
     return BlockMatrix._of(store, grid, header.symmetry)

@@ -94,12 +94,13 @@ def read(path: Any, device: Place, grid: Grid) -> tuple[Header, Listed]:
 
 
 @contextmanager
-def damage_explained(name: str) -> Iterator[None]:
+def damage_explained(name: str, caught: type[Exception] = Exception) -> Iterator[None]:
+    """By default it catches anything, as ZIP, JSON and NumPy's readers raise a dozen kinds between them."""
     try:
         yield
     except MemoryError:
         raise
-    except Exception as error:  # ZIP, JSON and NumPy's readers raise a dozen kinds between them.
+    except caught as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error) or type(error).__name__
         raise ValueError(
             f"{name} is damaged: {cause.splitlines()[0].rstrip('.')}.\nCopy it again, as binary, or save it again."
@@ -119,10 +120,12 @@ def _opened(name: str, file: Any) -> tuple[zipfile.ZipFile, dict[str, Any]]:
             f"{name} is not a file of blocks.\nblocks.load opens what BlockMatrix.save and BlockTensor.save write. "
             "Unpack a compressed copy first. For other formats, use from_scipy or from_dense."
         )
-    if described.get("version") != _VERSION:
+    with damage_explained(name):
+        if not isinstance(version := described["version"], int) or version < 1:
+            raise ValueError(f"its version is {version!r}, which is no whole number from 1 up")
+    if version > _VERSION:
         raise ValueError(
-            f"{name} has format version {described.get('version')!r}, and this Towpath reads version {_VERSION}.\n"
-            "Upgrade Towpath."
+            f"{name} has format version {version}, and this Towpath reads version {_VERSION}.\nUpgrade Towpath."
         )
     return archive, described
 
