@@ -9,7 +9,7 @@ from mpi4py import MPI
 
 import towpath as tp
 from towpath import mpi
-from towpath.mpi._collectives import iallreduce, movement
+from towpath.mpi._collectives import movement, nonblocking_reductions
 
 UFUNCS = {
     "SUM": np.add,
@@ -45,7 +45,7 @@ def reduced_every_way(comm, own, op, make):
     comm.Allreduce(make(own), targets[0], op)
     comm.Iallreduce(make(own), targets[1], op).Wait()
     with pytest.MonkeyPatch.context() as patch:  # as on many ranks
-        patch.setattr(iallreduce, "FEW_RANKS", 1)
+        patch.setattr(nonblocking_reductions, "FEW_RANKS", 1)
         comm.Iallreduce(make(own), targets[2], op).Wait()
     comm.Reduce(mpi.IN_PLACE if comm.rank == 0 else make(own), at_root := make(own), op)
     return [*targets, *[at_root] * (comm.rank == 0)]
@@ -102,7 +102,7 @@ def check_reductions_that_wait_for_their_votes_keep_their_order(comm):
     difference = MPI.Op.Create(lambda a, b, _: np.subtract(*(np.frombuffer(m) for m in (a, b)), np.frombuffer(b)))
     arrays = [tp.asarray(np.full(20, 1.0 + at)) for at in range(3)]
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(iallreduce, "FEW_RANKS", 1)
+        patch.setattr(nonblocking_reductions, "FEW_RANKS", 1)
         requests = [comm.Iallreduce(mpi.IN_PLACE, array) for array in arrays]
     comm.Iallreduce(mpi.IN_PLACE, np.zeros(20), difference).Free()
     if comm.rank % 2:

@@ -10,7 +10,7 @@ from mpi4py import MPI
 
 from towpath import mpi
 from towpath.compiler.ir.types import C_NAMES
-from towpath.mpi._collectives import agreement, iallreduce, movement
+from towpath.mpi._collectives import agreement, movement, nonblocking_reductions
 from towpath.mpi._data import type_labels
 
 
@@ -112,7 +112,7 @@ def check_collectives_of_different_dtypes(comm):
                 comm.Bcast(own)
             for few in (1, 4):
                 with pytest.MonkeyPatch.context() as patch, refused("the ranks differ in the dtype"):
-                    patch.setattr(iallreduce, "FEW_RANKS", few)
+                    patch.setattr(nonblocking_reductions, "FEW_RANKS", few)
                     comm.Iallreduce(mpi.IN_PLACE, own).Wait()
         same(own, 1)
         same(whole, 0)

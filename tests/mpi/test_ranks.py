@@ -1,6 +1,7 @@
 """Each test is one job of real ranks. A failure's output names the check that was running."""
 
 import importlib.util
+import re
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,26 @@ def test_one_to_four_ranks(device, path):
     # Collectives are made of messages, so on the other paths one of them will do.
     names = ("(messages)", "same_bits", "another_dtype") if path in ("staged", "direct") else ()
     assert ranks.passed(4, HERE / "checks.py", *names, TOWPATH_DEVICE=device, TOWPATH_MPI_PATH=path, **SMALL_OUTBOX)
+
+
+@pytest.mark.parametrize("device", ["cpu", "sim", pytest.param("cuda", marks=needs_gpu)])
+def test_probes_datatypes_nonblocking_collectives_and_files(device, tmp_path):
+    options = {"TOWPATH_DEVICE": device, "TOWPATH_MPI_PATH": "", "cwd": tmp_path, **SMALL_OUTBOX}
+    assert ranks.passed(3 if device == "sim" else 2, HERE / "interface.py", **options)
+
+
+def test_a_failure_inside_a_call_leaves_nobody_waiting():
+    result = ranks.run(4, HERE / "failures.py", TOWPATH_DEVICE="sim", TOWPATH_MPI_PATH="staged")
+    assert "started check_a_message_that_breaks_off" in result.stdout, result.stderr
+    assert result.returncode == 1 and "so the job ends" in result.stderr, result.stderr
+
+
+@pytest.mark.parametrize("device", ["cpu", "sim"])
+def test_the_fft_example_equals_the_serial_transform(device):
+    result = ranks.run(3, HERE.parents[1] / "examples" / "fft_mpi.py", "--shape", 8, 7, 6, TOWPATH_DEVICE=device)
+    assert result.returncode == 0, result.stderr
+    errors = re.findall(r"error (\S+)", result.stdout)
+    assert len(errors) == 2 and max(map(float, errors)) < 1e-13
 
 
 @needs_gpu

@@ -179,7 +179,10 @@ def check_bad_input(comm):
         (TypeError, "buffer is None", lambda: comm.Bcast(None)),
         (TypeError, "array of objects", lambda: comm.Send(np.array([None]), 0)),
         (TypeError, "byte order", lambda: comm.Send(np.zeros(2, ">f8"), 0)),
-        (TypeError, "derived datatypes", lambda: comm.Send([x, MPI.INT.Create_contiguous(2)], 0)),
+        (TypeError, "not evenly spaced", lambda: comm.Send([x, 1, MPI.LONG.Create_indexed([1, 2], [0, 2])], 0)),
+        (TypeError, "BOTTOM is not supported", lambda: comm.Send([MPI.BOTTOM, 1, MPI.LONG], 0)),
+        (TypeError, "with neighbours", lambda: comm.Neighbor_allgather(x, x)),
+        (BufferError, "mpi4py cannot read an array on sim", lambda: comm.mpi4py_comm.Isend(x, comm.rank)),
         (TypeError, "intracommunicator", lambda: mpi.Comm(MPI.COMM_NULL)),
         (ValueError, "no rank 9 to send", lambda: comm.Send(np.zeros(1), 9)),
         (ValueError, "no rank 9 to receive", lambda: comm.Irecv(x, 9)),
@@ -192,9 +195,8 @@ def check_bad_input(comm):
         (ValueError, "for each of the", lambda: comm.Allgatherv(x, [x, [1]])),
         (ValueError, "cannot be IN_PLACE", lambda: comm.Send(mpi.IN_PLACE, 0)),
         (ValueError, "has been freed", lambda: freed.Allreduce(mpi.IN_PLACE, x)),
-        (AttributeError, "has no Probe", lambda: comm.Probe),
-        (AttributeError, "has no iprobe", lambda: comm.iprobe),
-        (AttributeError, "has no Ssend", lambda: comm.Ssend),
+        (AttributeError, "has no Psend_init", lambda: comm.Psend_init),
+        (AttributeError, "has no Idup", lambda: comm.Idup),
     ):
         with pytest.raises(error, match=words):
             call()

@@ -38,15 +38,18 @@ OPEN_MPI = {
 }
 
 
-def run(count, *arguments, seconds=100, cwd=None, **variables):
-    """Runs `python *arguments` on each of `count` ranks. Past the limit, ends them and fails with their output."""
+def run(count, *arguments, seconds=100, cwd=None, launcher=None, **variables):
+    """Runs `python *arguments` on each of `count` ranks. Past the limit, ends them and fails with their output.
+
+    `launcher` is a command to use in place of plain mpiexec.
+    """
     if not HAS_MPI:
         pytest.skip("no mpi4py, or no mpiexec")
     path = os.pathsep.join(map(str, [Path(tp.__file__).parents[1], Path(__file__).parents[1], *_INHERITED_PATH]))
     environment = {**OPEN_MPI, "OPENBLAS_NUM_THREADS": "1", **os.environ, "PYTHONPATH": path, **variables}
     # mpiexec keeps to this even if pytest is killed, and a stuck file of checks says where it is just before.
     environment |= {"MPIEXEC_TIMEOUT": str(seconds + 20), "TOWPATH_TEST_SECONDS": str(seconds)}
-    command = [MPIEXEC, "-n", str(count), sys.executable, *map(str, arguments)]
+    command = [*(launcher or [MPIEXEC]), "-n", str(count), sys.executable, *map(str, arguments)]
     streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(command, env=environment, cwd=cwd, text=True, start_new_session=True, **streams) as job:
         try:

@@ -1,7 +1,8 @@
 """The vote that starts a collective.
 
 Buffers that disagree never reach MPI, which would hang, write past their ends or reinterpret their bits. A rank whose
-own arguments are wrong votes too, so that every rank raises and none is left waiting.
+own arguments are wrong, or whose data cannot be had, votes too.
+So every rank raises, and none is left waiting.
 """
 
 from __future__ import annotations
@@ -11,14 +12,12 @@ import functools
 import zlib
 from typing import NoReturn, TypeAlias
 
-from towpath.errors import DeviceError
 from towpath.mpi._core import progress
 from towpath.mpi._core.channel import Channel
+from towpath.mpi._core.failures import Failure
 from towpath.mpi._core.library import IN_PLACE, MPI, SUM
 from towpath.mpi._data import type_labels
 from towpath.mpi._data.type_labels import BYTES_LABEL
-
-ARGUMENT_ERRORS = TypeError, ValueError, BufferError, DeviceError  # what a rank's own arguments can raise
 
 # Places in a ballot. The ranks' ballots are added up as float64, which is exact for these whole numbers.
 _FAILED, USE_MESSAGES, CHECKSUM, COLUMN_MAJOR, _LABELS, _TOTAL, _SQUARES, SUMS = range(8)
@@ -76,21 +75,13 @@ def refuse(channel: Channel, call: str, mistake: Exception) -> NoReturn:
     raise mistake
 
 
-def portable(mistake: Exception) -> tuple[type[Exception], str]:
-    return next(kind for kind in ARGUMENT_ERRORS if isinstance(mistake, kind)), str(mistake)
-
-
-def raised_on(rank: int, mistake: tuple[type[Exception], str]) -> Exception:
-    return mistake[0](f"{mistake[1]}\nThis happened on rank {rank}, and is raised on every rank.")
-
-
 def _compare(channel: Channel, call: str, mistake: Exception | None, sent: bytes, received: bytes) -> None:
-    reports = progress.blocking(channel.private.allgather, (mistake and portable(mistake), sent, received))
+    reports = progress.blocking(channel.private.allgather, (mistake and Failure.of(mistake), sent, received))
     if mistake:
         return
     for rank, (theirs, _, _) in enumerate(reports):
         if theirs:
-            raise raised_on(rank, theirs)
+            raise theirs.raised_on(rank)
     # The first rank that has each label. Senders may differ among themselves, if the receiver asks for bytes.
     senders, receivers = ({reports[rank][at]: rank for rank in reversed(range(channel.size))} for at in (1, 2))
     for label, sender in senders.items():

@@ -7,24 +7,36 @@ from __future__ import annotations
 
 import itertools
 import struct
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
 
-from towpath.mpi._core import library, progress
+from towpath.mpi._core import job, library, progress
 from towpath.mpi._core.channel import COLLECTIVE_TAG, Channel
+from towpath.mpi._core.failures import Failure
 from towpath.mpi._core.library import BYTE, IN_PLACE, MPI
 from towpath.mpi._data import layouts, type_labels
-from towpath.mpi._data.buffers import Buffer, RankParts
-from towpath.mpi._data.memory import Data, as_mpi_buffer, call_in_order, copy, empty_on_host, gpu_engine, parts
+from towpath.mpi._data.buffers import Buffer
+from towpath.mpi._data.memory import (
+    Data,
+    as_mpi_buffer,
+    call_in_order,
+    copy,
+    empty_on_host,
+    gpu_engine,
+    parts,
+    ready_for_mpi,
+)
+from towpath.mpi._data.rank_parts import RankParts
 from towpath.mpi._data.type_labels import BYTES_LABEL, LABEL_SIZE
-from towpath.mpi._messages.receiving import Receive, receive, refusal
-from towpath.mpi._messages.requests import Request
+from towpath.mpi._messages.receiving import receive, refusal
 from towpath.mpi._messages.sending import Sender
 
 from . import agreement
 from .agreement import fingerprint
+from .exchanges import exchange
 
 LARGE = 256 << 10
 _BROADCAST = struct.Struct(f"=q{LABEL_SIZE}sq")  # the root's size, label and row code. A negative size is a failure.
@@ -36,26 +48,6 @@ def _any_rank(channel: Channel, use_messages: bool) -> bool:
     return bool(votes[0])
 
 
-def exchange(channel: Channel, outgoing: Mapping[int, Data], incoming: Mapping[int, Data]) -> None:
-    """Sends and receives one run of bytes for each rank in the two mappings, and waits for them all."""
-    Request.Waitall(start_exchange(channel, outgoing, incoming, channel.private, COLLECTIVE_TAG))
-
-
-def start_exchange(
-    channel: Channel, outgoing: Mapping[int, Data], incoming: Mapping[int, Data], comm: MPI.Comm, tag: int
-) -> list[Request]:
-    own = channel.rank
-    requests: list[Request] = [
-        Receive(channel, Buffer.of(run)).post(comm, peer, tag) for peer, run in incoming.items() if peer != own
-    ]
-    # Each rank starts with its successor, so that they do not all send to the same one.
-    for peer in sorted(outgoing.keys() - {own}, key=lambda peer: (peer - own) % channel.size):
-        requests.append(Sender(channel, comm, peer, tag).start(Buffer.of(outgoing[peer])))
-    if own in outgoing and own in incoming and outgoing[own] is not incoming[own]:
-        Buffer.of(incoming[own]).store(outgoing[own])
-    return requests
-
-
 def on_host(run: Data, with_values: bool = True) -> Data:
     """A host copy of a run, or the run itself if it is on the host."""
     if gpu_engine(run) is None:
@@ -63,6 +55,7 @@ def on_host(run: Data, with_values: bool = True) -> Data:
     mirror = empty_on_host(run.size, True)
     if with_values:
         copy(mirror, run)
+        ready_for_mpi(mirror)  # A kernel's fault is raised here, while other ranks can still be told.
     return mirror
 
 
@@ -80,14 +73,22 @@ def call_mpi(reads: list[Data], writes: list[Data], call: Callable[[], Any]) -> 
 
 def broadcast(channel: Channel, buffer: Buffer, root: int, mistake: Exception | None) -> None:
     """A rank whose own arguments hold a `mistake` takes part all the same, and then raises it."""
+    if channel.rank == root and not mistake:
+        try:
+            run = buffer.packed()
+            buffer = Buffer.of(run if run.size >= LARGE else on_host(run), buffer.label, None, buffer.rows)
+        except Exception as error:
+            mistake = error
     sent = bytearray(_BROADCAST.pack(-1 if mistake else buffer.size, buffer.label, buffer.rows))
     progress.blocking(channel.private.Bcast, [sent, BYTE], root)
     size, label, rows = _BROADCAST.unpack(sent)
     if size < 0:
-        roots = progress.blocking(channel.private.bcast, mistake and agreement.portable(mistake), root)
-        raise mistake or agreement.raised_on(root, roots)
+        roots = progress.blocking(channel.private.bcast, mistake and Failure.of(mistake), root)
+        raise mistake or roots.raised_on(root)
     if mistake := mistake or refusal(buffer, root, None, size, label, rows):
-        _broadcast(channel, Buffer.of(empty_on_host(size, False)), root)  # Other ranks may get theirs through this one.
+        with job.others_waiting():
+            spare = Buffer.of(empty_on_host(size, False))
+        _broadcast(channel, spare, root)  # Other ranks may get theirs through this one.
         raise mistake
     _broadcast(channel, Buffer(buffer.data, buffer.start, size, BYTES_LABEL, None), root)
 
@@ -105,8 +106,14 @@ def _broadcast(channel: Channel, buffer: Buffer, root: int) -> None:
         run = on_host(buffer.packed())
         call_mpi([run], [], lambda: send_or_receive(run))
         return
-    with buffer.written(buffer.size) as target:
-        run = on_host(target, with_values=False)
+    with ExitStack() as storing:
+        try:
+            target = storing.enter_context(buffer.written(buffer.size))
+            run = on_host(target, with_values=False)
+        except Exception:
+            with job.others_waiting():
+                progress.blocking(send_or_receive, empty_on_host(buffer.size, False))
+            raise
         call_mpi([], [run], lambda: send_or_receive(run))
         if run is not target:
             copy(target, run)
@@ -116,11 +123,17 @@ def _broadcast_by_tree(channel: Channel, buffer: Buffer, root: int) -> None:
     comm, ranks = channel.private, channel.size
     place = (channel.rank - root) % ranks
     step = 1 << place.bit_length()
-    if place:
-        receive(channel, comm, buffer, (channel.rank - step // 2) % ranks, COLLECTIVE_TAG, None)
-    while place + step < ranks:
-        Sender(channel, comm, (channel.rank + step) % ranks, COLLECTIVE_TAG).send(buffer)
-        step *= 2
+    steps = [step << doubling for doubling in range(ranks.bit_length()) if place + (step << doubling) < ranks]
+    children = [Sender(channel, comm, (channel.rank + step) % ranks, COLLECTIVE_TAG) for step in steps]
+    try:
+        if place:
+            receive(channel, comm, buffer, (channel.rank - step // 2) % ranks, COLLECTIVE_TAG, None)
+        for child in children:
+            child.send(buffer)
+    except Exception as error:
+        for child in children:
+            child.send_error(error)
+        raise
 
 
 class Side:
@@ -151,13 +164,12 @@ class Side:
         return self.buffer.size > library.LARGEST or (self.buffer.on_gpu and max(self.sizes) >= LARGE)
 
 
-def _needs_messages(channel: Channel, call: str, sent: Side, received: Side) -> bool:
+def _needs_messages(channel: Channel, call: str, sent: Side, received: Side, use_messages: bool) -> bool:
     """Votes on using point-to-point messages. They are also used where sizes disagree, to allow or explain that."""
     own = channel.rank
     # Each part's fingerprint is added by its sender and taken away by its receiver.
     checksum = sum([fingerprint(size, own, peer) for peer, size in sent.sizes_by_rank().items()])
     checksum -= sum([fingerprint(size, peer, own) for peer, size in received.sizes_by_rank().items()])
-    use_messages = sent.wants_messages() or received.wants_messages()
     votes = agreement.ballot(use_messages, checksum, sent.label, received.label)
     votes[agreement.COLUMN_MAJOR] = (sent.buffer.rows | received.buffer.rows) & 1
     agreement.vote(channel, call, votes, sent.label, received.label)
@@ -193,14 +205,19 @@ def redistribute(
     if own in at_root and mine[0] != mine[1] and misfits and not type_labels.differ(sent.label, received.label):
         sizes = f"{call}: this rank sends itself {mine[0]:,} bytes, and its receive buffer has {mine[1]:,} for them."
         agreement.refuse(channel, call, ValueError(f"{sizes}\nCheck the sizes of the two arrays."))
-    by_messages = _needs_messages(channel, call, sent, received)
-    outgoing = sent.buffer.packed()
-    with received.buffer.written(0) as incoming:
-        if by_messages:
+    use_messages = sent.wants_messages() or received.wants_messages()
+    with ExitStack() as storing:
+        try:  # All that can fail comes before the vote.
+            out_of = outgoing = sent.buffer.packed()
+            into = incoming = storing.enter_context(received.buffer.written(0))
+            if not use_messages:
+                into = on_host(incoming, with_values=False)
+                out_of = apart_from(into, on_host(outgoing))
+        except Exception as error:
+            agreement.refuse(channel, call, error)
+        if _needs_messages(channel, call, sent, received, use_messages):
             exchange(channel, sent.by_rank(outgoing), received.by_rank(incoming))
             return
-        into = on_host(incoming, with_values=False)
-        out_of = apart_from(into, on_host(outgoing))
         arguments = sent.for_mpi(out_of), received.for_mpi(into), *([] if root is None else [root])
         call_mpi([out_of], [into], lambda: getattr(channel.private, method)(*arguments))
         if into is not incoming:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Iterator
+from contextlib import ExitStack
 from typing import Any, cast
 
 import numpy as np
@@ -15,14 +16,15 @@ from towpath.mpi._core import library
 from towpath.mpi._core.channel import Channel
 from towpath.mpi._core.library import IN_PLACE, MPI
 from towpath.mpi._data import layouts
-from towpath.mpi._data.buffers import Buffer
+from towpath.mpi._data.buffers import NO_BUFFER, Buffer
 from towpath.mpi._data.memory import BYTES, Data, as_mpi_buffer, copy, empty_beside, empty_on_host, flat, part
 from towpath.mpi._data.type_labels import label_of
 from towpath.runtime.core.views import View
 
 from . import agreement, movement, operations
 from .agreement import CHECKSUM, MOST_SUMS, SUMS, USE_MESSAGES, Ballot
-from .movement import apart_from, call_mpi, exchange, on_host
+from .exchanges import exchange, failing_alone
+from .movement import call_mpi, on_host
 from .operations import ReduceOp
 
 _FLOAT64 = np.dtype(np.float64)
@@ -51,9 +53,9 @@ def fits_in_ballot(channel: Channel, source: Buffer, found: ReduceOp | None) -> 
     return found.ufunc is np.add or (found.ufunc in _EXTREMES and source.size * channel.size <= 8 * MOST_SUMS)
 
 
-def ballot(channel: Channel, source: Buffer, found: ReduceOp | None, use_messages: bool) -> Ballot:
-    # The checksum adds up to 0 if every rank has the first one's size and operation.
-    own, label = agreement.fingerprint(source.size, found.number if found else 0), label_of(source.dtype)
+def ballot(channel: Channel, source: Buffer, found: ReduceOp | None, use_messages: bool, *alike: int) -> Ballot:
+    # The checksum adds up to 0 if every rank has the first one's size and operation, and the same numbers in `alike`.
+    own, label = agreement.fingerprint(source.size, found.number if found else 0, *alike), label_of(source.dtype)
     votes = agreement.ballot(use_messages, -own if channel.rank else own * (channel.size - 1), label, label)
     if found and fits_in_ballot(channel, source, found):
         place = 0 if found.ufunc is np.add else channel.rank * source.size
@@ -78,27 +80,32 @@ def reduce(channel: Channel, source: Buffer, target: Buffer | None, op: MPI.Op, 
     call, dtype = "Allreduce" if root is None else "Reduce", source.dtype
     found, label = operations.find(op, dtype), label_of(dtype)
     use_messages = source.size >= movement.LARGE and found is not None and found.runs_on_devices and source.on_gpu
-    agreement.vote(channel, call, votes := ballot(channel, source, found, use_messages), label, label)
+    is_short = fits_in_ballot(channel, source, found)
+    is_plain = is_short or (
+        source.is_whole_on_host and (target is None or target.is_whole_on_host) and source.size <= library.LARGEST
+    )
+    try:  # What can fail comes before the vote.
+        votes = ballot(channel, source, found, use_messages)
+        if not (is_plain or use_messages):
+            results = empty_on_host(source.size, target is not None and target.on_gpu)
+            values = on_host(source.packed())
+    except Exception as error:
+        agreement.refuse(channel, call, error)
+    agreement.vote(channel, call, votes, label, label)
     if votes[CHECKSUM]:
         raise disagreement(call, source.size // source.unit, dtype)
-    if found and fits_in_ballot(channel, source, found):
+    if found and is_short:
         if target is not None:
             store_from_ballot(channel, target, found, votes)
-        return
     # With one rank MPI only copies, where a logical operation must give 0 or 1.
-    if found and (votes[USE_MESSAGES] or (channel.size == 1 and found.is_logical)):
+    elif found and (votes[USE_MESSAGES] or (channel.size == 1 and found.is_logical)):
         _by_segments(channel, source, target, found, root)
-        return
-    datatype, op = for_mpi(source, op, found)
-    if source.is_whole_on_host and (target is None or target.is_whole_on_host) and source.size <= library.LARGEST:
-        _in_mpi_without_copies(channel, source.data, target and target.data, datatype, op, root)
-    elif target is None:
-        _in_mpi(channel, source, empty_on_host(source.size, False), datatype, op, root)
+    elif is_plain:
+        _in_mpi_without_copies(channel, source.data, target and target.data, *for_mpi(source, op, found), root)
     else:
-        with target.written(target.size) as run:
-            _in_mpi(channel, source, results := on_host(run, with_values=False), datatype, op, root)
-            if results is not run:
-                copy(run, results)
+        _in_mpi(channel, source, values, results, *for_mpi(source, op, found), root)
+        if target is not None:
+            target.store(results)
 
 
 def _in_mpi_without_copies(
@@ -119,10 +126,8 @@ def _in_mpi_without_copies(
 
 
 def _in_mpi(
-    channel: Channel, source: Buffer, results: Data, datatype: MPI.Datatype, op: MPI.Op, root: int | None
+    channel: Channel, source: Buffer, values: Data, results: Data, datatype: MPI.Datatype, op: MPI.Op, root: int | None
 ) -> None:
-    values = apart_from(results, on_host(source.packed()))
-
     def call() -> None:
         for sent, received in chunks(source, datatype, values, results):
             if root is None:
@@ -141,25 +146,48 @@ def chunks(like: Buffer, datatype: MPI.Datatype, *runs: Data) -> Iterator[list[A
 
 def _by_segments(channel: Channel, source: Buffer, target: Buffer | None, found: ReduceOp, root: int | None) -> None:
     """Each rank combines one segment, in the order of the ranks, and passes it on. So all get the same bits."""
-    ranks, values, dtype = range(channel.size), source.packed(), found.dtype
+    ranks, dtype = range(channel.size), found.dtype
     edges = [source.size // dtype.itemsize * rank // len(ranks) * dtype.itemsize for rank in range(len(ranks) + 1)]
 
     def segments(run: Data) -> dict[int, Data]:
         return dict(enumerate(part(run, start, stop - start) for start, stop in itertools.pairwise(edges)))
 
-    outgoing = segments(values)
-    own = outgoing[channel.rank]
-    terms = {rank: own if rank == channel.rank else empty_beside(own, own.shape, BYTES) for rank in ranks}
-    exchange(channel, outgoing, terms)
-    if isinstance(own, View) and not own.engine.target.is_gpu:
-        terms[channel.rank] = np.empty(own.size, BYTES)  # like the other terms, so that NumPy combines them
-        copy(terms[channel.rank], own)
-    results = dict.fromkeys(ranks if root is None else [root], combined(terms, found))
-    if target is None:
-        exchange(channel, results, {})
-    else:
-        with target.written(target.size) as run:
-            exchange(channel, results, segments(run))
+    # A rank that fails takes part in both rounds all the same, and sends its error in place of data.
+    receivers, senders = ranks if root is None else [root], () if target is None else ranks
+    with ExitStack() as storing:
+        try:
+            with failing_alone(channel, ranks, ranks):
+                outgoing = segments(source.packed())
+                own = outgoing[channel.rank]
+                terms = {rank: own if rank == channel.rank else empty_beside(own, own.shape, BYTES) for rank in ranks}
+            exchange(channel, outgoing, terms)
+            if isinstance(own, View) and not own.engine.target.is_gpu:
+                terms[channel.rank] = np.empty(own.size, BYTES)  # like the other terms, so that NumPy combines them
+                copy(terms[channel.rank], own)
+            results = dict.fromkeys(receivers, combined(terms, found))
+            incoming = {} if target is None else segments(storing.enter_context(target.written(target.size)))
+        except Exception:
+            with failing_alone(channel, receivers, senders):
+                raise
+        exchange(channel, results, incoming)
+
+
+def room_for_terms(channel: Channel, target: Buffer, found: ReduceOp | None) -> dict[int, Data]:
+    """A run for each rank's term, where the operation can combine them."""
+    beside = target.data if found and found.runs_on_devices else NO_BUFFER.data
+    return {rank: empty_beside(beside, (target.size,), BYTES) for rank in range(channel.size)}
+
+
+def store_combined(target: Buffer, terms: dict[int, Data], op: MPI.Op) -> None:
+    if not target.size:
+        return
+    if found := operations.find(op, target.dtype):
+        target.store(combined(terms, found))
+        return
+    *earlier, total = map(as_mpi_buffer, terms.values())
+    for term in reversed(earlier):
+        op.Reduce_local([term, target.datatype], [total, target.datatype])
+    target.store(total)
 
 
 @np.errstate(all="ignore")

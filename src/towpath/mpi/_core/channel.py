@@ -15,18 +15,25 @@ COLLECTIVE_TAG = 0
 
 
 class Channel:
-    def __init__(self, comm: MPI.Intracomm) -> None:
+    def __init__(self, comm: MPI.Comm) -> None:
         self.choice = paths.chosen()
-        self.rank, self.size = comm.rank, comm.size
+        # Among the peers. Those of an intercommunicator are the other group, so this rank is none of them.
+        self.rank, self.size = (
+            (MPI.UNDEFINED, MPI.Intercomm(comm).remote_size) if comm.is_inter else (comm.rank, comm.size)
+        )
         # For chunks, replies and the messages of collectives, which the program's receives must never match.
         self.private = self._duplicate(comm)
-        # For Iallreduce, whose data may start out at a different point among each rank's other collectives.
+        # For non-blocking collectives, whose data may start out at a different point among each rank's others.
         self.background = self._duplicate(comm)
         self.awaiting_votes: deque[object] = deque()
+        # Messages that a probe has taken from MPI, in order, for later receives. None until the first is taken.
+        self.probed: list[Any] | None = None
         self._background_count = itertools.count()
-        node = comm.Split_type(MPI.COMM_TYPE_SHARED)
-        self.neighbours = set(MPI.Intracomm(node).allgather(self.rank))
-        node.Free()
+        self.neighbours: set[int] = set()  # on this node
+        if comm.is_intra:
+            node = comm.Split_type(MPI.COMM_TYPE_SHARED)
+            self.neighbours = set(node.allgather(self.rank))
+            node.Free()
         self.may_go_direct = self.choice == "direct" or (self.choice == "auto" and len(self.neighbours) < self.size)
         job.note_communicator(comm)
         comm.allreduce(0)  # The first holds the GIL while it waits, which later would stop messages from moving.
@@ -36,14 +43,14 @@ class Channel:
         self._tag_triples = (MPI.COMM_WORLD.Get_attr(MPI.TAG_UB) or 32767) // 3 - 1
         self.reserved_tags: set[int] = set()  # still in use when the count comes round
 
-    def _duplicate(self, comm: MPI.Intracomm) -> MPI.Intracomm:
+    def _duplicate(self, comm: MPI.Comm) -> MPI.Comm:
         duplicate = comm.Dup()
         duplicate.Set_errhandler(MPI.ERRORS_RETURN)
         weakref.finalize(self, _DeferredFree, duplicate).atexit = False
         return duplicate
 
     def background_tag(self) -> int:
-        """The first of three tags for one Iallreduce, so that a refused one's messages match nothing later."""
+        """The first of three tags for one non-blocking collective, whose messages then match no other's."""
         return 3 * (next(self._background_count) % self._tag_triples)
 
     def next_base_tag(self) -> int:
@@ -72,7 +79,7 @@ def _key() -> int:
     return MPI.Comm.Create_keyval()
 
 
-def channel_of(comm: MPI.Intracomm) -> Channel:
+def channel_of(comm: MPI.Comm) -> Channel:
     """Finds or creates a communicator's channel. Creating it is collective."""
     channel: Any = comm.Get_attr(_key())
     if channel is None:

@@ -8,15 +8,16 @@ import math
 import os
 import sys
 import time
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
-
-from mpi4py.run import set_abort_status
 
 from towpath.runtime.devices.lifecycle import failing_the_process
 
 from . import context, exit_status, progress
 from .context import in_context
-from .library import MPI, is_running
+from .library import MPI, is_running, set_abort_status
 
 # How long a rank that exits with a failure waits for the others to exit too. They may have results to write.
 EXIT_GRACE_SECONDS = 5.0
@@ -24,7 +25,7 @@ _EARLY_EXIT_GRACE_SECONDS = 1.0  # before any communicator of all ranks has been
 _PAUSE_SECONDS = 1e-4
 
 _process = os.getpid()  # A forked child is no rank.
-_everyone: list[MPI.Intracomm] = []  # a communicator of all ranks, used only to leave together
+_everyone: list[MPI.Comm] = []  # a communicator of all ranks, used only to leave together
 
 
 def end_job_on_failure() -> None:
@@ -45,10 +46,26 @@ def end_job_on_failure() -> None:
     atexit.register(_at_exit)
 
 
-def note_communicator(comm: MPI.Intracomm) -> None:
+@contextmanager
+def others_waiting() -> Iterator[None]:
+    """Ends the job if the block fails. It is for steps that other ranks wait for, and can no longer be told of."""
+    try:
+        yield
+    except Exception:
+        if MPI.COMM_WORLD.size > 1:
+            traceback.print_exc()
+            print(
+                "This rank cannot finish a message that others wait for, so the job ends.", file=sys.stderr, flush=True
+            )
+            sys.stdout.flush()
+            MPI.COMM_WORLD.Abort(1)
+        raise
+
+
+def note_communicator(comm: MPI.Comm) -> None:
     """Keeps a duplicate of the first communicator of all ranks, for the barrier at exit. It is collective."""
     _watch_finalize()
-    if not _everyone and 1 < comm.size == MPI.COMM_WORLD.size:
+    if not _everyone and comm.is_intra and 1 < comm.size == MPI.COMM_WORLD.size:
         _everyone.append(comm.Dup())
 
 
@@ -100,6 +117,8 @@ def _others_leave(seconds: float) -> bool:
     while not in_context(all_leaving.Test):
         if time.monotonic() > deadline:
             return False
+        if progress.polled_requests:  # The sender of a discarded message may still be waiting.
+            progress.advance()
         time.sleep(_PAUSE_SECONDS)
     comm.Free()
     return True

@@ -7,6 +7,7 @@ import functools
 
 try:
     from mpi4py import MPI
+    from mpi4py.run import set_abort_status as set_abort_status
 except (ImportError, RuntimeError) as error:  # mpi4py raises the second when it finds no library.
     raise ImportError(
         f"towpath.mpi needs mpi4py and an MPI library ({str(error).splitlines()[0]}).\n"

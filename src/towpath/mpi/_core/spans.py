@@ -1,20 +1,32 @@
 """Shows MPI calls in a profile.
 
-A call starts with `if events.tracer and is_outermost(): return timed(...)`, which calls it again inside a span.
-A decorator would be shorter, but would slow every small message when no profile runs.
+The quickest calls start with `if events.tracer and is_outermost(): return timed(...)`, which calls them again
+inside a span. The decorator `profiled` is shorter, but would slow every small message when no profile runs.
 """
 
 from __future__ import annotations
 
+import functools
 import threading
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 from towpath.runtime.core import events
 
 Result = TypeVar("Result")
+Arguments = ParamSpec("Arguments")
 
-_NON_BLOCKING = ("I", "Test", "isend", "irecv", "issend", "ibsend")  # how mpi4py's names for such calls begin
+_NON_BLOCKING = (
+    "I",
+    "Test",
+    "Start",
+    "iprobe",
+    "improbe",
+    "isend",
+    "irecv",
+    "issend",
+    "ibsend",
+)  # how mpi4py's names for such calls begin
 
 
 class _Thread(threading.local):
@@ -36,3 +48,13 @@ def timed(name: str, call: Callable[..., Result], /, *args: Any, **options: Any)
             return call(*args, **options)
         finally:
             _thread.in_span = False
+
+
+def profiled(call: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    @functools.wraps(call)
+    def method(*args: Arguments.args, **options: Arguments.kwargs) -> Result:
+        if events.tracer and is_outermost():
+            return timed(call.__name__, call, *args, **options)
+        return call(*args, **options)
+
+    return method

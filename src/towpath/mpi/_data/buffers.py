@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import itertools
 import operator
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,7 +20,8 @@ from towpath.runtime.interop.sharing import share_with_host
 from towpath.runtime.submission.queues import current_scope, refuse_in_recording
 from towpath.runtime.submission.transfers import Host
 
-from . import memory, type_labels
+from . import datatypes, memory, type_labels
+from .datatypes import Pattern
 from .layouts import ANY_ROWS, column_major, row_code
 from .memory import BYTES, Data, copy, gpu_engine, is_column_major, is_contiguous
 from .type_labels import BYTES_LABEL, label_of
@@ -118,22 +118,13 @@ NO_BUFFER = Buffer.of(np.empty(0, BYTES))
 PLAIN_LABELS = {dtype: label_of(dtype) for dtype in C_NAMES}
 
 
-class RankParts(NamedTuple):
-    """A buffer with a part for each rank."""
-
-    whole: Buffer
-    starts: list[int]  # in bytes
-    sizes: list[int]
-
-    def within(self, run: Data) -> list[Data]:
-        return [memory.part(run, start, size) for start, size in zip(self.starts, self.sizes, strict=True)]
-
-
 def _data_of(array: Any, call: str, writes: bool) -> Data:
     data: Data | None
     if isinstance(array, Array):
         data = view_of(array)
         data.engine.check_open()
+    elif array is MPI.BOTTOM:
+        raise TypeError(f"{call}: MPI.BOTTOM is not supported, as an address names no array. Pass the array.")
     elif array is None:
         data = np.empty(0, BYTES)
     elif type(array) is np.ndarray:
@@ -170,8 +161,8 @@ def _label(array: Any, data: Data, datatype: MPI.Datatype | None, call: str) -> 
     return label_of(np.dtype(datatype.typestr))
 
 
-def _split(spec: Any, call: str, writes: bool) -> tuple[Buffer, Any, Any]:
-    """The whole array, and the counts and displacements that came with it."""
+def split(spec: Any, call: str, writes: bool) -> tuple[Buffer, Any, Any, Pattern | None]:
+    """The whole array, and the counts, displacements and derived datatype that came with it."""
     refuse_in_recording(call)
     if spec is MPI.IN_PLACE:
         raise ValueError(f"{call}: this buffer cannot be IN_PLACE on this rank. Give an array.")
@@ -179,15 +170,17 @@ def _split(spec: Any, call: str, writes: bool) -> tuple[Buffer, Any, Any]:
         raise TypeError(f"{call}: this rank's buffer is None. Give an array, which a receiver too must create first.")
     if not isinstance(spec, list | tuple):
         data = _data_of(spec, call, writes)
-        return Buffer.of(data, _label(spec, data, None, call), None, row_code(data)), None, None
+        return Buffer.of(data, _label(spec, data, None, call), None, row_code(data)), None, None, None
     if not 1 <= len(spec) <= 4:
         raise ValueError(f"{call}: a buffer is an array, or a list such as [array, count, datatype].")
     array, *rest = spec
-    datatype = rest.pop() if rest and (len(rest) == 3 or isinstance(rest[-1], MPI.Datatype | str)) else None
+    datatype = rest.pop() if rest and (len(rest) == 3 or isinstance(rest[-1], MPI.Datatype | Pattern | str)) else None
     if isinstance(datatype, str):
         datatype = MPI.Datatype.fromcode(datatype)
-    if datatype is not None and not datatype.is_predefined:
-        raise TypeError(f"{call}: derived datatypes are not supported. Pass a slice of the array, with any strides.")
+    pattern = None
+    if datatype is not None and not (isinstance(datatype, MPI.Datatype) and datatype and datatype.is_predefined):
+        pattern = datatypes.pattern_of(datatype, call)
+        datatype = pattern.element
     if (
         rest
         and isinstance(rest[0], tuple)
@@ -197,18 +190,31 @@ def _split(spec: Any, call: str, writes: bool) -> tuple[Buffer, Any, Any]:
         rest = list(rest[0])
     counts, displacements = [*rest, None, None][:2]
     data = _data_of(array, call, writes)
-    return Buffer.of(data, _label(array, data, datatype, call), datatype, row_code(data)), counts, displacements
+    return (
+        Buffer.of(data, _label(array, data, datatype, call), datatype, row_code(data)),
+        counts,
+        displacements,
+        pattern,
+    )
 
 
-def _split_among_ranks(spec: Any, call: str, writes: bool) -> tuple[Buffer, Any, Any]:
-    whole, counts, displacements = _split(spec, call, writes)
-    if is_column_major(whole.data):
-        role = "receive" if writes else "send"
-        raise column_major(f"{call}: the {role} buffer is column-major, and is to be split among the ranks.")
-    return whole, counts, displacements
+def instances(whole: Buffer, pattern: Pattern, call: str) -> int:
+    """How many of a derived datatype fill the array."""
+    if pattern.extent <= 0 or whole.size % pattern.extent:
+        raise ValueError(
+            f"{call}: {whole.size} bytes are no whole number of a datatype whose extent is {pattern.extent}. "
+            "Give a count, as in [array, 1, datatype]."
+        )
+    return whole.size // pattern.extent
 
 
-def _check_fits(whole: Buffer, start: int, size: int, call: str) -> None:
+def selected(whole: Buffer, pattern: Pattern, count: int, start: int, call: str) -> Buffer:
+    """The elements in `count` of a datatype, from `start` bytes into the array."""
+    data = datatypes.select(whole.data, pattern, operator.index(count), operator.index(start), call)
+    return Buffer.of(data, whole.label, pattern.element)
+
+
+def check_fits(whole: Buffer, start: int, size: int, call: str) -> None:
     if min(start, size) < 0 or (size and start + size > whole.size):
         raise ValueError(
             f"{call}: {size // whole.unit} elements from element {start // whole.unit} do not fit in an array of "
@@ -220,14 +226,18 @@ def buffer(spec: Any, call: str, writes: bool = False) -> Buffer:
     is_plain = type(spec) is np.ndarray and (not writes or spec.flags.writeable)  # and so needs no further checks
     if is_plain and (label := PLAIN_LABELS.get(spec.dtype)) and current_scope() is None:
         return _new(Buffer, (spec, 0, spec.nbytes, label, None, row_code(spec)))
-    whole, count, displacement = _split(spec, call, writes)
+    whole, count, displacement, pattern = split(spec, call, writes)
+    if pattern:
+        start = operator.index(displacement or 0)
+        count = instances(whole, pattern, call) - start if count is None else count
+        return selected(whole, pattern, count, start * pattern.extent, call)
     if count is None and displacement is None and whole.given_type is None:
         return whole
     start = operator.index(displacement or 0) * whole.unit
     size = whole.size - start if count is None else operator.index(count) * whole.unit
     if size % whole.unit:
         raise ValueError(f"{call}: {size} bytes are no whole number of {whole.datatype.name}. Leave the datatype out.")
-    _check_fits(whole, start, size, call)
+    check_fits(whole, start, size, call)
     if 0 < size < whole.size and is_column_major(whole.data):
         raise column_major(f"{call}: the array is column-major, and the count names only a part of it.")
     return whole._replace(start=start, size=size)
@@ -235,35 +245,3 @@ def buffer(spec: Any, call: str, writes: bool = False) -> Buffer:
 
 def message(spec: Any, peer: int, call: str, writes: bool = False) -> Buffer:
     return NO_BUFFER if spec is None and peer == MPI.PROC_NULL else buffer(spec, call, writes)
-
-
-def equal_parts(spec: Any, ranks: int, call: str, writes: bool = False) -> RankParts:
-    whole, count, displacement = _split_among_ranks(spec, call, writes)
-    start = operator.index(displacement or 0) * whole.unit
-    if count is None:
-        count, left = divmod(elements := (whole.size - start) // whole.unit, ranks)
-        if left:
-            raise ValueError(f"{call}: {elements} elements cannot be shared equally by {ranks} ranks. Use {call}v.")
-    size = operator.index(count) * whole.unit
-    _check_fits(whole, start, size * ranks, call)
-    return RankParts(whole, [start + size * rank for rank in range(ranks)], [size] * ranks)
-
-
-def rank_parts(spec: Any, ranks: int, call: str, writes: bool = False) -> RankParts:
-    whole, counts, displacements = _split_among_ranks(spec, call, writes)
-    if counts is None:
-        share, left = divmod(whole.size // whole.unit, ranks)
-        counts = [share + (rank < left) for rank in range(ranks)]
-    counts = np.asarray(counts).tolist()
-    sizes = [operator.index(count) * whole.unit for count in (counts if isinstance(counts, list) else [counts] * ranks)]
-    if displacements is None:
-        starts = [0, *itertools.accumulate(sizes)][:-1]
-    else:
-        steps = np.asarray(displacements).tolist()
-        steps = steps if isinstance(steps, list) else [steps * rank for rank in range(ranks)]
-        starts = [operator.index(step) * whole.unit for step in steps]
-    if not len(sizes) == len(starts) == ranks:
-        raise ValueError(f"{call}: give a count and a displacement for each of the {ranks} ranks.")
-    for start, size in zip(starts, sizes, strict=True):
-        _check_fits(whole, start, size, call)
-    return RankParts(whole, [start if size else 0 for start, size in zip(starts, sizes, strict=True)], sizes)

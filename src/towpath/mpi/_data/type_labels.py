@@ -13,6 +13,7 @@ from towpath.mpi._core.library import MPI
 LABEL_SIZE = 8
 _MARK = b"\xa7"  # It starts every label, and is unlikely in that place of a message that has none.
 BYTES_LABEL = _MARK + b"bytes  "  # It matches any other.
+FAILED_LABEL = _MARK + b"failed "  # on a message that brings its sender's error in place of data
 BYTE_DATATYPES = MPI.BYTE, MPI.PACKED, MPI.CHAR
 
 

@@ -6,20 +6,21 @@ import warnings
 from contextlib import nullcontext
 from typing import Any
 
-from towpath.mpi._core import paths, progress
+from towpath.mpi._core import job, paths, progress
 from towpath.mpi._core.channel import Channel
 from towpath.mpi._core.context import ContextBinding, in_context
+from towpath.mpi._core.failures import Failure
 from towpath.mpi._core.library import ANY_SOURCE, BYTE, MPI, PROC_NULL, Status
 from towpath.mpi._data import layouts, memory, type_labels
 from towpath.mpi._data.buffers import NO_BUFFER, Buffer
 from towpath.mpi._data.memory import BYTES, copy, empty_on_host, gpu_engine, part, parts
-from towpath.mpi._data.type_labels import BYTES_LABEL, LABEL_SIZE
+from towpath.mpi._data.type_labels import BYTES_LABEL, FAILED_LABEL, LABEL_SIZE
 from towpath.runtime.core.views import View
 from towpath.runtime.submission.transfers import copy_bytes
 
-from . import headers, ipc, replies, staging
+from . import headers, ipc, probed, replies, staging
 from .headers import ENDING, Header
-from .requests import NOTHING, Posted, Request
+from .requests import NOTHING, Posted, Request, fill_status
 
 
 def refusal(buffer: Buffer, source: int, tag: int | None, size: int, label: bytes, rows: int) -> ValueError | None:
@@ -72,11 +73,28 @@ class Receive(Request):
 
     def post(self, comm: MPI.Comm, source: int, tag: int) -> Receive:
         check_source(self._channel, source)
+        channel = self._channel
+        self._room = self._buffer.size
+        self._is_collective = comm is channel.private or comm is channel.background
         with progress.lock:
-            self._first = in_context(comm.Irecv, [self._landing, BYTE], source, tag)
-            self._source, self._is_collective = source, comm is self._channel.private
+            if channel.probed and not self._is_collective and (early := probed.take(channel, source, tag)):
+                return self.take(early)
+            self._first, self._source = in_context(comm.Irecv, [self._landing, BYTE], source, tag), source
             progress.polled_requests[self] = None
         return self
+
+    def take(self, early: probed.Probed) -> Receive:
+        """Takes the place of `post`, for a message that a probe has matched."""
+        in_context(self.arrived, early.first, early.status)
+        return self
+
+    def check_filled(self) -> None:
+        """Call it once the request has been waited for."""
+        if self._size < self._room:
+            raise ValueError(
+                f"The receive buffer has {self._room:,} bytes, and the message from rank {self._status.source} only "
+                f"{self._size:,}. In a reduction, give the same number of elements on every rank."
+            )
 
     def give_to_user(self) -> Receive:
         self._is_user_owned = True
@@ -106,33 +124,44 @@ class Receive(Request):
             header = Header.unpack(first)
             size, label = header.size, header.label
         self._landing, self._status, self._header, self._size = first, status, header, size
-        self._error = refusal(self._buffer, source, None if self._is_collective else status.tag, size, label, rows)
+        if label == FAILED_LABEL:
+            self._error = Failure.unpack(first[:size].tobytes()).raised_on(source, "which was sending to this one")
+        else:
+            self._error = refusal(self._buffer, source, None if self._is_collective else status.tag, size, label, rows)
         if header and header.outbox:
             self._reply = replies.PendingReply(self._channel, status.source, header.base_tag)
         if header and header.chunk:
-            self._post_chunks(header)
+            try:
+                self._post_chunks(header)
+            except Exception as error:
+                self._error = error
+                with job.others_waiting():  # Either takes the rest of the message into plain memory, to discard it.
+                    self._post_chunks(header) if self._posted is NOTHING else self._posted.try_finish()
 
     def _post_chunks(self, header: Header) -> None:
         engine = gpu_engine(self._buffer.data)
-        if self._error or not self or (engine and engine.closed):  # The sender must not be left waiting.
+        if (
+            self._error or not (self and header.size) or (engine and engine.closed)
+        ):  # The sender must not be left waiting.
             run = empty_on_host(header.size, False)
         elif self._in_place:
             run = part(self._buffer.packed(), 0, header.size)
         elif header.direct and engine and paths.takes_memory_of(engine.device.kind):
             run = memory.empty_beside(self._buffer.data, (header.size,), BYTES)
         elif engine:
-            self._posted = staging.Incoming(self._channel, self._status.source, header, self._may_block)
+            self._posted = incoming = staging.Incoming(self._channel, self._status.source, header, self._may_block)
+            incoming.post()
             return
         else:
             run = empty_on_host(header.size, False)
         memory.ready_for_mpi(run)
         self._landing, self._posted = run, Posted([], run)
         start, peer = self._channel.private.Irecv, self._status.source
-        for chunk in parts(run, header.chunk):
+        for chunk in parts(run, header.chunk) or [run]:
             self._posted.requests.append(memory.post_chunk(start, chunk, peer, header.base_tag))
 
     def __del__(self) -> None:
-        is_lost = self._active and self._is_user_owned and self._size
+        is_lost = self._active and self._is_user_owned and self._size and self._outcome is None
         self.Free()
         if is_lost:
             warnings.warn(
@@ -177,10 +206,10 @@ class Receive(Request):
         cancelled = self._status.Is_cancelled()
         if self._size and not cancelled:
             self._deliver(header, whole)
+        elif header:
+            self._posted.finish()
         if status is not None:
-            status.source, status.tag, status.error = self._status.source, self._status.tag, MPI.SUCCESS
-            status.Set_elements(BYTE, 0 if cancelled else self._size)
-            status.Set_cancelled(cancelled)
+            fill_status(status, self._status, 0 if cancelled else self._size)
 
     def _answer(self, reply: replies.PendingReply, offer: ipc.Address) -> None:
         if engine := gpu_engine(self._buffer.data):  # Otherwise, opening it would start CUDA, perhaps for nothing.

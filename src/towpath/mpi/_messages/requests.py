@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from towpath.mpi._core import progress
 from towpath.mpi._core.context import ContextBinding, in_context
-from towpath.mpi._core.library import MPI, Status
-from towpath.mpi._core.spans import is_outermost, timed
+from towpath.mpi._core.library import BYTE, MPI, Status
+from towpath.mpi._core.spans import is_outermost, profiled, timed
 from towpath.mpi._data.memory import Data
 from towpath.runtime.core import events
 from towpath.runtime.core.views import View
@@ -39,6 +39,14 @@ class Posted:
 NOTHING = Posted([])
 
 
+def fill_status(status: Status | None, found: Status, size: int | None = None) -> None:
+    """Copies a status into the program's, if it gave one, perhaps with another size in bytes."""
+    if status is not None:
+        status.source, status.tag, status.error = found.source, found.tag, MPI.SUCCESS
+        status.Set_elements(BYTE, found.Get_elements(BYTE) if size is None else size)
+        status.Set_cancelled(found.Is_cancelled())
+
+
 class Request:
     """What a non-blocking call returns. A receive writes its array at `Wait`, or at the `Test` that succeeds.
 
@@ -46,6 +54,7 @@ class Request:
     """
 
     _posted = NOTHING  # for `__del__`, if a subclass fails before it has posted anything
+    _outcome: Status | None = None  # if `Get_status` has completed it
 
     def __init__(self, posted: Posted | None = None, then: Callable[[], None] | None = None) -> None:
         self._posted, self._then = posted or NOTHING, then
@@ -96,7 +105,7 @@ class Request:
         if not self._active:
             return MPI.Request().Wait(status)
         try:
-            self._complete(status)
+            self._complete(status) if self._outcome is None else fill_status(status, self._outcome)
         finally:
             # After Ctrl-C it can be waited for again.
             if self._is_ready():
@@ -109,11 +118,28 @@ class Request:
         progress.advance()
         return is_ready(self) and self.Wait(status)
 
-    def wait(self, status: Status | None = None) -> None:
+    @profiled
+    def Get_status(self, status: Status | None = None) -> bool:
+        """Like `Test`, but the request stays active."""
+        if not self._active:
+            return self.Wait(status)
+        progress.advance()
+        if self._outcome is None:
+            if not self._is_ready():
+                return False
+            self._complete(outcome := Status())
+            self._outcome = outcome
+        fill_status(status, self._outcome)
+        return True
+
+    get_status = Get_status
+
+    def wait(self, status: Status | None = None) -> Any:
         self.Wait(status)
 
-    def test(self, status: Status | None = None) -> tuple[bool, None]:
-        return self.Test(status), None
+    def test(self, status: Status | None = None) -> tuple[bool, Any]:
+        progress.advance()
+        return (True, self.wait(status)) if is_ready(self) else (False, None)
 
     def cancel(self) -> None:
         self.Cancel()
@@ -162,11 +188,9 @@ class Request:
         if events.tracer and is_outermost():
             return timed("Testany", Request.Testany, requests, status)
         progress.advance()
-        for at, request in enumerate(requests):
-            if request and is_ready(request):
-                return at, Request.Waitall([request], None if status is None else [status])
-        MPI.Request().Wait(None if any(requests) else status)
-        return MPI.UNDEFINED, not any(requests)
+        for at in _ready_among(requests):
+            return at, Request.Waitall([requests[at]], None if status is None else [status])
+        return MPI.UNDEFINED, _none_active(requests, status)
 
     @staticmethod
     def Waitsome(requests: Sequence[Request | MPI.Request], statuses: list[Status] | None = None) -> list[int] | None:
@@ -180,17 +204,71 @@ class Request:
     def Testsome(requests: Sequence[Request | MPI.Request], statuses: list[Status] | None = None) -> list[int] | None:
         if events.tracer and is_outermost():
             return timed("Testsome", Request.Testsome, requests, statuses)
-        if not any(requests):
+        if _none_active(requests):
             return None
         progress.advance()
-        ready = [at for at, request in enumerate(requests) if request and is_ready(request)]
+        ready = list(_ready_among(requests))
         Request.Waitall([requests[at] for at in ready], statuses)
         return ready
 
+    # The lower-case forms also return the Python objects that were received.
+
+    @staticmethod
+    def waitall(requests: Sequence[Request | MPI.Request], statuses: list[Status] | None = None) -> list[Any]:
+        if statuses is not None:
+            statuses.extend(Status() for _ in range(len(requests) - len(statuses)))
+        progress.until(lambda: all(map(is_ready, requests)))
+        return [in_context(request.wait, statuses[at] if statuses else None) for at, request in enumerate(requests)]
+
+    @staticmethod
+    def testall(requests: Sequence[Request | MPI.Request], statuses: list[Status] | None = None) -> tuple[bool, Any]:
+        progress.advance()
+        return (True, Request.waitall(requests, statuses)) if all(map(is_ready, requests)) else (False, None)
+
+    @staticmethod
+    def waitany(requests: Sequence[Request | MPI.Request], status: Status | None = None) -> tuple[int, Any]:
+        _until_one_is_ready(requests)
+        return Request.testany(requests, status)[::2]
+
+    @staticmethod
+    def testany(requests: Sequence[Request | MPI.Request], status: Status | None = None) -> tuple[int, bool, Any]:
+        progress.advance()
+        for at in _ready_among(requests):
+            return at, True, in_context(requests[at].wait, status)
+        return MPI.UNDEFINED, _none_active(requests, status), None
+
+    @staticmethod
+    def waitsome(requests: Sequence[Request | MPI.Request], statuses: list[Status] | None = None) -> tuple[Any, Any]:
+        _until_one_is_ready(requests)
+        return Request.testsome(requests, statuses)
+
+    @staticmethod
+    def testsome(requests: Sequence[Request | MPI.Request], statuses: list[Status] | None = None) -> tuple[Any, Any]:
+        if _none_active(requests):
+            return None, None
+        progress.advance()
+        ready = list(_ready_among(requests))
+        return ready, Request.waitall([requests[at] for at in ready], statuses)
+
+
+def _is_active(request: Request | MPI.Request) -> bool:
+    return request._active if isinstance(request, Request) else bool(request)
+
+
+def _none_active(requests: Sequence[Request | MPI.Request], status: Status | None = None) -> bool:
+    """If so, it also empties the status."""
+    return not any(map(_is_active, requests)) and MPI.Request().Wait(status)
+
+
+def _ready_among(requests: Sequence[Request | MPI.Request]) -> Iterator[int]:
+    return (at for at, request in enumerate(requests) if _is_active(request) and is_ready(request))
+
 
 def _until_one_is_ready(requests: Sequence[Request | MPI.Request]) -> None:
-    progress.until(lambda: not any(requests) or any(request and is_ready(request) for request in requests))
+    progress.until(lambda: _none_active(requests) or next(_ready_among(requests), None) is not None)
 
 
 def is_ready(request: Any) -> bool:
-    return not request or bool(request._is_ready() if isinstance(request, Request) else in_context(request.Get_status))
+    if isinstance(request, Request):
+        return not request._active or request._is_ready()
+    return not request or bool(in_context(request.Get_status))

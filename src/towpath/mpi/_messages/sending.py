@@ -7,13 +7,15 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from towpath.backends.contract import Ipc
-from towpath.mpi._core import library, paths, progress
+from towpath.mpi._core import job, library, paths, progress
 from towpath.mpi._core.channel import Channel
 from towpath.mpi._core.context import in_context
+from towpath.mpi._core.failures import Failure
 from towpath.mpi._core.library import BYTE, MPI, PROC_NULL
 from towpath.mpi._data import layouts, memory
-from towpath.mpi._data.buffers import Buffer
+from towpath.mpi._data.buffers import NO_BUFFER, Buffer
 from towpath.mpi._data.memory import BYTES, Data, copy, parts
+from towpath.mpi._data.type_labels import FAILED_LABEL
 from towpath.runtime.core.views import View
 from towpath.runtime.devices.engines import Engine
 
@@ -25,6 +27,11 @@ _SMALLEST_FORCED = 127  # bytes, from which TOWPATH_MPI_PATH is followed
 
 
 class Sender:
+    """Sends one message. If its data cannot be had, as after a kernel's fault, the receiver is sent the error."""
+
+    _is_synchronous = False
+    _is_announced = False
+
     def __init__(self, channel: Channel, comm: MPI.Comm, peer: int, tag: int) -> None:
         if not (0 <= peer < channel.size or peer == PROC_NULL):
             raise ValueError(f"There is no rank {peer} to send to. This communicator has {channel.size}.")
@@ -38,27 +45,41 @@ class Sender:
         if buffer.on_gpu:
             self.start(buffer, may_block=True).Wait()
         elif self._peer != PROC_NULL:
-            run = self._take(buffer)
-            memory.call_in_order([run], [], lambda: self._from_host(run).finish())
+            try:
+                run = self._take(buffer)
+                memory.call_in_order([run], [], lambda: self._from_host(run).finish())
+            except Exception as error:
+                self.send_error(error)
+                raise
 
-    def start(self, buffer: Buffer, may_block: bool = False) -> Request:
-        """Starts a non-blocking send. Later operations may overwrite the buffer at once."""
+    def send_error(self, error: Exception) -> None:
+        """Sends an error in place of the message, unless that is on its way."""
+        if not self._is_announced and self._peer != PROC_NULL:
+            self._label, self._rows = FAILED_LABEL, layouts.PACKED.pack(layouts.ANY_ROWS)
+            Request(self._inline(Failure.of(error).pack())).Free()
+
+    def start(self, buffer: Buffer, may_block: bool = False, is_snapshot: bool = False) -> Request:
+        """Starts a non-blocking send. Later operations may overwrite the buffer at once, unless it `is_snapshot`."""
         if self._peer == PROC_NULL:
             return Request(NOTHING)
-        run = self._take(buffer)
-        if isinstance(run, View) and run.engine.target.is_gpu:
-            request = Request(self._from_device(run, may_block))
-        elif run.size <= INLINE and not isinstance(run, View):
-            request = Request(self._from_host(run))  # which copies it
-        else:
-            copy(snapshot := memory.empty_on_host(run.size, False), run)
-            request = Request(self._from_host(snapshot))
+        try:
+            run = self._take(buffer)
+            if isinstance(run, View) and run.engine.target.is_gpu:
+                request = Request(self._from_device(run, may_block))
+            elif is_snapshot or (run.size <= INLINE and not (isinstance(run, View) or self._is_synchronous)):
+                request = Request(self._from_host(run))  # which copies a small one
+            else:
+                copy(snapshot := memory.empty_on_host(run.size, False), run)
+                request = Request(self._from_host(snapshot))
+        except Exception as error:
+            self.send_error(error)
+            raise
         progress.poll_tasks()  # Earlier copies have probably ended by now, and dropped requests must not pile up.
         return request
 
     def _from_host(self, run: Data) -> Posted:
         paths.note("host", run.size, self._peer)
-        if run.size <= INLINE:
+        if run.size <= INLINE and not self._is_synchronous:
             return self._inline(memory.as_mpi_buffer(run))
         return self._in_chunks(run, Header(run.size, self._label, self._channel.next_base_tag(), library.LARGEST))
 
@@ -70,7 +91,7 @@ class Sender:
         channel, path = self._channel, "staged"
         # One small staged message is quicker than a header and what follows it.
         if run.size >= (INLINE if channel.choice == "auto" else _SMALLEST_FORCED):
-            can_map = self._peer in channel.neighbours and run.engine.offers(Ipc)
+            can_map = self._peer in channel.neighbours and run.engine.offers(Ipc) and not self._is_synchronous
             path = paths.for_device(channel.choice, run.engine.device.kind, can_map)
         if path == "direct":
             paths.note(path, run.size, self._peer)
@@ -102,7 +123,7 @@ class Sender:
 
     def _staged(self, run: View, may_block: bool, offer: ipc.Outbox | None = None) -> Posted:
         paths.note("staged", run.size, self._peer)
-        if offer is None and run.size <= INLINE:
+        if offer is None and run.size <= INLINE and not self._is_synchronous:
             copy(pinned := memory.empty_on_host(run.size, True), run)
             return self._inline(memory.ready_for_mpi(pinned))
         outbox = offer.address if offer else None
@@ -110,7 +131,8 @@ class Sender:
         chunks = staging.Outgoing(run)
         with self._offering(header, run.engine, offer) if offer else nullcontext():
             chunks.requests.append(self._post(header.pack(self._rows)))
-        chunks.send(self._channel, self._peer, header, may_block)
+        with job.others_waiting():
+            chunks.send(self._start_chunk(), self._peer, header, may_block)
         return chunks
 
     def _offering(self, header: Header, engine: Engine, outbox: ipc.Outbox) -> AbstractContextManager[None]:
@@ -136,12 +158,27 @@ class Sender:
             raise
 
     def _in_chunks(self, run: Data, header: Header) -> Posted:
-        posted, start = Posted([], run), self._channel.private.Isend
+        posted, start = Posted([], run), self._start_chunk()
         posted.requests.append(self._post(header.pack(self._rows)))
-        for chunk in parts(run, header.chunk):
+        for chunk in parts(run, header.chunk) or [run]:
             posted.requests.append(memory.post_chunk(start, chunk, self._peer, header.base_tag))
         return posted
 
+    def _start_chunk(self) -> Callable[..., MPI.Request]:
+        private = self._channel.private
+        return private.Issend if self._is_synchronous else private.Isend
+
     def _post(self, payload: object) -> MPI.Request:
+        self._is_announced = True
         request: MPI.Request = in_context(self._comm.Isend, [payload, BYTE], self._peer, self._tag)
         return request
+
+
+class SynchronousSender(Sender):
+    """Always sends a header, and then chunks that end only when a receive asks for them. A probe does not ask."""
+
+    _is_synchronous = True
+
+    def _take(self, buffer: Buffer) -> Data:
+        run = super()._take(buffer)
+        return run if run.size else NO_BUFFER.data  # One empty chunk, from the host.

@@ -6,10 +6,12 @@ processor's cache. A non-blocking call posts them all, as the other end must not
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from towpath.mpi._core import progress
 from towpath.mpi._core.channel import Channel
 from towpath.mpi._core.context import in_context
-from towpath.mpi._core.library import BYTE
+from towpath.mpi._core.library import BYTE, MPI
 from towpath.mpi._data.memory import Data, copy, empty_on_host, part, ready_for_mpi
 from towpath.runtime.core.views import View
 
@@ -43,14 +45,14 @@ class Outgoing(Posted):
             self._chunks[self._downloaded] = chunk
             self._downloaded += 1
 
-    def send(self, channel: Channel, peer: int, header: Header, may_block: bool) -> None:
+    def send(self, start: Callable[..., MPI.Request], peer: int, header: Header, may_block: bool) -> None:
         for at in range(len(self._spans)):
             if may_block and at >= _SENT_AT_ONCE:
                 progress.wait(self.requests[-_SENT_AT_ONCE])
                 del self._chunks[at - _SENT_AT_ONCE]
             self._download_up_to(at + 1 + _DOWNLOADS_AHEAD)
             memory = [ready_for_mpi(self._chunks[at]), BYTE]
-            self.requests.append(in_context(channel.private.Isend, memory, peer, header.base_tag))
+            self.requests.append(in_context(start, memory, peer, header.base_tag))
         del self._run
 
 
@@ -61,7 +63,9 @@ class Incoming(Posted):
         self._channel, self._peer, self._header, self._may_block = channel, peer, header, may_block
         self._spans = spans(header.size, header.chunk)
         self._count = len(self._spans)
-        self._post_up_to(_AWAITED_AT_ONCE if may_block else self._count)
+
+    def post(self) -> None:
+        self._post_up_to(_AWAITED_AT_ONCE if self._may_block else self._count)
 
     def _post_up_to(self, count: int, for_gpu: bool = True) -> None:
         header = self._header

@@ -8,11 +8,13 @@ unconsumed, so that its own destructor releases the tensor.
 from __future__ import annotations
 
 import ctypes
+import sys
 from typing import Any
 
 import numpy as np
 
 from towpath.arrays.core.assignment import copy_of
+from towpath.backends import registry
 from towpath.backends.contract import LEGACY_STREAM
 from towpath.errors import DeviceError
 from towpath.runtime.core import neighbours
@@ -85,6 +87,15 @@ def _device_named(pair: Any) -> tuple[int, int]:
     return int(getattr(pair[0], "value", pair[0])), int(pair[1])
 
 
+def _refuse_bare_mpi(view: View) -> None:
+    """mpi4py asks for a capsule with no ordering, and would crash on an address that is only simulated."""
+    if "mpi4py.MPI" in sys.modules and not registry.has_cuda_memory(view.engine.device.kind):
+        raise BufferError(
+            f"mpi4py cannot read an array on {view.engine.device}, and would not wait for a GPU's work on one.\n"
+            "Use towpath.mpi's Comm or File in place of mpi4py's, or pass tp.to_numpy(array)."
+        )
+
+
 def export(view: View, stream: Any, max_version: Any, dl_device: Any, copy: bool | None) -> Any:
     refuse_in_recording("Exporting an array")
     for name, pair in (("max_version", max_version), ("dl_device", dl_device)):
@@ -102,6 +113,8 @@ def export(view: View, stream: Any, max_version: Any, dl_device: Any, copy: bool
     unordered = wanted[0] == ON_CPU or (isinstance(stream, int | np.integer) and stream == NO_ORDERING)
     handle = None if unordered else LEGACY_STREAM if stream is None else checked_handle(stream)
     versioned = max_version is not None and max_version[0] >= 1
+    if unordered and wanted[0] == ON_CUDA:
+        _refuse_bare_mpi(view)
     copied = bool(copy) or wanted != here
     if copied:
         view = copy_of(view, engine_of(CPU) if wanted != here else None)
