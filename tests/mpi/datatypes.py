@@ -70,6 +70,14 @@ def check_a_datatype_may_select_the_parts_of_complex_numbers(comm):
     same(real, np.arange(4))
 
 
+def check_a_datatype_does_not_fill_a_column_major_array_by_rows(comm):
+    sent, target = [tp.arange(12), 1, LONG.Create_vector(6, 1, 2).Commit()], np.zeros((2, 3), np.int64, order="F")
+    with pytest.raises(ValueError, match=r"array\.T"):
+        comm.Sendrecv(sent, comm.rank, recvbuf=target, source=comm.rank)
+    comm.Sendrecv(sent, comm.rank, recvbuf=target.T, source=comm.rank)
+    same(target, [[0, 4, 8], [2, 6, 10]])
+
+
 def check_a_datatype_stays_inside_its_array(comm):
     x, column = tp.zeros(10, tp.int64), LONG.Create_vector(4, 1, 3)
     for words, spec in (

@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import subprocess
+import textwrap
 import time
 import uuid
 from contextlib import ExitStack, suppress
@@ -100,7 +101,16 @@ def test_messages_and_solvers_cross_nodes_and_a_killed_rank_ends_the_job(nodes, 
 
 
 def test_an_exception_on_the_other_node_ends_the_job(nodes, tmp_path):
-    program = "from towpath import mpi; comm = mpi.Comm(); comm.Barrier(); 1 / (1 - comm.rank); comm.Recv(bytearray(1))"
-    (script := tmp_path / "script.py").write_text(program)
+    program = f"""
+        import socket, sys
+        from towpath import mpi
+
+        comm = mpi.Comm()
+        if comm.rank == 1:
+            sys.stderr = open({str(tmp_path / "errors")!r}, "w")
+            raise KeyError(socket.gethostname())
+        comm.Recv(bytearray(1), 1)
+    """
+    (script := tmp_path / "script.py").write_text(textwrap.dedent(program))
     result = run_on(nodes, tmp_path, 1, script)
-    assert result.returncode != 0 and "ZeroDivisionError" in result.stderr
+    assert result.returncode != 0 and "KeyError: 'nodeb'" in (tmp_path / "errors").read_text(), result.stderr

@@ -8,7 +8,6 @@ from __future__ import annotations
 import itertools
 import struct
 from collections.abc import Callable
-from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -26,6 +25,7 @@ from towpath.mpi._data.memory import (
     copy,
     empty_on_host,
     gpu_engine,
+    is_contiguous,
     parts,
     ready_for_mpi,
 )
@@ -73,7 +73,7 @@ def call_mpi(reads: list[Data], writes: list[Data], call: Callable[[], Any]) -> 
 
 def broadcast(channel: Channel, buffer: Buffer, root: int, mistake: Exception | None) -> None:
     """A rank whose own arguments hold a `mistake` takes part all the same, and then raises it."""
-    if channel.rank == root and not mistake:
+    if channel.rank == root and not mistake and (buffer.on_gpu or not is_contiguous(buffer.data)):
         try:
             run = buffer.packed()
             buffer = Buffer.of(run if run.size >= LARGE else on_host(run), buffer.label, None, buffer.rows)
@@ -103,20 +103,21 @@ def _broadcast(channel: Channel, buffer: Buffer, root: int) -> None:
             channel.private.Bcast([as_mpi_buffer(chunk), BYTE], root)
 
     if channel.rank == root:
-        run = on_host(buffer.packed())
-        call_mpi([run], [], lambda: send_or_receive(run))
+        source = on_host(buffer.packed())
+        call_mpi([source], [], lambda: send_or_receive(source))
         return
-    with ExitStack() as storing:
-        try:
-            target = storing.enter_context(buffer.written(buffer.size))
-            run = on_host(target, with_values=False)
-        except Exception:
+    has_room = False
+    try:
+        with buffer.written(buffer.size) as target:
+            landing, has_room = on_host(target, with_values=False), True
+            call_mpi([], [landing], lambda: send_or_receive(landing))
+            if landing is not target:
+                copy(target, landing)
+    except Exception:
+        if not has_room:  # The others still need this rank to take part.
             with job.others_waiting():
                 progress.blocking(send_or_receive, empty_on_host(buffer.size, False))
-            raise
-        call_mpi([], [run], lambda: send_or_receive(run))
-        if run is not target:
-            copy(target, run)
+        raise
 
 
 def _broadcast_by_tree(channel: Channel, buffer: Buffer, root: int) -> None:
@@ -205,22 +206,26 @@ def redistribute(
     if own in at_root and mine[0] != mine[1] and misfits and not type_labels.differ(sent.label, received.label):
         sizes = f"{call}: this rank sends itself {mine[0]:,} bytes, and its receive buffer has {mine[1]:,} for them."
         agreement.refuse(channel, call, ValueError(f"{sizes}\nCheck the sizes of the two arrays."))
-    use_messages = sent.wants_messages() or received.wants_messages()
-    with ExitStack() as storing:
-        try:  # All that can fail comes before the vote.
-            out_of = outgoing = sent.buffer.packed()
-            into = incoming = storing.enter_context(received.buffer.written(0))
+    use_messages, is_prepared = sent.wants_messages() or received.wants_messages(), False
+    try:
+        out_of = outgoing = sent.buffer.packed()
+        with received.buffer.written(0) as incoming:
+            into = incoming
             if not use_messages:
                 into = on_host(incoming, with_values=False)
                 out_of = apart_from(into, on_host(outgoing))
-        except Exception as error:
+            is_prepared = True  # All that can fail has come before the vote.
+            if _needs_messages(channel, call, sent, received, use_messages):
+                exchange(channel, sent.by_rank(outgoing), received.by_rank(incoming))
+                return
+            arguments = sent.for_mpi(out_of), received.for_mpi(into), *([] if root is None else [root])
+            call_mpi([out_of], [into], lambda: getattr(channel.private, method)(*arguments))
+            if into is not incoming:
+                is_filled = sum(received.sizes) == incoming.size
+                pairs = zip(*map(received.pieces, (incoming, into)), strict=True)
+                for pair in [(incoming, into)] if is_filled else pairs:
+                    copy(*pair)
+    except Exception as error:
+        if not is_prepared:
             agreement.refuse(channel, call, error)
-        if _needs_messages(channel, call, sent, received, use_messages):
-            exchange(channel, sent.by_rank(outgoing), received.by_rank(incoming))
-            return
-        arguments = sent.for_mpi(out_of), received.for_mpi(into), *([] if root is None else [root])
-        call_mpi([out_of], [into], lambda: getattr(channel.private, method)(*arguments))
-        if into is not incoming:
-            is_filled = sum(received.sizes) == incoming.size
-            for pair in [(incoming, into)] if is_filled else zip(*map(received.pieces, (incoming, into)), strict=True):
-                copy(*pair)
+        raise

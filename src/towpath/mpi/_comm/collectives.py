@@ -28,8 +28,8 @@ def is_in_place(spec: Any) -> bool:
 def check_operation(call: str, op: Any, *specs: Any) -> None:
     if not isinstance(op, MPI.Op):
         raise TypeError(f"{call}: op must be an MPI operation, such as mpi.SUM, not a {type(op).__name__}.")
-    for spec in specs:
-        if type(spec) in (list, tuple) and spec and datatypes.is_derived(spec[-1]) and not op.is_predefined:
+    for spec in () if op.is_predefined else specs:
+        if type(spec) in (list, tuple) and spec and datatypes.is_derived(spec[-1]):
             raise TypeError(f"{call}: a user-defined operation cannot have a derived datatype. Give a predefined one.")
 
 

@@ -19,7 +19,7 @@ from .point_to_point import PointToPoint
 from .reducing import Reducing
 from .wrapper import BareIntracomm, wrappers
 
-_NEIGHBORHOOD = "allgather", "allgatherv", "alltoall", "alltoallv", "alltoallw"
+_NEIGHBOURHOOD = "allgather", "allgatherv", "alltoall", "alltoallv", "alltoallw"
 
 job.end_job_on_failure()
 
@@ -36,7 +36,7 @@ class Comm(PointToPoint, Moving, Reducing, Persistent, BareIntracomm):
 wrappers[False] = Comm
 
 
-def _neighbors(comm: Comm, call: str) -> Routes:
+def _neighbours(comm: Comm, call: str) -> Routes:
     channel, bare = comm._live_channel(), comm.mpi4py_comm
     if not isinstance(bare, MPI.Topocomm) or bare.topology == MPI.UNDEFINED:
         raise TypeError(f"{call} needs a communicator with neighbours, such as Create_cart gives.")
@@ -46,9 +46,9 @@ def _neighbors(comm: Comm, call: str) -> Routes:
     return Routes(channel, destinations, sources, order)
 
 
-def _neighborhood_collective(call: str) -> Callable[..., Any]:
+def _neighbourhood_collective(call: str) -> Callable[..., Any]:
     def method(self: Comm, sendbuf: Any, recvbuf: Any) -> Request | None:
-        routes = _neighbors(self, call)
+        routes = _neighbours(self, call)
 
         def read() -> Buffers:
             # A rank with no neighbours on one side needs no buffer there.
@@ -67,6 +67,6 @@ def _neighborhood_collective(call: str) -> Callable[..., Any]:
     return profiled(method)
 
 
-for _name in _NEIGHBORHOOD:
+for _name in _NEIGHBOURHOOD:
     for _call in (f"Neighbor_{_name}", f"Ineighbor_{_name}"):
-        setattr(Comm, _call, _neighborhood_collective(_call))
+        setattr(Comm, _call, _neighbourhood_collective(_call))

@@ -75,7 +75,7 @@ def _transfer(name: str, *args: Any, status: Status | None) -> Request | None:
     method, reads, blocks = getattr(MPI.File, name), "read" in name.lower(), not name.startswith("I")
     try:
         given = buffer(spec, name, reads)
-        if is_column_major(given.data) and given.rows != layouts.ANY_ROWS:
+        if is_column_major(given.data) and given.rows != layouts.FLAT_ROWS:  # A datatype has its own order.
             raise layouts.column_major(f"{name}: the array is column-major.")
         # A read starts from the array's values, as the file may end early.
         run = on_host(packed := given.packed())

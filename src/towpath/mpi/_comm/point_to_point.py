@@ -27,7 +27,7 @@ from towpath.runtime.submission.queues import current_scope
 
 from .wrapper import Wrapper
 
-_FLAT = layouts.PACKED.pack(0)
+_FLAT = layouts.PACKED.pack(layouts.FLAT_ROWS)
 
 
 class _Scratch(threading.local):

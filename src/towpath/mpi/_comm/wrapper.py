@@ -116,10 +116,22 @@ def _unwrapped(value: Any) -> Any:
     return value.mpi4py_comm if isinstance(value, Wrapper) else value
 
 
-def _forwarded(name: str) -> property:
-    return property(lambda self: self.__getattr__(name), lambda self, value: setattr(self.mpi4py_comm, name, value))
+class _Forwarded:
+    """Stands for one of mpi4py's methods or properties, which a wrapper would otherwise inherit."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, comm: Wrapper | None, _: type) -> Any:
+        return self if comm is None else comm.__getattr__(self._name)
+
+    def __set__(self, comm: Wrapper, value: Any) -> None:
+        setattr(comm.mpi4py_comm, self._name, value)
+
+    def __call__(self, comm: Wrapper, *args: Any, **options: Any) -> Any:
+        return comm.__getattr__(self._name)(*args, **options)
 
 
 for _name in {*dir(MPI.Intracomm), *dir(MPI.Intercomm)}:
     if not _name.startswith("_") and _name not in vars(Wrapper):
-        setattr(Wrapper, _name, _forwarded(_name))
+        setattr(Wrapper, _name, _Forwarded(_name))

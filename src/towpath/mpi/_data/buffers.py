@@ -22,7 +22,7 @@ from towpath.runtime.submission.transfers import Host
 
 from . import datatypes, memory, type_labels
 from .datatypes import Pattern
-from .layouts import ANY_ROWS, column_major, row_code
+from .layouts import ANY_ROWS, FLAT_ROWS, column_major, row_code
 from .memory import BYTES, Data, copy, gpu_engine, is_column_major, is_contiguous
 from .type_labels import BYTES_LABEL, label_of
 
@@ -47,7 +47,7 @@ class Buffer(NamedTuple):
 
     @property
     def on_gpu(self) -> bool:
-        return gpu_engine(self.data) is not None
+        return isinstance(self.data, View) and gpu_engine(self.data) is not None
 
     @property
     def unit(self) -> int:
@@ -86,7 +86,9 @@ class Buffer(NamedTuple):
     def is_whole_on_host(self) -> bool:
         """Whether MPI can take the array as it is, which saves making views of its bytes."""
         data = self.data
-        return 0 < self.size == data.size * data.dtype.itemsize and is_contiguous(data) and not gpu_engine(data)
+        if isinstance(data, View):
+            return 0 < self.size == data.size * data.dtype.itemsize and data.contiguous and not gpu_engine(data)
+        return 0 < self.size == data.nbytes and data.flags.c_contiguous
 
     def load(self, run: Host) -> None:
         """Copies the buffer's bytes into contiguous host memory."""
@@ -168,6 +170,8 @@ def split(spec: Any, call: str, writes: bool) -> tuple[Buffer, Any, Any, Pattern
         raise ValueError(f"{call}: this buffer cannot be IN_PLACE on this rank. Give an array.")
     if spec is None:
         raise TypeError(f"{call}: this rank's buffer is None. Give an array, which a receiver too must create first.")
+    if type(spec) is np.ndarray and (label := PLAIN_LABELS.get(spec.dtype)) and (not writes or spec.flags.writeable):
+        return _new(Buffer, (spec, 0, spec.nbytes, label, None, row_code(spec))), None, None, None
     if not isinstance(spec, list | tuple):
         data = _data_of(spec, call, writes)
         return Buffer.of(data, _label(spec, data, None, call), None, row_code(data)), None, None, None
@@ -211,7 +215,7 @@ def instances(whole: Buffer, pattern: Pattern, call: str) -> int:
 def selected(whole: Buffer, pattern: Pattern, count: int, start: int, call: str) -> Buffer:
     """The elements in `count` of a datatype, from `start` bytes into the array."""
     data = datatypes.select(whole.data, pattern, operator.index(count), operator.index(start), call)
-    return Buffer.of(data, whole.label, pattern.element)
+    return Buffer.of(data, whole.label, pattern.element, FLAT_ROWS)
 
 
 def check_fits(whole: Buffer, start: int, size: int, call: str) -> None:

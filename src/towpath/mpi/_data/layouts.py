@@ -11,12 +11,13 @@ import struct
 from .memory import Data, is_column_major
 
 PACKED = struct.Struct("<q")  # Its first byte is odd for a column-major array.
+FLAT_ROWS = 0
 ANY_ROWS = -2  # for runs of bytes, whose arrays have been compared already
 
 
 def row_code(data: Data) -> int:
     shape = data.shape
-    return 2 * shape[-1] + is_column_major(data) if len(shape) > 1 else 0
+    return 2 * shape[-1] + is_column_major(data) if len(shape) > 1 else FLAT_ROWS
 
 
 def differ(sent: int, received: int) -> bool:

@@ -13,7 +13,7 @@ import numpy as np
 from . import datatypes, memory
 from .buffers import Buffer, check_fits, instances, selected, split
 from .datatypes import Pattern
-from .layouts import ANY_ROWS, column_major
+from .layouts import FLAT_ROWS, column_major
 from .memory import BYTES, Data
 
 
@@ -66,7 +66,7 @@ class RankParts(NamedTuple):
 
 def _joined(whole: Buffer, pieces: list[Buffer]) -> RankParts:
     sizes = [piece.size for piece in pieces]
-    joined = Joined(whole.data, 0, sum(sizes), whole.label, whole.given_type, ANY_ROWS)
+    joined = Joined(whole.data, 0, sum(sizes), whole.label, whole.given_type, FLAT_ROWS)
     joined.pieces = pieces
     return RankParts(joined, [0, *itertools.accumulate(sizes)][:-1], sizes)
 

@@ -6,6 +6,8 @@ import warnings
 from contextlib import nullcontext
 from typing import Any
 
+import numpy as np
+
 from towpath.mpi._core import job, paths, progress
 from towpath.mpi._core.channel import Channel
 from towpath.mpi._core.context import ContextBinding, in_context
@@ -13,7 +15,7 @@ from towpath.mpi._core.failures import Failure
 from towpath.mpi._core.library import ANY_SOURCE, BYTE, MPI, PROC_NULL, Status
 from towpath.mpi._data import layouts, memory, type_labels
 from towpath.mpi._data.buffers import NO_BUFFER, Buffer
-from towpath.mpi._data.memory import BYTES, copy, empty_on_host, gpu_engine, part, parts
+from towpath.mpi._data.memory import BYTES, Data, copy, empty_on_host, gpu_engine, part, parts
 from towpath.mpi._data.type_labels import BYTES_LABEL, FAILED_LABEL, LABEL_SIZE
 from towpath.runtime.core.views import View
 from towpath.runtime.submission.transfers import copy_bytes
@@ -61,7 +63,7 @@ class Receive(Request):
         super().__init__(NOTHING)
         self._reply: replies.PendingReply | None = None
         self._channel, self._buffer, self._in_place, self._may_block = channel, buffer, in_place, may_block
-        self._landing = empty_on_host(headers.ROOM, False)
+        self._landing: Data = np.empty(headers.ROOM, BYTES)
         self._status, self._is_collective = Status(), False
         self._header: Header | None = None
         self._error: Exception | None = None

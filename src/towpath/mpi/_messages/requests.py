@@ -96,7 +96,8 @@ class Request:
         self._posted.finish()
         if self._then:
             self._then()
-        MPI.Request().Wait(status)  # which empties it
+        if status is not None:
+            MPI.Request().Wait(status)  # which empties it
 
     def Wait(self, status: Status | None = None) -> bool:
         if events.tracer and is_outermost():
