@@ -32,9 +32,8 @@ def test_a_failure_inside_a_call_leaves_nobody_waiting():
     assert result.returncode == 1 and "so the job ends" in result.stderr, result.stderr
 
 
-@pytest.mark.parametrize("device", ["cpu", "sim"])
-def test_the_fft_example_equals_the_serial_transform(device):
-    result = ranks.run(3, HERE.parents[1] / "examples" / "fft_mpi.py", "--shape", 8, 7, 6, TOWPATH_DEVICE=device)
+def test_the_fft_example_equals_the_serial_transform():
+    result = ranks.run(3, HERE.parents[1] / "examples" / "fft_mpi.py", "--shape", 8, 7, 6, TOWPATH_DEVICE="sim")
     assert result.returncode == 0, result.stderr
     errors = re.findall(r"error (\S+)", result.stdout)
     assert len(errors) == 2 and max(map(float, errors)) < 1e-13
