@@ -31,7 +31,7 @@ def compare(comm, name, sent, received, arguments=lambda source, target: (source
 def check_collectives_that_move_data(comm):
     ranks, last = comm.size, comm.size - 1
     for n, kinds in (3, None), (LARGE // 4, [tp.asarray]):
-        counts, places = [n - rank for rank in range(ranks)], [n * rank for rank in reversed(range(ranks))]
+        counts, places = [n - rank % 4 for rank in range(ranks)], [n * rank for rank in reversed(range(ranks))]
         for name, sent, received, arguments in (
             ("Gather", n, n * ranks, lambda s, t: (s, t, last)),
             ("Scatter", n * ranks, n, lambda s, t: (s, t, last)),
