@@ -9,7 +9,7 @@ import numpy as np
 
 from towpath.backends.contract import Copy
 from towpath.compiler.frontend.lowering import Lowered
-from towpath.compiler.frontend.messages import LOG
+from towpath.compiler.frontend.syntax.messages import LOG
 from towpath.compiler.interpreter.kernels import interpret
 from towpath.compiler.ir.types import INT, fits
 from towpath.runtime.core.views import View

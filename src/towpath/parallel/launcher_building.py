@@ -18,8 +18,8 @@ from towpath.arrays.core.records import RecordArray
 from towpath.compiler.codegen.sources import MIRRORED_RESULTS
 from towpath.compiler.frontend import lowering
 from towpath.compiler.frontend.lowering import Lowered, lower
-from towpath.compiler.frontend.messages import LOG
 from towpath.compiler.frontend.reducers import Reduction
+from towpath.compiler.frontend.syntax.messages import LOG
 from towpath.compiler.ir import nodes as ir
 from towpath.compiler.ir.arguments import SLOT_BYTES, struct_format
 from towpath.compiler.ir.types import ArrayType

@@ -10,7 +10,7 @@ import numpy as np
 from towpath.arrays.core import assignment
 from towpath.arrays.core.operators import assign_value
 from towpath.backends.contract import Copy
-from towpath.compiler.frontend.messages import LOG, LOGGED_WORDS, text_of
+from towpath.compiler.frontend.syntax.messages import LOG, LOGGED_WORDS, text_of
 from towpath.compiler.ir.values import Message
 from towpath.runtime.devices.engines import Engine
 from towpath.runtime.submission.transfers import Host, address_of, on_host

@@ -19,14 +19,14 @@ from towpath.compiler.ir.values import Kind, Message, Static, TupleKind, Typing,
 from towpath.compiler.passes import intervals
 from towpath.errors import CompileError
 
-from . import aliases
 from .frame import Findings, Frame, Pass
 from .inputs import Inputs, Members, Path, identifier
-from .messages import LOG, POSITION
 from .reducers import Folds, Reduction
 from .source import source_of, too_deep
-from .statements import Call
+from .syntax.messages import LOG, POSITION
+from .syntax.statements import Call
 from .team_argument import Team
+from .values import aliases
 
 
 class Teams(NamedTuple):

@@ -17,12 +17,12 @@ from typing import Any
 
 import numpy as np
 
-from towpath.compiler.frontend.classes import SPECIAL_NAMES
-from towpath.compiler.frontend.expressions import OPERATORS
 from towpath.compiler.frontend.frame import assigned_names
 from towpath.compiler.frontend.inputs import wrapped_name
 from towpath.compiler.frontend.lowering import Lowered
 from towpath.compiler.frontend.source import compile_within, copied, source_of
+from towpath.compiler.frontend.syntax.expressions import OPERATORS
+from towpath.compiler.frontend.values.classes import SPECIAL_NAMES
 from towpath.compiler.ir.types import convert
 from towpath.compiler.ir.values import Typing
 

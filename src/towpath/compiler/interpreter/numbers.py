@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from towpath.compiler.frontend.atomic_calls import STORING_ATOMICS
 from towpath.compiler.frontend.functions import COMPLEX_EQUIVALENTS, NUMPY_EQUIVALENTS
 from towpath.compiler.frontend.inputs import numpy_equivalent
+from towpath.compiler.frontend.syntax.atomic_calls import STORING_ATOMICS
 from towpath.compiler.intrinsics import atomics, small_matrices, standard_values
 from towpath.compiler.intrinsics.fma import fma
 from towpath.compiler.ir.arithmetic import BITWISE, COMPARISONS

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from towpath.compiler.frontend.containers import DICTIONARIES
 from towpath.compiler.frontend.lowering import Lowered
+from towpath.compiler.frontend.values.containers import DICTIONARIES
 from towpath.compiler.ir import nodes as ir
 from towpath.compiler.ir.values import Compound, Row, Static, Value, mapped
 

@@ -10,16 +10,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from towpath.compiler.frontend.constants import whole
+from towpath.compiler.frontend.frame import names_in
+from towpath.compiler.frontend.inputs import numpy_equivalent
 from towpath.compiler.ir import arithmetic, mixed
 from towpath.compiler.ir import nodes as ir
 from towpath.compiler.ir.arithmetic import integer
 from towpath.compiler.ir.types import INT
 from towpath.compiler.ir.values import Conflict, Static, Unsupported, Value, is_sequence, join, kind_of
 
-from .constants import whole
 from .expressions import Expressions
-from .frame import names_in
-from .inputs import numpy_equivalent
 
 MOST_UNROLLED = 1024
 ITERATORS = (range, enumerate, zip, reversed, np.ndindex, itertools.product)

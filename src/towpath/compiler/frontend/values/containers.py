@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from towpath.compiler.frontend.frame import Frame, Place
+from towpath.compiler.frontend.inputs import fixed, form_of, overridden
 from towpath.compiler.ir import arithmetic, mixed
 from towpath.compiler.ir import nodes as ir
 from towpath.compiler.ir.builder import Joined
@@ -34,8 +36,6 @@ from towpath.compiler.ir.values import (
     kind_of,
 )
 
-from .frame import Frame, Place
-from .inputs import fixed, form_of, overridden
 from .local_arrays import LARGEST, LocalArrays, is_array
 
 DICTIONARIES = (dict, OrderedDict, MappingProxyType)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from towpath.compiler.frontend.reducers import UFUNCS
 from towpath.compiler.intrinsics.fma import fma
 from towpath.compiler.ir import checks, mixed, unsigned
 from towpath.compiler.ir import nodes as ir
@@ -19,7 +20,6 @@ from towpath.compiler.ir.values import NONE, Local, Row, Static, Unsupported, Va
 
 from . import rearranging
 from .local_arrays import LocalArrays, check_size, grid_of, is_array
-from .reducers import UFUNCS
 
 Rule = Callable[..., Value]  # takes the `LocalArrays`, and then what the function takes
 

@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from towpath.compiler.frontend.constants import Constants
+from towpath.compiler.frontend.inputs import Inputs
 from towpath.compiler.ir import arithmetic, checks, mixed, unsigned
 from towpath.compiler.ir import nodes as ir
 from towpath.compiler.ir.builder import Builder, positions
@@ -30,8 +32,6 @@ from towpath.compiler.ir.values import (
     type_of_member,
 )
 
-from .constants import Constants
-from .inputs import Inputs
 from .slices import Slices
 
 LARGEST = 1024  # elements

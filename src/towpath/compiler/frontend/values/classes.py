@@ -10,6 +10,7 @@ from types import FunctionType
 
 import numpy as np
 
+from towpath.compiler.frontend.inputs import Inputs, form_of, overridden
 from towpath.compiler.ir import arithmetic, mixed
 from towpath.compiler.ir import nodes as ir
 from towpath.compiler.ir.builder import Builder
@@ -27,7 +28,6 @@ from towpath.compiler.ir.values import (
 )
 
 from .containers import Containers
-from .inputs import Inputs, form_of, overridden
 from .local_arrays import is_array
 from .local_functions import item_of
 

@@ -10,6 +10,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from towpath.compiler.frontend.frame import Frame
+from towpath.compiler.frontend.inputs import fixed
+from towpath.compiler.frontend.source import FunctionNode
+from towpath.compiler.frontend.team_argument import Team
+from towpath.compiler.frontend.values.classes import Classes, Invoke, is_instance
+from towpath.compiler.frontend.values.containers import Containers, is_constant, is_dictionary
+from towpath.compiler.frontend.values.local_arrays import LocalArrays, is_array
+from towpath.compiler.frontend.values.records import Records, is_field, names_of
 from towpath.compiler.ir import arithmetic, mixed
 from towpath.compiler.ir import nodes as ir
 from towpath.compiler.ir.builder import Joined
@@ -34,16 +42,8 @@ from towpath.compiler.ir.values import (
 )
 from towpath.errors import CompileError
 
-from .classes import Classes, Invoke, is_instance
-from .containers import Containers, is_constant, is_dictionary
-from .frame import Frame
 from .inner_functions import InnerFunction
-from .inputs import fixed
-from .local_arrays import LocalArrays, is_array
-from .records import Records, is_field, names_of
 from .refusals import unsupported
-from .source import FunctionNode
-from .team_argument import Team
 
 OPERATORS: dict[type[ast.AST], np.ufunc] = {
     ast.Add: np.add,

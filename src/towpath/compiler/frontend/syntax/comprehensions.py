@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from towpath.compiler.frontend.frame import Comprehension, Frame
+from towpath.compiler.frontend.values.local_arrays import is_array
 from towpath.compiler.ir import arithmetic, mixed
 from towpath.compiler.ir import nodes as ir
 from towpath.compiler.ir.types import BOOL
@@ -17,9 +19,7 @@ from towpath.compiler.ir.values import NONE, Local, Row, Unsupported, Value, is_
 
 from .assignments import Assignments
 from .expressions import Expressions
-from .frame import Comprehension, Frame
 from .iterables import Iterables, Iteration
-from .local_arrays import is_array
 from .loops import Loops
 
 FOLDS = (sum, math.prod, min, max, any, all)

@@ -5,15 +5,15 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable
 
+from towpath.compiler.frontend.frame import Frame
+from towpath.compiler.frontend.values.classes import SPECIAL_NAMES, is_instance
+from towpath.compiler.frontend.values.local_arrays import is_array
+from towpath.compiler.frontend.values.records import is_field, names_of
 from towpath.compiler.ir import arithmetic, mixed
 from towpath.compiler.ir import nodes as ir
 from towpath.compiler.ir.values import NONE, Compound, Row, Unsupported, Value, describe, is_list, is_sequence, kind_of
 
-from .classes import SPECIAL_NAMES, is_instance
 from .expressions import Expressions
-from .frame import Frame
-from .local_arrays import is_array
-from .records import is_field, names_of
 
 
 class Assignments:

@@ -14,6 +14,8 @@ from typing import Any
 
 import numpy as np
 
+from towpath.compiler.frontend.inputs import fixed
+from towpath.compiler.frontend.values.local_arrays import LocalArrays, is_array
 from towpath.compiler.ir import mixed
 from towpath.compiler.ir import nodes as ir
 from towpath.compiler.ir.arithmetic import cast, integer, operator, part, select
@@ -41,9 +43,6 @@ from towpath.compiler.ir.values import (
     members_of,
     parts,
 )
-
-from .inputs import fixed
-from .local_arrays import LocalArrays, is_array
 
 LOG = ir.Array("printed", ArrayType(INT.dtype, 1, True))
 POSITION = ir.Var("printing_position", INT)

@@ -7,10 +7,9 @@ import inspect
 from collections.abc import Callable
 from inspect import Parameter
 
+from towpath.compiler.frontend.frame import Frame
+from towpath.compiler.frontend.source import FunctionNode
 from towpath.compiler.ir.values import Value
-
-from .frame import Frame
-from .source import FunctionNode
 
 
 class InnerFunction:

@@ -11,6 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from towpath.compiler.frontend.frame import Frame
+from towpath.compiler.frontend.reducers import UFUNCS, identity_of
+from towpath.compiler.frontend.team_argument import FOLDS, METHODS, Method
+from towpath.compiler.frontend.values.local_arrays import check_size, is_array
 from towpath.compiler.ir import arithmetic, mixed
 from towpath.compiler.ir import nodes as ir
 from towpath.compiler.ir.builder import Builder, positions
@@ -18,11 +22,7 @@ from towpath.compiler.ir.types import BOOL, INT, ArrayType, Scalar, running_dtyp
 from towpath.compiler.ir.values import Local, Mixed, Number, Row, Static, Unsupported, Value, describe, kind_of
 
 from .expressions import Expressions
-from .frame import Frame
 from .iterables import Iteration
-from .local_arrays import check_size, is_array
-from .reducers import UFUNCS, identity_of
-from .team_argument import FOLDS, METHODS, Method
 
 _MOST_BYTES = 1 << 20  # A CPU thread keeps a team's arrays on its stack. A GPU has less, and says so itself.
 _SCAN_FORM = "for k, total in team.scan(term for k in team.range(...))"

@@ -7,6 +7,8 @@ import functools
 import inspect
 from collections.abc import Callable, Sequence
 
+from towpath.compiler.frontend.frame import Frame, Pass, assigned_names, own_nodes, read_after_their_loops
+from towpath.compiler.frontend.source import source_of
 from towpath.compiler.ir import arithmetic
 from towpath.compiler.ir import nodes as ir
 from towpath.compiler.ir.values import NONE, Compound, Kinds, Row, Static, Typing, Unset, Unsupported, Value, meet
@@ -17,12 +19,10 @@ from .assignments import Assignments
 from .calls import Calls
 from .comprehensions import Comprehensions, Scope
 from .expressions import Expressions
-from .frame import Frame, Pass, assigned_names, own_nodes, read_after_their_loops
 from .inner_functions import InnerFunction
 from .iterables import Iterables
 from .loops import Loops
 from .refusals import unsupported
-from .source import source_of
 from .teams import TeamCalls
 
 

@@ -13,6 +13,14 @@ from typing import Any
 
 import numpy as np
 
+from towpath.compiler.frontend import functions
+from towpath.compiler.frontend.inputs import form_of, numpy_equivalent, wrapped_name
+from towpath.compiler.frontend.routines import ON_LONG_VIEWS, routine_for
+from towpath.compiler.frontend.team_argument import Method
+from towpath.compiler.frontend.values import local_functions
+from towpath.compiler.frontend.values.classes import is_instance
+from towpath.compiler.frontend.values.local_arrays import is_array
+from towpath.compiler.frontend.values.records import names_of
 from towpath.compiler.intrinsics import atomics, rounding
 from towpath.compiler.intrinsics.fma import fma
 from towpath.compiler.ir import checks, mixed, unsigned
@@ -21,17 +29,11 @@ from towpath.compiler.ir.arithmetic import cast
 from towpath.compiler.ir.types import BOOL, FLOAT, INT, UINT, Scalar
 from towpath.compiler.ir.values import NONE, Compound, Mixed, Static, Unsupported, Value, describe, is_sequence, kind_of
 
-from . import functions, local_functions, messages
+from . import messages
 from .atomic_calls import lower_atomic
-from .classes import is_instance
 from .comprehensions import FOLDS, Comprehensions, Scope
 from .inner_functions import InnerFunction
-from .inputs import form_of, numpy_equivalent, wrapped_name
 from .iterables import ITERATORS
-from .local_arrays import is_array
-from .records import names_of
-from .routines import ON_LONG_VIEWS, routine_for
-from .team_argument import Method
 from .teams import TeamCalls
 
 Inline = Callable[[ast.AST, Static, list[Value], dict[str, Value]], Value]

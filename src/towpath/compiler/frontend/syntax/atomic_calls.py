@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 from types import FunctionType
 
+from towpath.compiler.frontend.values.local_arrays import is_array
 from towpath.compiler.intrinsics import atomics
 from towpath.compiler.ir import mixed
 from towpath.compiler.ir import nodes as ir
@@ -13,7 +14,6 @@ from towpath.compiler.ir.types import Scalar
 from towpath.compiler.ir.values import Row, Unsupported, Value, is_sequence
 
 from .expressions import Expressions
-from .local_arrays import is_array
 
 # Their operand may become the element, so it must fit. For the others, wrapping it changes nothing.
 STORING_ATOMICS = (atomics.atomic_min, atomics.atomic_max, atomics.atomic_exchange)

@@ -7,14 +7,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from towpath.compiler.frontend.constants import Constants, difference, whole
 from towpath.compiler.ir import mixed
 from towpath.compiler.ir import nodes as ir
 from towpath.compiler.ir.arithmetic import call, integer, select
 from towpath.compiler.ir.builder import Builder
 from towpath.compiler.ir.types import INT
 from towpath.compiler.ir.values import NEW_AXIS, NONE, Axis, Row, Unsupported, Value
-
-from .constants import Constants, difference, whole
 
 _CUT_SHORT = (
     "a slice that is used as a whole array must lie inside the array, but this one has {index} elements or a negative "

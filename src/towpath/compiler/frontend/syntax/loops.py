@@ -8,13 +8,13 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from towpath.compiler.frontend.constants import whole
+from towpath.compiler.frontend.frame import Frame
 from towpath.compiler.ir import arithmetic
 from towpath.compiler.ir import nodes as ir
 from towpath.compiler.ir.types import INT
 from towpath.compiler.ir.values import Kinds, MixedKind, TupleKind, Value, join, meet
 
-from .constants import whole
-from .frame import Frame
 from .iterables import Iteration
 
 Lower = Callable[[], None]

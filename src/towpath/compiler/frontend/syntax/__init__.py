@@ -1,0 +1,1 @@
+"""Lowers each kind of statement, expression and call."""
