@@ -18,10 +18,23 @@ class GivesViews(OnlySlices):
     __getitem__ = OnlySlices._part
 
 
-def test_memory_stays_within_the_limit():
+class Unknown(OnlySlices):
+    """Like a Dask expression, it does not say where its values come from."""
+
+
+class OnDevice:
+    def __init__(self, array):
+        self.array, self.shape, self.dtype = array, array.shape, array.dtype
+
+    def __getitem__(self, key):
+        return tp.to_numpy(self.array[key])
+
+
+@pytest.mark.parametrize("kind", [OnlySlices, Unknown])
+def test_memory_stays_within_the_limit(kind):
     tp.init("cpu")
     values = np.random.default_rng(0).random((1024, 1024))
-    a, out, limit = OnlySlices(values), OnlySlices(np.zeros_like(values)), values.nbytes // 4
+    a, out, limit = kind(values), kind(np.zeros_like(values)), values.nbytes // 4
     blas.syrk(OnlySlices(A))  # imports
     tracemalloc.start()
     try:
@@ -49,6 +62,29 @@ def test_overlap_is_refused(device):
             blas.gemm(a, A, out)
     blas.gemm(GivesViews(values[:20]), A, GivesViews(values[20:]))
     np.testing.assert_allclose(values[20:], A[:20] @ A)
+
+
+@pytest.mark.parametrize("limit", [None, 20_000])
+@pytest.mark.parametrize("hidden", ["a", "out", "a, over a Towpath array"])
+def test_out_may_be_an_input_under_another_name(device, hidden, limit):
+    def result(routine, start, *others, **options):
+        out = start.copy() if hidden in ("a", "out") else tp.array(start, device=device)
+        a = out if hidden == "out" else Unknown(out if hidden == "a" else OnDevice(out))
+        routine(a, *others, out=Unknown(out) if hidden == "out" else out, memory_limit=limit, **options)
+        return tp.to_numpy(tp.asarray(out))
+
+    np.testing.assert_allclose(result(blas.gemm, A, A, trans_a="T", beta=2), A.T @ A + 2 * A)
+    np.testing.assert_allclose(result(blas.syrk, A, beta=1), A + np.triu(A @ A.T))
+    square = A @ A.T + np.eye(40)
+    expected = np.linalg.cholesky(square) + np.triu(square, 1)
+    np.testing.assert_allclose(result(blas.cholesky, square, lower=True), expected, atol=1e-12)
+
+
+def test_a_failed_factor_reaches_out_through_the_temporary(device):
+    values = np.diag([4.0] * 39 + [-1])
+    with pytest.raises(np.linalg.LinAlgError, match=r"out\[:32, :32\] holds"):
+        blas.cholesky(Unknown(values), values, memory_limit=20_000)
+    np.testing.assert_array_equal(values[:32, :32], 2 * np.eye(32))
 
 
 def test_hidden_elements_and_read_only_results_are_refused(device):

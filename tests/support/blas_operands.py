@@ -3,6 +3,7 @@
 import numpy as np
 
 import towpath as tp
+from towpath.blas import _sliced
 
 
 class OnlySlices:
@@ -22,6 +23,10 @@ class OnlySlices:
     def __setitem__(self, key, values):
         assert values.shape == self._part(key).shape
         self.stored[key] = values
+
+
+# As a dataset's is, its place is known, so tiles go straight to it. That of a subclass is not.
+_sliced._PLACES["support", "OnlySlices"] = lambda matrix: _sliced.Place(OnlySlices, id(matrix.stored), None)
 
 
 def values_of(matrix):

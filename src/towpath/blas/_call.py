@@ -20,6 +20,7 @@ from ._execution import execute
 from ._matrix import Data, Matrix
 from ._problems import Cholesky, Product, RankUpdate, TriangularProduct, TriangularSolve
 from ._progress import reporting
+from ._temporary import temporary_for
 
 
 class Call:
@@ -69,6 +70,29 @@ class Call:
         """Computes and returns the result. With `a` on the `right`, it solves the transposed equation instead."""
         in_place = self._check_out(shape, may_be_b=issubclass(kind, TriangularProduct | TriangularSolve))
         data = self._new_result(shape, kind.writes_a_triangle) if self._out is None else self._out
+        if not self._may_be_reading_out(in_place):
+            self._compute(kind, a, b, data, in_place, right, lower, unit_diagonal)
+        else:
+            triangle = lower if kind.writes_a_triangle else None
+            with temporary_for(self.name, data, bool(self._beta), triangle, self._limit) as temporary:
+                self._compute(kind, a, b, temporary, False, right, lower, unit_diagonal)
+        return self._result
+
+    def _may_be_reading_out(self, in_place: bool) -> bool:
+        inputs = [self._a, self._b] if not in_place else [] if self.name == "cholesky" else [self._a]
+        return self._out is not None and any(_checks.may_hide_overlap(self._out, data) for data in inputs)
+
+    def _compute(
+        self,
+        kind: type[Product],
+        a: Matrix,
+        b: Matrix,
+        data: Data,
+        in_place: bool,
+        right: bool,
+        lower: bool,
+        unit_diagonal: bool,
+    ) -> None:
         out, alpha, beta = self._matrix(data), self._alpha, self._beta
         routine = self.name if self.dtype.kind == "c" else self.name.replace("he", "sy")
         b = out if in_place and issubclass(kind, TriangularSolve) else b
@@ -88,7 +112,6 @@ class Call:
                 contextvars.copy_context().run(
                     execute, self.name, problem, self.dtype, self._engines, self._limit, report
                 )
-        return self._result
 
     def _applied(self, trans: str, matrix: Matrix) -> Matrix:
         return matrix if trans == "N" else matrix.mirrored(conjugate=trans == "C" and self.dtype.kind == "c")

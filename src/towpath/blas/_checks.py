@@ -6,6 +6,7 @@ import contextlib
 import mmap
 import numbers
 import os
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -136,6 +137,33 @@ def check_apart(name: str, out: Data, label: str, other: Data) -> None:
         raise ValueError(
             f"{name}: out overlaps {label}, which is still needed as it is written. Give another array{advice}."
         )
+
+
+def may_hide_overlap(out: Data, other: Data) -> bool:
+    """Whether operands that `check_apart` has passed may share elements all the same, under different names."""
+    out, other = _in_memory(out), _in_memory(other)
+    sliced, rest = (out, other) if isinstance(out, Sliced) else (other, out)
+    if not (isinstance(sliced, Sliced) and out.size and other.size):
+        return False
+    if sliced.place is None:
+        return True
+    if isinstance(rest, Sliced):
+        if rest.place is None:
+            return True
+        return rest.place.naming is not sliced.place.naming and _may_meet(sliced.place.path, rest.place.path)
+    mapped = _whole_map(rest)
+    return mapped is not None and _may_meet(sliced.place.path, mapped.filename)
+
+
+def _may_meet(one: str | None, other: str | None) -> bool:
+    """Whether two paths may name one file, or a folder and something in it."""
+    if one is None or other is None:
+        return True
+    first, second = Path(one).resolve(), Path(other).resolve()
+    try:
+        return first.samefile(second) or first in second.parents or second in first.parents
+    except OSError:
+        return True
 
 
 def _in_memory(data: Data) -> Data:

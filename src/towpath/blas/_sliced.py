@@ -17,16 +17,41 @@ from towpath.runtime.submission.transfers import Host, address_of
 _OFFERS_OF_MEMORY = "__array_interface__", "__dlpack__", "__cuda_array_interface__"
 
 
-def _zarr_place(array: Any) -> object:
-    if root := getattr(getattr(array, "store", None), "root", None):
-        return os.path.realpath(os.path.join(root, array.path))
-    return str(getattr(array, "store_path", id(array)))
+class Place(NamedTuple):
+    """Where a matrix is stored. Two with one `naming` have the same `name`, or no element in common."""
+
+    naming: type
+    name: object
+    path: str | None  # of its file or folder
 
 
-# By library, what tells that two objects stand for one stored matrix.
-_IDENTITIES: dict[str, Callable[[Any], object]] = {
-    "h5py": lambda dataset: getattr(dataset, "id", id(dataset)),
-    "zarr": _zarr_place,
+def _h5py_place(dataset: Any) -> Place | None:
+    is_elsewhere = dataset.is_virtual or dataset.external
+    return None if is_elsewhere else Place(type(dataset), dataset.id, dataset.file.filename)
+
+
+def _netcdf_place(variable: Any) -> Place | None:
+    try:
+        path = variable.group().filepath()
+        file = os.stat(path)
+    except (OSError, ValueError):  # It is remote, or in memory.
+        return None
+    return Place(type(variable), (file.st_dev, file.st_ino, variable.group().path, variable.name), path)
+
+
+def _zarr_place(array: Any) -> Place | None:
+    if not hasattr(array, "store_path"):  # before Zarr 3
+        return None
+    root = getattr(array.store, "root", None)
+    path = os.path.realpath(os.path.join(root, array.path)) if root else None
+    return Place(type(array.store), path or str(array.store_path), path)
+
+
+# By library and class. Any other object may compute its slices from anything, `out` included.
+_PLACES: dict[tuple[str, str], Callable[[Any], Place | None]] = {
+    ("h5py", "Dataset"): _h5py_place,
+    ("netCDF4", "Variable"): _netcdf_place,
+    ("zarr", "Array"): _zarr_place,
 }
 
 
@@ -35,7 +60,9 @@ class Sliced:
         self.source, self.dtype = source, dtype
         self.shape = tuple(map(int, source.shape))
         self.size = self.shape[0] * self.shape[1]
-        self.identity = _IDENTITIES.get(type(source).__module__.partition(".")[0], id)(source)
+        find = _PLACES.get((type(source).__module__.partition(".")[0], type(source).__name__))
+        self.place = find(source) if find else None
+        self.identity = self.place[:2] if self.place else id(source)
 
     @staticmethod
     def of(given: Any) -> Sliced | None:
