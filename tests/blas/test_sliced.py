@@ -80,6 +80,23 @@ def test_out_may_be_an_input_under_another_name(device, hidden, limit):
     np.testing.assert_allclose(result(blas.cholesky, square, lower=True), expected, atol=1e-12)
 
 
+def test_copies_that_lie_as_views_would_are_not_taken_for_views():
+    heap = np.empty(200)
+
+    class Unlucky(Unknown):
+        def __getitem__(self, key):
+            part = self._part(key)
+            if not 0 < part.size <= 4:
+                return part.copy()
+            copy = np.frombuffer(heap.data, offset=8 * (2 * key[0].start + key[1].start), count=part.size)
+            copy[:] = part.ravel()
+            return copy.reshape(part.shape)
+
+    values = A.copy()
+    blas.gemm(Unlucky(values), A, values, trans_a="T", devices="cpu", memory_limit=20_000)
+    np.testing.assert_allclose(values, A.T @ A)
+
+
 def test_a_failed_factor_reaches_out_through_the_temporary(device):
     values = np.diag([4.0] * 39 + [-1])
     with pytest.raises(np.linalg.LinAlgError, match=r"out\[:32, :32\] holds"):

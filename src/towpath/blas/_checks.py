@@ -24,7 +24,7 @@ from towpath.runtime.core.views import View
 from towpath.runtime.submission.transfers import Host, address_of
 
 from ._matrix import Data
-from ._sliced import Sliced
+from ._sliced import Sliced, owner_of
 
 _LETTERS = {"N": "N", "T": "T", "C": "C", "n": "N", "t": "T", "c": "C", 0: "N", 1: "T", 2: "C"}
 _MOST_WORK = 1 << 20  # for the test of overlap
@@ -151,8 +151,10 @@ def may_hide_overlap(out: Data, other: Data) -> bool:
         if rest.place is None:
             return True
         return rest.place.naming is not sliced.place.naming and _may_meet(sliced.place.path, rest.place.path)
-    mapped = _whole_map(rest)
-    return mapped is not None and _may_meet(sliced.place.path, mapped.filename)
+    if (mapped := _whole_map(rest)) is not None:
+        return _may_meet(sliced.place.path, mapped.filename)
+    owner = owner_of(rest)
+    return isinstance(owner.obj if isinstance(owner, memoryview) else owner, mmap.mmap)
 
 
 def _may_meet(one: str | None, other: str | None) -> bool:

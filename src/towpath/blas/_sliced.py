@@ -55,6 +55,13 @@ _PLACES: dict[tuple[str, str], Callable[[Any], Place | None]] = {
 }
 
 
+def owner_of(array: Any) -> object:
+    """What holds an array's memory."""
+    while getattr(array, "base", None) is not None:
+        array = array.base
+    return array
+
+
 class Sliced:
     def __init__(self, source: Any, dtype: DType) -> None:
         self.source, self.dtype = source, dtype
@@ -85,6 +92,8 @@ class Sliced:
         rows, columns = self.shape
         first = np.asarray(self.source[0 : min(rows, 2), 0 : min(columns, 2)])
         last = np.asarray(self.source[rows - 1 : rows, columns - 1 : columns])
+        if owner_of(first) is not owner_of(last):  # Two copies can lie at the right distance by chance.
+            return None
         if address_of(last) - address_of(first) != (rows - 1) * first.strides[0] + (columns - 1) * first.strides[1]:
             return None
         return np.lib.stride_tricks.as_strided(first, self.shape, first.strides, writeable=False)
