@@ -78,8 +78,13 @@ class Call:
                 self._compute(kind, a, b, temporary, False, right, lower, unit_diagonal)
         return self._result
 
+    def _inputs_apart_from_out(self, in_place: bool) -> dict[str, Data]:
+        if not in_place:
+            return {"a": self._a, "b": self._b}
+        return {} if self.name == "cholesky" else {"a": self._a}  # Its one operand is both.
+
     def _may_be_reading_out(self, in_place: bool) -> bool:
-        inputs = [self._a, self._b] if not in_place else [] if self.name == "cholesky" else [self._a]
+        inputs = self._inputs_apart_from_out(in_place).values()
         return self._out is not None and any(_checks.may_hide_overlap(self._out, data) for data in inputs)
 
     def _compute(
@@ -132,10 +137,8 @@ class Call:
         if self._out.shape != shape:
             raise ValueError(f"{self.name}: the result has shape {shape}, but out has shape {self._out.shape}.")
         in_place = may_be_b and _checks.is_same(self._out, self._b)
-        if not (in_place and self.name == "cholesky"):  # whose one operand is both
-            _checks.check_apart(self.name, self._out, "a", self._a)
-        if not in_place:
-            _checks.check_apart(self.name, self._out, "b", self._b)
+        for label, data in self._inputs_apart_from_out(in_place).items():
+            _checks.check_apart(self.name, self._out, label, data)
         return in_place
 
     def _new_result(self, shape: tuple[int, ...], zeroed: bool) -> Data:

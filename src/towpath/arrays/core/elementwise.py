@@ -316,6 +316,13 @@ def ramp(shape: Any, strides: Any, engine: EngineState) -> Array:
     return waiting(new_ramp(engine, shape, strides))
 
 
+def into_where(out: Any, result: Any, where: Any, casting: Any) -> Any:
+    """As `into`, but `out` keeps its elements where a ufunc's `where` is false."""
+    if out is not None and where is not True and np.can_cast(result.dtype, out.dtype, casting):
+        result = choice(mask_of(where, out.shape), conversion(result, out.dtype), out)
+    return into(out, result, casting)
+
+
 def into(out: Any, result: Any, casting: Any = "same_kind") -> Any:
     """What a function that has `out=` returns."""
     out = out[0] if isinstance(out, tuple) and len(out) == 1 else out

@@ -43,10 +43,5 @@ def delivered(results: Sequence[Array], out: Any, where: Any, casting: Any = "sa
     outs = [None] * len(results) if out is None else out if isinstance(out, tuple) else [out]
     if len(outs) != len(results):
         raise ValueError(f"out must be a tuple of {len(results)} arrays, one for each result.")
-    given = []
-    for target, result in zip(outs, results, strict=True):
-        if target is not None and where is not True and np.can_cast(result.dtype, target.dtype, casting):
-            mask = elementwise.mask_of(where, target.shape)
-            result = elementwise.choice(mask, elementwise.conversion(result, target.dtype), target)
-        given.append(elementwise.into(target, result, casting))
+    given = [elementwise.into_where(to, result, where, casting) for to, result in zip(outs, results, strict=True)]
     return given[0] if len(given) == 1 else tuple(given)

@@ -9,6 +9,7 @@ from towpath.blocks._container import check_together
 from towpath.blocks._matrix import BlockMatrix
 from towpath.blocks._multiply import product_on
 from towpath.blocks._storage import checks
+from towpath.blocks._storage.listed import MOST_AXES
 
 from .building import checked_sizes
 from .folding import Axes, Folded, Folding, Side, default_split, merged
@@ -88,9 +89,10 @@ def _parsed(subscripts: Any, a_axes: int, b_axes: int) -> tuple[str, str, str]:
                 f"contract: in {subscripts!r}, {letter!r} must come once in each of exactly two of A, B and the result."
                 "\nA letter is either summed over between the operands, or passed from one of them to the result."
             )
-    if not 2 <= len(out) <= 4:
+    if not 2 <= len(out) <= MOST_AXES:
         raise ValueError(
-            f"contract: the result of {subscripts!r} would have {len(out)} axes, and a BlockTensor has 2 to 4.\n"
+            f"contract: the result of {subscripts!r} would have {len(out)} axes, "
+            f"and a BlockTensor has 2 to {MOST_AXES}.\n"
             "For a sum over all axes, use A.dot(B). For a vector, give an operand an axis with one block of size 1."
         )
     return a, b, out

@@ -142,11 +142,13 @@ def operator(ufunc: np.ufunc) -> Callable[..., Any]:
             return args[0] / args[1]
         return _numpy(ufunc, *args).item()
 
+    on_elements = element_wise(operate)
+
     def apply(*args: Any) -> Any:
         if any(isinstance(arg, tuple | list) for arg in args) and not any(map(_is_array, args)):
             left, right = (int(arg) if isinstance(arg, np.ndarray | np.integer) else arg for arg in args)
             return left + right if ufunc is np.add else left * right
-        return element_wise(operate)(*args)
+        return on_elements(*args)
 
     return apply
 

@@ -29,7 +29,7 @@ def of_operator(builder: Builder, ufunc: np.ufunc, args: Sequence[ir.Expr]) -> N
     elif all(arg.type.kind in "biu" for arg in args):
         if ufunc in _DIVISIONS:
             problem = "an int is divided by zero.\nTest the divisor first, or divide floats, which give inf and NaN."
-            _require(builder, call(np.equal, args[1], integer(0)), ZeroDivisionError, problem)
+            builder.fault_if(call(np.equal, args[1], integer(0)), ZeroDivisionError, problem)
         elif ufunc in _SHIFTS:
             _not_negative(builder, args[1], "the shift count {index} is negative.\nShift the other way.")
         elif ufunc is np.power:
@@ -84,7 +84,7 @@ def _of_power(builder: Builder, exponent: ir.Expr) -> None:
 
 def _not_negative(builder: Builder, value: ir.Expr, problem: str) -> None:
     if value.type.kind == "i":
-        _require(builder, call(np.less, value, integer(0)), ValueError, problem, value)
+        builder.fault_if(call(np.less, value, integer(0)), ValueError, problem, value)
 
 
 def _fits(builder: Builder, value: ir.Expr, dtype: DType, name: str, only_floats: bool = False) -> None:
@@ -100,7 +100,7 @@ def _fits(builder: Builder, value: ir.Expr, dtype: DType, name: str, only_floats
             outside, shown = ir.Const(not fits(value.value, dtype), BOOL), str(value.value)
         elif value.type.dtype == UINT64.dtype:
             outside, shown = call(np.greater, value, integer(highest)), "of 64 unsigned bits"
-        _require(builder, outside, OverflowError, f"the integer {shown} does not fit {name}.\n{_HOW_TO_FIT}", value)
+        builder.fault_if(outside, OverflowError, f"the integer {shown} does not fit {name}.\n{_HOW_TO_FIT}", value)
 
 
 def _float_fits(builder: Builder, value: ir.Expr, dtype: DType, name: str) -> None:
@@ -113,15 +113,7 @@ def _float_fits(builder: Builder, value: ir.Expr, dtype: DType, name: str) -> No
     outside = ir.Apply("beyond", (value, ir.Const(float(least), own), ir.Const(float(highest + 1), own)), BOOL)
     with builder.nested() as faults:
         problem = f"NaN cannot become {name}.\nTest for it first, with math.isnan."
-        _require(builder, call(np.isnan, value), ValueError, problem)
+        builder.fault_if(call(np.isnan, value), ValueError, problem)
         problem = f"a float is infinite or out of range for {name}.\nLimit it first, with min and max."
         builder.emit(ir.Fault(builder.site(ir.Site(OverflowError, problem, builder.where()))))
     builder.emit(ir.If(outside, tuple(faults)))
-
-
-def _require(
-    builder: Builder, fails: ir.Expr, error: type[Exception], problem: str, value: ir.Expr | None = None
-) -> None:
-    if not isinstance(fails, ir.Const) or fails.value:
-        site = builder.site(ir.Site(error, problem, builder.where()))
-        builder.emit(ir.If(arithmetic.truth(fails), (ir.Fault(site, value and cast(value, INT)),)))

@@ -191,7 +191,7 @@ class Exit:
 
 @immutable
 class Note:
-    """Records a copy, change or read of a local array. `frontend.aliases` checks these and removes them."""
+    """Records a copy, change or read of a local array. `frontend.values.aliases` checks these and removes them."""
 
     event: Literal["copied", "changed", "read"]
     copy: object

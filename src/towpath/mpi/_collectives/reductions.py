@@ -155,7 +155,7 @@ def _by_segments(channel: Channel, source: Buffer, target: Buffer | None, found:
     # A rank that fails takes part in both rounds all the same, and sends its error in place of data.
     receivers, senders = ranks if root is None else [root], () if target is None else ranks
     with ExitStack() as storing:
-        try:
+        with failing_alone(channel, receivers, senders):
             with failing_alone(channel, ranks, ranks):
                 outgoing = segments(source.packed())
                 own = outgoing[channel.rank]
@@ -166,9 +166,6 @@ def _by_segments(channel: Channel, source: Buffer, target: Buffer | None, found:
                 copy(terms[channel.rank], own)
             results = dict.fromkeys(receivers, combined(terms, found))
             incoming = {} if target is None else segments(storing.enter_context(target.written(target.size)))
-        except Exception:
-            with failing_alone(channel, receivers, senders):
-                raise
         exchange(channel, results, incoming)
 
 

@@ -10,12 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from towpath.arrays.core.array import Array, checked_dtype
-from towpath.compiler.ir.types import DType
+from towpath.compiler.frontend.reducers import UFUNCS
+from towpath.compiler.ir.types import DType, at_least_single
 from towpath.parallel.patterns import parallel_reduce
 from towpath.parallel.reducers import Reducer
 
-_NAMED = {"sum": np.add, "prod": np.multiply, "min": np.minimum, "max": np.maximum}
-_NAMED_TESTS = {"any": np.logical_or, "all": np.logical_and}
 # The ufuncs that can be regrouped. An infinity stands for the dtype's extreme.
 _IDENTITIES: dict[np.ufunc, float] = {
     **dict.fromkeys((np.add, np.logical_or, np.logical_xor, np.bitwise_or, np.bitwise_xor), 0),
@@ -45,10 +44,10 @@ def fold_for(caller: str, op: Any, values: Array, dtype: Any) -> Fold:
             raise ValueError(f"{caller} takes a Reducer of single numbers, not of tuples.")
         element = parallel_reduce(0, _term, values[(slice(0),) * values.ndim].reshape(0), op=op, dtype=dtype).dtype
         return Fold(op.combine, element.type(op.identity), element)
-    ufunc = (_NAMED | _NAMED_TESTS).get(op) if isinstance(op, str) else getattr(op, "numpy_function", op)
+    ufunc = UFUNCS.get(op) if isinstance(op, str) else getattr(op, "numpy_function", op)
     if not isinstance(ufunc, np.ufunc) or ufunc not in _IDENTITIES:
         raise ValueError(
-            f"{caller}: op={op!r} is not available.\nUse {', '.join(map(repr, _NAMED | _NAMED_TESTS))}, a tp.Reducer, "
+            f"{caller}: op={op!r} is not available.\nUse {', '.join(map(repr, UFUNCS))}, a tp.Reducer, "
             f"or one of the ufuncs {', '.join(sorted(known.__name__ for known in _IDENTITIES))}."
         )
     return _of_ufunc(ufunc, values.dtype, dtype)
@@ -65,7 +64,7 @@ def can_be_regrouped(ufunc: np.ufunc) -> bool:
 @functools.cache
 def _of_ufunc(ufunc: np.ufunc, given: DType, asked: DType | None) -> Fold:
     dtype = checked_dtype(ufunc.reduceat(np.ones(1, given), [0], dtype=asked).dtype)
-    working: Any = np.dtype(np.float32) if dtype == np.float16 else dtype
+    working: Any = at_least_single(dtype)
     identity = _IDENTITIES[ufunc]
     if math.isfinite(identity):
         return Fold(ufunc, np.int64(identity).astype(working), dtype)

@@ -35,3 +35,5 @@ cdef class FlatCode(Planned):
     cdef int _step(self, Node node) except -1
     cdef tp_instruction* next_instruction(self, Opcode opcode) except NULL
     cdef _why_first(self, Node node)
+
+cdef bint reads_other_elements(list reads, list gathered, View written)

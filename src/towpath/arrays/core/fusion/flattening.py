@@ -156,14 +156,7 @@ class FlatCode(Planned):
 
     def reads_other_elements_of(self, destination: View) -> bool:
         """Whether storing one element would change what another has yet to read."""
-        view: View
-        for view in self.reads:
-            if view.shares_elements(destination) and not view.is_same(destination):
-                return True
-        for view in self.gathered:  # noqa: SIM110
-            if view.shares_elements(destination):
-                return True
-        return False
+        return reads_other_elements(self.reads, self.gathered, destination)
 
     def _why_first(self, node: Node) -> Any:
         """The reason why the node needs a kernel of its own, or None."""
@@ -257,6 +250,18 @@ class FlatCode(Planned):
         else:
             slot = self.merged()
         return slot
+
+
+def reads_other_elements(reads: list[Any], gathered: list[Any], written: View) -> bool:
+    """Whether one iteration reads an element of `written` that is another's. The lists are those of a `FlatCode`."""
+    view: View
+    for view in reads:
+        if view.shares_elements(written) and not view.is_same(written):
+            return True
+    for view in gathered:  # noqa: SIM110
+        if view.shares_elements(written):
+            return True
+    return False
 
 
 @cython.cfunc

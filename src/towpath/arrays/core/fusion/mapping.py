@@ -19,7 +19,7 @@ if not cython.compiled:
     from .flattening import FlatCode
     from .graph import Node, ramp_like, resolved
     from .index_maps import Placement
-    from .opcodes import Opcode, opcode_of
+    from .opcodes import CHOICES, Opcode, opcode_of
 
 _FEW_TERMS = cython.declare(i64, 1 << 16)
 _CACHED_BYTES = cython.declare(i64, 1 << 18)
@@ -30,7 +30,6 @@ _SUBTRACT = cython.declare(Opcode, opcode_of(np.subtract, (_INT64, _INT64), _INT
 _MULTIPLY = cython.declare(Opcode, opcode_of(np.multiply, (_INT64, _INT64), _INT64))
 _LESS = cython.declare(Opcode, opcode_of(np.less, (_INT64, _INT64), _BOOL))
 _CHOICE = cython.declare(Opcode, opcode_of("where", (_BOOL, _INT64, _INT64), _INT64))
-_CHOICES = [opcode_of("where", (_BOOL, dtype, dtype), dtype) for dtype in DTYPE_CODES]
 _SHIFTED_READS = [opcode_of("shifted", (_INT64,), dtype) for dtype in DTYPE_CODES]
 
 
@@ -193,7 +192,7 @@ class MappedCode(FlatCode):
         back = self._emit(_SUBTRACT, -1, index, -1, length - start)
         index_map.starts[axis] -= length
         index_map.jumps[axis] = self._sum(jump, self._emit(_CHOICE, is_first, back, -1, 0))
-        return self._emit(_CHOICES[node.code], is_first, first, self._under(index_map, node.second, node.number), 0)
+        return self._emit(CHOICES[node.code], is_first, first, self._under(index_map, node.second, node.number), 0)
 
     def _place(self, leaf: Value, placed: Value, skip: Any) -> int:
         """Gives `placed` the leaf's strides along the kernel's axes. Returns the slot of its further offset, or -1."""

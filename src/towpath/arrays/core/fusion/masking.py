@@ -18,11 +18,10 @@ if not cython.compiled:
     from towpath.runtime.core.views import DTYPE_CODES, EngineState, Value, View
 
     from .graph import Node, new_node, new_node_like, resolved
-    from .opcodes import Opcode, opcode_of
+    from .opcodes import CHOICES, Opcode, opcode_of
 
 _BOOL = np.dtype(bool)
 _SELECTS = [opcode_of("select", (dtype, _BOOL), dtype) for dtype in DTYPE_CODES]
-_CHOICES = [opcode_of("where", (_BOOL, dtype, dtype), dtype) for dtype in DTYPE_CODES]
 _BOTH = cython.declare(Opcode, opcode_of(np.logical_and, (_BOOL, _BOOL), _BOOL))
 _MOST_COMPARED = cython.declare(i64, 64)  # steps of a mask
 
@@ -55,7 +54,7 @@ def on_selections(opcode: Opcode, engine: EngineState, first: Any, second: Any, 
 def chosen_or(selection: Node, number: Any) -> Node:
     """All the values, with this number in place of those that are not selected."""
     return new_node(
-        _CHOICES[selection.code], selection.engine, resolved(selection.second), resolved(selection.first), number
+        CHOICES[selection.code], selection.engine, resolved(selection.second), resolved(selection.first), number
     )
 
 
@@ -75,7 +74,7 @@ def updated_where(mask: Value, given: Any, old: Value) -> Any:
             mask = new_node(_BOTH, old.engine, mask, own, None)
     elif cython.cast(Value, given).ndim:
         return None
-    return new_node(_CHOICES[old.code], old.engine, mask, given, old)
+    return new_node(CHOICES[old.code], old.engine, mask, given, old)
 
 
 @cython.cfunc

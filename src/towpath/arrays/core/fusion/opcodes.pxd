@@ -11,7 +11,7 @@ cdef class Opcode:
     cdef readonly bint is_exact
     cdef bint adds, is_interpreted
 
-cdef list OPCODES, READS, CASTS
+cdef list OPCODES, READS, CASTS, CHOICES
 
 cpdef Opcode opcode_of(function, inputs, dtype)
 cdef void apply_to_numbers(Opcode opcode, char** numbers, int* codes, tp_number* result) noexcept

@@ -103,6 +103,7 @@ OPCODES: list[Opcode] = []
 # By the dtype's code.
 READS = [opcode_of("read", (), dtype) for dtype in DTYPE_CODES]
 CASTS = [opcode_of("cast", (dtype,), dtype) for dtype in DTYPE_CODES]
+CHOICES = [opcode_of("where", (np.dtype(bool), dtype, dtype), dtype) for dtype in DTYPE_CODES]
 
 
 def apply_to_numbers(opcode: Opcode, numbers: Any, codes: Any, result: Any) -> None:

@@ -23,6 +23,7 @@ if not cython.compiled:
     from towpath.runtime.core.views import EngineState, Value, View
     from towpath.runtime.submission.submit import is_at_hand, lane_for
 
+    from .flattening import reads_other_elements
     from .graph import Node, resolved
     from .plan import Plan, new_plan
     from .scalars import constant_of, element_on_host, note_store
@@ -241,13 +242,7 @@ def _crosses(written: View, other: Store) -> bool:
     view: View = cython.cast(View, other.second)
     if view.shares_elements(written) and not view.is_same(written):
         return True
-    for view in other.reads:
-        if view.shares_elements(written) and not view.is_same(written):
-            return True
-    for view in other.gathered:  # noqa: SIM110
-        if view.shares_elements(written):
-            return True
-    return False
+    return reads_other_elements(other.reads, other.gathered, written)
 
 
 @cython.ccall

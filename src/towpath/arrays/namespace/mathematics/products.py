@@ -47,10 +47,9 @@ def summed(terms: Array, axes: tuple[int, ...]) -> Any:
 
 def summed_products(a: Array, b: Array, axes: tuple[int, ...]) -> Any:
     """`summed(a * b, axes)`. As in a matrix product, terms of float16 are not rounded."""
-    terms = a * b
-    if terms.dtype.char != "e":
-        return summed(terms, axes)
-    return reductions.sum(a.astype(np.float32) * b, axis=axes, dtype=terms.dtype)
+    if np.promote_types(a.dtype, b.dtype) != np.float16:
+        return summed(a * b, axes)
+    return reductions.sum(a.astype(np.float32) * b, axis=axes, dtype=np.float16)
 
 
 def conjugated(x: Array) -> Array:

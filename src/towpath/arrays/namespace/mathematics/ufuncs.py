@@ -62,11 +62,7 @@ def call(
             axes = range(result.ndim)
             elementwise.in_order(result, layouts.as_order(result.shape, reversed(axes) if is_reversed else axes))
         return elementwise.deferred(result)
-    if where is not True and np.can_cast(result.dtype, out.dtype, casting):
-        result = elementwise.choice(
-            elementwise.mask_of(where, out.shape), elementwise.conversion(result, out.dtype), out
-        )
-    return elementwise.into(out, result, casting)
+    return elementwise.into_where(out, result, where, casting)
 
 
 def _is_in_fortran_order(operand: Any) -> bool:

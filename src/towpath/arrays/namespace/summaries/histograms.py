@@ -96,16 +96,16 @@ def histogramdd(
     for given, spec, pair in zip(columns, bins, limits, strict=True):
         if isinstance(spec, str):
             raise TypeError(f"histogramdd takes numbers of bins or their edges, not a rule such as {spec!r}.")
-        column, flat_weights = _samples(given, weights)
+        column, weights = _samples(given, weights)
         column = column if (pair is None and column.size) or np.ndim(spec) else column.astype(float, copy=False)
         all_edges.append(edges := _edges(column, spec, pair, None))
         within = _places(column, edges, are_even=not np.ndim(spec))
         places = where((places >= 0) & (within >= 0), places * (len(edges) - 1) + within, -1)
     shape = tuple(len(edges) - 1 for edges in all_edges)
-    if flat_weights is not None and flat_weights.dtype.kind == "c":
+    if weights is not None and weights.dtype.kind == "c":
         raise TypeError("histogramdd takes real weights. Count their real and imaginary parts separately.")
     count = math.prod(shape)
-    totals = cast(_totals(places, count, flat_weights), np.float64).reshape(shape)
+    totals = cast(_totals(places, count, weights), np.float64).reshape(shape)
     if density:
         totals = totals / reductions.sum(totals)
         for later, edges in enumerate(reversed(all_edges)):
