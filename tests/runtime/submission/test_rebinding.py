@@ -5,7 +5,9 @@ import contextlib
 import dataclasses
 import functools  # noqa: F401, for the programs below
 import re
+import sys
 import textwrap
+import threading
 import weakref
 from types import ModuleType, SimpleNamespace  # noqa: F401
 
@@ -222,6 +224,35 @@ def test_the_check_runs_no_property_and_bears_large_and_circular_objects():
     model.itself, model.rows, model.u = model, [[at] for at in range(50_000)], (start := tp.zeros(4))
     with pytest.raises(RuntimeError, match=r"'model\.u'"), tp.record():
         model.u = model.u + start
+
+
+@pytest.mark.parametrize("kind", [collections.deque, dict.fromkeys])
+def test_another_thread_may_change_a_container_during_the_check(kind):
+    tp.init("cpu")
+    state, done, interval = (
+        SimpleNamespace(u=tp.zeros(4), log=kind(range(9))),
+        threading.Event(),
+        sys.getswitchinterval(),
+    )
+
+    def keep_changing():
+        while not done.is_set():
+            if len(state.log) > 99:
+                state.log.clear()
+            state.log.append(0) if kind is collections.deque else state.log.setdefault(-len(state.log))
+
+    (thread := threading.Thread(target=keep_changing)).start()
+    sys.setswitchinterval(1e-6)
+    try:
+        for _ in range(300):
+            with tp.record() as step:
+                state.u += 1
+            step.replay()
+    finally:
+        sys.setswitchinterval(interval)
+        done.set()
+        thread.join()
+    assert state.u.tolist() == [300] * 4
 
 
 @needs_gpu

@@ -8,7 +8,7 @@ import inspect
 import itertools
 import sys
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from types import FrameType, FunctionType, GeneratorType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
@@ -122,15 +122,20 @@ def _is_towpaths(value: Any) -> bool:
 
 def _items(holder: Any) -> Parts:
     if issubclass(type(holder), dict):
-        items = dict(itertools.islice(dict.items(holder), MOST_OBJECTS))
+        items = dict(_first_of(dict.items, holder))
         return _unless_data(items, list(items.values()))
     if type(holder) is np.ndarray and holder.dtype == object:
         holder = holder.tolist()
     for sequence in _SEQUENCES:
         if issubclass(type(holder), sequence):
-            values: list[Any] = list(itertools.islice(sequence.__iter__(holder), MOST_OBJECTS))
+            values = _first_of(sequence.__iter__, holder)
             return _unless_data(range(len(values)), values)
     return {}
+
+
+def _first_of(iterate: Callable[[Any], Iterable[Any]], holder: Any) -> list[Any]:
+    """The iterator is made and used up within one call of C, so no other thread can change the container between."""
+    return list(itertools.islice(itertools.chain.from_iterable(map(iterate, [holder])), MOST_OBJECTS))
 
 
 def _unless_data(keys: Iterable[Any], values: list[Any]) -> Parts:
