@@ -100,12 +100,10 @@ def solve_dominant(team: Any, x: Any, is_solved: Any, ab: Any, b: Any, threads: 
 
 
 def try_to_solve(x: Array, is_solved: Array, ab: Array, b: Array) -> None:
-    """Solves the systems that it can, and says which. `ab` is (systems, 3, n), and `b` is (systems, n, columns)."""
+    """Solves the systems that it can, and marks them. `ab` is (systems, 3, n), and `b` is (systems, n, columns)."""
     target, (systems, n, columns) = view_of(x).engine.target, b.shape
     threads = max(target.warp_width, 1 << (-(-n // _MOST_ROWS) - 1).bit_length())
     rows = max(2, 1 << (-(-n // threads) - 1).bit_length())
-    if threads > _MOST_THREADS or threads * (3 * rows + 10) * x.dtype.itemsize > target.shared_memory:
-        is_solved[...] = False
-    else:
+    if threads <= _MOST_THREADS and threads * (3 * rows + 10) * x.dtype.itemsize <= target.shared_memory:
         tiny = 64 * float(np.finfo(x.dtype).eps)
         parallel_for(Teams((systems, columns), size=threads), solve_dominant, x, is_solved, ab, b, threads, rows, tiny)
