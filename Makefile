@@ -6,18 +6,18 @@ CUDA := $(shell $(PYTHON) tools/cuda_release.py)
 SUFFIX := $(filter 12,$(CUDA))
 DEMO_EXTRAS := $(if $(CUDA),[nvrtc$(SUFFIX)])
 # Without an NVIDIA driver, the tests still compile for a GPU, but have no use for CuPy.
-TEST_EXTRAS := [$(if $(CUDA),cuda$(SUFFIX),nvrtc),mpi,plot]
+TEST_EXTRAS := [$(if $(CUDA),cuda$(SUFFIX),nvrtc),opencl,mpi,plot]
 FOR_TESTS := --editable '.$(TEST_EXTRAS)' --requirement requirements-dev.txt
 
 SANITIZED ?= tests/arrays tests/parallel tests/runtime/core tests/runtime/memory tests/runtime/submission tests/backends/gpu
 
-.PHONY: core demo test lint wheel installs bench sanitize sanitize-gpu soak
+.PHONY: core pocl fetch-pocl demo test lint wheel installs bench sanitize sanitize-gpu soak
 
 demo: .venv/installed core
 	$(BIN)/towpath solve poisson:100
 
 # Many tests start Python afresh, so it is to cache its bytecode.
-test: .venv/installed-dev core
+test: .venv/installed-dev core pocl
 	OPENBLAS_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal
 
 lint: .venv/installed-dev
@@ -44,7 +44,7 @@ sanitize: .venv/installed-dev
 	cd build/sanitized && LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so.6)" \
 		ASAN_OPTIONS="detect_leaks=0:allocator_may_return_null=1:log_path=$$PWD/report" CC='env -u LD_PRELOAD $(CC)' \
 		PYTHONMALLOC=malloc PYTHONPATH="$$PWD/src" OPENBLAS_NUM_THREADS=1 \
-		'$(CURDIR)/$(BIN)/python' -m pytest --numprocesses auto --timeout 1800 -k 'not cuda' $(SANITIZED); \
+		'$(CURDIR)/$(BIN)/python' -m pytest --numprocesses auto --timeout 1800 -k 'not cuda and not opencl' $(SANITIZED); \
 		status=$$?; ! grep --no-messages --no-filename --after-context 60 'ERROR: AddressSanitizer' report.* && exit $$status
 
 # Needs a GPU and the CUDA toolkit. Some tests provoke driver errors, and slow kernels are far slower under these tools.
@@ -59,7 +59,7 @@ sanitize-gpu: .venv/installed-dev core
 
 # Failures and Ctrl-C at every point of a small program. Then a million operations on sim, and on a GPU if there is one.
 # Then ten million small statements on the CPU, and on that GPU.
-soak: .venv/installed-dev core
+soak: .venv/installed-dev core pocl
 	OPENBLAS_NUM_THREADS=1 TOWPATH_TEST_EXHAUSTIVE=1 $(BIN)/python -m pytest --numprocesses auto --timeout 3600 tests/soak
 	OPENBLAS_NUM_THREADS=1 PYTHONPATH=tests $(BIN)/python -m soak
 	OPENBLAS_NUM_THREADS=1 PYTHONPATH=tests $(BIN)/python -m soak.statements
@@ -75,6 +75,13 @@ core: $(if $(filter-out demo core,$(MAKECMDGOALS)),.venv/installed-dev,.venv/ins
 	@$(BIN)/python -c 'import towpath' 2>/dev/null || { \
 		echo "Compiling Towpath's core."; \
 		$(INSTALL) cython setuptools && $(BIN)/python setup.py --quiet build_ext --inplace; }
+
+# The OpenCL implementation for the tests. With --jobs, it is fetched while the packages are being installed.
+pocl: .venv/installed-dev fetch-pocl
+	@$(BIN)/python tools/get_pocl.py register
+
+fetch-pocl: | $(BIN)/pip
+	@$(BIN)/python tools/get_pocl.py fetch
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

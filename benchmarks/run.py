@@ -37,6 +37,7 @@ ON_GPU = [
     "problems.routines",
     "problems.messages",
 ]
+BY_KIND = {"cpu": ON_CPU, "opencl": ["gpu.opencl"]}
 
 
 def available(modules):
@@ -61,13 +62,13 @@ def release_memory():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", help="cpu or cuda; the default device if not given")
+    parser.add_argument("--device", help="cpu, cuda or opencl; the default device if not given")
     parser.add_argument("--json", metavar="FILE", help="also write the results here")
     parser.add_argument("names", nargs="*", help="only the benchmarks with these names")
     options = parser.parse_args()
     tp.init(options.device)
     device, rows, failed = tp.device(), [], False
-    by_name, left_out = available(ON_CPU if device.kind == "cpu" else ON_GPU)
+    by_name, left_out = available(BY_KIND.get(device.kind, ON_GPU))
     if unknown := set(options.names) - set(by_name):
         parser.error(f"{', '.join(unknown)}: choose from {', '.join(by_name)}. Left out: {left_out or 'none'}")
     for name in options.names or by_name:
