@@ -102,10 +102,12 @@ CALLS = {
         CubicSpline(KNOTS, TAPS, bc_type="natural").derivative()(UNIT, 1)
         CubicSpline(KNOTS, TAPS).c
         CubicSpline(KNOTS, CUBE[0], axis=1).x
+        CubicSpline(KNOTS, CUBE, axis=-1)(UNIT)
         CubicSpline(KNOTS, [1.0, 2, 5, 3, 0, 4, 1], bc_type="periodic")(UNIT + 1)
         PchipInterpolator(KNOTS, CUBE[0], axis=1)(UNIT)
         Akima1DInterpolator(KNOTS, TAPS)(0.3)
         make_interp_spline(KNOTS, TAPS)(UNIT)
+        make_interp_spline(KNOTS, CUBE, axis=-1)(UNIT)
         RBFInterpolator(POINTS, LINE[:20])(PLACES)
         barycentric_interpolate(KNOTS, TAPS, UNIT)
     """,
@@ -196,6 +198,9 @@ def test_what_cupy_lacks_runs_on_the_host_with_a_warning(gpu):
     with pytest.warns(tp.HostFallbackWarning, match="above order 2"):
         found = signal.lfilter(*scipy.signal.butter(6, 0.02), tp.asarray(LINE))
     assert_same(found, scipy.signal.lfilter(*scipy.signal.butter(6, 0.02), LINE), gpu)
+    with pytest.warns(tp.HostFallbackWarning):
+        found = interpolate.CubicSpline(KNOTS[:2], TAPS[:2], bc_type="clamped")(UNIT)
+    assert_same(found, scipy.interpolate.CubicSpline(KNOTS[:2], TAPS[:2], bc_type="clamped")(UNIT), gpu)
     with pytest.warns(tp.HostFallbackWarning, match="Python function"):
         found = ndimage.generic_filter(tp.asarray(IMAGE), np.ptp, 2)
     assert_same(found, scipy.ndimage.generic_filter(IMAGE, np.ptp, 2), gpu)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
 Arguments = dict[str, Any]  # by SciPy's names, and only those that the caller gave
 
@@ -41,6 +42,14 @@ def lacks_batches(given: Arguments) -> object:
 
 def lacks_ranks(given: Arguments) -> object:
     return given["input"].ndim not in (2, 3) and "takes only two or three dimensions"
+
+
+def lacks_end_conditions(given: Arguments) -> object:
+    """Its cubic spline ignores them on two points, and fails on three, or with "not-a-knot" as one of a pair."""
+    ends = given.get("bc_type")
+    if isinstance(ends, tuple | list) and any(isinstance(end, str) and end == "not-a-knot" for end in ends):
+        return 'takes "not-a-knot" only for both ends at once'
+    return given["x"].size <= 3 and "needs four points for a cubic spline"
 
 
 def lacks_all_but(**known: tuple[Any, ...]) -> Callable[[Arguments], object]:
@@ -122,11 +131,19 @@ def with_consecutive_labels(function: Any, cupy: Any, input: Any, labels: Any = 
     return cupy.where(present[wanted] == index, found, 0) if isinstance(found, cupy.ndarray) else found
 
 
+def along_any_axis(function: Any, cupy: Any, x: Any, y: Any, axis: int = 0, **given: Any) -> Any:
+    """CuPy's interpolating splines forget their axis, and would give their values with that axis first."""
+    axis = normalize_axis_index(axis, y.ndim)
+    spline = function(x, cupy.moveaxis(y, axis, 0), **given)
+    spline.axis = axis  # The coefficients have it first in any case.
+    return spline
+
+
 def with_given_breakpoints(function: Any, cupy: Any, x: Any, y: Any, **given: Any) -> Any:
     """CuPy's cubic spline has a B-spline's knots, and does not repeat a periodic one beyond its ends."""
     if given.get("extrapolate") is None and isinstance(ends := given.get("bc_type"), str) and ends == "periodic":
         given["extrapolate"] = "periodic"
-    spline = function(x, y, **given)
+    spline = along_any_axis(function, cupy, x, y, **given)
     if y.size:
         pieces = function.__base__(x, y, spline(x, 1, extrapolate=True), spline.axis)
         spline.x, spline.c = pieces.x, pieces.c

@@ -166,9 +166,16 @@ _INTERPOLATE = {
     "interpn": Entry("points* values xi", waits=True),
     "griddata": Entry("points values xi", waits=True, lacks=differences.lacks_routine),
     "pchip_interpolate barycentric_interpolate krogh_interpolate": Entry("xi yi x", waits=True),
-    "CubicSpline": Entry("x y", waits=True, keeps=True, in_cupy=differences.with_given_breakpoints),
+    "CubicSpline": Entry(
+        "x y",
+        waits=True,
+        keeps=True,
+        lacks=differences.lacks_end_conditions,
+        in_cupy=differences.with_given_breakpoints,
+    ),
+    "make_interp_spline": Entry("x y t", waits=True, keeps=True, in_cupy=differences.along_any_axis),
     "PchipInterpolator Akima1DInterpolator CubicHermiteSpline PPoly BPoly BSpline interp1d "
-    "make_interp_spline make_lsq_spline UnivariateSpline InterpolatedUnivariateSpline LSQUnivariateSpline "
+    "make_lsq_spline UnivariateSpline InterpolatedUnivariateSpline LSQUnivariateSpline "
     "BarycentricInterpolator KroghInterpolator LinearNDInterpolator CloughTocher2DInterpolator NearestNDInterpolator "
     "RBFInterpolator": Entry("x y dydx c t w xi yi d points values smoothing? fill_value?", waits=True, keeps=True),
     "RegularGridInterpolator NdPPoly NdBSpline": Entry("points* values c x* t*", waits=True, keeps=True),
