@@ -11,6 +11,8 @@ from support.libraries import Mock, with_interface
 
 import towpath as tp
 from towpath.runtime.core.lanes import Lane
+from towpath.runtime.devices.lifecycle import engine_of
+from towpath.runtime.submission.queues import current_lane
 
 
 @tp.kernel
@@ -312,6 +314,16 @@ def test_a_sum_that_is_only_read_still_comes_from_the_mailbox(driver):
     tp.wait()
     before = driver.calls["copy"]
     assert (complex(total), driver.calls["copy"]) == (8 + 16j, before)
+
+
+def test_the_sums_of_one_reduction_take_one_wait(driver):
+    tp.init("sim")
+    sums = tp.parallel_reduce(8, lambda i, x: (x[i], 2 * x[i], 3 * x[i]), tp.ones(8))
+    stream = current_lane(engine_of(tp.device())).stream
+    stream.gpu.call(driver.wait_for_stream, stream.handle)  # A real GPU is often done before the host looks.
+    with counted() as grown:
+        assert [*map(float, sums)] == [8, 16, 24]
+    assert grown.host_waits == 1
 
 
 def read_of_a_sum_orders_two_queues(seed, monkeypatch):

@@ -30,7 +30,7 @@ class Lane(LaneState):
 
     __slots__ = (
         *("_joining_event", "_marks", "closed", "failures", "followers", "foreign"),
-        *("lent_to", "name"),
+        *("lent_to", "name", "_last_awaited"),
     )
 
     def __init__(self, stream: Stream, name: str, foreign: bool = False) -> None:
@@ -43,6 +43,7 @@ class Lane(LaneState):
         self.followers: set[Lane] = set()  # the lanes that have waited for this one
         self.failures: list[Failure] = []  # the faults that their own threads have yet to get
         self._joining_event: int | None = None
+        self._last_awaited = 0  # the latest submission whose sums the host has watched for
 
     def record_event(self) -> None:
         """Records an event behind the latest submission. Under the lock."""
@@ -142,8 +143,9 @@ class Lane(LaneState):
                 return None
             if (overdue and is_overdue_here()) or (self.suspect and self.is_suspect(number)):
                 return None
-            if number > self.completed:
+            if number > self.completed and number != self._last_awaited:  # All its sums take only one wait.
                 self.completed = number - 1  # The kernel itself may still be writing its arrays.
+                self._last_awaited = number
                 self.stream.gpu.driver.note_started(self.stream.handle, number)
                 self._count_host_wait(number, view)
                 if since and (tracer := events.tracer):
