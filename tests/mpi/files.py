@@ -60,7 +60,27 @@ def check_mpi4pys_own_classes_take_a_wrapped_communicator(comm):
 
 
 def check_a_window(comm):
-    window = mpi.Win.Create(memory := np.zeros(1), 8, comm=comm)
+    window = mpi.Win.Allocate(8, 8, comm=comm)
+    accumulate_in(window, np.frombuffer(window.tomemory()), comm)
+    with pytest.raises(TypeError, match="to_numpy"):
+        mpi.Win.Create(tp.zeros(1), comm=comm)
+
+
+def check_a_window_on_given_memory_is_as_mpi4pys(comm):
+    memory = np.empty(1)
+    try:
+        MPI.Win.Create(memory, 8, comm=MPI.COMM_WORLD).Free()
+    except MPI.Exception as refusal:
+        # Debian's Open MPI 4 has such windows only with RDMA, or where a process may read another's memory.
+        with pytest.raises(MPI.Exception) as ours:
+            mpi.Win.Create(memory, 8, comm=comm)
+        assert ours.value.Get_error_class() == refusal.Get_error_class()
+    else:
+        accumulate_in(mpi.Win.Create(memory, 8, comm=comm), memory, comm)
+
+
+def accumulate_in(window, memory, comm):
+    memory[...] = 0
     window.Fence()
     window.Accumulate(one := np.ones(1), 0)
     with pytest.raises(TypeError, match="to_numpy"):
@@ -68,5 +88,3 @@ def check_a_window(comm):
     window.Fence()
     same(memory, 0 if comm.rank else comm.size)
     window.Free()
-    with pytest.raises(TypeError, match="to_numpy"):
-        mpi.Win.Create(tp.zeros(1), comm=comm)
