@@ -67,7 +67,7 @@ soak: .venv/installed-dev core pocl
 # With NPBENCH=path, a clone of github.com/spcl/npbench, it runs those programs first.
 bench: .venv/installed-dev core
 	$(if $(NPBENCH),$(BIN)/python benchmarks/npbench.py '$(NPBENCH)' --json build/npbench.json)
-	$(INSTALL) numba pyamg
+	$(INSTALL) mako numba pyamg
 	$(BIN)/python benchmarks/run.py --json build/benchmarks.json
 
 # Installing builds the core. After a change, Towpath refuses to be imported until that is built again.

@@ -67,8 +67,13 @@ def triad_and_dot(n=2**27, count=20):
     yield from _rows(f"Triad of {n:,}", "GB/s", {name: 24 * n / time / 1e9 for name, time in seconds.items()})
 
     totals = [float(tp.parallel_reduce(n, dot, *given[1:])) for given in operands.values()]
-    np.testing.assert_allclose([*totals, cl_array.dot(b, c).get()], period @ period * (n // PERIOD), rtol=1e-11)
-    peers = {ARRAYS: (lambda: cl_array.dot(b, c), queue.finish)}
+    try:
+        totals.append(cl_array.dot(b, c).get())
+        peers = {ARRAYS: (lambda: cl_array.dot(b, c), queue.finish)}
+    except ImportError:
+        print("Left out PyOpenCL's dot as a peer: it needs Mako.", file=sys.stderr)
+        peers = {}
+    np.testing.assert_allclose(totals, period @ period * (n // PERIOD), rtol=1e-11)
     seconds = _seconds(count, lambda _, *given: tp.parallel_reduce(n, dot, *given), operands, **peers)
     yield from _rows(f"Dot of {n:,}", "GB/s", {name: 16 * n / time / 1e9 for name, time in seconds.items()})
 
