@@ -165,7 +165,7 @@ def blas_cholesky():
     def theirs():
         last_row[:] = [cupy.linalg.cholesky(resident)[-1].get()]
 
-    seconds = medians({"ours": lambda: blas.cholesky(a, out, memory_limit=4 << 30, lower=True), "theirs": theirs}, 1)
+    seconds = medians({"ours": lambda: blas.cholesky(a, out, memory_limit=4 << 30, lower=True), "theirs": theirs}, 3)
     np.testing.assert_allclose(out[-1], last_row[0], atol=1e-10)  # It depends on every other row.
     peer = "cuSOLVER, on the device", 1e3 * seconds["theirs"]
     yield Row("Cholesky from NumPy's memory, n = 32,768, within 4 GiB", "ms", 1e3 * seconds["ours"], *peer, 0.6)

@@ -71,6 +71,13 @@ def test_a_large_tile_is_factored_in_pieces(device, monkeypatch):
         check(37, dtype, lower, [(device, order) for order in orders])
 
 
+@pytest.mark.parametrize("row", [0, 20, 36])
+def test_a_failure_in_any_piece_is_found_though_the_rest_is_diagonal(device, monkeypatch, row):
+    monkeypatch.setattr(_factoring, "_LARGEST_PIECE", 10)
+    with pytest.raises(np.linalg.LinAlgError, match="not positive definite"):
+        blas.cholesky(tp.asarray(np.diag(1.0 * (np.arange(37) != row))))
+
+
 @pytest.mark.parametrize("lower", [False, True])
 def test_a_new_factor_solves_a_system(device, lower):
     a, b = positive_definite(40), np.ones((40, 3))

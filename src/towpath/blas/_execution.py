@@ -20,6 +20,7 @@ from towpath.runtime.interop.foreign import submit_marker
 from towpath.runtime.submission.queues import current_queue, current_scope, queue_engine
 
 from . import _tiling
+from ._factoring import Diagonals
 from ._matrix import Region
 from ._problems import Product
 from ._progress import Report, run_and_report
@@ -64,10 +65,11 @@ def _run(
     relays = Relays(owners, max(worker.slot_elements(grid) for worker in workers) if owners else 0, dtype)
     sent: dict[Region, Staging] = {}
     with Copier() as copier:
+        diagonals = Diagonals(copier)
         for worker, share, room in zip(workers, shares, rooms, strict=False):
             taken = relays.bytes_on(worker.engine)
             _check_room(name, worker, worker.least_bytes(share) + taken, room, limit)
-            worker.prepare(share, room - taken, copier, relays, sent)
+            worker.prepare(share, room - taken, copier, relays, sent, diagonals)
         turns = filter(
             None, itertools.chain.from_iterable(itertools.zip_longest(*(worker.run() for worker in workers)))
         )
@@ -76,6 +78,7 @@ def _run(
                 run_and_report(turns, workers, report)
             else:
                 deque(turns, maxlen=0)
+            diagonals.check()
         except np.linalg.LinAlgError:  # Its message promises the tiles that are finished.
             _finish(name, problem, workers, relays)
             raise

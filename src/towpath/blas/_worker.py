@@ -5,8 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-import numpy as np
-
 from towpath.arrays.core.assignment import assign, new_view
 from towpath.compiler.ir.types import DType
 from towpath.runtime.core.views import View
@@ -17,6 +15,7 @@ from towpath.runtime.submission.queues import Queue, current_queue
 
 from . import _arithmetic, _factoring, _schedule, _triangles
 from ._arithmetic import Tile
+from ._factoring import Diagonals
 from ._matrix import Data, Matrix, Region, Route, transposed
 from ._problems import Product, Step
 from ._relays import Relays
@@ -62,12 +61,14 @@ class Worker:
         for_a_step = _schedule.SLOTS_FOR_A_STEP - (not self._is_copied(self._problem.out))
         return (min(self._tiles_copied(grid), for_a_step) + self.scratch_slots) * self._slot_bytes(grid)
 
-    def prepare(self, grid: Grid, room: float, copier: Copier, relays: Relays, sent: dict[Region, Staging]) -> None:
+    def prepare(
+        self, grid: Grid, room: float, copier: Copier, relays: Relays, sent: dict[Region, Staging], diagonals: Diagonals
+    ) -> None:
         """Allocates all the worker's memory, so that a shortage shows before anything is written.
 
         In `sent`, workers that need each other's tiles note those that they have written back, and through what.
         """
-        self._sent = sent
+        self._sent, self._diagonals = sent, diagonals
         self._grid, self._elements, self._relays = grid, self.slot_elements(grid), relays
         problem = self._problem
         solved_rows = problem.shape[0] * len(grid.columns) if problem.routine == "trsm" and len(grid.rows) > 1 else 0
@@ -167,15 +168,10 @@ class Worker:
             _arithmetic.take_step(step, a, c, c, beta, scratch)
 
     def _factor(self, step: Step, tile: Tile, rows: range) -> None:
-        try:
-            _factoring.factor(step, tile, self._scratch)
-        except np.linalg.LinAlgError:
-            done = rows.start
-            valid = f"out[:{done}, :{done}] holds the factor of that part of a" if done else "no part of out is valid"
-            raise np.linalg.LinAlgError(
-                f"cholesky: Matrix is not positive definite, or not finite, within its first {rows.stop} rows.\n"
-                f"Now {valid}. Check that lower= names the triangle that holds the matrix."
-            ) from None
+        self._diagonals.check()  # The device still has the steps since the last factor to do.
+        _factoring.factor(step, tile, self._scratch)
+        with self._downloads if self.copies else self.queue:
+            self._diagonals.download(tile.view, rows)
 
     def _begin(self, target: Matrix, rows: range, columns: range) -> Tile:
         problem, region, copied = self._problem, target.region, self._is_copied(target)
@@ -183,7 +179,9 @@ class Worker:
         tile, lower = Tile(view, target.transposed), self._triangle(rows, columns)
         initial = problem.initial and problem.initial.part(rows, columns)
         if initial and copied and self._is_copied(initial) and initial.transposed == target.transposed:
-            self._load(view, initial.region)
+            # Half a tile saves the host time. On other routes it would only take more copies.
+            is_halved = initial == target or self._routes[initial.storage] is Route.STAGED
+            self._load(view, initial.region, lower if is_halved else None)
         elif initial and initial != target:
             if copied or lower is None:
                 _arithmetic.copy(tile, self._fetch(initial))
@@ -205,16 +203,16 @@ class Worker:
         elif slot := self._slots.find(region):
             view = packed(slot, region.shape)
         else:
+            lower = None
             if region.storage is self._problem.out.storage:
+                lower = self._triangle(region.rows, region.columns)
                 self._sent.get(region, self._staging).finish()  # It may not have been written back yet.
-            self._load(view := packed(self._slots.take(region), region.shape), region)
+            self._load(view := packed(self._slots.take(region), region.shape), region, lower)
         return Tile(view, matrix.transposed, matrix.conjugated)
 
-    def _load(self, view: View, region: Region) -> None:
-        route, is_result = self._routes[region.storage], region.storage is self._problem.out.storage
-        lower = self._triangle(region.rows, region.columns) if is_result else None
+    def _load(self, view: View, region: Region, lower: bool | None) -> None:
         with self._uploads:
-            if route is Route.STAGED:
+            if self._routes[region.storage] is Route.STAGED:
                 self._staging.upload(view, region.on_host(lower))
             else:
                 self._copy(region, view, region.view(), lower)
