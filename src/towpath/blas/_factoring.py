@@ -1,4 +1,4 @@
-"""The Cholesky factor of one tile on the diagonal, in place. LAPACK or cuSOLVER takes a large one in pieces.
+"""The Cholesky factor of one tile on the diagonal, in place. LAPACK, cuSOLVER or a kernel takes it in pieces.
 
 A tile that has no factor gets NaN on its diagonal. The host looks there later, and meanwhile moves other tiles.
 """
@@ -13,6 +13,7 @@ import numpy as np
 from towpath.backends.blas_call import PREFIXES
 from towpath.runtime.core.views import View
 from towpath.runtime.interop import libraries
+from towpath.runtime.interop.blas_calls import has_blas
 
 from ._arithmetic import Scratch, Tile, take_step
 from ._matrix import part_of, transposed
@@ -53,8 +54,13 @@ class Diagonals:
 def factor(step: Step, tile: Tile, scratch: Scratch) -> None:
     """Replaces the tile's upper triangle by its factor."""
     order, is_complex = tile.view.shape[0], tile.view.dtype.kind == "c"
-    if order <= _LARGEST_PIECE:
-        view = tile.view if tile.transposed else transposed(tile.view)
+    view = tile.view if tile.transposed else transposed(tile.view)
+    if not has_blas(view.engine):
+        from . import _kernels  # Other devices need not import the compiler.
+
+        if order <= _kernels.SMALL_ORDER:
+            return _kernels.factor_lower(view)
+    elif order <= _LARGEST_PIECE:
         return libraries.run(libraries.Routine("cholesky", _factor_lower), (), (view,))
     first, second = range(order // 2), range(order // 2, order)
     corner, side, rest = _part(tile, first, first), _part(tile, first, second), _part(tile, second, second)

@@ -14,7 +14,7 @@ from towpath.backends.contract import BLAS_WORKSPACE_BYTES
 from towpath.runtime.core.devices import Device
 from towpath.runtime.core.lanes import Lane
 from towpath.runtime.core.views import View
-from towpath.runtime.interop.blas_calls import prepare_for_blas
+from towpath.runtime.interop.blas_calls import has_blas, prepare_for_blas
 from towpath.runtime.interop.foreign import submit_marker
 from towpath.runtime.submission.queues import Queue, queue_engine, queue_lane
 from towpath.support.interrupts import sure_block
@@ -29,7 +29,7 @@ class SolvingQueues:
         """`rows` is the sum over all the solves. The other two are in bytes."""
         spare = min(room * _SHARE_OF_ROOM, room - least_for_tiles)
         wanted = min((rows - 1) // _ROWS_A_QUEUE, _MOST_EXTRA_QUEUES, spare / BLAS_WORKSPACE_BYTES)
-        lane = queue_lane(own)
+        lane = queue_lane(own) if has_blas(queue_engine(own)) else None
         extra = [_extra_queue(own.device, lane, at) for at in range(int(wanted))] if lane else []
         self.bytes = len(extra) * BLAS_WORKSPACE_BYTES
         self._own, self._turns = own, itertools.cycle([own, *extra])

@@ -1,4 +1,4 @@
-"""Copies and BLAS calls on column-major views, each one operation on the current queue."""
+"""Copies and BLAS calls on column-major views on the current queue."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from towpath.backends.blas_call import BlasCall, ColumnMajor
 from towpath.backends.contract import Direction, PitchedCopy
 from towpath.runtime.core.views import View
 from towpath.runtime.devices.engines import Engine
-from towpath.runtime.interop.blas_calls import blas_operation
+from towpath.runtime.interop.blas_calls import blas_operation, has_blas
 from towpath.runtime.submission.submit import submit
 from towpath.runtime.submission.transfers import copy_pitched
 
@@ -28,6 +28,10 @@ def copy_matrix(engine: Engine, destination: View, source: View) -> None:
 
 
 def call_blas(routine: str, a: View, b: View, c: View, alpha: complex, beta: complex, **letters: Any) -> None:
-    """Submits one BLAS call that writes `c`. The views are on one device. `letters` are a `BlasCall`'s options."""
+    """Submits a BLAS call that writes `c`. The views are on one device. `letters` are a `BlasCall`'s options."""
+    if not has_blas(c.engine):
+        from . import _kernels  # Other devices need not import the compiler.
+
+        return _kernels.call(routine, (a, b, c), alpha, beta, **letters)
     call = BlasCall(routine, c.dtype, _column_major(a), _column_major(b), _column_major(c), alpha, beta, **letters)
     submit(blas_operation(c.engine, routine, marked=True), (a, b), (c,), call)

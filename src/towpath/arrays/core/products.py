@@ -1,4 +1,4 @@
-"""`matmul`. A product is a fused reduction, unless it uses each element often enough to repay a call to BLAS."""
+"""`matmul`. A product is a fused reduction, unless it uses each element often enough to repay BLAS or a tiled kernel."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from towpath.backends.contract import Blas
 from towpath.compiler.ir.types import HALF, SINGLE
 from towpath.runtime.interop import blas_calls
 
-from . import elementwise, layouts, resolving, stacks
+from . import elementwise, layouts, resolving, stacks, upper_layers
 
 if not cython.compiled:
     from towpath.runtime.core.deferred import Planned, submit_readers
@@ -42,6 +42,7 @@ if not cython.compiled:
 _MULTIPLY = cython.declare(list, [opcode_of(np.multiply, (dtype, dtype), dtype) for dtype in DTYPE_CODES])
 _NUMPY_LOOPS = cython.declare(list, [opcode_of(np.matmul, (dtype, dtype), dtype) for dtype in DTYPE_CODES])
 _FEW_TERMS = cython.declare(i64, 1 << 22)  # A GPU adds these up in less time than the host takes to call BLAS.
+_FEW_RESULTS = cython.declare(i64, 1 << 13)  # Their tiles cannot fill a GPU, but a fused kernel splits each sum.
 _TERMS_WITH_THE_GIL = cython.declare(i64, 1 << 15)
 _LARGEST_FACTOR = 2.0**16  # BLAS scales the sums and not the terms, so a larger one might change what overflows.
 _new_tuple = cython.declare(object, tuple.__new__)
@@ -131,6 +132,10 @@ def _multiply(a: Value, b: Value, result: View) -> cython.void:
     elif repays_blas and terms > _FEW_TERMS and _fills_tiles(a, b, c, 64) and c.engine.offers(Blas):
         while not _in_blas(resolved(a), resolved(b), c):
             pass
+        return
+    elif repays_blas and terms > _FEW_TERMS and _fills_tiles(a, b, c, 255) and c.size > _FEW_RESULTS:
+        for views in _calls(_matrices(a, 1), _matrices(b, 0), c):
+            upper_layers.dense.multiply_views(*views)
         return
     # The larger operand keeps its axes where it can, and so need never be in memory.
     if _extent(c, 1) == 1:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import towpath
 
-__all__ = ["dispatch", "keyed", "namespace", "records", "selecting", "towpath"]
+__all__ = ["dense", "dispatch", "keyed", "namespace", "records", "selecting", "towpath"]
 
 
 class _LazyModule:
@@ -31,8 +31,9 @@ if TYPE_CHECKING:
     from towpath.arrays.core import records
     from towpath.arrays.indexing import selecting
     from towpath.arrays.numpy_compat import dispatch
-    from towpath.parallel import keyed
+    from towpath.parallel import dense, keyed
 else:
+    dense = _LazyModule("towpath.parallel.dense")
     keyed = _LazyModule("towpath.parallel.keyed")
     namespace = _LazyModule("towpath.arrays.namespace")
     records = _LazyModule("towpath.arrays.core.records")
