@@ -33,11 +33,12 @@ ON_GPU = [
     "gpu.blocks",
     "gpu.multigrid",
     "gpu.krylov",
+    "problems.dense",
     "problems.general",
     "problems.routines",
     "problems.messages",
 ]
-BY_KIND = {"cpu": ON_CPU, "opencl": ["gpu.opencl"]}
+BY_KIND = {"cpu": ON_CPU, "opencl": ["gpu.opencl", "problems.dense"]}
 
 
 def available(modules):

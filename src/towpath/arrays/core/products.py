@@ -1,4 +1,4 @@
-"""`matmul`. A product is a fused reduction, unless it uses each element often enough to repay BLAS or a tiled kernel."""
+"""`matmul`. A product is a fused reduction, unless it uses each element often enough to repay BLAS or tiling."""
 
 from __future__ import annotations
 
