@@ -135,8 +135,8 @@ def test_what_is_optional_is_done_without_or_named(kind):
     np.testing.assert_array_equal(tp.to_numpy(x.to_device("sim:1")), VALUES.reshape(4, 4))
     with pytest.raises(tp.DeviceError, match="has no BLAS"):
         blas.gemm(x, x)
-    with pytest.raises(tp.DeviceError, match="has no library for"):
-        tp.linalg.inv(x)
+    with pytest.warns(tp.HostFallbackWarning, match="has no library for"):
+        assert tp.linalg.inv(2 * tp.eye(1)).item() == 0.5
 
 
 @pytest.mark.skipif(not HAS_GPU, reason="no GPU")

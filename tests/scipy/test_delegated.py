@@ -5,7 +5,7 @@ import importlib
 import numpy as np
 import pytest
 import scipy
-from support.common import counted, slow_fill
+from support.common import counted, has_library, no_needless_fallback, slow_fill
 
 import towpath as tp
 from towpath.scipy import fft, interpolate, linalg, ndimage, signal, special
@@ -146,7 +146,7 @@ def assert_same(found, expected, device):
         assert (float(found) if isinstance(found, tp.Array) else found) == pytest.approx(expected)
 
 
-@pytest.mark.filterwarnings("error::towpath.HostFallbackWarning")
+@no_needless_fallback
 @pytest.mark.parametrize(
     ("module", "call"), [(module, call.strip()) for module in CALLS for call in CALLS[module].strip().splitlines()]
 )
@@ -187,11 +187,13 @@ def test_a_call_is_ordered_between_writes_with_no_wait(gpu):
             slow_fill(x, 1)
         found = fft.dct(x)
         x[...] = 5
-    assert grown.host_waits == 0
+    assert grown.host_waits == (0 if has_library(gpu) else 1)
     np.testing.assert_allclose(tp.to_numpy(found), scipy.fft.dct(np.ones(64)), atol=1e-12)
 
 
 def test_what_cupy_lacks_runs_on_the_host_with_a_warning(gpu):
+    if not has_library(gpu):
+        pytest.skip("every delegated routine runs on the host")
     with pytest.warns(tp.HostFallbackWarning, match="gives zi another meaning"):
         found = signal.lfilter(B, A, tp.asarray(LINE), zi=[1, 2])
     assert_same(found, scipy.signal.lfilter(B, A, LINE, zi=[1, 2]), gpu)

@@ -17,6 +17,8 @@ import towpath as tp
 from towpath.arrays.core.fusion import schedule
 from towpath.runtime.core import deferred
 from towpath.runtime.core.buffers import Allocator
+from towpath.runtime.devices.lifecycle import engine_of
+from towpath.runtime.interop.libraries import lacks_library
 
 HAS_GPU = any(device.kind == "cuda" for device in tp.devices())
 needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="no GPU")
@@ -25,6 +27,14 @@ EXHAUSTIVE = bool(os.environ.get("TOWPATH_TEST_EXHAUSTIVE"))  # as in `make soak
 SLOW_ROUNDS = int(os.environ.get("TOWPATH_TEST_SLOW_ROUNDS", "3000000"))
 DATA = Path(os.environ.get("TOWPATH_TEST_DATA", Path(__file__).parents[3] / "shared" / "data"))
 needs_data = pytest.mark.skipif(not DATA.is_dir(), reason=f"the public test matrices are not in {DATA}")
+# A GPU that has no library runs such routines on the host, which test_without_libraries.py checks.
+no_needless_fallback = pytest.mark.filterwarnings(
+    "error::towpath.HostFallbackWarning", "ignore:.* has no library for it:towpath.HostFallbackWarning"
+)
+
+
+def has_library(device):
+    return not lacks_library(engine_of(device))
 
 
 @contextmanager

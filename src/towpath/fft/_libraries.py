@@ -13,6 +13,7 @@ from towpath.arrays.core.array import Array
 from towpath.arrays.core.assignment import copy_of, new_view
 from towpath.arrays.core.indexing import permuted
 from towpath.arrays.interop.delegation import delegate
+from towpath.backends.contract import Fft
 from towpath.backends.fft_call import FftLayout
 from towpath.compiler.ir.types import DType
 from towpath.runtime.interop import fft_calls
@@ -38,7 +39,7 @@ class Transform(NamedTuple):
 
     def of(self, a: Array) -> Array:
         view = view_of(a)
-        if not (view.engine.target.is_gpu and view.size):
+        if not (view.engine.offers(Fft) and view.size):
             return delegate(Routine(self.name, self._on_host), [a], (self.shape, self.dtype))[0]
         result = self._on_gpu(a)
         if self.norm != "ortho" and self.inverse != (self.norm == "backward"):

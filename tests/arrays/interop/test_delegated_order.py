@@ -4,7 +4,7 @@ import sys
 
 import numpy as np
 import pytest
-from support.common import counted, slow_fill
+from support.common import counted, has_library, slow_fill
 
 import towpath as tp
 from towpath.runtime.core.lanes import Lane
@@ -34,7 +34,8 @@ def test_a_call_follows_a_slow_writer_and_precedes_the_next(gpu, name):
         with caller:
             result = CALLS[name](tp, x)
         slow_fill(x, 3.0)
-    assert grown.host_waits == 0 and grown.queue_waits >= 2
+    if has_library(gpu) or name not in ("rfft", "det", "qr"):
+        assert grown.host_waits == 0 and grown.queue_waits >= 2
     np.testing.assert_allclose(tp.to_numpy(result), CALLS[name](np, np.full(64, 2.0)), atol=1e-12)
 
 
@@ -67,7 +68,8 @@ def test_a_solver_waits_once_and_the_queue_outlives_its_failure(gpu):
         tp.linalg.inv(tp.asarray(np.ones((2, 2))))
     with counted() as grown:
         inverse = tp.linalg.inv(a)
-    assert grown.host_waits == 1 and inverse.tolist() == [[0.5, 0], [0, 0.25]]
+    assert grown.host_waits in ((1,) if has_library(gpu) else (0, 1))
+    assert inverse.tolist() == [[0.5, 0], [0, 0.25]]
 
 
 def test_a_pending_expression_keeps_the_values_from_before_out_is_written(device):

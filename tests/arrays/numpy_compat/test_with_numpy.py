@@ -6,12 +6,12 @@ import pickletools
 
 import numpy as np
 import pytest
-from support.common import run_script
+from support.common import no_needless_fallback, run_script
 
 import towpath as tp
 from towpath.arrays.core import assignment
 
-pytestmark = pytest.mark.filterwarnings("error::towpath.HostFallbackWarning")
+pytestmark = no_needless_fallback
 
 VALUES = np.array([[4.0, 1.0], [1.0, 3.0]])
 

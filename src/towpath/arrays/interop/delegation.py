@@ -8,9 +8,10 @@ import numpy as np
 
 from towpath.arrays.core import layouts
 from towpath.arrays.core.array import Array
-from towpath.arrays.core.assignment import new_view
+from towpath.arrays.core.assignment import copy_of, new_view
 from towpath.arrays.core.elementwise import cast, laid_out
 from towpath.compiler.ir.types import DType
+from towpath.runtime.core.views import View
 from towpath.runtime.interop import libraries
 from towpath.runtime.interop.libraries import Routine
 from towpath.runtime.submission.queues import refuse_in_recording
@@ -28,7 +29,7 @@ def delegate(routine: Routine, operands: Sequence[Array], *results: Layout, stac
     reads = [array._view for array in operands]
     writes = [new_view(reads[0].engine, *layout) for layout in results]
     if any(view.size for view in writes):
-        libraries.run(routine, reads, writes)
+        libraries.run(routine, [*map(without_gaps, reads)], writes)
     arrays = [Array(view) for view in writes]
     for array in arrays:
         array._is_scalar = not array.shape
@@ -36,6 +37,12 @@ def delegate(routine: Routine, operands: Sequence[Array], *results: Layout, stac
         axes = layouts.loop_order(count, [(view.shape[:-2], view.strides[:-2]) for view in reads])
         return [laid_out(array, layouts.as_order(array.shape, [*axes, *range(count, array.ndim)])) for array in arrays]
     return arrays
+
+
+def without_gaps(view: View) -> View:
+    """A view that is to be copied to the host goes with the bytes between its elements, so it is packed first."""
+    has_gaps = not view.contiguous and view.stop - view.start > 2 * view.size * view.dtype.itemsize
+    return copy_of(view) if has_gaps and libraries.lacks_library(view.engine) else view
 
 
 def promoted(*arrays: Array) -> list[Array]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,12 +10,7 @@ import numpy as np
 from towpath.arrays.core import elementwise
 from towpath.arrays.core.array import Array
 from towpath.arrays.core.creation import asarray
-
-
-class HostFallbackWarning(UserWarning):
-    """A function ran on the host, on copies of its Towpath arrays, because Towpath has none for that call."""
-
-    __module__ = "towpath"
+from towpath.runtime.interop.libraries import warn_of_fallback
 
 
 def call(ufunc: np.ufunc, operands: Sequence[Any], options: dict[str, Any], reason: str) -> Any:
@@ -26,12 +20,7 @@ def call(ufunc: np.ufunc, operands: Sequence[Any], options: dict[str, Any], reas
     arrays = [x for x in (*operands, *outs, where) if isinstance(x, Array)]
     device = elementwise.as_arrays(*arrays)[0].device if arrays else None
     results = ufunc(*[np.asarray(x) if isinstance(x, Array) else x for x in operands], **options)
-    warnings.warn(
-        f"{ufunc.__name__} ran on the host, on a copy of the Towpath data. {reason}\n"
-        "To ask for that, and have no warning, pass it tp.to_numpy(x).",
-        HostFallbackWarning,
-        stacklevel=3,
-    )
+    warn_of_fallback(ufunc.__name__, reason)
     arrays = [asarray(np.asarray(x), device=device) for x in (results if ufunc.nout > 1 else [results])]
     return delivered(arrays, out, where, options.get("casting", "same_kind"))
 

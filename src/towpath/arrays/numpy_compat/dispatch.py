@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import inspect
 import traceback
-import warnings
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
@@ -20,6 +19,7 @@ from towpath.arrays.core.records import RecordArray
 from towpath.arrays.interop import host_ufuncs
 from towpath.arrays.namespace.mathematics.ufuncs import call, call_method
 from towpath.arrays.namespace.shapes import windows
+from towpath.runtime.interop.libraries import warn_of_fallback
 
 Function = Callable[..., Any]
 
@@ -125,12 +125,7 @@ def _arrays_in(items: Any) -> Iterator[Array]:
 
 
 def _warn(function: Function, reason: str) -> None:
-    warnings.warn(
-        f"{function.__module__}.{function.__name__} ran on the host, on a copy of the Towpath data. {reason}\n"
-        "To ask for that, and have no warning, pass it tp.to_numpy(x).",
-        namespace.HostFallbackWarning,
-        stacklevel=5,
-    )
+    warn_of_fallback(f"{function.__module__}.{function.__name__}", reason)
 
 
 def _on_host(function: Function, args: Any, kwargs: dict[str, Any]) -> tuple[Any, list[_HostCopy]]:

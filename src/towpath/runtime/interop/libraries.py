@@ -1,4 +1,7 @@
-"""Runs a tuned library's routine on views, in order on the current queue: NumPy's, or CuPy's on a GPU."""
+"""Runs a tuned library's routine on views, in order on the current queue: NumPy's, or CuPy's on a GPU.
+
+On a GPU that has no library, NumPy's runs on host copies, with the warning that every such fallback gives.
+"""
 
 from __future__ import annotations
 
@@ -6,14 +9,15 @@ import contextlib
 import functools
 import importlib
 import sys
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from towpath.backends.contract import Bytes, LibraryRoutines, Span
+from towpath.backends.contract import Bytes, Copy, LibraryRoutines, Span
 from towpath.backends.cuda.nvrtc import HOW_TO_INSTALL
-from towpath.backends.gpu.device import Stream
+from towpath.backends.gpu.device import Gpu, Stream
 from towpath.backends.registry import has_cuda_memory
 from towpath.compiler.ir.types import DType
 from towpath.errors import DeviceError
@@ -23,8 +27,28 @@ from towpath.runtime.core.views import View
 from towpath.runtime.devices.engines import Engine
 from towpath.runtime.submission.queues import current_lane, current_recording
 from towpath.runtime.submission.submit import Operation, submit
+from towpath.runtime.submission.transfers import address_of
 
 _cupy_stream = functools.lru_cache(maxsize=64)(neighbours.cupy_stream)  # It holds only the handle.
+
+
+class HostFallbackWarning(UserWarning):
+    """A function ran on the host, on copies of its Towpath arrays, because Towpath has none for that call."""
+
+    __module__ = "towpath"
+
+
+def warn_of_fallback(name: str, reason: str) -> None:
+    """The warning names the innermost line that is outside Towpath."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and str(frame.f_globals.get("__name__")).partition(".")[0] == "towpath":
+        frame, level = frame.f_back, level + 1
+    warnings.warn(
+        f"{name} ran on the host, on a copy of the Towpath data. {reason.rstrip('.')}.\n"
+        "To ask for that, and have no warning, call NumPy's or SciPy's on tp.to_numpy(x).",
+        HostFallbackWarning,
+        stacklevel=level,
+    )
 
 
 class Routine(NamedTuple):
@@ -75,17 +99,28 @@ class _Call:
     def in_numpy(self, arrays: Sequence[Any]) -> None:
         self._in_library(np, arrays)
 
+    def _spans(self, operands: Sequence[_Operand]) -> list[Span]:
+        return [Span(x.start, x.stop, at >= self._inputs) for at, x in enumerate(operands) if all(x.shape)]
+
+    def _on_bytes(self, operands: Sequence[_Operand], memories: list[Bytes]) -> None:
+        memory = iter(memories)
+        held = [(x.shape, x.dtype, next(memory) if all(x.shape) else None, x.skip, x.strides) for x in operands]
+        self.in_numpy([np.ndarray(*parts) for parts in held])
+
     def in_driver(self, stream: Stream, operands: Sequence[_Operand]) -> None:
-        spans = [Span(x.start, x.stop, at >= self._inputs) for at, x in enumerate(operands) if all(x.shape)]
-
-        def call_later(memories: list[Bytes]) -> None:
-            memory = iter(memories)
-            held = [(x.shape, x.dtype, next(memory) if all(x.shape) else None, x.skip, x.strides) for x in operands]
-            self.in_numpy([np.ndarray(*parts) for parts in held])
-
-        driver = stream.gpu.driver
+        driver, call_later = stream.gpu.driver, functools.partial(self._on_bytes, operands)
         assert isinstance(driver, LibraryRoutines)
-        stream.gpu.call(driver.call_library, self._routine.name, spans, call_later, stream.handle)
+        stream.gpu.call(driver.call_library, self._routine.name, self._spans(operands), call_later, stream.handle)
+
+    def on_host_copies(self, gpu: Gpu, operands: Sequence[_Operand]) -> None:
+        spans = self._spans(operands)
+        memories = [np.empty(span.stop - span.start, np.uint8) for span in spans]
+        for span, memory in zip(spans, memories, strict=True):  # An output may be updated in place.
+            gpu.copy_now(Copy("download", address_of(memory), span.start, memory.size))
+        self._on_bytes(operands, memories)
+        for span, memory in zip(spans, memories, strict=True):
+            if span.writes:
+                gpu.copy_now(Copy("upload", span.start, address_of(memory), memory.size))
 
     def in_cupy(self, stream: Stream, operands: Sequence[_Operand]) -> None:
         stream.gpu.call(self._in_context, stream.gpu.ordinal, stream.handle, operands)
@@ -105,6 +140,13 @@ def uses_cupy(engine: Engine) -> bool:
     return engine.target.is_gpu and not engine.offers(LibraryRoutines) and has_cuda_memory(engine.device.kind)
 
 
+def lacks_library(engine: Engine) -> str:
+    """Why its routines run on host copies, or "" if they do not."""
+    if not engine.target.is_gpu or engine.offers(LibraryRoutines) or has_cuda_memory(engine.device.kind):
+        return ""
+    return f"{engine.device} has no library for it"
+
+
 def is_put_off(engine: Engine) -> bool:
     """Whether a routine is called later, and not before `run` returns."""
     return bool(current_recording()) or (engine.target.is_gpu and engine.offers(LibraryRoutines))
@@ -122,12 +164,15 @@ def run(routine: Routine, reads: Sequence[View], writes: Sequence[View], engine:
         submit(Operation(routine.name, engine, run=call.in_numpy), reads, writes, [view.as_numpy() for view in views])
     elif engine.offers(LibraryRoutines):
         submit(Operation(routine.name, engine, call=call.in_driver), reads, writes, [*map(_operand, views)])
-    elif uses_cupy(engine):
+    elif lack := lacks_library(engine):
+        assert engine.gpu is not None
+        warn_of_fallback(routine.name, lack)
+        on_copies = functools.partial(call.on_host_copies, engine.gpu)
+        submit(Operation(routine.name, engine, run=on_copies), reads, writes, [*map(_operand, views)])
+    else:
         _import_cupy(routine.name)
         neighbours.keep_context(engine)
         _submit_with_room(Operation(routine.name, engine, call=call.in_cupy), reads, writes, [*map(_operand, views)])
-    else:
-        raise DeviceError(f'{engine.device} has no library for {routine.name}.\nMove the arrays with to_device("cpu").')
     if routine.failure:
         wait_for_queue(engine, routine.name)
     if call.has_failed:

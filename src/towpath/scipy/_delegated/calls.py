@@ -6,7 +6,6 @@ Where the call itself is put off, by a recording or the simulator, a rehearsal o
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -17,7 +16,6 @@ from towpath.arrays.core.array import Array, checked_dtype
 from towpath.arrays.core.assignment import assign_from_host, new_view
 from towpath.arrays.core.elementwise import as_arrays
 from towpath.arrays.interop.host import to_numpy
-from towpath.arrays.interop.host_ufuncs import HostFallbackWarning
 from towpath.runtime.core.views import View
 from towpath.runtime.devices.engines import Engine
 from towpath.runtime.interop import libraries
@@ -54,8 +52,12 @@ def call(target: Target, given: Arguments, finish: Finish = _AS_IT_IS) -> Any:
     work = _Call(target, given, finish)
     if not work.engine.target.is_gpu:
         return work.run() if current_recording() else work.run_on_cpu()
-    reason = "The object was made there"
-    if not finish.on_host:
+    if reason := libraries.lacks_library(work.engine):
+        if current_recording():
+            return work.run()
+    elif finish.on_host:
+        reason = "The object was made there"
+    else:
         if lack := target.entry.lacks and target.entry.lacks(work.use.filled(work.views)):
             reason = f"CuPy {lack}"
         else:
@@ -65,12 +67,7 @@ def call(target: Target, given: Arguments, finish: Finish = _AS_IT_IS) -> Any:
                 if not libraries.uses_cupy(work.engine):
                     raise
                 reason = f"CuPy cannot do this: {error}"
-    warnings.warn(
-        f"towpath.scipy.{target.name} ran on the host, on a copy of the data. {reason.rstrip('.')}.\n"
-        "To ask for that, and have no warning, call SciPy's on tp.to_numpy(x).",
-        HostFallbackWarning,
-        stacklevel=3,
-    )
+    libraries.warn_of_fallback(f"towpath.scipy.{target.name}", reason)
     return work.run_on_host()
 
 

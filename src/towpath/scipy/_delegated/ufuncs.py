@@ -12,6 +12,7 @@ from towpath.arrays.core.array import Array
 from towpath.arrays.core.assignment import new_view
 from towpath.arrays.core.elementwise import as_arrays
 from towpath.arrays.interop import host_ufuncs
+from towpath.arrays.interop.delegation import without_gaps
 from towpath.compiler.ir.types import DType
 from towpath.runtime.interop import libraries
 from towpath.runtime.interop.libraries import Routine
@@ -58,7 +59,7 @@ def call(name: str, ufunc: np.ufunc, *args: Any, out: Any = None, where: Any = T
         getattr(module_of(library, "special"), name)(*inputs, *rest)
 
     if results[0].size:
-        libraries.run(Routine(f"special.{name}", run), views, results)
+        libraries.run(Routine(f"special.{name}", run), [*map(without_gaps, views)], results)
     return host_ufuncs.delivered([*map(Array, results)], out, where)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy import get_printoptions, printoptions, set_printoptions
 
-from towpath.arrays.interop.host_ufuncs import HostFallbackWarning
+from towpath.runtime.interop.libraries import HostFallbackWarning
 
 __all__ = ["HostFallbackWarning", "errstate", "get_printoptions", "printoptions", "set_printoptions", "seterr"]
 

@@ -16,6 +16,7 @@ from towpath.arrays.core.elementwise import as_arrays, where
 from towpath.arrays.core.indexing import permuted
 from towpath.arrays.core.masked import host_array
 from towpath.arrays.core.statements import new_array
+from towpath.arrays.core.upper_layers import keyed
 from towpath.arrays.interop.delegation import delegate, promoted
 from towpath.runtime.interop import libraries
 from towpath.runtime.interop.libraries import Routine
@@ -29,9 +30,9 @@ _KINDS = {"quicksort": False, "heapsort": False, "mergesort": True, "stable": Tr
 
 
 def _keys(x: Array, descending: bool) -> Array:
-    """What a library is to sort. CuPy sorts floats by their bits, so on a GPU every NaN is made positive."""
+    """What is to be sorted. CuPy sorts floats by their bits, so for it every NaN is made positive."""
     keys = _reversed_order(x) if descending else x
-    return where(keys != keys, math.nan, keys) if x.dtype.kind == "f" and x._engine.target.is_gpu else keys
+    return where(keys != keys, math.nan, keys) if x.dtype.kind == "f" and libraries.uses_cupy(x._engine) else keys
 
 
 def _sort(stable: bool, axis: int, library: Any, x: Any) -> None:
@@ -80,14 +81,26 @@ def sort(
 
 
 def _rearranged(array: Array, descending: bool, axis: int, name: str, in_place: Callable[..., None]) -> Array:
-    """A copy of the keys, after `in_place(axis, library, copy)`."""
+    """A copy of the keys, after `in_place(axis, library, copy)`, or else sorted by our own kernels."""
     order = layouts.of_copy(*array._strided) if array.ndim > 1 else None
     result: Array = new_array(array._engine, array.shape, array.dtype, order)
+    if libraries.lacks_library(array._engine):
+        keyed.merge_sort(result, _keys(array, descending), axis, gives_order=False)
+        return result
     result[...] = _keys(array, descending)
     if result.size:  # A library takes row-major memory, so the axes are permuted to match.
         view, axis = (permuted(result._view, order), order.index(axis)) if order else (result._view, axis)
         libraries.run(Routine(name, functools.partial(in_place, axis)), (), (view,))
     return result
+
+
+def _order(routine: Routine, keys: Array, axis: int) -> Array:
+    """The indexes that the library's routine gives, or else those that our own kernels sort."""
+    if not libraries.lacks_library(keys._engine):
+        return delegate(routine, [keys], (keys.shape, _INDEX))[0]
+    order: Array = new_array(keys._engine, keys.shape, _INDEX, None)
+    keyed.merge_sort(order, keys, axis, gives_order=True)
+    return order
 
 
 def argsort(
@@ -104,7 +117,7 @@ def argsort(
     (array,) = as_arrays(x)
     array, axis, stable = _prepare(array if array.ndim else array.reshape(1), axis, kind, stable, order)
     routine = Routine("argsort", functools.partial(_argsort, axis, stable))
-    return delegate(routine, [_keys(array, descending)], (array.shape, _INDEX))[0]
+    return _order(routine, _keys(array, descending), axis)
 
 
 def sort_complex(a: Any) -> Array:
@@ -156,7 +169,7 @@ def argpartition(a: Any, kth: Any, axis: int | None = -1, kind: str = "introsele
     routine = Routine(
         "argpartition", lambda library, x, _: x.argpartition(ranks, at) if library is np else x.argsort(at)
     )
-    return delegate(routine, [_keys(array, False)], (array.shape, _INDEX))[0]
+    return _order(routine, _keys(array, False), at)
 
 
 def comparable_arrays(x1: Any, x2: Any) -> list[Array]:
@@ -185,5 +198,9 @@ def searchsorted(x1: Any, x2: Any, /, side: str = "left", sorter: Any = None) ->
         if order.shape != ordered.shape:
             raise ValueError(f"searchsorted: sorter has shape {order.shape}, and must have {ordered.shape}.")
         ordered = take(ordered, order, axis=0)
+    if libraries.lacks_library(ordered._engine):
+        found: Array = new_array(ordered._engine, wanted.shape, _INDEX, None)
+        keyed.bisect(found, ordered, wanted, after_equals=side == "right")
+        return found if found.ndim else found[()]
     routine = Routine("searchsorted", lambda library, a, values, _: library.searchsorted(a, values, side))
     return delegate(routine, [ordered, wanted], (wanted.shape, _INDEX))[0]
