@@ -1,5 +1,6 @@
 """Reductions, scans and sorts by key, `top_k` and `reduceat`."""
 
+import dataclasses
 import functools
 import itertools
 
@@ -8,7 +9,9 @@ import pytest
 from support.common import counted
 
 import towpath as tp
+from towpath.backends.sim import contexts
 from towpath.parallel.keyed.runs import CHUNK, TILE
+from towpath.runtime.core.devices import target_of
 
 RNG = np.random.default_rng(0)
 # Runs that end at, just before and just after the ends of chunks and tiles, and that cross several.
@@ -40,6 +43,15 @@ def test_reductions_and_scans_keep_the_order_of_their_terms(device):
     assert_same(totals, np.array([run[-1] for run in runs]))
     assert_same(tp.reduce_by_key(keys, values[None], op, axis=1)[1][0], tp.to_numpy(totals))
     assert_same(tp.scan_by_key(keys, values, op, exclusive=True), np.concatenate([run[:-1] for run in runs]))
+
+
+def test_wide_sums_by_key_fit_the_least_shared_memory(monkeypatch):
+    monkeypatch.setattr(contexts, "_TARGET", dataclasses.replace(contexts._TARGET, shared_memory=32 << 10))
+    tp.init("sim")
+    assert target_of(tp.device()).shared_memory == 32 << 10
+    keys, starts = keys_of(LENGTHS[:7] + LENGTHS[-20:])
+    values = RNG.integers(9, size=len(keys)) * (1 + 2j)
+    assert_same(tp.reduce_by_key(keys, values)[1], np.add.reduceat(values, starts))
 
 
 def test_sums_by_key_are_accurate_and_repeat(device):

@@ -19,6 +19,7 @@ from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_for, parallel_scan
 from towpath.parallel.reducers import Reducer
 from towpath.parallel.teams import Teams
+from towpath.runtime.core.devices import target_of
 
 from .folds import Fold
 
@@ -78,19 +79,19 @@ def _load(team: Any, tile: Any, source: Any) -> None:
 
 
 @kernel(check=False, independent=True)
-def _mark_ends(team: Any, ends: Any, counts: Any, kept: Any, keys: Any) -> None:
+def _mark_ends(team: Any, ends: Any, counts: Any, kept: Any, keys: Any, threads: int) -> None:
     """Gives each chunk a bit for each key that is the last of its run, and each tile the number of those.
 
     Those keys go to the start of the tile's part of `kept`. Picking them from `keys` later would read most of it again.
     """
     # The numbers in a scratch array's shape are compiled in, which lets the loops be unrolled.
-    tile, marks = team.scratch(THREADS * CHUNK, keys.dtype.type), team.scratch(THREADS, np.uint16)
+    tile, marks = team.scratch(threads * CHUNK, keys.dtype.type), team.scratch(threads, np.uint16)
     first, last = team.index * len(tile), len(keys) - 1
     after_tile = keys[min(first + len(tile), last)]
     _load(team, tile, keys)
-    for chunk in team.range(THREADS):
+    for chunk in team.range(threads):
         start = chunk * CHUNK
-        following = tile[start + CHUNK] if chunk < THREADS - 1 else after_tile
+        following = tile[start + CHUNK] if chunk < threads - 1 else after_tile
         bits = np.uint32(tile[start + CHUNK - 1] != following) << np.uint32(CHUNK - 1)
         for step in range(CHUNK - 1):
             bits |= np.uint32(tile[start + step] != tile[start + step + 1]) << np.uint32(step)
@@ -98,9 +99,9 @@ def _mark_ends(team: Any, ends: Any, counts: Any, kept: Any, keys: Any) -> None:
         if to_last < CHUNK:
             last_bit = np.uint32(1) << np.uint32(max(to_last, 0))
             bits = bits & last_bit - np.uint32(1) | last_bit if to_last >= 0 else np.uint32(0)
-        ends[team.index * THREADS + chunk] = marks[chunk] = np.uint16(bits)
+        ends[team.index * threads + chunk] = marks[chunk] = np.uint16(bits)
     for chunk, earlier_ends in team.scan(
-        (np.int32(np.bitwise_count(marks[chunk])) for chunk in team.range(THREADS)), exclusive=True
+        (np.int32(np.bitwise_count(marks[chunk])) for chunk in team.range(threads)), exclusive=True
     ):
         bits, rank = np.uint32(marks[chunk]), int(earlier_ends)
         while bits:
@@ -108,31 +109,40 @@ def _mark_ends(team: Any, ends: Any, counts: Any, kept: Any, keys: Any) -> None:
             step = int(np.bitwise_count((bits ^ later) - np.uint32(1)))  # the place of the lowest bit
             kept[first + rank] = tile[chunk * CHUNK + step]
             bits, rank = later, rank + 1
-        if chunk == THREADS - 1:
+        if chunk == threads - 1:
             counts[team.index] = rank
 
 
 @kernel(check=False, independent=True)
 def _reduce_tile(
-    team: Any, out: Any, tails: Any, ends: Any, counts: Any, ranks: Any, given: Any, combine: Any, identity: Any
+    team: Any,
+    out: Any,
+    tails: Any,
+    ends: Any,
+    counts: Any,
+    ranks: Any,
+    given: Any,
+    combine: Any,
+    identity: Any,
+    threads: int,
 ) -> None:
     """Stores each run that ends in the tile, as far as it lies in it. `tails` gets the total of what follows them."""
     (out_keys, totals), (kept, values), number = out, given, tails.dtype.type
-    tile, places = team.scratch(THREADS * CHUNK, number), team.scratch(TILE, np.int16)
+    tile, places = team.scratch(threads * CHUNK, number), team.scratch(threads * CHUNK, np.int16)
     _load(team, tile, values)
-    first, count = team.index * TILE, int(counts[team.index])
+    first, count = team.index * len(tile), int(counts[team.index])
     first_run = int(ranks[team.index]) - count
     for chunk, earlier_ends in team.scan(
-        (int(np.bitwise_count(ends[team.index * THREADS + chunk])) for chunk in team.range(THREADS)), exclusive=True
+        (int(np.bitwise_count(ends[team.index * threads + chunk])) for chunk in team.range(threads)), exclusive=True
     ):
-        bits, rank, so_far = ends[team.index * THREADS + chunk], earlier_ends, identity
+        bits, rank, so_far = ends[team.index * threads + chunk], earlier_ends, identity
         for step in range(CHUNK):
             tile[chunk * CHUNK + step] = so_far = number(combine(so_far, tile[chunk * CHUNK + step]))
             if bits >> np.uint16(step) & np.uint16(1):
                 places[rank] = np.int16(chunk * CHUNK + step)
                 rank, so_far = rank + 1, identity
     for run in team.range(count + 1):
-        start, end = int(places[run - 1]) + 1 if run else 0, int(places[run]) if run < count else TILE - 1
+        start, end = int(places[run - 1]) + 1 if run else 0, int(places[run]) if run < count else len(tile) - 1
         key, total = kept[first + run if run < count else 0], identity  # an early load, which the loop hides
         for crossed in range(start // CHUNK, end // CHUNK):
             total = number(combine(total, tile[crossed * CHUNK + CHUNK - 1]))
@@ -158,15 +168,21 @@ def _complete_first_run(tile: int, totals: Any, carried: Any, counts: Any, ranks
 
 def reduce_runs(keys: Array, values: Array, fold: Fold) -> tuple[Array, Array]:
     """Each run's key and total, for arrays of one dimension that are not empty. It waits for the number of runs."""
-    device, tiles = keys.device, -(-len(keys) // TILE)
-    teams = Teams(tiles, THREADS)
-    ends, counts = empty(tiles * THREADS, np.uint16, device=device), empty(tiles, np.int64, device=device)
+    device, target = keys.device, target_of(keys.device)
+    # Each element has its place beside it, and the team's scans need a little more.
+    scratch = TILE * (max(keys.itemsize, fold.identity.itemsize) + 4)
+    threads = THREADS // 2 if target.is_gpu and scratch > target.shared_memory else THREADS
+    tiles = -(-len(keys) // (threads * CHUNK))
+    teams = Teams(tiles, threads)
+    ends, counts = empty(tiles * threads, np.uint16, device=device), empty(tiles, np.int64, device=device)
     kept = empty(len(keys), keys.dtype, device=device)
-    parallel_for(teams, _mark_ends, ends, counts, kept, keys)
+    parallel_for(teams, _mark_ends, ends, counts, kept, keys, threads)
     ranks, tails = counts.cumsum(), empty(tiles, fold.identity.dtype, device=device)
     runs = int(ranks[-1])
     out = empty(runs, keys.dtype, device=device), empty(runs, tails.dtype, device=device)
-    parallel_for(teams, _reduce_tile, out, tails, ends, counts, ranks, (kept, values), fold.combine, fold.identity)
+    parallel_for(
+        teams, _reduce_tile, out, tails, ends, counts, ranks, (kept, values), fold.combine, fold.identity, threads
+    )
     if tiles > 1:
         carried = _scanned(tiles - 1, _tail, fold, tails, counts)
         parallel_for(range(1, tiles), _complete_first_run, out[1], carried, counts, ranks, fold.combine)
