@@ -9,9 +9,10 @@ from harness.measure import Row, medians
 
 import towpath as tp
 from towpath import blocks
+from towpath.blocks._product import plans
 from towpath.blocks._storage.listed import Listed
 from towpath.blocks._storage.pattern import Pattern
-from towpath.blocks._storage.store import Store
+from towpath.blocks._storage.store import Store, block_norms
 from towpath.blocks._tensors.building import from_listed
 
 REACH = 10  # a squared distance, which gives 147 blocks in a row
@@ -19,11 +20,15 @@ ROOT = Path(__file__).parents[2]
 WATER = Path(os.environ.get("TOWPATH_TEST_DATA", ROOT.parent / "shared" / "data"), "water", "water32.npz")
 
 
-def lattice(side, cycle):
-    """A random matrix with a block for each pair of near sites of a periodic cube, and its square's useful flops."""
+def squared_distances(side):
     sites = np.indices((side,) * 3).reshape(3, -1)
     apart = abs(sites[:, :, None] - sites[:, None, :])
-    near = (np.minimum(apart, side - apart) ** 2).sum(0) <= REACH
+    return (np.minimum(apart, side - apart) ** 2).sum(0)
+
+
+def lattice(side, cycle):
+    """A random matrix with a block for each pair of near sites of a periodic cube, and its square's useful flops."""
+    near = squared_distances(side) <= REACH
     sizes = np.resize(cycle, side**3)
     # Far quicker than handing over a quarter of a million blocks from the host.
     blank = blocks.BlockMatrix(sizes)
@@ -32,11 +37,24 @@ def lattice(side, cycle):
     return A, 2 * int(((near @ sizes) ** 2 * sizes).sum())
 
 
-def square(A):
-    """Computes A @ A and waits. Nothing is cached between calls, so the time includes finding the pattern."""
-    C = A @ A
+def square(A, filter_eps=0, from_nothing=True):
+    """Computes A @ A and waits. From nothing, the time includes finding the pattern and listing the products."""
+    if from_nothing:
+        plans.forget()
+    C = blocks.multiply(A, A, filter_eps=filter_eps)
     tp.wait()
     return C
+
+
+def decaying(A, side):
+    """The lattice's matrix with blocks that shrink with distance, and a `filter_eps` that skips 9 products in 10."""
+    pattern, near = A._store.pattern, A._store.pattern.on_host
+    scales = tp.asarray(np.exp(-2 * np.sqrt(squared_distances(side)[near.row, near.column])))
+    store = Store(pattern, (A._store.values.reshape(pattern.count, -1) * scales[:, None]).ravel())
+    norms = tp.to_numpy(block_norms(store)).reshape(side**3, -1)
+    some = slice(0, pattern.count, 23)
+    products = norms.ravel()[some, None] * norms[near.column[some]]
+    return A._like(store, None), float(np.quantile(products, 0.9)) * norms.shape[1]
 
 
 def check_square(A):
@@ -45,19 +63,25 @@ def check_square(A):
     assert float(abs(square(A) @ x - expected).max()) < 1e-10 * float(abs(expected).max())
 
 
-def contractions(side, rounds, size=13):
-    """T[a, b, P] times the lattice's matrix, with b and P near a, beside that matrix's square with as many flops."""
-    M, flops = lattice(side, [size])
-    near = M._store.pattern.on_host.column.reshape(side**3, -1)
+def tensor_beside(M, size):
+    """T[a, b, P] with b and P near a, so many that its product with the lattice's matrix is as much work as M @ M."""
+    near = M._store.pattern.on_host.column.reshape(len(M.row_sizes), -1)
     pairs = [(a, b) for a in range(len(near)) for b in near[a]][: len(near) // size]
     places, sizes = np.array([(a, b, P) for a, b in pairs for P in near[a]], np.int64), (M.row_sizes,) * 3
     values = tp.random.default_rng(1).standard_normal(len(places) * size**3)
-    T = blocks.BlockTensor._of(from_listed(Listed.packed(places, sizes, values), sizes, (0,), M._grid, False))
-    own_flops = 2 * size**4 * len(places) * near.shape[1]
+    return blocks.BlockTensor._of(from_listed(Listed.packed(places, sizes, values), sizes, (0,), M._grid, False))
+
+
+def contractions(side, rounds, size=13):
+    """A tensor times the lattice's matrix, beside that matrix's square. Both start from nothing."""
+    M, flops = lattice(side, [size])
+    T, near = tensor_beside(M, size), M._store.pattern.on_host.column.reshape(side**3, -1)
+    own_flops = 2 * size**4 * T.block_count * near.shape[1]
     # The tensor is stored with P along its matrix's columns, so only the sum over b reorders its elements.
     for subscripts, summed in ("abP,Pc->abc", 2), ("abP,bc->acP", 1):
 
         def contract(subscripts=subscripts):
+            plans.forget()
             result = blocks.contract(subscripts, T, M)
             tp.wait()
             return result

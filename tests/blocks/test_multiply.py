@@ -1,6 +1,8 @@
 """Block products, against dense NumPy."""
 
+import gc
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ from support.common import HAS_GPU, counted
 import towpath as tp
 from towpath.blocks import BlockMatrix, multiply
 from towpath.blocks._distributed.distribution import share_of
+from towpath.blocks._product import multiply as steps
 from towpath.compressed.hashing import home_slot
 
 
@@ -72,6 +75,71 @@ def test_long_rows(device):
     A, B = BlockMatrix.from_dense(a, cases.SIZES), BlockMatrix.from_dense(b, cases.SIZES, n)
     assert_same(A @ B, a @ b)
     assert_same(B @ B.T, b @ b.T)
+
+
+@pytest.mark.parametrize(("columns", "in_a_row"), [(300, 40), (3000, 500), (70_000, 20)])
+def test_rows_of_every_kind_sum_in_order(device, columns, in_a_row):
+    """They are dense or scattered, fit in scratch or not, and A's have more blocks than a team takes at once."""
+    rng, inner = np.random.default_rng(0), 70
+    a = rng.standard_normal((4, inner)).astype(np.float32) * (rng.random((4, inner)) < [[1], [0], [0.5], [0.03]])
+    b = scipy.sparse.random_array((inner, columns), density=in_a_row / columns, dtype=np.float32, rng=rng).toarray()
+    a, b = a.astype(float), b * 2.0 ** rng.integers(-20, 20, (inner, 1))  # Products are exact, and sums are not.
+    expected = sum(a[:, [k]] * b[k] for k in range(inner))
+    A, B = (BlockMatrix.from_scipy(scipy.sparse.csr_array(x), [1] * len(x), [1] * x.shape[1]) for x in (a, b))
+    C = A @ B
+    assert C.block_count == np.count_nonzero(expected) and np.array_equal(C.to_scipy().toarray(), expected)
+    mask = rng.random(expected.shape) < in_a_row / columns
+    C = BlockMatrix.from_scipy(scipy.sparse.csr_array(mask * 1.0), A.row_sizes, B.column_sizes)
+    assert np.array_equal(multiply(A, B, C, retain_sparsity=True).to_scipy().toarray(), expected * mask)
+
+
+def test_known_patterns_are_not_listed_again(device):
+    rng, n = np.random.default_rng(0), cases.SIZES
+    a, c = random_dense(rng, n, n, density=0.3), random_dense(rng, n, n, density=0.3)
+    A, C = BlockMatrix.from_dense(a, n), BlockMatrix.from_dense(c, n)
+    with mock.patch.object(steps, "list_products", wraps=steps.list_products) as listing:
+        for x in 1, 2:
+            assert_same((x * A) @ A, x * a @ a)
+            assert_same(multiply(A, x * A, x * C, 3, 1), 3 * x * a @ a + x * c)
+            assert_same(multiply(A, x * A, x * C, retain_sparsity=True), x * a @ a * (c != 0))
+            assert_same((1j * x * A) @ A, 1j * x * a @ a)
+            assert listing.call_count == 4
+    assert multiply(A, A, filter_eps=1e9).block_count == 0
+    A[0, 1], a[: n[0], n[0] : n[0] + n[1]] = np.ones(n[:2]), 1
+    assert_same(A @ A, a @ a)
+
+
+def test_kept_lists_are_few_and_go_with_their_patterns(device):
+    def in_use():
+        tp.wait()
+        return tp.memory_usage().in_use
+
+    A = BlockMatrix.from_dense(np.ones((8, 8)), [2] * 4)
+    multiply(A @ A, A, A, beta=1)
+    del A
+    gc.collect()  # Compiling a kernel leaves garbage that holds its arguments.
+    tp.trim()
+    at_first, matrices = in_use(), [BlockMatrix.from_dense(np.ones((8, 8)), [2] * 4) for _ in range(10)]
+    without, grown = in_use(), []
+    for A in matrices:
+        A @ A
+        grown.append(in_use() - without)
+    assert 0 < grown[0] < grown[7] == grown[9]
+    tp.trim()
+    assert in_use() == without
+    multiply(A, A, A, beta=1)
+    del A, matrices
+    assert in_use() == at_first
+
+
+def test_kept_lists_give_way(memory_limit):
+    memory_limit("sim:0", 32 << 20)
+    A = BlockMatrix.from_dense(np.ones((38, 38)), [1] * 38)
+    without = tp.memory_usage().in_use
+    A @ A
+    gc.collect()
+    assert tp.memory_usage().in_use > without + 500_000
+    assert tp.empty((32 << 20) - 400_000, np.uint8).size
 
 
 def test_mixed_dtypes_promote(device):

@@ -127,6 +127,8 @@ def check_results_repeat_bit_for_bit(comm):
     n = sizes(rng, 200 if tp.device().kind == "cuda" else 24)
     A = BlockMatrix.from_dense(random_dense(rng, n, n, decades=6), n, comm=comm)
     first = tp.to_numpy((A @ A).to_dense())
+    assert np.array_equal(tp.to_numpy((A @ A).to_dense()), first)
+    tp.trim()  # or the same lists would be used again
     with small_batches(2000):
         assert np.array_equal(tp.to_numpy((A @ A).to_dense()), first)
 

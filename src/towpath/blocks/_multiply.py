@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from towpath.arrays.core.creation import full
 from towpath.arrays.interop.host import to_numpy
 from towpath.arrays.namespace.mathematics.elementwise import evaluate
 from towpath.compiler.ir.types import DType
+from towpath.parallel.kernels import kernel
+from towpath.parallel.patterns import parallel_reduce
 
 from ._container import Container, check_together
 from ._distributed import routes
@@ -20,8 +22,9 @@ from ._distributed.exchange import redistributed
 from ._distributed.grid import Grid
 from ._distributed.summa import for_each_panel
 from ._product.multiply import product
+from ._product.terms import Filter
 from ._storage import checks
-from ._storage.store import Store, block_norms, combined, converted, filtered, kept, mirrored, on_pattern
+from ._storage.store import Store, as_real, block_norms, combined, converted, filtered, kept, mirrored, on_pattern
 
 Matrix = TypeVar("Matrix", bound=Container)  # BlockMatrix, whose module imports this one
 NameBlock = Callable[[str, int, int], str]  # from an operand's name, a row and a column, to the start of an error
@@ -94,19 +97,22 @@ def _result(
 ) -> Store:
     alpha, beta, eps, retain_sparsity, rows, columns, inner, dtype = given
     symmetry, a = None if C is None else C.symmetry, A._whole()
-    b, floors = a if B is A else B._whole(), _floors(a, grid, eps / abs(alpha) if alpha else math.inf)
+    b, budget = a if B is A else B._whole(), eps / abs(alpha) if alpha else math.inf
+    floors = _floors(a, grid, budget) if budget else None
     with grid.group.together():
         a, b = (converted(store, dtype) for store in (_within(a, rows, inner), _within(b, inner, columns)))
-        norms = {a: _finite_norms("A", a, name_block)}
-        norms[b] = norms[a] if b is a else _finite_norms("B", b, name_block)
         total = None if C is None else converted(_within(C._store, rows, columns), dtype)
-        if total is not None and beta:
-            _finite_norms("C", total, name_block)
+        read = {"A": a} | ({} if b is a else {"B": b})
+        norms = {} if floors is None else {store: block_norms(store) for store in read.values()}
+        read |= {"C": total} if total is not None and beta else {}
+        # These are looked at only once the product is under way, so that the device need not wait for the host.
+        flaws = {name: _count_not_finite(norms.get(store, store.values)) for name, store in read.items()}
 
     def times(left: Store, right: Store, **options: Any) -> Store:
-        a_norms, b_norms = (norms[store] if store in norms else block_norms(store) for store in (left, right))
-        options.update(a_norms=a_norms, b_norms=b_norms, floors=floors, alpha=alpha, upper=bool(symmetry))
-        return product(left, right, **options)
+        if floors is not None:
+            a_norms, b_norms = (norms[store] if store in norms else block_norms(store) for store in (left, right))
+            options["filter"] = Filter(a_norms, b_norms, floors)
+        return product(left, right, alpha=alpha, upper=bool(symmetry), **options)
 
     def add_product(left: Store, right: Store) -> None:
         nonlocal total, beta
@@ -122,6 +128,9 @@ def _result(
             summed = on_pattern(summed, total.pattern) if total and retain_sparsity else summed
             total = combined(total, summed, beta) if total and beta else summed
     with grid.group.together():
+        for name, count in flaws.items():
+            if int(count):
+                _refuse_not_finite(name, read[name], name_block)
         assert total is not None
         total = filtered(total, eps) if eps and not retain_sparsity else total
         total = mirrored(total, *checks.REFLECTIONS[symmetry]) if symmetry else total
@@ -152,7 +161,7 @@ def _check_result(
 def _floors(a: Store, grid: Grid, budget: float) -> Array:
     """For each row, the product of two blocks' norms below which they are skipped."""
     start = a.pattern.start
-    if not 0 < budget < math.inf:
+    if budget == math.inf:
         return grid.locally(full, len(start) - 1, budget, np.float64, device=start.device)
     lengths = grid.summed(lambda: start[1:] - start[:-1])
     floors: Array = grid.locally(lambda: budget / lengths.clip(1, None))
@@ -169,12 +178,19 @@ def _within(store: Store, rows: range, columns: range) -> Store:
     return store if is_whole else kept(store, _is_within(store, rows, columns))
 
 
-def _finite_norms(name: str, store: Store, name_block: NameBlock) -> Array:
-    norms = block_norms(store)
-    if len(norms) and not math.isfinite(float(norms.max())):
-        block, places = np.argmin(np.isfinite(to_numpy(norms))), store.pattern.on_host
-        raise ValueError(
-            f"{name_block(name, places.row[block], places.column[block])} holds NaN or infinity.\n"
-            "A sparse product would spread it to some blocks and not to others. Correct the block, or delete it."
-        )
-    return norms
+def _count_not_finite(values: Array) -> Any:
+    numbers = as_real(values)
+    return parallel_reduce(len(numbers), _is_not_finite, numbers)
+
+
+@kernel(check=False)
+def _is_not_finite(at: int, numbers: Any) -> int:
+    return int(not math.isfinite(numbers[at]))
+
+
+def _refuse_not_finite(name: str, store: Store, name_block: NameBlock) -> NoReturn:
+    block, places = np.argmin(np.isfinite(to_numpy(block_norms(store)))), store.pattern.on_host
+    raise ValueError(
+        f"{name_block(name, places.row[block], places.column[block])} holds NaN or infinity.\n"
+        "A sparse product would spread it to some blocks and not to others. Correct the block, or delete it."
+    )

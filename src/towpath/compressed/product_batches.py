@@ -1,6 +1,7 @@
 """The pattern of a product whose rows may have any length.
 
-Every row gets a hash table in device memory as large as its own work, and batches of rows bound the memory in use.
+A row whose columns lie close together marks them in a bitmap, in its team's scratch memory. Any other gets a hash table
+in device memory, as large as its own work. Batches of rows bound the memory in use.
 """
 
 from __future__ import annotations
@@ -13,17 +14,22 @@ import numpy as np
 
 from towpath.arrays.core.access import view_of
 from towpath.arrays.core.array import Array
-from towpath.arrays.core.creation import asarray, empty, zeros
+from towpath.arrays.core.creation import empty, zeros
 from towpath.arrays.interop.host import to_numpy
+from towpath.compiler.intrinsics.atomics import atomic_or
 from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_for
 from towpath.parallel.teams import Teams
 from towpath.runtime.devices.engines import Engine
 
 from .hashing import home_slot, next_slot, try_insert
-from .rows import row_length, row_teams, starts
+from .rows import row_length, starts, teams_on
 
 _DEVICE_BYTES_PER_PRODUCT = 512
+_BITMAP_WORDS = 2048
+_LARGE_TEAM, _SMALL_TEAM = 256, 32
+_PRODUCTS_FOR_A_LARGE_TEAM = 1024
+ENTRIES_AT_ONCE = 32  # of a row of A. It is the bits in a word.
 
 
 def batch_limit(engine: Engine) -> int:
@@ -40,18 +46,29 @@ class Pattern(NamedTuple):
 
 @dataclass(frozen=True)
 class RowWork:
-    """How much work the rows of a product are. The arrays are on the host."""
+    """How much work the rows of a product are."""
 
     candidates: np.ndarray[Any, Any]  # every row's products
-    span: np.ndarray[Any, Any]  # from the first column that they reach to the last
-    mean_loop: float  # the entries in a row of B that an entry of A meets
-    like: Array  # any array on the product's device
+    slots: np.ndarray[Any, Any]  # the length of its hash table or bitmap
+    origin: np.ndarray[Any, Any]  # its bitmap's first column, or -1 if it has a hash table
+    on_device: Array  # those three, as rows
 
     def teams(self, rows: range) -> Teams:
-        return row_teams(self.like.device, len(rows), self.mean_loop)
+        is_large = self.products(rows) >= _PRODUCTS_FOR_A_LARGE_TEAM * len(rows)
+        return teams_on(self.on_device.device, len(rows), _LARGE_TEAM if is_large else _SMALL_TEAM)
+
+    def products(self, rows: range) -> int:
+        return int(self.candidates[rows.start : rows.stop].sum())
+
+    def products_before(self, rows: range) -> Array:
+        """For each of these rows, the products of the earlier ones among them."""
+        return starts(self.on_device[0, rows.start : rows.stop])
+
+    def fits_one_batch(self, other_cost: int) -> bool:
+        return int(self.candidates.sum()) + other_cost <= batch_limit(view_of(self.on_device).engine)
 
     def batches(self, other_costs: np.ndarray[Any, Any]) -> Iterator[range]:
-        limit = batch_limit(view_of(self.like).engine)
+        limit = batch_limit(view_of(self.on_device).engine)
         ends, first = np.cumsum(self.candidates + other_costs), 0
         while first < len(ends):
             stop = max(first + 1, int(np.searchsorted(ends, (ends[first - 1] if first else 0) + limit, "right")))
@@ -60,30 +77,31 @@ class RowWork:
 
 
 def row_work(a: Any, b: Any, rows: Array | None = None) -> RowWork:
-    """Counts the work in these rows of A @ B, or in all of them. The host waits for the counts."""
+    """Counts the work in these rows of A @ B, or in all of them. B's rows must ascend. The host waits."""
     found = empty((3, len(a.start) - 1 if rows is None else len(rows)), np.int64, device=a.start.device)
     parallel_for(Teams(found.shape[1], 32), _count_row_work, a, b, rows, found)
-    candidates, span, entries = to_numpy(found)
-    return RowWork(candidates, span, candidates.sum() / max(entries.sum(), 1), found)
+    candidates, slots, origin = to_numpy(found)
+    return RowWork(candidates, slots, origin, found)
 
 
 def gather_columns(
     a: Any, b: Any, work: RowWork, rows: Array | None, counts: Callable[..., Any] | None = None, context: Any = None
 ) -> Pattern:
-    """The columns in these rows of A @ B, or in all of them, in any order.
+    """The columns in these rows of A @ B, or in all of them. They ascend only in the rows that have a bitmap.
 
     `counts(context, i, p, q)` says in a kernel whether the product of A's entry p, in row i, and B's entry q counts.
     """
-    device, slots = a.start.device, 2 * np.minimum(work.candidates, work.span)
-    lengths, pieces = zeros(len(slots) + 1, np.int64, device=device), []
-    for batch in work.batches(slots):
-        table_start = np.append(0, np.cumsum(slots[batch.start : batch.stop]))
-        table, bounds = empty(int(table_start[-1]), b.column.dtype, device=device), asarray(table_start, device=device)
-        parallel_for(work.teams(batch), _gather, a, b, rows, counts, context, batch.start, bounds, table, lengths)
+    device, pieces = a.start.device, []
+    lengths = zeros(len(work.slots) + 1, np.int64, device=device)
+    for batch in work.batches(work.slots):
+        teams, own = work.teams(batch), slice(batch.start, batch.stop)
+        table = empty(int(work.slots[own].sum()), b.column.dtype, device=device)
+        tables = batch.start, starts(work.on_device[1, own]), work.on_device, table
+        parallel_for(teams, _gather, a, b, rows, counts, context, *tables, lengths)
         start = starts(lengths[batch.start : batch.stop + 1])
         pieces.append(column := empty(int(start[-1]), table.dtype, device=device))
-        parallel_for(work.teams(batch), _compact, bounds, table, start, column)
-    return Pattern(starts(lengths), _joined(pieces, b.column))
+        parallel_for(teams, _compact, *tables, start, column)
+    return Pattern(start if len(pieces) == 1 else starts(lengths), _joined(pieces, b.column))
 
 
 def _joined(pieces: list[Array], like: Array) -> Array:
@@ -105,34 +123,80 @@ def _count_row_work(team: Any, a: Any, b: Any, rows: Any, found: Any) -> None:
     high = team.max(
         b.column[start[a.column[p] + 1] - 1] for p in team.range(first, stop) if row_length(a.column[p], start)
     )
+    span = int(high) - int(low) + 1 if total else 0
+    words = (span + 31) >> 5
+    has_bitmap = words <= min(total, _BITMAP_WORDS)
     found[0, team.index] = total
-    found[1, team.index] = high - low + 1 if total else 0
-    found[2, team.index] = stop - first
+    found[1, team.index] = words if has_bitmap else 2 * min(total, span)
+    found[2, team.index] = -1 if not has_bitmap else int(low) if total else 0
 
 
-@kernel(check=False)
+@kernel(check=False, independent=True)
 def _gather(
-    team: Any, a: Any, b: Any, rows: Any, counts: Any, context: Any, first: int, bounds: Any, table: Any, lengths: Any
+    team: Any,
+    a: Any,
+    b: Any,
+    rows: Any,
+    counts: Any,
+    context: Any,
+    first: int,
+    bases: Any,
+    work: Any,
+    table: Any,
+    lengths: Any,
 ) -> None:
-    i = first + team.index if rows is None else rows[first + team.index]
-    base = bounds[team.index]
-    slots = bounds[team.index + 1] - base
+    bitmap, row = team.scratch(_BITMAP_WORDS, np.uint32), first + team.index
+    i, base, slots, origin = row if rows is None else rows[row], bases[team.index], work[1, row], work[2, row]
     for slot in team.range(slots):
-        table[base + slot] = -1
-    for p in range(a.start[i], a.start[i + 1]):
-        k = a.column[p]
-        for q in team.range(b.start[k], b.start[k + 1]):
+        if origin < 0:
+            table[base + slot] = -1
+        else:
+            bitmap[slot] = 0
+    entries = int(a.start[i + 1] - a.start[i])
+    lanes = max(team.size // max(min(entries, ENTRIES_AT_ONCE), 1), 1)
+    for entry, lane in team.range((entries, lanes)):
+        p = a.start[i] + entry
+        q, stop = int(b.start[a.column[p]]) + lane, int(b.start[a.column[p] + 1])
+        while q < stop:
             if counts is None or counts(context, i, p, q):
                 j = b.column[q]
-                tried = home_slot(j, slots)
-                while try_insert(team, table, base + tried, j) not in (-1, j):
-                    tried = next_slot(tried, slots)
-    lengths[first + team.index] = team.sum(int(table[base + slot] >= 0) for slot in team.range(slots))
+                if origin >= 0:
+                    set_bit(team, bitmap, (j - origin) >> 5, (j - origin) & 31)
+                else:
+                    tried = home_slot(j, slots)
+                    while try_insert(team, table, base + tried, j) not in (-1, j):
+                        tried = next_slot(tried, slots)
+            q += lanes
+    if origin >= 0:
+        for slot in team.range(slots):
+            table[base + slot] = np.int32(bitmap[slot])
+    lengths[row] = team.sum(_columns_in(table[base + slot], origin) for slot in team.range(slots))
 
 
-@kernel
-def _compact(team: Any, bounds: Any, table: Any, start: Any, column: Any) -> None:
-    first, stop = bounds[team.index], bounds[team.index + 1]
-    for slot, before in team.scan((int(table[slot] >= 0) for slot in team.range(first, stop)), exclusive=True):
-        if table[slot] >= 0:
-            column[start[team.index] + before] = table[slot]
+def set_bit(team: Any, words: Any, at: int, bit: int) -> None:
+    """For kernels: sets a bit in an array of uint32 that the team shares."""
+    if team.size > 1:
+        atomic_or(words, at, np.uint32(1) << np.uint32(bit))
+    else:
+        words[at] |= np.uint32(1) << np.uint32(bit)
+
+
+def _columns_in(content: Any, origin: int) -> int:
+    return int(content >= 0) if origin < 0 else int(np.bitwise_count(np.uint32(content)))
+
+
+@kernel(check=False, independent=True)
+def _compact(team: Any, first: int, bases: Any, work: Any, table: Any, start: Any, column: Any) -> None:
+    base, slots, origin = bases[team.index], work[1, first + team.index], work[2, first + team.index]
+    for slot, before in team.scan(
+        (_columns_in(table[base + slot], origin) for slot in team.range(slots)), exclusive=True
+    ):
+        content, at = table[base + slot], start[team.index] + before
+        if origin >= 0:
+            bits = np.uint32(content)
+            while bits:
+                later = bits & (bits - np.uint32(1))
+                column[at] = origin + 32 * slot + int(np.bitwise_count((bits ^ later) - np.uint32(1)))
+                bits, at = later, at + 1
+        elif content >= 0:
+            column[at] = content

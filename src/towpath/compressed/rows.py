@@ -100,10 +100,11 @@ def sorted_rows(start: Array, keys: Array, longest: int | None = None) -> Array:
     return result
 
 
-def sort_rows(start: Array, keys: Array) -> None:
-    """Sorts every row in place, with no wait. For many short rows, `sorted_rows` is quicker."""
-    rows = len(start) - 1
-    parallel_for(row_teams(keys.device, rows, len(keys) / max(2 * rows, 1)), _bitonic_sort, None, start, keys)
+def sort_rows(start: Array, keys: Array, rows: Array | None = None) -> None:
+    """Sorts these rows, or all, in place and with no wait. For many short rows, `sorted_rows` is quicker."""
+    count = len(start) - 1
+    teams = row_teams(keys.device, count if rows is None else len(rows), len(keys) / max(2 * count, 1))
+    parallel_for(teams, _bitonic_sort, rows, start, keys)
 
 
 def rows_longer_than(start: Array, limit: int) -> Array:

@@ -4,53 +4,74 @@ from __future__ import annotations
 
 import numpy as np
 
-from towpath.arrays.core.array import Array
 from towpath.arrays.interop.host import to_numpy
-from towpath.blocks._storage.pattern import union
+from towpath.blocks._storage.pattern import Pattern, union
 from towpath.blocks._storage.store import Store, on_pattern, width
-from towpath.compressed.product_batches import row_work
+from towpath.compressed.product_batches import RowWork, row_work
 from towpath.runtime.core.devices import target_of
 
+from . import plans
 from .arithmetic import add_products, uniform_size
 from .lists import Operands, list_products
 from .packing import FOR_TENSOR_CORES, FOR_VECTORS, packed, padded
-from .terms import Terms, product_pattern
+from .terms import Filter, Terms, product_pattern
+
+_COST_OF_A_BLOCK = 5  # A result block takes as much memory to list as so many products.
 
 
 def product(
     a: Store,
     b: Store,
     *,
-    a_norms: Array,
-    b_norms: Array,
-    floors: Array,
+    filter: Filter | None = None,
     alpha: complex = 1,
     c: Store | None = None,
     beta: complex = 0,
     retain_sparsity: bool = False,
     upper: bool = False,
 ) -> Store:
-    """alpha·a·b + beta·c, as a new store. All have one dtype and device, and the norms are finite.
+    """alpha·a·b + beta·c, as a new store. All have one dtype and device.
 
-    In row i, the product of two blocks is skipped if that of their norms is below `floors[i]`. With `upper`, so is
-    any that would land below the diagonal. With a beta of 0, c's values are not read, and its pattern counts only
-    for `retain_sparsity`.
+    With `upper`, products that would land below the diagonal are skipped. With a beta of 0, c's values are not read,
+    and its pattern counts only for `retain_sparsity`.
     """
-    terms, work = Terms(a.pattern, b.pattern, a_norms, b_norms, floors, upper), row_work(a.pattern, b.pattern)
-    added = c if beta else None
-    if c is not None and retain_sparsity:
-        pattern = c.pattern
-    else:
-        pattern = product_pattern(terms, work)
-        pattern = pattern if added is None else union(added.pattern, pattern)
+    added, retain = c if beta else None, retain_sparsity and c is not None
+    given = c.pattern if c is not None and (beta or retain) else None
+    key = [a.pattern, b.pattern, *([given] if given else [])], (retain, upper, width(a))
+    if filter is None and (plan := plans.find(*key)):
+        operands, pattern = _operands(a, b, alpha, plan), plan.result or key[0][-1]
+        result = Store.unset(pattern, a.dtype) if added is None else on_pattern(added, pattern, beta)
+        add_products(plan.lists, operands, result, accumulate=added is not None)
+        return result
+
+    terms, work = Terms.of(a.pattern, b.pattern, filter, upper), row_work(a.pattern, b.pattern)
+    pattern = given if given and retain else product_pattern(terms, work)
+    pattern = union(given, pattern) if given else pattern
     result = Store.unset(pattern, a.dtype) if added is None else on_pattern(added, pattern, beta)
-    layout = FOR_TENSOR_CORES if target_of(pattern.device).matrix_instructions else FOR_VECTORS
-    depth = uniform_size({padded(layout, width(a) * size) for size in a.pattern.columns.distinct})
-    operands = Operands(packed(a, layout, False, alpha), packed(b, layout, True), layout, width(a), depth)
-    start = to_numpy(pattern.start)
-    for rows in work.batches(4 * np.diff(start)):
-        if blocks := range(start[rows.start], start[rows.stop]):
-            lists = list_products(terms, work, operands, pattern, rows, blocks)
+    operands = _operands(a, b, alpha, None)
+    for rows, blocks in _batches(work, pattern):
+        if blocks:
+            lists = list_products(terms, work, operands, pattern, not retain, rows, blocks)
             add_products(lists, operands, result, accumulate=added is not None)
+            if filter is None and blocks == pattern.count:
+                own = None if pattern is given else pattern
+                plans.keep(*key, plans.Plan(own, lists, operands.left.unit, operands.right.unit))
             del lists  # so that the next batch can have its memory
     return result
+
+
+def _operands(a: Store, b: Store, alpha: complex, plan: plans.Plan | None) -> Operands:
+    layout = FOR_TENSOR_CORES if target_of(a.pattern.device).matrix_instructions else FOR_VECTORS
+    left = packed(a, layout, False, alpha, plan.left_unit if plan else None)
+    right = packed(b, layout, True, 1, plan.right_unit if plan else None)
+    depth = uniform_size({padded(layout, width(a) * size) for size in a.pattern.columns.distinct})
+    return Operands(left, right, layout, width(a), depth)
+
+
+def _batches(work: RowWork, pattern: Pattern) -> list[tuple[range, int]]:
+    """Each batch's rows, and the number of the result's blocks in them."""
+    if work.fits_one_batch(_COST_OF_A_BLOCK * pattern.count):
+        return [(range(len(pattern.rows)), pattern.count)]
+    start = to_numpy(pattern.start)
+    batches = work.batches(_COST_OF_A_BLOCK * np.diff(start))
+    return [(rows, int(start[rows.stop] - start[rows.start])) for rows in batches]

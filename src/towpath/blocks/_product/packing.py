@@ -10,8 +10,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from towpath.arrays.core.array import Array
 from towpath.arrays.core.creation import empty
 from towpath.blocks._storage.store import Store, as_real, block_shape, block_teams, width
@@ -49,11 +47,13 @@ def position(layout: Any, lines: int, depth: int, line: int, k: int) -> Any:
     return before * lines + line * min(1 << layout.step_bits, depth - before) + k - before
 
 
-def packed(store: Store, layout: Layout, on_right: bool, scale: complex = 1) -> Packed:
+def packed(store: Store, layout: Layout, on_right: bool, scale: complex = 1, unit: Array | None = None) -> Packed:
+    """`unit` is that of an earlier copy with the same pattern, if there was one."""
     pattern, values = store.pattern, as_real(store.values)
-    unit = parallel_scan(pattern.count + 1, _units, pattern, layout, width(store), on_right, exclusive=True)
-    units = int(unit[-1])
-    if units > _MOST_UNITS:
+    if unit is None:
+        unit = parallel_scan(pattern.count + 1, _units, pattern, layout, width(store), on_right, exclusive=True)
+    units = _most_units(store, layout, on_right)
+    if units > _MOST_UNITS and (units := int(unit[-1])) > _MOST_UNITS:
         raise MemoryError(
             f"An operand of a block product may have {_MOST_UNITS * UNIT:,} real numbers on one device, and this "
             f"has {units * UNIT:,}.\nSpread it over more ranks with comm=."
@@ -62,6 +62,15 @@ def packed(store: Store, layout: Layout, on_right: bool, scale: complex = 1) -> 
     factor = values.dtype.type(scale.real), values.dtype.type(scale.imag)
     parallel_for(block_teams(pattern), _pack, pattern, values, layout, width(store), on_right, factor, result)
     return result
+
+
+def _most_units(store: Store, layout: Layout, on_right: bool) -> int:
+    """A bound on the packed size, which the host knows without waiting."""
+    pattern, numbers = store.pattern, width(store)
+    across, along = (pattern.columns, pattern.rows) if on_right else (pattern.rows, pattern.columns)
+    lines = min(pattern.count * max(across.distinct, default=0), pattern.elements // min(along.distinct, default=1))
+    padding = max((-numbers * depth % layout.multiple for depth in along.distinct), default=0)
+    return (pattern.elements * numbers + lines * padding) * (numbers if on_right else 1) // UNIT + pattern.count
 
 
 def _lines_and_depth(pattern: Any, block: int, width: int, on_right: bool) -> Any:
@@ -94,6 +103,6 @@ def _pack(team: Any, pattern: Any, values: Any, layout: Any, width: int, on_righ
             number = real if part == k & 1 else -imag if on_right and k & 1 else imag
         out.numbers[to + position(layout, lines, whole, line, k)] = number
     # Old memory could hold subnormal numbers, which slow a CPU down even where they are not used.
-    stop = UNIT * out.unit[block + 1] if block + 1 < len(pattern.column) else np.int64(len(out.numbers))
+    stop = UNIT * out.unit[block + 1] + (0 if block + 1 < len(pattern.column) else _SLACK)
     for gap in team.range(to + lines * whole, stop):
         out.numbers[gap] = 0

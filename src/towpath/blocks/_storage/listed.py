@@ -22,7 +22,10 @@ Sizes = tuple[Host, ...]  # the block sizes along each axis
 
 
 class Listed(NamedTuple):
-    """Blocks that lie anywhere in a flat array. The NumPy arrays have a row for each block."""
+    """Blocks that lie anywhere in a flat array. The NumPy arrays have a row for each block.
+
+    They are best in column-major order, as NumPy is slow along a short axis.
+    """
 
     places: Host  # its index along each axis
     shapes: Host
@@ -34,8 +37,10 @@ class Listed(NamedTuple):
     def packed(places: Host, sizes: Sizes, values: Array) -> Listed:
         """Blocks that follow each other, each in row-major order."""
         shapes = shapes_at(places, sizes)
-        volumes_from = np.cumprod(shapes[:, ::-1], 1)[:, ::-1]
-        return Listed(places, shapes, edges(volumes_from[:, 0])[:-1], volumes_from // shapes, values)
+        strides = np.ones_like(shapes)
+        for axis in range(len(sizes) - 1, 0, -1):
+            strides[:, axis - 1] = strides[:, axis] * shapes[:, axis]
+        return Listed(places, shapes, edges(strides[:, 0] * shapes[:, 0])[:-1], strides, values)
 
     @staticmethod
     def within(dense: Array, places: Host, sizes: Sizes) -> Listed:
@@ -57,46 +62,50 @@ class Listed(NamedTuple):
         places, shapes, strides = (table[:, list(axes)] for table in (self.places, self.shapes, self.strides))
         return Listed(places, shapes, self.origins, strides, self.values)
 
-    def gathered(self) -> Array:
-        """A copy of the blocks, one after another, each in row-major order."""
-        flat = empty(int(self.shapes.prod(1).sum()), self.values.dtype, device=self.values.device)
-        self._copy(flat, True)
+    def gathered(self, order: Host | None = None) -> Array:
+        """A copy of the blocks, one after another in this order or their own, each in row-major order."""
+        volumes = self.shapes.prod(1)
+        flat = empty(int(volumes.sum()), self.values.dtype, device=self.values.device)
+        firsts = np.empty_like(volumes)
+        turns = slice(None) if order is None else order
+        firsts[turns] = edges(volumes[turns])[:-1]
+        self._copy(flat, firsts, True)
         return flat
 
     def fill_from(self, flat: Array) -> None:
         """The opposite of `gathered`."""
-        self._copy(flat, False)
+        self._copy(flat, edges(self.shapes.prod(1))[:-1], False)
 
     def as_store(self, rows: Axis, columns: Axis, row: Host, column: Host) -> Store:
         """A matrix of these blocks, each at its `row` and `column`."""
-        order = np.lexsort((column, row))
+        order = np.argsort(row.astype(np.int64, copy=False) * len(columns) + column)
         row, column = row[order], column[order]
         if (repeats := np.flatnonzero((row[1:] == row[:-1]) & (column[1:] == column[:-1]))).size:
             raise ValueError(
                 f"Block {tuple(self.places[order[repeats[0]]].tolist())} is given twice.\n"
                 "Give it once, as the sum if that is what you mean."
             )
-        return Store(Pattern.from_host(rows, columns, row, column), self.chosen(order).gathered())
+        return Store(Pattern.from_host(rows, columns, row, column), self.gathered(order))
 
-    def _copy(self, flat: Array, gather: bool) -> None:
+    def _copy(self, flat: Array, firsts: Host, gather: bool) -> None:
         count, axes = self.places.shape
-        table = np.ones((count, 2 + 2 * MOST_AXES), np.int64)  # With missing axes of length 1, one kernel serves all.
-        table[:, 0], table[:, 1] = edges(self.shapes.prod(1))[:-1], self.origins
-        table[:, 2 + MOST_AXES - axes : 2 + MOST_AXES], table[:, -axes:] = self.shapes, self.strides
+        table = np.ones((2 + 2 * MOST_AXES, count), np.int64)  # With missing axes of length 1, one kernel serves all.
+        table[0], table[1] = firsts, self.origins
+        table[2 + MOST_AXES - axes : 2 + MOST_AXES], table[-axes:] = self.shapes.T, self.strides.T
         parallel_for(Teams(count, 32), _copy_block, asarray(table, device=flat.device), self.values, flat, gather)
 
 
 def shapes_at(places: Host, sizes: Sizes) -> Host:
-    return np.stack([along[index] for along, index in zip(sizes, places.T, strict=True)], 1)
+    return np.stack([along[index] for along, index in zip(sizes, places.T, strict=True)]).T
 
 
-@kernel
+@kernel(check=False, independent=True)
 def _copy_block(team: Any, table: Any, strided: Any, flat: Any, gather: bool) -> None:
     block = team.index
-    first, origin = table[block, 0], table[block, 1]
-    m, n, p, q = table[block, 2], table[block, 3], table[block, 4], table[block, 5]
+    first, origin = table[0, block], table[1, block]
+    m, n, p, q = table[2, block], table[3, block], table[4, block], table[5, block]
     for i, j, k, last in team.range((m, n, p, q)):
-        at = origin + i * table[block, 6] + j * table[block, 7] + k * table[block, 8] + last * table[block, 9]
+        at = origin + i * table[6, block] + j * table[7, block] + k * table[8, block] + last * table[9, block]
         if gather:
             flat[first + ((i * n + j) * p + k) * q + last] = strided[at]
         else:

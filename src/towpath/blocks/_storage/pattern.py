@@ -71,7 +71,9 @@ class Pattern:
     def of(rows: Axis, columns: Axis, start: Array, column: Array) -> Pattern:
         row = row_of_entries(start, len(column))
         offset = parallel_scan(len(row) + 1, _area, row, column, rows.sizes, columns.sizes, exclusive=True)
-        return Pattern(rows, columns, start, row, column, offset, int(offset[-1]))
+        is_uniform = len(rows.distinct) == len(columns.distinct) == 1  # which saves a wait
+        elements = len(row) * rows.distinct[0] * columns.distinct[0] if is_uniform else int(offset[-1])
+        return Pattern(rows, columns, start, row, column, offset, elements)
 
     @staticmethod
     def from_host(rows: Axis, columns: Axis, row: Any, column: Any) -> Pattern:

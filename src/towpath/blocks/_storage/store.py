@@ -10,8 +10,9 @@ import numpy as np
 
 from towpath.arrays.core.access import view_of
 from towpath.arrays.core.array import Array
-from towpath.arrays.core.creation import empty
+from towpath.arrays.core.creation import asarray, empty, empty_like
 from towpath.compiler.ir.types import DType
+from towpath.compressed.rows import teams_on
 from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_for
 from towpath.parallel.teams import Teams
@@ -19,6 +20,7 @@ from towpath.parallel.teams import Teams
 from .pattern import Axis, Pattern, find_block, selected, transposed_pattern, union
 
 _SMALLEST_SAFE_SQUARE = 1e-280
+_SMALL_BLOCK = 64  # elements. Several such blocks share a warp.
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +43,7 @@ class Store:
 
 
 def block_teams(pattern: Pattern) -> Teams:
-    return Teams(pattern.count, 32)
+    return teams_on(pattern.device, pattern.count, 8 if pattern.elements <= _SMALL_BLOCK * pattern.count else 32)
 
 
 def block_shape(pattern: Any, block: int) -> Any:
@@ -91,8 +93,13 @@ def transposed(store: Store, conjugate: bool = False) -> Store:
 
 def renumbered(store: Store, rows: Axis, columns: Axis, row_numbers: Any, column_numbers: Any) -> Store:
     """The same values on other axes, given the new number of each block row and column. Their order must not change."""
-    places = store.pattern.on_host
-    return Store(Pattern.from_host(rows, columns, row_numbers[places.row], column_numbers[places.column]), store.values)
+    old = store.pattern
+    moves = np.searchsorted(row_numbers, np.arange(len(rows) + 1)), row_numbers, column_numbers
+    starts_from, new_row, new_column = (asarray(move, np.int32, device=old.device) for move in moves)
+    start, row, column = empty(len(rows) + 1, np.int64, device=old.device), empty_like(old.row), empty_like(old.column)
+    new = Pattern(rows, columns, start, row, column, old.offset, old.elements)
+    parallel_for(max(old.count, len(start)), _renumber, old, starts_from, new_row, new_column, new)
+    return Store(new, store.values)
 
 
 def combined(first: Store, second: Store, first_scale: complex = 1, second_scale: complex = 1) -> Store:
@@ -149,6 +156,14 @@ def _place(team: Any, target: Any, source: Any, scale: Any, transpose: bool, con
     elif not add:
         for at in team.range(m * n):
             target.values[to + at] = 0
+
+
+@kernel
+def _renumber(at: int, old: Any, starts_from: Any, new_row: Any, new_column: Any, new: Any) -> None:
+    if at < len(new.start):
+        new.start[at] = old.start[starts_from[at]]
+    if at < len(old.column):
+        new.row[at], new.column[at] = new_row[old.row[at]], new_column[old.column[at]]
 
 
 @kernel

@@ -81,8 +81,12 @@ class Folded(NamedTuple):
         """This rank's blocks, with the tensor's axes in their own order."""
         folding, store = self.folding, self.matrix._store
         order, blocks = [*folding.rows.axes, *folding.columns.axes], store.pattern.on_host
-        places = folding.places_of(folding.rows)[blocks.row] + folding.places_of(folding.columns)[blocks.column]
-        stored = Listed.packed(places[:, order], tuple(folding.sizes[axis] for axis in order), store.values)
+        places = [
+            folding.places_of(side)[:, axis].take(numbers)
+            for side, numbers in ((folding.rows, blocks.row), (folding.columns, blocks.column))
+            for axis in side.axes
+        ]
+        stored = Listed.packed(np.stack(places).T, tuple(folding.sizes[axis] for axis in order), store.values)
         return stored.transposed(np.argsort(order).tolist())
 
     def refolded(self, rows: Axes, columns: Axes, split: Axes) -> Folded:
@@ -113,7 +117,7 @@ def folded(listed: Listed, sizes: Sizes, rows: Axes, columns: Axes, split: Axes,
     """A tensor of every rank's blocks. Without `move`, each must be on its own rank already."""
     folding = unused(sizes, rows, columns, split)
     row, column = ranks.locally(lambda: [folding.keys_of(listed.places, axes) for axes in (rows, columns)])
-    row_keys, column_keys = (functools.reduce(merged, ranks.gathered(np.unique, keys)) for keys in (row, column))
+    row_keys, column_keys = (functools.reduce(merged, ranks.gathered(_distinct, keys)) for keys in (row, column))
     folding = Folding(sizes, Side(rows, row_keys), Side(columns, column_keys), split)
     with ranks.group.together():
         row_axis, column_axis = (folding.axis(side, listed.values.device) for side in (folding.rows, folding.columns))
@@ -132,7 +136,13 @@ def unused(sizes: Sizes, rows: Axes, columns: Axes, split: Axes) -> Folding:
 
 
 def merged(first: Host, second: Host) -> Host:
-    return first if np.array_equal(first, second) else np.union1d(first, second)
+    return first if np.array_equal(first, second) else _distinct(np.concatenate([first, second]))
+
+
+def _distinct(keys: Host) -> Host:
+    """As `np.unique`, which takes several times as long."""
+    ascending = np.sort(keys)
+    return np.concatenate([ascending[:1], ascending[1:][ascending[1:] != ascending[:-1]]])
 
 
 def default_split(sizes: Sizes, among: Axes, ranks: int) -> Axes:

@@ -12,7 +12,7 @@ from towpath.runtime.core import neighbours
 from towpath.runtime.core.buffers import MemoryBlock
 from towpath.runtime.core.state import lock
 
-from . import addresses, orphans
+from . import addresses, caches, orphans
 
 if TYPE_CHECKING:
     from towpath.runtime.devices.engines import Engine
@@ -53,6 +53,7 @@ class HostMemory:
         unpin(block)
 
     def reclaim(self, from_others: bool) -> None:
+        caches.drop(self._engine)
         gc.collect()
 
     def describe(self) -> str:
@@ -87,6 +88,7 @@ class GpuMemory:
             raise
 
     def reclaim(self, from_others: bool) -> None:
+        caches.drop(self._engine)
         gc.collect()
         self._engine.imports.release_finished(everything=True)
         if from_others:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from towpath.errors import DeviceError
 from towpath.runtime.core.devices import Device
 from towpath.runtime.devices import lifecycle
-from towpath.runtime.memory import orphans
+from towpath.runtime.memory import caches, orphans
 
 from .queues import current_engine
 
@@ -48,6 +48,7 @@ def trim(device: str | Device | None = None) -> int:
     released = orphans.release_dropped()
     for engine in lifecycle.open_engines():
         if wanted in (None, engine.device):
+            caches.drop(engine)
             engine.imports.release_finished(everything=True)
             released += sum(pool.trim() for pool in engine.pools)
     return released
