@@ -10,7 +10,8 @@ from support.blas_operands import placed, values_of
 
 import towpath as tp
 from towpath import blas
-from towpath.blas import _factoring, _schedule
+from towpath.blas._arithmetic import factoring
+from towpath.blas._planning import schedule
 
 SIMS = [f"sim:{at}" for at in range(4)]
 
@@ -47,13 +48,13 @@ def check_at_random(places, sets_of_devices, count, seed=0):
 
 @pytest.mark.parametrize("tail", [16, 6144])
 def test_in_any_place(device, monkeypatch, tail):
-    monkeypatch.setattr(_schedule, "_DEPTH_OF_TAIL", tail)
+    monkeypatch.setattr(schedule, "_DEPTH_OF_TAIL", tail)
     check_at_random(["numpy", "strided", "pinned", "sliced", "cpu", device, device], [None], 16, tail)
 
 
 @pytest.mark.parametrize("tail", [16, 6144])
 def test_on_several_devices(monkeypatch, tail):
-    monkeypatch.setattr(_schedule, "_DEPTH_OF_TAIL", tail)
+    monkeypatch.setattr(schedule, "_DEPTH_OF_TAIL", tail)
     tp.init("sim:0")
     check_at_random(["numpy", "pinned", "sliced", "sim:0", "sim:2"], [SIMS[:2], SIMS[1:], "all"], 16, tail)
 
@@ -66,14 +67,14 @@ def test_the_other_triangle_may_hold_any_bits(device):
 
 
 def test_a_large_tile_is_factored_in_pieces(device, monkeypatch):
-    monkeypatch.setattr(_factoring, "_LARGEST_PIECE", 10)
+    monkeypatch.setattr(factoring, "_LARGEST_PIECE", 10)
     for dtype, lower, orders in itertools.product("dD", [False, True], ["C", "CF"]):
         check(37, dtype, lower, [(device, order) for order in orders])
 
 
 @pytest.mark.parametrize("row", [0, 20, 36])
 def test_a_failure_in_any_piece_is_found_though_the_rest_is_diagonal(device, monkeypatch, row):
-    monkeypatch.setattr(_factoring, "_LARGEST_PIECE", 10)
+    monkeypatch.setattr(factoring, "_LARGEST_PIECE", 10)
     with pytest.raises(np.linalg.LinAlgError, match="not positive definite"):
         blas.cholesky(tp.asarray(np.diag(1.0 * (np.arange(37) != row))))
 

@@ -17,8 +17,9 @@ from support.common import counted, needs_gpu, run_script, slow_fill
 import towpath as tp
 from towpath import blas
 from towpath.backends.gpu import device as cuda
-from towpath.blas import _arithmetic, _tile_operations, _triangles
-from towpath.blas._staging import Staging
+from towpath.blas._arithmetic import steps
+from towpath.blas._transfers import pitched, triangles
+from towpath.blas._transfers.staging import Staging
 from towpath.runtime.core import events, lanes, state
 
 N = 64
@@ -274,10 +275,10 @@ def test_ctrl_c_anywhere_after_a_library_began_leaves_its_work_ordered(monkeypat
 @pytest.mark.parametrize("place", ["pinned", "strided", "numpy", "sim:1"])
 @pytest.mark.parametrize("lower", [False, True])
 def test_the_unused_triangle_stays_at_home_and_others_may_write_it(gpu, monkeypatch, place, lower):
-    monkeypatch.setattr(_triangles, "_STRIP", 8)
+    monkeypatch.setattr(triangles, "_STRIP", 8)
     a, used = A[:27], np.tri(27, dtype=bool) if lower else np.tri(27, dtype=bool).T
     start, mark = np.where(used, B[:27, :27], 0), 1234.5
-    tiles, take_step = [], _arithmetic.take_step
+    tiles, take_step = [], steps.take_step
     out = start + mark * ~used
     if place == "strided":
         out = pinned(out.repeat(2, axis=1))[:, ::2]
@@ -295,7 +296,7 @@ def test_the_unused_triangle_stays_at_home_and_others_may_write_it(gpu, monkeypa
         return buffer
 
     monkeypatch.setattr(Staging, "_new_buffer", cleared_buffer)
-    monkeypatch.setattr(_arithmetic, "take_step", after_the_upload)
+    monkeypatch.setattr(steps, "take_step", after_the_upload)
     blas.syrk(a, out, beta=2, lower=lower, devices=gpu)
     assert [mark in tile for tile in tiles] == [False]
     np.testing.assert_allclose(np.asarray(out), np.where(used, a @ a.T + 2 * start, -1))
@@ -336,7 +337,7 @@ def test_cuda_copies_between_devices_with_a_pitch():
     # One GPU stands at both ends, as the driver's call is the same.
     tp.init("cuda:0")
     source, destination = tp.asarray(A), tp.zeros((N, 50))
-    _tile_operations.copy_matrix(source._engine, destination[1:21, 3:33].T._view, source[2:22, 5:35].T._view)
+    pitched.copy_matrix(source._engine, destination[1:21, 3:33].T._view, source[2:22, 5:35].T._view)
     expected = np.zeros((N, 50))
     expected[1:21, 3:33] = A[2:22, 5:35]
     np.testing.assert_array_equal(tp.to_numpy(destination), expected)

@@ -11,7 +11,8 @@ from support.blas_operands import placed, values_of
 import towpath as tp
 from towpath import blas
 from towpath.backends.cpu import host_copy
-from towpath.blas import _arithmetic, _solving
+from towpath.blas._arithmetic import steps
+from towpath.blas._running import solving
 from towpath.runtime.submission.queues import current_lane
 
 DTYPES = [np.float32, np.float64, np.complex64, np.complex128]
@@ -250,15 +251,15 @@ def test_the_copy_in_c_takes_what_suits_it_and_touches_nothing_else(monkeypatch)
 
 @pytest.mark.parametrize("place", ["pinned", "numpy"])
 def test_many_solves_take_turns_on_four_queues_within_the_limit(monkeypatch, gpu, place):
-    monkeypatch.setattr(_solving, "_ROWS_A_QUEUE", 16)
-    monkeypatch.setattr(_solving, "BLAS_WORKSPACE_BYTES", 256)
-    limit, lanes, call_blas = 17 * 256 * 16, set(), _arithmetic.call_blas
+    monkeypatch.setattr(solving, "_ROWS_A_QUEUE", 16)
+    monkeypatch.setattr(solving, "BLAS_WORKSPACE_BYTES", 256)
+    limit, lanes, call_blas = 17 * 256 * 16, set(), steps.call_blas
 
     def note_lane(routine, a, *rest, **letters):
         lanes.add(current_lane(a.engine))
         call_blas(routine, a, *rest, **letters)
 
-    monkeypatch.setattr(_arithmetic, "call_blas", note_lane)
+    monkeypatch.setattr(steps, "call_blas", note_lane)
     for side, order in itertools.product(["left", "right"], "CF"):
         case = Case("trsm", np.complex128, (37, 50, 0), {"side": side, "lower": order == "C", "trans": "C"})
         a, b = (placed(operand, place, order) for operand in case.inputs)

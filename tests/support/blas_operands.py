@@ -3,7 +3,7 @@
 import numpy as np
 
 import towpath as tp
-from towpath.blas import _sliced
+from towpath.blas._operands import sliced
 
 
 class OnlySlices:
@@ -26,7 +26,7 @@ class OnlySlices:
 
 
 # As a dataset's is, its place is known, so tiles go straight to it. That of a subclass is not.
-_sliced._PLACES["support", "OnlySlices"] = lambda matrix: _sliced.Place(OnlySlices, id(matrix.stored), None)
+sliced._PLACES["support", "OnlySlices"] = lambda matrix: sliced.Place(OnlySlices, id(matrix.stored), None)
 
 
 def values_of(matrix):

@@ -7,9 +7,9 @@ from typing import Any
 
 from towpath.runtime.core.devices import Device
 
-from . import _checks
-from ._call import Call
-from ._problems import Cholesky, Product, RankUpdate, SymmetricProduct, TriangularProduct, TriangularSolve
+from ._arguments import checks
+from ._arguments.call import Call
+from ._planning.problems import Cholesky, Product, RankUpdate, SymmetricProduct, TriangularProduct, TriangularSolve
 
 Devices = Sequence[str | Device] | str | Device | None
 Progress = bool | Callable[[float], object] | None
@@ -36,7 +36,7 @@ def gemm(
     Returns `out`, or a new matrix that lives where the operands do.
     """
     call = Call("gemm", a, b, out, alpha, beta, devices, memory_limit, progress)
-    left, right = call.operands(_checks.letter("gemm", "trans_a", trans_a), _checks.letter("gemm", "trans_b", trans_b))
+    left, right = call.operands(checks.letter("gemm", "trans_a", trans_a), checks.letter("gemm", "trans_b", trans_b))
     if left.shape[1] != right.shape[0]:
         raise ValueError(
             f"gemm: op(a) has shape {left.shape} and op(b) has shape {right.shape}.\n"
@@ -240,7 +240,7 @@ def cholesky(
     `numpy.linalg.LinAlgError`, which says how much of `out` is valid.
     """
     call = Call("cholesky", a, a, out, 1, 0, devices, memory_limit, progress)
-    matrix, lower = call.operands()[0], _checks.flag("cholesky", "lower", lower)
+    matrix, lower = call.operands()[0], checks.flag("cholesky", "lower", lower)
     if matrix.shape[0] != matrix.shape[1]:
         raise ValueError(f"cholesky: a has shape {matrix.shape}, but must be square.")
     # The lower factor is the transpose of the upper factor of `a.T`.
@@ -251,24 +251,24 @@ def _with_square(
     call: Call, kind: type[Product], side: str, lower: bool, trans: Trans = "N", unit_diagonal: bool = False
 ) -> Any:
     name = call.name
-    right, letter = _checks.is_right(name, side), _checks.letter(name, "trans", trans)
+    right, letter = checks.is_right(name, side), checks.letter(name, "trans", trans)
     a, b = call.operands(letter)
     if a.shape != (b.shape[right],) * 2:
         raise ValueError(
             f"{name}: a has shape {a.shape[:: 1 if letter == 'N' else -1]} and b has shape {b.shape}.\n"
             f"On the {side}, a must be square, with a row for each {'column' if right else 'row'} of b."
         )
-    lower = _checks.flag(name, "lower", lower) == (letter == "N")
-    unit_diagonal = _checks.flag(name, "unit_diagonal", unit_diagonal)
+    lower = checks.flag(name, "lower", lower) == (letter == "N")
+    unit_diagonal = checks.flag(name, "unit_diagonal", unit_diagonal)
     return call.run(kind, a, b, b.shape, right=right, lower=lower, unit_diagonal=unit_diagonal)
 
 
 def _rank_update(call: Call, lower: bool, trans: Trans) -> Any:
     name = call.name
-    letter = _checks.letter(name, "trans", trans)
+    letter = checks.letter(name, "trans", trans)
     if letter == "C" and call.dtype.kind == "c" and name.startswith("sy"):
         raise ValueError(f'{name} does not conjugate. Use trans="T", or {name.replace("sy", "he")} with trans="C".')
     a, b = call.operands(letter, letter)
     if a.shape != b.shape:
         raise ValueError(f"{name}: op(a) has shape {a.shape} and op(b) has shape {b.shape}, but they must be alike.")
-    return call.run(RankUpdate, a, b, (a.shape[0],) * 2, lower=_checks.flag(name, "lower", lower))
+    return call.run(RankUpdate, a, b, (a.shape[0],) * 2, lower=checks.flag(name, "lower", lower))

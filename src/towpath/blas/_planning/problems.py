@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ._matrix import Matrix
+from towpath.blas._operands.matrix import Matrix
 
 
 class Step(NamedTuple):

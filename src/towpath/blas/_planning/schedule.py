@@ -11,9 +11,10 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from ._matrix import Matrix
-from ._problems import Product, Step
-from ._tiling import Grid
+from towpath.blas._operands.matrix import Matrix
+
+from .problems import Product, Step
+from .tiling import Grid
 
 # How much of the inner dimension it takes for a tile's arithmetic to outlast its download.
 _DEPTH_OF_TAIL = 6144

@@ -6,14 +6,14 @@ import functools
 
 import numpy as np
 
+from towpath.blas._operands.matrix import transposed
 from towpath.compiler.ir.types import INT, ArrayType, Scalar
 from towpath.runtime.core.views import View
 from towpath.runtime.devices.engines import Engine
 from towpath.runtime.submission.programs import Program
 from towpath.runtime.submission.submit import submit
 
-from ._matrix import transposed
-from ._tile_operations import copy_matrix
+from .pitched import copy_matrix
 
 # Powers of two, as the kernel tells by xor whether a row and a column are in one block.
 _STRIP = 512

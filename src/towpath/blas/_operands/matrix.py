@@ -5,13 +5,13 @@ from __future__ import annotations
 import enum
 from typing import NamedTuple
 
+from towpath.backends.blas_call import ColumnMajor
 from towpath.compiler.ir.types import DType
 from towpath.runtime.core.views import View
 from towpath.runtime.devices.engines import Engine
 from towpath.runtime.submission.transfers import Host, pin
 
-from ._sliced import Sliced, Window
-from ._staging import HostMatrix
+from .sliced import Sliced, Window
 
 Data = View | Host | Sliced
 
@@ -24,6 +24,22 @@ class Route(enum.Enum):
     ASSIGNED = enum.auto()  # as by `y[...] = x`, which takes any strides and dtype
     RELAYED = enum.auto()  # likewise, through a buffer on the other GPU that holds it
     STAGED = enum.auto()  # through pinned buffers, which the host fills and empties
+
+
+class HostMatrix(NamedTuple):
+    array: Host | Window
+    tracked: tuple[View, ...] = ()  # the same memory, if it is a Towpath array's
+    lower: bool | None = None  # Only this triangle is read or written, if it is not None.
+
+
+def packed(buffer: View, shape: tuple[int, ...]) -> View:
+    """A column-major matrix at the start of a one-dimensional view."""
+    return buffer.reshaped(shape, (1, shape[0]))
+
+
+def column_major(view: View) -> ColumnMajor:
+    rows, columns = view.shape
+    return ColumnMajor(view.address, rows, columns, view.strides[1] if columns > 1 else rows)
 
 
 def transposed(view: View) -> View:

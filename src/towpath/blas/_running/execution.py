@@ -10,6 +10,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from towpath.blas._arithmetic.factoring import Diagonals
+from towpath.blas._operands.matrix import Region
+from towpath.blas._planning import tiling
+from towpath.blas._planning.problems import Product
+from towpath.blas._planning.tiling import Grid
+from towpath.blas._transfers.relays import Relays
+from towpath.blas._transfers.staging import Copier, Staging
 from towpath.compiler.ir.types import DType
 from towpath.runtime.core.claims import while_open
 from towpath.runtime.core.views import View
@@ -19,15 +26,8 @@ from towpath.runtime.interop.blas_calls import prepare_for_blas
 from towpath.runtime.interop.foreign import submit_marker
 from towpath.runtime.submission.queues import current_queue, current_scope, queue_engine
 
-from . import _tiling
-from ._factoring import Diagonals
-from ._matrix import Region
-from ._problems import Product
-from ._progress import Report, run_and_report
-from ._relays import Relays
-from ._staging import Copier, Staging
-from ._tiling import Grid
-from ._worker import NoRoomToTranspose, Worker
+from .progress import Report, run_and_report
+from .worker import NoRoomToTranspose, Worker
 
 _SHARE_OF_FREE_MEMORY = 0.8
 _ROOM_ON_THE_HOST = 1 << 30
@@ -42,10 +42,10 @@ def execute(
     first, *others = workers
     if first.engine.target.is_gpu and not (others or first.copies) and (limit is None or not first.scratch_slots):
         with contextlib.suppress(NoRoomToTranspose):  # a whole operand, where there may be room for a tile
-            return _run(name, problem, dtype, workers, _tiling.one_tile(problem), [math.inf], limit, report)
+            return _run(name, problem, dtype, workers, tiling.one_tile(problem), [math.inf], limit, report)
         workers = [Worker(first.engine, problem, dtype)]
     rooms = [_room(worker.engine, limit) if worker.copies or worker.scratch_slots else math.inf for worker in workers]
-    grid = _tiling.tiles(problem, min(rooms) / dtype.itemsize, len(workers))
+    grid = tiling.tiles(problem, min(rooms) / dtype.itemsize, len(workers))
     _run(name, problem, dtype, workers, grid, rooms, limit, report)
 
 
@@ -59,7 +59,7 @@ def _run(
     limit: int | None,
     report: Report | None,
 ) -> None:
-    shares = _tiling.shares(problem, grid, len(workers))
+    shares = tiling.shares(problem, grid, len(workers))
     workers = workers[: len(shares)]
     owners = {owner for worker in workers for owner in worker.relayed_from}
     relays = Relays(owners, max(worker.slot_elements(grid) for worker in workers) if owners else 0, dtype)

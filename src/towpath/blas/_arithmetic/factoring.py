@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 
 from towpath.backends.blas_call import PREFIXES
+from towpath.blas._operands.matrix import HostMatrix, part_of, transposed
+from towpath.blas._planning.problems import Step
+from towpath.blas._transfers.staging import Copier, Staging
 from towpath.runtime.core.views import View
 from towpath.runtime.interop import libraries
 from towpath.runtime.interop.blas_calls import has_blas
 
-from ._arithmetic import Scratch, Tile, take_step
-from ._matrix import part_of, transposed
-from ._problems import Step
-from ._staging import Copier, HostMatrix, Staging
+from .steps import Scratch, Tile, take_step
 
 _LARGEST_PIECE = 2048  # The library works on copies, in memory of its own.
 _CUBLAS_FILL_MODE_LOWER = 0
@@ -56,10 +56,10 @@ def factor(step: Step, tile: Tile, scratch: Scratch) -> None:
     order, is_complex = tile.view.shape[0], tile.view.dtype.kind == "c"
     view = tile.view if tile.transposed else transposed(tile.view)
     if not has_blas(view.engine):
-        from . import _kernels  # Other devices need not import the compiler.
+        from . import kernels  # Other devices need not import the compiler.
 
-        if order <= _kernels.SMALL_ORDER:
-            return _kernels.factor_lower(view)
+        if order <= kernels.SMALL_ORDER:
+            return kernels.factor_lower(view)
     elif order <= _LARGEST_PIECE:
         return libraries.run(libraries.Routine("cholesky", _factor_lower), (), (view,))
     first, second = range(order // 2), range(order // 2, order)

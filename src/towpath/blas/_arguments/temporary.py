@@ -14,11 +14,10 @@ import numpy as np
 
 from towpath.arrays.core.array import Array
 from towpath.arrays.interop.host import to_numpy
+from towpath.blas._operands.matrix import Data
+from towpath.blas._operands.sliced import Sliced, Window
 from towpath.runtime.core.views import View
 from towpath.runtime.submission.transfers import Host
-
-from ._matrix import Data
-from ._sliced import Sliced, Window
 
 _MOST_IN_MEMORY = 1 << 30  # bytes
 _TILES_IN_THE_LIMIT = 16

@@ -6,6 +6,18 @@ import math
 from collections.abc import Iterator
 
 from towpath.arrays.core.assignment import assign, new_view
+from towpath.blas._arithmetic import factoring, steps
+from towpath.blas._arithmetic.factoring import Diagonals
+from towpath.blas._arithmetic.steps import Tile
+from towpath.blas._operands.matrix import Data, HostMatrix, Matrix, Region, Route, packed, transposed
+from towpath.blas._operands.sliced import Sliced
+from towpath.blas._planning import schedule
+from towpath.blas._planning.problems import Product, Step
+from towpath.blas._planning.tiling import Grid
+from towpath.blas._transfers import triangles
+from towpath.blas._transfers.pitched import copy_matrix
+from towpath.blas._transfers.relays import Relays
+from towpath.blas._transfers.staging import Copier, Staging
 from towpath.compiler.ir.types import DType
 from towpath.runtime.core.views import View
 from towpath.runtime.devices.engines import Engine
@@ -13,18 +25,8 @@ from towpath.runtime.interop.foreign import submit_marker
 from towpath.runtime.memory.pool import size_class
 from towpath.runtime.submission.queues import Queue, current_queue
 
-from . import _arithmetic, _factoring, _schedule, _triangles
-from ._arithmetic import Tile
-from ._factoring import Diagonals
-from ._matrix import Data, Matrix, Region, Route, transposed
-from ._problems import Product, Step
-from ._relays import Relays
-from ._sliced import Sliced
-from ._slots import Slots
-from ._solving import SolvingQueues
-from ._staging import Copier, HostMatrix, Staging, packed
-from ._tile_operations import copy_matrix
-from ._tiling import Grid
+from .slots import Slots
+from .solving import SolvingQueues
 
 _SCRATCH_SLOTS = 2
 _SLOTS_FOR_SLICES = 2  # the array that slicing gives, and a copy of it
@@ -58,7 +60,7 @@ class Worker:
             self._uploads, self._downloads = Queue(engine.device), Queue(engine.device)
 
     def least_bytes(self, grid: Grid) -> int:
-        for_a_step = _schedule.SLOTS_FOR_A_STEP - (not self._is_copied(self._problem.out))
+        for_a_step = schedule.SLOTS_FOR_A_STEP - (not self._is_copied(self._problem.out))
         return (min(self._tiles_copied(grid), for_a_step) + self.scratch_slots) * self._slot_bytes(grid)
 
     def prepare(
@@ -74,21 +76,21 @@ class Worker:
         solved_rows = problem.shape[0] * len(grid.columns) if problem.routine == "trsm" and len(grid.rows) > 1 else 0
         self._solving = SolvingQueues(self.queue, solved_rows, room, self.least_bytes(grid))
         capacity = (room - self._solving.bytes) / self._slot_bytes(grid) - self.scratch_slots
-        self._blocking = _schedule.blocking(problem, grid, capacity, self._is_copied)
+        self._blocking = schedule.blocking(problem, grid, capacity, self._is_copied)
         count = min(self._blocking.slots, self._tiles_copied(grid))
         self._slots = Slots([self._new_buffer(self._elements) for _ in range(count)])
         self._staging = Staging(self.engine, copier, self._elements)
         self._scratch_elements = self._elements if room < math.inf else 0  # One size, so the pool holds no others.
 
     def count_steps(self) -> int:
-        return sum(task.step is not None for task in _schedule.tasks(self._problem, self._grid, self._blocking))
+        return sum(task.step is not None for task in schedule.tasks(self._problem, self._grid, self._blocking))
 
     def run(self) -> Iterator[Worker | None]:
         """Submits the worker's steps, and yields after each so that the devices can take turns.
 
         It yields None while the next step needs a tile that another worker has yet to write back.
         """
-        for rows, columns, step in _schedule.tasks(self._problem, self._grid, self._blocking):
+        for rows, columns, step in schedule.tasks(self._problem, self._grid, self._blocking):
             if step:
                 if not self._problem.columns_are_independent and rows.start < self._grid.columns[0].start:
                     while step.a.region not in self._sent:
@@ -154,7 +156,7 @@ class Worker:
         elif step.routine == "potrf":
             self._factor(step, c, rows)
         else:
-            _arithmetic.take_step(step, a, b, c, beta, self._scratch)
+            steps.take_step(step, a, b, c, beta, self._scratch)
 
     def _solve(self, step: Step, a: Tile, c: Tile, beta: complex) -> None:
         written = [c.view]
@@ -165,11 +167,11 @@ class Worker:
             return written[-1]
 
         with self._solving.next_turn(written):
-            _arithmetic.take_step(step, a, c, c, beta, scratch)
+            steps.take_step(step, a, c, c, beta, scratch)
 
     def _factor(self, step: Step, tile: Tile, rows: range) -> None:
         self._diagonals.check()  # The device still has the steps since the last factor to do.
-        _factoring.factor(step, tile, self._scratch)
+        factoring.factor(step, tile, self._scratch)
         with self._downloads if self.copies else self.queue:
             self._diagonals.download(tile.view, rows)
 
@@ -184,7 +186,7 @@ class Worker:
             self._load(view, initial.region, lower if is_halved else None)
         elif initial and initial != target:
             if copied or lower is None:
-                _arithmetic.copy(tile, self._fetch(initial))
+                steps.copy(tile, self._fetch(initial))
             else:
                 self._copy_triangle(tile, self._fetch(initial), lower)
         return tile
@@ -192,7 +194,7 @@ class Worker:
     def _copy_triangle(self, into: Tile, values: Tile, lower: bool) -> None:
         source = values.view if values.transposed == into.transposed else transposed(values.view)
         if self.engine.target.is_gpu:
-            _triangles.copy_by_kernel(self.engine, into.view, source, lower)
+            triangles.copy_by_kernel(self.engine, into.view, source, lower)
         else:
             self._staging.upload(into.view, HostMatrix(source.as_numpy(), (source,), lower))
 
@@ -237,7 +239,7 @@ class Worker:
         if route is Route.RELAYED or (lower is not None and self._is_on_another_gpu(region.storage.data)):
             self._relays.copy(region.view().engine, destination, source, lower)
         elif lower is not None:
-            copy = _triangles.copy_in_strips if route is Route.PITCHED else _triangles.copy_by_kernel
+            copy = triangles.copy_in_strips if route is Route.PITCHED else triangles.copy_by_kernel
             copy(self.engine, destination, source, lower)
         elif route is Route.PITCHED:
             copy_matrix(self.engine, destination, source)

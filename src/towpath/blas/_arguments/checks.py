@@ -16,15 +16,14 @@ from towpath.arrays.core.array import Array
 from towpath.arrays.core.creation import asarray, holds_arrays
 from towpath.arrays.core.masked import host_array, refuse_masked
 from towpath.arrays.core.protocols import adoption
+from towpath.blas._operands.matrix import Data
+from towpath.blas._operands.sliced import Sliced, owner_of
 from towpath.compiler.ir.types import DType
 from towpath.compiler.passes.races.placements import address_only, may_overlap
 from towpath.errors import DeviceError
 from towpath.runtime.core.devices import CPU, Device, gpu_kind, gpus, parse
 from towpath.runtime.core.views import View
 from towpath.runtime.submission.transfers import Host, address_of
-
-from ._matrix import Data
-from ._sliced import Sliced, owner_of
 
 _LETTERS = {"N": "N", "T": "T", "C": "C", "n": "N", "t": "T", "c": "C", 0: "N", 1: "T", 2: "C"}
 _MOST_WORK = 1 << 20  # for the test of overlap

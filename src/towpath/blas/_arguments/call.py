@@ -10,17 +10,17 @@ import numpy as np
 from towpath.arrays.core import creation
 from towpath.arrays.core.access import view_of
 from towpath.arrays.core.protocols import adoption
+from towpath.blas._operands.matrix import Data, Matrix
+from towpath.blas._planning.problems import Cholesky, Product, RankUpdate, TriangularProduct, TriangularSolve
+from towpath.blas._running.execution import execute
+from towpath.blas._running.progress import reporting
 from towpath.runtime.core.devices import CPU
 from towpath.runtime.core.views import View
 from towpath.runtime.devices.lifecycle import engine_of
 from towpath.runtime.submission.queues import current_device, current_engine, refuse_in_recording
 
-from . import _checks
-from ._execution import execute
-from ._matrix import Data, Matrix
-from ._problems import Cholesky, Product, RankUpdate, TriangularProduct, TriangularSolve
-from ._progress import reporting
-from ._temporary import temporary_for
+from . import checks
+from .temporary import temporary_for
 
 
 class Call:
@@ -29,17 +29,17 @@ class Call:
     ) -> None:
         refuse_in_recording(f"blas.{name}, which calls a library,")
         self.name, self._result, self._progress = name, out, progress
-        self._a = _checks.operand(name, "a", a)
-        self._b = self._a if b is a else _checks.operand(name, "b", b)
-        self._out = None if out is None else _checks.output(name, out)
-        self._alpha = _checks.scalar(name, "alpha", alpha, real=name == "herk")
-        self._beta = _checks.scalar(name, "beta", beta, real=name.startswith("her"))
+        self._a = checks.operand(name, "a", a)
+        self._b = self._a if b is a else checks.operand(name, "b", b)
+        self._out = None if out is None else checks.output(name, out)
+        self._alpha = checks.scalar(name, "alpha", alpha, real=name == "herk")
+        self._beta = checks.scalar(name, "beta", beta, real=name.startswith("her"))
         if self._beta and out is None:
             raise ValueError(f"{name}: beta is {beta}, but there is no out for it to multiply. Give out=.")
         if not (progress is None or callable(progress) or isinstance(progress, bool)):
             raise TypeError(f"{name}: progress is {progress!r}. Give True for a bar, or a function of the part done.")
-        self._limit = _checks.limit(name, memory_limit)
-        self.dtype = _checks.working_dtype(name, [self._a, self._b], self._out, [self._alpha, self._beta])
+        self._limit = checks.limit(name, memory_limit)
+        self.dtype = checks.working_dtype(name, [self._a, self._b], self._out, [self._alpha, self._beta])
         on_gpus = [
             data.engine
             for data in (self._out, self._a, self._b)
@@ -49,7 +49,7 @@ class Call:
             self._engines = on_gpus[:1] or [current_engine()]
         else:
             default = on_gpus[0].device if on_gpus else current_device()
-            self._engines = [engine_of(device) for device in _checks.devices(name, devices, default)]
+            self._engines = [engine_of(device) for device in checks.devices(name, devices, default)]
 
     def operands(self, trans_a: str = "N", trans_b: str = "N") -> tuple[Matrix, Matrix]:
         a = self._matrix(self._a)
@@ -85,7 +85,7 @@ class Call:
 
     def _may_be_reading_out(self, in_place: bool) -> bool:
         inputs = self._inputs_apart_from_out(in_place).values()
-        return self._out is not None and any(_checks.may_hide_overlap(self._out, data) for data in inputs)
+        return self._out is not None and any(checks.may_hide_overlap(self._out, data) for data in inputs)
 
     def _compute(
         self,
@@ -136,9 +136,9 @@ class Call:
             return False
         if self._out.shape != shape:
             raise ValueError(f"{self.name}: the result has shape {shape}, but out has shape {self._out.shape}.")
-        in_place = may_be_b and _checks.is_same(self._out, self._b)
+        in_place = may_be_b and checks.is_same(self._out, self._b)
         for label, data in self._inputs_apart_from_out(in_place).items():
-            _checks.check_apart(self.name, self._out, label, data)
+            checks.check_apart(self.name, self._out, label, data)
         return in_place
 
     def _new_result(self, shape: tuple[int, ...], zeroed: bool) -> Data:

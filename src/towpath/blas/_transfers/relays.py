@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from towpath.arrays.core.assignment import assign, new_view
+from towpath.blas._operands.matrix import packed, transposed
 from towpath.compiler.ir.types import DType
 from towpath.runtime.core.views import View
 from towpath.runtime.devices.engines import Engine
@@ -12,9 +13,7 @@ from towpath.runtime.interop.foreign import submit_marker
 from towpath.runtime.memory.pool import size_class
 from towpath.runtime.submission.queues import current_queue
 
-from ._matrix import transposed
-from ._staging import packed
-from ._triangles import copy_by_kernel
+from .triangles import copy_by_kernel
 
 
 class Relays:

@@ -6,7 +6,7 @@ import bisect
 import itertools
 from typing import NamedTuple
 
-from ._problems import Product
+from .problems import Product
 
 SMALLEST_EDGE = 16
 # Below the first a GPU is not filled. Above the second, the first and the last copy are too long to wait for.

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from towpath.runtime.core.claims import wait_for_lane
 from towpath.runtime.submission.queues import queue_lane
 
-from ._worker import Worker
+from .worker import Worker
 
 Report = Callable[[float], object]  # takes the fraction that is done
 

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections import OrderedDict, deque
 
+from towpath.blas._operands.matrix import Region
 from towpath.runtime.core.views import View
-
-from ._matrix import Region
 
 _RESULTS_IN_FLIGHT = 2  # The latest results are probably still being written back, so their slots are the last resort.
 

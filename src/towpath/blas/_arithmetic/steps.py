@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
+from towpath.blas._planning.problems import Step
 from towpath.runtime.core.views import View
 
-from ._problems import Step
-from ._tile_operations import call_blas
+from .calls import call_blas
 
 Scratch = Callable[[tuple[int, ...]], View]  # gives a column-major matrix of that shape
 

@@ -6,11 +6,12 @@ import functools
 import itertools
 from collections import deque
 from concurrent import futures
-from typing import NamedTuple
 
 import numpy as np
 
 from towpath.backends.cpu import host_copy
+from towpath.blas._operands.matrix import HostMatrix, packed
+from towpath.blas._operands.sliced import Window
 from towpath.runtime.core.devices import CPU
 from towpath.runtime.core.views import View
 from towpath.runtime.devices.engines import Engine
@@ -18,23 +19,11 @@ from towpath.runtime.devices.lifecycle import engine_of
 from towpath.runtime.submission.transfers import Host, on_host, pin
 from towpath.support import settings
 
-from ._sliced import Window
-from ._tile_operations import copy_matrix
+from .pitched import copy_matrix
 
 _UPLOAD_BUFFERS, _DOWNLOAD_BUFFERS = 4, 6
 _MOST_THREADS = 12
 _LEAST_BYTES_A_THREAD = 1 << 20
-
-
-class HostMatrix(NamedTuple):
-    array: Host | Window
-    tracked: tuple[View, ...] = ()  # the same memory, if it is a Towpath array's
-    lower: bool | None = None  # Only this triangle is read or written, if it is not None.
-
-
-def packed(buffer: View, shape: tuple[int, ...]) -> View:
-    """A column-major matrix at the start of a one-dimensional view."""
-    return buffer.reshaped(shape, (1, shape[0]))
 
 
 class Copier(futures.ThreadPoolExecutor):

@@ -1,0 +1,1 @@
+"""What every routine does first: checking its arguments, and choosing its devices and its result."""

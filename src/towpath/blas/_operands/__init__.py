@@ -1,0 +1,1 @@
+"""Matrices wherever they live, and their rectangles."""

@@ -1,0 +1,1 @@
+"""Carries out a plan: a worker for each device keeps tiles in slots, and submits their copies and steps."""

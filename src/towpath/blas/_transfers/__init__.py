@@ -1,0 +1,1 @@
+"""Moves tiles between their matrices and a device."""
