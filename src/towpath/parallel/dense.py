@@ -6,6 +6,7 @@ registers. Strides and options are arguments, so one compiled kernel serves them
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,14 +65,13 @@ def multiply(a: Matrices, b: Matrices, c: Matrices, alpha: complex = 1, beta: co
     if abs(c.down) < abs(c.across) and c.rows > 1:  # Neighbouring threads store along a row.
         a, b, c = b.transposed(), a.transposed(), c.transposed()
     dtype = c.memory.dtype
-    side = _SIDE
     for rows, columns in _LARGE_TILE if dtype.itemsize < 16 else _LARGE_TILE_OF_16_BYTES, _SMALL_TILE:
-        height, width = side * rows, side * columns
+        height, width = _SIDE * rows, _SIDE * columns
         tiles = c.layers, -(-c.rows // height), -(-c.columns // width)
-        if c.rows > height // 2 and c.columns > width // 2 and np.prod(tiles) >= _FEWEST_LARGE_TILES:
+        if c.rows > height // 2 and c.columns > width // 2 and math.prod(tiles) >= _FEWEST_LARGE_TILES:
             break
     scalars = number(dtype, alpha), number(dtype, beta)
-    parallel_for(Teams(tiles, side**2), _multiply_tile, a, b.transposed(), c, *scalars, side, rows, columns)
+    parallel_for(Teams(tiles, _SIDE**2), _multiply_tile, a, b.transposed(), c, *scalars, _SIDE, rows, columns)
 
 
 def multiply_views(a: View, b: View, c: View) -> None:
