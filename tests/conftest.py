@@ -1,16 +1,18 @@
 """Fixtures that run a test on every device that is present."""
 
+import functools
 import gc
 import os
 import shutil
 import tempfile
+import zlib
 
 import pytest
 from hypothesis import settings
 from support.common import HAS_GPU, needs_gpu
 
 import towpath as tp
-from towpath.backends import sim
+from towpath.backends import registry, sim
 from towpath.backends.cuda import libcuda
 from towpath.compiler.codegen import sources
 
@@ -18,13 +20,34 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 CUDA = pytest.param("cuda:0", marks=needs_gpu)
+OPENCL = "opencl:0"
+# OpenCL's compilers are slow, so one of this many of its tests runs, unless TOWPATH_TEST_OPENCL is "all".
+OPENCL_SPREAD = 64
 
 
 def pytest_configure(config):
+    os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")  # or it compiles each kernel again at its launch
     # Workers inherit the variable, and so share one cache that starts empty.
     if "TOWPATH_CACHE" not in os.environ:
         folder = os.environ["TOWPATH_CACHE"] = tempfile.mkdtemp(prefix="towpath-tests-")
         config.add_cleanup(lambda: shutil.rmtree(folder))
+
+
+def pytest_collection_modifyitems(config, items):
+    if os.environ.get("TOWPATH_TEST_OPENCL") != "all":
+        left_out = {item for item in items if is_outside_the_spread(item)}
+        config.hook.pytest_deselected(items=list(left_out))
+        items[:] = [item for item in items if item not in left_out]
+
+
+def is_outside_the_spread(item):
+    given = item.callspec.params if hasattr(item, "callspec") else {}
+    is_on_opencl = any(str(given.get(name)) == OPENCL for name in ("device", "gpu"))
+    return (
+        is_on_opencl
+        and not item.get_closest_marker("always_on_opencl")
+        and zlib.crc32(item.nodeid.encode()) % OPENCL_SPREAD
+    )
 
 
 def pytest_collection_finish():
@@ -54,6 +77,19 @@ def _cuda_code_is_compiled():
         yield
 
 
+@functools.cache
+def keep_opencl_context():
+    """A driver may take a third of a second to make one."""
+    registry.driver_for("opencl").retain(0)
+
+
+def as_default(name):
+    if name == OPENCL:
+        keep_opencl_context()
+    tp.init(name)
+    return tp.device()
+
+
 @pytest.fixture(autouse=True)
 def _finalized_afterwards():
     """Also raises any fault or race that the test left behind."""
@@ -61,18 +97,16 @@ def _finalized_afterwards():
     tp.finalize()
 
 
-@pytest.fixture(params=["cpu", "sim:0", CUDA])
+@pytest.fixture(params=["cpu", "sim:0", CUDA, OPENCL])
 def device(request):
     """Each kind of device in turn, as the default."""
-    tp.init(request.param)
-    return tp.device()
+    return as_default(request.param)
 
 
-@pytest.fixture(params=["sim:0", CUDA])
+@pytest.fixture(params=["sim:0", CUDA, OPENCL])
 def gpu(request):
     """Each asynchronous kind of device in turn, as the default."""
-    tp.init(request.param)
-    return tp.device()
+    return as_default(request.param)
 
 
 @pytest.fixture

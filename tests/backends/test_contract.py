@@ -22,7 +22,8 @@ REQUIRED_ONLY = "sim without its optional parts"
 
 def required_part_of(driver):
     names = {*Driver.__abstractmethods__, "note_started"}
-    return type("RequiredOnly", (Driver,), {name: staticmethod(getattr(driver, name)) for name in names})()
+    parts = Driver, contract.MappedMemory  # which the simulator's own kernels need
+    return type("RequiredOnly", parts, {name: staticmethod(getattr(driver, name)) for name in names})()
 
 
 @pytest.fixture(params=[registry.HOST_KIND, *registry.GPU_BACKENDS, REQUIRED_ONLY])
@@ -34,6 +35,7 @@ def kind(request, monkeypatch):
     try:
         tp.device(request.param)
     except contract.NoGpu:
+        assert request.param != "opencl", "`make test` installs PoCL"
         pytest.skip("no GPU")
     return request.param
 
@@ -133,8 +135,7 @@ def test_what_is_optional_is_done_without_or_named(kind):
     x = tp.asarray(VALUES.reshape(4, 4))
     assert not engine_of(x.device).offers(contract.Graphs)
     np.testing.assert_array_equal(tp.to_numpy(x.to_device("sim:1")), VALUES.reshape(4, 4))
-    with pytest.raises(tp.DeviceError, match="has no BLAS"):
-        blas.gemm(x, x)
+    np.testing.assert_array_equal(tp.to_numpy(blas.gemm(x, x)), VALUES.reshape(4, 4) @ VALUES.reshape(4, 4))
     with pytest.warns(tp.HostFallbackWarning, match="has no library for"):
         assert tp.linalg.inv(2 * tp.eye(1)).item() == 0.5
 
@@ -175,6 +176,20 @@ def test_copies_run_in_order_and_take_offsets(session):
 
 
 @on_gpus
+def test_pitched_copies_go_each_way(session):
+    first, second = (session.upload(np.zeros_like(VALUES)) for _ in range(2))
+    given, found = session.pinned(VALUES), session.pinned(np.zeros_like(VALUES))
+    for copy in (
+        PitchedCopy("upload", first + 56, given.ctypes.data + 8, 16, 3, 24, 32),
+        PitchedCopy("device", second + 24, first + 56, 16, 3, 32, 24),
+        PitchedCopy("download", found.ctypes.data, second + 24, 16, 3, 40, 32),
+    ):
+        session.driver.copy_pitched(copy, session.context, session.context, session.stream)
+    session.driver.wait_for_stream(session.stream)
+    assert found.tolist() == [2, 3, 0, 0, 0, 6, 7, 0, 0, 0, 10, 11, 0, 0, 0, 0]
+
+
+@on_gpus
 def test_an_event_orders_another_stream(session):
     driver = session.driver
     other = session.create(driver.create_stream, driver.destroy_stream)
@@ -212,16 +227,13 @@ def test_a_graph_runs_its_nodes_in_order(session):
 
 
 @with_parts
-def test_blas_and_pitched_copies(session):
+def test_blas_multiplies(session):
     session.need(contract.Blas)
     driver, matrix = session.driver, VALUES.reshape(4, 4, order="F")
     a, c = (ColumnMajor(session.upload(VALUES), 4, 4, 4) for _ in range(2))
     handle = session.create(driver.create_blas, driver.destroy_blas, session.stream)
     driver.call_blas(handle, BlasCall("gemm", VALUES.dtype, a, a, c, 1, 0))
-    top_rows = PitchedCopy("device", c.address, a.address, 16, 4, 32, 32)
-    driver.copy_pitched(top_rows, session.context, session.context, session.stream)
-    expected = np.vstack([matrix[:2], (matrix @ matrix)[2:]])
-    np.testing.assert_array_equal(session.download(c.address).reshape(4, 4, order="F"), expected)
+    np.testing.assert_array_equal(session.download(c.address).reshape(4, 4, order="F"), matrix @ matrix)
 
 
 @with_parts

@@ -82,7 +82,7 @@ def _slow_fill(i, x, value, rounds):
 
 def slow_fill(x, value):
     """Takes tens of milliseconds on a real GPU. The simulator holds work back by itself."""
-    tp.parallel_for(len(x), _slow_fill, x, value, SLOW_ROUNDS if x.device.kind == "cuda" else 1)
+    tp.parallel_for(len(x), _slow_fill, x, value, 1 if x.device.kind in ("cpu", "sim") else SLOW_ROUNDS)
 
 
 @contextlib.contextmanager

@@ -34,7 +34,7 @@ Payload = tuple[Any, ...]  # a launch's number of iterations, its packed argumen
 LEGACY_STREAM, PER_THREAD_STREAM = 1, 2  # the default streams of the current context
 BLAS_WORKSPACE_BYTES = 32 << 20
 FORKED = (
-    "CUDA cannot be used in a forked child of a process that had started it.\n"
+    "CUDA and OpenCL cannot be used in a forked child of a process that had started them.\n"
     'Start children with multiprocessing.get_context("spawn").'
 )
 
@@ -48,7 +48,7 @@ class NoGpu(DeviceError):
 
 class DeviceInfo(NamedTuple):
     name: str
-    architecture: int  # 90 for sm_90
+    architecture: int  # 90 for sm_90, or 0 where the driver does the compiling
     multiprocessors: int
     memory: int
     target: Target
@@ -218,7 +218,7 @@ class Driver(ABC):
 
     @abstractmethod
     def register(self, address: int, size: int) -> int:
-        """Pins host memory for all devices, and returns its address as kernels see it."""
+        """Pins host memory for all devices. With `MappedMemory` it returns where kernels see it, or else `address`."""
 
     @abstractmethod
     def unregister(self, address: int) -> None:
@@ -282,6 +282,10 @@ class Driver(ABC):
         """Without peer access, the bytes pass through the host."""
 
     @abstractmethod
+    def copy_pitched(self, copy: PitchedCopy, destination_context: int, source_context: int, stream: int) -> None:
+        """Asynchronous. Host memory must be registered. The contexts matter only between devices."""
+
+    @abstractmethod
     def load(self, kernel: ir.Kernel, source: str, device: DeviceInfo) -> Function:
         """Compiles source in the target's dialect and loads it now, so that no launch waits for that."""
 
@@ -295,6 +299,10 @@ class Driver(ABC):
 
 
 # The optional parts. A driver offers one by inheriting from it.
+
+
+class MappedMemory:
+    """Lets kernels use pinned host memory. Without it, their faults are copied back before each wait."""
 
 
 class Graphs(ABC):
@@ -348,7 +356,7 @@ class PeerAccess(ABC):
 
 
 class Blas(ABC):
-    """Level-3 BLAS and copies of tiles. Without it, `towpath.blas` raises, and `matmul` is always fused."""
+    """Level-3 BLAS. Without it, `towpath.blas` raises, and `matmul` is always fused."""
 
     @abstractmethod
     def create_blas(self, stream: int) -> int:
@@ -360,10 +368,6 @@ class Blas(ABC):
     @abstractmethod
     def call_blas(self, handle: int, call: BlasCall) -> None:
         """Asynchronous, though any call may load code and wait for that. One thread at a time may use a handle."""
-
-    @abstractmethod
-    def copy_pitched(self, copy: PitchedCopy, destination_context: int, source_context: int, stream: int) -> None:
-        """Asynchronous. Host memory must be registered. The contexts matter only between devices."""
 
 
 class Fft(ABC):

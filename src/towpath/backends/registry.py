@@ -21,6 +21,17 @@ def _start_cuda() -> Driver:
         raise type(error)(f'CUDA is not available: {error}.\nThe devices "cpu" and "sim" need no GPU.') from None
 
 
+def _start_opencl() -> Driver:
+    from .opencl import driver  # which imports PyOpenCL
+
+    return driver()
+
+
+def _loaded_opencl() -> Driver | None:
+    opencl = sys.modules.get(f"{__package__}.opencl")
+    return _start_opencl() if opencl and opencl.driver.cache_info().currsize else None
+
+
 def _start_simulator() -> Driver:
     from . import sim  # Few programs need it, so importing Towpath does not load it.
 
@@ -35,6 +46,7 @@ HOST_KIND = "cpu"
 DEFAULT_GPU_KIND = "cuda"  # used without being asked for, where there is such a GPU
 GPU_BACKENDS = {
     "cuda": GpuBackend(_start_cuda, libcuda.started, has_cuda_memory=True),
+    "opencl": GpuBackend(_start_opencl, _loaded_opencl),
     "sim": GpuBackend(_start_simulator, _loaded_simulator),
 }
 

@@ -85,7 +85,7 @@ def test_launch_bounds_ask_for_all_that_a_multiprocessor_holds_and_no_more(archi
         "more_threads": "__launch_bounds__(256, TP_RESIDENT_THREADS / 256 + 1)",
         "more_blocks": "__launch_bounds__(32, TP_RESIDENT_BLOCKS + 1)",
     }
-    source = (Path(tp.__file__).parent / "compiler/codegen/templates/gpu/limits.cu").read_text()
+    source = (Path(tp.__file__).parent / "compiler/codegen/templates/cuda/limits.h").read_text()
     source += "".join(f'extern "C" __global__ void {bound} {name}() {{}}\n' for name, bound in bounds.items())
     _, program = bindings.nvrtcCreateProgram(source.encode(), b"bounds.cu", 0, [], [])
     bindings.nvrtcCompileProgram(program, 1, [f"--gpu-architecture=sm_{architecture}".encode()])

@@ -22,6 +22,7 @@ from towpath.backends.contract import (
     Graphs,
     Ipc,
     KernelNode,
+    MappedMemory,
     NoGpu,
     PeerAccess,
     PitchedCopy,
@@ -71,7 +72,7 @@ class _IpcHandle(ctypes.Structure):
     _fields_ = [("reserved", ctypes.c_ubyte * 64)]
 
 
-class Libcuda(Calls, Driver, Graphs, Ipc, PeerAccess, Blas, Fft, PointerQueries):  # type: ignore[misc]
+class Libcuda(Calls, Driver, MappedMemory, Graphs, Ipc, PeerAccess, Blas, Fft, PointerQueries):  # type: ignore[misc]
     def __init__(self) -> None:
         try:
             library = ctypes.CDLL("libcuda.so.1")

@@ -23,6 +23,7 @@ from towpath.backends.contract import (
     Graphs,
     Ipc,
     KernelNode,
+    MappedMemory,
     OpenDevice,
     Payload,
     PeerAccess,
@@ -34,14 +35,21 @@ from towpath.support.locks import new_lock
 
 from .batches import Batch, KernelStarter
 from .fft_plans import FftPlans
-from .workspace import HEADER_BYTES, MAILBOX_BYTES, PARTIAL_TOTAL_BYTES, REPLAY_NUMBER_OFFSET, WORKSPACE_BYTES, Mailbox
+from .workspace import (
+    HEADER_BYTES,
+    MAILBOX_BYTES,
+    PARTIAL_TOTAL_BYTES,
+    REPLAY_NUMBER_OFFSET,
+    WORKSPACE_BYTES,
+    CopiedMailbox,
+    Mailbox,
+)
 
 if TYPE_CHECKING:
     from towpath.compiler.ir import nodes as ir
 
 _MOST_BLOCKS = 2**31 - 1
 _UNLOADED_TOGETHER = 32  # kernels, as unloading takes a wait for the whole device
-_SHARED_MEMORY_RESERVED = 3 << 10  # for combining the threads' values
 # The owners of pinned memory, by address. Were it freed while pinned, copies would still use the old pages.
 _pinned: dict[int, object] = {}
 _kept_contexts: set[tuple[Driver, int]] = set()
@@ -178,7 +186,9 @@ class Gpu(OpenDevice):
 
     def load(self, kernel: ir.Kernel, source: str) -> GpuKernel:
         """One thread at a time may call it. Holding the result's `start` or `nodes` also keeps the code loaded."""
-        if kernel.scratch_bytes > (limit := self.target.shared_memory - _SHARED_MEMORY_RESERVED):
+        from towpath.compiler.codegen import tuning
+
+        if kernel.scratch_bytes > (limit := self.target.shared_memory - tuning.reserved_bytes(kernel, self.target)):
             raise CompileError(
                 f"{kernel.name}: a team's scratch is {kernel.scratch_bytes:,} bytes, and the limit on this GPU "
                 f"({self.info.name}) is {limit:,}.\nUse smaller tiles."
@@ -237,6 +247,8 @@ class Stream:
         self.batch: Batch | None = None  # once it is prepared for kernels
         self.workspace = 0
         self.mailbox = _EMPTY_MAILBOX
+        self._refresh: Copy | None = None  # what brings a mailbox in device memory up to date
+        self._refreshed_at = 0  # the number of the last launch before that
         self.has_blas, self._blas, self._using_blas = False, 0, new_lock()
         self._allocated = 0  # the workspace, until it is ready
         self.fft_plans = FftPlans(self)
@@ -260,32 +272,45 @@ class Stream:
     def prepare_for_kernels(self) -> None:
         gpu, driver = self.gpu, self._driver
         if not self.workspace:
-            workspace = self._allocated = self._allocated or gpu.create(driver.allocate, driver.free, WORKSPACE_BYTES)
-            mailbox = Mailbox()
+            is_mapped = isinstance(driver, MappedMemory)
+            size = WORKSPACE_BYTES if is_mapped else WORKSPACE_BYTES + MAILBOX_BYTES
+            workspace = self._allocated = self._allocated or gpu.create(driver.allocate, driver.free, size)
+            mailbox = Mailbox() if is_mapped else CopiedMailbox(workspace + WORKSPACE_BYTES, gpu.copy_now)
             gpu.at_close(lambda kept: gpu.unregister(kept.address, bool(kept.mapped_address)), mailbox)
             mailbox.mapped_address = gpu.register(mailbox.address, MAILBOX_BYTES, mailbox)
             header = (ctypes.c_uint64 * (HEADER_BYTES // 8))(mailbox.mapped_address)
+            if isinstance(mailbox, CopiedMailbox):
+                header[0], self._refresh = mailbox.refresh.source, mailbox.refresh
+                gpu.copy_now(Copy("upload", header[0], mailbox.address, MAILBOX_BYTES))
             gpu.copy_now(Copy("upload", workspace, ctypes.addressof(header), ctypes.sizeof(header)))
             gpu.batches.append(batch := Batch(driver.sender(self._handle, self.context), workspace))
             batch.holds = self._is_foreign
             self.batch, self.workspace, self.mailbox = batch, workspace, mailbox
 
+    def _observed(self) -> int:
+        """The handle, for a wait or an event. Whoever finds that finished also finds its faults in the mailbox."""
+        latest = self.batch.latest if self._refresh and self.batch is not None else 0
+        self.flush()
+        if self._refresh and latest != self._refreshed_at:
+            self.gpu.call(self._driver.copy, self._refresh, self._handle)
+            self._refreshed_at = latest
+        return self._handle
+
     def wait(self, event: int | None = None) -> None:
         """Blocks until the event is reached, or without one until all the stream's work has ended."""
         if event is None:
-            self.gpu.call(self._driver.wait_for_stream, self.handle)
+            self.gpu.call(self._driver.wait_for_stream, self._observed())
         else:
             self.gpu.call(self._driver.wait_for_event, event)
 
     def done(self, event: int | None = None) -> bool:
         if event is None:
-            return self.gpu.call(self._driver.stream_done, self.handle)
+            return self.gpu.call(self._driver.stream_done, self._observed())
         return self.gpu.call(self._driver.event_done, event)
 
     def record(self, reused: int | None) -> int:
         event = reused or self.gpu.create(self._driver.create_event, self._driver.destroy_event)
-        self.flush()
-        self._driver.call_in(self.context, self._driver.record_event, event, self._handle)
+        self._driver.call_in(self.context, self._driver.record_event, event, self._observed())
         return event
 
     def make_wait(self, stream: int, event: int) -> None:
@@ -304,7 +329,7 @@ class Stream:
         self.gpu.call(self._driver.copy_from_peer, copy, destination.context, source.context, self.handle)
 
     def copy_pitched(self, copy: PitchedCopy, destination: Gpu, source: Gpu) -> None:
-        self.gpu.call(self.gpu.blas.copy_pitched, copy, destination.context, source.context, self.handle)
+        self.gpu.call(self._driver.copy_pitched, copy, destination.context, source.context, self.handle)
 
     def prepare_for_blas(self) -> None:
         with self._using_blas:
@@ -332,8 +357,8 @@ class GpuKernel:
         from towpath.compiler.codegen import tuning  # Importing Towpath does not need the compiler.
 
         self.compiled = function.compiled
-        self._function, self._two_passes = function, kernel.scan is not None and bool(kernel.team_size)
         shape = tuning.gpu_shape(kernel, gpu.target)
+        self._function, self._two_passes = function, shape.two_passes
         to_fill = min(function.resident_blocks, shape.most_resident) * gpu.info.multiprocessors
         most = to_fill if shape.always_limited else _MOST_BLOCKS
         if kernel.folds:
@@ -346,7 +371,6 @@ class GpuKernel:
         self.start = self._start_passes if self._two_passes else self._starter.start
 
     def _passes(self, payload: Payload) -> list[Payload]:
-        """A scan over teams is launched twice, the first time for its totals only."""
         iterations, arguments = payload[:2]
         return [(iterations, arguments[:-8] + struct.pack("=q", 1)), payload] if self._two_passes else [payload]
 

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import struct
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from towpath.backends.contract import Copy
 from towpath.backends.cpu.device import PAGE_BYTES, host_memory
 from towpath.compiler.ir.types import C_NAMES, DType
 
@@ -45,7 +47,10 @@ class Mailbox:
         return self._words[0] != self._words[1]
 
     def take_faults(self) -> list[Fault]:
-        written, read = self._words[0], self._words[1]
+        return self._take_up_to(self._words[0])
+
+    def _take_up_to(self, written: int) -> list[Fault]:
+        read = self._words[1]
         starts = (2 + 4 * (at % _FAULT_SLOTS) for at in range(read, written))
         slots = (self._words[start : start + 4] for start in starts)
         faults = [Fault(word & NUMBER_MASK, word & ~NUMBER_MASK, *details) for word, *details in slots]
@@ -67,3 +72,23 @@ class Mailbox:
                 return None
         parts = layout.unpack(bits.to_bytes(layout.size, "little"))
         return parts[0] if len(parts) == 1 else complex(*parts)
+
+
+class CopiedMailbox(Mailbox):
+    """The host's copy of a mailbox that is in device memory, since kernels cannot reach the host's."""
+
+    def __init__(self, original: int, copy_now: Callable[[Copy], None]) -> None:
+        super().__init__()
+        self._original, self._copy_now = original, copy_now
+        # Only the count, as the host may look while this copy runs. The faults that it counts no longer change.
+        self.refresh = Copy("download", self.address, original, 8)
+
+    def take_faults(self) -> list[Fault]:
+        written = self._words[0]
+        self._copy_now(Copy("download", self.address + 16, self._original + 16, 32 * _FAULT_SLOTS))
+        faults = self._take_up_to(written)
+        self._copy_now(Copy("upload", self._original + 8, self.address + 8, 8))
+        return faults
+
+    def result(self, number: int, term: int, dtype: DType, tries: int) -> Any:
+        return None

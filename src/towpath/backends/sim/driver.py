@@ -17,6 +17,7 @@ from towpath.backends.contract import (
     Ipc,
     KernelNode,
     LibraryRoutines,
+    MappedMemory,
     PeerAccess,
     PointerQueries,
     Span,
@@ -39,7 +40,17 @@ from .streams import StreamCalls
 
 
 class SimulatedDriver(
-    MemoryCalls, StreamCalls, CopyCalls, Graphs, Ipc, PeerAccess, Blas, Fft, PointerQueries, LibraryRoutines
+    MemoryCalls,
+    StreamCalls,
+    CopyCalls,
+    MappedMemory,
+    Graphs,
+    Ipc,
+    PeerAccess,
+    Blas,
+    Fft,
+    PointerQueries,
+    LibraryRoutines,
 ):
     def _reset(self) -> None:
         super()._reset()

@@ -1,4 +1,4 @@
-"""Prints IR statements and expressions as code that is valid in both C and CUDA C."""
+"""Prints IR statements and expressions as code that is valid in C, CUDA C and OpenCL C."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from towpath.compiler.ir import nodes as ir
 from towpath.compiler.ir.arithmetic import LIBRARY_FUNCTIONS, beyond_half, cast
+from towpath.compiler.ir.atomic_updates import space_of
 from towpath.compiler.ir.types import C_NAMES, FLOAT, HALF, SINGLE, Scalar, convert, wrap
 
 MOST_UNROLLED = 1 << 14  # statements
@@ -76,7 +77,7 @@ class Printer:
 
     def __init__(self, team_size: int = 0) -> None:
         self.types: set[Scalar] = set()  # those whose helper functions are needed
-        self.atomic_types: set[Scalar] = set()
+        self.has_atomics = False
         self.calls: set[tuple[str, Scalar]] = set()  # of helper functions
         self._private_copies = team_size
         self._labels: dict[int, str] = {}
@@ -102,7 +103,7 @@ class Printer:
         words = ", ".join(map(hex, np.frombuffer(array.values, word.dtype).tolist()))
         return (
             f"TP_TABLE {self.type(word)} {array.name}_bits[] = {{{words}}};\n"
-            f"#define {array.name} ((const {self.type(element)} *){array.name}_bits)"
+            f"#define {array.name} ((TP_IN_TABLE {self.type(element)} *){array.name}_bits)"
         )
 
     def _body(self, body: ir.Body) -> list[str]:
@@ -117,10 +118,10 @@ class Printer:
             case ir.Store(array, indexes, value):
                 yield f"{self.element(array, indexes, writing=True)} = {self.expression(value)};"
             case ir.Atomic(target, op, array, indexes, operands):
-                self.atomic_types.add(Scalar(array.type.dtype))
+                self.has_atomics = True
                 name = f"bitwise_{op}" if op in ("and", "or", "xor") else op  # which are keywords in C++
                 args = [f"&{self.element(array, indexes, writing=True)}", *map(self.expression, operands)]
-                yield f"{target.name} = tp_atomic_{name}_{self.type(target.type)}({', '.join(args)});"
+                yield f"{target.name} = tp_atomic_{name}_{self.type(target.type)}_{space_of(array)}({', '.join(args)});"
             case ir.Index(target, value, extent, site):
                 yield f"{target.name} = {self.expression(value)};"
                 arguments = f"{target.name}, {self.expression(extent)}"
@@ -217,6 +218,8 @@ class Printer:
             return f"({args[0]} {_COMPARISONS[op]} {args[1]})"
         if op in _BITWISE:
             return f"(({self.type(operand)})({args[0]} {_BITWISE[op]} {args[1]}))"
+        if op == "divide" and operand.dtype == SINGLE.dtype:
+            return f"TP_DIVIDE_F32({args[0]}, {args[1]})"
         if operand.kind == "f" and op in _FLOAT_OPERATORS:
             return f"({args[0]} {_FLOAT_OPERATORS[op]} {args[1]})"
         if operand.kind == "f" and op in LIBRARY_FUNCTIONS:
@@ -271,4 +274,4 @@ class Printer:
             return f"(({name}){'TP_NAN' if math.isnan(value) else special})"
         if constant.type.kind == "b" or 0 <= value < 2**31:
             return f"(({name}){int(value)})"
-        return f"(({name}){wrap(value, constant.type.dtype) % 2**64:#x}ull)"
+        return f"(({name}){wrap(value, constant.type.dtype) % 2**64:#x}ul)"

@@ -1,22 +1,21 @@
-"""Fills in the C and CUDA C templates with a kernel."""
+"""Fills in the templates of C, CUDA C and OpenCL C with a kernel."""
 
 from __future__ import annotations
 
-import functools
 import re
-from collections.abc import Collection, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Collection, Sequence
 from string import Template
 
-from towpath.compiler.ir import arguments, atomic_updates, special
+from towpath.compiler.ir import arguments, atomic_updates
 from towpath.compiler.ir import nodes as ir
-from towpath.compiler.ir.arithmetic import LIBRARY_FUNCTIONS, cast, integer
-from towpath.compiler.ir.types import C_NAMES, HALF, INT, ArrayType, Scalar
+from towpath.compiler.ir.arithmetic import cast, integer
+from towpath.compiler.ir.types import C_NAMES, INT, ArrayType, Scalar
 from towpath.compiler.passes import hoist, speculation
 from towpath.compiler.passes.interleaving import interleaved
 from towpath.compiler.passes.loop_order import nesting
 
 from . import tuning
+from .headers import Fields, Language, c_library, fill, helpers, opencl_library, read
 from .printer import Printer, indented
 from .simulated_printer import SimulatedPrinter, scratch_elements
 from .target import Target
@@ -25,10 +24,6 @@ from .team_printer import TeamPrinter, skipping_to
 MIRRORED_RESULTS = 4  # how many of a reduction's results fit a slot of the mailbox
 
 _SIMD = "#pragma omp simd"
-_BINARY_FUNCTIONS = {"fmod", "hypot", "copysign", "nextafter", "atan2", "pow"}
-_SPECIAL_HEADERS = ("elementary", "error_functions", "gamma_functions", "bessel_functions")
-
-Fields = Mapping[str, str | int | Sequence[str]]
 
 
 def cpu_source(kernel: ir.Kernel, vector_functions: Collection[str] = ()) -> str:
@@ -57,8 +52,8 @@ def cpu_source(kernel: ir.Kernel, vector_functions: Collection[str] = ()) -> str
         "store_totals": "" if kernel.scan else parts.store("args->"),
     }
     folds = parts.folds()
-    headers = [_library_declarations(vector_functions), parts.helpers(), folds]
-    return _fill("cpu/kernel.c", {**fields, "prelude": "\n".join(headers)})
+    headers = [c_library(vector_functions), parts.helpers("cpu"), folds]
+    return fill("cpu/kernel.c", {**fields, "prelude": "\n".join(headers)})
 
 
 def simulated_source(kernel: ir.Kernel, target: Target) -> str:
@@ -69,16 +64,20 @@ def simulated_source(kernel: ir.Kernel, target: Target) -> str:
         "store": parts.store("", mirrored=not kernel.scan),
     }
     folds = parts.folds()
-    tracing = _fill("sim/tracing.h", {"arrays": len(kernel.arrays), "scratch_elements": scratch_elements(kernel)})
-    headers = [_library_declarations(()), parts.helpers(), folds, _read("common/workspace.h"), tracing]
-    return _fill("sim/kernel.c", {**fields, "prelude": "\n".join(headers)})
+    tracing = fill("sim/tracing.h", {"arrays": len(kernel.arrays), "scratch_elements": scratch_elements(kernel)})
+    headers = [c_library(()), parts.helpers("cpu"), folds, read("common/workspace.h"), tracing]
+    return fill("sim/kernel.c", {**fields, "prelude": "\n".join(headers)})
 
 
 def gpu_source(kernel: ir.Kernel, target: Target) -> str:
-    if kernel.native:
-        return _read("gpu/limits.cu") + _fill_native(kernel.native.gpu, kernel)
-    parts = _Parts(
-        kernel, TeamPrinter(kernel, target) if kernel.team_size else Printer(), tuning.sums_in_blocks(kernel)
+    """The kernel as OpenCL C if that is the target's dialect, and otherwise as CUDA C."""
+    if kernel.native and target.matrix_instructions:
+        return read("cuda/limits.h") + _fill_native(kernel.native.gpu, kernel)
+    language: Language = "opencl" if target.dialect == "opencl" else "cuda"
+    team_printer = TeamPrinter(kernel, target) if kernel.team_size else None
+    parts = _Parts(kernel, team_printer or Printer(), tuning.sums_in_blocks(kernel))
+    parameters, unpacking = (
+        arguments.for_opencl(kernel, target.argument_bytes) if language == "opencl" else arguments.for_cuda(kernel)
     )
     dimensions, shape = nesting(kernel), tuning.gpu_shape(kernel, target)
     versions = hoist.split(kernel, {dimension.counter: (integer(0), dimension.length) for dimension in dimensions})
@@ -92,9 +91,11 @@ def gpu_source(kernel: ir.Kernel, target: Target) -> str:
     fields: Fields = {
         **parts.common(versions),
         "entry": arguments.gpu_entry(kernel),
+        "parameters": parameters,
+        "scratch_bytes": kernel.scratch_bytes,
         "last_start": dimensions[-1].start.name,
         "lengths": ", ".join(dimension.length.name for dimension in dimensions),
-        "prologue": [*arguments.unpack_scalars(kernel.scalars), *parts.scratch()],
+        "prologue": [*unpacking, *arguments.unpack_scalars(kernel.scalars), *parts.scratch()],
         "unrolled": iteration(versions.bare, "unrolled") if shape.unroll > 1 else "",
         "bare": iteration(versions.bare, "bare"),
         "careful": iteration(versions.careful, "careful"),
@@ -105,18 +106,27 @@ def gpu_source(kernel: ir.Kernel, target: Target) -> str:
         fields = {**fields, "interleaved": parts.iteration(interleaved(versions.bare, dimensions[0].counter, copies))}
     folds = parts.folds()
     headers = [
-        parts.helpers(),
+        fill("gpu/shape.h", {name: int(setting) for name, setting in shape._asdict().items()}),
+        opencl_library(kernel.fma) if language == "opencl" else read("cuda/limits.h"),
+        parts.helpers(language),
         folds,
-        _read("common/workspace.h"),
-        _read("gpu/limits.cu"),
-        _fill("gpu/common.cu", {name: int(setting) for name, setting in shape._asdict().items()}),
+        read("common/workspace.h"),
+        fill("gpu/common.h", {"warps": read(f"{language}/warps.h")}),
+        *([arguments.as_structure(kernel)] if language == "opencl" else []),
+        *([read("gpu/team_functions.h"), *team_printer.functions.values()] if team_printer else []),
     ]
-    template = "gpu/scan.cu" if kernel.scan else "gpu/ordered.cu" if kernel.ordered else "gpu/kernel.cu"
-    template = "gpu/teams.cu" if kernel.team_size else "gpu/once.cu" if shape.once else template
-    return _fill(template, {**fields, "prelude": "\n".join(headers)})
+    return fill(_gpu_template(kernel, shape), {**fields, "prelude": "\n".join(headers)})
 
 
-DIALECTS = {"cuda": gpu_source, "sim": simulated_source}  # of GPUs, by `Target.dialect`
+def _gpu_template(kernel: ir.Kernel, shape: tuning.GpuShape) -> str:
+    if kernel.team_size:
+        return "gpu/teams.c"
+    if kernel.scan:
+        return "gpu/scan_in_passes.c" if shape.two_passes else "cuda/scan.cu"
+    return "gpu/once.c" if shape.once else "gpu/ordered.c" if kernel.ordered else "gpu/kernel.c"
+
+
+DIALECTS = {"cuda": gpu_source, "opencl": gpu_source, "sim": simulated_source}  # of GPUs, by `Target.dialect`
 
 
 class _Parts:
@@ -161,7 +171,7 @@ class _Parts:
         lines = []
         for array, offset in self._kernel.scratch:
             c_type = self._printer.type(Scalar(array.type.dtype))
-            lines.append(f"{c_type} *const {array.name} = ({c_type} *)(scratch + {offset});")
+            lines.append(f"TP_LOCAL {c_type} *const {array.name} = (TP_LOCAL {c_type} *)(scratch + {offset});")
         return lines
 
     def folds(self) -> str:
@@ -191,7 +201,7 @@ class _Parts:
             "identity": " ".join(f"{printer.expression(start)}," for fold in kernel.folds for start in fold.identity),
             "combine": combine,
         }
-        return _fill("common/folds.h", fields)
+        return fill("common/folds.h", fields)
 
     def bare_cpu_loop(self, body: ir.Body, counter: ir.Var) -> Fields:
         kernel, printer = self._kernel, self._printer
@@ -215,7 +225,8 @@ class _Parts:
 
     def iteration(self, body: ir.Body, declared: Sequence[ir.Var] = ()) -> list[str]:
         terms = ", ".join(term.name for fold in self._kernel.folds for term in fold.terms)
-        return [*self._printer.scope(body, declared), *([f"TP_TERM({terms});"] if terms else [])]
+        taking = [f"{{ const folded found = {{{terms}}}; TP_TERM(found); }}"] if terms else []
+        return [*self._printer.scope(body, declared), *taking]
 
     def store(self, owner: str, mirrored: bool = False) -> list[str]:
         """Writes the results of `total`. A scan's go to `position`."""
@@ -229,79 +240,9 @@ class _Parts:
                 lines.append(f"TP_MIRROR({at}, {C_NAMES[out.type.dtype]}, {value});")
         return lines
 
-    def helpers(self) -> str:
-        """Prints the tables and helper functions that the code printed so far needs. Call it last."""
-        tables = [self._printer.table(array) for array in ir.arrays_in(self._kernel.body, "table")]
-        updates = list(atomic_updates.functions(self._kernel, self._summed_locally, self._printer.expression))
-        inputs: list[ir.Var | ir.Array] = [*self._kernel.scalars, *self._kernel.arrays]
-        for argument in inputs:
-            self._printer.type(Scalar(argument.type.dtype))
-        used = [Scalar(dtype) for dtype in C_NAMES if Scalar(dtype) in self._printer.types]
-        headers = ["common/numbers.h", *(["common/complex.h"] if any(scalar.kind == "c" for scalar in used) else [])]
-        headers += ["common/half.h"] if HALF in used else []
-        lines = [*map(_read, headers), *(_instantiation(scalar) for scalar in used if scalar != HALF), *tables]
-        for header, kinds in (("common/rare_functions.h", "iuf"), ("common/complex_functions.h", "c")):
-            callers = {scalar for op, scalar in self._printer.calls if op in _defined_in(header)}
-            if wanted := [scalar for scalar in used if scalar in callers and scalar.kind in kinds]:
-                lines += [_read(header), *(_instantiation(scalar, "_FUNCTIONS") for scalar in wanted)]
-        if any(op in special.IN_TEMPLATES for op, _ in self._printer.calls):
-            lines += [_read(f"special/{name}.h") for name in _SPECIAL_HEADERS]
-        if self._printer.atomic_types:
-            called = {
-                statement.array.type.dtype for statement in ir.walk(self._kernel.body) if type(statement) is ir.Atomic
-            }
-            lines += [
-                _read("common/atomics.h"),
-                *(_atomic_instantiation(scalar) for scalar in used if scalar.dtype in called),
-            ]
-        lines += [_read("common/updates.h"), *updates] if updates else []
-        return "\n".join(lines)
-
-
-@functools.cache
-def _defined_in(header: str) -> set[str]:
-    return set(re.findall(r"FUNCTION \w+ tp_(\w+)_##T\(", _read(header)))
-
-
-def _instantiation(scalar: Scalar, family: str = "") -> str:
-    name = C_NAMES[scalar.dtype]
-    suffix = "f" if scalar.real.dtype.itemsize == 4 else ""
-    if scalar.kind == "c":
-        return f"TP_COMPLEX{family}({name}, {C_NAMES[scalar.real.dtype]}, {suffix})"
-    if scalar.kind == "f":
-        return f"TP_FLOAT{family}({name}, {suffix})"
-    return f"TP_INTEGER{family}({name}, {'u64' if scalar.dtype.itemsize == 8 else 'u32'})"
-
-
-def _atomic_instantiation(scalar: Scalar) -> str:
-    family = "HALF" if scalar == HALF else "FLOAT" if scalar.kind == "f" else "INTEGER"
-    return f"TP_{family}_ATOMICS({C_NAMES[scalar.dtype]}, u{8 * scalar.dtype.itemsize})"
-
-
-def _library_declarations(vector_functions: Collection[str]) -> str:
-    """Declares the math functions, as <math.h> is slow to parse and has SIMD versions only under -ffast-math."""
-    lines = []
-    for name in sorted(set(LIBRARY_FUNCTIONS.values())):
-        simd = 'simd("notinbranch"), ' if name in vector_functions else ""
-        for c_type, suffix in (("double", ""), ("float", "f")):
-            operands = ", ".join([c_type] * (2 if name in _BINARY_FUNCTIONS else 1))
-            lines.append(f"{c_type} {name}{suffix}({operands}) __attribute__(({simd}const, nothrow));")
-    # Otherwise sin and cos of one angle merge into a call that has no SIMD version.
-    lines += [f"#define {name}(angle) {name}(0.0f - (angle))" for name in ("cos", "cosf")]
-    return "\n".join(lines)
-
-
-@functools.cache
-def _read(name: str) -> str:
-    return (Path(__file__).parent / "templates" / name).read_text(encoding="utf-8")
-
-
-def _fill(template: str, fields: Fields) -> str:
-    def text(match: re.Match[str]) -> str:
-        indent, value = match[1], fields[match[2]]
-        return indent + (str(value) if isinstance(value, str | int) else f"\n{indent}".join(value))
-
-    return re.sub(r"( *)\$(\w+)", text, _read(template))
+    def helpers(self, language: Language) -> str:
+        """Call it last."""
+        return helpers(self._kernel, self._printer, self._summed_locally, language)
 
 
 def _fill_native(text: str, kernel: ir.Kernel) -> str:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 
 from towpath.compiler.ir import nodes as ir
 from towpath.compiler.ir.atomic_updates import AtomicUpdate, updates_in
+from towpath.compiler.ir.types import Scalar
 
 from .printer import MOST_UNROLLED, Printer, indented, trips, unrolled_size
 from .target import Target
@@ -29,9 +30,12 @@ class TeamPrinter(Printer):
         self._written = kernel.writes | kernel.reads if kernel.aliased else kernel.writes
         self._updated_by_others = {update.array for update in updates_in(kernel)}
         self._in_shared_loop = False
+        self.functions: dict[str, str] = {}  # the definitions of those that the team calls together, by name
         self._threads = gpu_shape(kernel, target).team_threads
         # Which private array an iteration gets must not depend on how the team was rounded up.
-        self._stride = kernel.team_size if ir.arrays_in(kernel.body, "private") else self._threads
+        self._stride = min(kernel.team_size, self._threads) if ir.arrays_in(kernel.body, "private") else self._threads
+        if kernel.team_size > self._threads:  # A thread then stands in for several members.
+            self._private_copies = kernel.team_size // self._threads
 
     def _statement(self, statement: ir.Statement) -> Iterator[str]:
         uses = statement.array if isinstance(statement, ir.Load | ir.Store | ir.Atomic) else None
@@ -41,14 +45,10 @@ class TeamPrinter(Printer):
             yield from super()._statement(statement)
         elif isinstance(statement, ir.Store | ir.Atomic):
             yield f"if (MEMBER == 0) {' '.join(super()._statement(statement))}"
-            yield (
-                _BARRIER
-                if isinstance(statement, ir.Store | AtomicUpdate)
-                else f"from_first_thread({statement.target.name});"
-            )
+            yield _BARRIER if isinstance(statement, ir.Store | AtomicUpdate) else self._from_first(statement.target)
         elif isinstance(statement, ir.Load) and uses in self._updated_by_others:
             # Threads that saw different values could part ways before a barrier.
-            yield from (*super()._statement(statement), f"from_first_thread({statement.target.name});")
+            yield from (*super()._statement(statement), self._from_first(statement.target))
         else:
             yield from super()._statement(statement)
             if uses in self._written:
@@ -60,11 +60,12 @@ class TeamPrinter(Printer):
         self._in_shared_loop = False
         if any(isinstance(statement, ir.Index | ir.Fault) for statement in ir.walk(loop.body)):
             # The whole team stops after a fault, or a loop that waits for the skipped work would never end.
-            yield "if (in_any_member(fault.site >= 0)) goto TP_END_OF_TEAM;"
+            yield "if (in_any_member(room, fault.site >= 0)) goto TP_END_OF_TEAM;"
         elif not loop.gathers and ir.arrays_in(loop.body, "argument", "scratch"):
             yield _BARRIER
         for gather in loop.gathers:
-            yield f"fold_team({self.expression(gather.args[0])}, {self._combining(gather)});"
+            own = self.expression(gather.args[0])
+            yield f"{own} = {self._combining('FOLD_TEAM', gather)}(room, {own});"
 
     def _rounds(self, loop: ir.For) -> Iterator[str]:
         name, start, stop = loop.counter.name, self.expression(loop.start), self.expression(loop.stop)
@@ -73,15 +74,19 @@ class TeamPrinter(Printer):
         split = next((at for at, statement in enumerate(loop.body) if isinstance(statement, ir.Prefix)), None)
         rounds = -(-count // stride) if count else 0
         is_short = 0 < rounds <= _MOST_UNROLLED_ROUNDS and rounds * unrolled_size(loop.body) <= MOST_UNROLLED // 16
+        choice = []
+        if self._private_copies and ir.arrays_in(loop.body, "private"):
+            choice = [f"const i64 thread = (u64)({name} - {start}) / {stride} % {self._private_copies};"]
         if split is None and not (is_short or rounds == 1):
             yield f"for ({name} = {start} + MEMBER; {in_team}{name} < {stop}; {name} += {stride}) {{"
-            yield from indented(self._skippable(loop.body))
+            yield from indented([*choice, *self._skippable(loop.body)])
             yield "}"
             return
         # All the threads go round together: a scan needs that, and it lets unrolled rounds overlap their loads.
         yield from ["TP_UNROLL"] * is_short
         yield f"for (i64 first = {start}; first < {stop}; first += {stride}) {{"
         yield f"    {name} = first + MEMBER;"
+        yield from indented(choice)
         in_loop = in_team + ("true" if count and count % stride == 0 else f"{name} < {stop}")
         if split is None:
             yield from indented([f"if ({in_loop}) {{", *indented(self._skippable(loop.body)), "}"])
@@ -98,7 +103,7 @@ class TeamPrinter(Printer):
             f"if ({in_loop}) {{",
             *indented(self._skippable(body[2:split])),
             "}",
-            f"{prefix.target.name} = scan_team({', '.join(operands)}, {self._combining(prefix.combined)});",
+            f"{prefix.target.name} = {self._combining('SCAN_TEAM', prefix.combined)}(room, &{', '.join(operands)});",
             *self._skippable(body[split + 1 :]),
         ]
 
@@ -107,6 +112,18 @@ class TeamPrinter(Printer):
         label = f"next{next(self._label_numbers)}"
         return [*skipping_to(label), *self._body(body), f"{label}:;", *skipping_to("TP_END_OF_TEAM")]
 
-    def _combining(self, combined: ir.Apply) -> str:
-        parameters = ", ".join(f"{self.type(combined.type)} {self.expression(arg)}" for arg in combined.args)
-        return f"[]({parameters}) {{ return {self.expression(combined)}; }}"
+    def _from_first(self, variable: ir.Var) -> str:
+        c_type = self.type(Scalar(variable.type.dtype))
+        name = f"from_first_{c_type}"
+        self.functions[name] = f"TP_FROM_FIRST({name}, {c_type})"
+        return f"{variable.name} = {name}(room, {variable.name});"
+
+    def _combining(self, macro: str, combined: ir.Apply) -> str:
+        """Defines a function by a macro of team_functions.h, and gives its name."""
+        name, c_type = f"in_team{len(self.functions)}", self.type(combined.type)
+        parameters = ", ".join(f"{c_type} {self.expression(arg)}" for arg in combined.args)
+        self.functions[name] = (
+            f"TP_FUNCTION {c_type} {name}_combine({parameters}) {{ return {self.expression(combined)}; }}\n"
+            f"TP_{macro}({name}, {c_type}, {name}_combine)"
+        )
+        return name

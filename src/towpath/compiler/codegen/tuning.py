@@ -19,6 +19,7 @@ _WORK_OF = dict.fromkeys(LIBRARY_FUNCTIONS, _FUNCTION_WORK) | dict.fromkeys(IN_T
 _BYTES_IN_FLIGHT = 24  # for each GPU thread: what keeps memory busy. More only spreads its accesses further apart.
 _FEW_OPERATIONS, _FEW_NUMBERS = 48, 16  # what 48 registers can serve
 _INSTRUCTIONS = ("sqrt", "fabs", "absolute", "floor", "ceil", "rint", "trunc")
+_MOST_WITHOUT_WARPS = 256  # threads in a block
 _SCANNED_BYTES = 128  # for each GPU thread: half of its registers
 
 
@@ -32,6 +33,7 @@ class GpuShape(NamedTuple):
     always_limited: bool = False  # whether `most_resident` also holds for a kernel that is no reduction
     once: bool = False  # whether each thread runs its iterations side by side, with no loop
     team_threads: int = 0  # fewer than `threads` where several teams share a block
+    two_passes: bool = False  # whether it is a scan that is launched twice, the first time for its totals only
     spare_blocks: int = 1  # a factor on a grid that leaves the GPU room, as the tiles at the ranges' ends are not full
 
 
@@ -40,9 +42,13 @@ def smallest_cpu_chunk(kernel: ir.Kernel) -> int:
 
 
 def gpu_shape(kernel: ir.Kernel, target: Target) -> GpuShape:
-    if kernel.native or kernel.team_size:
-        return _for_teams(kernel, target.warp_width)
+    if kernel.team_size:
+        return _for_teams(kernel, target)
     shape = _for_loops(kernel) or _for_heavy_work(kernel) or _for_ordered_terms(kernel) or _for_light_work(kernel)
+    if kernel.scan and not target.blocks_may_wait:
+        shape = shape._replace(unroll=min(shape.unroll, 8), two_passes=True)
+    if not target.has_warps:  # Values then pass through shared memory, with a barrier for each step.
+        shape = shape._replace(threads=min(shape.threads, _MOST_WITHOUT_WARPS, target.most_threads))
     if shape.least_resident * shape.threads > target.resident_threads:  # No limit on registers would make them fit.
         shape = shape._replace(least_resident=0)
     # Each block adds its copy to the array at its end, so there should be few.
@@ -54,15 +60,20 @@ def sums_in_blocks(kernel: ir.Kernel) -> list[ir.Array]:
     return [] if kernel.team_size or kernel.ordered else local_sums(kernel)
 
 
-def _for_teams(kernel: ir.Kernel, warp_width: int) -> GpuShape:
-    if kernel.native:
-        threads, team_threads = kernel.native.threads, kernel.team_size
-    elif kernel.team_size <= warp_width and not (kernel.folds or kernel.scratch):
+def _for_teams(kernel: ir.Kernel, target: Target) -> GpuShape:
+    size, warp_width = kernel.team_size, target.warp_width if target.has_warps else 1
+    if kernel.native and target.matrix_instructions:
+        threads, team_threads = kernel.native.threads, size
+    elif size > target.most_threads:  # Each thread has the private arrays of equally many members.
+        is_free = not ir.arrays_in(kernel.body, "private")
+        threads = team_threads = next(n for n in range(target.most_threads, 0, -1) if is_free or size % n == 0)
+    elif size <= warp_width and not (kernel.folds or kernel.scratch):
         # A GPU starts blocks too slowly, and holds too few, for each small team to have its own.
-        threads, team_threads = 128, 1 << (kernel.team_size - 1).bit_length()
+        threads, team_threads = min(128, target.most_threads), 1 << (size - 1).bit_length()
     else:
-        threads = team_threads = -(-kernel.team_size // warp_width) * warp_width
+        threads = team_threads = -(-size // warp_width) * warp_width
     shape = GpuShape(threads, unroll=1, one_block_up_to=1, most_resident=32, team_threads=team_threads)
+    shape = shape._replace(two_passes=kernel.scan is not None)
     # Left to itself, the compiler may put a row that is meant for registers in memory, to fit a second block.
     return (
         shape._replace(least_resident=1024 // threads)
@@ -165,9 +176,15 @@ def _needs_few_registers(loop: ir.For | ir.Forever, kernel: ir.Kernel) -> bool:
     return simple and len(operations) <= _FEW_OPERATIONS and held <= _FEW_NUMBERS
 
 
+def reserved_bytes(kernel: ir.Kernel, target: Target) -> int:
+    """An upper bound on the shared memory in which a block combines its threads' values."""
+    return 3 << 10 if target.has_warps else 16 * gpu_shape(kernel, target).threads + 512
+
+
 def partial_bytes(kernel: ir.Kernel, target: Target) -> int:
     """An upper bound on the bytes that one block's partial totals take in the workspace."""
-    return _total_bytes(kernel) * (gpu_shape(kernel, target).threads // target.warp_width if kernel.ordered else 1)
+    warps = gpu_shape(kernel, target).threads // target.warp_width if kernel.ordered and target.has_warps else 1
+    return _total_bytes(kernel) * warps
 
 
 def _total_bytes(kernel: ir.Kernel) -> int:

@@ -1,8 +1,7 @@
 """How a kernel's arguments are packed: eight-byte slots, the same for every target.
 
 First the number of the kernel's first fault site. Then each range's start, length and step; each array's
-address, shape and strides; each number, widened. A scan has one more, which is 1 in the first of a GPU's two launches
-over teams.
+address, shape and strides; each number, widened. A scan has one more, which is 1 in the first of a GPU's two launches.
 """
 
 from __future__ import annotations
@@ -64,6 +63,48 @@ def declarations(slots: Sequence[Slot]) -> dict[str, str]:
     """For a template: the slots as a function's parameters, and as the fields of a structure."""
     declared = [f"{slot.c_type} {slot.name}" for slot in slots]
     return {"parameters": ", ".join(declared), "slots": " ".join(f"{declaration};" for declaration in declared)}
+
+
+def for_cuda(kernel: ir.Kernel) -> tuple[str, list[str]]:
+    """The parameters of a GPU's kernel, and the lines that give each slot its name."""
+    return f"tp_workspace *workspace, u64 number, {declarations(slots(kernel))['parameters']}", []
+
+
+def for_opencl(kernel: ir.Kernel, room: int) -> tuple[str, list[str]]:
+    """Likewise. The slots come as one structure, and after it comes the buffer that holds each address."""
+    is_carried = fits(kernel, room)
+    parameters, owner = (
+        (["tp_slots slots"], "slots.") if is_carried else (["__global const tp_slots *slots"], "slots->")
+    )
+    lines = []
+    for c_type, name in _gpu_slots(kernel):
+        element, is_address, restrict = c_type.partition("*")
+        if is_address:
+            parameters.append(f"__global {'const ' * element.startswith('const')}char *{restrict} {name}_buffer")
+        value = f"TP_AT(__global {element}, {name}_buffer, {owner}{name})" if is_address else owner + name
+        lines.append(
+            f"__global {element}*const {name} = {value};" if is_address else f"const {c_type} {name} = {value};"
+        )
+    return ", ".join(parameters), lines
+
+
+def as_structure(kernel: ir.Kernel) -> str:
+    fields = " ".join(f"{'u64' if '*' in c_type else c_type} {name};" for c_type, name in _gpu_slots(kernel))
+    return f"typedef struct {{ {fields} }} tp_slots;"
+
+
+def address_slots(kernel: ir.Kernel) -> list[int]:
+    """Which of a GPU launch's slots hold addresses."""
+    return [at for at, slot in enumerate(_gpu_slots(kernel)) if "*" in slot.c_type]
+
+
+def fits(kernel: ir.Kernel, room: int) -> bool:
+    """Whether this many bytes hold a launch's slots and a buffer for each address."""
+    return SLOT_BYTES * (len(_gpu_slots(kernel)) + len(address_slots(kernel))) <= room
+
+
+def _gpu_slots(kernel: ir.Kernel) -> list[Slot]:
+    return [Slot("tp_workspace *", "workspace"), Slot("u64", "number"), *slots(kernel)]
 
 
 def unpack_scalars(scalars: Sequence[ir.Var], owner: str = "") -> list[str]:

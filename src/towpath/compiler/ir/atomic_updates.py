@@ -33,6 +33,11 @@ def operand_value(scalar: Scalar) -> ir.Var:
     return ir.Var("operand", scalar)
 
 
+def space_of(array: ir.Array) -> str:
+    """The templates' name for the memory that an array is in."""
+    return "LOCAL" if array.space == "scratch" else "GLOBAL"
+
+
 def updates_in(kernel: ir.Kernel) -> list[AtomicUpdate]:
     return [statement for statement in ir.walk(kernel.body) if isinstance(statement, AtomicUpdate)]
 
@@ -55,32 +60,33 @@ def functions(kernel: ir.Kernel, summed: Collection[ir.Array], expression: Print
     """Defines the kernel's updates, by the macros of `updates.h`. The `summed` arrays have local copies."""
     for array in summed:
         element, total = Scalar(array.type.dtype), _total_type(array)
-        yield from _adding(f"local_{array.name}", total, total)
-        yield from _adding(f"whole_{array.name}", element, total)
+        yield from _adding(f"local_{array.name}", "LOCAL", total, total)
+        yield from _adding(f"whole_{array.name}", "GLOBAL", element, total)
         is_nonzero = expression(ir.Apply("cast", (old_value(total),), BOOL))
         added = expression(ir.Apply("add", (old_value(total), operand_value(total)), total))
         bits = local_capacity(summed).bit_length() - 1
         yield f"TP_LOCAL_SUM({array.name}, {_names(element, total)}, {bits}, {is_nonzero}, {added})"
     for update in updates_in(kernel):
         array, element, operand = update.array, update.target.type, update.operands[0].type
-        name = f"{update.op}_{_names(element)}"
+        name = f"{update.op}_{_names(element)}_{(space := space_of(array))}"
         if array in summed:
             value = expression(ir.Apply("cast", (ir.Var("(operand)", operand),), _total_type(array)))
             where = f"TP_COPY_OF({array.name}), (place) - {array.name}, {_span(array)}"
             yield f"#define tp_atomic_{name}(place, operand) tp_add_locally_{array.name}({where}, {value})"
         elif update.is_sum:
-            yield from _adding(name, element, operand)
+            yield from _adding(name, space, element, operand)
         elif element.kind == "c":
-            yield f"TP_UPDATE_BY_LOCKING({name}, {_names(element, operand)}, {expression(update.change)})"
+            yield f"TP_UPDATE_BY_LOCKING({name}, TP_{space}, {_names(element, operand)}, {expression(update.change)})"
+            yield f"#define tp_atomic_{name}(place, operand) TP_WITH_LOCKS(tp_locked_{name}, place, operand)"
         else:
             types = f"{_names(element, operand)}, u{8 * element.dtype.itemsize}"
-            yield f"TP_UPDATE_BY_RETRYING({name}, {types}, {expression(update.change)})"
+            yield f"TP_UPDATE_BY_RETRYING({name}, TP_{space}, {types}, {expression(update.change)})"
 
 
-def _adding(name: str, element: Scalar, operand: Scalar) -> list[str]:
-    arguments, bits = f"{name}, {_names(element, operand)}", f"u{8 * element.dtype.itemsize}"
+def _adding(name: str, space: str, element: Scalar, operand: Scalar) -> list[str]:
+    arguments, bits = f"{name}, TP_{space}, {_names(element, operand)}", f"u{8 * element.dtype.itemsize}"
     if element.kind == "c":
-        return [*_adding(f"part_{name}", element.real, operand.real), f"TP_ADD_PARTS({arguments})"]
+        return [*_adding(f"part_{name}", space, element.real, operand.real), f"TP_ADD_PARTS({arguments})"]
     if element.dtype.itemsize < 4:
         return [f"TP_UPDATE_BY_RETRYING({arguments}, {bits}, ({_names(element)})((u32)old + (u32)operand))"]
     return [f"TP_ADD_{'FLOATS' if element.kind == 'f' else 'INTEGERS'}({arguments}, {bits})"]

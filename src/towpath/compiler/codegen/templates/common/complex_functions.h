@@ -1,14 +1,6 @@
 /* NumPy's functions of complex numbers. Zeros, infinities, NaN and branch cuts follow Annex G of the C standard,
    but for those in standard_values.py. Only a kernel that calls one of them includes this file. */
 
-#ifdef __CUDACC__
-#define TP_LONG_FUNCTION static __device__ __noinline__
-#else
-#define TP_LONG_FUNCTION static __attribute__((noinline, const))
-double fma(double, double, double);
-float fmaf(float, float, float);
-#endif
-
 #define TP_HALF_PI 1.5707963267948966
 #define TP_BY_WIDTH(R, narrow, wide) ((R)(sizeof(R) == 4 ? narrow : wide))
 #define TP_EPSILON(R) TP_BY_WIDTH(R, 0x1p-23, 0x1p-52)

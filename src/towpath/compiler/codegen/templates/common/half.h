@@ -46,8 +46,8 @@ TP_FUNCTION f16 tp_f32_to_f16(float a) {
 
 /* Gathers the bits that a float32 would drop into one that it keeps, so that the number is rounded only once. */
 TP_FUNCTION f16 tp_f64_to_f16(double a) {
-    union { double number; unsigned long long bits; } given = {a};
-    given.bits = (given.bits | ((given.bits & 0x1fffffff) + 0x1fffffff)) & ~0x1fffffffull;
+    union { double number; unsigned long bits; } given = {a};
+    given.bits = (given.bits | ((given.bits & 0x1fffffff) + 0x1fffffff)) & ~0x1ffffffful;
     return tp_f32_to_f16((float)given.number);
 }
 

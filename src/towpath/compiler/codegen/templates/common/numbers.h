@@ -1,4 +1,4 @@
-/* NumPy's arithmetic on real numbers, in the common ground of C and CUDA C. Nothing here can trap. */
+/* NumPy's arithmetic on real numbers, in the common ground of C, CUDA C and OpenCL C. Nothing here can trap. */
 
 typedef unsigned char b8, u8;
 typedef signed char i8;
@@ -6,32 +6,9 @@ typedef short i16;
 typedef unsigned short u16;
 typedef int i32;
 typedef unsigned u32;
-typedef long long i64;
-typedef unsigned long long u64;
 typedef float f32;
 typedef double f64;
 
-#ifdef __CUDACC__
-#define TP_FUNCTION static __device__ __forceinline__
-#define TP_ALIGNED(bytes) __align__(bytes)  /* lets the GPU move a structure in whole words */
-#define TP_TABLE static __device__ __align__(16) const
-#define TP_UNROLL _Pragma("unroll")
-#define TP_ROLLED _Pragma("unroll 1")
-#define TP_NARROW i32  /* for a counter that fits: a GPU takes two instructions for each step in 64 bits */
-#define TP_FMA(F) fma##F
-#define TP_INFINITY __longlong_as_double(0x7ff0000000000000ll)
-#define TP_NAN __longlong_as_double(0x7ff8000000000000ll)
-#else
-#define TP_FUNCTION static inline __attribute__((always_inline))
-#define TP_ALIGNED(bytes)
-#define TP_TABLE static const
-#define TP_UNROLL
-#define TP_ROLLED
-#define TP_NARROW i64
-#define TP_FMA(F) __builtin_fma##F
-#define TP_INFINITY __builtin_inf()
-#define TP_NAN __builtin_nan("")
-#endif
 #define TP_LOG_2 0.6931471805599453
 
 #if defined(__CUDACC__) || defined(__clang__)
@@ -54,7 +31,7 @@ typedef struct { i64 site, index, extent; } tp_fault;
 /* Whether first, first + stride, ... (count of them) all lie in [0, extent). */
 TP_FUNCTION int tp_in_range_i64(i64 first, i64 stride, i64 count, i64 extent) {
     u64 steps = (u64)count - 1;
-    int cannot_wrap = (u64)stride + 1 <= 2 ? count > 0 : ((u64)stride + 0x80000000ull) >> 32 == 0 && steps >> 31 == 0;
+    int cannot_wrap = (u64)stride + 1 <= 2 ? count > 0 : ((u64)stride + 0x80000000ul) >> 32 == 0 && steps >> 31 == 0;
     return cannot_wrap && (u64)first < (u64)extent && (u64)first + (u64)stride * steps < (u64)extent;
 }
 
@@ -83,7 +60,7 @@ TP_WORD(f64, i64)
 #define tp_as_word_f16(a) ((i16)(a).bits)
 #define tp_from_word_i16(a) tp_half((u16)(a))
 
-#if defined(__AVX2__) && !defined(__AVX512DQ__)
+#if defined(__AVX2__) && !defined(__AVX512DQ__) && !defined(__OPENCL_VERSION__)
 /* AVX2 cannot convert 64-bit integers, and one such conversion would keep a whole loop from using SIMD.
    Each half is made the low bits of a float instead. Only the last sum rounds, so the result is the same. */
 TP_FUNCTION f64 tp_from_halves(u64 a, f64 offset) {
@@ -91,9 +68,9 @@ TP_FUNCTION f64 tp_from_halves(u64 a, f64 offset) {
     return (high.number - (0x1p84 + 0x1p52 + offset)) + low.number;
 }
 /* Gathers the bits that a double would drop into one that it keeps, so that a float is rounded only once. */
-TP_FUNCTION u64 tp_sticky(u64 a, u64 size) { return size >> 53 ? (a | ((a & 0x7ff) + 0x7ff)) & ~0x7ffull : a; }
+TP_FUNCTION u64 tp_sticky(u64 a, u64 size) { return size >> 53 ? (a | ((a & 0x7ff) + 0x7ff)) & ~0x7fful : a; }
 TP_FUNCTION f64 tp_u64_to_f64(u64 a) { return tp_from_halves(a, 0); }
-TP_FUNCTION f64 tp_i64_to_f64(i64 a) { return tp_from_halves(a ^ 1ull << 63, 0x1p63); }
+TP_FUNCTION f64 tp_i64_to_f64(i64 a) { return tp_from_halves(a ^ 1ul << 63, 0x1p63); }
 TP_FUNCTION f32 tp_u64_to_f32(u64 a) { return tp_f64_to_f32(tp_u64_to_f64(tp_sticky(a, a))); }
 TP_FUNCTION f32 tp_i64_to_f32(i64 a) { return tp_f64_to_f32(tp_i64_to_f64(tp_sticky(a, a < 0 ? ~a : a))); }
 /* For a number below 2^51 in size, which the sum leaves in the low bits. */
@@ -180,7 +157,7 @@ TP_FUNCTION i64 tp_small_to_int_f64(f64 a) { return tp_as_word_f64(__builtin_tru
     /* What does not fit becomes the lowest value, on every device as on x86-64. */     \
     TP_FUNCTION i32 tp_##T##_to_i32(T a) { return fabs##F(a) < (T)2147483648.0 ? (i32)a : (i32)0x80000000u; } \
     TP_FUNCTION i64 tp_##T##_to_i64(T a) {                                              \
-        return fabs##F(a) < (T)9223372036854775808.0 ? (i64)a : (i64)0x8000000000000000ull; \
+        return fabs##F(a) < (T)9223372036854775808.0 ? (i64)a : (i64)0x8000000000000000ul; \
     }                                                                                   \
     TP_FUNCTION u64 tp_##T##_to_u64(T a) {                                              \
         return a >= 0 && a < (T)18446744073709551616.0 ? (u64)a : (u64)tp_##T##_to_i64(a); \

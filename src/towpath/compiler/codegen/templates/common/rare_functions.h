@@ -1,17 +1,7 @@
 /* NumPy's less common functions of real numbers. Only a kernel that calls one of them includes this file. */
 
-#ifdef __CUDACC__
-#define TP_COUNT_BITS __popcll
-#define TP_SELDOM static __device__ __noinline__
-#else
-#define TP_SELDOM static __attribute__((noinline, const))
-#define TP_COUNT_BITS __builtin_popcountll
-double ldexp(double, int);
-float ldexpf(float, int);
-#endif
-
 /* Rounds once: it finds more bits than a double has, and sets the last of them if anything remains. */
-TP_SELDOM f64 tp_long_division(u64 a, u64 b) {
+TP_LONG_FUNCTION f64 tp_long_division(u64 a, u64 b) {
     if (a == 0 || b == 0) return (f64)a / (f64)b;
     u64 bits = a / b, rest = a % b;
     f64 scale = 1;
@@ -28,7 +18,7 @@ TP_SELDOM f64 tp_long_division(u64 a, u64 b) {
     TP_FUNCTION f64 tp_unsigned_quotient_##T(T a, T b) { return tp_long_division(a, b); } \
     /* Python's / of ints. */                                                           \
     TP_FUNCTION f64 tp_quotient_##T(T a, T b) {                                         \
-        if ((((u64)a + (1ull << 53)) | ((u64)b + (1ull << 53))) >> 54 == 0) return (f64)a / (f64)b; \
+        if ((((u64)a + (1ul << 53)) | ((u64)b + (1ul << 53))) >> 54 == 0) return (f64)a / (f64)b; \
         f64 size = tp_long_division(tp_magnitude_##T(a), tp_magnitude_##T(b));          \
         return (a < 0) != (b < 0) ? -size : size;                                       \
     }                                                                                   \

@@ -17,7 +17,7 @@ typedef struct { $slots } arguments;
 #define TP_COLUMN(T, name) T name[PIECE + 64 / sizeof(T)];  /* staggered, or all would share a set of the cache */
 #define TP_LANES(T, name) T name##_lanes[LANES];
 #define TP_KEEP(T, name) terms->name[$counter - from] = term.name;
-#define TP_TERM(...) { folded term = {__VA_ARGS__}; FIELDS(TP_KEEP) }
+#define TP_TERM(found) { const folded term = found; FIELDS(TP_KEEP) }
 typedef struct {
     FIELDS(TP_COLUMN)
     $local_sums

@@ -3,7 +3,7 @@
 $prelude
 
 #define TP_FAIL(at, wrong, size) { *fault = (tp_fault){first_site + at, wrong, size}; return; }
-#define TP_TERM(...) *term = (folded){__VA_ARGS__}
+#define TP_TERM(found) *term = found
 
 enum { WINDOW = 4096, RUN = 64 };  /* Iterations are shuffled within a window, and their terms combined in runs. */
 
@@ -79,6 +79,6 @@ void tp_main(tp_workspace *workspace, u64 number, const arguments *args) {
         whole = combine(given, whole, of_window);
     }
 #if FOLDS && !SCAN
-    store($fields, whole, 0, workspace->mailbox, number);
+    store($fields, whole, 0, TP_MAILBOX_OF(workspace), number);
 #endif
 }

@@ -1,8 +1,6 @@
 /* Bessel functions of integer order. J and Y are the library's. Orders beyond an int give NaN. */
 
-#ifndef __CUDACC__
-double j0(double), j1(double), y0(double), y1(double), jn(int, double), yn(int, double);
-#endif
+$library
 #define TP_HIGHEST_ORDER 2e9
 
 TP_FUNCTION f64 tp_if_finite(f64 x, f64 value) { return tp_isfinite_f64(x) ? value : TP_NAN; }
@@ -11,19 +9,19 @@ TP_FUNCTION f64 tp_odd_sign(f64 order, int is_negative) { return is_negative && 
 /* Whether (e x / 2n)^n is so small that J and I underflow, and Y and K overflow. That spares n steps of recurrence. */
 TP_FUNCTION int tp_is_far_below_order(f64 n, f64 x) { return n > 1 && n * (1 + log(x / (2 * n))) < -800; }
 
-TP_SPECIAL f64 tp_j0_f64(f64 x) { return tp_if_finite(x, j0(x)); }
-TP_SPECIAL f64 tp_j1_f64(f64 x) { return tp_if_finite(x, j1(x)); }
-TP_SPECIAL f64 tp_y0_f64(f64 x) { return x == 0 ? -TP_INFINITY : tp_if_finite(x, y0(x)); }
-TP_SPECIAL f64 tp_y1_f64(f64 x) { return x == 0 ? -TP_INFINITY : tp_if_finite(x, y1(x)); }
+TP_LONG_FUNCTION f64 tp_j0_f64(f64 x) { return tp_if_finite(x, j0(x)); }
+TP_LONG_FUNCTION f64 tp_j1_f64(f64 x) { return tp_if_finite(x, j1(x)); }
+TP_LONG_FUNCTION f64 tp_y0_f64(f64 x) { return x == 0 ? -TP_INFINITY : tp_if_finite(x, y0(x)); }
+TP_LONG_FUNCTION f64 tp_y1_f64(f64 x) { return x == 0 ? -TP_INFINITY : tp_if_finite(x, y1(x)); }
 
-TP_SPECIAL f64 tp_jv_f64(f64 order, f64 x) {
+TP_LONG_FUNCTION f64 tp_jv_f64(f64 order, f64 x) {
     const f64 n = fabs(order);
     if (tp_is_far_below_order(n, fabs(x))) return 0;
     if (n > TP_HIGHEST_ORDER || !tp_isfinite_f64(x)) return TP_NAN;
     return tp_odd_sign(n, (order < 0) != (x < 0)) * jn((int)n, fabs(x));
 }
 
-TP_SPECIAL f64 tp_yv_f64(f64 order, f64 x) {
+TP_LONG_FUNCTION f64 tp_yv_f64(f64 order, f64 x) {
     const f64 n = fabs(order), sign = tp_odd_sign(n, order < 0);
     if (x == 0 || tp_is_far_below_order(n, x)) return -sign * TP_INFINITY;
     if (n > TP_HIGHEST_ORDER || !(x > 0 && x < TP_INFINITY)) return TP_NAN;
@@ -49,7 +47,7 @@ TP_FUNCTION f64 tp_times_exp(f64 value, f64 exponent) {
 /* K_n(x) and K_n+1(x) are these two times exp(log_scale - x). */
 typedef struct { f64 at, next, log_scale; } tp_k_pair;
 
-TP_SPECIAL tp_k_pair tp_k_by_recurrence(f64 n, f64 x) {
+TP_LONG_FUNCTION tp_k_pair tp_k_by_recurrence(f64 n, f64 x) {
     tp_k_pair pair = {0, 0, 0};
     if (x <= 1) {  /* K_0 by its series, and K_1 by the Wronskian. */
         f64 term = 1, weight = TP_LOG_2 - 0.5772156649015329 - log(x), i0 = 1, i1 = 1, k0 = weight;
@@ -76,7 +74,7 @@ TP_SPECIAL tp_k_pair tp_k_by_recurrence(f64 n, f64 x) {
 }
 
 /* K, times exp(x) if it is scaled. */
-TP_SPECIAL f64 tp_bessel_k(f64 order, f64 x, int is_scaled) {
+TP_LONG_FUNCTION f64 tp_bessel_k(f64 order, f64 x, int is_scaled) {
     const f64 n = fabs(order);
     if (x == 0 || tp_is_far_below_order(n, x)) return TP_INFINITY;
     if (n > TP_HIGHEST_ORDER || !(x > 0)) return TP_NAN;
@@ -86,7 +84,7 @@ TP_SPECIAL f64 tp_bessel_k(f64 order, f64 x, int is_scaled) {
 }
 
 /* I, times exp(-|x|) if it is scaled. */
-TP_SPECIAL f64 tp_bessel_i(f64 order, f64 signed_x, int is_scaled) {
+TP_LONG_FUNCTION f64 tp_bessel_i(f64 order, f64 signed_x, int is_scaled) {
     const f64 n = fabs(order), x = fabs(signed_x), sign = tp_odd_sign(n, tp_signbit_f64(signed_x));
     if (tp_is_far_below_order(n, x)) return 0;
     if (n > TP_HIGHEST_ORDER || x != x) return TP_NAN;

@@ -1,11 +1,6 @@
 /* SciPy's special functions that are short formulas, and what the other files of this folder share.
    All work in double precision, and give SciPy's values at poles and infinities. */
 
-#ifdef __CUDACC__
-#define TP_SPECIAL static __device__ __noinline__
-#else
-#define TP_SPECIAL static __attribute__((noinline, const))
-#endif
 #define TP_PI 3.141592653589793
 #define TP_ROOT_PI 1.772453850905516
 #define TP_NEGLIGIBLE 1e-17  /* of a sum */
@@ -17,7 +12,7 @@ TP_FUNCTION f64 tp_xlog1py_f64(f64 x, f64 y) { return x == 0 && y == y ? 0 : x *
 TP_FUNCTION f64 tp_entr_f64(f64 x) { return x < 0 ? -TP_INFINITY : x == 0 ? 0 : -x * log(x); }
 TP_FUNCTION f64 tp_exprel_f64(f64 x) { return x == 0 ? 1 : x == TP_INFINITY ? x : expm1(x) / x; }
 
-TP_SPECIAL f64 tp_rel_entr_f64(f64 x, f64 y) {
+TP_LONG_FUNCTION f64 tp_rel_entr_f64(f64 x, f64 y) {
     if (x != x || y != y) return TP_NAN;
     if (x <= 0 || y <= 0) return x == 0 && y >= 0 ? 0 : TP_INFINITY;
     const f64 ratio = x / y;

@@ -1,6 +1,6 @@
 /* The scaled and inverse error functions, and those of the normal distribution, from the library's erf and erfc. */
 
-TP_SPECIAL f64 tp_erfcx_f64(f64 x) {
+TP_LONG_FUNCTION f64 tp_erfcx_f64(f64 x) {
     if (x < -27) return TP_INFINITY;
     if (x < 25) {
         const f64 square = x * x;
@@ -38,15 +38,15 @@ TP_FUNCTION f64 tp_tail_erfcinv(f64 y) {
     return x;
 }
 
-TP_SPECIAL f64 tp_erfinv_f64(f64 z) {
+TP_LONG_FUNCTION f64 tp_erfinv_f64(f64 z) {
     return fabs(z) <= 0.5 ? tp_central_erfinv(z) : copysign(tp_tail_erfcinv(1 - fabs(z)), z);
 }
 
-TP_SPECIAL f64 tp_erfcinv_f64(f64 y) { return y < 0.5 ? tp_tail_erfcinv(y) : tp_erfinv_f64(1 - y); }
+TP_LONG_FUNCTION f64 tp_erfcinv_f64(f64 y) { return y < 0.5 ? tp_tail_erfcinv(y) : tp_erfinv_f64(1 - y); }
 
 TP_FUNCTION f64 tp_ndtri_f64(f64 p) { return 0 - sqrt(2.0) * tp_erfcinv_f64(2 * p); }
 
-TP_SPECIAL f64 tp_log_ndtr_f64(f64 x) {
+TP_LONG_FUNCTION f64 tp_log_ndtr_f64(f64 x) {
     const f64 t = x * sqrt(0.5);
     return x < -1 ? log(tp_erfcx_f64(-t) / 2) - x / 2 * x : log1p(-erfc(t) / 2);
 }

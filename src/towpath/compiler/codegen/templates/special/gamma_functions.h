@@ -10,12 +10,12 @@ TP_FUNCTION f64 tp_gammasgn_f64(f64 x) {
     return x != x || x == floor(x) ? TP_NAN : fmod(floor(x), 2.0) == 0 ? 1 : -1;
 }
 
-TP_SPECIAL f64 tp_rgamma_f64(f64 x) {
+TP_LONG_FUNCTION f64 tp_rgamma_f64(f64 x) {
     if (fabs(x) < 1e-300) return x;
     return tp_is_pole(x) ? 0 : x > 171 ? exp(-lgamma(x)) : 1 / tgamma(x);
 }
 
-TP_SPECIAL f64 tp_psi_f64(f64 x) {
+TP_LONG_FUNCTION f64 tp_psi_f64(f64 x) {
     if (x == 0) return -1 / x;
     if (tp_is_pole(x)) return TP_NAN;
     f64 shift = 0;
@@ -32,7 +32,7 @@ TP_FUNCTION f64 tp_stirling_error(f64 x) {
 }
 
 /* At a pole of gamma(a), beta has a limit only if gamma(a + b) has one too, and is then +-beta(1 - a - b, b). */
-TP_SPECIAL f64 tp_betaln_f64(f64 first, f64 second) {
+TP_LONG_FUNCTION f64 tp_betaln_f64(f64 first, f64 second) {
     if (first != first || second != second) return TP_NAN;
     f64 a = tp_minimum_f64(first, second), b = tp_maximum_f64(first, second);
     if (tp_is_pole(a) || tp_is_pole(b)) {
@@ -47,7 +47,7 @@ TP_SPECIAL f64 tp_betaln_f64(f64 first, f64 second) {
     return a * log(a / b) - a + 0.5 * log(2 * TP_PI / a) + tp_stirling_error(a) + shared;
 }
 
-TP_SPECIAL f64 tp_beta_f64(f64 first, f64 second) {
+TP_LONG_FUNCTION f64 tp_beta_f64(f64 first, f64 second) {
     const f64 a = tp_minimum_f64(first, second), b = tp_maximum_f64(first, second);
     if (a > 1e-100 && a + b < 2 * TP_STIRLING) return tgamma(a) * (tgamma(b) / tgamma(a + b));
     const f64 size = exp(tp_betaln_f64(a, b));
@@ -106,7 +106,7 @@ TP_FUNCTION f64 tp_gamma_tail_near_zero(f64 a, f64 x) {
 }
 
 /* The regularised incomplete gamma functions. The smaller one is worked out, and the other is 1 minus that. */
-TP_SPECIAL f64 tp_incomplete_gamma(f64 a, f64 x, int upper) {
+TP_LONG_FUNCTION f64 tp_incomplete_gamma(f64 a, f64 x, int upper) {
     if (!(a >= 0 && x >= 0) || (a == x && (a == 0 || a == TP_INFINITY))) return TP_NAN;
     if (a == 0 || x == TP_INFINITY) return !upper;
     if (x == 0 || a == TP_INFINITY) return upper;

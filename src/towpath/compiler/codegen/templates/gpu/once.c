@@ -2,11 +2,11 @@
    and leave room for few threads. Each dollar name is filled in by compiler/codegen/sources.py. */
 $prelude
 
-extern "C" __global__ void TP_LAUNCH_BOUNDS
-$entry(tp_workspace *workspace, u64 number, $parameters) {
+TP_KERNEL TP_LAUNCH_BOUNDS
+$entry($parameters) {
     $prologue
     $invariants
-    const i64 lengths[] = {$lengths}, first = (i64)blockIdx.x * (THREADS * UNROLL) + threadIdx.x;
+    const i64 lengths[] = {$lengths}, first = (i64)BLOCK * (THREADS * UNROLL) + THREAD;
     if (first >= lengths[0]) return;
     /* Past the end, a thread repeats its first iteration. All its loads come before its stores, so nothing changes. */
 #define TP_COUNTER(copy) (first + copy * THREADS < lengths[0] ? first + copy * THREADS : first)

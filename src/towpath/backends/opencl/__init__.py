@@ -1,0 +1,25 @@
+"""OpenCL devices, through PyOpenCL."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING
+
+from towpath.backends.contract import NoGpu
+
+if TYPE_CHECKING:
+    from .queues import OpenClDriver
+
+
+@functools.cache
+def driver() -> OpenClDriver:
+    try:
+        import pyopencl  # noqa: F401
+    except ImportError as error:
+        raise NoGpu(
+            f"OpenCL is not available: PyOpenCL could not be imported ({error}).\n"
+            'Install Towpath\'s opencl extra: pip install ".[opencl]" in its source folder.'
+        ) from None
+    from .queues import OpenClDriver
+
+    return OpenClDriver()
