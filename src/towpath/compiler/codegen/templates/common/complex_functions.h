@@ -91,8 +91,8 @@
     }                                                                                   \
     TP_FUNCTION T tp_exp2_##T(T a) { return tp_exp_##T(tp_scaled_##T(a, (R)TP_LOG_2)); } \
     TP_FUNCTION T tp_expm1_##T(T a) {                                                   \
-        R x = a.real, y = a.imag, half = sin##F(y / 2);                                 \
-        R real = expm1##F(x) * cos##F(y) - 2 * half * half, imag = exp##F(x) * sin##F(y); \
+        R x = a.real, y = a.imag, sine = sin##F(y / 2);                                 \
+        R real = expm1##F(x) * cos##F(y) - 2 * sine * sine, imag = exp##F(x) * sin##F(y); \
         if (x == -(R)TP_INFINITY) return tp_complex_##T(-1, tp_isfinite_##R(y) ? imag : copysign##F((R)0, y)); \
         return tp_complex_##T(x == (R)TP_INFINITY && !tp_isfinite_##R(y) ? x : real == 0 ? 0 : real, y == 0 ? y : imag); \
     }                                                                                   \
@@ -149,9 +149,9 @@
     TP_LONG_FUNCTION T tp_arctanh_##T(T a) {                                            \
         R x = fabs##F(a.real), y = a.imag, real, imag;                                  \
         if (tp_larger_part_##T(a) > 1 / TP_EPSILON(R)) {                                \
-            R half = hypot##F(x / 2, y / 2);                                            \
-            real = tp_isinf_##R(half) ? 0 : x / 4 / half / half;                        \
-            imag = y != y || half != half ? y + half : copysign##F((R)TP_HALF_PI, y);   \
+            R size = hypot##F(x / 2, y / 2);                                            \
+            real = tp_isinf_##R(size) ? 0 : x / 4 / size / size;                        \
+            imag = y != y || size != size ? y + size : copysign##F((R)TP_HALF_PI, y);   \
         } else {                                                                        \
             int at_pole = x == 1 && fabs##F(y) < TP_EPSILON(R);  /* where y * y may underflow */ \
             real = at_pole ? ((R)TP_LOG_2 - log##F(fabs##F(y))) / 2 : log1p##F(4 * x / ((1 - x) * (1 - x) + y * y)) / 4; \
