@@ -24,7 +24,6 @@ from .terms import Terms, is_computed
 TASK_WORDS = 4  # a result block's first product, the end of its products, its first number, and its shape
 _CPU_PANEL_ROWS, _GPU_PANEL_ROWS = 8, 16
 _SCRATCH_BLOCKS_PER_THREAD = 8  # They take 16 KiB in a large team, and every GPU has twice that.
-_COUNT, _MARK, _LIST = range(3)
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,11 +73,11 @@ def _list_row(
     if team.size > 1 and 0 < blocks <= room and blocks * (stop - first) < 2**31:
         for place in team.range(blocks):
             near[place], marks[place] = 0, 0
-        _visit(team, _COUNT, job, first, stop - first, near, 0, marks)
+        _visit(team, "count", job, first, stop - first, near, 0, marks)
         _write_tasks(team, job, panels, near, 0)
         for p in range(first, stop, ENTRIES_AT_ONCE):
-            _visit(team, _MARK, job, p, min(stop - p, ENTRIES_AT_ONCE), near, 0, marks)
-            _visit(team, _LIST, job, p, min(stop - p, ENTRIES_AT_ONCE), near, 0, marks)
+            _visit(team, "mark", job, p, min(stop - p, ENTRIES_AT_ONCE), near, 0, marks)
+            _visit(team, "list", job, p, min(stop - p, ENTRIES_AT_ONCE), near, 0, marks)
             for place in team.range(blocks):
                 near[place] += np.int32(np.bitwise_count(marks[place]))
                 marks[place] = 0
@@ -87,13 +86,13 @@ def _list_row(
         for place in team.range(blocks):
             cursors[own + place] = 0
         for p in range(first, stop):
-            _visit(team, _COUNT, job, p, 1, cursors, own, None)
+            _visit(team, "count", job, p, 1, cursors, own, None)
         _write_tasks(team, job, panels, cursors, own)
         for p in range(first, stop):
-            _visit(team, _LIST, job, p, 1, cursors, own, None)
+            _visit(team, "list", job, p, 1, cursors, own, None)
 
 
-def _visit(team: Any, step: int, job: Any, first: int, count: int, cursors: Any, own: int, marks: Any) -> None:
+def _visit(team: Any, step: str, job: Any, first: int, count: int, cursors: Any, own: int, marks: Any) -> None:
     """Takes one step for all the products of `count` blocks of A. Without marks, that must be one block."""
     terms, operands, places, has_all, lists, i, row, base = job
     lanes = max(team.size // max(min(count, ENTRIES_AT_ONCE), 1), 1)
@@ -102,25 +101,28 @@ def _visit(team: Any, step: int, job: Any, first: int, count: int, cursors: Any,
         k = terms.a.column[p]
         left, depth = operands.left.unit[p], padded(operands.layout, terms.a.columns.sizes[k] * operands.width)
         q, stop, guess = terms.b.start[k] + lane, terms.b.start[k + 1], 0
+        j = terms.b.column[q] if q < stop else np.int32(0)
         while q < stop:
-            place = place_of(places, row, terms.b.column[q], has_all, guess) if is_computed(terms, i, p, q) else -1
+            # These loads come early, so that the work below hides their latency.
+            next_j, right = terms.b.column[min(q + lanes, stop - 1)], operands.right.unit[q] if step == "list" else 0
+            place = place_of(places, row, j, has_all, guess) if is_computed(terms, i, p, q) else -1
             if place >= 0:
                 at, guess = base, place
                 if marks is None:
                     at += cursors[own + place]
                     cursors[own + place] += 1
-                elif step == _COUNT:
+                elif step == "count":
                     atomic_add(cursors, place, 1)
-                elif step == _MARK:
+                elif step == "mark":
                     set_bit(team, marks, place, turn)
                 else:
                     earlier = marks[place] & ((np.uint32(1) << np.uint32(turn)) - np.uint32(1))
                     at += cursors[place] + int(np.bitwise_count(earlier))
-                if step == _LIST:
-                    lists.pairs[at] = operands.right.unit[q] << 32 | left
+                if step == "list":
+                    lists.pairs[at] = right << 32 | left
                     if not operands.depth:
                         lists.depths[at] = depth
-            q, guess = q + lanes, guess + lanes
+            q, j, guess = q + lanes, next_j, guess + lanes
 
 
 def _write_tasks(team: Any, job: Any, panels: Any, cursors: Any, own: int) -> None:

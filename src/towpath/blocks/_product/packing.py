@@ -10,6 +10,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from towpath.arrays.core.array import Array
 from towpath.arrays.core.creation import empty
 from towpath.blocks._storage.store import Store, as_real, block_shape, block_teams, width
@@ -24,7 +26,7 @@ _SLACK = 64  # The CPU's vectors read past a block's last line, and what they fi
 @dataclass(frozen=True)
 class Layout:
     step_bits: int  # a slice is 2 to this power deep
-    multiple: int  # depths are padded with zeros to a multiple of this
+    multiple: int  # depths are padded with zeros to a multiple of this, which is 1 or 2
 
 
 FOR_VECTORS = Layout(0, 1)
@@ -91,17 +93,22 @@ def _pack(team: Any, pattern: Any, values: Any, layout: Any, width: int, on_righ
     block = team.index
     lines, depth = _lines_and_depth(pattern, block, width, on_right)
     origin, to, whole = width * pattern.offset[block], UNIT * out.unit[block], padded(layout, depth)
-    for line, k in team.range((lines, whole)):
-        number = values.dtype.type(0)
-        if k < depth and width == 1:
-            number = scale[0] * values[origin + (k * lines + line if on_right else line * depth + k)]
-        elif k < depth:
-            at = origin + ((k >> 1) * lines + (line & -2) if on_right else line * depth + (k & -2))
-            real = scale[0] * values[at] - scale[1] * values[at + 1]
-            imag = scale[0] * values[at + 1] + scale[1] * values[at]
-            part = line & 1 if on_right else 0
-            number = real if part == k & 1 else -imag if on_right and k & 1 else imag
-        out.numbers[to + position(layout, lines, whole, line, k)] = number
+    for line, pair in team.range((lines, (whole + 1) >> 1)):
+        k = 2 * pair
+        if width == 1:
+            at, step = (origin + k * lines + line, lines) if on_right else (origin + line * depth + k, np.int64(1))
+            first, second = scale[0] * values[at], scale[0] * values[at + step * int(k + 1 < depth)]
+            second = second if k + 1 < depth else values.dtype.type(0)
+        else:
+            at = origin + (pair * lines + (line & -2) if on_right else line * depth + k)
+            first = scale[0] * values[at] - scale[1] * values[at + 1]
+            second = scale[0] * values[at + 1] + scale[1] * values[at]
+            if on_right:
+                first, second = (second, first) if line & 1 else (first, -second)
+        at = to + position(layout, lines, whole, line, k)
+        out.numbers[at] = first
+        if k + 1 < whole:
+            out.numbers[at + (1 if layout.step_bits else lines)] = second
     # Old memory could hold subnormal numbers, which slow a CPU down even where they are not used.
     stop = UNIT * out.unit[block + 1] + (0 if block + 1 < len(pattern.column) else _SLACK)
     for gap in team.range(to + lines * whole, stop):

@@ -53,7 +53,7 @@ def count_before(places: Any, row: Any, j: int) -> int:
     return place
 
 
-def place_of(places: Any, row: Any, j: int, is_present: bool, guess: int) -> int:
+def place_of(places: Any, row: Any, j: Any, is_present: bool, guess: int) -> int:
     """For kernels: the place of column j in the row, or -1. It is quicker if the block is known to be present.
 
     Columns that come in runs crowd a few buckets, but then a guess from the last place is mostly right.
