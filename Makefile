@@ -11,7 +11,7 @@ FOR_TESTS := --editable '.$(TEST_EXTRAS)' --requirement requirements-dev.txt
 
 SANITIZED ?= tests/arrays tests/parallel tests/runtime/core tests/runtime/memory tests/runtime/submission tests/backends/gpu
 
-.PHONY: core pocl fetch-pocl demo test lint wheel installs bench sanitize sanitize-gpu soak
+.PHONY: core pocl demo test lint wheel installs bench sanitize sanitize-gpu soak
 
 demo: .venv/installed core
 	$(BIN)/towpath solve poisson:100
@@ -77,11 +77,8 @@ core: $(if $(filter-out demo core,$(MAKECMDGOALS)),.venv/installed-dev,.venv/ins
 		$(INSTALL) cython setuptools && $(BIN)/python setup.py --quiet build_ext --inplace; }
 
 # The OpenCL implementation for the tests. With --jobs, it is fetched while the packages are being installed.
-pocl: .venv/installed-dev fetch-pocl
-	@$(BIN)/python tools/get_pocl.py register
-
-fetch-pocl: | $(BIN)/pip
-	@$(BIN)/python tools/get_pocl.py fetch
+pocl: | $(BIN)/pip
+	@$(BIN)/python tools/get_pocl.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -38,7 +38,7 @@ from .arrays.core.creation import (
 )
 from .arrays.core.missing import missing as _missing
 from .arrays.core.pickling import _restore_array_v1
-from .arrays.interop.foreign import foreign, locate
+from .arrays.interop.foreign import foreign, locate, to_pyopencl
 from .arrays.interop.host import host_view, to_numpy
 from .compiler.intrinsics.atomics import (
     atomic_add,

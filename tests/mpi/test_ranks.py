@@ -1,6 +1,7 @@
 """Each test is one job of real ranks. A failure's output names the check that was running."""
 
 import importlib.util
+import os
 import re
 from pathlib import Path
 
@@ -24,6 +25,11 @@ def test_one_to_four_ranks(device, path):
 def test_probes_datatypes_nonblocking_collectives_and_files(device, tmp_path):
     options = {"TOWPATH_DEVICE": device, "TOWPATH_MPI_PATH": "", "cwd": tmp_path, **SMALL_OUTBOX}
     assert ranks.passed(3 if device == "sim" else 2, HERE / "interface.py", **options)
+
+
+def test_opencl_memory_is_staged():
+    names = () if os.environ.get("TOWPATH_TEST_OPENCL") == "all" else ("same_bits",)
+    assert ranks.passed(2, HERE / "checks.py", *names, TOWPATH_DEVICE="opencl:0", TOWPATH_MPI_PATH="")
 
 
 def test_a_failure_inside_a_call_leaves_nobody_waiting():

@@ -97,6 +97,21 @@ class PitchedCopy(NamedTuple):
     source_pitch: int
 
 
+class ArrayLayout(NamedTuple):
+    address: int  # of the first element
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    byte_strides: tuple[int, ...]
+
+
+class ImportedArray(NamedTuple):
+    ordinal: int
+    layout: ArrayLayout
+    writable: bool
+    stream: int  # on which its library uses it
+    owner: object  # keeps the memory alive, and its address valid
+
+
 class Span(NamedTuple):
     """Device memory, from one address up to another."""
 
@@ -400,6 +415,30 @@ class PointerQueries(ABC):
     @abstractmethod
     def owner_of_stream(self, stream: int) -> tuple[int, int]:
         """The device and the context of any library's stream, but not of a default one. Needs no context."""
+
+
+class PyOpenClObjects(ABC):
+    """Shares memory and streams as PyOpenCL's objects. No other library may be given its addresses or streams."""
+
+    @abstractmethod
+    def export_queue(self, stream: int) -> Any:
+        """The stream as a `pyopencl.CommandQueue`."""
+
+    @abstractmethod
+    def export_array(self, layout: ArrayLayout, stream: int, holder: object) -> Any:
+        """A `pyopencl.array.Array` that works on the stream. It and its views keep `holder` alive."""
+
+    @abstractmethod
+    def obstacle(self, queue_or_array: Any) -> str | None:
+        """Why it cannot be imported, and the fix. Needs no context."""
+
+    @abstractmethod
+    def import_queue(self, queue: Any) -> tuple[int, int]:
+        """Its device's ordinal and its stream. The queue is kept as long as the context. Needs no context."""
+
+    @abstractmethod
+    def import_array(self, array: Any) -> ImportedArray:
+        """Also makes its stream wait for its events. The same memory gets the same address. Needs no context."""
 
 
 class LibraryRoutines(ABC):

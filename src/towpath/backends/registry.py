@@ -44,6 +44,7 @@ def _loaded_simulator() -> Driver | None:
 
 HOST_KIND = "cpu"
 DEFAULT_GPU_KIND = "cuda"  # used without being asked for, where there is such a GPU
+PYOPENCL_KIND = "opencl"  # on which PyOpenCL's arrays are
 GPU_BACKENDS = {
     "cuda": GpuBackend(_start_cuda, libcuda.started, has_cuda_memory=True),
     "opencl": GpuBackend(_start_opencl, _loaded_opencl),

@@ -31,7 +31,12 @@ def info() -> None:
     sections: dict[str, dict[str, Callable[[], Iterator[str]]]] = {
         "Devices": {"default": _default, "cpu": _cpu, **{kind: partial(_gpus, kind) for kind in registry.GPU_BACKENDS}},
         "Kernels": {"C compiler": _compiler, "cache": _cache},
-        "Extras": {"cuda": _cuda_extra, "plot": _plot_extra, "mpi": _mpi_extra},
+        "Extras": {
+            "cuda": _cuda_extra,
+            "opencl": partial(_one_package, "opencl", "PyOpenCL", "an OpenCL device"),
+            "plot": partial(_one_package, "plot", "Matplotlib", "--plot"),
+            "mpi": _mpi_extra,
+        },
     }
     for title, rows in sections.items():
         print(f"\n{title}")
@@ -80,11 +85,11 @@ def _cuda_extra() -> Iterator[str]:
         yield nvrtc.HOW_TO_INSTALL
 
 
-def _plot_extra() -> Iterator[str]:
+def _one_package(extra: str, package: str, user: str) -> Iterator[str]:
     try:
-        yield f"installed: Matplotlib {importlib.metadata.version('matplotlib')}"
+        yield f"installed: {package} {importlib.metadata.version(package)}"
     except importlib.metadata.PackageNotFoundError:
-        yield 'missing, and --plot needs it. Install it: pip install ".[plot]" in Towpath\'s source folder.'
+        yield f'missing, and {user} needs it. Install it: pip install ".[{extra}]" in Towpath\'s source folder.'
 
 
 def _mpi_extra() -> Iterator[str]:

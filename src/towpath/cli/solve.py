@@ -88,7 +88,7 @@ def solve(
     ] = Preconditioner.AUTO,
     device: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="Such as cpu, cuda or cuda:1.", show_default="a GPU if there is one"),
+        typer.Option(metavar="NAME", help="Such as cpu, cuda, cuda:1 or opencl.", show_default="a GPU if there is one"),
     ] = None,
     output: Annotated[str | None, typer.Option(metavar="FILE", help="Write x, as .mtx or .npy.")] = None,
     plot: Annotated[

@@ -48,6 +48,8 @@ class Array(Operators, Methods):
     __slots__ = ("__weakref__",)
 
     def __getattr__(self, name: str) -> Any:
+        if name == "__cuda_array_interface__":  # Python has dropped the property's error, which says why.
+            return cuda_interface.export(self._view)
         raise missing("'Array' object", name, np.ndarray, "Use it on a copy on the host, from tp.to_numpy(x).")
 
     def _to_view(self) -> Array:
@@ -175,7 +177,10 @@ class Array(Operators, Methods):
         return out if dtype is None else out.astype(dtype, copy=False)
 
     def data_ptr(self) -> int:
-        """The address of the first element. Nothing is ordered by this, so use it inside `tp.foreign`."""
+        """The address of the first element. Nothing is ordered by this, so use it inside `tp.foreign`.
+
+        On OpenCL it is a number that only Towpath understands.
+        """
         self._view.engine.check_open()
         submit_readers((self._view,))
         return self._view.address

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from towpath.backends.contract import MappedMemory
 from towpath.compiler.ir.types import DType
 from towpath.runtime.core.views import View
 from towpath.runtime.devices.engines import Engine
@@ -52,9 +53,9 @@ def _transfer(destination: View, source: View) -> None:
     same_bytes = destination.dtype == source.dtype and destination.size == source.size
     if same_bytes and destination.contiguous and source.contiguous:
         transfers.copy_bytes(destination, source)
-    elif destination.engine.target.is_gpu and transfers.pin(source, destination.engine):
+    elif destination.engine.offers(MappedMemory) and transfers.pin(source, destination.engine):
         store(destination, source)
-    elif source.engine.target.is_gpu and transfers.pin(destination, source.engine):
+    elif source.engine.offers(MappedMemory) and transfers.pin(destination, source.engine):
         store(destination, source, source.engine)
     else:
         arrived = new_view(destination.engine, source.shape, source.dtype)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from towpath.runtime.core import neighbours
 from towpath.runtime.core.views import View
 
 from . import assignment
@@ -19,7 +20,7 @@ _OPERANDS = (Handle, int, float, complex, np.generic, np.ndarray, list, tuple, r
 
 def is_operand(other: Any) -> bool:
     """Anything else gets its turn at the operator, as does a type that declines NumPy's ufuncs."""
-    is_array = isinstance(other, _OPERANDS) or hasattr(other, "__dlpack__")
+    is_array = isinstance(other, _OPERANDS) or hasattr(other, "__dlpack__") or neighbours.is_pyopencl_array(other)
     return is_array and getattr(other, "__array_ufunc__", True) is not None and not isinstance(other, str | bytes)
 
 

@@ -9,10 +9,11 @@ from typing import Any
 
 from towpath.arrays.core.array import Array
 from towpath.arrays.core.creation import share
-from towpath.arrays.core.protocols import adoption
+from towpath.arrays.core.protocols import adoption, opencl
 from towpath.compiler.ir.types import READ_ONLY
 from towpath.runtime.core.views import View
 from towpath.runtime.interop.foreign import foreign_block
+from towpath.runtime.interop.sharing import lend_to_pyopencl
 from towpath.runtime.memory.addresses import Location, locate_address, locate_block
 from towpath.runtime.submission.queues import Queue
 
@@ -38,10 +39,20 @@ def _views_to_share(name: str, arrays: Sequence[Any]) -> list[View]:
     return [array._view for array in shared if array is not None]
 
 
+def to_pyopencl(array_or_queue: Array | Queue, /) -> Any:
+    """An array on an `opencl` device as a `pyopencl.array.Array` on the same memory, or a queue as a `CommandQueue`."""
+    if isinstance(array_or_queue, Array):
+        return opencl.export(array_or_queue._view)
+    if not isinstance(array_or_queue, Queue):
+        raise TypeError(f"to_pyopencl takes a Towpath array or queue, not a {type(array_or_queue).__name__}.")
+    gpu, driver, stream = lend_to_pyopencl(array_or_queue)
+    return gpu.call(driver.export_queue, stream)
+
+
 def locate(array_or_address: Any) -> Location:
     """Where any library's array, or an address, is. Its `kind` is "host", "pinned", "device" or "managed".
 
-    It never starts CUDA, and never creates a context.
+    It never starts CUDA or OpenCL, and never creates a context.
     """
     target = array_or_address
     if isinstance(target, Array):

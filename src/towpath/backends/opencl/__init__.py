@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from towpath.backends.contract import NoGpu
 
 if TYPE_CHECKING:
-    from .queues import OpenClDriver
+    from .sharing import OpenClDriver
 
 
 @functools.cache
@@ -20,6 +20,6 @@ def driver() -> OpenClDriver:
             f"OpenCL is not available: PyOpenCL could not be imported ({error}).\n"
             'Install Towpath\'s opencl extra: pip install ".[opencl]" in its source folder.'
         ) from None
-    from .queues import OpenClDriver
+    from .sharing import OpenClDriver
 
     return OpenClDriver()

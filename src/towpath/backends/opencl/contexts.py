@@ -61,6 +61,7 @@ class ContextCalls(Driver):
             yield f"opencl:{ordinal}  {info.name}, {info.memory / 2**30:.0f} GiB, {device.platform.name}"
             if lacking := devices.lacking(device):
                 yield f"unusable: it lacks {', '.join(lacking)}"
+        yield 'used only when asked for: TOWPATH_DEVICE=opencl:N, or device="opencl:N"'
 
     def check_usable(self, ordinal: int) -> None:
         if lacking := devices.lacking(self._devices[ordinal]):

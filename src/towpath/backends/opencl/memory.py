@@ -28,10 +28,11 @@ class Buffers:
 
     def __init__(self) -> None:
         self._by_number: dict[int, Any] = {}
+        self.own_addresses: dict[int, int] = {}  # of the buffers that Towpath allocated, by cl_mem
         self._new_numbers = itertools.count(1)  # 0 is for the addresses of arrays that have no memory
         self._free_numbers: list[int] = []
 
-    def add(self, buffer: cl.Buffer) -> int:
+    def add(self, buffer: cl.Buffer, is_own: bool = True) -> int:
         """Keeps the buffer, and gives the address of its start."""
         try:
             number = self._free_numbers.pop()
@@ -41,11 +42,15 @@ class Buffers:
             raise MemoryError("out of addresses for OpenCL's buffers")
         self._by_number[number] = buffer
         sending.set_buffer(number, buffer.int_ptr)
-        return (_MOST_BUFFERS + number << _OFFSET_BITS) + _START
+        address = (_MOST_BUFFERS + number << _OFFSET_BITS) + _START
+        if is_own:
+            self.own_addresses[buffer.int_ptr] = address
+        return address
 
     def remove(self, address: int) -> None:
         number = (address >> _OFFSET_BITS) - _MOST_BUFFERS
         sending.set_buffer(number, 0)
+        self.own_addresses.pop(self._by_number[number].int_ptr, None)
         del self._by_number[number]
         self._free_numbers.append(number)
 

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _SECONDS_FOR_A_MARKER = 2e-3  # in which one passes through an idle queue
 
 
-class OpenClDriver(ContextCalls):
+class QueueCalls(ContextCalls):
     def __init__(self) -> None:
         super().__init__()
         self._markers: dict[int, Any] = {}  # each event's latest, or None

@@ -135,9 +135,7 @@ def _data_of(array: Any, call: str, writes: bool) -> Data:
         data = np.frombuffer(array.tobytes(), array.dtype)
     elif isinstance(array, ctypes._SimpleCData):
         data = np.asarray(memoryview(array))
-    elif isinstance(array, np.ndarray) or not any(
-        map(hasattr, [array] * 2, ("__dlpack__", "__cuda_array_interface__"))
-    ):
+    elif isinstance(array, np.ndarray) or not adoption.may_be_on_gpu(array):
         data = adoption.as_numpy(array)
     elif data := adoption.view_of(array):
         share_with_host(data)  # An MPI program counts on having the array back when the call returns.

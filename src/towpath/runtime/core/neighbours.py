@@ -1,4 +1,4 @@
-"""CuPy and PyTorch, where they have been imported. Nothing here imports them."""
+"""CuPy, PyTorch and PyOpenCL, where they have been imported. Nothing here imports them."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from towpath.backends.contract import LEGACY_STREAM, PER_THREAD_STREAM
-from towpath.backends.registry import GPU_BACKENDS, has_cuda_memory
+from towpath.backends.contract import LEGACY_STREAM, PER_THREAD_STREAM, PyOpenClObjects
+from towpath.backends.registry import GPU_BACKENDS, PYOPENCL_KIND, driver_for, has_cuda_memory
 
 from .devices import Device
 
@@ -18,7 +18,9 @@ if TYPE_CHECKING:
 
 Result = TypeVar("Result")
 
-DEVICE_KIND = next(filter(has_cuda_memory, GPU_BACKENDS))  # on which they run
+DEVICE_KIND = next(filter(has_cuda_memory, GPU_BACKENDS))  # on which CuPy and PyTorch run
+# PyOpenCL has no current stream. Its arrays go on using any queue that it was ever given.
+pyopencl_streams: dict[Device, list[int]] = {}
 
 
 def _libraries(device: Device) -> tuple[Any, Any]:
@@ -30,9 +32,10 @@ def current_streams(device: Device) -> list[int]:
     """CuPy's and PyTorch's current streams on that GPU in this thread, but no default ones. It makes no context.
 
     A handle is good for the operation in hand only, since its library may destroy the stream afterwards.
+    On another kind of device, they are the streams that PyOpenCL has been given.
     """
     if device.kind != DEVICE_KIND:
-        return []
+        return [*pyopencl_streams.get(device, ())]
     streams, cupy, torch = [], sys.modules.get("cupy"), sys.modules.get("torch")
     try:
         if cupy and (stream := cupy.cuda.get_current_stream(device.index).ptr) > PER_THREAD_STREAM:
@@ -63,6 +66,21 @@ def _is_instance(array: object, library: str, name: str) -> bool:
 
 def owns(array: object) -> bool:
     return _is_instance(array, "cupy", "ndarray") or _is_instance(array, "torch", "Tensor")
+
+
+def is_pyopencl_array(value: object) -> bool:
+    return _is_instance(value, "pyopencl.array", "Array")
+
+
+def is_pyopencl_queue(value: object) -> bool:
+    return _is_instance(value, "pyopencl", "CommandQueue")
+
+
+def pyopencl_driver() -> tuple[str, PyOpenClObjects]:
+    """The kind of device on which PyOpenCL runs, and its driver."""
+    driver = driver_for(PYOPENCL_KIND)
+    assert isinstance(driver, PyOpenClObjects)
+    return PYOPENCL_KIND, driver
 
 
 def call_on(engine: Engine, array: object, function: Callable[[], Result]) -> Result:

@@ -1,4 +1,4 @@
-"""Other libraries' CUDA streams: their handles, and the devices that they are on."""
+"""Other libraries' streams: their handles, and the devices that they are on."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import Any
 from towpath.backends.contract import LEGACY_STREAM, PER_THREAD_STREAM, PointerQueries
 from towpath.backends.registry import driver_for
 from towpath.errors import DeviceError
+from towpath.runtime.core import neighbours
 from towpath.runtime.core.devices import CPU, Device, gpu_kind
 
 _LOWEST_HANDLE = 4096  # Any other is an address, which the driver would follow.
@@ -27,7 +28,25 @@ def checked_handle(stream: object) -> int:
     return handle
 
 
-def handle_of(stream: Any) -> int:
+def located(stream: Any, wanted: Device | None, current: Callable[[], Device]) -> tuple[int, Device]:
+    """The handle and the device of any library's stream."""
+    if not neighbours.is_pyopencl_queue(stream):
+        handle = _handle_of(stream)
+        return handle, device_of(handle, wanted, current)
+    kind, driver = neighbours.pyopencl_driver()
+    if obstacle := driver.obstacle(stream):
+        raise DeviceError(f"from_external: this pyopencl.CommandQueue cannot be used: {obstacle}")
+    ordinal, handle = driver.import_queue(stream)
+    return handle, _as_wanted(Device(kind, ordinal), wanted)
+
+
+def _as_wanted(found: Device, wanted: Device | None) -> Device:
+    if wanted not in (None, found):
+        raise DeviceError(f"The stream is on {found}, not on {wanted}. Give one of that device.")
+    return found
+
+
+def _handle_of(stream: Any) -> int:
     """The handle of a stream that has `__cuda_stream__`, or is an integer. Here 0 is the default stream."""
     if hasattr(stream, "__cuda_stream__"):
         version, stream = stream.__cuda_stream__()
@@ -46,9 +65,7 @@ def device_of(handle: int, wanted: Device | None, current: Callable[[], Device])
     if not isinstance(driver, PointerQueries):
         raise DeviceError(f"from_external: {device} cannot use other libraries' streams. Use tp.Queue().")
     ordinal, context = driver.owner_of_stream(handle)
-    found = Device(kind, ordinal)
-    if wanted not in (None, found):
-        raise DeviceError(f"The stream is on {found}, not on {wanted}. Give one of that device.")
+    found = _as_wanted(Device(kind, ordinal), wanted)
     primary = driver.has_context(ordinal) and driver.retain(ordinal)
     if primary:
         driver.release(ordinal)

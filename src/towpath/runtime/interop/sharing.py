@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from towpath.backends.contract import LEGACY_STREAM
+from towpath.backends.contract import LEGACY_STREAM, PyOpenClObjects
+from towpath.backends.gpu.device import Gpu
 from towpath.compiler.ir.arguments import byte_range
 from towpath.compiler.ir.types import DType
+from towpath.errors import DeviceError
 from towpath.runtime.core import neighbours
 from towpath.runtime.core.buffers import Buffer
 from towpath.runtime.core.claims import wait_for_conflicts, wait_for_lane
@@ -100,9 +102,28 @@ def _order_stream_after(stream: int, lane: Lane) -> None:
         lane.hand_to(stream)
 
 
+def lend_to_pyopencl(queue: Queue) -> tuple[Gpu, PyOpenClObjects, int]:
+    """The queue's GPU, driver and stream. From now on, each use of shared memory is ordered against that stream."""
+    engine, lane = queue._engine, queue._lane
+    gpu = engine.gpu
+    if not (gpu and lane and isinstance(gpu.driver, PyOpenClObjects)):
+        raise DeviceError(f'to_pyopencl: this is on {engine.device}, and PyOpenCL needs an "opencl" device.')
+    handle = queue.handle
+    with lock:
+        engine.check_open()
+        if engine.device not in neighbours.pyopencl_streams:
+            gpu.at_close(neighbours.pyopencl_streams.__delitem__, engine.device)
+        lent = neighbours.pyopencl_streams.setdefault(engine.device, [])
+        if handle not in (LEGACY_STREAM, *lent):
+            lane.stream.hold_batching(1)  # PyOpenCL may keep the queue past a foreign block.
+            lent.append(handle)
+    return gpu, gpu.driver, handle
+
+
 def receiving_stream(ordinal: int) -> int:
-    """The stream before which another library should order its work, when it hands over memory on that GPU."""
-    receivers = (block for block in open_blocks() if block.on_stream and block.queue.device.index == ordinal)
+    """The stream before which another library should order its work, when it hands over memory on that CUDA GPU."""
+    on_streams = (block for block in open_blocks() if block.on_stream and block.queue.device.index == ordinal)
+    receivers = (block for block in on_streams if not block.queue._engine.offers(PyOpenClObjects))
     return next((block.queue.handle for block in receivers), LEGACY_STREAM)
 
 

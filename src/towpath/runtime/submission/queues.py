@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from typing import Any, NoReturn
 
+from towpath.backends.contract import PyOpenClObjects
 from towpath.errors import DeviceError
 from towpath.runtime.core.claims import wait_for_lane, while_open
 from towpath.runtime.core.deferred import Deferred, submit_pending, submit_stores
@@ -91,13 +92,12 @@ class Queue(LeavesScope):
 
     @classmethod
     def from_external(cls, stream: Any, device: str | Device | None = None) -> Queue:
-        """A queue on another library's stream: an object with `__cuda_stream__`, or a handle.
+        """A queue on another library's stream: an object with `__cuda_stream__`, a handle, or PyOpenCL's queue.
 
         Whatever an operation on it reads or writes, the library's own work on that stream may write too.
         `device` is needed only for a default stream that is not the current device's.
         """
-        handle = streams.handle_of(stream)
-        place = streams.device_of(handle, None if device is None else lifecycle.device(device), current_device)
+        handle, place = streams.located(stream, None if device is None else lifecycle.device(device), current_device)
         engine = lifecycle.engine_of(place)
         return cls._on(engine, engine.adopt(handle, stream))
 
@@ -124,7 +124,7 @@ class Queue(LeavesScope):
 
     @property
     def handle(self) -> int:
-        """The CUDA stream."""
+        """The CUDA stream, or the OpenCL command queue."""
         self._engine.check_open()
         if self._lane is None:
             raise DeviceError("A CPU queue has no CUDA stream. It runs each operation before returning.")
@@ -135,6 +135,8 @@ class Queue(LeavesScope):
         return self._lane.stream.handle
 
     def __cuda_stream__(self) -> tuple[int, int]:
+        if self._engine.offers(PyOpenClObjects):
+            raise DeviceError(f"A queue on {self.device} is no CUDA stream. Give it to PyOpenCL with tp.to_pyopencl.")
         return 0, self.handle
 
     def wait(self) -> None:

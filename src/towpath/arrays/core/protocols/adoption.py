@@ -16,7 +16,7 @@ from towpath.runtime.interop import sharing
 from towpath.runtime.memory.addresses import Location, locate_address
 from towpath.runtime.submission.transfers import address_of
 
-from . import cuda_interface, description, dlpack
+from . import cuda_interface, description, dlpack, opencl
 
 
 def _is_never_an_array(value: object) -> bool:
@@ -35,6 +35,11 @@ def as_numpy(array: Any) -> np.ndarray[Any, Any] | None:
     return np.asarray(exposed)
 
 
+def may_be_on_gpu(array: Any) -> bool:
+    offers_protocol = hasattr(array, "__dlpack__") or hasattr(array, "__cuda_array_interface__")
+    return offers_protocol or neighbours.is_pyopencl_array(array)
+
+
 def view_of(array: Any) -> View | None:
     """A view that shares the array's memory, or None if it is no array."""
     stream = None
@@ -46,6 +51,8 @@ def view_of(array: Any) -> View | None:
         memory = dlpack.describe(array)
     elif (interface := getattr(array, "__cuda_array_interface__", None)) is not None:
         memory, stream = cuda_interface.describe(array, interface)
+    elif neighbours.is_pyopencl_array(array):
+        memory, stream = opencl.describe(array)
     elif (on_host := as_numpy(array)) is not None:
         memory = description.from_numpy(on_host)
     else:
@@ -59,6 +66,8 @@ def locate(array: Any) -> Location | None:
     """Where another library's array is, whatever its dtype. None if it is no array."""
     if _is_never_an_array(array):
         return None
+    if neighbours.is_pyopencl_array(array):
+        return Location("device", opencl.describe(array)[0].device)
     if (interface := getattr(array, "__cuda_array_interface__", None)) is not None:
         address, gpu = interface["data"][0], None
     elif hasattr(array, "__dlpack__") and not isinstance(array, np.ndarray):
@@ -77,4 +86,6 @@ def source_view(data: Any) -> View | None:
     if hasattr(data, "__dlpack__"):
         neighbours.refuse_lazy_view(data)
         return view_of(data) if dlpack.is_on_gpu(data) or not hasattr(data, "__array__") else None
+    if neighbours.is_pyopencl_array(data):
+        return view_of(opencl.copy_if_unshareable(data))
     return view_of(data) if hasattr(data, "__cuda_array_interface__") else None

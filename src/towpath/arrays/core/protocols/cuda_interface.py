@@ -13,13 +13,15 @@ from towpath.runtime.devices.streams import checked_handle
 from towpath.runtime.interop import sharing
 from towpath.runtime.interop.sharing import ForeignMemory
 
-from .description import checked_memory, confirm_on_gpu, name_of, place_of_empty
+from .description import checked_memory, confirm_on_gpu, has_no_address, name_of, place_of_empty
 from .holder import interface_of
 
 
 def export(view: View) -> dict[str, Any]:
     if not view.engine.target.is_gpu:
         raise AttributeError("An array on the CPU has no __cuda_array_interface__.")
+    if reason := has_no_address(view):
+        raise AttributeError(reason)
     interface = interface_of(view)
     if not view.size:
         interface["data"] = (0, not view.writable)

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from towpath.backends.contract import PyOpenClObjects
 from towpath.compiler.ir.arguments import byte_range
 from towpath.compiler.ir.types import C_NAMES, SUPPORTED, DType
 from towpath.errors import DeviceError
 from towpath.runtime.core.devices import CPU, Device, gpu_kind, parse
-from towpath.runtime.core.views import MOST_DIMENSIONS, row_major
+from towpath.runtime.core.views import MOST_DIMENSIONS, View, row_major
 from towpath.runtime.interop.sharing import ForeignMemory
 from towpath.runtime.memory.addresses import locate_address
 from towpath.runtime.submission.queues import current_device
@@ -20,6 +21,16 @@ from towpath.runtime.submission.transfers import address_of
 
 def name_of(array: object) -> str:
     return f"{type(array).__module__.partition('.')[0]}.{type(array).__name__}".removeprefix("builtins.")
+
+
+def has_no_address(view: View) -> str | None:
+    """Why a library that takes addresses cannot have the view, if it is OpenCL's memory."""
+    if not view.engine.offers(PyOpenClObjects):
+        return None
+    return (
+        f"An array on {view.engine.device} has no address that CuPy, PyTorch, mpi4py or the like could use.\n"
+        "Share it with tp.to_pyopencl, send it with towpath.mpi, or copy it with tp.to_numpy or to_device."
+    )
 
 
 def refuse_dtype(array: object, dtype: object) -> TypeError:

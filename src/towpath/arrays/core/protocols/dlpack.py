@@ -26,10 +26,10 @@ from towpath.runtime.interop import sharing
 from towpath.runtime.interop.sharing import ForeignMemory
 from towpath.runtime.submission.queues import refuse_in_recording
 
-from .description import checked_memory, confirm_on_gpu, name_of, place_of_empty, refuse_dtype
+from .description import checked_memory, confirm_on_gpu, has_no_address, name_of, place_of_empty, refuse_dtype
 from .holder import Holder
 
-ON_CPU, ON_CUDA, PINNED, MANAGED = 1, 2, 3, 13
+ON_CPU, ON_CUDA, PINNED, ON_OPENCL, MANAGED = 1, 2, 3, 4, 13
 NO_ORDERING = -1
 _READ_ONLY, _COPIED = 1, 2
 _KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex", 6: "bool"}
@@ -79,7 +79,9 @@ def _open(capsule: object) -> tuple[_Tensor, _Versioned | None]:
 
 
 def device_of(view: View) -> tuple[int, int]:
-    return (ON_CUDA, view.engine.device.index) if view.engine.target.is_gpu else (ON_CPU, 0)
+    if not view.engine.target.is_gpu:
+        return ON_CPU, 0
+    return ON_OPENCL if has_no_address(view) else ON_CUDA, view.engine.device.index
 
 
 def _device_named(pair: Any) -> tuple[int, int]:
@@ -108,6 +110,8 @@ def export(view: View, stream: Any, max_version: Any, dl_device: Any, copy: bool
             f"This array is on {view.engine.device}, DLPack device {here}, and cannot be exported to {wanted}"
             f"{' without a copy' if copy is False else ''}. Move it with to_device first."
         )
+    if wanted[0] == ON_OPENCL:
+        raise BufferError(has_no_address(view))
     if wanted[0] == ON_CPU and stream is not None:
         raise ValueError(f"stream is {stream!r}, but must be None for an array on the CPU.")
     unordered = wanted[0] == ON_CPU or (isinstance(stream, int | np.integer) and stream == NO_ORDERING)
