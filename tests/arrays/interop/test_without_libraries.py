@@ -57,7 +57,14 @@ def test_the_order_is_numpys(dtype):
 
 @pytest.mark.parametrize(
     ("shape", "axis"),
-    [((1,), 0), ((0, 3), 1), ((300, 2), 1), ((3, 37, 12), 1), ((TILE,), 0), ((2 * TILE + 3, 2), 0)],
+    [
+        ((1,), 0),
+        ((0, 3), 1),
+        ((300, 2), 1),
+        ((3, 37, 12), 1),
+        ((TILE,), 0),
+        pytest.param((2 * TILE + 3, 2), 0, marks=pytest.mark.always_on_opencl),
+    ],
 )
 def test_lines_of_any_length_are_sorted_with_no_wait(shape, axis):
     values = np.where(rng.random(shape) < 0.5, awkward(shape, float), rng.normal(size=shape))
@@ -99,6 +106,7 @@ def test_other_routines_run_on_the_host_and_name_the_line(gpu, name, ours, their
     np.testing.assert_allclose(tp.to_numpy(found), theirs(SQUARE), strict=True)
 
 
+@pytest.mark.always_on_opencl
 def test_objects_and_failures_work_on_the_host():
     with pytest.warns(tp.HostFallbackWarning):
         found = interpolate.PchipInterpolator(tp.arange(4.0), tp.asarray(SQUARE))(tp.asarray([0.5]))
