@@ -4,6 +4,7 @@ import scipy.sparse
 from support.common import counted, slow_fill
 
 import towpath as tp
+from towpath.runtime.core.devices import target_of
 
 TILE = 16
 
@@ -61,6 +62,8 @@ def transpose(team, out, x):
 
 @pytest.mark.parametrize(("tile", "interpret"), [(2, "1"), (16, ""), (120, "")])  # the last needs more than 48 KiB
 def test_scratch_is_shared_across_a_barrier_and_follows_a_global(device, tile, interpret, monkeypatch):
+    if 0 < target_of(device).shared_memory < 9 * tile**2:
+        pytest.skip("the device has too little shared memory")
     monkeypatch.setenv("TOWPATH_INTERPRET", interpret)
     monkeypatch.setitem(globals(), "TILE", tile)
     values = np.arange(130.0 * 2 * tile).reshape(130, -1)

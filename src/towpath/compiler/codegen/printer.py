@@ -90,7 +90,7 @@ class Printer:
     def scope(self, body: ir.Body, declared: Sequence[ir.Var] = ()) -> list[str]:
         """Prints a body, after declarations of all its variables: C++ cannot jump past a definition."""
         variables = [variable for variable in ir.assigned(body) if variable not in declared]
-        lines = [f"{self.type(variable.type)} {variable.name};" for variable in variables]
+        lines = [f"{self.type(variable.type)} {variable.name} TP_UNSET;" for variable in variables]
         for array in ir.arrays_in(body, "local", "private"):
             size = math.prod(array.shape) * ((array.space == "private" and self._private_copies) or 1)
             lines.append(f"{self.type(Scalar(array.type.dtype))} {array.name}[{size}];")

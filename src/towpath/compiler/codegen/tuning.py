@@ -47,8 +47,9 @@ def gpu_shape(kernel: ir.Kernel, target: Target) -> GpuShape:
     shape = _for_loops(kernel) or _for_heavy_work(kernel) or _for_ordered_terms(kernel) or _for_light_work(kernel)
     if kernel.scan and not target.blocks_may_wait:
         shape = shape._replace(unroll=min(shape.unroll, 8), two_passes=True)
-    if not target.has_warps:  # Values then pass through shared memory, with a barrier for each step.
-        shape = shape._replace(threads=min(shape.threads, _MOST_WITHOUT_WARPS, target.most_threads))
+    if kernel.folds and not target.has_warps:  # Totals then pass through shared memory, with barriers at each step.
+        shape = shape._replace(threads=min(shape.threads, _MOST_WITHOUT_WARPS))
+    shape = shape._replace(threads=min(shape.threads, 1 << target.most_threads.bit_length() - 1))
     if shape.least_resident * shape.threads > target.resident_threads:  # No limit on registers would make them fit.
         shape = shape._replace(least_resident=0)
     # Each block adds its copy to the array at its end, so there should be few.

@@ -12,6 +12,7 @@ typedef unsigned long long u64;
 #define TP_IN_TABLE const
 #define TP_UNROLL
 #define TP_ROLLED
+#define TP_UNSET
 #define TP_NARROW i64
 #define TP_FMA(F) __builtin_fma##F
 #define TP_DIVIDE_F32(a, b) ((a) / (b))

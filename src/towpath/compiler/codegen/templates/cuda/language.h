@@ -12,6 +12,7 @@ typedef unsigned long long u64;
 #define TP_IN_TABLE const
 #define TP_UNROLL _Pragma("unroll")
 #define TP_ROLLED _Pragma("unroll 1")
+#define TP_UNSET
 #define TP_NARROW i32  /* for a counter that fits: a GPU takes two instructions for each step in 64 bits */
 #define TP_FMA(F) fma##F
 #define TP_DIVIDE_F32(a, b) ((a) / (b))

@@ -20,6 +20,7 @@ typedef ulong u64;
 #define TP_IN_TABLE __constant
 #define TP_UNROLL _Pragma("unroll")
 #define TP_ROLLED _Pragma("unroll 1")
+#define TP_UNSET = {0}  /* A variable may be copied before it is set, on which Intel's compiler crashes. */
 #define TP_NARROW i32
 #define TP_FMA(F) fma
 #define TP_COUNT_BITS(a) popcount((u64)(a))

@@ -4,7 +4,7 @@ $library
 #define TP_HIGHEST_ORDER 2e9
 
 TP_FUNCTION f64 tp_if_finite(f64 x, f64 value) { return tp_isfinite_f64(x) ? value : TP_NAN; }
-TP_FUNCTION f64 tp_odd_sign(f64 order, int is_negative) { return is_negative && fmod(order, 2.0) ? -1 : 1; }
+TP_FUNCTION f64 tp_odd_sign(f64 order, int is_negative) { return is_negative && fmod(order, 2.0) != 0 ? -1 : 1; }
 
 /* Whether (e x / 2n)^n is so small that J and I underflow, and Y and K overflow. That spares n steps of recurrence. */
 TP_FUNCTION int tp_is_far_below_order(f64 n, f64 x) { return n > 1 && n * (1 + log(x / (2 * n))) < -800; }
