@@ -9,7 +9,7 @@ import zlib
 
 import pytest
 from hypothesis import settings
-from support.common import HAS_GPU, needs_gpu
+from support.common import CUDA, HAS_GPU, OPENCL
 
 import towpath as tp
 from towpath.backends import registry, sim
@@ -19,8 +19,6 @@ from towpath.compiler.codegen import sources
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 settings.load_profile("seeded")
 
-CUDA = pytest.param("cuda:0", marks=needs_gpu)
-OPENCL = "opencl:0"
 # OpenCL's compilers are slow, so one of this many of its tests runs, unless TOWPATH_TEST_OPENCL is "all".
 OPENCL_SPREAD = 64
 
@@ -40,11 +38,14 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if item not in left_out]
 
 
+def is_on_opencl(item):
+    given = item.callspec.params.values() if hasattr(item, "callspec") else ()
+    return any(isinstance(value, str) and value == OPENCL for value in given)
+
+
 def is_outside_the_spread(item):
-    given = item.callspec.params if hasattr(item, "callspec") else {}
-    is_on_opencl = any(str(given.get(name)) == OPENCL for name in ("device", "gpu"))
     return (
-        is_on_opencl
+        is_on_opencl(item)
         and not item.get_closest_marker("always_on_opencl")
         and zlib.crc32(item.nodeid.encode()) % OPENCL_SPREAD
     )
@@ -83,11 +84,9 @@ def keep_opencl_context():
     registry.driver_for("opencl").retain(0)
 
 
-def as_default(name):
-    if name == OPENCL:
+def pytest_runtest_setup(item):
+    if is_on_opencl(item):
         keep_opencl_context()
-    tp.init(name)
-    return tp.device()
 
 
 @pytest.fixture(autouse=True)
@@ -100,13 +99,15 @@ def _finalized_afterwards():
 @pytest.fixture(params=["cpu", "sim:0", CUDA, OPENCL])
 def device(request):
     """Each kind of device in turn, as the default."""
-    return as_default(request.param)
+    tp.init(request.param)
+    return tp.device()
 
 
 @pytest.fixture(params=["sim:0", CUDA, OPENCL])
 def gpu(request):
     """Each asynchronous kind of device in turn, as the default."""
-    return as_default(request.param)
+    tp.init(request.param)
+    return tp.device()
 
 
 @pytest.fixture

@@ -1,10 +1,10 @@
 import pytest
-from support.common import needs_gpu
+from support.common import CUDA, OPENCL
 
 import towpath as tp
 
 
-@pytest.fixture(params=["cpu", "cpu, compiled", "sim:0", pytest.param("cuda:0", marks=needs_gpu)])
+@pytest.fixture(params=["cpu", "cpu, compiled", "sim:0", CUDA, OPENCL])
 def every_way(request, monkeypatch):
     """Each device in turn, and the CPU again without its shortcut through NumPy."""
     name, _, compiled = request.param.partition(",")

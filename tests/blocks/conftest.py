@@ -1,11 +1,9 @@
 """Keeps a device open from test to test, as a product's dozens of kernels are translated again after `finalize`."""
 
 import pytest
-from support.common import needs_gpu
+from support.common import CUDA, OPENCL
 
 import towpath as tp
-
-CUDA = pytest.param("cuda:0", marks=needs_gpu)
 
 
 def _as_default(name):
@@ -29,7 +27,7 @@ def _faults_are_raised():
     tp.wait()
 
 
-@pytest.fixture(scope="module", params=["cpu", "sim:0", CUDA])
+@pytest.fixture(scope="module", params=["cpu", "sim:0", CUDA, OPENCL])
 def _device_name(request):
     """Its scope makes pytest run one device's tests together."""
     return request.param
@@ -40,7 +38,7 @@ def device(_device_name):
     return _as_default(_device_name)
 
 
-@pytest.fixture(params=["cpu", CUDA])
+@pytest.fixture(params=["cpu", CUDA, OPENCL])
 def fast_device(request):
     return _as_default(request.param)
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 from support import ranks
-from support.common import DATA, needs_gpu
+from support.common import CUDA, DATA, OPENCL
 
 
 def assert_passed(count, device, *checks):
@@ -24,6 +24,6 @@ def test_four_ranks():
         pytest.skip(f"all else passed, but the water example needs {DATA}")
 
 
-@pytest.mark.parametrize("device", ["sim", pytest.param("cuda", marks=needs_gpu)])
+@pytest.mark.parametrize("device", ["sim", CUDA, OPENCL])
 def test_two_ranks_on_gpus(device):
     assert_passed(2, device, "grids", "contractions", "files", "forms", "failure", "allocations", "panels")

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 from support import ranks
-from support.common import DATA, needs_gpu
+from support.common import CUDA, DATA, OPENCL
 
 CHECKS = Path(__file__).with_name("row_block_checks.py")
 # Every rank compiles every kernel, so each device gets the checks that say most about it.
@@ -30,6 +30,6 @@ def test_one_to_four_ranks():
         assert len(ranks.passed(count, CHECKS, *names, TOWPATH_DEVICE="cpu")) == len(names)
 
 
-@pytest.mark.parametrize("device", ["sim", pytest.param("cuda", marks=needs_gpu)])
+@pytest.mark.parametrize("device", ["sim", CUDA, OPENCL])
 def test_two_ranks_on_gpus(device):
     assert len(ranks.passed(2, CHECKS, *ON_GPU, TOWPATH_DEVICE=device)) == len(ON_GPU)

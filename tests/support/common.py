@@ -22,6 +22,7 @@ from towpath.runtime.interop.libraries import lacks_library
 
 HAS_GPU = any(device.kind == "cuda" for device in tp.devices())
 needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="no GPU")
+CUDA, OPENCL = pytest.param("cuda:0", marks=needs_gpu), "opencl:0"  # as parameters of tests
 
 EXHAUSTIVE = bool(os.environ.get("TOWPATH_TEST_EXHAUSTIVE"))  # as in `make soak`
 SLOW_ROUNDS = int(os.environ.get("TOWPATH_TEST_SLOW_ROUNDS", "3000000"))

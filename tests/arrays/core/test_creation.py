@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.common import counted, needs_gpu
+from support.common import CUDA, OPENCL, counted
 
 import towpath as tp
 
-on_cpu_and_cuda = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda:0", marks=needs_gpu)], indirect=True)
+on_real_devices = pytest.mark.parametrize("device", ["cpu", CUDA, OPENCL], indirect=True)
 
 
 def assert_same_bits(ours, theirs):
@@ -80,7 +80,7 @@ xp.astype(xp.asarray([1.5, -2.5]), xp.int32)
 """.strip().splitlines()
 
 
-@on_cpu_and_cuda
+@on_real_devices
 @pytest.mark.parametrize("call", CALLS)
 def test_creation_equals_numpy(device, call):
     assert_same_bits(eval(call, {"xp": tp, "np": np}), eval(call, {"xp": np, "np": np}))

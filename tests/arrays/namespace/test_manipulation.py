@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from support.common import counted, needs_gpu
+from support.common import CUDA, OPENCL, counted
 
 import towpath as tp
 
-on_cpu_and_cuda = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda:0", marks=needs_gpu)], indirect=True)
+on_real_devices = pytest.mark.parametrize("device", ["cpu", CUDA, OPENCL], indirect=True)
 
 
 def operands(xp):
@@ -108,7 +108,7 @@ xp.diff(m, prepend=0, append=m[:, :2])
 """.strip().splitlines()
 
 
-@on_cpu_and_cuda
+@on_real_devices
 @pytest.mark.parametrize("call", CALLS)
 def test_calls_act_as_numpy(device, call):
     assert_acts_as_numpy(call)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 from support import ranks
-from support.common import needs_gpu
+from support.common import CUDA, OPENCL
 
 CHECKS = Path(__file__).with_name("rank_checks.py")
 
@@ -13,6 +13,6 @@ def test_four_ranks():
     assert len(ranks.passed(4, CHECKS, seconds=200, TOWPATH_DEVICE="cpu")) == 5
 
 
-@pytest.mark.parametrize("device", ["sim", pytest.param("cuda", marks=needs_gpu)])
+@pytest.mark.parametrize("device", ["sim", CUDA, OPENCL])
 def test_two_ranks_on_gpus(device):
     assert len(ranks.passed(2, CHECKS, "spans", "factors", seconds=200, TOWPATH_DEVICE=device)) == 2

@@ -51,7 +51,7 @@ TP_LONG_FUNCTION f64 tp_beta_f64(f64 first, f64 second) {
     const f64 a = tp_minimum_f64(first, second), b = tp_maximum_f64(first, second);
     if (a > 1e-100 && a + b < 2 * TP_STIRLING) return tgamma(a) * (tgamma(b) / tgamma(a + b));
     const f64 size = exp(tp_betaln_f64(a, b));
-    if (tp_is_pole(a) || tp_is_pole(b)) return size < TP_INFINITY && fmod(b, 2.0) ? -size : size;
+    if (tp_is_pole(a) || tp_is_pole(b)) return size < TP_INFINITY && fmod(b, 2.0) != 0 ? -size : size;
     return tp_is_pole(a + b) ? 0 : size * tp_gammasgn_f64(a) * tp_gammasgn_f64(b) * tp_gammasgn_f64(a + b);
 }
 
