@@ -45,6 +45,7 @@ def test_matmul_is_one_tiled_kernel(without_blas, monkeypatch):
         np.testing.assert_array_equal(tp.to_numpy(product), a @ b)
 
 
+@pytest.mark.always_on_opencl
 def test_factors_and_solves_need_no_library(without_blas):
     root, b = small_integers(70, 70), small_integers(70, 9)
     a = root @ root.T + 70 * np.eye(70)

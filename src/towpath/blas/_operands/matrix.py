@@ -6,6 +6,7 @@ import enum
 from typing import NamedTuple
 
 from towpath.backends.blas_call import ColumnMajor
+from towpath.backends.contract import MappedMemory
 from towpath.compiler.ir.types import DType
 from towpath.runtime.core.views import View
 from towpath.runtime.devices.engines import Engine
@@ -70,7 +71,7 @@ class Storage:
         self.data, self.shape = data, data.shape
         self.has_pitch = (rows == 1 or down == unit) and (columns == 1 or across >= rows * unit)
 
-    def route(self, engine: Engine, dtype: DType) -> Route:
+    def route(self, engine: Engine, dtype: DType, is_triangle: bool) -> Route:
         data = self.data
         if not isinstance(data, View):
             return Route.STAGED
@@ -81,7 +82,8 @@ class Storage:
             if data.engine is engine:
                 return Route.ASSIGNED
             return Route.PITCHED if as_it_is and engine.shares_driver(data.engine) else Route.RELAYED
-        if engine.target.is_gpu and pin(data, engine):
+        needs_kernels = is_triangle or not as_it_is
+        if engine.target.is_gpu and (engine.offers(MappedMemory) or not needs_kernels) and pin(data, engine):
             return Route.PITCHED if as_it_is else Route.ASSIGNED
         return Route.STAGED
 

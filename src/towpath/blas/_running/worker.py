@@ -41,7 +41,8 @@ class Worker:
         self.engine, self.queue = engine, current_queue(engine)
         self._problem, self._dtype = problem, dtype
         storages = [matrix.storage for matrix in (problem.a, problem.b, problem.out)]
-        self._routes = {storage: storage.route(engine, dtype) for storage in storages}
+        triangle = problem.out.storage if problem.writes_a_triangle else None
+        self._routes = {storage: storage.route(engine, dtype, storage is triangle) for storage in storages}
         routes = set(self._routes.values())
         self.copies = routes != {Route.IN_PLACE}
         # For tiles that BLAS cannot take as they are stored.
