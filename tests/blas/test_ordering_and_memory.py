@@ -16,6 +16,7 @@ from support.common import counted, needs_gpu, run_script, slow_fill
 
 import towpath as tp
 from towpath import blas
+from towpath.backends.contract import Blas
 from towpath.backends.gpu import device as cuda
 from towpath.blas._arithmetic import steps
 from towpath.blas._transfers import pitched, triangles
@@ -129,8 +130,9 @@ def test_operands_on_the_device_take_one_call_outside_the_lock(gpu, monkeypatch)
         monkeypatch.setattr(cuda.Stream, name, lambda *args, m=method: (locked.append(state.held_here()), m(*args)))
     with counted() as count:
         blas.gemm(a.T, b, out)
-    assert locked == [False, False]
-    assert (count.queue_waits, count.host_waits, count.launches, tp.memory_usage().cached) == (0, 0, 0, 0)
+    has_blas = out._engine.offers(Blas)  # If not, the product is one kernel.
+    assert (locked, count.launches) == (([False, False], 0) if has_blas else ([], 1))
+    assert (count.queue_waits, count.host_waits, tp.memory_usage().cached) == (0, 0, 0)
     np.testing.assert_allclose(tp.to_numpy(out), A.T @ B)
 
 

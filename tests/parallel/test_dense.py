@@ -1,5 +1,7 @@
 """The tiled product that stands in for BLAS, against NumPy."""
 
+import gc
+
 import numpy as np
 import pytest
 from support.common import counted
@@ -31,6 +33,18 @@ def test_large_tiles_take_any_strides_and_stacks(gpu, monkeypatch, dtype):
     left, right = dense.Matrices.of(tp.asarray(a)[:, ::-1, ::2]._view), dense.Matrices.of(tp.asarray(b)._view)
     dense.multiply(left, right.adjoint(), dense.Matrices.of(out._view), 2, -3)
     np.testing.assert_array_equal(tp.to_numpy(out), 2 * a[:, ::-1, ::2] @ b.conj().T - 3 * c)
+
+
+def test_compiling_keeps_no_operand_until_the_next_collection(driver):
+    tp.init("sim:0")
+    a, out = tp.asarray(np.eye(2, dtype="F")), tp.empty((2, 2), "F")
+    gc.disable()
+    try:
+        dense.multiply_views(a._view, a._view, out._view)
+        del a, out
+        assert tp.memory_usage().in_use == 0
+    finally:
+        gc.enable()
 
 
 def test_matmul_is_one_tiled_kernel(without_blas, monkeypatch):

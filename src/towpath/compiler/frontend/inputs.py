@@ -118,6 +118,10 @@ class Inputs:
         return [value.input for value in self._values.values() if isinstance(value, Static) and value.input]
 
     def forget_objects(self) -> None:
+        # The lowering leaves cycles, which would hold these objects and their arrays until the next collection.
+        for value in self._values.values():
+            if isinstance(value, Static) and value.input:
+                object.__setattr__(value, "value", None)
         self.objects.clear()
         self._values.clear()
         self._classes.clear()
