@@ -1,6 +1,7 @@
 """What several test files share."""
 
 import contextlib
+import functools
 import os
 import subprocess
 import sys
@@ -83,7 +84,19 @@ def _slow_fill(i, x, value, rounds):
 
 def slow_fill(x, value):
     """Takes tens of milliseconds on a real GPU. The simulator holds work back by itself."""
-    tp.parallel_for(len(x), _slow_fill, x, value, 1 if x.device.kind in ("cpu", "sim") else SLOW_ROUNDS)
+    rounds = 1 if x.device.kind in ("cpu", "sim") else SLOW_ROUNDS
+    if x.device.kind == "opencl" and is_opencl_on_cpu():  # which takes the elements one after another
+        rounds = 16 * rounds // len(x)
+    tp.parallel_for(len(x), _slow_fill, x, value, rounds)
+
+
+@functools.cache
+def is_opencl_on_cpu():
+    import pyopencl
+
+    from towpath.backends.opencl import devices
+
+    return bool(devices.find()[0].type & pyopencl.device_type.CPU)
 
 
 @contextlib.contextmanager

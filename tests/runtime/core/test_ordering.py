@@ -183,7 +183,7 @@ def test_a_wait_does_not_cover_later_unrelated_work(gpu):
         y[...] = 1.0
     with first:
         x[...] = 2.0
-        for _ in range(1 if gpu.kind == "cuda" else 200):
+        for _ in range(200 if gpu.kind == "sim" else 3):
             slow_fill(unrelated, 3.0)
     with second:
         tp.parallel_for(64, add, y, x, 1.0)

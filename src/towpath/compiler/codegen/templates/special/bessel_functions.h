@@ -60,7 +60,7 @@ TP_LONG_FUNCTION tp_k_pair tp_k_by_recurrence(f64 n, f64 x) {
         const f64 step = x < 4 ? 0.21875 : x < 16 ? 0.375 : 0.5, narrowing = exp(-step * step);
         f64 weight = 2, factor = narrowing;
         for (f64 u = 0; weight > TP_NEGLIGIBLE / 64; u += step, weight *= factor, factor *= narrowing * narrowing) {
-            const f64 rise = u * u / x, term = (u ? weight : 1) / sqrt(2 + rise);
+            const f64 rise = u * u / x, term = (u != 0 ? weight : 1) / sqrt(2 + rise);
             pair.at += term, pair.next += term * (1 + rise);
         }
         pair.at *= step / sqrt(x), pair.next *= step / sqrt(x);
