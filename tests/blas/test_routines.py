@@ -10,10 +10,11 @@ from support.blas_operands import placed, values_of
 
 import towpath as tp
 from towpath import blas
+from towpath.backends.contract import Blas
 from towpath.backends.cpu import host_copy
 from towpath.blas._arithmetic import steps
 from towpath.blas._running import solving
-from towpath.runtime.submission.queues import current_lane
+from towpath.runtime.submission.queues import current_lane, queue_engine
 
 DTYPES = [np.float32, np.float64, np.complex64, np.complex128]
 SHAPES = [(37, 50, 41), (50, 18, 35), (33, 33, 70), (1, 40, 35), (45, 1, 20), (20, 35, 1), (3, 2, 300), (300, 2, 3)]
@@ -265,6 +266,6 @@ def test_many_solves_take_turns_on_four_queues_within_the_limit(monkeypatch, gpu
         a, b = (placed(operand, place, order) for operand in case.inputs)
         case.check(case.run([a, b], b, memory_limit=limit), case.expected(), f"{side} {order}")
         assert tp.memory_usage().cached <= limit
-    assert len(lanes) == 4
+    assert len(lanes) == (4 if queue_engine(tp.Queue()).offers(Blas) else 1)
     a, b = (placed(operand, place) for operand in case.inputs)
     case.check(case.run([a, b], b, memory_limit=5 * 256 * 16), case.expected(), "with no room for more queues")

@@ -1,4 +1,4 @@
-"""`matmul` by each of its ways: fused kernels, NumPy's loop and cuBLAS. Also the reductions that it is built on."""
+"""`matmul` by each of its ways: fused kernels, NumPy's loop, cuBLAS and tiles. Also its reductions."""
 
 import itertools
 
@@ -7,7 +7,9 @@ import pytest
 from support.common import counted
 
 import towpath as tp
+from towpath.backends.contract import Blas
 from towpath.backends.gpu.device import Stream
+from towpath.parallel import dense
 
 
 def operand(*shape, dtype="f8", seed=0):
@@ -52,13 +54,17 @@ LARGE = [
 
 
 @pytest.mark.parametrize(("expression", "left", "right", "calls", "kernels"), LARGE)
-def test_a_large_product(device, blas_calls, expression, left, right, calls, kernels):
+def test_a_large_product(device, monkeypatch, blas_calls, expression, left, right, calls, kernels):
     a, b = operand(*left), operand(*right, seed=1)
     arrays = {"a": tp.asarray(a), "b": tp.asarray(b)}
+    tiled, multiply = [], dense.multiply
+    monkeypatch.setattr(dense, "multiply", lambda *args: (tiled.append(args), multiply(*args)))
     with counted() as grown:
         product = eval(expression, arrays)
     assert_same(product, eval(expression, {"a": a, "b": b}))
-    if device.kind != "cpu":
+    if device.kind != "cpu" and not product._engine.offers(Blas):
+        assert (len(tiled), grown.host_waits) == (calls, 0)
+    elif device.kind != "cpu":
         assert len(blas_calls) == calls and grown.host_waits == 0
         assert grown.launches == kernels or "::-1" in expression  # BLAS needs a copy of what runs backwards.
 
