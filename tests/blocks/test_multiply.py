@@ -77,7 +77,7 @@ def test_long_rows(device):
     assert_same(B @ B.T, b @ b.T)
 
 
-@pytest.mark.parametrize(("columns", "in_a_row"), [(300, 40), (3000, 500), (70_000, 20)])
+@pytest.mark.parametrize(("columns", "in_a_row"), [(300, 40), (3000, 500), (3000, 5), (70_000, 20)])
 def test_rows_of_every_kind_sum_in_order(device, columns, in_a_row):
     """They are dense or scattered, fit in scratch or not, and A's have more blocks than a team takes at once."""
     rng, inner = np.random.default_rng(0), 70

@@ -29,7 +29,6 @@ _DEVICE_BYTES_PER_PRODUCT = 512
 _BITMAP_WORDS = 2048
 _LARGE_TEAM, _SMALL_TEAM = 256, 32
 _PRODUCTS_FOR_A_LARGE_TEAM = 1024
-ENTRIES_AT_ONCE = 32  # of a row of A. It is the bits in a word.
 
 
 def batch_limit(engine: Engine) -> int:
@@ -153,10 +152,11 @@ def _gather(
         else:
             bitmap[slot] = 0
     entries = int(a.start[i + 1] - a.start[i])
-    lanes = max(team.size // max(min(entries, ENTRIES_AT_ONCE), 1), 1)
-    for entry, lane in team.range((entries, lanes)):
-        p = a.start[i] + entry
-        q, stop = int(b.start[a.column[p]]) + lane, int(b.start[a.column[p] + 1])
+    shift = lane_bits(team, entries)
+    for thread in team.range(entries << shift):
+        p, lanes = a.start[i] + (thread >> shift), np.uint64(1 << shift)
+        k = a.column[p]
+        q, stop = np.uint64(b.start[k] + (thread & ((1 << shift) - 1))), np.uint64(b.start[k + 1])
         while q < stop:
             if counts is None or counts(context, i, p, q):
                 j = b.column[q]
@@ -171,6 +171,14 @@ def _gather(
         for slot in team.range(slots):
             table[base + slot] = np.int32(bitmap[slot])
     lengths[row] = team.sum(_columns_in(table[base + slot], origin) for slot in team.range(slots))
+
+
+def lane_bits(team: Any, entries: int) -> int:
+    """For kernels: the log2 of the threads that share each of so many entries of A, taken up to 32 at once."""
+    bits = 0
+    while max(min(entries, 32), 1) << (bits + 1) <= team.size:
+        bits += 1
+    return bits
 
 
 def set_bit(team: Any, words: Any, at: int, bit: int) -> None:

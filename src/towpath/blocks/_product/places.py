@@ -23,30 +23,29 @@ _BUCKETS_PER_BLOCK = 4
 class Places:
     pattern: Pattern
     first_row: int
-    spans: Array  # three numbers for each row: its lowest column, its highest, and the log2 of a bucket's width
+    spans: Array  # for each row: the batch's blocks before it, its lowest and highest column, and log2 of a bucket
     before: Array
 
 
 def places_in(pattern: Pattern, rows: range, blocks: int, teams: Teams) -> Places:
     """For these rows, which have so many blocks and a team each."""
-    spans, before = pattern.new_indexes(3 * len(rows)), pattern.new_indexes(_BUCKETS_PER_BLOCK * blocks)
+    spans, before = pattern.new_indexes(4 * len(rows)), pattern.new_indexes(_BUCKETS_PER_BLOCK * blocks)
     parallel_for(teams, _fill_buckets, pattern.start, pattern.column, rows.start, spans, before)
     return Places(pattern, rows.start, spans, before)
 
 
 def row_at(places: Any, i: int) -> Any:
-    """For kernels: what the other functions need to know of row i."""
-    start, at = places.pattern.start, 3 * (i - places.first_row)
-    base = _BUCKETS_PER_BLOCK * (start[i] - start[places.first_row])
-    return start[i], start[i + 1] - start[i], base, places.spans[at], places.spans[at + 1], places.spans[at + 2]
+    """For kernels: row i's first block, its number of blocks, and its four `spans`."""
+    start, spans, at = places.pattern.start, places.spans, 4 * (i - places.first_row)
+    return start[i], start[i + 1] - start[i], int(spans[at]), spans[at + 1], spans[at + 2], spans[at + 3]
 
 
 def count_before(places: Any, row: Any, j: int) -> int:
     """For kernels: how many of the row's blocks have a column below j."""
-    first, count, base, low, high, shift = row
+    first, count, earlier, low, high, shift = row
     if not low <= j <= high:
         return int(count) if j > high else 0
-    bucket = base + ((j - low) >> shift)
+    bucket = _BUCKETS_PER_BLOCK * earlier + ((j - low) >> shift)
     place = int(places.before[bucket])
     if shift:
         return int(first_not_below(places.pattern.column, first + place, first + places.before[bucket + 1], j) - first)
@@ -58,12 +57,12 @@ def place_of(places: Any, row: Any, j: Any, is_present: bool, guess: int) -> int
 
     Columns that come in runs crowd a few buckets, but then a guess from the last place is mostly right.
     """
-    first, count, base, low, high, shift = row
+    first, count, earlier, low, high, shift = row
     if shift and guess < count and places.pattern.column[first + guess] == j:
         return guess
     if not (is_present or low <= j <= high):
         return -1
-    bucket, column = base + ((j - low) >> shift), places.pattern.column
+    bucket, column = _BUCKETS_PER_BLOCK * earlier + ((j - low) >> shift), places.pattern.column
     place = int(places.before[bucket])
     if shift:
         place = int(last_not_above(column, first + place, first + places.before[bucket + 1], j) - first)
@@ -73,14 +72,14 @@ def place_of(places: Any, row: Any, j: Any, is_present: bool, guess: int) -> int
 @kernel(check=False, independent=True)
 def _fill_buckets(team: Any, start: Any, column: Any, first_row: int, spans: Any, before: Any) -> None:
     i = first_row + team.index
-    first, count, base = start[i], start[i + 1] - start[i], _BUCKETS_PER_BLOCK * (start[i] - start[first_row])
-    low, high, shift = 0, -1, 0
+    first, count, earlier = start[i], start[i + 1] - start[i], int(start[i] - start[first_row])
+    base, low, high, shift = _BUCKETS_PER_BLOCK * earlier, 0, -1, 0
     if count:
         low, high = int(column[first]), int(column[first + count - 1])
         while ((high - low) >> shift) + 2 > _BUCKETS_PER_BLOCK * count:
             shift += 1
-    for part in team.range(3):
-        spans[3 * team.index + part] = low if part == 0 else high if part == 1 else shift
+    for part in team.range(4):
+        spans[4 * team.index + part] = (earlier, low, high, shift)[part]
     for place in team.range(count):
         own = (int(column[first + place]) - low) >> shift
         for bucket in range(((int(column[first + place - 1]) - low) >> shift) + 1 if place else 0, own + 1):

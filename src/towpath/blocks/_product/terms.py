@@ -36,15 +36,31 @@ class Terms:
         return Terms(a, b, Filter(unused, unused, unused), False, upper)
 
 
-def is_computed(terms: Any, i: int, p: int, q: int) -> Any:
-    """For kernels: whether the product of A's block p, in row i, and B's block q is computed."""
-    if terms.is_filtered and not terms.filter.a_norms[p] * terms.filter.b_norms[q] >= terms.filter.floors[i]:
-        return False
-    return not terms.upper or terms.b.column[q] >= i
+def criteria_for(terms: Any, i: int, p: int) -> Any:
+    """For kernels: what `passes` needs to know of A's block p, in row i."""
+    lowest = np.int32(i if terms.upper else 0)
+    if terms.is_filtered:
+        return terms.filter.a_norms[p], terms.filter.floors[i], lowest
+    return np.float64(0), np.float64(0), lowest
+
+
+def block_of_b(terms: Any, q: Any) -> Any:
+    """For kernels: what `passes` needs to know of B's block q. Its column comes first."""
+    return terms.b.column[q], terms.filter.b_norms[q] if terms.is_filtered else np.float64(0)
+
+
+def passes(terms: Any, criteria: Any, block: Any) -> Any:
+    """For kernels: whether the product of those two blocks is computed."""
+    (norm, floor, lowest), (j, other_norm) = criteria, block
+    return (not terms.is_filtered or norm * other_norm >= floor) and j >= lowest
+
+
+def _is_computed(terms: Any, i: int, p: int, q: int) -> Any:
+    return passes(terms, criteria_for(terms, i, p), block_of_b(terms, q))
 
 
 def product_pattern(terms: Terms, work: RowWork) -> Pattern:
-    start, column = gather_columns(terms.a, terms.b, work, None, is_computed, terms)
+    start, column = gather_columns(terms.a, terms.b, work, None, _is_computed, terms)
     if len(unsorted := np.flatnonzero(work.origin < 0)):
         sort_rows(start, column, asarray(unsorted, device=start.device))
     return Pattern.of(terms.a.rows, terms.b.columns, start, column)
