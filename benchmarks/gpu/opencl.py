@@ -31,10 +31,14 @@ def _devices():
         return {"ours": tp.device()}
 
 
+@functools.cache
+def _their_context():
+    return cl.Context([tp.to_pyopencl(tp.Queue()).device])
+
+
 def _their_queue():
     """A plain queue in a context of its own, on our device."""
-    with tp.foreign() as ours:
-        return cl.CommandQueue(cl.Context([cl.CommandQueue.from_int_ptr(ours.handle).device]))
+    return cl.CommandQueue(_their_context())
 
 
 def _rows(work, unit, figures, targets=TARGETS):

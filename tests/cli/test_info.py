@@ -13,7 +13,19 @@ def test_info_shows_devices_compiler_cache_and_extras(tmp_path):
     result = run_script(tmp_path, PROGRAM, TOWPATH_CACHE=cache, TOWPATH_DEVICE="sim:2", PYTHONIOENCODING="utf-8")
     assert result.returncode == 0
     assert all(
-        text in result.stdout for text in ("sim:2", "threads", "C compiler", "[b]cache", "NVRTC", "CuPy", "Matplotlib")
+        text in result.stdout
+        for text in (
+            "sim:2",
+            "threads",
+            "C compiler",
+            "[b]cache",
+            "NVRTC",
+            "CuPy",
+            "Matplotlib",
+            "opencl:0",
+            "TOWPATH_DEVICE=opencl",
+            "PyOpenCL",
+        )
     )
 
 

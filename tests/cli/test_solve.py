@@ -59,7 +59,7 @@ def assert_refused(result, cause):
     assert "Traceback" not in result.stderr
 
 
-@pytest.mark.parametrize("device", ["cpu", "sim:0"])
+@pytest.mark.parametrize("device", ["cpu", "sim:0", "opencl:0"])
 def test_json_reports_the_true_residual_of_the_written_solution(device, monkeypatch):
     monkeypatch.setenv("FORCE_COLOR", "1")
     result = solve("poisson:8", "--json", "--output", "x.npy", device=device)

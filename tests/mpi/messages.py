@@ -304,7 +304,8 @@ def check_the_path_is_the_one_asked_for(comm):
         comm.Barrier()
         with paths_taken() as taken:
             comm.Sendrecv_replace(array, ring(comm)[0])
-    assert taken == {"host" if array.device.kind == "cpu" else os.environ.get("TOWPATH_MPI_PATH", "ipc"): 1}
+    only_path = {"cpu": "host", "opencl": "staged"}.get(array.device.kind)
+    assert taken == {only_path or os.environ.get("TOWPATH_MPI_PATH", "ipc"): 1}
 
 
 def check_a_send_outlasts_finalize(comm):

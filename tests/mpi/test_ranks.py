@@ -28,7 +28,7 @@ def test_probes_datatypes_nonblocking_collectives_and_files(device, tmp_path):
 
 
 def test_opencl_memory_is_staged():
-    names = () if os.environ.get("TOWPATH_TEST_OPENCL") == "all" else ("same_bits",)
+    names = () if os.environ.get("TOWPATH_TEST_OPENCL") == "all" else ("the_path_is", "kernel_to_kernel")
     assert ranks.passed(2, HERE / "checks.py", *names, TOWPATH_DEVICE="opencl:0", TOWPATH_MPI_PATH="")
 
 

@@ -77,8 +77,9 @@ def test_arrows_reach_earlier_work_and_other_libraries_streams(gpu, path):
     with tp.profile(path), counted() as grown:
         with other:
             tp.parallel_for(1000, axpy, y, 2.0, x)
-        assert y.__cuda_array_interface__
+        shared = tp.to_pyopencl(y) if gpu.kind == "opencl" else y.__cuda_array_interface__
         tp.parallel_for(1000, axpy, y, 2.0, x)
+        del shared
     arrows = Trace(path).arrows
     assert len(arrows) == grown.queue_waits + grown.host_waits
     assert {"work from before the profile", "another library's work"} <= {arrow.source.name for arrow in arrows}
@@ -126,9 +127,12 @@ def test_copies_replays_blas_and_foreign_blocks_are_shown(gpu, path):
             pass
     trace = Trace(path)
     on_gpu = {event.name: event for event in reversed(trace.slices) if event.lane.startswith(str(gpu))}
-    assert on_gpu["replay"].args["detail"] == "3 kernels"
+    if gpu.kind == "opencl":  # which has no graphs, and no BLAS library
+        assert len(trace.named("axpy")) == 3 and "_multiply_tile" in on_gpu
+    else:
+        assert on_gpu["replay"].args["detail"] == "3 kernels" and "gemm" in on_gpu
     assert 8000 in [event.args["bytes"] for event in trace.named("copy (download)")]
-    assert "gemm" in on_gpu and np.array_equal(product, np.eye(8))
+    assert np.array_equal(product, np.eye(8))
     block, inner = on_gpu["a foreign block"], on_gpu["_slow_fill"]
     assert block.start <= inner.start and inner.end <= block.end
     assert [event.lane for event in trace.named("a foreign block")].count("MainThread") == 2

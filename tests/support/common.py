@@ -24,6 +24,8 @@ from towpath.runtime.interop.libraries import lacks_library
 HAS_GPU = any(device.kind == "cuda" for device in tp.devices())
 needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="no GPU")
 CUDA, OPENCL = pytest.param("cuda:0", marks=needs_gpu), "opencl:0"  # as parameters of tests
+# For tests of what OpenCL lacks: addresses that other libraries can use, and graphs.
+cuda_and_sim_only = pytest.mark.parametrize("gpu", ["sim:0", CUDA], indirect=True)
 
 EXHAUSTIVE = bool(os.environ.get("TOWPATH_TEST_EXHAUSTIVE"))  # as in `make soak`
 SLOW_ROUNDS = int(os.environ.get("TOWPATH_TEST_SLOW_ROUNDS", "3000000"))
@@ -37,6 +39,11 @@ no_needless_fallback = pytest.mark.filterwarnings(
 
 def has_library(device):
     return not lacks_library(engine_of(device))
+
+
+def exported(x):
+    """Hands the array to another library, in the way that its device allows."""
+    return tp.to_pyopencl(x) if x.device.kind == "opencl" else x.__dlpack__()
 
 
 @contextmanager
@@ -69,7 +76,8 @@ def run_script(folder, text, **variables):
     """Runs a program in a fresh interpreter, with these environment variables added."""
     script = folder / "script.py"
     script.write_text(textwrap.dedent(text))
-    path = os.pathsep.join([str(Path(tp.__file__).parents[1]), str(Path(__file__).parents[1])])
+    inherited = filter(None, [os.environ.get("PYTHONPATH")])
+    path = os.pathsep.join([str(Path(tp.__file__).parents[1]), str(Path(__file__).parents[1]), *inherited])
     environment = {**os.environ, "PYTHONPATH": path, **variables}
     return subprocess.run([sys.executable, script], env=environment, capture_output=True, text=True, timeout=120)
 

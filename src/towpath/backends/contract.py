@@ -109,7 +109,7 @@ class ImportedArray(NamedTuple):
     layout: ArrayLayout
     writable: bool
     stream: int  # on which its library uses it
-    owner: object  # keeps the memory alive, and its address valid
+    owner: tuple[Any, object]  # the array, and whatever keeps its address valid
 
 
 class Span(NamedTuple):

@@ -117,8 +117,14 @@ def test_a_value_that_reaches_the_host_is_final(gpu, read):
 def test_twin_without_the_host_wait_the_value_is_stale(gpu, read, monkeypatch):
     (x,) = settled(tp.zeros(64))
     read(x)
-    slow_fill(x, 5.0)
-    with monkeypatch.context() as patch:
+    with monkeypatch.context() as patch, contextlib.ExitStack() as stack:
+        if gpu.kind == "opencl":  # On a CPU, the copy might wait for the threads that run the kernel.
+            from support.gates import Gates
+
+            stack.callback((gates := Gates(seconds=5)).open)
+            with tp.foreign(contract="stream") as queue:
+                gates.hold(tp.to_pyopencl(queue))
+        slow_fill(x, 5.0)
         patch.setattr(Lane, "wait", lambda *args, **options: None)
         try:
             assert read(x) != 5.0

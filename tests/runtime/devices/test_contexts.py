@@ -174,6 +174,8 @@ def test_every_operation_leaves_a_foreign_context_current(gpu):
     driver = registry.driver_for(gpu.kind)
     if gpu.kind == "sim":
         foreign, drop = driver.retain(2), lambda: driver.release(2)
+    elif gpu.kind == "opencl":  # The driver only notes each thread's context, so any number stands for another.
+        foreign, drop = 1 << 20, lambda: None
     else:
         from cuda.bindings import driver as cuda
 

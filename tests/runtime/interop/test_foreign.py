@@ -7,7 +7,7 @@ from contextlib import nullcontext
 
 import numpy as np
 import pytest
-from support.common import counted, in_new_thread, slow_fill
+from support.common import counted, exported, in_new_thread, slow_fill
 from support.libraries import SIZE, add, goes_wrong, last, unshared, zeros
 
 import towpath as tp
@@ -93,7 +93,7 @@ def test_blocking_does_not_wait_for_unrelated_work(gpu):
     a, unrelated, other = zeros(), zeros(), tp.Queue()
     slow_fill(a, 1)
     with other:
-        for _ in range(10 if gpu.kind == "cuda" else 200):
+        for _ in range(200 if gpu.kind == "sim" else 10):
             slow_fill(unrelated, 1)
     with tp.foreign([a], contract="blocking"):
         assert not other.done()
@@ -108,7 +108,7 @@ def test_operands_are_claimed_until_the_block_ends_even_by_an_exception(device, 
         writer.join(0.05)
         assert writer.is_alive() and queue.device == device
         free[...] = 1
-        for use in (lambda: last(a), lambda: b.__setitem__(7, 1), b.__dlpack__):
+        for use in (lambda: last(a), lambda: b.__setitem__(7, 1), lambda: exported(b)):
             with pytest.raises(RuntimeError, match="lent out"):
                 use()
         raise ZeroDivisionError

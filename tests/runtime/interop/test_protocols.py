@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from support.common import counted, slow_fill
+from support.common import counted, cuda_and_sim_only, slow_fill
 from support.libraries import SIZE, add, capsule_fields, last, with_interface, zeros
 
 import towpath as tp
@@ -30,6 +30,7 @@ def test_numpy_and_back_without_a_copy(dtype, old):
         assert np.shares_memory(back, part) or not part.size
 
 
+@cuda_and_sim_only
 def test_a_round_trip_of_a_gpu_array_keeps_its_layout(gpu):
     x = tp.arange(24).reshape(4, 6)[::-1, 1::2]
     for carrier in (only_dlpack(x), SimpleNamespace(__cuda_array_interface__=x.__cuda_array_interface__)):
@@ -102,6 +103,7 @@ def test_every_stream_value_orders_the_consumer(mock, stream):
     assert count.host_waits == 0
 
 
+@cuda_and_sim_only
 def test_stream_minus_one_orders_nothing(gpu):
     x = zeros()
     slow_fill(x, 1)
@@ -110,6 +112,7 @@ def test_stream_minus_one_orders_nothing(gpu):
     assert (count.queue_waits, count.host_waits) == (0, 0)
 
 
+@cuda_and_sim_only
 def test_versions_copies_and_other_devices(gpu):
     x = zeros()
     slow_fill(x, 1)

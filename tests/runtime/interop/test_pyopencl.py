@@ -1,7 +1,6 @@
 """Sharing with PyOpenCL. A queue is held back by a user event, so a missing wait always shows."""
 
 import gc
-import threading
 import weakref
 
 import numpy as np
@@ -9,6 +8,7 @@ import pyopencl as cl
 import pyopencl.array as cl_array
 import pytest
 from support.common import counted
+from support.gates import Gates
 
 import towpath as tp
 from towpath.backends.opencl import sharing as objects
@@ -16,26 +16,6 @@ from towpath.runtime.core import neighbours
 from towpath.runtime.interop import foreign, sharing
 
 SIZE = 8
-
-
-class Gates:
-    def __init__(self):
-        self.seconds, self._timers = 0.05, []
-
-    def hold(self, queue):
-        """The queue's later work starts only after `seconds`, or at `open`."""
-        gate = cl.UserEvent(queue.context)
-        cl.enqueue_barrier(queue, wait_for=[gate])
-        timer = threading.Timer(self.seconds, gate.set_status, [cl.command_execution_status.COMPLETE])
-        self._timers.append((timer, gate))
-        timer.start()
-
-    def open(self):
-        for timer, gate in self._timers:
-            timer.cancel()
-            timer.join()
-            if gate.command_execution_status != cl.command_execution_status.COMPLETE:
-                gate.set_status(cl.command_execution_status.COMPLETE)
 
 
 @pytest.fixture
@@ -244,7 +224,8 @@ def test_an_opencl_export_outlives_its_array_and_finalize(context):
 
 
 def test_opencl_objects_that_cannot_be_shared(context):
-    elsewhere = cl.CommandQueue(cl.Context(context.devices))
+    other_context = cl.Context(context.devices)  # Intel's queues do not keep theirs alive.
+    elsewhere = cl.CommandQueue(other_context)
     unordered = cl.CommandQueue(context, properties=cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE)
     for queue, reason in ((elsewhere, "another context"), (unordered, "out of order")):
         array = cl_array.to_device(queue, np.arange(3.0))
@@ -281,3 +262,10 @@ def test_opencl_converts_pinned_arrays_by_copies(context):
     x[...] = staged[::2]
     staged[1::2] = x
     assert staged.tolist() == np.repeat(np.arange(0, 2 * SIZE, 2), 2).tolist()
+
+
+def test_a_recording_notices_swapped_opencl_arrays(context):
+    a, b = (theirs(cl.CommandQueue(context)) for _ in range(2))
+    with pytest.raises(RuntimeError, match="replay"), tp.record():
+        tp.parallel_for(SIZE, _double, a)
+        a, b = b, a

@@ -61,7 +61,8 @@ def test_copies_of_pinned_memory_do_not_wait(gpu, part):
         slow_fill(delay, 0.0)
         x[part] = source[part]
         result[part] = x[part]
-    assert count.host_waits == 0
+    # OpenCL's kernels cannot reach pinned memory, so there the host spreads out what it has downloaded.
+    assert count.host_waits == (gpu.kind == "opencl" and part.step is not None)
     source[...] = -1.0  # must wait for the upload
     with tp.host_view(result) as lent:
         np.testing.assert_array_equal(lent[part], np.arange(64)[part])

@@ -4,7 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
-from support.common import counted, in_new_thread
+from support.common import counted, cuda_and_sim_only, exported, in_new_thread
 
 import towpath as tp
 
@@ -137,6 +137,7 @@ def test_other_threads_are_not_recorded(device):
     assert x.tolist() == [3] * 4
 
 
+@cuda_and_sim_only
 def test_a_long_replay_is_submitted_in_parts(gpu):
     x = tp.zeros(1)
     with tp.record() as step:
@@ -176,7 +177,7 @@ USES = {
     "kernel": lambda y: tp.parallel_for(4, advance, tp.empty(4), y, 1.0),
     "update": lambda y: tp.parallel_for(4, advance, y, y, 1.0),
     "copy": lambda y: y.to_device("sim:1"),
-    "export": lambda y: y.__dlpack__(),
+    "export": exported,
     "foreign": lambda y: entered(tp.foreign([y])),
     "blocking foreign": lambda y: entered(tp.foreign([y], contract="blocking")),
     "library": lambda y: tp.blas.gemm(y.reshape(2, 2), y.reshape(2, 2)),

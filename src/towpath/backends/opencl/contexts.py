@@ -20,6 +20,7 @@ from .library import translated
 from .memory import Buffers
 
 _ALLOCATED_TOGETHER = 256  # bytes, so that the word which holds an array's last byte is all there
+_NVIDIA = 0x10DE
 
 
 class OpenContext:
@@ -29,6 +30,7 @@ class OpenContext:
         self.device, self.context = device, cl.Context([device])
         self.holders = 0
         self.sizes: dict[int, int] = {}  # of our buffers, by address
+        self.mirrored: dict[int, int] = {}  # the sizes of pinned memory that takes as much on the device
         self.default_queue = self.new_queue()
         self.upkeep_queue = self.new_queue()  # which waits for no kernel
         self.queues = {self.default_queue.int_ptr: self.default_queue}
@@ -113,13 +115,13 @@ class ContextCalls(Driver):
     def opened(self) -> OpenContext:
         """The current context."""
         if (opened := self.contexts.get(self.current_context())) is None:
-            raise DeviceError("The OpenCL device has been closed.")
+            raise DeviceError("No OpenCL context is current: its device has been closed.")
         return opened
 
     def free_memory(self) -> int:
         """OpenCL does not tell what other programs have taken."""
         opened = self.opened
-        return max(0, int(opened.device.global_mem_size) - sum(opened.sizes.copy().values()))
+        return max(0, int(opened.device.global_mem_size) - sum([*opened.sizes.values(), *opened.mirrored.values()]))
 
     @translated
     def allocate(self, size: int) -> int:
@@ -140,17 +142,24 @@ class ContextCalls(Driver):
 
     @translated
     def register(self, address: int, size: int) -> int:
-        """A GPU's driver pins the memory behind a mapped buffer, and then copies it while the host goes on."""
-        opened = self.opened
-        if not opened.device.type & cl.device_type.CPU:
+        """A GPU's driver pins the memory behind a mapped buffer, and then copies it while the host goes on.
+
+        Memory that is too large for that is left as it is, which only makes its copies slower.
+        """
+        opened, device = self.opened, self.opened.device
+        is_mirrored = device.vendor_id == _NVIDIA
+        largest = min(device.max_mem_alloc_size, self.free_memory() // 4) if is_mirrored else device.max_mem_alloc_size
+        if not device.type & cl.device_type.CPU and size <= largest:
             memory = (ctypes.c_char * size).from_address(address)
             buffer = cl.Buffer(opened.context, cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR, hostbuf=memory)
             mapped, _ = cl.enqueue_map_buffer(opened.upkeep_queue, buffer, cl.map_flags.READ, 0, size, np.uint8)
             self._mappings[address] = opened, mapped.base
+            opened.mirrored[address] = size * is_mirrored
         return address
 
     @translated
     def unregister(self, address: int) -> None:
         if address in self._mappings:
             opened, mapping = self._mappings.pop(address)
+            opened.mirrored.pop(address, None)
             mapping.release(opened.upkeep_queue).wait()

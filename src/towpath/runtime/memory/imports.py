@@ -92,5 +92,5 @@ class Origin:
     """What an imported buffer came from."""
 
     def __init__(self, owner: object, retirement: Finalizer | None) -> None:
-        self._owner, self._retirement = owner, retirement
+        self.owner, self._retirement = owner, retirement
         self.sharers: set[Lane | None] = set()  # the streams on which the other library may use it. None is the host.

@@ -58,6 +58,8 @@ class Bindings:
             ranges.setdefault(buffer.number, set()).add((start, stop))
             if buffer.origin:
                 ranges.setdefault(_FOREIGN, set()).add((buffer.block.address + start, buffer.block.address + stop))
+                if isinstance(owner := buffer.origin.owner, tuple) and (in_pyopencl := _memory(owner[0])):
+                    ranges[_FOREIGN].add((in_pyopencl.start, in_pyopencl.stop))
         for (frame, names), tree in zip(self._frames, self._trees, strict=True):
             for path, old in _rebound(tree, reachable.variables(frame, names.read_first), self._updated):
                 if old is _NUMBER:
@@ -105,6 +107,9 @@ def _memory(value: Any) -> _Memory | None:
             found = value.__cuda_array_interface__
             address, shape = found["data"][0], tuple(found["shape"])
             return _Memory(_FOREIGN, address, address + value.nbytes, shape, (address, shape, found.get("strides")))
+    if neighbours.is_pyopencl_array(value) and hasattr(value.base_data, "int_ptr"):
+        start = (value.base_data.int_ptr << 64) + value.offset  # It has no address, but its buffer has a handle.
+        return _Memory(_FOREIGN, start, start + value.nbytes, value.shape, (start, value.shape, value.strides))
     return None
 
 
