@@ -78,7 +78,10 @@ class SmallProgram:
 
     def sharing(self):
         x = self.older.copy()
-        add(tp.from_dlpack(_Exporter(x)), self.older)
+        add(
+            tp.asarray(tp.to_pyopencl(x), copy=False) if x.device.kind == "opencl" else tp.from_dlpack(_Exporter(x)),
+            self.older,
+        )
         assert (tp.to_numpy(x) == 2 * VALUES).all()
 
     def blas(self, right=None):

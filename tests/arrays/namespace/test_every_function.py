@@ -19,7 +19,7 @@ import towpath as tp
 
 NO_ARRAY_RESULT = """
     broadcast_shapes can_cast copyto errstate evaluate fill_diagonal finfo foreign host_view iinfo iscomplexobj
-    isrealobj load loadtxt locate ndim put_along_axis result_type seterr shape shares_memory size to_numpy
+    isrealobj load loadtxt locate ndim put_along_axis result_type seterr shape shares_memory size to_numpy to_pyopencl
     __array_namespace_info__ .data_ptr .device .dtype .fill .item .itemsize .nbytes .ndim .shape .size .sort
     .strides .tolist isfortran may_share_memory min_scalar_type ndenumerate place put putmask frombuffer fromfile
     fromregex fromstring genfromtxt .base .dump .dumps .flags .partition .put .setflags .tofile

@@ -77,7 +77,7 @@ OBSERVERS = {
     "a sum that is read": lambda x: float(x.sum()),
     "a copy to pinned memory": lambda x: tp.pinned(SIZE).__setitem__(..., x),
     "another queue": on_another_queue,
-    "an export": lambda x: x.__dlpack__(stream=1),
+    "an export": lambda x: tp.to_pyopencl(x) if x.device.kind == "opencl" else x.__dlpack__(stream=1),
     "a foreign block": in_a_foreign_block,
     "the handle": lambda x: current_queue(x._engine).handle,
     "a replay": replaying,
