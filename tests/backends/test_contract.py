@@ -190,6 +190,17 @@ def test_pitched_copies_go_each_way(session):
 
 
 @on_gpus
+def test_a_pitched_copy_may_start_anywhere_and_end_at_the_last_byte(session):
+    values, found = np.arange(32.0), session.pinned(np.zeros(12))
+    copy = PitchedCopy("download", found.ctypes.data, session.upload(values) + 8 * 8, 24, 4, 24, 56)
+    wrapping = copy._replace(source=copy.source - 16)
+    for each, first in (copy, 8), (wrapping, 6):
+        session.driver.copy_pitched(each, session.context, session.context, session.stream)
+        session.driver.wait_for_stream(session.stream)
+        assert found.tolist() == [first + 7 * line + at for line in range(4) for at in range(3)]
+
+
+@on_gpus
 def test_an_event_orders_another_stream(session):
     driver = session.driver
     other = session.create(driver.create_stream, driver.destroy_stream)

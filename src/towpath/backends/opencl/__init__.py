@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
+import os
 from typing import TYPE_CHECKING
 
 from towpath.backends.contract import NoGpu
@@ -22,4 +24,7 @@ def driver() -> OpenClDriver:
         ) from None
     from .sharing import OpenClDriver
 
-    return OpenClDriver()
+    started = OpenClDriver()
+    # A child that released its copies of our queues and buffers as it ended would break the parent's.
+    os.register_at_fork(after_in_child=lambda: ctypes.pythonapi.Py_IncRef(ctypes.py_object(started)))
+    return started

@@ -8,6 +8,7 @@ all from the host's. Shared virtual memory has real addresses, but NVIDIA's driv
 from __future__ import annotations
 
 import itertools
+import os
 from typing import Any
 
 import pyopencl as cl
@@ -27,6 +28,7 @@ class Buffers:
     """Any thread may call it."""
 
     def __init__(self) -> None:
+        self._process = os.getpid()
         self._by_number: dict[int, Any] = {}
         self.own_addresses: dict[int, int] = {}  # of the buffers that Towpath allocated, by cl_mem
         self._new_numbers = itertools.count(1)  # 0 is for the addresses of arrays that have no memory
@@ -48,6 +50,8 @@ class Buffers:
         return address
 
     def remove(self, address: int) -> None:
+        if os.getpid() != self._process:  # The buffer is the parent's.
+            return
         number = (address >> _OFFSET_BITS) - _MOST_BUFFERS
         sending.set_buffer(number, 0)
         self.own_addresses.pop(self._by_number[number].int_ptr, None)
@@ -75,17 +79,22 @@ class Buffers:
         library.call("clFlush", queue)
 
     def copy_pitched(self, copy: PitchedCopy, queue: int) -> None:
+        """A driver may want a rectangle's rows to start at multiples of its pitch, and to lie wholly in the buffer."""
         direction, destination, source, width, lines, destination_pitch, source_pitch = copy
         if lines <= 1 or width == destination_pitch == source_pitch:
             return self.copy(Copy(direction, destination, source, width * lines), queue)
-        into, out_of = (destination, destination_pitch), (source, source_pitch)
+        into, out_of, last = (destination, destination_pitch), (source, source_pitch), lines - 1
         (first, first_pitch), (second, second_pitch) = (into, out_of) if direction == "upload" else (out_of, into)
         buffer, offset = self.locate(first)
         other, other_offset = self.locate(second) if direction == "device" else (None, 0)
-        corners = (
-            words(at % pitch, at // pitch, 0) for at, pitch in ((offset, first_pitch), (other_offset, second_pitch))
-        )
-        layout = *corners, words(width, lines, 1), first_pitch, 0, second_pitch, 0
-        between = (False, *layout, second) if other is None else (other.int_ptr, *layout)
-        library.call(f"clEnqueue{_KINDS[direction]}BufferRect", queue, buffer.int_ptr, *between, 0, 0, 0)
-        library.call("clFlush", queue)
+        done = 0
+        while done < width:
+            row, start = divmod(offset + done, first_pitch)
+            other_row, other_start = divmod(other_offset + done, second_pitch)
+            size = min(width - done, first_pitch - start, second_pitch - other_start)
+            corners = words(start, row, 0), words(other_start, other_row, 0)
+            layout = *corners, words(size, last, 1), first_pitch, 0, second_pitch, 0
+            between = (False, *layout, second) if other is None else (other.int_ptr, *layout)
+            library.call(f"clEnqueue{_KINDS[direction]}BufferRect", queue, buffer.int_ptr, *between, 0, 0, 0)
+            done += size
+        self.copy(Copy(direction, destination + last * destination_pitch, source + last * source_pitch, width), queue)

@@ -44,7 +44,8 @@ def smallest_cpu_chunk(kernel: ir.Kernel) -> int:
 def gpu_shape(kernel: ir.Kernel, target: Target) -> GpuShape:
     if kernel.team_size:
         return _for_teams(kernel, target)
-    shape = _for_loops(kernel) or _for_heavy_work(kernel) or _for_ordered_terms(kernel) or _for_light_work(kernel)
+    shape = _for_loops(kernel) or _for_heavy_work(kernel) or _for_ordered_terms(kernel)
+    shape = shape or _adapted(_for_light_work(kernel), kernel, target)
     if kernel.scan and not target.blocks_may_wait:
         shape = shape._replace(unroll=min(shape.unroll, 8), two_passes=True)
     if kernel.folds and not target.has_warps:  # Totals then pass through shared memory, with barriers at each step.
@@ -140,6 +141,13 @@ def _for_light_work(kernel: ir.Kernel) -> GpuShape:
     unroll = next((copies for copies in (1, 2, 4) if copies * moved >= _BYTES_IN_FLIGHT), 8)
     # Combining the totals of several blocks takes longer than a few more light iterations.
     return GpuShape(threads, unroll, one_block_up_to=threads * (4 if kernel.folds else 1), most_resident=8)
+
+
+def _adapted(light: GpuShape, kernel: ir.Kernel, target: Target) -> GpuShape:
+    """In OpenCL, addresses take registers, and those cannot be limited. With fewer threads, each needs more loads."""
+    if target.dialect != "opencl" or kernel.folds:
+        return light
+    return light._replace(threads=256, unroll=min(2 * light.unroll, 8), one_block_up_to=256)
 
 
 def _stencil_blocks(kernel: ir.Kernel) -> int:
