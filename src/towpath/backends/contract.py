@@ -52,6 +52,7 @@ class DeviceInfo(NamedTuple):
     multiprocessors: int
     memory: int
     target: Target
+    largest_allocation: int | None = None  # in bytes, where that is less than all its memory
 
 
 class Pointer(NamedTuple):

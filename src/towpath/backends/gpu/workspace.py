@@ -54,10 +54,14 @@ class Mailbox:
         starts = (2 + 4 * (at % _FAULT_SLOTS) for at in range(read, written))
         slots = (self._words[start : start + 4] for start in starts)
         faults = [Fault(word & NUMBER_MASK, word & ~NUMBER_MASK, *details) for word, *details in slots]
-        self._words[1] = written
-        if faults and self._words[0] - read >= _FAULT_SLOTS:
+        if self._free_up_to(written) - read >= _FAULT_SLOTS and faults:
             faults[-1] = faults[-1]._replace(thread=None)
         return faults
+
+    def _free_up_to(self, written: int) -> int:
+        """Lets kernels use those slots again, and gives the number of faults that they had written by then."""
+        self._words[1] = written
+        return self._words[0]
 
     def result(self, number: int, term: int, dtype: DType, tries: int) -> Any:
         """A sum of that submission as a Python number. None if it has not arrived, or has been overwritten."""
@@ -86,9 +90,14 @@ class CopiedMailbox(Mailbox):
     def take_faults(self) -> list[Fault]:
         written = self._words[0]
         self._copy_now(Copy("download", self.address + 16, self._original + 16, 32 * _FAULT_SLOTS))
-        faults = self._take_up_to(written)
+        return self._take_up_to(written)
+
+    def _free_up_to(self, written: int) -> int:
+        self._words[1] = written
         self._copy_now(Copy("upload", self._original + 8, self.address + 8, 8))
-        return faults
+        # Kernels may have filled the mailbox since the last refresh. The room for results is free to hold their count.
+        self._copy_now(Copy("download", self.address + _RESULTS_OFFSET, self._original, 8))
+        return self._results[0]
 
     def result(self, number: int, term: int, dtype: DType, tries: int) -> Any:
         return None

@@ -20,7 +20,6 @@ from .library import translated
 from .memory import Buffers
 
 _ALLOCATED_TOGETHER = 256  # bytes, so that the word which holds an array's last byte is all there
-_NVIDIA = 0x10DE
 
 
 class OpenContext:
@@ -30,7 +29,8 @@ class OpenContext:
         self.device, self.context = device, cl.Context([device])
         self.holders = 0
         self.sizes: dict[int, int] = {}  # of our buffers, by address
-        self.mirrored: dict[int, int] = {}  # the sizes of pinned memory that takes as much on the device
+        self.used = 0  # bytes: those, and the pinned memory that takes as much on the device
+        self.probes: dict[int, Any] = {}  # by stream: the marker of a `stream_done` that found it busy
         self.default_queue = self.new_queue()
         self.upkeep_queue = self.new_queue()  # which waits for no kernel
         self.queues = {self.default_queue.int_ptr: self.default_queue}
@@ -52,7 +52,7 @@ class ContextCalls(Driver):
         self.contexts: dict[int, OpenContext] = {}  # by handle
         self.buffers = Buffers()
         self._by_ordinal: dict[int, OpenContext] = {}
-        self._mappings: dict[int, tuple[OpenContext, Any]] = {}  # of pinned memory, by address
+        self._mappings: dict[int, tuple[OpenContext, Any, int]] = {}  # of pinned memory, with the bytes used
         self._current, self._retaining = _Current(), new_lock()
 
     def devices(self) -> Sequence[DeviceInfo]:
@@ -121,7 +121,7 @@ class ContextCalls(Driver):
     def free_memory(self) -> int:
         """OpenCL does not tell what other programs have taken."""
         opened = self.opened
-        return max(0, int(opened.device.global_mem_size) - sum([*opened.sizes.values(), *opened.mirrored.values()]))
+        return max(0, int(opened.device.global_mem_size) - opened.used)
 
     @translated
     def allocate(self, size: int) -> int:
@@ -134,10 +134,13 @@ class ContextCalls(Driver):
             cl.enqueue_fill_buffer(opened.upkeep_queue, buffer, np.uint32(0), 0, 4).wait()
         address = self.buffers.add(buffer)
         opened.sizes[address] = size
+        opened.used += size
         return address
 
     def free(self, address: int) -> None:
-        del self.opened.sizes[address]
+        opened = self.opened
+        size = opened.sizes.pop(address)
+        opened.used -= size
         self.buffers.remove(address)
 
     @translated
@@ -147,19 +150,19 @@ class ContextCalls(Driver):
         Memory that is too large for that is left as it is, which only makes its copies slower.
         """
         opened, device = self.opened, self.opened.device
-        is_mirrored = device.vendor_id == _NVIDIA
+        is_mirrored = device.vendor_id == devices.NVIDIA
         largest = min(device.max_mem_alloc_size, self.free_memory() // 4) if is_mirrored else device.max_mem_alloc_size
         if not device.type & cl.device_type.CPU and size <= largest:
             memory = (ctypes.c_char * size).from_address(address)
             buffer = cl.Buffer(opened.context, cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR, hostbuf=memory)
             mapped, _ = cl.enqueue_map_buffer(opened.upkeep_queue, buffer, cl.map_flags.READ, 0, size, np.uint8)
-            self._mappings[address] = opened, mapped.base
-            opened.mirrored[address] = size * is_mirrored
+            self._mappings[address] = opened, mapped.base, size * is_mirrored
+            opened.used += size * is_mirrored
         return address
 
     @translated
     def unregister(self, address: int) -> None:
         if address in self._mappings:
-            opened, mapping = self._mappings.pop(address)
-            opened.mirrored.pop(address, None)
+            opened, mapping, used = self._mappings.pop(address)
+            opened.used -= used
             mapping.release(opened.upkeep_queue).wait()

@@ -21,6 +21,7 @@ _EXTENSIONS = {
 # PoCL's other ways of running a work-group give wrong results where a barrier is inside a branch.
 _POCL_METHOD, _SOUND_METHOD = "POCL_WORK_GROUP_METHOD", "cbs"
 _OLDEST_POCL = 5
+NVIDIA = 0x10DE  # a vendor's number
 
 
 def find() -> list[Any]:
@@ -55,7 +56,9 @@ def info_of(device: Any) -> DeviceInfo:
         has_warps=False,
         blocks_may_wait=False,
     )
-    return DeviceInfo(device.name.strip(), 0, device.max_compute_units, device.global_mem_size, target)
+    memory, largest = device.global_mem_size, device.max_mem_alloc_size
+    is_limited = largest < memory and device.vendor_id != NVIDIA  # whose driver allows more than it reports
+    return DeviceInfo(device.name.strip(), 0, device.max_compute_units, memory, target, largest if is_limited else None)
 
 
 def lacking(device: Any) -> list[str]:
@@ -68,7 +71,7 @@ def lacking(device: Any) -> list[str]:
         "subnormal float32 numbers": device.single_fp_config & cl.device_fp_config.DENORM,
         **{f"{what} ({name})": name in extensions for name, what in _EXTENSIONS.items()},
     }
-    if device.type & cl.device_type.CPU and (pocl := re.search(r"PoCL (\d+)", device.platform.version)):
+    if device.type & cl.device_type.CPU and (pocl := re.search(r"(?i)PoCL (\d+)", device.platform.version)):
         needs[f"sound barriers (PoCL {_OLDEST_POCL} or later, with {_POCL_METHOD} unset or {_SOUND_METHOD})"] = (
             int(pocl[1]) >= _OLDEST_POCL and os.environ.get(_POCL_METHOD) == _SOUND_METHOD
         )

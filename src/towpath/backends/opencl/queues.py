@@ -27,7 +27,6 @@ class QueueCalls(ContextCalls):
         super().__init__()
         self._markers: dict[int, Any] = {}  # each event's latest, or None
         self._event_numbers = itertools.count(1)
-        self._probes: dict[int, Any] = {}  # by stream: the marker of a `stream_done` that found it busy
 
     def queue_of(self, stream: int) -> cl.CommandQueue:
         opened = self.opened
@@ -44,7 +43,7 @@ class QueueCalls(ContextCalls):
         return self.adopt_queue(self.opened.new_queue())
 
     def destroy_stream(self, stream: int) -> None:
-        self._probes.pop(stream, None)
+        self.opened.probes.pop(stream, None)
         del self.opened.queues[stream]
 
     @translated
@@ -59,14 +58,15 @@ class QueueCalls(ContextCalls):
     @translated
     def stream_done(self, stream: int) -> bool:
         """A queue cannot be asked. Only a new marker shows that nothing is before it, and that takes a moment."""
-        if not _is_reached(self._probes.get(stream)):
+        probes = self.opened.probes
+        if not _is_reached(probes.get(stream)):
             return False
-        marker = self._probes[stream] = self._mark(stream)
+        marker = probes[stream] = self._mark(stream)
         deadline = time.perf_counter() + _SECONDS_FOR_A_MARKER
         while not (is_done := _is_reached(marker)) and time.perf_counter() < deadline:
             time.sleep(0)
         if is_done:
-            self._probes.pop(stream, None)
+            probes.pop(stream, None)
         return is_done
 
     def _mark(self, stream: int) -> Any:

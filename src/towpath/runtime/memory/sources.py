@@ -96,5 +96,6 @@ class GpuMemory:
             self._gpu.call(neighbours.empty_caches, self._engine.device)
 
     def describe(self) -> str:
-        gpu = self._gpu
-        return f"{self._engine.device} ({gpu.info.name}, {gpu.free_memory():,} of {gpu.info.memory:,} bytes free)"
+        info, free = self._gpu.info, self._gpu.free_memory()
+        largest = f", and at most {info.largest_allocation:,} in one array" if info.largest_allocation else ""
+        return f"{self._engine.device} ({info.name}, {free:,} of {info.memory:,} bytes free{largest})"
