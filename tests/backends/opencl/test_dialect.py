@@ -96,3 +96,9 @@ def test_bessel_functions_are_scipys(limits):
         oscillates, is_normal = x > n, (abs(expected) > 1e-290) & (abs(expected) < 1e290)
         error = abs(tp.to_numpy(found)[is_normal] - expected[is_normal])
         assert (error <= 1e-12 * np.where(oscillates, np.maximum(abs(expected), 0.1), abs(expected))[is_normal]).all()
+
+
+def test_a_block_may_be_narrower_than_a_tile(limits):
+    limits(most_threads=32)
+    x = np.arange(600.0).reshape(3, 200)
+    np.testing.assert_array_equal(tp.asarray(x)[:, 1:] + 1, x[:, 1:] + 1)

@@ -1,7 +1,8 @@
 /* A GPU kernel whose iterations may come in any order. Each dollar name is filled in by compiler/codegen/sources.py. */
 $prelude
 
-#define ROW_BITS 7  /* a tile is 128 wide, if the other ranges can fill it */
+/* A tile is 128 wide, if the block and the other ranges can fill it. */
+#define ROW_BITS (THREADS >= 128 ? 7 : 31 - TP_LEADING_ZEROS(THREADS))
 #define TP_TERM(found) total = combine(given, total, found)
 
 TP_FUNCTION int bits_for(i64 length, int most) { return min(64 - TP_LEADING_ZEROS_64(length - 1), most); }
