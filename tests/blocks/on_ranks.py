@@ -159,7 +159,7 @@ def check_panels_travel_during_a_product(comm):
         posted.extend(requests := post(self, stage))
         return requests
 
-    with mock.patch.object(summa._Operand, "post", post):
+    with mock.patch.object(summa._Operand, "post", post), mock.patch.object(summa, "_BYTES_IN_A_ROUND", 0):
         summa.for_each_panel(A._store, A._store, A._grid, slow_product)
     assert posted
 

@@ -12,6 +12,9 @@ from .distribution import share_of
 from .exchange import StoreMessage, finish, progress_in_background
 from .grid import Grid
 
+# Small panels travel together. One stage's would leave most ranks waiting for the few that send.
+_BYTES_IN_A_ROUND = 128 << 20
+
 
 class _Operand:
     """One side's panels, which pass along a line of the grid: a row for A, and a column for B."""
@@ -24,6 +27,11 @@ class _Operand:
             own = (stage for stage, holder in enumerate(self._holders) if holder == grid.rank)
             self._panels = {stage: StoreMessage.of(kept(store, stage_of == stage)) for stage in own}
         self._sizes = grid.group.gather({stage: panel.sizes for stage, panel in self._panels.items()})
+
+    def largest_bytes(self) -> int:
+        """Of the values in any rank's panel."""
+        elements = max(size for panels in self._sizes for _, size in panels.values())
+        return int(elements * self._like.dtype.itemsize)
 
     def allocate(self, stage: int) -> None:
         if stage not in self._panels:
@@ -47,17 +55,21 @@ def for_each_panel(a: Store, b: Store, grid: Grid, add_product: Callable[[Store,
     left = _Operand(a, a.pattern.column, range(grid.row * grid.width, (grid.row + 1) * grid.width), stages, grid)
     right = _Operand(b, b.pattern.row, range(grid.column, grid.size, grid.width), stages, grid)
 
-    def post(stage: int) -> list[Any]:
-        if stage == stages:
+    step = max(1, _BYTES_IN_A_ROUND // (left.largest_bytes() + right.largest_bytes() + 1))
+
+    def post(first: int) -> list[Any]:
+        if not (posted := range(stages)[first : first + step]):
             return []
         with grid.group.together():
-            left.allocate(stage)
-            right.allocate(stage)
-        return left.post(stage) + right.post(stage)
+            for stage in posted:
+                left.allocate(stage)
+                right.allocate(stage)
+        return [request for stage in posted for request in left.post(stage) + right.post(stage)]
 
     finish(post(0))
-    for stage in range(stages):
-        travelling = post(stage + 1)
+    for first in range(0, stages, step):
+        travelling = post(first + step)
         with grid.group.together(), progress_in_background(travelling, a.pattern.device):
-            add_product(left.take(stage), right.take(stage))
+            for stage in range(stages)[first : first + step]:
+                add_product(left.take(stage), right.take(stage))
     return None
