@@ -9,6 +9,8 @@ from support.common import counted
 
 import towpath as tp
 from towpath.backends import registry
+from towpath.backends.gpu.device import GpuKernel
+from towpath.runtime.devices.lifecycle import engine_of
 
 
 @pytest.fixture
@@ -73,6 +75,21 @@ def test_faults_keep_arriving_after_the_mailbox_has_gone_round(limits):
             tp.wait()
 
 
+def test_a_poll_between_a_scans_launches_does_not_hide_the_seconds_fault(limits, monkeypatch):
+    limits()
+    x, passes = tp.asarray(np.ones(3)), GpuKernel._passes
+
+    def polling(kernel, payload):
+        for one in passes(kernel, payload):
+            engine_of(x.device).default_lane.stream.done()  # as another thread's wait may
+            yield one
+
+    monkeypatch.setattr(GpuKernel, "_passes", polling)
+    with pytest.raises(IndexError):
+        tp.parallel_scan(4, lambda i, x: x[i], x)
+        tp.wait()
+
+
 def test_a_kernel_comes_back_from_the_disk_cache(limits, cache):
     for compiles in 1, 0:
         limits()
@@ -102,3 +119,25 @@ def test_a_block_may_be_narrower_than_a_tile(limits):
     limits(most_threads=32)
     x = np.arange(600.0).reshape(3, 200)
     np.testing.assert_array_equal(tp.asarray(x)[:, 1:] + 1, x[:, 1:] + 1)
+
+
+def test_heavy_work_covers_its_range_in_small_blocks(limits):
+    limits(most_threads=32)
+    x = np.linspace(1, 2, 100, dtype=np.float32)
+    found, expected = (xp.exp(xp.sin(xp.log(xp.cosh(xp.tanh(xp.asarray(x)))))) for xp in (tp, np))
+    np.testing.assert_allclose(found, expected, rtol=1e-5)
+
+
+def count_in_own_arrays(i, x, steps):
+    first, second = np.zeros(1024, complex), np.zeros(1024, complex)
+    for k in range(1024):
+        first[k * steps[i] % 1024] += k
+        second[k * steps[i] % 1023] += k
+    x[i] = first[steps[i]] + second[steps[i]]
+
+
+def test_the_largest_local_arrays_fit_a_cpus_stack(limits):
+    limits()
+    x = tp.zeros(300, complex)
+    tp.parallel_for(300, count_in_own_arrays, x, tp.ones(300, int))
+    np.testing.assert_array_equal(x, np.full(300, 2))

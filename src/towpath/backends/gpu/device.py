@@ -248,7 +248,8 @@ class Stream:
         self.workspace = 0
         self.mailbox = _EMPTY_MAILBOX
         self._refresh: Copy | None = None  # what brings a mailbox in device memory up to date
-        self._refreshed_at = 0  # the number of the last launch before that
+        self._refreshed_at = 0, 0  # the last launch before that: its number, and `second_passes`
+        self.second_passes = 0  # which have the number of their first
         self.has_blas, self._blas, self._using_blas = False, 0, new_lock()
         self._allocated = 0  # the workspace, until it is ready
         self.fft_plans = FftPlans(self)
@@ -289,9 +290,12 @@ class Stream:
 
     def _observed(self) -> int:
         """The handle, for a wait or an event. Whoever finds that finished also finds its faults in the mailbox."""
-        latest = self.batch.latest if self._refresh and self.batch is not None else 0
+        if self._refresh is None or self.batch is None:
+            self.flush()
+            return self._handle
+        latest = self.batch.latest, self.second_passes
         self.flush()
-        if self._refresh and latest != self._refreshed_at:
+        if latest != self._refreshed_at:
             self.gpu.call(self._driver.copy, self._refresh, self._handle)
             self._refreshed_at = latest
         return self._handle
@@ -377,6 +381,7 @@ class GpuKernel:
     def _start_passes(self, stream: Stream, number: int, payload: Payload) -> None:
         for one_pass in self._passes(payload):
             self._starter.start(stream, number, one_pass)
+        stream.second_passes += 1
 
     def nodes(self, stream: Stream, payload: Payload) -> list[KernelNode]:
         passes = self._passes(payload)

@@ -21,6 +21,7 @@ _EXTENSIONS = {
 # PoCL's other ways of running a work-group give wrong results where a barrier is inside a branch.
 _POCL_METHOD, _SOUND_METHOD = "POCL_WORK_GROUP_METHOD", "cbs"
 _OLDEST_POCL = 5
+_CPU_STACK_BYTES = 3 << 19  # Under `ulimit -s unlimited`, a thread has only 2 MiB.
 NVIDIA = 0x10DE  # a vendor's number
 
 
@@ -53,6 +54,7 @@ def info_of(device: Any) -> DeviceInfo:
         matrix_instructions=False,
         most_threads=min(device.max_work_group_size, device.max_work_item_sizes[0], 1024),
         argument_bytes=device.max_parameter_size,
+        block_stack=_CPU_STACK_BYTES if device.type & cl.device_type.CPU else None,
         has_warps=False,
         blocks_may_wait=False,
     )

@@ -18,6 +18,7 @@ class Target:
     largest_blas_pitch: int = 2**31 - 1  # in elements, from one column of a matrix to the next
     most_threads: int = 1024  # in a block
     argument_bytes: int = 2**15 - 4  # the most that a launch can carry
+    block_stack: int | None = None  # in bytes, where a block's threads keep their local arrays on one stack
     has_warps: bool = True  # whether some of a block's threads can pass values and wait for each other without the rest
     blocks_may_wait: bool = True  # whether a block that waits for one that started before it is sure to go on
     is_gpu: bool = True  # whether it has its own memory and queues. If not, work has ended when its launch returns.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from typing import NamedTuple
 
 from towpath.compiler.ir import nodes as ir
@@ -42,6 +43,7 @@ def smallest_cpu_chunk(kernel: ir.Kernel) -> int:
 
 
 def gpu_shape(kernel: ir.Kernel, target: Target) -> GpuShape:
+    target = _within_the_stack(kernel, target)
     if kernel.team_size:
         return _for_teams(kernel, target)
     shape = _for_loops(kernel) or _for_heavy_work(kernel) or _for_ordered_terms(kernel)
@@ -51,10 +53,19 @@ def gpu_shape(kernel: ir.Kernel, target: Target) -> GpuShape:
     if kernel.folds and not target.has_warps:  # Totals then pass through shared memory, with barriers at each step.
         shape = shape._replace(threads=min(shape.threads, _MOST_WITHOUT_WARPS))
     shape = shape._replace(threads=min(shape.threads, 1 << target.most_threads.bit_length() - 1))
+    if shape.once:  # It has no loop, in which one block could do more.
+        shape = shape._replace(one_block_up_to=shape.threads)
     if shape.least_resident * shape.threads > target.resident_threads:  # No limit on registers would make them fit.
         shape = shape._replace(least_resident=0)
     # Each block adds its copy to the array at its end, so there should be few.
     return shape._replace(always_limited=True) if sums_in_blocks(kernel) else shape
+
+
+def _within_the_stack(kernel: ir.Kernel, target: Target) -> Target:
+    """Allows a block only as many threads as their local arrays have room. A body is printed up to three times."""
+    if not (target.block_stack and (own := 3 * sum(array.nbytes for array in ir.arrays_in(kernel.body, "local")))):
+        return target
+    return dataclasses.replace(target, most_threads=max(1, min(target.most_threads, target.block_stack // own)))
 
 
 def sums_in_blocks(kernel: ir.Kernel) -> list[ir.Array]:
