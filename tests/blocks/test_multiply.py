@@ -109,6 +109,17 @@ def test_known_patterns_are_not_listed_again(device):
     assert_same(A @ A, a @ a)
 
 
+def test_an_iteration_stops_listing_once_its_pattern_is_settled(device):
+    x = np.kron([[1, 1, 0], [0, 1, 1], [0, 0, 1]], np.full((2, 2), 0.5))
+    X, swap = BlockMatrix.from_dense(x, [2] * 3), np.kron(np.eye(3)[::-1], np.ones((2, 2)))
+    with mock.patch.object(steps, "list_products", wraps=steps.list_products) as listing:
+        for _ in range(4):
+            assert_same(X := X @ X, x := x @ x)
+    assert listing.call_count == 2
+    swapping = BlockMatrix.from_dense(swap, [2] * 3)
+    assert_same(swapping @ swapping, swap @ swap)  # as many blocks, in other places
+
+
 def test_kept_lists_are_few_and_go_with_their_patterns(device):
     def in_use():
         tp.wait()

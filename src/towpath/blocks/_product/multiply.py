@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from towpath.arrays.interop.host import to_numpy
-from towpath.blocks._storage.pattern import Pattern, union
+from towpath.blocks._storage.pattern import Pattern, are_equal, union
 from towpath.blocks._storage.store import Store, on_pattern, width
 from towpath.compressed.product_batches import RowWork, row_work
 from towpath.runtime.core.devices import target_of
@@ -39,7 +39,8 @@ def product(
     given = c.pattern if c is not None and (beta or retain) else None
     key = [a.pattern, b.pattern, *([given] if given else [])], (retain, upper, width(a))
     if filter is None and (plan := plans.find(*key)):
-        operands, pattern = _operands(a, b, alpha, plan), plan.result or key[0][-1]
+        operands = _operands(a, b, alpha, plan)
+        pattern = plan.result if isinstance(plan.result, Pattern) else key[0][plan.result]
         result = Store.unset(pattern, a.dtype) if added is None else on_pattern(added, pattern, beta)
         add_products(plan.lists, operands, result, accumulate=added is not None)
         return result
@@ -47,6 +48,8 @@ def product(
     terms, work = Terms.of(a.pattern, b.pattern, filter, upper), row_work(a.pattern, b.pattern)
     pattern = given if given and retain else product_pattern(terms, work)
     pattern = union(given, pattern) if given else pattern
+    if filter is None and pattern is not given:  # An iteration such as X = X @ X then finds its plan.
+        pattern = next((own for own in key[0] if are_equal(own, pattern)), pattern)
     result = Store.unset(pattern, a.dtype) if added is None else on_pattern(added, pattern, beta)
     operands = _operands(a, b, alpha, None)
     for rows, blocks in _batches(work, pattern):
@@ -54,7 +57,7 @@ def product(
             lists = list_products(terms, work, operands, pattern, not retain, rows, blocks)
             add_products(lists, operands, result, accumulate=added is not None)
             if filter is None and blocks == pattern.count:
-                own = None if pattern is given else pattern
+                own = key[0].index(pattern) if pattern in key[0] else pattern
                 plans.keep(*key, plans.Plan(own, lists, operands.left.unit, operands.right.unit))
             del lists  # so that the next batch can have its memory
     return result

@@ -22,7 +22,7 @@ _SHARE_OF_MEMORY = 1 / 32
 
 
 class Plan(NamedTuple):
-    result: Pattern | None  # None stands for C's own pattern, which the plan must not keep alive.
+    result: Pattern | int  # or its place among the operands' patterns, which the plan must not keep alive
     lists: Lists
     left_unit: Array
     right_unit: Array
@@ -30,7 +30,7 @@ class Plan(NamedTuple):
     @property
     def nbytes(self) -> int:
         arrays = [self.lists.tasks, self.lists.pairs, self.lists.depths, self.left_unit, self.right_unit]
-        if self.result is not None:
+        if isinstance(self.result, Pattern):
             arrays += [self.result.start, self.result.row, self.result.column, self.result.offset]
         return sum(array.nbytes for array in arrays)
 

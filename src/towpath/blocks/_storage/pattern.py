@@ -123,6 +123,14 @@ def selected(pattern: Pattern, keep: Array) -> Pattern:
     return Pattern.of(pattern.rows, pattern.columns, start, column)
 
 
+def are_equal(first: Pattern, second: Pattern) -> bool:
+    """The host waits for the answer only if their sizes and their numbers of blocks agree."""
+    axes = (first.rows, second.rows), (first.columns, second.columns)
+    if first.count != second.count or not all(np.array_equal(one.host, other.host) for one, other in axes):
+        return False
+    return first is second or bool(((first.row == second.row) & (first.column == second.column)).all())
+
+
 def intersection(first: Pattern, second: Pattern) -> Pattern:
     return selected(first, ~missing_from(second, first))
 
