@@ -4,6 +4,7 @@ import collections
 import contextlib
 import dataclasses
 import functools  # noqa: F401, for the programs below
+import gc
 import re
 import sys
 import textwrap
@@ -253,6 +254,21 @@ def test_another_thread_may_change_a_container_during_the_check(kind):
         done.set()
         thread.join()
     assert state.u.tolist() == [300] * 4
+
+
+def test_a_dictionary_may_change_whenever_garbage_is_collected():
+    tp.init("cpu")
+    state, thresholds = SimpleNamespace(u=tp.zeros(4), log=dict.fromkeys(range(9000), ())), gc.get_threshold()
+    gc.callbacks.append(lambda *_: state.log.setdefault(-len(state.log), ()))  # as a finaliser or a thread may
+    gc.set_threshold(500)
+    try:
+        with tp.record() as step:
+            state.u += 1
+    finally:
+        gc.set_threshold(*thresholds)
+        gc.callbacks.pop()
+    step.replay()
+    assert state.u.tolist() == [1] * 4
 
 
 @needs_gpu

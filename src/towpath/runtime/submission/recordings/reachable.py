@@ -85,7 +85,7 @@ def _parts(holder: Any) -> Parts:
         return {} if _is_library(found.get((ATTRIBUTE, "__name__"))) else found
     if issubclass(kind, type):
         bases = [base for base in reversed(holder.__mro__) if not _is_library(base.__module__)]
-        return {(ATTRIBUTE, name): part for base in bases for name, part in list(vars(base).items())}
+        return {(ATTRIBUTE, name): part for base in bases for name, part in vars(base).copy().items()}
     found = _items(holder)
     if kind is SimpleNamespace or not _is_library(kind.__module__):
         return found | _attributes(holder) | {CLASS: kind}
@@ -107,7 +107,7 @@ def _is_library_package(package: str) -> bool:
     path = getattr(sys.modules.get(package), "__file__", None) or ""
     if package in _LIBRARIES or not {"site-packages", "dist-packages"}.intersection(Path(path).parts):
         return package in _LIBRARIES
-    modules = [module for name, module in list(sys.modules.items()) if name.partition(".")[0] == package]
+    modules = [module for name, module in sys.modules.copy().items() if name.partition(".")[0] == package]
     values = [value for module in modules for value in list(getattr(module, "__dict__", {}).values())]
     return not any(map(_is_towpaths, values))
 
@@ -122,7 +122,8 @@ def _is_towpaths(value: Any) -> bool:
 
 def _items(holder: Any) -> Parts:
     if issubclass(type(holder), dict):
-        items = dict(_first_of(dict.items, holder))
+        # Making pairs on the way could start the garbage collector, whose finalisers let other threads in.
+        items = {key: dict.get(holder, key) for key in _first_of(dict.keys, holder)}
         return _unless_data(items, list(items.values()))
     if type(holder) is np.ndarray and holder.dtype == object:
         holder = holder.tolist()
@@ -147,9 +148,11 @@ def _unless_data(keys: Iterable[Any], values: list[Any]) -> Parts:
 def _attributes(holder: Any) -> Parts:
     found: Parts = {}
     with contextlib.suppress(AttributeError):
-        found = {(ATTRIBUTE, name): part for name, part in list(object.__getattribute__(holder, "__dict__").items())}
+        found = {
+            (ATTRIBUTE, name): part for name, part in dict.copy(object.__getattribute__(holder, "__dict__")).items()
+        }
     for base in type(holder).__mro__:
-        for name, slot in list(vars(base).items()) if "__slots__" in vars(base) else ():
+        for name, slot in vars(base).copy().items() if "__slots__" in vars(base) else ():
             if type(slot) is MemberDescriptorType:
                 with contextlib.suppress(AttributeError):
                     found[ATTRIBUTE, name] = slot.__get__(holder)
