@@ -47,10 +47,10 @@ class _Operand:
         return self._panels.pop(stage).as_store(self._like)
 
 
-def for_each_panel(a: Store, b: Store, grid: Grid, add_product: Callable[[Store, Store], None]) -> None:
-    """The products of the panels that `add_product` is given sum to this rank's part of a·b."""
+def for_each_panel(a: Store, b: Store, grid: Grid, add_products: Callable[[list[tuple[Store, Store]]], None]) -> None:
+    """The products of the pairs of panels that `add_products` is given sum to this rank's part of a·b."""
     if grid.size == 1:
-        return add_product(a, b)
+        return add_products([(a, b)])
     stages = math.lcm(grid.height, grid.width)
     left = _Operand(a, a.pattern.column, range(grid.row * grid.width, (grid.row + 1) * grid.width), stages, grid)
     right = _Operand(b, b.pattern.row, range(grid.column, grid.size, grid.width), stages, grid)
@@ -70,6 +70,5 @@ def for_each_panel(a: Store, b: Store, grid: Grid, add_product: Callable[[Store,
     for first in range(0, stages, step):
         travelling = post(first + step)
         with grid.group.together(), progress_in_background(travelling, a.pattern.device):
-            for stage in range(stages)[first : first + step]:
-                add_product(left.take(stage), right.take(stage))
+            add_products([(left.take(stage), right.take(stage)) for stage in range(stages)[first : first + step]])
     return None

@@ -29,19 +29,26 @@ def product(
     beta: complex = 0,
     retain_sparsity: bool = False,
     upper: bool = False,
+    in_place: bool = False,
 ) -> Store:
     """alpha·a·b + beta·c, as a new store. All have one dtype and device.
 
     With `upper`, products that would land below the diagonal are skipped. With a beta of 0, c's values are not read,
-    and its pattern counts only for `retain_sparsity`.
+    and its pattern counts only for `retain_sparsity`. With that and a beta of 1, `in_place` updates c itself.
     """
     added, retain = c if beta else None, retain_sparsity and c is not None
     given = c.pattern if c is not None and (beta or retain) else None
     key = [a.pattern, b.pattern, *([given] if given else [])], (retain, upper, width(a))
+
+    def start(pattern: Pattern) -> Store:
+        if added is None:
+            return Store.unset(pattern, a.dtype)
+        return added if in_place else on_pattern(added, pattern, beta)
+
     if filter is None and (plan := plans.find(*key)):
         operands = _operands(a, b, alpha, plan)
         pattern = plan.result if isinstance(plan.result, Pattern) else key[0][plan.result]
-        result = Store.unset(pattern, a.dtype) if added is None else on_pattern(added, pattern, beta)
+        result = start(pattern)
         add_products(plan.lists, operands, result, accumulate=added is not None)
         return result
 
@@ -50,7 +57,7 @@ def product(
     pattern = union(given, pattern) if given else pattern
     if filter is None and pattern is not given:  # An iteration such as X = X @ X then finds its plan.
         pattern = next((own for own in key[0] if are_equal(own, pattern)), pattern)
-    result = Store.unset(pattern, a.dtype) if added is None else on_pattern(added, pattern, beta)
+    result = start(pattern)
     operands = _operands(a, b, alpha, None)
     for rows, blocks in _batches(work, pattern):
         if blocks:
@@ -61,6 +68,11 @@ def product(
                 plans.keep(*key, plans.Plan(own, lists, operands.left.unit, operands.right.unit))
             del lists  # so that the next batch can have its memory
     return result
+
+
+def pattern_of(a: Store, b: Store, filter: Filter | None, upper: bool) -> Pattern:
+    """The blocks that `product` gives with no c."""
+    return product_pattern(Terms.of(a.pattern, b.pattern, filter, upper), row_work(a.pattern, b.pattern))
 
 
 def _operands(a: Store, b: Store, alpha: complex, plan: plans.Plan | None) -> Operands:
