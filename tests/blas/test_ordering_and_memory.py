@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support.common import counted, needs_gpu, run_script, slow_fill
+from support.common import assert_still_busy, counted, needs_gpu, run_script, slow_fill
 
 import towpath as tp
 from towpath import blas
@@ -66,8 +66,9 @@ def product_of_a_slow_input(place):
 def test_a_slow_input_is_waited_for_and_nothing_else(gpu, place, log):
     right, host_waits, unrelated = product_of_a_slow_input(place)
     assert (right, host_waits) == (True, 0)
-    assert gpu.kind == "sim" or not unrelated.done()
     assert not [entry for entry in log if f"waits for {unrelated._lane.name} " in entry and "tp.wait" not in entry]
+    if gpu.kind != "sim":
+        assert_still_busy(unrelated)
 
 
 def test_without_the_runtimes_waits_the_product_races(monkeypatch):

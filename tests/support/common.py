@@ -99,12 +99,23 @@ def slow_fill(x, value):
 
 
 @functools.cache
+def _opencl_device():
+    from towpath.backends.opencl import devices
+
+    return devices.find()[0]
+
+
 def is_opencl_on_cpu():
     import pyopencl
 
-    from towpath.backends.opencl import devices
+    return bool(_opencl_device().type & pyopencl.device_type.CPU)
 
-    return bool(devices.find()[0].type & pyopencl.device_type.CPU)
+
+def assert_still_busy(queue):
+    """Bare PyOpenCL shows that NVIDIA's and Intel's events can also wait for other queues, which OpenCL allows."""
+    if queue.done() and queue.device.kind == "opencl" and "PoCL" not in _opencl_device().platform.version:
+        pytest.xfail("this OpenCL made one queue wait for another")
+    assert not queue.done()
 
 
 @contextlib.contextmanager

@@ -1,6 +1,7 @@
 """What OpenCL's kernels do otherwise than CUDA's, each beside NumPy or SciPy."""
 
 import dataclasses
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -141,3 +142,15 @@ def test_the_largest_local_arrays_fit_a_cpus_stack(limits):
     x = tp.zeros(300, complex)
     tp.parallel_for(300, count_in_own_arrays, x, tp.ones(300, int))
     np.testing.assert_array_equal(x, np.full(300, 2))
+
+
+def test_memory_is_committed_and_pinned_as_a_gpu_needs(limits, monkeypatch):
+    limits()
+    monkeypatch.setattr("pyopencl.device_type", SimpleNamespace(CPU=0))  # No device is then taken for a CPU.
+    driver, lent = registry.driver_for("opencl"), tp.pinned(5000, float)
+    before = len(driver._mappings)
+    lent[...] = tp.asarray(np.arange(5000.0))
+    np.testing.assert_array_equal(lent.to_device("opencl:0"), np.arange(5000.0))
+    assert len(driver._mappings) > before
+    tp.finalize()
+    assert not driver._mappings

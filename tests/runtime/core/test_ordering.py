@@ -6,7 +6,7 @@ import threading
 
 import numpy as np
 import pytest
-from support.common import counted, in_new_thread, slow_fill
+from support.common import assert_still_busy, counted, in_new_thread, slow_fill
 from support.libraries import Mock, with_interface
 
 import towpath as tp
@@ -194,7 +194,7 @@ def test_a_wait_does_not_cover_later_unrelated_work(gpu):
     with second:
         tp.parallel_for(64, add, y, x, 1.0)
     assert (tp.to_numpy(y) == 3).all()
-    assert not first.done()
+    assert_still_busy(first)
 
 
 def test_many_slices_keep_few_stamps_and_stay_ordered(gpu):

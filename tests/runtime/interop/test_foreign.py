@@ -7,7 +7,7 @@ from contextlib import nullcontext
 
 import numpy as np
 import pytest
-from support.common import counted, exported, in_new_thread, slow_fill
+from support.common import assert_still_busy, counted, exported, in_new_thread, slow_fill
 from support.libraries import SIZE, add, goes_wrong, last, unshared, zeros
 
 import towpath as tp
@@ -96,7 +96,7 @@ def test_blocking_does_not_wait_for_unrelated_work(gpu):
         for _ in range(200 if gpu.kind == "sim" else 10):
             slow_fill(unrelated, 1)
     with tp.foreign([a], contract="blocking"):
-        assert not other.done()
+        assert_still_busy(other)
 
 
 @pytest.mark.parametrize("contract", ["stream", "blocking", "unknown"])

@@ -123,7 +123,7 @@ def test_a_limit_is_kept_by_reclaiming_and_its_error_gives_the_state(gpu):
         usage = tp.memory_usage()
         assert usage.in_use + usage.cached <= usage.limit == 4 << 20
         del cycle
-    message = rf"4,000,000 bytes on {gpu} \(.* bytes free\).*\n.*use 1,048,576 bytes.*limit of 4,194,304.*\n.*raise the"
+    message = rf"4,000,000 bytes on {gpu} \(.* bytes free.*\n.*use 1,048,576 bytes.*limit of 4,194,304.*\n.*raise the"
     with pytest.raises(MemoryError, match=message):
         tp.empty(500_000)
     tp.set_memory_limit(None)

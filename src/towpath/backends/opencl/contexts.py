@@ -16,7 +16,7 @@ from towpath.errors import DeviceError
 from towpath.support.locks import new_lock
 
 from . import devices
-from .library import translated
+from .library import call, create, finish, translated, wait
 from .memory import Buffers
 
 _ALLOCATED_TOGETHER = 256  # bytes, so that the word which holds an array's last byte is all there
@@ -131,7 +131,7 @@ class ContextCalls(Driver):
         buffer = cl.Buffer(opened.context, cl.mem_flags.READ_WRITE, size)
         if not opened.device.type & cl.device_type.CPU:
             # A GPU's driver finds the memory at its first use, and a launch could not make room and try again.
-            cl.enqueue_fill_buffer(opened.upkeep_queue, buffer, np.uint32(0), 0, 4).wait()
+            wait(cl.enqueue_fill_buffer(opened.upkeep_queue, buffer, np.uint32(0), 0, 4))
         address = self.buffers.add(buffer)
         opened.sizes[address] = size
         opened.used += size
@@ -155,14 +155,15 @@ class ContextCalls(Driver):
         if not device.type & cl.device_type.CPU and size <= largest:
             memory = (ctypes.c_char * size).from_address(address)
             buffer = cl.Buffer(opened.context, cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR, hostbuf=memory)
-            mapped, _ = cl.enqueue_map_buffer(opened.upkeep_queue, buffer, cl.map_flags.READ, 0, size, np.uint8)
-            self._mappings[address] = opened, mapped.base, size * is_mirrored
+            region = cl.map_flags.READ, 0, size  # which is then mapped at `address` itself
+            create("clEnqueueMapBuffer", opened.upkeep_queue.int_ptr, buffer.int_ptr, True, *region, 0, 0, 0)
+            self._mappings[address] = opened, buffer, size * is_mirrored
             opened.used += size * is_mirrored
         return address
 
-    @translated
     def unregister(self, address: int) -> None:
         if address in self._mappings:
-            opened, mapping, used = self._mappings.pop(address)
+            opened, buffer, used = self._mappings.pop(address)
             opened.used -= used
-            mapping.release(opened.upkeep_queue).wait()
+            call("clEnqueueUnmapMemObject", opened.upkeep_queue.int_ptr, buffer.int_ptr, address, 0, 0, 0)
+            finish(opened.upkeep_queue)

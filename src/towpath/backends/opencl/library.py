@@ -1,6 +1,7 @@
 """OpenCL's errors as Towpath's, and direct calls into the library that PyOpenCL has loaded.
 
 PyOpenCL's own copies wait when their events are dropped, and its kernels generate Python code that we would not use.
+Its waits abort the process if Python exits while a daemon thread is in one.
 """
 
 from __future__ import annotations
@@ -69,6 +70,18 @@ def create(name: str, *args: Any) -> int:
     if status.value:
         raise failure(name, status.value)
     return handle
+
+
+def flush(queue: cl.CommandQueue) -> None:
+    call("clFlush", queue.int_ptr)
+
+
+def finish(queue: cl.CommandQueue) -> None:
+    call("clFinish", queue.int_ptr)
+
+
+def wait(event: cl.Event) -> None:
+    call("clWaitForEvents", 1, words(event.int_ptr))
 
 
 def words(*values: int) -> ctypes.Array[ctypes.c_size_t]:

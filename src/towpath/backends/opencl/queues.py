@@ -46,14 +46,12 @@ class QueueCalls(ContextCalls):
         self.opened.probes.pop(stream, None)
         del self.opened.queues[stream]
 
-    @translated
     def wait_for_stream(self, stream: int) -> None:
-        self.queue_of(stream).finish()
+        library.finish(self.queue_of(stream))
 
-    @translated
     def wait_for_device(self) -> None:
         for queue in self.opened.queues.copy().values():
-            queue.finish()
+            library.finish(queue)
 
     @translated
     def stream_done(self, stream: int) -> bool:
@@ -71,7 +69,7 @@ class QueueCalls(ContextCalls):
 
     def _mark(self, stream: int) -> Any:
         marker = cl.enqueue_marker(queue := self.queue_of(stream))
-        queue.flush()
+        library.flush(queue)
         return marker
 
     def create_event(self) -> int:
@@ -92,10 +90,9 @@ class QueueCalls(ContextCalls):
     def record_event(self, event: int, stream: int) -> None:
         self._markers[event] = self._mark(stream)
 
-    @translated
     def wait_for_event(self, event: int) -> None:
         if (marker := self._markers[event]) is not None:
-            marker.wait()
+            library.wait(marker)
 
     @translated
     def event_done(self, event: int) -> bool:
@@ -106,10 +103,10 @@ class QueueCalls(ContextCalls):
         """An event of another context cannot be given to a queue, so the host waits for that."""
         marker, queue = self._markers[event], self.queue_of(stream)
         if marker is not None and marker.context != queue.context:
-            marker.wait()
+            library.wait(marker)
         elif marker is not None:
             cl.enqueue_barrier(queue, wait_for=[marker])
-            queue.flush()
+            library.flush(queue)
 
     def copy(self, copy: Copy, stream: int) -> None:
         self.buffers.copy(copy, self.queue_of(stream).int_ptr)
@@ -118,7 +115,6 @@ class QueueCalls(ContextCalls):
         line = PitchedCopy(*copy, lines=1, destination_pitch=copy.size, source_pitch=copy.size)
         self.copy_pitched(line, destination_context, source_context, stream)
 
-    @translated
     def copy_pitched(self, copy: PitchedCopy, destination_context: int, source_context: int, stream: int) -> None:
         """Two contexts share nothing, so the host makes a copy between them, and waits for it."""
         if copy.direction != "device" or destination_context == source_context:
@@ -126,13 +122,13 @@ class QueueCalls(ContextCalls):
         between = np.empty(copy.width * copy.lines, np.uint8)
         down = copy._replace(direction="download", destination=between.ctypes.data, destination_pitch=copy.width)
         up = copy._replace(direction="upload", source=between.ctypes.data, source_pitch=copy.width)
-        self.queue_of(stream).finish()
+        library.finish(self.queue_of(stream))
         for step, context in (down, source_context), (up, destination_context):
             queue = self.contexts[context].upkeep_queue
             try:
                 self.buffers.copy_pitched(step, queue.int_ptr)
             finally:
-                queue.finish()
+                library.finish(queue)
 
     def load(self, kernel: ir.Kernel, source: str, device: DeviceInfo) -> Function:
         return programs.load(kernel, source, self.current_context(), self.opened.device, device.target)

@@ -19,7 +19,7 @@ from towpath.backends.contract import (
 from towpath.errors import DeviceError
 from towpath.support.locks import new_lock
 
-from .library import translated
+from .library import flush, translated
 from .memory import Buffers
 from .queues import QueueCalls
 
@@ -131,5 +131,5 @@ def _order_after(queue: cl.CommandQueue, events: Sequence[cl.Event]) -> None:
     if elsewhere := [event for event in events if event.command_queue is None or event.command_queue != queue]:
         for event in elsewhere:
             if event.command_queue is not None:
-                event.command_queue.flush()  # or its work might never start
+                flush(event.command_queue)  # or its work might never start
         cl.enqueue_barrier(queue, wait_for=elsewhere)
