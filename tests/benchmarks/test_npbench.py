@@ -64,7 +64,9 @@ def test_every_program_is_counted_as_right_wrong_or_failed(tmp_path):
     assert "ZeroDivisionError" in rows["raises"]["problem"] and "out of time" in rows["endless"]["problem"]
     right, summary = rows["right"], results["peers"]["numpy"]
     assert right["problem"] is None and right["towpath"]["launches"] > 0
-    assert right["kernels"][0]["line"].startswith("right_numpy.py:")
+    slowest, second = right["kernels"]  # The sum, which the final wait submits, may be either.
+    assert slowest["seconds"] >= second["seconds"]
+    assert any(kernel["line"].startswith("right_numpy.py:") for kernel in (slowest, second))
     assert summary["worst"] == {"name": "right", "ratio": right["numpy"]["warm"] / right["towpath"]["warm"]}
     assert sorted(summary["without_ratio"]) == ["endless", "raises", "wrong_argument", "wrong_result"]
 
