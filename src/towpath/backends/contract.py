@@ -372,7 +372,7 @@ class PeerAccess(ABC):
 
 
 class Blas(ABC):
-    """Level-3 BLAS. Without it, `towpath.blas` raises, and `matmul` is always fused."""
+    """Level-3 BLAS. Without it, `towpath.blas` and `matmul` use Towpath's own kernels."""
 
     @abstractmethod
     def create_blas(self, stream: int) -> int:
@@ -387,7 +387,7 @@ class Blas(ABC):
 
 
 class Fft(ABC):
-    """Fourier transforms. Without it, `towpath.fft` raises on these devices."""
+    """Fourier transforms. Without it, `towpath.fft` runs on the host, with a warning."""
 
     @abstractmethod
     def create_fft(self, layout: FftLayout, stream: int) -> tuple[int, int]:
@@ -443,7 +443,7 @@ class PyOpenClObjects(ABC):
 
 
 class LibraryRoutines(ABC):
-    """Runs NumPy's routines on device memory. Without it they need CuPy, and so CUDA's memory."""
+    """Runs NumPy's routines on device memory. Without it CuPy runs them on CUDA's memory, or else the host does."""
 
     @abstractmethod
     def call_library(self, name: str, spans: Sequence[Span], call: Callable[[list[Bytes]], None], stream: int) -> None:
