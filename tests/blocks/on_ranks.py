@@ -149,7 +149,7 @@ def check_panels_travel_during_a_product(comm):
     """Each product lasts until the next panels, which are too large to go with their headers, have arrived."""
     A, posted = BlockMatrix.from_dense(np.ones((768, 768)), [8] * 96, comm=comm), []
 
-    def slow_product(panels):
+    def slow_product(left, right):
         deadline = time.monotonic() + 60
         while any(posted):
             assert time.monotonic() < deadline, "the panels did not move"

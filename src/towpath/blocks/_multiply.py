@@ -22,10 +22,9 @@ from ._distributed import routes
 from ._distributed.exchange import redistributed
 from ._distributed.grid import Grid
 from ._distributed.summa import for_each_panel
-from ._product.multiply import pattern_of, product
+from ._product.multiply import product
 from ._product.terms import Filter
 from ._storage import checks
-from ._storage.pattern import union
 from ._storage.store import Store, as_real, block_norms, combined, converted, filtered, kept, mirrored, on_pattern
 
 Matrix = TypeVar("Matrix", bound=Container)  # BlockMatrix, whose module imports this one
@@ -110,34 +109,25 @@ def _result(
         # These are looked at only once the product is under way, so that the device need not wait for the host.
         flaws = {name: _count_not_finite(norms.get(store, store.values)) for name, store in read.items()}
 
-    def filter_for(left: Store, right: Store) -> Filter | None:
-        if floors is None:
-            return None
-        a_norms, b_norms = (norms[store] if store in norms else block_norms(store) for store in (left, right))
-        return Filter(a_norms, b_norms, floors)
+    def times(left: Store, right: Store, **options: Any) -> Store:
+        if floors is not None:
+            a_norms, b_norms = (norms[store] if store in norms else block_norms(store) for store in (left, right))
+            options["filter"] = Filter(a_norms, b_norms, floors)
+        return product(left, right, alpha=alpha, upper=bool(symmetry), **options)
 
-    times = functools.partial(product, alpha=alpha, upper=bool(symmetry))
+    is_copy = False
 
-    def add_products(panels: list[tuple[Store, Store]]) -> None:
-        """For several, the result gets all its blocks first, so that it need not be copied as it grows."""
-        nonlocal total, beta
-        terms, retain = [(*pair, filter_for(*pair)) for pair in panels], retain_sparsity
-        is_own = len(terms) > 1 and not retain
-        if is_own:
-            added = [total.pattern] if total and beta else []
-            whole = functools.reduce(union, [*added, *(pattern_of(*term, bool(symmetry)) for term in terms)])
-            total = on_pattern(total, whole, beta) if total and beta else Store.unset(whole, dtype)
-            beta, retain = int(bool(beta)), True
-        for left, right, filter in terms:
-            total = times(left, right, filter=filter, c=total, beta=beta, retain_sparsity=retain, in_place=is_own)
-            beta, is_own = 1, True
+    def add_product(left: Store, right: Store) -> None:
+        nonlocal total, beta, is_copy
+        total = times(left, right, c=total, beta=beta, retain_sparsity=retain_sparsity, may_overwrite=is_copy)
+        beta, is_copy = 1, True
 
     stays = routes.stationary(a, A._grid, b, B._grid, grid)
     a, b = routes.placed(a, A._grid, b, B._grid, grid, stays)
     if stays == "C":
-        for_each_panel(a, b, grid, add_products)
+        for_each_panel(a, b, grid, add_product)
     else:
-        summed = redistributed(grid.locally(lambda: times(a, b, filter=filter_for(a, b))), grid, combined)
+        summed = redistributed(grid.locally(times, a, b), grid, functools.partial(functools.reduce, combined))
         with grid.group.together():
             summed = on_pattern(summed, total.pattern) if total and retain_sparsity else summed
             total = combined(total, summed, beta) if total and beta else summed

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -14,8 +13,8 @@ import numpy as np
 from towpath.arrays.core.array import Array
 from towpath.arrays.core.creation import empty
 from towpath.arrays.interop.host import to_numpy
-from towpath.blocks._storage.pattern import Pattern, missing_from
-from towpath.blocks._storage.store import Store, combined, kept
+from towpath.blocks._storage.pattern import Pattern
+from towpath.blocks._storage.store import Store, joined, kept
 from towpath.runtime.core.devices import Device
 from towpath.runtime.submission.queues import Queue
 
@@ -88,14 +87,27 @@ def _test_until(ended: threading.Event, requests: list[Any]) -> None:
         pass
 
 
-Join = Callable[[Store, Store], Store]
+Join = Callable[[list[Store]], Store]
+
+
+def _each_once(parts: list[Store]) -> Store:
+    whole = joined(parts)
+    if whole.pattern.count < sum(part.pattern.count for part in parts):
+        given = np.hstack([(part.pattern.on_host.row, part.pattern.on_host.column) for part in parts])
+        places, times = np.unique(given, axis=1, return_counts=True)
+        i, j = places[:, np.argmax(times > 1)]
+        raise ValueError(
+            f"Block ({i}, {j}) is given by two ranks.\n"
+            "With local=True, one rank gives each block. If every rank gives them all, leave it out."
+        )
+    return whole
 
 
 def moved(store: Store, source: Grid, target: Grid) -> Store:
     return store if source.is_like(target) else redistributed(store, target)
 
 
-def redistributed(store: Store, grid: Grid, join: Join | None = None) -> Store:
+def redistributed(store: Store, grid: Grid, join: Join = _each_once) -> Store:
     """Takes any blocks from each rank, and gives it those that it owns."""
     if grid.size == 1:
         return store
@@ -108,7 +120,7 @@ def split_by(store: Store, share: Array) -> dict[int, StoreMessage]:
     return {int(to): StoreMessage.of(kept(store, share == to)) for to in np.flatnonzero(np.bincount(to_numpy(share)))}
 
 
-def exchanged(outgoing: list[StoreMessage | None], like: Store, grid: Grid, join: Join | None = None) -> Store:
+def exchanged(outgoing: list[StoreMessage | None], like: Store, grid: Grid, join: Join = _each_once) -> Store:
     """Sends each rank its message, and joins those that come, in the ranks' order. By default no block may repeat."""
     announced = grid.channel.alltoall([message and message.sizes for message in outgoing])
     with grid.group.together():
@@ -124,15 +136,4 @@ def exchanged(outgoing: list[StoreMessage | None], like: Store, grid: Grid, join
     with grid.group.together():
         parts = [incoming[rank].as_store(like) for rank in sorted(incoming)]
         nothing = Store.without_blocks(like.pattern.rows, like.pattern.columns, like.dtype)
-        return functools.reduce(join or _joined, parts) if parts else nothing
-
-
-def _joined(first: Store, second: Store) -> Store:
-    both = combined(first, second)
-    if both.pattern.count < first.pattern.count + second.pattern.count:
-        block, places = np.argmin(to_numpy(missing_from(first.pattern, second.pattern))), second.pattern.on_host
-        raise ValueError(
-            f"Block ({places.row[block]}, {places.column[block]}) is given by two ranks.\n"
-            "With local=True, one rank gives each block. If every rank gives them all, leave it out."
-        )
-    return both
+        return join(parts) if parts else nothing

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from towpath.blocks._storage.store import Store, kept
+from towpath.blocks._storage.store import Store, joined, kept
 
 from .distribution import share_of
 from .exchange import StoreMessage, finish, progress_in_background
@@ -43,14 +43,15 @@ class _Operand:
             return panel.receive(grid, holder)
         return [request for rank in self._line if rank != holder for request in panel.send(grid, rank)]
 
-    def take(self, stage: int) -> Store:
-        return self._panels.pop(stage).as_store(self._like)
+    def take(self, stages: range) -> Store:
+        """These stages' panels as one, so that a single product sums over them all."""
+        return joined([self._panels.pop(stage).as_store(self._like) for stage in stages])
 
 
-def for_each_panel(a: Store, b: Store, grid: Grid, add_products: Callable[[list[tuple[Store, Store]]], None]) -> None:
-    """The products of the pairs of panels that `add_products` is given sum to this rank's part of a·b."""
+def for_each_panel(a: Store, b: Store, grid: Grid, add_product: Callable[[Store, Store], None]) -> None:
+    """The products of the pairs of panels that `add_product` is given sum to this rank's part of a·b."""
     if grid.size == 1:
-        return add_products([(a, b)])
+        return add_product(a, b)
     stages = math.lcm(grid.height, grid.width)
     left = _Operand(a, a.pattern.column, range(grid.row * grid.width, (grid.row + 1) * grid.width), stages, grid)
     right = _Operand(b, b.pattern.row, range(grid.column, grid.size, grid.width), stages, grid)
@@ -68,7 +69,7 @@ def for_each_panel(a: Store, b: Store, grid: Grid, add_products: Callable[[list[
 
     finish(post(0))
     for first in range(0, stages, step):
-        travelling = post(first + step)
+        arrived, travelling = range(stages)[first : first + step], post(first + step)
         with grid.group.together(), progress_in_background(travelling, a.pattern.device):
-            add_products([(left.take(stage), right.take(stage)) for stage in range(stages)[first : first + step]])
+            add_product(left.take(arrived), right.take(arrived))
     return None

@@ -29,34 +29,37 @@ def product(
     beta: complex = 0,
     retain_sparsity: bool = False,
     upper: bool = False,
-    in_place: bool = False,
+    may_overwrite: bool = False,
 ) -> Store:
     """alpha·a·b + beta·c, as a new store. All have one dtype and device.
 
     With `upper`, products that would land below the diagonal are skipped. With a beta of 0, c's values are not read,
-    and its pattern counts only for `retain_sparsity`. With that and a beta of 1, `in_place` updates c itself.
+    and its pattern counts only for `retain_sparsity`. With a beta of 1, `may_overwrite` lets c itself be the result
+    if it gains no block.
     """
     added, retain = c if beta else None, retain_sparsity and c is not None
     given = c.pattern if c is not None and (beta or retain) else None
-    key = [a.pattern, b.pattern, *([given] if given else [])], (retain, upper, width(a))
+    inputs, options = [a.pattern, b.pattern, *([given] if given else [])], (retain, upper, width(a))
 
     def start(pattern: Pattern) -> Store:
         if added is None:
             return Store.unset(pattern, a.dtype)
-        return added if in_place else on_pattern(added, pattern, beta)
+        return added if may_overwrite and pattern is added.pattern else on_pattern(added, pattern, beta)
 
-    if filter is None and (plan := plans.find(*key)):
+    if filter is None and (plan := plans.find(inputs, options)):
         operands = _operands(a, b, alpha, plan)
-        pattern = plan.result if isinstance(plan.result, Pattern) else key[0][plan.result]
+        pattern = plan.result if isinstance(plan.result, Pattern) else inputs[plan.result]
         result = start(pattern)
         add_products(plan.lists, operands, result, accumulate=added is not None)
         return result
 
     terms, work = Terms.of(a.pattern, b.pattern, filter, upper), row_work(a.pattern, b.pattern)
-    pattern = given if given and retain else product_pattern(terms, work)
-    pattern = union(given, pattern) if given else pattern
+    if given is None:
+        pattern = product_pattern(terms, work)
+    else:
+        pattern = given if retain else union(given, product_pattern(terms, work))
     if filter is None and pattern is not given:  # An iteration such as X = X @ X then finds its plan.
-        pattern = next((own for own in key[0] if are_equal(own, pattern)), pattern)
+        pattern = next((own for own in inputs if are_equal(own, pattern)), pattern)
     result = start(pattern)
     operands = _operands(a, b, alpha, None)
     for rows, blocks in _batches(work, pattern):
@@ -64,15 +67,10 @@ def product(
             lists = list_products(terms, work, operands, pattern, not retain, rows, blocks)
             add_products(lists, operands, result, accumulate=added is not None)
             if filter is None and blocks == pattern.count:
-                own = key[0].index(pattern) if pattern in key[0] else pattern
-                plans.keep(*key, plans.Plan(own, lists, operands.left.unit, operands.right.unit))
+                own = inputs.index(pattern) if pattern in inputs else pattern
+                plans.keep(inputs, options, plans.Plan(own, lists, operands.left.unit, operands.right.unit))
             del lists  # so that the next batch can have its memory
     return result
-
-
-def pattern_of(a: Store, b: Store, filter: Filter | None, upper: bool) -> Pattern:
-    """The blocks that `product` gives with no c."""
-    return product_pattern(Terms.of(a.pattern, b.pattern, filter, upper), row_work(a.pattern, b.pattern))
 
 
 def _operands(a: Store, b: Store, alpha: complex, plan: plans.Plan | None) -> Operands:
