@@ -25,6 +25,7 @@ from ._distributed.summa import for_each_panel
 from ._product.multiply import product
 from ._product.terms import Filter
 from ._storage import checks
+from ._storage.pieces import Pieces
 from ._storage.store import Store, as_real, block_norms, combined, converted, filtered, kept, mirrored, on_pattern
 
 Matrix = TypeVar("Matrix", bound=Container)  # BlockMatrix, whose module imports this one
@@ -109,15 +110,18 @@ def _result(
         # These are looked at only once the product is under way, so that the device need not wait for the host.
         flaws = {name: _count_not_finite(norms.get(store, store.values)) for name, store in read.items()}
 
-    def times(left: Store, right: Store, **options: Any) -> Store:
+    def norms_of(operand: Pieces) -> Array:
+        first, *others = operand.stores
+        return norms[first] if first in norms and not others else operand.block_norms()
+
+    def times(left: Pieces, right: Pieces, **options: Any) -> Store:
         if floors is not None:
-            a_norms, b_norms = (norms[store] if store in norms else block_norms(store) for store in (left, right))
-            options["filter"] = Filter(a_norms, b_norms, floors)
+            options["filter"] = Filter(norms_of(left), norms_of(right), floors)
         return product(left, right, alpha=alpha, upper=bool(symmetry), **options)
 
     is_copy = False
 
-    def add_product(left: Store, right: Store) -> None:
+    def add_product(left: Pieces, right: Pieces) -> None:
         nonlocal total, beta, is_copy
         total = times(left, right, c=total, beta=beta, retain_sparsity=retain_sparsity, may_overwrite=is_copy)
         beta, is_copy = 1, True
@@ -127,7 +131,8 @@ def _result(
     if stays == "C":
         for_each_panel(a, b, grid, add_product)
     else:
-        summed = redistributed(grid.locally(times, a, b), grid, functools.partial(functools.reduce, combined))
+        own = grid.locally(times, Pieces.of(a), Pieces.of(b))
+        summed = redistributed(own, grid, functools.partial(functools.reduce, combined))
         with grid.group.together():
             summed = on_pattern(summed, total.pattern) if total and retain_sparsity else summed
             total = combined(total, summed, beta) if total and beta else summed

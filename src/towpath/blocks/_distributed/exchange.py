@@ -14,7 +14,8 @@ from towpath.arrays.core.array import Array
 from towpath.arrays.core.creation import empty
 from towpath.arrays.interop.host import to_numpy
 from towpath.blocks._storage.pattern import Pattern
-from towpath.blocks._storage.store import Store, joined, kept
+from towpath.blocks._storage.pieces import Pieces
+from towpath.blocks._storage.store import Store, kept
 from towpath.runtime.core.devices import Device
 from towpath.runtime.submission.queues import Queue
 
@@ -44,10 +45,10 @@ class StoreMessage(NamedTuple):
         return len(self.column), len(self.values)
 
     def send(self, grid: Grid, rank: int) -> list[Any]:
-        return [grid.channel.Isend(array, rank) for array in self]
+        return [grid.channel._send_unchanging(array, rank) for array in self]
 
     def receive(self, grid: Grid, rank: int) -> list[Any]:
-        return [grid.channel.Irecv(array, rank, 0) for array in self]
+        return [grid.channel._receive_unshared(array, rank) for array in self]
 
     def as_store(self, like: Store) -> Store:
         return Store(Pattern.of(like.pattern.rows, like.pattern.columns, self.start, self.column), self.values)
@@ -91,7 +92,7 @@ Join = Callable[[list[Store]], Store]
 
 
 def _each_once(parts: list[Store]) -> Store:
-    whole = joined(parts)
+    whole = Pieces.of(*parts)
     if whole.pattern.count < sum(part.pattern.count for part in parts):
         given = np.hstack([(part.pattern.on_host.row, part.pattern.on_host.column) for part in parts])
         places, times = np.unique(given, axis=1, return_counts=True)
@@ -100,7 +101,7 @@ def _each_once(parts: list[Store]) -> Store:
             f"Block ({i}, {j}) is given by two ranks.\n"
             "With local=True, one rank gives each block. If every rank gives them all, leave it out."
         )
-    return whole
+    return whole.joined()
 
 
 def moved(store: Store, source: Grid, target: Grid) -> Store:

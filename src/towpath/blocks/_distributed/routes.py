@@ -39,6 +39,8 @@ def stationary(a: Store, a_grid: Grid, b: Store, b_grid: Grid, grid: Grid) -> St
 
 def placed(a: Store, a_grid: Grid, b: Store, b_grid: Grid, grid: Grid, stays: Stationary) -> tuple[Store, Store]:
     """For "C", the operands as SUMMA needs them. Otherwise, a pair whose products on all the ranks sum to a·b."""
+    if grid.size == 1:
+        return a, b
     if stays == "C":
         for_a, for_b = _panel_grids(grid)
         return moved(a, a_grid, for_a), moved(b, b_grid, for_b)

@@ -6,7 +6,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from towpath.blocks._storage.store import Store, joined, kept
+from towpath.blocks._storage.pieces import Pieces
+from towpath.blocks._storage.store import Store, kept
 
 from .distribution import share_of
 from .exchange import StoreMessage, finish, progress_in_background
@@ -43,15 +44,15 @@ class _Operand:
             return panel.receive(grid, holder)
         return [request for rank in self._line if rank != holder for request in panel.send(grid, rank)]
 
-    def take(self, stages: range) -> Store:
+    def take(self, stages: range) -> Pieces:
         """These stages' panels as one, so that a single product sums over them all."""
-        return joined([self._panels.pop(stage).as_store(self._like) for stage in stages])
+        return Pieces.of(*(self._panels.pop(stage).as_store(self._like) for stage in stages))
 
 
-def for_each_panel(a: Store, b: Store, grid: Grid, add_product: Callable[[Store, Store], None]) -> None:
+def for_each_panel(a: Store, b: Store, grid: Grid, add_product: Callable[[Pieces, Pieces], None]) -> None:
     """The products of the pairs of panels that `add_product` is given sum to this rank's part of a·b."""
     if grid.size == 1:
-        return add_product(a, b)
+        return add_product(Pieces.of(a), Pieces.of(b))
     stages = math.lcm(grid.height, grid.width)
     left = _Operand(a, a.pattern.column, range(grid.row * grid.width, (grid.row + 1) * grid.width), stages, grid)
     right = _Operand(b, b.pattern.row, range(grid.column, grid.size, grid.width), stages, grid)

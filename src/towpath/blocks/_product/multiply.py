@@ -6,6 +6,7 @@ import numpy as np
 
 from towpath.arrays.interop.host import to_numpy
 from towpath.blocks._storage.pattern import Pattern, are_equal, union
+from towpath.blocks._storage.pieces import Pieces
 from towpath.blocks._storage.store import Store, on_pattern, width
 from towpath.compressed.product_batches import RowWork, row_work
 from towpath.runtime.core.devices import target_of
@@ -20,8 +21,8 @@ _COST_OF_A_BLOCK = 5  # A result block takes as much memory to list as so many p
 
 
 def product(
-    a: Store,
-    b: Store,
+    a: Pieces,
+    b: Pieces,
     *,
     filter: Filter | None = None,
     alpha: complex = 1,
@@ -37,23 +38,29 @@ def product(
     and its pattern counts only for `retain_sparsity`. With a beta of 1, `may_overwrite` lets c itself be the result
     if it gains no block.
     """
+    dtype, numbers = a.stores[0].dtype, width(a.stores[0])
     added, retain = c if beta else None, retain_sparsity and c is not None
     given = c.pattern if c is not None and (beta or retain) else None
-    inputs, options = [a.pattern, b.pattern, *([given] if given else [])], (retain, upper, width(a))
+    inputs, options = [a.pattern, b.pattern, *([given] if given else [])], (retain, upper, numbers)
+    layout = FOR_TENSOR_CORES if target_of(a.pattern.device).matrix_instructions else FOR_VECTORS
+    depth = uniform_size({padded(layout, numbers * size) for size in a.pattern.columns.distinct})
 
     def start(pattern: Pattern) -> Store:
         if added is None:
-            return Store.unset(pattern, a.dtype)
+            return Store.unset(pattern, dtype)
         return added if may_overwrite and pattern is added.pattern else on_pattern(added, pattern, beta)
 
     if filter is None and (plan := plans.find(inputs, options)):
-        operands = _operands(a, b, alpha, plan)
+        left, right = packed(a, layout, False, alpha, plan.left_unit), packed(b, layout, True, 1, plan.right_unit)
         pattern = plan.result if isinstance(plan.result, Pattern) else inputs[plan.result]
         result = start(pattern)
-        add_products(plan.lists, operands, result, accumulate=added is not None)
+        add_products(plan.lists, Operands(left, right, layout, numbers, depth), result, accumulate=added is not None)
         return result
 
-    terms, work = Terms.of(a.pattern, b.pattern, filter, upper), row_work(a.pattern, b.pattern)
+    # The host waits twice for the pattern, and each packing keeps the device busy while it gets that far.
+    left, terms = packed(a, layout, False, alpha), Terms.of(a.pattern, b.pattern, filter, upper)
+    work = row_work(a.pattern, b.pattern)
+    operands = Operands(left, packed(b, layout, True), layout, numbers, depth)
     if given is None:
         pattern = product_pattern(terms, work)
     else:
@@ -61,7 +68,6 @@ def product(
     if filter is None and pattern is not given:  # An iteration such as X = X @ X then finds its plan.
         pattern = next((own for own in inputs if are_equal(own, pattern)), pattern)
     result = start(pattern)
-    operands = _operands(a, b, alpha, None)
     for rows, blocks in _batches(work, pattern):
         if blocks:
             lists = list_products(terms, work, operands, pattern, not retain, rows, blocks)
@@ -71,14 +77,6 @@ def product(
                 plans.keep(inputs, options, plans.Plan(own, lists, operands.left.unit, operands.right.unit))
             del lists  # so that the next batch can have its memory
     return result
-
-
-def _operands(a: Store, b: Store, alpha: complex, plan: plans.Plan | None) -> Operands:
-    layout = FOR_TENSOR_CORES if target_of(a.pattern.device).matrix_instructions else FOR_VECTORS
-    left = packed(a, layout, False, alpha, plan.left_unit if plan else None)
-    right = packed(b, layout, True, 1, plan.right_unit if plan else None)
-    depth = uniform_size({padded(layout, width(a) * size) for size in a.pattern.columns.distinct})
-    return Operands(left, right, layout, width(a), depth)
 
 
 def _batches(work: RowWork, pattern: Pattern) -> list[tuple[range, int]]:

@@ -14,7 +14,9 @@ import numpy as np
 
 from towpath.arrays.core.array import Array
 from towpath.arrays.core.creation import empty
-from towpath.blocks._storage.store import Store, as_real, block_shape, block_teams, width
+from towpath.blocks._storage.pattern import Pattern
+from towpath.blocks._storage.pieces import Pieces
+from towpath.blocks._storage.store import as_real, block_shape, block_teams, width
 from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_for, parallel_scan
 
@@ -49,26 +51,26 @@ def position(layout: Any, lines: int, depth: int, line: int, k: int) -> Any:
     return before * lines + line * min(1 << layout.step_bits, depth - before) + k - before
 
 
-def packed(store: Store, layout: Layout, on_right: bool, scale: complex = 1, unit: Array | None = None) -> Packed:
+def packed(operand: Pieces, layout: Layout, on_right: bool, scale: complex = 1, unit: Array | None = None) -> Packed:
     """`unit` is that of an earlier copy with the same pattern, if there was one."""
-    pattern, values = store.pattern, as_real(store.values)
+    pattern, numbers, real = operand.pattern, width(operand.stores[0]), np.finfo(operand.stores[0].dtype).dtype
     if unit is None:
-        unit = parallel_scan(pattern.count + 1, _units, pattern, layout, width(store), on_right, exclusive=True)
-    units = _most_units(store, layout, on_right)
+        unit = parallel_scan(pattern.count + 1, _units, pattern, layout, numbers, on_right, exclusive=True)
+    units = _most_units(pattern, numbers, layout, on_right)
     if units > _MOST_UNITS and (units := int(unit[-1])) > _MOST_UNITS:
         raise MemoryError(
             f"An operand of a block product may have {_MOST_UNITS * UNIT:,} real numbers on one device, and this "
             f"has {units * UNIT:,}.\nSpread it over more ranks with comm=."
         )
-    result = Packed(unit, empty(units * UNIT + _SLACK, values.dtype, device=pattern.device))
-    factor = values.dtype.type(scale.real), values.dtype.type(scale.imag)
-    parallel_for(block_teams(pattern), _pack, pattern, values, layout, width(store), on_right, factor, result)
+    result = Packed(unit, empty(units * UNIT + _SLACK, real, device=pattern.device))
+    form = layout, numbers, on_right, (real.type(scale.real), real.type(scale.imag))
+    for store, places in zip(operand.stores, operand.numbers, strict=True):
+        parallel_for(block_teams(store.pattern), _pack, store.pattern, as_real(store.values), places, *form, result)
     return result
 
 
-def _most_units(store: Store, layout: Layout, on_right: bool) -> int:
+def _most_units(pattern: Pattern, numbers: int, layout: Layout, on_right: bool) -> int:
     """A bound on the packed size, which the host knows without waiting."""
-    pattern, numbers = store.pattern, width(store)
     across, along = (pattern.columns, pattern.rows) if on_right else (pattern.rows, pattern.columns)
     lines = min(pattern.count * max(across.distinct, default=0), pattern.elements // min(along.distinct, default=1))
     padding = max((-numbers * depth % layout.multiple for depth in along.distinct), default=0)
@@ -89,10 +91,13 @@ def _units(block: int, pattern: Any, layout: Any, width: int, on_right: bool) ->
 
 
 @kernel(check=False)
-def _pack(team: Any, pattern: Any, values: Any, layout: Any, width: int, on_right: bool, scale: Any, out: Any) -> None:
+def _pack(
+    team: Any, pattern: Any, values: Any, places: Any, layout: Any, width: int, on_right: bool, scale: Any, out: Any
+) -> None:
     block = team.index
+    place = block if places is None else places[block]
     lines, depth = _lines_and_depth(pattern, block, width, on_right)
-    origin, to, whole = width * pattern.offset[block], UNIT * out.unit[block], padded(layout, depth)
+    origin, to, whole = width * pattern.offset[block], UNIT * out.unit[place], padded(layout, depth)
     for line, pair in team.range((lines, (whole + 1) >> 1)):
         k = 2 * pair
         if width == 1:
@@ -110,6 +115,6 @@ def _pack(team: Any, pattern: Any, values: Any, layout: Any, width: int, on_righ
         if k + 1 < whole:
             out.numbers[at + (1 if layout.step_bits else lines)] = second
     # Old memory could hold subnormal numbers, which slow a CPU down even where they are not used.
-    stop = UNIT * out.unit[block + 1] + (0 if block + 1 < len(pattern.column) else _SLACK)
+    stop = UNIT * out.unit[place + 1] + (0 if place + 2 < len(out.unit) else _SLACK)
     for gap in team.range(to + lines * whole, stop):
         out.numbers[gap] = 0

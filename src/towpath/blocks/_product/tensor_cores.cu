@@ -36,12 +36,12 @@ FUNCTION void multiply_two(double *upper, double *lower, two a, two below, two b
 #endif
 }
 
-/* From a slice that is `twos` deep, the lines from `first` on. */
-template <int FRAGMENTS> FUNCTION void load(two (&held)[FRAGMENTS], const two *slice, int twos, int first, int lines) {
+/* The lines from `first` on, of a slice that is `twos` deep. `own` is this thread's two in line 0, if it has one. */
+template <int FRAGMENTS> FUNCTION void load(two (&held)[FRAGMENTS], const two *own, bool has, int twos, int first, int lines) {
 #pragma unroll
     for (int at = 0; at < FRAGMENTS; ++at) {
         const int line = first + 8 * at + LINE;
-        held[at] = QUARTER < twos && (at < FRAGMENTS - 1 || line < lines) ? slice[line * twos + QUARTER] : two{0, 0};
+        held[at] = has && (at < FRAGMENTS - 1 || line < lines) ? own[line * twos] : two{0, 0};
     }
 }
 
@@ -58,26 +58,40 @@ struct job {
 template <int HIGH, int WIDE> FUNCTION void run_tile(const job work, int top, int first) {
     const int m = work.m, n = work.n;
     double sums[HIGH][WIDE][2] = {};
+    const auto step = [&](const two *a, const two *b, bool has, int twos) {
+        two rows[HIGH], columns[WIDE];
+        load(rows, a, has, twos, top, m);
+        load(columns, b, has, twos, first, n);
+#pragma unroll
+        for (int j = 0; j < WIDE; ++j) {
+#pragma unroll
+            for (int i = 0; i + 1 < HIGH; i += 2) multiply_two(sums[i][j], sums[i + 1][j], rows[i], rows[i + 1], columns[j]);
+            if (HIGH % 2) multiply_one(sums[HIGH - 1][j], rows[HIGH - 1], columns[j]);
+        }
+    };
     for (i64 listed = work.listed; listed < work.stop; listed += 32) {
         const int count = min(work.stop - listed, 32ll);
         const i64 pair = LANE < count ? __ldcs(work.pairs + listed + LANE) : 0;
         const int own_depth = !DEPTH && LANE < count ? __ldcs(work.depths + listed + LANE) : 0;
+        const auto left_of = [&](int turn) { return work.left + (i64)__shfl_sync(~0u, (int)pair, turn) * (UNIT / 2); };
+        const auto right_of = [&](int turn) { return work.right + (i64)__shfl_sync(~0u, (int)(pair >> 32), turn) * (UNIT / 2); };
+        if constexpr (DEPTH && DEPTH < 8) {
+            /* One product would not fill a step, so the list's twos are dealt out four at a time, across products. */
+            constexpr unsigned TWOS = DEPTH / 2;
+#pragma unroll 2
+            for (unsigned dealt = 0; dealt < count * TWOS; dealt += 4) {
+                const unsigned turn = (dealt + QUARTER) / TWOS, own = (dealt + QUARTER) % TWOS;
+                step(left_of(turn) + own, right_of(turn) + own, turn < count, TWOS);
+            }
+        } else {
 #pragma unroll 1
-        for (int turn = 0; turn < count; ++turn) {
-            const two *a = work.left + (i64)__shfl_sync(~0u, (int)pair, turn) * (UNIT / 2);
-            const two *b = work.right + (i64)__shfl_sync(~0u, (int)(pair >> 32), turn) * (UNIT / 2);
-            const int depth = DEPTH ? DEPTH : __shfl_sync(~0u, own_depth, turn);
+            for (int turn = 0; turn < count; ++turn) {
+                const two *a = left_of(turn) + QUARTER, *b = right_of(turn) + QUARTER;
+                const int depth = DEPTH ? DEPTH : __shfl_sync(~0u, own_depth, turn);
 #pragma unroll (DEPTH && DEPTH <= 24 ? 3 : 1)
-            for (int k = 0; k < depth; k += 8, a += 4 * m, b += 4 * n) {
-                const int twos = DEPTH && DEPTH % 8 == 0 ? 4 : min(depth - k, 8) / 2;
-                two rows[HIGH], columns[WIDE];
-                load(rows, a, twos, top, m);
-                load(columns, b, twos, first, n);
-#pragma unroll
-                for (int j = 0; j < WIDE; ++j) {
-#pragma unroll
-                    for (int i = 0; i + 1 < HIGH; i += 2) multiply_two(sums[i][j], sums[i + 1][j], rows[i], rows[i + 1], columns[j]);
-                    if (HIGH % 2) multiply_one(sums[HIGH - 1][j], rows[HIGH - 1], columns[j]);
+                for (int k = 0; k < depth; k += 8, a += 4 * m, b += 4 * n) {
+                    const int twos = DEPTH && DEPTH % 8 == 0 ? 4 : min(depth - k, 8) / 2;
+                    step(a, b, QUARTER < twos, twos);
                 }
             }
         }

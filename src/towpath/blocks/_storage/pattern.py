@@ -135,10 +135,16 @@ def intersection(first: Pattern, second: Pattern) -> Pattern:
     return selected(first, ~missing_from(second, first))
 
 
+def block_numbers(searched: Pattern, wanted: Pattern) -> Array:
+    """For each block of `wanted`, its number in `searched`, or -1."""
+    numbers = empty(wanted.count, np.int64, device=wanted.device)
+    parallel_for(wanted.count, _look_for, searched, wanted, numbers)
+    return numbers
+
+
 def missing_from(searched: Pattern, wanted: Pattern) -> Array:
     """For each block of `wanted`, whether `searched` lacks it."""
-    missing = empty(wanted.count, bool, device=wanted.device)
-    parallel_for(wanted.count, _look_for, searched, wanted, missing)
+    missing: Array = block_numbers(searched, wanted) < 0
     return missing
 
 
@@ -194,8 +200,8 @@ def _scatter_transposed(block: int, pattern: Any, start: Any, place: Any, column
 
 
 @kernel
-def _look_for(block: int, searched: Any, wanted: Any, missing: Any) -> None:
-    missing[block] = find_block(searched, wanted.row[block], wanted.column[block]) < 0
+def _look_for(block: int, searched: Any, wanted: Any, numbers: Any) -> None:
+    numbers[block] = find_block(searched, wanted.row[block], wanted.column[block])
 
 
 @kernel

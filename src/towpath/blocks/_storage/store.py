@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import functools
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -109,16 +107,6 @@ def combined(first: Store, second: Store, first_scale: complex = 1, second_scale
     return place(total, second, second_scale, add=True)
 
 
-def joined(parts: Sequence[Store]) -> Store:
-    """The blocks of all these stores, no two of which have the same one. A single store is not copied."""
-    if len(parts := [part for part in parts if part.pattern.count] or parts[:1]) == 1:
-        return parts[0]
-    whole = Store.unset(functools.reduce(union, (part.pattern for part in parts)), parts[0].dtype)
-    for part in parts:
-        parallel_for(block_teams(part.pattern), _copy_block, part, whole)
-    return whole
-
-
 def mirrored(store: Store, conjugate: bool, sign: int) -> Store:
     """The same blocks, with each one on the diagonal replaced by its part that has this symmetry."""
     result = Store(store.pattern, store.values.copy())
@@ -168,14 +156,6 @@ def _place(team: Any, target: Any, source: Any, scale: Any, transpose: bool, con
     elif not add:
         for at in team.range(m * n):
             target.values[to + at] = 0
-
-
-@kernel(check=False, independent=True)
-def _copy_block(team: Any, part: Any, whole: Any) -> None:
-    own, block = part.pattern, team.index
-    origin, to = own.offset[block], whole.pattern.offset[find_block(whole.pattern, own.row[block], own.column[block])]
-    for at in team.range(own.offset[block + 1] - origin):
-        whole.values[to + at] = part.values[origin + at]
 
 
 @kernel

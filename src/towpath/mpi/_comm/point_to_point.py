@@ -105,6 +105,15 @@ class PointToPoint(Wrapper):
         request = Receive(self._channel, message(buf, source, "Irecv", True))
         return request.post(self.mpi4py_comm, source, tag).give_to_user()
 
+    def _send_unchanging(self, array: Any, dest: int) -> Request:
+        """`Isend` for an array that nothing will change, so that on the host it needs no copy."""
+        return Sender(self._channel, self.mpi4py_comm, dest, 0).start(message(array, dest, "Isend"), is_snapshot=True)
+
+    def _receive_unshared(self, array: Any, source: int) -> Request:
+        """`Irecv` for a contiguous array that nothing uses before `Wait`, so that on the host MPI can write it."""
+        incoming = message(array, source, "Irecv", True)
+        return Receive(self._channel, incoming, in_place=not incoming.on_gpu).post(self.mpi4py_comm, source, 0)
+
     def Sendrecv(
         self,
         sendbuf: Any,

@@ -66,7 +66,10 @@ class Sender:
             run = self._take(buffer)
             if isinstance(run, View) and run.engine.target.is_gpu:
                 request = Request(self._from_device(run, may_block))
-            elif is_snapshot or (run.size <= INLINE and not (isinstance(run, View) or self._is_synchronous)):
+            elif is_snapshot:
+                memory.call_in_order([run], [], lambda: None)  # A GPU's copy may still be writing it.
+                request = Request(self._from_host(run))
+            elif run.size <= INLINE and not (isinstance(run, View) or self._is_synchronous):
                 request = Request(self._from_host(run))  # which copies a small one
             else:
                 copy(snapshot := memory.empty_on_host(run.size, False), run)
