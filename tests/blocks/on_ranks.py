@@ -145,6 +145,22 @@ def check_allocations(comm):
     cases.check_any_allocation_may_fail(comm, lambda C: (C.to_dense(), C.norm(), C.dot(C)), step=11)
 
 
+def check_rounds_of_large_panels(comm):
+    """They are too large to go with their headers, and come in one round or in one for each stage."""
+    rng, n = np.random.default_rng(0), [13, 5, 5] * 16
+    a, c = (cases.random_dense(rng, n, n, density=density, decades=2) for density in (0.7, 0.1))
+    A, alone = BlockMatrix.from_dense(a, n, comm=comm), BlockMatrix.from_dense(a, n)
+    filtered = np.asarray(multiply(alone, alone, filter_eps=5).to_dense())
+    assert np.count_nonzero(filtered) and not np.allclose(filtered, (a @ a) * (filtered != 0))
+    for room in summa._BYTES_IN_A_ROUND, 0:
+        with mock.patch.object(summa, "_BYTES_IN_A_ROUND", room):
+            C = BlockMatrix.from_dense(c, n, comm=comm)
+            cases.assert_same(multiply(A, A, C.copy(), beta=1, retain_sparsity=True), (a @ a + c) * (c != 0))
+            cases.assert_same(multiply(A, A, C, 2, -1), 2 * a @ a - c)
+            cases.assert_same(multiply(A, A, filter_eps=5), filtered)
+    cases.assert_same(A, a)
+
+
 def check_panels_travel_during_a_product(comm):
     """Each product lasts until the next panels, which are too large to go with their headers, have arrived."""
     A, posted = BlockMatrix.from_dense(np.ones((768, 768)), [8] * 96, comm=comm), []

@@ -53,6 +53,16 @@ def test_blocks_of_one_size(device, size):
     assert_same(A @ A, a @ a)
 
 
+@pytest.mark.parametrize("dtype", ["float64", *(["float32", "complex128"] if HAS_GPU else [])])
+@pytest.mark.parametrize("depth", [5, *([1, 2, 3, 4, 6] if HAS_GPU else [])])
+def test_shallow_blocks(device, depth, dtype):
+    """On tensor cores, several of these share an instruction. The lists end on both sides of a warp's 32 products."""
+    rng, m, k, n = np.random.default_rng(depth), [3, 11] * 4, [depth] * 70, [7, 2, 9]
+    a, b = random_dense(rng, m, k, dtype, density=1), random_dense(rng, k, n, dtype, density=1)
+    a *= np.arange(sum(k)) < depth * np.repeat([0, 1, 2, 3, 31, 32, 33, 70], m)[:, None]
+    assert_same(BlockMatrix.from_dense(a, m, k) @ BlockMatrix.from_dense(b, k, n), a @ b)
+
+
 @pytest.mark.parametrize("dtype", ["float64", *(["float32", "complex64", "complex128"] if HAS_GPU else [])])
 def test_many_sizes_need_one_kernel(device, dtype):
     rng = np.random.default_rng(0)
@@ -77,7 +87,7 @@ def test_long_rows(device):
     assert_same(B @ B.T, b @ b.T)
 
 
-@pytest.mark.parametrize(("columns", "in_a_row"), [(300, 40), (3000, 500), (3000, 5), (70_000, 20)])
+@pytest.mark.parametrize(("columns", "in_a_row"), [(300, 40), (1900, 600), (3000, 500), (3000, 5), (70_000, 20)])
 def test_rows_of_every_kind_sum_in_order(device, columns, in_a_row):
     """They are dense or scattered, fit in scratch or not, and A's have more blocks than a team takes at once."""
     rng, inner = np.random.default_rng(0), 70

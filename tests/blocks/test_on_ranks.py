@@ -13,7 +13,7 @@ def assert_passed(count, device, *checks):
 
 
 def test_six_ranks_and_fewer():
-    assert_passed(6, "cpu", "grids", "contractions", "more_ranks", "panels")
+    assert_passed(6, "cpu", "grids", "contractions", "more_ranks", "rounds", "panels")
 
 
 def test_four_ranks():
@@ -26,4 +26,4 @@ def test_four_ranks():
 
 @pytest.mark.parametrize("device", ["sim", CUDA, OPENCL])
 def test_two_ranks_on_gpus(device):
-    assert_passed(2, device, "grids", "contractions", "files", "forms", "failure", "allocations", "panels")
+    assert_passed(2, device, "grids", "contractions", "files", "forms", "failure", "allocations", "rounds", "panels")

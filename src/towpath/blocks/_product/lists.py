@@ -10,11 +10,12 @@ import numpy as np
 from towpath.arrays.core.array import Array
 from towpath.arrays.core.creation import empty
 from towpath.blocks._storage.pattern import Pattern
-from towpath.blocks._storage.store import block_shape
+from towpath.blocks._storage.store import block_shape, has_small_blocks
 from towpath.compressed.product_batches import RowWork
 from towpath.compressed.rows import row_teams
 from towpath.parallel.kernels import kernel
 from towpath.parallel.patterns import parallel_for
+from towpath.parallel.teams import Teams
 from towpath.runtime.core.devices import target_of
 
 from .packing import Layout, Packed, padded
@@ -24,6 +25,8 @@ from .terms import Terms, block_of_b, criteria_for, passes
 
 TASK_WORDS = 4  # a result block's first product, the end of its products, its first number, and its shape
 _CPU_PANEL_ROWS, _GPU_PANEL_ROWS = 8, 16
+_SMALL_BLOCKS_PANEL_ROWS = 4  # Ordering a taller panel costs a GPU more than it saves.
+_LONG_LISTS, _TEAM_FOR_LONG_LISTS = 8192, 512  # With fewer rows open at once, more of their writes merge in the cache.
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,11 +55,14 @@ def list_products(
     # Each row's lists start at its base, and the end of each is counted from there.
     places, bases = places_in(c, rows, blocks, teams), work.products_before(rows)
     if is_gpu:
+        if most >= _LONG_LISTS * len(rows) and not terms.is_filtered:
+            teams = Teams(len(rows), _TEAM_FOR_LONG_LISTS)
         parallel_for(teams, list_short_row, terms, operands, places, bases, ends, lists)
     room = room_in(teams) if is_gpu else 0
     teams = row_teams(c.device, len(rows), work.candidates.sum() / max(terms.a.count, 1))
     parallel_for(teams, _list_row, terms, operands, places, bases, ends, lists, has_all, room)
-    panels = rows.stop, _GPU_PANEL_ROWS if is_gpu else _CPU_PANEL_ROWS
+    on_gpu = _SMALL_BLOCKS_PANEL_ROWS if has_small_blocks(c) else _GPU_PANEL_ROWS
+    panels = rows.stop, on_gpu if is_gpu else _CPU_PANEL_ROWS
     parallel_for(blocks, _write_task, places, panels, bases, ends, operands.width, tasks)
     return lists
 

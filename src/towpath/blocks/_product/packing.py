@@ -98,6 +98,25 @@ def _pack(
     place = block if places is None else places[block]
     lines, depth = _lines_and_depth(pattern, block, width, on_right)
     origin, to, whole = width * pattern.offset[block], UNIT * out.unit[place], padded(layout, depth)
+    is_plain = width == 1 and not layout.step_bits  # Then the block is only scaled, and on the left transposed.
+    if is_plain and on_right:
+        for at in team.range(lines * depth):
+            out.numbers[to + at] = scale[0] * values[origin + at]
+    elif is_plain:
+        for k, line in team.range((depth, lines)):
+            out.numbers[to + k * lines + line] = scale[0] * values[origin + line * depth + k]
+    else:
+        _pack_in_twos(team, values, origin, out.numbers, to, (layout, width, on_right, scale), lines, depth)
+    # Old memory could hold subnormal numbers, which slow a CPU down even where they are not used.
+    stop = UNIT * out.unit[place + 1] + (0 if place + 2 < len(out.unit) else _SLACK)
+    for gap in team.range(to + lines * whole, stop):
+        out.numbers[gap] = 0
+
+
+def _pack_in_twos(team: Any, values: Any, origin: int, out: Any, to: int, form: Any, lines: int, depth: int) -> None:
+    """Each thread moves two neighbours in a line, which are the parts of an element if it is complex."""
+    layout, width, on_right, scale = form
+    whole = padded(layout, depth)
     for line, pair in team.range((lines, (whole + 1) >> 1)):
         k = 2 * pair
         if width == 1:
@@ -111,10 +130,4 @@ def _pack(
             if on_right:
                 first, second = (second, first) if line & 1 else (first, -second)
         at = to + position(layout, lines, whole, line, k)
-        out.numbers[at] = first
-        if k + 1 < whole:
-            out.numbers[at + (1 if layout.step_bits else lines)] = second
-    # Old memory could hold subnormal numbers, which slow a CPU down even where they are not used.
-    stop = UNIT * out.unit[place + 1] + (0 if place + 2 < len(out.unit) else _SLACK)
-    for gap in team.range(to + lines * whole, stop):
-        out.numbers[gap] = 0
+        out[at], out[at + (1 if layout.step_bits else lines)] = first, second

@@ -42,8 +42,12 @@ class Store:
         return self.values.dtype
 
 
+def has_small_blocks(pattern: Pattern) -> bool:
+    return pattern.elements <= _SMALL_BLOCK * pattern.count
+
+
 def block_teams(pattern: Pattern) -> Teams:
-    return teams_on(pattern.device, pattern.count, 8 if pattern.elements <= _SMALL_BLOCK * pattern.count else 32)
+    return teams_on(pattern.device, pattern.count, 8 if has_small_blocks(pattern) else 32)
 
 
 def block_shape(pattern: Any, block: int) -> Any:
