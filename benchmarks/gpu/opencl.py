@@ -11,6 +11,7 @@ import pyopencl.array as cl_array
 import pyopencl.tools
 from harness.measure import Row, medians, per_iteration, repeated
 from problems.kernels import dot, poisson_system, stencil, towpath_solver, triad
+from problems.lattice import check_square, lattice, square
 from problems.numpy_style import black_scholes, laplacian, options, priced_by_towpath
 from pyopencl import clmath
 
@@ -123,6 +124,27 @@ def conjugate_gradients(side=200, few=32, many=160):
     return _rows(f"CG iteration, Poisson {side}³", "µs", {name: time * 1e6 for name, time in seconds.items()})
 
 
+def sorting(n=2**24):
+    values = np.random.default_rng(0).random(n)
+    operands, expected = _on_each_device(values), np.sort(values)
+    for (array,) in operands.values():
+        assert np.array_equal(tp.to_numpy(tp.sort(array)), expected)
+    times = {name: time * 1e3 for name, time in _seconds(3, tp.sort, operands).items()}
+    return _rows(f"Sort of {n:,}", "ms", times, {})
+
+
+def block_products(side=12):
+    for size in 5, 13, 23:
+        runs = {}
+        for name, device in _devices().items():
+            with tp.Queue(device):
+                A, flops = lattice(side, [size])
+                check_square(A)
+            runs[name] = functools.partial(square, A)
+        rates = {name: flops / time / 1e12 for name, time in medians(runs, rounds=3).items()}
+        yield from _rows(f"Block multiply, blocks of {size}", "TFLOP/s", rates, {})
+
+
 def launches(n=1024, count=5000):
     """PyOpenCL's call is its quickest ordinary one: a kernel that is kept, and told the types of its numbers."""
     queue, ones = _their_queue(), np.ones(n)
@@ -139,4 +161,12 @@ def launches(n=1024, count=5000):
     return _rows("Tracked launch", "µs", times, {"PyOpenCL": 1})
 
 
-BENCHMARKS = [triad_and_dot, seven_point_stencil, fused_black_scholes, conjugate_gradients, launches]
+BENCHMARKS = [
+    triad_and_dot,
+    seven_point_stencil,
+    fused_black_scholes,
+    conjugate_gradients,
+    sorting,
+    block_products,
+    launches,
+]
