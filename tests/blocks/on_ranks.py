@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import itertools
 import runpy
 import sys
 import tempfile
@@ -13,10 +14,12 @@ import numpy as np
 import pytest
 from support import block_cases as cases
 from support import ranks, tensor_cases
-from support.common import EXHAUSTIVE
+from support.common import EXHAUSTIVE, out_of_memory
 
 from towpath.blocks import BlockMatrix, BlockTensor, Distribution, density_matrix, load, multiply
 from towpath.blocks._distributed import summa
+from towpath.mpi._data import buffers
+from towpath.mpi._messages.sending import Sender
 
 ON_EACH_GRID = [
     lambda comm: cases.check_every_option_of_multiply(comm, seeds=range(comm.size, comm.size + 4)),
@@ -145,6 +148,35 @@ def check_allocations(comm):
     cases.check_any_allocation_may_fail(comm, lambda C: (C.to_dense(), C.norm(), C.dot(C)), step=11)
 
 
+def check_an_error_in_any_message_is_raised_on_all(comm):
+    n, last = [32] * 12, comm.size - 1
+    a = np.random.default_rng(0).random((sum(n), sum(n)))
+    first_rank, last_rank = (Distribution([rank] * len(n), [0] * len(n), (comm.size, 1)) for rank in (0, last))
+    A, far = BlockMatrix.from_dense(a, n, comm=comm), BlockMatrix.from_dense(a, n, comm=comm, distribution=last_rank)
+    slab = np.array_split(a, comm.size)[comm.rank]
+    products = [
+        (lambda: A @ A, a @ a),
+        (lambda: (2 * far).redistributed(first_rank), 2 * a),
+        (lambda: A.redistributed(last_rank), a),
+        (lambda: A.times_local(slab), slab @ a),
+    ]
+    for owner, name in (buffers, "buffer"), (Sender, "_take"), (buffers.Buffer, "store"):
+        failures = 0
+        for (product, expected), room in itertools.product(products, (summa._BYTES_IN_A_ROUND, 0)):
+            for granted in itertools.count(0, 2):
+                with (
+                    mock.patch.object(summa, "_BYTES_IN_A_ROUND", room),
+                    out_of_memory(owner, name, comm.rank == last, granted),
+                    contextlib.suppress(MemoryError),
+                ):
+                    result = product()
+                    break
+                failures += 1
+            dense = result.to_dense() if isinstance(result, BlockMatrix) else result
+            np.testing.assert_allclose(np.asarray(dense), expected, rtol=1e-12)
+        assert failures and comm.allgather(failures) == [failures] * comm.size
+
+
 def check_rounds_of_large_panels(comm):
     """They are too large to go with their headers, and come in one round or in one for each stage."""
     rng, n = np.random.default_rng(0), [13, 5, 5] * 16
@@ -171,11 +203,11 @@ def check_panels_travel_during_a_product(comm):
             assert time.monotonic() < deadline, "the panels did not move"
             time.sleep(0.002)
 
-    def post(self, stage, post=summa._Operand.post):
-        posted.extend(requests := post(self, stage))
+    def start(*arguments, start=summa.start):
+        posted.extend(requests := start(*arguments))
         return requests
 
-    with mock.patch.object(summa._Operand, "post", post), mock.patch.object(summa, "_BYTES_IN_A_ROUND", 0):
+    with mock.patch.object(summa, "start", start), mock.patch.object(summa, "_BYTES_IN_A_ROUND", 0):
         summa.for_each_panel(A._store, A._store, A._grid, slow_product)
     assert posted
 

@@ -19,11 +19,12 @@ def test_six_ranks_and_fewer():
 def test_four_ranks():
     water = ["water"] if DATA.is_dir() else []
     checks = "grids", "contractions", "tensors", "files", "forms", "operations", "failure", "progress", "overlap"
-    assert_passed(4, "cpu", *checks, *water)
+    assert_passed(4, "cpu", *checks, "any_message", *water)
     if not water:
         pytest.skip(f"all else passed, but the water example needs {DATA}")
 
 
 @pytest.mark.parametrize("device", ["sim", CUDA, OPENCL])
 def test_two_ranks_on_gpus(device):
-    assert_passed(2, device, "grids", "contractions", "files", "forms", "failure", "allocations", "rounds", "panels")
+    checks = "grids", "contractions", "files", "forms", "failure", "any_message", "allocations", "rounds", "panels"
+    assert_passed(2, device, *checks)

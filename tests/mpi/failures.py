@@ -1,12 +1,12 @@
 """Checks that a rank which fails inside a call, and catches the error, leaves nobody waiting. The last ends the job."""
 
-import itertools
-from contextlib import contextmanager, suppress
+from contextlib import nullcontext, suppress
 
 import numpy as np
 import pytest
 from helpers import LARGE, ring, same
 from support import ranks
+from support.common import full_device, out_of_memory
 
 import towpath as tp
 from towpath import mpi
@@ -32,20 +32,6 @@ def faulty(comm, size, culprit=0):
 def still_works(comm):
     comm.Allreduce(mpi.IN_PLACE, x := tp.ones(LARGE))
     same(x, comm.size)
-
-
-@contextmanager
-def out_of_memory(module, name, here, after=0):
-    calls, original = itertools.count(), getattr(module, name)
-
-    def failing(*args):
-        if here and next(calls) == after:
-            raise MemoryError("none left")
-        return original(*args)
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(module, name, failing)
-        yield
 
 
 def check_a_kernels_fault_reaches_the_receiver(comm):
@@ -92,6 +78,25 @@ def check_a_receiver_that_runs_out_of_memory_lets_the_sender_finish(comm):
             with out_of_memory(staging, "empty_on_host", True, after), pytest.raises(MemoryError):
                 comm.Recv(tp.zeros(LARGE), 0)
         still_works(comm)
+
+
+def check_an_array_that_there_is_no_memory_to_compute(comm):
+    x, (after, before) = tp.ones(LARGE), ring(comm)
+    for send in comm.Send, comm.Isend, comm.Ssend, comm.Issend, comm.Bsend:
+        if comm.rank < 2:
+            with full_device(x.device, comm.rank == 0), pytest.raises(MemoryError, match="none left"):
+                comm.Recv(np.zeros(LARGE), 0) if comm.rank else send(2 * x, 1)
+        still_works(comm)
+    for receive in comm.Recv, comm.Irecv:
+        if comm.rank == 0:
+            comm.Ssend(x, 1)
+        elif comm.rank == 1:
+            with full_device(x.device, True), pytest.raises(MemoryError):
+                receive(2 * x, 0)
+        still_works(comm)
+    with full_device(x.device, comm.rank == 0), pytest.raises(MemoryError) if comm.rank < 2 else nullcontext():
+        comm.Sendrecv(2 * x, after, recvbuf=np.zeros(LARGE), source=before)
+    still_works(comm)
 
 
 def check_a_message_that_breaks_off_ends_the_job(comm):

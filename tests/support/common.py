@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import os
 import subprocess
 import sys
@@ -143,3 +144,32 @@ class WatchedPool(Allocator):
 
     def __setattr__(self, name, value):
         setattr(self.pool, name, value)
+
+
+@contextmanager
+def out_of_memory(module, name, here, after=0):
+    """If `here`, one call of that function raises MemoryError."""
+    calls, original = itertools.count(), getattr(module, name)
+
+    def failing(*args):
+        if here and next(calls) == after:
+            raise MemoryError("none left")
+        return original(*args)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(module, name, failing)
+        yield
+
+
+@contextmanager
+def full_device(device, here):
+    """If `here`, every allocation of the device's memory fails."""
+
+    def fail():
+        if here:
+            raise MemoryError("none left")
+
+    engine = engine_of(device)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(engine, "pools", [WatchedPool(engine.pools[0], fail), *engine.pools[1:]])
+        yield

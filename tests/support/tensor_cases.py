@@ -11,7 +11,7 @@ import pytest
 import towpath as tp
 from support.block_cases import assert_same, expanded, norms_of, random_dense, sizes
 from towpath.blocks import BlockMatrix, BlockTensor, Distribution, contract, load, multiply
-from towpath.blocks._distributed import exchange, files
+from towpath.blocks._distributed import files
 
 CONTRACTIONS = [
     "abP,Pc->abc",
@@ -113,8 +113,13 @@ def check_tensor_operations(comm):
 @contextlib.contextmanager
 def elements_sent(comm):
     """Gives a function for the elements of blocks that all ranks have sent so far."""
-    with mock.patch.object(exchange.StoreMessage, "send", autospec=True, side_effect=exchange.StoreMessage.send) as spy:
-        yield lambda: comm.allreduce(sum(call.args[0].values.size for call in spy.call_args_list))
+    wrapper = type(comm)
+    with mock.patch.object(
+        wrapper, "_start_without_copies", autospec=True, side_effect=wrapper._start_without_copies
+    ) as spy:
+        yield lambda: comm.allreduce(
+            sum(array.size for call in spy.call_args_list for _, array in call.args[1] if array.dtype.kind != "i")
+        )
 
 
 def check_large_operands_stay(comm):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -44,14 +44,18 @@ class StoreMessage(NamedTuple):
     def sizes(self) -> tuple[int, int]:
         return len(self.column), len(self.values)
 
-    def send(self, grid: Grid, rank: int) -> list[Any]:
-        return [grid.channel._send_unchanging(array, rank) for array in self]
-
-    def receive(self, grid: Grid, rank: int) -> list[Any]:
-        return [grid.channel._receive_unshared(array, rank) for array in self]
-
     def as_store(self, like: Store) -> Store:
         return Store(Pattern.of(like.pattern.rows, like.pattern.columns, self.start, self.column), self.values)
+
+
+Addressed = Sequence[tuple[int, Iterable[Array]]]  # messages, with the ranks that they go to or come from
+
+
+def start(outgoing: Addressed, incoming: Addressed, grid: Grid) -> list[Any]:
+    """Nothing may change the arrays until `finish`, which raises any failure and so belongs in a `together` block."""
+    sides = ([(rank, array) for rank, arrays in side for array in arrays] for side in (outgoing, incoming))
+    requests: list[Any] = grid.channel._start_without_copies(*sides)
+    return requests
 
 
 def finish(requests: list[Any]) -> None:
@@ -127,14 +131,12 @@ def exchanged(outgoing: list[StoreMessage | None], like: Store, grid: Grid, join
     with grid.group.together():
         others = ((rank, sizes) for rank, sizes in enumerate(announced) if sizes and rank != grid.rank)
         incoming = {rank: StoreMessage.unset(sizes, like) for rank, sizes in others}
-    requests = [request for rank, message in incoming.items() for request in message.receive(grid, rank)]
-    for rank, message in enumerate(outgoing):
-        if message and rank == grid.rank:
-            incoming[rank] = message
-        elif message:
-            requests += message.send(grid, rank)
-    finish(requests)
+    sent = {rank: message for rank, message in enumerate(outgoing) if message}
+    own = sent.pop(grid.rank, None)
     with grid.group.together():
+        finish(start(list(sent.items()), list(incoming.items()), grid))
+        if own:
+            incoming[grid.rank] = own
         parts = [incoming[rank].as_store(like) for rank in sorted(incoming)]
         nothing = Store.without_blocks(like.pattern.rows, like.pattern.columns, like.dtype)
         return join(parts) if parts else nothing

@@ -12,7 +12,7 @@ from towpath.blocks._storage.pattern import Axis, edges
 from towpath.blocks._storage.store import Store, renumbered
 from towpath.runtime.submission.transfers import Host
 
-from .exchange import finish
+from .exchange import finish, start
 from .grid import Grid
 
 
@@ -63,8 +63,10 @@ def _cut(array: Array, cuts: Host) -> list[Array]:
 
 def _swap(outgoing: list[Array], incoming: list[Array], grid: Grid) -> None:
     """Each list has an array for each rank."""
-    others = [rank for rank in range(grid.size) if rank != grid.rank]
-    requests = [grid.channel.Irecv(incoming[rank], rank, 0) for rank in others if incoming[rank].size]
-    finish(requests + [grid.channel.Isend(outgoing[rank], rank) for rank in others if outgoing[rank].size])
+    sent, received = (
+        [(rank, [array]) for rank, array in enumerate(side) if array.size and rank != grid.rank]
+        for side in (outgoing, incoming)
+    )
     with grid.group.together():
+        finish(start(sent, received, grid))
         incoming[grid.rank][...] = outgoing[grid.rank]

@@ -10,7 +10,7 @@ from towpath.blocks._storage.pieces import Pieces
 from towpath.blocks._storage.store import Store, kept
 
 from .distribution import share_of
-from .exchange import StoreMessage, finish, progress_in_background
+from .exchange import StoreMessage, finish, progress_in_background, start
 from .grid import Grid
 
 # Small panels travel together. One stage's would leave most ranks waiting for the few that send.
@@ -38,11 +38,14 @@ class _Operand:
         if stage not in self._panels:
             self._panels[stage] = StoreMessage.unset(self._sizes[self._holders[stage]][stage], self._like)
 
-    def post(self, stage: int) -> list[Any]:
-        panel, holder, grid = self._panels[stage], self._holders[stage], self._grid
-        if holder != grid.rank:
-            return panel.receive(grid, holder)
-        return [request for rank in self._line if rank != holder for request in panel.send(grid, rank)]
+    def outgoing(self, stages: range) -> list[tuple[int, StoreMessage]]:
+        own = self._grid.rank
+        held = (self._panels[stage] for stage in stages if self._holders[stage] == own)
+        return [(rank, panel) for panel in held for rank in self._line if rank != own]
+
+    def incoming(self, stages: range) -> list[tuple[int, StoreMessage]]:
+        lacking = (stage for stage in stages if self._holders[stage] != self._grid.rank)
+        return [(self._holders[stage], self._panels[stage]) for stage in lacking]
 
     def take(self, stages: range) -> Pieces:
         """These stages' panels as one, so that a single product sums over them all."""
@@ -66,9 +69,12 @@ def for_each_panel(a: Store, b: Store, grid: Grid, add_product: Callable[[Pieces
             for stage in posted:
                 left.allocate(stage)
                 right.allocate(stage)
-        return [request for stage in posted for request in left.post(stage) + right.post(stage)]
+        outgoing = left.outgoing(posted) + right.outgoing(posted)
+        return start(outgoing, left.incoming(posted) + right.incoming(posted), grid)
 
-    finish(post(0))
+    travelling = post(0)
+    with grid.group.together():
+        finish(travelling)
     for first in range(0, stages, step):
         arrived, travelling = range(stages)[first : first + step], post(first + step)
         with grid.group.together(), progress_in_background(travelling, a.pattern.device):

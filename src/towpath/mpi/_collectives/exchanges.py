@@ -7,9 +7,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from typing import Any
 
 from towpath.mpi._core.channel import COLLECTIVE_TAG, Channel
 from towpath.mpi._core.library import MPI, PROC_NULL
+from towpath.mpi._data import buffers
 from towpath.mpi._data.buffers import NO_BUFFER, Buffer
 from towpath.mpi._data.memory import BYTES, Data, copy, empty_beside, is_contiguous
 from towpath.mpi._data.rank_parts import RankParts
@@ -23,11 +25,21 @@ Target = Buffer | RankParts | list[Buffer]
 
 
 def _start_messages(
-    channel: Channel, outgoing: Addressed, incoming: Addressed, comm: MPI.Comm, tag: int, are_snapshots: bool = False
+    channel: Channel,
+    outgoing: Addressed,
+    incoming: Addressed,
+    comm: MPI.Comm,
+    tag: int,
+    are_snapshots: bool = False,
+    in_place: bool = False,
 ) -> list[Request]:
     """Starts the messages to and from other ranks. A send's failure is raised when the requests are waited for."""
     own = channel.rank
-    requests: list[Request] = [Receive(channel, into).post(comm, peer, tag) for peer, into in incoming if peer != own]
+    requests: list[Request] = [
+        Receive(channel, into, in_place=in_place and not into.on_gpu).post(comm, peer, tag)
+        for peer, into in incoming
+        if peer != own
+    ]
     # Each rank starts with its successor, so that they do not all send to the same one.
     in_turn = sorted((pair for pair in outgoing if pair[0] != own), key=lambda pair: (pair[0] - own) % channel.size)
     senders = [(Sender(channel, comm, peer, tag), buffer) for peer, buffer in in_turn]
@@ -79,6 +91,22 @@ def start_exchange(
         except Exception as error:
             requests.insert(0, failed(error))
     return requests
+
+
+def start_without_copies(
+    channel: Channel, outgoing: Sequence[tuple[int, Any]], incoming: Sequence[tuple[int, Any]], comm: MPI.Comm
+) -> list[Request]:
+    """Starts messages between arrays that nothing changes until they end. Those that receive are contiguous.
+
+    Any failure is raised when the requests are waited for.
+    """
+    try:
+        sent = [(peer, buffers.buffer(array, "Isend")) for peer, array in outgoing]
+        received = [(peer, buffers.buffer(array, "Irecv", True)) for peer, array in incoming]
+    except Exception as error:
+        destinations, sources = ([peer for peer, _ in side] for side in (outgoing, incoming))
+        return [failed(error), *_stand_in(channel, destinations, sources, comm, 0, error)]
+    return _start_messages(channel, sent, received, comm, 0, are_snapshots=True, in_place=True)
 
 
 class Routes:

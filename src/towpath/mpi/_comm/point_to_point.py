@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from towpath.mpi._collectives.exchanges import start_without_copies
 from towpath.mpi._core import library, progress
 from towpath.mpi._core.context import bindings, in_context
 from towpath.mpi._core.library import ANY_SOURCE, ANY_TAG, BYTE, MPI, Status
@@ -57,7 +58,7 @@ class PointToPoint(Wrapper):
         if events.tracer and is_outermost():
             return timed("Send", PointToPoint.Send, self, buf, dest, tag)
         if not ((label := _plain_label(buf)) and 0 <= dest < self.size):
-            Sender(self._channel, self.mpi4py_comm, dest, tag).send(message(buf, dest, "Send"))
+            Sender(self._channel, self.mpi4py_comm, dest, tag).send(self._outgoing(buf, dest, tag, "Send"))
             return
         rows = _FLAT if buf.ndim < 2 else layouts.PACKED.pack(2 * buf.shape[-1])
         if buf.nbytes > INLINE:
@@ -72,7 +73,7 @@ class PointToPoint(Wrapper):
             return timed("Recv", PointToPoint.Recv, self, buf, source, tag, status)
         label = self._channel.probed is None and _plain_label(buf)
         if not (label and buf.flags.writeable and (0 <= source < self.size or source == ANY_SOURCE)):
-            receive(self._channel, self.mpi4py_comm, message(buf, source, "Recv", True), source, tag, status)
+            receive(self._channel, self.mpi4py_comm, self._incoming(buf, source, tag, "Recv"), source, tag, status)
             return
         memory, first, landing, found = _scratch.first
         if status is not None:
@@ -97,22 +98,35 @@ class PointToPoint(Wrapper):
     def Isend(self, buf: Any, dest: int, tag: int = 0) -> Request:
         if events.tracer and is_outermost():
             return timed("Isend", PointToPoint.Isend, self, buf, dest, tag)
-        return Sender(self._channel, self.mpi4py_comm, dest, tag).start(message(buf, dest, "Isend"))
+        return Sender(self._channel, self.mpi4py_comm, dest, tag).start(self._outgoing(buf, dest, tag, "Isend"))
 
     def Irecv(self, buf: Any, source: int = ANY_SOURCE, tag: int = ANY_TAG) -> Request:
         if events.tracer and is_outermost():
             return timed("Irecv", PointToPoint.Irecv, self, buf, source, tag)
-        request = Receive(self._channel, message(buf, source, "Irecv", True))
+        request = Receive(self._channel, self._incoming(buf, source, tag, "Irecv"))
         return request.post(self.mpi4py_comm, source, tag).give_to_user()
 
-    def _send_unchanging(self, array: Any, dest: int) -> Request:
-        """`Isend` for an array that nothing will change, so that on the host it needs no copy."""
-        return Sender(self._channel, self.mpi4py_comm, dest, 0).start(message(array, dest, "Isend"), is_snapshot=True)
+    def _start_without_copies(self, outgoing: list[tuple[int, Any]], incoming: list[tuple[int, Any]]) -> list[Request]:
+        """For Towpath's libraries, on a communicator of their own. Each list has pairs of a rank and an array."""
+        return start_without_copies(self._channel, outgoing, incoming, self.mpi4py_comm)
 
-    def _receive_unshared(self, array: Any, source: int) -> Request:
-        """`Irecv` for a contiguous array that nothing uses before `Wait`, so that on the host MPI can write it."""
-        incoming = message(array, source, "Irecv", True)
-        return Receive(self._channel, incoming, in_place=not incoming.on_gpu).post(self.mpi4py_comm, source, 0)
+    def _outgoing(self, buf: Any, dest: int, tag: int, call: str) -> Buffer:
+        try:
+            return message(buf, dest, call)
+        except MemoryError as error:  # An array that is still to be computed gets its memory only now.
+            Sender(self._channel, self.mpi4py_comm, dest, tag).send_error(error)
+            raise
+
+    def _incoming(self, buf: Any, source: int, tag: int, call: str) -> Buffer:
+        try:
+            return message(buf, source, call, True)
+        except MemoryError:
+            self._discard(source, tag)
+            raise
+
+    def _discard(self, source: int, tag: int) -> None:
+        """Takes the place of a receive that failed, as the source may be waiting for its send to end."""
+        Receive(self._channel, NO_BUFFER).post(self.mpi4py_comm, source, tag).Free()
 
     def Sendrecv(
         self,
@@ -151,11 +165,13 @@ class PointToPoint(Wrapper):
 
     @profiled
     def Ssend(self, buf: Any, dest: int, tag: int = 0) -> None:
-        SynchronousSender(self._channel, self.mpi4py_comm, dest, tag).send(message(buf, dest, "Ssend"))
+        outgoing = self._outgoing(buf, dest, tag, "Ssend")
+        SynchronousSender(self._channel, self.mpi4py_comm, dest, tag).send(outgoing)
 
     @profiled
     def Issend(self, buf: Any, dest: int, tag: int = 0) -> Request:
-        return SynchronousSender(self._channel, self.mpi4py_comm, dest, tag).start(message(buf, dest, "Issend"))
+        outgoing = self._outgoing(buf, dest, tag, "Issend")
+        return SynchronousSender(self._channel, self.mpi4py_comm, dest, tag).start(outgoing)
 
     @profiled
     def Bsend(self, buf: Any, dest: int, tag: int = 0) -> None:
@@ -196,15 +212,20 @@ class PointToPoint(Wrapper):
         self, call: str, sendbuf: Any, dest: int, sendtag: int, recvbuf: Any, source: int, recvtag: int
     ) -> tuple[Request, Buffer]:
         """Checks both halves of a Sendrecv, and starts its send. Returns that, and the receive buffer."""
-        outgoing, incoming = message(sendbuf, dest, call), message(recvbuf, source, call, True)
         check_source(self._channel, source)
         sender = Sender(self._channel, self.mpi4py_comm, dest, sendtag)
+        try:
+            outgoing, incoming = message(sendbuf, dest, call), message(recvbuf, source, call, True)
+        except MemoryError as error:
+            sender.send_error(error)
+            self._discard(source, recvtag)
+            raise
         try:
             return sender.start(outgoing), incoming
         except MPI.Exception:  # a bad tag, so nothing was sent
             raise
-        except Exception:  # The source may be waiting for its own send to end.
-            Receive(self._channel, NO_BUFFER).post(self.mpi4py_comm, source, recvtag).Free()
+        except Exception:
+            self._discard(source, recvtag)
             raise
 
     @profiled
