@@ -162,11 +162,11 @@ def check_an_error_in_any_message_is_raised_on_all(comm):
     ]
     for owner, name in (buffers, "buffer"), (Sender, "_take"), (buffers.Buffer, "store"):
         failures = 0
-        for (product, expected), room in itertools.product(products, (summa._BYTES_IN_A_ROUND, 0)):
+        for (product, expected), (room, culprit) in itertools.product(products, [(1 << 27, last), (0, 0)]):
             for granted in itertools.count(0, 2):
                 with (
                     mock.patch.object(summa, "_BYTES_IN_A_ROUND", room),
-                    out_of_memory(owner, name, comm.rank == last, granted),
+                    out_of_memory(owner, name, comm.rank == culprit, granted),
                     contextlib.suppress(MemoryError),
                 ):
                     result = product()

@@ -87,7 +87,7 @@ def check_an_array_that_there_is_no_memory_to_compute(comm):
             with full_device(x.device, comm.rank == 0), pytest.raises(MemoryError, match="none left"):
                 comm.Recv(np.zeros(LARGE), 0) if comm.rank else send(2 * x, 1)
         still_works(comm)
-    for receive in comm.Recv, comm.Irecv:
+    for receive in comm.Recv, comm.Irecv, lambda into, source: comm.Mprobe(source).Recv(into):
         if comm.rank == 0:
             comm.Ssend(x, 1)
         elif comm.rank == 1:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -82,7 +82,8 @@ def progress_in_background(requests: list[Any], device: Device) -> Iterator[None
         if moving:
             moving.result()
     except Exception:
-        finish(requests)  # so that no message is left to meet a later one's receive
+        with suppress(Exception):  # Their errors follow from this one.
+            finish(requests)  # so that no message is left to meet a later one's receive
         raise
     finish(requests)
 

@@ -97,7 +97,12 @@ class Message:
     @profiled
     def Irecv(self, buf: Any) -> Request:
         channel, early = self._unreceived()
-        request = Receive(channel, message(buf, early.status.source, "Irecv", True))
+        try:
+            request = Receive(channel, message(buf, early.status.source, "Irecv", True))
+        except MemoryError:  # as after any receive that fails, the sender finishes
+            self._early = None
+            Receive(channel, NO_BUFFER).take(early).Free()
+            raise
         self._early = None
         return request.take(early).give_to_user()
 
