@@ -17,28 +17,29 @@ from towpath.runtime.core.devices import target_of
 
 from .lists import TASK_WORDS, Lists, Operands
 from .packing import FOR_TENSOR_CORES, UNIT, position
+from .patches import add_by_patches
 
 _TILE = 32  # the most rows, and columns, of a result that a warp holds at once
 _WARPS = 4  # in a block
 _WARPS_THAT_FILL_A_GPU = 4096
 _MOST_PARTS_OTHERWISE = 16
-_LARGE_TEAM = 96  # for the portable kernel, in which a thread takes an element at a time
 
 
 def add_products(lists: Lists, operands: Operands, result: Store, accumulate: bool) -> None:
     """Sets the listed blocks of the result to the sums of their products, or adds those to them."""
     pattern, out, width = result.pattern, as_real(result.values), operands.width
     heights, widths = pattern.rows.distinct, tuple(width * size for size in pattern.columns.distinct)
-    tasks, parts, threads = len(lists.tasks) // TASK_WORDS, 1, 32
+    tasks, parts = len(lists.tasks) // TASK_WORDS, 1
     if operands.layout is FOR_TENSOR_CORES:
         tiles = -(-heights[-1] // _TILE) * -(-widths[-1] // _TILE)
         parts = min(tiles, max(_MOST_PARTS_OTHERWISE, _WARPS_THAT_FILL_A_GPU // tasks))
-    elif target_of(pattern.device).is_gpu and len(out) >= _LARGE_TEAM * pattern.count:
-        threads = _LARGE_TEAM
+    elif target_of(pattern.device).is_gpu:
+        add_by_patches(lists, operands, result, accumulate)
+        return
     sizes = uniform_size(heights), uniform_size(widths), operands.depth
     native = _native(C_NAMES[out.dtype], *sizes, _tile_size_mask(heights), _tile_size_mask(widths))
     arrays = lists.tasks, lists.pairs, lists.depths, operands.left.numbers, operands.right.numbers, out
-    parallel_for(Teams(tasks * parts, threads), block_products, *arrays, parts, accumulate, operands, native)
+    parallel_for(Teams(tasks * parts, 32), block_products, *arrays, parts, accumulate, operands, native)
 
 
 @kernel(check=False, fma=True, independent=True)
@@ -55,7 +56,7 @@ def block_products(
     operands: Any,
     native: Native,
 ) -> None:
-    """The portable form of tensor_cores.cu and vectors.c. A task's tiles are divided among its parts."""
+    """What tensor_cores.cu and vectors.c do. A task's tiles are divided among its parts."""
     layout = operands.layout
     task, part = team.index // parts * TASK_WORDS, team.index % parts
     m, n = tasks[task + 3] & 0xFFFFFFFF, tasks[task + 3] >> 32
@@ -65,13 +66,9 @@ def block_products(
             for listed in range(tasks[task], tasks[task + 1]):
                 a, b = UNIT * (pairs[listed] & 0xFFFFFFFF), UNIT * (pairs[listed] >> 32)
                 depth = operands.depth or depths[listed]
-                if layout.step_bits:
-                    for k in range(depth):
-                        at_a, at_b = position(layout, m, depth, i, k), position(layout, n, depth, j, k)
-                        total += left[a + at_a] * right[b + at_b]
-                else:
-                    for k in range(depth):
-                        total += left[a + k * m + i] * right[b + k * n + j]
+                for k in range(depth):
+                    at_a, at_b = position(layout, m, depth, i, k), position(layout, n, depth, j, k)
+                    total += left[a + at_a] * right[b + at_b]
             out[tasks[task + 2] + i * n + j] = total
 
 

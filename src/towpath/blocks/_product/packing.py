@@ -22,7 +22,7 @@ from towpath.parallel.patterns import parallel_for, parallel_scan
 
 UNIT = 4  # numbers. Blocks start at whole units, which lets 32 bits say where.
 _MOST_UNITS = 2**31 - 1
-_SLACK = 64  # The CPU's vectors read past a block's last line, and what they find there is not used.
+_SLACK = 64  # Vectors and patches read past a block's last line, and what they find there is not used.
 
 
 @dataclass(frozen=True)
