@@ -250,7 +250,7 @@ class Driver(ABC):
 
     @abstractmethod
     def wait_for_stream(self, stream: int) -> None:
-        """Returns when all its work has ended."""
+        """Returns when its work so far has ended, however much other threads go on to add."""
 
     @abstractmethod
     def stream_done(self, stream: int) -> bool:

@@ -76,8 +76,16 @@ def flush(queue: cl.CommandQueue) -> None:
     call("clFlush", queue.int_ptr)
 
 
+@translated
+def mark(queue: cl.CommandQueue) -> cl.Event:
+    marker = cl.enqueue_marker(queue)
+    flush(queue)
+    return marker
+
+
 def finish(queue: cl.CommandQueue) -> None:
-    call("clFinish", queue.int_ptr)
+    """Waits for its work so far. clFinish may wait until it is empty, which another thread can put off for ever."""
+    wait(mark(queue))
 
 
 def wait(event: cl.Event) -> None:

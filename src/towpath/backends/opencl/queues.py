@@ -14,7 +14,7 @@ from towpath.backends.contract import LEGACY_STREAM, PER_THREAD_STREAM, Copy, De
 from . import library, programs
 from .contexts import ContextCalls
 from .library import translated
-from .sending import OpenClSender
+from .sending import PACE, OpenClSender
 
 if TYPE_CHECKING:
     from towpath.compiler.ir import nodes as ir
@@ -44,6 +44,7 @@ class QueueCalls(ContextCalls):
 
     def destroy_stream(self, stream: int) -> None:
         self.opened.probes.pop(stream, None)
+        self.opened.paces.pop(stream, None)
         del self.opened.queues[stream]
 
     def wait_for_stream(self, stream: int) -> None:
@@ -59,18 +60,13 @@ class QueueCalls(ContextCalls):
         probes = self.opened.probes
         if not _is_reached(probes.get(stream)):
             return False
-        marker = probes[stream] = self._mark(stream)
+        marker = probes[stream] = library.mark(self.queue_of(stream))
         deadline = time.perf_counter() + _SECONDS_FOR_A_MARKER
         while not (is_done := _is_reached(marker)) and time.perf_counter() < deadline:
             time.sleep(0)
         if is_done:
             probes.pop(stream, None)
         return is_done
-
-    def _mark(self, stream: int) -> Any:
-        marker = cl.enqueue_marker(queue := self.queue_of(stream))
-        library.flush(queue)
-        return marker
 
     def create_event(self) -> int:
         self._markers[event := next(self._event_numbers)] = None
@@ -86,9 +82,8 @@ class QueueCalls(ContextCalls):
     def destroy_event(self, event: int) -> None:
         del self._markers[event]
 
-    @translated
     def record_event(self, event: int, stream: int) -> None:
-        self._markers[event] = self._mark(stream)
+        self._markers[event] = library.mark(self.queue_of(stream))
 
     def wait_for_event(self, event: int) -> None:
         if (marker := self._markers[event]) is not None:
@@ -108,8 +103,19 @@ class QueueCalls(ContextCalls):
             cl.enqueue_barrier(queue, wait_for=[marker])
             library.flush(queue)
 
+    def _queue_for_a_copy(self, stream: int) -> int:
+        """Keeps the host at most two stretches of copies ahead, as sending.h does for launches."""
+        queue, paces = self.queue_of(stream), self.opened.paces
+        marker, unmarked = paces.get(stream, (None, 0))
+        if unmarked >= PACE:
+            if marker is not None:
+                library.wait(marker)
+            marker, unmarked = library.mark(queue), 0
+        paces[stream] = marker, unmarked + 1
+        return int(queue.int_ptr)
+
     def copy(self, copy: Copy, stream: int) -> None:
-        self.buffers.copy(copy, self.queue_of(stream).int_ptr)
+        self.buffers.copy(copy, self._queue_for_a_copy(stream))
 
     def copy_from_peer(self, copy: Copy, destination_context: int, source_context: int, stream: int) -> None:
         line = PitchedCopy(*copy, lines=1, destination_pitch=copy.size, source_pitch=copy.size)
@@ -118,7 +124,7 @@ class QueueCalls(ContextCalls):
     def copy_pitched(self, copy: PitchedCopy, destination_context: int, source_context: int, stream: int) -> None:
         """Two contexts share nothing, so the host makes a copy between them, and waits for it."""
         if copy.direction != "device" or destination_context == source_context:
-            return self.buffers.copy_pitched(copy, self.queue_of(stream).int_ptr)
+            return self.buffers.copy_pitched(copy, self._queue_for_a_copy(stream))
         between = np.empty(copy.width * copy.lines, np.uint8)
         down = copy._replace(direction="download", destination=between.ctypes.data, destination_pitch=copy.width)
         up = copy._replace(direction="upload", source=between.ctypes.data, source_pitch=copy.width)
