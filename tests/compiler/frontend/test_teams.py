@@ -191,6 +191,8 @@ def test_scans_and_reducers_over_teams_keep_their_order(device, kernel):
 
 
 def test_too_much_scratch_names_the_devices_limit(gpu):
+    if target_of(gpu).shared_memory > 800_000:
+        pytest.skip("PoCL has as much as this CPU's cache, so the general limit comes first")
     with pytest.raises(tp.CompileError, match=r"800,000 bytes, and the limit on this GPU"):
         tp.parallel_for(tp.Teams(1), lambda team, n: team.scratch(n), 100_000)
 
