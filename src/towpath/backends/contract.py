@@ -172,6 +172,8 @@ class Driver(ABC):
     """
 
     started_in: int | None = None  # the id of the process that started it
+    # For a driver that queues without limit: the runtime keeps a thread within twice this many submissions.
+    pace: int | None = None
 
     @property
     def forked(self) -> bool:

@@ -10,9 +10,9 @@ import pytest
 
 import towpath as tp
 from towpath.backends.opencl import library
-from towpath.backends.opencl.sending import PACE
+from towpath.backends.opencl.queues import QueueCalls
 
-COMPLETE = cl.command_execution_status.COMPLETE
+COMPLETE, PACE = cl.command_execution_status.COMPLETE, QueueCalls.pace
 
 
 @tp.kernel
@@ -40,6 +40,56 @@ def test_the_host_runs_ahead_but_not_far(kind):
         was_open = gate.command_execution_status == COMPLETE
         opener.join()
         assert was_open
+
+
+def test_a_thread_that_waits_for_room_holds_up_no_other(monkeypatch, capsys):
+    is_waiting, wait = threading.Event(), library.wait
+    queue, x, on_cpu = tp.Queue("opencl:0"), tp.zeros(4, device="opencl:0"), tp.zeros(4, device="cpu")
+
+    def launch(count):
+        with queue:
+            for _ in range(count):
+                tp.parallel_for(4, fill, x)
+
+    def other_work():
+        tp.parallel_for(4, fill, on_cpu)
+        return queue.done()
+
+    launch(1)
+    theirs = tp.to_pyopencl(queue)
+    gate = cl.UserEvent(theirs.context)
+    with tp.profile(), ThreadPoolExecutor(2) as threads:
+        monkeypatch.setattr(library, "wait", lambda event: (is_waiting.set(), wait(event)))
+        cl.enqueue_barrier(theirs, wait_for=[gate])
+        try:
+            launching = threads.submit(launch, 3 * PACE)
+            assert is_waiting.wait(20)
+            assert threads.submit(other_work).result(20) is False
+        finally:
+            gate.set_status(COMPLETE)
+        launching.result()
+    assert tp.to_numpy(on_cpu).tolist() == tp.to_numpy(x).tolist() == [2] * 4
+    assert "room in opencl:0 queue" in capsys.readouterr().err
+
+
+def test_a_marker_that_failed_raises_only_once(monkeypatch):
+    def fail_with_the_first(driver, event):
+        markers.append(driver._markers[event])
+        if markers[-1] is markers[0]:
+            raise tp.DeviceError("the marker failed")
+        return False
+
+    markers, errors = [], 0
+    with tp.Queue("opencl:0"):
+        x = tp.zeros(4)
+        monkeypatch.setattr(QueueCalls, "event_done", fail_with_the_first)
+        for _ in range(4 * PACE):
+            try:
+                tp.parallel_for(4, fill, x)
+            except tp.DeviceError:
+                errors += 1
+        assert errors == 1
+        assert tp.to_numpy(x).tolist() == [2] * 4
 
 
 def test_a_wait_leaves_out_work_that_comes_later(monkeypatch):

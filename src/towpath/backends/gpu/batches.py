@@ -123,7 +123,6 @@ class Batch:
         self._is_closed = True
         with cython.nogil:
             tp_watch(self._native, False)
-        self.sender.close()
         _watched.discard(self)
         if not _watched:
             tp_stop_courier()

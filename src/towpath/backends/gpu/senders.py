@@ -24,9 +24,6 @@ class Sender:
     def release_chains(self) -> None:
         """Lets go of whatever names kernels that it has launched."""
 
-    def close(self) -> None:
-        """Lets go of anything else that it has from the driver. It is sent no more launches."""
-
 
 @cython.cclass
 class PythonSender(Sender):

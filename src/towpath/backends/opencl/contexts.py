@@ -31,7 +31,6 @@ class OpenContext:
         self.sizes: dict[int, int] = {}  # of our buffers, by address
         self.used = 0  # bytes: those, and the pinned memory that takes as much on the device
         self.probes: dict[int, Any] = {}  # by stream: the marker of a `stream_done` that found it busy
-        self.paces: dict[int, tuple[Any, int]] = {}  # by stream: the last marker among its copies, and the copies since
         self.default_queue = self.new_queue()
         self.upkeep_queue = self.new_queue()  # which waits for no kernel
         self.queues = {self.default_queue.int_ptr: self.default_queue}

@@ -14,7 +14,7 @@ from towpath.backends.contract import LEGACY_STREAM, PER_THREAD_STREAM, Copy, De
 from . import library, programs
 from .contexts import ContextCalls
 from .library import translated
-from .sending import PACE, OpenClSender
+from .sending import OpenClSender
 
 if TYPE_CHECKING:
     from towpath.compiler.ir import nodes as ir
@@ -23,6 +23,8 @@ _SECONDS_FOR_A_MARKER = 2e-3  # in which one passes through an idle queue
 
 
 class QueueCalls(ContextCalls):
+    pace = 1024
+
     def __init__(self) -> None:
         super().__init__()
         self._markers: dict[int, Any] = {}  # each event's latest, or None
@@ -44,7 +46,6 @@ class QueueCalls(ContextCalls):
 
     def destroy_stream(self, stream: int) -> None:
         self.opened.probes.pop(stream, None)
-        self.opened.paces.pop(stream, None)
         del self.opened.queues[stream]
 
     def wait_for_stream(self, stream: int) -> None:
@@ -103,19 +104,8 @@ class QueueCalls(ContextCalls):
             cl.enqueue_barrier(queue, wait_for=[marker])
             library.flush(queue)
 
-    def _queue_for_a_copy(self, stream: int) -> int:
-        """Keeps the host at most two stretches of copies ahead, as sending.h does for launches."""
-        queue, paces = self.queue_of(stream), self.opened.paces
-        marker, unmarked = paces.get(stream, (None, 0))
-        if unmarked >= PACE:
-            if marker is not None:
-                library.wait(marker)
-            marker, unmarked = library.mark(queue), 0
-        paces[stream] = marker, unmarked + 1
-        return int(queue.int_ptr)
-
     def copy(self, copy: Copy, stream: int) -> None:
-        self.buffers.copy(copy, self._queue_for_a_copy(stream))
+        self.buffers.copy(copy, self.queue_of(stream).int_ptr)
 
     def copy_from_peer(self, copy: Copy, destination_context: int, source_context: int, stream: int) -> None:
         line = PitchedCopy(*copy, lines=1, destination_pitch=copy.size, source_pitch=copy.size)
@@ -124,7 +114,7 @@ class QueueCalls(ContextCalls):
     def copy_pitched(self, copy: PitchedCopy, destination_context: int, source_context: int, stream: int) -> None:
         """Two contexts share nothing, so the host makes a copy between them, and waits for it."""
         if copy.direction != "device" or destination_context == source_context:
-            return self.buffers.copy_pitched(copy, self._queue_for_a_copy(stream))
+            return self.buffers.copy_pitched(copy, self.queue_of(stream).int_ptr)
         between = np.empty(copy.width * copy.lines, np.uint8)
         down = copy._replace(direction="download", destination=between.ctypes.data, destination_pitch=copy.width)
         up = copy._replace(direction="upload", source=between.ctypes.data, source_pitch=copy.width)

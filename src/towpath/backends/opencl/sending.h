@@ -10,24 +10,19 @@
 enum { TP_OFFSET_BITS = 40, TP_MOST_BUFFERS = 1 << 21, TP_READ_ONLY_COPY = 4 | 32 };
 
 /* The calls, in the order of sending.py's names. */
-enum { TP_SET_ARGUMENT, TP_ENQUEUE, TP_FLUSH, TP_CREATE_BUFFER, TP_RELEASE_BUFFER, TP_MARK, TP_WAIT, TP_RELEASE_EVENT };
+enum { TP_SET_ARGUMENT, TP_ENQUEUE, TP_FLUSH, TP_CREATE_BUFFER, TP_RELEASE_BUFFER };
 typedef struct {
     int (*set_argument)(void *kernel, unsigned index, size_t size, const void *value);
     int (*enqueue)(void *queue, void *kernel, unsigned axes, const size_t *start, const size_t *all, const size_t *group, unsigned, void *, void *);
     int (*flush)(void *queue);
     void *(*create_buffer)(void *context, uint64_t flags, size_t size, void *content, int *status);
     int (*release_buffer)(void *buffer);
-    int (*mark)(void *queue, unsigned, void *, void **event);
-    int (*wait)(unsigned count, void **events);
-    int (*release_event)(void *event);
 } tp_opencl_calls;
 
 typedef struct {
     tp_opencl_calls calls;
     void *queue, *context;
     int status, failed_call;
-    void *marker;        /* the latest one that `tp_keep_pace` placed */
-    int unmarked, pace;  /* the launches since then, and how many call for the next */
 } tp_opencl;
 
 /* What a launch has in place of a graph's function. */
@@ -74,28 +69,12 @@ static int tp_launch_one(tp_opencl *opencl, const tp_launch *launch) {
     return is_taken;
 }
 
-static void tp_drop_marker(tp_opencl *opencl) {
-    if (opencl->marker) opencl->calls.release_event(opencl->marker);
-    opencl->marker = 0;
-}
-
-/* Waits for the last marker before it places the next, so that the host stays at most two stretches ahead. */
-static int tp_keep_pace(tp_opencl *opencl) {
-    if (opencl->unmarked < opencl->pace) return 1;
-    const int status = opencl->marker ? opencl->calls.wait(1, &opencl->marker) : 0;
-    tp_drop_marker(opencl);
-    opencl->unmarked = 0;
-    return tp_succeeds(opencl, TP_WAIT, status) && tp_succeeds(opencl, TP_MARK, opencl->calls.mark(opencl->queue, 0, 0, &opencl->marker));
-}
-
 static int tp_send_to_opencl(tp_sender *sender, tp_launch **launches, int count) {
     tp_opencl *opencl = sender->state;
     int taken = 0;
-    if (!tp_keep_pace(opencl)) return 0;
     pthread_mutex_lock(&tp_sending);
     while (taken < count && tp_launch_one(opencl, launches[taken])) ++taken;
     pthread_mutex_unlock(&tp_sending);
-    opencl->unmarked += taken;
     if (taken) tp_succeeds(opencl, TP_FLUSH, opencl->calls.flush(opencl->queue));  /* A driver may hold work back until then. */
     return taken;
 }

@@ -10,10 +10,9 @@ cdef extern from "backends/opencl/sending.h" nogil:
         tp_opencl_calls calls
         void* queue
         void* context
-        int status, failed_call, pace
+        int status, failed_call
 
     void tp_set_buffer(size_t number, void* buffer)
-    void tp_drop_marker(tp_opencl*)
     int tp_send_to_opencl(tp_sender*, tp_launch**, int) noexcept
 
 @cython.final

@@ -7,16 +7,11 @@ from typing import Any
 import cython
 
 if not cython.compiled:
-    from cython.cimports.towpath.backends.opencl.sending import tp_drop_marker, tp_send_to_opencl, tp_set_buffer
+    from cython.cimports.towpath.backends.opencl.sending import tp_send_to_opencl, tp_set_buffer
 
     from towpath.backends.gpu.senders import Sender
 
-CALLS = (
-    *("clSetKernelArg", "clEnqueueNDRangeKernel", "clFlush", "clCreateBuffer", "clReleaseMemObject"),
-    *("clEnqueueMarkerWithWaitList", "clWaitForEvents", "clReleaseEvent"),
-)
-# A driver may queue without limit, where CUDA's makes the host wait. So we mark each stretch of this many commands.
-PACE = 1024
+CALLS = ("clSetKernelArg", "clEnqueueNDRangeKernel", "clFlush", "clCreateBuffer", "clReleaseMemObject")
 
 
 def set_buffer(number: cython.size_t, handle: cython.size_t) -> None:
@@ -37,12 +32,8 @@ class OpenClSender(Sender):
             calls[cython.cast(cython.int, at)] = address_of(name)
         self._opencl.queue = cython.cast(cython.p_void, queue)
         self._opencl.context = cython.cast(cython.p_void, context)
-        self._opencl.pace = PACE
         self._failure, self.is_timed = failure, True
         self.native.send, self.native.state = tp_send_to_opencl, cython.address(self._opencl)
-
-    def close(self) -> None:
-        tp_drop_marker(cython.address(self._opencl))
 
     def take_error(self) -> Any:
         status: cython.int = self._opencl.status

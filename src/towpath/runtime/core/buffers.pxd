@@ -7,7 +7,7 @@ cdef class Totals:
     cdef public Py_ssize_t launches, compiles, queue_waits, host_waits
 
 cdef class LaneState:
-    cdef public Py_ssize_t number, completed, events_to_record
+    cdef public Py_ssize_t number, completed, events_to_record, next_pace
     cdef public bint adopted, handed_out, is_ready
     cdef public object stream
     cdef public dict follows, sharers

@@ -31,6 +31,7 @@ class LaneState:
         self.handed_out = False  # whether others know its handle, and so may have added work
         self.is_ready = False  # whether it made the last submission, and is not in the middle of that
         self.events_to_record = 0  # how many more submissions get an event at once
+        self.next_pace = 0  # the number from which a submission first calls `keep_pace`
         self.follows: dict[Any, int] = {}  # how far it has waited for other lanes
         # Who shares the operands of the submission in hand, and must follow it: a lane, the handle of a stream
         # that has none, or None for the host.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import sys
 from collections import deque
 from operator import itemgetter
 from time import perf_counter
@@ -30,7 +31,7 @@ class Lane(LaneState):
 
     __slots__ = (
         *("_joining_event", "_marks", "closed", "failures", "followers", "foreign"),
-        *("lent_to", "name", "_last_awaited"),
+        *("lent_to", "name", "_last_awaited", "_paces"),
     )
 
     def __init__(self, stream: Stream, name: str, foreign: bool = False) -> None:
@@ -44,6 +45,8 @@ class Lane(LaneState):
         self.failures: list[Failure] = []  # the faults that their own threads have yet to get
         self._joining_event: int | None = None
         self._last_awaited = 0  # the latest submission whose sums the host has watched for
+        self._paces: deque[tuple[int, int]] = deque(maxlen=2)  # like `_marks`, which are reused too soon for this
+        self.next_pace = stream.gpu.driver.pace or sys.maxsize
 
     def record_event(self) -> None:
         """Records an event behind the latest submission. Under the lock."""
@@ -130,6 +133,23 @@ class Lane(LaneState):
                 tracer.host_waited(self, number, cause, since)
         with lock:
             self._finished(reached, raising, for_anyone)
+
+    def keep_pace(self) -> None:
+        """Marks the end of a stretch of submissions, and waits outside the lock for the stretch before it.
+
+        Like a driver whose queue is full, it counts no wait and raises no kernel's fault.
+        """
+        with lock:
+            if self.closed or self.number < self.next_pace:
+                return
+            paces = self._paces
+            paces.append((self.number, self.stream.record(paces[0][1] if len(paces) == 2 else None)))
+            self.next_pace = self.number + (self.stream.gpu.driver.pace or 0)
+            number, event = paces[0]
+            if len(paces) < 2 or number <= self.completed or self.stream.done(event):
+                return
+        with events.span("wait", f"room in {self.name}"):
+            self.stream.wait(event)
 
     def await_sum(self, number: int, term: int, dtype: DType, view: View) -> Any:
         """Watches the mailbox for a moment, which is quicker than asking the driver. None means `wait` instead."""

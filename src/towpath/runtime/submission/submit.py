@@ -10,7 +10,7 @@ from cython import Py_ssize_t as i64
 from cython.cimports.towpath.support.capi import tp_thread_state
 
 from towpath.runtime.core import events, faults, scopes, state, submitters
-from towpath.runtime.core.claims import wait_for_lane
+from towpath.runtime.core.claims import wait_for_lane, while_open
 
 if not cython.compiled:
     from towpath.backends.gpu.batches import KernelStarter
@@ -208,6 +208,8 @@ def _start(
 ) -> Any:
     refuse_unreplayed(reads)
     refuse_unreplayed(writes)
+    if lane.number >= lane.next_pace:
+        _keep_pace(operation.engine, lane)
     global _thread, _submitter, _tag
     if _thread != tp_thread_state():
         found = _this_thread.submitter
@@ -260,6 +262,12 @@ def _start(
     if shared_with_host is not None:
         wait_for_lane(operation.engine, lane, number, shared_with_host)
     return None
+
+
+@cython.cfunc
+def _keep_pace(engine: Any, lane: Any) -> cython.void:
+    if not lock.held_here():  # A finaliser that interrupts the lock's holder leaves the wait to a later submission.
+        while_open(engine, lane.keep_pace)
 
 
 @cython.cfunc
